@@ -1,0 +1,62 @@
+"""The ``.recal`` accessor: the package's verbs as methods of a forecast."""
+
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+import forecast_recal
+
+if TYPE_CHECKING:
+    from forecast_recal.recalibration.distribution import Distribution
+    from forecast_recal.recalibration.model import Model
+
+_VERBS = (
+    "backtest",
+    "brier_score",
+    "calibration_test",
+    "compare",
+    "crps",
+    "decompose",
+    "energy_distance",
+    "energy_kernel",
+    "energy_score",
+    "evaluate",
+    "fit",
+    "log_score",
+    "pair",
+    "pairwise_energy_distance",
+    "pit_histogram",
+    "rank_histogram",
+    "variogram_score",
+    "write",
+)
+
+
+class RecalAccessor:
+    """``forecast.recal.crps(observation)`` is ``forecast_recal.crps(forecast, observation)``, and so on."""
+
+    def __init__(self, forecast: xr.DataArray | xr.Dataset) -> None:
+        self._forecast = forecast
+
+    def predict(self, model: "Model", **options: Any) -> xr.DataArray | xr.Dataset:
+        """``model.predict(forecast, **options)``."""
+        return model.predict(self._forecast, **options)
+
+    def distribution(self, model: "Model", **options: Any) -> "Distribution":
+        """``model.distribution(forecast, **options)``."""
+        return model.distribution(self._forecast, **options)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in _VERBS:
+            raise AttributeError(f"The recal accessor has no {name!r}. It offers {', '.join(dir(self))}.")
+        verb = getattr(forecast_recal, name)
+        return update_wrapper(partial(verb, self._forecast), verb, assigned=["__doc__"])
+
+    def __dir__(self) -> list[str]:
+        return [*_VERBS, "distribution", "predict"]
+
+
+xr.register_dataarray_accessor("recal")(RecalAccessor)  # type: ignore[no-untyped-call]
+xr.register_dataset_accessor("recal")(RecalAccessor)  # type: ignore[no-untyped-call]

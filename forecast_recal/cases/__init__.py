@@ -1,0 +1,1 @@
+"""From labelled arrays to cases: roles, pairing, validation and the map over groups."""

@@ -1,0 +1,152 @@
+"""Matching labels, and naming them in messages."""
+
+import re
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal.errors import InputError
+
+_PLACE = re.compile(r"(^|_)(lat|latitude|lon|longitude)$", re.IGNORECASE)
+_LONGITUDE = re.compile(r"(^|_)(lon|longitude)$", re.IGNORECASE)
+_IDENTIFIER = re.compile(r"(^|_)(id|ids|code|wmo|station|site|series|location)($|_id$|_name$)", re.IGNORECASE)
+
+
+def plain(values: Any) -> NDArray[Any]:
+    """Labels as an array in which equal labels compare equal: bytes become text."""
+    labels = np.asarray(values)
+    if labels.dtype.kind == "S" or (labels.size and isinstance(labels.flat[0], bytes)):
+        return np.char.decode(labels.astype("S"), "utf-8", "replace")
+    return labels
+
+
+def show_label(label: Any) -> str:
+    """One label as text. Text is quoted, so that control characters in it stay inert."""
+    if isinstance(label, np.timedelta64):
+        return f"{label / np.timedelta64(1, 'h'):g} h"
+    if isinstance(label, np.datetime64):
+        return str(np.datetime_as_string(label, unit="m"))
+    return repr(str(label)) if isinstance(label, str) else str(label)
+
+
+def show_labels(labels: Iterable[Any], most: int = 5) -> str:
+    """A few labels as text, with the count if some are left out."""
+    values = list(labels)
+    if len(values) <= most:
+        return "[" + ", ".join(map(show_label, values)) + "]"
+    first = ", ".join(map(show_label, values[: most - 1]))
+    return f"[{first}, …, {show_label(values[-1])}] ({len(values):,} labels)"
+
+
+def refuse_duplicates(labels: NDArray[Any], what: str, shown: NDArray[Any] | None = None) -> None:
+    """Raise if a label repeats. `shown` holds the labels as the user knows them."""
+    index = pd.Index(labels.ravel())
+    if not index.is_unique and (repeated := index.duplicated() & index.notna()).any():
+        found = show_labels((labels if shown is None else shown).ravel()[repeated])
+        raise InputError(f"Duplicate {what}: {found}. Keep one of each, for example with drop_duplicates.")
+
+
+def positions(available: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.intp]:
+    """Where each wanted label stands among the unique available ones, exactly; −1 if nowhere."""
+    present = np.flatnonzero(pd.notna(available))
+    found = pd.Index(available[present]).get_indexer(wanted.ravel())
+    result: NDArray[np.intp] = np.append(present, -1)[found].reshape(wanted.shape)
+    return result
+
+
+def match(name: Hashable, available: Any, wanted: Any, owner: str) -> NDArray[np.intp]:
+    """As `positions`, for a dimension's labels: floats match to float32 precision, longitudes modulo 360."""
+    available, wanted = plain(available), plain(wanted)
+    refuse_duplicates(available, f"{name!r} labels in the {owner}")
+    found = positions(available, wanted)
+    kinds = {available.dtype.kind, wanted.dtype.kind}
+    longitude = bool(_LONGITUDE.search(str(name)))
+    if (found >= 0).all() or not available.size or not (kinds <= set("iuf") and ("f" in kinds or longitude)):
+        return found
+    index = pd.Index(available.astype(float)).dropna().sort_values()
+    tolerance = 2.5e-7 * max(np.abs(index).max(), 360.0 * longitude)
+    if len(index) > 1:
+        tolerance = min(tolerance, np.diff(index).min() / 4)
+    if not longitude and (index % 1 == 0).all() and (wanted % 1 == 0).all():
+        return found  # Whole numbers are identifiers: a neighbour is another station.
+    order = np.append(np.argsort(available.astype(float))[: len(index)], -1)
+    for turn in (0.0, 360.0, -360.0) if longitude else (0.0,):
+        near = index.get_indexer(wanted.astype(float) + turn, method="nearest", tolerance=tolerance)
+        found = np.where(found < 0, order[near], found)
+    return found
+
+
+def is_identifier(coordinate: xr.DataArray) -> bool:
+    """Whether a coordinate says by its name or CF role that it tells sites or series apart."""
+    return "cf_role" in coordinate.attrs or bool(_IDENTIFIER.search(str(coordinate.name)))
+
+
+def _disagree(name: Hashable, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
+    known = pd.notna(ours) & pd.notna(theirs)
+    if ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
+        gap = np.abs(ours.astype(float) - theirs)
+        gap = np.minimum(gap % 360, -gap % 360) if _LONGITUDE.search(str(name)) else gap
+        return np.asarray(known & (gap > 1e-3))
+    return np.asarray(known & (ours.astype(str) != theirs.astype(str)))
+
+
+def check_identifiers(
+    forecast: xr.DataArray,
+    other: xr.DataArray | xr.Dataset,
+    dim: Hashable,
+    found: NDArray[np.intp],
+    owner: str,
+) -> None:
+    """Raise if an identifier that both sides carry along `dim` differs where `found` matched them.
+
+    Latitude and longitude stand in for identifiers where the dimension is a plain index without any.
+    """
+    shared = [
+        name
+        for name, coordinate in forecast.coords.items()
+        if name != dim and coordinate.dims == (dim,) and name in other.coords and other[name].dims == (dim,)
+    ]
+    identifiers = [name for name in shared if is_identifier(forecast[name])]
+    if not identifiers and forecast[dim].dtype.kind in "iuf":
+        identifiers = [name for name in shared if forecast[name].dtype.kind in "iuSUOT"]
+        identifiers = identifiers or [name for name in shared if _PLACE.search(str(name))]
+    for name in identifiers:
+        ours, theirs = plain(forecast[name])[found >= 0], plain(other[name])[found[found >= 0]]
+        if (wrong := _disagree(name, ours, theirs)).any():
+            raise InputError(
+                f"Along {dim!r}, {name!r} disagrees: the forecast has {show_labels(ours[wrong])} where the "
+                f"{owner} has {show_labels(theirs[wrong])}. Index both by their identifier, with "
+                f".swap_dims({{{dim!r}: {name!r}}})."
+            )
+
+
+def check_scalars(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owner: str) -> None:
+    """Raise if each side was selected down to one site, and not to the same one."""
+    for name, ours in forecast.coords.items():
+        comparable = is_identifier(ours) and name in other.coords and ours.ndim == other[name].ndim == 0
+        if comparable and _disagree(name, plain(ours), plain(other[name])):
+            raise InputError(
+                f"The forecast is for {name} {show_label(plain(ours)[()])} and the {owner} for "
+                f"{show_label(plain(other[name])[()])}. Select the same one on both sides."
+            )
+
+
+def locate(
+    data: xr.DataArray, dim: Hashable, other: xr.DataArray | xr.Dataset, owner: str
+) -> NDArray[np.intp]:
+    """Where each label of the forecast's `dim` stands in `other`; −1 if nowhere."""
+    if dim in data.coords and dim in other.coords:
+        found = match(dim, other[dim], data[dim], owner)
+    elif data.sizes[dim] == other.sizes[dim]:
+        found = np.arange(data.sizes[dim])
+    else:
+        raise InputError(
+            f"{dim!r} has {data.sizes[dim]} entries in the forecast and {other.sizes[dim]} in the {owner}, "
+            "and no labels on both sides to match them by. Add labels with assign_coords."
+        )
+    check_identifiers(data, other, dim, found, owner)
+    return found

@@ -1,0 +1,244 @@
+"""Issue and valid times as numbers, whatever their calendar, time zone and kind of lead.
+
+A date becomes seconds since 1970 in its own calendar, in UTC; a date without a zone is taken as UTC.
+Times that are plain numbers, such as years, stay as they are and have no calendar.
+"""
+
+import datetime
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import cftime
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal.cases.roles import Roles
+from forecast_recal.errors import InputError
+
+Duration = str | datetime.timedelta | np.timedelta64
+Date = str | datetime.date | np.datetime64 | cftime.datetime
+
+DAY = 86400.0
+STANDARD = "proleptic_gregorian"
+_EPOCH = "seconds since 1970-01-01"
+_SECONDS = {
+    **dict.fromkeys(["s", "sec", "second"], 1.0),
+    **dict.fromkeys(["min", "minute"], 60.0),
+    **dict.fromkeys(["h", "hr", "hour"], 3600.0),
+    **dict.fromkeys(["d", "day"], DAY),
+    **{"pentad": 5 * DAY, "week": 7 * DAY, "millisecond": 1e-3, "microsecond": 1e-6, "nanosecond": 1e-9},
+}
+_MONTHS = {"month": 1, "season": 3, "year": 12, "yr": 12}
+_STEPS = ("", "1", "step")
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """When each case was issued and when it verifies."""
+
+    issue: xr.Variable
+    valid: xr.Variable | None  # None where leads are plain steps from dates
+    calendar: str | None  # None where times are plain numbers
+    has_durations: bool  # whether the time from issue to verification is known
+
+
+def to_numbers(times: xr.DataArray | xr.Variable) -> tuple[xr.Variable, str | None]:
+    """Return the times as float64, with NaN for a missing one, and their calendar."""
+    values = np.asarray(times.data).ravel()
+    calendar: str | None = STANDARD
+    if values.dtype.kind in "iuf":
+        if " since " in str(times.attrs.get("units", "")):
+            raise InputError(
+                f"Times in {times.attrs['units']!r} are not decoded. Use xarray.decode_cf first."
+            )
+        numbers, calendar = values.astype(float), None
+    elif values.size and isinstance(values[0], cftime.datetime):
+        calendar = values[0].calendar
+        numbers = np.asarray(cftime.date2num(values, _EPOCH, calendar), float)
+        if calendar in ("standard", "gregorian"):
+            calendar = STANDARD
+    else:
+        try:
+            dates = pd.to_datetime(values, utc=True, format="ISO8601").tz_localize(None)
+        except (ValueError, TypeError):
+            raise InputError(
+                f"Times such as {values[0]!r} are neither dates nor numbers. Convert them."
+            ) from None
+        numbers = (dates.to_numpy().astype("M8[ms]") - np.datetime64(0, "ms")) / np.timedelta64(1, "s")
+    return xr.Variable(times.dims, numbers.reshape(times.shape)), calendar
+
+
+def to_dates(numbers: NDArray[Any], calendar: str | None) -> NDArray[Any]:
+    """The inverse of `to_numbers`, in UTC."""
+    numbers = np.asarray(numbers, float)
+    if calendar is None:
+        return numbers
+    if calendar == STANDARD:
+        return np.asarray(np.round(numbers * 1000).astype("m8[ms]") + np.datetime64(0, "ms"))
+    dates = np.asarray(cftime.num2date(np.nan_to_num(numbers), _EPOCH, calendar))
+    return np.where(np.isnan(numbers), np.array(None), dates)
+
+
+def show(number: float, calendar: str | None) -> str:
+    """One time as text."""
+    if calendar is None or np.isnan(number):
+        return f"{number:.12g}"
+    return str(cftime.num2date(round(number), _EPOCH, calendar).isoformat()).removesuffix(":00")
+
+
+def convert(numbers: NDArray[Any], source: str | None, target: str | None) -> NDArray[Any]:
+    """The same dates in another calendar; NaN where it lacks one."""
+    if source == target:
+        return numbers
+    if source is None or target is None:
+        raise InputError("One side's times are dates and the other's are plain numbers. Convert one of them.")
+
+    def one(number: float) -> float:
+        try:
+            fields = cftime.num2date(number, _EPOCH, source).timetuple()[:6] if np.isfinite(number) else ()
+            return float(cftime.date2num(cftime.datetime(*fields, calendar=target), _EPOCH, target))
+        except (ValueError, TypeError):
+            return np.nan
+
+    unique, inverse = np.unique(numbers, return_inverse=True)
+    return np.array([one(number) for number in unique])[inverse].reshape(np.shape(numbers))
+
+
+def instant(value: Date | float, calendar: str | None, option: str) -> float:
+    """A date that the user gave, on the scale of `to_numbers`."""
+    try:
+        if calendar is None:
+            return float(value)  # type: ignore[arg-type]
+        if isinstance(value, int | float):
+            value = str(value)
+        number, own = to_numbers(xr.Variable("time", np.array([value], dtype=object)))
+        result = float(convert(number.values, own, calendar)[0])
+    except (ValueError, TypeError):
+        result = np.nan
+    if np.isnan(result):
+        expected = (
+            "a date such as 2020-01-31 or 2020-01-31T12:00" if calendar else "a number, as the times are"
+        )
+        raise InputError(f"{option} is {value!r}. It must be {expected}.")
+    return result
+
+
+def duration(value: Duration, option: str) -> float:
+    """A duration that the user gave, in seconds."""
+    try:
+        if isinstance(value, str):
+            if not re.search("[A-Za-z:]", value):
+                raise ValueError
+            value = re.sub(r"(?<=[\d ])[dwH]\b", lambda unit: unit[0].swapcase(), value)
+        elif not isinstance(value, datetime.timedelta | np.timedelta64):
+            raise ValueError
+        seconds = float(pd.Timedelta(value).total_seconds())
+    except ValueError:
+        seconds = np.nan
+    if np.isnan(seconds):
+        raise InputError(f'{option} is {value!r}. It must be a duration with a unit, such as "12h" or "30D".')
+    return seconds
+
+
+def show_duration(seconds: float) -> str:
+    """A duration as text, such as "12 hours"."""
+    units = [("day", DAY), ("hour", 3600.0), ("minute", 60.0), ("second", 1.0)]
+    name, size = next((unit for unit in units if seconds % unit[1] == 0), units[-1])
+    return f"{seconds / size:g} {name}{'' if abs(seconds) == size else 's'}"
+
+
+def lead_numbers(lead: xr.DataArray) -> tuple[xr.Variable, str]:
+    """Return the leads as float64, and their unit: "seconds", "months" or "steps"."""
+    values = np.asarray(lead.values)
+    if values.dtype.kind == "O" and values.size and isinstance(values.flat[0], datetime.timedelta):
+        values = values.astype("m8[us]")
+    if values.dtype.kind == "m":
+        return xr.Variable(lead.dims, values / np.timedelta64(1, "s")), "seconds"
+    if values.dtype.kind not in "iuf":
+        raise InputError(f"Leads such as {values.flat[0]!r} are neither durations nor numbers. Convert them.")
+    unit = str(lead.attrs.get("units", "")).strip().lower()
+    unit = unit if unit in _SECONDS else unit.removesuffix("s")
+    numbers = xr.Variable(lead.dims, values.astype(str).astype(float))  # float32 0.1 means 0.1
+    if unit in _SECONDS:
+        scaled = numbers.values * _SECONDS[unit]
+        return xr.Variable(lead.dims, np.round(scaled, 0 if _SECONDS[unit] > 1 else 3)), "seconds"
+    if unit in _MONTHS:
+        return numbers * _MONTHS[unit], "months"
+    if unit not in _STEPS:
+        raise InputError(
+            f"The lead {lead.name!r} has the units {lead.attrs['units']!r}. "
+            "Use seconds, minutes, hours, days, weeks, months or years."
+        )
+    return numbers, "steps"
+
+
+def _add_months(times: xr.Variable, months: xr.Variable, calendar: str) -> xr.Variable:
+    """Move dates by calendar months, keeping the day where the month has it."""
+
+    def one(number: float, count: float) -> float:
+        date = cftime.num2date(number, _EPOCH, calendar)
+        year, month = divmod(date.year * 12 + date.month - 1 + int(count // 1), 12)
+        first = date.replace(year=year, month=month + 1, day=1)
+        days = min(date.day, first.daysinmonth) - 1 + count % 1 * first.daysinmonth
+        return float(cftime.date2num(first, _EPOCH, calendar) + days * DAY)
+
+    moved: xr.Variable = xr.apply_ufunc(np.vectorize(one, otypes=[float]), times, months)
+    return moved
+
+
+def has_calendar_years(data: xr.DataArray, roles: Roles) -> bool:
+    """Whether a hindcast dimension is labelled with real years, and not with a count."""
+    years = data[roles.year].values
+    return bool(years.dtype.kind in "iuf" and (years >= 1000).all())
+
+
+def timeline(data: xr.DataArray, roles: Roles, *, hindcast: bool = True) -> Timeline:
+    """The times of the cases. With `hindcast`, each hindcast year moves them into that year."""
+    if roles.time is None:
+        raise InputError(f'No issue time among {data.dims}. Name it with dims={{"time": ...}}.')
+    issue, calendar = to_numbers(data[roles.time])
+    if np.isnan(issue.values).any():
+        raise InputError(f"The issue time {roles.time!r} has missing values. Drop those forecasts.")
+    moved = hindcast and roles.year is not None and calendar is not None
+    if moved and calendar is not None:
+        if has_calendar_years(data, roles):
+            own = np.vectorize(lambda number: cftime.num2date(number, _EPOCH, calendar).year)(issue.values)
+            years = data[roles.year].variable.to_base_variable() - issue.copy(data=own)
+        else:  # A count: the last one is the year before the nominal date.
+            rank = data[roles.year].values.argsort().argsort()
+            years = xr.Variable("year", rank - len(rank))
+        issue = _add_months(issue, 12 * years, calendar)
+
+    lead, unit = lead_numbers(data[roles.lead]) if roles.lead else (None, "")
+    if lead is not None and np.isnan(lead.values).any():
+        raise InputError(f"The lead {roles.lead!r} has missing values. Drop those forecasts.")
+    if lead is not None and calendar is not None and unit != "steps":
+        valid = issue + lead if unit == "seconds" else _add_months(issue, lead, calendar)
+        return Timeline(issue, valid, calendar, True)
+    if roles.valid is not None and not moved:
+        valid, own_calendar = to_numbers(data[roles.valid])
+        if own_calendar == calendar:
+            return Timeline(issue, valid, calendar, calendar is not None)
+    if lead is None or not lead.values.any():
+        return Timeline(issue, issue, calendar, False)
+    if calendar is None and unit != "seconds":  # Plain numbers beside leads in months are years.
+        return Timeline(issue, issue + (lead / 12 if unit == "months" else lead), None, False)
+    return Timeline(issue, None, calendar, False)
+
+
+def local(numbers: NDArray[Any], calendar: str | None, timezone: str | None) -> NDArray[Any]:
+    """The times as the clock in `timezone` shows them."""
+    if timezone is None or calendar != STANDARD:
+        return numbers
+    dates = pd.DatetimeIndex(to_dates(numbers, calendar).ravel(), tz="UTC")
+    clock = dates.tz_convert(timezone).tz_localize(None).to_numpy().reshape(np.shape(numbers))
+    return np.asarray((clock - np.datetime64(0, "ms")) / np.timedelta64(1, "s"))
+
+
+def year_length(calendar: str) -> float:
+    """The mean year of a calendar, in seconds."""
+    days = {"360_day": 360, "noleap": 365, "365_day": 365, "all_leap": 366, "366_day": 366}
+    return days.get(calendar, 365.2425) * DAY

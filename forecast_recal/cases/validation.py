@@ -1,0 +1,117 @@
+"""Checks that every public call makes on its input."""
+
+import re
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal import limits
+from forecast_recal.cases.labels import plain, refuse_duplicates, show_label
+from forecast_recal.cases.roles import Dims, Roles, ensemble
+from forecast_recal.errors import InputError
+
+Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
+
+_DIMENSIONLESS = ("unitless", "dimensionless", "none", "-", "(0 - 1)", "0-1")
+
+
+def refuse(data: xr.DataArray, test: Test, problem: str, advice: str) -> xr.DataArray:
+    """Return the data, but raise where `test` finds a value: at once, or on computing if it is lazy."""
+    labels = {dim: plain(data[dim]) for dim in data.dims}
+    check = partial(_check_block, test=test, labels=labels, problem=problem, advice=advice)
+    if data.chunks is None:
+        check(data.values)
+        return data
+    return data.copy(deep=False, data=data.data.map_blocks(check, meta=data.data._meta))
+
+
+def _check_block(
+    block: NDArray[Any],
+    block_info: Any = None,
+    *,
+    test: Test,
+    labels: Mapping[Hashable, NDArray[Any]],
+    problem: str,
+    advice: str,
+) -> NDArray[Any]:
+    if (wrong := test(block)).any():
+        first = np.unravel_index(np.argmax(wrong), block.shape)
+        offsets = [start for start, _ in block_info[0]["array-location"]] if block_info else 0
+        index = np.add(first, offsets).astype(int)
+        place = ", ".join(f"{d}={show_label(labels[d][i])}" for d, i in zip(labels, index, strict=True))
+        raise InputError(f"{problem}: {block[first]:g}{' at ' if place else ''}{place}. {advice}")
+    return block
+
+
+def check_values(data: Any, what: str) -> xr.DataArray:
+    """Return the data if it is a DataArray of numbers that are finite or NaN."""
+    if not isinstance(data, xr.DataArray):
+        raise InputError(f"The {what} is a {type(data).__name__}. It must be an xarray DataArray or Dataset.")
+    if data.dtype.kind not in "fiub":
+        raise InputError(f"The {what} holds values of type {data.dtype}. It must hold numbers.")
+    if packed := [name for name in ("scale_factor", "add_offset") if name in data.attrs]:
+        raise InputError(f"The {what} is still packed: it has {packed[0]!r}. Use xarray.decode_cf first.")
+    for name in ("_FillValue", "missing_value"):
+        if name in data.attrs and not np.isnan(data.attrs[name]).all():
+            data = data.where(~data.isin(data.attrs[name]))
+            data.attrs = {key: value for key, value in data.attrs.items() if key != name}
+    if data.dtype.kind != "f":
+        return data
+    return refuse(data, np.isinf, f"The {what} has an infinite value", "Use NaN for a missing one.")
+
+
+def check_forecast(forecast: Any, dims: Dims = None) -> tuple[xr.DataArray, Roles, str]:
+    """Return the checked forecast with its members as a dimension, its roles, and that dimension's name."""
+    if not isinstance(forecast, xr.DataArray):
+        check_values(forecast, "forecast")
+    forecast, roles, member = ensemble(forecast, dims)
+    limits.refuse_above(forecast.sizes[member], limits.MEMBERS, "members", "Use a sample of them.")
+    if not forecast.sizes[member]:
+        raise InputError(f"The forecast has no members: {member!r} is empty.")
+    for name, what in ((roles.time, "issue times"), (roles.lead, "leads")):
+        if name is not None and name in forecast.dims:
+            refuse_duplicates(plain(forecast[name]), f"{what} in the forecast")
+    return check_values(forecast, "forecast"), roles, member
+
+
+def check_units(ours: Any, theirs: Any, what: str = "forecast", other: str = "observation") -> None:
+    """Raise if both units are given and are not spellings of one unit."""
+    first, second = (str(units or "").strip() for units in (ours, theirs))
+    if first == second or {first, second} & {"", "unknown"}:
+        return
+    if not _same_unit(first, second):
+        raise InputError(
+            f"The {what} is in {first!r} and the {other} in {second!r}. Convert one of them, "
+            "or correct its 'units' attribute."
+        )
+
+
+def _same_unit(first: str, second: str) -> bool:
+    from cf_units import Unit, suppress_errors
+
+    def parse(units: str) -> Any:
+        units = re.sub(r"^(deg|degrees?) +", r"\1_", units)
+        return Unit("1" if units.lower() in _DIMENSIONLESS else units)
+
+    try:
+        with suppress_errors():
+            return bool(parse(first) == parse(second))
+    except ValueError:  # UDUNITS knows no currencies.
+        return first.replace(" ", "").replace("€", "EUR") == second.replace(" ", "").replace("€", "EUR")
+
+
+def check_choice(value: Any, choices: tuple[Any, ...], option: str) -> None:
+    """Raise unless `value` is one of `choices`."""
+    if not isinstance(value, Hashable) or value not in choices:
+        raise InputError(f"{option} is {value!r}. It must be one of {', '.join(map(repr, choices))}.")
+
+
+def check_count(value: Any, option: str, most: int = limits.MEMBERS) -> int:
+    """Return `value` if it is a whole number from 1 to `most`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 1 <= value <= most:
+        raise InputError(f"{option} is {value!r}. It must be a whole number from 1 to {most:,}.")
+    return int(value)

@@ -1,0 +1,89 @@
+"""Datasets, handled variable by variable."""
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+
+import xarray as xr
+
+from forecast_recal.cases.roles import Dims, find_roles
+from forecast_recal.errors import InputError
+
+Options = ParamSpec("Options")
+First = TypeVar("First", contravariant=True)
+Result = TypeVar("Result", covariant=True)
+
+_DATA_ARGUMENTS = ("observation", "other", "b")
+
+
+class VariableWise(Protocol[First, Options, Result]):
+    """A function of a DataArray that gives a Dataset for a Dataset."""
+
+    @overload
+    def __call__(self, forecast: xr.Dataset, *args: Any, **kwargs: Any) -> xr.Dataset: ...
+    @overload
+    def __call__(self, forecast: First, *args: Options.args, **kwargs: Options.kwargs) -> Result: ...
+
+
+def ensemble_variables(forecast: xr.Dataset, dims: Dims = None) -> list[Hashable]:
+    """The variables that have members; all of them if none has, so that the usual error follows."""
+    member = find_roles(forecast, dims).member
+    if not forecast.data_vars:
+        raise InputError("The forecast Dataset has no variables.")
+    return [name for name, data in forecast.items() if member in data.dims] or list(forecast.data_vars)
+
+
+def pick(data: Any, name: Hashable, what: str, *, alone: bool) -> Any:
+    """The part of `data` that goes with the forecast variable `name`, which may be the only one."""
+    if isinstance(data, xr.Dataset):
+        if name in data.data_vars:
+            return data[name]
+        if alone and len(data.data_vars) == 1:
+            return next(iter(data.values()))
+        raise InputError(
+            f"The {what} has no variable {name!r}, only {list(data.data_vars)}. Select or rename one."
+        )
+    if isinstance(data, xr.DataArray) and not alone:
+        raise InputError(
+            f"The forecast has several variables, so the {what} must be a Dataset with their names."
+        )
+    return data
+
+
+def combine(results: Mapping[Hashable, Any]) -> xr.Dataset:
+    """DataArrays become the variables of a Dataset; Datasets are stacked along `variable`."""
+    if all(isinstance(result, xr.DataArray) for result in results.values()):
+        return xr.Dataset(results)
+    parts = [result.expand_dims(variable=[name]) for name, result in results.items()]
+    stacked: xr.Dataset = xr.concat(
+        parts, "variable", join="outer", coords="different", compat="equals", combine_attrs="drop_conflicts"
+    )
+    return stacked
+
+
+def by_variable(
+    function: Callable[Concatenate[First, Options], Result],
+) -> VariableWise[First, Options, Result]:
+    """Let a function whose first argument is a forecast take Datasets."""
+    signature = inspect.signature(function)
+    first = next(iter(signature.parameters))
+    call = cast(Callable[..., Any], function)
+
+    @wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        forecast = given[first]
+
+        def one(data: Any, name: Hashable, alone: bool) -> Any:
+            picked = {
+                key: pick(given[key], name, key, alone=alone) for key in _DATA_ARGUMENTS if key in given
+            }
+            return call(**{**given, first: data, **picked})
+
+        if not isinstance(forecast, xr.Dataset):
+            return one(forecast, getattr(forecast, "name", None), True)
+        variables = ensemble_variables(forecast, given.get("dims"))
+        return combine({name: one(forecast[name], name, len(variables) == 1) for name in variables})
+
+    return cast(VariableWise[First, Options, Result], wrapper)

@@ -1,0 +1,125 @@
+"""Compilation and threads.
+
+Kernels are serial and release the GIL. `run` spreads work over threads at the outermost level that
+has more than one piece of it; every level inside stays serial, with BLAS held to one thread.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+Array = NDArray[Any]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+_threads: ContextVar[int] = ContextVar("threads", default=numba.config.NUMBA_NUM_THREADS)
+
+
+def compiled(function: Kernel) -> Kernel:
+    """Compile with Numba. Sums may be reordered, which lets loops vectorise; NaN keeps its meaning."""
+    kernel = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
+    with suppress(RuntimeError):  # Neither the install nor the home folder is writable.
+        kernel.enable_caching()
+    return cast(Kernel, kernel)
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread while any thread is inside. The setting is process-wide, hence the count."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._restore = ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._restore.enter_context(_controller().limit(limits=1, user_api="blas"))
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._restore.close()
+
+
+@cache
+def _controller() -> Any:
+    return ThreadpoolController()
+
+
+_serial_blas = _SerialBlas()
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Let `run` use at most `count` threads inside the block."""
+    token = _threads.set(count)
+    try:
+        yield
+    finally:
+        _threads.reset(token)
+
+
+def run(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Return ``[function(item) for item in items]``, on all cores unless a caller already uses them."""
+    count = min(_threads.get(), len(items))
+    with _serial_blas:
+        if count <= 1:
+            return [function(item) for item in items]
+        pool = ThreadPoolExecutor(count, initializer=_threads.set, initargs=(1,))
+        try:
+            return list(pool.map(function, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def batches(count: int, size: int) -> list[slice]:
+    """Cut ``range(count)`` into slices of at most `size`."""
+    size = max(size, 1)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def floats(values: Array) -> Array:
+    """The values as a contiguous, writable float64 array: the one type that kernels are compiled for."""
+    return np.require(values, np.float64, ["C", "W"])
+
+
+def map_rows(function: Callable[..., Array], *arrays: Array, core: Sequence[int], size: int = 2**17) -> Array:
+    """Apply a function of flat float64 batches, which gives one number per row, to arrays that broadcast.
+
+    `core` counts each array's trailing axes that belong to a row. A batch holds about `size` values, so
+    that conversion, sorting and scoring all happen in cache. Batches are copies, which the function
+    may overwrite.
+    """
+    tails = [array.shape[array.ndim - axes :] for array, axes in zip(arrays, core, strict=True)]
+    shape = np.broadcast_shapes(*(a.shape[: a.ndim - axes] for a, axes in zip(arrays, core, strict=True)))
+    views = [np.broadcast_to(a, (1, *shape, *tail)) for a, tail in zip(arrays, tails, strict=True)]
+    result = np.empty((1, *shape))
+    rows = max(1, size // max(1, *(int(np.prod(tail)) for tail in tails)))
+
+    # Slice one axis and keep those after it whole: a transposed input is then never copied in full.
+    axis = next(i for i in range(result.ndim) if np.prod(result.shape[i + 1 :]) <= rows)
+    step = rows // max(1, int(np.prod(result.shape[axis + 1 :])))
+    parts = batches(result.shape[axis], step) if result.size else []
+
+    def work(index: tuple[Any, ...]) -> None:
+        out = result[index]
+        copies = (view[index].astype(np.float64, order="C") for view in views)
+        flat = (copy.reshape(out.size, *tail) for copy, tail in zip(copies, tails, strict=True))
+        out[...] = function(*flat).reshape(out.shape)
+
+    run(work, [(*outer, part) for outer in np.ndindex(result.shape[:axis]) for part in parts])
+    return result.reshape(shape)

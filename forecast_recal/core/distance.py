@@ -1,0 +1,196 @@
+"""Exact energy distances between ensembles: D(p, q) = ∫(F_p − F_q)² dx. NaN marks a missing member.
+
+All values are sorted once and swept in order, so that the work per pair of ensembles is a run of
+branch-free multiply-adds and not a merge.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core.compute import Array, batches, compiled, floats, map_rows, run
+
+_COLUMNS = 64
+_ROWS = 1024
+_ROUNDING = 1e-13  # Distances below this share of the values' size are rounding error.
+
+
+class _Swept(NamedTuple):
+    """Ensembles ready for a sweep."""
+
+    values: Array  # (value,): all members, centred and ascending
+    owner: Array  # (value,): the ensemble that each belongs to
+    weight: Array  # (ensemble,): 1 / members; NaN without any
+    mean: Array  # (ensemble,)
+    half_spread: Array  # (ensemble,): E|M − M′| / 2
+
+
+def _prepare(members: Array, centre: float) -> _Swept:
+    ordered = np.sort(floats(members) - centre, axis=1)
+    weight, mean, half_spread = _moments(ordered)
+    present = np.flatnonzero(~np.isnan(ordered))  # NumPy's vectorised argsort needs input without NaN.
+    values = ordered.ravel()[present]
+    order = np.argsort(values)
+    return _Swept(values[order], present[order] // max(ordered.shape[1], 1), weight, mean, half_spread)
+
+
+def _centre(members: Array) -> float:
+    present = members[~np.isnan(members)]
+    return float(present.mean(dtype=np.float64)) if present.size else 0.0
+
+
+@compiled
+def _moments(ordered: Array) -> tuple[Array, Array, Array]:
+    weight, mean, half_spread = np.empty(len(ordered)), np.empty(len(ordered)), np.empty(len(ordered))
+    for case in range(len(ordered)):
+        count = ordered.shape[1]
+        while count and np.isnan(ordered[case, count - 1]):
+            count -= 1
+        total = pairs = 0.0
+        for i in range(count):
+            total += ordered[case, i]
+            pairs += ordered[case, i] * (2.0 * i + 1.0 - count)
+        weight[case] = 1.0 / count if count else np.nan
+        mean[case] = total * weight[case]
+        half_spread[case] = pairs * weight[case] ** 2
+    return weight, mean, half_spread
+
+
+def pairwise(members: Array) -> Array:
+    """Distances between all ensembles of ``members: (case, member)``, as ``(case, case)``."""
+    swept = _prepare(members, _centre(members))
+    result = np.empty((len(members), len(members)))
+    blocks = batches(len(members), _COLUMNS)
+    run(lambda block: _sum_maxima(swept.values, swept.owner, block.start, block.stop, result), blocks)
+    run(lambda block: _symmetrise(*swept[2:], block.start, block.stop, result), blocks)
+    return result
+
+
+@compiled
+def _sum_maxima(values: Array, owner: Array, start: int, stop: int, out: Array) -> None:
+    """Set out[j, i], for j in the block, to the sum of x over the pairs in which x of i follows y of j."""
+    sums = np.zeros((len(out), _COLUMNS))
+    seen = np.zeros(_COLUMNS)
+    for k in range(len(values)):
+        value, i = values[k], np.uint64(owner[k])
+        for j in range(len(seen)):
+            sums[i, j] += value * seen[j]
+        if start <= owner[k] < stop:
+            seen[owner[k] - start] += 1.0
+    for first in range(0, len(out), 16):
+        for j in range(stop - start):
+            for row in range(first, min(first + 16, len(out))):
+                out[start + j, row] = sums[row, j]
+
+
+@compiled
+def _symmetrise(weight: Array, mean: Array, half_spread: Array, start: int, stop: int, out: Array) -> None:
+    """Turn the sums into distances, by |x − y| = 2 max(x, y) − x − y, for the block's rows and columns."""
+    for first in range(0, stop, 16):
+        for i in range(start, stop):
+            for j in range(first, min(first + 16, i)):
+                own = half_spread[i] + half_spread[j]
+                distance = 2.0 * (out[i, j] + out[j, i]) * weight[i] * weight[j] - mean[i] - mean[j] - own
+                if distance < _ROUNDING * (abs(mean[i]) + abs(mean[j]) + own):
+                    distance = 0.0
+                out[i, j] = out[j, i] = distance
+    for i in range(start, stop):
+        out[i, i] = 0.0 * weight[i]
+
+
+def cross(members: Array, others: Array) -> Array:
+    """Distances from ``members: (case, member)`` to ``others: (other, member)``, as ``(case, other)``."""
+    centre = _centre(others)
+    result = np.empty((len(members), len(others)))
+    columns = [(block.start, _prepare(others[block], centre)) for block in batches(len(others), 4 * _COLUMNS)]
+
+    def work(rows: slice) -> None:
+        swept = _prepare(members[rows], centre)
+        for start, other in columns:
+            result[rows, start : start + len(other.mean)] = _sweep(*swept, *other)
+
+    run(work, batches(len(members), _ROWS))
+    return result
+
+
+@compiled
+def _sweep(
+    values: Array,
+    owner: Array,
+    weight: Array,
+    mean: Array,
+    half_spread: Array,
+    other_values: Array,
+    other_owner: Array,
+    other_weight: Array,
+    other_mean: Array,
+    other_half_spread: Array,
+) -> Array:
+    """E|x − N| is piecewise linear in x: carry its slope and intercept for every other ensemble."""
+    count = len(other_mean)
+    out = np.zeros((len(mean), count))
+    slope, intercept = np.empty(count), np.empty(count)
+    for j in range(count):
+        slope[j], intercept[j] = -1.0, other_mean[j]
+    passed = 0
+    for k in range(len(values)):
+        value, row = values[k], np.uint64(owner[k])
+        while passed < len(other_values) and other_values[passed] < value:
+            j = other_owner[passed]
+            slope[j] += 2.0 * other_weight[j]
+            intercept[j] -= 2.0 * other_weight[j] * other_values[passed]
+            passed += 1
+        for j in range(count):
+            out[row, j] += value * slope[j] + intercept[j]
+    for i in range(len(mean)):
+        for j in range(count):
+            own = half_spread[i] + other_half_spread[j]
+            distance = out[i, j] * weight[i] - own
+            out[i, j] = 0.0 if distance < _ROUNDING * (abs(mean[i]) + abs(other_mean[j]) + own) else distance
+    return out
+
+
+def paired(a: Array, b: Array) -> Array:
+    """Distances case by case, for ``a, b: (..., member)``; the leading axes broadcast."""
+    return map_rows(lambda x, y: _merge(np.sort(x), np.sort(y)), a, b, core=(1, 1))
+
+
+@compiled
+def _merge(a: Array, b: Array) -> Array:
+    result = np.empty(len(a))
+    for case in range(len(a)):
+        size_a, size_b = a.shape[1], b.shape[1]
+        while size_a and np.isnan(a[case, size_a - 1]):
+            size_a -= 1
+        while size_b and np.isnan(b[case, size_b - 1]):
+            size_b -= 1
+        i = j = 0
+        total = previous = 0.0
+        while i < size_a or j < size_b:
+            gap = i / size_a - j / size_b
+            if j == size_b or (i < size_a and a[case, i] <= b[case, j]):
+                value = a[case, i]
+                i += 1
+            else:
+                value = b[case, j]
+                j += 1
+            total += gap * gap * (value - previous)
+            previous = value
+        result[case] = total if size_a and size_b else np.nan
+    return result
+
+
+def median_distance(distances: Array) -> float:
+    """The median of the positive distances, since many ensembles may be identical; 1 if there is none."""
+    positive = distances[distances > 0]
+    return float(np.median(positive)) if positive.size else 1.0
+
+
+def evenly(count: int, most: int) -> Array:
+    """At most `most` positions spread over ``range(count)``, jittered so as to follow no period."""
+    if count <= most:
+        return np.arange(count)
+    edges = np.arange(most + 1) * count // most
+    jitter = np.arange(most) * 0.6180339887498949 % 1.0
+    positions: Array = edges[:-1] + (jitter * np.diff(edges)).astype(np.int64)
+    return positions

@@ -1,0 +1,76 @@
+"""Quantiles and summaries of samples. NaN marks a missing member."""
+
+import numpy as np
+
+from forecast_recal.core.compute import Array, compiled, floats
+
+
+def midpoint_levels(count: int) -> Array:
+    """The levels (i − ½) / count, whose quantiles are the best `count` members under the CRPS."""
+    return (np.arange(count) + 0.5) / count
+
+
+def quantiles(atoms: Array, weights: Array, levels: Array) -> Array:
+    """The smallest atom at which the CDF reaches each level.
+
+    ``atoms, weights: (case, atom)`` with atoms ascending, and ``levels: (case, level)``, ascending. Any of
+    the three may have one row, which then serves every case. Weights need not sum to one.
+    """
+    return _quantiles(floats(atoms), floats(weights), floats(levels))
+
+
+@compiled
+def _quantiles(atoms: Array, weights: Array, levels: Array) -> Array:
+    cases = max(len(atoms), len(weights), len(levels)) if len(atoms) and len(weights) else 0
+    out = np.empty((cases, levels.shape[1]))
+    for case in range(cases):
+        x, w, q = atoms[case % len(atoms)], weights[case % len(weights)], levels[case % len(levels)]
+        total = 0.0
+        for i in range(len(x)):
+            total += 0.0 if np.isnan(x[i]) else w[i]
+        i, reached, value = 0, 0.0, np.nan
+        for k in range(len(q)):
+            while i < len(x) and (reached == 0 or reached < (q[k] - 1e-12) * total):
+                if w[i] > 0 and not np.isnan(x[i]):
+                    reached += w[i]
+                    value = x[i]
+                i += 1
+            out[case, k] = value
+    return out
+
+
+def member_quantiles(members: Array, levels: Array) -> Array:
+    """Quantiles of equally weighted ``members: (case, member)`` at ascending ``levels: (level,)``."""
+    return quantiles(np.sort(members, axis=1), np.ones((1, members.shape[1])), levels[None])
+
+
+@compiled
+def mean_and_spread(members: Array) -> tuple[Array, Array]:
+    """The mean and standard deviation of float64 ``members: (case, member)``; NaN without any."""
+    mean, spread = np.empty(len(members)), np.empty(len(members))
+    for case in range(len(members)):
+        count = total = squares = 0.0
+        for value in members[case]:
+            count += 0.0 if np.isnan(value) else 1.0
+            total += 0.0 if np.isnan(value) else value
+        mean[case] = total / count
+        for value in members[case]:
+            squares += 0.0 if np.isnan(value) else (value - mean[case]) ** 2
+        spread[case] = np.sqrt(squares / count)
+    return mean, spread
+
+
+def uniforms(keys: Array, count: int) -> Array:
+    """`count` numbers in (0, 1) for each uint64 key, which depend on that key alone (SplitMix64)."""
+    state = keys[..., None] + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    result: Array = ((scramble(state) >> np.uint64(12)) + 0.5) / 2.0**52
+    return result
+
+
+def scramble(keys: Array) -> Array:
+    """Mix the bits of uint64 keys."""
+    with np.errstate(over="ignore"):
+        keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    mixed: Array = keys ^ (keys >> np.uint64(31))
+    return mixed

@@ -1,0 +1,137 @@
+"""The CRPS and the energy score of weighted samples. NaN marks a missing member."""
+
+import numpy as np
+
+from forecast_recal.core.compute import Array, compiled, map_rows
+
+
+def crps(members: Array, observation: Array, weights: Array | None = None, *, fair: bool = False) -> Array:
+    """``members, weights: (..., member)``, ``observation: (...)``; the leading axes broadcast."""
+
+    def equal(x: Array, y: Array) -> Array:
+        x.sort(axis=-1)
+        return _crps_equal(x, y, fair)
+
+    def weighted(x: Array, y: Array, w: Array) -> Array:
+        order = np.argsort(x, axis=-1)
+        return _crps_weighted(np.take_along_axis(x, order, -1), y, np.take_along_axis(w, order, -1), fair)
+
+    if weights is None:
+        return map_rows(equal, members, observation, core=(1, 0))
+    return map_rows(weighted, members, observation, weights, core=(1, 0, 1))
+
+
+@compiled
+def _crps_equal(ordered: Array, observation: Array, fair: bool) -> Array:
+    scores = np.empty(len(ordered))
+    for case in range(len(ordered)):
+        count = ordered.shape[1]
+        while count and np.isnan(ordered[case, count - 1]):
+            count -= 1
+        error = pairs = 0.0
+        for i in range(count):
+            gap = ordered[case, i] - observation[case]
+            error += abs(gap)
+            pairs += gap * (2.0 * i + 1.0 - count)
+        usable = count > 1 or (count == 1 and not fair)
+        scores[case] = (error - pairs / (count - 1.0 if fair else count)) / count if usable else np.nan
+    return scores
+
+
+@compiled
+def _crps_weighted(ordered: Array, observation: Array, weights: Array, fair: bool) -> Array:
+    scores = np.empty(len(ordered))
+    for case in range(len(ordered)):
+        total = error = pairs = mass = moment = 0.0
+        for i in range(ordered.shape[1]):
+            if np.isnan(ordered[case, i]):
+                break
+            gap, weight = ordered[case, i] - observation[case], weights[case, i]
+            error += weight * abs(gap)
+            pairs += weight * (gap * total - moment)
+            mass += weight * total
+            moment += weight * gap
+            total += weight
+        divisor = 2.0 * mass if fair else total * total
+        scores[case] = error / total - pairs / divisor if divisor > 0 else np.nan
+    return scores
+
+
+def energy_score(
+    members: Array, observation: Array, weights: Array | None = None, *, fair: bool = False
+) -> Array:
+    """``members: (..., member, component)``, ``observation: (..., component)``, ``weights: (..., member)``.
+
+    A member with a missing component is left out.
+    """
+
+    def score(x: Array, y: Array, w: Array) -> Array:
+        errors = _centre(x, y, w)
+        return _energy(x, x @ x.transpose(0, 2, 1), errors, w, fair)
+
+    count, components = members.shape[-2:]
+    weights = np.ones(count) if weights is None else weights
+    size = 2**17 * components // max(count, components, 1)  # The products hold count² values a case.
+    return map_rows(score, members, observation, weights, core=(2, 1, 1), size=size)
+
+
+@compiled
+def _centre(members: Array, observation: Array, weights: Array) -> Array:
+    """Return each member's distance to the observation.
+
+    In place: subtracts one complete member from all, and zeroes the weights of incomplete ones.
+    """
+    cases, count, components = members.shape
+    errors = np.zeros((cases, count))
+    origin = np.empty(components)
+    for case in range(cases):
+        found = False
+        for i in range(count):
+            total = 0.0
+            for k in range(components):
+                total += (members[case, i, k] - observation[case, k]) ** 2
+            if np.isnan(total):
+                weights[case, i] = 0.0
+                continue
+            errors[case, i] = np.sqrt(total)
+            if not found:
+                found = True
+                for k in range(components):
+                    origin[k] = members[case, i, k]
+            for k in range(components):
+                members[case, i, k] -= origin[k]
+    return errors
+
+
+@compiled
+def _energy(members: Array, products: Array, errors: Array, weights: Array, fair: bool) -> Array:
+    cases, count, components = members.shape
+    scores = np.empty(cases)
+    norms, squares = np.empty(count), np.empty(count)
+    for case in range(cases):
+        total = error = pairs = mass = 0.0
+        for i in range(count):
+            weight = weights[case, i]
+            norms[i] = products[case, i, i]
+            if weight == 0:
+                continue
+            close = 0
+            for j in range(i):
+                squares[j] = norms[i] + norms[j] - 2.0 * products[case, i, j]
+                close += squares[j] < 1e-6 * norms[i]
+            if close:  # The products of near twins cancel: take those distances directly.
+                for j in range(i):
+                    if squares[j] < 1e-6 * norms[i]:
+                        squares[j] = 0.0
+                        for k in range(components):
+                            squares[j] += (members[case, i, k] - members[case, j, k]) ** 2
+            row = 0.0
+            for j in range(i):
+                row += weights[case, j] * np.sqrt(squares[j] if weights[case, j] > 0 else 0.0)
+            pairs += weight * row
+            error += weight * errors[case, i]
+            mass += weight * total
+            total += weight
+        divisor = 2.0 * mass if fair else total * total
+        scores[case] = error / total - pairs / divisor if divisor > 0 else np.nan
+    return scores

@@ -1,0 +1,22 @@
+"""The package's one error and one warning."""
+
+import inspect
+import warnings
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """The input cannot be used as it is. The message says why, and what to do."""
+
+
+class RecalWarning(UserWarning):
+    """The result stands, but may not be what was meant."""
+
+
+def warn(message: str) -> None:
+    """Issue a `RecalWarning` that points at the first caller outside the package."""
+    package = str(Path(__file__).parent)
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RecalWarning, stacklevel=level)

@@ -1,0 +1,1 @@
+"""Fitting, applying and storing recalibration models."""

@@ -1,0 +1,114 @@
+"""A recalibrated forecast as a distribution for each case."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases.groups import Output, map_groups
+from forecast_recal.cases.validation import check_count
+from forecast_recal.core import samples
+from forecast_recal.core.compute import Array
+from forecast_recal.errors import InputError
+
+ATOM = "atom"
+
+Values = float | Sequence[float] | Array | xr.DataArray
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Distribution:
+    """A discrete distribution for each case, from `Model.distribution`.
+
+    Attributes:
+        atoms: The values, ascending along the dimension ``atom``; NaN in a case without members.
+        weights: Their probabilities, which sum to one.
+    """
+
+    atoms: xr.DataArray
+    weights: xr.DataArray
+    _keys: xr.Variable  # One uint64 per case, made from its labels.
+    _member: str  # The name that the forecast gave its members.
+    _dims: Mapping[str, str]  # The names of its issue time and lead.
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{dim}: {size}" for dim, size in self.atoms.sizes.items())
+        return f"<forecast_recal.Distribution {self.atoms.name or ''} ({sizes})>"
+
+    def quantile(self, q: float | Sequence[float] | Array) -> xr.DataArray:
+        """The smallest value y with P(Y ≤ y) ≥ q. Several levels add the dimension ``quantile``."""
+        levels = np.asarray(q, float)
+        if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
+            raise InputError(f"Quantile levels must be numbers from 0 to 1, not {q!r}.")
+        result = self._map(partial(_quantiles, levels.ravel()), "quantile", levels.size)
+        result = result.assign_coords(quantile=levels.ravel())
+        return result if levels.ndim else result.isel(quantile=0)
+
+    def cdf(self, x: Values) -> xr.DataArray:
+        """P(Y ≤ x). A list adds the dimension ``threshold``; a DataArray is broadcast by label."""
+        threshold = self._threshold(x)
+        return self._probability(self.atoms <= threshold, threshold, "cdf")
+
+    def exceedance(self, x: Values) -> xr.DataArray:
+        """P(Y > x), with `x` as in `cdf`."""
+        threshold = self._threshold(x)
+        return self._probability(self.atoms > threshold, threshold, "exceedance_probability")
+
+    def mean(self) -> xr.DataArray:
+        """The expected value."""
+        return self._like_atoms((self.atoms * self.weights).sum(ATOM, skipna=False))
+
+    def std(self) -> xr.DataArray:
+        """The standard deviation."""
+        variance = ((self.atoms - self.mean()) ** 2 * self.weights).sum(ATOM, skipna=False)
+        return self._like_atoms(variance**0.5)
+
+    def sample(self, size: int, *, seed: int = 0) -> xr.DataArray:
+        """`size` random members, independent between cases and unchanged by chunking or subsetting."""
+        size = check_count(size, "size")
+        result = self._map(partial(_sample, size, seed), self._member, size)
+        return result.assign_coords({self._member: np.arange(size)}).assign_attrs(ensemble_sampling="random")
+
+    def _map(self, function: Any, dim: str, size: int) -> xr.DataArray:
+        result = map_groups(
+            function,
+            {"atoms": self.atoms, "weights": self.weights, "keys": self._keys},
+            {"values": Output({dim: size}, per_case=True)},
+            groups=(),
+            cases=[str(name) for name in self.atoms.dims if name != ATOM],
+            independent_cases=True,
+        )
+        return self._like_atoms(xr.DataArray(result["values"], self.atoms.coords))
+
+    def _like_atoms(self, data: xr.DataArray) -> xr.DataArray:
+        return data.drop_attrs(deep=False).assign_attrs(self.atoms.attrs).rename(self.atoms.name)
+
+    def _threshold(self, x: Values) -> xr.DataArray:
+        if isinstance(x, xr.DataArray):
+            return x.reindex_like(self.atoms)
+        values = np.asarray(x, float)
+        if values.ndim > 1:
+            raise InputError("Thresholds with several dimensions must be a DataArray.")
+        return xr.DataArray(values, {"threshold": values}) if values.ndim else xr.DataArray(values)
+
+    def _probability(self, event: xr.DataArray, threshold: xr.DataArray, name: str) -> xr.DataArray:
+        total = xr.dot(event, self.weights, dim=ATOM).clip(0, 1).where(~event.all(ATOM), 1.0)
+        known = self.atoms.isel({ATOM: 0}).notnull() & threshold.notnull()
+        result: xr.DataArray = total.where(known).drop_attrs(deep=False).assign_attrs(units="1").rename(name)
+        return result
+
+
+def _quantiles(levels: Array, arrays: dict[str, Array]) -> dict[str, Array]:
+    order = np.argsort(levels)
+    values = samples.quantiles(arrays["atoms"], arrays["weights"], levels[order][None])
+    return {"values": values[:, np.argsort(order)]}
+
+
+def _sample(size: int, seed: int, arrays: dict[str, Array]) -> dict[str, Array]:
+    levels = samples.uniforms(samples.scramble(arrays["keys"] + np.uint64((seed + 1) % 2**64)), size)
+    order = np.argsort(levels, axis=1)
+    values = samples.quantiles(arrays["atoms"], arrays["weights"], np.take_along_axis(levels, order, 1))
+    return {"values": np.take_along_axis(values, np.argsort(order, axis=1), 1)}

@@ -1,0 +1,164 @@
+"""Energy distances between ensembles, and the kernel built on them."""
+
+from functools import partial
+from math import prod
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal import limits
+from forecast_recal.cases import labels
+from forecast_recal.cases.groups import Output, map_cases, map_groups
+from forecast_recal.cases.roles import Dims, Roles, as_dimension, dimension_of
+from forecast_recal.cases.validation import check_forecast, check_units
+from forecast_recal.cases.variables import by_variable
+from forecast_recal.core import distance
+from forecast_recal.core.compute import Array
+from forecast_recal.errors import InputError
+from forecast_recal.verification.inputs import describe
+
+
+@by_variable
+def energy_distance(a: xr.DataArray, b: xr.DataArray, *, dims: Dims = None) -> xr.DataArray:
+    """D = ``scipy.stats.energy_distance(a, b) ** 2 / 2``, case by case.
+
+        D = E|M − N| − (E|M − M′| + E|N − N′|) / 2 = ∫ (F_a − F_b)² dx
+
+    The member counts may differ, and missing members are left out. The result is on the cases of `a`,
+    with NaN where `b` has none.
+
+    Examples:
+        >>> float(energy_distance(xr.DataArray([1.0, 3.0], dims="member"), xr.DataArray([2.0], dims="member")))
+        0.5
+    """
+    a, roles, member = check_forecast(a, dims)
+    b, other_member = _second(a, roles, b, dims)
+    score = map_cases(distance.paired, a, b, core=[(member,), (other_member,)])
+    return describe(score, "energy_distance", "energy distance", a.attrs.get("units"))
+
+
+@by_variable
+def pairwise_energy_distance(
+    forecast: xr.DataArray, other: xr.DataArray | None = None, *, dims: Dims = None
+) -> xr.DataArray:
+    """The `energy_distance` between the ensembles of all pairs of issue times, for each group.
+
+    Rows are the forecast's issue times. Columns, named like them with ``_other`` added, are those of
+    `other`, or of the forecast again.
+
+    Examples:
+        >>> forecast = xr.DataArray([[1.0, 3.0], [2.0, 2.0]], dims=["time", "member"])
+        >>> pairwise_energy_distance(forecast).values.tolist()
+        [[0.0, 0.5], [0.5, 0.0]]
+    """
+    matrix = _matrix(partial(_distances), forecast, other, dims)
+    return describe(matrix, "energy_distance", "energy distance", forecast.attrs.get("units"))
+
+
+@by_variable
+def energy_kernel(
+    forecast: xr.DataArray,
+    other: xr.DataArray | None = None,
+    *,
+    bandwidth: float | None = None,
+    dims: Dims = None,
+) -> xr.DataArray:
+    """The kernel exp(−D / σ), laid out as in `pairwise_energy_distance`.
+
+    `bandwidth` is σ, in the forecast's units. By default it is the median positive distance between the
+    ensembles of `forecast` in each group.
+
+    Examples:
+        >>> forecast = xr.DataArray([[1.0, 3.0], [2.0, 2.0]], dims=["time", "member"])
+        >>> energy_kernel(forecast, bandwidth=0.5).values.round(3).tolist()
+        [[1.0, 0.368], [0.368, 1.0]]
+    """
+    if bandwidth is not None and not 0 < bandwidth < np.inf:
+        raise InputError(f"bandwidth is {bandwidth!r}. It must be a positive number.")
+    matrix = _matrix(partial(_kernel, bandwidth), forecast, other, dims)
+    return describe(matrix, "energy_kernel", "energy-distance kernel", "1")
+
+
+def _distances(arrays: dict[str, Array]) -> dict[str, Array]:
+    if "other" in arrays:
+        return {"matrix": distance.cross(arrays["forecast"], arrays["other"])}
+    return {"matrix": distance.pairwise(arrays["forecast"])}
+
+
+def _kernel(bandwidth: float | None, arrays: dict[str, Array]) -> dict[str, Array]:
+    matrix = _distances(arrays)["matrix"]
+    if bandwidth is None:
+        own = arrays["forecast"][distance.evenly(len(matrix), 5000)]
+        bandwidth = distance.median_distance(distance.pairwise(own) if "other" in arrays else matrix)
+    matrix /= -bandwidth
+    return {"matrix": np.exp(matrix, out=matrix)}
+
+
+def _second(
+    first: xr.DataArray, roles: Roles, second: xr.DataArray, dims: Dims, column: str | None = None
+) -> tuple[xr.DataArray, str]:
+    """A second ensemble on the first one's labels; with `column`, its issue times go there instead."""
+    present = {role: name for role, name in (dims or {}).items() if name in getattr(second, "dims", ())}
+    second, own, member = check_forecast(second, present)
+    check_units(first.attrs.get("units"), second.attrs.get("units"), "first ensemble", "second")
+    labels.check_scalars(first, second, "second ensemble")
+    names = {member: "other_member"}
+    for ours, theirs in ((column or roles.time, own.time), (roles.lead, own.lead)):
+        if ours and theirs and (ours == column or ours in first.dims):
+            second = as_dimension(second, theirs)
+            names[theirs] = ours
+    second = (
+        second.reset_coords(drop=True) if set(names.values()) & set(second.coords) - set(names) else second
+    )
+    second = second.rename({old: new for old, new in names.items() if old != new})
+    for dim in list(second.dims):
+        if dim in first.coords and first[dim].ndim == 0:
+            second = second.isel({dim: _shared(as_dimension(first, str(dim)), second, str(dim))}).squeeze(dim)
+        elif dim in first.dims:
+            found = _shared(first, second, str(dim))
+            second = second.isel({dim: np.maximum(found, 0)})
+            second = second.where(xr.Variable(dim, found >= 0)) if (found < 0).any() else second
+    return second, "other_member"
+
+
+def _shared(first: xr.DataArray, second: xr.DataArray, dim: str) -> Array:
+    found = labels.locate(first, dim, second, "second ensemble")
+    if (found < 0).all():
+        raise InputError(
+            f"No {dim!r} in common: the first ensemble has {labels.show_labels(first[dim].values)} and the "
+            f"second {labels.show_labels(second[dim].values)}."
+        )
+    return found
+
+
+def _matrix(
+    function: partial[dict[str, Array]], forecast: xr.DataArray, other: xr.DataArray | None, dims: Dims
+) -> xr.DataArray:
+    forecast, roles, member = check_forecast(forecast, dims)
+    if roles.time is None:
+        raise InputError(f'No issue time among {forecast.dims}. Name it with dims={{"time": ...}}.')
+    forecast = as_dimension(forecast, roles.time)
+    row, column = str(dimension_of(forecast, roles.time)), f"{roles.time}_other"
+    groups = [str(dim) for dim in forecast.dims if dim not in (row, member)]
+    inputs = {"forecast": forecast.transpose(..., row, member)}
+    columns = forecast.rename({row: column})
+    if other is not None:
+        columns, other_member = _second(forecast, roles, other, dims, column)
+        if column not in columns.dims or not set(columns.dims) <= {*groups, column, other_member}:
+            raise InputError(
+                f"other has the dimensions {other.dims}. It needs issue times, and groups among {groups}."
+            )
+        inputs["other"] = columns.transpose(..., column, other_member)
+    sizes = {row: forecast.sizes[row], column: columns.sizes[column]}
+    at_once = 1 if forecast.chunks else prod(forecast.sizes[dim] for dim in groups)
+    limits.refuse_above(
+        at_once * prod(sizes.values()),
+        limits.PAIRWISE_ENTRIES,
+        "entries in the pairwise matrix",
+        "Select fewer issue times or groups, or chunk the groups with dask.",
+    )
+    matrix = map_groups(function, {}, {"matrix": Output(sizes)}, groups=groups, cases=(), per_group=inputs)
+    coords = {name: c.variable for name, c in forecast.coords.items() if member not in c.dims}
+    if column in columns.coords:
+        coords[column] = columns[column].variable
+    return xr.DataArray(matrix["matrix"], coords)

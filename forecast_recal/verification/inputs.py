@@ -1,0 +1,97 @@
+"""A forecast, its weights and its observations, checked and aligned for verification."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import labels
+from forecast_recal.cases.pairing import observed
+from forecast_recal.cases.roles import Dims, Roles
+from forecast_recal.cases.validation import check_choice, check_forecast, check_values, refuse
+from forecast_recal.core.compute import Array
+from forecast_recal.errors import InputError
+from forecast_recal.recalibration.distribution import ATOM, Distribution
+
+Forecast = xr.DataArray | Distribution
+Weights = xr.DataArray | Sequence[float] | Array | None
+Sampling = Literal["random", "quantiles"] | None
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Aligned arrays. For a `Distribution`, the members are its atoms."""
+
+    members: xr.DataArray
+    observation: xr.DataArray  # every dimension of the members but `member`
+    weights: xr.DataArray | None  # not normalised; None if equal
+    roles: Roles
+    member: str
+    sampling: Literal["random", "quantiles", "distribution"]
+
+
+def paired(
+    forecast: Forecast,
+    observation: xr.DataArray,
+    *,
+    member_weights: Weights = None,
+    sampling: Sampling = None,
+    dims: Dims = None,
+) -> Paired:
+    """Check a forecast and pair it with its observations."""
+    check_choice(sampling, (None, "random", "quantiles"), "sampling")
+    if isinstance(forecast, Distribution):
+        if member_weights is not None:
+            raise InputError("A Distribution has weights of its own. Leave out member_weights.")
+        members, roles, member = check_forecast(forecast.atoms, {**forecast._dims, "member": ATOM})
+        truth = observed(members, roles, observation, {**forecast._dims, **(dims or {})})
+        return Paired(members, truth, forecast.weights, roles, member, "distribution")
+    members, roles, member = check_forecast(forecast, dims)
+    as_quantiles = (sampling or members.attrs.get("ensemble_sampling")) == "quantiles"
+    weights = None if member_weights is None else _weights(member_weights, members, member)
+    truth = observed(members, roles, observation, dims)
+    return Paired(members, truth, weights, roles, member, "quantiles" if as_quantiles else "random")
+
+
+def _weights(given: Weights, members: xr.DataArray, member: str) -> xr.DataArray:
+    if not isinstance(given, xr.DataArray):
+        values = np.asarray(given)
+        if values.shape != (members.sizes[member],):
+            raise InputError(
+                f"member_weights has the shape {values.shape}, but there are {members.sizes[member]} members."
+            )
+        given = xr.DataArray(values, {member: members[member].values})
+    if member not in given.dims or not set(given.dims) <= set(members.dims):
+        raise InputError(
+            f"member_weights has {given.dims}. It needs {member!r}, and no more than {members.dims}."
+        )
+    weights = check_values(given, "member_weights")
+    weights = refuse(weights, _unusable, "member_weights has a negative or missing value", "Use 0 or more.")
+    if weights.chunks is None and not weights.values.any():
+        raise InputError("member_weights are all zero. At least one must be positive.")
+    for dim in weights.dims:
+        found = labels.locate(members, dim, weights, "member_weights")
+        if (found < 0).any():
+            raise InputError(
+                f"member_weights lacks {dim} {labels.show_labels(members[dim].values[found < 0])}."
+            )
+        weights = weights.isel({dim: found})
+    return xr.DataArray(weights.variable)
+
+
+def _unusable(weights: Array) -> Array:
+    return ~(weights >= 0)
+
+
+def describe(score: xr.DataArray, name: str, long_name: str, units: str | None) -> xr.DataArray:
+    """Give a result its own name and units."""
+    score.attrs = {"long_name": long_name, **({"units": units} if units else {})}
+    return score.rename(name)
+
+
+def units_of(pairs: Paired) -> str | None:
+    """The units of the forecast, or else of the observation."""
+    units = pairs.members.attrs.get("units") or pairs.observation.attrs.get("units")
+    return str(units) if units else None
