@@ -1,0 +1,29 @@
+"""Cross-validation folds that respect time."""
+
+import numpy as np
+
+from forecast_recal.core.compute import Array
+
+FOLDS = 5
+
+
+def time_blocks(issue: Array, count: int) -> Array:
+    """Number each case by its block of consecutive issue times, or of cases if there is only one time."""
+    times, position = np.unique(issue, return_inverse=True)
+    if len(times) == 1:
+        return np.arange(len(issue)) * min(count, len(issue)) // len(issue)
+    return position * min(count, len(times)) // len(times)
+
+
+def blocked_folds(issue: Array, valid: Array, count: int = FOLDS) -> tuple[Array, Array]:
+    """Return each case's block, and ``train: (fold, case)``, the cases that may train for each block.
+
+    Cases that verify inside a block are left out of its training, unless that removes most of it.
+    """
+    block = time_blocks(issue, count)
+    train = np.arange(block.max() + 1)[:, None] != block
+    for others in train:
+        apart = others & ((valid < issue[~others].min()) | (valid > valid[~others].max()))
+        if 2 * apart.sum() >= others.sum():
+            others &= apart
+    return block, train
