@@ -1,0 +1,171 @@
+"""Plain CKME recalibration (Jung, Kelen and Benczúr)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import ClassVar
+
+import numpy as np
+
+from forecast_recal.core import distance, samples
+from forecast_recal.core.compute import Array, batches, compiled, floats, run
+from forecast_recal.core.embedding import pivots, project_rows, whitener
+from forecast_recal.core.folds import blocked_folds
+from forecast_recal.core.method import Cases, Fit, Layout, Setup, State, check_positive
+
+MOST_CASES = 10_000  # Longer records are thinned evenly: every prediction weighs every case.
+_CANDIDATES = 700  # cases from which the landmarks are picked
+_SCORED = 600  # held-out cases that choose the settings
+_BANDWIDTHS = (0.25, 1.0, 4.0, 16.0)
+_RIDGES = (0.01, 0.1, 1.0, 10.0, 100.0)
+_JITTER = 1e-10
+
+
+@dataclass(frozen=True)
+class CKME:
+    """Settings of ``method="ckme"``, which puts weight βᵢ on each training observation.
+
+        β(q) = (K + nλI)⁻¹ k(·, q), projected onto the simplex;    k(p, q) = exp(−D(p, q) / σ)
+
+    Attributes:
+        bandwidth: σ, as a multiple of the median distance. None chooses it by cross-validation.
+        ridge: nλ. None chooses it by cross-validation.
+        root: Use √D in place of D, as the authors' experiments do.
+
+    Examples:
+        >>> CKME(bandwidth=2.0)
+        CKME(bandwidth=2.0, ridge=None, root=False)
+    """
+
+    bandwidth: float | None = None
+    ridge: float | None = None
+    root: bool = False
+    name: ClassVar[str] = "ckme"
+
+    def __post_init__(self) -> None:
+        check_positive(self, "bandwidth", "ridge")
+
+    def atom_count(self, setup: Setup) -> int:
+        return min(setup.cases, MOST_CASES)
+
+    def layout(self, setup: Setup) -> Layout:
+        case = {"training_case": self.atom_count(setup)}
+        return {
+            "training_members": ({**case, "training_member": setup.members}, np.float64),
+            "training_observation": (case, np.float64),
+            "is_landmark": (case, np.float32),
+            **{name: ({}, np.float64) for name in ("bandwidth", "ridge", "median_distance")},
+        }
+
+    def fit(self, cases: Cases, setup: Setup) -> Fit:
+        residual = cases.observation - samples.mean_and_spread(floats(cases.members))[0]
+        kept = distance.evenly(len(cases), MOST_CASES)
+        sample = distance.evenly(len(kept), MOST_CASES if self.root else _CANDIDATES)
+        scored = distance.evenly(len(kept), _SCORED)
+        order = np.argsort(cases.observation[kept], kind="stable")
+        place = np.argsort(order)
+        cases = cases[kept[order]]
+        members, observation = floats(cases.members), setup.bounds.clip(cases.observation)
+
+        # Unusual ensembles are the ones that the landmarks of an even sample would represent badly.
+        ends = (np.argsort(summary) for summary in samples.mean_and_spread(members))
+        unusual = np.concatenate([np.append(by_size[:25], by_size[-50:]) for by_size in ends])
+        candidates = np.append(place[sample], np.setdiff1d(unusual, place[sample]))
+        among = self._exponent(distance.pairwise(members[candidates]))
+        median = distance.median_distance(among[: len(sample), : len(sample)])
+
+        bandwidths = _BANDWIDTHS if self.bandwidth is None else (self.bandwidth,)
+        ridges = _RIDGES if self.ridge is None else (self.ridge,)
+        block, train = blocked_folds(cases.issue, cases.valid)
+        held_out = [place[scored][block[place[scored]] == fold] for fold in range(len(train))]
+
+        def landmarks(bandwidth: float, tolerance: float) -> Array:
+            return np.sort(candidates[pivots(np.exp(among / (-bandwidth * median)), tolerance)])
+
+        @cache
+        def folds(bandwidth: float) -> tuple[Array, list[Array]]:
+            features = self._features(members, landmarks(bandwidth, _SEARCH), bandwidth * median)[0]
+            return features, run(lambda rows: features[rows].T @ features[rows], list(train))
+
+        @cache
+        def loss(i: int, j: int) -> float:
+            features, grams = folds(bandwidths[i])
+
+            def fold_loss(fold: int) -> float:
+                rows, test = train[fold], held_out[fold]
+                solved = np.linalg.solve(grams[fold] + ridges[j] * np.eye(len(grams[fold])), features[test].T)
+                weights = project_rows(solved.T @ features[rows].T)
+                return _total_crps(observation[rows], weights, observation[test])
+
+            return sum(run(fold_loss, range(len(train)))) / len(scored)
+
+        i, j = _descend(loss, len(bandwidths), len(ridges))
+        final = landmarks(bandwidths[i], _FINAL * min(ridges[j], 1.0) ** 0.5)
+        state = {
+            "training_members": members,
+            "training_observation": observation,
+            "is_landmark": np.isin(np.arange(len(members)), final),
+            "bandwidth": np.array(bandwidths[i]),
+            "ridge": np.array(ridges[j]),
+            "median_distance": np.array(median),
+        }
+        return Fit(state, residual, kept[scored], loss(i, j))
+
+    def quantiles(self, state: State, cases: Cases, levels: Array, setup: Setup) -> Array:
+        return self._predict(state, cases, lambda atoms, w: samples.quantiles(atoms, w, levels[None]))[1]
+
+    def distribution(self, state: State, cases: Cases, setup: Setup) -> tuple[Array, Array]:
+        return self._predict(state, cases, lambda _, weights: weights)
+
+    def _predict(
+        self, state: State, cases: Cases, reduce: Callable[[Array, Array], Array]
+    ) -> tuple[Array, Array]:
+        used = ~np.isnan(state["training_observation"])
+        members, atoms = state["training_members"][used], state["training_observation"][None, used]
+        landmarks = np.flatnonzero(state["is_landmark"] == 1)
+        sigma = float(state["bandwidth"] * state["median_distance"])
+        features, whiten = self._features(members, landmarks, sigma)
+        solved = np.linalg.solve(features.T @ features + state["ridge"] * np.eye(len(whiten)), whiten.T)
+        new = np.exp(self._exponent(distance.cross(cases.members, members[landmarks])) / -sigma) @ solved.T
+        parts = run(
+            lambda rows: reduce(atoms, project_rows(new[rows] @ features.T)),
+            batches(len(cases), 2**18 // len(members)),
+        )
+        return atoms, np.concatenate(parts)
+
+    def _exponent(self, distances: Array) -> Array:
+        return np.sqrt(distances, out=distances) if self.root else distances
+
+    def _features(self, members: Array, landmarks: Array, sigma: float) -> tuple[Array, Array]:
+        kernel = np.exp(self._exponent(distance.cross(members, members[landmarks])) / -sigma)
+        whiten = whitener(kernel[landmarks], _JITTER)
+        return kernel @ whiten, whiten
+
+
+_SEARCH, _FINAL = 0.01, 0.003
+
+
+def _descend(loss: Callable[[int, int], float], rows: int, columns: int) -> tuple[int, int]:
+    """Walk downhill from the middle of a grid, one axis at a time."""
+    here = (rows // 2, columns // 2)
+    while True:
+        start = here
+        for di, dj in ((0, 1), (0, -1), (-1, 0), (1, 0)):
+            step = (here[0] + di, here[1] + dj)
+            if 0 <= step[0] < rows and 0 <= step[1] < columns and loss(*step) < loss(*here) * (1 - 1e-3):
+                here = step
+        if here == start:
+            return here
+
+
+@compiled
+def _total_crps(atoms: Array, weights: Array, observation: Array) -> float:
+    """The summed CRPS of shared ascending atoms, with weights that sum to one in each case."""
+    total = 0.0
+    for case in range(len(weights)):
+        below = 0.0
+        for i in range(len(atoms)):
+            gap, weight = atoms[i] - observation[case], weights[case, i]
+            total += weight * (abs(gap) - gap * (2.0 * below + weight - 1.0))
+            below += weight
+    return total

@@ -1,0 +1,41 @@
+"""Ordering quantiles into members, so that each member is a trajectory."""
+
+import numpy as np
+
+from forecast_recal.core.compute import Array
+from forecast_recal.core.samples import uniforms
+
+
+def couple(quantiles: Array, template: Array, keys: Array) -> Array:
+    """Give ascending ``quantiles: (case, member)`` the rank order of a template of the same shape.
+
+    Ties, and the places of missing template values, are drawn from each case's uint64 key.
+    """
+    noise = uniforms(keys, template.shape[1])
+    if (missing := np.isnan(template)).any():
+        count = (~missing).sum(axis=1, keepdims=True)
+        drawn = np.take_along_axis(np.sort(template), (noise[:, ::-1] * count).astype(int), axis=1)
+        template = np.where(missing, np.nan_to_num(drawn), template)
+    members = np.empty_like(quantiles)
+    np.put_along_axis(members, np.lexsort((noise, template)), quantiles, axis=1)
+    return members
+
+
+def ensemble_template(members: Array, count: int) -> Array:
+    """The raw members, repeated or cut to `count`."""
+    return members[:, np.arange(count) % members.shape[1]]
+
+
+def history_template(residuals: Array, unit: Array, time_keys: Array, count: int) -> Array:
+    """`count` of the ``residuals: (date, unit)`` for each case; NaN for the unit −1.
+
+    The dates depend on the issue time alone, so every lead and site of one issue takes the same ones.
+    """
+    dates = len(residuals)
+    start = (time_keys % np.uint64(dates)).astype(np.int64)
+    chosen = (start[:, None] + np.arange(count) * dates // count) % dates
+    template = residuals[chosen, unit[:, None]]
+    for hop in (0.382, 0.618, 0.146, 0.854):  # Groups that lack the same date take the same other one.
+        case, member = np.nonzero(np.isnan(template))
+        template[case, member] = residuals[(chosen[case, member] + int(hop * dates)) % dates, unit[case]]
+    return np.where(unit[:, None] >= 0, template, np.nan)

@@ -1,0 +1,142 @@
+"""Replaying the past: each forecast recalibrated only with what was known when it was issued."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import progress, times
+from forecast_recal.cases.roles import dimension_of
+from forecast_recal.core.compute import Array
+from forecast_recal.errors import InputError
+from forecast_recal.recalibration.fitting import by_name, report_problems
+from forecast_recal.recalibration.frame import Frame
+from forecast_recal.recalibration.model import Data, merge_variables
+from forecast_recal.recalibration.part import FITTED, Part
+from forecast_recal.recalibration.prediction import Application
+from forecast_recal.recalibration.training import DIAGNOSTICS, Training
+
+Labelled = TypeVar("Labelled", bound=xr.DataArray | xr.Variable)
+
+
+def backtest(
+    forecast: Data,
+    observation: xr.DataArray | xr.Dataset,
+    *,
+    start: times.Date,
+    refit_every: times.Duration,
+    window: times.Duration | None = None,
+    members: int | None = None,
+    coupling: Literal["auto", "ensemble", "history"] = "auto",
+    **fit_options: Any,
+) -> Data:
+    """The recalibrated forecasts from `start` on, each made only from what was known at its issue time.
+
+    An observation is known once its valid time plus ``observation_delay`` has come, and never to its own
+    issue. The coordinate ``recalibrated`` is False where too little was known and the raw forecast was
+    passed through.
+
+    Args:
+        forecast: The whole record, training period included.
+        observation: Paired with it as in `pair`.
+        start: The first issue time to recalibrate.
+        refit_every: How often the model is fitted again, such as ``"30D"``.
+        window: Train only on the issue times this far back. By default, on all.
+        members: As in `Model.predict`.
+        coupling: As in `Model.predict`.
+        **fit_options: Passed to `fit`.
+
+    Examples:
+        >>> from forecast_recal import simulate
+        >>> forecast, observation = simulate.temperature(times=120, leads=1, stations=1)
+        >>> backtest(forecast, observation, start="2020-04-01", refit_every="15D").sizes["time"]
+        29
+    """
+    every, length = (
+        _positive(refit_every, "refit_every"),
+        np.inf if window is None else _positive(window, "window"),
+    )
+    mapped = {name: fit_options.pop(name) for name in ("method", "bounds") if name in fit_options}
+    results, fits = {}, []
+    for data, truth, own in by_name(forecast, observation, fit_options.get("dims"), **mapped):
+        training = Training.of(data, truth, **fit_options, **own)
+        frame = Frame.of(data, training.frame.dims)
+        frame.require_durations("backtest")
+        time = dimension_of(data, frame.roles.time)
+        if time is None or frame.roles.year is not None:
+            raise InputError(
+                "backtest needs one dimension of issue times, with no hindcast 'year' beside it."
+            )
+        issue, first = frame.line.issue.values, times.instant(start, frame.line.calendar, "start")
+        if not issue.min() < first <= issue.max():
+            span = " to ".join(times.show(end, frame.line.calendar) for end in (issue.min(), issue.max()))
+            raise InputError(
+                f"start is {start!r}. It must lie inside the issue times, {span}, after the first."
+            )
+
+        turn = (issue - first) // every
+        periods = [np.flatnonzero(turn == k) for k in np.unique(turn[turn >= 0])]
+        pieces, flags, checks = [], [], []
+        with progress.bar(len(periods), "backtesting", "fit") as shown:
+            for rows in periods:
+                part = _known_at(training, time, issue[rows].min(), length).fit(lazily=True)
+                recent = training.inputs.get("recent")
+                application = Application.of(
+                    part,
+                    Frame.of(data.isel({time: rows}), frame.dims),
+                    fit_options.get("covariates"),
+                    None if recent is None else _as_given(_rows(recent, time, rows), training, frame),
+                )
+                pieces.append(application.members(members, coupling))
+                status = application.state["status"]
+                flags.append((status == FITTED).set_dims({time: len(rows), **status.sizes}))
+                checks.append(part.state[list(DIAGNOSTICS)])
+                shown.update()
+        result = xr.concat(pieces, time, coords="minimal", compat="override", join="override")
+        result = result.assign_coords(recalibrated=xr.Variable.concat(flags, time))
+        if (np.diff(order := np.concatenate(periods)) < 0).any():
+            result = result.isel({time: np.argsort(order)})
+        results[data.name] = result.assign_attrs(recalibration_method=training.recipe.method.name)
+        if result.chunks is None:
+            fits.append(
+                Part(training.recipe, xr.concat(checks, "_refit", coords="minimal", compat="override"))
+            )
+    report_problems(fits, "the coordinate 'recalibrated'")
+    if isinstance(forecast, xr.DataArray):
+        return results[forecast.name]
+    return merge_variables(results, forecast)
+
+
+def _positive(value: times.Duration, option: str) -> float:
+    seconds = times.duration(value, option)
+    if seconds <= 0:
+        raise InputError(f"{option} is {value!r}. It must be a positive duration.")
+    return seconds
+
+
+def _rows(data: Labelled, time: str, rows: Array) -> Labelled:
+    selected: Labelled = data.isel({time: rows}, missing_dims="ignore")  # type: ignore[assignment]
+    return selected
+
+
+def _as_given(recent: xr.DataArray | xr.Variable, training: Training, frame: Frame) -> xr.Variable:
+    """Training names the lead's dimension after the lead coordinate; the forecast may not."""
+    dims = [frame.lead_dim if dim == training.frame.lead_dim else dim for dim in recent.dims]
+    return xr.Variable(dims, recent.data)
+
+
+def _known_at(training: Training, time: str, now: float, length: float) -> Training:
+    """The training data as it stood at `now`."""
+    frame, issue = training.frame, training.frame.line.issue.values
+    rows = np.flatnonzero((issue < now) & (issue >= now - length))
+    rows = (
+        rows if rows.size else np.array([issue.argmin()])
+    )  # Nothing: one case, whose observation is hidden.
+    inputs = {name: _rows(data, time, rows) for name, data in training.inputs.items()}
+    known = (inputs["valid"] + training.recipe.delay <= now) & (inputs["issue"] >= now - length)
+    inputs["observation"] = inputs["observation"].where(known)
+    data = _rows(frame.data, time, rows)
+    recipe = replace(training.recipe, cases=len(rows) * prod(training.recipe.pool_sizes))
+    return Training(replace(frame, data=data, line=times.timeline(data, frame.roles)), recipe, inputs)

@@ -1,0 +1,70 @@
+"""Finding a forecast's leads and sites in a model or in a history."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import labels, times
+from forecast_recal.cases.roles import as_dimension
+from forecast_recal.errors import InputError
+from forecast_recal.recalibration.frame import Frame
+
+Data = TypeVar("Data", xr.DataArray, xr.Dataset)
+
+
+def positions(frame: Frame, other: xr.DataArray, dim: str, is_lead: bool, owner: str) -> xr.Variable | None:
+    """Where the forecast's entries stand along `dim` of `other`: −1 if nowhere, None if it has no such label."""
+    data = frame.data
+    if is_lead and frame.roles.lead is not None:
+        lead = data[frame.roles.lead]
+        (ours, unit), (theirs, own_unit) = times.lead_numbers(lead), times.lead_numbers(other[dim])
+        if unit != own_unit:
+            raise InputError(
+                f"The forecast's leads count in {unit} and the {owner}'s in {own_unit}. Convert them."
+            )
+        return xr.Variable(lead.dims, labels.positions(theirs.values, ours.values))
+    if dim in data.dims:
+        return xr.Variable(dim, labels.locate(data, dim, other, owner))
+    if dim in data.coords and data[dim].ndim <= 1:
+        found = labels.match(dim, other[dim], np.atleast_1d(data[dim].values), owner)
+        return xr.Variable(data[dim].dims, found.reshape(data[dim].shape))
+    return None
+
+
+def match_groups(
+    frame: Frame, skeleton: xr.DataArray, dims: Iterable[str], lead: str | None, owner: str, advice: str
+) -> dict[str, xr.Variable]:
+    """Positions along each of `dims` of the skeleton, whose lead is named `lead`. Raises for an unseen entry."""
+    found = {}
+    for dim in dims:
+        other = as_dimension(skeleton, dim)
+        where = positions(frame, other, dim, dim == lead, owner)
+        if where is None and other.sizes[dim] > 1:
+            raise InputError(
+                f"The {owner} has {dim} {labels.show_labels(other[dim].values)}, and the forecast does not say "
+                f"which it is for. Give it a {dim!r} coordinate."
+            )
+        if where is not None and (unseen := where.values < 0).any():
+            name = frame.roles.lead if dim == lead else dim
+            raise InputError(
+                f"The {owner} has not seen {name} {labels.show_labels(labels.plain(frame.data[name])[unseen])}; "
+                f"it has {labels.show_labels(labels.plain(other[dim]))}. {advice}"
+            )
+        if dim in skeleton.dims:
+            found[dim] = xr.Variable((), 0) if where is None else where
+    return found
+
+
+def select(data: xr.Variable, found: Mapping[str, xr.Variable]) -> xr.Variable:
+    """Take the matched entries, under the forecast's dimension names."""
+    found = {dim: where for dim, where in found.items() if dim in data.dims}
+    moved = {
+        dim: where.values
+        for dim, where in found.items()
+        if not np.array_equal(where.values, np.arange(data.sizes[dim]))
+    }
+    for dim, where in moved.items():
+        data = data.isel({dim: where if where.ndim else int(where)})
+    return xr.Variable([found[d].dims[0] if d in found else d for d in map(str, data.dims)], data.data)

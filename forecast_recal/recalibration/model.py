@@ -1,0 +1,174 @@
+"""A fitted model, as users see it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
+
+import xarray as xr
+
+from forecast_recal.cases.roles import Dims
+from forecast_recal.cases.variables import combine, ensemble_variables, pick
+from forecast_recal.errors import InputError
+from forecast_recal.recalibration import storage
+from forecast_recal.recalibration.distribution import Distribution
+from forecast_recal.recalibration.part import FITTED, Part
+from forecast_recal.recalibration.prediction import Application, apply
+
+Data = TypeVar("Data", xr.DataArray, xr.Dataset)
+History = tuple[xr.DataArray | xr.Dataset, xr.DataArray | xr.Dataset]
+
+
+class Model:
+    """A fitted recalibration, from `fit` or `load`.
+
+    Examples:
+        >>> from forecast_recal import fit, simulate
+        >>> forecast, observation = simulate.temperature(times=200, leads=2, stations=1)
+        >>> model = fit(forecast.isel(time=slice(150)), observation)
+        >>> model.predict(forecast.isel(time=-1)).dims
+        ('lead_time', 'station', 'member')
+        >>> model.distribution(forecast.isel(time=-1)).quantile([0.1, 0.9]).shape
+        (2, 1, 2)
+    """
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts = tuple(parts)
+
+    @property
+    def variables(self) -> tuple[str | None, ...]:
+        """The names of the variables that the model was fitted on."""
+        return tuple(part.recipe.name for part in self._parts)
+
+    def predict(
+        self,
+        forecast: Data,
+        *,
+        members: int | None = None,
+        coupling: Literal["auto", "ensemble", "history"] = "auto",
+        covariates: xr.Dataset | None = None,
+        history: History | None = None,
+        dims: Dims = None,
+    ) -> Data:
+        """The recalibrated ensemble, laid out like the forecast.
+
+        Each case's members are the quantiles of `distribution` at the levels (i − ½) / m, put in an order
+        that makes each member a trajectory across leads and sites. A case with no members gives NaN. If
+        some groups were not fitted, the coordinate ``recalibrated`` flags them.
+
+        Args:
+            forecast: New forecasts, with any number of members.
+            members: How many to issue. By default the forecast's count, or 50 if that is under 10.
+            coupling: ``"ensemble"`` takes the order of the raw members, and ``"history"`` that of training
+                errors on shared past dates. ``"auto"`` takes history if there are under 10 raw members
+                and more are issued.
+            covariates: Those that the model was fitted with.
+            history: Past ``(forecast, observation)``, which an adaptive model needs. Only what was known
+                at each issue time is used.
+            dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+        """
+        results = {}
+        for name, part, application in self._apply(forecast, covariates, history, dims):
+            results[name] = _annotate(application.members(members, coupling), part, application)
+        if isinstance(forecast, xr.DataArray):
+            return results[forecast.name]
+        return merge_variables(results, forecast)
+
+    def distribution(
+        self,
+        forecast: xr.DataArray | xr.Dataset,
+        *,
+        covariates: xr.Dataset | None = None,
+        history: History | None = None,
+        dims: Dims = None,
+    ) -> Distribution:
+        """The recalibrated distribution of each case of one variable. Arguments are as in `predict`."""
+        (_, part, application), *others = self._apply(forecast, covariates, history, dims)
+        if others:
+            raise InputError(
+                f"A Distribution holds one variable. Select one, as in forecast[{others[0][0]!r}]."
+            )
+        result = application.distribution()
+        return replace(result, atoms=_annotate(result.atoms, part, application))
+
+    def summary(self) -> xr.Dataset:
+        """For each group: what it was fitted on, what was chosen, and how well it did.
+
+        It holds ``training_start``, ``training_end``, ``cases``, the method's settings or blend weights,
+        the cross-validated ``crps_raw`` and ``crps_recalibrated``, and ``fitted`` with the ``reason`` if
+        not. Several variables are stacked along ``variable``.
+        """
+        summaries = {part.recipe.name: part.summary() for part in self._parts}
+        return combine(summaries) if len(summaries) > 1 else next(iter(summaries.values()))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one NetCDF file, whole or not at all."""
+        storage.write(self._parts, path)
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            ["<forecast_recal.Model>", *(line for part in self._parts for line in _describe(part))]
+        )
+
+    def _apply(
+        self, forecast: Any, covariates: Any, history: Any, dims: Dims
+    ) -> list[tuple[Any, Part, Application]]:
+        if history is not None and not (isinstance(history, tuple | list) and len(history) == 2):
+            raise InputError("history must be a pair: (past_forecast, past_observation).")
+        several = isinstance(forecast, xr.Dataset)
+        names = ensemble_variables(forecast, dims) if several else [getattr(forecast, "name", None)]
+        by_name = dict(zip(self.variables, self._parts, strict=True))
+        if len(names) == len(self._parts) == 1:
+            by_name = {names[0]: self._parts[0]}  # type: ignore[dict-item]
+        if not (shared := [name for name in names if name in by_name]):
+            raise InputError(
+                f"The model is for {list(self.variables)}, and the forecast has {names}. Rename it."
+            )
+        results = []
+        for name in shared:
+            part = by_name[name]  # type: ignore[index]
+            past = history and [pick(each, name, "history", alone=len(shared) == 1) for each in history]
+            results.append(
+                (name, part, apply(part, forecast[name] if several else forecast, covariates, past, dims))
+            )
+        return results
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open a model that `Model.save` wrote. No code in the file is run, and a large model opens lazily."""
+    return Model(storage.read(path))
+
+
+def merge_variables(results: dict[Any, xr.DataArray], forecast: xr.Dataset) -> xr.Dataset:
+    """Recalibrated variables as one Dataset, each with its own flag of unfitted groups."""
+    if len(results) > 1:
+        results = {
+            name: data.rename(recalibrated=f"{name}_recalibrated") if "recalibrated" in data.coords else data
+            for name, data in results.items()
+        }
+    return xr.Dataset(results, attrs=dict(forecast.attrs))
+
+
+def _annotate(result: xr.DataArray, part: Part, application: Application) -> xr.DataArray:
+    result = result.assign_attrs(recalibration_method=part.recipe.method.name, **part.period)
+    if (part.state["status"] == FITTED).all():
+        return result
+    return result.assign_coords(recalibrated=application.state["status"].compute() == FITTED)
+
+
+def _describe(part: Part) -> list[str]:
+    recipe, summary = part.recipe, part.summary()
+    groups = " × ".join(f"{summary.sizes[dim]} {dim}" for dim in recipe.groups) or "1"
+    raw, new = (float(summary[name].mean()) for name in ("crps_raw", "crps_recalibrated"))
+    rows = {
+        "method": f"{recipe.method!r}{', adaptive' * recipe.adaptive}",
+        "groups": f"{groups}; {int(summary['fitted'].sum())} of {summary['fitted'].size} fitted",
+        "pooled": ", ".join(recipe.pool),
+        "bounds": recipe.bounds != (None, None) and recipe.bounds,
+        "covariates": ", ".join(map(repr, recipe.covariates)),
+        "training": " to ".join(part.period.values())
+        + f", up to {int(summary['cases'].max()):,} cases a group",
+        "CRPS": f"{raw:.4g} raw, {new:.4g} recalibrated (cross-validated)",
+    }
+    title = f"{recipe.name or 'forecast'!r}" + (f" in {recipe.units!r}" if recipe.units else "")
+    return [title, *(f"  {key:<11}{value}" for key, value in rows.items() if value)]

@@ -1,0 +1,230 @@
+"""Applying the fitted model of one variable to a forecast."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from forecast_recal.cases import labels, times
+from forecast_recal.cases.groups import GroupFunction, Output, map_groups
+from forecast_recal.cases.pairing import case_coords
+from forecast_recal.cases.roles import case_dims, group_dims
+from forecast_recal.cases.validation import check_choice, check_count, check_units
+from forecast_recal.core import coupling, samples
+from forecast_recal.core.compute import Array, batches, run
+from forecast_recal.core.method import Cases, State
+from forecast_recal.errors import InputError, warn
+from forecast_recal.recalibration.distribution import ATOM, Distribution
+from forecast_recal.recalibration.frame import Frame, make_cases, unit_codes
+from forecast_recal.recalibration.history import from_history
+from forecast_recal.recalibration.matching import match_groups, positions, select
+from forecast_recal.recalibration.part import FITTED, Part
+from forecast_recal.recalibration.recipe import Recipe
+
+FEW_MEMBERS = 10  # Fewer raw members than this cannot order a larger ensemble.
+DEFAULT_MEMBERS = 50
+
+# Attributes that describe the raw values or their packing, and would be wrong for the new ones.
+_STALE_ATTRS = ("valid_min", "valid_max", "valid_range", "actual_range", "ensemble_sampling")
+
+
+@dataclass(frozen=True)
+class Application:
+    """A forecast, matched with the model's groups."""
+
+    frame: Frame
+    recipe: Recipe
+    inputs: dict[str, xr.DataArray | xr.Variable]
+    state: dict[str, xr.Variable]
+    cases: tuple[str, ...]
+    member_order: Array | None  # puts the members in the training's order, if they are the same ones
+
+    @classmethod
+    def of(cls, part: Part, frame: Frame, covariates: Any, recent: xr.Variable | None) -> "Application":
+        recipe, data = part.recipe, frame.data
+        check_units(recipe.units, data.attrs.get("units"), "model", "forecast")
+        if (recipe.calendar is None) != (frame.line.calendar is None):
+            raise InputError(
+                "One of the model and the forecast has dates, and the other plain numbers as times."
+            )
+        skeleton = part.state["status"]
+        labels.check_scalars(data, skeleton, "model")
+        # A model fitted on one selected lead or site serves that one only.
+        selected = [name for name in skeleton.coords if name == recipe.lead or name in data.dims]
+        dims = dict.fromkeys([*recipe.groups, *(str(name) for name in selected if not skeleton[name].ndim)])
+        advice = "Select the ones it has, or refit with them, or with that dimension pooled."
+        found = match_groups(frame, skeleton, dims, recipe.lead, "model", advice)
+
+        pooled = {}
+        for dim in recipe.pool:
+            where = positions(frame, part.state[dim], dim, dim == recipe.lead, "model")
+            pooled[dim] = xr.Variable((), -1) if where is None else where
+        cases = case_dims(data, frame.roles, [str(dim) for where in pooled.values() for dim in where.dims])
+        known = {*cases, *dims, *(dim for where in found.values() for dim in where.dims)}
+        for dim in group_dims(data, frame.roles):
+            unknown_lead = dim == frame.lead_dim and recipe.lead is None
+            is_site = labels.is_identifier(data[dim]) or dim in ("lat", "lon", "latitude", "longitude")
+            if dim not in known and data.sizes[dim] > 1 and (unknown_lead or is_site):
+                raise InputError(
+                    f"The model has not seen {dim} {labels.show_labels(data[dim].values)}. {advice}"
+                )
+
+        inputs = frame.inputs(recipe, covariates, pooled)
+        _warn_of_gaps(inputs["covariates"], frame)
+        inputs["unit"] = unit_codes(recipe.pool, pooled, recipe)
+        inputs["time_key"] = _hash(frame.line.issue)
+        inputs["key"] = _case_keys(frame, [*dims, *recipe.pool], recipe.lead)
+        if recent is not None:
+            inputs["recent"] = recent
+        needed = [*recipe.method.layout(recipe.setup), "status", "template"]
+        state = {name: select(part.state[name].variable, found) for name in needed}
+        if data.chunks is None and not any(each.chunks for each in inputs.values()):
+            state = {name: array.compute() for name, array in state.items()}
+        own = frame.member_labels
+        same = sorted(own) == sorted(recipe.members) and len(set(own)) == len(own)
+        order = labels.positions(np.array(own), np.array(recipe.members)) if same else None
+        return cls(frame, recipe, inputs, state, cases, order)
+
+    def members(self, count: int | None, how: str) -> xr.DataArray:
+        """See `Model.predict`."""
+        check_choice(how, ("auto", "ensemble", "history"), "coupling")
+        data, member = self.frame.data, self.frame.member
+        raw = data.sizes[member]
+        count = check_count(
+            (raw if raw >= FEW_MEMBERS else DEFAULT_MEMBERS) if count is None else count, "members"
+        )
+        by_history = how == "history" or (how == "auto" and raw < min(FEW_MEMBERS, count))
+        function = partial(_members, self.recipe, self.member_order, count, by_history)
+        values = self._map(function, {"members": Output({"_new": count}, per_case=True)})["members"]
+        values = xr.Variable([*values.dims[:-1], member], values.data).transpose(*data.dims)
+        result = self._label(values).assign_attrs(ensemble_sampling="quantiles")
+        if count == raw:
+            return result.assign_coords(
+                {name: c.variable for name, c in data.coords.items() if member in c.dims}
+            )
+        return result.assign_coords({member: (member, np.arange(count), data[member].attrs)})
+
+    def distribution(self) -> Distribution:
+        """See `Model.distribution`."""
+        frame, recipe = self.frame, self.recipe
+        size = max(recipe.method.atom_count(recipe.setup), frame.data.sizes[frame.member])
+        outputs = dict.fromkeys(("atoms", "weights"), Output({ATOM: size}, per_case=True))
+        result = self._map(partial(_atoms, recipe, self.member_order, size), outputs)
+        order = [dim for dim in frame.data.dims if dim != frame.member]
+        atoms, weights = (self._label(result[name].transpose(*order, ATOM)) for name in outputs)
+        keys = self.inputs["key"]
+        assert isinstance(keys, xr.Variable)
+        roles = {role: name for role in ("time", "lead") if (name := getattr(frame.roles, role))}
+        return Distribution(atoms, weights.drop_attrs(deep=False).rename("weight"), keys, frame.member, roles)
+
+    def _map(self, function: GroupFunction, outputs: dict[str, Output]) -> dict[str, xr.Variable]:
+        groups = [str(dim) for dim in self.frame.data.dims if dim not in (*self.cases, self.frame.member)]
+        return map_groups(
+            function,
+            self.inputs,
+            outputs,
+            groups=groups,
+            cases=self.cases,
+            per_group=self.state,
+            independent_cases=True,
+            label="predicting",
+        )
+
+    def _label(self, values: xr.Variable) -> xr.DataArray:
+        data = self.frame.data
+        attrs = {key: value for key, value in data.attrs.items() if key not in _STALE_ATTRS}
+        coords = case_coords(data, self.frame.roles)
+        return xr.DataArray(values, coords, name=data.name, attrs=attrs).drop_vars(
+            "recalibrated", errors="ignore"
+        )
+
+
+def apply(part: Part, forecast: Any, covariates: Any, history: Any, dims: Any) -> Application:
+    """Match a forecast that the user gave with a model."""
+    frame = Frame.of(forecast, dims)
+    return Application.of(
+        part, frame, covariates, from_history(frame, history, part.recipe) if part.recipe.adaptive else None
+    )
+
+
+def _warn_of_gaps(covariates: xr.DataArray | xr.Variable, frame: Frame) -> None:
+    """A covariate that ends before the forecast does is more often an oversight than a gap."""
+    timed = set(frame.line.issue.dims) | {frame.lead_dim}
+    if covariates.chunks is None and timed & set(covariates.dims):
+        gaps = covariates.isnull().all([dim for dim in covariates.dims[:-1] if dim not in timed])
+        if share := float(gaps.any(covariates.dims[-1]).values.mean()):
+            warn(f"A covariate is missing for {share:.1%} of the valid times. There it counts as average.")
+
+
+def _hash(values: xr.Variable) -> xr.Variable:
+    flat = labels.plain(values.values).ravel()
+    flat = flat.astype(object) if flat.dtype.kind in "UT" else flat
+    return xr.Variable(values.dims, pd.util.hash_array(flat).reshape(values.shape))
+
+
+def _case_keys(frame: Frame, model_dims: list[str], model_lead: str | None) -> xr.Variable:
+    """A number for each case that depends on its labels alone, whether they are dimensions or scalars."""
+    data, lead = frame.data, frame.roles.lead
+    names = {*model_dims, *group_dims(data, frame.roles)} - {model_lead, lead, frame.lead_dim}
+    parts = [
+        data[name].variable for name in sorted(map(str, names)) if name in data.dims or name in data.coords
+    ]
+    key = _hash(frame.line.issue)
+    for part in [*([times.lead_numbers(data[lead])[0]] if lead else []), *parts]:
+        key = key.copy(data=samples.scramble(key.values)) ^ _hash(part)
+    return key
+
+
+def _usable(order: Array | None, arrays: dict[str, Array]) -> tuple[Array, Cases, State]:
+    """The rows that have a member, as cases."""
+    rows = np.flatnonzero(~np.isnan(arrays["members"]).all(axis=1))
+    cases = make_cases(arrays)[rows]
+    members = cases.members if order is None else cases.members[:, order]
+    return rows, replace(cases, members=members, same_members=order is not None), arrays
+
+
+def _members(
+    recipe: Recipe, order: Array | None, count: int, by_history: bool, arrays: dict[str, Array]
+) -> dict[str, Array]:
+    setup, raw, fitted = recipe.setup, arrays["members"], arrays["status"] == FITTED
+    if not fitted and count == raw.shape[1]:
+        return {"members": np.clip(raw, setup.bounds.lower, setup.bounds.upper)}
+    rows, cases, state = _usable(order, arrays)
+    result, levels = np.full((len(raw), count), np.nan), samples.midpoint_levels(count)
+    if not len(rows):
+        return {"members": result}
+    if fitted:
+        quantiles = recipe.method.quantiles(state, cases, levels, setup)
+    else:
+        quantiles = samples.member_quantiles(setup.bounds.clip(cases.members), levels)
+
+    def work(part: slice) -> None:
+        own = rows[part]
+        template = coupling.ensemble_template(raw[own], count)
+        if by_history:
+            past = coupling.history_template(
+                state["template"], arrays["unit"][own], arrays["time_key"][own], count
+            )
+            template = np.where(np.isnan(past).all(axis=1, keepdims=True), template, past)
+        result[own] = coupling.couple(quantiles[part], template, arrays["key"][own])
+
+    run(work, batches(len(rows), 2**16 // count))
+    return {"members": result}
+
+
+def _atoms(recipe: Recipe, order: Array | None, size: int, arrays: dict[str, Array]) -> dict[str, Array]:
+    rows, cases, state = _usable(order, arrays)
+    atoms, weights = np.full((2, len(arrays["members"]), size), np.nan)
+    if len(rows):
+        if arrays["status"] == FITTED:
+            values, mass = recipe.method.distribution(state, cases, recipe.setup)
+        else:
+            values = np.sort(recipe.setup.bounds.clip(cases.members))
+            mass = ~np.isnan(values) / (~np.isnan(values)).sum(axis=1, keepdims=True)
+            values = np.fmax.accumulate(values, axis=1)
+        spare = ((0, 0), (0, size - values.shape[1]))
+        atoms[rows], weights[rows] = np.pad(values, spare, "edge"), np.pad(mass, spare)
+    return {"atoms": atoms, "weights": weights}

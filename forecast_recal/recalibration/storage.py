@@ -1,0 +1,83 @@
+"""The model file: NetCDF-4, with one group of arrays for each variable. See docs/model-format.md."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import xarray as xr
+
+from forecast_recal.atomic import atomic_path
+from forecast_recal.errors import InputError
+from forecast_recal.recalibration.part import Part
+from forecast_recal.recalibration.recipe import Recipe
+
+FORMAT = "forecast_recal model"
+VERSION = 1
+_LAZY_BYTES = 64 * 2**20  # Larger models stay on disk until they are used.
+
+
+def write(parts: Sequence[Part], path: str | os.PathLike[str]) -> None:
+    """Write the parts of a model, whole or not at all."""
+    with atomic_path(path) as scratch:
+        header = {"format": FORMAT, "format_version": VERSION, "variable_count": len(parts)}
+        xr.Dataset(attrs=header).to_netcdf(scratch, engine="netcdf4")
+        for number, part in enumerate(parts):
+            state = part.state.drop_encoding().assign_attrs(recipe=part.recipe.to_json())
+            # Checksums catch a damaged file. Storage chunks follow the groups, for slicing.
+            encoding = {
+                name: {"fletcher32": True, "chunksizes": _storage_chunks(array, part.recipe.groups)}
+                for name, array in state.items()
+                if array.ndim and array.size
+            }
+            state.to_netcdf(scratch, "a", group=f"variable_{number}", engine="netcdf4", encoding=encoding)
+
+
+def _storage_chunks(array: xr.DataArray, groups: tuple[str, ...]) -> list[int]:
+    chunks, room = [], 2**20 // array.dtype.itemsize
+    for dim in reversed(array.dims):
+        chunks.append(max(1, min(array.sizes[dim], room)) if dim in groups else array.sizes[dim])
+        room //= chunks[-1]
+    return chunks[::-1]
+
+
+def read(path: str | os.PathLike[str]) -> list[Part]:
+    """Read the parts of a model, and check that each has the arrays that its method needs."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}.")
+    try:
+        with xr.open_dataset(path, engine="netcdf4", decode_cf=False) as root:
+            header = root.attrs
+        if str(header.get("format")) != FORMAT:
+            raise InputError(
+                f"{path} is not a forecast_recal model. Give a file written by fit or Model.save."
+            )
+        if header["format_version"] > VERSION:
+            raise InputError(
+                f"{path} has model format {header['format_version']}, which is newer than this version's "
+                f"format {VERSION}. Upgrade forecast_recal."
+            )
+        return [_read_part(path, number) for number in range(header["variable_count"])]
+    except InputError:
+        raise
+    except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is not a whole forecast_recal model: it is truncated, damaged or of another kind ({error})."
+        ) from error
+
+
+def _read_part(path: Path, number: int) -> Part:
+    coder = xr.coders.CFTimedeltaCoder(decode_via_units=False)
+    with xr.open_dataset(path, engine="netcdf4", group=f"variable_{number}", decode_timedelta=coder) as state:
+        recipe = Recipe.from_json(state.attrs.pop("recipe"))
+        for name, (axes, _) in recipe.method.layout(recipe.setup).items():
+            if state[name].dims != (*recipe.groups, *axes) or any(
+                state.sizes[d] != n for d, n in axes.items()
+            ):
+                raise ValueError(f"{name} has the sizes {dict(state[name].sizes)}")
+        large = ["template", *(name for name, array in state.items() if array.ndim > len(recipe.groups))]
+        if state.nbytes < _LAZY_BYTES:
+            large = []
+        chunks = {dim: "auto" if dim in recipe.groups else -1 for dim in state.dims}
+        lazy = {name: state[name].variable.chunk({d: chunks[d] for d in state[name].dims}) for name in large}
+        return Part(recipe, state.drop_vars(large).load().assign(lazy))

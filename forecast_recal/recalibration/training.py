@@ -1,0 +1,226 @@
+"""One variable's training data, checked, and the fit of each of its groups."""
+
+import zoneinfo
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from forecast_recal import limits
+from forecast_recal.cases import times
+from forecast_recal.cases.covariates import encode
+from forecast_recal.cases.groups import Output, map_groups
+from forecast_recal.cases.labels import plain
+from forecast_recal.cases.pairing import case_coords, observed
+from forecast_recal.cases.roles import Dims, case_dims, group_dims, resolve
+from forecast_recal.cases.validation import refuse
+from forecast_recal.core import scores
+from forecast_recal.core.compute import Array
+from forecast_recal.core.distance import evenly
+from forecast_recal.errors import InputError
+from forecast_recal.recalibration.frame import Frame, make_cases
+from forecast_recal.recalibration.history import recent_features
+from forecast_recal.recalibration.methods import resolve_method
+from forecast_recal.recalibration.part import CONSTANT, FITTED, MIN_CASES, TOO_FEW, Part
+from forecast_recal.recalibration.recipe import Recipe
+
+Limits = tuple[float | None, float | None]
+
+_TEMPLATE_DATES = 400
+_SCALARS = ("first_issue", "last_issue", "crps_raw", "crps_recalibrated")
+PILES = ("pile_low", "pile_high")  # a value on which the observations pile up, where no bound was given
+DIAGNOSTICS = ("status", "cases", *PILES)
+
+
+@dataclass(frozen=True)
+class Training:
+    """One variable's checked and paired training data."""
+
+    frame: Frame
+    recipe: Recipe
+    inputs: dict[str, xr.DataArray | xr.Variable]
+
+    @classmethod
+    def of(
+        cls,
+        forecast: Any,
+        observation: Any,
+        *,
+        method: Any = "anchored",
+        bounds: Any = (None, None),
+        pool: str | Iterable[str] = (),
+        covariates: Any = None,
+        adaptive: bool = False,
+        observation_delay: times.Duration | None = None,
+        timezone: str | None = None,
+        dims: Dims = None,
+    ) -> "Training":
+        frame = Frame.of(forecast, dims).with_lead_as_dimension()
+        data, roles = frame.data, frame.roles
+        if stacked := [dim for dim, index in data.indexes.items() if isinstance(index, pd.MultiIndex)]:
+            raise InputError(
+                f"{stacked[0]!r} is a stacked dimension. Use .unstack() or .reset_index() first."
+            )
+        pooled = tuple(dim for dim in resolve(data, roles, pool, "pool") if dim not in case_dims(data, roles))
+        count = prod(data.sizes[dim] for dim in case_dims(data, roles, pooled))
+        limits.refuse_above(
+            count, limits.CASES_PER_GROUP, "cases in one group", "Pool less, or use fewer times."
+        )
+        if not data.size:
+            raise InputError(f"The forecast is empty: its sizes are {dict(data.sizes)}.")
+        steps = np.diff(np.unique(frame.line.issue.values))
+        recipe = Recipe(
+            name=None if data.name is None else str(data.name),
+            units=str(data.attrs["units"]) if "units" in data.attrs else None,
+            method=resolve_method(method),
+            bounds=_check_bounds(bounds),
+            adaptive=bool(adaptive),
+            delay=_check_delay(observation_delay),
+            timezone=_check_timezone(timezone),
+            covariates=encode(covariates),
+            lead=roles.lead,
+            groups=group_dims(data, roles, pooled),
+            pool=pooled,
+            pool_sizes=tuple(data.sizes[dim] for dim in pooled),
+            cases=count,
+            members=frame.member_labels,
+            calendar=frame.line.calendar,
+            step=float(np.median(steps)) if steps.size else times.DAY,
+        )
+        if recipe.method.name == "ckme" and (recipe.covariates or adaptive):
+            raise InputError(
+                'method="ckme" uses the ensemble alone. For covariates or adaptive, use "anchored".'
+            )
+        truth = observed(data, roles, observation, dims)
+        if recipe.bounds != (None, None):
+            problem = f"The observation lies outside the bounds {recipe.bounds}"
+            truth = refuse(truth, partial(_outside, recipe), problem, "Check the bounds, or set it to NaN.")
+        inputs = frame.inputs(
+            recipe, covariates, {dim: xr.Variable(dim, np.arange(data.sizes[dim])) for dim in pooled}
+        )
+        inputs["observation"] = truth
+        if adaptive:
+            frame.require_durations("adaptive=True")
+            inputs["recent"] = recent_features(frame, frame, truth, recipe)
+        return cls(frame, recipe, inputs)
+
+    def fit(self, *, lazily: bool = False) -> Part:
+        """Fit every group. Lazy data gives lazy arrays; with `lazily`, nothing at all is read from it yet."""
+        data, recipe = self.frame.data, self.recipe
+        units = prod(recipe.pool_sizes)
+        outputs = {
+            **{
+                name: Output(sizes, dtype=kind)
+                for name, (sizes, kind) in recipe.method.layout(recipe.setup).items()
+            },
+            **dict.fromkeys(_SCALARS + PILES, Output()),
+            "cases": Output(dtype=np.int32),
+            "status": Output(dtype=np.int8),
+        }
+        dates = self._template_dates(lazily)
+        outputs["template"] = Output({"template_date": len(dates), "pooled_unit": units}, dtype=np.float32)
+        cases = case_dims(data, self.frame.roles, recipe.pool)
+        state = map_groups(
+            partial(_fit_group, recipe, dates),
+            self.inputs,
+            outputs,
+            groups=recipe.groups,
+            cases=cases,
+            label="fitting",
+        )
+        kept = {*recipe.groups, *recipe.pool}
+        timed = (self.frame.roles.time, self.frame.roles.valid)
+        coords = {
+            name: xr.Variable(c.dims, plain(c), c.attrs)
+            for name, c in case_coords(data, self.frame.roles).items()
+            if set(c.dims) <= kept and name not in timed and name not in state
+        }
+        coords |= {
+            dim: xr.Variable(dim, np.arange(data.sizes[dim])) for dim in recipe.pool if dim not in coords
+        }
+        return Part(recipe, xr.Dataset(state, coords))
+
+    def _template_dates(self, lazily: bool) -> Array:
+        """Positions, among the flattened issue times, of the dates that history coupling draws on."""
+        issue = self.frame.line.issue.set_dims(
+            {dim: self.frame.data.sizes[dim] for dim in case_dims(self.frame.data, self.frame.roles)}
+        )
+        order = np.argsort(issue.values.ravel())
+        if lazily:
+            return order[evenly(len(order), _TEMPLATE_DATES)]
+        truth = self.inputs["observation"]
+        seen = (
+            truth.notnull().any([dim for dim in truth.dims if dim not in issue.dims]).transpose(*issue.dims)
+        )
+        usable = order[np.ravel(seen.values)[order]]
+        return usable[evenly(len(usable), _TEMPLATE_DATES)] if usable.size else order[:1]
+
+
+def _fit_group(recipe: Recipe, dates: Array, arrays: dict[str, Array]) -> dict[str, Any]:
+    setup, cases = recipe.setup, make_cases(arrays)
+    usable = np.flatnonzero(~np.isnan(cases.observation) & ~np.isnan(cases.members).all(axis=1))
+    if len(usable) < MIN_CASES:
+        return {"cases": len(usable), "status": TOO_FEW}
+    # One order, whatever the input's: by issue time, then by the values themselves.
+    usable = usable[np.lexsort((cases.observation[usable], cases.issue[usable]))]
+    cases = cases[usable]
+    truth = setup.bounds.clip(cases.observation)
+    if np.ptp(truth) == 0:
+        return {"cases": len(usable), "status": CONSTANT}
+    fitted = recipe.method.fit(cases, setup)
+    residual = np.full(recipe.cases, np.nan)
+    residual[usable] = fitted.residual
+    piles = {
+        name: value if (truth == value).sum() >= max(10, 0.05 * len(truth)) and bound is None else np.nan
+        for name, value, bound in zip(PILES, (truth.min(), truth.max()), recipe.bounds, strict=True)
+    }
+    return {
+        **fitted.state,
+        **piles,
+        "cases": len(usable),
+        "status": FITTED,
+        "first_issue": cases.issue[0],
+        "last_issue": cases.issue[-1],
+        "crps_raw": scores.crps(cases.members[fitted.scored], cases.observation[fitted.scored]).mean(),
+        "crps_recalibrated": fitted.crps,
+        "template": residual.reshape(-1, prod(recipe.pool_sizes))[dates],
+    }
+
+
+def _check_bounds(bounds: Any) -> Limits:
+    try:
+        lower, upper = (None if b is None or np.isinf(b) else float(b) for b in bounds or (None, None))
+        if (-np.inf if lower is None else lower) < (np.inf if upper is None else upper):
+            return lower, upper
+    except (TypeError, ValueError):
+        pass
+    raise InputError(
+        f"bounds is {bounds!r}. It must be (lower, upper) with lower < upper, and None for no bound."
+    )
+
+
+def _outside(recipe: Recipe, values: Array) -> Array:
+    """Violations too large to be rounding: over 1% of the values' range."""
+    bounds = recipe.setup.bounds
+    inside = bounds.clip(values)
+    span = np.nanmax(inside, initial=-np.inf) - np.nanmin(inside, initial=np.inf)
+    return np.asarray(np.abs(values - inside) > np.maximum(max(0.01 * span, 1e-4), 1e-6 * np.abs(inside)))
+
+
+def _check_delay(delay: times.Duration | None) -> float:
+    seconds = 0.0 if delay is None else times.duration(delay, "observation_delay")
+    if seconds < 0:
+        raise InputError(f"observation_delay is {delay!r}. It cannot be negative.")
+    return seconds
+
+
+def _check_timezone(timezone: str | None) -> str | None:
+    try:
+        return None if timezone is None else zoneinfo.ZoneInfo(str(timezone)).key
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(f'timezone is {timezone!r}. It must be a name such as "Europe/Berlin".') from None
