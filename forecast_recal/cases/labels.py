@@ -85,7 +85,13 @@ def is_identifier(coordinate: xr.DataArray) -> bool:
     return "cf_role" in coordinate.attrs or bool(_IDENTIFIER.search(str(coordinate.name)))
 
 
-def _disagree(name: Hashable, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
+def is_place(name: Hashable) -> bool:
+    """Whether a name is that of a latitude or a longitude."""
+    return bool(_PLACE.search(str(name)))
+
+
+def disagree(name: Hashable, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where two arrays of a coordinate's values differ, with neither missing."""
     known = pd.notna(ours) & pd.notna(theirs)
     if ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
         gap = np.abs(ours.astype(float) - theirs)
@@ -113,10 +119,10 @@ def check_identifiers(
     identifiers = [name for name in shared if is_identifier(forecast[name])]
     if not identifiers and forecast[dim].dtype.kind in "iuf":
         identifiers = [name for name in shared if forecast[name].dtype.kind in "iuSUOT"]
-        identifiers = identifiers or [name for name in shared if _PLACE.search(str(name))]
+        identifiers = identifiers or [name for name in shared if is_place(name)]
     for name in identifiers:
         ours, theirs = plain(forecast[name])[found >= 0], plain(other[name])[found[found >= 0]]
-        if (wrong := _disagree(name, ours, theirs)).any():
+        if (wrong := disagree(name, ours, theirs)).any():
             raise InputError(
                 f"Along {dim!r}, {name!r} disagrees: the forecast has {show_labels(ours[wrong])} where the "
                 f"{owner} has {show_labels(theirs[wrong])}. Index both by their identifier, with "
@@ -128,7 +134,7 @@ def check_scalars(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owne
     """Raise if each side was selected down to one site, and not to the same one."""
     for name, ours in forecast.coords.items():
         comparable = is_identifier(ours) and name in other.coords and ours.ndim == other[name].ndim == 0
-        if comparable and _disagree(name, plain(ours), plain(other[name])):
+        if comparable and disagree(name, plain(ours), plain(other[name])):
             raise InputError(
                 f"The forecast is for {name} {show_label(plain(ours)[()])} and the {owner} for "
                 f"{show_label(plain(other[name])[()])}. Select the same one on both sides."

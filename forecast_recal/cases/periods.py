@@ -1,0 +1,67 @@
+"""Selecting cases by date, and moving observations in time."""
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import times
+from forecast_recal.cases.roles import Dims, find_roles
+from forecast_recal.errors import InputError
+
+
+def issued_since(forecast: xr.DataArray, since: times.Date, dims: Dims = None) -> xr.DataArray:
+    """The forecasts issued at or after `since`."""
+    line = times.timeline(forecast, find_roles(forecast, dims))
+    kept = line.issue >= times.instant(since, line.calendar, "since")
+    if not kept.values.any():
+        last = times.show(line.issue.values.max(initial=-np.inf), line.calendar) if kept.size else "none"
+        raise InputError(
+            f"No forecast was issued since {since}: the last is of {last}. Give an earlier date."
+        )
+    return _keep(forecast, kept)
+
+
+def known_by(
+    forecast: xr.DataArray,
+    paired: xr.DataArray,
+    until: times.Date,
+    delay: times.Duration | None = None,
+    dims: Dims = None,
+) -> tuple[xr.DataArray, xr.DataArray]:
+    """The forecast and its paired observations, with only those whose valid time + `delay` ≤ `until`."""
+    line = times.timeline(forecast, find_roles(forecast, dims))
+    if line.valid is None:
+        raise InputError(
+            "The leads are plain steps, so it is unknown which observations were known by a date. "
+            "Give them units, with lead_units= or --lead-units."
+        )
+    known = line.valid + (0 if delay is None else times.duration(delay, "observation_delay"))
+    kept = known <= times.instant(until, line.calendar, "until")
+    if not kept.values.any():
+        first = times.show(np.nanmin(known.values), line.calendar)
+        raise InputError(f"No observation was known by {until}: the first is of {first}. Give a later date.")
+    issued = kept.any([dim for dim in kept.dims if dim not in line.issue.dims])
+    return _keep(forecast, issued), _keep(paired.where(kept), issued)
+
+
+def _keep(data: xr.DataArray, kept: xr.Variable) -> xr.DataArray:
+    """Drop the labels with no case to keep, and blank the other unwanted cases."""
+    index = {}
+    for dim in kept.dims:
+        found = np.flatnonzero(kept.any([other for other in kept.dims if other != dim]).values)
+        run = found[-1] - found[0] + 1 == len(found)  # A slice lets dask read only what is wanted.
+        index[dim] = slice(int(found[0]), int(found[-1]) + 1) if run else found
+    data, kept = data.isel(index), kept.isel(index)
+    return data if kept.values.all() else data.where(kept)
+
+
+def shifted(data: xr.DataArray, shift: times.Duration | float, dims: Dims = None) -> xr.DataArray:
+    """The data with `shift` added to its issue and valid times."""
+    roles = find_roles(data, dims)
+    if not (names := [name for name in (roles.time, roles.valid) if name is not None]):
+        raise InputError(f"A shift needs times, and there are none among {data.dims}.")
+    for name in names:
+        numbers, calendar = times.to_numbers(data[name])
+        step = times.instant(shift, None, "shift") if calendar is None else times.duration(shift, "shift")  # type: ignore[arg-type]
+        moved = times.to_dates(numbers.values + step, calendar)
+        data = data.assign_coords({name: (numbers.dims, moved, data[name].attrs)})
+    return data

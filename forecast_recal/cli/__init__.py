@@ -1,0 +1,46 @@
+"""The command line. Commands import the numerical code when they run, so that help comes at once."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from forecast_recal.cli.messages import plain_messages
+
+_HOMES = {
+    "demo": "demo",
+    "fit": "recalibrate",
+    "apply": "recalibrate",
+    "backtest": "recalibrate",
+    "score": "verify",
+    "report": "verify",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_HOMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _HOMES:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{_HOMES[cmd_name]}"), cmd_name)
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["arguments"] = list(args)
+        with plain_messages():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with plain_messages():
+            return super().invoke(ctx)
+
+
+@click.group("forecast-recal", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="forecast-recal")
+def main() -> None:
+    """Recalibrate and verify ensemble forecasts.
+
+    Inputs are NetCDF, Zarr, GRIB, CSV or Parquet. A folder or a quoted pattern stands for many files.
+    """

@@ -1,0 +1,53 @@
+"""Errors and warnings as one or two lines on standard error."""
+
+import re
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import click
+
+from forecast_recal.errors import InputError, RecalWarning
+
+
+def printable(text: object) -> str:
+    """Text with its control characters spelled out, so that a label cannot steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def _line(message: object) -> str:
+    """A message on one line, with the flag in place of Python's ``dims``."""
+    text = re.sub(r'dims=\{"(\w+)": "?([^"}]*)"?\}', r"--dims \1=\2", str(message))
+    return printable(" ".join(text.split("\n")))
+
+
+def _show(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {_line(message)}", err=True)
+
+
+def _terminate(number: int, _: Any) -> None:
+    raise SystemExit(128 + number)
+
+
+@contextmanager
+def plain_messages() -> Iterator[None]:
+    """Shorten a user's mistakes and the warnings, and let a terminated command remove its scratch files."""
+    with warnings.catch_warnings(), ExitStack() as restore:
+        warnings.simplefilter("default", RecalWarning)
+        warnings.showwarning = _show
+        if threading.current_thread() is threading.main_thread():
+            restore.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _terminate))
+        try:
+            yield
+        except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+            raise
+        except click.UsageError as error:
+            hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
+            raise click.UsageError(_line(error.format_message()) + hint) from None
+        except (InputError, OSError) as error:
+            raise click.ClickException(_line(error)) from None
+        except MemoryError:
+            raise click.ClickException("Out of memory. Try fewer --workers, or part of the data.") from None

@@ -1,0 +1,128 @@
+"""Options that several commands take, and the inputs that they describe."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Any
+
+import click
+import xarray as xr
+
+from forecast_recal.atomic import check_target
+from forecast_recal.cases.periods import issued_since, shifted
+from forecast_recal.errors import InputError
+from forecast_recal.io import reading, sources, writing
+
+Command = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Opens files as the options of `input_options` say."""
+
+    forecast_var: str | None = None
+    observation_var: str | None = None
+    observation_shift: str | None = None
+    since: str | None = None
+    dims: dict[str, str] | None = None
+
+    def forecast(self, path: str) -> xr.DataArray:
+        """The forecast in a file, folder or pattern, from ``--since`` on."""
+        data = reading.open_forecast(path, self.forecast_var, dims=self.dims)
+        return data if self.since is None else issued_since(data, self.since, self.dims)
+
+    def observation(self, path: str) -> xr.DataArray:
+        """The observations, moved by ``--observation-shift``."""
+        data = reading.open_observation(path, self.observation_var, dims=self.dims)
+        return data if self.observation_shift is None else shifted(data, self.observation_shift, self.dims)
+
+
+def _parse_dims(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
+    pairs = [part.partition("=") for value in given for part in value.split(",")]
+    if not all(role in ("member", "time", "lead") and name for role, _, name in pairs):
+        raise click.BadParameter("It takes member=NAME, time=NAME or lead=NAME.")
+    return {role: name for role, _, name in pairs} or None
+
+
+_SINCE = click.option("--since", metavar="DATE", help="Keep the issue times from this one on.")
+_READING = [
+    click.option("--forecast-var", metavar="NAME", help="The forecast's variable or column."),
+    click.option("--observation-var", metavar="NAME", help="The observation's variable or column."),
+    click.option("--observation-shift", metavar="DURATION", help="Add this to the observations' times."),
+    click.option(
+        "--dims",
+        metavar="ROLE=NAME",
+        multiple=True,
+        callback=_parse_dims,
+        help="The dimension or column for member, time (of issue) or lead. Repeatable.",
+    ),
+]
+
+
+def input_options(command: Command) -> Command:
+    """Add ``--since`` and the options for reading files. The command gets them as ``inputs: Inputs``."""
+
+    @wraps(command)
+    def wrapper(**options: Any) -> Any:
+        inputs = Inputs(**{field.name: options.pop(field.name) for field in fields(Inputs)})
+        return command(inputs=inputs, **options)
+
+    for option in reversed([_SINCE, *_READING]):
+        option(wrapper)
+    return wrapper
+
+
+def compute_options(command: Command) -> Command:
+    """Add ``--workers`` and ``--scheduler``, and run the command under them."""
+
+    @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Threads. [default: all cores]")
+    @click.option("--scheduler", metavar="ADDRESS", help="Run on the dask cluster with this scheduler.")
+    @wraps(command)
+    def wrapper(workers: int | None, scheduler: str | None, **options: Any) -> Any:
+        if workers is not None and scheduler is not None:
+            raise click.UsageError("Give --workers or --scheduler, not both: a cluster has its own workers.")
+        with _cluster(scheduler) if scheduler is not None else _local(workers):
+            return command(**options)
+
+    return wrapper
+
+
+@contextmanager
+def _local(workers: int | None) -> Iterator[None]:
+    if workers is None:
+        yield
+        return
+    import dask
+
+    from forecast_recal.core.compute import threads
+
+    with dask.config.set(num_workers=workers), threads(workers):
+        yield
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[None]:
+    distributed = sources.require("distributed", "--scheduler")
+    try:
+        client = distributed.Client(address)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a dask scheduler at {address!r}: {error}") from error
+    with client:
+        yield
+
+
+def check_output(output: str | None, *inputs: str | None, data: bool = True) -> None:
+    """Before any work, refuse an output that is an input or cannot be written.
+
+    With `data`, it must also be in a format of `write`.
+    """
+    if output is not None:
+        sources.refuse_overwrite(output, *inputs)
+        (writing.check_output if data else check_target)(output)
+
+
+def command_line() -> str:
+    """The running command as it was typed, for the attribute ``history``."""
+    return shlex.join(click.get_current_context().meta.get("arguments", ()))

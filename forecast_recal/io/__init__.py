@@ -1,0 +1,1 @@
+"""Readers for users' files, and writers of results."""

@@ -1,0 +1,56 @@
+"""Opening one NetCDF, Zarr or GRIB file, without reading its values."""
+
+import warnings
+from pathlib import Path
+
+import xarray as xr
+
+from forecast_recal.cases.labels import is_identifier, is_place
+from forecast_recal.errors import InputError
+from forecast_recal.io.sources import require
+
+_DESCRIBED_BY = ("bounds", "climatology", "grid_mapping", "ancillary_variables")
+
+
+def open_arrays(path: Path, kind: str) -> list[xr.Dataset]:
+    """The file's contents. A GRIB file can hold several sets, as when its control run sits apart."""
+    # Durations stay numbers, or sunshine in hours would stop being a value to recalibrate.
+    options = {"decode_timedelta": False, "cache": False}
+    module = {"GRIB": "cfgrib", "Zarr": "zarr"}.get(kind)
+    library = require(module, f"Reading {kind}") if module else None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", xr.SerializationWarning)
+            if library and kind == "GRIB":
+                warnings.simplefilter("ignore", FutureWarning)  # From cfgrib's own use of xarray.merge.
+                found = library.open_datasets(
+                    str(path), backend_kwargs={"indexpath": "", "errors": "raise"}, **options
+                )
+            elif kind == "Zarr":
+                found = [xr.open_dataset(path, engine="zarr", consolidated=False, **options)]  # type: ignore[arg-type]
+            else:
+                found = [xr.open_dataset(path, engine="netcdf4", **options)]  # type: ignore[arg-type]
+    except Exception as error:  # Each library has errors of its own for a damaged file.
+        reason = getattr(error, "strerror", None) or str(error).split(". ")[0]
+        raise InputError(f"Cannot read {path} as {kind}: {reason}. Is it complete, and {kind}?") from error
+    return list(found)
+
+
+def set_aside_metadata(dataset: xr.Dataset) -> xr.Dataset:
+    """Leave as data variables only what could be a forecast or an observation."""
+    described = {
+        name
+        for variable in dataset.variables.values()
+        for key in _DESCRIBED_BY
+        for name in str(variable.attrs.get(key, "")).split()
+    }
+    widest = max((data.ndim for data in dataset.values()), default=0)
+    coords = [
+        name
+        for name, data in dataset.items()
+        if data.dtype.kind not in "fiub"
+        or (data.ndim < widest and (data.ndim == 0 or is_identifier(data) or is_place(name)))
+        or data.attrs.get("standard_name") in ("forecast_period", "realization")
+    ]
+    dataset = dataset.set_coords(coords)
+    return dataset.drop_vars(described & set(map(str, dataset.data_vars)))

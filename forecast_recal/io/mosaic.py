@@ -1,0 +1,98 @@
+"""An array that is spread over files, read at once if it is small and block by block if it is not."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal.errors import InputError
+
+LOAD_BYTES = 128 * 2**20
+BLOCK_BYTES = 32 * 2**20
+_NEVER_WRITTEN = 9.969209968386869e36  # NetCDF's default fill value, which xarray leaves unmasked.
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One file's values, and where they go along the dimensions in which the files differ."""
+
+    variable: xr.Variable
+    places: Mapping[Hashable, NDArray[np.intp]]
+    path: Path
+
+
+class Mosaic:
+    """Slices like an array. A slice is one dask task however many files it crosses, so none is rechunked."""
+
+    def __init__(self, tiles: Sequence[Tile], sizes: Mapping[Hashable, int]) -> None:
+        self.tiles, self.sizes = tiles, dict(sizes)
+        self.shape, self.ndim = tuple(sizes.values()), len(sizes)
+        self.dtype = np.result_type(np.float32, *{tile.variable.dtype for tile in tiles})
+
+    def array(self, whole: Collection[Hashable]) -> Any:
+        """The values: in memory, or as a dask array whose blocks keep the dimensions `whole` together."""
+        if prod(self.shape) * self.dtype.itemsize <= LOAD_BYTES:
+            return self[(slice(None),) * self.ndim]
+        import dask.array
+
+        first = self.tiles[0]
+        stored = {dim: len(place) for dim, place in first.places.items()}
+        stored |= first.variable.encoding.get("preferred_chunks", {})
+        chunks = block_sizes(self.sizes, whole, BLOCK_BYTES // self.dtype.itemsize, stored)
+        meta = np.empty((0,) * self.ndim, self.dtype)
+        return dask.array.from_array(self, tuple(chunks.values()), name=False, fancy=False, meta=meta)
+
+    def __getitem__(self, key: tuple[int | slice, ...]) -> NDArray[Any]:
+        wanted = {
+            dim: np.arange(size)[part] for (dim, size), part in zip(self.sizes.items(), key, strict=True)
+        }
+        result = np.full([entries.size for entries in wanted.values()], np.nan, self.dtype)
+        for tile in self.tiles:
+            source, target = {}, []
+            for dim, entries in wanted.items():
+                own = into = np.arange(entries.size)
+                if dim in tile.places:
+                    _, own, into = np.intersect1d(tile.places[dim], entries, True, return_indices=True)
+                if dim in tile.variable.dims:
+                    source[dim] = _as_slice(own if dim in tile.places else entries.ravel())
+                target.append(into)
+            if all(into.size for into in target):
+                runs = tuple(map(_as_slice, target))
+                index = runs if all(isinstance(run, slice) for run in runs) else np.ix_(*target)
+                result[index] = self._read(tile, source)
+        result[result == _NEVER_WRITTEN] = np.nan
+        return result.reshape([size for entries in wanted.values() for size in entries.shape])
+
+    def _read(self, tile: Tile, source: Mapping[Hashable, Any]) -> NDArray[Any]:
+        try:
+            return tile.variable.isel(source).compute().set_dims(list(self.sizes)).values
+        except (OSError, RuntimeError) as error:
+            raise InputError(f"Cannot read the values in {tile.path}: {error}. Is it complete?") from error
+
+
+def _as_slice(positions: NDArray[np.intp]) -> slice | NDArray[np.intp]:
+    if positions.size and (np.diff(positions) == 1).all():
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return positions
+
+
+def block_sizes(
+    sizes: Mapping[Hashable, int], whole: Collection[Hashable], most: int, stored: Mapping[Hashable, int]
+) -> dict[Hashable, int]:
+    """Blocks of at most `most` values, unless one group is larger.
+
+    Outer dimensions are cut first, which keeps reads long. Cuts follow the `stored` chunks for as long as
+    that suffices, since each block that touches a compressed chunk must unpack all of it.
+    """
+    chunks = dict(sizes)
+    for steps in (stored, {}):
+        for dim in sizes:
+            if dim not in whole and (total := prod(chunks.values())) > most:
+                step = steps.get(dim, 1)
+                chunks[dim] = min(chunks[dim], max(step, chunks[dim] * most // total // step * step))
+    return chunks

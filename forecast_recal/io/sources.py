@@ -1,0 +1,89 @@
+"""Which files a path stands for, and their formats."""
+
+import glob
+import os
+from collections.abc import Iterable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from forecast_recal.atomic import is_zarr_store
+from forecast_recal.errors import InputError
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
+
+FORMATS = {
+    **dict.fromkeys([".nc", ".nc3", ".nc4", ".cdf", ".netcdf"], "NetCDF"),
+    **dict.fromkeys([".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2"], "GRIB"),
+    **dict.fromkeys([".csv", ".tsv", ".txt", ".csv.gz"], "CSV"),
+    **dict.fromkeys([".parquet", ".pq"], "Parquet"),
+    ".zarr": "Zarr",
+}
+TABLES = ("CSV", "Parquet")
+_EXTRAS = {"cfgrib": "grib", "zarr": "zarr", "pyarrow": "parquet", "distributed": "distributed"}
+_PACKAGES = {"cfgrib": "cfgrib eccodes"}
+
+
+def require(module: str, purpose: str) -> Any:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(
+            f"{purpose} needs the extra forecast-recal[{_EXTRAS[module]}]. "
+            f"Install it with: python -m pip install {_PACKAGES.get(module, module)}"
+        ) from None
+
+
+def format_by_suffix(path: Path) -> str | None:
+    """The format that a file's name claims."""
+    return next((name for suffix, name in FORMATS.items() if path.name.lower().endswith(suffix)), None)
+
+
+def format_of(path: Path) -> str:
+    """The format of an existing file or store."""
+    found = "Zarr" if is_zarr_store(path) else format_by_suffix(path)
+    if found is None:
+        raise InputError(
+            f"Cannot tell the format of {path}. Its name must end in .nc, .zarr, .grib, .csv or .parquet."
+        )
+    return found
+
+
+def expand(paths: Paths) -> list[Path]:
+    """The files behind a path, a glob pattern, a folder, or several of them."""
+    found: list[Path] = []
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        if not isinstance(given, str | os.PathLike):
+            raise InputError(f"Expected the path of a file, not a {type(given).__name__}.")
+        path = Path(given).expanduser()
+        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+        if not matches:
+            raise InputError(f"No such file: {given}")
+        if not path.exists():  # A pattern such as run* also matches the indexes that GRIB tools leave.
+            matches = [match for match in matches if match.suffix != ".idx"]
+        found += [file for match in matches for file in _contents(match)]
+    if not found:
+        raise InputError("No files were given.")
+    return list({path.resolve(): path for path in found}.values())
+
+
+def _contents(path: Path) -> list[Path]:
+    if not path.is_dir() or is_zarr_store(path):
+        return [path]
+    files = [file for file in sorted(path.iterdir()) if format_by_suffix(file) and file.name[0] not in "._"]
+    if not files:
+        raise InputError(f"The folder {path} holds no NetCDF, Zarr, GRIB, CSV or Parquet file.")
+    return files
+
+
+def refuse_overwrite(output: PathLike | None, *inputs: PathLike | None) -> None:
+    """Raise if writing `output` would change one of `inputs`: files, stores, folders or patterns."""
+    if output is None:
+        return
+    target = Path(output).expanduser().resolve()
+    for source in (file.resolve() for given in inputs if given is not None for file in expand(given)):
+        nested = source in target.parents or target in source.parents
+        if nested or (target.exists() and target.samefile(source)):
+            raise InputError(f"The output {output} would overwrite the input {source}. Choose another name.")

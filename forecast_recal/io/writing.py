@@ -1,0 +1,161 @@
+"""Results as files, written whole or not at all."""
+
+import datetime
+import warnings
+from collections.abc import Hashable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from forecast_recal.atomic import atomic_path, check_target
+from forecast_recal.cases.progress import compute
+from forecast_recal.cases.roles import STANDARD_NAMES, Dims, find_roles
+from forecast_recal.errors import InputError
+from forecast_recal.io.sources import PathLike, format_by_suffix, refuse_overwrite, require
+from forecast_recal.io.table_writing import write_csv, write_json, write_parquet
+
+# These describe how the input was stored. Readers would use them to mask or rescale the new values.
+_STORAGE = ("valid_range", "valid_min", "valid_max", "actual_range", "_Unsigned", "least_significant_digit")
+_NEEDS = {"Zarr": "zarr", "Parquet": "pyarrow"}
+
+
+def write(
+    data: xr.DataArray | xr.Dataset, path: PathLike, *, dims: Dims = None, history: str | None = None
+) -> None:
+    """Write a result, whole or not at all, in the format that the suffix of `path` names.
+
+    NetCDF and Zarr follow CF and hold the values unpacked, whatever the input's packing. A table has one
+    row per case and one column per member, and `open_forecast` reads it again. Lazy data is computed and
+    written block by block.
+
+    Args:
+        data: A forecast, scores or any other labelled result.
+        path: Ends in ``.nc``, ``.zarr``, ``.csv``, ``.parquet`` or ``.json``. An existing file is replaced,
+            unless `data` was read from it.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+        history: What made the data, for the line that is added to the attribute ``history``.
+
+    Examples:
+        >>> import tempfile
+        >>> scores = xr.DataArray([0.5, 0.75], {"station": ["Ulm", "Kiel"]}, name="crps")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     write(scores, Path(folder, "scores.csv"))
+        ...     print(Path(folder, "scores.csv").read_text())
+        station,crps
+        Ulm,0.5
+        Kiel,0.75
+        <BLANKLINE>
+    """
+    if not isinstance(data, xr.DataArray | xr.Dataset):
+        raise InputError(
+            f"Cannot write a {type(data).__name__}, only a DataArray or a Dataset. "
+            "A Model has .save(path), and a Distribution has .quantile(levels) and .sample(size)."
+        )
+    kind = check_output(path)
+    sources = [data.encoding.get("source"), *data.encoding.get("sources", ())]
+    refuse_overwrite(path, *(source for source in sources if source and Path(source).exists()))
+    dataset = _as_dataset(data, dims)
+    with atomic_path(path) as scratch:
+        if kind == "NetCDF":
+            _write_netcdf(_as_cf(dataset, dims, history), scratch, path)
+        elif kind == "Zarr":
+            _write_zarr(_as_cf(dataset, dims, history), scratch)
+        else:
+            {"CSV": write_csv, "Parquet": write_parquet, "JSON": write_json}[kind](dataset, scratch, dims)
+
+
+def check_output(path: PathLike) -> str:
+    """Return the format that `write` would use, if it can write to `path`."""
+    kind = "JSON" if Path(path).suffix.lower() == ".json" else format_by_suffix(Path(path))
+    if kind is None or kind == "GRIB":
+        raise InputError(f"Cannot write {path}. Its name must end in .nc, .zarr, .csv, .parquet or .json.")
+    if kind in _NEEDS:
+        require(_NEEDS[kind], f"Writing {kind}")
+    check_target(path)
+    return kind
+
+
+def _as_dataset(data: xr.DataArray | xr.Dataset, dims: Dims) -> xr.Dataset:
+    """A shallow copy with text for names, no stacked dimension, and times in UTC."""
+    if isinstance(data, xr.DataArray):
+        unnamed = "value" if find_roles(data, dims).member is None else "forecast"
+        data = data.to_dataset(name=unnamed if data.name is None or data.name in data.coords else data.name)
+    stacked = [dim for dim in data.dims if isinstance(data.indexes.get(dim), pd.MultiIndex)]
+    data = data.reset_index(stacked).rename({name: str(name) for name in data if not isinstance(name, str)})
+    for name, coordinate in data.coords.items():
+        if isinstance(coordinate.dtype, pd.DatetimeTZDtype):
+            utc = pd.DatetimeIndex(coordinate.data).tz_convert(None).to_numpy()
+            data = data.assign_coords({name: (coordinate.dims, utc, coordinate.attrs)})
+    return data.copy()
+
+
+def _as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
+    earlier = [each.attrs["history"] for each in (dataset, *dataset.values()) if "history" in each.attrs]
+    for name, variable in dataset.variables.items():
+        packing = {key: variable.encoding[key] for key in ("grid_mapping",) if key in variable.encoding}
+        variable.attrs, variable.encoding = _storable(variable.attrs | packing, dataset), {}
+        if name in dataset.data_vars:
+            variable.attrs = {k: v for k, v in variable.attrs.items() if k not in (*_STORAGE, "history")}
+        elif variable.dtype.kind == "f":
+            variable.encoding["_FillValue"] = None
+    roles = find_roles(dataset, dims)
+    # Without a lead, `time` may as well be the valid time.
+    named = {"member": roles.member, "lead": roles.lead, "time": roles.time if roles.lead else None}
+    for role, label in named.items():
+        if label is not None and label in dataset.variables:
+            dataset.variables[label].attrs.setdefault("standard_name", STANDARD_NAMES[role])
+    now = datetime.datetime.now(datetime.UTC)
+    line = f"{now:%Y-%m-%dT%H:%M:%SZ} forecast-recal {version('forecast-recal')}: {history or 'write'}"
+    lines = "\n".join(dict.fromkeys([*map(str, earlier), line]))
+    dataset.attrs = _storable(dataset.attrs, dataset) | {"Conventions": "CF-1.11", "history": lines}
+    return dataset
+
+
+def _storable(attrs: Mapping[Any, Any], dataset: xr.Dataset) -> dict[Hashable, Any]:
+    """Attributes as text and numbers, without those that point to a variable that is gone."""
+    kept: dict[Hashable, Any] = {}
+    for key, value in attrs.items():
+        pointer = key in ("bounds", "climatology", "grid_mapping", "ancillary_variables")
+        dangling = pointer and isinstance(value, str) and value not in dataset.variables
+        if value is not None and not dangling:
+            kept[str(key)] = value if np.asarray(value).dtype.kind in "iufU" else str(value)
+    return kept
+
+
+def _write_netcdf(dataset: xr.Dataset, scratch: Path, path: PathLike) -> None:
+    for variable in dataset.variables.values():
+        if variable.chunks is not None and variable.size and variable.dtype.kind in "iuf":
+            variable.encoding["chunksizes"] = _stored_chunks(variable)
+    try:
+        pending = dataset.to_netcdf(scratch, engine="netcdf4", compute=not dataset_is_lazy(dataset))  # type: ignore[call-overload]
+        compute(pending, "Writing")
+    except RuntimeError as error:
+        if not str(error).startswith("NetCDF"):
+            raise
+        raise OSError(f"Could not write {path} ({error}). Is the disk full?") from error
+
+
+def _write_zarr(dataset: xr.Dataset, scratch: Path) -> None:
+    for name, data in dataset.variables.items():
+        if data.chunks is not None:  # Zarr needs equal chunks.
+            dataset[name] = data.chunk({dim: max(sizes) for dim, sizes in data.chunksizes.items()})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*Zarr (V3|format 3) specification")
+        compute(dataset.to_zarr(scratch, compute=False), "Writing")
+
+
+def dataset_is_lazy(dataset: xr.Dataset) -> bool:
+    return any(variable.chunks is not None for variable in dataset.variables.values())
+
+
+def _stored_chunks(variable: xr.Variable) -> tuple[int, ...]:
+    """The dask blocks, halved down to a few megabytes: each is then written in a few long runs."""
+    sizes = [max(own) for own in variable.chunksizes.values()]
+    while np.prod(sizes) * variable.dtype.itemsize > 4 * 2**20:
+        widest = int(np.argmax(sizes))
+        sizes[widest] -= sizes[widest] // 2
+    return tuple(sizes)
