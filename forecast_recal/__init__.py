@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from forecast_recal.core.anchored import Anchored as Anchored
     from forecast_recal.core.ckme import CKME as CKME
     from forecast_recal.core.emos import EMOS as EMOS
+    from forecast_recal.io.reading import open_covariates as open_covariates
     from forecast_recal.io.reading import open_forecast as open_forecast
     from forecast_recal.io.reading import open_observation as open_observation
     from forecast_recal.io.writing import write as write
@@ -46,7 +47,7 @@ _HOMES = {
     "core.anchored": ["Anchored"],
     "core.ckme": ["CKME"],
     "core.emos": ["EMOS"],
-    "io.reading": ["open_forecast", "open_observation"],
+    "io.reading": ["open_covariates", "open_forecast", "open_observation"],
     "io.writing": ["write"],
     "recalibration.backtesting": ["backtest"],
     "recalibration.distribution": ["Distribution"],

@@ -61,6 +61,11 @@ def positions(available: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.intp]
 def match(name: Hashable, available: Any, wanted: Any, owner: str) -> NDArray[np.intp]:
     """As `positions`, for a dimension's labels: floats match to float32 precision, longitudes modulo 360."""
     available, wanted = plain(available), plain(wanted)
+    if (available.dtype.kind in "iu") != (wanted.dtype.kind in "iu") and {
+        available.dtype.kind,
+        wanted.dtype.kind,
+    } & set("UOT"):  # Station 10384 in one file is "10384" in another.
+        available, wanted = available.astype(str), wanted.astype(str)
     refuse_duplicates(available, f"{name!r} labels in the {owner}")
     found = positions(available, wanted)
     kinds = {available.dtype.kind, wanted.dtype.kind}
@@ -82,7 +87,12 @@ def match(name: Hashable, available: Any, wanted: Any, owner: str) -> NDArray[np
 
 def is_identifier(coordinate: xr.DataArray) -> bool:
     """Whether a coordinate says by its name or CF role that it tells sites or series apart."""
-    return "cf_role" in coordinate.attrs or bool(_IDENTIFIER.search(str(coordinate.name)))
+    return "cf_role" in coordinate.attrs or names_identifier(coordinate.name)
+
+
+def names_identifier(name: Hashable) -> bool:
+    """Whether a name is one that tells sites or series apart, such as ``station`` or ``unique_id``."""
+    return bool(_IDENTIFIER.search(str(name)))
 
 
 def is_place(name: Hashable) -> bool:

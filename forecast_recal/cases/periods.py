@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.cases import times
+from forecast_recal.cases.pairing import observed
 from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.errors import InputError
 
@@ -22,13 +23,14 @@ def issued_since(forecast: xr.DataArray, since: times.Date, dims: Dims = None) -
 
 def known_by(
     forecast: xr.DataArray,
-    paired: xr.DataArray,
+    observation: xr.DataArray,
     until: times.Date,
     delay: times.Duration | None = None,
     dims: Dims = None,
 ) -> tuple[xr.DataArray, xr.DataArray]:
-    """The forecast and its paired observations, with only those whose valid time + `delay` ≤ `until`."""
-    line = times.timeline(forecast, find_roles(forecast, dims))
+    """The forecast and its observations, cut to the cases whose valid time + `delay` ≤ `until`."""
+    roles = find_roles(forecast, dims)
+    line = times.timeline(forecast, roles)
     if line.valid is None:
         raise InputError(
             "The leads are plain steps, so it is unknown which observations were known by a date. "
@@ -40,7 +42,10 @@ def known_by(
         first = times.show(np.nanmin(known.values), line.calendar)
         raise InputError(f"No observation was known by {until}: the first is of {first}. Give a later date.")
     issued = kept.any([dim for dim in kept.dims if dim not in line.issue.dims])
-    return _keep(forecast, issued), _keep(paired.where(kept), issued)
+    if issued.ndim == kept.ndim:  # With one lead, the issue times that remain are all verified.
+        return _keep(forecast, issued), observation
+    paired = observed(forecast, roles, observation, dims).where(kept).assign_attrs(observation.attrs)
+    return _keep(forecast, issued), _keep(paired, issued)
 
 
 def _keep(data: xr.DataArray, kept: xr.Variable) -> xr.DataArray:

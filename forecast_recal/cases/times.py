@@ -82,6 +82,11 @@ def to_dates(numbers: NDArray[Any], calendar: str | None) -> NDArray[Any]:
     return np.where(np.isnan(numbers), np.array(None), dates)
 
 
+def to_timedeltas(seconds: NDArray[Any]) -> NDArray[np.timedelta64]:
+    """Seconds as timedeltas, to the millisecond."""
+    return np.asarray(np.round(np.asarray(seconds) * 1000).astype("m8[ms]").astype("m8[ns]"))
+
+
 def show(number: float, calendar: str | None) -> str:
     """One time as text."""
     if calendar is None or np.isnan(number):
@@ -130,7 +135,7 @@ def duration(value: Duration, option: str) -> float:
     """A duration that the user gave, in seconds."""
     try:
         if isinstance(value, str):
-            if not re.search("[A-Za-z:]", value):
+            if not re.search("[A-Za-z:]", value) or re.fullmatch(r"P?[\d .]+M", value):  # Months or minutes?
                 raise ValueError
             value = re.sub(r"(?<=[\d ])[dwH]\b", lambda unit: unit[0].swapcase(), value)
         elif not isinstance(value, datetime.timedelta | np.timedelta64):

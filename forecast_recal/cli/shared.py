@@ -14,8 +14,12 @@ from forecast_recal.atomic import check_target
 from forecast_recal.cases.periods import issued_since, shifted
 from forecast_recal.errors import InputError
 from forecast_recal.io import reading, sources, writing
+from forecast_recal.io.joining import whole_dims
+from forecast_recal.io.mosaic import block_sizes
 
 Command = Callable[..., Any]
+
+_CLUSTER_BLOCKS = 64
 
 
 @dataclass(frozen=True)
@@ -27,15 +31,33 @@ class Inputs:
     observation_shift: str | None = None
     since: str | None = None
     dims: dict[str, str] | None = None
+    lead_units: str | None = None
+    date_format: str | None = None
+    decimal: str | None = None
+    table_timezone: str | None = None
+
+    @property
+    def _spelling(self) -> dict[str, Any]:
+        shared = {name: getattr(self, name) for name in ("dims", "lead_units", "date_format", "decimal")}
+        return shared | {"timezone": self.table_timezone}
+
+    def covariates(self, paths: tuple[str, ...]) -> xr.Dataset | None:
+        """The covariates in any number of files."""
+        return reading.open_covariates(paths, **self._spelling) if paths else None
 
     def forecast(self, path: str) -> xr.DataArray:
         """The forecast in a file, folder or pattern, from ``--since`` on."""
-        data = reading.open_forecast(path, self.forecast_var, dims=self.dims)
-        return data if self.since is None else issued_since(data, self.since, self.dims)
+        data = reading.open_forecast(path, self.forecast_var, **self._spelling)
+        data = data if self.since is None else issued_since(data, self.since, self.dims)
+        if data.chunks is None and (context := click.get_current_context(silent=True)):
+            if context.params.get("scheduler"):  # Only dask arrays go to the cluster.
+                most = max(data.size // _CLUSTER_BLOCKS, 1)
+                data = data.chunk(block_sizes(data.sizes, whole_dims(data, self.dims), most, {}))
+        return data
 
     def observation(self, path: str) -> xr.DataArray:
         """The observations, moved by ``--observation-shift``."""
-        data = reading.open_observation(path, self.observation_var, dims=self.dims)
+        data = reading.open_observation(path, self.observation_var, **self._spelling)
         return data if self.observation_shift is None else shifted(data, self.observation_shift, self.dims)
 
 
@@ -58,6 +80,10 @@ _READING = [
         callback=_parse_dims,
         help="The dimension or column for member, time (of issue) or lead. Repeatable.",
     ),
+    click.option("--lead-units", metavar="UNIT", help="The unit of leads that are plain numbers."),
+    click.option("--date-format", metavar="FORMAT", help="How tables write dates, such as '%d/%m/%Y %H:%M'."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark in tables."),
+    click.option("--table-timezone", metavar="ZONE", help="The zone of times in tables. [default: UTC]"),
 ]
 
 

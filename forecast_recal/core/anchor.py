@@ -27,6 +27,8 @@ class Anchor(NamedTuple):
 class AnchorFit(NamedTuple):
     state: State
     held_out: Anchor  # each case from the fold that left it out
+    by_fold: Anchor
+    rows: Array
     target: Array  # the observation on the latent scale
     censored: Array
     weight: Array
@@ -41,7 +43,7 @@ def layout(setup: Setup) -> Layout:
         zeros, zeros[0], zeros[0], np.zeros((1, 4)), np.zeros((1, len(setup.covariates))), zeros,
         np.zeros((1, recent.FEATURES)), zeros[0],
     )  # fmt: skip
-    found = terms.blocks(probe, Ensembles.of(probe, setup), probe.covariates, Reference(*np.ones(7)), setup)
+    found = terms.blocks(probe, Ensembles.of(probe, setup), probe.covariates, Reference(*np.ones(len(Reference._fields))), setup)
     term = {"anchor_term": 1 + sum(len(block.columns) for block in found)}
     axes = {
         "reference": {"reference_item": len(Reference._fields)},
@@ -86,6 +88,7 @@ def predict(state: State, cases: Cases, ensembles: Ensembles, setup: Setup) -> A
     columns = np.where(np.isnan(columns), 0, columns - centre)
     shift = np.clip(columns, lowest, highest) @ state["location_coefficient"]
     log_scale = np.clip(columns, lowest, scale_highest) @ state["scale_coefficient"]
+    log_scale = np.minimum(log_scale, state.get('cap', np.inf))
     starts = np.cumsum([0, *(size + 1 for size in setup.factors)])
     slots = np.where(cases.units < 0, starts[1:] - 1, starts[:-1] + cases.units)
     own_shift, own_log_scale, variance = state["unit_effect"][:, slots].sum(axis=2)
@@ -138,6 +141,12 @@ def fit(cases: Cases, ensembles: Ensembles, setup: Setup, *, textbook: bool = Fa
     theta = np.zeros(len(in_x) + len(in_z))
     theta[0], theta[len(in_x)] = np.median(error), -0.3
     theta = logistic.minimise(problem, _weak(problem), theta, 0.3)
+    if X.get("gamma"):
+        level = np.clip(ensembles.mean, *np.quantile(ensembles.mean, [0.0, 0.98]))
+        stake = (np.nan_to_num(ensembles.spread) + ref.spread * X.get("g0", 1)) * (setup.bounds.slope(level) + setup.bounds.slope(level).mean())
+        stake = weight * stake ** X["gamma"]
+        problem = problem._replace(weight=stake * stake.sum() / (stake**2).sum())
+        theta = logistic.minimise(problem, _weak(problem), theta, 0.3)
     block, train = blocked_folds(cases.issue, cases.valid, X.get("folds", 5))
     problem, theta, state["unit_effect"] = _fit_units(problem, theta, cases, block, setup)
 
@@ -145,7 +154,10 @@ def fit(cases: Cases, ensembles: Ensembles, setup: Setup, *, textbook: bool = Fa
     chosen, extra = np.empty(0, int), np.empty((len(cases), 0))
     if not textbook and X.get("members", True):
         anomalies = _anomalies(ensembles) / ref.unit
-        chosen = _standout_members(anomalies, logistic.derivatives(problem, theta), period)
+        parts = logistic.derivatives(problem, theta)
+        weighted = problem.x.T * parts.location_location
+        own = anomalies - problem.x @ np.linalg.solve(weighted @ problem.x + 1e-3 * np.eye(len(weighted)), weighted @ anomalies)
+        chosen = _standout_members(own, parts, period)
         extra = anomalies[:, chosen]
     if chosen.size:
         problem = problem._replace(x=np.hstack([problem.x, extra]))
@@ -163,8 +175,9 @@ def fit(cases: Cases, ensembles: Ensembles, setup: Setup, *, textbook: bool = Fa
             [needs[owner[in_x], 0], np.full(len(chosen), terms.LIKELY), needs[owner[in_z], 1]]
         )
         _, first, label = np.unique(label, return_index=True, return_inverse=True)
+        penalty[0] = X.get('w0', 1e-6)
         curvature = logistic.hessian(problem, parts)
-        penalty = shrinkage.penalties(theta, curvature, np.hstack(scores), label, need[first])
+        penalty = shrinkage.penalties(theta, curvature, np.hstack(scores), label, need[first], penalty)
         penalty[split] = _weak(problem)[split]
         kept = penalty < 1e3 * np.diag(curvature)
         kept[[0, split]] = True
@@ -174,28 +187,27 @@ def fit(cases: Cases, ensembles: Ensembles, setup: Setup, *, textbook: bool = Fa
         )
     fitted = logistic.minimise(problem, penalty[kept], theta[kept])
 
-    location, log_scale = target - ref.unit * problem.target, problem.log_scale.copy()
-
-    def hold_out(fold: int) -> None:
-        rows = block == fold
-        own = logistic.minimise(problem._replace(weight=weight * train[fold]), penalty[kept], fitted, 1.0)
-        location[rows] += ref.unit * (problem.x[rows] @ own[: problem.x.shape[1]])
-        log_scale[rows] += problem.z[rows] @ own[problem.x.shape[1] :]
-
-    run(hold_out, range(len(train)))
+    thetas = np.array([*run(lambda rows: logistic.minimise(problem._replace(weight=problem.weight * rows), penalty[kept], fitted, 1.0), list(train)), fitted])
+    k = problem.x.shape[1]
+    location = target - ref.unit * problem.target + ref.unit * (thetas[:, :k] @ problem.x.T)
+    log_scale = problem.log_scale + thetas[:, k:] @ problem.z.T
+    if X.get("cap"):
+        for f, rows in enumerate(train):
+            log_scale[f] = np.minimum(log_scale[f], np.quantile(log_scale[f, rows], X["cap"]) + X.get("margin", 0))
+        state["cap"] = np.quantile(log_scale[-1], X["cap"]) + X.get("margin", 0)
+    by_fold = Anchor(location, ref.unit * _scale(log_scale))
+    held_out = Anchor(*(part[block, np.arange(len(block))] for part in by_fold))
     theta = np.zeros(len(kept))
     theta[kept] = fitted
     state["location_coefficient"] = np.bincount(in_x, theta[: len(in_x)] / spread[in_x], len(spread))
     state["scale_coefficient"] = np.bincount(in_z, theta[split:] / spread[in_z], len(spread))
     state["member_coefficient"] = np.bincount(chosen, theta[len(in_x) : split], setup.members)
-    return AnchorFit(
-        state, Anchor(location, ref.unit * _scale(log_scale)), target, censored, weight, block, train
-    )
+    return AnchorFit(state, held_out, by_fold, None, target, censored, weight, block, train)
 
 
-def residuals(fitted: AnchorFit) -> Array:
+def residuals(fitted: AnchorFit, anchor=None) -> Array:
     """Standardised out-of-fold errors. A censored one is imputed from the anchor beyond the bound."""
-    standard = (fitted.target - fitted.held_out.location) / fitted.held_out.scale
+    standard = (fitted.target - (anchor or fitted.held_out).location) / (anchor or fitted.held_out).scale
     side = fitted.censored
     spread_out = (np.arange(len(side)) * 0.6180339887498949 + 0.3) % 1
     beyond = np.clip(expit(-side * standard) * spread_out, 1e-6, 1 - 1e-6)
@@ -205,15 +217,17 @@ def residuals(fitted: AnchorFit) -> Array:
 def _weak(problem: Problem) -> Array:
     """Enough penalty to keep the fit defined, and next to none on the two intercepts."""
     penalty = np.full(problem.x.shape[1] + problem.z.shape[1], shrinkage.WEAK)
+    penalty[problem.x.shape[1]:] = X.get('wz', 10)
+    penalty[:problem.x.shape[1]] = X.get('wx', 5)
     penalty[[0, problem.x.shape[1]]] = 1e-6
     return penalty
 
 
 def _recency(cases: Cases) -> Array:
     years = cases.calendar[:, 0]
-    if np.isnan(years[0]) or not X.get("tau"):
+    if np.isnan(years[0]) or not X.get("tau", 1):
         return np.ones(len(cases))
-    weight = np.exp((years - years.max()) / max(X["tau"] * np.ptp(years), X.get("taumin", 2)))
+    weight = np.exp((years - years.max()) / max(X.get("tau", 1) * np.ptp(years), X.get("taumin", 3)))
     return np.asarray(weight * weight.sum() / (weight**2).sum())
 
 
@@ -222,7 +236,8 @@ def _standout_members(anomalies: Array, parts: logistic.Derivatives, period: Arr
     scores = shrinkage.block_sums(period, parts.location, anomalies)
     variance = np.maximum(len(scores) * scores.var(axis=0), parts.location**2 @ anomalies**2) + 1e-9
     z = np.abs(scores.sum(axis=0)) / np.sqrt(variance)
-    standing = np.flatnonzero(z > -ndtri(X.get("alpha", 0.002) / 2 / len(z)))
+    if X.get('dbg'): print(np.sort(z)[-3:])
+    standing = np.flatnonzero(z > -ndtri(X.get("alpha", 0.01) / 2 / len(z)))
     return np.sort(standing[np.argsort(-z[standing])[:_MOST_MEMBER_TERMS]])
 
 

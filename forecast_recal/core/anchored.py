@@ -44,6 +44,7 @@ class Anchored(OnGrid):
             "bin_coefficient": ({"target": 2, **landmark, "bin": X.get("bins", binned.BINS)}, np.float32),
             "bin_intercept": ({"target": 2, "bin": X.get("bins", binned.BINS)}, np.float64),
             "target_quantile": ({"target": 2, "knot": len(binned.KNOTS)}, np.float32),
+            "edge": ({"edge_item": 4}, np.float64),
             "median_distance": ({}, np.float64),
             **{f"weight_{name}": ({}, np.float64) for name in COMPONENTS},
         }
@@ -72,45 +73,36 @@ class Anchored(OnGrid):
         whiten = whitener(self._kernel(state, state["landmark_members"], state["landmark_context"]), 1e-5)
         features = self._kernel(state, inputs, context) @ whiten
 
-        latent = (
-            held_out.location + held_out.scale * residual[rows]
-            if X.get("impute3", True)
-            else fitted.target[rows]
-        )
-        knots, shares = zip(
-            *(
-                binned.marginal(v, weight)
-                for v in (
-                    residual[rows],
-                    (np.where(fitted.censored[rows] == 0, fitted.target[rows], latent) - ref.level)
-                    / ref.unit,
-                )
-            )
-        )
-        state["target_quantile"] = np.array(knots, np.float32)
-        shares = np.array(shares)
-        ridges = (X.get("r2", 10.0), X.get("r3", 0.3))
+        ridges = (X.get("r2", 8.0), X.get("r3", 0.3))
+        inside = anchor.residuals(fitted, Anchor(*(p[-1] for p in fitted.by_fold)))
+        widen = np.clip(np.abs(residual).mean() / np.abs(inside).mean(), 1, 1.5) ** X.get("widen", 1)
 
-        def solve(w: Array) -> tuple[Array, Array]:
-            centre, prior = w @ features / w.sum(), w @ shares / w.sum()
-            weighted = (features - centre).T * w
-            gram = weighted @ features
-            coefficient = np.array(
-                [np.linalg.solve(gram + r * np.eye(len(gram)), weighted @ s) for r, s in zip(ridges, shares)]
-            )
-            return coefficient, prior - centre @ coefficient
+        def embed(fold: int, train) -> State:
+            own = Anchor(*(p[fold] for p in fitted.by_fold))
+            z = anchor.residuals(fitted, own)
+            latent = np.where(fitted.censored == 0, fitted.target, own.location + own.scale * z)
+            w, phi = weight[train], features[train]
+            knots, shares = zip(*(binned.marginal(v[rows][train], w) for v in (z * widen, (latent - ref.level) / ref.unit)))
+            shares = np.array(shares)
+            centre, prior = w @ phi / w.sum(), w @ shares / w.sum()
+            weighted = (phi - centre).T * w
+            gram = weighted @ phi
+            coefficient = np.array([np.linalg.solve(gram + r * np.eye(len(gram)), weighted @ s) for r, s in zip(ridges, shares)])
+            return {"target_quantile": np.array(knots, np.float32), "bin_coefficient": coefficient, "bin_intercept": prior - centre @ coefficient}
 
-        mass = np.empty_like(shares)
-        prior = np.empty_like(shares[0])
+        e = X.get('e', .03); state['edge'] = np.quantile(held_out.location, [0, e, 1 - e, 1])
+        parts = np.empty((len(COMPONENTS), len(cases), len(_LEVELS)))
         for fold, train in enumerate(fitted.train):
-            coefficient, intercept = solve(weight * train[rows])
-            mass[:, block == fold] = features[block == fold] @ coefficient + intercept[:, None]
-            prior[block == fold] = (weight * train[rows]) @ shares[0] / (weight @ train[rows])
-        coefficient, state["bin_intercept"] = solve(weight)
-        state["bin_coefficient"] = (whiten @ coefficient).astype(np.float32)
-
-        parts = _components(state, ensembles, held_out, mass, _LEVELS, setup, prior)
-        prior = np.array(X.get("prior", (0.1, 0.2, 0.2, 0.3, 0.1, 0.1)))
+            own, t = embed(fold, train[rows]), block == fold
+            mass = features[t] @ own["bin_coefficient"] + own["bin_intercept"][:, None]
+            parts[:, t] = _components({**state, **own}, Ensembles(ensembles.members[t], ensembles.mean[t], ensembles.spread[t]), Anchor(*(p[t] for p in held_out)), mass, _LEVELS, setup)
+        state.update(embed(-1, slice(None)))
+        state["bin_coefficient"] = (whiten @ state["bin_coefficient"]).astype(np.float32)
+        prior = np.array(X.get("prior", (.35,0,.3,.25,.1,0)))
+        if 0:
+            a, b = (scores.crps(setup.bounds.from_latent(parts[k]), cases.observation) @ weight for k in (0, 2))
+            share = X.get("pm", .8) / (1 + (a / b) ** (1 / X.get("pw", .1))) + 1e-9
+            prior = np.append(share, (1 - share) * prior[1:] / prior[1:].sum())
         used = prior > 0
         weights = np.zeros(len(prior))
         weights[used] = blend_weights(
@@ -118,9 +110,10 @@ class Anchored(OnGrid):
             _LEVELS,
             fitted.target[rows],
             held_out.scale,
-            weight ** X.get("bw", 1),
+            weight ** X.get("bw", 2),
             prior[used] / prior.sum(),
             setup.bounds,
+            fitted.block[rows], __import__('forecast_recal.core.folds').core.folds.time_blocks(cases.issue, max(5, round(len(np.unique(cases.issue))**X.get('bp', .5)))),
         )
         state.update({f"weight_{name}": np.array(w) for name, w in zip(COMPONENTS, weights)})
         crps = scores.crps(
@@ -155,7 +148,7 @@ class Anchored(OnGrid):
 def _kernel_inputs(state: State, cases: Cases, ensembles: Ensembles, anchored: Anchor) -> tuple[Array, Array]:
     ref = Reference(*state["reference"])
     inputs = ensembles.members
-    if X.get("shifted"):
+    if X.get("shifted", 1):
         inputs = inputs + (anchored.location - ensembles.mean)[:, None]
     inputs = member_quantiles((inputs - ref.level) / ref.unit, midpoint_levels(min(inputs.shape[1], 64)))
     angle = 2 * np.pi * np.nan_to_num(cases.calendar[:, :1])
@@ -193,6 +186,7 @@ def _components(
         ref.level + ref.unit * observation_knots[-1] - location,
     )
     fade = np.clip((inside / scale - X.get("f0", 2)) / X.get("f1", 4), 0, 1)
+    fade = np.interp(location, state['edge'], [0, 1, 1, 0])
     direct = pooled + fade * (direct - pooled)
 
     ordered = np.sort(ensembles.members, axis=1)
@@ -203,12 +197,12 @@ def _components(
     raw = low + (position - below) * (high - low)
     shape = raw - ensembles.mean[:, None]
     tails = logit(levels) - logit((position + 0.5) / count)
-    raw = raw + X.get("tails", 0) * scale * tails
+    raw = raw + X.get("tails", 1) * scale * tails
     spread = np.nan_to_num(ensembles.spread)[:, None]
     soft = 0.1 * ref.spread
     rescaled = location + scale * ((shape * 1.81 + soft * (logit(levels) - tails)) / (spread + soft) + tails)
-    if X.get("shiftraw"):
-        rescaled = location + shape + scale * tails * X["shiftraw"]
+    if X.get("shiftraw", 1):
+        rescaled = location + shape + scale * tails * 1
     if setup.bounds.bounded and X.get("imputeraw"):
         raw = np.where(raw <= setup.bounds.edges[0], np.minimum(parametric, raw), raw)
     return np.array([raw, parametric, pooled, kernel, direct, rescaled])

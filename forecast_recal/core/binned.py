@@ -11,12 +11,12 @@ from forecast_recal.core.compute import Array, compiled
 from forecast_recal.core.embedding import project_rows
 from forecast_recal.core.terms import X
 
-BINS = 32
+BINS = 24
 KNOTS = expit(np.linspace(-7.5, 7.5, 151))  # The levels at which a training distribution is kept.
 
 
 def bin_edges() -> Array:
-    if X.get("cheb"):
+    if X.get("cheb", 1):
         return (1 - np.cos(np.linspace(0, np.pi, X.get("bins", BINS) + 1))) / 2
     return np.linspace(0, 1, X.get("bins", BINS) + 1)
 

@@ -8,7 +8,7 @@ from forecast_recal.core.terms import X
 
 
 def blend_weights(
-    quantiles: Array, levels: Array, target: Array, scale: Array, weight: Array, prior: Array, bounds: Bounds
+    quantiles: Array, levels: Array, target: Array, scale: Array, weight: Array, prior: Array, bounds: Bounds, block: Array, period: Array
 ) -> Array:
     """The weights whose blend has the least CRPS, in the variable's own units, pulled toward `prior`.
 
@@ -23,7 +23,11 @@ def blend_weights(
         blend = (weights @ flat).reshape(quantiles.shape[1:])
         slope = bounds.slope(blend) * weight[:, None]
         gradient, hessian = _derivatives(quantiles, blend, slope, levels, target, scale / 3)
-        pull = X.get("pull", 10) * (slope.sum(axis=1) @ scale) / len(target) * X.get("pulln", 1) / 10 + 1e-300
+        first = slope * (np.clip((blend - target[:, None]) / scale[:, None] * 1.5 + 0.5, 0, 1) - levels)
+        per_case = np.einsum("cnk,nk->cn", quantiles, first) - (blend * first).sum(axis=1)
+        sums = np.array([np.bincount(period, g) for g in per_case])
+        noise = np.sum(np.maximum(sums.var(axis=1) * sums.shape[1], per_case.var(axis=1) * len(target)) / (np.diag(hessian) + 1e-300)) / len(weights)
+        pull = X.get("pull", 20) * noise + 1e-9 * np.trace(hessian) + 1e-300
         hessian += pull * np.eye(len(weights))
         weights += damping * _simplex_step(weights, gradient + pull * (weights - prior), hessian)
     return weights

@@ -16,7 +16,7 @@ def block_sums(block: Array, factor: Array, columns: Array) -> Array:
     return np.asarray(csr_array((factor, (block, np.arange(len(block))))) @ columns)
 
 
-def penalties(theta: Array, hessian: Array, scores: Array, owner: Array, evidence: Array) -> Array:
+def penalties(theta: Array, hessian: Array, scores: Array, owner: Array, evidence: Array, weak: Array) -> Array:
     """A ridge penalty for each coefficient, shared within each block of terms (empirical Bayes).
 
     `theta` and `hessian` come from a fit with the `WEAK` penalty. ``scores: (period, coefficient)`` are
@@ -24,14 +24,18 @@ def penalties(theta: Array, hessian: Array, scores: Array, owner: Array, evidenc
     variance. A block survives if its Wald statistic per degree of freedom exceeds its `evidence`.
     """
     scatter = np.bincount(owner, (scores**2).sum(axis=0)) * len(scores) / max(len(scores) - 1, 1)
-    inflation = np.maximum(scatter / np.bincount(owner, np.diag(hessian) + WEAK), 1.0)
-    pull = hessian @ theta + WEAK * theta
-    penalty = np.full(len(theta), WEAK)
+    from forecast_recal.core.terms import X
+    if X.get("long"):
+        coarse = np.add.reduceat(scores, np.arange(X["long"]) * len(scores) // X["long"])
+        scatter = np.maximum(scatter, np.bincount(owner, (coarse**2).sum(axis=0)) * X["long"] / (X["long"] - 1))
+    inflation = np.maximum(scatter / np.bincount(owner, np.diag(hessian) + weak), 1.0)
+    pull = hessian @ theta + weak * theta
+    penalty = weak
     for _ in range(12):
         covariance = np.linalg.inv(hessian + np.diag(penalty))
         freedom = np.bincount(owner, 1 - penalty * np.diag(covariance))
         size = np.bincount(owner, (covariance @ pull) ** 2)
-        penalty = np.clip(evidence * inflation * freedom / (size + 1e-300), WEAK, _STRONGEST)[owner]
+        penalty = np.clip((evidence * inflation * freedom / (size + 1e-300))[owner], weak * inflation[owner], _STRONGEST)
     return penalty
 
 

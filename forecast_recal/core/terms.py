@@ -54,6 +54,7 @@ class Reference(NamedTuple):
     spread: float  # typical ensemble spread
     unit: float  # typical error
     seasonal: float  # 1 if the cases cover the seasons, else 0
+    count: float
 
 
 def reference(cases: Cases, ensembles: Ensembles, target: Array) -> Reference:
@@ -71,6 +72,7 @@ def reference(cases: Cases, ensembles: Ensembles, target: Array) -> Reference:
         spread.mean() if spread.size else unit,
         unit,
         float(covered and np.ptp(years) >= X.get("years", 1.5)),
+        len(years),
     )
 
 
@@ -87,10 +89,10 @@ def blocks(
     annual = _harmonic(years) * ref.seasonal
     found = [
         Block(
-            level[None], X.get("level", LIKELY), LIKELY if bounded else X.get("level_scale"), textbook=True
+            level[None], X.get("level", LIKELY), LIKELY if bounded and X.get("lin") else X.get("level_scale"), textbook=True
         ),
         Block(
-            np.log(spread + X.get("floor", 0.05))[None],
+            np.log(spread + X.get("floor", 0.3))[None],
             X.get("spread_loc", DOUBTFUL),
             FREE,
             textbook=True,
@@ -99,8 +101,8 @@ def blocks(
         Block(np.log(spread + 1.0)[None], None, X.get("soft", LIKELY), open_ended=X.get("open", True)),
         Block(
             np.abs(level - _KNOTS),
-            X.get("hinge", DOUBTFUL),
-            X.get("hinge_scale", DOUBTFUL) if bounded else None,
+            X.get("hinge", DOUBTFUL) if not bounded else X.get("hingeb"),
+            None if bounded else None,
         ),
         Block(annual, LIKELY, LIKELY),
         Block(_harmonic(2 * years) * ref.seasonal, DOUBTFUL, DOUBTFUL),
@@ -113,7 +115,9 @@ def blocks(
     if bounded:
         count = (~np.isnan(ensembles.members)).sum(axis=1)
         on_edges = [(ensembles.members == edge).sum(axis=1) / count for edge in setup.bounds.edges]
-        found.append(Block(np.array(on_edges), X.get("edge", DOUBTFUL), X.get("edge", DOUBTFUL)))
+        found.append(Block(np.array(on_edges), X.get("edge"), None))
+        room = setup.bounds.slope(ensembles.mean) / (setup.bounds.slope(np.array(ref.level)) + 1e-9 * ref.unit)
+        found.append(Block(np.log(room + X.get("r0", 0.5))[None], X.get("roomloc", 2), X.get("room", LIKELY)))
     owners = np.array(setup.covariates)
     for owner in np.unique(owners):
         columns = covariates[:, owners == owner].T
@@ -134,16 +138,17 @@ def _recent_blocks(features: Array, mean: Array, ref: Reference) -> list[Block]:
     overdue = np.maximum(features[recent.AGE] - 1, 0)
     fresh = 0.5 ** (overdue / np.maximum(recent.HALF_LIVES, 2.0)[:, None])
     fresh[-1] = 1
+    fresh *= ref.count >= X.get('need', 0) * np.array(recent.HALF_LIVES)[:, None]
     errors, levels = (-np.diff(features[part], axis=0, append=0) for part in (recent.ERROR, recent.LEVEL))
     levels[-1] -= mean
     sizes = -np.diff(np.log(features[recent.SIZE] / ref.unit + X.get("sfloor", 0.1)), axis=0, append=0)
     found = [Block(column[None], X.get("rerr", LIKELY), None, True) for column in errors * fresh / ref.unit]
     found += [
-        Block(column[None], None, X.get("rsize", LIKELY), True, X.get("open", True))
+        Block(column[None], None, X.get("rsize", 2), True, X.get("opens", False))
         for column in sizes * fresh
     ]
     gaps = (features[recent.LEVEL] - mean) * fresh / ref.level_spread
     found += [Block(column[None], X.get("rlevel", DOUBTFUL), None) for column in gaps]
-    if X.get("jump"):
+    if X.get("jump", 1):
         found += [Block(np.log(np.abs(gaps[:1]) + 0.1), None, DOUBTFUL)]
     return found

@@ -36,8 +36,8 @@ def open_arrays(path: Path, kind: str) -> list[xr.Dataset]:
     return list(found)
 
 
-def set_aside_metadata(dataset: xr.Dataset) -> xr.Dataset:
-    """Leave as data variables only what could be a forecast or an observation."""
+def set_aside_metadata(dataset: xr.Dataset, *, keep_text: bool) -> xr.Dataset:
+    """Leave as data variables only what could be a forecast, an observation or a covariate."""
     described = {
         name
         for variable in dataset.variables.values()
@@ -48,7 +48,8 @@ def set_aside_metadata(dataset: xr.Dataset) -> xr.Dataset:
     coords = [
         name
         for name, data in dataset.items()
-        if data.dtype.kind not in "fiub"
+        if data.dtype.kind not in ("fiubOSUT" if keep_text else "fiub")
+        or (keep_text and is_identifier(data))
         or (data.ndim < widest and (data.ndim == 0 or is_identifier(data) or is_place(name)))
         or data.attrs.get("standard_name") in ("forecast_period", "realization")
     ]

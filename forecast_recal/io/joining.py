@@ -34,7 +34,7 @@ def join(pieces: Sequence[Piece], dims: Dims) -> xr.DataArray:
     first = pieces[0]
     for piece in pieces[1:]:
         units = (each.data.attrs.get("units") for each in (first, piece))
-        check_units(*units, f"file {first.path}", f"file {piece.path}")  # type: ignore[call-arg]
+        check_units(*units, f"file {first.path}", f"file {piece.path}")
     roles = find_roles(first.data, dims)
     keys = _keys(pieces, [roles.time, roles.lead, roles.member])
     if roles.member in keys:
@@ -57,11 +57,11 @@ def join(pieces: Sequence[Piece], dims: Dims) -> xr.DataArray:
     tiles = [
         Tile(piece.data.variable, place, piece.path) for piece, place in zip(pieces, places, strict=True)
     ]
-    values = Mosaic(tiles, sizes).array(whole=_cases(first.data, dims))
+    values = Mosaic(tiles, sizes).array(whole=whole_dims(first.data, dims))
     return xr.DataArray(values, coords, list(sizes), first.data.name, first.data.attrs)
 
 
-def _cases(data: xr.DataArray, dims: Dims) -> list[Hashable]:
+def whole_dims(data: xr.DataArray, dims: Dims) -> list[Hashable]:
     """The dimensions that a fit needs whole: the members, and those that hold a group's cases."""
     roles = find_roles(data, dims)
     along = [

@@ -32,7 +32,9 @@ class Mosaic:
     def __init__(self, tiles: Sequence[Tile], sizes: Mapping[Hashable, int]) -> None:
         self.tiles, self.sizes = tiles, dict(sizes)
         self.shape, self.ndim = tuple(sizes.values()), len(sizes)
-        self.dtype = np.result_type(np.float32, *{tile.variable.dtype for tile in tiles})
+        kinds = {tile.variable.dtype for tile in tiles}
+        self.numeric = all(kind.kind in "fiub" for kind in kinds)
+        self.dtype = np.result_type(np.float32, *kinds) if self.numeric else np.dtype(object)
 
     def array(self, whole: Collection[Hashable]) -> Any:
         """The values: in memory, or as a dask array whose blocks keep the dimensions `whole` together."""
@@ -51,7 +53,9 @@ class Mosaic:
         wanted = {
             dim: np.arange(size)[part] for (dim, size), part in zip(self.sizes.items(), key, strict=True)
         }
-        result = np.full([entries.size for entries in wanted.values()], np.nan, self.dtype)
+        result = np.full(
+            [entries.size for entries in wanted.values()], np.nan if self.numeric else "", self.dtype
+        )
         for tile in self.tiles:
             source, target = {}, []
             for dim, entries in wanted.items():

@@ -3,50 +3,210 @@
 from collections.abc import Hashable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Literal
 
-import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import times
-from forecast_recal.cases.roles import Dims, find_roles
+from forecast_recal.cases import labels, times
+from forecast_recal.cases.roles import Dims, dimension_of, find_roles
 from forecast_recal.errors import InputError
 from forecast_recal.io.arrays import open_arrays, set_aside_metadata
 from forecast_recal.io.joining import Piece, join
-from forecast_recal.io.sources import Paths, expand, format_of
+from forecast_recal.io.sources import TABLES, Paths, expand, format_of
+from forecast_recal.io.tables import Spelling, read_table
 
-Side = Literal["forecast", "observation"]
+_NOT_MEMBERS = (
+    "x",
+    "y",
+    "rlat",
+    "rlon",
+    "level",
+    "height",
+    "spot_index",
+    "point",
+    "values",
+    "zone",
+    "region",
+)
 
 
-def open_forecast(paths: Paths, variable: str | None = None, *, dims: Dims = None) -> xr.DataArray:
-    """Read an ensemble forecast."""
-    return _open(expand(paths), "forecast", variable, dims)
+def open_forecast(
+    paths: Paths,
+    variable: str | None = None,
+    *,
+    dims: Dims = None,
+    lead_units: str | None = None,
+    date_format: str | None = None,
+    decimal: str | None = None,
+    timezone: str | None = None,
+) -> xr.DataArray:
+    """Read an ensemble forecast from NetCDF, Zarr, GRIB, CSV or Parquet.
 
+    Several files are joined by their labels, and a GRIB control run becomes a member. A point forecast gets
+    one member. Up to 128 MB is loaded; more stays on disk, as dask blocks of whole groups.
 
-def open_observation(paths: Paths, variable: str | None = None, *, dims: Dims = None) -> xr.DataArray:
-    """Read observations."""
-    return _open(expand(paths), "observation", variable, dims)
+    Args:
+        paths: A file, a folder, a glob pattern, or a list of them.
+        variable: Needed where several variables or columns could be the forecast. For a wide table, the
+            stem that its member columns share, or their titles joined by commas.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+        lead_units: The units of leads that are plain numbers, such as ``"hours"``.
+        date_format: How a table's dates are written, such as ``"%d/%m/%Y %H:%M"``.
+        decimal: A table's decimal mark, ``"."`` or ``","``, where its numbers do not show it.
+        timezone: The zone of a table's times that have no offset. The default is UTC.
 
-
-def _open(files: list[Path], side: Side, variable: str | None, dims: Dims) -> xr.DataArray:
-    with ExitStack() as opened:
-        pieces: dict[Hashable, list[Piece]] = {}
-        for path in files:
-            for dataset in open_arrays(path, format_of(path)):
-                for name, data in set_aside_metadata(opened.enter_context(dataset)).items():
-                    pieces.setdefault(name, []).append(Piece(data, path))
-        fitting = [
-            n
-            for n, own in pieces.items()
-            if (find_roles(own[0].data, dims).member in own[0].data.dims) == (side == "forecast")
-        ] or list(pieces)
-        if (variable is None and len(fitting) != 1) or (variable is not None and variable not in pieces):
-            raise InputError(f"{files[0]} holds {list(pieces)}. Name the {side} with --{side}-var.")
-        data = join(pieces[variable or fitting[0]], dims)
-    lead = find_roles(data, dims).lead
-    if lead and (found := times.lead_numbers(data[lead]))[1] == "seconds":
-        attrs = {k: v for k, v in data[lead].attrs.items() if k not in ("units", "dtype")}
-        data = data.assign_coords(
-            {lead: (data[lead].dims, np.round(found[0].values * 1e9).astype("m8[ns]"), attrs)}
-        )
+    Examples:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = Path(folder, "load.csv").write_text("issue_time,lead_hours,m1,m2\\n2024-03-01,24,510,530\\n")
+        ...     dict(open_forecast(folder).sizes)
+        {'issue_time': 1, 'lead': 1, 'member': 2}
+    """
+    spelling = Spelling(dims, lead_units, date_format, decimal, timezone)
+    data = _open(expand(paths), "forecast", variable, spelling)
+    roles = find_roles(data, dims)
+    known = (dimension_of(data, roles.time), dimension_of(data, roles.lead), roles.year, *_NOT_MEMBERS)
+    if roles.member is None and "quantile" not in data.dims:
+        if all(dim in known or labels.is_place(dim) or labels.is_identifier(data[dim]) for dim in data.dims):
+            return data.expand_dims(member=[0], axis=-1)
     return data
+
+
+def open_observation(
+    paths: Paths,
+    variable: str | None = None,
+    *,
+    dims: Dims = None,
+    lead_units: str | None = None,
+    date_format: str | None = None,
+    decimal: str | None = None,
+    timezone: str | None = None,
+) -> xr.DataArray:
+    """Read observations, with the arguments of `open_forecast`. Their variable is the one without members.
+
+    Examples:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = Path(folder, "load.csv").write_text("Date;Load (MW)\\n31.01.2024;1.510,5\\n")
+        ...     load = open_observation(folder)
+        >>> load.item(), load.attrs["units"]
+        (1510.5, 'MW')
+    """
+    spelling = Spelling(dims, lead_units, date_format, decimal, timezone)
+    return _open(expand(paths), "observation", variable, spelling)
+
+
+def open_covariates(
+    paths: Paths,
+    *,
+    dims: Dims = None,
+    lead_units: str | None = None,
+    date_format: str | None = None,
+    decimal: str | None = None,
+    timezone: str | None = None,
+) -> xr.Dataset:
+    """Read every variable or column as a covariate, with the arguments of `open_forecast`.
+
+    Text is categorical. Files may have different time steps, such as hourly temperature and daily holidays.
+
+    Examples:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = Path(folder, "days.csv").write_text("date,holiday\\n2024-01-01,New Year\\n2024-01-02,\\n")
+        ...     open_covariates(folder)["holiday"].values.tolist()
+        ['New Year', '']
+    """
+    spelling = Spelling(dims, lead_units, date_format, decimal, timezone)
+    with ExitStack() as opened:
+        pieces = _pieces(expand(paths), "covariates", None, spelling, opened)
+        arrays = [join(own, dims) for own in pieces.values()]
+    if not arrays:
+        raise InputError(f"Found no covariates in {paths}, only times and identifiers.")
+    result = xr.Dataset()
+    for data in arrays:
+        time = find_roles(data, dims).time
+        if (
+            time in data.dims
+            and time in result.dims
+            and not result[time].variable.equals(data[time].variable)
+        ):
+            # One time axis for all would make a daily covariate look hourly.
+            data = data.rename({time: f"{time}_{data.name}"})
+            data[f"{time}_{data.name}"].attrs["standard_name"] = "forecast_reference_time"
+        result = xr.merge([result, data.to_dataset()], join="outer", compat="override")
+    return result
+
+
+def _open(files: list[Path], side: str, variable: str | None, spelling: Spelling) -> xr.DataArray:
+    with ExitStack() as opened:
+        pieces = _pieces(files, side, variable, spelling, opened)
+        from_table = format_of(files[0]) in TABLES
+        name = _choose(pieces, side, None if from_table else variable, spelling.dims, files[0])
+        data = join(pieces[name], spelling.dims)
+    data.encoding["sources"] = [str(path.resolve()) for path in files]
+    return data
+
+
+def _pieces(
+    files: list[Path], side: str, variable: str | None, spelling: Spelling, opened: ExitStack
+) -> dict[Hashable, list[Piece]]:
+    pieces: dict[Hashable, list[Piece]] = {}
+    for path in files:
+        if (kind := format_of(path)) in TABLES:
+            datasets = [read_table(path, kind, side, variable, spelling)]
+        else:
+            datasets = [opened.enter_context(dataset) for dataset in open_arrays(path, kind)]
+            datasets = [set_aside_metadata(each, keep_text=side == "covariates") for each in datasets]
+        for dataset in datasets:
+            for name, data in _on_issue_time_and_lead(dataset, spelling).items():
+                pieces.setdefault(name, []).append(Piece(data, path))
+    return pieces
+
+
+def _on_issue_time_and_lead(dataset: xr.Dataset, spelling: Spelling) -> xr.Dataset:
+    """Make leads timedeltas, and index a run that is laid out by valid time by its leads."""
+    roles = find_roles(dataset, spelling.dims)
+    lead = roles.lead
+    one_run = roles.time is not None and dataset[roles.time].ndim == 0
+    if lead is None and one_run and roles.valid in dataset.dims and dataset[roles.valid].dtype.kind == "M":
+        if roles.member is not None:
+            lead = "lead_time"
+            dataset = dataset.assign_coords({lead: (dataset[roles.valid] - dataset[roles.time]).variable})
+            dataset[lead].attrs = {}
+    if lead is None:
+        return dataset
+    coordinate = dataset[lead].variable.to_base_variable().copy()
+    if spelling.lead_units and coordinate.dtype.kind != "m" and not coordinate.attrs.get("units"):
+        coordinate.attrs["units"] = spelling.lead_units
+    numbers, unit = times.lead_numbers(xr.DataArray(coordinate, name=lead))
+    if unit == "seconds":
+        attrs = {key: value for key, value in coordinate.attrs.items() if key not in ("units", "dtype")}
+        coordinate = xr.Variable(coordinate.dims, times.to_timedeltas(numbers.values), attrs)
+    dataset = dataset.assign_coords({lead: coordinate})
+    along = [name for name in (roles.time, lead) if name is not None and dataset[name].ndim]
+    if len(along) == 1 and dataset[along[0]].ndim == 1 and along[0] not in dataset.dims:
+        return dataset.swap_dims({dataset[along[0]].dims[0]: along[0]})
+    return dataset
+
+
+def _choose(
+    pieces: dict[Hashable, list[Piece]], side: str, variable: str | None, dims: Dims, path: Path
+) -> Hashable:
+    """The forecast is the variable with members, and the observation the one without."""
+    if variable is not None:
+        if variable not in pieces:
+            raise InputError(f"{path} has no variable {variable!r}, only {labels.show_labels(pieces, 10)}.")
+        return variable
+    if not pieces:
+        raise InputError(f"{path} has no variable that holds numbers.")
+    fitting = [
+        name
+        for name, own in pieces.items()
+        if any(find_roles(piece.data, dims).member in piece.data.dims for piece in own)
+        == (side == "forecast")
+    ] or list(pieces)
+    if len(fitting) > 1:
+        raise InputError(
+            f"{path} has several variables that could be the {side}, {labels.show_labels(fitting, 10)}. "
+            f"Name one with variable= or --{side}-var."
+        )
+    return fitting[0]

@@ -131,8 +131,10 @@ def _write_netcdf(dataset: xr.Dataset, scratch: Path, path: PathLike) -> None:
         if variable.chunks is not None and variable.size and variable.dtype.kind in "iuf":
             variable.encoding["chunksizes"] = _stored_chunks(variable)
     try:
-        pending = dataset.to_netcdf(scratch, engine="netcdf4", compute=not dataset_is_lazy(dataset))  # type: ignore[call-overload]
-        compute(pending, "Writing")
+        if any(variable.chunks is not None for variable in dataset.variables.values()):
+            compute(dataset.to_netcdf(scratch, engine="netcdf4", compute=False), "Writing")
+        else:
+            dataset.to_netcdf(scratch, engine="netcdf4")
     except RuntimeError as error:
         if not str(error).startswith("NetCDF"):
             raise
@@ -146,10 +148,6 @@ def _write_zarr(dataset: xr.Dataset, scratch: Path) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*Zarr (V3|format 3) specification")
         compute(dataset.to_zarr(scratch, compute=False), "Writing")
-
-
-def dataset_is_lazy(dataset: xr.Dataset) -> bool:
-    return any(variable.chunks is not None for variable in dataset.variables.values())
 
 
 def _stored_chunks(variable: xr.Variable) -> tuple[int, ...]:

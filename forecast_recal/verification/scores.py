@@ -1,17 +1,23 @@
 """Proper scores, one per case. Lower is better."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
+import numpy as np
 import xarray as xr
 
+from forecast_recal import limits
 from forecast_recal.cases.groups import map_cases
+from forecast_recal.cases.pairing import lay_out
 from forecast_recal.cases.roles import Dims, resolve
+from forecast_recal.cases.validation import check_choice, check_units, check_values
 from forecast_recal.cases.variables import by_variable
-from forecast_recal.core import scores
+from forecast_recal.core import density, scores, summaries, variogram
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import InputError
 from forecast_recal.verification.inputs import Forecast, Paired, Sampling, Weights, describe, paired, units_of
+
+Threshold = float | Sequence[float] | Array | xr.DataArray
 
 
 @by_variable
@@ -44,6 +50,11 @@ def crps(
         0.5
     """
     pairs = paired(forecast, observation, member_weights=member_weights, sampling=sampling, dims=dims)
+    return crps_of(pairs, fair)
+
+
+def crps_of(pairs: Paired, fair: bool = False) -> xr.DataArray:
+    """`crps` of a paired forecast."""
     _check_fair(pairs, fair)
     score = _score(partial(scores.crps, fair=fair), pairs)
     return describe(score, "crps", f"{'fair ' * fair}continuous ranked probability score", units_of(pairs))
@@ -73,10 +84,158 @@ def energy_score(
         5.0
     """
     pairs = paired(forecast, observation, member_weights=member_weights, sampling=sampling, dims=dims)
+    return energy_of(pairs, over, fair)
+
+
+def energy_of(pairs: Paired, over: str | Iterable[str], fair: bool = False) -> xr.DataArray:
+    """`energy_score` of a paired forecast."""
     vector = _vector_dims(pairs, over)
     _check_fair(pairs, fair)
     score = _score(partial(_flattened, partial(scores.energy_score, fair=fair), len(vector)), pairs, vector)
     return describe(score, "energy_score", f"{'fair ' * fair}energy score", units_of(pairs))
+
+
+@by_variable
+def variogram_score(
+    forecast: xr.DataArray,
+    observation: xr.DataArray,
+    *,
+    over: str | Iterable[str],
+    order: float = 0.5,
+    member_weights: Weights = None,
+    dims: Dims = None,
+) -> xr.DataArray:
+    """The variogram score of the vectors that the dimensions `over` form, with p = `order`.
+
+        VS = Σₖₗ (|yₖ − yₗ|ᵖ − Σᵢ wᵢ |xᵢₖ − xᵢₗ|ᵖ)²
+
+    The sum is over all ordered pairs of components, so time grows with the square of their number. It
+    notices wrong correlations better than the energy score does, and a bias common to all components not
+    at all. Missing values and the other arguments are as in `energy_score`.
+
+    Examples:
+        >>> forecast = xr.DataArray([[0.0, 4.0]], dims=["member", "site"])
+        >>> float(variogram_score(forecast, xr.DataArray([0.0, 1.0], dims="site"), over="site"))
+        2.0
+    """
+    return variogram_of(paired(forecast, observation, member_weights=member_weights, dims=dims), over, order)
+
+
+def variogram_of(pairs: Paired, over: str | Iterable[str], order: float = 0.5) -> xr.DataArray:
+    """`variogram_score` of a paired forecast."""
+    _check_positive(order, "order")
+    vector = _vector_dims(pairs, over)
+    components = int(np.prod([pairs.members.sizes[dim] for dim in vector]))
+    limits.refuse_above(components**2, limits.PAIRWISE_ENTRIES, "pairs of components", "Score smaller regions.")
+    function = partial(_flattened, partial(variogram.variogram_score, order=order), len(vector))
+    units = units_of(pairs)
+    units = units if units is None or order == 0.5 else f"({units})^{2 * order:g}"
+    return describe(_score(function, pairs, vector), "variogram_score", "variogram score", units)
+
+
+@by_variable
+def log_score(
+    forecast: Forecast,
+    observation: xr.DataArray,
+    *,
+    bandwidth: float | None = None,
+    member_weights: Weights = None,
+    dims: Dims = None,
+) -> xr.DataArray:
+    """Minus the natural logarithm of the members' Gaussian kernel density at the observation.
+
+        LS = −ln Σᵢ wᵢ φ((y − xᵢ) / h) / h,    h = s (3m / 4)^(−1/5)
+
+    The bandwidth h follows Silverman's rule, as ``scipy.stats.gaussian_kde`` has it: s is the members'
+    standard deviation and m = 1 / Σwᵢ² their effective number. Members without spread have no density,
+    and give NaN. The score is harsh outside a small ensemble's range, and does not suit a variable with a
+    point mass, such as rain: use the CRPS there.
+
+    Args:
+        forecast: An ensemble or a `Distribution`.
+        observation: Paired with the forecast as in `pair`.
+        bandwidth: A fixed h, in the forecast's units.
+        member_weights: One non-negative weight per member, as a list or a DataArray.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Examples:
+        >>> round(float(log_score(xr.DataArray([0.0], dims="member"), xr.DataArray(0.0), bandwidth=1.0)), 3)
+        0.919
+    """
+    return log_of(paired(forecast, observation, member_weights=member_weights, dims=dims), bandwidth)
+
+
+def log_of(pairs: Paired, bandwidth: float | None = None) -> xr.DataArray:
+    """`log_score` of a paired forecast."""
+    if bandwidth is not None:
+        _check_positive(bandwidth, "bandwidth")
+    score = _score(partial(density.log_score, bandwidth=bandwidth), pairs)
+    return describe(score, "log_score", "logarithmic score", "1")
+
+
+@by_variable
+def brier_score(
+    forecast: Forecast,
+    observation: xr.DataArray,
+    *,
+    threshold: Threshold,
+    member_weights: Weights = None,
+    dims: Dims = None,
+) -> xr.DataArray:
+    """The Brier score of the event that the value is above `threshold`.
+
+        BS = (Σᵢ wᵢ 1{xᵢ > t} − 1{y > t})²
+
+    A list of thresholds adds the dimension ``threshold``. A DataArray, such as one warning level for each
+    station, is paired with the cases as an observation is. The other arguments are those of `crps`.
+
+    Examples:
+        >>> rain = xr.DataArray([0.0, 0.0, 0.0, 2.0], dims="member")
+        >>> float(brier_score(rain, xr.DataArray(0.0), threshold=0))
+        0.0625
+    """
+    return brier_of(paired(forecast, observation, member_weights=member_weights, dims=dims), threshold, dims)
+
+
+def brier_of(pairs: Paired, threshold: Threshold, dims: Dims) -> xr.DataArray:
+    """`brier_score` of a paired forecast."""
+    probability, happened = event_probability(pairs, threshold, dims)
+    return describe((probability - happened) ** 2, "brier_score", "Brier score", "1")
+
+
+def event_probability(pairs: Paired, threshold: Threshold, dims: Dims) -> tuple[xr.DataArray, xr.DataArray]:
+    """The forecast probability of a value above `threshold`, and 1 where one was observed and 0 where not."""
+    if isinstance(threshold, xr.DataArray) and threshold.dims != ("threshold",):
+        check_units(units_of(pairs), threshold.attrs.get("units"), other="threshold")
+        given = check_values(threshold, "threshold")
+        level = xr.DataArray(lay_out(pairs.members, pairs.roles, given, dims, owner="threshold"))
+    else:
+        values = np.asarray(threshold)
+        if values.dtype.kind not in "fiu" or values.ndim > 1 or not np.isfinite(values).all():
+            raise InputError(f"threshold is {threshold!r}. It must be a number, a list of them or a DataArray.")
+        level = xr.DataArray(values, {"threshold": values} if values.ndim else None)
+    weights = [] if pairs.weights is None else [pairs.weights]
+    core = [(pairs.member,), (), *[(pairs.member,)] * len(weights)]
+    return (
+        map_cases(summaries.exceedance, pairs.members, level, *weights, core=core),
+        map_cases(_happened, pairs.observation, level, core=[(), ()]),
+    )
+
+
+def _happened(observation: Array, threshold: Array) -> Array:
+    return summaries.exceedance(np.asarray(observation)[..., None], np.asarray(threshold))
+
+
+def short_name(score: str, choices: tuple[str, ...]) -> str:
+    """One of `choices`, for which the name of its function, such as "log_score", may stand."""
+    name = score.removesuffix("_score") if isinstance(score, str) else score
+    check_choice(name, choices, "score")
+    return name
+
+
+def _check_positive(value: float, option: str) -> None:
+    if not (isinstance(value, int | float | np.number) and 0 < value < np.inf):
+        raise InputError(f"{option} is {value!r}. It must be a positive number.")
 
 
 def _check_fair(pairs: Paired, fair: bool) -> None:

@@ -1,0 +1,179 @@
+"""The commands that fit a model and issue recalibrated forecasts."""
+
+from dataclasses import replace
+from typing import Any
+
+import click
+import xarray as xr
+
+import forecast_recal as fr
+from forecast_recal.cases.periods import known_by
+from forecast_recal.cases.roles import names
+from forecast_recal.cli.messages import printable
+from forecast_recal.cli.shared import (
+    Command,
+    Inputs,
+    check_output,
+    command_line,
+    compute_options,
+    input_options,
+)
+
+
+def _output(what: str) -> Command:
+    return click.option("-o", "--output", required=True, metavar="FILE", help=what)
+
+
+_FORECAST_OUTPUT = _output("The forecast to write: .nc, .zarr, .csv, .parquet or .json.")
+_COVARIATES = click.option(
+    "--covariates", metavar="FILE", multiple=True, help="Further predictors, known at issue time. Repeatable."
+)
+_MEMBERS = click.option(
+    "--members",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="[default: as the input, or 50 if it has under 10]",
+)
+_COUPLING = click.option(
+    "--coupling",
+    type=click.Choice(["auto", "ensemble", "history"]),
+    default="auto",
+    show_default=True,
+    help="What orders the members into trajectories: the raw ensemble, or past errors.",
+)
+_FIT_OPTIONS = [
+    click.option(
+        "--method", type=click.Choice(["anchored", "ckme", "emos"]), default="anchored", show_default=True
+    ),
+    click.option("--lower", type=float, help="The lowest possible value, such as 0 for rain."),
+    click.option("--upper", type=float, help="The highest possible value."),
+    click.option(
+        "--pool", metavar="DIM", multiple=True, help="Fit one model across this dimension. Repeatable."
+    ),
+    _COVARIATES,
+    click.option("--adaptive", is_flag=True, help="Follow the most recent errors."),
+    click.option(
+        "--observation-delay", metavar="DURATION", help="How long an observation takes to be known."
+    ),
+    click.option(
+        "--timezone", metavar="ZONE", help="Where weekdays and whole days are counted. [default: UTC]"
+    ),
+]
+
+
+def _fit_options(command: Command) -> Command:
+    for option in reversed(_FIT_OPTIONS):
+        command = option(command)
+    return command
+
+
+def _for_python(inputs: Inputs, options: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of `fit` and `backtest` that the flags stand for."""
+    keywords = {key: value for key, value in options.items() if key not in ("lower", "upper")}
+    return keywords | {
+        "bounds": (options["lower"], options["upper"]),
+        "pool": names(part for given in options["pool"] for part in given.split(",")),
+        "covariates": inputs.covariates(options["covariates"]),
+        "dims": inputs.dims,
+    }
+
+
+@click.command()
+@click.argument("forecast")
+@click.argument("observation")
+@_output("The model file to write, which is NetCDF.")
+@_fit_options
+@click.option("--until", metavar="DATE", help="Keep the observations known by this time.")
+@input_options
+@compute_options
+def fit(
+    forecast: str, observation: str, output: str, until: str | None, inputs: Inputs, **options: Any
+) -> None:
+    """Fit a model to past forecasts and their observations."""
+    check_output(output, forecast, observation, *options["covariates"], data=False)
+    past, observed = inputs.forecast(forecast), inputs.observation(observation)
+    if until is not None:
+        past, observed = known_by(past, observed, until, options["observation_delay"], inputs.dims)
+    model = fr.fit(past, observed, **_for_python(inputs, options))
+    model.save(output)
+    click.echo("\n".join(map(printable, repr(model).split("\n"))))
+
+
+def _levels(_: click.Context, __: click.Parameter, given: str | None) -> list[float] | None:
+    level = click.FloatRange(0, 1)
+    return None if given is None else sorted({level.convert(part, None, None) for part in given.split(",")})
+
+
+@click.command()
+@click.argument("model")
+@click.argument("forecast")
+@_FORECAST_OUTPUT
+@_MEMBERS
+@click.option("--quantiles", metavar="LEVELS", callback=_levels, help="Write these, such as 0.1,0.5,0.9.")
+@_COUPLING
+@_COVARIATES
+@click.option(
+    "--history",
+    nargs=2,
+    metavar="FORECAST OBSERVATION",
+    help="The recent past, which an adaptive model needs.",
+)
+@input_options
+@compute_options
+def apply(
+    model: str,
+    forecast: str,
+    output: str,
+    members: int | None,
+    quantiles: list[float] | None,
+    coupling: Any,
+    covariates: tuple[str, ...],
+    history: tuple[str, str] | None,
+    inputs: Inputs,
+) -> None:
+    """Recalibrate a forecast with a saved model."""
+    if quantiles is not None and (members is not None or coupling != "auto"):
+        raise click.UsageError("--quantiles writes no members, so leave out --members and --coupling.")
+    check_output(output, model, forecast, *covariates, *(history or ()))
+    fitted = fr.load(model)
+    # A model of several variables takes each by its name.
+    several = fitted.variables if len(fitted.variables) > 1 and inputs.forecast_var is None else ()
+
+    def read(side: str, path: str, given: Inputs) -> Any:
+        if not several:
+            return getattr(given, side)(path)
+        return xr.Dataset({v: getattr(replace(given, **{f"{side}_var": v}), side)(path) for v in several})
+
+    context: dict[str, Any] = {"covariates": inputs.covariates(covariates), "dims": inputs.dims}
+    if history is not None:
+        earlier = replace(inputs, since=None)
+        context["history"] = read("forecast", history[0], earlier), read("observation", history[1], earlier)
+    raw = read("forecast", forecast, inputs)
+    if quantiles is None:
+        result = fitted.predict(raw, members=members, coupling=coupling, **context)
+    elif several:
+        result = xr.Dataset({v: fitted.distribution(raw[v], **context).quantile(quantiles) for v in several})
+    else:
+        result = fitted.distribution(raw, **context).quantile(quantiles)
+    fr.write(result, output, dims=inputs.dims, history=command_line())
+
+
+@click.command()
+@click.argument("forecast")
+@click.argument("observation")
+@_FORECAST_OUTPUT
+@click.option("--start", required=True, metavar="DATE", help="The first issue time to recalibrate.")
+@click.option("--refit-every", required=True, metavar="DURATION", help="The time between fits, such as 30D.")
+@click.option("--window", metavar="DURATION", help="Train on this much of the past. [default: all]")
+@_MEMBERS
+@_COUPLING
+@_fit_options
+@input_options
+@compute_options
+def backtest(forecast: str, observation: str, output: str, inputs: Inputs, **options: Any) -> None:
+    """Recalibrate the past, using only what was known at each issue time."""
+    check_output(output, forecast, observation, *options["covariates"])
+    result = fr.backtest(
+        inputs.forecast(forecast), inputs.observation(observation), **_for_python(inputs, options)
+    )
+    fr.write(result, output, dims=inputs.dims, history=command_line())

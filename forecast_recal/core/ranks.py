@@ -1,0 +1,45 @@
+"""Where an observation stands in its forecast, as a range of probability levels.
+
+An observation that ties with members, or falls between two of them, is only known to lie in a range of
+levels. Spreading each case evenly over its range gives flat histograms for a calibrated forecast, without
+random numbers. NaN marks a missing member.
+"""
+
+import numpy as np
+
+from forecast_recal.core.compute import Array
+from forecast_recal.core.summaries import normalised
+
+
+def rank_edges(count: int, *, random: bool) -> Array:
+    """The ``count + 2`` levels that bound the ranks among `count` random draws or quantiles."""
+    steps = np.arange(count + 2)
+    return steps / (count + 1) if random else np.clip((steps - 0.5) / count, 0, 1)
+
+
+def member_levels(members: Array, observation: Array, *, random: bool) -> tuple[Array, Array]:
+    """The lowest and highest level of ``observation: (case,)`` among ``members: (case, member)``."""
+    below, up_to = (members < observation[:, None]).sum(1), (members <= observation[:, None]).sum(1)
+    count = (~np.isnan(members)).sum(1)
+    count = np.where((count > 0) & ~np.isnan(observation), count, np.nan)
+    if random:
+        return below / (count + 1), (up_to + 1) / (count + 1)
+    margin = 0.5 * (below == up_to)
+    return np.maximum((below - margin) / count, 0), np.minimum((up_to + margin) / count, 1)
+
+
+def atom_levels(atoms: Array, weights: Array, observation: Array) -> tuple[Array, Array]:
+    """P(Y < y) and P(Y ≤ y), for ``atoms, weights: (case, atom)``."""
+    x, w = normalised(atoms, weights)
+    w[np.isnan(observation)] = np.nan
+    return (w * (x < observation[:, None])).sum(1), (w * (x <= observation[:, None])).sum(1)
+
+
+def shares(lowest: Array, highest: Array, edges: Array) -> Array:
+    """The share of each case's range in each bin, ``(case, bin)``; zero for a case whose range is NaN.
+
+    ``edges: (bin + 1,)`` or ``(case, bin + 1)`` run from 0 to 1.
+    """
+    start = np.minimum(lowest, 1 - 2e-12)[:, None]
+    width = np.maximum(highest[:, None] - start, 1e-12)
+    return np.nan_to_num(np.diff(np.clip((edges - start) / width, 0, 1), axis=1))

@@ -1,0 +1,53 @@
+"""What a sample says about each case: probabilities, moments, intervals. NaN marks a missing member."""
+
+import numpy as np
+
+from forecast_recal.core.compute import Array, map_rows
+
+
+def normalised(members: Array, weights: Array) -> tuple[Array, Array]:
+    """``(case, member)`` values without NaN, and weights that sum to one; NaN weights if no member is left."""
+    missing = np.isnan(members)
+    weights = np.where(missing, 0.0, weights)
+    total = weights.sum(1, keepdims=True)
+    return np.where(missing, 0.0, members), weights / np.where(total > 0, total, np.nan)
+
+
+def exceeds(values: Array, threshold: Array) -> Array:
+    """Whether values are above a threshold. The threshold as float32 stores it is not: 0.1 means 0.1."""
+    with np.errstate(over="ignore"):
+        return np.asarray((values > threshold) & (values != threshold.astype(np.float32)))
+
+
+def exceedance(members: Array, threshold: Array, weights: Array | None = None) -> Array:
+    """P(X > threshold), for ``members, weights: (..., member)`` and ``threshold: (...)``."""
+
+    def probability(members: Array, threshold: Array, weights: Array) -> Array:
+        x, w = normalised(members, weights)
+        total = np.minimum((w * exceeds(x, threshold[:, None])).sum(1), 1.0)
+        return np.where(np.isnan(threshold), np.nan, total)
+
+    weights = np.ones(members.shape[-1]) if weights is None else weights
+    return map_rows(probability, members, threshold, weights, core=(1, 0, 1))
+
+
+def moments(members: Array, weights: Array, *, random: bool) -> tuple[Array, Array]:
+    """The mean of ``members: (case, member)``, and the squared error that it has if they are calibrated.
+
+    For m random draws, that is (m + 1) / (m − 1) times their mean squared deviation.
+    """
+    x, w = normalised(members, weights)
+    mean = (w * x).sum(1)
+    variance = (w * (x - mean[:, None]) ** 2).sum(1)
+    count = (w > 0).sum(1)
+    return mean, variance * (count + 1) / np.maximum(count - 1, 1) if random else variance
+
+
+def interpolated_quantiles(members: Array, levels: Array, *, random: bool) -> Array:
+    """Quantiles ``(case, level)``, with the i-th of m members at i / (m + 1) if `random`, else (i − ½) / m."""
+    ordered = np.sort(members, axis=1)
+    count = (~np.isnan(ordered)).sum(1, keepdims=True)
+    position = levels * (count + 1) - 1 if random else levels * count - 0.5
+    position = np.clip(position, 0, np.maximum(count - 1, 0))
+    below, above = (np.take_along_axis(ordered, f(position).astype(np.intp), 1) for f in (np.floor, np.ceil))
+    return np.asarray(below + (above - below) * (position % 1))

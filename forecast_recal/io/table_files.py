@@ -1,0 +1,114 @@
+"""The cells of a CSV or Parquet file, under their header."""
+
+import csv
+import gzip
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from io import StringIO
+from itertools import islice
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pandas as pd
+
+from forecast_recal import limits
+from forecast_recal.cases.labels import show_labels
+from forecast_recal.errors import InputError
+from forecast_recal.io.sources import require
+
+_SEPARATORS = ",;\t|"
+_TITLE_ROWS = 100
+_TOO_LARGE = "Split the table, or convert it to NetCDF or Zarr."
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's cells. The frame's index holds the line numbers, for messages."""
+
+    frame: Any
+    path: Path
+    separator: str | None = None  # None for Parquet
+
+    def refuse(self, title: str, wrong: Any, problem: str) -> NoReturn:
+        """Raise for the first cell of a column that `wrong` marks."""
+        line, cell = next(iter(self.frame[title][wrong].items()))
+        place = f"{'line' if self.separator else 'row'} {line}, column {title!r}"
+        raise InputError(f"{self.path}, {place}: {str(cell)[:60]!r} {problem}")
+
+
+def read_parquet(path: Path) -> Table:
+    """A Parquet file's columns, with a named index among them."""
+    pyarrow = require("pyarrow", "Reading Parquet")
+    from pyarrow import parquet
+
+    try:
+        shape = parquet.read_metadata(path)
+        cells = shape.num_rows * shape.num_columns
+        frame = pd.read_parquet(path) if cells <= limits.TABLE_CELLS else None
+    except pyarrow.ArrowException as error:
+        raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+    limits.refuse_above(cells, limits.TABLE_CELLS, f"cells in {path}", _TOO_LARGE)
+    assert frame is not None
+    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
+    return Table(frame.set_axis(range(1, len(frame) + 1)), path)
+
+
+def read_csv(path: Path, marks_header: Sequence[Callable[[str], bool]]) -> Table:
+    """A text table. Its header is the first row with a title that one of `marks_header` knows."""
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+            text = file.read(limits.CSV_CHARACTERS + 1)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
+    except EOFError:
+        raise InputError(f"{path} is cut short. Fetch it again.") from None
+    limits.refuse_above(len(text), limits.CSV_CHARACTERS, f"or more characters in {path}", _TOO_LARGE)
+    lines = StringIO(text)
+    separator, start, header = _find_header(list(islice(lines, _TITLE_ROWS)), marks_header, path)
+    lines.seek(0)
+    reader = csv.reader(islice(lines, start + 1, None), delimiter=separator, skipinitialspace=True)
+    rows = {}
+    try:
+        for row in reader:
+            line = start + 1 + reader.line_num
+            if not "".join(row).strip() or row == header or (len(row) < len(header) and row[0][:1] == "#"):
+                continue
+            if "".join(header[len(row) :] + row[len(header) :]).strip():
+                raise InputError(
+                    f"{path}, line {line} has {len(row)} cells and the header {len(header)}: "
+                    f"{separator.join(row)[:60]!r}. Mend or remove the line; quote cells that hold {separator!r}."
+                )
+            rows[line] = row if len(row) == len(header) else (row + [""] * len(header))[: len(header)]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {start + 1 + reader.line_num}: {error}. Is a quote open?") from None
+    titles = [title.strip() for title in header]
+    frame = pd.DataFrame(list(rows.values()), list(rows), titles, dtype=object)
+    return Table(frame.loc[:, [bool(title) for title in titles]], path, separator)
+
+
+def _find_header(
+    lines: list[str], marks: Sequence[Callable[[str], bool]], path: Path
+) -> tuple[str, int, list[str]]:
+    splits = [
+        (
+            separator,
+            number,
+            next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), []),
+        )
+        for number, line in enumerate(lines)
+        for separator in _SEPARATORS
+    ]
+
+    def width(split: tuple[str, int, list[str]]) -> int:
+        return sum(bool(cell.strip()) for cell in split[2])
+
+    for mark in marks:  # The widest row, since a title such as "Date,2024-01-31" can look like a header.
+        if found := [split for split in splits if width(split) > 1 and any(map(mark, split[2]))]:
+            return max(found, key=width)
+    if not any(map(width, splits)):
+        raise InputError(f"{path} is empty.")
+    raise InputError(
+        f"{path} has no header with a time column, such as issue_time, valid_time or date, among "
+        f'{show_labels(max(splits, key=width)[2], 8)}. Name it with dims={{"time": "NAME"}}. '
+        "Columns are separated by commas, semicolons or tabs."
+    )

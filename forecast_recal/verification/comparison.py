@@ -1,0 +1,101 @@
+"""A test of whether one forecast scores better than another."""
+
+from collections.abc import Iterable
+
+import xarray as xr
+
+from forecast_recal.cases.roles import Dims
+from forecast_recal.cases.variables import by_variable
+from forecast_recal.errors import InputError
+from forecast_recal.verification import scores
+from forecast_recal.verification.common import on_common_cases, shared_values
+from forecast_recal.verification.grouping import Grouping, Pool, adjusted, annotate, check_share
+from forecast_recal.verification.inputs import Forecast, Paired
+
+
+@by_variable
+def compare(
+    a: Forecast,
+    b: Forecast,
+    observation: xr.DataArray,
+    *,
+    score: str = "crps",
+    over: str | Iterable[str] | None = None,
+    threshold: scores.Threshold | None = None,
+    pool: Pool = (),
+    confidence: float = 0.95,
+    dims: Dims = None,
+) -> xr.Dataset:
+    """The Diebold–Mariano test of equal expected scores, in each group, on the cases that both forecast.
+
+        t = d̄ / √(Ω / T),    d = S(a, y) − S(b, y),    Ω = (c₁² + … + c_ν²) / ν
+
+    The cⱼ are the lowest cosine coefficients of d over the T issue times. This long-run variance allows for
+    autocorrelation and cannot be negative. t is referred to Student's distribution with ν degrees of freedom,
+    where ν is 0.4 T^(2/3), or less if d is very persistent.
+
+    Args:
+        a: An ensemble or a `Distribution`.
+        b: Another. Its period, its members and the names of its roles may differ.
+        observation: Paired with each as in `pair`.
+        score: ``"crps"``, ``"log"``, ``"brier"``, ``"energy"`` or ``"variogram"``.
+        over: The dimensions that form the vector of the energy or the variogram score.
+        threshold: The threshold of the Brier score.
+        pool: Dimensions to average over. Their cases need not be independent.
+        confidence: The level of the interval.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        For each group `difference` (negative where `a` is better), its interval from `lower` to `upper`, the
+        two-sided `p_value`, `p_adjusted` (Benjamini–Hochberg, across the groups), `score_a`, `score_b` and
+        `count`. A group with fewer than 8 issue times has no interval and no p-value.
+
+    Examples:
+        >>> from forecast_recal import simulate
+        >>> forecast, observation, truth = simulate.bimodal(300)
+        >>> result = compare(truth, forecast, observation)
+        >>> bool(result.upper < 0), bool(result.p_value < 0.001)
+        (True, True)
+    """
+    name = scores.short_name(score, ("crps", "log", "brier", "energy", "variogram"))
+    for option, value, users in (("over", over, ("energy", "variogram")), ("threshold", threshold, ("brier",))):
+        if (value is None) == (name in users):
+            raise InputError(f"score={score!r} {'needs' if value is None else 'takes no'} {option}=.")
+
+    def scored(pairs: Paired) -> xr.DataArray:
+        if threshold is not None:
+            return scores.brier_of(pairs, threshold, dims)
+        if over is not None:
+            return (scores.energy_of if name == "energy" else scores.variogram_of)(pairs, over)
+        return (scores.crps_of if name == "crps" else scores.log_of)(pairs)
+
+    found = on_common_cases({"a": a, "b": b}, observation, dims=dims)
+    first, second = shared_values({key: scored(pairs) for key, pairs in found.items()}).values()
+    return difference_of(first, second, Grouping.of(first, found["a"].roles, pool), confidence)
+
+
+def difference_of(a: xr.DataArray, b: xr.DataArray, grouping: Grouping, confidence: float = 0.95) -> xr.Dataset:
+    """`compare`, for per-case scores that are missing in the same cases."""
+    difference = a - b
+    difference = difference.where(~(abs(difference) <= 1e-12 * abs(a)), 0.0)  # Rounding is no evidence.
+    result = grouping.mean_test(difference, check_share(confidence, "confidence")).rename(mean="difference")
+    count = result["count"].where(result["count"] > 0)
+    result = result.assign(
+        p_adjusted=adjusted(result["p_value"]),
+        score_a=a.fillna(0).sum(grouping.cases) / count,
+        score_b=b.fillna(0).sum(grouping.cases) / count,
+    )
+    what, units = a.attrs["long_name"], a.attrs.get("units")
+    return annotate(
+        result,
+        {
+            "difference": (f"mean {what} of a minus that of b", units),
+            "lower": (f"lower end of the {confidence * 100:g}% confidence interval", units),
+            "upper": (f"upper end of the {confidence * 100:g}% confidence interval", units),
+            "p_value": ("p-value of equal expected scores", "1"),
+            "p_adjusted": ("p-value after false-discovery control", "1"),
+            "score_a": (f"mean {what} of a", units),
+            "score_b": (f"mean {what} of b", units),
+            "count": ("cases compared", "1"),
+        },
+    )

@@ -1,0 +1,148 @@
+"""Reducing a forecast's cases to one result per group."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from forecast_recal.cases import labels, times
+from forecast_recal.cases.groups import GroupFunction, Labelled, Output, map_groups
+from forecast_recal.cases.roles import Roles, case_dims, group_dims, resolve
+from forecast_recal.core import samples, serial
+from forecast_recal.core.compute import Array, batches, run
+from forecast_recal.errors import InputError
+from forecast_recal.verification.inputs import Paired
+
+Pool = str | Iterable[str]
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Which dimensions of some per-case values hold a group's cases, and which tell the groups apart."""
+
+    template: xr.DataArray
+    roles: Roles
+    cases: tuple[str, ...]
+    groups: tuple[str, ...]
+
+    @classmethod
+    def of(cls, template: xr.DataArray, roles: Roles, pool: Pool) -> "Grouping":
+        pooled = resolve(template, roles, pool, "pool")
+        if roles.time is None and not pooled:
+            raise InputError(f'No issue time among {template.dims}. Name it with dims={{"time": ...}}.')
+        return cls(template, roles, case_dims(template, roles, pooled), group_dims(template, roles, pooled))
+
+    def issue(self) -> xr.Variable:
+        """The issue times, as numbers."""
+        return times.timeline(self.template, replace(self.roles, lead=None, valid=None)).issue
+
+    def keys(self) -> xr.Variable:
+        """One uint64 per case of a group, made from its labels, so that their order does not matter."""
+        keys = xr.Variable((), np.uint64(0))
+        for dim in self.cases:
+            own = pd.util.hash_array(labels.plain(self.template[dim]).astype(str).astype(object))
+            keys = keys ^ xr.Variable(dim, own)
+        issue = self.issue()
+        return keys ^ issue.copy(data=samples.scramble(issue.values.astype(float).view(np.uint64)))
+
+    def map(
+        self,
+        function: GroupFunction,
+        inputs: Mapping[str, Labelled],
+        outputs: Mapping[str, Output],
+        label: str | None = None,
+    ) -> xr.Dataset:
+        """`map_groups`, with the groups' coordinates on the result."""
+        results = map_groups(function, inputs, outputs, groups=self.groups, cases=self.cases, label=label)
+        kept = {n: c.variable for n, c in self.template.coords.items() if set(c.dims) <= set(self.groups)}
+        return xr.Dataset(results, kept)
+
+    def mean_test(self, values: xr.DataArray, confidence: float) -> xr.Dataset:
+        """`count`, `mean`, `lower`, `upper` and `p_value`, with the values of one issue time taken together."""
+        issue = self.issue() if self.roles.time else xr.Variable((), 0.0)
+        pooled = [dim for dim in self.cases if dim not in issue.dims]
+        inputs = {"totals": values.fillna(0).sum(pooled), "counts": values.notnull().sum(pooled)}
+        outputs = {"count": Output(dtype=np.int64), **dict.fromkeys(serial.MeanTest._fields, Output())}
+        by_time = replace(self, cases=tuple(map(str, issue.dims)))
+        return by_time.map(partial(_mean_test, confidence), {**inputs, "issue": issue}, outputs)
+
+
+def _mean_test(confidence: float, arrays: dict[str, Array]) -> dict[str, float]:
+    time = np.unique(arrays["issue"], return_inverse=True)[1]
+    totals, counts = (np.bincount(time, arrays[name]) for name in ("totals", "counts"))
+    return {"count": counts.sum(), **serial.mean_test(totals, counts, confidence)._asdict()}
+
+
+def adjusted(p_value: xr.DataArray) -> xr.DataArray:
+    """The p-values after false-discovery control across all their groups."""
+    dims = list(map(str, p_value.dims))
+    result = map_groups(_adjust, {"p": p_value}, {"p": Output(per_case=True)}, groups=(), cases=dims)
+    return p_value.copy(data=result["p"].data)
+
+
+def _adjust(arrays: dict[str, Array]) -> dict[str, Array]:
+    return {"p": serial.false_discovery(arrays["p"])}
+
+
+def per_case(
+    function: Callable[[Array, Array, Array], Sequence[Array]], pairs: Paired, outputs: Mapping[str, Output]
+) -> list[xr.DataArray]:
+    """Apply ``function(members, weights, observation)`` to batches of cases, to get `outputs` in order."""
+    weights = xr.Variable(pairs.member, np.ones(pairs.members.sizes[pairs.member]))
+    inputs: dict[str, Labelled] = {
+        "members": pairs.members,
+        "weights": weights if pairs.weights is None else pairs.weights,
+        "observation": pairs.observation,
+    }
+    results = map_groups(
+        partial(_in_batches, function, list(outputs)),
+        inputs,
+        {name: replace(output, per_case=True) for name, output in outputs.items()},
+        groups=(),
+        cases=list(map(str, pairs.observation.dims)),
+        independent_cases=True,
+    )
+    return [xr.DataArray(result, pairs.observation.coords) for result in results.values()]
+
+
+def _in_batches(
+    function: Callable[..., Sequence[Array]], names: list[str], arrays: dict[str, Array]
+) -> dict[str, Array]:
+    cases, members = arrays["members"].shape
+    parts = run(
+        lambda rows: function(*(array[rows].astype(np.float64) for array in arrays.values())),
+        batches(cases, 2**17 // members),
+    )
+    return {name: np.concatenate(own) for name, own in zip(names, zip(*parts, strict=True), strict=True)}
+
+
+def as_members(pairs: Paired, count: int) -> Paired:
+    """The same forecast as equally weighted members: a `Distribution` becomes `count` quantiles."""
+    if pairs.sampling != "distribution":
+        return pairs
+    (members,) = per_case(partial(_quantiles, count), pairs, {"members": Output({pairs.member: count})})
+    members.attrs = pairs.members.attrs
+    return replace(pairs, members=members, weights=None, sampling="quantiles")
+
+
+def _quantiles(count: int, atoms: Array, weights: Array, _: Array) -> list[Array]:
+    return [samples.quantiles(atoms, weights, samples.midpoint_levels(count)[None])]
+
+
+def annotate(result: xr.Dataset, descriptions: Mapping[str, tuple[str, str | None]]) -> xr.Dataset:
+    """The variables that `descriptions` names, in its order, each with its long name and units."""
+    result = result[list(descriptions)]
+    for name, (long_name, units) in descriptions.items():
+        result[name].attrs = {"long_name": long_name, **({"units": units} if units else {})}
+    result.attrs = {}
+    return result
+
+
+def check_share(value: float, option: str) -> float:
+    """Return `value` if it lies strictly between 0 and 1."""
+    if not (isinstance(value, int | float | np.number) and 0 < value < 1):
+        raise InputError(f"{option} is {value!r}. It must be a number between 0 and 1, such as 0.8.")
+    return float(value)

@@ -1,0 +1,121 @@
+"""Where the observations fall in their forecasts, and how often forecast events happen."""
+
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases.groups import Output
+from forecast_recal.cases.roles import Dims
+from forecast_recal.cases.validation import check_count
+from forecast_recal.cases.variables import by_variable
+from forecast_recal.core import ranks
+from forecast_recal.core.compute import Array, batches
+from forecast_recal.verification.grouping import Grouping, Pool, as_members, per_case
+from forecast_recal.verification.inputs import Forecast, Paired, Sampling, describe, paired
+from forecast_recal.verification.scores import Threshold, event_probability
+
+
+@by_variable
+def rank_histogram(
+    forecast: Forecast,
+    observation: xr.DataArray,
+    *,
+    sampling: Sampling = None,
+    pool: Pool = (),
+    dims: Dims = None,
+) -> xr.DataArray:
+    """How often the observation takes each `rank`, from 1 to m + 1, among the m members, in each group.
+
+    A case that ties with members is shared evenly among the ranks that it could take, so counts need not be
+    whole, and dry days look flat. A case with missing members is shared among the ranks at its level.
+
+    The coordinate `expected` holds the shares of a calibrated forecast: 1 / (m + 1) each for random members,
+    and (½, 1, …, 1, ½) / m for quantiles. A `Distribution` is taken as 20 quantiles.
+
+    Args:
+        forecast: An ensemble or a `Distribution`.
+        observation: Paired with the forecast as in `pair`.
+        sampling: ``"random"`` or ``"quantiles"``, to override the attribute ``ensemble_sampling``.
+        pool: Dimensions to count together.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Examples:
+        >>> forecast = xr.DataArray([[0.0, 0.0, 1.0], [1.0, 2.0, 3.0]], dims=["time", "member"])
+        >>> rank_histogram(forecast, xr.DataArray([0.0, 9.0], dims="time")).round(2).values.tolist()
+        [0.33, 0.33, 0.33, 1.0]
+    """
+    return ranks_of(paired(forecast, observation, sampling=sampling, dims=dims), pool)
+
+
+def ranks_of(pairs: Paired, pool: Pool) -> xr.DataArray:
+    """`rank_histogram` of a paired forecast."""
+    pairs = as_members(pairs, 20)
+    edges = ranks.rank_edges(pairs.members.sizes[pairs.member], random=pairs.sampling == "random")
+    counts = _histogram(pairs, pool, edges, "rank", np.arange(1, len(edges)))
+    return describe(counts, "rank_histogram", "cases by the rank of the observation", "1")
+
+
+@by_variable
+def pit_histogram(
+    forecast: Forecast,
+    observation: xr.DataArray,
+    *,
+    bins: int = 10,
+    sampling: Sampling = None,
+    pool: Pool = (),
+    dims: Dims = None,
+) -> xr.DataArray:
+    """How often the probability integral transform F(y) falls in each of `bins` equal bins, in each group.
+
+    Each case is spread evenly from P(Y < y) to P(Y ≤ y), or for an ensemble over the levels that its rank
+    stands for. So a calibrated forecast is flat, whatever its size and its ties. The dimension `pit` holds
+    the bins' centres. The other arguments are those of `rank_histogram`.
+
+    Examples:
+        >>> forecast = xr.DataArray([[1.0, 2.0, 3.0]], dims=["time", "member"])
+        >>> pit_histogram(forecast, xr.DataArray([0.0], dims="time"), bins=8).values.tolist()
+        [0.5, 0.5, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]
+    """
+    return pit_of(paired(forecast, observation, sampling=sampling, dims=dims), pool, bins)
+
+
+def pit_of(pairs: Paired, pool: Pool, bins: int) -> xr.DataArray:
+    """`pit_histogram` of a paired forecast."""
+    edges = np.linspace(0, 1, check_count(bins, "bins") + 1)
+    counts = _histogram(pairs, pool, edges, "pit", (np.arange(bins) + 0.5) / bins)
+    return describe(counts, "pit_histogram", "cases by probability integral transform", "1")
+
+
+def _histogram(pairs: Paired, pool: Pool, edges: Array, dim: str, labels: Array) -> xr.DataArray:
+    grouping = Grouping.of(pairs.observation, pairs.roles, pool)
+    outputs = dict.fromkeys(["lowest", "highest"], Output())
+    levels = dict(zip(outputs, per_case(partial(_levels, pairs.sampling), pairs, outputs), strict=True))
+    counts = grouping.map(partial(_count, edges), levels, {"counts": Output({dim: len(labels)})})["counts"]
+    return counts.assign_coords({dim: labels, "expected": (dim, np.diff(edges))})
+
+
+def _levels(sampling: str, members: Array, weights: Array, observation: Array) -> tuple[Array, Array]:
+    if sampling == "distribution":
+        return ranks.atom_levels(members, weights, observation)
+    return ranks.member_levels(members, observation, random=sampling == "random")
+
+
+def _count(edges: Array, arrays: dict[str, Array]) -> dict[str, Array]:
+    counts = np.zeros(len(edges) - 1)
+    for rows in batches(len(arrays["lowest"]), 2**17 // len(edges)):
+        counts += ranks.shares(arrays["lowest"][rows], arrays["highest"][rows], edges).sum(0)
+    return {"counts": counts}
+
+
+def reliability_of(pairs: Paired, threshold: Threshold, bins: int, dims: Dims = None) -> xr.Dataset:
+    """Over all cases, by `bin` of P(Y > threshold): `count`, mean `probability` and observed `frequency`."""
+    probability, happened = event_probability(pairs, threshold, dims)
+    index = (probability * check_count(bins, "bins", 100) + 1e-9).clip(max=bins - 1) // 1
+    inside = (index == xr.DataArray(np.arange(bins), dims="bin")) & happened.notnull()
+    count = inside.sum(probability.dims)
+    probability, frequency = (
+        values.where(inside).sum(probability.dims) / count.where(count > 0)
+        for values in (probability, happened)
+    )
+    return xr.Dataset({"count": count, "probability": probability, "frequency": frequency})
