@@ -1,7 +1,9 @@
 """The package's one error and one warning."""
 
 import inspect
+import math
 import warnings
+from numbers import Real
 from pathlib import Path
 
 
@@ -20,3 +22,9 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RecalWarning, stacklevel=level)
+
+
+def check_positive(value: object, option: str) -> None:
+    """Raise unless `value` is a finite number above zero."""
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise InputError(f"{option} is {value!r}. It must be a positive number.")

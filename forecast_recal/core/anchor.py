@@ -1,20 +1,29 @@
-"""The anchor: a censored logistic regression that corrects the ensemble's location and scale."""
+"""The anchor: a censored logistic regression that corrects the ensemble's location and scale.
 
+Errors are modelled in units of the typical error and terms are standardised, so the penalties mean the
+same for every variable, in any units.
+"""
+
+from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, logit
 
-from forecast_recal.core import logistic, recent, shrinkage, terms
+from forecast_recal.core import logistic, pooling, recent, shrinkage, terms
 from forecast_recal.core.compute import Array, run
-from forecast_recal.core.folds import blocked_folds, time_blocks
+from forecast_recal.core.distance import evenly
+from forecast_recal.core.folds import blocked_folds, short_periods
 from forecast_recal.core.logistic import Problem
 from forecast_recal.core.method import Cases, Layout, Setup, State
-from forecast_recal.core.terms import Ensembles, Reference, X
+from forecast_recal.core.samples import GOLDEN
+from forecast_recal.core.terms import Ensembles, Reference
 
-_LOGISTIC_VARIANCE = np.pi**2 / 3
-_SCALE_INFORMATION = (3 + np.pi**2) / 9  # Fisher information on the log scale, per case
-_MOST_MEMBER_TERMS = 8
+MOST_SCORED = 20_000  # cases that cross-validation predicts
+_LEAST_PENALTY = (5.0, 10.0)  # on a standardised term of the location, and of the log scale
+_TEXTBOOK_PENALTY = (0.3, 0.3)  # just enough to keep the fit defined
+_MEMORY_YEARS = 3.0  # Old cases fade by e over the training period, or over this if it is longer.
 
 
 class Anchor(NamedTuple):
@@ -24,37 +33,48 @@ class Anchor(NamedTuple):
     scale: Array
 
 
-class AnchorFit(NamedTuple):
+@dataclass(frozen=True)
+class AnchorFit:
+    """A fitted anchor, and its cross-validation on a sample of the cases."""
+
     state: State
-    held_out: Anchor  # each case from the fold that left it out
-    by_fold: Anchor
-    rows: Array
+    residual: Array  # (case,): standardised out-of-fold errors
+    scored: Array  # (scored,): the sample, to which the rest belongs
+    by_fold: Anchor  # (fold + 1, scored): from each fold's fit, and last from the whole one
+    held_out: Anchor  # from the fold that left the case out
     target: Array  # the observation on the latent scale
     censored: Array
     weight: Array
     block: Array
-    train: Array
+    train: Array  # (fold, scored)
 
 
-def layout(setup: Setup) -> Layout:
+def layout(setup: Setup, *, textbook: bool = False) -> Layout:
     """The arrays that hold a fitted anchor."""
-    zeros = np.zeros((1, 1))
-    probe = Cases(
-        zeros, zeros[0], zeros[0], np.zeros((1, 4)), np.zeros((1, len(setup.covariates))), zeros,
-        np.zeros((1, recent.FEATURES)), zeros[0],
-    )  # fmt: skip
-    found = terms.blocks(probe, Ensembles.of(probe, setup), probe.covariates, Reference(*np.ones(len(Reference._fields))), setup)
-    term = {"anchor_term": 1 + sum(len(block.columns) for block in found)}
+    term = {"anchor_term": _term_count(setup, textbook)}
     axes = {
         "reference": {"reference_item": len(Reference._fields)},
         "covariate_moments": {"moment": 2, "covariate_column": len(setup.covariates)},
         "term_range": {"range_item": 4, **term},
         "location_coefficient": term,
         "scale_coefficient": term,
+        "member_offset": {"training_member": setup.members},
         "member_coefficient": {"training_member": setup.members},
         "unit_effect": {"effect_item": 3, "pooled_effect": sum(size + 1 for size in setup.factors)},
     }
     return {name: (sizes, np.float64) for name, sizes in axes.items()}
+
+
+@cache
+def _term_count(setup: Setup, textbook: bool) -> int:
+    one, covariates = np.zeros((1, 1)), np.zeros((1, len(setup.covariates)))
+    probe = Cases(
+        one, one[0], one[0], np.zeros((1, 4)), covariates, one, np.zeros((1, recent.FEATURES)), one[0]
+    )
+    ref = Reference(*np.ones(len(Reference._fields)))
+    return len(
+        _columns(terms.blocks(probe, Ensembles(one, one[0], one[0]), covariates, ref, setup, textbook))
+    )
 
 
 def standard_covariates(state: State, cases: Cases) -> Array:
@@ -63,220 +83,194 @@ def standard_covariates(state: State, cases: Cases) -> Array:
     return np.asarray((cases.covariates - centre) / spread)
 
 
-def _columns(blocks: list[terms.Block]) -> Array:
-    return np.vstack([np.ones((1, blocks[0].columns.shape[1])), *(block.columns for block in blocks)])
-
-
-def _moments(columns: Array) -> tuple[Array, Array]:
-    known = ~np.isnan(columns)
-    count = np.maximum(known.sum(axis=1), 1)
-    mean = np.where(known, columns, 0).sum(axis=1) / count
-    return mean, np.sqrt((np.where(known, columns - mean[:, None], 0) ** 2).sum(axis=1) / count)
-
-
-def _anomalies(ensembles: Ensembles) -> Array:
-    anomalies = ensembles.members - ensembles.mean[:, None]
-    anomalies[np.isnan(anomalies)] = 0
-    return anomalies
-
-
-def predict(state: State, cases: Cases, ensembles: Ensembles, setup: Setup) -> Anchor:
-    """Apply a fitted anchor."""
+def predict(
+    state: State, cases: Cases, ensembles: Ensembles, setup: Setup, *, textbook: bool = False
+) -> Anchor:
+    """Apply a fitted anchor. Terms are clipped to their training range."""
     ref = Reference(*state["reference"])
-    columns = _columns(terms.blocks(cases, ensembles, standard_covariates(state, cases), ref, setup)).T
+    columns = _columns(
+        terms.blocks(cases, ensembles, standard_covariates(state, cases), ref, setup, textbook)
+    ).T
     centre, lowest, highest, scale_highest = state["term_range"]
     columns = np.where(np.isnan(columns), 0, columns - centre)
-    shift = np.clip(columns, lowest, highest) @ state["location_coefficient"]
-    log_scale = np.clip(columns, lowest, scale_highest) @ state["scale_coefficient"]
-    log_scale = np.minimum(log_scale, state.get('cap', np.inf))
-    starts = np.cumsum([0, *(size + 1 for size in setup.factors)])
-    slots = np.where(cases.units < 0, starts[1:] - 1, starts[:-1] + cases.units)
-    own_shift, own_log_scale, variance = state["unit_effect"][:, slots].sum(axis=2)
-    location = ensembles.mean + ref.unit * (shift + own_shift)
+    shift, log_scale = pooling.look_up(state["unit_effect"], cases.units, setup.factors)
+    shift += np.clip(columns, lowest, highest) @ state["location_coefficient"]
+    log_scale += np.clip(columns, lowest, scale_highest) @ state["scale_coefficient"]
+    location = ensembles.mean + ref.unit * shift
     if cases.same_members and state["member_coefficient"].any():
-        location += _anomalies(ensembles) @ state["member_coefficient"]
-    return Anchor(location, ref.unit * _scale(log_scale + own_log_scale + np.log1p(variance) / 2))
+        location += ensembles.anomalies(state["member_offset"]) @ state["member_coefficient"]
+    return Anchor(location, ref.unit * _scale(log_scale))
 
 
-def _scale(log_scale: Array) -> Array:
-    return np.asarray(np.exp(np.clip(log_scale, -logistic.LOG_SCALE_LIMIT, logistic.LOG_SCALE_LIMIT)))
+class _Design(NamedTuple):
+    """The standardised terms that vary in training, for the location or the scale."""
+
+    values: Array  # (case, used)
+    used: Array  # their positions among all terms
+    spread: Array  # (term,): of all terms
+    block: Array  # (used,)
+    evidence: Array  # (used,)
+
+    def coefficients(self, theta: Array) -> Array:
+        return np.bincount(self.used, theta / self.spread[self.used], len(self.spread))
 
 
-def fit(cases: Cases, ensembles: Ensembles, setup: Setup, *, textbook: bool = False) -> AnchorFit:
+def fit(
+    cases: Cases, ensembles: Ensembles, setup: Setup, *, textbook: bool = False, member_terms: bool = True
+) -> AnchorFit:
     """Fit the anchor by penalised likelihood, and again without each block of time."""
     target = setup.bounds.to_latent(cases.observation)
     low, high = setup.bounds.edges
     censored = (target >= high) * 1.0 - (target <= low)
     ref = terms.reference(cases, ensembles, target)
     centre, spread = _moments(cases.covariates.T)
-    varies = spread > 1e-9 * np.abs(centre)
-    state = {
-        "reference": np.array(ref),
-        "covariate_moments": np.array([centre, np.where(varies, spread, np.inf)]),
-    }
+    spread[~(spread > 1e-9 * np.abs(centre))] = np.inf
+    state = {"reference": np.array(ref), "covariate_moments": np.array([centre, spread])}
+    state["member_offset"] = _moments((ensembles.members - ensembles.mean[:, None]).T)[0]
+    state["term_range"], x, z = _designs(
+        terms.blocks(cases, ensembles, standard_covariates(state, cases), ref, setup, textbook)
+    )
 
-    blocks = terms.blocks(cases, ensembles, standard_covariates(state, cases), ref, setup)
+    error = (target - ensembles.mean) / ref.unit
+    weight = np.ones(len(cases)) if textbook else _recency(cases.calendar[:, 0])
+    problem = Problem(x.values, z.values, error, censored, np.zeros(len(cases)), weight)
+    penalty = _least_penalty(problem, _TEXTBOOK_PENALTY if textbook else _LEAST_PENALTY)
+    theta = np.zeros(len(penalty))
+    theta[0], theta[len(x.used)] = np.median(error), -0.3
+    theta = logistic.minimise(problem, penalty, theta, 0.3)
+    block, train = blocked_folds(cases.issue, cases.valid)
+    problem, theta, state["unit_effect"] = pooling.backfit(
+        problem, theta, penalty, cases.units, setup.factors, block
+    )
+
+    members, kept = np.empty(0, int), np.ones(len(theta), bool)
+    if not textbook:
+        period = short_periods(cases.issue)
+        if member_terms:
+            anomalies = ensembles.anomalies(state["member_offset"]) / ref.unit
+            problem, theta, members = _add_members(problem, theta, anomalies, period)
+        problem, theta, penalty, kept = _shrink(problem, theta, x, z, period)
+    theta = logistic.minimise(problem, penalty, theta)
+    everything = np.zeros(len(kept))
+    everything[kept] = theta
+    location, own, scale = np.split(everything, [len(x.used), len(x.used) + len(members)])
+    state["location_coefficient"], state["scale_coefficient"] = (
+        x.coefficients(location),
+        z.coefficients(scale),
+    )
+    state["member_coefficient"] = np.bincount(members, own, setup.members)
+
+    def refit(rows: Array) -> Array:
+        return logistic.minimise(problem._replace(weight=weight * rows), penalty, theta, 1.0)
+
+    locations, scales = np.split(np.array([*run(refit, list(train)), theta]), [problem.x.shape[1]], axis=1)
+    base = target - ref.unit * problem.target
+    held_out = Anchor(
+        base + ref.unit * np.einsum("ij,ij->i", problem.x, locations[block]),
+        ref.unit * _scale(problem.log_scale + np.einsum("ij,ij->i", problem.z, scales[block])),
+    )
+    rows = evenly(len(cases), MOST_SCORED)
+    by_fold = Anchor(
+        base[rows] + ref.unit * locations @ problem.x[rows].T,
+        ref.unit * _scale(problem.log_scale[rows] + scales @ problem.z[rows].T),
+    )
+    return AnchorFit(
+        state,
+        residuals(held_out, target, censored),
+        rows,
+        by_fold,
+        Anchor(held_out.location[rows], held_out.scale[rows]),
+        *(values[..., rows] for values in (target, censored, weight, block, train)),
+    )
+
+
+def residuals(anchor: Anchor, target: Array, censored: Array) -> Array:
+    """Standardised errors. A censored one is imputed from the anchor's distribution beyond the bound."""
+    standard: Array = (target - anchor.location) / anchor.scale
+    rows = np.flatnonzero(censored)
+    beyond = expit(-censored[rows] * standard[..., rows]) * ((rows * GOLDEN + 0.3) % 1)
+    standard[..., rows] = -censored[rows] * logit(np.clip(beyond, 1e-6, 1 - 1e-6))
+    return standard
+
+
+def _columns(blocks: list[terms.Block]) -> Array:
+    return np.vstack([np.ones((1, blocks[0].columns.shape[1])), *(block.columns for block in blocks)])
+
+
+def _moments(columns: Array) -> tuple[Array, Array]:
+    """The mean and standard deviation of each row's known values; zero without any."""
+    known = ~np.isnan(columns)
+    count = np.maximum(known.sum(axis=1), 1)
+    mean = columns.sum(axis=1, where=known) / count
+    return mean, np.sqrt(((columns - mean[:, None]) ** 2).sum(axis=1, where=known) / count)
+
+
+def _designs(blocks: list[terms.Block]) -> tuple[Array, _Design, _Design]:
+    """The terms' centres and ranges, and the designs of the location and the scale."""
     columns = _columns(blocks)
     centre, spread = _moments(columns)
     centre[0], spread[0] = 0, 1
     columns -= centre[:, None]
     columns[np.isnan(columns)] = 0
     owner = np.repeat(np.arange(len(blocks) + 1), [1, *(len(block.columns) for block in blocks)])
-    needs = np.array(
-        [(X.get("bias", terms.FREE), terms.FREE), *((b.location, b.scale) for b in blocks)], float
-    )
-    allowed = (spread > 1e-6) & np.array([True, *(b.textbook or not textbook for b in blocks)])[owner]
-    in_x, in_z = (np.flatnonzero(allowed & ~np.isnan(need[owner])) for need in needs.T)
     highest = columns.max(axis=1)
     open_ended = np.array([False, *(block.open_ended for block in blocks)])[owner]
-    state["term_range"] = np.array(
-        [centre, columns.min(axis=1), highest, np.where(open_ended, np.inf, highest)]
-    )
+    ranges = np.array([centre, columns.min(axis=1), highest, np.where(open_ended, np.inf, highest)])
 
-    error = (target - ensembles.mean) / ref.unit
-    weight = np.ones(len(cases)) if textbook else _recency(cases)
-    x, z = (np.ascontiguousarray((columns[used] / spread[used, None]).T) for used in (in_x, in_z))
-    del columns, blocks
-    problem = Problem(x, z, error, censored, np.zeros(len(cases)), weight)
-    theta = np.zeros(len(in_x) + len(in_z))
-    theta[0], theta[len(in_x)] = np.median(error), -0.3
-    theta = logistic.minimise(problem, _weak(problem), theta, 0.3)
-    if X.get("gamma"):
-        level = np.clip(ensembles.mean, *np.quantile(ensembles.mean, [0.0, 0.98]))
-        stake = (np.nan_to_num(ensembles.spread) + ref.spread * X.get("g0", 1)) * (setup.bounds.slope(level) + setup.bounds.slope(level).mean())
-        stake = weight * stake ** X["gamma"]
-        problem = problem._replace(weight=stake * stake.sum() / (stake**2).sum())
-        theta = logistic.minimise(problem, _weak(problem), theta, 0.3)
-    block, train = blocked_folds(cases.issue, cases.valid, X.get("folds", 5))
-    problem, theta, state["unit_effect"] = _fit_units(problem, theta, cases, block, setup)
+    def design(needs: list[float | None]) -> _Design:
+        evidence = np.array([terms.FREE, *needs], float)[owner]
+        used = np.flatnonzero((spread > 1e-6) & ~np.isnan(evidence))
+        values = np.divide(columns[used].T, spread[used], order="C")
+        return _Design(values, used, spread, owner[used], evidence[used])
 
-    period = time_blocks(cases.issue, max(5, round(len(np.unique(cases.issue)) ** X.get("period", 0.5))))
-    chosen, extra = np.empty(0, int), np.empty((len(cases), 0))
-    if not textbook and X.get("members", True):
-        anomalies = _anomalies(ensembles) / ref.unit
-        parts = logistic.derivatives(problem, theta)
-        weighted = problem.x.T * parts.location_location
-        own = anomalies - problem.x @ np.linalg.solve(weighted @ problem.x + 1e-3 * np.eye(len(weighted)), weighted @ anomalies)
-        chosen = _standout_members(own, parts, period)
-        extra = anomalies[:, chosen]
-    if chosen.size:
-        problem = problem._replace(x=np.hstack([problem.x, extra]))
-        theta = logistic.minimise(
-            problem, _weak(problem), np.insert(theta, len(in_x), np.zeros(len(chosen))), 0.3
-        )
-    split = problem.x.shape[1]
-
-    penalty, kept = _weak(problem), np.ones(len(theta), bool)
-    if not textbook:
-        parts = logistic.derivatives(problem, theta)
-        scores = [shrinkage.block_sums(period, *pair) for pair in zip(parts[:2], problem[:2], strict=True)]
-        label = np.concatenate([owner[in_x], len(needs) + np.arange(len(chosen)), -1 - owner[in_z]])
-        need = np.concatenate(
-            [needs[owner[in_x], 0], np.full(len(chosen), terms.LIKELY), needs[owner[in_z], 1]]
-        )
-        _, first, label = np.unique(label, return_index=True, return_inverse=True)
-        penalty[0] = X.get('w0', 1e-6)
-        curvature = logistic.hessian(problem, parts)
-        penalty = shrinkage.penalties(theta, curvature, np.hstack(scores), label, need[first], penalty)
-        penalty[split] = _weak(problem)[split]
-        kept = penalty < 1e3 * np.diag(curvature)
-        kept[[0, split]] = True
-        theta = np.linalg.solve(curvature + np.diag(penalty), curvature @ theta)
-        problem = problem._replace(
-            x=problem.x.compress(kept[:split], 1), z=problem.z.compress(kept[split:], 1)
-        )
-    fitted = logistic.minimise(problem, penalty[kept], theta[kept])
-
-    thetas = np.array([*run(lambda rows: logistic.minimise(problem._replace(weight=problem.weight * rows), penalty[kept], fitted, 1.0), list(train)), fitted])
-    k = problem.x.shape[1]
-    location = target - ref.unit * problem.target + ref.unit * (thetas[:, :k] @ problem.x.T)
-    log_scale = problem.log_scale + thetas[:, k:] @ problem.z.T
-    if X.get("cap"):
-        for f, rows in enumerate(train):
-            log_scale[f] = np.minimum(log_scale[f], np.quantile(log_scale[f, rows], X["cap"]) + X.get("margin", 0))
-        state["cap"] = np.quantile(log_scale[-1], X["cap"]) + X.get("margin", 0)
-    by_fold = Anchor(location, ref.unit * _scale(log_scale))
-    held_out = Anchor(*(part[block, np.arange(len(block))] for part in by_fold))
-    theta = np.zeros(len(kept))
-    theta[kept] = fitted
-    state["location_coefficient"] = np.bincount(in_x, theta[: len(in_x)] / spread[in_x], len(spread))
-    state["scale_coefficient"] = np.bincount(in_z, theta[split:] / spread[in_z], len(spread))
-    state["member_coefficient"] = np.bincount(chosen, theta[len(in_x) : split], setup.members)
-    return AnchorFit(state, held_out, by_fold, None, target, censored, weight, block, train)
+    return ranges, design([block.location for block in blocks]), design([block.scale for block in blocks])
 
 
-def residuals(fitted: AnchorFit, anchor=None) -> Array:
-    """Standardised out-of-fold errors. A censored one is imputed from the anchor beyond the bound."""
-    standard = (fitted.target - (anchor or fitted.held_out).location) / (anchor or fitted.held_out).scale
-    side = fitted.censored
-    spread_out = (np.arange(len(side)) * 0.6180339887498949 + 0.3) % 1
-    beyond = np.clip(expit(-side * standard) * spread_out, 1e-6, 1 - 1e-6)
-    return np.where(side == 0, standard, -side * logit(beyond))
-
-
-def _weak(problem: Problem) -> Array:
-    """Enough penalty to keep the fit defined, and next to none on the two intercepts."""
-    penalty = np.full(problem.x.shape[1] + problem.z.shape[1], shrinkage.WEAK)
-    penalty[problem.x.shape[1]:] = X.get('wz', 10)
-    penalty[:problem.x.shape[1]] = X.get('wx', 5)
-    penalty[[0, problem.x.shape[1]]] = 1e-6
+def _least_penalty(problem: Problem, sizes: tuple[float, float] = _LEAST_PENALTY) -> Array:
+    penalty = np.repeat(sizes, [problem.x.shape[1], problem.z.shape[1]])
+    penalty[[0, problem.x.shape[1]]] = 1e-6  # the intercepts
     return penalty
 
 
-def _recency(cases: Cases) -> Array:
-    years = cases.calendar[:, 0]
-    if np.isnan(years[0]) or not X.get("tau", 1):
-        return np.ones(len(cases))
-    weight = np.exp((years - years.max()) / max(X.get("tau", 1) * np.ptp(years), X.get("taumin", 3)))
-    return np.asarray(weight * weight.sum() / (weight**2).sum())
-
-
-def _standout_members(anomalies: Array, parts: logistic.Derivatives, period: Array) -> Array:
-    """The members whose departure from the mean predicts the error beyond doubt, by a score test each."""
-    scores = shrinkage.block_sums(period, parts.location, anomalies)
-    variance = np.maximum(len(scores) * scores.var(axis=0), parts.location**2 @ anomalies**2) + 1e-9
-    z = np.abs(scores.sum(axis=0)) / np.sqrt(variance)
-    if X.get('dbg'): print(np.sort(z)[-3:])
-    standing = np.flatnonzero(z > -ndtri(X.get("alpha", 0.01) / 2 / len(z)))
-    return np.sort(standing[np.argsort(-z[standing])[:_MOST_MEMBER_TERMS]])
-
-
-def _fit_units(
-    problem: Problem, theta: Array, cases: Cases, block: Array, setup: Setup
+def _add_members(
+    problem: Problem, theta: Array, anomalies: Array, period: Array
 ) -> tuple[Problem, Array, Array]:
-    """Backfit each pooled unit's own shift and log scale.
+    """Give a term of the location to each member that is better or worse than the rest."""
+    members = shrinkage.standout_members(anomalies, problem, logistic.derivatives(problem, theta), period)
+    if members.size:
+        theta = np.insert(theta, problem.x.shape[1], np.zeros(len(members)))
+        problem = problem._replace(x=np.ascontiguousarray(np.hstack([problem.x, anomalies[:, members]])))
+        theta = logistic.minimise(problem, _least_penalty(problem), theta, 0.3)
+    return problem, theta, members
 
-    The shared coefficients see a unit's effect only as estimated from other blocks of time, so the scale
-    includes its error. That error is larger where a unit has few cases, and largest for a new one.
-    """
-    if not setup.factors:
-        return problem, theta, np.empty((3, 0))
-    error = problem.target
-    shifts, log_scales, variances = np.zeros((3, len(setup.factors), len(cases)))
-    tables = [np.empty(0)] * len(setup.factors)
-    for _ in range(4):
-        for k, count in enumerate(setup.factors):
-            parts = logistic.derivatives(problem, theta)
-            residual = problem.target - problem.x @ theta[: problem.x.shape[1]]
-            exact = (problem.censored == 0) & (np.abs(residual) > 1e-9)
-            weight = np.divide(-parts.location, residual, out=parts.location_location.copy(), where=exact)
-            shift = shrinkage.unit_effects(
-                cases.units[:, k], count, block, weight, weight * shifts[k] - parts.location
-            )
-            typical = parts.location_location.mean() * 3 / problem.weight.mean() / _LOGISTIC_VARIANCE
-            weight = np.where(problem.censored == 0, _SCALE_INFORMATION * problem.weight, parts.scale_scale)
-            scale = shrinkage.unit_effects(
-                cases.units[:, k], count, block, weight, weight * log_scales[k] - np.maximum(parts.scale, -6)
-            )
-            shifts[k], log_scales[k], variances[k] = (
-                shift.held_out,
-                scale.held_out,
-                typical * shift.held_out_variance,
-            )
-            tables[k] = np.array([shift.effect, scale.effect, typical * shift.variance])
-            problem = problem._replace(
-                target=error - shifts.sum(axis=0),
-                log_scale=log_scales.sum(axis=0) + np.log1p(variances.sum(axis=0)) / 2,
-            )
-        theta = logistic.minimise(problem, _weak(problem), theta, 0.3)
-    return problem, theta, np.hstack(tables)
+
+def _shrink(
+    problem: Problem, theta: Array, x: _Design, z: _Design, period: Array
+) -> tuple[Problem, Array, Array, Array]:
+    """Return the problem, coefficients and penalties of the terms that survive, and which those are."""
+    split, least = problem.x.shape[1], _least_penalty(problem)
+    members = split - len(x.used)
+    parts = logistic.derivatives(problem, theta)
+    scores = [shrinkage.period_sums(period, *pair) for pair in zip(parts[:2], problem[:2], strict=True)]
+    labels = np.concatenate([x.block, x.block[-1] + 1 + np.arange(members), -1 - z.block])
+    evidence = np.concatenate([x.evidence, np.full(members, terms.LIKELY), z.evidence])
+    _, first, owner = np.unique(labels, return_index=True, return_inverse=True)
+    curvature = logistic.hessian(problem, parts)
+    penalty = shrinkage.penalties(theta, curvature, np.hstack(scores), owner, evidence[first], least)
+    kept = penalty < 1e3 * np.diag(curvature)
+    kept[[0, split]] = True
+    theta = np.linalg.solve(curvature + np.diag(penalty), curvature @ theta)
+    problem = problem._replace(x=problem.x.compress(kept[:split], 1), z=problem.z.compress(kept[split:], 1))
+    return problem, theta[kept], penalty[kept], kept
+
+
+def _scale(log_scale: Array) -> Array:
+    return np.asarray(np.exp(np.clip(log_scale, -logistic.LOG_SCALE_LIMIT, logistic.LOG_SCALE_LIMIT)))
+
+
+def _recency(years: Array) -> Array:
+    """Weights that favour recent cases, since forecasting systems change. They sum to the effective size."""
+    if np.isnan(years[0]):
+        return np.ones(len(years))
+    weight = np.exp((years - years.max()) / max(np.ptp(years), _MEMORY_YEARS))
+    return np.asarray(weight * weight.sum() / (weight**2).sum())

@@ -14,6 +14,10 @@ class Bounds:
     lower: float = -np.inf
     upper: float = np.inf
 
+    @classmethod
+    def of(cls, lower: float | None, upper: float | None) -> "Bounds":
+        return cls(-np.inf if lower is None else lower, np.inf if upper is None else upper)
+
     @property
     def bounded(self) -> bool:
         return bool(np.isfinite(self.lower) or np.isfinite(self.upper))

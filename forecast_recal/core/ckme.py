@@ -11,7 +11,8 @@ from forecast_recal.core import distance, samples
 from forecast_recal.core.compute import Array, batches, compiled, floats, run
 from forecast_recal.core.embedding import pivots, project_rows, whitener
 from forecast_recal.core.folds import blocked_folds
-from forecast_recal.core.method import Cases, Fit, Layout, Setup, State, check_positive
+from forecast_recal.core.method import Cases, Fit, Layout, Setup, State
+from forecast_recal.errors import check_positive
 
 MOST_CASES = 10_000  # Longer records are thinned evenly: every prediction weighs every case.
 _CANDIDATES = 700  # cases from which the landmarks are picked
@@ -43,7 +44,9 @@ class CKME:
     name: ClassVar[str] = "ckme"
 
     def __post_init__(self) -> None:
-        check_positive(self, "bandwidth", "ridge")
+        for name, value in (("bandwidth", self.bandwidth), ("ridge", self.ridge)):
+            if value is not None:
+                check_positive(value, name)
 
     def atom_count(self, setup: Setup) -> int:
         return min(setup.cases, MOST_CASES)

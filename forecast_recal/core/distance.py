@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.compute import Array, batches, compiled, floats, map_rows, run
+from forecast_recal.core.samples import GOLDEN
 
 _COLUMNS = 64
 _ROWS = 1024
@@ -191,6 +192,6 @@ def evenly(count: int, most: int) -> Array:
     if count <= most:
         return np.arange(count)
     edges = np.arange(most + 1) * count // most
-    jitter = np.arange(most) * 0.6180339887498949 % 1.0
+    jitter = np.arange(most) * GOLDEN % 1.0
     positions: Array = edges[:-1] + (jitter * np.diff(edges)).astype(np.int64)
     return positions

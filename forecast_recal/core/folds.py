@@ -15,12 +15,17 @@ def time_blocks(issue: Array, count: int) -> Array:
     return position * min(count, len(times)) // len(times)
 
 
-def blocked_folds(issue: Array, valid: Array, count: int = FOLDS) -> tuple[Array, Array]:
+def short_periods(issue: Array) -> Array:
+    """Number each case by one of about √n periods: long enough to hold its serial correlation."""
+    return time_blocks(issue, max(FOLDS, round(len(np.unique(issue)) ** 0.5)))
+
+
+def blocked_folds(issue: Array, valid: Array) -> tuple[Array, Array]:
     """Return each case's block, and ``train: (fold, case)``, the cases that may train for each block.
 
     Cases that verify inside a block are left out of its training, unless that removes most of it.
     """
-    block = time_blocks(issue, count)
+    block = time_blocks(issue, FOLDS)
     train = np.arange(block.max() + 1)[:, None] != block
     for others in train:
         apart = others & ((valid < issue[~others].min()) | (valid > valid[~others].max()))

@@ -7,7 +7,6 @@ import numpy as np
 
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array
-from forecast_recal.errors import InputError
 
 State = dict[str, Array]  # A fitted group. Arrays may come back padded with NaN to their declared size.
 Layout = dict[str, tuple[dict[str, int], type]]  # For each array of the state: its axes and float type.
@@ -76,14 +75,6 @@ class Method(Protocol):
 
     def distribution(self, state: State, cases: Cases, setup: Setup) -> tuple[Array, Array]:
         """Ascending atoms and their weights, which broadcast to ``(case, atom)``."""
-
-
-def check_positive(settings: object, *names: str) -> None:
-    """Raise unless each named setting is None or a positive number."""
-    for name in names:
-        value = getattr(settings, name)
-        if value is not None and not (isinstance(value, int | float | np.number) and 0 < value < np.inf):
-            raise InputError(f"{name} is {value!r}. It must be a positive number.")
 
 
 _TAIL = np.array([2e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 1.75e-3])

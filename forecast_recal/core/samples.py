@@ -4,6 +4,8 @@ import numpy as np
 
 from forecast_recal.core.compute import Array, compiled, floats
 
+GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly over (0, 1), and follow no period.
+
 
 def midpoint_levels(count: int) -> Array:
     """The levels (i − ½) / count, whose quantiles are the best `count` members under the CRPS."""

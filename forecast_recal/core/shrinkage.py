@@ -1,71 +1,86 @@
-"""How far to shrink the anchor's terms and the pooled units' own effects, learnt from the data."""
-
-from typing import NamedTuple
+"""How far to shrink the anchor's terms, learnt from the data."""
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.special import ndtri
 
-from forecast_recal.core.compute import Array
+from forecast_recal.core.compute import Array, compiled
+from forecast_recal.core.logistic import Derivatives, Problem
 
-WEAK = 0.3  # The least penalty on a standardised coefficient.
 _STRONGEST = 1e9
+_MOST_MEMBER_TERMS = 8
+_MEMBER_TEST_LEVEL = 0.01  # the chance that any of a set of exchangeable members gets a term
 
 
-def block_sums(block: Array, factor: Array, columns: Array) -> Array:
-    """Sum ``factor · columns`` within each block, as ``(block, column)``."""
-    return np.asarray(csr_array((factor, (block, np.arange(len(block))))) @ columns)
+@compiled
+def period_sums(period: Array, factor: Array, columns: Array) -> Array:
+    """Sum ``factor · columns`` within each period, as ``(period, column)``."""
+    sums = np.zeros((period.max() + 1, columns.shape[1]))
+    for case in range(len(columns)):
+        for j in range(columns.shape[1]):
+            sums[period[case], j] += factor[case] * columns[case, j]
+    return sums
 
 
-def penalties(theta: Array, hessian: Array, scores: Array, owner: Array, evidence: Array, weak: Array) -> Array:
+def penalties(
+    theta: Array, hessian: Array, scores: Array, owner: Array, evidence: Array, least: Array
+) -> Array:
     """A ridge penalty for each coefficient, shared within each block of terms (empirical Bayes).
 
-    `theta` and `hessian` come from a fit with the `WEAK` penalty. ``scores: (period, coefficient)`` are
+    `theta` and `hessian` come from a fit with the penalty `least`. ``scores: (period, coefficient)`` are
     its gradients summed over short periods; their scatter shows how much serial correlation inflates the
     variance. A block survives if its Wald statistic per degree of freedom exceeds its `evidence`.
     """
     scatter = np.bincount(owner, (scores**2).sum(axis=0)) * len(scores) / max(len(scores) - 1, 1)
-    from forecast_recal.core.terms import X
-    if X.get("long"):
-        coarse = np.add.reduceat(scores, np.arange(X["long"]) * len(scores) // X["long"])
-        scatter = np.maximum(scatter, np.bincount(owner, (coarse**2).sum(axis=0)) * X["long"] / (X["long"] - 1))
-    inflation = np.maximum(scatter / np.bincount(owner, np.diag(hessian) + weak), 1.0)
-    pull = hessian @ theta + weak * theta
-    penalty = weak
+    inflation = np.maximum(scatter / np.bincount(owner, np.diag(hessian) + least), 1.0)
+    pull = hessian @ theta + least * theta
+    return _iterate(hessian, pull, owner, evidence * inflation, least, least * inflation[owner])
+
+
+@compiled
+def _iterate(hessian: Array, pull: Array, owner: Array, evidence: Array, start: Array, floor: Array) -> Array:
+    """MacKay's update: each block's penalty becomes its degrees of freedom over its squared size."""
+    size = len(pull)
+    penalty, inverse = start.copy(), np.empty((size, size))
     for _ in range(12):
-        covariance = np.linalg.inv(hessian + np.diag(penalty))
-        freedom = np.bincount(owner, 1 - penalty * np.diag(covariance))
-        size = np.bincount(owner, (covariance @ pull) ** 2)
-        penalty = np.clip((evidence * inflation * freedom / (size + 1e-300))[owner], weak * inflation[owner], _STRONGEST)
+        for i in range(size):
+            for j in range(size):
+                inverse[i, j] = hessian[i, j]
+            inverse[i, i] += penalty[i]
+        _invert(inverse)
+        freedom, squares = np.zeros(len(evidence)), np.zeros(len(evidence))
+        for i in range(size):
+            coefficient = 0.0
+            for j in range(size):
+                coefficient += inverse[i, j] * pull[j]
+            freedom[owner[i]] += 1 - penalty[i] * inverse[i, i]
+            squares[owner[i]] += coefficient**2
+        for i in range(size):
+            wanted = evidence[owner[i]] * freedom[owner[i]] / (squares[owner[i]] + 1e-300)
+            penalty[i] = min(max(wanted, floor[i]), _STRONGEST)
     return penalty
 
 
-class Effects(NamedTuple):
-    """Shrunken effects of pooled units. The last entry of each array over units is for a new one."""
+@compiled
+def _invert(matrix: Array) -> None:
+    """Invert a small positive definite matrix in place, by Gauss–Jordan elimination."""
+    for k in range(len(matrix)):
+        pivot, matrix[k, k] = matrix[k, k], 1.0
+        for j in range(len(matrix)):
+            matrix[k, j] /= pivot
+        for i in range(len(matrix)):
+            if i != k:
+                factor, matrix[i, k] = matrix[i, k], 0.0
+                for j in range(len(matrix)):
+                    matrix[i, j] -= factor * matrix[k, j]
 
-    effect: Array  # (unit + 1,)
-    variance: Array  # (unit + 1,)
-    held_out: Array  # (case,): the effect of the case's unit, from the other blocks of time
-    held_out_variance: Array  # (case,)
 
-
-def unit_effects(unit: Array, count: int, block: Array, weight: Array, weighted_value: Array) -> Effects:
-    """Weighted means by unit, shrunk to zero as far as predicts other blocks of time best."""
-    cell, blocks = unit * (block.max() + 1) + block, block.max() + 1
-    mass, total = (
-        np.bincount(cell, w, count * blocks).reshape(count, blocks) for w in (weight, weighted_value)
-    )
-    other_mass, other_total = mass.sum(1, keepdims=True) - mass, total.sum(1, keepdims=True) - total
-
-    def loss(prior: float) -> float:
-        effect = other_total / (other_mass + prior)
-        return float(np.sum(effect * (mass * effect / 2 - total)))
-
-    prior = min(max(weight.mean(), 1e-12) * 2.0 ** np.arange(20, -6, -1), key=loss)
-    variance = 1 / (np.append(mass.sum(1), 0) + prior)
-    held_out = 1 / (other_mass + prior)
-    return Effects(
-        np.append(total.sum(1), 0) * variance,
-        variance,
-        (other_total * held_out).flat[cell],
-        held_out.flat[cell],
-    )
+def standout_members(anomalies: Array, problem: Problem, parts: Derivatives, period: Array) -> Array:
+    """The members whose departure from the mean predicts the error beyond doubt, by a score test each."""
+    weighted = problem.x.T * parts.location_location
+    gram = weighted @ problem.x + 1e-3 * np.eye(len(weighted))
+    unexplained = anomalies - problem.x @ np.linalg.solve(gram, weighted @ anomalies)
+    scores = period_sums(period, parts.location, unexplained)
+    variance = np.maximum(len(scores) * scores.var(axis=0), parts.location**2 @ unexplained**2) + 1e-9
+    z = np.abs(scores.sum(axis=0)) / np.sqrt(variance)
+    standing = np.flatnonzero(z > -ndtri(_MEMBER_TEST_LEVEL / 2 / len(z)))
+    return np.sort(standing[np.argsort(-z[standing].round(6), kind="stable")[:_MOST_MEMBER_TERMS]])

@@ -67,7 +67,9 @@ def binned(members: Array, observation: Array, bounds: tuple[float, float]) -> R
     fences = np.column_stack([low - reach, ordered, high + reach])
     fences = np.where(np.isnan(fences), high + reach, fences)
     left, right = fences[:, :-1], fences[:, 1:]
-    points = np.where(left <= bounds[0], bounds[0], np.where(right >= bounds[1], bounds[1], (left + right) / 2))
+    points = np.where(
+        left <= bounds[0], bounds[0], np.where(right >= bounds[1], bounds[1], (left + right) / 2)
+    )
     edges = np.clip((np.arange(fences.shape[1]) - 0.5) / count, 0, 1)
     observed = ranks.shares(*ranks.member_levels(ordered, observation, random=False), edges)
     return Residuals(ordered, points - np.nanmean(ordered, axis=1, keepdims=True), observed - np.diff(edges))

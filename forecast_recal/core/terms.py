@@ -10,12 +10,11 @@ from forecast_recal.core.compute import Array, floats
 from forecast_recal.core.method import Cases, Setup
 from forecast_recal.core.samples import mean_and_spread
 
-X: dict = {}
-
 # How much evidence a block needs to stay in the regression; see `core.shrinkage`.
 FREE, LIKELY, DOUBTFUL = 0.0, 1.0, 2.0
 
 _KNOTS = np.array([[-1.0], [0.0], [1.0]])  # in standard deviations
+_SEASONAL_YEARS = 1.5  # In less, the season cannot be told from the weather of one year.
 
 
 class Block(NamedTuple):
@@ -24,7 +23,6 @@ class Block(NamedTuple):
     columns: Array  # (column, case); NaN counts as the training mean
     location: float | None
     scale: float | None
-    textbook: bool = False  # whether textbook EMOS has it
     open_ended: bool = False  # whether the scale follows it above the training range
 
 
@@ -43,6 +41,15 @@ class Ensembles:
         count = members.shape[1] - np.isnan(members).sum(axis=1)
         return cls(members, mean, spread * np.sqrt(count / np.where(count > 1, count - 1, np.nan)))
 
+    def __getitem__(self, rows: Array) -> "Ensembles":
+        return Ensembles(self.members[rows], self.mean[rows], self.spread[rows])
+
+    def anomalies(self, usual: Array) -> Array:
+        """Each member's departure from the mean, less its `usual` one; zero for a missing member."""
+        anomalies: Array = self.members - self.mean[:, None] - usual
+        anomalies[np.isnan(anomalies)] = 0
+        return anomalies
+
 
 class Reference(NamedTuple):
     """What the terms need to know of the training cases."""
@@ -54,7 +61,6 @@ class Reference(NamedTuple):
     spread: float  # typical ensemble spread
     unit: float  # typical error
     seasonal: float  # 1 if the cases cover the seasons, else 0
-    count: float
 
 
 def reference(cases: Cases, ensembles: Ensembles, target: Array) -> Reference:
@@ -71,66 +77,63 @@ def reference(cases: Cases, ensembles: Ensembles, target: Array) -> Reference:
         ensembles.mean.max(),
         spread.mean() if spread.size else unit,
         unit,
-        float(covered and np.ptp(years) >= X.get("years", 1.5)),
-        len(years),
+        float(covered and np.ptp(years) >= _SEASONAL_YEARS),
     )
 
 
 def blocks(
-    cases: Cases, ensembles: Ensembles, covariates: Array, ref: Reference, setup: Setup
+    cases: Cases, ensembles: Ensembles, covariates: Array, ref: Reference, setup: Setup, textbook: bool
 ) -> list[Block]:
-    """Every block, in an order and with widths that depend on `setup` alone."""
-    DOUBTFUL = X.get("doubt", 2.0)
-    LIKELY = X.get("likely", 1.0)
-    bounded = setup.bounds.bounded
+    """Every block, in an order and with widths that depend on `setup` and `textbook` alone."""
     level = (np.clip(ensembles.mean, ref.lowest, ref.highest) - ref.level) / ref.level_spread
     spread = ensembles.spread / ref.spread
-    years, weekday, issue_hour, valid_hour = cases.calendar.T
-    annual = _harmonic(years) * ref.seasonal
-    found = [
-        Block(
-            level[None], X.get("level", LIKELY), LIKELY if bounded and X.get("lin") else X.get("level_scale"), textbook=True
-        ),
-        Block(
-            np.log(spread + X.get("floor", 0.3))[None],
-            X.get("spread_loc", DOUBTFUL),
-            FREE,
-            textbook=True,
-            open_ended=X.get("open", True),
-        ),
-        Block(np.log(spread + 1.0)[None], None, X.get("soft", LIKELY), open_ended=X.get("open", True)),
-        Block(
-            np.abs(level - _KNOTS),
-            X.get("hinge", DOUBTFUL) if not bounded else X.get("hingeb"),
-            None if bounded else None,
-        ),
-        Block(annual, LIKELY, LIKELY),
-        Block(_harmonic(2 * years) * ref.seasonal, DOUBTFUL, DOUBTFUL),
-        Block(_harmonic(3 * years) * ref.seasonal, X.get("third"), X.get("third")),
-        Block(annual * level, X.get("inter", DOUBTFUL), None),
-        Block(weekday == np.arange(7)[:, None], DOUBTFUL, DOUBTFUL),
-        Block(np.vstack([_harmonic(issue_hour / 24), _harmonic(issue_hour / 12)]), LIKELY, DOUBTFUL),
-        Block(np.vstack([_harmonic(valid_hour / 24), _harmonic(valid_hour / 12)]), LIKELY, DOUBTFUL),
-    ]
-    if bounded:
-        count = (~np.isnan(ensembles.members)).sum(axis=1)
-        on_edges = [(ensembles.members == edge).sum(axis=1) / count for edge in setup.bounds.edges]
-        found.append(Block(np.array(on_edges), X.get("edge"), None))
-        room = setup.bounds.slope(ensembles.mean) / (setup.bounds.slope(np.array(ref.level)) + 1e-9 * ref.unit)
-        found.append(Block(np.log(room + X.get("r0", 0.5))[None], X.get("roomloc", 2), X.get("room", LIKELY)))
+    if textbook:
+        found = [Block(level[None], FREE, None), Block(np.log(spread + 0.02)[None], None, FREE, True)]
+    else:
+        found = [
+            Block(level[None], LIKELY, None),
+            # Two floors under the spread let the data say how far to trust a very narrow ensemble.
+            Block(np.log(spread + 0.3)[None], DOUBTFUL, FREE, True),
+            Block(np.log(spread + 1.0)[None], None, LIKELY, True),
+            _shape_block(level, ensembles.mean, ref, setup),
+            *_calendar_blocks(cases.calendar, level, ref),
+        ]
     owners = np.array(setup.covariates)
     for owner in np.unique(owners):
         columns = covariates[:, owners == owner].T
-        found.append(Block(columns, LIKELY, DOUBTFUL, textbook=True))
-        if len(columns) == 1:
+        found.append(Block(columns, LIKELY, DOUBTFUL))
+        if len(columns) == 1 and not textbook:
             found.append(Block(np.abs(columns - _KNOTS), DOUBTFUL, DOUBTFUL))
     if setup.adaptive:
         found += _recent_blocks(cases.recent.T, ensembles.mean, ref)
     return found
 
 
-def _harmonic(cycles: Array) -> Array:
-    return np.array([np.cos(2 * np.pi * cycles), np.sin(2 * np.pi * cycles)])
+def _shape_block(level: Array, mean: Array, ref: Reference, setup: Setup) -> Block:
+    """Bends in the bias of an unbounded variable; for a bounded one, how near the bound is."""
+    if not setup.bounds.bounded:
+        return Block(np.abs(level - _KNOTS), DOUBTFUL, None)
+    room = setup.bounds.slope(mean) / (setup.bounds.slope(np.array(ref.level)) + 1e-9 * ref.unit)
+    return Block(np.log(room + 0.5)[None], DOUBTFUL, LIKELY)
+
+
+def _calendar_blocks(calendar: Array, level: Array, ref: Reference) -> list[Block]:
+    years, weekday, issue_hour, valid_hour = calendar.T
+    annual, half_yearly = np.split(_harmonics(years) * ref.seasonal, 2)
+    return [
+        Block(annual, LIKELY, LIKELY),
+        Block(half_yearly, DOUBTFUL, DOUBTFUL),
+        Block(annual * level, DOUBTFUL, None),
+        Block(weekday == np.arange(7)[:, None], DOUBTFUL, DOUBTFUL),
+        Block(_harmonics(issue_hour / 24), LIKELY, DOUBTFUL),
+        Block(_harmonics(valid_hour / 24), LIKELY, DOUBTFUL),
+    ]
+
+
+def _harmonics(cycles: Array) -> Array:
+    """The cosine and sine of the first harmonic, then of the second."""
+    cosine, sine = np.cos(2 * np.pi * cycles), np.sin(2 * np.pi * cycles)
+    return np.array([cosine, sine, cosine**2 - sine**2, 2 * cosine * sine])
 
 
 def _recent_blocks(features: Array, mean: Array, ref: Reference) -> list[Block]:
@@ -138,17 +141,13 @@ def _recent_blocks(features: Array, mean: Array, ref: Reference) -> list[Block]:
     overdue = np.maximum(features[recent.AGE] - 1, 0)
     fresh = 0.5 ** (overdue / np.maximum(recent.HALF_LIVES, 2.0)[:, None])
     fresh[-1] = 1
-    fresh *= ref.count >= X.get('need', 0) * np.array(recent.HALF_LIVES)[:, None]
-    errors, levels = (-np.diff(features[part], axis=0, append=0) for part in (recent.ERROR, recent.LEVEL))
-    levels[-1] -= mean
-    sizes = -np.diff(np.log(features[recent.SIZE] / ref.unit + X.get("sfloor", 0.1)), axis=0, append=0)
-    found = [Block(column[None], X.get("rerr", LIKELY), None, True) for column in errors * fresh / ref.unit]
-    found += [
-        Block(column[None], None, X.get("rsize", 2), True, X.get("opens", False))
-        for column in sizes * fresh
+    errors = -np.diff(features[recent.ERROR], axis=0, append=0) * fresh / ref.unit
+    sizes = -np.diff(np.log(features[recent.SIZE] / ref.unit + 0.1), axis=0, append=0) * fresh
+    # How far the forecast has moved from the level at which those errors were made.
+    moves = (features[recent.LEVEL] - mean) * fresh / ref.level_spread
+    return [
+        *(Block(column[None], LIKELY, None) for column in errors),
+        *(Block(column[None], None, DOUBTFUL) for column in sizes),
+        *(Block(column[None], DOUBTFUL, None) for column in moves),
+        Block(np.log(np.abs(moves[:1]) + 0.1), None, DOUBTFUL),
     ]
-    gaps = (features[recent.LEVEL] - mean) * fresh / ref.level_spread
-    found += [Block(column[None], X.get("rlevel", DOUBTFUL), None) for column in gaps]
-    if X.get("jump", 1):
-        found += [Block(np.log(np.abs(gaps[:1]) + 0.1), None, DOUBTFUL)]
-    return found

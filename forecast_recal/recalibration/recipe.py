@@ -43,11 +43,10 @@ class Recipe:
     @property
     def setup(self) -> Setup:
         size = dict(zip(self.pool, self.pool_sizes, strict=True))
-        lower, upper = self.bounds
         return Setup(
             self.cases,
             len(self.members),
-            Bounds(-np.inf if lower is None else lower, np.inf if upper is None else upper),
+            Bounds.of(*self.bounds),
             column_owners(self.covariates),
             tuple(int(np.prod([size[dim] for dim in dims])) for dims in self.factors),
             self.adaptive,

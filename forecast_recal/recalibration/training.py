@@ -78,7 +78,7 @@ class Training:
             name=None if data.name is None else str(data.name),
             units=str(data.attrs["units"]) if "units" in data.attrs else None,
             method=resolve_method(method),
-            bounds=_check_bounds(bounds),
+            bounds=check_bounds(bounds),
             adaptive=bool(adaptive),
             delay=_check_delay(observation_delay),
             timezone=_check_timezone(timezone),
@@ -192,7 +192,8 @@ def _fit_group(recipe: Recipe, dates: Array, arrays: dict[str, Array]) -> dict[s
     }
 
 
-def _check_bounds(bounds: Any) -> Limits:
+def check_bounds(bounds: Any) -> Limits:
+    """The bounds as two floats, each None if there is none."""
     try:
         lower, upper = (None if b is None or np.isinf(b) else float(b) for b in bounds or (None, None))
         if (-np.inf if lower is None else lower) < (np.inf if upper is None else upper):

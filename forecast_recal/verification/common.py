@@ -14,7 +14,7 @@ from forecast_recal.cases.roles import Dims, as_dimension, dimension_of
 from forecast_recal.cases.validation import check_units
 from forecast_recal.cases.variables import pick
 from forecast_recal.core.compute import Array
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import InputError
 from forecast_recal.verification.inputs import Forecast, Paired, Sampling, paired
 
 Forecasts = Mapping[str, Any] | Forecast | xr.Dataset
@@ -23,7 +23,9 @@ Forecasts = Mapping[str, Any] | Forecast | xr.Dataset
 def by_name(forecasts: Forecasts) -> dict[str, Any]:
     """The forecasts by name. One given by itself is called "forecast"."""
     if isinstance(forecasts, list | tuple):
-        raise InputError('Forecasts are in a list. Name them, as in {"raw": raw, "recalibrated": calibrated}.')
+        raise InputError(
+            'Forecasts are in a list. Name them, as in {"raw": raw, "recalibrated": calibrated}.'
+        )
     if isinstance(forecasts, xr.Dataset) or not isinstance(forecasts, Mapping):
         return {"forecast": forecasts}
     if not forecasts:
@@ -36,7 +38,9 @@ def on_common_cases(
 ) -> dict[str, Paired]:
     """Pair each forecast, and keep the labels that all have, in the order and the names of the first."""
     named = by_name(forecasts)
-    observation = pick(observation, getattr(next(iter(named.values())), "name", None), "observation", alone=True)
+    observation = pick(
+        observation, getattr(next(iter(named.values())), "name", None), "observation", alone=True
+    )
     found = {
         name: paired(forecast, observation, sampling=sampling, dims=_own_dims(forecast, named, dims))
         for name, forecast in named.items()
@@ -64,7 +68,7 @@ def _own_dims(forecast: Any, named: Mapping[str, Any], dims: Dims) -> Dims:
     }
 
 
-def select(pairs: Paired, index: Mapping[Hashable, Any]) -> Paired:
+def select(pairs: Paired, index: Mapping[Any, Any]) -> Paired:
     """The cases at some positions."""
     members, observation = pairs.members.isel(index), pairs.observation.isel(index)
     weights = None if pairs.weights is None else pairs.weights.isel(index)
@@ -139,7 +143,9 @@ def _comparable(ours: xr.DataArray, theirs: xr.DataArray, what: str) -> tuple[Ar
         return times.convert(wanted.values, calendar, own).ravel(), available.values.ravel()
     (wanted, unit), (available, own) = times.lead_numbers(ours), times.lead_numbers(theirs)
     if unit != own:
-        raise InputError(f"One forecast's leads are in {unit} and another's in {own}. Give both the same units.")
+        raise InputError(
+            f"One forecast's leads are in {unit} and another's in {own}. Give both the same units."
+        )
     return wanted.values.ravel(), available.values.ravel()
 
 
@@ -166,7 +172,9 @@ def _relabel(theirs: Paired, ours: Paired, renames: Mapping[Hashable, Hashable])
 
     weights = None if theirs.weights is None else moved(theirs.weights)
     roles = replace(ours.roles, member=theirs.member)
-    return Paired(moved(theirs.members), moved(theirs.observation), weights, roles, theirs.member, theirs.sampling)
+    return Paired(
+        moved(theirs.members), moved(theirs.observation), weights, roles, theirs.member, theirs.sampling
+    )
 
 
 def shared_values(values: Mapping[str, xr.DataArray]) -> dict[str, xr.DataArray]:
@@ -178,8 +186,9 @@ def shared_values(values: Mapping[str, xr.DataArray]) -> dict[str, xr.DataArray]
     return {name: own.where(known).transpose(*known.dims) for name, own in values.items()}
 
 
-def warn_in_sample(found: Mapping[str, Paired]) -> None:
-    """Warn of each forecast that is about to be scored on issue times that its model was trained on."""
+def in_sample(found: Mapping[str, Paired]) -> list[str]:
+    """A caution for each forecast that would be scored on issue times that its model was trained on."""
+    cautions = []
     for name, pairs in found.items():
         start, end = (pairs.members.attrs.get(key) for key in ("training_start", "training_end"))
         if start is None or end is None or pairs.roles.time is None:
@@ -191,10 +200,11 @@ def warn_in_sample(found: Mapping[str, Paired]) -> None:
             issue = issue.where(observed.any([dim for dim in observed.dims if dim not in issue.dims]))
         scored = np.unique(issue.values[~np.isnan(issue.values)])
         if inside := _count_between(scored, str(start), str(end), line.calendar):
-            warn(
+            cautions.append(
                 f"{inside:,} of the {len(scored):,} issue times of {name!r} lie in its training period, "
                 f"{start} to {end}, so its scores are too good. Score later ones, with --since or .sel."
             )
+    return cautions
 
 
 def _count_between(ascending: Array, start: str, end: str, calendar: str | None) -> int:

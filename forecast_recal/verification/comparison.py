@@ -58,7 +58,10 @@ def compare(
         (True, True)
     """
     name = scores.short_name(score, ("crps", "log", "brier", "energy", "variogram"))
-    for option, value, users in (("over", over, ("energy", "variogram")), ("threshold", threshold, ("brier",))):
+    for option, value, users in (
+        ("over", over, ("energy", "variogram")),
+        ("threshold", threshold, ("brier",)),
+    ):
         if (value is None) == (name in users):
             raise InputError(f"score={score!r} {'needs' if value is None else 'takes no'} {option}=.")
 
@@ -74,7 +77,9 @@ def compare(
     return difference_of(first, second, Grouping.of(first, found["a"].roles, pool), confidence)
 
 
-def difference_of(a: xr.DataArray, b: xr.DataArray, grouping: Grouping, confidence: float = 0.95) -> xr.Dataset:
+def difference_of(
+    a: xr.DataArray, b: xr.DataArray, grouping: Grouping, confidence: float = 0.95
+) -> xr.Dataset:
     """`compare`, for per-case scores that are missing in the same cases."""
     difference = a - b
     difference = difference.where(~(abs(difference) <= 1e-12 * abs(a)), 0.0)  # Rounding is no evidence.

@@ -14,7 +14,7 @@ from forecast_recal.cases.validation import check_forecast, check_units
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.core import distance
 from forecast_recal.core.compute import Array
-from forecast_recal.errors import InputError
+from forecast_recal.errors import InputError, check_positive
 from forecast_recal.verification.inputs import describe
 
 
@@ -73,8 +73,8 @@ def energy_kernel(
         >>> energy_kernel(forecast, bandwidth=0.5).values.round(3).tolist()
         [[1.0, 0.368], [0.368, 1.0]]
     """
-    if bandwidth is not None and not 0 < bandwidth < np.inf:
-        raise InputError(f"bandwidth is {bandwidth!r}. It must be a positive number.")
+    if bandwidth is not None:
+        check_positive(bandwidth, "bandwidth")
     matrix = _matrix(partial(_kernel, bandwidth), forecast, other, dims)
     return describe(matrix, "energy_kernel", "energy-distance kernel", "1")
 

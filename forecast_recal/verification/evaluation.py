@@ -12,13 +12,14 @@ from forecast_recal.cases.validation import check_choice
 from forecast_recal.cases.variables import combine, ensemble_variables, pick
 from forecast_recal.core import samples, summaries
 from forecast_recal.core.compute import Array
+from forecast_recal.errors import warn
 from forecast_recal.verification import scores
 from forecast_recal.verification.common import (
     Forecasts,
     by_name,
+    in_sample,
     on_common_cases,
     shared_values,
-    warn_in_sample,
 )
 from forecast_recal.verification.grouping import Grouping, Pool, annotate, check_share, per_case
 from forecast_recal.verification.inputs import Paired, Sampling, units_of
@@ -70,7 +71,8 @@ def evaluate(
 
     def one(own: Forecasts, truth: xr.DataArray | xr.Dataset) -> xr.Dataset:
         found = on_common_cases(own, truth, sampling=sampling, dims=dims)
-        warn_in_sample(found)
+        for caution in in_sample(found):
+            warn(caution)
         return evaluation_of(found, reference=reference, over=over, pool=pool, interval=interval)
 
     first = next((data for data in named.values() if isinstance(data, xr.Dataset)), None)
@@ -136,6 +138,12 @@ def evaluation_of(
     return result.assign_attrs(reference=reference, interval=interval)
 
 
+def overall_crps(evaluation: xr.Dataset) -> xr.DataArray:
+    """Each forecast's mean CRPS over the cases of all groups."""
+    groups = [dim for dim in evaluation["crps"].dims if dim != FORECAST]
+    return _ratio((evaluation["crps"] * evaluation["count"]).sum(groups), evaluation["count"].sum(groups))
+
+
 def _summary(pairs: Paired, crps: xr.DataArray, grouping: Grouping, interval: float) -> xr.Dataset:
     test = grouping.mean_test(crps, 0.95)
     values = per_case(partial(_describe, pairs.sampling, interval), pairs, dict.fromkeys(_MEANS, Output()))
@@ -144,7 +152,9 @@ def _summary(pairs: Paired, crps: xr.DataArray, grouping: Grouping, interval: fl
         for name, own in zip(_MEANS, values, strict=True)
     }
     rmse, spread = means.pop("squared_error") ** 0.5, means.pop("variance") ** 0.5
-    row = test[["count"]].assign(crps=test["mean"], crps_lower=test["lower"].clip(0), crps_upper=test["upper"])
+    row = test[["count"]].assign(
+        crps=test["mean"], crps_lower=test["lower"].clip(0), crps_upper=test["upper"]
+    )
     row = row.assign(means | {"rmse": rmse, "spread": spread, "spread_error_ratio": _ratio(spread, rmse)})
     return row.transpose(*grouping.groups)
 

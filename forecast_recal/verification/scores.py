@@ -14,7 +14,7 @@ from forecast_recal.cases.validation import check_choice, check_units, check_val
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.core import density, scores, summaries, variogram
 from forecast_recal.core.compute import Array
-from forecast_recal.errors import InputError
+from forecast_recal.errors import InputError, check_positive
 from forecast_recal.verification.inputs import Forecast, Paired, Sampling, Weights, describe, paired, units_of
 
 Threshold = float | Sequence[float] | Array | xr.DataArray
@@ -123,10 +123,12 @@ def variogram_score(
 
 def variogram_of(pairs: Paired, over: str | Iterable[str], order: float = 0.5) -> xr.DataArray:
     """`variogram_score` of a paired forecast."""
-    _check_positive(order, "order")
+    check_positive(order, "order")
     vector = _vector_dims(pairs, over)
     components = int(np.prod([pairs.members.sizes[dim] for dim in vector]))
-    limits.refuse_above(components**2, limits.PAIRWISE_ENTRIES, "pairs of components", "Score smaller regions.")
+    limits.refuse_above(
+        components**2, limits.PAIRWISE_ENTRIES, "pairs of components", "Score smaller regions."
+    )
     function = partial(_flattened, partial(variogram.variogram_score, order=order), len(vector))
     units = units_of(pairs)
     units = units if units is None or order == 0.5 else f"({units})^{2 * order:g}"
@@ -168,7 +170,7 @@ def log_score(
 def log_of(pairs: Paired, bandwidth: float | None = None) -> xr.DataArray:
     """`log_score` of a paired forecast."""
     if bandwidth is not None:
-        _check_positive(bandwidth, "bandwidth")
+        check_positive(bandwidth, "bandwidth")
     score = _score(partial(density.log_score, bandwidth=bandwidth), pairs)
     return describe(score, "log_score", "logarithmic score", "1")
 
@@ -212,7 +214,9 @@ def event_probability(pairs: Paired, threshold: Threshold, dims: Dims) -> tuple[
     else:
         values = np.asarray(threshold)
         if values.dtype.kind not in "fiu" or values.ndim > 1 or not np.isfinite(values).all():
-            raise InputError(f"threshold is {threshold!r}. It must be a number, a list of them or a DataArray.")
+            raise InputError(
+                f"threshold is {threshold!r}. It must be a number, a list of them or a DataArray."
+            )
         level = xr.DataArray(values, {"threshold": values} if values.ndim else None)
     weights = [] if pairs.weights is None else [pairs.weights]
     core = [(pairs.member,), (), *[(pairs.member,)] * len(weights)]
@@ -231,11 +235,6 @@ def short_name(score: str, choices: tuple[str, ...]) -> str:
     name = score.removesuffix("_score") if isinstance(score, str) else score
     check_choice(name, choices, "score")
     return name
-
-
-def _check_positive(value: float, option: str) -> None:
-    if not (isinstance(value, int | float | np.number) and 0 < value < np.inf):
-        raise InputError(f"{option} is {value!r}. It must be a positive number.")
 
 
 def _check_fair(pairs: Paired, fair: bool) -> None:

@@ -1,0 +1,187 @@
+"""Drawing results that are already computed. Users' text is never read as mathematics."""
+
+from collections.abc import Mapping
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator, MultipleLocator, PercentFormatter
+
+from forecast_recal.cases import times
+from forecast_recal.cases.roles import find_roles
+from forecast_recal.core.compute import Array
+from forecast_recal.report.smoothing import Smoothed
+from forecast_recal.report.wording import label_text, lead_scale, with_units
+
+FAN_LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+_PALETTE = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#777777")  # Okabe and Ito
+_GUIDE: dict[str, Any] = {"color": "0.25", "linewidth": 1, "linestyle": "--"}
+
+Colours = Mapping[str, str]
+
+
+def colours(names: Any) -> Colours:
+    """One colour for each forecast, which colour-blind readers can tell apart."""
+    return {str(name): _PALETTE[i % len(_PALETTE)] for i, name in enumerate(names)}
+
+
+def _finish(ax: Axes, handles: Mapping[str, Any], y: str, x: str | None = None) -> Axes:
+    ax.set_ylabel(fill(y, 42), parse_math=False)
+    if x is not None:
+        ax.set_xlabel(x, parse_math=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    if handles:
+        legend = ax.legend(
+            [*handles.values()], ["" for _ in handles], framealpha=0.7, edgecolor="none", fontsize=9
+        )
+        for text, name in zip(legend.get_texts(), handles, strict=True):
+            text.set(text=name, parse_math=False)
+    return ax
+
+
+def along(ax: Axes, coordinate: xr.DataArray | None, is_lead: bool) -> Array:
+    """Lay the x axis out for a coordinate, and return where its labels go."""
+    if coordinate is None:
+        ax.set_xticks([])
+        return np.zeros(1)
+    if is_lead:
+        values, unit = lead_scale(coordinate)
+        ax.set_xlabel(with_units("Lead time", unit))
+        if len(values) <= 10:
+            ax.set_xticks(values, [f"{value:g}" for value in values])
+        elif unit == "h" and np.ptp(values) >= 12:
+            ax.xaxis.set_major_locator(
+                MultipleLocator(3 * 2 ** np.ceil(np.log2(np.ptp(values) / 27)).clip(0))
+            )
+        else:
+            ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        return values
+    is_time = find_roles(coordinate).time == coordinate.name
+    ax.set_xlabel("Issue time" if is_time else str(coordinate.name), parse_math=False)
+    if coordinate.dtype.kind in "iuf":
+        return np.atleast_1d(coordinate.values)
+    if coordinate.dtype.kind == "M":
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        numbers, calendar = times.to_numbers(coordinate)
+        return np.atleast_1d(times.to_dates(numbers.values, calendar))
+    shown = np.arange(0, coordinate.size, coordinate.size // 12 + 1)
+    names = [label_text(label) for label in np.atleast_1d(coordinate.values)[shown]]
+    ax.set_xticks(shown, names, rotation=30, ha="right", parse_math=False)
+    return np.arange(coordinate.size)
+
+
+def fan(
+    ax: Axes, x: Array, quantiles: Mapping[str, Array], observed: Array, title: str, colour: Colours
+) -> Axes:
+    """``quantiles: (x, level)`` at `FAN_LEVELS`, by forecast."""
+    order, handles = np.argsort(x), dict[str, Any]()
+    for name, values in quantiles.items():
+        q = values[order].T
+        bands = [
+            ax.fill_between(x[order], q[i], q[-1 - i], color=colour[name], alpha=0.25, lw=0) for i in (0, 1)
+        ]
+        handles[f"{name}: median, 50% and 90%"] = (bands[0], ax.plot(x[order], q[2], color=colour[name])[0])
+    (handles["observed"],) = ax.plot(x, observed, "o", color="black", markersize=4 if len(x) < 30 else 2.5)
+    return _finish(ax, handles, title)
+
+
+def intervals(ax: Axes, x: Array, series: Mapping[str, list[Array]], title: str, colour: Colours) -> Axes:
+    """Each forecast's value, and then the lower and upper end of its interval if it has one."""
+    order, handles = np.argsort(x), dict[str, Any]()
+    for name, arrays in series.items():
+        value, *ends = (np.atleast_1d(array)[order] for array in arrays)
+        (handles[name],) = ax.plot(x[order], value, "o-" if len(x) <= 16 else "-", color=colour[name], ms=4)
+        if ends and len(x) > 3:
+            ax.fill_between(x[order], ends[0], ends[1], color=colour[name], alpha=0.2, lw=0)
+        elif ends:
+            ax.vlines(x[order], ends[0], ends[1], color=colour[name], alpha=0.45, lw=4)
+    if len(x) <= 3:
+        ax.margins(x=0.25)
+    ax.grid(axis="y", color="0.9")
+    return _finish(ax, handles, title)
+
+
+def skill(ax: Axes, x: Array, series: Mapping[str, list[Array]], title: str, colour: Colours) -> Axes:
+    """`intervals` of shares, about a line at zero."""
+    ax.axhline(0, **_GUIDE)
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return intervals(ax, x, series, title, colour)
+
+
+def histogram(ax: Axes, counts: Mapping[str, xr.DataArray], x_title: str, colour: Colours) -> Axes:
+    """Counts over what a calibrated forecast would have, on bins as wide as that share."""
+    handles: dict[str, Any] = {}
+    for name, own in counts.items():
+        expected = own["expected"].values
+        ratio, edges = own.values / max(own.values.sum(), 1) / expected, np.append(0, np.cumsum(expected))
+        ax.stairs(ratio, edges, fill=True, color=colour[name], alpha=0.2)
+        handles[name] = ax.stairs(ratio, edges, baseline=None, color=colour[name], lw=1.6)
+    ax.axhline(1, **_GUIDE)
+    ax.set(xlim=(0, 1), ylim=(0, max(ax.get_ylim()[1], 1.6)))
+    return _finish(ax, handles, "Cases ÷ expected", x_title)
+
+
+def reliability(ax: Axes, curves: Mapping[str, xr.Dataset], event: str, colour: Colours) -> Axes:
+    """Observed frequency against forecast probability. A marker's area follows its number of cases."""
+    ax.plot([0, 1], [0, 1], **_GUIDE)
+    handles: dict[str, Any] = {}
+    for name, curve in curves.items():
+        count, x, y = (
+            curve[key].values[curve["count"].values > 0] for key in ("count", "probability", "frequency")
+        )
+        (handles[name],) = ax.plot(x, y, color=colour[name])
+        ax.scatter(
+            x, y, 6 + 250 * count / count.sum(), colour[name], clip_on=False, zorder=3, alpha=0.8, lw=0
+        )
+    ax.set(xlim=(0, 1), ylim=(0, 1))
+    return _finish(ax, handles, "Observed frequency", f"Forecast probability of {event}")
+
+
+def decomposition(ax: Axes, x: Array, result: xr.Dataset) -> Axes:
+    """The terms as stacked bars, with negative estimates below zero, and the score as a dash."""
+    with_features = bool(result["aleatoric"].notnull().any())
+    terms = {
+        **(
+            {
+                "aleatoric": ("aleatoric uncertainty", "#BBBBBB"),
+                "lack_of_sharpness": ("lack of sharpness", "#56B4E9"),
+            }
+            if with_features
+            else {"recalibrated_score": ("remains after recalibration", "#BBBBBB")}
+        ),
+        "calibration_error": ("calibration error", "#D55E00"),
+    }
+    width = 0.7 * np.diff(np.sort(x)).min() if len(x) > 1 else 0.5
+    above, below, handles = np.zeros(len(x)), np.zeros(len(x)), dict[str, Any]()
+    for name, (title, colour) in terms.items():
+        values = np.nan_to_num(np.atleast_1d(result[name].values))
+        handles[title] = ax.bar(x, values, width, np.where(values < 0, below, above), color=colour)
+        above, below = above + values.clip(0), below + values.clip(None, 0)
+    handles["score"] = ax.hlines(np.atleast_1d(result["score"].values), x - width / 2, x + width / 2, "black")
+    ax.margins(x=0.05 if len(x) > 2 else 0.4)
+    ax.set_ylim(top=1.45 * above.max() or None)
+    title = "Log score" if "logarithmic" in result["score"].attrs["long_name"] else "CRPS"
+    return _finish(ax, dict(reversed(handles.items())), with_units(title, result["score"].attrs.get("units")))
+
+
+def densities(ax: Axes, curves: Mapping[str, Smoothed], observed: float, title: str) -> Axes:
+    """Each forecast's density, and the probabilities of single values that stand apart from it."""
+    colour, handles = colours(curves), dict[str, Any]()
+    ends = [end for curve in curves.values() for end in curve.extent]
+    x = np.linspace(min(ends), max(ends), 500)
+    for name, curve in curves.items():
+        density, masses = curve.density(x), curve.masses
+        ax.fill_between(x, density, color=colour[name], alpha=0.2, lw=0)
+        (line,) = ax.plot(x, density, color=colour[name])
+        handles[
+            ", ".join([name, *(f"{mass:.0%} at exactly {value:.4g}" for value, mass in masses.items())])
+        ] = line
+        ax.plot([*masses], np.zeros(len(masses)), "o", color=colour[name], clip_on=False, zorder=3)
+    if not np.isnan(observed):
+        handles["observed"] = ax.axvline(observed, color="black", lw=1.2)
+    ax.set_ylim(0, 1.2 * ax.get_ylim()[1])
+    return _finish(ax, handles, "Probability density", title)

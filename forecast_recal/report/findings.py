@@ -1,0 +1,145 @@
+"""What a report measures, and its answer in plain words."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import progress
+from forecast_recal.cases.roles import dimension_of, group_dims
+from forecast_recal.core.compute import Array
+from forecast_recal.core.distance import evenly
+from forecast_recal.errors import InputError
+from forecast_recal.report.wording import lead_names, runs, units_text
+from forecast_recal.verification.calibration import calibration_of
+from forecast_recal.verification.common import select, shared_values
+from forecast_recal.verification.comparison import difference_of
+from forecast_recal.verification.evaluation import FORECAST, evaluation_of, overall_crps
+from forecast_recal.verification.grouping import Grouping
+from forecast_recal.verification.inputs import Paired, units_of
+from forecast_recal.verification.scores import crps_of
+
+LEVEL = 0.05
+_SAMPLED_CASES = 30_000  # at each lead; larger networks are thinned by site for the calibration checks
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Results by lead, over all sites together."""
+
+    evaluation: xr.Dataset
+    by_lead: dict[str, xr.Dataset]  # each other forecast against the reference
+    overall: dict[str, xr.Dataset]  # the same over all leads
+    calibration: dict[str, xr.Dataset]  # for the forecasts that have several members
+    sample: dict[str, Paired]  # the sites on which calibration is checked
+    sites: tuple[str, ...]  # their dimensions
+    lead: xr.DataArray | None
+    units: str
+
+    @classmethod
+    def of(
+        cls, found: Mapping[str, Paired], reference: str | None, over: str | Iterable[str] | None
+    ) -> "Findings":
+        first = next(iter(found.values()))
+        roles, lead = first.roles, dimension_of(first.members, first.roles.lead)
+        sites = tuple(dim for dim in group_dims(first.members, roles) if dim != lead)
+        evaluation = progress.compute(
+            evaluation_of(found, reference=reference, over=over, pool=sites), "Scoring"
+        )
+        if not evaluation["count"].any():
+            raise InputError("No case has every forecast and an observation, so there is nothing to report.")
+        crps = shared_values({name: crps_of(own) for name, own in found.items()})
+        base = crps.pop(evaluation.attrs["reference"])
+        by_lead, overall = (
+            {
+                name: progress.compute(difference_of(own, base, Grouping.of(own, roles, pool)), "Comparing")
+                for name, own in crps.items()
+            }
+            for pool in (sites, (*sites, *filter(None, [lead])))
+        )
+        index = _some_sites(first.observation, sites, lead)
+        sample = {name: select(own, index) for name, own in found.items()}
+        calibration = {
+            name: progress.compute(calibration_of(own, sites), "Testing calibration")
+            for name, own in sample.items()
+            if own.members.sizes[own.member] > 1
+        }
+        leads = None if roles.lead is None else first.members[roles.lead]
+        return cls(
+            evaluation, by_lead, overall, calibration, sample, sites, leads, units_text(units_of(first))
+        )
+
+    @property
+    def reference(self) -> str:
+        return str(self.evaluation.attrs["reference"])
+
+    def answer(self, name: str) -> tuple[str, list[str]]:
+        """A headline on one forecast, and the sentences that back it."""
+        if name == self.reference:
+            mean = overall_crps(self.evaluation).sel({FORECAST: name})
+            return f"“{name}” has a mean CRPS of {self._amount(mean)}.", [self.miscalibration(name)]
+        result, by_lead = self.overall[name], self.by_lead[name]
+        change, low, high = (
+            float(result[key] / result["score_b"]) for key in ("difference", "lower", "upper")
+        )
+        clear = float(result["p_value"]) < LEVEL
+        verdict = ("better than" if change < 0 else "worse than") if clear else "not clearly different from"
+        size = (
+            f"its CRPS is {abs(change):.1%} {'lower' if change < 0 else 'higher'}" if change else "equal CRPS"
+        )
+        amounts = f"{self._amount(result['score_a'])} against {self._amount(result['score_b'])}"
+        details = [
+            f"The mean CRPS is {amounts}. "
+            + (
+                "There are too few issue times to tell a real difference from chance."
+                if np.isnan(low)
+                else f"The change lies between {low:+.1%} and {high:+.1%}, with 95% confidence."
+            )
+        ]
+        if by_lead["difference"].size > 1 and not np.isnan(low):
+            better, worse = (
+                (by_lead["p_adjusted"] < LEVEL) & (sign * by_lead["difference"] > 0) for sign in (-1, 1)
+            )
+            details.append(
+                f"It is clearly better {self._at(better.values)}, and worse {self._at(worse.values)}."
+            )
+        return f"“{name}” is {verdict} “{self.reference}”: {size}.", [*details, self.miscalibration(name)]
+
+    def miscalibration(self, name: str) -> str:
+        """Whether the calibration test rejects a forecast, and where."""
+        if name not in self.calibration:
+            return f"“{name}” has one member, so its calibration cannot be tested."
+        p_value = self.calibration[name]["p_adjusted"].values
+        if np.isnan(p_value).all():
+            return f"There are too few issue times to test the calibration of “{name}”."
+        row = self.evaluation.sel({FORECAST: name})
+        coverage = float((row["coverage"] * row["count"]).sum() / row["count"].sum())
+        covered = f"Its central 80% intervals held {coverage:.0%} of the observations."
+        if not (p_value < LEVEL).any():
+            return f"No miscalibration is detected in “{name}”. {covered}"
+        where = f" {self._at(p_value < LEVEL)}" if p_value.size > 1 else ""
+        return f"Miscalibration {'is detected' if name == self.reference else 'remains'} in “{name}”{where}. {covered}"
+
+    def _amount(self, value: xr.DataArray) -> str:
+        return f"{float(value):.4g} {self.units}".strip()
+
+    def _at(self, chosen: Array) -> str:
+        assert self.lead is not None
+        if chosen.all() or not chosen.any():
+            return (
+                f"at {'both' if chosen.size == 2 else f'all {chosen.size}'} leads"
+                if chosen.all()
+                else "at no lead"
+            )
+        return f"at {chosen.sum()} of {chosen.size} leads ({runs(lead_names(self.lead), chosen)})"
+
+
+def _some_sites(cases: xr.DataArray, sites: tuple[str, ...], lead: str | None) -> dict[str, Array]:
+    sizes = {dim: cases.sizes[dim] for dim in sites}
+    per_site = prod(size for dim, size in cases.sizes.items() if dim not in (*sites, lead))
+    while prod(sizes.values()) > max(1, _SAMPLED_CASES // per_site):
+        widest = max(sizes, key=sizes.__getitem__)
+        sizes[widest] = sizes[widest] * 4 // 5
+    return {dim: evenly(cases.sizes[dim], size) for dim, size in sizes.items() if size < cases.sizes[dim]}

@@ -1,0 +1,204 @@
+"""Plots of forecasts and their verification.
+
+Each function draws on `ax`, or on a new figure, and returns the axes. `forecasts` is one ensemble or
+`Distribution`, or several by name, such as ``{"raw": raw, "recalibrated": calibrated}``.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from forecast_recal.cases.roles import Dims, dimension_of, find_roles
+from forecast_recal.cases.validation import check_choice
+from forecast_recal.core.compute import Array
+from forecast_recal.errors import InputError
+from forecast_recal.report import charts
+from forecast_recal.report.smoothing import Smoothed
+from forecast_recal.report.wording import quantity, units_text, with_units
+from forecast_recal.verification.common import Forecasts, on_common_cases
+from forecast_recal.verification.evaluation import FORECAST, quantiles_of
+from forecast_recal.verification.histograms import pit_of, ranks_of, reliability_of
+from forecast_recal.verification.inputs import Paired, units_of
+
+__all__ = [
+    "decomposition",
+    "density",
+    "fan_chart",
+    "pit_histogram",
+    "rank_histogram",
+    "reliability",
+    "score_by_lead",
+]
+
+
+def fan_chart(
+    forecasts: Forecasts, observation: xr.DataArray, *, ax: Axes | None = None, dims: Dims = None
+) -> Axes:
+    """The median and the central 50% and 90% of each forecast, along its one dimension besides the members.
+
+    Select one issue time to draw along the leads, or one lead to draw along the issue times.
+
+    Examples:
+        >>> from matplotlib.figure import Figure
+        >>> from forecast_recal import simulate
+        >>> forecast, observation = simulate.temperature(times=5, stations=1)
+        >>> fan_chart(forecast.isel(time=0), observation, ax=Figure().subplots()).get_xlabel()
+        'Lead time (days)'
+    """
+    found = on_common_cases(forecasts, observation, dims=dims)
+    return fan_of(_axes(ax), found, charts.colours(found))
+
+
+def fan_of(ax: Axes, found: Mapping[str, Paired], colours: charts.Colours) -> Axes:
+    """`fan_chart` of paired forecasts."""
+    first = next(iter(found.values()))
+    dims = _varying(first.observation, 1, "A fan chart runs along one dimension")
+    if not dims:
+        raise InputError("A fan chart needs several leads or issue times. For one case, use plot.density.")
+    is_lead = dims[0] == dimension_of(first.members, first.roles.lead)
+    x = charts.along(ax, first.observation[first.roles.lead if is_lead else dims[0]], is_lead)
+    quantiles = {
+        name: quantiles_of(own.sampling, charts.FAN_LEVELS, *_rows(own)) for name, own in found.items()
+    }
+    title = with_units(quantity(first.members), units_of(first))
+    return charts.fan(ax, x, quantiles, first.observation.values.ravel(), title, colours)
+
+
+def score_by_lead(
+    evaluation: xr.Dataset, *, score: str = "crps", ax: Axes | None = None, dims: Dims = None
+) -> Axes:
+    """One variable of `evaluate`'s result against the lead time. The CRPS has its 95% confidence interval.
+
+    Pool the sites in `evaluate`, or select one, first.
+    """
+    if not isinstance(evaluation, xr.Dataset) or FORECAST not in evaluation.dims:
+        raise InputError("score_by_lead draws the result of evaluate. Call that first.")
+    check_choice(score, tuple(evaluation.data_vars), "score")
+    ax, evaluation = _axes(ax), evaluation.compute()
+    x = _group_axis(ax, evaluation[score].isel({FORECAST: 0}, drop=True), dims)
+    keys = [key for key in (score, f"{score}_lower", f"{score}_upper") if key in evaluation]
+    series = {
+        str(name): [evaluation[key].sel({FORECAST: name}).values.ravel() for key in keys]
+        for name in evaluation[FORECAST].values
+    }
+    title = score.upper() if score in ("crps", "rmse") else score.replace("_", " ").capitalize()
+    draw = charts.skill if score.endswith("skill") else charts.intervals
+    return draw(
+        ax, x, series, with_units(title, evaluation[score].attrs.get("units")), charts.colours(series)
+    )
+
+
+def rank_histogram(
+    forecasts: Forecasts, observation: xr.DataArray, *, ax: Axes | None = None, dims: Dims = None
+) -> Axes:
+    """The rank histogram of all cases, relative to that of a calibrated ensemble of the same size."""
+    found = on_common_cases(forecasts, observation, dims=dims)
+    counts = {name: _total(ranks_of(own, ()), "rank") for name, own in found.items()}
+    return charts.histogram(
+        _axes(ax), counts, "Rank of the observation (0 lowest, 1 highest)", charts.colours(found)
+    )
+
+
+def pit_histogram(
+    forecasts: Forecasts,
+    observation: xr.DataArray,
+    *,
+    bins: int = 10,
+    ax: Axes | None = None,
+    dims: Dims = None,
+) -> Axes:
+    """The PIT histogram of all cases. A U means too little spread, and a slope a bias."""
+    return pit_chart_of(_axes(ax), on_common_cases(forecasts, observation, dims=dims), bins)
+
+
+def pit_chart_of(ax: Axes, found: Mapping[str, Paired], bins: int) -> Axes:
+    """`pit_histogram` of paired forecasts."""
+    counts = {name: _total(pit_of(own, (), bins), "pit") for name, own in found.items()}
+    return charts.histogram(
+        ax, counts, "Forecast probability of less than was observed", charts.colours(found)
+    )
+
+
+def reliability(
+    forecasts: Forecasts,
+    observation: xr.DataArray,
+    *,
+    threshold: float,
+    bins: int = 10,
+    ax: Axes | None = None,
+    dims: Dims = None,
+) -> Axes:
+    """How often the value was above `threshold`, against the forecast probability of that, over all cases."""
+    return reliability_chart_of(
+        _axes(ax), on_common_cases(forecasts, observation, dims=dims), threshold, bins
+    )
+
+
+def reliability_chart_of(ax: Axes, found: Mapping[str, Paired], threshold: float, bins: int) -> Axes:
+    """`reliability` of paired forecasts."""
+    if np.ndim(threshold):
+        raise InputError("A reliability diagram is for one threshold. Give one number.")
+    curves = {name: reliability_of(own, threshold, bins).compute() for name, own in found.items()}
+    event = f"over {float(threshold):g} {units_text(units_of(next(iter(found.values()))))}".strip()
+    return charts.reliability(ax, curves, event, charts.colours(found))
+
+
+def decomposition(result: xr.Dataset, *, ax: Axes | None = None, dims: Dims = None) -> Axes:
+    """The terms of `decompose`'s result as stacked bars, by lead time or its one other dimension."""
+    if not isinstance(result, xr.Dataset) or "calibration_error" not in result:
+        raise InputError("decomposition draws the result of decompose. Call that first.")
+    ax = _axes(ax)
+    return charts.decomposition(ax, _group_axis(ax, result["score"], dims), result.squeeze().compute())
+
+
+def density(
+    forecasts: Forecasts, observation: xr.DataArray, *, ax: Axes | None = None, dims: Dims = None
+) -> Axes:
+    """The kernel density of each forecast of one case. A point mass, such as no rain, is given apart."""
+    found = on_common_cases(forecasts, observation, dims=dims)
+    first = next(iter(found.values()))
+    for own in found.values():
+        _varying(own.observation, 0, "A density is for one case")
+        if own.members.isnull().all():
+            raise InputError("This case has no members. Select another.")
+    smoothed = {name: Smoothed.of(*_rows(own)) for name, own in found.items()}
+    title = with_units(quantity(first.members), units_of(first))
+    observed = float(first.observation.values.item())
+    return charts.densities(_axes(ax), smoothed, observed, title)
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot  # Importing it picks a window system, which a given axes has already.
+
+        return pyplot.subplots(figsize=(6.4, 4), layout="constrained")[1]
+    return ax
+
+
+def _varying(data: xr.DataArray, most: int, rule: str) -> list[str]:
+    dims = [str(dim) for dim, size in data.sizes.items() if size > 1]
+    if len(dims) > most:
+        raise InputError(f"{rule}, but the data varies along {tuple(dims)}. Select with .sel or .isel.")
+    return dims
+
+
+def _group_axis(ax: Axes, values: xr.DataArray, dims: Dims) -> Array:
+    varying = _varying(values, 1, "The plot runs along one dimension, so pool or select the others")
+    lead = find_roles(values, dims).lead
+    if lead is not None and (not varying or varying[0] == dimension_of(values, lead)):
+        return charts.along(ax, values[lead], True)
+    return charts.along(ax, values[varying[0]] if varying else None, False)
+
+
+def _rows(pairs: Paired) -> tuple[Array, Array]:
+    """The members and their weights, as ``(case, member)``."""
+    members = pairs.members.transpose(..., pairs.member)
+    weights = xr.ones_like(members) if pairs.weights is None else pairs.weights.transpose(*members.dims)
+    shape = (-1, members.shape[-1])
+    return members.values.astype(float).reshape(shape), weights.values.astype(float).reshape(shape)
+
+
+def _total(counts: xr.DataArray, dim: str) -> xr.DataArray:
+    return counts.sum([other for other in counts.dims if other != dim]).compute()

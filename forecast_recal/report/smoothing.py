@@ -1,0 +1,52 @@
+"""A sample as a smooth curve, for the eye."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core.compute import Array
+from forecast_recal.core.density import silverman
+from forecast_recal.core.summaries import normalised
+
+
+class Smoothed(NamedTuple):
+    """One case's members, with the point masses set apart.
+
+    A point mass is an extreme value that many members share. It marks a bound, such as no rain.
+    """
+
+    values: Array  # ascending
+    weights: Array
+    width: float
+    masses: dict[float, float]
+
+    @classmethod
+    def of(cls, members: Array, weights: Array) -> "Smoothed":
+        members, weights = normalised(members, weights)
+        x, position, count = np.unique(members[weights > 0], return_inverse=True, return_counts=True)
+        w = np.bincount(position, weights[weights > 0])
+        apart = np.isin(x, x[[0, -1]]) & (count > 2 * np.median(count)) & (w > 0.05)
+        apart |= (~apart).sum() < 2
+        masses = dict(zip(x[apart].tolist(), w[apart].tolist(), strict=True))
+        x, w = x[~apart], w[~apart]
+        # Silverman's rule is made for one mode, and would blur two.
+        return cls(x, w, 0.7 * float(silverman(x[None], w[None])[0]) if len(x) else 1.0, masses)
+
+    @property
+    def extent(self) -> list[float]:
+        """Values that a picture should reach."""
+        if not len(self.values):
+            return [*self.masses]
+        low, high = np.interp([0.003, 0.997], np.cumsum(self.weights) / self.weights.sum(), self.values)
+        ends = np.array([low - 2.5 * self.width, high + 2.5 * self.width])
+        return [*self.masses, *ends[self._inside(ends)]]
+
+    def density(self, grid: Array) -> Array:
+        """The Gaussian kernel density, folded back at the point masses."""
+        images = (self.values, *(2 * bound - self.values for bound in self.masses))
+        total = sum(np.exp(-0.5 * ((grid[:, None] - x) / self.width) ** 2) @ self.weights for x in images)
+        return np.asarray(total * self._inside(grid) / (self.width * np.sqrt(2 * np.pi)))
+
+    def _inside(self, points: Array) -> Array:
+        bounds = np.array([*self.masses])[:, None, None]
+        return np.asarray(((points[:, None] - bounds) * (self.values[:1] - bounds) >= 0).all(axis=(0, 2)))

@@ -1,0 +1,59 @@
+"""An evaluation as rows of text, for the terminal and the report."""
+
+from itertools import product
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.report.wording import label_text, lead_names
+from forecast_recal.verification.evaluation import FORECAST
+
+
+def rows(evaluation: xr.Dataset, lead: str | None) -> list[list[str]]:
+    """A header, then one row for each group and forecast. `lead` names the lead coordinate."""
+    interval = f"{evaluation.attrs['interval']:.0%}"
+    columns = {
+        "count": ("cases", ",d"),
+        "crps": ("CRPS", ""),
+        "skill": ("skill", ".1%"),
+        "energy_score": ("energy", ""),
+        "energy_skill": ("energy skill", ".1%"),
+        "bias": ("bias", ""),
+        "rmse": ("RMSE", ""),
+        "spread_error_ratio": ("spread/RMSE", ".2f"),
+        "coverage": (f"in {interval}", ".1%"),
+        "width": (f"{interval} width", ""),
+    }
+    if evaluation.sizes[FORECAST] == 1:
+        columns = {name: column for name, column in columns.items() if not name.endswith("skill")}
+    columns = {name: column for name, column in columns.items() if name in evaluation}
+    if lead is not None and not evaluation[lead].ndim:
+        evaluation = evaluation.expand_dims(lead)
+    template = evaluation["crps"].transpose(..., FORECAST)
+    lead_dim = None if lead is None else evaluation[lead].dims[0]
+    labels = [
+        lead_names(evaluation[lead])
+        if dim == lead_dim
+        else [label_text(each) for each in template[dim].values]
+        for dim in template.dims
+    ]
+    typical = np.abs(template.values[np.isfinite(template.values) & (template.values != 0)])
+    plain = f".{max(0, 3 - int(np.floor(np.log10(np.median(typical))))) if typical.size else 3}f"
+    cells = [
+        [
+            "-" if np.isnan(value) else format(value, spec or plain)
+            for value in evaluation[name].broadcast_like(template).transpose(*template.dims).values.ravel()
+        ]
+        for name, (_, spec) in columns.items()
+    ]
+    header = ["lead" if dim == lead_dim else str(dim) for dim in template.dims]
+    return [
+        [*header, *(title for title, _ in columns.values())],
+        *([*where, *values] for where, *values in zip(product(*labels), *cells, strict=True)),
+    ]
+
+
+def aligned(table: list[list[str]]) -> str:
+    """Rows as lines of text, in columns."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in table)

@@ -1,0 +1,58 @@
+"""Leads, quantities and other labels as people read them."""
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import labels, times
+from forecast_recal.core.compute import Array
+
+_UNITS = {"degC": "°C", "degF": "°F", "m s-1": "m/s", "1": ""}
+
+
+def lead_scale(lead: xr.DataArray) -> tuple[Array, str]:
+    """The leads as numbers in the unit that suits them, and that unit; "" for plain steps."""
+    numbers, unit = times.lead_numbers(lead)
+    values = np.atleast_1d(numbers.values)
+    if unit != "seconds":
+        return values, "" if unit == "steps" else unit
+    if values.max() > 3 * times.DAY and not (np.diff(values) % times.DAY).any():
+        return values / times.DAY, "days"
+    return (values / 60, "min") if values.max() < 3 * 3600 and (values % 3600).any() else (values / 3600, "h")
+
+
+def lead_names(lead: xr.DataArray) -> list[str]:
+    """Each lead as text, such as "48 h"."""
+    values, unit = lead_scale(lead)
+    return [f"{value:g} {unit.removesuffix('s') if value == 1 else unit}".strip() for value in values]
+
+
+def runs(names: list[str], chosen: Array) -> str:
+    """The chosen names, with three or more in a row as a range."""
+    positions = np.flatnonzero(chosen)
+    parts = []
+    for run in np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1):
+        parts += [f"{names[run[0]]} to {names[run[-1]]}"] if len(run) > 2 else [names[i] for i in run]
+    if len(parts) > 6:
+        parts = [*parts[:5], "others"]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def label_text(value: object) -> str:
+    """A site's or a time's label, without quotes."""
+    label = labels.plain(value)[()]
+    return str(label) if isinstance(label, str) else labels.show_label(label).replace("T", " ")
+
+
+def units_text(units: object) -> str:
+    """CF units as they are printed."""
+    return _UNITS.get(str(units), str(units)) if units else ""
+
+
+def with_units(text: str, units: object) -> str:
+    """An axis title, such as "CRPS (°C)"."""
+    return f"{text} ({units_text(units)})" if units_text(units) else text
+
+
+def quantity(data: xr.DataArray) -> str:
+    """What an array holds, by its long name or its name."""
+    return str(data.attrs.get("long_name") or data.name or "value")

@@ -1,0 +1,132 @@
+"""Why a forecast scores as it does."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import times
+from forecast_recal.cases.covariates import column_owners, covariate_matrix, encode
+from forecast_recal.cases.groups import Labelled, Output
+from forecast_recal.cases.roles import Dims
+from forecast_recal.cases.variables import by_variable
+from forecast_recal.core import density
+from forecast_recal.core.bounds import Bounds
+from forecast_recal.core.compute import Array
+from forecast_recal.core.crossfit import recalibrated_scores
+from forecast_recal.core.method import Cases, Setup
+from forecast_recal.core.scores import crps
+from forecast_recal.recalibration.training import Limits, check_bounds
+from forecast_recal.verification import scores
+from forecast_recal.verification.grouping import Grouping, Pool, annotate, as_members
+from forecast_recal.verification.inputs import Forecast, Paired, paired
+
+FEWEST_CASES = 60
+
+
+@by_variable
+def decompose(
+    forecast: Forecast,
+    observation: xr.DataArray,
+    *,
+    features: xr.Dataset | None = None,
+    score: str = "crps",
+    pool: Pool = (),
+    bounds: Limits = (None, None),
+    dims: Dims = None,
+) -> xr.Dataset:
+    """Split each group's mean score into what recalibration, more information, and nothing can remove.
+
+        E S(Q, Y) = E d(P(Y|Q), Q) + E[H(P(Y|Q)) − H(P(Y|X))] + E H(P(Y|X))
+                    calibration_error   lack_of_sharpness          aleatoric
+
+    The first term is the score lost to a cross-fitted recalibration on the forecast alone, and the second the
+    further gain from recalibrating with the features X. In expectation the first, and the sum of the first
+    two, are lower bounds. Estimates can be negative, and are not clipped.
+
+    Args:
+        forecast: An ensemble or a `Distribution`.
+        observation: Paired with the forecast as in `pair`.
+        features: What else was known at issue time, paired as observations are. Without it, the last two
+            terms cannot be told apart and are NaN.
+        score: ``"crps"`` or ``"log"``.
+        pool: Dimensions whose cases are taken together.
+        bounds: As in `fit`. For rain, ``(0, None)`` makes the bound on the calibration error tighter.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        For each group `score` and its three terms, `recalibrated_score` (the sum of the last two) and `count`.
+        A group with fewer than 60 cases, or a constant observation, has no terms.
+
+    Examples:
+        >>> from forecast_recal import simulate
+        >>> forecast, observation, _ = simulate.bimodal(500)
+        >>> result = decompose(forecast, observation)
+        >>> bool(result.calibration_error > 0.3 * result.score)
+        True
+    """
+    return decomposition_of(paired(forecast, observation, dims=dims), features, score, pool, bounds, dims)
+
+
+def decomposition_of(
+    pairs: Paired, features: xr.Dataset | None, score: str, pool: Pool, bounds: Limits, dims: Dims
+) -> xr.Dataset:
+    """`decompose` of a paired forecast."""
+    name = scores.short_name(score, ("crps", "log"))
+    raw = scores.crps_of(pairs) if name == "crps" else scores.log_of(pairs)
+    pairs, encoding = as_members(pairs, 100), encode(features)
+    grouping = Grouping.of(pairs.observation, pairs.roles, pool)
+    line = times.timeline(pairs.members, pairs.roles)
+    inputs: dict[str, Labelled] = {
+        "members": pairs.members,
+        "observation": pairs.observation,
+        "score": raw,
+        "issue": line.issue,
+        "valid": line.issue if line.valid is None else line.valid,
+        "features": covariate_matrix(pairs.members, pairs.roles, features, encoding, dims),
+    }
+    setup = Setup(
+        0, pairs.members.sizes[pairs.member], Bounds.of(*check_bounds(bounds)), column_owners(encoding)
+    )
+    outputs = dict.fromkeys(["score", "recalibrated_score", "aleatoric"], Output())
+    result = grouping.map(
+        partial(_mean_scores, setup, name),
+        inputs,
+        {**outputs, "count": Output(dtype=np.int64)},
+        "Decomposing",
+    )
+    result["calibration_error"] = result["score"] - result["recalibrated_score"]
+    result["lack_of_sharpness"] = result["recalibrated_score"] - result["aleatoric"]
+    units = raw.attrs.get("units")
+    return annotate(
+        result,
+        {
+            "score": (f"mean {raw.attrs['long_name']}", units),
+            "calibration_error": ("part that recalibration removes", units),
+            "lack_of_sharpness": ("further part that the features remove", units),
+            "aleatoric": ("part that remains with the features", units),
+            "recalibrated_score": ("part that remains after recalibration", units),
+            "count": ("cases scored", "1"),
+        },
+    )
+
+
+def _mean_scores(setup: Setup, name: str, arrays: dict[str, Array]) -> dict[str, float]:
+    rows = np.flatnonzero(~np.isnan(arrays["score"]))
+    rows = rows[np.lexsort((arrays["observation"][rows], arrays["issue"][rows]))]
+    members, observation, raw, issue, valid, features = (array[rows] for array in arrays.values())
+    result = {"count": len(rows), "score": raw.mean() if len(rows) else np.nan}
+    if len(rows) < FEWEST_CASES or np.ptp(observation) == 0:
+        return result
+    # No calendar and no site: the first term conditions on the forecast distribution and on nothing else.
+    nothing = np.empty((len(rows), 0), int)
+    cases = Cases(
+        members, issue, valid, np.full((len(rows), 4), np.nan), features, nothing, nothing, observation
+    )
+    score = crps if name == "crps" else density.log_score
+    alone = recalibrated_scores(replace(cases, covariates=nothing), replace(setup, covariates=()), score)
+    result["recalibrated_score"] = alone.mean()
+    if setup.covariates:
+        result["aleatoric"] = recalibrated_scores(cases, setup, score).mean()
+    return result
