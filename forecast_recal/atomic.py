@@ -1,11 +1,14 @@
 """Files that appear whole or not at all."""
 
+import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import xarray as xr
 
 from forecast_recal.errors import InputError
 
@@ -24,7 +27,29 @@ def check_target(path: str | os.PathLike[str]) -> Path:
         raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
     if not os.access(target.parent, os.W_OK):
         raise InputError(f"Cannot write {path}: the folder {target.parent} is read-only. Choose another.")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
     return target
+
+
+def sources_of(*inputs: object) -> tuple[str, ...]:
+    """The files that labelled arrays, or their coordinates, were read from. Other objects have none."""
+    found: list[str] = []
+    for data in inputs:
+        if isinstance(data, xr.DataArray | xr.Dataset):
+            variables = (data if isinstance(data, xr.Dataset) else data.coords).variables
+            for encoding in [data.encoding, *(variable.encoding for variable in variables.values())]:
+                found += [encoding.get("source", ""), *encoding.get("sources", ())]
+    return tuple(dict.fromkeys(str(source) for source in found if source))
+
+
+def refuse_inputs(path: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]]) -> None:
+    """Raise if writing `path` would change one of the files or stores `inputs`, under any of its names."""
+    target = Path(path).expanduser().resolve()
+    for source in (Path(given).resolve() for given in inputs if os.path.exists(given)):
+        nested = source in target.parents or target in source.parents
+        if nested or (target.exists() and target.samefile(source)):
+            raise InputError(f"The output {path} would overwrite the input {source}. Choose another name.")
 
 
 @contextmanager
@@ -47,6 +72,14 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             else:
                 shutil.copymode(target, scratch)
         scratch.replace(target)
+    except RuntimeError as error:  # How the NetCDF library reports a failed write.
+        if not str(error).startswith("NetCDF"):
+            raise
+        raise OSError(f"Could not write {path} ({error}). Is the disk full?") from error
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(error.errno, f"Could not write {path}: {os.strerror(error.errno)}.") from error
     finally:
         if previous.exists() and not target.exists():
             previous.rename(target)

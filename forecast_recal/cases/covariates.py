@@ -90,5 +90,6 @@ def covariate_matrix(
     if not columns:
         return xr.Variable(COVARIATE, np.empty(0))
     sizes = {dim: size for column in columns for dim, size in column.sizes.items()}
-    stacked = xr.Variable.concat([column.astype(float).set_dims(sizes) for column in columns], COVARIATE)
+    whole = [column.astype(float).set_dims(sizes) for column in columns]
+    stacked: xr.Variable = xr.Variable.concat(whole, COVARIATE)
     return stacked.transpose(..., COVARIATE)

@@ -11,13 +11,17 @@ from numpy.typing import NDArray
 
 from forecast_recal.errors import InputError
 
+_SAME_PLACE = 1e-3  # degrees
 _PLACE = re.compile(r"(^|_)(lat|latitude|lon|longitude)$", re.IGNORECASE)
 _LONGITUDE = re.compile(r"(^|_)(lon|longitude)$", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"(^|_)(id|ids|code|wmo|station|site|series|location)($|_id$|_name$)", re.IGNORECASE)
 
 
 def plain(values: Any) -> NDArray[Any]:
-    """Labels as an array in which equal labels compare equal: bytes become text."""
+    """Labels as an array in which equal labels compare equal: bytes become text, and times UTC."""
+    if isinstance(getattr(values, "dtype", None), pd.DatetimeTZDtype):
+        zoned = values.data if isinstance(values, xr.DataArray | xr.Variable) else values
+        return np.asarray(pd.DatetimeIndex(zoned).tz_convert(None))
     labels = np.asarray(values)
     if labels.dtype.kind == "S" or (labels.size and isinstance(labels.flat[0], bytes)):
         return np.char.decode(labels.astype("S"), "utf-8", "replace")
@@ -74,6 +78,8 @@ def match(name: Hashable, available: Any, wanted: Any, owner: str) -> NDArray[np
         return found
     index = pd.Index(available.astype(float)).dropna().sort_values()
     tolerance = 2.5e-7 * max(np.abs(index).max(), 360.0 * longitude)
+    if is_place(name):  # GRIB 1 rounds to 0.001°, and a float32 range drifts as it goes.
+        tolerance = max(tolerance, _SAME_PLACE)
     if len(index) > 1:
         tolerance = min(tolerance, np.diff(index).min() / 4)
     if not longitude and (index % 1 == 0).all() and (wanted % 1 == 0).all():
@@ -106,7 +112,7 @@ def disagree(name: Hashable, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArra
     if ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
         gap = np.abs(ours.astype(float) - theirs)
         gap = np.minimum(gap % 360, -gap % 360) if _LONGITUDE.search(str(name)) else gap
-        return np.asarray(known & (gap > 1e-3))
+        return np.asarray(known & (gap > _SAME_PLACE))
     return np.asarray(known & (ours.astype(str) != theirs.astype(str)))
 
 
@@ -119,19 +125,21 @@ def check_identifiers(
 ) -> None:
     """Raise if an identifier that both sides carry along `dim` differs where `found` matched them.
 
-    Latitude and longitude stand in for identifiers where the dimension is a plain index without any.
+    Latitude and longitude stand in for identifiers where the dimension is a plain index without any. The
+    forecast may have been selected down to one entry of `dim`.
     """
+    along = (dim,) if dim in forecast.dims else forecast[dim].dims if dim in forecast.coords else ()
     shared = [
         name
         for name, coordinate in forecast.coords.items()
-        if name != dim and coordinate.dims == (dim,) and name in other.coords and other[name].dims == (dim,)
+        if name != dim and coordinate.dims == along and name in other.coords and other[name].dims == (dim,)
     ]
     identifiers = [name for name in shared if is_identifier(forecast[name])]
-    if not identifiers and forecast[dim].dtype.kind in "iuf":
+    if not identifiers and dim in forecast.dims and forecast[dim].dtype.kind in "iuf":
         identifiers = [name for name in shared if forecast[name].dtype.kind in "iuSUOT"]
         identifiers = identifiers or [name for name in shared if is_place(name)]
     for name in identifiers:
-        ours, theirs = plain(forecast[name])[found >= 0], plain(other[name])[found[found >= 0]]
+        ours, theirs = plain(forecast[name]).ravel()[found >= 0], plain(other[name])[found[found >= 0]]
         if (wrong := disagree(name, ours, theirs)).any():
             raise InputError(
                 f"Along {dim!r}, {name!r} disagrees: the forecast has {show_labels(ours[wrong])} where the "
@@ -141,14 +149,19 @@ def check_identifiers(
 
 
 def check_scalars(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owner: str) -> None:
-    """Raise if each side was selected down to one site, and not to the same one."""
+    """Raise if the forecast was selected down to one site, and `other` means a different one by it."""
     for name, ours in forecast.coords.items():
-        comparable = is_identifier(ours) and name in other.coords and ours.ndim == other[name].ndim == 0
-        if comparable and disagree(name, plain(ours), plain(other[name])):
+        if ours.ndim or not is_identifier(ours) or name not in other.coords:
+            continue
+        theirs = other[name]
+        if theirs.ndim == 0 and disagree(name, plain(ours), plain(theirs)):
             raise InputError(
                 f"The forecast is for {name} {show_label(plain(ours)[()])} and the {owner} for "
-                f"{show_label(plain(other[name])[()])}. Select the same one on both sides."
+                f"{show_label(plain(theirs)[()])}. Select the same one on both sides."
             )
+        if theirs.ndim == 1 and (dim := theirs.dims[0]) in other.coords and dim in forecast.coords:
+            found = match(dim, other[dim], np.ravel(plain(forecast[dim])), owner)
+            check_identifiers(forecast, other, dim, found, owner)
 
 
 def locate(

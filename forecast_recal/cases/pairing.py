@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from forecast_recal.cases import labels, times
 from forecast_recal.cases.roles import Dims, Roles, as_dimension, dimension_of, find_roles
-from forecast_recal.cases.validation import check_units, check_values
+from forecast_recal.cases.validation import check_distinct, check_units, check_values
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.errors import InputError
 
@@ -45,7 +45,8 @@ def pair(
     """
     if not isinstance(forecast, xr.DataArray):
         check_values(forecast, "forecast")
-    return observed(forecast, find_roles(forecast, dims), observation, dims, shift=shift)
+    check_distinct(forecast, roles := find_roles(forecast, dims))
+    return observed(forecast, roles, observation, dims, shift=shift)
 
 
 def observed(
@@ -88,6 +89,8 @@ def lay_out(
         raise InputError(
             f"The {owner} has members, along {own.member!r}. Are the forecast and the {owner} swapped?"
         )
+    for ours, theirs in ((roles.time, own.time), (roles.lead, own.lead)):
+        _refuse_unlabelled(forecast, ours, data, theirs, owner)
     indexers: Indexers = {}
     if roles.time is not None and (own.time or own.valid):
         data, indexers = _match_times(forecast, roles, data, own, owner, shift, by_day, timezone)
@@ -100,10 +103,27 @@ def lay_out(
         timed = dim in (roles.member, roles.time, roles.lead, roles.valid)
         if not timed and dim in data.coords and data[dim].ndim == 0:
             data = as_dimension(data, str(dim))
+    for name, ids in data.coords.items():  # A table is indexed by the ids that a NetCDF file only carries.
+        unmatched = ids.ndim == 1 and ids.dims[0] not in (*forecast.dims, *forecast.coords, *indexers)
+        if unmatched and ids.dims[0] in data.dims and name in forecast.coords and labels.is_identifier(ids):
+            data = as_dimension(data, str(name))
     for dim in data.dims:
         if dim not in indexers:
             indexers[dim] = _match_dimension(forecast, data, dim, owner)
     return _take(data.variable, indexers)
+
+
+def _refuse_unlabelled(
+    forecast: xr.DataArray, name: str | None, data: xr.DataArray, own_name: str | None, owner: str
+) -> None:
+    """Times or leads without labels are matched by position, which takes equal lengths."""
+    if name in forecast.dims and own_name in data.dims:
+        ours, theirs = forecast.sizes[name], data.sizes[own_name]
+        if ours != theirs and not (name in forecast.coords and own_name in data.coords):
+            raise InputError(
+                f"{name!r} has {ours} entries in the forecast and {theirs} in the {owner}, and no labels on "
+                "both sides to match them by. Add labels with assign_coords."
+            )
 
 
 def _match_dimension(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable, owner: str) -> xr.Variable:
@@ -111,7 +131,9 @@ def _match_dimension(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable, 
         found = labels.locate(forecast, dim, data, owner)
     elif dim in forecast.coords and dim in data.coords and forecast[dim].ndim <= 1:
         found = labels.match(dim, data[dim], np.atleast_1d(forecast[dim].values), owner)
-    elif data.sizes[dim] == 1:
+        labels.check_identifiers(forecast, data, dim, found, owner)
+    elif data.sizes[dim] == 1 and not _is_one_of_several(forecast, data, dim):
+        labels.check_scalars(forecast, data.isel({dim: 0}), owner)
         return xr.Variable((), 0)
     else:
         raise InputError(
@@ -121,6 +143,14 @@ def _match_dimension(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable, 
     if found.size and (found < 0).all():
         _nothing_shared(repr(dim), labels.plain(forecast[dim]), labels.plain(data[dim]), owner)
     return xr.Variable(forecast[dim].dims, found.reshape(forecast[dim].shape))
+
+
+def _is_one_of_several(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable) -> bool:
+    """Whether `dim` names one site, while the forecast has several along a dimension of another name."""
+    return labels.is_identifier(data[dim]) and any(
+        size > 1 and other not in data.dims and labels.is_identifier(forecast[other])
+        for other, size in forecast.sizes.items()
+    )
 
 
 def _nothing_shared(
@@ -138,9 +168,9 @@ def _match_leads(
     data = as_dimension(data, own_name)
     (ours, unit), (theirs, own_unit) = times.lead_numbers(forecast[name]), times.lead_numbers(data[own_name])
     labels.refuse_duplicates(theirs.values, f"leads in the {owner}", data[own_name].values)
-    if unit != own_unit and forecast[name].dtype.kind != "m" and data[own_name].dtype.kind != "m":
-        if "steps" in (unit, own_unit):  # The same numbers, with units on one side only.
-            ours, theirs, unit = forecast[name].variable, data[own_name].variable, own_unit
+    as_numbers = "m" not in (forecast[name].dtype.kind, data[own_name].dtype.kind)
+    if unit != own_unit and as_numbers and "steps" in (unit, own_unit):  # Units on one side only.
+        ours, theirs, unit = forecast[name].variable, data[own_name].variable, own_unit
     found = labels.positions(theirs.values, ours.values)
     if unit != own_unit or (found.size and (found < 0).all()):
         hint = "" if unit == own_unit else f" One side counts in {unit}, the other in {own_unit}."
@@ -172,6 +202,11 @@ def _match_times(
         elif roles.lead is not None:
             data, indexers = _match_leads(forecast, roles.lead, data, own.lead, owner)
     else:
+        if roles.lead in forecast.dims and roles.lead not in forecast.coords and roles.valid is None:
+            raise InputError(
+                f"The leads have no labels, so the valid times needed to match the {owner} are unknown. "
+                f"Label {roles.lead!r} with assign_coords."
+            )
         what, wanted = "valid time", _valid(line, roles, owner)
         axis = own.valid if own.valid and data[own.valid].ndim <= 1 else own.time or own.valid
         if own.lead in data.dims and data.sizes[own.lead] == 1:
@@ -194,6 +229,8 @@ def _match_times(
                 stamps, ours = days, times.local(ours, calendar, timezone) // times.DAY * times.DAY
                 break
     found = labels.positions(stamps, np.asarray(ours))
+    if calendar is None and (stamps % 1).any():  # Fractions of years are rounded in different ways.
+        found = labels.match(axis, stamps, np.ravel(ours), owner).reshape(found.shape)
     if found.size and (found < 0).all():
         shown = (
             times.to_dates(np.unique(side[~np.isnan(side)]), calendar) for side in (np.ravel(ours), stamps)
@@ -206,7 +243,8 @@ def _valid(line: times.Timeline, roles: Roles, owner: str) -> xr.Variable:
     if line.valid is None:
         raise InputError(
             f"The leads are plain steps, so the valid times needed to match the {owner} are unknown. "
-            f'Give them units, as in forecast[{roles.lead!r}].attrs["units"] = "hours".'
+            f'Give them units, as in forecast[{roles.lead!r}].attrs["units"] = "hours", '
+            "or with --lead-units."
         )
     return line.valid
 

@@ -44,10 +44,12 @@ class Roles:
 
 
 def find_roles(data: xr.DataArray | xr.Dataset, dims: Dims = None) -> Roles:
-    """Find the roles by `dims`, then by CF standard name, then by name. Absent names in `dims` are ignored."""
+    """Find the roles by `dims`, then by CF standard name, then by name. `dims` may name absent ones."""
     dims = dict(dims or {})
     if unknown := set(dims) - {"member", "time", "lead"}:
         raise InputError(f"dims has the keys {sorted(unknown)}. It takes 'member', 'time' and 'lead'.")
+    if len(set(dims.values())) < len(dims):
+        raise InputError(f"dims gives one name two roles: {dims}. Each role needs its own.")
     free = [str(name) for name in dict.fromkeys([*data.dims, *data.coords])]
     found: dict[str, str | None] = {role: name for role, name in dims.items() if name in free}
     for role in NAMES:

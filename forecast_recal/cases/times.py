@@ -7,7 +7,7 @@ Times that are plain numbers, such as years, stay as they are and have no calend
 import datetime
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import cftime
 import numpy as np
@@ -19,7 +19,7 @@ from forecast_recal.cases.roles import Roles
 from forecast_recal.errors import InputError
 
 Duration = str | datetime.timedelta | np.timedelta64
-Date = str | datetime.date | np.datetime64 | cftime.datetime
+Date: TypeAlias = str | datetime.date | np.datetime64 | cftime.datetime
 
 DAY = 86400.0
 STANDARD = "proleptic_gregorian"
@@ -57,7 +57,7 @@ def to_numbers(times: xr.DataArray | xr.Variable) -> tuple[xr.Variable, str | No
         numbers, calendar = values.astype(float), None
     elif values.size and isinstance(values[0], cftime.datetime):
         calendar = values[0].calendar
-        numbers = np.asarray(cftime.date2num(values, _EPOCH, calendar), float)
+        numbers = np.asarray(cftime.date2num(values, _EPOCH, calendar), float).round(3)
         if calendar in ("standard", "gregorian"):
             calendar = STANDARD
     else:
@@ -67,7 +67,10 @@ def to_numbers(times: xr.DataArray | xr.Variable) -> tuple[xr.Variable, str | No
             raise InputError(
                 f"Times such as {values[0]!r} are neither dates nor numbers. Convert them."
             ) from None
-        numbers = (dates.to_numpy().astype("M8[ms]") - np.datetime64(0, "ms")) / np.timedelta64(1, "s")
+        # Times that were stored as fractions of a day come back a few microseconds off.
+        numbers = (dates.round("ms").to_numpy().astype("M8[ms]") - np.datetime64(0, "ms")) / np.timedelta64(
+            1, "s"
+        )
     return xr.Variable(times.dims, numbers.reshape(times.shape)), calendar
 
 
@@ -161,7 +164,7 @@ def lead_numbers(lead: xr.DataArray) -> tuple[xr.Variable, str]:
     if values.dtype.kind == "O" and values.size and isinstance(values.flat[0], datetime.timedelta):
         values = values.astype("m8[us]")
     if values.dtype.kind == "m":
-        return xr.Variable(lead.dims, values / np.timedelta64(1, "s")), "seconds"
+        return xr.Variable(lead.dims, np.round(values / np.timedelta64(1, "s"), 3)), "seconds"
     if values.dtype.kind not in "iuf":
         raise InputError(f"Leads such as {values.flat[0]!r} are neither durations nor numbers. Convert them.")
     unit = str(lead.attrs.get("units", "")).strip().lower()

@@ -17,6 +17,7 @@ from forecast_recal.errors import InputError
 Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
 
 _DIMENSIONLESS = ("unitless", "dimensionless", "none", "-", "(0 - 1)", "0-1")
+_DEGREES = {"C": "degC", "F": "degF"}  # To UDUNITS, these are coulombs and farads.
 
 
 def refuse(data: xr.DataArray, test: Test, problem: str, advice: str) -> xr.DataArray:
@@ -59,9 +60,10 @@ def check_values(data: Any, what: str) -> xr.DataArray:
         if name in data.attrs and not np.isnan(data.attrs[name]).all():
             data = data.where(~data.isin(data.attrs[name]))
             data.attrs = {key: value for key, value in data.attrs.items() if key != name}
-    if data.dtype.kind != "f":
-        return data
-    return refuse(data, np.isinf, f"The {what} has an infinite value", "Use NaN for a missing one.")
+    checked: xr.DataArray = data
+    if checked.dtype.kind != "f":
+        return checked
+    return refuse(checked, np.isinf, f"The {what} has an infinite value", "Use NaN for a missing one.")
 
 
 def check_forecast(forecast: Any, dims: Dims = None) -> tuple[xr.DataArray, Roles, str]:
@@ -72,10 +74,15 @@ def check_forecast(forecast: Any, dims: Dims = None) -> tuple[xr.DataArray, Role
     limits.refuse_above(forecast.sizes[member], limits.MEMBERS, "members", "Use a sample of them.")
     if not forecast.sizes[member]:
         raise InputError(f"The forecast has no members: {member!r} is empty.")
+    check_distinct(forecast, roles)
+    return check_values(forecast, "forecast"), roles, member
+
+
+def check_distinct(forecast: xr.DataArray, roles: Roles) -> None:
+    """Raise if an issue time or a lead comes twice along its dimension."""
     for name, what in ((roles.time, "issue times"), (roles.lead, "leads")):
         if name is not None and name in forecast.dims:
             refuse_duplicates(plain(forecast[name]), f"{what} in the forecast")
-    return check_values(forecast, "forecast"), roles, member
 
 
 def check_units(ours: Any, theirs: Any, what: str = "forecast", other: str = "observation") -> None:
@@ -95,7 +102,7 @@ def _same_unit(first: str, second: str) -> bool:
 
     def parse(units: str) -> Any:
         units = re.sub(r"^(deg|degrees?) +", r"\1_", units)
-        return Unit("1" if units.lower() in _DIMENSIONLESS else units)
+        return Unit("1" if units.lower() in _DIMENSIONLESS else _DEGREES.get(units, units))
 
     try:
         with suppress_errors():

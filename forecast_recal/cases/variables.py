@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overloa
 
 import xarray as xr
 
+from forecast_recal.atomic import sources_of
 from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.errors import InputError
 
@@ -82,8 +83,12 @@ def by_variable(
             return call(**{**given, first: data, **picked})
 
         if not isinstance(forecast, xr.Dataset):
-            return one(forecast, getattr(forecast, "name", None), True)
-        variables = ensemble_variables(forecast, given.get("dims"))
-        return combine({name: one(forecast[name], name, len(variables) == 1) for name in variables})
+            result = one(forecast, getattr(forecast, "name", None), True)
+        else:
+            variables = ensemble_variables(forecast, given.get("dims"))
+            result = combine({name: one(forecast[name], name, len(variables) == 1) for name in variables})
+        if isinstance(result, xr.DataArray | xr.Dataset) and (sources := sources_of(*given.values())):
+            result.encoding["sources"] = sources  # So that `write` does not replace them.
+        return result
 
     return cast(VariableWise[First, Options, Result], wrapper)
