@@ -29,11 +29,29 @@ def open_arrays(path: Path, kind: str) -> list[xr.Dataset]:
             elif kind == "Zarr":
                 found = [xr.open_dataset(path, engine="zarr", consolidated=False, **options)]  # type: ignore[arg-type]
             else:
+                _refuse_cut_classic(path)
                 found = [xr.open_dataset(path, engine="netcdf4", **options)]  # type: ignore[arg-type]
     except Exception as error:  # Each library has errors of its own for a damaged file.
         reason = getattr(error, "strerror", None) or str(error).split(". ")[0]
         raise InputError(f"Cannot read {path} as {kind}: {reason}. Is it complete, and {kind}?") from error
     return list(found)
+
+
+def _refuse_cut_classic(path: Path) -> None:
+    """The NetCDF library makes up values past the end of a NetCDF 3 file. SciPy's reader notices."""
+    with path.open("rb") as file:
+        if file.read(4) not in (b"CDF\x01", b"CDF\x02"):
+            return
+        from scipy.io import netcdf_file
+
+        file.seek(0)
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                netcdf_file(file, mmap=True).close()
+                return
+            except (ValueError, TypeError, IndexError):
+                pass  # Raised below, so that the half-built reader is freed while warnings are off.
+    raise OSError("it ends before its values do")
 
 
 def set_aside_metadata(dataset: xr.Dataset, *, keep_text: bool) -> xr.Dataset:

@@ -1,8 +1,10 @@
 """Numbers, dates, durations and labels from a table's cells. What could be read two ways is refused."""
 
 import re
+import unicodedata
 import zoneinfo
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,8 @@ _GRAMMAR = (
     r"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{} '’][0-9]{{3}})+)(?:[{}][0-9]*)?|[{}][0-9]+)(?:e[+-]?[0-9]+)?"
 )
 _NUMBER = {".": _GRAMMAR.format(",", ".", "."), ",": _GRAMMAR.format(".", ",", ",")}
+_ANY_NUMBER = "|".join(_NUMBER.values())
+_QUANTITY = rf"(?:[€$£] ?)?(?:{_ANY_NUMBER})(?: ?[%€$£]| \S{{1,8}})?"
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b,?"
 _ZONE = r"\d:?\d\d(?:\.\d+)? ?(?:[AP]M )?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
@@ -30,7 +34,8 @@ def _is_text(column: Any) -> bool:
 def _distinct(column: Any) -> tuple[NDArray[np.intp], Any]:
     """Each distinct cell once, as trimmed text, and where each row's stands."""
     codes, cells = pd.factorize(column, use_na_sentinel=False)
-    return codes, pd.Series(["" if pd.isna(c) else " ".join(str(c).split()) for c in cells], dtype=object)
+    known = np.where(pd.isna(cells), "", np.asarray(cells, object))
+    return codes, pd.Series([" ".join(str(cell).split()) for cell in known], dtype=object)
 
 
 def _number_text(column: Any) -> tuple[NDArray[np.intp], Any]:
@@ -39,17 +44,27 @@ def _number_text(column: Any) -> tuple[NDArray[np.intp], Any]:
     return codes, cells.mask(cells.isin(_MISSING), "")
 
 
-def is_numeric(column: Any) -> bool:
-    """Whether most of a column is numbers, so that any other cell in it is a mistake."""
+def is_numeric(column: Any, *, units: bool = False) -> bool:
+    """Whether most of a column is numbers, perhaps with `units`, so that any other cell is a mistake."""
     if not _is_text(column):
         return bool(column.dtype.kind in "fiub")
     codes, cells = _number_text(column.iloc[:: len(column) // 1000 + 1])
-    fits = cells.str.fullmatch("|".join(_NUMBER.values())).to_numpy(bool)
+    fits = cells.str.fullmatch(_QUANTITY if units else _ANY_NUMBER).to_numpy(bool)
     return bool(2 * fits[codes].sum() >= (cells != "").to_numpy()[codes].sum())
+
+
+def _plain_numbers(cells: NDArray[Any]) -> NDArray[np.float64]:
+    """The quick way, for text as programs write it. Raises ValueError for any other."""
+    if re.search(r"[^0-9.eE+-]", "".join(cells)):
+        raise ValueError
+    return np.where(cells == "", "nan", cells).astype(np.float64)
 
 
 def numbers(table: Table, titles: Sequence[str], decimal: str | None) -> dict[str, NDArray[np.float64]]:
     """Columns as float64. They share one decimal mark: `decimal`, or the only one that fits them all."""
+    if decimal == "." or (decimal is None and table.separator == ","):
+        with suppress(ValueError, TypeError):
+            return {title: _plain_numbers(table.frame[title].to_numpy(object)) for title in titles}
     texts = {title: _number_text(table.frame[title]) for title in titles if _is_text(table.frame[title])}
     marks = [decimal] if decimal else list(_NUMBER)
     for title, (codes, cells) in texts.items():
@@ -61,7 +76,7 @@ def numbers(table: Table, titles: Sequence[str], decimal: str | None) -> dict[st
     for title, (codes, cells) in texts.items() if len(marks) > 1 else ():
         # Where commas separate the cells, the point is the decimal mark.
         if (unclear := cells.str.contains("," if table.separator == "," else "[.,]").to_numpy(bool)).any():
-            problem = "may have a decimal mark or a thousands mark. Give the decimal one with decimal= or --decimal."
+            problem = "has a decimal or a thousands mark. Give the decimal one with decimal= or --decimal."
             table.refuse(title, unclear[codes], problem)
     plain = str.maketrans({**dict.fromkeys(".,'’ "), marks[0]: "."})
     result = {t: table.frame[t].to_numpy(float, na_value=np.nan) for t in titles if t not in texts}
@@ -73,7 +88,8 @@ def numbers(table: Table, titles: Sequence[str], decimal: str | None) -> dict[st
 def text(column: Any) -> NDArray[Any]:
     """A column as text, without the apostrophes that keep a spreadsheet from running it."""
     codes, cells = pd.factorize(column, use_na_sentinel=False)
-    return np.array(["" if pd.isna(cell) else unescape(str(cell).strip()) for cell in cells], object)[codes]
+    found = ["" if pd.isna(cell) else unescape(str(cell).strip()) for cell in cells]
+    return np.asarray(np.array([unicodedata.normalize("NFC", cell) for cell in found], object)[codes])
 
 
 def unescape(cell: str) -> str:
@@ -120,8 +136,13 @@ def leads(table: Table, title: str, decimal: str | None) -> NDArray[Any]:
     return values
 
 
-def dates(table: Table, title: str, date_format: str | None, timezone: str | None) -> NDArray[Any]:
-    """Times as datetime64 in UTC; or as numbers, where they are years or a count."""
+def dates(
+    table: Table, title: str, date_format: str | None, timezone: str | None, *, local: bool = False
+) -> NDArray[Any]:
+    """Times as datetime64 in UTC; or as numbers, where they are years or a count.
+
+    `local` times are known not to be in UTC, so they need an offset or a `timezone`.
+    """
     codes, cells = _distinct(table.frame[title])
     if table.frame[title].dtype.kind == "M":
         date_format = None
@@ -138,8 +159,9 @@ def dates(table: Table, title: str, date_format: str | None, timezone: str | Non
         zoned = cells.str.contains(rf"[ T].*{_ZONE}").to_numpy(bool)
     else:
         zoned = np.full(len(cells), "%z" in date_format.lower())
-    if timezone is None and zoned.any():
-        check(~zoned, "has no time zone, as other rows do. Give it with timezone= or --table-timezone.")
+    if timezone is None and (local or zoned.any()):
+        reason = "its title names one" if local else "other rows have one"
+        check(~zoned, f"has no time zone, though {reason}. Give it with timezone= or --table-timezone.")
 
     result = np.full(len(cells), np.datetime64("NaT", "ns"))
     advice = "Write it as 2020-01-31 12:00, or give its form with date_format= or --date-format."
@@ -154,8 +176,8 @@ def dates(table: Table, title: str, date_format: str | None, timezone: str | Non
         result[part] = (parsed.tz_convert(None) if aware else parsed).to_numpy("M8[ns]")
     check(np.isnat(result), f"is not a date. {advice}")
     if timezone is not None:
-        local = pd.DatetimeIndex(result).tz_localize(_zone(timezone), ambiguous="NaT", nonexistent="NaT")
-        result = np.where(zoned, result, local.tz_convert(None).to_numpy("M8[ns]"))
+        clock = pd.DatetimeIndex(result).tz_localize(_zone(timezone), ambiguous="NaT", nonexistent="NaT")
+        result = np.where(zoned, result, clock.tz_convert(None).to_numpy("M8[ns]"))
         check(np.isnat(result), f"falls in a clock change in {timezone}. Add its offset, such as +01:00.")
     return result[codes]
 

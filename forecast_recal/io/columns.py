@@ -11,7 +11,7 @@ from forecast_recal.errors import InputError
 from forecast_recal.io.cells import unescape
 
 _ROLES = {
-    "member": (*NAMES["member"], "member_id", "sample_id", "ens", "scenario", "realisation"),
+    "member": (*NAMES["member"], "member_id", "sample_id", "ens", "scenario", "realisation", "draw"),
     "time": (*NAMES["time"][:-1], "issue", "issued", "issued_at", "issue_date", "origin", "forecast_date"),
     "lead": NAMES["lead"],
     "valid": (
@@ -163,9 +163,9 @@ def _refuse_choice(
 def dimension_names(roles: Mapping[str, Column], dims: Dims) -> dict[str, str]:
     """The dimension for each role: named as its column, if the role is then found again by that name."""
     names = {"member": "member", "time": "time", "lead": "lead_time"}
-    for role in names.keys() & roles.keys():
-        if role in (dims or {}):
+    for role in names:
+        if role in (dims or {}) and (role in roles or role == "member"):
             names[role] = (dims or {})[role]
-        elif roles[role].name in NAMES[role]:
+        elif role in roles and roles[role].name in NAMES[role]:
             names[role] = roles[role].name
     return names

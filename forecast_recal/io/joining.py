@@ -33,8 +33,8 @@ def join(pieces: Sequence[Piece], dims: Dims) -> xr.DataArray:
     """One array over the union of the pieces' labels, NaN where no piece has a value."""
     first = pieces[0]
     for piece in pieces[1:]:
-        units = (each.data.attrs.get("units") for each in (first, piece))
-        check_units(*units, f"file {first.path}", f"file {piece.path}")
+        ours, theirs = (each.data.attrs.get("units") for each in (first, piece))
+        check_units(ours, theirs, f"file {first.path}", f"file {piece.path}")
     roles = find_roles(first.data, dims)
     keys = _keys(pieces, [roles.time, roles.lead, roles.member])
     if roles.member in keys:
@@ -107,6 +107,13 @@ def _keys(pieces: Sequence[Piece], roles: list[str | None]) -> list[Hashable]:
 def _union(name: Hashable, pieces: Sequence[Piece]) -> NDArray[Any]:
     """All the labels, sorted if the pieces add to one another; float32 and float64 twins count once."""
     each = [_labels(piece, name) for piece in pieces]
+    if any(own.dtype.kind in "iu" for own in each) and any(
+        isinstance(own[0], str) for own in each if own.size
+    ):
+        each = [own.astype(str) for own in each]  # One file's stations may all look like numbers.
+    for piece in pieces[1:]:
+        ours, theirs = (own.data[name].attrs.get("units") for own in (pieces[0], piece))
+        check_units(ours, theirs, f"{name!r} of {pieces[0].path}", f"{name!r} of {piece.path}")
     try:
         if any(own.dtype.kind == "f" for own in each):
             union = each[0]

@@ -74,7 +74,7 @@ class Mosaic:
 
     def _read(self, tile: Tile, source: Mapping[Hashable, Any]) -> NDArray[Any]:
         try:
-            return tile.variable.isel(source).compute().set_dims(list(self.sizes)).values
+            return np.asarray(tile.variable.isel(source).compute().set_dims(list(self.sizes)).values)
         except (OSError, RuntimeError) as error:
             raise InputError(f"Cannot read the values in {tile.path}: {error}. Is it complete?") from error
 

@@ -57,7 +57,7 @@ def open_forecast(
     Examples:
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
-        ...     _ = Path(folder, "load.csv").write_text("issue_time,lead_hours,m1,m2\\n2024-03-01,24,510,530\\n")
+        ...     _ = Path(folder, "a.csv").write_text("issue_time,lead_hours,m1,m2\\n2024-03-01,24,51,53\\n")
         ...     dict(open_forecast(folder).sizes)
         {'issue_time': 1, 'lead': 1, 'member': 2}
     """
@@ -65,9 +65,9 @@ def open_forecast(
     data = _open(expand(paths), "forecast", variable, spelling)
     roles = find_roles(data, dims)
     known = (dimension_of(data, roles.time), dimension_of(data, roles.lead), roles.year, *_NOT_MEMBERS)
-    if roles.member is None and "quantile" not in data.dims:
-        if all(dim in known or labels.is_place(dim) or labels.is_identifier(data[dim]) for dim in data.dims):
-            return data.expand_dims(member=[0], axis=-1)
+    others = [d for d in data.dims if not (d in known or labels.is_place(d) or labels.is_identifier(data[d]))]
+    if roles.member is None and not others:
+        return data.expand_dims(member=[0], axis=-1)
     return data
 
 
@@ -142,7 +142,9 @@ def _open(files: list[Path], side: str, variable: str | None, spelling: Spelling
         from_table = format_of(files[0]) in TABLES
         name = _choose(pieces, side, None if from_table else variable, spelling.dims, files[0])
         data = join(pieces[name], spelling.dims)
-    data.encoding["sources"] = [str(path.resolve()) for path in files]
+    sources = tuple(str(path.resolve()) for path in files)
+    for labelled in (data, *data.coords.variables.values()):  # Results keep their forecast's coordinates.
+        labelled.encoding["sources"] = sources
     return data
 
 
@@ -167,12 +169,12 @@ def _on_issue_time_and_lead(dataset: xr.Dataset, spelling: Spelling) -> xr.Datas
     roles = find_roles(dataset, spelling.dims)
     lead = roles.lead
     one_run = roles.time is not None and dataset[roles.time].ndim == 0
-    if lead is None and one_run and roles.valid in dataset.dims and dataset[roles.valid].dtype.kind == "M":
-        if roles.member is not None:
-            lead = "lead_time"
-            dataset = dataset.assign_coords({lead: (dataset[roles.valid] - dataset[roles.time]).variable})
-            dataset[lead].attrs = {}
-    if lead is None:
+    by_valid_time = roles.valid in dataset.dims and dataset[roles.valid].dtype.kind == "M"
+    if lead is None and one_run and by_valid_time and roles.member is not None:
+        lead = "lead_time"
+        dataset = dataset.assign_coords({lead: (dataset[roles.valid] - dataset[roles.time]).variable})
+        dataset[lead].attrs = {}
+    if lead is None or lead not in dataset.coords:
         return dataset
     coordinate = dataset[lead].variable.to_base_variable().copy()
     if spelling.lead_units and coordinate.dtype.kind != "m" and not coordinate.attrs.get("units"):

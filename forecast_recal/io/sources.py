@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from forecast_recal.atomic import is_zarr_store
+from forecast_recal.atomic import is_zarr_store, refuse_inputs
 from forecast_recal.errors import InputError
 
 PathLike = str | os.PathLike[str]
@@ -80,10 +80,5 @@ def _contents(path: Path) -> list[Path]:
 
 def refuse_overwrite(output: PathLike | None, *inputs: PathLike | None) -> None:
     """Raise if writing `output` would change one of `inputs`: files, stores, folders or patterns."""
-    if output is None:
-        return
-    target = Path(output).expanduser().resolve()
-    for source in (file.resolve() for given in inputs if given is not None for file in expand(given)):
-        nested = source in target.parents or target in source.parents
-        if nested or (target.exists() and target.samefile(source)):
-            raise InputError(f"The output {output} would overwrite the input {source}. Choose another name.")
+    if output is not None:
+        refuse_inputs(output, [file for given in inputs if given is not None for file in expand(given)])

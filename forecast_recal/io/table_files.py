@@ -2,10 +2,11 @@
 
 import csv
 import gzip
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from io import StringIO
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,6 +19,7 @@ from forecast_recal.io.sources import require
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 100
+_END = "\uffff"  # Not a character, so not in any text.
 _TOO_LARGE = "Split the table, or convert it to NetCDF or Zarr."
 
 
@@ -45,7 +47,7 @@ def read_parquet(path: Path) -> Table:
         shape = parquet.read_metadata(path)
         cells = shape.num_rows * shape.num_columns
         frame = pd.read_parquet(path) if cells <= limits.TABLE_CELLS else None
-    except pyarrow.ArrowException as error:
+    except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from error
     limits.refuse_above(cells, limits.TABLE_CELLS, f"cells in {path}", _TOO_LARGE)
     assert frame is not None
@@ -60,27 +62,33 @@ def read_csv(path: Path, marks_header: Sequence[Callable[[str], bool]]) -> Table
             text = file.read(limits.CSV_CHARACTERS + 1)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
-    except EOFError:
-        raise InputError(f"{path} is cut short. Fetch it again.") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise InputError(f"{path} is cut short or damaged. Fetch it again.") from None
     limits.refuse_above(len(text), limits.CSV_CHARACTERS, f"or more characters in {path}", _TOO_LARGE)
     lines = StringIO(text)
     separator, start, header = _find_header(list(islice(lines, _TITLE_ROWS)), marks_header, path)
     lines.seek(0)
-    reader = csv.reader(islice(lines, start + 1, None), delimiter=separator, skipinitialspace=True)
-    rows = {}
+    # A quote that is never closed would swallow the rows after it. It takes this last line too.
+    body = chain(islice(lines, start + 1, None), [_END])
+    reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
+    rows, line = {}, start + 1
     try:
         for row in reader:
+            if row == [_END]:
+                break
+            if row and row[-1].endswith(_END):
+                raise csv.Error("the cell never ends")
             line = start + 1 + reader.line_num
             if not "".join(row).strip() or row == header or (len(row) < len(header) and row[0][:1] == "#"):
                 continue
             if "".join(header[len(row) :] + row[len(header) :]).strip():
                 raise InputError(
                     f"{path}, line {line} has {len(row)} cells and the header {len(header)}: "
-                    f"{separator.join(row)[:60]!r}. Mend or remove the line; quote cells that hold {separator!r}."
+                    f"{separator.join(row)[:60]!r}. Mend or remove it; quote cells that hold {separator!r}."
                 )
             rows[line] = row if len(row) == len(header) else (row + [""] * len(header))[: len(header)]
     except csv.Error as error:
-        raise InputError(f"{path}, line {start + 1 + reader.line_num}: {error}. Is a quote open?") from None
+        raise InputError(f"{path}, line {line + 1}: {error}. Is a quote open?") from None
     titles = [title.strip() for title in header]
     frame = pd.DataFrame(list(rows.values()), list(rows), titles, dtype=object)
     return Table(frame.loc[:, [bool(title) for title in titles]], path, separator)

@@ -3,7 +3,7 @@
 import gzip
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ import xarray as xr
 from forecast_recal import limits
 from forecast_recal.cases import labels, times
 from forecast_recal.cases.progress import compute
-from forecast_recal.cases.roles import Dims, find_roles
+from forecast_recal.cases.roles import NAMES, Dims, find_roles
 from forecast_recal.io.sources import require
 
 FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")  # What a spreadsheet would run, after any earlier escapes.
@@ -85,12 +85,21 @@ def _frames(dataset: xr.Dataset, dims: Dims, *, units: bool, iso: bool) -> Itera
     member = roles.member if roles.member in dataset.dims else None
     sizes = {dim: size for dim, size in dataset.sizes.items() if dim != member}
 
+    # A table has no standard names, so a role that was found by one needs a title that says it.
+    titles: dict[Hashable, str] = {
+        name: title
+        for role, name, title in (
+            ("time", roles.time, "issue_time" if roles.lead else "time"),
+            ("lead", roles.lead, "lead_time"),
+        )
+        if name and name.lower() not in NAMES[role] and role not in (dims or {}) and title not in dataset
+    }
     columns: dict[str, xr.Variable] = {}
     for name in dict.fromkeys([*sizes, *dataset.coords]):
         coordinate = dataset[name]
         wanted = coordinate.ndim or name in (roles.time, roles.lead) or labels.is_identifier(coordinate)
         if wanted and member not in coordinate.dims:
-            title, values = _label_column(coordinate, name == roles.lead, iso)
+            title, values = _label_column(coordinate.rename(titles.get(name, name)), name == roles.lead, iso)
             columns[title] = xr.Variable(coordinate.dims, values)
     for name, data in dataset.items():
         unit = f" [{data.attrs['units']}]" if units and data.attrs.get("units") else ""

@@ -1,12 +1,13 @@
 """Tables as labelled arrays. Long ones have a row per member, wide ones a column per member."""
 
-from collections.abc import Hashable, Mapping
+import re
+import zoneinfo
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -17,6 +18,7 @@ from forecast_recal.cases.validation import check_choice, check_units
 from forecast_recal.errors import InputError
 from forecast_recal.io import cells, columns
 from forecast_recal.io.columns import Column
+from forecast_recal.io.grid import Grid, add_series
 from forecast_recal.io.table_files import Table, read_csv, read_parquet
 
 
@@ -50,7 +52,7 @@ def read_table(path: Path, kind: str, side: str, variable: str | None, spelling:
         titles = labels.show_labels(table.frame.columns, 8)
         raise InputError(f'{path} has no time column among {titles}. Name it with dims={{"time": "NAME"}}.')
     free = [each for each in every if each.role is None]
-    numeric = [each for each in free if cells.is_numeric(table.frame[each.title])]
+    numeric = [each for each in free if cells.is_numeric(table.frame[each.title], units=True)]
     measured = [each for each in numeric if not columns.is_series(each) and not labels.is_place(each.name)]
     measured = [each for each in measured if table.frame[each.title].ne("").any()] or measured
 
@@ -67,17 +69,21 @@ def read_table(path: Path, kind: str, side: str, variable: str | None, spelling:
     values: dict[str, NDArray[Any]] = dict(cells.numbers(table, as_numbers, spelling.decimal))
 
     names = columns.dimension_names(roles, dims)
-    grid = _Grid(table)
+    grid = Grid(table)
     valid = _add_times(grid, roles, names, spelling)
     if "member" in roles and side != "observation":
-        grid.add(names["member"], cells.labels(table, roles["member"].title))
+        grid.refuse_twins(roles["member"].title, members := cells.labels(table, roles["member"].title))
+        grid.add(names["member"], members)
     rest = [each for each in free if each not in chosen.values()]
-    _add_series(grid, [each for each in rest if each not in measured])
+    # Beside a point forecast, an unknown column of numbers may as well count the members.
+    has_members = "member" in roles or len(chosen) > 1
+    spare = [each for each in rest if each in measured and (has_members or side == "observation")]
+    add_series(grid, [each for each in rest if each not in measured], spare)
     limits.refuse_sparse(grid.sizes, len(table.frame), f"The table {path}")
     if valid is not None:
         grid.describe("valid_time", valid, [names["time"], names["lead"]])
 
-    if side == "forecast" and "member" not in roles:
+    if side == "forecast" and "member" not in roles and (has_members or "quantile" not in grid.sizes):
         members = _member_labels(list(chosen))
         stacked = np.stack([values[each.title] for each in chosen.values()], axis=-1)
         data = grid.spread(stacked, repeats=False).rename(_columns=names["member"])
@@ -95,7 +101,7 @@ def read_table(path: Path, kind: str, side: str, variable: str | None, spelling:
         own = list(chosen.values()) if name else [chosen[key]]
         for each in own[1:]:
             check_units(own[0].units, each.units, f"column {own[0].title!r}", f"column {each.title!r}")
-        stored = {columns.simplify(k): v for k, v in table.frame.attrs.items()}.get(key)
+        stored = {columns.simplify(k): v for k, v in table.frame.attrs.items()}.get(columns.simplify(key))
         data.attrs = (stored if isinstance(stored, dict) else {}) | (
             {"units": own[0].units} if own[0].units else {}
         )
@@ -109,76 +115,12 @@ def _member_labels(found: list[str]) -> NDArray[Any]:
     return np.array([int(label) for label in found] if counted else found)
 
 
-class _Grid:
-    """The dimensions that a table's rows span, and each row's place along them."""
-
-    def __init__(self, table: Table) -> None:
-        self.table = table
-        self.codes: dict[str, NDArray[np.intp]] = {}
-        self.coords: dict[Hashable, xr.Variable] = {}
-
-    @property
-    def sizes(self) -> dict[Hashable, int]:
-        return {dim: self.coords[dim].size for dim in self.codes}
-
-    def add(self, dim: str, values: NDArray[Any], attrs: Mapping[str, str] | None = None) -> None:
-        self.codes[dim], found = pd.factorize(values, sort=True)
-        self.coords[dim] = xr.Variable(dim, np.asarray(found), attrs)
-
-    def repeated(self) -> NDArray[np.bool_]:
-        """The rows whose place an earlier row has."""
-        if not self.codes:
-            return np.arange(len(self.table.frame)) > 0
-        return np.asarray(pd.DataFrame(self.codes).duplicated())
-
-    def describe(self, name: str, values: NDArray[Any], dims: list[str]) -> bool:
-        """Add a coordinate along `dims`, if they determine its values."""
-        index = tuple(self.codes[dim] for dim in dims)
-        dense = np.zeros([self.sizes[dim] for dim in dims], values.dtype)
-        if values.dtype.kind == "M":
-            dense[...] = np.datetime64("NaT", "ns")
-        dense[index] = values
-        if determined := not _differ(dense[index], values).any():
-            self.coords[name] = xr.Variable(dims, dense)
-        return determined
-
-    def spread(self, values: NDArray[Any], repeats: bool) -> xr.DataArray:
-        """The rows' values as an array. With `repeats`, rows may share a place if they agree."""
-        shape = (*self.sizes.values(), *values.shape[1:])
-        limits.refuse_above(int(np.prod(shape)), limits.TABLE_CELLS, "cells", "Split the table.")
-        dense = np.full(shape, "" if values.dtype == object else np.nan, values.dtype)
-        index = tuple(self.codes.values())
-        dense[index] = values
-        wrong = _differ(dense[index], values) if repeats else self.repeated()
-        if wrong.any():
-            row = int(np.argmax(wrong))
-            same = np.flatnonzero(np.all([codes == codes[row] for codes in index], axis=0))
-            first, second = sorted({row, int(same[-1 if repeats else 0])})
-            place = (f"{d}={labels.show_label(self.coords[d].values[c[row]])}" for d, c in self.codes.items())
-            lines = self.table.frame.index
-            raise InputError(
-                f"{self.table.path}, lines {lines[first]} and {lines[second]}: duplicate rows for "
-                f"{', '.join(place)}. Remove one, or name the column that tells them apart series_id, member "
-                "or lead. Local times need their UTC offset where the clocks go back."
-            )
-        return xr.DataArray(dense, self.coords, [*self.codes, "_columns"][: dense.ndim])
-
-
-def _differ(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.asarray((ours != theirs) & ~(pd.isna(ours) & pd.isna(theirs)))
-
-
 def _add_times(
-    grid: _Grid, roles: Mapping[str, Column], names: Mapping[str, str], spelling: Spelling
+    grid: Grid, roles: Mapping[str, Column], names: Mapping[str, str], spelling: Spelling
 ) -> NDArray[Any] | None:
     """Add the issue time and the lead. Return the valid times, if those two do not imply them."""
     table = grid.table
-    issue, valid = (
-        cells.dates(table, roles[role].title, spelling.date_format, _zone(roles[role], spelling))
-        if role in roles
-        else None
-        for role in ("time", "valid")
-    )
+    issue, valid = (_dates(table, roles[r], spelling) if r in roles else None for r in ("time", "valid"))
     if issue is not None and valid is not None and issue.dtype != valid.dtype:
         raise InputError(f"{table.path}: one time column holds dates and the other plain numbers.")
     lead, attrs = None, {}
@@ -208,11 +150,15 @@ def _add_times(
     return None if lead is None else valid
 
 
-def _zone(each: Column, spelling: Spelling) -> str | None:
-    """A title such as "time (UTC)" overrides the option."""
-    if each.units and ("/" in each.units and "yy" not in each.units.lower()):
-        return each.units
-    return "UTC" if columns.simplify(each.title).endswith("_utc") else spelling.timezone
+def _dates(table: Table, each: Column, spelling: Spelling) -> NDArray[Any]:
+    """A title such as "time (UTC)" or "time (Europe/Berlin)" overrides the option; "time (CET)" needs it."""
+    note, zone = each.units or "", spelling.timezone
+    if columns.simplify(each.title).endswith(("_utc", "_gmt")):
+        zone = "UTC"
+    elif re.fullmatch(r"[A-Z][a-z]{2,}/[A-Z][\w/+-]+", note) and note in zoneinfo.available_timezones():
+        zone = note
+    local = bool(re.search(r"\b[a-z]{1,3}t\b|local|(utc|gmt) ?[+-]", note, re.IGNORECASE))
+    return cells.dates(table, each.title, spelling.date_format, zone, local=local)
 
 
 def _leads_between(issue: NDArray[Any], valid: NDArray[Any]) -> tuple[NDArray[Any], dict[str, str]]:
@@ -222,27 +168,3 @@ def _leads_between(issue: NDArray[Any], valid: NDArray[Any]) -> tuple[NDArray[An
         if (months[0] == issue).all() and (months[1] == valid).all() and (issue != valid).any():
             return (months[1] - months[0]).astype(int), {"units": "months"}
     return valid - issue, {}
-
-
-def _add_series(grid: _Grid, candidates: list[Column]) -> None:
-    """Make dimensions of the columns that tell series apart, and coordinates of those that describe them."""
-    series: list[str] = []
-    for each in sorted(candidates, key=lambda each: not columns.is_series(each)):
-        column, needed = grid.table.frame[each.title], grid.repeated().any()
-        values = cells.text(column)
-        if not needed and (values == "").any():
-            continue
-        if labels.is_place(each.name) and cells.is_numeric(column):
-            values = cells.numbers(grid.table, [each.title], None if grid.table.separator != "," else ".")[
-                each.title
-            ]
-        elif (values != "").all() or columns.is_series(each):
-            values = cells.labels(grid.table, each.title)
-        if any(grid.describe(each.name, values, [dim]) for dim in series):
-            continue
-        # A column that only numbers the rows must not hide duplicates, or become a dimension.
-        counter = len(set(values)) == len(values) and max(grid.sizes.values(), default=1) > 1
-        named = columns.is_series(each) and each.name != "year"
-        if not counter and (named or (needed and len(set(values)) > 1)):
-            grid.add(each.name, values)
-            series.append(each.name)

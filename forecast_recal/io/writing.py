@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from forecast_recal.atomic import atomic_path, check_target
+from forecast_recal.atomic import atomic_path, check_target, refuse_inputs, sources_of
+from forecast_recal.cases.labels import plain
 from forecast_recal.cases.progress import compute
 from forecast_recal.cases.roles import STANDARD_NAMES, Dims, find_roles
 from forecast_recal.errors import InputError
-from forecast_recal.io.sources import PathLike, format_by_suffix, refuse_overwrite, require
+from forecast_recal.io.sources import PathLike, format_by_suffix, require
 from forecast_recal.io.table_writing import write_csv, write_json, write_parquet
 
 # These describe how the input was stored. Readers would use them to mask or rescale the new values.
@@ -35,7 +36,7 @@ def write(
     Args:
         data: A forecast, scores or any other labelled result.
         path: Ends in ``.nc``, ``.zarr``, ``.csv``, ``.parquet`` or ``.json``. An existing file is replaced,
-            unless `data` was read from it.
+            unless `data`, or the forecast that it was made from, was read from it.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
         history: What made the data, for the line that is added to the attribute ``history``.
 
@@ -56,12 +57,11 @@ def write(
             "A Model has .save(path), and a Distribution has .quantile(levels) and .sample(size)."
         )
     kind = check_output(path)
-    sources = [data.encoding.get("source"), *data.encoding.get("sources", ())]
-    refuse_overwrite(path, *(source for source in sources if source and Path(source).exists()))
+    refuse_inputs(path, sources_of(data))
     dataset = _as_dataset(data, dims)
     with atomic_path(path) as scratch:
         if kind == "NetCDF":
-            _write_netcdf(_as_cf(dataset, dims, history), scratch, path)
+            _write_netcdf(_as_cf(dataset, dims, history), scratch)
         elif kind == "Zarr":
             _write_zarr(_as_cf(dataset, dims, history), scratch)
         else:
@@ -80,20 +80,23 @@ def check_output(path: PathLike) -> str:
 
 
 def _as_dataset(data: xr.DataArray | xr.Dataset, dims: Dims) -> xr.Dataset:
-    """A shallow copy with text for names, no stacked dimension, and times in UTC."""
+    """A shallow copy with text for names, no stacked dimension, NumPy's types, and times in UTC."""
     if isinstance(data, xr.DataArray):
         unnamed = "value" if find_roles(data, dims).member is None else "forecast"
         data = data.to_dataset(name=unnamed if data.name is None or data.name in data.coords else data.name)
     stacked = [dim for dim in data.dims if isinstance(data.indexes.get(dim), pd.MultiIndex)]
     data = data.reset_index(stacked).rename({name: str(name) for name in data if not isinstance(name, str)})
-    for name, coordinate in data.coords.items():
-        if isinstance(coordinate.dtype, pd.DatetimeTZDtype):
-            utc = pd.DatetimeIndex(coordinate.data).tz_convert(None).to_numpy()
-            data = data.assign_coords({name: (coordinate.dims, utc, coordinate.attrs)})
-    return data.copy()
+    converted = {
+        name: xr.Variable(variable.dims, plain(variable), variable.attrs)
+        for name, variable in data.variables.items()
+        if not isinstance(variable.dtype, np.dtype)
+    }
+    return data.assign(converted).copy()
 
 
 def _as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
+    if slashed := [name for name in (*dataset.variables, *dataset.dims) if "/" in str(name)]:
+        raise InputError(f"NetCDF and Zarr allow no slash in a name, as in {slashed[0]!r}. Rename it.")
     earlier = [each.attrs["history"] for each in (dataset, *dataset.values()) if "history" in each.attrs]
     for name, variable in dataset.variables.items():
         packing = {key: variable.encoding[key] for key in ("grid_mapping",) if key in variable.encoding}
@@ -121,24 +124,20 @@ def _storable(attrs: Mapping[Any, Any], dataset: xr.Dataset) -> dict[Hashable, A
     for key, value in attrs.items():
         pointer = key in ("bounds", "climatology", "grid_mapping", "ancillary_variables")
         dangling = pointer and isinstance(value, str) and value not in dataset.variables
-        if value is not None and not dangling:
+        unnamed = key == "standard_name" and value == "unknown"  # From cfgrib; CF has no such name.
+        if value is not None and not dangling and not unnamed:
             kept[str(key)] = value if np.asarray(value).dtype.kind in "iufU" else str(value)
     return kept
 
 
-def _write_netcdf(dataset: xr.Dataset, scratch: Path, path: PathLike) -> None:
+def _write_netcdf(dataset: xr.Dataset, scratch: Path) -> None:
     for variable in dataset.variables.values():
         if variable.chunks is not None and variable.size and variable.dtype.kind in "iuf":
             variable.encoding["chunksizes"] = _stored_chunks(variable)
-    try:
-        if any(variable.chunks is not None for variable in dataset.variables.values()):
-            compute(dataset.to_netcdf(scratch, engine="netcdf4", compute=False), "Writing")
-        else:
-            dataset.to_netcdf(scratch, engine="netcdf4")
-    except RuntimeError as error:
-        if not str(error).startswith("NetCDF"):
-            raise
-        raise OSError(f"Could not write {path} ({error}). Is the disk full?") from error
+    if any(variable.chunks is not None for variable in dataset.variables.values()):
+        compute(dataset.to_netcdf(scratch, engine="netcdf4", compute=False), "Writing")
+    else:
+        dataset.to_netcdf(scratch, engine="netcdf4")
 
 
 def _write_zarr(dataset: xr.Dataset, scratch: Path) -> None:
