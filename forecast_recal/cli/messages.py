@@ -12,6 +12,18 @@ import click
 
 from forecast_recal.errors import InputError, RecalWarning
 
+_FLAGS = {
+    r'dims=\{"(\w+)": "?([^"}]*)"?\}': r"--dims \1=\2",
+    r"\b\w+= or (--[a-z])": r"\1",
+    r"\bpool='(\w+)'": r"--pool \1",
+    r"\bbounds=\(([^,()]+), None\)": r"--lower \1",
+    r"\bbounds=\(None, ([^,()]+)\)": r"--upper \1",
+    r"\bbounds=\(([^,()]+), ([^,()]+)\)": r"--lower \1 --upper \2",
+    r"\bwith covariates=": "with --covariates",
+    r"\bhistory=\([^()]*\)": "--history FORECAST OBSERVATION",
+    r"^(observation)_(delay) is|^(refit)_(every) is": r"--\1\3-\2\4 is",
+}
+
 
 def printable(text: object) -> str:
     """Text with its control characters spelled out, so that a label cannot steer the terminal."""
@@ -19,8 +31,10 @@ def printable(text: object) -> str:
 
 
 def _line(message: object) -> str:
-    """A message on one line, with the flag in place of Python's ``dims``."""
-    text = re.sub(r'dims=\{"(\w+)": "?([^"}]*)"?\}', r"--dims \1=\2", str(message))
+    """A message on one line, with flags in place of Python's keywords."""
+    text = str(message)
+    for keyword, flag in _FLAGS.items():
+        text = re.sub(keyword, flag, text)
     return printable(" ".join(text.split("\n")))
 
 

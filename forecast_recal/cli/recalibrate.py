@@ -1,6 +1,7 @@
 """The commands that fit a model and issue recalibrated forecasts."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
@@ -18,6 +19,7 @@ from forecast_recal.cli.shared import (
     compute_options,
     input_options,
 )
+from forecast_recal.io.sources import format_by_suffix
 
 
 def _output(what: str) -> Command:
@@ -91,6 +93,8 @@ def fit(
 ) -> None:
     """Fit a model to past forecasts and their observations."""
     check_output(output, forecast, observation, *options["covariates"], data=False)
+    if (claimed := format_by_suffix(Path(output))) not in (None, "NetCDF"):
+        raise click.UsageError(f"A model file is NetCDF, not {claimed}. End its name in .nc.")
     past, observed = inputs.forecast(forecast), inputs.observation(observation)
     if until is not None:
         past, observed = known_by(past, observed, until, options["observation_delay"], inputs.dims)
@@ -100,7 +104,7 @@ def fit(
 
 
 def _levels(_: click.Context, __: click.Parameter, given: str | None) -> list[float] | None:
-    level = click.FloatRange(0, 1)
+    level: Any = click.FloatRange(0, 1)
     return None if given is None else sorted({level.convert(part, None, None) for part in given.split(",")})
 
 
@@ -142,7 +146,8 @@ def apply(
     def read(side: str, path: str, given: Inputs) -> Any:
         if not several:
             return getattr(given, side)(path)
-        return xr.Dataset({v: getattr(replace(given, **{f"{side}_var": v}), side)(path) for v in several})
+        each = {name: replace(given, forecast_var=name, observation_var=name) for name in several}
+        return xr.Dataset({name: getattr(own, side)(path) for name, own in each.items()})
 
     context: dict[str, Any] = {"covariates": inputs.covariates(covariates), "dims": inputs.dims}
     if history is not None:

@@ -49,10 +49,10 @@ class Inputs:
         """The forecast in a file, folder or pattern, from ``--since`` on."""
         data = reading.open_forecast(path, self.forecast_var, **self._spelling)
         data = data if self.since is None else issued_since(data, self.since, self.dims)
-        if data.chunks is None and (context := click.get_current_context(silent=True)):
-            if context.params.get("scheduler"):  # Only dask arrays go to the cluster.
-                most = max(data.size // _CLUSTER_BLOCKS, 1)
-                data = data.chunk(block_sizes(data.sizes, whole_dims(data, self.dims), most, {}))
+        context = click.get_current_context(silent=True)
+        if data.chunks is None and context and context.params.get("scheduler"):
+            most = max(data.size // _CLUSTER_BLOCKS, 1)  # Only dask arrays go to the cluster.
+            data = data.chunk(block_sizes(data.sizes, whole_dims(data, self.dims), most, {}))
         return data
 
     def observation(self, path: str) -> xr.DataArray:

@@ -1,0 +1,113 @@
+import shlex
+
+import numpy as np
+import pytest
+import xarray as xr
+from click.testing import CliRunner
+from xarray.testing import assert_allclose
+
+import forecast_recal as fr
+from forecast_recal import simulate
+from forecast_recal.cli import main
+
+
+def run(line, status=0):
+    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+    assert result.exit_code == status, result.stderr
+    return result
+
+
+@pytest.fixture(scope="module")
+def small():
+    return simulate.temperature(times=80, leads=2, stations=2, members=10)
+
+
+@pytest.fixture(autouse=True)
+def files(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fr.write(small[0], "forecast.nc")
+    fr.write(small[1], "observation.nc")
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr", ".csv", ".parquet"])
+def test_fit_and_apply_give_what_python_gives(small, suffix):
+    forecast, observation = small
+    fr.write(forecast, f"f{suffix}")
+    fr.write(observation, f"o{suffix}")
+    fitted = run(f"fit f{suffix} o{suffix} -o model.nc --until 2020-03-01")
+    applied = run(f"apply model.nc f{suffix} -o out{suffix} --since 2020-03-01")
+    model = fr.fit(forecast.sel(time=slice("2020-02-29")), observation.sel(time=slice("2020-03-01")))
+    expected = model.predict(forecast.sel(time=slice("2020-03-01", None)))
+    assert_allclose(fr.open_forecast(f"out{suffix}"), expected)
+    assert "4 of 4 fitted" in fitted.stdout
+    assert fitted.stderr == applied.output == ""
+
+
+def test_flags_stand_for_keywords(small):
+    forecast, observation = small
+    weekend = xr.Dataset({"weekend": (observation.time.dt.weekday > 4).astype(int)})
+    fr.write(weekend, "days.csv")
+    run(
+        "fit forecast.nc observation.nc -o model.nc --method emos --lower -30 --upper 50 --pool station "
+        "--adaptive --observation-delay 1d --timezone Asia/Tokyo --covariates days.csv --workers 1"
+    )
+    line = "apply model.nc forecast.nc -o out.nc --since 2020-03-15 --members 7 --covariates days.csv"
+    assert "Pass --history FORECAST OBSERVATION" in run(line, 1).stderr
+    run(f"{line} --history forecast.nc observation.nc")
+    options = {"bounds": (-30, 50), "pool": "station", "observation_delay": "1D", "timezone": "Asia/Tokyo"}
+    model = fr.fit(*small, method="emos", adaptive=True, covariates=weekend, **options)
+    late = forecast.sel(time=slice("2020-03-15", None))
+    assert_allclose(
+        fr.open_forecast("out.nc"), model.predict(late, members=7, covariates=weekend, history=small)
+    )
+
+
+def test_quantiles_are_written_with_the_command_in_their_history(small):
+    fr.fit(*small).save("model.nc")
+    run(line := "apply model.nc forecast.nc -o out.nc --quantiles 0.9,0.1")
+    found = xr.load_dataset("out.nc", decode_timedelta=True)
+    assert_allclose(found.t2m, fr.load("model.nc").distribution(small[0]).quantile([0.1, 0.9]))
+    assert found.attrs["history"].endswith(line)
+
+
+def test_a_model_of_several_variables_applies_to_each(small):
+    forecast, observation = (xr.Dataset({"a": data, "b": 2 * data}) for data in small)
+    fr.fit(forecast, observation).save("model.nc")
+    fr.write(forecast, "both.nc")
+    run("apply model.nc both.nc -o out.nc")
+    assert_allclose(xr.load_dataset("out.nc", decode_timedelta=True), fr.load("model.nc").predict(forecast))
+
+
+def test_backtest_gives_what_python_gives(small):
+    run("backtest forecast.nc observation.nc -o out.csv --start 2020-03-01 --refit-every 10d --window 50D")
+    expected = fr.backtest(*small, start="2020-03-01", refit_every="10D", window="50D")
+    np.testing.assert_allclose(fr.open_forecast("out.csv"), expected)
+
+
+def test_unusual_names_are_given_with_dims(small):
+    fr.write(small[0].rename(member="run", time="start"), "f.csv", dims={"member": "run", "time": "start"})
+    assert "--dims time=NAME" in run("fit f.csv observation.nc -o model.nc", 1).stderr
+    run("fit f.csv observation.nc -o model.nc --dims member=run --dims time=start")
+    assert_allclose(fr.load("model.nc").predict(small[0]), fr.fit(*small).predict(small[0]))
+
+
+@pytest.mark.parametrize(
+    ("forecast", "observation", "flags"),
+    [
+        ("climpred/CESM*", "climpred/ERSST*", "--until 2010"),
+        ("improver/sites_history", "improver/sites_truth", "--pool spot_index"),
+        (
+            "climpred/GMAO*",
+            "climpred/RMM1*",
+            "--observation-var rmm1 --observation-shift 12h --until 2000-01-01",
+        ),
+    ],
+)
+def test_producers_files_are_fitted_and_applied(data_dir, forecast, observation, flags):
+    forecast, observation = (str(data_dir / "producers" / name) for name in (forecast, observation))
+    run(f"fit {shlex.join([forecast, observation])} -o model.nc --method emos {flags}")
+    run(f"apply model.nc {shlex.quote(forecast)} -o out.nc --members 3")
+    calibrated, raw = fr.open_forecast("out.nc"), fr.open_forecast(forecast)
+    assert calibrated.dims == raw.dims
+    assert calibrated[raw.dims[0]].equals(raw[raw.dims[0]])
+    assert calibrated.notnull().all()
