@@ -58,5 +58,5 @@ class RecalAccessor:
         return [*_VERBS, "distribution", "predict"]
 
 
-xr.register_dataarray_accessor("recal")(RecalAccessor)  # type: ignore[no-untyped-call]
-xr.register_dataset_accessor("recal")(RecalAccessor)  # type: ignore[no-untyped-call]
+xr.register_dataarray_accessor("recal")(RecalAccessor)
+xr.register_dataset_accessor("recal")(RecalAccessor)

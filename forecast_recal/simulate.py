@@ -3,7 +3,14 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.signal import lfilter
+
+
+def _persistent(noise: np.ndarray, memory: float, axis: int) -> np.ndarray:
+    """Turn white noise into an AR(1) series along an axis, in place."""
+    series = np.moveaxis(noise, axis, 0)
+    for step in range(1, len(series)):
+        series[step] += memory * series[step - 1]
+    return noise
 
 
 def temperature(
@@ -13,11 +20,11 @@ def temperature(
     rng = np.random.default_rng(seed)
     days = np.arange(times + leads)
     season = np.cos(2 * np.pi * days / 365.25)[:, None]
-    weather = lfilter([1.0], [1.0, -0.75], rng.normal(0, 2.2, (len(days), stations)), axis=0)
+    weather = _persistent(rng.normal(0, 2.2, (len(days), stations)), 0.75, 0)
     truth = 10 - 8 * season + rng.normal(0, 2, stations) + weather
 
     def trajectories(*shape: int) -> np.ndarray:
-        noise = lfilter([1.0], [1.0, -0.7], rng.normal(size=(times, leads, *shape)), axis=1)
+        noise = _persistent(rng.normal(size=(times, leads, *shape)), 0.7, 1)
         return np.asarray(noise * (0.8 + 0.1 * np.arange(leads)).reshape(-1, *[1] * len(shape)))
 
     valid = np.arange(times)[:, None] + np.arange(1, leads + 1)
@@ -33,6 +40,45 @@ def temperature(
     return (
         xr.DataArray(values, {**coords, "member": np.arange(members)}, name="t2m", attrs=attrs),
         xr.DataArray(truth, {"time": dates, **sites}, name="t2m", attrs=attrs),
+    )
+
+
+def rain(*, times: int = 1500, members: int = 20, seed: int = 0) -> tuple[xr.DataArray, xr.DataArray]:
+    """A day-ahead rain ensemble that drizzles too often and is too sure, and its observations."""
+    rng = np.random.default_rng(seed)
+    signal = _persistent(rng.normal(0, 1.2, times), 0.4, 0)
+    truth = np.maximum(signal + 0.8 * rng.logistic(0, 0.55, times), 0) ** 2
+    values = np.maximum(signal[:, None] + 0.4 + 0.35 * rng.normal(size=(times, members)), 0) ** 2
+    dates, day = pd.date_range("2020-01-01", periods=times), pd.Timedelta(days=1)
+    attrs = {"long_name": "simulated daily rain", "units": "mm"}
+    forecast = xr.DataArray(values, {"time": dates, "member": np.arange(members)}, name="rain", attrs=attrs)
+    observation = xr.DataArray(truth.round(1), {"time": dates + day}, name="rain", attrs=attrs)
+    return forecast.assign_coords(lead_time=day), observation
+
+
+def demand(*, times: int = 700, seed: int = 0) -> tuple[xr.DataArray, xr.DataArray, xr.Dataset]:
+    """A point forecast of tomorrow's 24 hourly loads, issued at noon; the loads; and covariates.
+
+    The forecast underrates heating and knows nothing of holidays, and its errors last all day.
+    """
+    rng = np.random.default_rng(seed)
+    days, hours = np.arange(times)[:, None], np.arange(24)
+    warmth = 10 - 9 * np.cos(2 * np.pi * days / 365.25) + _persistent(rng.normal(0, 2.5, (times, 1)), 0.7, 0)
+    warmth = warmth - 3 * np.cos(2 * np.pi * (hours - 3) / 24)
+    holiday, heating = rng.random((times, 1)) < 0.04, np.maximum(14 - warmth, 0)
+    expected = 5000 - 900 * np.cos(2 * np.pi * (hours - 2) / 24) - 500 * (days % 7 > 4) + 50 * heating
+    noise = rng.normal(0, 70, (times, 1)) + _persistent(rng.normal(0, 25, (times, 24)), 0.8, 1)
+    load = expected + 15 * heating - 450 * holiday + noise
+
+    valid = pd.date_range("2024-01-01", periods=24 * times, freq="h")
+    issue = valid[::24] - pd.Timedelta(hours=12)
+    coords = {"time": issue, "lead_time": pd.to_timedelta(hours + 12, "h"), "member": [0]}
+    attrs = {"long_name": "simulated electricity demand", "units": "MW"}
+    covariates = {"temperature": ("time", warmth.ravel()), "holiday": ("time", holiday.repeat(24))}
+    return (
+        xr.DataArray(expected[..., None], coords, name="load", attrs=attrs),
+        xr.DataArray(load.ravel(), {"time": valid}, name="load", attrs=attrs),
+        xr.Dataset(covariates, {"time": valid}),
     )
 
 

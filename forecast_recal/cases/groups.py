@@ -158,35 +158,39 @@ class _Block:
         first, last = self.group_axes, self.group_axes + self.case_axes
         groups = np.broadcast_shapes(*(array.shape[:first] for array in arrays))
         cases = np.broadcast_shapes(*(array.shape[first:last] for array in arrays[: self.per_case_count]))
-        results = {
-            name: np.full(
-                (*groups, *((prod(cases),) if out.per_case else ()), *out.sizes.values()),
-                np.nan if np.dtype(out.dtype).kind == "f" else 0,
-                out.dtype,
-            )
+        shapes = {
+            name: (*((prod(cases),) if out.per_case else ()), *out.sizes.values())
             for name, out in self.outputs.items()
         }
+        results = {name: np.empty(groups + shapes[name], out.dtype) for name, out in self.outputs.items()}
 
         def work(index: tuple[int, ...]) -> None:
             inputs = {}
             for position, (name, array) in enumerate(zip(self.names, arrays, strict=True)):
-                part = array[
-                    (*(i if size > 1 else 0 for i, size in zip(index, array.shape, strict=False)), ...)
-                ]
+                part = array[(*(i if size > 1 else 0 for i, size in zip(index, array.shape, strict=False)), ...)]
                 if position < self.per_case_count:
                     own = part.shape[self.case_axes :]
                     part = np.broadcast_to(part, cases + own).reshape(prod(cases), *own)
                 elif self.independent_cases:
                     part = part[(0,) * self.case_axes + (...,)]
                 inputs[name] = part
-            for name, value in self.function(inputs).items():
-                results[name][(*index, *map(slice, np.shape(value)))] = value
+            values = self.function(inputs) if prod(cases) else {}
+            for name, result in results.items():
+                value = values.get(name)
+                whole = value is not None and np.shape(value) == shapes[name]
+                if whole and prod(groups) == 1 and isinstance(value, np.ndarray) and value.flags.owndata:
+                    results[name] = value.astype(result.dtype, copy=False).reshape(result.shape)
+                    continue
+                if not whole:
+                    result[index] = np.nan if result.dtype.kind == "f" else 0
+                if value is not None:
+                    result[(*index, *map(slice, np.shape(value)))] = value
             shown.update()
 
         with bar(prod(groups), label) as shown:
-            run(work, list(np.ndindex(groups)) if prod(cases) else [])
+            run(work, list(np.ndindex(groups)))
         return [
-            results[name].reshape(*groups, *cases, *out.sizes.values()) if out.per_case else results[name]
+            results[name].reshape((*groups, *cases, *out.sizes.values())) if out.per_case else results[name]
             for name, out in self.outputs.items()
         ]
 

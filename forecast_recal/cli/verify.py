@@ -39,14 +39,9 @@ def _open(
 def show(evaluation: xr.Dataset, lead: str | None) -> None:
     """Print an evaluation, and its mean CRPS over all rows."""
     from forecast_recal.report import tables
-    from forecast_recal.verification.evaluation import FORECAST, overall_crps
 
     click.echo(tables.aligned([list(map(printable, row)) for row in tables.rows(evaluation, lead)]))
-    mean, units = overall_crps(evaluation), evaluation["crps"].attrs.get("units", "1")
-    scores = ", ".join(
-        f"{name} {value:.4g}" for name, value in zip(mean[FORECAST].values, mean.values, strict=True)
-    )
-    click.echo("\n" + printable(f"Mean CRPS{f' in {units}' * (units != '1')}: {scores}"))
+    click.echo("\n".join(["", *map(printable, tables.totals(evaluation))]))
 
 
 @click.command()

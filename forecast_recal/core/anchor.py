@@ -58,7 +58,7 @@ def layout(setup: Setup, *, textbook: bool = False) -> Layout:
         "term_range": {"range_item": 4, **term},
         "location_coefficient": term,
         "scale_coefficient": term,
-        "member_offset": {"training_member": setup.members},
+        "member_moments": {"moment": 2, "training_member": setup.members},
         "member_coefficient": {"training_member": setup.members},
         "unit_effect": {"effect_item": 3, "pooled_effect": sum(size + 1 for size in setup.factors)},
     }
@@ -96,10 +96,15 @@ def predict(
     shift, log_scale = pooling.look_up(state["unit_effect"], cases.units, setup.factors)
     shift += np.clip(columns, lowest, highest) @ state["location_coefficient"]
     log_scale += np.clip(columns, lowest, scale_highest) @ state["scale_coefficient"]
-    location = ensembles.mean + ref.unit * shift
-    if cases.same_members and state["member_coefficient"].any():
-        location += ensembles.anomalies(state["member_offset"]) @ state["member_coefficient"]
-    return Anchor(location, ref.unit * _scale(log_scale))
+    location, scale = ensembles.mean + ref.unit * shift, ref.unit * _scale(log_scale)
+    if (used := np.flatnonzero(state["member_coefficient"])).size:
+        places = used if cases.member_places is None else cases.member_places[used]
+        coefficient, (usual, spread) = state["member_coefficient"][used], state["member_moments"][:, used]
+        anomalies = np.where(places < 0, np.nan, ensembles.anomalies()[:, places] - usual)
+        location += np.nan_to_num(anomalies) @ coefficient
+        # Where such a member is missing, what it would have told goes back into the uncertainty.
+        scale = np.sqrt(scale**2 + np.isnan(anomalies) @ (coefficient * spread) ** 2 / logistic.VARIANCE)
+    return Anchor(location, scale)
 
 
 class _Design(NamedTuple):
@@ -126,7 +131,8 @@ def fit(
     centre, spread = _moments(cases.covariates.T)
     spread[~(spread > 1e-9 * np.abs(centre))] = np.inf
     state = {"reference": np.array(ref), "covariate_moments": np.array([centre, spread])}
-    state["member_offset"] = _moments((ensembles.members - ensembles.mean[:, None]).T)[0]
+    anomalies = ensembles.anomalies()
+    state["member_moments"] = np.array(_moments(anomalies.T))
     state["term_range"], x, z = _designs(
         terms.blocks(cases, ensembles, standard_covariates(state, cases), ref, setup, textbook)
     )
@@ -147,7 +153,9 @@ def fit(
     if not textbook:
         period = short_periods(cases.issue)
         if member_terms:
-            anomalies = ensembles.anomalies(state["member_offset"]) / ref.unit
+            anomalies -= state["member_moments"][0]
+            anomalies /= ref.unit
+            anomalies[np.isnan(anomalies)] = 0
             problem, theta, members = _add_members(problem, theta, anomalies, period)
         problem, theta, penalty, kept = _shrink(problem, theta, x, z, period)
     theta = logistic.minimise(problem, penalty, theta)

@@ -26,7 +26,11 @@ def blend_weights(
     smoothly with the data. The pull follows the scatter of the gradient between short periods, so it is
     strong for a short or serially correlated record, and for one that a few cases dominate.
     """
-    flat, weights = quantiles.reshape(len(quantiles), -1), prior.copy()
+    flat = quantiles.reshape(len(quantiles), -1)
+    # Start with little of a component that is far from the observations: there the loss has no curvature.
+    distance = np.abs(quantiles[..., len(levels) // 2] - target).mean(axis=1)
+    weights = prior * np.minimum(2 * distance.min() / (distance + 1e-300), 1) + 1e-300
+    weights /= weights.sum()
     for damping in (1.0, 1.0, 0.7, 0.5):
         blend = (weights @ flat).reshape(quantiles.shape[1:])
         slope = bounds.slope(blend) * weight[:, None]

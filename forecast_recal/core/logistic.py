@@ -7,6 +7,7 @@ import numpy as np
 from forecast_recal.core.compute import Array, compiled
 
 LOG_SCALE_LIMIT = 12.0
+VARIANCE = np.pi**2 / 3  # at a scale of one
 
 
 class Problem(NamedTuple):

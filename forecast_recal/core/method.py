@@ -36,13 +36,13 @@ class Cases:
     units: Array  # (case, factor): the pooled unit, −1 for a new one
     recent: Array  # (case, feature): see `core.recent`
     observation: Array  # (case,)
-    same_members: bool = True  # whether the members are those of the training, in its order
+    member_places: Array | None = None  # where each training member stands, or −1; None in training
 
     def __len__(self) -> int:
         return len(self.members)
 
     def __getitem__(self, index: Any) -> "Cases":
-        arrays = (field.name for field in fields(self) if field.name != "same_members")
+        arrays = (field.name for field in fields(self) if field.name != "member_places")
         return replace(self, **{name: getattr(self, name)[index] for name in arrays})
 
 

@@ -8,7 +8,6 @@ from forecast_recal.core import logistic
 from forecast_recal.core.compute import Array
 from forecast_recal.core.logistic import Problem
 
-_LOGISTIC_VARIANCE = np.pi**2 / 3
 _SCALE_INFORMATION = (3 + np.pi**2) / 9  # Fisher information on the log scale, per case
 _SWEEPS = 4
 
@@ -65,7 +64,7 @@ def backfit(
             exact = (problem.censored == 0) & (np.abs(residual) > 1e-9)
             weight = np.divide(-parts.location, residual, out=parts.location_location.copy(), where=exact)
             shift = unit_effects(units[:, k], count, block, weight, weight * shifts[k] - parts.location)
-            precision = parts.location_location.mean() * 3 / problem.weight.mean() / _LOGISTIC_VARIANCE
+            precision = parts.location_location.mean() * 3 / problem.weight.mean() / logistic.VARIANCE
             weight = np.where(problem.censored == 0, _SCALE_INFORMATION * problem.weight, parts.scale_scale)
             pull = weight * log_scales[k] - np.maximum(parts.scale, -6)  # One wild value moves it little.
             scale = unit_effects(units[:, k], count, block, weight, pull)

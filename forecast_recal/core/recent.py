@@ -1,9 +1,8 @@
 """Summaries of the errors that were known when a forecast was issued."""
 
 import numpy as np
-from scipy.signal import lfilter
 
-from forecast_recal.core.compute import Array
+from forecast_recal.core.compute import Array, compiled
 
 HALF_LIVES = (0.5, 5.0, 30.0)  # in cases
 
@@ -39,7 +38,12 @@ def recent_errors(
     return features
 
 
+@compiled
 def _smooth(values: Array) -> Array:
-    both = np.stack([values, np.ones_like(values)])
-    sums = (lfilter([1.0], [1.0, -(0.5 ** (1 / half_life))], both) for half_life in HALF_LIVES)
-    return np.column_stack([total / weight for total, weight in sums])
+    means = np.empty((len(values), len(HALF_LIVES)))
+    for k in range(len(HALF_LIVES)):
+        decay, total, weight = 0.5 ** (1 / HALF_LIVES[k]), 0.0, 0.0
+        for i in range(len(values)):
+            total, weight = decay * total + values[i], decay * weight + 1
+            means[i, k] = total / weight
+    return means

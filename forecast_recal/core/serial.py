@@ -46,7 +46,9 @@ def mean_test(totals: Array, counts: Array, confidence: float) -> MeanTest:
     if times < FEWEST_TIMES:
         return MeanTest(mean, np.nan, np.nan, np.nan)
     residuals = (totals - mean * counts) / counts.mean()
-    freedom = max(2, int(min(0.4 * times ** (2 / 3), times / (5 * correlation_time(residuals)))))
+    # From the first lag alone: a seasonal cycle is no noise that hides a difference which holds all year.
+    persistence = residuals[1:] @ residuals[:-1] / (residuals @ residuals or 1.0)
+    freedom = max(2, int(min(0.4 * times ** (2 / 3), times * (1 - persistence) / (1 + persistence) / 5)))
     error = float(np.sqrt(np.mean(fft.dct(residuals, norm="ortho")[1 : freedom + 1] ** 2) / times))
     if error == 0:
         return MeanTest(mean, mean, mean, float(mean == 0))

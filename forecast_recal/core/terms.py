@@ -44,11 +44,9 @@ class Ensembles:
     def __getitem__(self, rows: Array) -> "Ensembles":
         return Ensembles(self.members[rows], self.mean[rows], self.spread[rows])
 
-    def anomalies(self, usual: Array) -> Array:
-        """Each member's departure from the mean, less its `usual` one; zero for a missing member."""
-        anomalies: Array = self.members - self.mean[:, None] - usual
-        anomalies[np.isnan(anomalies)] = 0
-        return anomalies
+    def anomalies(self) -> Array:
+        """Each member's departure from the mean."""
+        return np.asarray(self.members - self.mean[:, None])
 
 
 class Reference(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from forecast_recal.atomic import sources_of
 from forecast_recal.cases import progress, times
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import ensemble_variables, pick
@@ -13,7 +14,7 @@ from forecast_recal.core.method import Method
 from forecast_recal.errors import InputError, warn
 from forecast_recal.recalibration.model import Model
 from forecast_recal.recalibration.part import CONSTANT, FITTED, REASONS, TOO_FEW, Part
-from forecast_recal.recalibration.training import PILES, Limits, Training
+from forecast_recal.recalibration.training import HINTS, PILES, Limits, Training
 
 
 def fit(
@@ -70,7 +71,7 @@ def fit(
         part = training.fit()
         parts.append(Part(part.recipe, progress.compute(part.state, "fitting")))
     report_problems(parts, "summary()")
-    return Model([Part(part.recipe, part.state.drop_vars(PILES)) for part in parts])
+    return Model([Part(part.recipe, part.state.drop_vars(HINTS)) for part in parts], sources_of(forecast, observation, covariates))
 
 
 def by_name(
@@ -97,7 +98,7 @@ def by_name(
 
 
 def report_problems(parts: list[Part], where: str) -> None:
-    """Raise if a variable has no fitted group; warn once for unfitted groups, and for a likely bound."""
+    """Raise if a variable has no fitted group; warn once for unfitted groups, a likely bound or a marker."""
     unfitted = []
     for part in parts:
         status, name = part.state["status"].values, f" of {part.recipe.name!r}" * (len(parts) > 1)
@@ -123,5 +124,10 @@ def report_problems(parts: list[Part], where: str) -> None:
                     f"The observations{name} pile up on their {extreme}. If that is a physical limit, "
                     f"fit with bounds={tuple(suggested)}."
                 )
+        if (markers := part.state["marker"].values[np.isfinite(part.state["marker"].values)]).size:
+            warn(
+                f"The training data{name} holds {markers[0]:g}, far from all other values. If that marks a "
+                "missing value, set it to NaN and fit again."
+            )
     if unfitted:
         warn(f"Not fitted, and passed through raw: {', '.join(unfitted)}. See {where}, or pool them.")

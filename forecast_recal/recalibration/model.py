@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 import xarray as xr
 
+from forecast_recal.atomic import refuse_inputs
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import combine, ensemble_variables, pick
 from forecast_recal.errors import InputError
@@ -32,8 +33,9 @@ class Model:
         (2, 1, 2)
     """
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Part], sources: Sequence[str] = ()) -> None:
         self._parts = tuple(parts)
+        self._sources = tuple(sources)  # the files that it was fitted on, or still reads from
 
     @property
     def variables(self) -> tuple[str | None, ...]:
@@ -103,6 +105,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one NetCDF file, whole or not at all."""
+        refuse_inputs(path, self._sources)
         storage.write(self._parts, path)
 
     def __repr__(self) -> str:
@@ -136,7 +139,8 @@ class Model:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a model that `Model.save` wrote. No code in the file is run, and a large model opens lazily."""
-    return Model(storage.read(path))
+    parts = storage.read(path)
+    return Model(parts, [os.path.abspath(os.path.expanduser(path))] * any(part.state.chunks for part in parts))
 
 
 def merge_variables(results: dict[Any, xr.DataArray], forecast: xr.Dataset) -> xr.Dataset:

@@ -15,7 +15,7 @@ from forecast_recal.cases.roles import case_dims, group_dims
 from forecast_recal.cases.validation import check_choice, check_count, check_units
 from forecast_recal.core import coupling, samples
 from forecast_recal.core.compute import Array, batches, run
-from forecast_recal.core.method import Cases, State
+from forecast_recal.core.method import Cases
 from forecast_recal.errors import InputError, warn
 from forecast_recal.recalibration.distribution import ATOM, Distribution
 from forecast_recal.recalibration.frame import Frame, make_cases, unit_codes
@@ -40,7 +40,7 @@ class Application:
     inputs: dict[str, xr.DataArray | xr.Variable]
     state: dict[str, xr.Variable]
     cases: tuple[str, ...]
-    member_order: Array | None  # puts the members in the training's order, if they are the same ones
+    member_places: Array  # where each of the training's members stands among the forecast's; −1 if nowhere
 
     @classmethod
     def of(cls, part: Part, frame: Frame, covariates: Any, recent: xr.Variable | None) -> "Application":
@@ -83,10 +83,10 @@ class Application:
         state = {name: select(part.state[name].variable, found) for name in needed}
         if data.chunks is None and not any(each.chunks for each in inputs.values()):
             state = {name: array.compute() for name, array in state.items()}
-        own = frame.member_labels
-        same = sorted(own) == sorted(recipe.members) and len(set(own)) == len(own)
-        order = labels.positions(np.array(own), np.array(recipe.members)) if same else None
-        return cls(frame, recipe, inputs, state, cases, order)
+        place = {label: position for position, label in enumerate(frame.member_labels)}
+        distinct = len(set(recipe.members)) == len(recipe.members)
+        places = np.array([place.get(label, -1) if distinct else i for i, label in enumerate(recipe.members)])
+        return cls(frame, recipe, inputs, state, cases, np.where(places < data.sizes[frame.member], places, -1))
 
     def members(self, count: int | None, how: str) -> xr.DataArray:
         """See `Model.predict`."""
@@ -97,7 +97,7 @@ class Application:
             (raw if raw >= FEW_MEMBERS else DEFAULT_MEMBERS) if count is None else count, "members"
         )
         by_history = how == "history" or (how == "auto" and raw < min(FEW_MEMBERS, count))
-        function = partial(_members, self.recipe, self.member_order, count, by_history)
+        function = partial(_members, self.recipe, self.member_places, count, by_history)
         values = self._map(function, {"members": Output({"_new": count}, per_case=True)})["members"]
         values = xr.Variable([*values.dims[:-1], member], values.data).transpose(*data.dims)
         result = self._label(values).assign_attrs(ensemble_sampling="quantiles")
@@ -112,7 +112,7 @@ class Application:
         frame, recipe = self.frame, self.recipe
         size = max(recipe.method.atom_count(recipe.setup), frame.data.sizes[frame.member])
         outputs = dict.fromkeys(("atoms", "weights"), Output({ATOM: size}, per_case=True))
-        result = self._map(partial(_atoms, recipe, self.member_order, size), outputs)
+        result = self._map(partial(_atoms, recipe, self.member_places, size), outputs)
         order = [dim for dim in frame.data.dims if dim != frame.member]
         atoms, weights = (self._label(result[name].transpose(*order, ATOM)) for name in outputs)
         keys = self.inputs["key"]
@@ -178,26 +178,24 @@ def _case_keys(frame: Frame, model_dims: list[str], model_lead: str | None) -> x
     return key
 
 
-def _usable(order: Array | None, arrays: dict[str, Array]) -> tuple[Array, Cases, State]:
+def _usable(places: Array, arrays: dict[str, Array]) -> tuple[Array, Cases]:
     """The rows that have a member, as cases."""
     rows = np.flatnonzero(~np.isnan(arrays["members"]).all(axis=1))
-    cases = make_cases(arrays)[rows]
-    members = cases.members if order is None else cases.members[:, order]
-    return rows, replace(cases, members=members, same_members=order is not None), arrays
+    return rows, replace(make_cases(arrays)[rows], member_places=places)
 
 
 def _members(
-    recipe: Recipe, order: Array | None, count: int, by_history: bool, arrays: dict[str, Array]
+    recipe: Recipe, places: Array, count: int, by_history: bool, arrays: dict[str, Array]
 ) -> dict[str, Array]:
     setup, raw, fitted = recipe.setup, arrays["members"], arrays["status"] == FITTED
     if not fitted and count == raw.shape[1]:
         return {"members": np.clip(raw, setup.bounds.lower, setup.bounds.upper)}
-    rows, cases, state = _usable(order, arrays)
+    rows, cases = _usable(places, arrays)
     result, levels = np.full((len(raw), count), np.nan), samples.midpoint_levels(count)
     if not len(rows):
         return {"members": result}
     if fitted:
-        quantiles = recipe.method.quantiles(state, cases, levels, setup)
+        quantiles = recipe.method.quantiles(arrays, cases, levels, setup)
     else:
         quantiles = samples.member_quantiles(setup.bounds.clip(cases.members), levels)
 
@@ -206,7 +204,7 @@ def _members(
         template = coupling.ensemble_template(raw[own], count)
         if by_history:
             past = coupling.history_template(
-                state["template"], arrays["unit"][own], arrays["time_key"][own], count
+                arrays["template"], arrays["unit"][own], arrays["time_key"][own], count
             )
             template = np.where(np.isnan(past).all(axis=1, keepdims=True), template, past)
         result[own] = coupling.couple(quantiles[part], template, arrays["key"][own])
@@ -215,12 +213,12 @@ def _members(
     return {"members": result}
 
 
-def _atoms(recipe: Recipe, order: Array | None, size: int, arrays: dict[str, Array]) -> dict[str, Array]:
-    rows, cases, state = _usable(order, arrays)
+def _atoms(recipe: Recipe, places: Array, size: int, arrays: dict[str, Array]) -> dict[str, Array]:
+    rows, cases = _usable(places, arrays)
     atoms, weights = np.full((2, len(arrays["members"]), size), np.nan)
     if len(rows):
         if arrays["status"] == FITTED:
-            values, mass = recipe.method.distribution(state, cases, recipe.setup)
+            values, mass = recipe.method.distribution(arrays, cases, recipe.setup)
         else:
             values = np.sort(recipe.setup.bounds.clip(cases.members))
             mass = ~np.isnan(values) / (~np.isnan(values)).sum(axis=1, keepdims=True)

@@ -1,5 +1,6 @@
 """One variable's training data, checked, and the fit of each of its groups."""
 
+import re
 import zoneinfo
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from forecast_recal.cases.pairing import case_coords, observed
 from forecast_recal.cases.roles import Dims, case_dims, group_dims, resolve
 from forecast_recal.cases.validation import refuse
 from forecast_recal.core import scores
+from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array
 from forecast_recal.core.distance import evenly
 from forecast_recal.errors import InputError
@@ -34,7 +36,9 @@ Limits = tuple[float | None, float | None]
 _TEMPLATE_DATES = 400
 _SCALARS = ("first_issue", "last_issue", "crps_raw", "crps_recalibrated")
 PILES = ("pile_low", "pile_high")  # a value on which the observations pile up, where no bound was given
-DIAGNOSTICS = ("status", "cases", *PILES)
+HINTS = (*PILES, "marker")
+DIAGNOSTICS = ("status", "cases", *HINTS)
+_MARKER = re.compile(r"-?(99+(\.9+)?|.*e\+[23]\d)")  # -999, 9999.9, 1e+20 and their like
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ class Training:
             name=None if data.name is None else str(data.name),
             units=str(data.attrs["units"]) if "units" in data.attrs else None,
             method=resolve_method(method),
-            bounds=check_bounds(bounds),
+            bounds=_check_bounds(bounds),
             adaptive=bool(adaptive),
             delay=_check_delay(observation_delay),
             timezone=_check_timezone(timezone),
@@ -118,7 +122,7 @@ class Training:
                 name: Output(sizes, dtype=kind)
                 for name, (sizes, kind) in recipe.method.layout(recipe.setup).items()
             },
-            **dict.fromkeys(_SCALARS + PILES, Output()),
+            **dict.fromkeys(_SCALARS + HINTS, Output()),
             "cases": Output(dtype=np.int32),
             "status": Output(dtype=np.int8),
         }
@@ -175,13 +179,13 @@ def _fit_group(recipe: Recipe, dates: Array, arrays: dict[str, Array]) -> dict[s
     fitted = recipe.method.fit(cases, setup)
     residual = np.full(recipe.cases, np.nan)
     residual[usable] = fitted.residual
-    piles = {
-        name: value if (truth == value).sum() >= max(10, 0.05 * len(truth)) and bound is None else np.nan
-        for name, value, bound in zip(PILES, (truth.min(), truth.max()), recipe.bounds, strict=True)
-    }
+    piled = Bounds.piled(truth)
+    ends = zip(PILES, (piled.lower, piled.upper), recipe.bounds, strict=True)
+    piles = {name: value for name, value, given in ends if given is None}
     return {
         **fitted.state,
         **piles,
+        "marker": _marker(cases.observation, cases.members),
         "cases": len(usable),
         "status": FITTED,
         "first_issue": cases.issue[0],
@@ -192,8 +196,17 @@ def _fit_group(recipe: Recipe, dates: Array, arrays: dict[str, Array]) -> dict[s
     }
 
 
-def check_bounds(bounds: Any) -> Limits:
-    """The bounds as two floats, each None if there is none."""
+def _marker(*arrays: Array) -> float:
+    """An extreme value that is spelled like a code for "missing" and lies far from the rest; else NaN."""
+    for values in arrays:
+        for end in (np.nanmin(values), np.nanmax(values)):
+            if _MARKER.fullmatch(f"{end:g}") and (rest := values[np.abs(values - end) > 0]).size:
+                if np.abs(rest - end).min() > np.ptp(rest) > 0:
+                    return float(end)
+    return np.nan
+
+
+def _check_bounds(bounds: Any) -> Limits:
     try:
         lower, upper = (None if b is None or np.isinf(b) else float(b) for b in bounds or (None, None))
         if (-np.inf if lower is None else lower) < (np.inf if upper is None else upper):

@@ -64,8 +64,8 @@ def along(ax: Axes, coordinate: xr.DataArray | None, is_lead: bool) -> Array:
     if coordinate.dtype.kind in "iuf":
         return np.atleast_1d(coordinate.values)
     if coordinate.dtype.kind == "M":
-        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))  # type: ignore[no-untyped-call]
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         numbers, calendar = times.to_numbers(coordinate)
         return np.atleast_1d(times.to_dates(numbers.values, calendar))
     shown = np.arange(0, coordinate.size, coordinate.size // 12 + 1)
@@ -92,15 +92,17 @@ def fan(
 def intervals(ax: Axes, x: Array, series: Mapping[str, list[Array]], title: str, colour: Colours) -> Axes:
     """Each forecast's value, and then the lower and upper end of its interval if it has one."""
     order, handles = np.argsort(x), dict[str, Any]()
-    for name, arrays in series.items():
+    for number, (name, arrays) in enumerate(series.items()):
         value, *ends = (np.atleast_1d(array)[order] for array in arrays)
-        (handles[name],) = ax.plot(x[order], value, "o-" if len(x) <= 16 else "-", color=colour[name], ms=4)
+        at = x[order]
         if ends and len(x) > 3:
-            ax.fill_between(x[order], ends[0], ends[1], color=colour[name], alpha=0.2, lw=0)
-        elif ends:
-            ax.vlines(x[order], ends[0], ends[1], color=colour[name], alpha=0.45, lw=4)
+            ax.fill_between(at, ends[0], ends[1], color=colour[name], alpha=0.2, lw=0)
+        elif ends:  # Bars stand side by side.
+            at = at + (number - (len(series) - 1) / 2) * 0.04 * (np.ptp(x) or 1)
+            ax.vlines(at, ends[0], ends[1], color=colour[name], alpha=0.45, lw=4)
+        (handles[name],) = ax.plot(at, value, "o-" if len(x) <= 16 else "-", color=colour[name], ms=4)
     if len(x) <= 3:
-        ax.margins(x=0.25)
+        ax.set_xlim(x.min() - 0.3 * (np.ptp(x) or 1), x.max() + 0.3 * (np.ptp(x) or 1))
     ax.grid(axis="y", color="0.9")
     return _finish(ax, handles, title)
 

@@ -81,6 +81,7 @@ def write_report(
         on_reference=findings.miscalibration(findings.reference) if findings.overall else "",
         figures=list(_figures(findings, threshold, dims)),
         table=tables.rows(findings.evaluation, None if findings.lead is None else str(findings.lead.name)),
+        totals=tables.totals(findings.evaluation),
         units=findings.units,
         version=version("forecast-recal"),
     )
@@ -146,7 +147,7 @@ def _figures(findings: Findings, threshold: float | None, dims: Dims) -> Iterato
             own = select(
                 own, {lead: slice(None, None, (own.members.sizes[lead] - 1) // _DECOMPOSED_LEADS + 1)}
             )
-        result = decomposition_of(own, None, "crps", findings.sites, (None, None), dims)
+        result = decomposition_of(own, None, "crps", findings.sites, dims)
         result = progress.compute(result, "Decomposing")
         decomposed |= bool(result["calibration_error"].notnull().any())
         plot.decomposition(result, ax=ax, dims=dims).set_title(name, parse_math=False, fontsize=10)

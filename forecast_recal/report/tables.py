@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 import xarray as xr
 
-from forecast_recal.report.wording import label_text, lead_names
-from forecast_recal.verification.evaluation import FORECAST
+from forecast_recal.report.wording import label_text, lead_names, with_units
+from forecast_recal.verification.evaluation import FORECAST, overall_crps
 
 
 def rows(evaluation: xr.Dataset, lead: str | None) -> list[list[str]]:
@@ -26,7 +26,8 @@ def rows(evaluation: xr.Dataset, lead: str | None) -> list[list[str]]:
     }
     if evaluation.sizes[FORECAST] == 1:
         columns = {name: column for name, column in columns.items() if not name.endswith("skill")}
-    columns = {name: column for name, column in columns.items() if name in evaluation}
+    by_group = [name for name, values in evaluation.items() if values.ndim == evaluation["crps"].ndim]
+    columns = {name: column for name, column in columns.items() if name in by_group}
     if lead is not None and not evaluation[lead].ndim:
         evaluation = evaluation.expand_dims(lead)
     template = evaluation["crps"].transpose(..., FORECAST)
@@ -50,6 +51,20 @@ def rows(evaluation: xr.Dataset, lead: str | None) -> list[list[str]]:
     return [
         [*header, *(title for title, _ in columns.values())],
         *([*where, *values] for where, *values in zip(product(*labels), *cells, strict=True)),
+    ]
+
+
+def totals(evaluation: xr.Dataset) -> list[str]:
+    """The scores that belong to no one row: the mean CRPS, and an energy score over the leads."""
+    means = {"Mean CRPS": overall_crps(evaluation)}
+    if "energy_score" in evaluation and evaluation["energy_score"].ndim < evaluation["crps"].ndim:
+        energy = evaluation["energy_score"]
+        means[energy.attrs["long_name"].capitalize()] = energy.mean([d for d in energy.dims if d != FORECAST])
+    names, units = evaluation[FORECAST].values, evaluation["crps"].attrs.get("units")
+    return [
+        f"{with_units(title, units)}: "
+        + ", ".join(f"{name} {value:.4g}" for name, value in zip(names, mean.values, strict=True))
+        for title, mean in means.items()
     ]
 
 

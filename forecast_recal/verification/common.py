@@ -92,8 +92,8 @@ def _intersect(ours: Paired, theirs: Paired, first: str, name: str) -> tuple[Pai
 
     def disjoint(what: str, our_label: Hashable, their_label: Hashable) -> NoReturn:
         raise InputError(
-            f"No {what} in common: {first!r} has {labels.show_labels(ours.members[our_label].values.ravel())} "
-            f"and {name!r} has {labels.show_labels(theirs.members[their_label].values.ravel())}."
+            f"No {what} in common: {first!r} has {labels.show_labels(labels.plain(ours.members[our_label]).ravel())} "
+            f"and {name!r} has {labels.show_labels(labels.plain(theirs.members[their_label]).ravel())}."
         )
 
     def keep(dim: Hashable, their_dim: Hashable, found: Array) -> None:
@@ -116,7 +116,7 @@ def _intersect(ours: Paired, theirs: Paired, first: str, name: str) -> tuple[Pai
             if not np.array_equal(wanted[our_index[dim]], available[their_index[their_dim]]):
                 raise InputError(f"{first!r} and {name!r} have different leads at the same issue times.")
             continue
-        labels.refuse_duplicates(available, f"{what}s in the {owner}", theirs.members[b].values)
+        labels.refuse_duplicates(available, f"{what}s in the {owner}", labels.plain(theirs.members[b]))
         if ((found := labels.positions(available, wanted)) < 0).all():
             disjoint(what, a, b)
         if dim is not None:

@@ -17,7 +17,6 @@ from forecast_recal.core.compute import Array
 from forecast_recal.core.crossfit import recalibrated_scores
 from forecast_recal.core.method import Cases, Setup
 from forecast_recal.core.scores import crps
-from forecast_recal.recalibration.training import Limits, check_bounds
 from forecast_recal.verification import scores
 from forecast_recal.verification.grouping import Grouping, Pool, annotate, as_members
 from forecast_recal.verification.inputs import Forecast, Paired, paired
@@ -33,7 +32,6 @@ def decompose(
     features: xr.Dataset | None = None,
     score: str = "crps",
     pool: Pool = (),
-    bounds: Limits = (None, None),
     dims: Dims = None,
 ) -> xr.Dataset:
     """Split each group's mean score into what recalibration, more information, and nothing can remove.
@@ -52,7 +50,6 @@ def decompose(
             terms cannot be told apart and are NaN.
         score: ``"crps"`` or ``"log"``.
         pool: Dimensions whose cases are taken together.
-        bounds: As in `fit`. For rain, ``(0, None)`` makes the bound on the calibration error tighter.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
     Returns:
@@ -66,11 +63,11 @@ def decompose(
         >>> bool(result.calibration_error > 0.3 * result.score)
         True
     """
-    return decomposition_of(paired(forecast, observation, dims=dims), features, score, pool, bounds, dims)
+    return decomposition_of(paired(forecast, observation, dims=dims), features, score, pool, dims)
 
 
 def decomposition_of(
-    pairs: Paired, features: xr.Dataset | None, score: str, pool: Pool, bounds: Limits, dims: Dims
+    pairs: Paired, features: xr.Dataset | None, score: str, pool: Pool, dims: Dims
 ) -> xr.Dataset:
     """`decompose` of a paired forecast."""
     name = scores.short_name(score, ("crps", "log"))
@@ -87,7 +84,7 @@ def decomposition_of(
         "features": covariate_matrix(pairs.members, pairs.roles, features, encoding, dims),
     }
     setup = Setup(
-        0, pairs.members.sizes[pairs.member], Bounds.of(*check_bounds(bounds)), column_owners(encoding)
+        0, pairs.members.sizes[pairs.member], Bounds(), column_owners(encoding)
     )
     outputs = dict.fromkeys(["score", "recalibrated_score", "aleatoric"], Output())
     result = grouping.map(
@@ -124,6 +121,8 @@ def _mean_scores(setup: Setup, name: str, arrays: dict[str, Array]) -> dict[str,
     cases = Cases(
         members, issue, valid, np.full((len(rows), 4), np.nan), features, nothing, nothing, observation
     )
+    if name == "crps":  # A point mass, such as dry days, is part of P(Y | Q). It has no density.
+        setup = replace(setup, bounds=Bounds.piled(observation))
     score = crps if name == "crps" else density.log_score
     alone = recalibrated_scores(replace(cases, covariates=nothing), replace(setup, covariates=()), score)
     result["recalibrated_score"] = alone.mean()

@@ -80,7 +80,8 @@ def adjusted(p_value: xr.DataArray) -> xr.DataArray:
     """The p-values after false-discovery control across all their groups."""
     dims = list(map(str, p_value.dims))
     result = map_groups(_adjust, {"p": p_value}, {"p": Output(per_case=True)}, groups=(), cases=dims)
-    return p_value.copy(data=result["p"].data)
+    adjusted = result["p"] if p_value.chunks is None else result["p"].chunk(p_value.chunksizes)
+    return p_value.copy(data=adjusted.data)
 
 
 def _adjust(arrays: dict[str, Array]) -> dict[str, Array]:

@@ -54,7 +54,7 @@ def test_years_as_plain_numbers_pair_and_fit(producers):
     forecast = fr.open_forecast(producers / "climpred" / "CESM*")
     observation = fr.open_observation(producers / "climpred" / "ERSST*")
     assert fr.pair(forecast, observation).sel(init=1990, lead=3) == observation.sel(time=1993)
-    calibrated = fr.fit(forecast, observation, method="emos").predict(forecast)
+    calibrated = fr.fit(forecast, observation).predict(forecast)
     assert fr.crps(calibrated, observation).mean() < 0.1  # The raw forecast is an anomaly, 18 K off.
 
 

@@ -1,0 +1,86 @@
+"""What the package is timed against, where no library offers it: plain, competent implementations."""
+
+import numba
+import numpy as np
+from quantile_forest import RandomForestQuantileRegressor
+from scipy import optimize, special
+
+import forecast_recal as fr
+
+
+@numba.njit(fastmath=True)
+def _merge(a, b):
+    i = j = 0
+    total, previous = 0.0, min(a[0], b[0])
+    while i < len(a) and j < len(b):
+        value = min(a[i], b[j])
+        total += (i - j) ** 2 * (value - previous)
+        first = a[i] <= b[j]
+        i, j, previous = i + first, j + (not first), value
+    rest, k = (a, i) if i < len(a) else (b, j)
+    for position in range(k, len(a)):
+        total += (len(a) - position) ** 2 * (rest[position] - previous)
+        previous = rest[position]
+    return total / len(a) ** 2
+
+
+@numba.njit(parallel=True)
+def _merge_all(ordered):
+    count = len(ordered)
+    out = np.zeros((count, count))
+    for half in numba.prange((count + 1) // 2):  # A short row and a long one, so that threads finish together.
+        for row in (np.int64(half), np.int64(count - 1 - half)):
+            for column in range(row):
+                out[row, column] = out[column, row] = _merge(ordered[row], ordered[column])
+    return out
+
+
+def pairwise_merge(members):
+    """Energy distances by merging each pair of sorted ensembles once, on all cores."""
+    return _merge_all(np.sort(members))
+
+
+def forest(train, observed, test, levels):
+    """A quantile regression forest on ensemble summaries and the season."""
+
+    def summaries(forecast):
+        angle = 2 * np.pi * forecast.time.dt.dayofyear.values / 365.25
+        x = forecast.values
+        return np.column_stack([x.mean(1), x.std(1), *np.quantile(x, [0.1, 0.5, 0.9], 1), np.cos(angle), np.sin(angle)])
+
+    model = RandomForestQuantileRegressor(200, min_samples_leaf=10, n_jobs=-1, random_state=0)
+    return model.fit(summaries(train), observed.values).predict(summaries(test), list(levels))
+
+
+def dense_ckme(train, observed, test, levels):
+    """CKME at the median bandwidth, with one eigendecomposition that chooses λ by leave-one-out error."""
+    distance = fr.pairwise_energy_distance(train).values
+    sigma = np.median(distance[np.triu_indices(len(train), 1)])
+    values, vectors = np.linalg.eigh(np.exp(-distance / sigma))
+
+    def error(ridge):
+        shrink = values / (values + ridge)
+        fitted = vectors @ (shrink * (observed.values @ vectors))
+        return np.mean(((observed.values - fitted) / (1 - vectors**2 @ shrink)) ** 2)
+
+    ridge = min((0.01, 0.1, 1, 10, 100), key=error)
+    order = np.argsort(observed.values)
+    beta = np.exp(-fr.pairwise_energy_distance(test, train).values / sigma) @ vectors / (values + ridge)
+    beta = beta @ vectors[order].T
+    threshold = ((np.cumsum(-np.sort(-beta), 1) - 1) / np.arange(1, len(train) + 1)).max(1, keepdims=True)
+    cdf = np.cumsum(np.maximum(beta - threshold, 0), 1)
+    return observed.values[order][[np.searchsorted(row, levels) for row in cdf]]
+
+
+def emos_loop(forecast, observation):
+    """Gaussian EMOS by minimum CRPS for each station, with BFGS from scipy.optimize."""
+
+    def crps(theta, mean, log_spread, y):
+        scale = np.exp(theta[2] + theta[3] * log_spread)
+        z = (y - theta[0] - theta[1] * mean) / scale
+        density = np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+        return np.mean(scale * (z * (2 * special.ndtr(z) - 1) + 2 * density - 1 / np.sqrt(np.pi)))
+
+    x = forecast.transpose("station", "time", "member").values
+    inputs = zip(x.mean(2), np.log(x.std(2)), observation.transpose("station", "time").values, strict=True)
+    return [optimize.minimize(crps, [0, 1, 0, 1], args, method="BFGS").x for args in inputs]

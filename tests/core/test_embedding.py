@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from forecast_recal.core import binned
+from forecast_recal.core.embedding import project_rows
+
+
+@given(arrays(float, st.integers(1, 30), elements=st.floats(-5, 5)))
+def test_the_projection_equals_the_one_by_sorting(row):
+    descending = np.sort(row)[::-1]
+    threshold = ((np.cumsum(descending) - 1) / np.arange(1, len(row) + 1)).max()
+    np.testing.assert_allclose(project_rows(row[None].copy())[0], np.maximum(row - threshold, 0), atol=1e-12)
+
+
+@pytest.mark.parametrize("decimals", [0, 8])
+def test_binned_weights_are_the_sums_of_the_kernel_weights(decimals):
+    rng = np.random.default_rng(0)
+    features, values, weight = rng.normal(size=(200, 6)), rng.normal(size=200).round(decimals), rng.random(200)
+    features -= weight @ features / weight.sum()
+    _, coefficient, _ = binned.embed(features, (features.T * weight) @ features, values, weight, 2.0)
+    beta = np.linalg.solve(features @ features.T + np.diag(2 / weight), features @ features[0])
+    start, stop = (test(values, values[:, None]) @ weight / weight.sum() for test in (np.less, np.less_equal))
+    shares = np.diff(np.clip((binned.EDGES - start[:, None]) / (stop - start)[:, None], 0, 1))
+    np.testing.assert_allclose(features[0] @ coefficient, beta @ shares, atol=1e-10)
+
+
+def test_unchanged_bin_masses_give_back_the_training_quantiles():
+    levels, knots = np.array([0.01, 0.3, 0.5, 0.99]), binned.KNOTS * 10
+    np.testing.assert_allclose(binned.quantiles(np.diff(binned.EDGES)[None], knots, levels)[0], levels * 10)

@@ -1,0 +1,79 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import forecast_recal as fr
+
+START, DAY = pd.Timestamp("2020-05-01"), pd.Timedelta(days=1)
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+@pytest.mark.parametrize("issue", [START + 30 * DAY, START + 41 * DAY], ids=["at a refit", "between refits"])
+@pytest.mark.parametrize(
+    "options",
+    [{"adaptive": True}, {"adaptive": True, "pool": "station", "window": "60D"}, {"coupling": "history"}],
+    ids=str,
+)
+def test_a_forecast_depends_on_what_was_known_and_on_nothing_else(weather, options, issue, delay):
+    forecast, observation = weather
+
+    def replay(changed):
+        altered = observation.where(~changed, 50 - 3 * observation)
+        result = fr.backtest(
+            forecast, altered, start=START, refit_every="30D", observation_delay=f"{delay}D", **options
+        )
+        return result.sel(time=slice(None, issue))
+
+    known = observation.time + delay * DAY
+    expected = replay(known < known[0])
+    xr.testing.assert_identical(replay(known > issue), expected)
+    if options.get("adaptive") or issue == START + 30 * DAY:
+        assert not replay(known == issue).equals(expected)
+
+
+def test_an_observation_at_lead_zero_is_unknown_to_its_own_issue(weather):
+    forecast, observation = weather[0][:, :1].assign_coords(lead_time=[0 * DAY]), weather[1]
+    model = fr.fit(forecast[:150], observation, adaptive=True)
+    altered = observation.where(observation.time != forecast.time[170].values, 99)
+    expected, found = (model.predict(forecast[170:172], history=(forecast, each)) for each in (observation, altered))
+    xr.testing.assert_identical(found[0], expected[0])
+    assert not found[1].equals(expected[1])
+
+
+@pytest.mark.parametrize("window", [None, "50D"])
+def test_each_period_equals_a_fit_on_its_past(weather, window):
+    forecast, observation = weather
+    result = fr.backtest(forecast, observation, start=START, refit_every="40D", window=window, method="emos")
+    now = START + 40 * DAY
+    past = forecast.sel(time=slice(window and now - 50 * DAY, now - DAY))
+    model = fr.fit(past, observation.sel(time=slice(None, now)), method="emos")
+    assert result.time[0] == START
+    np.testing.assert_allclose(result.sel(time=slice(now, None)), model.predict(forecast.sel(time=slice(now, None))))
+
+
+def test_early_periods_with_too_little_history_are_flagged(weather):
+    with pytest.warns(fr.RecalWarning, match="passed through raw"):
+        result = fr.backtest(*weather, start="2020-01-10", refit_every="100D")
+    assert result.recalibrated.all(["lead_time", "station"]).values.tolist() == [False] * 100 + [True] * 91
+
+
+def test_adaptive_follows_a_drifting_bias_and_needs_fresh_history(weather):
+    forecast, observation = weather
+    forecast = forecast + xr.DataArray(2 * np.sin(np.arange(200) / 7), dims="time")
+    adaptive, static = (fr.fit(forecast[:140], observation, adaptive=flag) for flag in (True, False))
+    test = forecast[143:]
+    followed = fr.crps(adaptive.predict(test, history=(forecast, observation)), observation).mean()
+    assert followed < 0.85 * fr.crps(static.predict(test), observation).mean()
+    with pytest.raises(fr.InputError, match="history="):
+        adaptive.predict(test)
+    with pytest.warns(fr.RecalWarning, match="stale"):
+        adaptive.predict(test, history=(forecast[:140], observation))
+
+
+def test_leads_that_are_plain_steps_are_refused(weather):
+    forecast, observation = (each.assign_coords(lead_time=[1, 2, 3]) for each in (weather[0], fr.pair(*weather)))
+    with pytest.raises(fr.InputError, match="durations"):
+        fr.fit(forecast, observation, adaptive=True)
+    with pytest.raises(fr.InputError, match="durations"):
+        fr.backtest(forecast, observation, start=START, refit_every="30D")

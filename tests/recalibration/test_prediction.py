@@ -1,0 +1,109 @@
+import numpy as np
+import properscoring
+import pytest
+import xarray as xr
+
+import forecast_recal as fr
+from forecast_recal import simulate
+
+
+@pytest.fixture(params=["anchored", "ckme", "emos"])
+def model(request, weather):
+    return fr.fit(weather[0][:150], weather[1], method=request.param)
+
+
+def test_output_is_laid_out_like_the_input_with_its_ranks(model, weather):
+    forecast = weather[0].transpose("member", "station", "time", "lead_time").astype("float32")
+    calibrated = forecast.recal.predict(model)
+    xr.testing.assert_identical(calibrated.coords.to_dataset(), forecast.coords.to_dataset())
+    assert (calibrated.dims, calibrated.name, calibrated.dtype) == (forecast.dims, "t2m", float)
+    assert (calibrated.units, calibrated.ensemble_sampling) == ("degC", "quantiles")
+    in_raw_order = np.take_along_axis(calibrated.values, forecast.values.argsort(0), 0)
+    assert (np.diff(in_raw_order, axis=0) >= 0).all()
+
+
+def test_members_are_the_distributions_quantiles(model, weather):
+    quantiles = model.distribution(weather[0]).quantile((np.arange(7) + 0.5) / 7)
+    np.testing.assert_allclose(np.sort(model.predict(weather[0], members=7)), quantiles, rtol=1e-12)
+
+
+def test_any_member_count_goes_in(model):
+    forecast = simulate.temperature(times=200, leads=3, stations=2, members=51)[0]
+    many, few = model.predict(forecast), model.predict(forecast[..., :4])
+    assert (many.sizes["member"], few.sizes["member"]) == (51, 50)
+    assert abs(many.mean("member") - few.mean("member")).mean() < 0.4
+
+
+@pytest.mark.parametrize("coupling", ["ensemble", "history"])
+def test_one_scalar_case_equals_its_part_of_the_whole(model, weather, coupling):
+    forecast, one = weather[0].round(), {"time": 170, "lead_time": 1, "station": 1}
+    whole = model.predict(forecast, members=30, coupling=coupling)
+    xr.testing.assert_allclose(model.predict(forecast.isel(one), members=30, coupling=coupling), whole.isel(one))
+
+
+def test_a_case_without_members_is_missing(model, weather):
+    forecast = weather[0][150:].copy()
+    forecast[0], forecast[1, ..., 3] = np.nan, np.nan
+    missing = model.predict(forecast).isnull()
+    assert missing[0].all()
+    assert not missing[1:].any()
+
+
+def test_an_unseen_lead_or_station_is_named(weather):
+    forecast, observation = weather
+    with pytest.raises(fr.InputError, match=r"not seen station \['S02'\]"):
+        fr.fit(forecast[:, :, :1], observation).predict(forecast)
+    with pytest.raises(fr.InputError, match=r"not seen lead_time \[72 h\]"):
+        fr.fit(forecast[:, :2], observation).predict(forecast)
+    assert fr.fit(forecast[:, :2], observation, pool="lead").predict(forecast).notnull().all()
+
+
+def test_history_coupling_gives_a_point_forecast_coherent_days():
+    forecast, observation, _ = simulate.demand(times=900)
+    model, test = fr.fit(forecast[:600], observation), forecast[602:]
+    total = fr.pair(test, observation).sum("lead_time")
+
+    def coverage(coupling):
+        low, high = model.predict(test, coupling=coupling).sum("lead_time").quantile([0.1, 0.9], "member")
+        return ((low <= total) & (total <= high)).mean()
+
+    assert 0.7 < coverage("auto") < 0.9
+    assert coverage("ensemble") < 0.4
+
+
+def test_the_distributions_summaries_agree_with_its_atoms(model, weather):
+    forecast, observation = weather[0][150:160, 0, 0], weather[1]
+    distribution = model.distribution(forecast)
+    atoms, weights, truth = distribution.atoms.values, distribution.weights.values, fr.pair(forecast, observation)
+    mean = np.average(atoms, 1, weights)
+    np.testing.assert_allclose(weights.sum(1), 1)
+    np.testing.assert_allclose(distribution.mean(), mean)
+    np.testing.assert_allclose(distribution.std() ** 2, np.average((atoms - mean[:, None]) ** 2, 1, weights))
+    np.testing.assert_allclose(distribution.cdf(truth), (weights * (atoms <= truth.values[:, None])).sum(1))
+    np.testing.assert_allclose(distribution.cdf([15, 18]) + distribution.exceedance([15, 18]), 1)
+    expected = properscoring.crps_ensemble(truth.values, atoms, weights)
+    np.testing.assert_allclose(fr.crps(distribution, observation), expected, atol=1e-10)
+    np.testing.assert_allclose(
+        fr.brier_score(distribution, observation, threshold=17), (distribution.exceedance(17) - (truth > 17)) ** 2,
+        atol=1e-12,
+    )
+
+
+def test_samples_follow_the_distribution_and_are_independent(model, weather):
+    distribution = model.distribution(weather[0][150:153, 0, 0])
+    sample = distribution.sample(4000, seed=1)
+    np.testing.assert_allclose(sample.mean("member"), distribution.mean(), atol=0.15)
+    assert abs(np.corrcoef(sample)[0, 1]) < 0.06
+    assert sample.equals(distribution.sample(4000, seed=1))
+    assert not sample.equals(distribution.sample(4000, seed=2))
+
+
+@pytest.mark.parametrize(
+    "check", [fr.log_score, fr.pit_histogram, fr.rank_histogram, fr.calibration_test, fr.decompose, fr.evaluate]
+)
+def test_every_univariate_check_takes_a_distribution(check, weather):
+    forecast, observation = weather[0][:, :1], weather[1]
+    result = check(fr.fit(forecast[:100], observation).distribution(forecast[105:]), observation)
+    first = result if isinstance(result, xr.DataArray) else next(iter(result.values()))
+    assert np.isfinite(first).all()
+    assert first.sizes["station"] == 2

@@ -1,0 +1,101 @@
+import dask
+import distributed
+import numpy as np
+import pytest
+import xarray as xr
+
+import forecast_recal as fr
+from forecast_recal.recalibration import storage
+
+CHUNKS = {"time": 70, "lead_time": 2, "station": 1, "member": 4}
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def scheduler(request):
+    with dask.config.set(scheduler="threads" if request.param == "threads" else request.getfixturevalue("client")):
+        yield
+
+
+def refuse_to_compute(*args, **kwargs):
+    raise AssertionError("a lazy call computed")
+
+
+def chunked(weather):
+    return weather[0].chunk(CHUNKS), weather[1].chunk(time=50)
+
+
+CALLS = {
+    "crps": fr.crps,
+    "weighted": lambda f, o: fr.crps(f, o, fair=True, member_weights=np.arange(11)),
+    "energy": lambda f, o: fr.energy_score(f, o, over=["lead", "station"]),
+    "variogram": lambda f, o: fr.variogram_score(f, o, over="lead"),
+    "log": fr.log_score,
+    "brier": lambda f, o: fr.brier_score(f, o, threshold=[5, 10]),
+    "distance": lambda f, o: fr.energy_distance(f, f[..., :3]),
+    "kernel": lambda f, o: fr.energy_kernel(f),
+    "ranks": fr.rank_histogram,
+    "pit": fr.pit_histogram,
+    "test": lambda f, o: fr.calibration_test(f, o, pool="station"),
+    "compare": lambda f, o: fr.compare(f, f - 1, o),
+    "evaluate": lambda f, o: fr.evaluate({"a": f, "b": f - 1}, o, over="station"),
+    "decompose": lambda f, o: fr.decompose(f[:, :1], o),
+    "backtest": lambda f, o: fr.backtest(f, o, start="2020-06-01", refit_every="30D", adaptive=True),
+}
+
+
+@pytest.mark.usefixtures("scheduler")
+@pytest.mark.parametrize("name", CALLS)
+def test_calls_are_lazy_and_give_the_eager_result(weather, name):
+    with dask.config.set(scheduler=refuse_to_compute):
+        lazy = CALLS[name](*chunked(weather))
+    assert lazy.chunks
+    xr.testing.assert_allclose(lazy.compute(), CALLS[name](*weather), atol=1e-9)
+
+
+@pytest.mark.usefixtures("scheduler")
+@pytest.mark.parametrize("lazy_input", [False, True])
+@pytest.mark.parametrize("origin", ["fresh", "fitted lazily", "loaded", "loaded lazily"])
+@pytest.mark.parametrize("options", [{}, {"method": "ckme"}, {"pool": "station", "adaptive": True}], ids=str)
+def test_every_mix_of_model_and_input_agrees(weather, options, origin, lazy_input, tmp_path, monkeypatch):
+    fresh = model = fr.fit(*weather, **options)
+    if origin == "fitted lazily":
+        model = fr.fit(*chunked(weather), **options)
+    elif origin != "fresh":
+        if origin == "loaded lazily":
+            monkeypatch.setattr(storage, "_LAZY_BYTES", 0)
+        fresh.save(tmp_path / "model.nc")
+        model = fr.load(tmp_path / "model.nc")
+
+    def results(model, pair):
+        members = model.predict(pair[0], members=20, coupling="history", history=pair)
+        distribution = model.distribution(pair[0], history=pair)
+        return xr.Dataset({"members": members, "draws": distribution.sample(20), "tail": distribution.exceedance(12)})
+
+    with dask.config.set({"scheduler": refuse_to_compute} if lazy_input else {}):
+        found = results(model, chunked(weather) if lazy_input else weather)
+    assert all(bool(each.chunks) == lazy_input for each in found.values())
+    xr.testing.assert_allclose(found.compute(), results(fresh, weather), atol=1e-9)
+
+
+def test_no_task_carries_the_whole_model(weather):
+    model = fr.fit(*weather, method="ckme")
+    graph = dict(model.predict(weather[0].chunk(lead_time=1, station=1, time=20)).data.dask)
+    sizes = [len(distributed.protocol.pickle.dumps(task)) for task in graph.values()]
+    assert max(sizes) < weather[0].nbytes / 4
+    assert sum(size > weather[0].nbytes / 7 for size in sizes) <= 6
+
+
+def test_an_error_in_lazy_data_names_its_place(weather):
+    weather[0][75, 1, 1, 9] = np.inf
+    with pytest.raises(fr.InputError, match=r"time=2020-03-16.*station='S02', member=9"):
+        fr.crps(*chunked(weather)).compute()

@@ -1,0 +1,69 @@
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import forecast_recal as fr
+
+PACKAGE = Path(fr.__file__).parent
+BASE = ["errors", "limits", "atomic"]
+LAYERS = [BASE, ["core"], ["cases"], ["recalibration"], ["verification"], ["io"], ["report"], ["simulate"]]
+LAYERS.append(["cli", "accessor", "__init__", "__main__"])
+HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def python(code, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True).stdout
+
+
+def test_imports_point_down_and_core_needs_no_labels():
+    wrong = []
+    for path in PACKAGE.rglob("*.py"):
+        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for name in imports(path):
+            top, second, *_ = [*name.split("."), "__init__"]
+            upward = top == "forecast_recal" and HEIGHT[second] > HEIGHT[layer]
+            if upward or (layer == "core" and top in ("xarray", "pandas", "dask")):
+                wrong.append(f"{path.relative_to(PACKAGE)} imports {name}")
+    assert wrong == []
+
+
+def test_the_public_names_are_the_documented_ones():
+    page = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
+    documented = {line.rsplit(".", 1)[1] for line in page.splitlines() if line.startswith(":::")}
+    assert documented == {name for name in fr.__all__ if getattr(fr, name)}
+
+
+def test_help_imports_neither_numba_nor_matplotlib():
+    code = """
+import sys
+from forecast_recal.cli import main
+for command in [[], *([name] for name in main.list_commands(None))]:
+    main([*command, "--help"], standalone_mode=False)
+print("loaded:", *{"numba", "matplotlib"} & set(sys.modules))
+"""
+    assert python(code).splitlines()[-1] == "loaded:"
+
+
+def test_a_second_run_compiles_nothing():
+    code = """
+import forecast_recal as fr
+from forecast_recal import simulate
+pair = simulate.temperature(times=60, leads=1, stations=1)
+for options in ({"adaptive": True}, {"method": "ckme"}):
+    fr.energy_score(fr.fit(*pair, **options).predict(pair[0], history=pair), pair[1], over="lead")
+"""
+    python(code)
+    log = python(code, NUMBA_DEBUG_CACHE="1")
+    assert "data loaded" in log
+    assert "data saved" not in log
