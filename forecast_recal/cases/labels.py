@@ -46,8 +46,15 @@ def show_labels(labels: Iterable[Any], most: int = 5) -> str:
     return f"[{first}, …, {show_label(values[-1])}] ({len(values):,} labels)"
 
 
+def _ascending(labels: NDArray[Any]) -> bool:
+    """Whether labels are numbers or times in strict order, as most are. They then need no hash table."""
+    return labels.ndim == 1 and labels.dtype.kind in "iufmM" and bool((labels[1:] > labels[:-1]).all())
+
+
 def refuse_duplicates(labels: NDArray[Any], what: str, shown: NDArray[Any] | None = None) -> None:
     """Raise if a label repeats. `shown` holds the labels as the user knows them."""
+    if _ascending(labels):
+        return
     index = pd.Index(labels.ravel())
     if not index.is_unique and (repeated := index.duplicated() & index.notna()).any():
         found = show_labels((labels if shown is None else shown).ravel()[repeated])
@@ -56,6 +63,8 @@ def refuse_duplicates(labels: NDArray[Any], what: str, shown: NDArray[Any] | Non
 
 def positions(available: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.intp]:
     """Where each wanted label stands among the unique available ones, exactly; −1 if nowhere."""
+    if _ascending(available) and available.dtype == wanted.dtype and np.array_equal(available, wanted):
+        return np.arange(len(available))
     present = np.flatnonzero(pd.notna(available))
     found = pd.Index(available[present]).get_indexer(wanted.ravel())
     result: NDArray[np.intp] = np.append(present, -1)[found].reshape(wanted.shape)

@@ -62,15 +62,15 @@ def to_numbers(times: xr.DataArray | xr.Variable) -> tuple[xr.Variable, str | No
             calendar = STANDARD
     else:
         try:
-            dates = pd.to_datetime(values, utc=True, format="ISO8601").tz_localize(None)
+            dates = values
+            if values.dtype.kind != "M":
+                dates = pd.to_datetime(values, utc=True, format="ISO8601").tz_localize(None).to_numpy()
         except (ValueError, TypeError):
             raise InputError(
                 f"Times such as {values[0]!r} are neither dates nor numbers. Convert them."
             ) from None
         # Times that were stored as fractions of a day come back a few microseconds off.
-        numbers = (dates.round("ms").to_numpy().astype("M8[ms]") - np.datetime64(0, "ms")) / np.timedelta64(
-            1, "s"
-        )
+        numbers = ((dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")).round(3)
     return xr.Variable(times.dims, numbers.reshape(times.shape)), calendar
 
 

@@ -63,7 +63,16 @@ def check_values(data: Any, what: str) -> xr.DataArray:
     checked: xr.DataArray = data
     if checked.dtype.kind != "f":
         return checked
-    return refuse(checked, np.isinf, f"The {what} has an infinite value", "Use NaN for a missing one.")
+    return refuse(checked, _infinite, f"The {what} has an infinite value", "Use NaN for a missing one.")
+
+
+def _infinite(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where values are infinite. Few arrays have any, so they are first scanned on all cores, in cache."""
+    from forecast_recal.core.compute import batches, run  # Not at the top: --help does without Numba.
+
+    flat = values.ravel("K")
+    found = run(lambda part: np.isinf(flat[part]).any(), batches(flat.size, 2**20))
+    return np.isinf(values) if any(found) else np.zeros((), bool)
 
 
 def check_forecast(forecast: Any, dims: Dims = None) -> tuple[xr.DataArray, Roles, str]:

@@ -84,14 +84,19 @@ class Anchored(OnGrid):
         parts = np.empty((len(PRIOR), len(cases), len(_LEVELS)))
         parts[0] = _raw_quantiles(ensembles.members, held_out.scale, _LEVELS)
 
+        order, ridges = np.argsort(targets), np.array(_RIDGES) * self.ridge
+
+        def embed(fold: int, weight: Array) -> State:
+            arrays = binned.embed(features, targets[fold], order[fold], weight, ridges)
+            return dict(zip(("target_quantile", "bin_coefficient", "bin_intercept"), arrays, strict=True))
+
         def predict_fold(fold: int) -> None:
-            train, test = fitted.train[fold], fitted.block == fold
-            own = state | self._embed(features[train], targets[:, fold, train], fitted.weight[train])
+            own, test = embed(fold, fitted.weight * fitted.train[fold]), np.flatnonzero(fitted.block == fold)
             anchored = Anchor(held_out.location[test], held_out.scale[test])
-            parts[1:, test] = _components(own, anchored, features[test], _LEVELS)
+            parts[1:, test] = _components(state | own, anchored, features[test], _LEVELS)
 
         run(predict_fold, range(len(fitted.train)))
-        state.update(self._embed(features, targets[:, -1], fitted.weight))
+        state.update(embed(-1, fitted.weight))
         state["bin_coefficient"] = whiten @ state["bin_coefficient"]
 
         used = len(PRIOR) if self.kernel else 2
@@ -135,21 +140,6 @@ class Anchored(OnGrid):
         exponent += 2 * a @ b.T - (a**2).sum(1)[:, None] - (b**2).sum(1)
         return np.asarray(np.exp(exponent, out=exponent))
 
-    def _embed(self, features: Array, targets: Array, weight: Array) -> State:
-        centre = weight @ features / weight.sum()
-        features = features - centre  # so that a large ridge gives uniform weights
-        scaled = features * np.sqrt(weight)[:, None]
-        gram = scaled.T @ scaled
-        fits = (
-            binned.embed(features, gram, values, weight, ridge * self.ridge)
-            for values, ridge in zip(targets, _RIDGES, strict=True)
-        )
-        knots, coefficient, average = map(np.array, zip(*fits, strict=True))
-        return {
-            "target_quantile": knots,
-            "bin_coefficient": coefficient,
-            "bin_intercept": average - centre @ coefficient,
-        }
 
 
 def _landmark_count(cases: int) -> int:
@@ -186,23 +176,23 @@ def _landmarks(inputs: Array, context: Array) -> State:
 
 
 def _targets(fitted: AnchorFit) -> Array:
-    """``(2, fold + 1, case)``: what is embedded, namely standardised residuals and observations."""
+    """``(fold + 1, 2, case)``: what is embedded, namely standardised residuals and observations."""
     ref, anchors = Reference(*fitted.state["reference"]), fitted.by_fold
     residuals = anchor.residuals(anchors, fitted.target, fitted.censored)
     observed = np.where(fitted.censored == 0, fitted.target, anchors.location + anchors.scale * residuals)
     # Residuals in sample are too small, by as much as those out of fold are larger.
     widening = np.abs(fitted.residual[fitted.scored]).mean() / (np.abs(residuals[-1]).mean() + 1e-300)
-    return np.array([residuals * np.clip(widening, 1, 1.5), (observed - ref.level) / ref.unit])
+    return np.stack([residuals * np.clip(widening, 1, 1.5), (observed - ref.level) / ref.unit], axis=1)
 
 
 def _components(state: State, anchored: Anchor, features: Array, levels: Array) -> list[Array]:
     """The ``(case, level)`` quantiles of every component but the raw ensemble."""
-    ref, (residual_knots, observation_knots) = Reference(*state["reference"]), state["target_quantile"]
+    ref, knots = Reference(*state["reference"]), state["target_quantile"]
     location, scale = anchored.location[:, None], anchored.scale[:, None]
     mass = features @ state["bin_coefficient"][:, : features.shape[1]] + state["bin_intercept"][:, None]
-    pooled = location + scale * np.interp(levels, binned.KNOTS, residual_knots)
-    kernel = location + scale * binned.quantiles(mass[0], residual_knots, levels)
-    direct = ref.level + ref.unit * binned.quantiles(mass[1], observation_knots, levels)
+    residual, observed = binned.quantiles(mass, knots, levels)
+    pooled = location + scale * np.interp(levels, binned.KNOTS, knots[0])
+    kernel, direct = location + scale * residual, ref.level + ref.unit * observed
     return [pooled, kernel, pooled + np.interp(location, state["fade"], [0, 1, 1, 0]) * (direct - pooled)]
 
 

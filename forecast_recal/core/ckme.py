@@ -1,9 +1,9 @@
 """Plain CKME recalibration (Jung, Kelen and Benczúr)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,24 @@ from forecast_recal.core.method import Cases, Fit, Layout, Setup, State
 from forecast_recal.errors import check_positive
 
 MOST_CASES = 10_000  # Longer records are thinned evenly: every prediction weighs every case.
-_CANDIDATES = 700  # cases from which the landmarks are picked
+_CANDIDATES = 600  # cases from which the landmarks are picked
+_MORE_CANDIDATES = 4000  # where those prove too few
 _SCORED = 600  # held-out cases that choose the settings
 _BANDWIDTHS = (0.25, 1.0, 4.0, 16.0)
 _RIDGES = (0.01, 0.1, 1.0, 10.0, 100.0)
 _JITTER = 1e-10
+_ROUGH = 0.01  # how much of the kernel's diagonal the landmarks may miss while settings are compared
+
+
+class _Candidates(NamedTuple):
+    """Cases that may become landmarks."""
+
+    rows: Array
+    distances: Array  # among them
+    median: float
+
+    def landmarks(self, bandwidth: float, tolerance: float) -> Array:
+        return np.sort(self.rows[pivots(np.exp(self.distances / (-bandwidth * self.median)), tolerance)])
 
 
 @dataclass(frozen=True)
@@ -63,56 +76,70 @@ class CKME:
     def fit(self, cases: Cases, setup: Setup) -> Fit:
         residual = cases.observation - samples.mean_and_spread(floats(cases.members))[0]
         kept = distance.evenly(len(cases), MOST_CASES)
-        sample = distance.evenly(len(kept), MOST_CASES if self.root else _CANDIDATES)
-        scored = distance.evenly(len(kept), _SCORED)
         order = np.argsort(cases.observation[kept], kind="stable")
-        place = np.argsort(order)
+        place = np.argsort(order)  # of each kept case, once they are sorted by their observation
         cases = cases[kept[order]]
         members, observation = floats(cases.members), setup.bounds.clip(cases.observation)
 
-        # Unusual ensembles are the ones that the landmarks of an even sample would represent badly.
-        ends = (np.argsort(summary) for summary in samples.mean_and_spread(members))
-        unusual = np.concatenate([np.append(by_size[:25], by_size[-50:]) for by_size in ends])
-        candidates = np.append(place[sample], np.setdiff1d(unusual, place[sample]))
-        among = self._exponent(distance.pairwise(members[candidates]))
-        median = distance.median_distance(among[: len(sample), : len(sample)])
+        def candidates(count: int) -> _Candidates:
+            return self._candidates(members, place[distance.evenly(len(kept), count)])
 
-        bandwidths = _BANDWIDTHS if self.bandwidth is None else (self.bandwidth,)
-        ridges = _RIDGES if self.ridge is None else (self.ridge,)
-        block, train = blocked_folds(cases.issue, cases.valid)
-        held_out = [place[scored][block[place[scored]] == fold] for fold in range(len(train))]
-
-        def landmarks(bandwidth: float, tolerance: float) -> Array:
-            return np.sort(candidates[pivots(np.exp(among / (-bandwidth * median)), tolerance)])
-
-        @cache
-        def folds(bandwidth: float) -> tuple[Array, list[Array]]:
-            features = self._features(members, landmarks(bandwidth, _SEARCH), bandwidth * median)[0]
-            return features, run(lambda rows: features[rows].T @ features[rows], list(train))
-
-        @cache
-        def loss(i: int, j: int) -> float:
-            features, grams = folds(bandwidths[i])
-
-            def fold_loss(fold: int) -> float:
-                rows, test = train[fold], held_out[fold]
-                solved = np.linalg.solve(grams[fold] + ridges[j] * np.eye(len(grams[fold])), features[test].T)
-                weights = project_rows(solved.T @ features[rows].T)
-                return _total_crps(observation[rows], weights, observation[test])
-
-            return sum(run(fold_loss, range(len(train)))) / len(scored)
-
-        i, j = _descend(loss, len(bandwidths), len(ridges))
-        final = landmarks(bandwidths[i], _FINAL * min(ridges[j], 1.0) ** 0.5)
+        pool, scored = candidates(_CANDIDATES), distance.evenly(len(kept), _SCORED)
+        bandwidth, ridge, crps = self._choose(pool, replace(cases, members=members, observation=observation), place[scored])
+        # A small ridge magnifies what the landmarks miss, and a wide kernel keeps its detail in small numbers.
+        tolerance = min(0.003, 0.01 * ridge) / max(1, bandwidth / 4)
+        landmarks = pool.landmarks(bandwidth, tolerance)
+        if len(landmarks) > _CANDIDATES / 3 and len(pool.rows) < len(kept):
+            pool = candidates(_MORE_CANDIDATES)
+            landmarks = pool.landmarks(bandwidth, tolerance)
         state = {
             "training_members": members,
             "training_observation": observation,
-            "is_landmark": np.isin(np.arange(len(members)), final),
-            "bandwidth": np.array(bandwidths[i]),
-            "ridge": np.array(ridges[j]),
-            "median_distance": np.array(median),
+            "is_landmark": np.isin(np.arange(len(members)), landmarks),
+            "bandwidth": np.array(bandwidth),
+            "ridge": np.array(ridge),
+            "median_distance": np.array(pool.median),
         }
-        return Fit(state, residual, kept[scored], loss(i, j))
+        return Fit(state, residual, kept[scored], crps)
+
+    def _candidates(self, members: Array, sample: Array) -> _Candidates:
+        # Unusual ensembles are the ones that the landmarks of an even sample would represent badly.
+        ends = (np.argsort(summary) for summary in samples.mean_and_spread(members))
+        unusual = np.concatenate([np.append(by_size[:25], by_size[-50:]) for by_size in ends])
+        rows = np.append(sample, np.setdiff1d(unusual, sample))
+        among = self._exponent(distance.pairwise(members[rows]))
+        return _Candidates(rows, among, distance.median_distance(among[: len(sample), : len(sample)]))
+
+    def _choose(self, pool: _Candidates, cases: Cases, scored: Array) -> tuple[float, float, float]:
+        """The bandwidth and ridge with the least out-of-fold CRPS on the `scored` cases, and that CRPS."""
+        bandwidths = _BANDWIDTHS if self.bandwidth is None else (self.bandwidth,)
+        ridges = _RIDGES if self.ridge is None else (self.ridge,)
+        block, train = blocked_folds(cases.issue, cases.valid)
+
+        @cache
+        def folds(bandwidth: float) -> list[tuple[Array, ...]]:
+            landmarks = cases.members[pool.landmarks(bandwidth, _ROUGH)]
+            features = self._features(cases.members, landmarks, bandwidth * pool.median)
+            gram = features.T @ features
+
+            def prepare(fold: int) -> tuple[Array, ...]:
+                rows, left_out, test = train[fold], features[~train[fold]], scored[block[scored] == fold]
+                sides = features[test], features[rows].astype(np.float32)
+                return gram - left_out.T @ left_out, *sides, cases.observation[rows], cases.observation[test]
+
+            return run(prepare, range(len(train)))
+
+        @cache
+        def loss(i: int, j: int) -> float:
+            def fold_loss(fold: tuple[Array, ...]) -> float:
+                gram, new, known, atoms, observed = fold
+                solved = np.linalg.solve(gram + ridges[j] * np.eye(len(gram)), new.T)
+                return _total_crps(atoms, project_rows(solved.T.astype(np.float32) @ known.T), observed)
+
+            return sum(run(fold_loss, folds(bandwidths[i]))) / len(scored)
+
+        i, j = _descend(loss, len(bandwidths), len(ridges))
+        return bandwidths[i], ridges[j], loss(i, j)
 
     def quantiles(self, state: State, cases: Cases, levels: Array, setup: Setup) -> Array:
         return self._predict(state, cases, lambda atoms, w: samples.quantiles(atoms, w, levels[None]))[1]
@@ -125,11 +152,10 @@ class CKME:
     ) -> tuple[Array, Array]:
         used = ~np.isnan(state["training_observation"])
         members, atoms = state["training_members"][used], state["training_observation"][None, used]
-        landmarks = np.flatnonzero(state["is_landmark"] == 1)
+        landmarks = members[state["is_landmark"][used] == 1]
         sigma = float(state["bandwidth"] * state["median_distance"])
-        features, whiten = self._features(members, landmarks, sigma)
-        solved = np.linalg.solve(features.T @ features + state["ridge"] * np.eye(len(whiten)), whiten.T)
-        new = np.exp(self._exponent(distance.cross(cases.members, members[landmarks])) / -sigma) @ solved.T
+        features, new = (self._features(each, landmarks, sigma) for each in (members, cases.members))
+        new = np.linalg.solve(features.T @ features + state["ridge"] * np.eye(len(landmarks)), new.T).T
         parts = run(
             lambda rows: reduce(atoms, project_rows(new[rows] @ features.T)),
             batches(len(cases), 2**18 // len(members)),
@@ -139,13 +165,14 @@ class CKME:
     def _exponent(self, distances: Array) -> Array:
         return np.sqrt(distances, out=distances) if self.root else distances
 
-    def _features(self, members: Array, landmarks: Array, sigma: float) -> tuple[Array, Array]:
-        kernel = np.exp(self._exponent(distance.cross(members, members[landmarks])) / -sigma)
-        whiten = whitener(kernel[landmarks], _JITTER)
-        return kernel @ whiten, whiten
+    def _features(self, members: Array, landmarks: Array, sigma: float) -> Array:
+        """Nyström features ``(case, landmark)``, whose inner products are close to the kernel."""
 
+        def kernel(rows: Array) -> Array:
+            return np.asarray(np.exp(self._exponent(distance.cross(rows, landmarks)) / -sigma))
 
-_SEARCH, _FINAL = 0.01, 0.003
+        whiten = whitener(kernel(landmarks), _JITTER)
+        return np.concatenate(run(lambda rows: kernel(members[rows]) @ whiten, batches(len(members), 512)))
 
 
 def _descend(loss: Callable[[int, int], float], rows: int, columns: int) -> tuple[int, int]:

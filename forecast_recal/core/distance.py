@@ -1,6 +1,6 @@
 """Exact energy distances between ensembles: D(p, q) = ∫(F_p − F_q)² dx. NaN marks a missing member.
 
-All values are sorted once and swept in order, so that the work per pair of ensembles is a run of
+The values of a block of ensembles are sorted once and swept in order, so that the work per pair of ensembles is a run of
 branch-free multiply-adds and not a merge.
 """
 
@@ -11,8 +11,7 @@ import numpy as np
 from forecast_recal.core.compute import Array, batches, compiled, floats, map_rows, run
 from forecast_recal.core.samples import GOLDEN
 
-_COLUMNS = 64
-_ROWS = 1024
+_BLOCK = 384  # ensembles in one sweep, whose sums then stay in cache
 _ROUNDING = 1e-13  # Distances below this share of the values' size are rounding error.
 
 
@@ -36,7 +35,8 @@ def _prepare(members: Array, centre: float) -> _Swept:
 
 
 def _centre(members: Array) -> float:
-    present = members[~np.isnan(members)]
+    present = members[:: len(members) // 64 + 1]
+    present = present[~np.isnan(present)]
     return float(present.mean(dtype=np.float64)) if present.size else 0.0
 
 
@@ -59,58 +59,34 @@ def _moments(ordered: Array) -> tuple[Array, Array, Array]:
 
 def pairwise(members: Array) -> Array:
     """Distances between all ensembles of ``members: (case, member)``, as ``(case, case)``."""
-    swept = _prepare(members, _centre(members))
-    result = np.empty((len(members), len(members)))
-    blocks = batches(len(members), _COLUMNS)
-    run(lambda block: _sum_maxima(swept.values, swept.owner, block.start, block.stop, result), blocks)
-    run(lambda block: _symmetrise(*swept[2:], block.start, block.stop, result), blocks)
+    centre, result = _centre(members), np.empty((len(members), len(members)))
+    blocks = batches(len(members), _BLOCK)
+    swept = run(lambda block: _prepare(members[block], centre), blocks)
+
+    def work(pair: tuple[int, int]) -> None:
+        i, j = pair
+        tile = _sweep(*swept[i], *swept[j])
+        if i == j:  # Exactly symmetric, with exact zeros for the ensembles that have members.
+            tile = np.minimum(tile, tile.T)
+            np.fill_diagonal(tile, 0 * swept[i].weight)
+        result[blocks[i], blocks[j]], result[blocks[j], blocks[i]] = tile, tile.T
+
+    run(work, [(i, j) for i in range(len(blocks)) for j in range(i + 1)])
     return result
-
-
-@compiled
-def _sum_maxima(values: Array, owner: Array, start: int, stop: int, out: Array) -> None:
-    """Set out[j, i], for j in the block, to the sum of x over the pairs in which x of i follows y of j."""
-    sums = np.zeros((len(out), _COLUMNS))
-    seen = np.zeros(_COLUMNS)
-    for k in range(len(values)):
-        value, i = values[k], np.uint64(owner[k])
-        for j in range(len(seen)):
-            sums[i, j] += value * seen[j]
-        if start <= owner[k] < stop:
-            seen[owner[k] - start] += 1.0
-    for first in range(0, len(out), 16):
-        for j in range(stop - start):
-            for row in range(first, min(first + 16, len(out))):
-                out[start + j, row] = sums[row, j]
-
-
-@compiled
-def _symmetrise(weight: Array, mean: Array, half_spread: Array, start: int, stop: int, out: Array) -> None:
-    """Turn the sums into distances, by |x − y| = 2 max(x, y) − x − y, for the block's rows and columns."""
-    for first in range(0, stop, 16):
-        for i in range(start, stop):
-            for j in range(first, min(first + 16, i)):
-                own = half_spread[i] + half_spread[j]
-                distance = 2.0 * (out[i, j] + out[j, i]) * weight[i] * weight[j] - mean[i] - mean[j] - own
-                if distance < _ROUNDING * (abs(mean[i]) + abs(mean[j]) + own):
-                    distance = 0.0
-                out[i, j] = out[j, i] = distance
-    for i in range(start, stop):
-        out[i, i] = 0.0 * weight[i]
 
 
 def cross(members: Array, others: Array) -> Array:
     """Distances from ``members: (case, member)`` to ``others: (other, member)``, as ``(case, other)``."""
     centre = _centre(others)
     result = np.empty((len(members), len(others)))
-    columns = [(block.start, _prepare(others[block], centre)) for block in batches(len(others), 4 * _COLUMNS)]
+    columns = [(block.start, _prepare(others[block], centre)) for block in batches(len(others), _BLOCK)]
 
     def work(rows: slice) -> None:
         swept = _prepare(members[rows], centre)
         for start, other in columns:
             result[rows, start : start + len(other.mean)] = _sweep(*swept, *other)
 
-    run(work, batches(len(members), _ROWS))
+    run(work, batches(len(members), 2 * _BLOCK))
     return result
 
 

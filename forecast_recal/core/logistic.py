@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.compute import Array, compiled
+from forecast_recal.core.linear import ridge_inverse
 
 LOG_SCALE_LIMIT = 12.0
 VARIANCE = np.pi**2 / 3  # at a scale of one
@@ -114,23 +115,39 @@ def hessian(problem: Problem, parts: Derivatives) -> Array:
 
 def minimise(problem: Problem, penalty: Array, theta: Array, tolerance: float = 1e-3) -> Array:
     """Minimise the negative log-likelihood plus ½ Σ penalty · θ², by Newton steps from `theta`."""
-    loss, parts = _evaluate(*problem, theta)
-    loss += penalty @ theta**2 / 2
-    ridge = np.diag(penalty)
-    for _ in range(60):
-        gradient, matrix = _accumulate(problem.x, problem.z, parts)
-        gradient += penalty * theta
-        step = np.linalg.solve(matrix + ridge, gradient)
-        if gradient @ step < tolerance:
-            return np.asarray(theta - step)
-        for _ in range(25):
-            trial = theta - step
-            new, parts = _evaluate(*problem, trial)
-            new += penalty @ trial**2 / 2
-            if new < loss:
+    return _minimise(*problem, penalty, theta.copy(), tolerance)
+
+
+@compiled
+def _minimise(
+    x: Array, z: Array, target: Array, censored: Array, log_scale: Array, weight: Array, penalty: Array, theta: Array, tolerance: float
+) -> Array:
+    size, best, halvings = len(theta), np.inf, 0
+    step, trial = np.zeros(size), np.empty(size)
+    for _ in range(200):
+        for j in range(size):
+            trial[j] = theta[j] - step[j] * 0.5**halvings
+        loss, parts = _evaluate(x, z, target, censored, log_scale, weight, trial)
+        for j in range(size):
+            loss += penalty[j] * trial[j] ** 2 / 2
+        if not loss < best:
+            halvings += 1
+            if halvings == 25:
                 break
-            step /= 2
-        else:
+            continue
+        best, halvings, decrement = loss, 0, 0.0
+        gradient, matrix = _accumulate(x, z, parts)
+        inverse = ridge_inverse(matrix, penalty)
+        for j in range(size):
+            theta[j] = trial[j]
+            gradient[j] += penalty[j] * theta[j]
+        for j in range(size):
+            step[j] = 0.0
+            for k in range(size):
+                step[j] += inverse[j, k] * gradient[k]
+            decrement += step[j] * gradient[j]
+        if decrement < tolerance:
+            for j in range(size):
+                theta[j] -= step[j]
             break
-        theta, loss = trial, new
     return theta

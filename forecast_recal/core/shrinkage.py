@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from forecast_recal.core.compute import Array, compiled
+from forecast_recal.core.linear import ridge_inverse
 from forecast_recal.core.logistic import Derivatives, Problem
 
 _STRONGEST = 1e9
@@ -40,13 +41,9 @@ def penalties(
 def _iterate(hessian: Array, pull: Array, owner: Array, evidence: Array, start: Array, floor: Array) -> Array:
     """MacKay's update: each block's penalty becomes its degrees of freedom over its squared size."""
     size = len(pull)
-    penalty, inverse = start.copy(), np.empty((size, size))
+    penalty = start.copy()
     for _ in range(12):
-        for i in range(size):
-            for j in range(size):
-                inverse[i, j] = hessian[i, j]
-            inverse[i, i] += penalty[i]
-        _invert(inverse)
+        inverse = ridge_inverse(hessian, penalty)
         freedom, squares = np.zeros(len(evidence)), np.zeros(len(evidence))
         for i in range(size):
             coefficient = 0.0
@@ -58,20 +55,6 @@ def _iterate(hessian: Array, pull: Array, owner: Array, evidence: Array, start: 
             wanted = evidence[owner[i]] * freedom[owner[i]] / (squares[owner[i]] + 1e-300)
             penalty[i] = min(max(wanted, floor[i]), _STRONGEST)
     return penalty
-
-
-@compiled
-def _invert(matrix: Array) -> None:
-    """Invert a small positive definite matrix in place, by Gauss–Jordan elimination."""
-    for k in range(len(matrix)):
-        pivot, matrix[k, k] = matrix[k, k], 1.0
-        for j in range(len(matrix)):
-            matrix[k, j] /= pivot
-        for i in range(len(matrix)):
-            if i != k:
-                factor, matrix[i, k] = matrix[i, k], 0.0
-                for j in range(len(matrix)):
-                    matrix[i, j] -= factor * matrix[k, j]
 
 
 def standout_members(anomalies: Array, problem: Problem, parts: Derivatives, period: Array) -> Array:

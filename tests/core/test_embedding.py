@@ -19,14 +19,19 @@ def test_the_projection_equals_the_one_by_sorting(row):
 def test_binned_weights_are_the_sums_of_the_kernel_weights(decimals):
     rng = np.random.default_rng(0)
     features, values, weight = rng.normal(size=(200, 6)), rng.normal(size=200).round(decimals), rng.random(200)
-    features -= weight @ features / weight.sum()
-    _, coefficient, _ = binned.embed(features, (features.T * weight) @ features, values, weight, 2.0)
-    beta = np.linalg.solve(features @ features.T + np.diag(2 / weight), features @ features[0])
+    knots, coefficient, intercept = binned.embed(
+        features, values[None], values.argsort()[None], weight, np.array([2.0])
+    )
+    centred = features - weight @ features / weight.sum()
+    beta = weight / weight.sum() + np.linalg.solve(centred @ centred.T + np.diag(2 / weight), centred @ centred[0])
+    order = values.argsort()
+    levels = (np.cumsum(weight[order]) - weight[order] / 2) / weight.sum()
+    np.testing.assert_allclose(knots[0], np.interp(binned.KNOTS, levels, values[order]), atol=1e-10)
     start, stop = (test(values, values[:, None]) @ weight / weight.sum() for test in (np.less, np.less_equal))
     shares = np.diff(np.clip((binned.EDGES - start[:, None]) / (stop - start)[:, None], 0, 1))
-    np.testing.assert_allclose(features[0] @ coefficient, beta @ shares, atol=1e-10)
+    np.testing.assert_allclose(features[0] @ coefficient[0] + intercept[0], beta @ shares, atol=1e-10)
 
 
 def test_unchanged_bin_masses_give_back_the_training_quantiles():
     levels, knots = np.array([0.01, 0.3, 0.5, 0.99]), binned.KNOTS * 10
-    np.testing.assert_allclose(binned.quantiles(np.diff(binned.EDGES)[None], knots, levels)[0], levels * 10)
+    np.testing.assert_allclose(binned.quantiles(np.diff(binned.EDGES)[None, None], knots[None], levels)[0, 0], levels * 10)
