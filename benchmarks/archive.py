@@ -33,7 +33,9 @@ def simulate(path):
         observation = file.createVariable("observation", "f4", tuple(sizes)[:3])
         for day in range(TIMES):
             signal = rng.normal(10, 5, (LEADS, STATIONS))
-            forecast[day] = signal[..., None] + 1 + 0.5 * rng.standard_normal((*signal.shape, MEMBERS), np.float32)
+            forecast[day] = (
+                signal[..., None] + 1 + 0.5 * rng.standard_normal((*signal.shape, MEMBERS), np.float32)
+            )
             observation[day] = rng.normal(signal)
 
 
@@ -51,9 +53,15 @@ def measure(folder, *arguments):
 with tempfile.TemporaryDirectory() as folder:
     simulate(archive := Path(folder, "archive.nc"))
     size = archive.stat().st_size
-    print(f"{STATIONS} stations, {size / 1e9:.1f} GB\n\n| Step | Time | Peak memory | ÷ archive |\n|---|---|---|---|")
+    print(
+        f"{STATIONS} stations, {size / 1e9:.1f} GB\n\n"
+        "| Step | Time | Peak memory | ÷ archive |\n|---|---|---|---|"
+    )
     steps = {
-        "xarray loads it (the peer)": ["-c", "import xarray; xarray.load_dataset('archive.nc', decode_times=False)"],
+        "xarray loads it (the peer)": [
+            "-c",
+            "import xarray; xarray.load_dataset('archive.nc', decode_times=False)",
+        ],
         **{
             line.split()[0]: ["-m", "forecast_recal", *line.split()]
             for line in (

@@ -29,6 +29,9 @@ def ensemble(cases, members, groups=None, *, seed=0, frequency="D", dtype=np.flo
     forecast *= 0.5 * spread
     forecast += signal + 1 + 0.5 * season
     observation = (signal + spread * rng.normal(size=shape))[..., 0].astype(dtype)
-    coords = {"time": pd.date_range("1980-01-01", periods=cases, freq=frequency), "station": np.arange(shape[1])}
+    coords = {
+        "time": pd.date_range("1980-01-01", periods=cases, freq=frequency),
+        "station": np.arange(shape[1]),
+    }
     pair = xr.DataArray(forecast, {**coords, "member": np.arange(members)}), xr.DataArray(observation, coords)
     return pair if groups else tuple(data.isel(station=0, drop=True) for data in pair)

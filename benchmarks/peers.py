@@ -28,7 +28,9 @@ def _merge(a, b):
 def _merge_all(ordered):
     count = len(ordered)
     out = np.zeros((count, count))
-    for half in numba.prange((count + 1) // 2):  # A short row and a long one, so that threads finish together.
+    for half in numba.prange(
+        (count + 1) // 2
+    ):  # A short row and a long one, so that threads finish together.
         for row in (np.int64(half), np.int64(count - 1 - half)):
             for column in range(row):
                 out[row, column] = out[column, row] = _merge(ordered[row], ordered[column])
@@ -46,7 +48,9 @@ def forest(train, observed, test, levels):
     def summaries(forecast):
         angle = 2 * np.pi * forecast.time.dt.dayofyear.values / 365.25
         x = forecast.values
-        return np.column_stack([x.mean(1), x.std(1), *np.quantile(x, [0.1, 0.5, 0.9], 1), np.cos(angle), np.sin(angle)])
+        return np.column_stack(
+            [x.mean(1), x.std(1), *np.quantile(x, [0.1, 0.5, 0.9], 1), np.cos(angle), np.sin(angle)]
+        )
 
     model = RandomForestQuantileRegressor(200, min_samples_leaf=10, n_jobs=-1, random_state=0)
     return model.fit(summaries(train), observed.values).predict(summaries(test), list(levels))

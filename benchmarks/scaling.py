@@ -20,6 +20,9 @@ GROWTH = {
 }
 
 
+METHODS = {"anchored": "anchored", "ckme, σ and λ given": fr.CKME(2.0, 1.0), "ckme, σ and λ chosen": "ckme"}
+
+
 def peak(work):
     """The most memory that the work allocates at once, in bytes."""
     tracemalloc.start()
@@ -35,14 +38,17 @@ def calls(shape, method):
     return fit, partial(fit().predict, forecast), partial(fr.crps, forecast, observation)
 
 
-print("Time and memory, as multiples\n\n| Ten times the | Method | fit | predict | crps |\n|---|---|---|---|---|")
+print(
+    "Time and memory, as multiples\n\n"
+    "| Ten times the | Method | fit | predict | crps |\n|---|---|---|---|---|"
+)
 for name, shapes in GROWTH.items():
-    for method in ("anchored", "ckme"):
+    for title, method in METHODS.items():
         cells = []
         for small, large in zip(*(calls(shape, method) for shape in shapes), strict=True):
             times = race(small, large, rounds=2)
             cells.append(f"{times[1] / times[0]:.1f}, {peak(large) / peak(small):.1f}")
-        print(f"| {name} | {method} | {' | '.join(cells)} |", flush=True)
+        print(f"| {name} | {title} | {' | '.join(cells)} |", flush=True)
 
 pair = ensemble(1000, 11, 1000)
 start = time.perf_counter()
@@ -59,4 +65,7 @@ with tempfile.TemporaryDirectory() as folder:
         for method in ("anchored", "emos", "ckme"):
             fr.fit(*pair, method=method).save(path := Path(folder, "model.nc"))
             size, training = path.stat().st_size, pair[0].nbytes + pair[1].nbytes
-            print(f"| {cases:,} × {members} | {method} | {size / 20e3:.0f} | {size / training:.2f} |", flush=True)
+            print(
+                f"| {cases:,} × {members} | {method} | {size / 20e3:.0f} | {size / training:.2f} |",
+                flush=True,
+            )

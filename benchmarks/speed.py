@@ -45,18 +45,27 @@ def crps():
         "scoringrules with Numba": lambda: scoringrules.crps_ensemble(y, x, estimator="qd", backend="numba"),
         "scoringrules with NumPy": lambda: scoringrules.crps_ensemble(y, x, estimator="qd", backend="numpy"),
         "xskillscore": lambda: xskillscore.crps_ensemble(observation, forecast, dim=[]),
-        "scores": lambda: scores.probability.crps_for_ensemble(forecast, observation, "member", preserve_dims="all"),
+        "scores": lambda: scores.probability.crps_for_ensemble(
+            forecast, observation, "member", preserve_dims="all"
+        ),
     }
     for other in others.values():
         np.testing.assert_allclose(fr.crps(forecast, observation), other(), atol=1e-10)
     ours, *theirs = race(lambda: fr.crps(forecast, observation), *others.values(), rounds=3)
-    show("CRPS, 400,000 × 51", f"{[*others][np.argmin(theirs)]}, the fastest of four libraries", ours, min(theirs))
+    show(
+        "CRPS, 400,000 × 51",
+        f"{[*others][np.argmin(theirs)]}, the fastest of four libraries",
+        ours,
+        min(theirs),
+    )
 
 
 def energy(sizes=((4000, 24), (400, 1000))):
     for cases, components in sizes:
         forecast, observation = ensemble(cases, 51, components)
-        forecast = forecast.transpose("time", "member", "station").copy(data=forecast.values.transpose(0, 2, 1).copy())
+        forecast = forecast.transpose("time", "member", "station").copy(
+            data=forecast.values.transpose(0, 2, 1).copy()
+        )
 
         def ours(forecast=forecast, observation=observation):
             return fr.energy_score(forecast, observation, over="station")

@@ -9,6 +9,7 @@ from forecast_recal.errors import InputError as InputError
 from forecast_recal.errors import RecalWarning as RecalWarning
 
 if TYPE_CHECKING:
+    from forecast_recal import simulate as simulate
     from forecast_recal.cases.pairing import pair as pair
     from forecast_recal.core.anchored import Anchored as Anchored
     from forecast_recal.core.ckme import CKME as CKME
@@ -62,14 +63,15 @@ _HOMES = {
     "verification.histograms": ["pit_histogram", "rank_histogram"],
     "verification.scores": ["brier_score", "crps", "energy_score", "log_score", "variogram_score"],
 }
+_MODULES = {"plot": "report.plot", "simulate": "simulate"}
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
 
 if not TYPE_CHECKING:
-    __all__ = sorted([*_HOME_OF, "InputError", "RecalWarning", "plot"])
+    __all__ = sorted([*_HOME_OF, "InputError", "RecalWarning", *_MODULES])
 
     def __getattr__(name: str) -> Any:
-        if name == "plot":
-            return import_module(f"{__name__}.report.plot")
+        if name in _MODULES:
+            return import_module(f"{__name__}.{_MODULES[name]}")
         if name not in _HOME_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)

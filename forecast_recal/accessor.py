@@ -31,6 +31,7 @@ _VERBS = (
     "rank_histogram",
     "variogram_score",
     "write",
+    "write_report",
 )
 
 
@@ -38,9 +39,9 @@ class RecalAccessor:
     """``forecast.recal.crps(observation)`` is ``forecast_recal.crps(forecast, observation)``, and so on."""
 
     def __init__(self, forecast: xr.DataArray | xr.Dataset) -> None:
-        self._forecast = forecast
+        self._forecast: Any = forecast
 
-    def predict(self, model: "Model", **options: Any) -> xr.DataArray | xr.Dataset:
+    def predict(self, model: "Model", **options: Any) -> Any:
         """``model.predict(forecast, **options)``."""
         return model.predict(self._forecast, **options)
 

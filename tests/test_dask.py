@@ -12,7 +12,7 @@ CHUNKS = {"time": 70, "lead_time": 2, "station": 1, "member": 4}
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(n_workers=2, **options) as cluster,
         distributed.Client(cluster) as client,
@@ -22,7 +22,9 @@ def client():
 
 @pytest.fixture(params=["threads", "cluster"])
 def scheduler(request):
-    with dask.config.set(scheduler="threads" if request.param == "threads" else request.getfixturevalue("client")):
+    with dask.config.set(
+        scheduler="threads" if request.param == "threads" else request.getfixturevalue("client")
+    ):
         yield
 
 
@@ -79,7 +81,9 @@ def test_every_mix_of_model_and_input_agrees(weather, options, origin, lazy_inpu
     def results(model, pair):
         members = model.predict(pair[0], members=20, coupling="history", history=pair)
         distribution = model.distribution(pair[0], history=pair)
-        return xr.Dataset({"members": members, "draws": distribution.sample(20), "tail": distribution.exceedance(12)})
+        return xr.Dataset(
+            {"members": members, "draws": distribution.sample(20), "tail": distribution.exceedance(12)}
+        )
 
     with dask.config.set({"scheduler": refuse_to_compute} if lazy_input else {}):
         found = results(model, chunked(weather) if lazy_input else weather)

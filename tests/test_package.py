@@ -23,7 +23,9 @@ def imports(path):
 
 def python(code, **environment):
     command = [sys.executable, "-c", code]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, check=True
+    ).stdout
 
 
 def test_imports_point_down_and_core_needs_no_labels():

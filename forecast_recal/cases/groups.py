@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from forecast_recal.cases.progress import bar
 from forecast_recal.core.compute import Array, run, threads
 
-BLOCK_BYTES = 96 * 2**20  # What one dask task may take in and give out.
+BLOCK_BYTES = 64 * 2**20  # What one dask task may take in and give out.
 
 Labelled = xr.DataArray | xr.Variable
 GroupFunction = Callable[[dict[str, Array]], Mapping[str, Any]]
@@ -162,12 +162,18 @@ class _Block:
             name: (*((prod(cases),) if out.per_case else ()), *out.sizes.values())
             for name, out in self.outputs.items()
         }
-        results = {name: np.empty(groups + shapes[name], out.dtype) for name, out in self.outputs.items()}
+        results: dict[str, Any] = {
+            name: np.empty(groups + shapes[name], out.dtype) for name, out in self.outputs.items()
+        }
 
         def work(index: tuple[int, ...]) -> None:
             inputs = {}
             for position, (name, array) in enumerate(zip(self.names, arrays, strict=True)):
-                part = array[(*(i if size > 1 else 0 for i, size in zip(index, array.shape, strict=False)), ...)]
+                place: Any = (
+                    *(i if size > 1 else 0 for i, size in zip(index, array.shape, strict=False)),
+                    ...,
+                )
+                part = array[place]
                 if position < self.per_case_count:
                     own = part.shape[self.case_axes :]
                     part = np.broadcast_to(part, cases + own).reshape(prod(cases), *own)

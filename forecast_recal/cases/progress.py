@@ -16,8 +16,7 @@ def bar(total: int, label: str | None, unit: str = "group") -> Any:
 
 def compute(collection: Any, label: str) -> Any:
     """Compute a dask collection, or an xarray object, on the active scheduler while showing progress."""
-    import dask
-    from dask.base import get_scheduler, is_dask_collection
+    from dask.base import get_scheduler, is_dask_collection, persist
     from dask.callbacks import Callback
 
     if not is_dask_collection(collection):
@@ -27,7 +26,7 @@ def compute(collection: Any, label: str) -> Any:
         if hasattr(client, "scheduler_info") and not shown.disable:
             from distributed import as_completed, futures_of
 
-            (collection,) = dask.persist(collection)
+            (collection,) = persist(collection)
             shown.total = len(futures := futures_of(collection))
             for _ in as_completed(futures):
                 shown.update()

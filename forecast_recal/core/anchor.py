@@ -54,11 +54,11 @@ def layout(setup: Setup, *, textbook: bool = False) -> Layout:
     term = {"anchor_term": _term_count(setup, textbook)}
     axes = {
         "reference": {"reference_item": len(Reference._fields)},
-        "covariate_moments": {"moment": 2, "covariate_column": len(setup.covariates)},
+        "covariate_moments": {"moment_item": 2, "covariate_column": len(setup.covariates)},
         "term_range": {"range_item": 4, **term},
         "location_coefficient": term,
         "scale_coefficient": term,
-        "member_moments": {"moment": 2, "training_member": setup.members},
+        "member_moments": {"moment_item": 2, "training_member": setup.members},
         "member_coefficient": {"training_member": setup.members},
         "unit_effect": {"effect_item": 3, "pooled_effect": sum(size + 1 for size in setup.factors)},
     }

@@ -13,9 +13,9 @@ from forecast_recal.core.compute import Array, batches, compiled, run
 from forecast_recal.core.embedding import whitener
 from forecast_recal.core.folds import short_periods
 from forecast_recal.core.method import Cases, Fit, Layout, OnGrid, Setup, State
-from forecast_recal.errors import check_positive
 from forecast_recal.core.samples import GOLDEN, member_quantiles, midpoint_levels
 from forecast_recal.core.terms import Ensembles, Reference
+from forecast_recal.errors import check_positive
 
 # The components of the blend, and their weights before any data is seen.
 PRIOR = {"raw": 0.35, "pooled_residuals": 0.3, "kernel_residuals": 0.25, "kernel_observations": 0.1}
@@ -58,10 +58,10 @@ class Anchored(OnGrid):
         return {
             **anchor.layout(setup),
             "landmark_members": ({**landmark, "landmark_member": _LANDMARK_MEMBERS}, np.float32),
-            "landmark_context": ({**landmark, "context": 2 + len(setup.covariates)}, np.float32),
-            "bin_coefficient": ({"target": 2, **landmark, "bin": binned.BINS}, np.float32),
-            "bin_intercept": ({"target": 2, "bin": binned.BINS}, np.float64),
-            "target_quantile": ({"target": 2, "knot": len(binned.KNOTS)}, np.float32),
+            "landmark_context": ({**landmark, "context_column": 2 + len(setup.covariates)}, np.float32),
+            "bin_coefficient": ({"embedded_target": 2, **landmark, "level_bin": binned.BINS}, np.float32),
+            "bin_intercept": ({"embedded_target": 2, "level_bin": binned.BINS}, np.float64),
+            "target_quantile": ({"embedded_target": 2, "level_knot": len(binned.KNOTS)}, np.float32),
             "fade": ({"fade_item": 4}, np.float64),
             "median_distance": ({}, np.float64),
             **{f"weight_{name}": ({}, np.float64) for name in PRIOR},
@@ -139,7 +139,6 @@ class Anchored(OnGrid):
         a, b = context.astype(float), state["landmark_context"][used].astype(float)
         exponent += 2 * a @ b.T - (a**2).sum(1)[:, None] - (b**2).sum(1)
         return np.asarray(np.exp(exponent, out=exponent))
-
 
 
 def _landmark_count(cases: int) -> int:

@@ -18,7 +18,9 @@ _WIDTHS = np.diff(EDGES)
 _FIRST_KNOT = np.searchsorted(KNOTS[1:-1], np.linspace(0, 1, 1025))  # where the search for a level starts
 
 
-def embed(features: Array, targets: Array, order: Array, weight: Array, ridges: Array) -> tuple[Array, Array, Array]:
+def embed(
+    features: Array, targets: Array, order: Array, weight: Array, ridges: Array
+) -> tuple[Array, Array, Array]:
     """Regress the bin of each of ``targets: (target, case)`` on ``features: (case, feature)``.
 
     `order` sorts each target, and a weight of zero leaves a case out. Returns for each target its quantiles

@@ -29,7 +29,7 @@ def blend_weights(
     flat = quantiles.reshape(len(quantiles), -1)
     # Start with little of a component that is far from the observations: there the loss has no curvature.
     distance = np.abs(quantiles[..., len(levels) // 2] - target).mean(axis=1)
-    weights = prior * np.minimum(2 * distance.min() / (distance + 1e-300), 1) + 1e-300
+    weights: Array = prior * np.minimum(2 * distance.min() / (distance + 1e-300), 1) + 1e-300
     weights /= weights.sum()
     for damping in (1.0, 1.0, 0.7, 0.5):
         blend = (weights @ flat).reshape(quantiles.shape[1:])

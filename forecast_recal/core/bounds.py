@@ -20,9 +20,11 @@ class Bounds:
 
     @classmethod
     def piled(cls, values: Array) -> "Bounds":
-        """The least and the greatest of the values, each only if so many share it that it looks like a limit."""
+        """The least and the greatest value, each only if so many share it that it looks like a limit."""
         ends = (float(values.min()), float(values.max()))
-        return cls.of(*(end if (values == end).sum() >= max(10, 0.05 * len(values)) else None for end in ends))
+        return cls.of(
+            *(end if (values == end).sum() >= max(10, 0.05 * len(values)) else None for end in ends)
+        )
 
     @property
     def bounded(self) -> bool:
@@ -59,7 +61,7 @@ class Bounds:
         if np.isfinite(self.lower) and np.isfinite(self.upper):
             share = np.sin(latent) ** 2
             return np.asarray(np.clip(self.lower * (1 - share) + self.upper * share, self.lower, self.upper))
-        return self.lower + latent**2 if np.isfinite(self.lower) else self.upper - latent**2
+        return np.asarray(self.lower + latent**2 if np.isfinite(self.lower) else self.upper - latent**2)
 
     def slope(self, latent: Array) -> Array:
         """The derivative of `from_latent`, up to a constant factor."""

@@ -14,7 +14,8 @@ from forecast_recal.core.folds import blocked_folds
 from forecast_recal.core.method import Cases, Fit, Layout, Setup, State
 from forecast_recal.errors import check_positive
 
-MOST_CASES = 10_000  # Longer records are thinned evenly: every prediction weighs every case.
+MOST_CASES = 50_000  # Longer records are thinned evenly.
+MOST_ATOMS = 5000  # Past this, cases with neighbouring observations share an atom.
 _CANDIDATES = 600  # cases from which the landmarks are picked
 _MORE_CANDIDATES = 4000  # where those prove too few
 _SCORED = 600  # held-out cases that choose the settings
@@ -62,10 +63,10 @@ class CKME:
                 check_positive(value, name)
 
     def atom_count(self, setup: Setup) -> int:
-        return min(setup.cases, MOST_CASES)
+        return min(setup.cases, MOST_ATOMS)
 
     def layout(self, setup: Setup) -> Layout:
-        case = {"training_case": self.atom_count(setup)}
+        case = {"training_case": min(setup.cases, MOST_CASES)}
         return {
             "training_members": ({**case, "training_member": setup.members}, np.float64),
             "training_observation": (case, np.float64),
@@ -85,8 +86,10 @@ class CKME:
             return self._candidates(members, place[distance.evenly(len(kept), count)])
 
         pool, scored = candidates(_CANDIDATES), distance.evenly(len(kept), _SCORED)
-        bandwidth, ridge, crps = self._choose(pool, replace(cases, members=members, observation=observation), place[scored])
-        # A small ridge magnifies what the landmarks miss, and a wide kernel keeps its detail in small numbers.
+        bandwidth, ridge, crps = self._choose(
+            pool, replace(cases, members=members, observation=observation), place[scored]
+        )
+        # A small ridge magnifies what the landmarks miss, and a wide kernel's detail is faint.
         tolerance = min(0.003, 0.01 * ridge) / max(1, bandwidth / 4)
         landmarks = pool.landmarks(bandwidth, tolerance)
         if len(landmarks) > _CANDIDATES / 3 and len(pool.rows) < len(kept):
@@ -124,22 +127,23 @@ class CKME:
 
             def prepare(fold: int) -> tuple[Array, ...]:
                 rows, left_out, test = train[fold], features[~train[fold]], scored[block[scored] == fold]
-                sides = features[test], features[rows].astype(np.float32)
-                return gram - left_out.T @ left_out, *sides, cases.observation[rows], cases.observation[test]
+                atoms, known = _atoms(cases.observation[rows], features[rows])
+                own = gram - left_out.T @ left_out
+                return own, features[test], known.astype(np.float32), atoms, cases.observation[test]
 
             return run(prepare, range(len(train)))
 
         @cache
-        def loss(i: int, j: int) -> float:
-            def fold_loss(fold: tuple[Array, ...]) -> float:
+        def loss(i: int, j: int) -> Array:
+            def fold_loss(fold: tuple[Array, ...]) -> Array:
                 gram, new, known, atoms, observed = fold
                 solved = np.linalg.solve(gram + ridges[j] * np.eye(len(gram)), new.T)
-                return _total_crps(atoms, project_rows(solved.T.astype(np.float32) @ known.T), observed)
+                return _crps(atoms, project_rows(solved.T.astype(np.float32) @ known.T), observed)
 
-            return sum(run(fold_loss, folds(bandwidths[i]))) / len(scored)
+            return np.concatenate(run(fold_loss, folds(bandwidths[i])))
 
         i, j = _descend(loss, len(bandwidths), len(ridges))
-        return bandwidths[i], ridges[j], loss(i, j)
+        return bandwidths[i], ridges[j], loss(i, j).mean()
 
     def quantiles(self, state: State, cases: Cases, levels: Array, setup: Setup) -> Array:
         return self._predict(state, cases, lambda atoms, w: samples.quantiles(atoms, w, levels[None]))[1]
@@ -151,16 +155,17 @@ class CKME:
         self, state: State, cases: Cases, reduce: Callable[[Array, Array], Array]
     ) -> tuple[Array, Array]:
         used = ~np.isnan(state["training_observation"])
-        members, atoms = state["training_members"][used], state["training_observation"][None, used]
+        members = state["training_members"][used]
         landmarks = members[state["is_landmark"][used] == 1]
         sigma = float(state["bandwidth"] * state["median_distance"])
         features, new = (self._features(each, landmarks, sigma) for each in (members, cases.members))
         new = np.linalg.solve(features.T @ features + state["ridge"] * np.eye(len(landmarks)), new.T).T
+        atoms, features = _atoms(state["training_observation"][used], features)
         parts = run(
-            lambda rows: reduce(atoms, project_rows(new[rows] @ features.T)),
-            batches(len(cases), 2**18 // len(members)),
+            lambda rows: reduce(atoms[None], project_rows(new[rows] @ features.T)),
+            batches(len(cases), 2**18 // len(atoms)),
         )
-        return atoms, np.concatenate(parts)
+        return atoms[None], np.concatenate(parts)
 
     def _exponent(self, distances: Array) -> Array:
         return np.sqrt(distances, out=distances) if self.root else distances
@@ -175,27 +180,38 @@ class CKME:
         return np.concatenate(run(lambda rows: kernel(members[rows]) @ whiten, batches(len(members), 512)))
 
 
-def _descend(loss: Callable[[int, int], float], rows: int, columns: int) -> tuple[int, int]:
-    """Walk downhill from the middle of a grid, one axis at a time."""
+def _atoms(observation: Array, features: Array) -> tuple[Array, Array]:
+    """At most `MOST_ATOMS` of the ascending observations, and the summed features of the cases of each."""
+    count = min(len(observation), MOST_ATOMS)
+    edges = np.arange(count + 1) * len(observation) // count
+    return observation[(edges[:-1] + edges[1:] - 1) // 2], np.add.reduceat(features, edges[:-1])
+
+
+def _descend(loss: Callable[[int, int], Array], rows: int, columns: int) -> tuple[int, int]:
+    """Walk downhill from the middle of a grid. A step toward its rough corner must gain a standard error."""
     here = (rows // 2, columns // 2)
     while True:
         start = here
         for di, dj in ((0, 1), (0, -1), (-1, 0), (1, 0)):
             step = (here[0] + di, here[1] + dj)
-            if 0 <= step[0] < rows and 0 <= step[1] < columns and loss(*step) < loss(*here) * (1 - 1e-3):
-                here = step
+            if 0 <= step[0] < rows and 0 <= step[1] < columns:
+                gain = loss(*here) - loss(*step)
+                noise = gain.std() / np.sqrt(len(gain)) if step < here else 0.0
+                if gain.mean() > max(noise, 1e-3 * loss(*here).mean()):
+                    here = step
         if here == start:
             return here
 
 
 @compiled
-def _total_crps(atoms: Array, weights: Array, observation: Array) -> float:
-    """The summed CRPS of shared ascending atoms, with weights that sum to one in each case."""
-    total = 0.0
+def _crps(atoms: Array, weights: Array, observation: Array) -> Array:
+    """The CRPS of shared ascending atoms, with weights that sum to one in each case."""
+    scores = np.empty(len(weights))
     for case in range(len(weights)):
-        below = 0.0
+        total = below = 0.0
         for i in range(len(atoms)):
             gap, weight = atoms[i] - observation[case], weights[case, i]
             total += weight * (abs(gap) - gap * (2.0 * below + weight - 1.0))
             below += weight
-    return total
+        scores[case] = total
+    return scores

@@ -11,13 +11,14 @@ def couple(quantiles: Array, template: Array, keys: Array) -> Array:
 
     Ties, and the places of missing template values, are drawn from each case's uint64 key.
     """
-    noise = uniforms(keys, template.shape[1])
-    if (missing := np.isnan(template)).any():
+    order, ordered = np.argsort(template), np.sort(template)
+    if (rows := np.flatnonzero(~(ordered[:, 1:] > ordered[:, :-1]).all(axis=1))).size:
+        noise, missing = uniforms(keys[rows], template.shape[1]), np.isnan(template[rows])
         count = (~missing).sum(axis=1, keepdims=True)
-        drawn = np.take_along_axis(np.sort(template), (noise[:, ::-1] * count).astype(int), axis=1)
-        template = np.where(missing, np.nan_to_num(drawn), template)
+        drawn = np.take_along_axis(ordered[rows], (noise[:, ::-1] * count).astype(int), axis=1)
+        order[rows] = np.lexsort((noise, np.where(missing, np.nan_to_num(drawn), template[rows])))
     members = np.empty_like(quantiles)
-    np.put_along_axis(members, np.lexsort((noise, template)), quantiles, axis=1)
+    np.put_along_axis(members, order, quantiles, axis=1)
     return members
 
 

@@ -1,7 +1,7 @@
 """Exact energy distances between ensembles: D(p, q) = ∫(F_p − F_q)² dx. NaN marks a missing member.
 
-The values of a block of ensembles are sorted once and swept in order, so that the work per pair of ensembles is a run of
-branch-free multiply-adds and not a merge.
+The values of a block of ensembles are sorted once and swept in order, so that the work per pair of ensembles
+is a run of branch-free multiply-adds and not a merge.
 """
 
 from typing import NamedTuple

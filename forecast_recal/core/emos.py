@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
 from scipy.special import logit
 
 from forecast_recal.core import anchor, scores

@@ -120,7 +120,15 @@ def minimise(problem: Problem, penalty: Array, theta: Array, tolerance: float = 
 
 @compiled
 def _minimise(
-    x: Array, z: Array, target: Array, censored: Array, log_scale: Array, weight: Array, penalty: Array, theta: Array, tolerance: float
+    x: Array,
+    z: Array,
+    target: Array,
+    censored: Array,
+    log_scale: Array,
+    weight: Array,
+    penalty: Array,
+    theta: Array,
+    tolerance: float,
 ) -> Array:
     size, best, halvings = len(theta), np.inf, 0
     step, trial = np.zeros(size), np.empty(size)

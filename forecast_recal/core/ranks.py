@@ -42,4 +42,4 @@ def shares(lowest: Array, highest: Array, edges: Array) -> Array:
     """
     start = np.minimum(lowest, 1 - 2e-12)[:, None]
     width = np.maximum(highest[:, None] - start, 1e-12)
-    return np.nan_to_num(np.diff(np.clip((edges - start) / width, 0, 1), axis=1))
+    return np.asarray(np.nan_to_num(np.diff(np.clip((edges - start) / width, 0, 1), axis=1)))

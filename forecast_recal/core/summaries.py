@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from forecast_recal.core.compute import Array, map_rows
+from forecast_recal.core.compute import Array, compiled, map_rows
 
 
 def normalised(members: Array, weights: Array) -> tuple[Array, Array]:
-    """``(case, member)`` values without NaN, and weights that sum to one; NaN weights if no member is left."""
+    """``(case, member)`` values without NaN, and weights that sum to one; NaN weights without a member."""
     missing = np.isnan(members)
     weights = np.where(missing, 0.0, weights)
     total = weights.sum(1, keepdims=True)
@@ -36,15 +36,28 @@ def moments(members: Array, weights: Array, *, random: bool) -> tuple[Array, Arr
 
     For m random draws, that is (m + 1) / (m − 1) times their mean squared deviation.
     """
-    x, w = normalised(members, weights)
-    mean = (w * x).sum(1)
-    variance = (w * (x - mean[:, None]) ** 2).sum(1)
-    count = (w > 0).sum(1)
+    mean, variance, count = _moments(members, weights)
     return mean, variance * (count + 1) / np.maximum(count - 1, 1) if random else variance
 
 
+@compiled
+def _moments(members: Array, weights: Array) -> Array:
+    result = np.empty((3, len(members)))
+    for case in range(len(members)):
+        x, w = members[case], weights[case]
+        total = first = second = count = 0.0
+        for i in range(len(x)):
+            total += 0.0 if np.isnan(x[i]) else w[i]
+            first += 0.0 if np.isnan(x[i]) else w[i] * x[i]
+            count += 0.0 if np.isnan(x[i]) or w[i] == 0 else 1.0
+        for i in range(len(x)):
+            second += 0.0 if np.isnan(x[i]) else w[i] * (x[i] - first / total) ** 2
+        result[0, case], result[1, case], result[2, case] = first / total, second / total, count
+    return result
+
+
 def interpolated_quantiles(members: Array, levels: Array, *, random: bool) -> Array:
-    """Quantiles ``(case, level)``, with the i-th of m members at i / (m + 1) if `random`, else (i − ½) / m."""
+    """``(case, level)``, with the i-th of m members at i / (m + 1) if `random`, else (i − ½) / m."""
     ordered = np.sort(members, axis=1)
     count = (~np.isnan(ordered)).sum(1, keepdims=True)
     position = levels * (count + 1) - 1 if random else levels * count - 0.5

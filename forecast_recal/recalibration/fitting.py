@@ -71,7 +71,10 @@ def fit(
         part = training.fit()
         parts.append(Part(part.recipe, progress.compute(part.state, "fitting")))
     report_problems(parts, "summary()")
-    return Model([Part(part.recipe, part.state.drop_vars(HINTS)) for part in parts], sources_of(forecast, observation, covariates))
+    return Model(
+        [Part(part.recipe, part.state.drop_vars(HINTS)) for part in parts],
+        sources_of(forecast, observation, covariates),
+    )
 
 
 def by_name(
@@ -108,7 +111,8 @@ def report_problems(parts: list[Part], where: str) -> None:
         if FITTED not in status:
             example = next((dim for dim in part.recipe.groups if dim != part.recipe.lead), part.recipe.lead)
             raise InputError(
-                f"No group{name} can be fitted: {reasons} (the most cases in one is {part.state['cases'].values.max()}). "
+                f"No group{name} can be fitted: {reasons} "
+                f"(the most cases in one is {part.state['cases'].values.max()}). "
                 f"Give more history, or pool groups, as in pool={example or 'station'!r}."
             )
         if reasons:

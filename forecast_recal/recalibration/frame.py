@@ -75,7 +75,7 @@ class Frame:
     def inputs(
         self, recipe: Recipe, covariates: Any, positions: Mapping[str, xr.Variable]
     ) -> dict[str, xr.DataArray | xr.Variable]:
-        """The per-case inputs of `make_cases`. `positions` places the cases along the model's pooled dimensions."""
+        """The per-case inputs of `make_cases`. `positions` places them along the pooled dimensions."""
         valid = self.line.issue if self.line.valid is None else self.line.valid
         factors = [unit_codes(dims, positions, recipe) for dims in recipe.factors]
         return {
@@ -117,8 +117,9 @@ def unit_codes(dims: tuple[str, ...], positions: Mapping[str, xr.Variable], reci
 def make_cases(arrays: Mapping[str, Array]) -> Cases:
     """One group's cases, from the arrays that `map_groups` hands over."""
     count = len(arrays["members"])
-    return Cases(
+    given = [
         *(arrays[name] for name in ("members", "issue", "valid", "calendar", "covariates", "units")),
-        recent=arrays.get("recent", np.empty((count, 0))),
-        observation=arrays.get("observation", np.full(count, np.nan)),
-    )
+        arrays.get("recent", np.empty((count, 0))),
+        arrays.get("observation", np.full(count, np.nan)),
+    ]
+    return Cases(*given)

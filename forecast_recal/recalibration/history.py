@@ -27,7 +27,8 @@ def from_history(frame: Frame, history: Any, recipe: Recipe) -> xr.Variable:
     """`recent_features` from a ``(forecast, observation)`` pair that the user gave."""
     if history is None:
         raise InputError(
-            "The model is adaptive, so it needs recent errors. Pass history=(past_forecast, past_observation)."
+            "The model is adaptive, so it needs recent errors. "
+            "Pass history=(past_forecast, past_observation)."
         )
     past = Frame.of(history[0], frame.dims).with_lead_as_dimension()
     for each in (frame, past):

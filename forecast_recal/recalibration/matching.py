@@ -15,7 +15,7 @@ Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 
 
 def positions(frame: Frame, other: xr.DataArray, dim: str, is_lead: bool, owner: str) -> xr.Variable | None:
-    """Where the forecast's entries stand along `dim` of `other`: −1 if nowhere, None if it has no such label."""
+    """Where the forecast's entries stand along `dim` of `other`: −1 if nowhere, None if unlabelled."""
     data = frame.data
     if is_lead and frame.roles.lead is not None:
         lead = data[frame.roles.lead]
@@ -36,20 +36,21 @@ def positions(frame: Frame, other: xr.DataArray, dim: str, is_lead: bool, owner:
 def match_groups(
     frame: Frame, skeleton: xr.DataArray, dims: Iterable[str], lead: str | None, owner: str, advice: str
 ) -> dict[str, xr.Variable]:
-    """Positions along each of `dims` of the skeleton, whose lead is named `lead`. Raises for an unseen entry."""
+    """Positions along each of `dims` of the skeleton, whose lead is `lead`. Raises for an unseen entry."""
     found = {}
     for dim in dims:
         other = as_dimension(skeleton, dim)
         where = positions(frame, other, dim, dim == lead, owner)
         if where is None and other.sizes[dim] > 1:
             raise InputError(
-                f"The {owner} has {dim} {labels.show_labels(other[dim].values)}, and the forecast does not say "
-                f"which it is for. Give it a {dim!r} coordinate."
+                f"The {owner} has {dim} {labels.show_labels(other[dim].values)}, and the forecast does "
+                f"not say which it is for. Give it a {dim!r} coordinate."
             )
         if where is not None and (unseen := where.values < 0).any():
             name = frame.roles.lead if dim == lead else dim
             raise InputError(
-                f"The {owner} has not seen {name} {labels.show_labels(labels.plain(frame.data[name])[unseen])}; "
+                f"The {owner} has not seen {name} "
+                f"{labels.show_labels(labels.plain(frame.data[name])[unseen])}; "
                 f"it has {labels.show_labels(labels.plain(other[dim]))}. {advice}"
             )
         if dim in skeleton.dims:

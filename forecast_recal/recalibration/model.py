@@ -100,7 +100,7 @@ class Model:
         the cross-validated ``crps_raw`` and ``crps_recalibrated``, and ``fitted`` with the ``reason`` if
         not. Several variables are stacked along ``variable``.
         """
-        summaries = {part.recipe.name: part.summary() for part in self._parts}
+        summaries: dict[Any, xr.Dataset] = {part.recipe.name: part.summary() for part in self._parts}
         return combine(summaries) if len(summaries) > 1 else next(iter(summaries.values()))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -129,7 +129,7 @@ class Model:
             )
         results = []
         for name in shared:
-            part = by_name[name]  # type: ignore[index]
+            part = by_name[name]
             past = history and [pick(each, name, "history", alone=len(shared) == 1) for each in history]
             results.append(
                 (name, part, apply(part, forecast[name] if several else forecast, covariates, past, dims))
@@ -140,7 +140,9 @@ class Model:
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a model that `Model.save` wrote. No code in the file is run, and a large model opens lazily."""
     parts = storage.read(path)
-    return Model(parts, [os.path.abspath(os.path.expanduser(path))] * any(part.state.chunks for part in parts))
+    return Model(
+        parts, [os.path.abspath(os.path.expanduser(path))] * any(part.state.chunks for part in parts)
+    )
 
 
 def merge_variables(results: dict[Any, xr.DataArray], forecast: xr.Dataset) -> xr.Dataset:

@@ -86,7 +86,9 @@ class Application:
         place = {label: position for position, label in enumerate(frame.member_labels)}
         distinct = len(set(recipe.members)) == len(recipe.members)
         places = np.array([place.get(label, -1) if distinct else i for i, label in enumerate(recipe.members)])
-        return cls(frame, recipe, inputs, state, cases, np.where(places < data.sizes[frame.member], places, -1))
+        return cls(
+            frame, recipe, inputs, state, cases, np.where(places < data.sizes[frame.member], places, -1)
+        )
 
     def members(self, count: int | None, how: str) -> xr.DataArray:
         """See `Model.predict`."""
@@ -155,7 +157,7 @@ def _warn_of_gaps(covariates: xr.DataArray | xr.Variable, frame: Frame) -> None:
     timed = set(frame.line.issue.dims) | {frame.lead_dim}
     if covariates.chunks is None and timed & set(covariates.dims):
         gaps = covariates.isnull().all([dim for dim in covariates.dims[:-1] if dim not in timed])
-        if share := float(gaps.any(covariates.dims[-1]).values.mean()):
+        if share := float(gaps.any([covariates.dims[-1]]).values.mean()):
             warn(f"A covariate is missing for {share:.1%} of the valid times. There it counts as average.")
 
 

@@ -62,7 +62,8 @@ def read(path: str | os.PathLike[str]) -> list[Part]:
         raise
     except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
         raise InputError(
-            f"{path} is not a whole forecast_recal model: it is truncated, damaged or of another kind ({error})."
+            f"{path} is not a whole forecast_recal model: "
+            f"it is truncated, damaged or of another kind ({error})."
         ) from error
 
 

@@ -200,9 +200,9 @@ def _marker(*arrays: Array) -> float:
     """An extreme value that is spelled like a code for "missing" and lies far from the rest; else NaN."""
     for values in arrays:
         for end in (np.nanmin(values), np.nanmax(values)):
-            if _MARKER.fullmatch(f"{end:g}") and (rest := values[np.abs(values - end) > 0]).size:
-                if np.abs(rest - end).min() > np.ptp(rest) > 0:
-                    return float(end)
+            rest = values[np.abs(values - end) > 0] if _MARKER.fullmatch(f"{end:g}") else values[:0]
+            if rest.size and np.abs(rest - end).min() > np.ptp(rest) > 0:
+                return float(end)
     return np.nan
 
 

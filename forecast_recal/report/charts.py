@@ -14,7 +14,7 @@ from forecast_recal.cases import times
 from forecast_recal.cases.roles import find_roles
 from forecast_recal.core.compute import Array
 from forecast_recal.report.smoothing import Smoothed
-from forecast_recal.report.wording import label_text, lead_scale, with_units
+from forecast_recal.report.text import label_text, lead_scale, with_units
 
 FAN_LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _PALETTE = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#777777")  # Okabe and Ito
@@ -182,7 +182,8 @@ def densities(ax: Axes, curves: Mapping[str, Smoothed], observed: float, title: 
         handles[
             ", ".join([name, *(f"{mass:.0%} at exactly {value:.4g}" for value, mass in masses.items())])
         ] = line
-        ax.plot([*masses], np.zeros(len(masses)), "o", color=colour[name], clip_on=False, zorder=3)
+        for value in masses:
+            ax.plot(value, 0, "o", color=colour[name], clip_on=False, zorder=3)
     if not np.isnan(observed):
         handles["observed"] = ax.axvline(observed, color="black", lw=1.2)
     ax.set_ylim(0, 1.2 * ax.get_ylim()[1])

@@ -12,7 +12,7 @@ from forecast_recal.cases.roles import dimension_of, group_dims
 from forecast_recal.core.compute import Array
 from forecast_recal.core.distance import evenly
 from forecast_recal.errors import InputError
-from forecast_recal.report.wording import lead_names, runs, units_text
+from forecast_recal.report.text import lead_names, runs, units_text
 from forecast_recal.verification.calibration import calibration_of
 from forecast_recal.verification.common import select, shared_values
 from forecast_recal.verification.comparison import difference_of
@@ -120,7 +120,8 @@ class Findings:
         if not (p_value < LEVEL).any():
             return f"No miscalibration is detected in “{name}”. {covered}"
         where = f" {self._at(p_value < LEVEL)}" if p_value.size > 1 else ""
-        return f"Miscalibration {'is detected' if name == self.reference else 'remains'} in “{name}”{where}. {covered}"
+        verb = "is detected" if name == self.reference else "remains"
+        return f"Miscalibration {verb} in “{name}”{where}. {covered}"
 
     def _amount(self, value: xr.DataArray) -> str:
         return f"{float(value):.4g} {self.units}".strip()

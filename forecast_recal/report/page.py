@@ -19,7 +19,7 @@ from forecast_recal.cases.roles import Dims, dimension_of
 from forecast_recal.errors import warn
 from forecast_recal.report import charts, plot, tables
 from forecast_recal.report.findings import Findings
-from forecast_recal.report.wording import label_text, lead_names, quantity
+from forecast_recal.report.text import label_text, lead_names, quantity
 from forecast_recal.verification.common import Forecasts, in_sample, on_common_cases, select
 from forecast_recal.verification.decomposition import decomposition_of
 from forecast_recal.verification.evaluation import FORECAST
@@ -117,8 +117,8 @@ def _figures(findings: Findings, threshold: float | None, dims: Dims) -> Iterato
     yield _section(
         figure,
         "Score by lead time",
-        "The continuous ranked probability score (CRPS) is the error of the whole distribution: lower is better. "
-        "Shading is a 95% confidence interval that allows for errors that persist from day to day.",
+        "The continuous ranked probability score (CRPS) is the error of the whole distribution: lower is "
+        "better. Shading is a 95% confidence interval that allows for errors that persist from day to day.",
     )
 
     if example := _example(sample):
@@ -136,8 +136,8 @@ def _figures(findings: Findings, threshold: float | None, dims: Dims) -> Iterato
     yield _section(
         figure,
         "Calibration",
-        "A calibrated forecast follows the dashed lines. On the left, a U means too little spread and a slope "
-        "a bias. On the right, larger dots hold more cases. Both take all leads together.",
+        "A calibrated forecast follows the dashed lines. On the left, a U means too little spread and a "
+        "slope a bias. On the right, larger dots hold more cases. Both take all leads together.",
     )
 
     figure, axes = _figure(len(sample), sharey=True)
@@ -156,8 +156,8 @@ def _figures(findings: Findings, threshold: float | None, dims: Dims) -> Iterato
         yield _section(
             figure,
             "What recalibration can remove",
-            "Calibration error is the CRPS that a cross-validated recalibration on these same cases removes. It is "
-            "a lower bound, and can fall a little below zero where there is nothing to remove.",
+            "Calibration error is the CRPS that a cross-validated recalibration on these same cases "
+            "removes. It is a lower bound, and can fall a little below zero where there is nothing to remove.",
         )
 
 

@@ -16,7 +16,7 @@ from forecast_recal.core.compute import Array
 from forecast_recal.errors import InputError
 from forecast_recal.report import charts
 from forecast_recal.report.smoothing import Smoothed
-from forecast_recal.report.wording import quantity, units_text, with_units
+from forecast_recal.report.text import quantity, units_text, with_units
 from forecast_recal.verification.common import Forecasts, on_common_cases
 from forecast_recal.verification.evaluation import FORECAST, quantiles_of
 from forecast_recal.verification.histograms import pit_of, ranks_of, reliability_of

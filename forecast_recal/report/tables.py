@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import xarray as xr
 
-from forecast_recal.report.wording import label_text, lead_names, with_units
+from forecast_recal.report.text import label_text, lead_names, with_units
 from forecast_recal.verification.evaluation import FORECAST, overall_crps
 
 

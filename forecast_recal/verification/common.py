@@ -47,8 +47,8 @@ def on_common_cases(
     }
     first, *others = found
     for name in others:
-        units = (found[each].members.attrs.get("units") for each in (first, name))
-        check_units(*units, f"forecast {first!r}", f"forecast {name!r}")  # type: ignore[call-arg]
+        ours, theirs = (found[each].members.attrs.get("units") for each in (first, name))
+        check_units(ours, theirs, f"forecast {first!r}", f"forecast {name!r}")
         found[first], found[name] = _intersect(found[first], found[name], first, name)
     for name in others[:-1]:  # The later ones may have narrowed the first.
         found[name] = _intersect(found[first], found[name], first, name)[1]
@@ -91,10 +91,11 @@ def _intersect(ours: Paired, theirs: Paired, first: str, name: str) -> tuple[Pai
     renames: dict[Hashable, Hashable] = {}
 
     def disjoint(what: str, our_label: Hashable, their_label: Hashable) -> NoReturn:
-        raise InputError(
-            f"No {what} in common: {first!r} has {labels.show_labels(labels.plain(ours.members[our_label]).ravel())} "
-            f"and {name!r} has {labels.show_labels(labels.plain(theirs.members[their_label]).ravel())}."
+        a, b = (
+            labels.show_labels(labels.plain(pairs.members[label]).ravel())
+            for pairs, label in ((ours, our_label), (theirs, their_label))
         )
+        raise InputError(f"No {what} in common: {first!r} has {a} and {name!r} has {b}.")
 
     def keep(dim: Hashable, their_dim: Hashable, found: Array) -> None:
         our_index[dim], their_index[their_dim] = np.flatnonzero(found >= 0), found[found >= 0]

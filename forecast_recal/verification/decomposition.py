@@ -53,7 +53,7 @@ def decompose(
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
     Returns:
-        For each group `score` and its three terms, `recalibrated_score` (the sum of the last two) and `count`.
+        For each group `score`, its three terms, `recalibrated_score` (the sum of the last two) and `count`.
         A group with fewer than 60 cases, or a constant observation, has no terms.
 
     Examples:
@@ -83,9 +83,7 @@ def decomposition_of(
         "valid": line.issue if line.valid is None else line.valid,
         "features": covariate_matrix(pairs.members, pairs.roles, features, encoding, dims),
     }
-    setup = Setup(
-        0, pairs.members.sizes[pairs.member], Bounds(), column_owners(encoding)
-    )
+    setup = Setup(0, pairs.members.sizes[pairs.member], Bounds(), column_owners(encoding))
     outputs = dict.fromkeys(["score", "recalibrated_score", "aleatoric"], Output())
     result = grouping.map(
         partial(_mean_scores, setup, name),

@@ -28,7 +28,8 @@ def energy_distance(a: xr.DataArray, b: xr.DataArray, *, dims: Dims = None) -> x
     with NaN where `b` has none.
 
     Examples:
-        >>> float(energy_distance(xr.DataArray([1.0, 3.0], dims="member"), xr.DataArray([2.0], dims="member")))
+        >>> a, b = xr.DataArray([1.0, 3.0], dims="member"), xr.DataArray([2.0], dims="member")
+        >>> float(energy_distance(a, b))
         0.5
     """
     a, roles, member = check_forecast(a, dims)

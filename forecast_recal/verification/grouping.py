@@ -61,7 +61,7 @@ class Grouping:
         return xr.Dataset(results, kept)
 
     def mean_test(self, values: xr.DataArray, confidence: float) -> xr.Dataset:
-        """`count`, `mean`, `lower`, `upper` and `p_value`, with the values of one issue time taken together."""
+        """`count`, `mean`, `lower`, `upper` and `p_value`, taking one issue time's values together."""
         issue = self.issue() if self.roles.time else xr.Variable((), 0.0)
         pooled = [dim for dim in self.cases if dim not in issue.dims]
         inputs = {"totals": values.fillna(0).sum(pooled), "counts": values.notnull().sum(pooled)}
@@ -114,7 +114,7 @@ def _in_batches(
 ) -> dict[str, Array]:
     cases, members = arrays["members"].shape
     parts = run(
-        lambda rows: function(*(array[rows].astype(np.float64) for array in arrays.values())),
+        lambda rows: function(*(array[rows].astype(np.float64, order="C") for array in arrays.values())),
         batches(cases, 2**17 // members),
     )
     return {name: np.concatenate(own) for name, own in zip(names, zip(*parts, strict=True), strict=True)}

@@ -25,7 +25,9 @@ def test_score_prints_and_writes_the_crps_by_lead(run, weather):
         result = run(f"score raw.nc cooler.nc observed.nc --over lead -o scores.{suffix}")
         assert result.stdout.splitlines()[1].split()[:5] == ["24", "h", "raw", "400", f"{expected[0]:.4f}"]
     assert "Mean energy score over lead_time (°C): raw" in result.stdout
-    np.testing.assert_allclose(xr.load_dataset("scores.nc", decode_timedelta=True).crps.sel(forecast="raw"), expected)
+    np.testing.assert_allclose(
+        xr.load_dataset("scores.nc", decode_timedelta=True).crps.sel(forecast="raw"), expected
+    )
     np.testing.assert_allclose(pd.read_csv("scores.csv")["crps [degC]"][:3], expected)
     with open("scores.json") as file:
         np.testing.assert_allclose([row["crps"] for row in json.load(file)[:3]], expected)
@@ -63,4 +65,7 @@ def test_the_demo_does_the_whole_job(run, tmp_path):
     result = run("demo -o out")
     assert "“recalibrated” is better than “raw”" in result.stdout
     assert {path.suffix for path in (tmp_path / "out").iterdir()} == {".nc", ".png", ".html"}
-    assert "is better than" in run("report out/demo_forecast.nc out/demo_calibrated.nc out/demo_observation.nc").stdout
+    assert (
+        "is better than"
+        in run("report out/demo_forecast.nc out/demo_calibrated.nc out/demo_observation.nc").stdout
+    )

@@ -18,12 +18,18 @@ def test_the_projection_equals_the_one_by_sorting(row):
 @pytest.mark.parametrize("decimals", [0, 8])
 def test_binned_weights_are_the_sums_of_the_kernel_weights(decimals):
     rng = np.random.default_rng(0)
-    features, values, weight = rng.normal(size=(200, 6)), rng.normal(size=200).round(decimals), rng.random(200)
+    features, values, weight = (
+        rng.normal(size=(200, 6)),
+        rng.normal(size=200).round(decimals),
+        rng.random(200),
+    )
     knots, coefficient, intercept = binned.embed(
         features, values[None], values.argsort()[None], weight, np.array([2.0])
     )
     centred = features - weight @ features / weight.sum()
-    beta = weight / weight.sum() + np.linalg.solve(centred @ centred.T + np.diag(2 / weight), centred @ centred[0])
+    beta = weight / weight.sum() + np.linalg.solve(
+        centred @ centred.T + np.diag(2 / weight), centred @ centred[0]
+    )
     order = values.argsort()
     levels = (np.cumsum(weight[order]) - weight[order] / 2) / weight.sum()
     np.testing.assert_allclose(knots[0], np.interp(binned.KNOTS, levels, values[order]), atol=1e-10)
@@ -34,4 +40,6 @@ def test_binned_weights_are_the_sums_of_the_kernel_weights(decimals):
 
 def test_unchanged_bin_masses_give_back_the_training_quantiles():
     levels, knots = np.array([0.01, 0.3, 0.5, 0.99]), binned.KNOTS * 10
-    np.testing.assert_allclose(binned.quantiles(np.diff(binned.EDGES)[None, None], knots[None], levels)[0, 0], levels * 10)
+    np.testing.assert_allclose(
+        binned.quantiles(np.diff(binned.EDGES)[None, None], knots[None], levels)[0, 0], levels * 10
+    )

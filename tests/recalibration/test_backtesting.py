@@ -36,7 +36,9 @@ def test_an_observation_at_lead_zero_is_unknown_to_its_own_issue(weather):
     forecast, observation = weather[0][:, :1].assign_coords(lead_time=[0 * DAY]), weather[1]
     model = fr.fit(forecast[:150], observation, adaptive=True)
     altered = observation.where(observation.time != forecast.time[170].values, 99)
-    expected, found = (model.predict(forecast[170:172], history=(forecast, each)) for each in (observation, altered))
+    expected, found = (
+        model.predict(forecast[170:172], history=(forecast, each)) for each in (observation, altered)
+    )
     xr.testing.assert_identical(found[0], expected[0])
     assert not found[1].equals(expected[1])
 
@@ -49,7 +51,9 @@ def test_each_period_equals_a_fit_on_its_past(weather, window):
     past = forecast.sel(time=slice(window and now - 50 * DAY, now - DAY))
     model = fr.fit(past, observation.sel(time=slice(None, now)), method="emos")
     assert result.time[0] == START
-    np.testing.assert_allclose(result.sel(time=slice(now, None)), model.predict(forecast.sel(time=slice(now, None))))
+    np.testing.assert_allclose(
+        result.sel(time=slice(now, None)), model.predict(forecast.sel(time=slice(now, None)))
+    )
 
 
 def test_early_periods_with_too_little_history_are_flagged(weather):
@@ -72,7 +76,9 @@ def test_adaptive_follows_a_drifting_bias_and_needs_fresh_history(weather):
 
 
 def test_leads_that_are_plain_steps_are_refused(weather):
-    forecast, observation = (each.assign_coords(lead_time=[1, 2, 3]) for each in (weather[0], fr.pair(*weather)))
+    forecast, observation = (
+        each.assign_coords(lead_time=[1, 2, 3]) for each in (weather[0], fr.pair(*weather))
+    )
     with pytest.raises(fr.InputError, match="durations"):
         fr.fit(forecast, observation, adaptive=True)
     with pytest.raises(fr.InputError, match="durations"):

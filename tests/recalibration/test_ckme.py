@@ -4,6 +4,7 @@ import pytest
 
 import forecast_recal as fr
 from forecast_recal import simulate
+from forecast_recal.core import ckme
 
 
 def dense_crps(train, observed, test, truth, method):
@@ -12,10 +13,14 @@ def dense_crps(train, observed, test, truth, method):
     if method.root:
         distance, new = np.sqrt(distance), np.sqrt(new)
     sigma = method.bandwidth * np.median(distance[distance > 0])
-    beta = np.linalg.solve(np.exp(-distance / sigma) + method.ridge * np.eye(len(train)), np.exp(-new / sigma).T).T
+    beta = np.linalg.solve(
+        np.exp(-distance / sigma) + method.ridge * np.eye(len(train)), np.exp(-new / sigma).T
+    ).T
     threshold = ((np.cumsum(-np.sort(-beta), 1) - 1) / np.arange(1, len(train) + 1)).max(1, keepdims=True)
     atoms = np.broadcast_to(observed.values.astype(float), beta.shape)
-    return properscoring.crps_ensemble(truth.values.astype(float), atoms, np.maximum(beta - threshold, 0)).mean()
+    return properscoring.crps_ensemble(
+        truth.values.astype(float), atoms, np.maximum(beta - threshold, 0)
+    ).mean()
 
 
 SETTINGS = [fr.CKME(2.0, 1.0), fr.CKME(0.25, 0.1), fr.CKME(4.0, 0.01), fr.CKME(1.0, 1.0, root=True)]
@@ -53,3 +58,13 @@ def test_given_settings_are_kept_and_others_are_chosen(weather):
     assert (summary.bandwidth > 0).all()
     with pytest.raises(fr.InputError, match="ridge is -1"):
         fr.CKME(ridge=-1)
+
+
+def test_sharing_atoms_between_neighbouring_observations_costs_no_skill(monkeypatch):
+    forecast, observation, _ = simulate.bimodal(3000)
+    model = fr.fit(forecast[:2000], observation, method=fr.CKME(1.0, 1.0))
+    expected = fr.crps(model.distribution(forecast[2000:]), observation).mean().item()
+    monkeypatch.setattr(ckme, "MOST_ATOMS", 500)
+    merged = model.distribution(forecast[2000:])
+    assert merged.atoms.sizes["atom"] == 500
+    assert fr.crps(merged, observation).mean() < 1.002 * expected

@@ -52,9 +52,13 @@ def test_the_order_of_cases_and_members_does_not_matter(weather):
 def test_output_keeps_its_bounds_and_the_probability_on_them(method, bounds):
     rng = np.random.default_rng(0)
     signal = rng.normal(50, 45, (1500, 1))
-    forecast = xr.DataArray((signal + 10 + rng.normal(0, 8, (1500, 12))).clip(*bounds), dims=["time", "member"])
+    forecast = xr.DataArray(
+        (signal + 10 + rng.normal(0, 8, (1500, 12))).clip(*bounds), dims=["time", "member"]
+    )
     observation = xr.DataArray((signal[:, 0] + rng.normal(0, 20, 1500)).clip(*bounds), dims="time")
-    members = fr.fit(forecast - 1e-6, observation, bounds=bounds, method=method).predict(forecast, members=100)
+    members = fr.fit(forecast - 1e-6, observation, bounds=bounds, method=method).predict(
+        forecast, members=100
+    )
     xr.testing.assert_equal(members.clip(*bounds), members)
     for bound in set(bounds) - {None}:
         assert (members == bound).mean() == pytest.approx((observation == bound).mean().item(), abs=0.05)
@@ -121,7 +125,10 @@ def test_covariates_of_both_kinds_are_used_and_then_required():
     forecast = forecast.isel(lead_time=[8, 18])
     covariates["holiday"] = covariates.holiday.astype(str)
     model, test = fr.fit(forecast[:500], observation, covariates=covariates), forecast[502:]
-    informed, plain = model.predict(test, covariates=covariates), fr.fit(forecast[:500], observation).predict(test)
+    informed, plain = (
+        model.predict(test, covariates=covariates),
+        fr.fit(forecast[:500], observation).predict(test),
+    )
     assert mean_crps(informed, observation) < 0.85 * mean_crps(plain, observation)
     holiday = fr.pair(test, (covariates.holiday == "True").astype(float)) == 1
     assert (informed.mean("member") - plain.mean("member")).where(holiday).mean() < -300

@@ -38,7 +38,9 @@ def test_any_member_count_goes_in(model):
 def test_one_scalar_case_equals_its_part_of_the_whole(model, weather, coupling):
     forecast, one = weather[0].round(), {"time": 170, "lead_time": 1, "station": 1}
     whole = model.predict(forecast, members=30, coupling=coupling)
-    xr.testing.assert_allclose(model.predict(forecast.isel(one), members=30, coupling=coupling), whole.isel(one))
+    xr.testing.assert_allclose(
+        model.predict(forecast.isel(one), members=30, coupling=coupling), whole.isel(one)
+    )
 
 
 def test_a_case_without_members_is_missing(model, weather):
@@ -74,7 +76,11 @@ def test_history_coupling_gives_a_point_forecast_coherent_days():
 def test_the_distributions_summaries_agree_with_its_atoms(model, weather):
     forecast, observation = weather[0][150:160, 0, 0], weather[1]
     distribution = model.distribution(forecast)
-    atoms, weights, truth = distribution.atoms.values, distribution.weights.values, fr.pair(forecast, observation)
+    atoms, weights, truth = (
+        distribution.atoms.values,
+        distribution.weights.values,
+        fr.pair(forecast, observation),
+    )
     mean = np.average(atoms, 1, weights)
     np.testing.assert_allclose(weights.sum(1), 1)
     np.testing.assert_allclose(distribution.mean(), mean)
@@ -84,7 +90,8 @@ def test_the_distributions_summaries_agree_with_its_atoms(model, weather):
     expected = properscoring.crps_ensemble(truth.values, atoms, weights)
     np.testing.assert_allclose(fr.crps(distribution, observation), expected, atol=1e-10)
     np.testing.assert_allclose(
-        fr.brier_score(distribution, observation, threshold=17), (distribution.exceedance(17) - (truth > 17)) ** 2,
+        fr.brier_score(distribution, observation, threshold=17),
+        (distribution.exceedance(17) - (truth > 17)) ** 2,
         atol=1e-12,
     )
 
@@ -99,7 +106,8 @@ def test_samples_follow_the_distribution_and_are_independent(model, weather):
 
 
 @pytest.mark.parametrize(
-    "check", [fr.log_score, fr.pit_histogram, fr.rank_histogram, fr.calibration_test, fr.decompose, fr.evaluate]
+    "check",
+    [fr.log_score, fr.pit_histogram, fr.rank_histogram, fr.calibration_test, fr.decompose, fr.evaluate],
 )
 def test_every_univariate_check_takes_a_distribution(check, weather):
     forecast, observation = weather[0][:, :1], weather[1]

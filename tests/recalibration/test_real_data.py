@@ -34,7 +34,9 @@ def test_textbook_emos_reaches_the_published_score(real):
     data = real("innsbruck_rain3d").isel(lead_time=0)
     data = data.isel(time=data.forecast.std("member") > 0)
     valid = data.time + data.lead_time
-    train, test = (data.isel(time=part) for part in (valid < np.datetime64("2004-12"), valid >= np.datetime64("2005")))
+    train, test = (
+        data.isel(time=part) for part in (valid < np.datetime64("2004-12"), valid >= np.datetime64("2005"))
+    )
     assert (train.sizes["time"], test.sizes["time"]) == (1775, 3153)
     model = fr.fit(train.forecast, train.observation, method=fr.EMOS(calendar=False), bounds=(0, None))
     score = fr.crps(model.predict(test.forecast, members=100) ** 0.5, test.observation**0.5)
@@ -45,7 +47,9 @@ def test_textbook_emos_reaches_the_published_score(real):
 def test_trajectories_beat_the_raw_ensemble_and_shuffled_margins(real, name):
     forecast, observation, test = split(real(name))
     members = fr.fit(forecast, observation).predict(test.forecast)
-    shuffled = members.copy(data=np.random.default_rng(0).permuted(members, axis=members.get_axis_num("member")))
+    shuffled = members.copy(
+        data=np.random.default_rng(0).permuted(members, axis=members.get_axis_num("member"))
+    )
     forecasts = {"ours": members, "raw": test.forecast, "shuffled": shuffled}
     ours, *others = fr.evaluate(forecasts, test.observation, over="lead").energy_score.values
     assert ours < min(others)
@@ -54,6 +58,10 @@ def test_trajectories_beat_the_raw_ensemble_and_shuffled_margins(real, name):
 def test_a_point_forecast_of_demand_covers_the_daily_total(real):
     forecast, observation, test = split(real("nyiso_load_lagged").isel(member=[0], lead_time=slice(24)))
     members = fr.fit(forecast, observation).predict(test.forecast)
-    days = xr.Dataset({"members": members, "truth": test.observation}).sum("lead_time", skipna=False).dropna("time")
+    days = (
+        xr.Dataset({"members": members, "truth": test.observation})
+        .sum("lead_time", skipna=False)
+        .dropna("time")
+    )
     low, high = days.members.quantile([0.1, 0.9], "member")
     assert 0.72 <= ((low <= days.truth) & (days.truth <= high)).mean() <= 0.88

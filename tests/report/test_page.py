@@ -23,7 +23,9 @@ def test_the_page_opens_with_the_answer_and_needs_no_other_file(weather, tmp_pat
 
 def test_users_text_stays_text(weather, tmp_path):
     text = "<script>alert(1)</script>"
-    forecast, observation = (data.assign_coords(station=["a", text]).assign_attrs(units=text) for data in weather)
+    forecast, observation = (
+        data.assign_coords(station=["a", text]).assign_attrs(units=text) for data in weather
+    )
     fr.write_report({text: forecast[:40].assign_attrs(long_name=text)}, observation, tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "<script" not in page

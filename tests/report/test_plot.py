@@ -35,7 +35,9 @@ def test_too_many_dimensions_are_named(weather, ax):
 def test_scores_and_their_terms_are_drawn_by_lead(weather):
     left, right = Figure().subplots(2)
     evaluation, terms = fr.evaluate(*weather, pool="station"), fr.decompose(*weather, pool="station")
-    np.testing.assert_allclose(fr.plot.score_by_lead(evaluation, ax=left).lines[0].get_ydata(), evaluation.crps[0])
+    np.testing.assert_allclose(
+        fr.plot.score_by_lead(evaluation, ax=left).lines[0].get_ydata(), evaluation.crps[0]
+    )
     heights = [bar.get_height() for bar in fr.plot.decomposition(terms, ax=right).patches]
     np.testing.assert_allclose(np.reshape(heights, (2, 3)).sum(0), evaluation.crps[0])
     assert left.get_ylabel() == right.get_ylabel() == "CRPS (°C)"
@@ -44,7 +46,9 @@ def test_scores_and_their_terms_are_drawn_by_lead(weather):
 @pytest.mark.parametrize("draw", [fr.plot.rank_histogram, fr.plot.pit_histogram])
 def test_a_calibrated_forecast_has_histograms_near_one(draw, ax):
     _, observation, truth = simulate.bimodal(4000)
-    np.testing.assert_allclose(draw(truth[:, :9], observation, ax=ax).patches[0].get_data().values, 1, atol=0.15)
+    np.testing.assert_allclose(
+        draw(truth[:, :9], observation, ax=ax).patches[0].get_data().values, 1, atol=0.15
+    )
 
 
 def test_a_calibrated_forecast_is_reliable(ax):

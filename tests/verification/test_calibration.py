@@ -46,7 +46,9 @@ def test_cancelling_errors_are_caught_although_the_ranks_are_flat():
 
 
 def test_pooling_copies_of_one_site_adds_no_evidence():
-    forecast, observation = (data[0].drop_vars("run", errors="ignore") for data in simulated(1, 11, "quantiles"))
+    forecast, observation = (
+        data[0].drop_vars("run", errors="ignore") for data in simulated(1, 11, "quantiles")
+    )
     alone = fr.calibration_test(forecast, observation, sampling="quantiles")
     copies = fr.calibration_test(forecast.expand_dims(site=8), observation, sampling="quantiles", pool="site")
     assert copies["count"] == 2400

@@ -14,7 +14,9 @@ def point_forecast(values):
 
 
 def test_the_level_holds_on_autocorrelated_scores():
-    a, b = map(point_forecast, 10 + lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=(2, 600, 300))))
+    a, b = map(
+        point_forecast, 10 + lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=(2, 600, 300)))
+    )
     result = fr.compare(a, b, 0 * a[..., 0])
     assert 0.02 < (result.p_value < 0.05).mean() < 0.08
     assert (((result.lower > 0) | (result.upper < 0)) == (result.p_value < 0.05)).all()
@@ -31,7 +33,9 @@ def test_a_gain_that_varies_with_the_season_is_still_clear():
 def test_the_p_value_does_not_depend_on_the_units(weather, factor):
     a, observation = weather
     expected = fr.compare(a, a - 0.02, observation).p_value
-    xr.testing.assert_allclose(fr.compare(a * factor, (a - 0.02) * factor, observation * factor).p_value, expected)
+    xr.testing.assert_allclose(
+        fr.compare(a * factor, (a - 0.02) * factor, observation * factor).p_value, expected
+    )
 
 
 def test_the_difference_is_a_minus_b_on_the_common_cases(weather):

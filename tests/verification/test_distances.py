@@ -22,7 +22,9 @@ def test_each_group_has_its_own_matrix(weather):
     matrix = fr.pairwise_energy_distance(forecast[:20], forecast[50:55, ..., :3])
     assert matrix.dims == ("lead_time", "station", "time", "time_other")
     assert (matrix.time_other.values == forecast.time.values[50:55]).all()
-    assert matrix[2, 1, 4, 3] == pytest.approx(reference(forecast[4, 2, 1], forecast[53, 2, 1, :3]), abs=1e-10)
+    assert matrix[2, 1, 4, 3] == pytest.approx(
+        reference(forecast[4, 2, 1], forecast[53, 2, 1, :3]), abs=1e-10
+    )
 
 
 def test_the_kernel_is_positive_semi_definite_with_the_median_bandwidth(weather):

@@ -22,7 +22,9 @@ def test_the_summaries_are_means_over_the_common_cases(weather):
 
 def test_a_small_calibrated_ensemble_has_nominal_spread_and_coverage():
     values = np.random.default_rng(0).normal(size=(20_000, 10))
-    result = fr.evaluate(xr.DataArray(values[:, 1:], dims=["time", "member"]), xr.DataArray(values[:, 0], dims="time"))
+    result = fr.evaluate(
+        xr.DataArray(values[:, 1:], dims=["time", "member"]), xr.DataArray(values[:, 0], dims="time")
+    )
     assert result.spread_error_ratio.item() == pytest.approx(1, abs=0.02)
     assert result.coverage.item() == pytest.approx(0.8, abs=0.01)
 

@@ -89,7 +89,9 @@ def test_the_brier_score_is_for_values_strictly_above_each_threshold():
 @pytest.mark.parametrize("score", [fr.energy_score, fr.variogram_score])
 def test_a_missing_component_drops_a_member_or_voids_the_case(score):
     x, y = np.array([[0, 1], [2, 5], [np.nan, 9]]), np.array([1.0, 1.0])
-    assert score(*labelled(x, y), over="site") == pytest.approx(score(*labelled(x[:2], y), over="site").item())
+    assert score(*labelled(x, y), over="site") == pytest.approx(
+        score(*labelled(x[:2], y), over="site").item()
+    )
     assert np.isnan(score(*labelled(x, y * [1, np.nan]), over="site"))
 
 

@@ -1,0 +1,90 @@
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import forecast_recal as fr
+
+FORMAT_1 = Path(__file__).parent / "format_1"
+
+
+@pytest.fixture
+def saved(weather, tmp_path):
+    fr.fit(*weather).save(tmp_path / "model.nc")
+    return tmp_path / "model.nc"
+
+
+@pytest.mark.parametrize("name", ["anchored", "pooled_adaptive", "bounded_variables"])
+def test_a_model_of_format_1_still_predicts_the_same(name):
+    data = {
+        key: each.load() for key, each in xr.open_groups(FORMAT_1 / "cases.nc", decode_timedelta=True).items()
+    }
+    forecast, model = data["/forecast"], fr.load(FORMAT_1 / f"{name}.nc")
+    context = {"history": (forecast, data["/observation"]), "covariates": data["/covariates"]}
+    for coupling in ("ensemble", "history"):
+        found = model.predict(forecast.isel(time=slice(-3, None)), members=8, coupling=coupling, **context)
+        xr.testing.assert_allclose(found, data[f"/{name}_{coupling}"], atol=1e-7)
+    assert model.summary().fitted.all()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "ckme"}, {"method": "emos", "pool": ["lead", "station"]}], ids=str
+)
+def test_a_loaded_model_is_the_same_to_the_last_bit(weather, options, tmp_path):
+    model = fr.fit(*weather, **options)
+    model.save(tmp_path / "model.nc")
+    loaded = fr.load(tmp_path / "model.nc")
+    xr.testing.assert_identical(
+        loaded.predict(weather[0], coupling="history"), model.predict(weather[0], coupling="history")
+    )
+    xr.testing.assert_identical(loaded.summary(), model.summary())
+    assert repr(loaded) == repr(model)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.999])
+def test_a_truncated_file_is_refused(saved, share):
+    saved.write_bytes(saved.read_bytes()[: int(share * saved.stat().st_size)])
+    with pytest.raises(fr.InputError, match="truncated"):
+        fr.load(saved)
+
+
+def test_a_damaged_array_is_refused(saved):
+    with netCDF4.Dataset(saved) as file:
+        values = np.asarray(file["variable_0/location_coefficient"][0, 0, :2]).tobytes()
+    saved.write_bytes(saved.read_bytes().replace(values, values[::-1]))
+    with pytest.raises(fr.InputError, match="damaged"):
+        fr.load(saved)
+
+
+def test_a_foreign_or_newer_file_is_named_as_such(saved, weather, tmp_path):
+    weather[0].to_netcdf(tmp_path / "forecast.nc")
+    with pytest.raises(fr.InputError, match="is not a forecast_recal model"):
+        fr.load(tmp_path / "forecast.nc")
+    with netCDF4.Dataset(saved, "a") as file:
+        file.format_version = 2
+    with pytest.raises(fr.InputError, match=r"format 2.*Upgrade"):
+        fr.load(saved)
+
+
+def test_a_model_does_not_overwrite_its_training_data(weather, tmp_path):
+    fr.write(weather[1], tmp_path / "observed.nc")
+    before = (tmp_path / "observed.nc").read_bytes()
+    with pytest.raises(fr.InputError, match="overwrite"):
+        fr.fit(weather[0], fr.open_observation(tmp_path / "observed.nc")).save(tmp_path / "observed.nc")
+    assert (tmp_path / "observed.nc").read_bytes() == before
+
+
+def test_a_failed_save_keeps_the_old_model(saved, monkeypatch):
+    model, before, write = fr.load(saved), saved.read_bytes(), xr.Dataset.to_netcdf
+
+    def interrupted(self, path, mode="w", **options):
+        write(self, path, mode, **options)
+        if mode == "a":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(xr.Dataset, "to_netcdf", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.save(saved)
+    assert (saved.read_bytes(), [*saved.parent.iterdir()]) == (before, [saved])

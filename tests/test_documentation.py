@@ -1,0 +1,68 @@
+"""The code in the README, the manual and the examples runs."""
+
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+from click.testing import CliRunner
+
+from forecast_recal.cli import main
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(page.read_text("utf-8"))
+]
+PRINTED = {
+    "batch_evaluation": r"forecast *\nanchored ",
+    "calibration_and_sharpness": r"emos +0\.5.*\nanchored +0\.4",
+    "cancelling_errors": r"raw: CRPS 0\.\d+, p = 0\.000",
+    "demand_from_csv": r"total held on [78]\d%",
+    "other_libraries": r"(mean CRPS [\d.]+)\n.*\1\n.*\1",
+    "rain_probabilities": r"Dry: [56]\d% forecast, [56]\d% observed",
+    "station_temperature": "“recalibrated” is better than “raw”",
+}
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_on_a_page_runs_in_order(page):
+    names = {}
+    for language, code in BLOCK.findall(page.read_text("utf-8")):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        for line in code.splitlines() if language == "sh" else ():
+            result = CliRunner().invoke(main, shlex.split(line)[1:], catch_exceptions=False)
+            assert (result.exit_code, result.stderr) == (0, ""), line
+    assert "fr" in names
+
+
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in ROOT.glob("examples/*.py")} - {"grid_on_dask"})
+)
+def test_an_example_shows_what_it_claims(name, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [name])
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    assert re.search(PRINTED[name], capsys.readouterr().out)
+
+
+def test_the_grid_example_runs_on_its_cluster():
+    command = [sys.executable, os.fspath(ROOT / "examples" / "grid_on_dask.py")]
+    assert re.search(
+        r"48 groups: \d+% to", subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    )
