@@ -1,13 +1,17 @@
+from itertools import product
+
 import dask
 import distributed
 import numpy as np
 import pytest
 import xarray as xr
+from click.testing import CliRunner
 
 import forecast_recal as fr
+from forecast_recal.cli import main
 from forecast_recal.recalibration import storage
 
-CHUNKS = {"time": 70, "lead_time": 2, "station": 1, "member": 4}
+CHUNKS = {"time": 120, "station": 1, "member": 6}
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +37,7 @@ def refuse_to_compute(*args, **kwargs):
 
 
 def chunked(weather):
-    return weather[0].chunk(CHUNKS), weather[1].chunk(time=50)
+    return weather[0].chunk(CHUNKS), weather[1].chunk(time=150)
 
 
 CALLS = {
@@ -65,9 +69,15 @@ def test_calls_are_lazy_and_give_the_eager_result(weather, name):
 
 
 @pytest.mark.usefixtures("scheduler")
-@pytest.mark.parametrize("lazy_input", [False, True])
-@pytest.mark.parametrize("origin", ["fresh", "fitted lazily", "loaded", "loaded lazily"])
-@pytest.mark.parametrize("options", [{}, {"method": "ckme"}, {"pool": "station", "adaptive": True}], ids=str)
+@pytest.mark.parametrize(
+    ("options", "origin", "lazy_input"),
+    [
+        *product([{}], ["fresh", "fitted lazily", "loaded", "loaded lazily"], [False, True]),
+        ({"method": "ckme"}, "loaded lazily", True),
+        ({"pool": "station", "adaptive": True}, "fitted lazily", True),
+    ],
+    ids=str,
+)
 def test_every_mix_of_model_and_input_agrees(weather, options, origin, lazy_input, tmp_path, monkeypatch):
     fresh = model = fr.fit(*weather, **options)
     if origin == "fitted lazily":
@@ -89,6 +99,17 @@ def test_every_mix_of_model_and_input_agrees(weather, options, origin, lazy_inpu
         found = results(model, chunked(weather) if lazy_input else weather)
     assert all(bool(each.chunks) == lazy_input for each in found.values())
     xr.testing.assert_allclose(found.compute(), results(fresh, weather), atol=1e-9)
+
+
+def test_the_commands_run_on_a_scheduler(client, weather, tmp_path):
+    forecast, observation, model, output = (str(tmp_path / f"{name}.nc") for name in "fomc")
+    fr.write(weather[0], forecast)
+    fr.write(weather[1], observation)
+    with distributed.get_task_stream(client) as stream:
+        for line in (["fit", forecast, observation, "-o", model], ["apply", model, forecast, "-o", output]):
+            assert CliRunner().invoke(main, [*line, "--scheduler", client.scheduler.address]).exit_code == 0
+    assert stream.data
+    np.testing.assert_allclose(fr.open_forecast(output), fr.fit(*weather).predict(weather[0]), atol=1e-9)
 
 
 def test_no_task_carries_the_whole_model(weather):

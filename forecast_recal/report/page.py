@@ -157,7 +157,7 @@ def _figures(findings: Findings, threshold: float | None, dims: Dims) -> Iterato
             figure,
             "What recalibration can remove",
             "Calibration error is the CRPS that a cross-validated recalibration on these same cases "
-            "removes. It is a lower bound, and can fall a little below zero where there is nothing to remove.",
+            "removes. It is a lower bound, and can fall a little below zero where nothing is left.",
         )
 
 

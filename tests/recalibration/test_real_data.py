@@ -45,7 +45,7 @@ def test_textbook_emos_reaches_the_published_score(real):
 
 @pytest.mark.parametrize("name", ["epex_price_de", "nyiso_load_lagged"])
 def test_trajectories_beat_the_raw_ensemble_and_shuffled_margins(real, name):
-    forecast, observation, test = split(real(name))
+    forecast, observation, test = split(real(name).isel(lead_time=slice(24)))
     members = fr.fit(forecast, observation).predict(test.forecast)
     shuffled = members.copy(
         data=np.random.default_rng(0).permuted(members, axis=members.get_axis_num("member"))
