@@ -8,6 +8,7 @@ from forecast_recal.errors import InputError
 MEMBERS = 10_000
 CASES_PER_GROUP = 20_000_000
 PAIRWISE_ENTRIES = 500_000_000  # 4 GB as float64
+DISTRIBUTION_ATOMS = 500_000_000  # in memory at once: 8 GB with their weights
 CATEGORIES = 64
 TABLE_CELLS = 250_000_000  # Tables are held in memory: 2 GB as float64.
 CSV_CHARACTERS = 500_000_000

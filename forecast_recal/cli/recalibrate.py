@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from math import prod
 from typing import Any
 
 import click
@@ -20,6 +21,8 @@ from forecast_recal.cli.shared import (
     input_options,
 )
 from forecast_recal.io.sources import format_by_suffix
+
+_STREAMED_VALUES = 20_000  # A distribution has hundreds of atoms for each case, so it is made in pieces.
 
 
 def _output(what: str) -> Command:
@@ -154,6 +157,8 @@ def apply(
         earlier = replace(inputs, since=None)
         context["history"] = read("forecast", history[0], earlier), read("observation", history[1], earlier)
     raw = read("forecast", forecast, inputs)
+    if quantiles is not None and not raw.chunks and prod(raw.sizes.values()) > _STREAMED_VALUES:
+        raw = raw.chunk()
     if quantiles is None:
         result = fitted.predict(raw, members=members, coupling=coupling, **context)
     elif several:

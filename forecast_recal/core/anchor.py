@@ -12,12 +12,12 @@ import numpy as np
 from scipy.special import expit, logit
 
 from forecast_recal.core import logistic, pooling, recent, shrinkage, terms
-from forecast_recal.core.compute import Array, run
+from forecast_recal.core.compute import Array, floats, run
 from forecast_recal.core.distance import evenly
 from forecast_recal.core.folds import blocked_folds, short_periods
 from forecast_recal.core.logistic import Problem
 from forecast_recal.core.method import Cases, Layout, Setup, State
-from forecast_recal.core.samples import GOLDEN
+from forecast_recal.core.samples import GOLDEN, mean_and_spread
 from forecast_recal.core.terms import Ensembles, Reference
 
 MOST_SCORED = 20_000  # cases that cross-validation predicts
@@ -207,10 +207,8 @@ def _columns(blocks: list[terms.Block]) -> Array:
 
 def _moments(columns: Array) -> tuple[Array, Array]:
     """The mean and standard deviation of each row's known values; zero without any."""
-    known = ~np.isnan(columns)
-    count = np.maximum(known.sum(axis=1), 1)
-    mean = columns.sum(axis=1, where=known) / count
-    return mean, np.sqrt(((columns - mean[:, None]) ** 2).sum(axis=1, where=known) / count)
+    mean, spread = mean_and_spread(floats(columns))
+    return np.where(np.isnan(mean), 0, mean), np.where(np.isnan(mean), 0, spread)
 
 
 def _designs(blocks: list[terms.Block]) -> tuple[Array, _Design, _Design]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from forecast_recal import limits
 from forecast_recal.cases import labels, times
 from forecast_recal.cases.groups import GroupFunction, Output, map_groups
 from forecast_recal.cases.pairing import case_coords
@@ -113,6 +114,13 @@ class Application:
         """See `Model.distribution`."""
         frame, recipe = self.frame, self.recipe
         size = max(recipe.method.atom_count(recipe.setup), frame.data.sizes[frame.member])
+        if frame.data.chunks is None:
+            limits.refuse_above(
+                frame.data.size // frame.data.sizes[frame.member] * size,
+                limits.DISTRIBUTION_ATOMS,
+                f"atoms, at {size:,} a case",
+                "Pass forecast.chunk(), and the distribution is worked out piece by piece.",
+            )
         outputs = dict.fromkeys(("atoms", "weights"), Output({ATOM: size}, per_case=True))
         result = self._map(partial(_atoms, recipe, self.member_places, size), outputs)
         order = [dim for dim in frame.data.dims if dim != frame.member]

@@ -115,3 +115,10 @@ def test_every_univariate_check_takes_a_distribution(check, weather):
     first = result if isinstance(result, xr.DataArray) else next(iter(result.values()))
     assert np.isfinite(first).all()
     assert first.sizes["station"] == 2
+
+
+def test_a_distribution_too_large_for_memory_is_refused_unless_chunked(weather):
+    model, huge = fr.fit(*weather), weather[0][..., :1].expand_dims(scenario=1100)
+    with pytest.raises(fr.InputError, match=r"forecast\.chunk\(\)"):
+        model.distribution(huge)
+    assert model.distribution(huge.chunk()).mean().shape == huge.shape[:-1]
