@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from forecast_recal.io.writing import write as write
     from forecast_recal.recalibration.backtesting import backtest as backtest
     from forecast_recal.recalibration.distribution import Distribution as Distribution
+    from forecast_recal.recalibration.distribution import DistributionSet as DistributionSet
     from forecast_recal.recalibration.fitting import fit as fit
     from forecast_recal.recalibration.model import Model as Model
     from forecast_recal.recalibration.model import load as load
@@ -51,7 +52,7 @@ _HOMES = {
     "io.reading": ["open_covariates", "open_forecast", "open_observation"],
     "io.writing": ["write"],
     "recalibration.backtesting": ["backtest"],
-    "recalibration.distribution": ["Distribution"],
+    "recalibration.distribution": ["Distribution", "DistributionSet"],
     "recalibration.fitting": ["fit"],
     "recalibration.model": ["Model", "load"],
     "report.page": ["write_report"],

@@ -9,7 +9,6 @@ import xarray as xr
 import forecast_recal
 
 if TYPE_CHECKING:
-    from forecast_recal.recalibration.distribution import Distribution
     from forecast_recal.recalibration.model import Model
 
 _VERBS = (
@@ -45,7 +44,7 @@ class RecalAccessor:
         """``model.predict(forecast, **options)``."""
         return model.predict(self._forecast, **options)
 
-    def distribution(self, model: "Model", **options: Any) -> "Distribution":
+    def distribution(self, model: "Model", **options: Any) -> Any:
         """``model.distribution(forecast, **options)``."""
         return model.distribution(self._forecast, **options)
 

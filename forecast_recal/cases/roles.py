@@ -43,9 +43,16 @@ class Roles:
     year: str | None  # a hindcast dimension beside the issue time
 
 
+def check_dims(dims: Dims) -> dict[str, str]:
+    """The option `dims` as a dictionary."""
+    if dims is not None and not isinstance(dims, Mapping):
+        raise InputError(f'dims is {dims!r}. It must map roles to names, as in {{"member": "run"}}.')
+    return dict(dims or {})
+
+
 def find_roles(data: xr.DataArray | xr.Dataset, dims: Dims = None) -> Roles:
     """Find the roles by `dims`, then by CF standard name, then by name. `dims` may name absent ones."""
-    dims = dict(dims or {})
+    dims = check_dims(dims)
     if unknown := set(dims) - {"member", "time", "lead"}:
         raise InputError(f"dims has the keys {sorted(unknown)}. It takes 'member', 'time' and 'lead'.")
     if len(set(dims.values())) < len(dims):
@@ -80,10 +87,14 @@ def _find(data: xr.DataArray | xr.Dataset, role: str, free: list[str]) -> str | 
 
 def ensemble(forecast: xr.DataArray, dims: Dims = None) -> tuple[xr.DataArray, Roles, str]:
     """Return the forecast with its members as a dimension, its roles, and that dimension's name."""
-    for role, name in (dims or {}).items():
+    for role, name in check_dims(dims).items():
         if name not in forecast.dims and name not in forecast.coords:
             raise InputError(f"dims names {name!r} as the {role}, but the forecast has {forecast.dims}.")
     roles = find_roles(forecast, dims)
+    if roles.member is None and "quantile" in forecast.dims:
+        raise InputError(
+            "The forecast holds chosen quantiles, not equally likely members. Issue members instead."
+        )
     if roles.member is None:
         spare = [name for name in forecast.dims if name not in (roles.time, roles.lead)] or ["run"]
         raise InputError(

@@ -27,8 +27,15 @@ class VariableWise(Protocol[First, Options, Result]):
     def __call__(self, forecast: First, *args: Options.args, **kwargs: Options.kwargs) -> Result: ...
 
 
-def ensemble_variables(forecast: xr.Dataset, dims: Dims = None) -> list[Hashable]:
+def has_variables(data: Any) -> bool:
+    """Whether `data` is a Dataset, or the distributions of one."""
+    return not isinstance(data, xr.DataArray) and hasattr(data, "data_vars")
+
+
+def ensemble_variables(forecast: Any, dims: Dims = None) -> list[Hashable]:
     """The variables that have members; all of them if none has, so that the usual error follows."""
+    if not isinstance(forecast, xr.Dataset):
+        return list(forecast.data_vars)
     member = find_roles(forecast, dims).member
     if not forecast.data_vars:
         raise InputError("The forecast Dataset has no variables.")
@@ -37,13 +44,15 @@ def ensemble_variables(forecast: xr.Dataset, dims: Dims = None) -> list[Hashable
 
 def pick(data: Any, name: Hashable, what: str, *, alone: bool) -> Any:
     """The part of `data` that goes with the forecast variable `name`, which may be the only one."""
-    if isinstance(data, xr.Dataset):
+    if has_variables(data):
         if name in data.data_vars:
             return data[name]
         if alone and len(data.data_vars) == 1:
-            return next(iter(data.values()))
+            return next(iter(data.data_vars.values()))
         raise InputError(
-            f"The {what} has no variable {name!r}, only {list(data.data_vars)}. Select or rename one."
+            f"The {what} has the variables {list(data.data_vars)}. Select one."
+            if name is None
+            else f"The {what} has no variable {name!r}, only {list(data.data_vars)}. Select or rename one."
         )
     if isinstance(data, xr.DataArray) and not alone:
         raise InputError(
@@ -52,10 +61,20 @@ def pick(data: Any, name: Hashable, what: str, *, alone: bool) -> Any:
     return data
 
 
+def merge_variables(results: Mapping[Any, xr.DataArray]) -> xr.Dataset:
+    """Results by variable as one Dataset, each with its own flag of unfitted groups."""
+    if len(results) > 1:
+        results = {
+            name: data.rename(recalibrated=f"{name}_recalibrated") if "recalibrated" in data.coords else data
+            for name, data in results.items()
+        }
+    return xr.Dataset(results)
+
+
 def combine(results: Mapping[Hashable, Any]) -> xr.Dataset:
     """DataArrays become the variables of a Dataset; Datasets are stacked along `variable`."""
     if all(isinstance(result, xr.DataArray) for result in results.values()):
-        return xr.Dataset(results)
+        return merge_variables(results)
     parts = [result.expand_dims(variable=[name]) for name, result in results.items()]
     stacked: xr.Dataset = xr.concat(
         parts, "variable", join="outer", coords="different", compat="equals", combine_attrs="drop_conflicts"
@@ -82,7 +101,7 @@ def by_variable(
             }
             return call(**{**given, first: data, **picked})
 
-        if not isinstance(forecast, xr.Dataset):
+        if not has_variables(forecast):
             result = one(forecast, getattr(forecast, "name", None), True)
         else:
             variables = ensemble_variables(forecast, given.get("dims"))

@@ -1,8 +1,8 @@
 """The commands that fit a model and issue recalibrated forecasts."""
 
 from dataclasses import replace
-from pathlib import Path
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import click
@@ -161,8 +161,6 @@ def apply(
         raw = raw.chunk()
     if quantiles is None:
         result = fitted.predict(raw, members=members, coupling=coupling, **context)
-    elif several:
-        result = xr.Dataset({v: fitted.distribution(raw[v], **context).quantile(quantiles) for v in several})
     else:
         result = fitted.distribution(raw, **context).quantile(quantiles)
     fr.write(result, output, dims=inputs.dims, history=command_line())

@@ -145,9 +145,7 @@ def fit(
     theta[0], theta[len(x.used)] = np.median(error), -0.3
     theta = logistic.minimise(problem, penalty, theta, 0.3)
     block, train = blocked_folds(cases.issue, cases.valid)
-    problem, theta, state["unit_effect"] = pooling.backfit(
-        problem, theta, penalty, cases.units, setup.factors, block
-    )
+    problem, theta, state["unit_effect"] = pooling.backfit(problem, theta, penalty, cases, setup.factors)
 
     members, kept = np.empty(0, int), np.ones(len(theta), bool)
     if not textbook:

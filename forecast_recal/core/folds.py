@@ -8,10 +8,10 @@ FOLDS = 5
 
 
 def time_blocks(issue: Array, count: int) -> Array:
-    """Number each case by its block of consecutive issue times, or of cases if there is only one time."""
+    """Number each case by its block of consecutive times. Cases of one single time are dealt out in turn."""
     times, position = np.unique(issue, return_inverse=True)
     if len(times) == 1:
-        return np.arange(len(issue)) * min(count, len(issue)) // len(issue)
+        return np.arange(len(issue)) % count
     return position * min(count, len(times)) // len(times)
 
 

@@ -15,6 +15,7 @@ FREE, LIKELY, DOUBTFUL = 0.0, 1.0, 2.0
 
 _KNOTS = np.array([[-1.0], [0.0], [1.0]])  # in standard deviations
 _SEASONAL_YEARS = 1.5  # In less, the season cannot be told from the weather of one year.
+_WEEKLY_DAYS = 20  # Nor, in less than this, a weekday or an hour from the weather that it happened to have.
 
 
 class Block(NamedTuple):
@@ -59,6 +60,7 @@ class Reference(NamedTuple):
     spread: float  # typical ensemble spread
     unit: float  # typical error
     seasonal: float  # 1 if the cases cover the seasons, else 0
+    weekly: float  # likewise, for the days of the week and the hours of the day
 
 
 def reference(cases: Cases, ensembles: Ensembles, target: Array) -> Reference:
@@ -76,6 +78,7 @@ def reference(cases: Cases, ensembles: Ensembles, target: Array) -> Reference:
         spread.mean() if spread.size else unit,
         unit,
         float(covered and np.ptp(years) >= _SEASONAL_YEARS),
+        float(np.ptp(years) * 365.25 >= _WEEKLY_DAYS),
     )
 
 
@@ -116,7 +119,7 @@ def _shape_block(level: Array, mean: Array, ref: Reference, setup: Setup) -> Blo
 
 
 def _calendar_blocks(calendar: Array, level: Array, ref: Reference) -> list[Block]:
-    years, weekday, issue_hour, valid_hour = calendar.T
+    years, (weekday, issue_hour, valid_hour) = calendar[:, 0], calendar.T[1:] * ref.weekly
     annual, half_yearly = np.split(_harmonics(years) * ref.seasonal, 2)
     return [
         Block(annual, LIKELY, LIKELY),

@@ -95,7 +95,8 @@ def _frames(dataset: xr.Dataset, dims: Dims, *, units: bool, iso: bool) -> Itera
         if name and name.lower() not in NAMES[role] and role not in (dims or {}) and title not in dataset
     }
     columns: dict[str, xr.Variable] = {}
-    for name in dict.fromkeys([*sizes, *dataset.coords]):
+    first = [name for name in (roles.time, roles.lead) if name and not dataset[name].ndim]
+    for name in dict.fromkeys([*first, *sizes, *dataset.coords]):
         coordinate = dataset[name]
         wanted = coordinate.ndim or name in (roles.time, roles.lead) or labels.is_identifier(coordinate)
         if wanted and member not in coordinate.dims:

@@ -1,5 +1,6 @@
 """Replaying the past: each forecast recalibrated only with what was known when it was issued."""
 
+import inspect
 from dataclasses import replace
 from math import prod
 from typing import Any, Literal, TypeVar
@@ -9,11 +10,12 @@ import xarray as xr
 
 from forecast_recal.cases import progress, times
 from forecast_recal.cases.roles import dimension_of
+from forecast_recal.cases.variables import merge_variables
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import InputError
-from forecast_recal.recalibration.fitting import by_name, report_problems
+from forecast_recal.recalibration.fitting import by_name, fit, report_problems
 from forecast_recal.recalibration.frame import Frame
-from forecast_recal.recalibration.model import Data, merge_variables
+from forecast_recal.recalibration.model import Data
 from forecast_recal.recalibration.part import FITTED, Part
 from forecast_recal.recalibration.prediction import Application
 from forecast_recal.recalibration.training import DIAGNOSTICS, Training
@@ -54,6 +56,7 @@ def backtest(
         >>> backtest(forecast, observation, start="2020-04-01", refit_every="15D").sizes["time"]
         29
     """
+    inspect.signature(fit).bind(forecast, observation, **fit_options)  # Names an unknown option.
     every, length = (
         _positive(refit_every, "refit_every"),
         np.inf if window is None else _positive(window, "window"),
@@ -106,7 +109,7 @@ def backtest(
     report_problems(fits, "the coordinate 'recalibrated'")
     if isinstance(forecast, xr.DataArray):
         return results[forecast.name]
-    return merge_variables(results, forecast)
+    return merge_variables(results).assign_attrs(forecast.attrs)
 
 
 def _positive(value: times.Duration, option: str) -> float:

@@ -1,6 +1,6 @@
 """A recalibrated forecast as a distribution for each case."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +9,10 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.cases.groups import Output, map_groups
-from forecast_recal.cases.validation import check_count
+from forecast_recal.cases.pairing import lay_out
+from forecast_recal.cases.roles import find_roles
+from forecast_recal.cases.validation import check_count, check_units, check_values
+from forecast_recal.cases.variables import merge_variables
 from forecast_recal.core import samples
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import InputError
@@ -40,15 +43,15 @@ class Distribution:
 
     def quantile(self, q: float | Sequence[float] | Array) -> xr.DataArray:
         """The smallest value y with P(Y ≤ y) ≥ q. Several levels add the dimension ``quantile``."""
-        levels = np.asarray(q, float)
-        if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
+        levels = _numbers(q, "Quantile levels")
+        if not ((levels >= 0) & (levels <= 1)).all():
             raise InputError(f"Quantile levels must be numbers from 0 to 1, not {q!r}.")
         result = self._map(partial(_quantiles, levels.ravel()), "quantile", levels.size)
         result = result.assign_coords(quantile=levels.ravel())
         return result if levels.ndim else result.isel(quantile=0)
 
     def cdf(self, x: Values) -> xr.DataArray:
-        """P(Y ≤ x). A list adds the dimension ``threshold``; a DataArray is broadcast by label."""
+        """P(Y ≤ x). A list adds the dimension ``threshold``; a DataArray is paired as in `pair`."""
         threshold = self._threshold(x)
         return self._probability(self.atoms <= threshold, threshold, "cdf")
 
@@ -88,17 +91,64 @@ class Distribution:
 
     def _threshold(self, x: Values) -> xr.DataArray:
         if isinstance(x, xr.DataArray):
-            return x.reindex_like(self.atoms)
-        values = np.asarray(x, float)
-        if values.ndim > 1:
-            raise InputError("Thresholds with several dimensions must be a DataArray.")
+            return self._paired(x)
+        values = _numbers(x, "Thresholds")
         return xr.DataArray(values, {"threshold": values}) if values.ndim else xr.DataArray(values)
+
+    def _paired(self, x: xr.DataArray) -> xr.DataArray:
+        check_units(self.atoms.attrs.get("units"), x.attrs.get("units"), other="threshold")
+        own = find_roles(x, self._dims)
+        if not (own.time or own.valid or own.lead) and not set(x.dims) <= set(self.atoms.dims):
+            return x.reindex_like(self.atoms)  # It has a dimension of thresholds.
+        roles = find_roles(self.atoms, {**self._dims, "member": ATOM})
+        return xr.DataArray(
+            lay_out(self.atoms, roles, check_values(x, "threshold"), self._dims, owner="threshold")
+        )
 
     def _probability(self, event: xr.DataArray, threshold: xr.DataArray, name: str) -> xr.DataArray:
         total = xr.dot(event, self.weights, dim=ATOM).clip(0, 1).where(~event.all(ATOM), 1.0)
         known = self.atoms.isel({ATOM: 0}).notnull() & threshold.notnull()
         result: xr.DataArray = total.where(known).drop_attrs(deep=False).assign_attrs(units="1").rename(name)
         return result
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class DistributionSet:
+    """The `Distribution` of each variable of a Dataset, as ``distributions[name]``.
+
+    It has the attributes and methods of a `Distribution`, which here give Datasets, and the scores take it.
+    A threshold may be a Dataset too.
+    """
+
+    data_vars: Mapping[Hashable, Distribution]
+
+    def __getitem__(self, name: Hashable) -> Distribution:
+        return self.data_vars[name]
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self.data_vars.values()))
+
+    def __getattr__(self, verb: str) -> Any:
+        if verb in ("atoms", "weights"):
+            return merge_variables({name: getattr(each, verb) for name, each in self.data_vars.items()})
+        if verb.startswith("_") or not hasattr(Distribution, verb):
+            raise AttributeError(f"A DistributionSet has no {verb!r}.")
+
+        def by_variable(*args: Any, **options: Any) -> xr.Dataset:
+            results = {}
+            for name, each in self.data_vars.items():
+                own = (value[name] if isinstance(value, xr.Dataset) else value for value in args)
+                results[name] = getattr(each, verb)(*own, **options)
+            return merge_variables(results)
+
+        return by_variable
+
+
+def _numbers(given: Any, what: str) -> Array:
+    values = np.asarray(given)
+    if values.dtype.kind not in "fiu" or values.ndim > 1:
+        raise InputError(f"{what} must be a number or a list of numbers, not {given!r}.")
+    return values.astype(float)
 
 
 def _quantiles(levels: Array, arrays: dict[str, Array]) -> dict[str, Array]:

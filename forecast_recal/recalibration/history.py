@@ -30,27 +30,43 @@ def from_history(frame: Frame, history: Any, recipe: Recipe) -> xr.Variable:
             "The model is adaptive, so it needs recent errors. "
             "Pass history=(past_forecast, past_observation)."
         )
-    past = Frame.of(history[0], frame.dims).with_lead_as_dimension()
+    try:
+        past = Frame.of(history[0], frame.dims).with_lead_as_dimension()
+    except InputError as error:
+        raise InputError(f"history must be (forecast, observation). In its first part: {error}") from None
     for each in (frame, past):
         each.require_durations("An adaptive model")
     check_units(recipe.units, past.data.attrs.get("units"), "model", "history")
     observation = observed(past.data, past.roles, history[1], frame.dims)
-    _warn_if_stale(frame, past, observation, recipe)
-    return recent_features(frame, past, observation, recipe)
+    if "recalibration_method" in past.data.attrs and not recipe.second_pass:
+        warn("The history holds recalibrated forecasts. An adaptive model needs the raw ones.")
+    features = recent_features(frame, past, observation, recipe)
+    _warn_if_stale(frame, past, features, recipe)
+    return features
 
 
-def _warn_if_stale(frame: Frame, past: Frame, observation: xr.DataArray, recipe: Recipe) -> None:
+def _warn_if_stale(frame: Frame, past: Frame, features: xr.Variable, recipe: Recipe) -> None:
+    """Look at each series' last known error at the latest issue time; for lazy data, at the times alone."""
     assert past.line.valid is not None
-    known, latest = past.line.valid + recipe.delay, frame.line.issue.values.max(initial=-np.inf)
-    if observation.chunks is None:
-        known = known.set_dims(observation.sizes).where(observation.variable.notnull())
-    newest = known.values[known.values <= latest].max(initial=-np.inf)
-    if latest - newest > STALE_AFTER * recipe.step:
-        issued = times.show(latest, frame.line.calendar)
-        found = (
-            f"is from {times.show(newest, past.line.calendar)}" if np.isfinite(newest) else "does not exist"
+    latest = frame.line.issue.values.max(initial=-np.inf)
+    if features.chunks is None:
+        is_latest = (frame.line.issue == latest).set_dims(features[..., 0].sizes)
+        ages = features.values[..., recent.AGE][is_latest.values]
+    else:
+        known = past.line.valid.values + recipe.delay
+        ages = (latest - known[known <= latest].max(initial=-np.inf, keepdims=True)) / recipe.step
+    ages, issued = (
+        ages[np.isfinite(ages)],
+        times.show(latest if np.isfinite(latest) else np.nan, frame.line.calendar),
+    )
+    if features.size and not ages.size:
+        warn(f"The history is stale: it has no error that was known to the forecast of {issued}. Update it.")
+    elif (stale := ages > STALE_AFTER).any():
+        share = "" if stale.all() else f" for {stale.sum()} of {stale.size} leads and sites"
+        warn(
+            f"The history is stale{share}: at {issued}, the last known error was up to "
+            f"{times.show_duration(round(ages.max() * recipe.step))} old. Update it."
         )
-        warn(f"The history is stale: its last error known to the forecast of {issued} {found}. Update it.")
 
 
 def recent_features(frame: Frame, past: Frame, observation: xr.DataArray, recipe: Recipe) -> xr.Variable:

@@ -3,16 +3,16 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 import xarray as xr
 
 from forecast_recal.atomic import refuse_inputs
-from forecast_recal.cases.roles import Dims
-from forecast_recal.cases.variables import combine, ensemble_variables, pick
+from forecast_recal.cases.roles import Dims, check_dims
+from forecast_recal.cases.variables import combine, ensemble_variables, merge_variables, pick
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration import storage
-from forecast_recal.recalibration.distribution import Distribution
+from forecast_recal.recalibration.distribution import Distribution, DistributionSet
 from forecast_recal.recalibration.part import FITTED, Part
 from forecast_recal.recalibration.prediction import Application, apply
 
@@ -67,31 +67,33 @@ class Model:
             covariates: Those that the model was fitted with.
             history: Past ``(forecast, observation)``, which an adaptive model needs. Only what was known
                 at each issue time is used.
-            dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+            dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``. Those given to `fit` are kept.
         """
         results = {}
         for name, part, application in self._apply(forecast, covariates, history, dims):
             results[name] = _annotate(application.members(members, coupling), part, application)
         if isinstance(forecast, xr.DataArray):
             return results[forecast.name]
-        return merge_variables(results, forecast)
+        return merge_variables(results).assign_attrs(forecast.attrs)
 
-    def distribution(
+    @overload
+    def distribution(self, forecast: xr.DataArray, **options: Any) -> Distribution: ...
+    @overload
+    def distribution(self, forecast: xr.Dataset, **options: Any) -> DistributionSet: ...
+    def distribution(  # type: ignore[misc]
         self,
         forecast: xr.DataArray | xr.Dataset,
         *,
         covariates: xr.Dataset | None = None,
         history: History | None = None,
         dims: Dims = None,
-    ) -> Distribution:
-        """The recalibrated distribution of each case of one variable. Arguments are as in `predict`."""
-        (_, part, application), *others = self._apply(forecast, covariates, history, dims)
-        if others:
-            raise InputError(
-                f"A Distribution holds one variable. Select one, as in forecast[{others[0][0]!r}]."
-            )
-        result = application.distribution()
-        return replace(result, atoms=_annotate(result.atoms, part, application))
+    ) -> Distribution | DistributionSet:
+        """The recalibrated distribution of each case. Arguments are as in `predict`."""
+        results = {}
+        for name, part, application in self._apply(forecast, covariates, history, dims):
+            result = application.distribution()
+            results[name] = replace(result, atoms=_annotate(result.atoms, part, application))
+        return results[forecast.name] if isinstance(forecast, xr.DataArray) else DistributionSet(results)
 
     def summary(self) -> xr.Dataset:
         """For each group: what it was fitted on, what was chosen, and how well it did.
@@ -119,6 +121,10 @@ class Model:
         if history is not None and not (isinstance(history, tuple | list) and len(history) == 2):
             raise InputError("history must be a pair: (past_forecast, past_observation).")
         several = isinstance(forecast, xr.Dataset)
+        present = (*getattr(forecast, "dims", ()), *getattr(forecast, "coords", ()))
+        dims = {
+            role: name for role, name in self._parts[0].recipe.dims.items() if name in present
+        } | check_dims(dims)
         names = ensemble_variables(forecast, dims) if several else [getattr(forecast, "name", None)]
         by_name = dict(zip(self.variables, self._parts, strict=True))
         if len(names) == len(self._parts) == 1:
@@ -143,16 +149,6 @@ def load(path: str | os.PathLike[str]) -> Model:
     return Model(
         parts, [os.path.abspath(os.path.expanduser(path))] * any(part.state.chunks for part in parts)
     )
-
-
-def merge_variables(results: dict[Any, xr.DataArray], forecast: xr.Dataset) -> xr.Dataset:
-    """Recalibrated variables as one Dataset, each with its own flag of unfitted groups."""
-    if len(results) > 1:
-        results = {
-            name: data.rename(recalibrated=f"{name}_recalibrated") if "recalibrated" in data.coords else data
-            for name, data in results.items()
-        }
-    return xr.Dataset(results, attrs=dict(forecast.attrs))
 
 
 def _annotate(result: xr.DataArray, part: Part, application: Application) -> xr.DataArray:

@@ -13,7 +13,7 @@ from forecast_recal.cases import labels, times
 from forecast_recal.cases.groups import GroupFunction, Output, map_groups
 from forecast_recal.cases.pairing import case_coords
 from forecast_recal.cases.roles import case_dims, group_dims
-from forecast_recal.cases.validation import check_choice, check_count, check_units
+from forecast_recal.cases.validation import check_choice, check_count, check_units, missing_code
 from forecast_recal.core import coupling, samples
 from forecast_recal.core.compute import Array, batches, run
 from forecast_recal.core.method import Cases
@@ -84,12 +84,7 @@ class Application:
         state = {name: select(part.state[name].variable, found) for name in needed}
         if data.chunks is None and not any(each.chunks for each in inputs.values()):
             state = {name: array.compute() for name, array in state.items()}
-        place = {label: position for position, label in enumerate(frame.member_labels)}
-        distinct = len(set(recipe.members)) == len(recipe.members)
-        places = np.array([place.get(label, -1) if distinct else i for i, label in enumerate(recipe.members)])
-        return cls(
-            frame, recipe, inputs, state, cases, np.where(places < data.sizes[frame.member], places, -1)
-        )
+        return cls(frame, recipe, inputs, state, cases, _member_places(recipe.members, frame.member_labels))
 
     def members(self, count: int | None, how: str) -> xr.DataArray:
         """See `Model.predict`."""
@@ -155,9 +150,27 @@ class Application:
 def apply(part: Part, forecast: Any, covariates: Any, history: Any, dims: Any) -> Application:
     """Match a forecast that the user gave with a model."""
     frame = Frame.of(forecast, dims)
+    if "recalibration_method" in frame.data.attrs and not part.recipe.second_pass:
+        warn(
+            "The forecast is recalibrated already, and the model was fitted on raw ones. Give it the raw one."
+        )
+    if frame.data.chunks is None and not np.isnan(code := missing_code(frame.data.values)):
+        warn(
+            f"The forecast holds {code:g}, far from all other values. If that marks a missing value, use NaN."
+        )
     return Application.of(
         part, frame, covariates, from_history(frame, history, part.recipe) if part.recipe.adaptive else None
     )
+
+
+def _member_places(trained: tuple[str, ...], given: tuple[str, ...]) -> Array:
+    """Members are known by their labels. Sets that only overlap were numbered differently."""
+    if trained == given:
+        return np.arange(len(given))
+    place = {label: position for position, label in enumerate(given)}
+    nested = place.keys() <= set(trained) or place.keys() >= set(trained)
+    known = nested and len(place) == len(given) and len(set(trained)) == len(trained)
+    return np.array([place.get(label, -1) if known else -1 for label in trained])
 
 
 def _warn_of_gaps(covariates: xr.DataArray | xr.Variable, frame: Frame) -> None:

@@ -24,6 +24,8 @@ class Recipe:
     delay: float  # seconds from valid time until an observation is known
     timezone: str | None
     covariates: Encoding
+    dims: dict[str, str]  # the roles that the user named
+    second_pass: bool  # whether the training forecasts were recalibrated already
     lead: str | None  # the name of the lead coordinate
     groups: tuple[str, ...]
     pool: tuple[str, ...]

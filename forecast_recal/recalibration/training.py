@@ -1,6 +1,5 @@
 """One variable's training data, checked, and the fit of each of its groups."""
 
-import re
 import zoneinfo
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,8 +17,8 @@ from forecast_recal.cases.covariates import encode
 from forecast_recal.cases.groups import Output, map_groups
 from forecast_recal.cases.labels import plain
 from forecast_recal.cases.pairing import case_coords, observed
-from forecast_recal.cases.roles import Dims, case_dims, group_dims, resolve
-from forecast_recal.cases.validation import refuse
+from forecast_recal.cases.roles import Dims, case_dims, check_dims, group_dims, resolve
+from forecast_recal.cases.validation import check_choice, missing_code, refuse
 from forecast_recal.core import scores
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array
@@ -38,7 +37,6 @@ _SCALARS = ("first_issue", "last_issue", "crps_raw", "crps_recalibrated")
 PILES = ("pile_low", "pile_high")  # a value on which the observations pile up, where no bound was given
 HINTS = (*PILES, "marker")
 DIAGNOSTICS = ("status", "cases", *HINTS)
-_MARKER = re.compile(r"-?(99+(\.9+)?|.*e\+[23]\d)")  # -999, 9999.9, 1e+20 and their like
 
 
 @dataclass(frozen=True)
@@ -77,6 +75,7 @@ class Training:
         )
         if not data.size:
             raise InputError(f"The forecast is empty: its sizes are {dict(data.sizes)}.")
+        check_choice(adaptive, (False, True), "adaptive")
         steps = np.diff(np.unique(frame.line.issue.values))
         recipe = Recipe(
             name=None if data.name is None else str(data.name),
@@ -87,6 +86,8 @@ class Training:
             delay=_check_delay(observation_delay),
             timezone=_check_timezone(timezone),
             covariates=encode(covariates),
+            dims=check_dims(dims),
+            second_pass="recalibration_method" in data.attrs,
             lead=roles.lead,
             groups=group_dims(data, roles, pooled),
             pool=pooled,
@@ -185,7 +186,7 @@ def _fit_group(recipe: Recipe, dates: Array, arrays: dict[str, Array]) -> dict[s
     return {
         **fitted.state,
         **piles,
-        "marker": _marker(cases.observation, cases.members),
+        "marker": missing_code(cases.observation, cases.members),
         "cases": len(usable),
         "status": FITTED,
         "first_issue": cases.issue[0],
@@ -196,19 +197,12 @@ def _fit_group(recipe: Recipe, dates: Array, arrays: dict[str, Array]) -> dict[s
     }
 
 
-def _marker(*arrays: Array) -> float:
-    """An extreme value that is spelled like a code for "missing" and lies far from the rest; else NaN."""
-    for values in arrays:
-        for end in (np.nanmin(values), np.nanmax(values)):
-            rest = values[np.abs(values - end) > 0] if _MARKER.fullmatch(f"{end:g}") else values[:0]
-            if rest.size and np.abs(rest - end).min() > np.ptp(rest) > 0:
-                return float(end)
-    return np.nan
-
-
 def _check_bounds(bounds: Any) -> Limits:
     try:
-        lower, upper = (None if b is None or np.isinf(b) else float(b) for b in bounds or (None, None))
+        lower, upper = (
+            None if b is None or np.isinf(b) else float(b)
+            for b in ((None, None) if bounds is None else bounds)
+        )
         if (-np.inf if lower is None else lower) < (np.inf if upper is None else upper):
             return lower, upper
     except (TypeError, ValueError):

@@ -37,7 +37,9 @@ def on_common_cases(
     forecasts: Forecasts, observation: Any, *, sampling: Sampling = None, dims: Dims = None
 ) -> dict[str, Paired]:
     """Pair each forecast, and keep the labels that all have, in the order and the names of the first."""
-    named = by_name(forecasts)
+    named = {
+        name: pick(data, None, f"forecast {name!r}", alone=True) for name, data in by_name(forecasts).items()
+    }
     observation = pick(
         observation, getattr(next(iter(named.values())), "name", None), "observation", alone=True
     )

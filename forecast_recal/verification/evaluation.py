@@ -9,7 +9,7 @@ import xarray as xr
 from forecast_recal.cases.groups import Output
 from forecast_recal.cases.roles import Dims, resolve
 from forecast_recal.cases.validation import check_choice
-from forecast_recal.cases.variables import combine, ensemble_variables, pick
+from forecast_recal.cases.variables import combine, ensemble_variables, has_variables, pick
 from forecast_recal.core import samples, summaries
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import warn
@@ -75,7 +75,7 @@ def evaluate(
             warn(caution)
         return evaluation_of(found, reference=reference, over=over, pool=pool, interval=interval)
 
-    first = next((data for data in named.values() if isinstance(data, xr.Dataset)), None)
+    first = next((data for data in named.values() if has_variables(data)), None)
     if first is None:
         return one(named, observation)
     variables = ensemble_variables(first, dims)

@@ -260,7 +260,10 @@ def _flattened(
     function: partial[Array], axes: int, members: Array, observation: Array, *weights: Array
 ) -> Array:
     """Call a multivariate score with the last `axes` axes as one."""
-    flat = (array.reshape(*array.shape[:-axes], -1) for array in (members, observation))
+    flat = (
+        array.reshape(*array.shape[:-axes], int(np.prod(array.shape[-axes:])))
+        for array in (members, observation)
+    )
     return function(*flat, *weights)
 
 

@@ -83,3 +83,11 @@ def test_leads_that_are_plain_steps_are_refused(weather):
         fr.fit(forecast, observation, adaptive=True)
     with pytest.raises(fr.InputError, match="durations"):
         fr.backtest(forecast, observation, start=START, refit_every="30D")
+
+
+def test_one_dead_station_makes_the_history_stale(weather):
+    forecast, observation = weather
+    model = fr.fit(forecast, observation, adaptive=True)
+    observation[100:, 1] = np.nan
+    with pytest.warns(fr.RecalWarning, match="stale for 3 of 6 leads and sites.* 100 days old"):
+        model.predict(forecast[-1], history=(forecast, observation))

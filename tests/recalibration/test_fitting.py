@@ -206,3 +206,13 @@ def test_a_code_for_missing_values_is_pointed_out(weather, code, side):
     weather[side][17] = code
     with pytest.warns(fr.RecalWarning, match="marks a missing value"):
         fr.fit(*weather)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"bounds": 0}, {"bounds": (1, 0)}, {"adaptive": "no"}, {"dims": "member"}, {"method": "best"}],
+    ids=str,
+)
+def test_a_wrong_option_is_named(weather, options):
+    with pytest.raises(fr.InputError, match=f"{next(iter(options))} is "):
+        fr.fit(*weather, **options)

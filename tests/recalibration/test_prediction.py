@@ -122,3 +122,49 @@ def test_a_distribution_too_large_for_memory_is_refused_unless_chunked(weather):
     with pytest.raises(fr.InputError, match=r"forecast\.chunk\(\)"):
         model.distribution(huge)
     assert model.distribution(huge.chunk()).mean().shape == huge.shape[:-1]
+
+
+def test_a_threshold_with_times_is_paired_on_valid_time(weather):
+    distribution = fr.fit(*weather).distribution(weather[0][:5])
+    expected = distribution.weights.where(distribution.atoms <= fr.pair(weather[0][:5], weather[1])).sum(
+        "atom"
+    )
+    np.testing.assert_allclose(distribution.cdf(weather[1]), expected, atol=1e-12)
+    np.testing.assert_allclose(distribution.exceedance(weather[1]), 1 - expected, atol=1e-12)
+
+
+def test_the_distributions_of_a_dataset_give_datasets(weather):
+    forecast, observation = (xr.Dataset({"a": data, "b": 2 * data}) for data in weather)
+    model, test = fr.fit(forecast.isel(time=slice(150)), observation), forecast.isel(time=slice(155, None))
+    both, alone = model.distribution(test), model.distribution(test.b)
+    xr.testing.assert_equal(both.quantile([0.1, 0.9]).b, alone.quantile([0.1, 0.9]))
+    xr.testing.assert_equal(both.cdf(observation).b, alone.cdf(observation.b))
+    xr.testing.assert_equal(both.atoms.b, both["b"].atoms)
+    xr.testing.assert_equal(fr.crps(both, observation).b, fr.crps(alone, observation.b))
+    scores = fr.evaluate({"raw": test, "new": both}, observation).crps
+    np.testing.assert_allclose(
+        scores.sel(variable="b", forecast="new"), fr.crps(alone, observation.b).mean("time")
+    )
+
+
+def test_a_model_remembers_the_names_of_the_roles(weather, tmp_path):
+    renamed = weather[0].rename(member="run")
+    fr.fit(renamed, weather[1], dims={"member": "run"}).save(tmp_path / "model.nc")
+    model = fr.load(tmp_path / "model.nc")
+    np.testing.assert_array_equal(model.predict(renamed), model.predict(weather[0]))
+
+
+def test_renumbered_members_do_not_take_each_others_terms(weather):
+    forecast, observation = weather
+    forecast[..., 5] = fr.pair(forecast, observation) + 3
+    model = fr.fit(forecast, observation)
+    shifted, unrelated = (model.predict(forecast.assign_coords(member=forecast.member + k)) for k in (1, 100))
+    np.testing.assert_array_equal(shifted, unrelated)
+
+
+def test_likely_mistakes_in_the_forecast_are_pointed_out(weather):
+    model = fr.fit(*weather)
+    with pytest.warns(fr.RecalWarning, match="recalibrated already"):
+        model.predict(model.predict(weather[0]))
+    with pytest.warns(fr.RecalWarning, match="holds -999"):
+        model.predict(weather[0].where(weather[0].member > 0, -999))

@@ -65,3 +65,16 @@ def test_a_point_forecast_of_demand_covers_the_daily_total(real):
     )
     low, high = days.members.quantile([0.1, 0.9], "member")
     assert 0.72 <= ((low <= days.truth) & (days.truth <= high)).mean() <= 0.88
+
+
+@pytest.mark.parametrize("pool", ["station", ("station", "lead")])
+@pytest.mark.parametrize("times", [1, 2, 3])
+def test_one_day_of_pooled_wind_does_no_harm_at_new_stations(real, pool, times):
+    data = real("meps_wind")
+    train, test = (
+        data.isel(time=slice(times), station=slice(0, None, 2)),
+        data.isel(time=[3], station=slice(1, None, 2)),
+    )
+    members = fr.fit(train.forecast, train.observation, bounds=(0, None), pool=pool).predict(test.forecast)
+    assert fr.crps(members, test.observation).mean() < 0.95 * fr.crps(test.forecast, test.observation).mean()
+    assert members.max() < 2 * test.forecast.max()

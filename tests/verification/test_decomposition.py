@@ -43,3 +43,12 @@ def test_a_short_record_has_a_score_and_no_terms(weather):
     result = fr.decompose(weather[0][:40], weather[1])
     assert result.score.notnull().all()
     assert result.calibration_error.isnull().all()
+
+
+def test_many_sites_at_one_issue_time_give_the_same_answer_as_one_site_at_many():
+    forecast, observation, _ = simulate.bimodal(1000)
+    sites = (
+        data.drop_vars("time").rename(time="site").expand_dims(time=[0]) for data in (forecast, observation)
+    )
+    expected = fr.decompose(forecast, observation).calibration_error.item()
+    assert fr.decompose(*sites, pool="site").calibration_error == pytest.approx(expected, rel=0.05)
