@@ -41,16 +41,21 @@ def geometric_mean(values):
     return float(np.exp(np.log(values).mean()))
 
 
-def assess(record, peers):
-    """One data set's rows of the three tables."""
+def split(record):
+    """The training forecasts, their observations as known at the first test issue, and the test record."""
     cut = int(0.7 * record.sizes["time"])
     train, test = record.isel(time=slice(cut)), record.isel(time=slice(cut, None))
-    known = train.observation.where(train.time + train.lead_time <= test.time[0])
+    return train.forecast, train.observation.where(train.time + train.lead_time <= test.time[0]), test
+
+
+def assess(record, peers):
+    """One data set's rows of the three tables."""
+    past, known, test = split(record)
     truth = test.observation.where(test.forecast.notnull().all("member"))
     non_negative = peers.non_negative.iloc[0] if len(peers) else record.observation.min() >= 0
 
     def predict(options):
-        model = fr.fit(train.forecast, known, bounds=(0 if non_negative else None, None), **options)
+        model = fr.fit(past, known, bounds=(0 if non_negative else None, None), **options)
         return model.predict(test.forecast, members=100, history=(record.forecast, record.observation))
 
     def crps(forecast):
