@@ -177,13 +177,14 @@ class CKME:
             return np.asarray(np.exp(self._exponent(distance.cross(rows, landmarks)) / -sigma))
 
         whiten = whitener(kernel(landmarks), _JITTER)
-        return np.concatenate(run(lambda rows: kernel(members[rows]) @ whiten, batches(len(members), 512)))
+        return np.concatenate(run(lambda rows: kernel(members[rows]) @ whiten, batches(len(members), 768)))
 
 
 def _atoms(observation: Array, features: Array) -> tuple[Array, Array]:
     """At most `MOST_ATOMS` of the ascending observations, and the summed features of the cases of each."""
-    count = min(len(observation), MOST_ATOMS)
-    edges = np.arange(count + 1) * len(observation) // count
+    if len(observation) <= MOST_ATOMS:
+        return observation, features
+    edges = np.arange(MOST_ATOMS + 1) * len(observation) // MOST_ATOMS
     return observation[(edges[:-1] + edges[1:] - 1) // 2], np.add.reduceat(features, edges[:-1])
 
 
