@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import xarray as xr
 from click.testing import CliRunner
+from dask.callbacks import Callback
 
 import forecast_recal as fr
+from forecast_recal.cases import chunking
 from forecast_recal.cli import main
 from forecast_recal.recalibration import storage
 
@@ -118,6 +120,29 @@ def test_no_task_carries_the_whole_model(weather):
     sizes = [len(distributed.protocol.pickle.dumps(task)) for task in graph.values()]
     assert max(sizes) < weather[0].nbytes / 4
     assert sum(size > weather[0].nbytes / 7 for size in sizes) <= 6
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_blocks_are_written_before_the_rest_is_read(tmp_path, monkeypatch, on_disk):
+    forecast, observation = fr.simulate.temperature(times=60, leads=8, stations=8, members=11)
+    fr.fit(forecast, observation, method="emos").save(tmp_path / "model.nc")
+    monkeypatch.setattr(storage, "_LAZY_BYTES", 0 if on_disk else 2**30)
+    monkeypatch.setattr(chunking, "BLOCK_BYTES", 20_000)  # Each block that is read feeds two tasks.
+    fr.write(forecast, tmp_path / "forecast.nc")
+    held = []
+
+    def count(key, result, graph, state, worker):
+        held.append(sum(value.nbytes for value in state["cache"].values() if isinstance(value, np.ndarray)))
+
+    with (
+        xr.open_dataarray(
+            tmp_path / "forecast.nc", chunks={"lead_time": 1, "station": 2}, decode_timedelta=True
+        ) as lazy,
+        dask.config.set(scheduler="sync"),
+        Callback(posttask=count),
+    ):
+        fr.write(fr.load(tmp_path / "model.nc").predict(lazy), tmp_path / "calibrated.nc")
+    assert max(held) < forecast.nbytes / 4
 
 
 def test_an_error_in_lazy_data_names_its_place(weather):

@@ -9,10 +9,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
+from forecast_recal.cases.chunking import Bundle, bundled, plan
 from forecast_recal.cases.progress import bar
 from forecast_recal.core.compute import Array, run, threads
-
-BLOCK_BYTES = 64 * 2**20  # What one dask task may take in and give out.
 
 Labelled = xr.DataArray | xr.Variable
 GroupFunction = Callable[[dict[str, Array]], Mapping[str, Any]]
@@ -57,57 +56,45 @@ def map_groups(
     sizes = {dim: size for data in inputs.values() for dim, size in data.sizes.items()}
     loop = [*groups, *cases] if independent_cases else list(groups)
     whole = [] if independent_cases else list(cases)
-    own = {name: [dim for dim in data.dims if dim not in (*groups, *cases)] for name, data in inputs.items()}
-    lazy = any(data.chunks is not None for data in inputs.values())
-    if lazy:
-        per_entry = sum(
-            np.dtype(out.dtype).itemsize
-            * prod([*out.sizes.values(), *(sizes[d] for d in whole if out.per_case)])
-            for out in outputs.values()
-        ) + sum(
-            data.dtype.itemsize * prod(size for dim, size in data.sizes.items() if dim not in loop)
-            for name, data in inputs.items()
-            if name in per_case or not independent_cases
-        )
-        chunks = _plan(list(inputs.values()), loop, sizes, per_entry)
-        inputs = {name: v.chunk({d: chunks.get(d, -1) for d in v.dims}) for name, v in inputs.items()}
-
-    arranged = [
-        data.set_dims([*groups, *cases, *own[name]]).data if name in per_case else
-        data.set_dims([*groups, *(cases if independent_cases else ()), *own[name]]).data
+    axes = {
+        name: [
+            *groups,
+            *(cases if name in per_case or independent_cases else ()),
+            *(dim for dim in data.dims if dim not in (*groups, *cases)),
+        ]
         for name, data in inputs.items()
-    ]  # fmt: skip
-    block = _Block(function, list(inputs), len(per_case), outputs, len(groups), len(cases), independent_cases)
+    }
+    lazy = [name for name, data in inputs.items() if data.chunks is not None]
+    block = _Block(
+        function, list(inputs), lazy, len(per_case), outputs, len(groups), len(cases), independent_cases
+    )
     dims = {name: [*groups, *(cases if out.per_case else ()), *out.sizes] for name, out in outputs.items()}
-    if lazy:
-        results = _lazily(
-            block,
-            arranged,
-            loop,
-            {**sizes, **{d: n for o in outputs.values() for d, n in o.sizes.items()}},
-            dims,
-        )
-    else:
-        results = block.run(arranged, label)
+    if not lazy:
+        results = block.run(list(Bundle(inputs, axes).open().values()), label)
+        return {name: xr.Variable(dims[name], result) for name, result in zip(outputs, results, strict=True)}
+
+    per_entry = sum(
+        np.dtype(out.dtype).itemsize * prod([*out.sizes.values(), *(sizes[d] for d in whole if out.per_case)])
+        for out in outputs.values()
+    ) + sum(
+        data.dtype.itemsize * prod(size for dim, size in data.sizes.items() if dim not in loop)
+        for name, data in inputs.items()
+        if name in per_case or not independent_cases
+    )
+    chunks = plan(list(inputs.values()), loop, sizes, per_entry)
+    arrays = [
+        inputs[n].chunk({d: chunks.get(d, -1) for d in inputs[n].dims}).set_dims(axes[n]).data for n in lazy
+    ]
+    by_group = {dim: own if dim in groups else (1,) for dim, own in chunks.items()}
+    for given, own in ((per_case, chunks), (per_group or {}, by_group)):
+        arrays.append(bundled({name: inputs[name] for name in given if name not in lazy}, axes, own))
+    sizes |= {dim: size for out in outputs.values() for dim, size in out.sizes.items()}
+    results = _lazily(block, arrays, loop, sizes, dims)
     return {name: xr.Variable(dims[name], result) for name, result in zip(outputs, results, strict=True)}
 
 
 def _variable(data: Labelled) -> xr.Variable:
     return (data.variable if isinstance(data, xr.DataArray) else data).to_base_variable()
-
-
-def _plan(
-    inputs: list[xr.Variable], loop: list[str], sizes: Mapping[Hashable, int], per_entry: int
-) -> dict[Hashable, Any]:
-    """Keep the chunks that the inputs came with, and halve them until a block fits in `BLOCK_BYTES`."""
-    chunks: dict[Hashable, tuple[int, ...]] = {}
-    for dim in loop:
-        given = (data.chunksizes[dim] for data in inputs if data.chunks is not None and dim in data.dims)
-        chunks[dim] = next(given, (sizes[dim],))
-    while (entries := prod(map(max, chunks.values()))) > 1 and entries * per_entry > BLOCK_BYTES:
-        widest = max(chunks, key=lambda dim: max(chunks[dim]))
-        chunks[widest] = tuple(half for n in chunks[widest] for half in (n - n // 2, n // 2) if half)
-    return chunks
 
 
 def _lazily(
@@ -143,15 +130,19 @@ class _Block:
 
     function: GroupFunction
     names: list[str]
+    lazy: list[str]  # the inputs that come as dask blocks; the others follow in bundles
     per_case_count: int
     outputs: Mapping[str, Output]
     group_axes: int
     case_axes: int
     independent_cases: bool
 
-    def __call__(self, *arrays: Array) -> Any:
+    def __call__(self, *blocks: Any) -> Any:
+        arrays = dict(zip(self.lazy, blocks, strict=False))
+        for bundle in blocks[len(self.lazy) :]:
+            arrays |= bundle.open()
         with threads(1):  # dask runs the blocks side by side.
-            results = self.run(arrays, None)
+            results = self.run([arrays[name] for name in self.names], None)
         return tuple(results) if len(results) > 1 else results[0]
 
     def run(self, arrays: Sequence[Array], label: str | None) -> list[Array]:
@@ -210,7 +201,7 @@ def map_cases(
         variables = [data.variable for data in inputs]
         sizes = {dim: size for data in inputs for dim, size in data.sizes.items()}
         loop = [str(dim) for dim in sizes if not any(dim in dims for dims in core)]
-        chunks = _plan(variables, loop, sizes, 8 * max(prod(sizes[dim] for dim in dims) for dims in core))
+        chunks = plan(variables, loop, sizes, 8 * max(prod(sizes[dim] for dim in dims) for dims in core))
         inputs = tuple(data.chunk({dim: chunks.get(dim, -1) for dim in data.dims}) for data in inputs)
     result = xr.apply_ufunc(
         _Serial(function) if lazy else function,

@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -16,23 +18,44 @@ def bar(total: int, label: str | None, unit: str = "group") -> Any:
 
 def compute(collection: Any, label: str) -> Any:
     """Compute a dask collection, or an xarray object, on the active scheduler while showing progress."""
-    from dask.base import get_scheduler, is_dask_collection, persist
-    from dask.callbacks import Callback
+    from dask.base import is_dask_collection, persist
 
     if not is_dask_collection(collection):
         return collection
-    client = getattr(get_scheduler(), "__self__", None)
-    with bar(0, label, "task") as shown:
-        if hasattr(client, "scheduler_info") and not shown.disable:
+    with _counting_tasks(label) as shown:
+        if _on_cluster() and not shown.disable:
             from distributed import as_completed, futures_of
 
             (collection,) = persist(collection)
             shown.total = len(futures := futures_of(collection))
             for _ in as_completed(futures):
                 shown.update()
+        return collection.compute()
 
-        def start(_: Any, state: Any) -> None:
-            shown.total = sum(len(state[key]) for key in ("ready", "waiting", "running"))
 
-        with Callback(start_state=start, posttask=lambda *_: shown.update()):
-            return collection.compute()
+def store(write: Callable[..., Any], label: str) -> None:
+    """Call one of xarray's writers on lazy data while showing progress."""
+    if _on_cluster():
+        compute(write(compute=False), label)
+        return
+    # A deferred write would turn the graph's data into tasks. Local schedulers then read all the input first.
+    with _counting_tasks(label):
+        write()
+
+
+def _on_cluster() -> bool:
+    from dask.base import get_scheduler
+
+    return hasattr(getattr(get_scheduler(), "__self__", None), "scheduler_info")
+
+
+@contextmanager
+def _counting_tasks(label: str) -> Iterator[Any]:
+    """A bar that follows the tasks of a local scheduler."""
+    from dask.callbacks import Callback
+
+    def start(_: Any, state: Any) -> None:
+        shown.total = shown.n + sum(len(state[key]) for key in ("ready", "waiting", "running"))
+
+    with bar(0, label, "task") as shown, Callback(start_state=start, posttask=lambda *_: shown.update()):
+        yield shown

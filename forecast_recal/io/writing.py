@@ -3,6 +3,7 @@
 import datetime
 import warnings
 from collections.abc import Hashable, Mapping
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import xarray as xr
 
 from forecast_recal.atomic import atomic_path, check_target, refuse_inputs, sources_of
 from forecast_recal.cases.labels import plain
-from forecast_recal.cases.progress import compute
+from forecast_recal.cases.progress import store
 from forecast_recal.cases.roles import STANDARD_NAMES, Dims, find_roles
 from forecast_recal.errors import InputError
 from forecast_recal.io.sources import PathLike, format_by_suffix, require
@@ -135,7 +136,7 @@ def _write_netcdf(dataset: xr.Dataset, scratch: Path) -> None:
         if variable.chunks is not None and variable.size and variable.dtype.kind in "iuf":
             variable.encoding["chunksizes"] = _stored_chunks(variable)
     if any(variable.chunks is not None for variable in dataset.variables.values()):
-        compute(dataset.to_netcdf(scratch, engine="netcdf4", compute=False), "Writing")
+        store(partial(dataset.to_netcdf, scratch, engine="netcdf4"), "Writing")
     else:
         dataset.to_netcdf(scratch, engine="netcdf4")
 
@@ -146,7 +147,7 @@ def _write_zarr(dataset: xr.Dataset, scratch: Path) -> None:
             dataset[name] = data.chunk({dim: max(sizes) for dim, sizes in data.chunksizes.items()})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*Zarr (V3|format 3) specification")
-        compute(dataset.to_zarr(scratch, compute=False), "Writing")
+        store(partial(dataset.to_zarr, scratch), "Writing")
 
 
 def _stored_chunks(variable: xr.Variable) -> tuple[int, ...]:

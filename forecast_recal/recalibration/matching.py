@@ -68,4 +68,6 @@ def select(data: xr.Variable, found: Mapping[str, xr.Variable]) -> xr.Variable:
     }
     for dim, where in moved.items():
         data = data.isel({dim: where if where.ndim else int(where)})
-    return xr.Variable([found[d].dims[0] if d in found else d for d in map(str, data.dims)], data.data)
+    data = data.to_base_variable()  # A shallow copy, which leaves a large model's values on disk.
+    data.dims = tuple(found[d].dims[0] if d in found else d for d in map(str, data.dims))
+    return data

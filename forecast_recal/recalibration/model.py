@@ -146,9 +146,7 @@ class Model:
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a model that `Model.save` wrote. No code in the file is run, and a large model opens lazily."""
     parts = storage.read(path)
-    return Model(
-        parts, [os.path.abspath(os.path.expanduser(path))] * any(part.state.chunks for part in parts)
-    )
+    return Model(parts, [os.path.abspath(os.path.expanduser(path))] * any(part.on_disk for part in parts))
 
 
 def _annotate(result: xr.DataArray, part: Part, application: Application) -> xr.DataArray:

@@ -20,6 +20,7 @@ class Part:
 
     recipe: Recipe
     state: xr.Dataset
+    on_disk: bool = False  # whether its large arrays are read from the model's file as they are needed
 
     @property
     def period(self) -> dict[str, str]:

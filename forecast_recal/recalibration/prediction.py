@@ -82,8 +82,6 @@ class Application:
             inputs["recent"] = recent
         needed = [*recipe.method.layout(recipe.setup), "status", "template"]
         state = {name: select(part.state[name].variable, found) for name in needed}
-        if data.chunks is None and not any(each.chunks for each in inputs.values()):
-            state = {name: array.compute() for name, array in state.items()}
         return cls(frame, recipe, inputs, state, cases, _member_places(recipe.members, frame.member_labels))
 
     def members(self, count: int | None, how: str) -> xr.DataArray:

@@ -69,16 +69,20 @@ def read(path: str | os.PathLike[str]) -> list[Part]:
 
 def _read_part(path: Path, number: int) -> Part:
     coder = xr.coders.CFTimedeltaCoder(decode_via_units=False)
-    with xr.open_dataset(path, engine="netcdf4", group=f"variable_{number}", decode_timedelta=coder) as state:
+    with xr.open_dataset(
+        path, engine="netcdf4", group=f"variable_{number}", decode_timedelta=coder, cache=False
+    ) as state:
         recipe = Recipe.from_json(state.attrs.pop("recipe"))
         for name, (axes, _) in recipe.method.layout(recipe.setup).items():
             if state[name].dims != (*recipe.groups, *axes) or any(
                 state.sizes[d] != n for d, n in axes.items()
             ):
                 raise ValueError(f"{name} has the sizes {dict(state[name].sizes)}")
-        large = ["template", *(name for name, array in state.items() if array.ndim > len(recipe.groups))]
-        if state.nbytes < _LAZY_BYTES:
-            large = []
-        chunks = {dim: "auto" if dim in recipe.groups else -1 for dim in state.dims}
-        lazy = {name: state[name].variable.chunk({d: chunks[d] for d in state[name].dims}) for name in large}
-        return Part(recipe, state.drop_vars(large).load().assign(lazy))
+        small = [
+            name
+            for name, array in state.variables.items()
+            if state.nbytes < _LAZY_BYTES or name in state.coords or array.ndim == len(recipe.groups)
+        ]
+        for name in small:
+            state.variables[name].load()
+        return Part(recipe, state, on_disk=len(small) < len(state.variables))
