@@ -56,6 +56,7 @@ CALLS = {
     "test": lambda f, o: fr.calibration_test(f, o, pool="station"),
     "compare": lambda f, o: fr.compare(f, f - 1, o),
     "evaluate": lambda f, o: fr.evaluate({"a": f, "b": f - 1}, o, over="station"),
+    "evaluate, observations in memory": lambda f, o: fr.evaluate(f, o.compute(scheduler="sync")),
     "decompose": lambda f, o: fr.decompose(f[:, :1], o),
     "backtest": lambda f, o: fr.backtest(f, o, start="2020-06-01", refit_every="30D", adaptive=True),
 }

@@ -43,6 +43,11 @@ def on_common_cases(
     observation = pick(
         observation, getattr(next(iter(named.values())), "name", None), "observation", alone=True
     )
+    lazy = next((data for data in named.values() if getattr(data, "chunks", None)), None)
+    if lazy is not None and isinstance(observation, xr.DataArray) and observation.chunks is None:
+        # Paired lazily, the observations are not copied whole, as float64, for each forecast.
+        shared = (dim for dim in observation.dims if lazy.sizes.get(dim) == observation.sizes[dim])
+        observation = observation.chunk({dim: lazy.chunksizes[dim] for dim in shared})
     found = {
         name: paired(forecast, observation, sampling=sampling, dims=_own_dims(forecast, named, dims))
         for name, forecast in named.items()
