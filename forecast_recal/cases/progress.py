@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -35,11 +36,15 @@ def compute(collection: Any, label: str) -> Any:
 
 def store(write: Callable[..., Any], label: str) -> None:
     """Call one of xarray's writers on lazy data while showing progress."""
+    from dask import config, system
+
     if _on_cluster():
         compute(write(compute=False), label)
         return
     # A deferred write would turn the graph's data into tasks. Local schedulers then read all the input first.
-    with _counting_tasks(label):
+    # A pool of its own lets a failed write wait for the running tasks, which still hold the file.
+    pool = ThreadPoolExecutor(config.get("num_workers", None) or system.CPU_COUNT)
+    with pool, config.set(pool=pool), _counting_tasks(label):
         write()
 
 
