@@ -83,6 +83,6 @@ def _read_part(path: Path, number: int) -> Part:
             for name, array in state.variables.items()
             if state.nbytes < _LAZY_BYTES or name in state.coords or array.ndim == len(recipe.groups)
         ]
-        for name in small:
-            state.variables[name].load()
+        for each in small:
+            state.variables[each].load()
         return Part(recipe, state, on_disk=len(small) < len(state.variables))
