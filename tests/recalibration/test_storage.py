@@ -1,3 +1,4 @@
+import runpy
 from pathlib import Path
 
 import netCDF4
@@ -7,7 +8,9 @@ import xarray as xr
 
 import forecast_recal as fr
 
-FORMAT_1 = Path(__file__).parent / "format_1"
+HERE = Path(__file__).parent
+FORMAT_1 = HERE / "format_1"
+FREEZE = runpy.run_path(str(HERE / "freeze.py"))
 
 
 @pytest.fixture
@@ -16,17 +19,38 @@ def saved(weather, tmp_path):
     return tmp_path / "model.nc"
 
 
+@pytest.fixture(params=["as released", "saved again"])
+def reopen(request, tmp_path):
+    def load(path):
+        if request.param == "saved again":
+            fr.load(path).save(tmp_path / "again.nc")
+            path = tmp_path / "again.nc"
+        return fr.load(path)
+
+    return load
+
+
+def groups_of(path):
+    return {key: each.load() for key, each in xr.open_groups(path, decode_timedelta=True).items()}
+
+
 @pytest.mark.parametrize("name", ["anchored", "pooled_adaptive", "bounded_variables"])
-def test_a_model_of_format_1_still_predicts_the_same(name):
-    data = {
-        key: each.load() for key, each in xr.open_groups(FORMAT_1 / "cases.nc", decode_timedelta=True).items()
-    }
-    forecast, model = data["/forecast"], fr.load(FORMAT_1 / f"{name}.nc")
+def test_a_daily_model_of_format_1_still_predicts_the_same(name, reopen):
+    data = groups_of(FORMAT_1 / "cases.nc")
+    forecast, model = data["/forecast"], reopen(FORMAT_1 / f"{name}.nc")
     context = {"history": (forecast, data["/observation"]), "covariates": data["/covariates"]}
     for coupling in ("ensemble", "history"):
         found = model.predict(forecast.isel(time=slice(-3, None)), members=8, coupling=coupling, **context)
         xr.testing.assert_allclose(found, data[f"/{name}_{coupling}"], atol=1e-7)
     assert model.summary().fitted.all()
+
+
+@pytest.mark.parametrize("folder", ["format_1"])
+@pytest.mark.parametrize("name", FREEZE["MODELS"])
+def test_a_released_model_with_every_term_still_predicts_the_same(folder, name, reopen):
+    data = groups_of(HERE / folder / "subdaily_cases.nc")
+    found = FREEZE["predictions"](reopen(HERE / folder / f"{name}.nc"), data["/inputs"])
+    xr.testing.assert_allclose(found, data[f"/{name}"], rtol=0, atol=1e-7)
 
 
 @pytest.mark.parametrize(
