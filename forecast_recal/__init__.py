@@ -11,9 +11,9 @@ from forecast_recal.errors import RecalWarning as RecalWarning
 if TYPE_CHECKING:
     from forecast_recal import simulate as simulate
     from forecast_recal.cases.pairing import pair as pair
-    from forecast_recal.core.anchored import Anchored as Anchored
-    from forecast_recal.core.ckme import CKME as CKME
-    from forecast_recal.core.emos import EMOS as EMOS
+    from forecast_recal.core.methods.anchored import Anchored as Anchored
+    from forecast_recal.core.methods.ckme import CKME as CKME
+    from forecast_recal.core.methods.emos import EMOS as EMOS
     from forecast_recal.io.reading import open_covariates as open_covariates
     from forecast_recal.io.reading import open_forecast as open_forecast
     from forecast_recal.io.reading import open_observation as open_observation
@@ -46,9 +46,9 @@ __version__ = version("forecast-recal")
 # Names load on first use, so that importing the package does not import Numba or Matplotlib.
 _HOMES = {
     "cases.pairing": ["pair"],
-    "core.anchored": ["Anchored"],
-    "core.ckme": ["CKME"],
-    "core.emos": ["EMOS"],
+    "core.methods.anchored": ["Anchored"],
+    "core.methods.ckme": ["CKME"],
+    "core.methods.emos": ["EMOS"],
     "io.reading": ["open_covariates", "open_forecast", "open_observation"],
     "io.writing": ["write"],
     "recalibration.backtesting": ["backtest"],

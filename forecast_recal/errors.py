@@ -24,6 +24,18 @@ def warn(message: str) -> None:
     warnings.warn(message, RecalWarning, stacklevel=level)
 
 
+class Alarm:
+    """Warns the first time that it rings. Lazy work meets a problem in many blocks, long after the call."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, object] = {}
+
+    def ring(self, message: str) -> None:
+        ticket = object()
+        if self._first.setdefault("ticket", ticket) is ticket:  # One atomic step, and it pickles.
+            warn(message)
+
+
 def check_positive(value: object, option: str) -> None:
     """Raise unless `value` is a finite number above zero."""
     if not (isinstance(value, Real) and 0 < float(value) < math.inf):

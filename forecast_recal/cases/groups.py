@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -11,10 +12,12 @@ from numpy.typing import DTypeLike
 
 from forecast_recal.cases.chunking import Bundle, bundled, plan
 from forecast_recal.cases.progress import bar
-from forecast_recal.core.compute import Array, run, threads
+from forecast_recal.core.compute import Array, batches, run, thread_count, threads
 
 Labelled = xr.DataArray | xr.Variable
-GroupFunction = Callable[[dict[str, Array]], Mapping[str, Any]]
+Arrays = dict[str, Array]
+BlockFunction = Callable[[Arrays, Arrays], Mapping[str, Array]]
+GroupFunction = Callable[[Arrays], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -27,26 +30,41 @@ class Output:
 
 
 def map_groups(
-    function: GroupFunction,
+    function: GroupFunction, per_case: Mapping[str, Labelled], outputs: Mapping[str, Output], **options: Any
+) -> dict[str, xr.Variable]:
+    """`map_blocks` for a function of one group, which takes all its inputs together and no group axis."""
+    return map_blocks(partial(_one_group, function), per_case, outputs, block_cases=1, **options)
+
+
+def _one_group(function: GroupFunction, per_case: Arrays, per_group: Arrays) -> Arrays:
+    results = function({name: values[0, ...] for name, values in (per_case | per_group).items()})
+    return {name: np.asarray(values)[None] for name, values in results.items()}
+
+
+def map_blocks(
+    function: BlockFunction,
     per_case: Mapping[str, Labelled],
     outputs: Mapping[str, Output],
     *,
     groups: Sequence[str],
     cases: Sequence[str],
+    block_cases: int,
     per_group: Mapping[str, Labelled] | None = None,
     independent_cases: bool = False,
     label: str | None = None,
 ) -> dict[str, xr.Variable]:
-    """Call `function` with the plain arrays of each group, and stack what it returns.
+    """Call `function` with the plain arrays of each block of groups, and stack what it returns.
 
     Args:
-        function: Takes and returns arrays by name. A float result that it leaves out is NaN, and one
-            that is smaller than declared is padded with NaN. It must pickle, to run on a cluster.
-        per_case: Aligned inputs. Each reaches the function as ``(case, *own dimensions)``, broadcast
-            over `cases` and flattened in their order.
+        function: Takes `per_case` and `per_group`, and returns arrays by name. All have the groups as
+            their first axis. A float result that it leaves out is NaN, and one that is smaller than
+            declared is padded with NaN. It must pickle, to run on a cluster.
+        per_case: Aligned inputs. Each reaches the function as ``(group, case, *own dimensions)``,
+            broadcast over `cases` and flattened in their order.
         outputs: The results. They come back as ``(*groups, [*cases,] *own dimensions)``.
         groups: The dimensions to loop over.
         cases: The dimensions that hold one group's cases.
+        block_cases: How many cases a block may hold. It has at least one group.
         per_group: Aligned inputs without a case axis, such as a model's arrays.
         independent_cases: Whether the function may be given any subset of a group's cases, so that
             dask need not bring them together. All outputs must then be `per_case`.
@@ -65,12 +83,20 @@ def map_groups(
         for name, data in inputs.items()
     }
     lazy = [name for name, data in inputs.items() if data.chunks is not None]
-    block = _Block(
-        function, list(inputs), lazy, len(per_case), outputs, len(groups), len(cases), independent_cases
+    task = _Task(
+        function,
+        list(inputs),
+        lazy,
+        len(per_case),
+        outputs,
+        len(groups),
+        len(cases),
+        independent_cases,
+        block_cases,
     )
     dims = {name: [*groups, *(cases if out.per_case else ()), *out.sizes] for name, out in outputs.items()}
     if not lazy:
-        results = block.run(list(Bundle(inputs, axes).open().values()), label)
+        results = task.run(list(Bundle(inputs, axes).open().values()), label)
         return {name: xr.Variable(dims[name], result) for name, result in zip(outputs, results, strict=True)}
 
     per_entry = sum(
@@ -89,7 +115,7 @@ def map_groups(
     for given, own in ((per_case, chunks), (per_group or {}, by_group)):
         arrays.append(bundled({name: inputs[name] for name in given if name not in lazy}, axes, own))
     sizes |= {dim: size for out in outputs.values() for dim, size in out.sizes.items()}
-    results = _lazily(block, arrays, loop, sizes, dims)
+    results = _lazily(task, arrays, loop, sizes, dims)
     return {name: xr.Variable(dims[name], result) for name, result in zip(outputs, results, strict=True)}
 
 
@@ -98,7 +124,7 @@ def _variable(data: Labelled) -> xr.Variable:
 
 
 def _lazily(
-    block: "_Block",
+    task: "_Task",
     arrays: list[Any],
     loop: list[str],
     sizes: Mapping[Hashable, int],
@@ -113,9 +139,9 @@ def _lazily(
         for i, own in enumerate(dims.values())
     ]
     signature = "->".join(",".join(f"({','.join(axes)})" for axes in side) for side in (cores, made))
-    meta = tuple(np.empty((0,), out.dtype) for out in block.outputs.values())
+    meta = tuple(np.empty((0,), out.dtype) for out in task.outputs.values())
     results = dask.array.apply_gufunc(
-        block,
+        task,
         signature,
         *arrays,
         output_sizes={axis: size for axes in made for axis, size in axes.items()},
@@ -125,10 +151,10 @@ def _lazily(
 
 
 @dataclass(frozen=True)
-class _Block:
-    """Loops over the groups of one block of arrays."""
+class _Task:
+    """Works through arrays in memory, or one dask block of them, a block of groups at a time."""
 
-    function: GroupFunction
+    function: BlockFunction
     names: list[str]
     lazy: list[str]  # the inputs that come as dask blocks; the others follow in bundles
     per_case_count: int
@@ -136,6 +162,7 @@ class _Block:
     group_axes: int
     case_axes: int
     independent_cases: bool
+    block_cases: int
 
     def __call__(self, *blocks: Any) -> Any:
         arrays = dict(zip(self.lazy, blocks, strict=False))
@@ -153,43 +180,59 @@ class _Block:
             name: (*((prod(cases),) if out.per_case else ()), *out.sizes.values())
             for name, out in self.outputs.items()
         }
-        results: dict[str, Any] = {
-            name: np.empty(groups + shapes[name], out.dtype) for name, out in self.outputs.items()
-        }
+        count = prod(groups)
+        results = {name: np.empty((count, *shapes[name]), out.dtype) for name, out in self.outputs.items()}
 
-        def work(index: tuple[int, ...]) -> None:
-            inputs = {}
-            for position, (name, array) in enumerate(zip(self.names, arrays, strict=True)):
-                place: Any = (
-                    *(i if size > 1 else 0 for i, size in zip(index, array.shape, strict=False)),
-                    ...,
-                )
-                part = array[place]
-                if position < self.per_case_count:
-                    own = part.shape[self.case_axes :]
-                    part = np.broadcast_to(part, cases + own).reshape(prod(cases), *own)
-                elif self.independent_cases:
-                    part = part[(0,) * self.case_axes + (...,)]
-                inputs[name] = part
-            values = self.function(inputs) if prod(cases) else {}
+        def work(block: slice) -> None:
+            values = self.function(*self._inputs(arrays, groups, cases, block)) if prod(cases) else {}
             for name, result in results.items():
                 value = values.get(name)
-                whole = value is not None and np.shape(value) == shapes[name]
-                if whole and prod(groups) == 1 and isinstance(value, np.ndarray) and value.flags.owndata:
-                    results[name] = value.astype(result.dtype, copy=False).reshape(result.shape)
-                    continue
-                if not whole:
-                    result[index] = np.nan if result.dtype.kind == "f" else 0
-                if value is not None:
-                    result[(*index, *map(slice, np.shape(value)))] = value
-            shown.update()
+                if value is not None and value.shape == result.shape and _is_new(value, arrays):
+                    results[name] = value.astype(result.dtype, copy=False)  # A large result is not copied.
+                else:
+                    _fill(result[block], value)
+            shown.update(block.stop - block.start)
 
-        with bar(prod(groups), label) as shown:
-            run(work, list(np.ndindex(groups)))
+        size = min(self.block_cases // max(prod(cases), 1), -(-count // thread_count()))
+        with bar(count, label) as shown:
+            run(work, batches(count, size))
         return [
-            results[name].reshape((*groups, *cases, *out.sizes.values())) if out.per_case else results[name]
+            results[name].reshape((*groups, *(cases if out.per_case else ()), *out.sizes.values()))
             for name, out in self.outputs.items()
         ]
+
+    def _inputs(
+        self, arrays: Sequence[Array], groups: tuple[int, ...], cases: tuple[int, ...], block: slice
+    ) -> tuple[Arrays, Arrays]:
+        count, per_case, per_group = block.stop - block.start, {}, {}
+        index = np.unravel_index(np.arange(block.start, block.stop), groups) if groups else ()
+        for position, (name, array) in enumerate(zip(self.names, arrays, strict=True)):
+            # One group, or an input that all share, is a view.
+            place: Any = [
+                0 if size == 1 else i if count > 1 else i[0]
+                for i, size in zip(index, array.shape, strict=False)
+            ]
+            rest = array.shape[self.group_axes :]
+            part = np.broadcast_to(array[(*place, ...)], (count, *rest))
+            own = rest[self.case_axes :]
+            if position < self.per_case_count:
+                per_case[name] = np.broadcast_to(part, (count, *cases, *own)).reshape(
+                    count, prod(cases), *own
+                )
+            else:
+                per_group[name] = part.reshape(count, *own) if self.independent_cases else part
+        return per_case, per_group
+
+
+def _is_new(value: Array, inputs: Sequence[Array]) -> bool:
+    return value.flags.writeable and not any(np.may_share_memory(value, array) for array in inputs)
+
+
+def _fill(result: Array, value: Array | None) -> None:
+    if value is None or value.shape != result.shape:
+        result[...] = np.nan if result.dtype.kind == "f" else 0
+    if value is not None:
+        result[tuple(map(slice, value.shape))] = value
 
 
 def map_cases(

@@ -1,7 +1,7 @@
 """Matching labels, and naming them in messages."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,18 @@ def show_labels(labels: Iterable[Any], most: int = 5) -> str:
         return "[" + ", ".join(map(show_label, values)) + "]"
     first = ", ".join(map(show_label, values[: most - 1]))
     return f"[{first}, …, {show_label(values[-1])}] ({len(values):,} labels)"
+
+
+def show_place(data: xr.DataArray | xr.Dataset, index: Mapping[Hashable, int]) -> str:
+    """The labels at a position in each of some dimensions."""
+    return ", ".join(f"{dim}={show_label(plain(data[dim])[position])}" for dim, position in index.items())
+
+
+def first_place(found: xr.DataArray) -> dict[Hashable, int]:
+    """The position of the first true value."""
+    return dict(
+        zip(found.dims, map(int, np.unravel_index(np.argmax(found.values), found.shape)), strict=True)
+    )
 
 
 def _ascending(labels: NDArray[Any]) -> bool:

@@ -16,7 +16,6 @@ from forecast_recal.errors import InputError
 
 Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
 
-_CODE = re.compile(r"-?(99+(\.9+)?|.*e\+[23]\d)")  # -999, 9999.9, 1e+20 and their like
 _DIMENSIONLESS = ("unitless", "dimensionless", "none", "-", "(0 - 1)", "0-1")
 _DEGREES = {"C": "degC", "F": "degF"}  # To UDUNITS, these are coulombs and farads.
 
@@ -74,17 +73,6 @@ def _infinite(values: NDArray[Any]) -> NDArray[np.bool_]:
     flat = values.ravel("K")
     found = run(lambda part: np.isinf(flat[part]).any(), batches(flat.size, 2**20))
     return np.isinf(values) if any(found) else np.zeros((), bool)
-
-
-def missing_code(*arrays: NDArray[Any]) -> float:
-    """An extreme value that is spelled like a code for "missing" and lies far from the rest; else NaN."""
-    for values in filter(np.size, arrays):
-        for end in (np.fmin.reduce(values, None), np.fmax.reduce(values, None)):
-            if _CODE.fullmatch(f"{end:g}"):
-                rest = values[(values < end) | (values > end)].astype(float)
-                if rest.size and np.abs(rest - end).min() > np.ptp(rest) > 0:
-                    return float(end)
-    return np.nan
 
 
 def check_forecast(forecast: Any, dims: Dims = None) -> tuple[xr.DataArray, Roles, str]:

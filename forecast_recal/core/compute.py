@@ -73,6 +73,11 @@ def threads(count: int) -> Iterator[None]:
         _threads.reset(token)
 
 
+def thread_count() -> int:
+    """How many threads `run` may use here."""
+    return _threads.get()
+
+
 def run(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Return ``[function(item) for item in items]``, on all cores unless a caller already uses them."""
     count = min(_threads.get(), len(items))

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.compute import Array, batches, compiled, floats, map_rows, run
-from forecast_recal.core.samples import GOLDEN
 
 _BLOCK = 384  # ensembles in one sweep, whose sums then stay in cache
 _ROUNDING = 1e-13  # Distances below this share of the values' size are rounding error.
@@ -157,17 +156,42 @@ def _merge(a: Array, b: Array) -> Array:
     return result
 
 
+def to_landmarks(ordered: Array, landmarks: Array) -> Array:
+    """From ``ordered: (group, case, member)`` to ``landmarks: (group, landmark, member)``, both ascending.
+
+    Returns ``(group, case, landmark)``. These ensembles are small and complete, so all pairs are summed.
+    """
+    sums = _absolute_differences(floats(ordered), floats(landmarks.transpose(0, 2, 1)))
+    sums /= ordered.shape[2] * landmarks.shape[2]
+    sums -= _half_spread(ordered)[:, :, None]
+    sums -= _half_spread(landmarks)[:, None]
+    return np.maximum(sums, 0, out=sums)
+
+
+def _half_spread(ordered: Array) -> Array:
+    count = ordered.shape[-1]
+    return np.asarray(np.sum(ordered * (2.0 * np.arange(count) + 1 - count), axis=-1) / count**2)
+
+
+@compiled
+def _absolute_differences(members: Array, landmarks: Array) -> Array:
+    groups, size, count = landmarks.shape
+    out, sums = np.zeros((groups, members.shape[1], count)), np.empty(size * count)
+    for g in range(groups):
+        others = landmarks[g].ravel()
+        for case in range(members.shape[1]):
+            for k in range(len(sums)):
+                sums[k] = 0.0
+            for value in members[g, case]:
+                for k in range(len(sums)):
+                    sums[k] += abs(value - others[k])
+            for i in range(size):
+                for j in range(count):
+                    out[g, case, j] += sums[i * count + j]
+    return out
+
+
 def median_distance(distances: Array) -> float:
     """The median of the positive distances, since many ensembles may be identical; 1 if there is none."""
     positive = distances[distances > 0]
     return float(np.median(positive)) if positive.size else 1.0
-
-
-def evenly(count: int, most: int) -> Array:
-    """At most `most` positions spread over ``range(count)``, jittered so as to follow no period."""
-    if count <= most:
-        return np.arange(count)
-    edges = np.arange(most + 1) * count // most
-    jitter = np.arange(most) * GOLDEN % 1.0
-    positions: Array = edges[:-1] + (jitter * np.diff(edges)).astype(np.int64)
-    return positions

@@ -41,9 +41,26 @@ def _quantiles(atoms: Array, weights: Array, levels: Array) -> Array:
     return out
 
 
-def member_quantiles(members: Array, levels: Array) -> Array:
-    """Quantiles of equally weighted ``members: (case, member)`` at ascending ``levels: (level,)``."""
-    return quantiles(np.sort(members, axis=1), np.ones((1, members.shape[1])), levels[None])
+def member_quantiles(ordered: Array, levels: Array) -> Array:
+    """`quantiles` of equally weighted members, ``ordered: (..., member)``, as ``(..., level)``."""
+    count = ordered.shape[-1] - np.isnan(ordered).sum(axis=-1, keepdims=True)
+    rank = np.ceil((levels - 1e-12) * count).astype(np.intp)
+    return np.take_along_axis(ordered, np.maximum(rank - 1, 0), axis=-1)
+
+
+def evenly(count: int, most: int) -> Array:
+    """At most `most` positions spread over ``range(count)``, jittered so as to follow no period."""
+    if count <= most:
+        return np.arange(count)
+    edges = np.arange(most + 1) * count // most
+    jitter = np.arange(most) * GOLDEN % 1.0
+    positions: Array = edges[:-1] + (jitter * np.diff(edges)).astype(np.int64)
+    return positions
+
+
+def even_rows(counts: Array, size: int) -> Array:
+    """``(group, size)``: rows spread `evenly` over each group's first `counts`, or else its first rows."""
+    return np.array([evenly(max(count, size), size) for count in counts])
 
 
 @compiled

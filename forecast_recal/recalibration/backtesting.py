@@ -13,12 +13,14 @@ from forecast_recal.cases.roles import dimension_of
 from forecast_recal.cases.variables import merge_variables
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import InputError
-from forecast_recal.recalibration.fitting import by_name, fit, report_problems
+from forecast_recal.recalibration.fitting import by_name, fit
 from forecast_recal.recalibration.frame import Frame
+from forecast_recal.recalibration.history import History
 from forecast_recal.recalibration.model import Data
 from forecast_recal.recalibration.part import FITTED, Part
 from forecast_recal.recalibration.prediction import Application
-from forecast_recal.recalibration.training import DIAGNOSTICS, Training
+from forecast_recal.recalibration.problems import DIAGNOSTICS, report_problems
+from forecast_recal.recalibration.training import Training
 
 Labelled = TypeVar("Labelled", bound=xr.DataArray | xr.Variable)
 
@@ -82,20 +84,18 @@ def backtest(
         turn = (issue - first) // every
         periods = [np.flatnonzero(turn == k) for k in np.unique(turn[turn >= 0])]
         pieces, flags, checks = [], [], []
+        history = _history_of(training) if training.recipe.adaptive else None
         with progress.bar(len(periods), "backtesting", "fit") as shown:
             for rows in periods:
-                part = _known_at(training, time, issue[rows].min(), length).fit(lazily=True)
-                recent = training.inputs.get("recent")
+                part: Part = _known_at(training, time, issue[rows].min(), length).fit(lazily=True)
+                runs = Frame.of(data.isel({time: rows}), frame.dims)
                 application = Application.of(
-                    part,
-                    Frame.of(data.isel({time: rows}), frame.dims),
-                    fit_options.get("covariates"),
-                    None if recent is None else _as_given(_rows(recent, time, rows), training, frame),
+                    part, runs, fit_options.get("covariates"), history, watchful=False
                 )
                 pieces.append(application.members(members, coupling))
                 status = application.state["status"]
                 flags.append((status == FITTED).set_dims({time: len(rows), **status.sizes}))
-                checks.append(part.state[list(DIAGNOSTICS)])
+                checks.append(part.state[[*DIAGNOSTICS, *training.recipe.pool]])
                 shown.update()
         result = xr.concat(pieces, time, coords="minimal", compat="override", join="override")
         result = result.assign_coords(recalibrated=xr.Variable.concat(flags, time))
@@ -124,10 +124,10 @@ def _rows(data: Labelled, time: str, rows: Array) -> Labelled:
     return selected
 
 
-def _as_given(recent: xr.DataArray | xr.Variable, training: Training, frame: Frame) -> xr.Variable:
-    """Training names the lead's dimension after the lead coordinate; the forecast may not."""
-    dims = [frame.lead_dim if dim == training.frame.lead_dim else dim for dim in recent.dims]
-    return xr.Variable(dims, recent.data)
+def _history_of(training: Training) -> History:
+    observation = training.inputs["observation"]
+    assert isinstance(observation, xr.DataArray)
+    return History.of(training.frame, observation, training.recipe)
 
 
 def _known_at(training: Training, time: str, now: float, length: float) -> Training:

@@ -1,20 +1,21 @@
-"""Fitting a model, and saying what could not be fitted."""
+"""Fitting a model."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from forecast_recal.atomic import sources_of
 from forecast_recal.cases import progress, times
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import ensemble_variables, pick
-from forecast_recal.core.method import Method
-from forecast_recal.errors import InputError, warn
+from forecast_recal.core.methods.protocol import Method
+from forecast_recal.errors import InputError
+from forecast_recal.recalibration.block_fitting import HINTS
 from forecast_recal.recalibration.model import Model
-from forecast_recal.recalibration.part import CONSTANT, FITTED, REASONS, TOO_FEW, Part
-from forecast_recal.recalibration.training import HINTS, PILES, Limits, Training
+from forecast_recal.recalibration.part import Part
+from forecast_recal.recalibration.problems import report_problems
+from forecast_recal.recalibration.training import Limits, Training
 
 
 def fit(
@@ -33,7 +34,8 @@ def fit(
     """Learn the distribution of the observation given the forecast, for each lead time and site.
 
     A group with fewer than 30 cases, or whose observations never vary, is not fitted: the model passes its
-    raw forecast through, warns once, and gives the reason in `Model.summary`.
+    raw forecast through, warns once, and gives the reason in `Model.summary`. Values that are absurd beside
+    the rest, and those of a stuck sensor, are left out, and one warning names the first of each kind.
 
     Args:
         forecast: Past forecasts that the forecasting system was not trained on.
@@ -72,7 +74,7 @@ def fit(
         parts.append(Part(part.recipe, progress.compute(part.state, "fitting")))
     report_problems(parts, "summary()")
     return Model(
-        [Part(part.recipe, part.state.drop_vars(HINTS)) for part in parts],
+        [Part(part.recipe, part.state.drop_vars(list(HINTS))) for part in parts],
         sources_of(forecast, observation, covariates),
     )
 
@@ -98,40 +100,3 @@ def by_name(
         )
         for name in names
     ]
-
-
-def report_problems(parts: list[Part], where: str) -> None:
-    """Raise if a variable has no fitted group; warn once for unfitted groups, a likely bound or a marker."""
-    unfitted = []
-    for part in parts:
-        status, name = part.state["status"].values, f" of {part.recipe.name!r}" * (len(parts) > 1)
-        reasons = "; ".join(
-            f"{np.sum(status == k)} with {REASONS[k]}" for k in (TOO_FEW, CONSTANT) if k in status
-        )
-        if FITTED not in status:
-            example = next((dim for dim in part.recipe.groups if dim != part.recipe.lead), part.recipe.lead)
-            raise InputError(
-                f"No group{name} can be fitted: {reasons} "
-                f"(the most cases in one is {part.state['cases'].values.max()}). "
-                f"Give more history, or pool groups, as in pool={example or 'station'!r}."
-            )
-        if reasons:
-            unfitted.append(f"{np.sum(status != FITTED)} of {status.size} groups{name} ({reasons})")
-        for pile, extreme, side, pick_one in zip(
-            PILES, ("minimum", "maximum"), (0, 1), (np.min, np.max), strict=True
-        ):
-            values = part.state[pile].values
-            if np.isfinite(values).any():
-                suggested = list(part.recipe.bounds)
-                suggested[side] = float(f"{pick_one(values[np.isfinite(values)]):.6g}")
-                warn(
-                    f"The observations{name} pile up on their {extreme}. If that is a physical limit, "
-                    f"fit with bounds={tuple(suggested)}."
-                )
-        if (markers := part.state["marker"].values[np.isfinite(part.state["marker"].values)]).size:
-            warn(
-                f"The training data{name} holds {markers[0]:g}, far from all other values. If that marks a "
-                "missing value, set it to NaN and fit again."
-            )
-    if unfitted:
-        warn(f"Not fitted, and passed through raw: {', '.join(unfitted)}. See {where}, or pool them.")

@@ -12,9 +12,12 @@ from forecast_recal.cases.covariates import covariate_matrix
 from forecast_recal.cases.roles import Dims, Roles, dimension_of
 from forecast_recal.cases.validation import check_forecast
 from forecast_recal.core.compute import Array
-from forecast_recal.core.method import Cases
+from forecast_recal.core.features.cases import Cases
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration.recipe import Recipe
+
+_BLOCK_VALUES = 2**20
+_OTHER_VALUES = 100  # that a case needs, beside its members
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,12 @@ class Frame:
         return dimension_of(self.data, self.roles.lead)
 
     @property
+    def standard_name(self) -> str | None:
+        """CF's name for the variable, if it has one. cfgrib writes "unknown" for none."""
+        name = str(self.data.attrs.get("standard_name", "")).strip()
+        return None if name in ("", "unknown") else name
+
+    @property
     def member_labels(self) -> tuple[str, ...]:
         return tuple(map(str, labels.plain(self.data[self.member]).tolist()))
 
@@ -86,6 +95,7 @@ class Frame:
             "covariates": covariate_matrix(
                 self.data, self.roles, covariates, recipe.covariates, self.dims, recipe.timezone
             ),
+            "series": unit_codes(recipe.pool, positions, recipe),
             "units": _stack(factors, "_factor") if factors else xr.Variable("_factor", np.empty(0, int)),
         }
 
@@ -115,11 +125,22 @@ def unit_codes(dims: tuple[str, ...], positions: Mapping[str, xr.Variable], reci
 
 
 def make_cases(arrays: Mapping[str, Array]) -> Cases:
-    """One group's cases, from the arrays that `map_groups` hands over."""
-    count = len(arrays["members"])
-    given = [
-        *(arrays[name] for name in ("members", "issue", "valid", "calendar", "covariates", "units")),
-        arrays.get("recent", np.empty((count, 0))),
-        arrays.get("observation", np.full(count, np.nan)),
-    ]
-    return Cases(*given)
+    """A block's cases, from the arrays that `map_blocks` hands over. Those with a member are present."""
+    shape = arrays["issue"].shape
+    return Cases(
+        present=np.asarray(~np.isnan(arrays["members"]).all(axis=2)),
+        members=arrays["members"],
+        issue=arrays["issue"],
+        valid=arrays["valid"],
+        calendar=arrays["calendar"],
+        covariates=arrays["covariates"],
+        series=arrays["series"],
+        units=arrays["units"],
+        recent=arrays.get("recent", np.empty((*shape, 0))),
+        observation=arrays.get("observation", np.full(shape, np.nan)),
+    )
+
+
+def block_cases(members: int) -> int:
+    """How many cases to work on at once: enough to outweigh Python's share, and few enough for the cache."""
+    return _BLOCK_VALUES // (members + _OTHER_VALUES)

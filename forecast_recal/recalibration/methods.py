@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from typing import Any
 
-from forecast_recal.core.anchored import Anchored
-from forecast_recal.core.ckme import CKME
-from forecast_recal.core.emos import EMOS
-from forecast_recal.core.method import Method
+from forecast_recal.core.methods.anchored import Anchored
+from forecast_recal.core.methods.ckme import CKME
+from forecast_recal.core.methods.emos import EMOS
+from forecast_recal.core.methods.protocol import Method
 from forecast_recal.errors import InputError
 
 METHODS: dict[str, type[Any]] = {method.name: method for method in (Anchored, CKME, EMOS)}

@@ -13,7 +13,7 @@ from forecast_recal.cases.variables import combine, ensemble_variables, merge_va
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration import storage
 from forecast_recal.recalibration.distribution import Distribution, DistributionSet
-from forecast_recal.recalibration.part import FITTED, Part
+from forecast_recal.recalibration.part import FITTED, HELD_REASONS, Part
 from forecast_recal.recalibration.prediction import Application, apply
 
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)
@@ -100,7 +100,9 @@ class Model:
 
         It holds ``training_start``, ``training_end``, ``cases``, the method's settings or blend weights,
         the cross-validated ``crps_raw`` and ``crps_recalibrated``, and ``fitted`` with the ``reason`` if
-        not. Several variables are stacked along ``variable``.
+        not. ``effective_cases`` is how many independent cases the record is worth. ``held`` marks the groups
+        in which the raw ensemble has half the weight or more, and ``held_reason`` says why. ``converged``
+        says whether the solver did. Several variables are stacked along ``variable``.
         """
         summaries: dict[Any, xr.Dataset] = {part.recipe.name: part.summary() for part in self._parts}
         return combine(summaries) if len(summaries) > 1 else next(iter(summaries.values()))
@@ -163,6 +165,7 @@ def _describe(part: Part) -> list[str]:
     rows = {
         "method": f"{recipe.method!r}{', adaptive' * recipe.adaptive}",
         "groups": f"{groups}; {int(summary['fitted'].sum())} of {summary['fitted'].size} fitted",
+        "near raw": _describe_held(summary),
         "pooled": ", ".join(recipe.pool),
         "bounds": recipe.bounds != (None, None) and recipe.bounds,
         "covariates": ", ".join(map(repr, recipe.covariates)),
@@ -172,3 +175,9 @@ def _describe(part: Part) -> list[str]:
     }
     title = f"{recipe.name or 'forecast'!r}" + (f" in {recipe.units!r}" if recipe.units else "")
     return [title, *(f"  {key:<11}{value}" for key, value in rows.items() if value)]
+
+
+def _describe_held(summary: xr.Dataset) -> str:
+    counts = {reason: int((summary["held_reason"] == reason).sum()) for reason in HELD_REASONS[1:]}
+    reasons = "; ".join(f"{count:,}: {reason}" for reason, count in counts.items() if count)
+    return reasons and f"{sum(counts.values()):,} of {summary['held'].size:,} groups ({reasons})"

@@ -6,12 +6,41 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.cases import times
+from forecast_recal.core.features.envelope import Envelope
+from forecast_recal.core.features.recent import Habits
+from forecast_recal.core.state import Slot
 from forecast_recal.recalibration.methods import method_settings
 from forecast_recal.recalibration.recipe import Recipe
 
 MIN_CASES = 30
 FITTED, TOO_FEW, CONSTANT = 0, 1, 2
 REASONS = ("", f"too few cases, under {MIN_CASES}", "observations that never vary")
+HELD_REASONS = ("", "too little evidence", "the raw forecast does as well")
+
+_HELD_WEIGHT = 0.5  # of the raw ensemble, from which a group counts as held near it
+_AMPLE_CASES = 100  # effective ones: with so many, it is not for want of evidence
+_SCORES = ("crps_raw", "crps_recalibrated")
+
+
+def prediction_layout(recipe: Recipe) -> dict[str, Slot]:
+    """The arrays that turn a group's cases into forecasts."""
+    return {
+        **recipe.method.state.layout(),
+        **Envelope.layout(),
+        "status": Slot((), np.int8),
+        "template": Slot(("template_date", "pooled_unit"), np.float32),
+    }
+
+
+def layout(recipe: Recipe) -> dict[str, Slot]:
+    """Every array of a model."""
+    return {
+        **prediction_layout(recipe),
+        **(Habits.layout() if recipe.adaptive else {}),
+        **dict.fromkeys(("first_issue", "last_issue", "effective_cases", *_SCORES), Slot((), np.float64)),
+        "cases": Slot((), np.int32),
+        "converged": Slot((), np.int8),
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +61,8 @@ class Part:
     def summary(self) -> xr.Dataset:
         """See `Model.summary`."""
         recipe, status = self.recipe, self.state["status"].compute()
-        chosen = [name for name, (axes, _) in recipe.method.layout(recipe.setup).items() if not axes]
-        summary = self.state[["cases", "crps_raw", "crps_recalibrated", *chosen]].compute().copy(deep=True)
+        names = ["cases", "effective_cases", *_SCORES, *recipe.method.reported]
+        summary = self.state[names].compute().copy(deep=True)
         for name, source in (("training_start", "first_issue"), ("training_end", "last_issue")):
             summary[name] = status.dims, times.to_dates(self.state[source].values, recipe.calendar)
         for name, value in method_settings(recipe.method).items():
@@ -41,6 +70,10 @@ class Part:
                 summary[name] = xr.full_like(status, value, float).where(status == FITTED)
         summary["fitted"] = status == FITTED
         summary["reason"] = status.dims, np.array(REASONS)[status.values]
-        for name in ("crps_raw", "crps_recalibrated"):
+        summary["converged"] = self.state["converged"].compute() == 1
+        summary["held"] = summary.get("weight_raw", xr.zeros_like(status)) >= _HELD_WEIGHT
+        is_ample = np.fmin(summary["effective_cases"].values, summary["cases"].values) >= _AMPLE_CASES
+        summary["held_reason"] = status.dims, np.array(HELD_REASONS)[summary["held"].values * (1 + is_ample)]
+        for name in _SCORES:
             summary[name].attrs = {"units": recipe.units} if recipe.units else {}
         return summary.drop_attrs(deep=False).assign_attrs(method=repr(recipe.method))

@@ -1,6 +1,6 @@
 """Applying the fitted model of one variable to a forecast."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,20 +10,22 @@ import xarray as xr
 
 from forecast_recal import limits
 from forecast_recal.cases import labels, times
-from forecast_recal.cases.groups import GroupFunction, Output, map_groups
+from forecast_recal.cases.groups import BlockFunction, Output, map_blocks
 from forecast_recal.cases.pairing import case_coords
 from forecast_recal.cases.roles import case_dims, group_dims
-from forecast_recal.cases.validation import check_choice, check_count, check_units, missing_code
-from forecast_recal.core import coupling, samples
-from forecast_recal.core.compute import Array, batches, run
-from forecast_recal.core.method import Cases
+from forecast_recal.cases.validation import check_choice, check_count, check_units
+from forecast_recal.core import samples
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.recent import Habits
 from forecast_recal.errors import InputError, warn
+from forecast_recal.recalibration.block_prediction import Predictor
 from forecast_recal.recalibration.distribution import ATOM, Distribution
-from forecast_recal.recalibration.frame import Frame, make_cases, unit_codes
-from forecast_recal.recalibration.history import from_history
+from forecast_recal.recalibration.frame import Frame, block_cases, unit_codes
+from forecast_recal.recalibration.history import History
 from forecast_recal.recalibration.matching import match_groups, positions, select
-from forecast_recal.recalibration.part import FITTED, Part
+from forecast_recal.recalibration.part import Part, prediction_layout
 from forecast_recal.recalibration.recipe import Recipe
+from forecast_recal.recalibration.unlike import Watch
 
 FEW_MEMBERS = 10  # Fewer raw members than this cannot order a larger ensemble.
 DEFAULT_MEMBERS = 50
@@ -41,10 +43,14 @@ class Application:
     inputs: dict[str, xr.DataArray | xr.Variable]
     state: dict[str, xr.Variable]
     cases: tuple[str, ...]
-    member_places: Array  # where each of the training's members stands among the forecast's; −1 if nowhere
+    predictor: Predictor
+    watch: Watch | None
 
     @classmethod
-    def of(cls, part: Part, frame: Frame, covariates: Any, recent: xr.Variable | None) -> "Application":
+    def of(
+        cls, part: Part, frame: Frame, covariates: Any, history: History | None, *, watchful: bool
+    ) -> "Application":
+        """If `watchful`, it warns of a faulty history and of a run that is unlike the training."""
         recipe, data = part.recipe, frame.data
         check_units(recipe.units, data.attrs.get("units"), "model", "forecast")
         if (recipe.calendar is None) != (frame.line.calendar is None):
@@ -75,14 +81,19 @@ class Application:
 
         inputs = frame.inputs(recipe, covariates, pooled)
         _warn_of_gaps(inputs["covariates"], frame)
-        inputs["unit"] = unit_codes(recipe.pool, pooled, recipe)
         inputs["time_key"] = _hash(frame.line.issue)
         inputs["key"] = _case_keys(frame, [*dims, *recipe.pool], recipe.lead)
-        if recent is not None:
-            inputs["recent"] = recent
-        needed = [*recipe.method.layout(recipe.setup), "status", "template"]
-        state = {name: select(part.state[name].variable, found) for name in needed}
-        return cls(frame, recipe, inputs, state, cases, _member_places(recipe.members, frame.member_labels))
+        if history is not None:
+            series = unit_codes(recipe.pool, pooled, recipe)
+            habits = {
+                name: _of_series(select(part.state[name].variable, found), series) for name in Habits.layout()
+            }
+            inputs["recent"] = history.recent_errors(frame, habits, watchful=watchful)
+        state = {name: select(part.state[name].variable, found) for name in prediction_layout(recipe)}
+        watch = Watch.of(frame, recipe, [*inputs.values(), *state.values()]) if watchful else None
+        places = _member_places(recipe.members, frame.member_labels)
+        predictor = Predictor(recipe, places, watch.alarm if watch else None)
+        return cls(frame, recipe, inputs, state, cases, predictor, watch)
 
     def members(self, count: int | None, how: str) -> xr.DataArray:
         """See `Model.predict`."""
@@ -93,7 +104,7 @@ class Application:
             (raw if raw >= FEW_MEMBERS else DEFAULT_MEMBERS) if count is None else count, "members"
         )
         by_history = how == "history" or (how == "auto" and raw < min(FEW_MEMBERS, count))
-        function = partial(_members, self.recipe, self.member_places, count, by_history)
+        function = partial(self.predictor.members, count, by_history)
         values = self._map(function, {"members": Output({"_new": count}, per_case=True)})["members"]
         values = xr.Variable([*values.dims[:-1], member], values.data).transpose(*data.dims)
         result = self._label(values).assign_attrs(ensemble_sampling="quantiles")
@@ -115,7 +126,7 @@ class Application:
                 "Pass forecast.chunk(), and the distribution is worked out piece by piece.",
             )
         outputs = dict.fromkeys(("atoms", "weights"), Output({ATOM: size}, per_case=True))
-        result = self._map(partial(_atoms, recipe, self.member_places, size), outputs)
+        result = self._map(partial(self.predictor.atoms, size), outputs)
         order = [dim for dim in frame.data.dims if dim != frame.member]
         atoms, weights = (self._label(result[name].transpose(*order, ATOM)) for name in outputs)
         keys = self.inputs["key"]
@@ -123,18 +134,22 @@ class Application:
         roles = {role: name for role in ("time", "lead") if (name := getattr(frame.roles, role))}
         return Distribution(atoms, weights.drop_attrs(deep=False).rename("weight"), keys, frame.member, roles)
 
-    def _map(self, function: GroupFunction, outputs: dict[str, Output]) -> dict[str, xr.Variable]:
+    def _map(self, function: BlockFunction, outputs: dict[str, Output]) -> dict[str, xr.Variable]:
         groups = [str(dim) for dim in self.frame.data.dims if dim not in (*self.cases, self.frame.member)]
-        return map_groups(
+        results = map_blocks(
             function,
             self.inputs,
-            outputs,
+            {**outputs, "oddities": Output(per_case=True, dtype=np.int8)},
             groups=groups,
             cases=self.cases,
+            block_cases=block_cases(max(size for out in outputs.values() for size in out.sizes.values())),
             per_group=self.state,
             independent_cases=True,
             label="predicting",
         )
+        if self.watch is not None:
+            self.watch.report(self._label(results["oddities"]))
+        return results
 
     def _label(self, values: xr.Variable) -> xr.DataArray:
         data = self.frame.data
@@ -152,13 +167,15 @@ def apply(part: Part, forecast: Any, covariates: Any, history: Any, dims: Any) -
         warn(
             "The forecast is recalibrated already, and the model was fitted on raw ones. Give it the raw one."
         )
-    if frame.data.chunks is None and not np.isnan(code := missing_code(frame.data.values)):
-        warn(
-            f"The forecast holds {code:g}, far from all other values. If that marks a missing value, use NaN."
-        )
-    return Application.of(
-        part, frame, covariates, from_history(frame, history, part.recipe) if part.recipe.adaptive else None
-    )
+    past = History.given(history, frame, part.recipe) if part.recipe.adaptive else None
+    return Application.of(part, frame, covariates, past, watchful=True)
+
+
+def _of_series(table: xr.Variable, series: xr.Variable) -> xr.Variable:
+    """Each series' entry, along the forecast's own dimensions. A new series, −1, gets the last."""
+    if not series.ndim:
+        return table.isel(known_series=int(series))
+    return table.isel(known_series=series.values.ravel()).unstack(known_series=dict(series.sizes))
 
 
 def _member_places(trained: tuple[str, ...], given: tuple[str, ...]) -> Array:
@@ -197,53 +214,3 @@ def _case_keys(frame: Frame, model_dims: list[str], model_lead: str | None) -> x
     for part in [*([times.lead_numbers(data[lead])[0]] if lead else []), *parts]:
         key = key.copy(data=samples.scramble(key.values)) ^ _hash(part)
     return key
-
-
-def _usable(places: Array, arrays: dict[str, Array]) -> tuple[Array, Cases]:
-    """The rows that have a member, as cases."""
-    rows = np.flatnonzero(~np.isnan(arrays["members"]).all(axis=1))
-    return rows, replace(make_cases(arrays)[rows], member_places=places)
-
-
-def _members(
-    recipe: Recipe, places: Array, count: int, by_history: bool, arrays: dict[str, Array]
-) -> dict[str, Array]:
-    setup, raw, fitted = recipe.setup, arrays["members"], arrays["status"] == FITTED
-    if not fitted and count == raw.shape[1]:
-        return {"members": np.clip(raw, setup.bounds.lower, setup.bounds.upper)}
-    rows, cases = _usable(places, arrays)
-    result, levels = np.full((len(raw), count), np.nan), samples.midpoint_levels(count)
-    if not len(rows):
-        return {"members": result}
-    if fitted:
-        quantiles = recipe.method.quantiles(arrays, cases, levels, setup)
-    else:
-        quantiles = samples.member_quantiles(setup.bounds.clip(cases.members), levels)
-
-    def work(part: slice) -> None:
-        own = rows[part]
-        template = coupling.ensemble_template(raw[own], count)
-        if by_history:
-            past = coupling.history_template(
-                arrays["template"], arrays["unit"][own], arrays["time_key"][own], count
-            )
-            template = np.where(np.isnan(past).all(axis=1, keepdims=True), template, past)
-        result[own] = coupling.couple(quantiles[part], template, arrays["key"][own])
-
-    run(work, batches(len(rows), 2**16 // count))
-    return {"members": result}
-
-
-def _atoms(recipe: Recipe, places: Array, size: int, arrays: dict[str, Array]) -> dict[str, Array]:
-    rows, cases = _usable(places, arrays)
-    atoms, weights = np.full((2, len(arrays["members"]), size), np.nan)
-    if len(rows):
-        if arrays["status"] == FITTED:
-            values, mass = recipe.method.distribution(arrays, cases, recipe.setup)
-        else:
-            values = np.sort(recipe.setup.bounds.clip(cases.members))
-            mass = ~np.isnan(values) / (~np.isnan(values)).sum(axis=1, keepdims=True)
-            values = np.fmax.accumulate(values, axis=1)
-        spare = ((0, 0), (0, size - values.shape[1]))
-        atoms[rows], weights[rows] = np.pad(values, spare, "edge"), np.pad(mass, spare)
-    return {"atoms": atoms, "weights": weights}

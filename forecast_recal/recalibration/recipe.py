@@ -1,14 +1,15 @@
 """What a model of one variable holds besides its arrays."""
 
-import json
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from math import prod
 from typing import Any
-
-import numpy as np
 
 from forecast_recal.cases.covariates import Encoding, column_owners
 from forecast_recal.core.bounds import Bounds
-from forecast_recal.core.method import Method, Setup
+from forecast_recal.core.features.cases import Constants, Setup, Term
+from forecast_recal.core.methods.protocol import Method
+from forecast_recal.core.sampling import Sampling
 from forecast_recal.recalibration.methods import METHODS, method_settings
 
 
@@ -18,6 +19,8 @@ class Recipe:
 
     name: str | None
     units: str | None
+    standard_name: str | None
+    sampling: Sampling
     method: Method
     bounds: tuple[float | None, float | None]
     adaptive: bool
@@ -34,6 +37,8 @@ class Recipe:
     members: tuple[str, ...]  # their labels
     calendar: str | None
     step: float  # the usual time between issues
+    terms: tuple[Term, ...] = ()
+    constants: Constants = field(default_factory=Constants)
 
     @property
     def factors(self) -> list[tuple[str, ...]]:
@@ -42,26 +47,43 @@ class Recipe:
         lead = tuple(dim for dim in self.pool if dim == self.lead)
         return [dims for dims in dict.fromkeys([sites, lead, self.pool]) if dims]
 
-    @property
+    @cached_property
     def setup(self) -> Setup:
         size = dict(zip(self.pool, self.pool_sizes, strict=True))
         return Setup(
-            self.cases,
-            len(self.members),
-            Bounds.of(*self.bounds),
-            column_owners(self.covariates),
-            tuple(int(np.prod([size[dim] for dim in dims])) for dims in self.factors),
-            self.adaptive,
+            cases=self.cases,
+            members=len(self.members),
+            bounds=Bounds.of(*self.bounds),
+            sampling=self.sampling,
+            covariates=column_owners(self.covariates),
+            factors=tuple(prod(size[dim] for dim in dims) for dims in self.factors),
+            series=prod(self.pool_sizes),
+            adaptive=self.adaptive,
+            terms=self.terms,
+            constants=self.constants,
         )
 
-    def to_json(self) -> str:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return json.dumps({**values, "method": self.method.name, "settings": method_settings(self.method)})
+    def to_plain(self) -> dict[str, Any]:
+        """The recipe as values that JSON can hold."""
+        return {
+            **{each.name: getattr(self, each.name) for each in fields(self)},
+            "method": self.method.name,
+            "settings": method_settings(self.method),
+            "sampling": self.sampling.value,
+            "terms": [[term.name, *term.arguments] for term in self.terms],
+            "constants": asdict(self.constants),
+        }
 
     @classmethod
-    def from_json(cls, text: str) -> "Recipe":
-        values: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(text).items()
-        }
+    def from_plain(cls, plain: dict[str, Any]) -> "Recipe":
+        """The inverse of `to_plain`."""
+        values = _with_tuples(plain)
         values["method"] = METHODS[values["method"]](**values.pop("settings"))
+        values["sampling"] = Sampling(values["sampling"])
+        values["terms"] = tuple(Term(name, tuple(arguments)) for name, *arguments in values["terms"])
+        values["constants"] = Constants(**_with_tuples(values["constants"]))
         return cls(**values)
+
+
+def _with_tuples(plain: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in plain.items()}

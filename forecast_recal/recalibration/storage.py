@@ -1,5 +1,6 @@
 """The model file: NetCDF-4, with one group of arrays for each variable. See docs/model-format.md."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,12 +8,14 @@ from pathlib import Path
 import xarray as xr
 
 from forecast_recal.atomic import atomic_path
+from forecast_recal.core.features.terms import FORMULAS
 from forecast_recal.errors import InputError
-from forecast_recal.recalibration.part import Part
+from forecast_recal.recalibration import format_1
+from forecast_recal.recalibration.part import Part, layout
 from forecast_recal.recalibration.recipe import Recipe
 
 FORMAT = "forecast_recal model"
-VERSION = 1
+VERSION = 2
 _LAZY_BYTES = 64 * 2**20  # Larger models stay on disk until they are used.
 
 
@@ -22,7 +25,7 @@ def write(parts: Sequence[Part], path: str | os.PathLike[str]) -> None:
         header = {"format": FORMAT, "format_version": VERSION, "variable_count": len(parts)}
         xr.Dataset(attrs=header).to_netcdf(scratch, engine="netcdf4")
         for number, part in enumerate(parts):
-            state = part.state.drop_encoding().assign_attrs(recipe=part.recipe.to_json())
+            state = part.state.drop_encoding().assign_attrs(recipe=json.dumps(part.recipe.to_plain()))
             # Checksums catch a damaged file. Storage chunks follow the groups, for slicing.
             encoding = {
                 name: {"fletcher32": True, "chunksizes": _storage_chunks(array, part.recipe.groups)}
@@ -52,12 +55,13 @@ def read(path: str | os.PathLike[str]) -> list[Part]:
             raise InputError(
                 f"{path} is not a forecast_recal model. Give a file written by fit or Model.save."
             )
-        if header["format_version"] > VERSION:
+        version = header["format_version"]
+        if version > VERSION:
             raise InputError(
-                f"{path} has model format {header['format_version']}, which is newer than this version's "
+                f"{path} has model format {version}, which is newer than this version's "
                 f"format {VERSION}. Upgrade forecast_recal."
             )
-        return [_read_part(path, number) for number in range(header["variable_count"])]
+        return [_read_part(path, number, version) for number in range(header["variable_count"])]
     except InputError:
         raise
     except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
@@ -67,22 +71,33 @@ def read(path: str | os.PathLike[str]) -> list[Part]:
         ) from error
 
 
-def _read_part(path: Path, number: int) -> Part:
+def _read_part(path: Path, number: int, version: int) -> Part:
     coder = xr.coders.CFTimedeltaCoder(decode_via_units=False)
     with xr.open_dataset(
         path, engine="netcdf4", group=f"variable_{number}", decode_timedelta=coder, cache=False
-    ) as state:
-        recipe = Recipe.from_json(state.attrs.pop("recipe"))
-        for name, (axes, _) in recipe.method.layout(recipe.setup).items():
-            if state[name].dims != (*recipe.groups, *axes) or any(
-                state.sizes[d] != n for d, n in axes.items()
-            ):
-                raise ValueError(f"{name} has the sizes {dict(state[name].sizes)}")
+    ) as stored:
+        plain = json.loads(stored.attrs.pop("recipe"))
+        is_large = stored.nbytes >= _LAZY_BYTES
+        recipe, state = (
+            format_1.migrate(plain, stored) if version == 1 else (Recipe.from_plain(plain), stored)
+        )
+        _check(recipe, state)
         small = [
             name
             for name, array in state.variables.items()
-            if state.nbytes < _LAZY_BYTES or name in state.coords or array.ndim == len(recipe.groups)
+            if not is_large or name in state.coords or array.ndim == len(recipe.groups)
         ]
         for each in small:
             state.variables[each].load()
         return Part(recipe, state, on_disk=len(small) < len(state.variables))
+
+
+def _check(recipe: Recipe, state: xr.Dataset) -> None:
+    for name, slot in layout(recipe).items():
+        if state[name].dims != (*recipe.groups, *slot.axes):
+            raise ValueError(f"{name} has the dimensions {state[name].dims}")
+    for axis, size in recipe.setup.axes.items():
+        if state.sizes.get(axis, size) != size:
+            raise ValueError(f"{axis} has {state.sizes[axis]} entries, not {size}")
+    if unknown := {term.name for term in recipe.terms} - FORMULAS.keys():
+        raise ValueError(f"it has the unknown terms {sorted(unknown)}")

@@ -1,8 +1,8 @@
-"""One variable's training data, checked, and the fit of each of its groups."""
+"""One variable's training data, checked and paired, and the map of the fit over its groups."""
 
 import zoneinfo
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -14,29 +14,24 @@ import xarray as xr
 from forecast_recal import limits
 from forecast_recal.cases import times
 from forecast_recal.cases.covariates import encode
-from forecast_recal.cases.groups import Output, map_groups
+from forecast_recal.cases.groups import Output, map_blocks
 from forecast_recal.cases.labels import plain
 from forecast_recal.cases.pairing import case_coords, observed
 from forecast_recal.cases.roles import Dims, case_dims, check_dims, group_dims, resolve
-from forecast_recal.cases.validation import check_choice, missing_code, refuse
-from forecast_recal.core import scores
-from forecast_recal.core.bounds import Bounds
+from forecast_recal.cases.validation import check_choice, refuse
 from forecast_recal.core.compute import Array
-from forecast_recal.core.distance import evenly
+from forecast_recal.core.samples import evenly
+from forecast_recal.core.sampling import Sampling
 from forecast_recal.errors import InputError
-from forecast_recal.recalibration.frame import Frame, make_cases
-from forecast_recal.recalibration.history import recent_features
+from forecast_recal.recalibration.block_fitting import HINTS, fit_block
+from forecast_recal.recalibration.frame import Frame, block_cases
 from forecast_recal.recalibration.methods import resolve_method
-from forecast_recal.recalibration.part import CONSTANT, FITTED, MIN_CASES, TOO_FEW, Part
+from forecast_recal.recalibration.part import Part, layout
 from forecast_recal.recalibration.recipe import Recipe
 
 Limits = tuple[float | None, float | None]
 
 _TEMPLATE_DATES = 400
-_SCALARS = ("first_issue", "last_issue", "crps_raw", "crps_recalibrated")
-PILES = ("pile_low", "pile_high")  # a value on which the observations pile up, where no bound was given
-HINTS = (*PILES, "marker")
-DIAGNOSTICS = ("status", "cases", *HINTS)
 
 
 @dataclass(frozen=True)
@@ -80,6 +75,8 @@ class Training:
         recipe = Recipe(
             name=None if data.name is None else str(data.name),
             units=str(data.attrs["units"]) if "units" in data.attrs else None,
+            standard_name=frame.standard_name,
+            sampling=Sampling.of(data.attrs),
             method=resolve_method(method),
             bounds=_check_bounds(bounds),
             adaptive=bool(adaptive),
@@ -97,10 +94,8 @@ class Training:
             calendar=frame.line.calendar,
             step=float(np.median(steps)) if steps.size else times.DAY,
         )
-        if recipe.method.name == "ckme" and (recipe.covariates or adaptive):
-            raise InputError(
-                'method="ckme" uses the ensemble alone. For covariates or adaptive, use "anchored".'
-            )
+        _check_capabilities(recipe)
+        recipe = replace(recipe, terms=recipe.method.terms(recipe.setup))
         truth = observed(data, roles, observation, dims)
         if recipe.bounds != (None, None):
             problem = f"The observation lies outside the bounds {recipe.bounds}"
@@ -111,31 +106,24 @@ class Training:
         inputs["observation"] = truth
         if adaptive:
             frame.require_durations("adaptive=True")
-            inputs["recent"] = recent_features(frame, frame, truth, recipe)
         return cls(frame, recipe, inputs)
 
     def fit(self, *, lazily: bool = False) -> Part:
         """Fit every group. Lazy data gives lazy arrays; with `lazily`, nothing at all is read from it yet."""
         data, recipe = self.frame.data, self.recipe
-        units = prod(recipe.pool_sizes)
-        outputs = {
-            **{
-                name: Output(sizes, dtype=kind)
-                for name, (sizes, kind) in recipe.method.layout(recipe.setup).items()
-            },
-            **dict.fromkeys(_SCALARS + HINTS, Output()),
-            "cases": Output(dtype=np.int32),
-            "status": Output(dtype=np.int8),
-        }
         dates = self._template_dates(lazily)
-        outputs["template"] = Output({"template_date": len(dates), "pooled_unit": units}, dtype=np.float32)
-        cases = case_dims(data, self.frame.roles, recipe.pool)
-        state = map_groups(
-            partial(_fit_group, recipe, dates),
+        sizes = {**recipe.setup.axes, **recipe.method.sizes(recipe.setup), "template_date": len(dates)}
+        outputs = {
+            name: Output({axis: sizes[axis] for axis in slot.axes}, dtype=slot.dtype)
+            for name, slot in layout(recipe).items()
+        }
+        state = map_blocks(
+            partial(fit_block, recipe, dates),
             self.inputs,
-            outputs,
+            outputs | HINTS,
             groups=recipe.groups,
-            cases=cases,
+            cases=case_dims(data, self.frame.roles, recipe.pool),
+            block_cases=block_cases(len(recipe.members) + len(recipe.terms)),
             label="fitting",
         )
         kept = {*recipe.groups, *recipe.pool}
@@ -166,35 +154,12 @@ class Training:
         return usable[evenly(len(usable), _TEMPLATE_DATES)] if usable.size else order[:1]
 
 
-def _fit_group(recipe: Recipe, dates: Array, arrays: dict[str, Array]) -> dict[str, Any]:
-    setup, cases = recipe.setup, make_cases(arrays)
-    usable = np.flatnonzero(~np.isnan(cases.observation) & ~np.isnan(cases.members).all(axis=1))
-    if len(usable) < MIN_CASES:
-        return {"cases": len(usable), "status": TOO_FEW}
-    # One order, whatever the input's: by issue time, then by the values themselves.
-    usable = usable[np.lexsort((cases.observation[usable], cases.issue[usable]))]
-    cases = cases[usable]
-    truth = setup.bounds.clip(cases.observation)
-    if np.ptp(truth) == 0:
-        return {"cases": len(usable), "status": CONSTANT}
-    fitted = recipe.method.fit(cases, setup)
-    residual = np.full(recipe.cases, np.nan)
-    residual[usable] = fitted.residual
-    piled = Bounds.piled(truth)
-    ends = zip(PILES, (piled.lower, piled.upper), recipe.bounds, strict=True)
-    piles = {name: value for name, value, given in ends if given is None}
-    return {
-        **fitted.state,
-        **piles,
-        "marker": missing_code(cases.observation, cases.members),
-        "cases": len(usable),
-        "status": FITTED,
-        "first_issue": cases.issue[0],
-        "last_issue": cases.issue[-1],
-        "crps_raw": scores.crps(cases.members[fitted.scored], cases.observation[fitted.scored]).mean(),
-        "crps_recalibrated": fitted.crps,
-        "template": residual.reshape(-1, prod(recipe.pool_sizes))[dates],
-    }
+def _check_capabilities(recipe: Recipe) -> None:
+    method = recipe.method
+    if (recipe.covariates and not method.takes_covariates) or (recipe.adaptive and not method.takes_history):
+        raise InputError(
+            f'method="{method.name}" uses the ensemble alone. For covariates or adaptive, use "anchored".'
+        )
 
 
 def _check_bounds(bounds: Any) -> Limits:

@@ -10,7 +10,7 @@ import xarray as xr
 from forecast_recal.cases import progress
 from forecast_recal.cases.roles import dimension_of, group_dims
 from forecast_recal.core.compute import Array
-from forecast_recal.core.distance import evenly
+from forecast_recal.core.samples import evenly
 from forecast_recal.errors import InputError
 from forecast_recal.report.text import lead_names, runs, units_text
 from forecast_recal.verification.calibration import calibration_of

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.compute import Array
-from forecast_recal.core.density import silverman
-from forecast_recal.core.summaries import normalised
+from forecast_recal.core.verification.density import silverman
+from forecast_recal.core.verification.summaries import normalised
 
 
 class Smoothed(NamedTuple):

@@ -8,11 +8,12 @@ import xarray as xr
 from forecast_recal.cases.groups import Labelled, Output
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import by_variable
-from forecast_recal.core import skce
 from forecast_recal.core.compute import Array
+from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.verification import skce
 from forecast_recal.errors import InputError
 from forecast_recal.verification.grouping import Grouping, Pool, adjusted, annotate, as_members
-from forecast_recal.verification.inputs import Forecast, Paired, Sampling, paired
+from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, paired
 
 
 @by_variable
@@ -20,7 +21,7 @@ def calibration_test(
     forecast: Forecast,
     observation: xr.DataArray,
     *,
-    sampling: Sampling = None,
+    sampling: SamplingName = None,
     pool: Pool = (),
     seed: int = 0,
     dims: Dims = None,
@@ -69,7 +70,7 @@ def calibration_of(pairs: Paired, pool: Pool, seed: int = 0) -> xr.Dataset:
     grouping = Grouping.of(pairs.observation, pairs.roles, pool)
     inputs: dict[str, Labelled] = {"members": pairs.members, "observation": pairs.observation}
     result = grouping.map(
-        partial(_test, pairs.sampling == "random", int(seed)),
+        partial(_test, pairs.sampling, int(seed)),
         {**inputs, "issue": grouping.issue(), "keys": grouping.keys()},
         {"count": Output(dtype=np.int64), **dict.fromkeys(skce.Result._fields, Output())},
         "Testing calibration",
@@ -86,10 +87,12 @@ def calibration_of(pairs: Paired, pool: Pool, seed: int = 0) -> xr.Dataset:
     )
 
 
-def _test(random: bool, seed: int, arrays: dict[str, Array]) -> dict[str, float]:
+def _test(sampling: Sampling, seed: int, arrays: dict[str, Array]) -> dict[str, float]:
     usable = ((~np.isnan(arrays["members"])).sum(1) > 1) & ~np.isnan(arrays["observation"])
     order = np.lexsort((arrays["keys"], arrays["issue"]))
     order = order[usable[order]]
-    members, observation, issue, keys = (array[order] for array in arrays.values())
-    result = skce.test(members, observation, issue, keys, random=random, seed=seed)
+    members, observation, issue, keys = (
+        arrays[name][order] for name in ("members", "observation", "issue", "keys")
+    )
+    result = skce.test(members, observation, issue, keys, sampling, seed)
     return {"count": len(order), **result._asdict()}

@@ -15,7 +15,7 @@ from forecast_recal.cases.validation import check_units
 from forecast_recal.cases.variables import pick
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import InputError
-from forecast_recal.verification.inputs import Forecast, Paired, Sampling, paired
+from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, paired
 
 Forecasts = Mapping[str, Any] | Forecast | xr.Dataset
 
@@ -34,7 +34,7 @@ def by_name(forecasts: Forecasts) -> dict[str, Any]:
 
 
 def on_common_cases(
-    forecasts: Forecasts, observation: Any, *, sampling: Sampling = None, dims: Dims = None
+    forecasts: Forecasts, observation: Any, *, sampling: SamplingName = None, dims: Dims = None
 ) -> dict[str, Paired]:
     """Pair each forecast, and keep the labels that all have, in the order and the names of the first."""
     named = {

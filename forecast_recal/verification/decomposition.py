@@ -11,12 +11,12 @@ from forecast_recal.cases.covariates import column_owners, covariate_matrix, enc
 from forecast_recal.cases.groups import Labelled, Output
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import by_variable
-from forecast_recal.core import density
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array
-from forecast_recal.core.crossfit import recalibrated_scores
-from forecast_recal.core.method import Cases, Setup
+from forecast_recal.core.features.cases import Cases, Setup
 from forecast_recal.core.scores import crps
+from forecast_recal.core.verification import density
+from forecast_recal.core.verification.crossfit import recalibrated_scores
 from forecast_recal.verification import scores
 from forecast_recal.verification.grouping import Grouping, Pool, annotate, as_members
 from forecast_recal.verification.inputs import Forecast, Paired, paired
@@ -83,7 +83,7 @@ def decomposition_of(
         "valid": line.issue if line.valid is None else line.valid,
         "features": covariate_matrix(pairs.members, pairs.roles, features, encoding, dims),
     }
-    setup = Setup(0, pairs.members.sizes[pairs.member], Bounds(), column_owners(encoding))
+    setup = Setup(0, pairs.members.sizes[pairs.member], Bounds(), pairs.sampling, column_owners(encoding))
     outputs = dict.fromkeys(["score", "recalibrated_score", "aleatoric"], Output())
     result = grouping.map(
         partial(_mean_scores, setup, name),
@@ -110,14 +110,24 @@ def decomposition_of(
 def _mean_scores(setup: Setup, name: str, arrays: dict[str, Array]) -> dict[str, float]:
     rows = np.flatnonzero(~np.isnan(arrays["score"]))
     rows = rows[np.lexsort((arrays["observation"][rows], arrays["issue"][rows]))]
-    members, observation, raw, issue, valid, features = (array[rows] for array in arrays.values())
+    observation, raw = arrays["observation"][rows], arrays["score"][rows]
     result = {"count": len(rows), "score": raw.mean() if len(rows) else np.nan}
     if len(rows) < FEWEST_CASES or np.ptp(observation) == 0:
         return result
     # No calendar and no site: the first term conditions on the forecast distribution and on nothing else.
-    nothing = np.empty((len(rows), 0), int)
+    shape = (1, len(rows))
+    nothing = np.empty((*shape, 0), int)
     cases = Cases(
-        members, issue, valid, np.full((len(rows), 4), np.nan), features, nothing, nothing, observation
+        present=np.ones(shape, bool),
+        members=arrays["members"][None, rows],
+        issue=arrays["issue"][None, rows],
+        valid=arrays["valid"][None, rows],
+        calendar=np.full((*shape, 4), np.nan),
+        covariates=arrays["features"][None, rows],
+        series=np.zeros(shape, int),
+        units=nothing,
+        recent=nothing,
+        observation=observation[None],
     )
     if name == "crps":  # A point mass, such as dry days, is part of P(Y | Q). It has no density.
         setup = replace(setup, bounds=Bounds.piled(observation))

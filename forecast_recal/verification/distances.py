@@ -12,7 +12,7 @@ from forecast_recal.cases.groups import Output, map_cases, map_groups
 from forecast_recal.cases.roles import Dims, Roles, as_dimension, dimension_of
 from forecast_recal.cases.validation import check_forecast, check_units
 from forecast_recal.cases.variables import by_variable
-from forecast_recal.core import distance
+from forecast_recal.core import distance, samples
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import InputError, check_positive
 from forecast_recal.verification.inputs import describe
@@ -89,7 +89,7 @@ def _distances(arrays: dict[str, Array]) -> dict[str, Array]:
 def _kernel(bandwidth: float | None, arrays: dict[str, Array]) -> dict[str, Array]:
     matrix = _distances(arrays)["matrix"]
     if bandwidth is None:
-        own = arrays["forecast"][distance.evenly(len(matrix), 5000)]
+        own = arrays["forecast"][samples.evenly(len(matrix), 5000)]
         bandwidth = distance.median_distance(distance.pairwise(own) if "other" in arrays else matrix)
     matrix /= -bandwidth
     return {"matrix": np.exp(matrix, out=matrix)}

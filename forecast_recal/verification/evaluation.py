@@ -10,8 +10,10 @@ from forecast_recal.cases.groups import Output
 from forecast_recal.cases.roles import Dims, resolve
 from forecast_recal.cases.validation import check_choice
 from forecast_recal.cases.variables import combine, ensemble_variables, has_variables, pick
-from forecast_recal.core import samples, summaries
+from forecast_recal.core import samples
 from forecast_recal.core.compute import Array
+from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.verification import summaries
 from forecast_recal.errors import warn
 from forecast_recal.verification import scores
 from forecast_recal.verification.common import (
@@ -22,7 +24,7 @@ from forecast_recal.verification.common import (
     shared_values,
 )
 from forecast_recal.verification.grouping import Grouping, Pool, annotate, check_share, per_case
-from forecast_recal.verification.inputs import Paired, Sampling, units_of
+from forecast_recal.verification.inputs import Paired, SamplingName, units_of
 
 FORECAST = "forecast"
 _MEANS = ("bias", "squared_error", "variance", "coverage", "width")
@@ -36,7 +38,7 @@ def evaluate(
     over: str | Iterable[str] | None = None,
     pool: Pool = (),
     interval: float = 0.8,
-    sampling: Sampling = None,
+    sampling: SamplingName = None,
     dims: Dims = None,
 ) -> xr.Dataset:
     """Summarise several forecasts in each group, on the cases that all of them and the observation have.
@@ -163,14 +165,14 @@ def _ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.DataArray:
     return top / bottom.where(bottom > 0)
 
 
-def quantiles_of(sampling: str, levels: Array, members: Array, weights: Array) -> Array:
+def quantiles_of(sampling: Sampling, levels: Array, members: Array, weights: Array) -> Array:
     """``(case, level)``: the quantiles that members of this kind stand for, at ascending levels."""
-    if sampling == "distribution":
+    if sampling.is_exact:
         return samples.quantiles(members, weights, levels[None])
-    return summaries.interpolated_quantiles(members, levels, random=sampling == "random")
+    return summaries.interpolated_quantiles(members, levels, sampling)
 
 
-def _describe(sampling: str, interval: float, members: Array, weights: Array, y: Array) -> list[Array]:
-    mean, variance = summaries.moments(members, weights, random=sampling == "random")
+def _describe(sampling: Sampling, interval: float, members: Array, weights: Array, y: Array) -> list[Array]:
+    mean, variance = summaries.moments(members, weights, sampling)
     lower, upper = quantiles_of(sampling, 0.5 + interval * np.array([-0.5, 0.5]), members, weights).T
     return [mean - y, (mean - y) ** 2, variance, (lower <= y) & (y <= upper), upper - lower]

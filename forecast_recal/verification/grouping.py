@@ -11,8 +11,10 @@ import xarray as xr
 from forecast_recal.cases import labels, times
 from forecast_recal.cases.groups import GroupFunction, Labelled, Output, map_groups
 from forecast_recal.cases.roles import Roles, case_dims, group_dims, resolve
-from forecast_recal.core import samples, serial
+from forecast_recal.core import samples
 from forecast_recal.core.compute import Array, batches, run
+from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.verification import serial
 from forecast_recal.errors import InputError
 from forecast_recal.verification.inputs import Paired
 
@@ -122,11 +124,11 @@ def _in_batches(
 
 def as_members(pairs: Paired, count: int) -> Paired:
     """The same forecast as equally weighted members: a `Distribution` becomes `count` quantiles."""
-    if pairs.sampling != "distribution":
+    if not pairs.sampling.is_exact:
         return pairs
     (members,) = per_case(partial(_quantiles, count), pairs, {"members": Output({pairs.member: count})})
     members.attrs = pairs.members.attrs
-    return replace(pairs, members=members, weights=None, sampling="quantiles")
+    return replace(pairs, members=members, weights=None, sampling=Sampling.QUANTILES)
 
 
 def _quantiles(count: int, atoms: Array, weights: Array, _: Array) -> list[Array]:

@@ -9,10 +9,11 @@ from forecast_recal.cases.groups import Output
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.validation import check_count
 from forecast_recal.cases.variables import by_variable
-from forecast_recal.core import ranks
 from forecast_recal.core.compute import Array, batches
+from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.verification import ranks
 from forecast_recal.verification.grouping import Grouping, Pool, as_members, per_case
-from forecast_recal.verification.inputs import Forecast, Paired, Sampling, describe, paired
+from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, describe, paired
 from forecast_recal.verification.scores import Threshold, event_probability
 
 
@@ -21,7 +22,7 @@ def rank_histogram(
     forecast: Forecast,
     observation: xr.DataArray,
     *,
-    sampling: Sampling = None,
+    sampling: SamplingName = None,
     pool: Pool = (),
     dims: Dims = None,
 ) -> xr.DataArray:
@@ -51,7 +52,7 @@ def rank_histogram(
 def ranks_of(pairs: Paired, pool: Pool) -> xr.DataArray:
     """`rank_histogram` of a paired forecast."""
     pairs = as_members(pairs, 20)
-    edges = ranks.rank_edges(pairs.members.sizes[pairs.member], random=pairs.sampling == "random")
+    edges = ranks.rank_edges(pairs.members.sizes[pairs.member], pairs.sampling)
     counts = _histogram(pairs, pool, edges, "rank", np.arange(1, len(edges)))
     return describe(counts, "rank_histogram", "cases by the rank of the observation", "1")
 
@@ -62,7 +63,7 @@ def pit_histogram(
     observation: xr.DataArray,
     *,
     bins: int = 10,
-    sampling: Sampling = None,
+    sampling: SamplingName = None,
     pool: Pool = (),
     dims: Dims = None,
 ) -> xr.DataArray:
@@ -95,10 +96,10 @@ def _histogram(pairs: Paired, pool: Pool, edges: Array, dim: str, labels: Array)
     return counts.assign_coords({dim: labels, "expected": (dim, np.diff(edges))})
 
 
-def _levels(sampling: str, members: Array, weights: Array, observation: Array) -> tuple[Array, Array]:
-    if sampling == "distribution":
+def _levels(sampling: Sampling, members: Array, weights: Array, observation: Array) -> tuple[Array, Array]:
+    if sampling.is_exact:
         return ranks.atom_levels(members, weights, observation)
-    return ranks.member_levels(members, observation, random=sampling == "random")
+    return ranks.member_levels(members, observation, sampling)
 
 
 def _count(edges: Array, arrays: dict[str, Array]) -> dict[str, Array]:

@@ -12,12 +12,13 @@ from forecast_recal.cases.pairing import observed
 from forecast_recal.cases.roles import Dims, Roles
 from forecast_recal.cases.validation import check_choice, check_forecast, check_values, refuse
 from forecast_recal.core.compute import Array
+from forecast_recal.core.sampling import Sampling
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration.distribution import ATOM, Distribution
 
 Forecast = xr.DataArray | Distribution
 Weights = xr.DataArray | Sequence[float] | Array | None
-Sampling = Literal["random", "quantiles"] | None
+SamplingName = Literal["random", "quantiles"] | None
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Paired:
     weights: xr.DataArray | None  # not normalised; None if equal
     roles: Roles
     member: str
-    sampling: Literal["random", "quantiles", "distribution"]
+    sampling: Sampling
 
 
 def paired(
@@ -37,7 +38,7 @@ def paired(
     observation: xr.DataArray,
     *,
     member_weights: Weights = None,
-    sampling: Sampling = None,
+    sampling: SamplingName = None,
     dims: Dims = None,
 ) -> Paired:
     """Check a forecast and pair it with its observations."""
@@ -47,12 +48,11 @@ def paired(
             raise InputError("A Distribution has weights of its own. Leave out member_weights.")
         members, roles, member = check_forecast(forecast.atoms, {**forecast._dims, "member": ATOM})
         truth = observed(members, roles, observation, {**forecast._dims, **(dims or {})})
-        return Paired(members, truth, forecast.weights, roles, member, "distribution")
+        return Paired(members, truth, forecast.weights, roles, member, Sampling.ATOMS)
     members, roles, member = check_forecast(forecast, dims)
-    as_quantiles = (sampling or members.attrs.get("ensemble_sampling")) == "quantiles"
     weights = None if member_weights is None else _weights(member_weights, members, member)
     truth = observed(members, roles, observation, dims)
-    return Paired(members, truth, weights, roles, member, "quantiles" if as_quantiles else "random")
+    return Paired(members, truth, weights, roles, member, Sampling.of(members.attrs, sampling))
 
 
 def _weights(given: Weights, members: xr.DataArray, member: str) -> xr.DataArray:

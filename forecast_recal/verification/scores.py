@@ -12,10 +12,19 @@ from forecast_recal.cases.pairing import lay_out
 from forecast_recal.cases.roles import Dims, resolve
 from forecast_recal.cases.validation import check_choice, check_units, check_values
 from forecast_recal.cases.variables import by_variable
-from forecast_recal.core import density, scores, summaries, variogram
+from forecast_recal.core import scores
 from forecast_recal.core.compute import Array
+from forecast_recal.core.verification import density, summaries, variogram
 from forecast_recal.errors import InputError, check_positive
-from forecast_recal.verification.inputs import Forecast, Paired, Sampling, Weights, describe, paired, units_of
+from forecast_recal.verification.inputs import (
+    Forecast,
+    Paired,
+    SamplingName,
+    Weights,
+    describe,
+    paired,
+    units_of,
+)
 
 Threshold = float | Sequence[float] | Array | xr.DataArray
 
@@ -27,7 +36,7 @@ def crps(
     *,
     fair: bool = False,
     member_weights: Weights = None,
-    sampling: Sampling = None,
+    sampling: SamplingName = None,
     dims: Dims = None,
 ) -> xr.DataArray:
     """The continuous ranked probability score of each case.
@@ -68,7 +77,7 @@ def energy_score(
     over: str | Iterable[str],
     fair: bool = False,
     member_weights: Weights = None,
-    sampling: Sampling = None,
+    sampling: SamplingName = None,
     dims: Dims = None,
 ) -> xr.DataArray:
     """The energy score of the vectors that the dimensions `over` form.
@@ -238,7 +247,7 @@ def short_name(score: str, choices: tuple[str, ...]) -> str:
 
 
 def _check_fair(pairs: Paired, fair: bool) -> None:
-    if fair and pairs.sampling != "random":
+    if fair and not pairs.sampling.is_random:
         raise InputError(
             "Fair scores are for members drawn at random, and this forecast holds quantiles. "
             'Use fair=False, or sampling="random" if the members are random draws after all.'
@@ -246,7 +255,7 @@ def _check_fair(pairs: Paired, fair: bool) -> None:
 
 
 def _vector_dims(pairs: Paired, over: str | Iterable[str]) -> tuple[str, ...]:
-    if pairs.sampling == "distribution":
+    if pairs.sampling.is_exact:
         raise InputError("A Distribution has no trajectories. Score the members from Model.predict instead.")
     vector = resolve(pairs.members, pairs.roles, over, "over")
     if not vector:

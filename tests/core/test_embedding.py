@@ -3,9 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy.stats import energy_distance
 
-from forecast_recal.core import binned
-from forecast_recal.core.embedding import project_rows
+from forecast_recal.core import distance
+from forecast_recal.core.shape import binned
+from forecast_recal.core.shape.nystrom import project_rows
+
+GRID = binned.Grid.of(24, 151, 7.5)
 
 
 @given(arrays(float, st.integers(1, 30), elements=st.floats(-5, 5)))
@@ -23,23 +27,34 @@ def test_binned_weights_are_the_sums_of_the_kernel_weights(decimals):
         rng.normal(size=200).round(decimals),
         rng.random(200),
     )
-    knots, coefficient, intercept = binned.embed(
-        features, values[None], values.argsort()[None], weight, np.array([2.0])
-    )
+    found = binned.embed(features[None], values[None, None], weight[None], np.array([2.0]), GRID)
+    knots, coefficient, intercept = (each[0] for each in found.to_arrays().values())
     centred = features - weight @ features / weight.sum()
     beta = weight / weight.sum() + np.linalg.solve(
         centred @ centred.T + np.diag(2 / weight), centred @ centred[0]
     )
     order = values.argsort()
     levels = (np.cumsum(weight[order]) - weight[order] / 2) / weight.sum()
-    np.testing.assert_allclose(knots[0], np.interp(binned.KNOTS, levels, values[order]), atol=1e-10)
+    np.testing.assert_allclose(knots[0], np.interp(GRID.knots, levels, values[order]), atol=1e-10)
     start, stop = (test(values, values[:, None]) @ weight / weight.sum() for test in (np.less, np.less_equal))
-    shares = np.diff(np.clip((binned.EDGES - start[:, None]) / (stop - start)[:, None], 0, 1))
+    shares = np.diff(np.clip((GRID.edges - start[:, None]) / (stop - start)[:, None], 0, 1))
     np.testing.assert_allclose(features[0] @ coefficient[0] + intercept[0], beta @ shares, atol=1e-10)
 
 
 def test_unchanged_bin_masses_give_back_the_training_quantiles():
-    levels, knots = np.array([0.01, 0.3, 0.5, 0.99]), binned.KNOTS * 10
-    np.testing.assert_allclose(
-        binned.quantiles(np.diff(binned.EDGES)[None, None], knots[None], levels)[0, 0], levels * 10
+    levels = np.array([0.01, 0.3, 0.5, 0.99])
+    flat = binned.Embedding(
+        GRID.knots[None, None] * 10, np.zeros((1, 1, 2, 24)), np.diff(GRID.edges)[None, None]
     )
+    np.testing.assert_allclose(flat.quantiles(np.ones((1, 1, 2)), GRID, levels)[0, 0, 0], levels * 10)
+    np.testing.assert_allclose(flat.pooled_quantiles(0, GRID, levels)[0], levels * 10)
+
+
+def test_distances_to_landmarks_are_scipys():
+    rng = np.random.default_rng(0)
+    members, landmarks = np.sort(rng.normal(size=(2, 5, 7))), np.sort(rng.gamma(2, size=(2, 3, 4)))
+    expected = [
+        [[energy_distance(ours, theirs) ** 2 / 2 for theirs in landmarks[group]] for ours in members[group]]
+        for group in range(2)
+    ]
+    np.testing.assert_allclose(distance.to_landmarks(members, landmarks), expected)

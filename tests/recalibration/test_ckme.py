@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import properscoring
 import pytest
 
 import forecast_recal as fr
 from forecast_recal import simulate
-from forecast_recal.core import ckme
+from forecast_recal.core.features.cases import Constants
 
 
 def dense_crps(train, observed, test, truth, method):
@@ -60,11 +62,12 @@ def test_given_settings_are_kept_and_others_are_chosen(weather):
         fr.CKME(ridge=-1)
 
 
-def test_sharing_atoms_between_neighbouring_observations_costs_no_skill(monkeypatch):
+def test_sharing_atoms_between_neighbouring_observations_costs_no_skill():
     forecast, observation, _ = simulate.bimodal(3000)
     model = fr.fit(forecast[:2000], observation, method=fr.CKME(1.0, 1.0))
     expected = fr.crps(model.distribution(forecast[2000:]), observation).mean().item()
-    monkeypatch.setattr(ckme, "MOST_ATOMS", 500)
-    merged = model.distribution(forecast[2000:])
+    (part,) = model._parts
+    recipe = replace(part.recipe, constants=Constants(most_atoms=500))
+    merged = fr.Model([replace(part, recipe=recipe)]).distribution(forecast[2000:])
     assert merged.atoms.sizes["atom"] == 500
     assert fr.crps(merged, observation).mean() < 1.002 * expected

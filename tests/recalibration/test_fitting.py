@@ -77,7 +77,7 @@ def test_observations_well_outside_the_bounds_are_refused(weather):
 @pytest.mark.parametrize("method", ["anchored", "emos"])
 def test_a_record_forecast_gives_a_record(weather, method):
     forecast, observation = weather
-    extreme = forecast[-1] * 0 + forecast.max() + 15
+    extreme = forecast[-1] - forecast[-1].mean("member") + forecast.max() + 15
     median = fr.fit(forecast, observation, method=method).distribution(extreme).quantile(0.5)
     assert (median > observation.max() + 10).all()
 
@@ -184,7 +184,7 @@ def test_degenerate_records_give_finite_forecasts(method, kind):
     elif kind == "one wet day":
         observation = observation.copy(data=np.eye(60)[7])
     else:
-        observation[7] = 1000
+        observation[7] = 5 * observation.max()
     calibrated = fr.fit(forecast, observation, method=method, bounds=(0, None)).predict(forecast)
     assert np.isfinite(calibrated).all()
     assert fr.crps(calibrated, observation).median() < 1.5

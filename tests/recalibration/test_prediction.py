@@ -35,6 +35,7 @@ def test_any_member_count_goes_in(model):
 
 
 @pytest.mark.parametrize("coupling", ["ensemble", "history"])
+@pytest.mark.filterwarnings("ignore:The forecast is unlike")  # Rounding leaves some cases no spread.
 def test_one_scalar_case_equals_its_part_of_the_whole(model, weather, coupling):
     forecast, one = weather[0].round(), {"time": 170, "lead_time": 1, "station": 1}
     whole = model.predict(forecast, members=30, coupling=coupling)

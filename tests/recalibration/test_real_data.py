@@ -13,7 +13,8 @@ def split(data):
 
 def test_ckme_improves_ecmwf_temperature(real):
     forecast, observation, test = split(real("magdeburg_t2m"))
-    calibrated = fr.fit(forecast, observation, method="ckme").predict(test.forecast, members=100)
+    with pytest.warns(fr.RecalWarning, match=r"members are missing \(5 of"):
+        calibrated = fr.fit(forecast, observation, method="ckme").predict(test.forecast, members=100)
     assert (fr.evaluate({"raw": test.forecast, "ckme": calibrated}, test.observation).skill[1].mean()) > 0.11
 
 

@@ -76,7 +76,7 @@ def test_a_truncated_file_is_refused(saved, share):
 
 def test_a_damaged_array_is_refused(saved):
     with netCDF4.Dataset(saved) as file:
-        values = np.asarray(file["variable_0/location_coefficient"][0, 0, :2]).tobytes()
+        values = np.asarray(file["variable_0/coefficient"][0, 0, 0, :2]).tobytes()
     saved.write_bytes(saved.read_bytes().replace(values, values[::-1]))
     with pytest.raises(fr.InputError, match="damaged"):
         fr.load(saved)
@@ -87,8 +87,8 @@ def test_a_foreign_or_newer_file_is_named_as_such(saved, weather, tmp_path):
     with pytest.raises(fr.InputError, match="is not a forecast_recal model"):
         fr.load(tmp_path / "forecast.nc")
     with netCDF4.Dataset(saved, "a") as file:
-        file.format_version = 2
-    with pytest.raises(fr.InputError, match=r"format 2.*Upgrade"):
+        file.format_version = 3
+    with pytest.raises(fr.InputError, match=r"format 3.*Upgrade"):
         fr.load(saved)
 
 

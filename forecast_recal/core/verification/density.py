@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from forecast_recal.core.compute import Array, map_rows
-from forecast_recal.core.summaries import normalised
+from forecast_recal.core.verification.summaries import normalised
 
 
 def silverman(members: Array, weights: Array) -> Array:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from forecast_recal.core.compute import Array, compiled, map_rows
+from forecast_recal.core.sampling import Sampling
 
 
 def normalised(members: Array, weights: Array) -> tuple[Array, Array]:
@@ -31,13 +32,15 @@ def exceedance(members: Array, threshold: Array, weights: Array | None = None) -
     return map_rows(probability, members, threshold, weights, core=(1, 0, 1))
 
 
-def moments(members: Array, weights: Array, *, random: bool) -> tuple[Array, Array]:
+def moments(members: Array, weights: Array, sampling: Sampling) -> tuple[Array, Array]:
     """The mean of ``members: (case, member)``, and the squared error that it has if they are calibrated.
 
     For m random draws, that is (m + 1) / (m − 1) times their mean squared deviation.
     """
     mean, variance, count = _moments(members, weights)
-    return mean, variance * (count + 1) / np.maximum(count - 1, 1) if random else variance
+    if sampling.is_random:
+        variance *= (count + 1) / np.maximum(count - 1, 1)
+    return mean, variance
 
 
 @compiled
@@ -56,11 +59,10 @@ def _moments(members: Array, weights: Array) -> Array:
     return result
 
 
-def interpolated_quantiles(members: Array, levels: Array, *, random: bool) -> Array:
-    """``(case, level)``, with the i-th of m members at i / (m + 1) if `random`, else (i − ½) / m."""
+def interpolated_quantiles(members: Array, levels: Array, sampling: Sampling) -> Array:
+    """``(case, level)``, with each member at the level that its `sampling` gives it."""
     ordered = np.sort(members, axis=1)
     count = (~np.isnan(ordered)).sum(1, keepdims=True)
-    position = levels * (count + 1) - 1 if random else levels * count - 0.5
-    position = np.clip(position, 0, np.maximum(count - 1, 0))
+    position = np.clip(sampling.rank(levels, count) - 1, 0, np.maximum(count - 1, 0))
     below, above = (np.take_along_axis(ordered, f(position).astype(np.intp), 1) for f in (np.floor, np.ceil))
     return np.asarray(below + (above - below) * (position % 1))

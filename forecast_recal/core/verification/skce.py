@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core import distance, ranks, samples
+from forecast_recal.core import distance, samples
 from forecast_recal.core.compute import Array, batches
-from forecast_recal.core.serial import FEWEST_TIMES, correlation_time
+from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.verification import ranks
+from forecast_recal.core.verification.serial import FEWEST_TIMES, correlation_time
 
 RESAMPLES = 9999
 _LANDMARKS = 64
@@ -71,7 +73,7 @@ def binned(members: Array, observation: Array, bounds: tuple[float, float]) -> R
         left <= bounds[0], bounds[0], np.where(right >= bounds[1], bounds[1], (left + right) / 2)
     )
     edges = np.clip((np.arange(fences.shape[1]) - 0.5) / count, 0, 1)
-    observed = ranks.shares(*ranks.member_levels(ordered, observation, random=False), edges)
+    observed = ranks.shares(*ranks.member_levels(ordered, observation, Sampling.QUANTILES), edges)
     return Residuals(ordered, points - np.nanmean(ordered, axis=1, keepdims=True), observed - np.diff(edges))
 
 
@@ -86,7 +88,7 @@ class Features:
     """Nyström features of the two kernels, with bandwidths from a sample of the cases."""
 
     def __init__(self, sample: Residuals) -> None:
-        self.landmarks = sample.forecasts[distance.evenly(len(sample.forecasts), _LANDMARKS)]
+        self.landmarks = sample.forecasts[samples.evenly(len(sample.forecasts), _LANDMARKS)]
         distances = distance.cross(self.landmarks, self.landmarks)
         self.forecast_bandwidth = distance.median_distance(distances)
         values, vectors = np.linalg.eigh(np.exp(-distances / self.forecast_bandwidth))
@@ -131,7 +133,9 @@ def block_count(levels: Array, time: Array) -> int:
     return min(len(cases), int(np.clip(wanted, _FEWEST_BLOCKS, _MOST_BLOCKS)))
 
 
-def test(members: Array, observation: Array, issue: Array, keys: Array, *, random: bool, seed: int) -> Result:
+def test(
+    members: Array, observation: Array, issue: Array, keys: Array, sampling: Sampling, seed: int
+) -> Result:
     """Test ``members: (case, member)``, two or more in every case, against ``observation: (case,)``.
 
     ``issue: (case,)`` ascends, and cases that share one are resampled together. ``keys: (case,)`` decide how
@@ -146,11 +150,11 @@ def test(members: Array, observation: Array, issue: Array, keys: Array, *, rando
 
     def residuals(rows: Array | slice) -> Residuals:
         x, y = members[rows].astype(np.float64), observation[rows]
-        return split(x, y, keys[rows]) if random else binned(x, y, bounds)
+        return split(x, y, keys[rows]) if sampling.is_random else binned(x, y, bounds)
 
-    count = block_count(np.mean(ranks.member_levels(members, observation, random=random), axis=0), time)
+    count = block_count(np.mean(ranks.member_levels(members, observation, sampling), axis=0), time)
     block = time * count // (time[-1] + 1)
-    features = Features(residuals(distance.evenly(len(members), 1024)))
+    features = Features(residuals(samples.evenly(len(members), 1024)))
     sums = np.zeros((count, _LANDMARKS, _KNOTS))
     for rows in batches(len(members), _BATCH // max(members.shape[1], _KNOTS)):
         part = residuals(rows)

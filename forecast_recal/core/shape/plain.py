@@ -1,27 +1,24 @@
-"""Plain CKME recalibration (Jung, Kelen and Benczúr)."""
+"""The published CKME for one group: kernel weights on the training observations themselves."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from forecast_recal.core import distance, samples
-from forecast_recal.core.compute import Array, batches, compiled, floats, run
-from forecast_recal.core.embedding import pivots, project_rows, whitener
+from forecast_recal.core.compute import Array, batches, compiled, run
+from forecast_recal.core.features.cases import Constants
 from forecast_recal.core.folds import blocked_folds
-from forecast_recal.core.method import Cases, Fit, Layout, Setup, State
-from forecast_recal.errors import check_positive
+from forecast_recal.core.shape.nystrom import pivots, project_rows, whitener
 
 MOST_CASES = 50_000  # Longer records are thinned evenly.
-MOST_ATOMS = 5000  # Past this, cases with neighbouring observations share an atom.
 _CANDIDATES = 600  # cases from which the landmarks are picked
 _MORE_CANDIDATES = 4000  # where those prove too few
 _SCORED = 600  # held-out cases that choose the settings
 _BANDWIDTHS = (0.25, 1.0, 4.0, 16.0)
 _RIDGES = (0.01, 0.1, 1.0, 10.0, 100.0)
-_JITTER = 1e-10
 _ROUGH = 0.01  # how much of the kernel's diagonal the landmarks may miss while settings are compared
 
 
@@ -36,74 +33,72 @@ class _Candidates(NamedTuple):
         return np.sort(self.rows[pivots(np.exp(self.distances / (-bandwidth * self.median)), tolerance)])
 
 
+class Record(NamedTuple):
+    """One group's training cases."""
+
+    members: Array  # (case, member)
+    observation: Array
+    issue: Array
+    valid: Array
+
+
+class Chosen(NamedTuple):
+    """One fitted group: its cases in the order of their observations, and its settings."""
+
+    members: Array
+    observation: Array
+    is_landmark: Array
+    bandwidth: float
+    ridge: float
+    median_distance: float
+
+
 @dataclass(frozen=True)
-class CKME:
-    """Settings of ``method="ckme"``, which puts weight βᵢ on each training observation.
+class PlainCKME:
+    """The kernel's form: with `root`, √D stands in place of D."""
 
-        β(q) = (K + nλI)⁻¹ k(·, q), projected onto the simplex;    k(p, q) = exp(−D(p, q) / σ)
+    root: bool
+    constants: Constants
 
-    Attributes:
-        bandwidth: σ, as a multiple of the median distance. None chooses it by cross-validation.
-        ridge: nλ. None chooses it by cross-validation.
-        root: Use √D in place of D, as the authors' experiments do.
-
-    Examples:
-        >>> CKME(bandwidth=2.0)
-        CKME(bandwidth=2.0, ridge=None, root=False)
-    """
-
-    bandwidth: float | None = None
-    ridge: float | None = None
-    root: bool = False
-    name: ClassVar[str] = "ckme"
-
-    def __post_init__(self) -> None:
-        for name, value in (("bandwidth", self.bandwidth), ("ridge", self.ridge)):
-            if value is not None:
-                check_positive(value, name)
-
-    def atom_count(self, setup: Setup) -> int:
-        return min(setup.cases, MOST_ATOMS)
-
-    def layout(self, setup: Setup) -> Layout:
-        case = {"training_case": min(setup.cases, MOST_CASES)}
-        return {
-            "training_members": ({**case, "training_member": setup.members}, np.float64),
-            "training_observation": (case, np.float64),
-            "is_landmark": (case, np.float32),
-            **{name: ({}, np.float64) for name in ("bandwidth", "ridge", "median_distance")},
-        }
-
-    def fit(self, cases: Cases, setup: Setup) -> Fit:
-        residual = cases.observation - samples.mean_and_spread(floats(cases.members))[0]
-        kept = distance.evenly(len(cases), MOST_CASES)
-        order = np.argsort(cases.observation[kept], kind="stable")
+    def fit(
+        self, record: Record, bandwidth: float | None, ridge: float | None
+    ) -> tuple[Chosen, Array, float]:
+        """Choose the settings that are None. Also returns the cases that were scored, and their mean CRPS."""
+        kept = samples.evenly(len(record.members), MOST_CASES)
+        order = np.argsort(record.observation[kept], kind="stable")
         place = np.argsort(order)  # of each kept case, once they are sorted by their observation
-        cases = cases[kept[order]]
-        members, observation = floats(cases.members), setup.bounds.clip(cases.observation)
+        cases = Record(*(values[kept[order]] for values in record))
 
         def candidates(count: int) -> _Candidates:
-            return self._candidates(members, place[distance.evenly(len(kept), count)])
+            return self._candidates(cases.members, place[samples.evenly(len(kept), count)])
 
-        pool, scored = candidates(_CANDIDATES), distance.evenly(len(kept), _SCORED)
-        bandwidth, ridge, crps = self._choose(
-            pool, replace(cases, members=members, observation=observation), place[scored]
-        )
+        pool, scored = candidates(_CANDIDATES), samples.evenly(len(kept), _SCORED)
+        bandwidths = _BANDWIDTHS if bandwidth is None else (bandwidth,)
+        ridges = _RIDGES if ridge is None else (ridge,)
+        bandwidth, ridge, crps = self._choose(pool, cases, place[scored], bandwidths, ridges)
         # A small ridge magnifies what the landmarks miss, and a wide kernel's detail is faint.
         tolerance = min(0.003, 0.01 * ridge) / max(1, bandwidth / 4)
         landmarks = pool.landmarks(bandwidth, tolerance)
         if len(landmarks) > _CANDIDATES / 3 and len(pool.rows) < len(kept):
             pool = candidates(_MORE_CANDIDATES)
             landmarks = pool.landmarks(bandwidth, tolerance)
-        state = {
-            "training_members": members,
-            "training_observation": observation,
-            "is_landmark": np.isin(np.arange(len(members)), landmarks),
-            "bandwidth": np.array(bandwidth),
-            "ridge": np.array(ridge),
-            "median_distance": np.array(pool.median),
-        }
-        return Fit(state, residual, kept[scored], crps)
+        is_landmark = np.isin(np.arange(len(kept)), landmarks)
+        chosen = Chosen(cases.members, cases.observation, is_landmark, bandwidth, ridge, pool.median)
+        return chosen, kept[scored], crps
+
+    def predict(
+        self, chosen: Chosen, members: Array, reduce: Callable[[Array, Array], Array]
+    ) -> tuple[Array, Array]:
+        """The atoms, and ``reduce(atoms, weights)`` for the new ``members: (case, member)``."""
+        landmarks, sigma = chosen.members[chosen.is_landmark], chosen.bandwidth * chosen.median_distance
+        known, new = (self._features(each, landmarks, sigma) for each in (chosen.members, members))
+        new = np.linalg.solve(known.T @ known + chosen.ridge * np.eye(len(landmarks)), new.T).T
+        atoms, known = self._atoms(chosen.observation, known)
+        parts = run(
+            lambda rows: reduce(atoms, project_rows(new[rows] @ known.T)),
+            batches(len(members), 2**18 // len(atoms)),
+        )
+        return atoms, np.concatenate(parts)
 
     def _candidates(self, members: Array, sample: Array) -> _Candidates:
         # Unusual ensembles are the ones that the landmarks of an even sample would represent badly.
@@ -113,11 +108,17 @@ class CKME:
         among = self._exponent(distance.pairwise(members[rows]))
         return _Candidates(rows, among, distance.median_distance(among[: len(sample), : len(sample)]))
 
-    def _choose(self, pool: _Candidates, cases: Cases, scored: Array) -> tuple[float, float, float]:
+    def _choose(
+        self,
+        pool: _Candidates,
+        cases: Record,
+        scored: Array,
+        bandwidths: Sequence[float],
+        ridges: Sequence[float],
+    ) -> tuple[float, float, float]:
         """The bandwidth and ridge with the least out-of-fold CRPS on the `scored` cases, and that CRPS."""
-        bandwidths = _BANDWIDTHS if self.bandwidth is None else (self.bandwidth,)
-        ridges = _RIDGES if self.ridge is None else (self.ridge,)
-        block, train = blocked_folds(cases.issue, cases.valid)
+        split = blocked_folds(cases.issue[None], cases.valid[None], np.ones((1, len(cases.issue)), bool))
+        block, train = split.block[0], split.train[: split.block.max() + 1, 0]
 
         @cache
         def folds(bandwidth: float) -> list[tuple[Array, ...]]:
@@ -127,7 +128,7 @@ class CKME:
 
             def prepare(fold: int) -> tuple[Array, ...]:
                 rows, left_out, test = train[fold], features[~train[fold]], scored[block[scored] == fold]
-                atoms, known = _atoms(cases.observation[rows], features[rows])
+                atoms, known = self._atoms(cases.observation[rows], features[rows])
                 own = gram - left_out.T @ left_out
                 return own, features[test], known.astype(np.float32), atoms, cases.observation[test]
 
@@ -145,28 +146,6 @@ class CKME:
         i, j = _descend(loss, len(bandwidths), len(ridges))
         return bandwidths[i], ridges[j], loss(i, j).mean()
 
-    def quantiles(self, state: State, cases: Cases, levels: Array, setup: Setup) -> Array:
-        return self._predict(state, cases, lambda atoms, w: samples.quantiles(atoms, w, levels[None]))[1]
-
-    def distribution(self, state: State, cases: Cases, setup: Setup) -> tuple[Array, Array]:
-        return self._predict(state, cases, lambda _, weights: weights)
-
-    def _predict(
-        self, state: State, cases: Cases, reduce: Callable[[Array, Array], Array]
-    ) -> tuple[Array, Array]:
-        used = ~np.isnan(state["training_observation"])
-        members = state["training_members"][used]
-        landmarks = members[state["is_landmark"][used] == 1]
-        sigma = float(state["bandwidth"] * state["median_distance"])
-        features, new = (self._features(each, landmarks, sigma) for each in (members, cases.members))
-        new = np.linalg.solve(features.T @ features + state["ridge"] * np.eye(len(landmarks)), new.T).T
-        atoms, features = _atoms(state["training_observation"][used], features)
-        parts = run(
-            lambda rows: reduce(atoms[None], project_rows(new[rows] @ features.T)),
-            batches(len(cases), 2**18 // len(atoms)),
-        )
-        return atoms[None], np.concatenate(parts)
-
     def _exponent(self, distances: Array) -> Array:
         return np.sqrt(distances, out=distances) if self.root else distances
 
@@ -176,16 +155,16 @@ class CKME:
         def kernel(rows: Array) -> Array:
             return np.asarray(np.exp(self._exponent(distance.cross(rows, landmarks)) / -sigma))
 
-        whiten = whitener(kernel(landmarks), _JITTER)
+        whiten = whitener(kernel(landmarks), self.constants.jitter)
         return np.concatenate(run(lambda rows: kernel(members[rows]) @ whiten, batches(len(members), 768)))
 
-
-def _atoms(observation: Array, features: Array) -> tuple[Array, Array]:
-    """At most `MOST_ATOMS` of the ascending observations, and the summed features of the cases of each."""
-    if len(observation) <= MOST_ATOMS:
-        return observation, features
-    edges = np.arange(MOST_ATOMS + 1) * len(observation) // MOST_ATOMS
-    return observation[(edges[:-1] + edges[1:] - 1) // 2], np.add.reduceat(features, edges[:-1])
+    def _atoms(self, observation: Array, features: Array) -> tuple[Array, Array]:
+        """A bounded number of the ascending observations, and the summed features of the cases of each."""
+        most = self.constants.most_atoms
+        if len(observation) <= most:
+            return observation, features
+        edges = np.arange(most + 1) * len(observation) // most
+        return observation[(edges[:-1] + edges[1:] - 1) // 2], np.add.reduceat(features, edges[:-1])
 
 
 def _descend(loss: Callable[[int, int], Array], rows: int, columns: int) -> tuple[int, int]:

@@ -27,16 +27,17 @@ def ensemble_template(members: Array, count: int) -> Array:
     return members[:, np.arange(count) % members.shape[1]]
 
 
-def history_template(residuals: Array, unit: Array, time_keys: Array, count: int) -> Array:
-    """`count` of the ``residuals: (date, unit)`` for each case; NaN for the unit −1.
+def history_template(residuals: Array, group: Array, unit: Array, time_keys: Array, count: int) -> Array:
+    """`count` of the ``residuals: (group, date, unit)`` for each case; NaN for the unit −1.
 
     The dates depend on the issue time alone, so every lead and site of one issue takes the same ones.
     """
-    dates = len(residuals)
+    dates = residuals.shape[1]
     start = (time_keys % np.uint64(dates)).astype(np.int64)
     chosen = (start[:, None] + np.arange(count) * dates // count) % dates
-    template = residuals[chosen, unit[:, None]]
+    template = residuals[group[:, None], chosen, unit[:, None]]
     for hop in (0.382, 0.618, 0.146, 0.854):  # Groups that lack the same date take the same other one.
         case, member = np.nonzero(np.isnan(template))
-        template[case, member] = residuals[(chosen[case, member] + int(hop * dates)) % dates, unit[case]]
+        other = (chosen[case, member] + int(hop * dates)) % dates
+        template[case, member] = residuals[group[case], other, unit[case]]
     return np.where(unit[:, None] >= 0, template, np.nan)

@@ -8,21 +8,21 @@ random numbers. NaN marks a missing member.
 import numpy as np
 
 from forecast_recal.core.compute import Array
-from forecast_recal.core.summaries import normalised
+from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.verification.summaries import normalised
 
 
-def rank_edges(count: int, *, random: bool) -> Array:
+def rank_edges(count: int, sampling: Sampling) -> Array:
     """The ``count + 2`` levels that bound the ranks among `count` random draws or quantiles."""
-    steps = np.arange(count + 2)
-    return steps / (count + 1) if random else np.clip((steps - 0.5) / count, 0, 1)
+    return np.asarray(np.clip(sampling.level(np.arange(count + 2), count), 0, 1))
 
 
-def member_levels(members: Array, observation: Array, *, random: bool) -> tuple[Array, Array]:
+def member_levels(members: Array, observation: Array, sampling: Sampling) -> tuple[Array, Array]:
     """The lowest and highest level of ``observation: (case,)`` among ``members: (case, member)``."""
     below, up_to = (members < observation[:, None]).sum(1), (members <= observation[:, None]).sum(1)
     count = (~np.isnan(members)).sum(1)
     count = np.where((count > 0) & ~np.isnan(observation), count, np.nan)
-    if random:
+    if sampling.is_random:
         return below / (count + 1), (up_to + 1) / (count + 1)
     margin = 0.5 * (below == up_to)
     return np.maximum((below - margin) / count, 0), np.minimum((up_to + margin) / count, 1)

@@ -1,0 +1,1 @@
+"""The anchor: a censored logistic regression that corrects the location and scale of each group."""

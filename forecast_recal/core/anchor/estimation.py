@@ -1,0 +1,116 @@
+"""One estimate of the anchor's coefficients, with every choice made on the cases that have weight."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core import masked
+from forecast_recal.core.anchor import logistic, pooling, selection, shrinkage
+from forecast_recal.core.anchor.design import CONSTANT, LOCATION, SCALE, Design
+from forecast_recal.core.anchor.logistic import Problem, Solution
+from forecast_recal.core.anchor.pooling import Offsets, Units
+from forecast_recal.core.compute import Array
+from forecast_recal.core.folds import Clock
+
+_ROUGH, _FINE = 0.1, 1e-3  # tolerances: while choices are made, and at the end
+_START_LOG_SCALE = -0.3  # of a logistic distribution whose mean absolute error is one
+_DEFINITE = 1e-12  # the penalty on a coefficient that has no prior
+
+
+class Estimate(NamedTuple):
+    """Coefficients, and what came with them."""
+
+    theta: Array  # (group, side, term)
+    unit_effect: Array  # see `pooling.look_up`
+    offsets: Offsets
+    effective_cases: Array  # (group,): how many independent cases the record is worth
+    converged: Array  # (group,)
+
+    def toward(self, other: "Estimate", share: Array) -> "Estimate":
+        """Each group's `share` of the way to another estimate."""
+
+        def mix(ours: Array, theirs: Array) -> Array:
+            return np.asarray(ours + (theirs - ours) * share.reshape(-1, *[1] * (ours.ndim - 1)))
+
+        return Estimate(
+            mix(self.theta, other.theta),
+            mix(self.unit_effect, other.unit_effect),
+            Offsets(*map(mix, self.offsets, other.offsets)),
+            mix(self.effective_cases, other.effective_cases),
+            self.converged & (other.converged | (share == 0)),
+        )
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """The training cases of a block of groups, ready to be weighted."""
+
+    design: Design
+    error: Array  # (group, case): of the ensemble mean, in typical errors
+    censored: Array
+    clock: Clock
+    factors: list[Units]
+
+    def estimate(self, weight: Array, allowed: Array) -> Estimate:
+        """Fit the `allowed` terms: admit candidates, pool, choose the penalties, and solve."""
+        design = self.design
+        usable = design.usable & allowed
+        prior_log_scale = (design.prior_mean[:, None, SCALE] @ design.values)[:, 0]
+        problem = Problem(design.values, self.error, self.censored, prior_log_scale, weight)
+
+        active = usable & (design.candidate == 0)
+        solution = self._solve(problem, active, self._start(weight))
+        # Candidates are tried before pooling, which would absorb a property of the sites, and again after.
+        active, solution = self._admit(problem, usable, active, solution)
+        offsets, unit_effect = pooling.backfit(problem, solution.theta, self._penalty(active), self.factors)
+        if self.factors:
+            problem = pooling.apply(problem, offsets)
+            solution = self._solve(problem, active, solution.theta)
+        if self.factors or (active & (design.candidate > 0)).any():
+            active, solution = self._admit(problem, usable, active, solution)
+
+        inflation = self._inflation(solution, active, weight)
+        floor = np.maximum(design.least_penalty * inflation, _DEFINITE)
+        evidence = design.evidence * inflation
+        penalty, theta = shrinkage.penalties(solution, self._penalty(active), design.family, evidence, floor)
+        final = logistic.minimise(problem, penalty, theta, _FINE)
+        effective_cases = weight.sum(axis=1) / inflation[:, LOCATION, CONSTANT]
+        return Estimate(
+            final.theta + design.prior_mean, unit_effect, offsets, effective_cases, final.converged
+        )
+
+    def _start(self, weight: Array) -> Array:
+        theta = np.zeros(self.design.usable.shape)
+        theta[:, LOCATION, CONSTANT] = masked.median(self.error, weight > 0)
+        theta[:, SCALE, CONSTANT] = _START_LOG_SCALE
+        return theta
+
+    def _penalty(self, active: Array) -> Array:
+        return np.where(active, np.maximum(self.design.least_penalty, _DEFINITE), np.inf)
+
+    def _solve(self, problem: Problem, active: Array, start: Array) -> Solution:
+        return logistic.minimise(problem, self._penalty(active), start, _ROUGH)
+
+    def _admit(
+        self, problem: Problem, usable: Array, active: Array, solution: Solution
+    ) -> tuple[Array, Solution]:
+        waiting, parts = usable & ~active, solution.derivatives
+        new = selection.admitted(self.design, waiting, active, parts, problem.weight, self.clock)
+        changed = np.asarray(new.any(axis=(1, 2)))
+        if not changed.any():
+            return active, solution
+        enlarged = self._solve(problem, active | new, solution.theta)
+        return active | new, solution.where(changed, enlarged)
+
+    def _inflation(self, solution: Solution, active: Array, weight: Array) -> Array:
+        """For each coefficient, how many cases are worth one independent one, as a mean over its family."""
+        design, parts = self.design, solution.derivatives
+        inflation = np.ones(active.shape)
+        starts = np.flatnonzero(np.diff(design.family[LOCATION], prepend=-1))
+        for side, slope in ((LOCATION, parts.location), (SCALE, parts.scale)):
+            sums = self.clock.sums(design.values, slope, weight, active[:, side])
+            variance = np.add.reduceat(sums.variance, starts, axis=1)
+            independent = np.add.reduceat(sums.independent, starts, axis=1)
+            inflation[:, side] = (variance / (independent + 1e-300))[:, design.family[LOCATION]]
+        return np.asarray(np.maximum(inflation, 1.0))

@@ -1,0 +1,198 @@
+"""The terms that the anchor may use, in families that are kept or shrunk together, and their priors."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core import masked
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.cases import YEARS, Cases, Setup, Term
+from forecast_recal.core.features.terms import COSINE, SINE
+
+# The Wald statistic, per degree of freedom, that a family needs to stay in the regression.
+FREE, LIKELY, DOUBTFUL = 0.0, 1.0, 2.0
+
+_KNOTS = (-1.0, 0.0, 1.0)  # of bends, in standard deviations
+_SEASONAL_YEARS = 1.5  # In less, the season cannot be told from the weather of one year.
+_WEEKLY_DAYS = 20  # Nor, in less than this, a weekday or an hour from the weather that it happened to have.
+_LEAST_HALF_LIFE = 2.0  # in issue intervals, with which recent errors fade across a gap
+_LOG_FLOOR = 0.1  # under a size whose logarithm is a term
+_MEMORY_YEARS = 3.0
+
+
+class Prior(NamedTuple):
+    """What is believed of a standardised term's coefficient, in typical errors or in log scale."""
+
+    evidence: float
+    size: float  # the largest standard deviation that the data may give it
+    mean: float = 0.0  # of the coefficient of the term as it is, not standardised
+
+
+SHIFT = 0.45  # A term may explain much of the error,
+STRETCH = 0.3  # and the spread or recent errors much of its size,
+SLIGHT_STRETCH = 0.12  # but a weekday or a covariate rarely does, and their factors multiply.
+SPREAD_MEAN = 0.5
+BIAS_EVIDENCE = LIKELY
+
+
+class Candidate(Enum):
+    """Kinds of family that come in dozens, most of them useless, and must pass a test to be tried."""
+
+    MEMBER = 1
+    COVARIATE = 2
+
+
+def always(cases: Cases) -> Array:
+    """Every group."""
+    return np.ones(len(cases.present), bool)
+
+
+def covers_seasons(cases: Cases) -> Array:
+    """The groups whose cases span well over a year, and nearly all months."""
+    months = np.floor(cases.calendar[..., YEARS] % 1 * 12)
+    seen = (months[:, None] == np.arange(12)[:, None]).any(axis=2)
+    return np.asarray((seen.sum(axis=1) >= 11) & (_years_spanned(cases) >= _SEASONAL_YEARS))
+
+
+def covers_weeks(cases: Cases) -> Array:
+    """The groups whose cases span about three weeks or more."""
+    return _years_spanned(cases) * 365.25 >= _WEEKLY_DAYS
+
+
+def _years_spanned(cases: Cases) -> Array:
+    return np.diff(masked.extremes(cases.calendar[..., YEARS], cases.present), axis=1)[:, 0]
+
+
+@dataclass(frozen=True)
+class Family:
+    """Terms, and their priors in the location and in the log scale. None keeps them out."""
+
+    terms: tuple[Term, ...]
+    location: Prior | None = None
+    scale: Prior | None = None
+    available: Callable[[Cases], Array] = always
+    candidate: Candidate | None = None
+    source: int = 0  # which member or covariate: the families of one are tried together
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that tells one anchor from another."""
+
+    families: tuple[Family, ...]  # the first is the constant
+    memory_years: float  # Old cases fade by e over this, or over the training period if that is longer.
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return tuple(term for family in self.families for term in family.terms)
+
+
+def full_plan(setup: Setup, *, member_terms: bool) -> Plan:
+    """Every term that the data may support."""
+    families = [
+        Family(_one("constant"), Prior(BIAS_EVIDENCE, np.inf), Prior(FREE, np.inf)),
+        *_ensemble_families(setup),
+        *_calendar_families(),
+        *_recent_families(setup),
+        *_covariate_families(setup),
+        *_covariate_bends(setup),
+    ]
+    if member_terms and setup.members > 1:
+        families += [
+            Family(_one("member", k), Prior(LIKELY, 2 * SHIFT), candidate=Candidate.MEMBER, source=k)
+            for k in range(setup.members)
+        ]
+    return Plan(tuple(families), _MEMORY_YEARS)
+
+
+def textbook_plan(setup: Setup) -> Plan:
+    """Location from the mean, and log scale from log spread.
+
+    After Messner et al. (2014), doi:10.1175/MWR-D-13-00355.1.
+    """
+    families = [
+        Family(_one("constant"), Prior(FREE, np.inf), Prior(FREE, np.inf)),
+        Family(_one("level"), location=Prior(FREE, 4 * SHIFT)),
+        Family(_one("log_spread", 0.02), scale=Prior(FREE, STRETCH)),
+        *_recent_families(setup),
+        *_covariate_families(setup),
+    ]
+    return Plan(tuple(families), np.inf)
+
+
+def _one(name: str, *arguments: float) -> tuple[Term, ...]:
+    return (Term(name, arguments),)
+
+
+def _waves(name: str, harmonics: Iterable[int]) -> tuple[Term, ...]:
+    return tuple(Term(name, (harmonic, phase)) for harmonic in harmonics for phase in (COSINE, SINE))
+
+
+def _ensemble_families(setup: Setup) -> list[Family]:
+    families = [
+        Family(_one("level"), location=Prior(LIKELY, SHIFT)),
+        # Two floors under the spread let the data say how far to trust a very narrow ensemble.
+        Family(_one("log_spread", 0.3), Prior(DOUBTFUL, SHIFT), Prior(FREE, STRETCH, SPREAD_MEAN)),
+        Family(_one("log_spread", 1.0), scale=Prior(LIKELY, STRETCH)),
+    ]
+    if setup.bounds.bounded:
+        return [*families, Family(_one("log_room", 0.5), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, STRETCH))]
+    bends = tuple(Term("level_bend", (knot,)) for knot in _KNOTS)
+    return [*families, Family(bends, location=Prior(DOUBTFUL, SHIFT))]
+
+
+def _calendar_families() -> list[Family]:
+    likely, doubtful = Prior(LIKELY, SHIFT), Prior(DOUBTFUL, SHIFT)
+    doubtful_stretch = Prior(DOUBTFUL, SLIGHT_STRETCH)
+    weekdays = tuple(Term("weekday", (day,)) for day in range(7))
+    return [
+        Family(_waves("season", [1]), likely, Prior(LIKELY, STRETCH), covers_seasons),
+        Family(_waves("season", [2]), doubtful, doubtful_stretch, covers_seasons),
+        Family(_waves("season_by_level", [1]), doubtful, None, covers_seasons),
+        Family(weekdays, doubtful, doubtful_stretch, covers_weeks),
+        Family(_waves("issue_hour", [1, 2]), likely, doubtful_stretch, covers_weeks),
+        Family(_waves("valid_hour", [1, 2]), likely, doubtful_stretch, covers_weeks),
+    ]
+
+
+def _recent_families(setup: Setup) -> list[Family]:
+    if not setup.adaptive:
+        return []
+    memories = range(len(setup.constants.half_lives))
+    likely, doubtful, stretch = Prior(LIKELY, SHIFT), Prior(DOUBTFUL, SHIFT), Prior(DOUBTFUL, STRETCH)
+    return [
+        *(Family(_one("recent_error", k, _LEAST_HALF_LIFE), location=likely) for k in memories),
+        *(Family(_one("recent_size", k, _LEAST_HALF_LIFE, _LOG_FLOOR), scale=stretch) for k in memories),
+        *(Family(_one("recent_move", k, _LEAST_HALF_LIFE), location=doubtful) for k in memories),
+        Family(_one("recent_move_size", 0, _LEAST_HALF_LIFE, _LOG_FLOOR), scale=stretch),
+    ]
+
+
+def _columns_by_covariate(setup: Setup) -> dict[int, list[int]]:
+    columns: dict[int, list[int]] = {}
+    for column, owner in enumerate(setup.covariates):
+        columns.setdefault(owner, []).append(column)
+    return columns
+
+
+def _covariate_family(terms: Iterable[Term], evidence: float, owner: int) -> Family:
+    location, scale = Prior(evidence, SHIFT), Prior(DOUBTFUL, SLIGHT_STRETCH)
+    return Family(tuple(terms), location, scale, candidate=Candidate.COVARIATE, source=owner)
+
+
+def _covariate_families(setup: Setup) -> list[Family]:
+    return [
+        _covariate_family((Term("covariate", (column,)) for column in columns), LIKELY, owner)
+        for owner, columns in _columns_by_covariate(setup).items()
+    ]
+
+
+def _covariate_bends(setup: Setup) -> list[Family]:
+    return [
+        _covariate_family((Term("covariate_bend", (columns[0], knot)) for knot in _KNOTS), DOUBTFUL, owner)
+        for owner, columns in _columns_by_covariate(setup).items()
+        if len(columns) == 1
+    ]

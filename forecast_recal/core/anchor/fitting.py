@@ -1,0 +1,153 @@
+"""Fitting the anchor on all cases, and again without each block of time."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from forecast_recal.core import masked, scores
+from forecast_recal.core.anchor import gate, limits, pooling
+from forecast_recal.core.anchor.design import LOCATION, Design
+from forecast_recal.core.anchor.estimation import Estimate, Estimator
+from forecast_recal.core.anchor.families import Candidate, Plan
+from forecast_recal.core.anchor.model import Anchor, Logistic
+from forecast_recal.core.compute import Array, run
+from forecast_recal.core.features.cases import YEARS, Cases, Setup, take_rows
+from forecast_recal.core.features.reference import Features, Outcomes, prepare
+from forecast_recal.core.folds import Clock, Folds, blocked_folds
+from forecast_recal.core.samples import even_rows, midpoint_levels
+
+_MOST_SCORED = 20_000  # cases that the later stages learn from
+_GATE_LEVELS = midpoint_levels(8)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The anchor's cross-validation, from which the later stages learn."""
+
+    features: Features
+    outcomes: Outcomes
+    weight: Array  # (group, case)
+    folds: Folds
+    by_fold: list[Logistic]  # of all cases: from each fold's fit, and last from the whole one
+
+    @property
+    def held_out(self) -> Logistic:
+        """Each case's distribution, from the fold that left it out."""
+        locations, scales = zip(*self.by_fold, strict=True)
+        return Logistic(self.folds.held_out(np.array(locations)), self.folds.held_out(np.array(scales)))
+
+    def take(self, rows: Array) -> "Trial":
+        """Each group's own ``rows: (group, row)``."""
+        train = np.array([take_rows(each, rows) for each in self.folds.train])
+        return Trial(
+            self.features.take(rows),
+            self.outcomes.take(rows),
+            take_rows(self.weight, rows),
+            Folds(take_rows(self.folds.block, rows), train),
+            [each.take(rows) for each in self.by_fold],
+        )
+
+
+class AnchorFit(NamedTuple):
+    """A fitted anchor, and what was learnt on the way."""
+
+    anchor: Anchor
+    residual: Array  # (group, case): standardised out-of-fold errors
+    trial: Trial  # on a sample of the cases
+    covariate_share: Array  # (group, column): how far each counts
+    effective_cases: Array  # (group,)
+    converged: Array  # (group,)
+
+
+def fit(cases: Cases, setup: Setup, plan: Plan) -> AnchorFit:
+    """Fit the anchor of a plan. The folds share the units of the terms, and no choice."""
+    features, outcomes = prepare(cases, setup)
+    design = Design.of(plan, features)
+    folds = blocked_folds(cases.issue, cases.valid, cases.present)
+    weight = _recency(cases, plan.memory_years)
+    validation = _Validation(features, outcomes, design, folds, weight)
+    estimates, share = validation.estimates()
+    trial, whole = validation.trial(estimates), estimates[-1]
+
+    coefficient = whole.theta[:, LOCATION]
+    anchor = Anchor(
+        features.reference,
+        limits.bounded(whole, design, features, cases.present),
+        term_centre=design.centre,
+        term_spread=design.spread,
+        missing_variance=coefficient**2 * (design.candidate > 0),
+        unit_effect=whole.unit_effect,
+    )
+    columns = [k for k, term in enumerate(plan.terms) if term.name == "covariate"]
+    return AnchorFit(
+        anchor,
+        trial.held_out.residuals(outcomes),
+        trial.take(even_rows(cases.present.sum(axis=1), min(cases.present.shape[1], _MOST_SCORED))),
+        whole.theta[..., columns].any(axis=1) * share[:, None],
+        whole.effective_cases,
+        whole.converged,
+    )
+
+
+@dataclass(frozen=True)
+class _Validation:
+    """Estimates for each fold, and last for all cases."""
+
+    features: Features
+    outcomes: Outcomes
+    design: Design
+    folds: Folds
+    weight: Array
+
+    @property
+    def trained(self) -> list[Array]:
+        return [*self.folds.train, self.features.cases.present]
+
+    def estimates(self) -> tuple[list[Estimate], Array]:
+        """The estimates, and the share that the covariates have in the last."""
+        features, cases = self.features, self.features.cases
+        error = (self.outcomes.value - features.ensembles.mean) / features.unit
+        clock = Clock.of(cases.issue, cases.present)
+        factors = pooling.factors_of(cases, features.setup.factors)
+        estimator = Estimator(self.design, error, self.outcomes.censored, clock, factors)
+
+        def by_fold(allowed: Array) -> list[Estimate]:
+            return run(lambda rows: estimator.estimate(self.weight * rows, allowed), self.trained)
+
+        is_covariate = self.design.is_a(Candidate.COVARIATE)
+        plain = by_fold(~is_covariate)
+        if not is_covariate.any():
+            return plain, np.zeros(len(error))
+        informed = by_fold(np.ones_like(is_covariate))
+
+        def mixed(shares: list[Array]) -> list[Estimate]:
+            return list(map(Estimate.toward, plain, informed, shares))
+
+        losses = np.array([self._losses(mixed([np.full(len(error), s)] * len(plain))) for s in gate.SHARES])
+        shares = [gate.share(losses, self.weight * rows, clock) for rows in self.trained]
+        return mixed(shares), shares[-1]
+
+    def trial(self, estimates: list[Estimate]) -> Trial:
+        def predict(fold: int) -> Logistic:
+            regression = limits.bounded(estimates[fold], self.design, self.features, self.trained[fold])
+            return regression.distribution(self.design.values, estimates[fold].offsets, self.features)
+
+        by_fold = run(predict, range(len(estimates)))
+        return Trial(self.features, self.outcomes, self.weight, self.folds, by_fold)
+
+    def _losses(self, estimates: list[Estimate]) -> Array:
+        """Each case's out-of-fold CRPS on the model's scale."""
+        quantiles = self.trial(estimates).held_out.at(logit(_GATE_LEVELS))
+        ensembles = self.features.ensembles
+        low, high = ((edge - ensembles.centre) / ensembles.size for edge in ensembles.bounds.edges)
+        return scores.crps(np.clip(quantiles, low[..., None], high[..., None]), self.outcomes.value)
+
+
+def _recency(cases: Cases, memory_years: float) -> Array:
+    """Weights that favour recent cases, since forecasting systems change. They sum to the effective size."""
+    years = np.nan_to_num(cases.calendar[..., YEARS])
+    first, last = masked.extremes(years, cases.present).T[..., None]
+    weight = cases.present * np.exp((years - last) / np.maximum(last - first, memory_years))
+    return np.asarray(weight * weight.sum(axis=1, keepdims=True) / (weight**2).sum(axis=1, keepdims=True))

@@ -1,0 +1,116 @@
+"""A fitted anchor, and the distribution that it gives a case."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from forecast_recal.core.anchor import logistic, pooling
+from forecast_recal.core.anchor.design import LOCATION, SCALE
+from forecast_recal.core.anchor.pooling import Offsets
+from forecast_recal.core.compute import Array, compiled, floats
+from forecast_recal.core.features import terms
+from forecast_recal.core.features.cases import take_rows
+from forecast_recal.core.features.reference import Features, Outcomes, Reference
+from forecast_recal.core.samples import GOLDEN
+from forecast_recal.core.state import State, stored
+
+
+class Logistic(NamedTuple):
+    """The anchor's distribution for each case, ``(group, case)``, on the model's scale."""
+
+    location: Array
+    scale: Array
+
+    def take(self, rows: Array) -> "Logistic":
+        """Each group's own ``rows: (group, row)``."""
+        return Logistic(take_rows(self.location, rows), take_rows(self.scale, rows))
+
+    def at(self, standard: Array) -> Array:
+        """``(group, case, level)``: the values that have these standardised errors."""
+        return np.asarray(self.location[..., None] + self.scale[..., None] * standard)
+
+    def residuals(self, outcomes: Outcomes) -> Array:
+        """Standardised errors. A censored one is imputed from the distribution beyond the bound."""
+        standard: Array = (outcomes.value - self.location) / self.scale
+        where = np.nonzero(outcomes.censored)
+        side, share = outcomes.censored[where], (where[1] * GOLDEN + 0.3) % 1
+        beyond = expit(-side * standard[where]) * share
+        standard[where] = -side * logit(np.clip(beyond, 1e-6, 1 - 1e-6))
+        return standard
+
+
+@dataclass(frozen=True)
+class Regression(State):
+    """Coefficients of standardised terms, and the limits within which the training supports them."""
+
+    coefficient: Array = stored("side", "anchor_term")  # of the shift in typical errors, and of the log scale
+    term_range: Array = stored("anchor_term", "range_end")
+    total_range: Array = stored("side", "range_end")
+    widest_spread: Array = stored()
+    excess_share: Array = stored()  # of a spread beyond the widest, that goes into the distribution
+
+    def distribution(self, values: Array, offsets: Offsets, features: Features) -> Logistic:
+        """Apply it to standardised terms, ``values: (group, term, case)``."""
+        totals = weighted_totals(values, self.coefficient, self.term_range)
+        totals = np.clip(totals, self.total_range[..., :1], self.total_range[..., 1:])
+        ensembles, limit = features.ensembles, features.setup.constants.log_scale_limit
+        location = ensembles.mean + features.unit * (totals[:, LOCATION] + offsets.shift)
+        scale = features.unit * np.exp(np.clip(totals[:, SCALE] + offsets.log_scale, -limit, limit))
+        # The training says nothing of a record spread, so what is new in it counts as the ensemble says.
+        excess = np.fmax(ensembles.spread - self.widest_spread[:, None], 0) * self.excess_share[:, None]
+        return Logistic(location, scale + excess / np.sqrt(logistic.VARIANCE))
+
+
+@dataclass(frozen=True)
+class Anchor(State):
+    """All that is kept of a fitted anchor."""
+
+    reference: Reference
+    regression: Regression
+    term_centre: Array = stored("anchor_term")
+    term_spread: Array = stored("anchor_term")
+    missing_variance: Array = stored("anchor_term")  # what a missing term adds, in squared typical errors
+    unit_effect: Array = stored("effect_item", "pooled_effect")
+
+    def predict(self, features: Features) -> Logistic:
+        """Only terms that some group uses are worked out."""
+        setup, regression = features.setup, self.regression
+        used = np.flatnonzero(regression.coefficient.any(axis=(0, 1)))
+        values = terms.evaluate([setup.terms[k] for k in used], features)
+        values -= self.term_centre[:, used, None]
+        values /= self.term_spread[:, used, None]
+        missing = np.isnan(values)
+        values[missing] = 0
+        own = Regression(
+            regression.coefficient[..., used],
+            regression.term_range[:, used],
+            regression.total_range,
+            regression.widest_spread,
+            regression.excess_share,
+        )
+        offsets = pooling.look_up(self.unit_effect, features.cases.units, setup.factors)
+        location, scale = own.distribution(values, offsets, features)
+        # What a missing member or covariate would have told goes back into the uncertainty.
+        untold = np.sum(missing * self.missing_variance[:, used, None], axis=1) / logistic.VARIANCE
+        return Logistic(location, np.hypot(scale, features.unit * np.sqrt(untold)))
+
+
+def weighted_totals(values: Array, coefficient: Array, term_range: Array) -> Array:
+    """``(group, side, case)``: the sums of the terms, each held to its range, times their coefficients."""
+    return _weighted_totals(floats(values), floats(coefficient), floats(term_range))
+
+
+@compiled
+def _weighted_totals(values: Array, coefficient: Array, term_range: Array) -> Array:
+    groups, size, cases = values.shape
+    totals = np.zeros((groups, 2, cases))
+    for g in range(groups):
+        for side in range(2):
+            for j in range(size):
+                factor, low, high = coefficient[g, side, j], term_range[g, j, 0], term_range[g, j, 1]
+                if factor != 0:
+                    for i in range(cases):
+                        totals[g, side, i] += factor * min(max(values[g, j, i], low), high)
+    return totals

@@ -1,0 +1,141 @@
+"""Each pooled site's and lead's own shift and scale, shrunk by how little data it has."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core import masked
+from forecast_recal.core.anchor import logistic
+from forecast_recal.core.anchor.design import LOCATION
+from forecast_recal.core.anchor.logistic import Problem
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.cases import Cases
+from forecast_recal.core.folds import FOLDS, time_blocks
+
+_SCALE_INFORMATION = (3 + np.pi**2) / 9  # Fisher information on the log scale, per case
+_SWEEPS = 4
+_TOLERANCE = 0.3  # of the shared coefficients between sweeps
+_PRIOR_CASES = 2.0 ** np.arange(20, -6, -1)  # the strengths of shrinkage that are tried, strongest first
+
+
+class Effects(NamedTuple):
+    """Shrunken effects of pooled units. The last unit of each group is a new one."""
+
+    effect: Array  # (group, unit + 1)
+    variance: Array  # (group, unit + 1)
+    held_out: Array  # (group, case): the effect of the case's unit, from the other blocks of time
+    held_out_variance: Array  # (group, case)
+
+
+class Offsets(NamedTuple):
+    """What pooling adds to each case's shift and log scale, ``(group, case)``."""
+
+    shift: Array
+    log_scale: Array
+
+
+class Units:
+    """The cases of each pooled unit, in cells by their block of issue times and their block of valid times.
+
+    A case is held out from all that share either block: the same run, or the same observation at another
+    lead, would make a unit's effect look far surer than it is.
+    """
+
+    def __init__(self, unit: Array, count: int, issue_block: Array, valid_block: Array) -> None:
+        self._shape = len(unit), count + 1
+        slot = unit + (count + 1) * np.arange(len(unit))[:, None]
+        cells, cell = np.unique((slot * FOLDS + issue_block) * FOLDS + valid_block, return_inverse=True)
+        self._cell = cell.reshape(unit.shape)
+        self._slot = cells // FOLDS**2
+        self._group = self._slot // (count + 1)
+        self._same_issue_block = cells // FOLDS
+        self._same_valid_block = self._slot * FOLDS + cells % FOLDS
+
+    def _sums(self, values: Array) -> tuple[Array, Array, Array]:
+        """Sums by unit; by cell; and for each cell, over those of its unit that share no block with it."""
+        own = np.bincount(self._cell.ravel(), values.ravel())
+        whole = np.bincount(self._slot, own, self._shape[0] * self._shape[1])
+        others = whole[self._slot] + own
+        for key in (self._same_issue_block, self._same_valid_block):
+            others -= np.bincount(key, own)[key]
+        return whole.reshape(self._shape), own, others
+
+    def effects(self, weight: Array, weighted_value: Array) -> Effects:
+        """Weighted means by unit, shrunk to zero as far as predicts the held-out cases best."""
+        unit_mass, mass, other_mass = self._sums(weight)
+        unit_total, total, other_total = self._sums(weighted_value)
+        priors = _PRIOR_CASES[:, None] * np.maximum(masked.mean(weight, weight > 0), 1e-12)
+
+        def loss(prior: Array) -> Array:
+            effect = other_total / (other_mass + prior[self._group])
+            return np.bincount(self._group, effect * (mass * effect / 2 - total))
+
+        best = np.argmin(np.round([loss(each) for each in priors], 9), axis=0)
+        prior = priors[best, np.arange(len(best))]
+        variance = 1 / (unit_mass + prior[:, None])
+        held_out = 1 / (other_mass + prior[self._group])
+        effect = (other_total * held_out)[self._cell]
+        return Effects(unit_total * variance, variance, effect, held_out[self._cell])
+
+
+def factors_of(cases: Cases, counts: tuple[int, ...]) -> list[Units]:
+    """The units of each kind, of which there are `counts`."""
+    return [
+        Units(cases.units[..., k], count, time_blocks(cases.issue), time_blocks(cases.valid))
+        for k, count in enumerate(counts)
+    ]
+
+
+def backfit(problem: Problem, theta: Array, penalty: Array, factors: list[Units]) -> tuple[Offsets, Array]:
+    """Each case's offsets from the other blocks of time, and the table that `look_up` reads.
+
+    The shared coefficients see a unit's effect only as estimated from other blocks, so the scale includes
+    its error. That error is larger where a unit has few cases, and largest for a new one.
+    """
+    shifts, log_scales, variances = np.zeros((3, len(factors), *problem.target.shape))
+    offsets = Offsets(shifts.sum(axis=0), log_scales.sum(axis=0))
+    tables = [np.empty((len(theta), 3, 0))] * (len(factors) + 1)
+    for sweep in range(_SWEEPS if factors else 0):
+        if sweep:
+            theta = logistic.minimise(apply(problem, offsets), penalty, theta, _TOLERANCE).theta
+        for k, units in enumerate(factors):
+            shift, scale, precision = _update(apply(problem, offsets), theta, units, shifts[k], log_scales[k])
+            shifts[k], log_scales[k] = shift.held_out, scale.held_out
+            variances[k] = precision * shift.held_out_variance
+            tables[k] = np.stack([shift.effect, scale.effect, precision * shift.variance], axis=1)
+            offsets = _offsets(shifts.sum(axis=0), log_scales.sum(axis=0), variances.sum(axis=0))
+    return offsets, np.concatenate(tables, axis=2)
+
+
+def apply(problem: Problem, offsets: Offsets) -> Problem:
+    """The problem that is left for the shared coefficients."""
+    target, log_scale = problem.target - offsets.shift, problem.log_scale + offsets.log_scale
+    return problem._replace(target=target, log_scale=log_scale)
+
+
+def _update(
+    problem: Problem, theta: Array, units: Units, shift: Array, log_scale: Array
+) -> tuple[Effects, Effects, Array]:
+    """One step of reweighted least squares on a factor's effects, and one over the errors' variance."""
+    parts = logistic.derivatives(problem, theta)
+    residual = problem.target - (theta[:, None, LOCATION] @ problem.terms)[:, 0]
+    exact = problem.censored == 0
+    secant = exact & (np.abs(residual) > 1e-9)
+    weight = np.divide(-parts.location, residual, out=parts.location_location.copy(), where=secant)
+    shifts = units.effects(weight, weight * shift - parts.location)
+    weight = np.where(exact, _SCALE_INFORMATION * problem.weight, parts.scale_scale)
+    scales = units.effects(weight, weight * log_scale - parts.scale)
+    information = parts.location_location.sum(axis=1) / problem.weight.sum(axis=1)  # a third, at scale one
+    return shifts, scales, (3 * information / logistic.VARIANCE)[:, None]
+
+
+def _offsets(shift: Array, log_scale: Array, variance: Array) -> Offsets:
+    return Offsets(shift, log_scale + np.log1p(variance) / 2)
+
+
+def look_up(table: Array, units: Array, counts: tuple[int, ...]) -> Offsets:
+    """The offsets of ``units: (group, case, factor)``, in which −1 is a new unit."""
+    starts = np.cumsum([0, *(count + 1 for count in counts)])
+    slots = np.where(units < 0, starts[1:] - 1, starts[:-1] + units)
+    found = table[np.arange(len(table))[:, None, None], :, slots].sum(axis=2)
+    return _offsets(found[..., 0], found[..., 1], found[..., 2])

@@ -1,0 +1,122 @@
+"""What a method is given: the cases of a block of groups, and what all groups of a model share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core.bounds import Bounds
+from forecast_recal.core.compute import Array
+from forecast_recal.core.sampling import Sampling
+
+YEARS, WEEKDAY, ISSUE_HOUR, VALID_HOUR = range(4)  # the columns of `Cases.calendar`
+
+
+class Term(NamedTuple):
+    """One input of the anchor: the name of a formula in `features.terms`, and its arguments."""
+
+    name: str
+    arguments: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Constants:
+    """The numbers that prediction needs. A model keeps those that it was fitted with."""
+
+    half_lives: tuple[float, ...] = (0.5, 5.0, 30.0)  # of the recent errors, in cases
+    error_limit: float = 12.0  # the most that one recent error counts for, in usual sizes
+    log_scale_limit: float = 12.0  # keeps the scale of a perfect forecast above zero
+    kernel_members: int = 24  # Larger ensembles enter the kernel as this many quantiles.
+    context_limit: float = 3.0  # on a covariate in the kernel, in standard deviations
+    knot_reach: float = 7.5  # the logit of the last level at which a training distribution is kept
+    grid_steps: int = 400  # between the atoms of a distribution, apart from those of the tails
+    grid_tail: tuple[float, ...] = (2e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 1.75e-3)
+    most_atoms: int = 5000  # Past this, training cases of plain CKME with neighbouring values share an atom.
+    jitter: float = 1e-10  # on the diagonal of plain CKME's kernel among its landmarks
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all groups of a model share."""
+
+    cases: int  # per group, at most
+    members: int
+    bounds: Bounds
+    sampling: Sampling = Sampling.RANDOM
+    covariates: tuple[int, ...] = ()  # for each column, the covariate that it comes from
+    factors: tuple[int, ...] = ()  # the number of pooled units of each kind: sites, leads, or pairs of them
+    series: int = 1  # in a group: the combinations of its pooled dimensions
+    adaptive: bool = False
+    terms: tuple[Term, ...] = ()
+    constants: Constants = field(default_factory=Constants)
+
+    @property
+    def axes(self) -> dict[str, int]:
+        """The axes of a model's arrays whose lengths follow from the setup."""
+        return {
+            "anchor_term": len(self.terms),
+            "covariate_column": len(self.covariates),
+            "pooled_unit": self.series,
+            "known_series": self.series + 1,
+            "pooled_effect": sum(size + 1 for size in self.factors),
+            "effect_item": 3,
+            "size_law_item": 3,
+            "range_end": 2,
+            "side": 2,
+        }
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The cases of a block of groups, as ``(group, case, ...)``.
+
+    Groups differ in how many cases they have, so some are not `present`. Those hold harmless values that
+    count for nothing. In training the present ones come first, in order of issue, and the rest repeat the
+    last of them.
+    """
+
+    present: Array
+    members: Array  # (..., member): NaN where missing, but never all
+    issue: Array
+    valid: Array
+    calendar: Array  # (..., 4): time in years, weekday, and hour of issue and of validity; NaN if unknown
+    covariates: Array  # (..., column)
+    series: Array  # which of the group's pooled series it belongs to; −1 for a new one
+    units: Array  # (..., factor): likewise, for each kind of pooled unit
+    recent: Array  # (..., feature): see `features.recent`
+    observation: Array
+    member_places: Array | None = None  # where each training member stands, or −1; None in training
+
+    def select(self, groups: Array | slice, cases: Array | slice = slice(None)) -> "Cases":
+        """Some of the groups, and the same cases of each."""
+        return self._map(lambda values: values[groups][:, cases])
+
+    def take(self, rows: Array) -> "Cases":
+        """Each group's own ``rows: (group, row)``."""
+        return self._map(lambda values: take_rows(values, rows))
+
+    def _map(self, function: Callable[[Array], Array]) -> "Cases":
+        names = [each.name for each in fields(self) if each.name != "member_places"]
+        return replace(self, **{name: function(getattr(self, name)) for name in names})
+
+
+def take_rows(values: Array, rows: Array) -> Array:
+    """From ``values: (group, case, ...)``, each group's own ``rows: (group, row)``."""
+    return np.asarray(values[np.arange(len(rows))[:, None], rows])
+
+
+def training_order(cases: Cases) -> Array:
+    """The rows that put each group's present cases first, by issue time and then by value.
+
+    So a fit does not depend on the order of its input. The last present row fills the remaining places.
+    """
+    order = np.lexsort((cases.observation, cases.issue, ~cases.present), axis=1)
+    last = cases.present.sum(axis=1, keepdims=True) - 1
+    return take_rows(order, np.minimum(np.arange(order.shape[1]), last))
+
+
+def for_training(cases: Cases, order: Array) -> Cases:
+    """The cases in their `training_order`."""
+    present = np.arange(order.shape[1]) < cases.present.sum(axis=1, keepdims=True)
+    return replace(cases.take(order), present=present)

@@ -1,0 +1,63 @@
+"""Ensembles on the scale on which they are modelled."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from forecast_recal.core.bounds import Bounds
+from forecast_recal.core.compute import Array, floats
+from forecast_recal.core.features.cases import Cases, Setup, take_rows
+from forecast_recal.core.features.sizes import Sizes
+from forecast_recal.core.samples import mean_and_spread
+
+
+@dataclass(frozen=True)
+class Ensembles:
+    """Members on the model's scale: the latent one of `bounds`, less `centre`, over `size`."""
+
+    members: Array  # (group, case, member)
+    mean: Array  # (group, case), like the rest
+    spread: Array  # NaN with fewer than two members
+    centre: Array
+    size: Array
+    bounds: Bounds
+
+    @classmethod
+    def latent(cls, cases: Cases, setup: Setup) -> "Ensembles":
+        """The cases' ensembles, not yet `sized`."""
+        members = floats(setup.bounds.to_latent(cases.members))
+        shape = members.shape[:2]
+        mean, deviation = mean_and_spread(members.reshape(-1, members.shape[2]))
+        count = members.shape[2] - np.isnan(members).sum(axis=2)
+        spread = deviation.reshape(shape) * np.sqrt(setup.sampling.variance_factor(count))
+        spread[count < 2] = np.nan
+        return cls(members, mean.reshape(shape), spread, np.zeros(shape), np.ones(shape), setup.bounds)
+
+    def sized(self, sizes: Sizes, series: Array) -> "Ensembles":
+        """Latent ensembles, each on the scale of its series."""
+        centre, size = sizes.of_cases(series, self.mean)
+        members = self.members - centre[..., None]
+        members /= size[..., None]
+        return Ensembles(members, (self.mean - centre) / size, self.spread / size, centre, size, self.bounds)
+
+    def take(self, rows: Array) -> "Ensembles":
+        """Each group's own ``rows: (group, row)``."""
+        names = ("members", "mean", "spread", "centre", "size")
+        return replace(self, **{name: take_rows(getattr(self, name), rows) for name in names})  # type: ignore[arg-type]
+
+    @cached_property
+    def ordered(self) -> Array:
+        """The members, ascending, with the missing ones last."""
+        return np.sort(self.members, axis=2)
+
+    def restore(self, values: Array) -> Array:
+        """``values: (group, case, level)`` in the variable's own units."""
+        return self.bounds.from_latent(self._to_latent(values))
+
+    def slope(self, values: Array) -> Array:
+        """The derivative of `restore`, up to a factor for each series."""
+        return self.bounds.slope(self._to_latent(values))
+
+    def _to_latent(self, values: Array) -> Array:
+        return np.asarray(values * self.size[..., None] + self.centre[..., None])

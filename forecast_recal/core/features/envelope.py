@@ -1,0 +1,76 @@
+"""What the training forecasts were like, and whether a new run is like them."""
+
+from dataclasses import dataclass
+from enum import IntFlag
+
+import numpy as np
+
+from forecast_recal.core import masked
+from forecast_recal.core.compute import Array, floats
+from forecast_recal.core.features.cases import Cases
+from forecast_recal.core.samples import mean_and_spread
+from forecast_recal.core.state import State, stored
+
+_LEVEL_WIDTHS = 2.0  # of the training's range of means, by which a mean may lie outside it
+_WIDER = 5.0  # times the widest spread of the training
+_NARROWER = 0.1  # times its narrowest
+_FEWEST_MEMBERS = 8  # Fewer may agree by chance.
+_FEW_MEMBERS = 0.2  # as a share of the usual number
+
+
+class Oddity(IntFlag):
+    """How a case is unlike the training."""
+
+    LEVEL = 1
+    WIDE = 2
+    NARROW = 4
+    FEW_MEMBERS = 8
+    COVARIATE = 16
+
+
+@dataclass(frozen=True)
+class Envelope(State):
+    """The limits of the ordinary, in the variable's own units. NaN sets none."""
+
+    mean_fence: Array = stored("range_end")
+    spread_fence: Array = stored("range_end")
+    usual_members: Array = stored()
+    covariate_fence: Array = stored("covariate_column", "range_end")
+
+    @classmethod
+    def of(cls, cases: Cases, covariate_fence: Array) -> "Envelope":
+        mean, spread, count = _summaries(cases.members)
+        means = masked.extremes(mean, cases.present)
+        spreads = masked.extremes(spread, cases.present & (count > 1))
+        observed = masked.extremes(cases.observation, cases.present)
+        width = np.maximum(np.diff(means, axis=1), np.diff(observed, axis=1))
+        mean_fence = means + width * [-_LEVEL_WIDTHS, _LEVEL_WIDTHS]
+        return cls(
+            mean_fence, spreads * [_NARROWER, _WIDER], masked.median(count, cases.present), covariate_fence
+        )
+
+    def absurd_covariates(self, covariates: Array) -> Array:
+        """Which of ``covariates: (group, case, column)`` cannot be real."""
+        fence = self.covariate_fence[:, None]
+        return np.asarray((covariates < fence[..., 0]) | (covariates > fence[..., 1]))
+
+    def oddities(self, cases: Cases, bounds: tuple[float, float]) -> Array:
+        """``(group, case)``: the sum of each present case's `Oddity` flags."""
+        mean, spread, count = _summaries(cases.members)
+        # Members that agree on a bound, as on a dry day, are no surprise.
+        could_differ = (count >= _FEWEST_MEMBERS) & (mean - spread > bounds[0]) & (mean + spread < bounds[1])
+        tests = {
+            Oddity.LEVEL: (mean < self.mean_fence[:, :1]) | (mean > self.mean_fence[:, 1:]),
+            Oddity.WIDE: spread > self.spread_fence[:, 1:],
+            Oddity.NARROW: could_differ & (spread < self.spread_fence[:, :1]),
+            Oddity.FEW_MEMBERS: (count <= _FEW_MEMBERS * self.usual_members[:, None])
+            & (count < _FEWEST_MEMBERS),
+            Oddity.COVARIATE: self.absurd_covariates(cases.covariates).any(axis=2),
+        }
+        return np.asarray(sum(flag.value * found for flag, found in tests.items()) * cases.present)
+
+
+def _summaries(members: Array) -> tuple[Array, Array, Array]:
+    mean, spread = mean_and_spread(floats(members).reshape(-1, members.shape[2]))
+    count = members.shape[2] - np.isnan(members).sum(axis=2)
+    return mean.reshape(count.shape), spread.reshape(count.shape), count

@@ -1,0 +1,114 @@
+"""What is typical of each group's training cases, and the cases as seen against that."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from forecast_recal.core import masked
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features import sizes
+from forecast_recal.core.features.cases import Cases, Setup, take_rows
+from forecast_recal.core.features.ensembles import Ensembles
+from forecast_recal.core.features.sizes import Sizes
+from forecast_recal.core.state import State, stored
+
+_ROUNDING = 1e-9  # Variation below this share of a value's size is not real.
+
+
+@dataclass(frozen=True)
+class Reference(State):
+    """The centres and units of a group's inputs, on the model's scale."""
+
+    sizes: Sizes
+    level_mean: Array = stored()  # of the ensemble means
+    level_spread: Array = stored()
+    level_range: Array = stored("range_end")
+    typical_spread: Array = stored()
+    typical_error: Array = stored()
+    covariate_mean: Array = stored("covariate_column")
+    covariate_spread: Array = stored("covariate_column")  # infinite for one that never varies
+
+
+@dataclass(frozen=True)
+class Features:
+    """Cases as a model sees them. Every stage reads its inputs here."""
+
+    cases: Cases
+    ensembles: Ensembles
+    reference: Reference
+    setup: Setup
+
+    @classmethod
+    def of(cls, cases: Cases, reference: Reference, setup: Setup) -> "Features":
+        """New cases, against the reference of a fitted model."""
+        ensembles = Ensembles.latent(cases, setup).sized(reference.sizes, cases.series)
+        return cls(cases, ensembles, reference, setup)
+
+    def take(self, rows: Array) -> "Features":
+        """Each group's own ``rows: (group, row)``."""
+        return Features(self.cases.take(rows), self.ensembles.take(rows), self.reference, self.setup)
+
+    @property
+    def unit(self) -> Array:
+        """``(group, 1)``: the typical error."""
+        return self.reference.typical_error[:, None]
+
+    @cached_property
+    def level(self) -> Array:
+        """The ensemble mean, held to its training range, in standard deviations from its mean."""
+        reference = self.reference
+        held = np.clip(self.ensembles.mean, reference.level_range[:, :1], reference.level_range[:, 1:])
+        return np.asarray((held - reference.level_mean[:, None]) / reference.level_spread[:, None])
+
+    @cached_property
+    def covariates(self) -> Array:
+        """``(group, column, case)``, in standard deviations from their mean."""
+        centred = self.cases.covariates.transpose(0, 2, 1) - self.reference.covariate_mean[..., None]
+        return np.asarray(centred / self.reference.covariate_spread[..., None])
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The observations of training cases, ``(group, case)``."""
+
+    value: Array  # on the model's scale
+    censored: Array  # −1 on the lower bound, 1 on the upper, else 0
+
+    def take(self, rows: Array) -> "Outcomes":
+        """Each group's own ``rows: (group, row)``."""
+        return Outcomes(take_rows(self.value, rows), take_rows(self.censored, rows))
+
+
+def prepare(cases: Cases, setup: Setup) -> tuple[Features, Outcomes]:
+    """Training cases against their own reference, and their outcomes."""
+    latent = Ensembles.latent(cases, setup)
+    observed = setup.bounds.to_latent(cases.observation)
+    own_sizes = sizes.measure(latent.mean, observed - latent.mean, cases.series, cases.present, setup.series)
+    ensembles = latent.sized(own_sizes, cases.series)
+    low, high = setup.bounds.edges
+    censored = (observed >= high) * 1.0 - (observed <= low)
+    outcomes = Outcomes((observed - ensembles.centre) / ensembles.size, censored)
+    return Features(cases, ensembles, _measure(cases, ensembles, outcomes, own_sizes), setup), outcomes
+
+
+def _measure(cases: Cases, ensembles: Ensembles, outcomes: Outcomes, own_sizes: Sizes) -> Reference:
+    present = cases.present
+    error = outcomes.value - ensembles.mean
+    unit = masked.mean(np.abs(error - masked.mean(error, present)[:, None]), present)
+    unit = np.maximum(unit, 1e-6 * masked.deviation(outcomes.value, present) + 1e-300)  # a perfect forecast
+    typical_spread = masked.mean(ensembles.spread, present & (ensembles.spread > _ROUNDING * unit[:, None]))
+
+    columns = cases.covariates.transpose(0, 2, 1)
+    known = present[:, None] & ~np.isnan(columns)
+    column_mean, column_spread = masked.mean(columns, known), masked.deviation(columns, known)
+    return Reference(
+        sizes=own_sizes,
+        level_mean=masked.mean(ensembles.mean, present),
+        level_spread=np.maximum(masked.deviation(ensembles.mean, present), 1e-3 * unit),
+        level_range=masked.extremes(ensembles.mean, present),
+        typical_spread=np.where(typical_spread > 0, typical_spread, unit),
+        typical_error=unit,
+        covariate_mean=column_mean,
+        covariate_spread=np.where(column_spread > _ROUNDING * np.abs(column_mean), column_spread, np.inf),
+    )

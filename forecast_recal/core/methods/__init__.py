@@ -1,0 +1,1 @@
+"""The recalibration methods, which put the stages together."""

@@ -1,0 +1,96 @@
+"""Anchored CKME, the default method: a blend of the raw ensemble, the anchor and two embeddings."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from forecast_recal.core.anchor import fitting
+from forecast_recal.core.anchor.families import Plan, full_plan
+from forecast_recal.core.anchor.model import Anchor
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.cases import Cases, Setup
+from forecast_recal.core.features.reference import Features
+from forecast_recal.core.methods.parametric import OnAnchor, result
+from forecast_recal.core.methods.protocol import Fit
+from forecast_recal.core.shape import blend, embedding, raw
+from forecast_recal.core.shape.embedding import Shape
+from forecast_recal.core.state import State, stored
+from forecast_recal.errors import check_positive
+
+# The weights before any data is seen, in the order of `Weights`.
+_PRIOR = np.array([0.35, 0.3, 0.25, 0.1])
+_PRIOR_WITHOUT_KERNEL = np.array([0.35, 0.65])
+
+
+@dataclass(frozen=True)
+class Weights(State):
+    """Of the raw ensemble, and of the shape's components."""
+
+    weight_raw: Array = stored()
+    weight_pooled_residuals: Array = stored()
+    weight_kernel_residuals: Array = stored()
+    weight_kernel_observations: Array = stored()
+
+
+@dataclass(frozen=True)
+class AnchoredState(State):
+    """The stages of a fitted `Anchored`."""
+
+    anchor: Anchor
+    shape: Shape
+    weights: Weights
+
+
+@dataclass(frozen=True)
+class Anchored(OnAnchor):
+    """Settings of ``method="anchored"``, the default. They rarely need changing.
+
+    Attributes:
+        bandwidth: σ of the energy-distance kernel, as a multiple of the median distance.
+        ridge: A factor on the penalties nλ of the two embeddings. More gives smoother distributions.
+        kernel: False leaves the embeddings out, and blends only the raw ensemble and the anchor.
+        member_terms: Let members that are clearly better or worse than the rest, such as a
+            high-resolution run or the newest of a lagged ensemble, count for more or less.
+
+    Examples:
+        >>> Anchored(ridge=2.0)
+        Anchored(bandwidth=2.0, ridge=2.0, kernel=True, member_terms=True)
+    """
+
+    bandwidth: float = 2.0
+    ridge: float = 1.0
+    kernel: bool = True
+    member_terms: bool = True
+    name: ClassVar[str] = "anchored"
+    state: ClassVar[type[State]] = AnchoredState
+    reported: ClassVar[tuple[str, ...]] = ("median_distance", *Weights.layout())
+
+    def __post_init__(self) -> None:
+        check_positive(self.bandwidth, "bandwidth")
+        check_positive(self.ridge, "ridge")
+
+    def plan(self, setup: Setup) -> Plan:
+        return full_plan(setup, member_terms=self.member_terms)
+
+    def sizes(self, setup: Setup) -> dict[str, int]:
+        return embedding.sizes(setup.cases, len(setup.covariates))
+
+    def fit(self, cases: Cases, setup: Setup) -> Fit[AnchoredState]:
+        fitted = fitting.fit(cases, setup, self.plan(setup))
+        trial = fitted.trial
+        shape, components = embedding.fit(fitted, self.bandwidth, self.ridge, blend.LEVELS)
+        members = raw.quantiles(trial.features.ensembles.ordered, trial.held_out.scale, blend.LEVELS)
+        prior = _PRIOR if self.kernel else _PRIOR_WITHOUT_KERNEL
+        quantiles = np.stack([members, *components][: len(prior)])
+        weights, crps = blend.fit(quantiles, trial, prior, fitted.effective_cases)
+        weights = np.pad(weights, ((0, 0), (0, len(_PRIOR) - len(prior))))
+        return result(AnchoredState(fitted.anchor, shape, Weights(*weights.T)), fitted, crps)
+
+    def quantile_function(self, state: AnchoredState, cases: Cases, levels: Array, setup: Setup) -> Array:
+        features = Features.of(cases, state.anchor.reference, setup)
+        anchor = state.anchor.predict(features)
+        members = raw.quantiles(features.ensembles.ordered, anchor.scale, levels)
+        components = state.shape.components(features, anchor, self.bandwidth, levels)
+        weights = np.stack(list(state.weights.to_arrays().values()), axis=1)
+        return features.ensembles.restore(blend.combine(weights, np.stack([members, *components])))

@@ -1,0 +1,1 @@
+"""What gives the anchor its shape: the kernel embeddings, the blend, and the order of the members."""

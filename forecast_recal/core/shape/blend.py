@@ -1,0 +1,144 @@
+"""Convex weights for averaging quantile functions, and the score that they reach out of fold."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core import masked, scores
+from forecast_recal.core.anchor.fitting import Trial
+from forecast_recal.core.compute import Array, compiled, floats, run
+from forecast_recal.core.folds import Clock
+from forecast_recal.core.samples import midpoint_levels
+
+LEVELS = midpoint_levels(20)  # at which cross-validation scores the blend
+
+_PULL = 20.0  # toward the prior, as a multiple of the noise in the gradient
+_RAW_CASES = 10.0  # With this many effective cases, half of the other components' prior goes to the raw one.
+_ROUNDING = 1 / 3  # The pinball loss is rounded off over this share of a case's scale.
+_DAMPING = (1.0, 1.0, 0.7, 0.5)  # of each Newton step
+_SIMPLEX_SWEEPS = 100
+
+
+class Blend(NamedTuple):
+    """The weights, and what they are worth."""
+
+    weights: Array  # (group, component)
+    crps: Array  # (group,): of weights that were chosen without the case's block of time
+
+
+def fit(quantiles: Array, trial: Trial, prior: Array, effective_cases: Array) -> Blend:
+    """Blend the out-of-fold ``quantiles: (component, group, case, level)``, of which the first are raw.
+
+    The less evidence there is, the more the `prior` weights lean to the raw ensemble.
+    """
+    cases = trial.features.cases
+    doubt = (_RAW_CASES / (_RAW_CASES + effective_cases))[:, None]
+    prior = (1 - doubt) * prior + doubt * np.eye(len(prior))[0]
+    problem = _Problem(floats(quantiles), trial, trial.held_out.scale, Clock.of(cases.issue, cases.present))
+    # What is best changes faster than the bias does, so recent cases count for more.
+    trained = [trial.weight**2 * rows for rows in (*trial.folds.train, cases.present)]
+    by_fold = np.array(run(lambda weight: problem.solve(weight, prior), trained))
+    held_out = by_fold[trial.folds.block, np.arange(len(prior))[:, None]]
+    blend = np.einsum("gnc,cgnk->gnk", held_out, quantiles)
+    return Blend(by_fold[-1], mean_crps(blend, trial))
+
+
+def mean_crps(quantiles: Array, trial: Trial) -> Array:
+    """Each group's mean CRPS on the trial's cases, in the variable's own units."""
+    cases = trial.features.cases
+    return masked.mean(
+        scores.crps(trial.features.ensembles.restore(quantiles), cases.observation), cases.present
+    )
+
+
+def combine(weights: Array, quantiles: Array) -> Array:
+    """The blend of ``quantiles: (component, group, case, level)``."""
+    return np.asarray(np.einsum("gc,cgnk->gnk", weights, quantiles))
+
+
+class _Problem(NamedTuple):
+    quantiles: Array
+    trial: Trial
+    scale: Array
+    clock: Clock
+
+    def solve(self, weight: Array, prior: Array) -> Array:
+        """The weights whose blend has the least CRPS, pulled toward `prior`.
+
+        The loss is rounded off, so that Newton's method applies and the result varies smoothly with the
+        data. The pull follows the noise in the gradient, so it is strong for a short or persistent record,
+        and for one that a few cases dominate.
+        """
+        weights, target = self._start(weight, prior), floats(self.trial.outcomes.value)
+        for damping in _DAMPING:
+            blend = combine(weights, self.quantiles)
+            slope = self.trial.features.ensembles.slope(blend)
+            gradients, hessian = _derivatives(
+                self.quantiles, blend, slope, weight, target, _ROUNDING * self.scale
+            )
+            sums = self.clock.sums(gradients, weight, weight)
+            curvature = np.diagonal(hessian, axis1=1, axis2=2)
+            noise = np.mean(sums.variance / (curvature + 1e-300), axis=1)
+            pull = (_PULL * noise + 1e-9 * curvature.sum(axis=1) + 1e-300)[:, None]
+            hessian = hessian + pull[..., None] * np.eye(prior.shape[1])
+            weights = weights + damping * _simplex_step(
+                weights, sums.total + pull * (weights - prior), hessian
+            )
+        return weights
+
+    def _start(self, weight: Array, prior: Array) -> Array:
+        """Little of a component that is far from the observations: there the loss has no curvature."""
+        errors = np.abs(self.quantiles[..., len(LEVELS) // 2] - self.trial.outcomes.value)
+        distance = masked.mean(errors, weight).T + 1e-300
+        weights = prior * np.minimum(2 * distance.min(axis=1, keepdims=True) / distance, 1) + 1e-300
+        return floats(weights / weights.sum(axis=1, keepdims=True))
+
+
+@compiled
+def _derivatives(
+    quantiles: Array, blend: Array, slope: Array, weight: Array, target: Array, width: Array
+) -> tuple[Array, Array]:
+    """Each case's gradient in the weights, ``(group, component, case)``, and the Hessian of their sum."""
+    count, groups, cases, size = quantiles.shape
+    gradients, hessian = np.zeros((groups, count, cases)), np.zeros((groups, count, count))
+    first, second, offset = np.empty(size), np.empty(size), np.empty((count, size))
+    for index in range(groups * cases):
+        g, case = index // cases, index % cases
+        if weight[g, case] == 0:
+            continue
+        precision = 1 / width[g, case]
+        for k in range(size):
+            excess = (blend[g, case, k] - target[g, case]) * precision
+            first[k] = slope[g, case, k] * (min(max(excess / 2 + 0.5, 0.0), 1.0) - LEVELS[k])
+            second[k] = slope[g, case, k] * max(2 - abs(excess), 0.0) * precision / 4
+        for c in range(count):
+            total = 0.0
+            for k in range(size):
+                offset[c, k] = quantiles[c, g, case, k] - blend[g, case, k]
+                total += first[k] * offset[c, k]
+            gradients[g, c, case] = total
+            for d in range(c + 1):
+                total = 0.0
+                for k in range(size):
+                    total += second[k] * offset[c, k] * offset[d, k]
+                hessian[g, c, d] += weight[g, case] * total
+                hessian[g, d, c] = hessian[g, c, d]
+    return gradients, hessian
+
+
+@compiled
+def _simplex_step(weights: Array, gradient: Array, hessian: Array) -> Array:
+    """Minimise each group's quadratic over the simplex, by moving weight between pairs."""
+    steps = np.zeros(weights.shape)
+    for g in range(len(weights)):
+        step, slope, matrix = steps[g], gradient[g], hessian[g]
+        for _ in range(_SIMPLEX_SWEEPS):
+            for a in range(len(step)):
+                for b in range(a):
+                    move = (slope[b] - slope[a]) / (matrix[a, a] + matrix[b, b] - 2 * matrix[a, b])
+                    move = min(max(move, -weights[g, a] - step[a]), weights[g, b] + step[b])
+                    step[a] += move
+                    step[b] -= move
+                    for c in range(len(step)):
+                        slope[c] += move * (matrix[c, a] - matrix[c, b])
+    return steps

@@ -1,0 +1,32 @@
+"""The raw ensemble as a quantile function."""
+
+import numpy as np
+from scipy.special import logit
+
+from forecast_recal.core.compute import Array, compiled, floats
+
+
+def quantiles(ordered: Array, scale: Array, levels: Array) -> Array:
+    """``(group, case, level)``: interpolated between members, with logistic tails of `scale` beyond them."""
+    rows = floats(ordered.reshape(-1, ordered.shape[2]))
+    return _interpolate(rows, floats(scale.ravel()), floats(levels), logit(levels)).reshape(*scale.shape, -1)
+
+
+@compiled
+def _interpolate(ordered: Array, scale: Array, levels: Array, logits: Array) -> Array:
+    out = np.empty((len(ordered), len(levels)))
+    for case in range(len(ordered)):
+        x, count = ordered[case], ordered.shape[1]
+        while np.isnan(x[count - 1]):
+            count -= 1
+        reach = np.log(2.0 * count - 1)  # the logit of the last member's level
+        for k in range(len(levels)):
+            position = levels[k] * count - 0.5
+            if position <= 0:
+                out[case, k] = x[0] + scale[case] * (logits[k] + reach)
+            elif position >= count - 1:
+                out[case, k] = x[count - 1] + scale[case] * (logits[k] - reach)
+            else:
+                below = int(position)
+                out[case, k] = x[below] + (position - below) * (x[below + 1] - x[below])
+    return out

@@ -1,0 +1,56 @@
+"""What a fit leaves behind: typed arrays that know their names and axes in a model file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+
+from forecast_recal.core.compute import Array
+
+
+class Slot(NamedTuple):
+    """An array's axes after that of the groups, and its type."""
+
+    axes: tuple[str, ...]
+    dtype: type
+
+
+def stored(*axes: str, dtype: type = np.float64) -> Any:
+    """Declare a field of a `State` as the array ``(group, *axes)``."""
+    return field(metadata={"slot": Slot(axes, dtype)})
+
+
+@dataclass(frozen=True)
+class State:
+    """The base of a stage's arrays for a block of groups. Each field is `stored`, or another `State`."""
+
+    @classmethod
+    def layout(cls) -> dict[str, Slot]:
+        """Every array, those of inner states too."""
+        slots = {}
+        for each in fields(cls):
+            if each.metadata:
+                slots[each.name] = each.metadata["slot"]
+            else:
+                slots |= cast(type[State], each.type).layout()
+        return slots
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        """Pick the state's arrays by name."""
+        values: dict[str, Any] = {}
+        for each in fields(cls):
+            if each.metadata:
+                values[each.name] = arrays[each.name]
+            else:
+                values[each.name] = cast(type[State], each.type).from_arrays(arrays)
+        return cls(**values)
+
+    def to_arrays(self) -> dict[str, Array]:
+        """The inverse of `from_arrays`."""
+        arrays: dict[str, Array] = {}
+        for each in fields(self):
+            value = getattr(self, each.name)
+            arrays |= {each.name: value} if each.metadata else value.to_arrays()
+        return arrays

@@ -1,0 +1,1 @@
+"""The maths of verification that a model does not need."""

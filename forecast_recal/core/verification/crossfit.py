@@ -1,0 +1,36 @@
+"""The score that recalibration reaches on cases that it was not fitted on."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from forecast_recal.core.compute import Array, batches, run
+from forecast_recal.core.features.cases import Cases, Setup
+from forecast_recal.core.folds import blocked_folds
+from forecast_recal.core.methods.anchored import Anchored
+from forecast_recal.core.samples import midpoint_levels
+
+# Every setting is spelled out, so that a forecast's decomposition does not move with the default method.
+# A distribution does not say which member is which, so members get no terms.
+ESTIMATOR = Anchored(bandwidth=2.0, ridge=1.0, kernel=True, member_terms=False)
+_LEVELS = midpoint_levels(100)
+_BATCH = 8192
+
+
+def recalibrated_scores(cases: Cases, setup: Setup, score: Callable[[Array, Array], Array]) -> Array:
+    """For one group, each case's ``score(quantiles, observation)`` from a fit without its block of time."""
+    setup = replace(setup, terms=ESTIMATOR.terms(setup))
+    folds = blocked_folds(cases.issue, cases.valid, cases.present)
+    result = np.empty(cases.present.shape[1])
+
+    def work(fold: int) -> None:
+        state = ESTIMATOR.fit(cases.select(slice(None), folds.train[fold, 0]), setup).state
+        test = np.flatnonzero(folds.block[0] == fold)
+        for rows in batches(len(test), _BATCH):
+            part = cases.select(slice(None), test[rows])
+            quantiles = ESTIMATOR.quantile_function(state, part, _LEVELS, setup)
+            result[test[rows]] = score(quantiles[0], part.observation[0])
+
+    run(work, range(folds.block.max() + 1))
+    return result

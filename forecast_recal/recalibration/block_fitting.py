@@ -1,0 +1,71 @@
+"""Fitting one block of groups, on plain arrays."""
+
+import numpy as np
+
+from forecast_recal.cases.groups import Arrays, Output
+from forecast_recal.core import masked
+from forecast_recal.core.bounds import Bounds
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features import intake
+from forecast_recal.core.features.cases import Cases, for_training, training_order
+from forecast_recal.core.features.envelope import Envelope
+from forecast_recal.core.features.intake import Fault, Finding
+from forecast_recal.recalibration.frame import make_cases
+from forecast_recal.recalibration.part import CONSTANT, FITTED, MIN_CASES, TOO_FEW
+from forecast_recal.recalibration.recipe import Recipe
+
+# What a fit finds for its warnings, and a model does not keep.
+HINTS = {
+    "piles": Output({"range_end": 2}),  # an extreme on which the observations pile up
+    "findings": Output({"fault": len(Fault), "finding_item": len(Finding._fields)}),
+}
+
+
+def fit_block(recipe: Recipe, dates: Array, arrays: Arrays, _: Arrays) -> Arrays:
+    """The arrays of `part.layout` and the `HINTS`. History coupling keeps the errors of the `dates`."""
+    setup = recipe.setup
+    screened = intake.screen(make_cases(arrays), setup)
+    cases, results = screened.cases, {}
+    if recipe.adaptive:
+        cases, habits = intake.with_recent_errors(screened, setup, recipe.delay, recipe.step)
+        results = habits.to_arrays()
+
+    count = cases.present.sum(axis=1)
+    lowest, highest = masked.extremes(setup.bounds.clip(cases.observation), cases.present).T
+    status = np.select([count < MIN_CASES, lowest == highest], [TOO_FEW, CONSTANT], FITTED)
+    results |= {"cases": count, "status": status, "findings": screened.findings}
+    usable = status == FITTED
+    if usable.any():
+        groups = slice(None) if usable.all() else usable
+        fitted = _fit(recipe, dates, cases.select(groups), screened.covariate_fence[groups])
+        results |= {name: _among_all(values, usable) for name, values in fitted.items()}
+    return results
+
+
+def _fit(recipe: Recipe, dates: Array, given: Cases, covariate_fence: Array) -> Arrays:
+    setup, order = recipe.setup, training_order(given)
+    cases = for_training(given, order)
+    fitted = recipe.method.fit(cases, setup)
+    residual = np.full(order.shape, np.nan)
+    residual[np.nonzero(cases.present)[0], order[cases.present]] = fitted.residual[cases.present]
+    observed = setup.bounds.clip(cases.observation)
+    piles = [Bounds.piled(values[rows]) for values, rows in zip(observed, cases.present, strict=True)]
+    return {
+        **fitted.state.to_arrays(),
+        **Envelope.of(cases, covariate_fence).to_arrays(),
+        "first_issue": cases.issue[:, 0],
+        "last_issue": cases.issue[:, -1],
+        "crps_raw": fitted.crps_raw,
+        "crps_recalibrated": fitted.crps_recalibrated,
+        "effective_cases": fitted.effective_cases,
+        "converged": fitted.converged,
+        "template": residual.reshape(len(order), -1, setup.series)[:, dates],
+        "piles": np.array([(each.lower, each.upper) for each in piles]),
+    }
+
+
+def _among_all(values: Array, usable: Array) -> Array:
+    """The usable groups' values in their places, with NaN or False for the rest."""
+    whole = np.full((len(usable), *values.shape[1:]), np.nan if values.dtype.kind == "f" else 0, values.dtype)
+    whole[usable] = values
+    return whole

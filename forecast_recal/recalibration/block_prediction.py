@@ -1,0 +1,107 @@
+"""Predicting one block of groups, on plain arrays."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forecast_recal.cases.groups import Arrays
+from forecast_recal.core import samples
+from forecast_recal.core.compute import Array, batches, run
+from forecast_recal.core.features.cases import Cases
+from forecast_recal.core.features.envelope import Envelope
+from forecast_recal.core.shape import coupling
+from forecast_recal.errors import Alarm
+from forecast_recal.recalibration.frame import make_cases
+from forecast_recal.recalibration.part import FITTED
+from forecast_recal.recalibration.recipe import Recipe
+from forecast_recal.recalibration.unlike import describe_oddities
+
+_COUPLED_VALUES = 2**16  # at a time
+
+
+class _Block(NamedTuple):
+    """A block's cases, split by whether their group was fitted."""
+
+    present: Array  # (group, case)
+    fitted: Array  # (group,)
+    cases: Cases  # of the fitted groups
+    state: Any  # of their method
+    raw: Array  # the other groups' members, within the bounds and ascending
+    oddities: Array  # (group, case)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """The functions that `map_blocks` applies. A case without members gives NaN."""
+
+    recipe: Recipe
+    member_places: Array  # where each of the training's members stands among the forecast's; −1 if nowhere
+    alarm: Alarm | None  # for lazy work, which has no one else to tell of odd cases
+
+    def members(self, count: int, by_history: bool, inputs: Arrays, model: Arrays) -> Arrays:
+        """`count` quantiles of each case, in the order of its raw members or of past errors."""
+        block, setup, raw = self._block(inputs, model), self.recipe.setup, inputs["members"]
+        levels, members = samples.midpoint_levels(count), np.empty((*block.present.shape, count))
+        members[~block.fitted] = samples.member_quantiles(block.raw, levels)
+        if block.fitted.any():
+            members[block.fitted] = self.recipe.method.quantiles(block.state, block.cases, levels, setup)
+        passed_through = ~block.fitted & (count == raw.shape[2])
+        groups, cases = np.nonzero(block.present & ~passed_through[:, None])
+
+        def couple(part: slice) -> None:
+            own = groups[part], cases[part]
+            template = coupling.ensemble_template(raw[own], count)
+            if by_history:
+                series, time_keys = inputs["series"][own], inputs["time_key"][own]
+                past = coupling.history_template(model["template"], own[0], series, time_keys, count)
+                template = np.where(np.isnan(past).all(axis=1, keepdims=True), template, past)
+            members[own] = coupling.couple(members[own], template, inputs["key"][own])
+
+        run(couple, batches(len(groups), _COUPLED_VALUES // count))
+        members[~block.present] = np.nan
+        if passed_through.any():
+            members[passed_through] = np.clip(raw[passed_through], setup.bounds.lower, setup.bounds.upper)
+        return {"members": members, "oddities": block.oddities}
+
+    def atoms(self, size: int, inputs: Arrays, model: Arrays) -> Arrays:
+        """Each case's distribution, filled up to `size` atoms with some of no weight."""
+        block = self._block(inputs, model)
+        atoms, weights = np.zeros((2, *block.present.shape, size))
+
+        def put(groups: Array, values: Array, mass: Array) -> None:
+            count = values.shape[2]
+            atoms[groups, :, :count], atoms[groups, :, count:] = values, values[..., -1:]
+            weights[groups, :, :count] = mass
+
+        known = ~np.isnan(block.raw)
+        shares = known / np.maximum(known.sum(axis=2, keepdims=True), 1)
+        put(~block.fitted, np.fmax.accumulate(block.raw, axis=2), shares)
+        if block.fitted.any():
+            put(block.fitted, *self.recipe.method.distribution(block.state, block.cases, self.recipe.setup))
+        atoms[~block.present] = weights[~block.present] = np.nan
+        return {"atoms": atoms, "weights": weights, "oddities": block.oddities}
+
+    def _block(self, inputs: Arrays, model: Arrays) -> _Block:
+        given, bounds = make_cases(inputs), self.recipe.setup.bounds
+        fitted = model["status"] == FITTED
+        groups = slice(None) if fitted.all() else fitted
+        arrays = {name: values[groups] for name, values in model.items()}
+        cases, envelope = given.select(groups), Envelope.from_arrays(arrays)
+
+        oddities = np.zeros(given.present.shape, np.int8)
+        oddities[fitted] = envelope.oddities(cases, (bounds.lower, bounds.upper))
+        if self.alarm is not None and oddities.any():
+            self.alarm.ring(describe_oddities(oddities))
+        cases = replace(
+            cases,
+            members=cases.members
+            if cases.present.all()
+            else np.where(cases.present[..., None], cases.members, 0),
+            covariates=np.where(envelope.absurd_covariates(cases.covariates), np.nan, cases.covariates),
+            member_places=self.member_places,
+        )
+        raw = np.sort(bounds.clip(given.members[~fitted]), axis=2)
+        return _Block(
+            given.present, fitted, cases, self.recipe.method.state.from_arrays(arrays), raw, oddities
+        )
