@@ -66,7 +66,7 @@ def backtest(
     mapped = {name: fit_options.pop(name) for name in ("method", "bounds") if name in fit_options}
     results, fits = {}, []
     for data, truth, own in by_name(forecast, observation, fit_options.get("dims"), **mapped):
-        training = Training.of(data, truth, **fit_options, **own)
+        training: Training = Training.of(data, truth, **fit_options, **own)
         frame = Frame.of(data, training.frame.dims)
         frame.require_durations("backtest")
         time = dimension_of(data, frame.roles.time)
@@ -87,7 +87,7 @@ def backtest(
         history = _history_of(training) if training.recipe.adaptive else None
         with progress.bar(len(periods), "backtesting", "fit") as shown:
             for rows in periods:
-                part: Part = _known_at(training, time, issue[rows].min(), length).fit(lazily=True)
+                part = _known_at(training, time, issue[rows].min(), length).fit(lazily=True)
                 runs = Frame.of(data.isel({time: rows}), frame.dims)
                 application = Application.of(
                     part, runs, fit_options.get("covariates"), history, watchful=False

@@ -30,12 +30,13 @@ def report_problems(parts: list[Part], where: str) -> None:
         reasons = "; ".join(
             f"{np.sum(status == k)} with {REASONS[k]}" for k in (TOO_FEW, CONSTANT) if k in status
         )
+        faults += _describe_faults(part, name)
         if FITTED not in status:
-            raise InputError(f"No group{name} can be fitted: {reasons} {_advice(part)}")
+            left_out = f" Left out: {'; '.join(faults)}." if faults else ""
+            raise InputError(f"No group{name} can be fitted: {reasons} {_advice(part)}{left_out}")
         if reasons:
             unfitted.append(f"{np.sum(status != FITTED)} of {status.size} groups{name} ({reasons})")
         _warn_of_piles(part, name)
-        faults += _describe_faults(part, name)
         stalled = np.sum((status == FITTED) & (part.state["converged"].values == 0))
         if stalled:
             warn(

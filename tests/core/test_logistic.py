@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 from forecast_recal.core.anchor import logistic
-from forecast_recal.core.anchor.logistic import ROBUST_LOSS, Problem
+from forecast_recal.core.anchor.logistic import TYPICAL_LOG_SCALE, Problem, Safeguards
 
 GROUPS, TERMS, CASES = 3, 3, 600  # more cases than one run of the kernel
 
@@ -23,11 +23,13 @@ def problem():
 
 def case_losses(problem, group, location, log_scale):
     side = problem.censored[group]
+    bend, prior_share = (each[group] for each in Safeguards.of(problem.weight))
     u = (problem.target[group] - location) / np.exp(log_scale)
     law = stats.logistic
     loss = -np.select([side < 0, side > 0], [law.logcdf(u), law.logsf(u)], law.logpdf(u))
-    loss = np.where(loss > ROBUST_LOSS, ROBUST_LOSS * (1 + np.log(loss / ROBUST_LOSS)), loss)
-    return problem.weight[group] * (loss + (side == 0) * log_scale)
+    loss = np.where(loss > bend, bend * (1 + np.log(loss / bend)), loss)
+    prior = prior_share * (log_scale + np.exp(TYPICAL_LOG_SCALE - log_scale))
+    return problem.weight[group] * (loss + (side == 0) * log_scale + prior)
 
 
 def test_newton_finds_scipys_minimum_in_each_group_with_its_own_terms(problem):
@@ -79,7 +81,7 @@ def test_one_case_has_bounded_influence_however_far_out_it_lies(problem):
         ).theta
 
     np.testing.assert_allclose(fitted(1e12), fitted(1e4), atol=0.002)
-    np.testing.assert_allclose(fitted(1e12), fitted(1.0), atol=0.1)
+    np.testing.assert_allclose(fitted(1e12), fitted(1.0), atol=0.2)
 
 
 def test_a_solver_that_runs_out_of_steps_says_so(problem):

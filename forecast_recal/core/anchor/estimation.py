@@ -13,8 +13,9 @@ from forecast_recal.core.anchor.pooling import Offsets, Units
 from forecast_recal.core.compute import Array
 from forecast_recal.core.folds import Clock
 
-_ROUGH, _FINE = 0.1, 1e-3  # tolerances: while choices are made, and at the end
-_START_LOG_SCALE = -0.3  # of a logistic distribution whose mean absolute error is one
+_ROUGH, _FINE = 0.3, 1e-3  # tolerances: while choices are made, and at the end
+_ROUNDS = 3  # of admitting candidates
+_PRIOR_CASES = 100.0  # With so many effective cases, the priors give way by half.
 _DEFINITE = 1e-12  # the penalty on a coefficient that has no prior
 
 
@@ -52,39 +53,44 @@ class Estimator:
     clock: Clock
     factors: list[Units]
 
-    def estimate(self, weight: Array, allowed: Array) -> Estimate:
+    def estimate(self, weight: Array, allowed: Array, start: Array) -> Estimate:
         """Fit the `allowed` terms: admit candidates, pool, choose the penalties, and solve."""
-        design = self.design
+        design, problem = self.design, self._problem(weight)
         usable = design.usable & allowed
-        prior_log_scale = (design.prior_mean[:, None, SCALE] @ design.values)[:, 0]
-        problem = Problem(design.values, self.error, self.censored, prior_log_scale, weight)
-
         active = usable & (design.candidate == 0)
-        solution = self._solve(problem, active, self._start(weight))
+        solution = self._solve(problem, active, start)
         # Candidates are tried before pooling, which would absorb a property of the sites, and again after.
         active, solution = self._admit(problem, usable, active, solution)
         offsets, unit_effect = pooling.backfit(problem, solution.theta, self._penalty(active), self.factors)
         if self.factors:
             problem = pooling.apply(problem, offsets)
             solution = self._solve(problem, active, solution.theta)
-        if self.factors or (active & (design.candidate > 0)).any():
             active, solution = self._admit(problem, usable, active, solution)
 
         inflation = self._inflation(solution, active, weight)
-        floor = np.maximum(design.least_penalty * inflation, _DEFINITE)
+        effective_cases = weight.sum(axis=1) / inflation[:, LOCATION, CONSTANT]
+        caution = _PRIOR_CASES / (_PRIOR_CASES + effective_cases[:, None, None])
+        floor = np.maximum(design.least_penalty * inflation * caution, _DEFINITE)
         evidence = design.evidence * inflation
         penalty, theta = shrinkage.penalties(solution, self._penalty(active), design.family, evidence, floor)
         final = logistic.minimise(problem, penalty, theta, _FINE)
-        effective_cases = weight.sum(axis=1) / inflation[:, LOCATION, CONSTANT]
         return Estimate(
             final.theta + design.prior_mean, unit_effect, offsets, effective_cases, final.converged
         )
 
-    def _start(self, weight: Array) -> Array:
-        theta = np.zeros(self.design.usable.shape)
+    def start(self, weight: Array) -> Array:
+        """A rough fit, from which every `estimate` converges in a step or two."""
+        design = self.design
+        theta = np.zeros(design.usable.shape)
         theta[:, LOCATION, CONSTANT] = masked.median(self.error, weight > 0)
-        theta[:, SCALE, CONSTANT] = _START_LOG_SCALE
-        return theta
+        theta[:, SCALE, CONSTANT] = logistic.TYPICAL_LOG_SCALE
+        return self._solve(self._problem(weight), design.usable & (design.candidate == 0), theta).theta
+
+    def _problem(self, weight: Array) -> Problem:
+        """What the priors' means leave to explain."""
+        expected = self.design.prior_mean @ self.design.values
+        target = self.error - expected[:, LOCATION]
+        return Problem(self.design.values, target, self.censored, expected[:, SCALE], weight)
 
     def _penalty(self, active: Array) -> Array:
         return np.where(active, np.maximum(self.design.least_penalty, _DEFINITE), np.inf)
@@ -95,13 +101,16 @@ class Estimator:
     def _admit(
         self, problem: Problem, usable: Array, active: Array, solution: Solution
     ) -> tuple[Array, Solution]:
-        waiting, parts = usable & ~active, solution.derivatives
-        new = selection.admitted(self.design, waiting, active, parts, problem.weight, self.clock)
-        changed = np.asarray(new.any(axis=(1, 2)))
-        if not changed.any():
-            return active, solution
-        enlarged = self._solve(problem, active | new, solution.theta)
-        return active | new, solution.where(changed, enlarged)
+        """Forward selection. A group is done when a round admits nothing."""
+        for _ in range(_ROUNDS):
+            waiting, parts = usable & ~active, solution.derivatives
+            new = selection.admitted(self.design, waiting, active, parts, problem.weight, self.clock)
+            changed = np.asarray(new.any(axis=(1, 2)))
+            if not changed.any():
+                break
+            active, usable = active | new, usable & changed[:, None, None]
+            solution = solution.where(changed, self._solve(problem, active, solution.theta))
+        return active, solution
 
     def _inflation(self, solution: Solution, active: Array, weight: Array) -> Array:
         """For each coefficient, how many cases are worth one independent one, as a mean over its family."""

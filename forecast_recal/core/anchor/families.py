@@ -31,11 +31,11 @@ class Prior(NamedTuple):
     mean: float = 0.0  # of the coefficient of the term as it is, not standardised
 
 
-SHIFT = 0.45  # A term may explain much of the error,
-STRETCH = 0.3  # and the spread or recent errors much of its size,
-SLIGHT_STRETCH = 0.12  # but a weekday or a covariate rarely does, and their factors multiply.
-SPREAD_MEAN = 0.5
-BIAS_EVIDENCE = LIKELY
+SHIFT = 0.3  # Several terms together may explain much of the error,
+STRETCH = 0.2  # and the spread, the season or recent errors much of its size.
+SLIGHT_STRETCH = 0.12  # A weekday or a covariate rarely does, and their factors multiply.
+_USUAL_WIDTH = Prior(FREE, 0.3)  # The scale is near the typical error,
+_FOLLOWS_SPREAD = Prior(FREE, STRETCH, mean=0.5)  # and goes some way with the spread.
 
 
 class Candidate(Enum):
@@ -93,7 +93,7 @@ class Plan:
 def full_plan(setup: Setup, *, member_terms: bool) -> Plan:
     """Every term that the data may support."""
     families = [
-        Family(_one("constant"), Prior(BIAS_EVIDENCE, np.inf), Prior(FREE, np.inf)),
+        Family(_one("constant"), Prior(LIKELY, np.inf), _USUAL_WIDTH),
         *_ensemble_families(setup),
         *_calendar_families(),
         *_recent_families(setup),
@@ -135,11 +135,12 @@ def _ensemble_families(setup: Setup) -> list[Family]:
     families = [
         Family(_one("level"), location=Prior(LIKELY, SHIFT)),
         # Two floors under the spread let the data say how far to trust a very narrow ensemble.
-        Family(_one("log_spread", 0.3), Prior(DOUBTFUL, SHIFT), Prior(FREE, STRETCH, SPREAD_MEAN)),
+        Family(_one("log_spread", 0.3), Prior(DOUBTFUL, SHIFT), _FOLLOWS_SPREAD),
         Family(_one("log_spread", 1.0), scale=Prior(LIKELY, STRETCH)),
     ]
     if setup.bounds.bounded:
-        return [*families, Family(_one("log_room", 0.5), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, STRETCH))]
+        room = Family(_one("log_room", 0.5), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, STRETCH))
+        return [*families, room]
     bends = tuple(Term("level_bend", (knot,)) for knot in _KNOTS)
     return [*families, Family(bends, location=Prior(DOUBTFUL, SHIFT))]
 

@@ -113,8 +113,10 @@ class _Validation:
         factors = pooling.factors_of(cases, features.setup.factors)
         estimator = Estimator(self.design, error, self.outcomes.censored, clock, factors)
 
+        start = estimator.start(self.weight)
+
         def by_fold(allowed: Array) -> list[Estimate]:
-            return run(lambda rows: estimator.estimate(self.weight * rows, allowed), self.trained)
+            return run(lambda rows: estimator.estimate(self.weight * rows, allowed, start), self.trained)
 
         is_covariate = self.design.is_a(Candidate.COVARIATE)
         plain = by_fold(~is_covariate)
@@ -132,7 +134,8 @@ class _Validation:
     def trial(self, estimates: list[Estimate]) -> Trial:
         def predict(fold: int) -> Logistic:
             regression = limits.bounded(estimates[fold], self.design, self.features, self.trained[fold])
-            return regression.distribution(self.design.values, estimates[fold].offsets, self.features)
+            terms, offsets = self.features.setup.terms, estimates[fold].offsets
+            return regression.distribution(self.design.values, terms, offsets, self.features)
 
         by_fold = run(predict, range(len(estimates)))
         return Trial(self.features, self.outcomes, self.weight, self.folds, by_fold)

@@ -5,12 +5,14 @@ import numpy as np
 from forecast_recal.core import masked
 from forecast_recal.core.anchor.design import CONSTANT, SCALE, Design
 from forecast_recal.core.anchor.estimation import Estimate
+from forecast_recal.core.anchor.families import Candidate
 from forecast_recal.core.anchor.model import Regression, weighted_totals
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features.reference import Features
 
 _MARGIN = 0.25  # Terms may combine as they never did, but only to this share beyond their totals' range.
-_DEPARTURE = 0.15  # of the log scale from the typical, times the root of the effective cases
+_REACH = 0.25  # A covariate counts to this share beyond its range.
+_DEPARTURE = 0.08  # of the log scale from the typical, times the root of the effective cases
 
 
 def bounded(estimate: Estimate, design: Design, features: Features, trained: Array) -> Regression:
@@ -22,6 +24,7 @@ def bounded(estimate: Estimate, design: Design, features: Features, trained: Arr
 
     total_range = _range_of(estimate.theta, design, term_range, trained)
     total_range += np.diff(total_range, axis=2) * [-_MARGIN, _MARGIN]
+    term_range += np.diff(term_range, axis=2) * [-_REACH, _REACH] * design.is_a(Candidate.COVARIATE)[:, None]
     # The scale leaves what the prior expects by no more than the evidence allows.
     expected = _range_of(design.prior_mean, design, term_range, trained)[:, SCALE]
     expected += estimate.theta[:, SCALE, CONSTANT, None]

@@ -1,7 +1,6 @@
 """Penalised likelihood for a censored logistic distribution with linear location and log scale.
 
-Past `ROBUST_LOSS` a case's loss grows as its logarithm. So one case pulls on the scale by a bounded amount,
-and on the location less and less, however far out it lies.
+The loss departs from the likelihood in two ways; see `Safeguards`. Targets are in typical errors.
 
 Coefficients and penalties are ``(group, side, term)``. An infinite penalty leaves a coefficient out.
 """
@@ -14,10 +13,13 @@ from forecast_recal.core.compute import Array, compiled, floats
 from forecast_recal.core.linear import ridge_inverse
 
 VARIANCE = np.pi**2 / 3  # at a scale of one
-ROBUST_LOSS = 7.0  # reached by one case in 550 of a logistic distribution
+TYPICAL_LOG_SCALE = -0.33  # where the mean absolute error is one
 MOST_STEPS = 200
 
-_LOG_SCALE_LIMIT = 12.0  # keeps the loss of a perfect forecast finite
+_LEAST_BEND = 7.0  # reached by one case in 550 of a logistic distribution
+_BEND_GROWTH = 0.7  # times the root of the cases: a long record can bear, and needs, its real extremes
+_PRIOR_CASES = 2.0
+_LEAST_PRIOR_SHARE = 0.01
 _MOST_HALVINGS = 25
 _RUN = 512  # cases whose sums stay in cache
 
@@ -30,6 +32,23 @@ class Problem(NamedTuple):
     censored: Array  # −1 where the value is at most the target, 1 where at least, else 0
     log_scale: Array  # a fixed part of the log scale
     weight: Array
+
+
+class Safeguards(NamedTuple):
+    """For each group, what keeps a few cases from ruling the fit."""
+
+    # Past this, a case's loss grows as its logarithm. So it pulls on the scale by a bounded amount, and on
+    # the location less and less, however far out it lies.
+    bend: Array
+    # Each case carries this share of one more, with an error of size one. So the scale cannot collapse onto
+    # cases that are fitted exactly, as ties and dry days are.
+    prior_share: Array
+
+    @classmethod
+    def of(cls, weight: Array) -> "Safeguards":
+        cases = weight.sum(axis=1)
+        bend = np.maximum(_BEND_GROWTH * np.sqrt(cases), _LEAST_BEND)
+        return cls(bend, np.maximum(_PRIOR_CASES / cases, _LEAST_PRIOR_SHARE))
 
 
 class Derivatives(NamedTuple):
@@ -78,8 +97,11 @@ def minimise(
     flat = np.where(active, theta.reshape(groups, -1), 0.0)
     parts, hessian = np.zeros((groups, 5, cases)), np.zeros((groups, sizes.max(), sizes.max()))
     data = np.stack(problem[1:], axis=1)
+    guards = np.stack(Safeguards.of(problem.weight), axis=1)
     ridges = floats(penalty.reshape(groups, -1))
-    converged = _minimise(problem.terms, data, places, sizes, ridges, flat, parts, hessian, tolerance, steps)
+    converged = _minimise(
+        problem.terms, data, guards, places, sizes, ridges, flat, parts, hessian, tolerance, steps
+    )
     return Solution(flat.reshape(theta.shape), converged, Derivatives(*parts.transpose(1, 0, 2)), hessian)
 
 
@@ -92,6 +114,7 @@ def derivatives(problem: Problem, theta: Array) -> Derivatives:
 def _minimise(
     terms: Array,
     data: Array,
+    guards: Array,
     places: Array,
     sizes: Array,
     penalty: Array,
@@ -109,7 +132,7 @@ def _minimise(
         for attempt in range(steps + 1):
             for j in range(size):
                 trial[j], ridge[j] = theta[g, used[j]] - step[j] * 0.5**halvings, penalty[g, used[j]]
-            loss = _evaluate(terms[g], data[g], used, trial, parts[g])
+            loss = _evaluate(terms[g], data[g], guards[g], used, trial, parts[g])
             for j in range(size):
                 loss += ridge[j] * trial[j] ** 2 / 2
             if attempt == steps or halvings == _MOST_HALVINGS:
@@ -138,9 +161,10 @@ def _minimise(
 
 
 @compiled
-def _evaluate(terms: Array, data: Array, used: Array, theta: Array, out: Array) -> float:
+def _evaluate(terms: Array, data: Array, guards: Array, used: Array, theta: Array, out: Array) -> float:
     """One group's loss. Its `Derivatives` go into `out`."""
     target, censored, log_scale, weight = data[0], data[1], data[2], data[3]
+    bend, prior_share = guards[0], guards[1]
     count, cases = terms.shape
     for i in range(cases):
         out[0, i], out[1, i] = 0.0, log_scale[i]
@@ -153,8 +177,7 @@ def _evaluate(terms: Array, data: Array, used: Array, theta: Array, out: Array) 
         if weight[i] == 0:
             out[0, i] = out[1, i] = out[2, i] = out[3, i] = out[4, i] = 0.0
             continue
-        eta = min(max(out[1, i], -_LOG_SCALE_LIMIT), _LOG_SCALE_LIMIT)
-        inside = 1.0 if eta == out[1, i] else 0.0
+        eta = out[1, i]
         precision = np.exp(-eta)
         u = (target[i] - out[0, i]) * precision
         tail = np.exp(-abs(u))
@@ -166,16 +189,18 @@ def _evaluate(terms: Array, data: Array, used: Array, theta: Array, out: Array) 
         else:
             value = max(censored[i] * u, 0.0) + np.log(1.0 + tail)
             slope, jacobian = cdf - (1.0 if censored[i] < 0 else 0.0), 0.0
-        if value > ROBUST_LOSS:
-            slope *= ROBUST_LOSS / value
-            curvature *= ROBUST_LOSS / value
-            value = ROBUST_LOSS * (1 + np.log(value / ROBUST_LOSS))
-        loss += weight[i] * (value + jacobian * eta)
+        if value > bend:
+            slope *= bend / value
+            curvature *= bend / value
+            value = bend * (1 + np.log(value / bend))
+        jacobian += prior_share
+        tightness = prior_share * precision * np.exp(TYPICAL_LOG_SCALE)
+        loss += weight[i] * (value + jacobian * eta + tightness)
         out[0, i] = -weight[i] * slope * precision
-        out[1, i] = weight[i] * (jacobian - slope * u) * inside
+        out[1, i] = weight[i] * (jacobian - slope * u - tightness)
         out[2, i] = weight[i] * curvature * precision**2
         out[3, i] = weight[i] * curvature * precision * u
-        out[4, i] = weight[i] * (curvature * u * u + max(slope * u, 0.0))
+        out[4, i] = weight[i] * (curvature * u * u + max(slope * u, 0.0) + tightness)
     return loss
 
 

@@ -1,6 +1,7 @@
 """A fitted anchor, and the distribution that it gives a case."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,12 @@ from forecast_recal.core.anchor.design import LOCATION, SCALE
 from forecast_recal.core.anchor.pooling import Offsets
 from forecast_recal.core.compute import Array, compiled, floats
 from forecast_recal.core.features import terms
-from forecast_recal.core.features.cases import take_rows
+from forecast_recal.core.features.cases import Term, take_rows
 from forecast_recal.core.features.reference import Features, Outcomes, Reference
 from forecast_recal.core.samples import GOLDEN
 from forecast_recal.core.state import State, stored
+
+_STRANGE_SPREAD = (1.5, 4.0)  # times the widest of the training: from a record to another system
 
 
 class Logistic(NamedTuple):
@@ -51,16 +54,34 @@ class Regression(State):
     widest_spread: Array = stored()
     excess_share: Array = stored()  # of a spread beyond the widest, that goes into the distribution
 
-    def distribution(self, values: Array, offsets: Offsets, features: Features) -> Logistic:
+    def distribution(
+        self, values: Array, names: Sequence[Term], offsets: Offsets, features: Features
+    ) -> Logistic:
         """Apply it to standardised terms, ``values: (group, term, case)``."""
-        totals = weighted_totals(values, self.coefficient, self.term_range)
-        totals = np.clip(totals, self.total_range[..., :1], self.total_range[..., 1:])
         ensembles, limit = features.ensembles, features.setup.constants.log_scale_limit
+        totals = weighted_totals(values, self.coefficient, self.term_range)
+        # A spread far beyond the training's is of another system, and what was learnt of spread fades out.
+        widest = self.widest_spread[:, None]
+        beyond = np.fmax(ensembles.spread / (widest + 1e-300), 1.0)
+        strangeness = np.interp(beyond, _STRANGE_SPREAD, [0, 1])
+        if strangeness.any():
+            of_spread = self.coefficient * [term.name in terms.OF_SPREAD for term in names]
+            totals -= strangeness[:, None] * weighted_totals(values, of_spread, self.term_range)
+        totals = np.clip(totals, self.total_range[..., :1], self.total_range[..., 1:])
+
         location = ensembles.mean + features.unit * (totals[:, LOCATION] + offsets.shift)
         scale = features.unit * np.exp(np.clip(totals[:, SCALE] + offsets.log_scale, -limit, limit))
-        # The training says nothing of a record spread, so what is new in it counts as the ensemble says.
-        excess = np.fmax(ensembles.spread - self.widest_spread[:, None], 0) * self.excess_share[:, None]
-        return Logistic(location, scale + excess / np.sqrt(logistic.VARIANCE))
+        return Logistic(location, scale)
+
+    def record_share(self, features: Features, scale: Array) -> Array:
+        """How much of each ensemble's own shape to add to a distribution, for a spread beyond the widest.
+
+        The training says nothing of such a spread, so the variance that is new in it counts as it comes.
+        """
+        spread = np.fmax(features.ensembles.spread, 1e-300)
+        new = np.maximum(spread**2 - self.widest_spread[:, None] ** 2, 0) * self.excess_share[:, None] ** 2
+        variance = logistic.VARIANCE * scale**2
+        return np.asarray((np.sqrt(variance + new) - np.sqrt(variance)) / spread)
 
 
 @dataclass(frozen=True)
@@ -78,20 +99,16 @@ class Anchor(State):
         """Only terms that some group uses are worked out."""
         setup, regression = features.setup, self.regression
         used = np.flatnonzero(regression.coefficient.any(axis=(0, 1)))
-        values = terms.evaluate([setup.terms[k] for k in used], features)
+        names = [setup.terms[k] for k in used]
+        values = terms.evaluate(names, features)
         values -= self.term_centre[:, used, None]
         values /= self.term_spread[:, used, None]
         missing = np.isnan(values)
         values[missing] = 0
-        own = Regression(
-            regression.coefficient[..., used],
-            regression.term_range[:, used],
-            regression.total_range,
-            regression.widest_spread,
-            regression.excess_share,
-        )
+        coefficient, term_range = regression.coefficient[..., used], regression.term_range[:, used]
+        own = replace(regression, coefficient=coefficient, term_range=term_range)
         offsets = pooling.look_up(self.unit_effect, features.cases.units, setup.factors)
-        location, scale = own.distribution(values, offsets, features)
+        location, scale = own.distribution(values, names, offsets, features)
         # What a missing member or covariate would have told goes back into the uncertainty.
         untold = np.sum(missing * self.missing_variance[:, used, None], axis=1) / logistic.VARIANCE
         return Logistic(location, np.hypot(scale, features.unit * np.sqrt(untold)))

@@ -13,8 +13,7 @@ from forecast_recal.core.features.cases import Cases
 from forecast_recal.core.folds import FOLDS, time_blocks
 
 _SCALE_INFORMATION = (3 + np.pi**2) / 9  # Fisher information on the log scale, per case
-_SWEEPS = 4
-_TOLERANCE = 0.3  # of the shared coefficients between sweeps
+_SWEEPS = 3
 _PRIOR_CASES = 2.0 ** np.arange(20, -6, -1)  # the strengths of shrinkage that are tried, strongest first
 
 
@@ -97,7 +96,9 @@ def backfit(problem: Problem, theta: Array, penalty: Array, factors: list[Units]
     tables = [np.empty((len(theta), 3, 0))] * (len(factors) + 1)
     for sweep in range(_SWEEPS if factors else 0):
         if sweep:
-            theta = logistic.minimise(apply(problem, offsets), penalty, theta, _TOLERANCE).theta
+            theta = logistic.minimise(
+                apply(problem, offsets), penalty, theta, tolerance=np.inf
+            ).theta  # one step
         for k, units in enumerate(factors):
             shift, scale, precision = _update(apply(problem, offsets), theta, units, shifts[k], log_scales[k])
             shifts[k], log_scales[k] = shift.held_out, scale.held_out

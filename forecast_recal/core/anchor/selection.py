@@ -20,8 +20,9 @@ class _Rule(NamedTuple):
 
 _RULES = {
     Candidate.MEMBER: _Rule(0.01, 8),  # Members are exchangeable as a rule.
-    Candidate.COVARIATE: _Rule(0.5, 12),  # Covariates were chosen for a reason, and face the gate too.
+    Candidate.COVARIATE: _Rule(0.3, 8),  # Covariates were chosen for a reason, and face the gate too.
 }
+_ECHO = 0.75
 _BATCH = 2**21  # values of candidates that are tested at once
 
 
@@ -64,9 +65,11 @@ def _scores(
 
 
 def _strongest(strength: Array, sources: Array, rule: _Rule) -> Array:
-    """``(group, source)``: those with a term that passes the test, corrected for the number of terms."""
+    """``(group, source)``: those with a term that passes the test, corrected for their number."""
     best = np.zeros((len(strength), sources.max() + 1))
     np.maximum.at(best.T, sources, strength.T)
-    passes = best > -ndtri(rule.chance / 2 / len(sources))
+    passes = best > -ndtri(rule.chance / 2 / best.shape[1])
+    # A weaker one may only echo the strongest. If it does not, it passes in the next round.
+    passes &= best >= _ECHO * best.max(axis=1, keepdims=True)
     order = np.argsort(-best.round(6), axis=1, kind="stable")  # Rounding settles ties alike in any units.
     return np.asarray(passes & (np.argsort(order, axis=1) < rule.most))

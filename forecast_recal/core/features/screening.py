@@ -19,12 +19,14 @@ MEMBER_GAP = 100.0  # An ensemble may rightly hold what never happened.
 CODE_GAP = 3.0  # for a value that is spelled like a code for "missing"
 
 FEWEST_CASES = 20  # A shorter series is judged with the rest of its group.
-_FEWEST_VARIED = 10  # cases off the median: fewer say nothing of how far a series may go
+_AMPLY_VARIED = 10  # cases off the median. Fewer say less of how far a series may go,
+_LEAST_VARIED = 4  # and fewer than this nothing.
 _MOST_ABSURD = 0.45  # the share of a series that may be absurd
 
 STUCK_RUN = 20  # equal observations in a row, at least,
 _STUCK_FACTOR = 15.0  # and this many times as long as such runs usually are,
 _STUCK_CHANGE = 0.5  # while the forecast changes by this share of what it usually does
+_STUCK_LEVEL = 0.75  # and, for a run on the least or greatest value, stays this share as far from it
 
 _NINES = [float("9" * whole + "." + "9" * part) for whole in range(2, 10) for part in range(4)]
 _CODES = np.array([*_NINES, 2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1], np.float32)
@@ -71,19 +73,20 @@ def ordinary_reach(values: Array, gap: float, vouched: Array | None = None) -> R
     inner, outer = ordered[..., :-1], ordered[..., 1:]
 
     known = np.sum(~np.isnan(values), axis=-1, keepdims=True)
-    is_few = np.arange(1, values.shape[-1]) >= (1 - _MOST_ABSURD) * known
-    distinct_beyond = np.cumsum((outer > inner)[..., ::-1], axis=-1)[..., ::-1]
-    varied = np.sum((distance > 0) | (vouched > 0), axis=-1, keepdims=True) > _FEWEST_VARIED
     possible = np.maximum(inner, vouched.max(axis=-1, keepdims=True))
-    is_gap = is_few & (outer > CODE_GAP * possible)
-    is_code = np.zeros(is_gap.shape, bool)
-    is_code[is_gap] = spelled_like_a_code(np.take_along_axis(values, order, axis=-1)[..., 1:][is_gap])
-    is_gap &= is_code | (varied & (possible > 0) & (outer > gap * np.sqrt(distinct_beyond) * possible))
+    is_gap = (np.arange(1, values.shape[-1]) >= (1 - _MOST_ABSURD) * known) & (outer > CODE_GAP * possible)
+    varied = np.sum((distance > 0) | (vouched > 0), axis=-1)
 
-    furthest = np.fmax.reduce(distance, axis=-1, keepdims=True)
-    return Reach(
-        centre, np.minimum(furthest, np.min(inner, axis=-1, keepdims=True, where=is_gap, initial=np.inf))
-    )
+    reach = np.fmax.reduce(distance, axis=-1, keepdims=True)
+    for *place, position in np.argwhere(is_gap)[::-1]:  # Gaps are rare. Take the outermost first.
+        series = tuple(place)
+        beyond = outer[series][position:]
+        distinct = len(np.unique(beyond[beyond <= reach[series]]))
+        needed = gap * np.sqrt(distinct) * max(_AMPLY_VARIED / varied[series], 1) * possible[series][position]
+        is_code = spelled_like_a_code(values[series][order[series][position + 1]])
+        if is_code or (beyond[0] > needed > 0 and varied[series] >= _LEAST_VARIED):
+            reach[series] = inner[series][position]
+    return Reach(centre, reach)
 
 
 class Runs(NamedTuple):
@@ -94,27 +97,37 @@ class Runs(NamedTuple):
 
 
 def stuck(observation: Array, forecast: Array) -> Runs:
-    """Long runs of one value in ``observation: (series, time)``, in order of time and with NaN last.
-
-    A dry season or a night is no fault, since the `forecast` rests then too, or since it happens often.
-    """
+    """Long runs of one value in ``observation: (series, time)``, in order of time and with NaN last."""
     known = ~np.isnan(observation)
     starts = np.diff(observation, axis=1, prepend=np.nan) != 0
     run = np.cumsum(starts).reshape(starts.shape) - 1
     length = np.bincount(run.ravel())[run]
-    runs = np.sum(starts & known, axis=1)
     found = np.zeros(observation.shape, bool)
-    change = np.abs(np.diff(forecast, axis=1, prepend=forecast[:, :1]))
     for series, start in np.argwhere(starts & (length >= STUCK_RUN)):
+        rows = known[series]
         inside = run[series] == run[series, start]
-        outside = known[series] & ~inside
-        if outside.sum() < _FEWEST_VARIED:
-            continue
-        alike = outside & (observation[series] == observation[series, start])
-        usual = max(outside.sum() / (runs[series] - 1), alike.sum() / max(np.sum(alike & starts[series]), 1))
-        moving = change[series, inside].mean() > _STUCK_CHANGE * change[series, outside].mean()
-        found[series, inside] = moving and inside.sum() > _STUCK_FACTOR * usual
+        if _is_stuck(observation[series, rows], forecast[series, rows], inside[rows], starts[series, rows]):
+            found[series, inside] = True
     sound = known & ~found
     usual = sound.sum(axis=1) / np.maximum(np.sum(starts & sound, axis=1), 1)
     longest = np.max(length, axis=1, where=sound, initial=0)
     return Runs(found, np.maximum(np.maximum(_STUCK_FACTOR * usual, 2 * longest), STUCK_RUN))
+
+
+def _is_stuck(observation: Array, forecast: Array, inside: Array, starts: Array) -> bool:
+    """A dry season or a night is no fault: it happens often, or the forecast rests then too."""
+    value, outside = observation[inside][0], ~inside
+    if outside.sum() < _AMPLY_VARIED:
+        return False
+    alike = outside & (observation == value)
+    usual_run = max(outside.sum() / starts[outside].sum(), alike.sum() / max(starts[alike].sum(), 1))
+    change = np.abs(np.diff(forecast, prepend=forecast[0]))
+    if (
+        inside.sum() <= _STUCK_FACTOR * usual_run
+        or change[inside].mean() <= _STUCK_CHANGE * change[outside].mean()
+    ):
+        return False
+    if observation.min() < value < observation.max():
+        return True
+    expected_off = abs(forecast[inside].mean() - value) > _STUCK_LEVEL * abs(forecast[outside].mean() - value)
+    return bool(expected_off and inside.sum() < outside.sum())

@@ -16,6 +16,7 @@ from forecast_recal.core.features.recent import Recent
 from forecast_recal.core.features.reference import Features
 
 FORMULAS: dict[str, Callable[..., Array]] = {}
+OF_SPREAD = ("log_spread", "member")  # the terms that grow with the spread of the ensemble
 COSINE, SINE = 0.0, 0.25  # phases, in cycles
 
 

@@ -92,5 +92,6 @@ class Anchored(OnAnchor):
         anchor = state.anchor.predict(features)
         members = raw.quantiles(features.ensembles.ordered, anchor.scale, levels)
         components = state.shape.components(features, anchor, self.bandwidth, levels)
+        components += raw.record_spread(state.anchor.regression, features, anchor.scale, levels)
         weights = np.stack(list(state.weights.to_arrays().values()), axis=1)
         return features.ensembles.restore(blend.combine(weights, np.stack([members, *components])))

@@ -68,7 +68,9 @@ class EMOS(OnAnchor):
 
     def quantile_function(self, state: EMOSState, cases: Cases, levels: Array, setup: Setup) -> Array:
         features = Features.of(cases, state.anchor.reference, setup)
-        quantiles = _components(features, state.anchor.predict(features), levels)
+        anchor = state.anchor.predict(features)
+        quantiles = _components(features, anchor, levels)
+        quantiles[1] += raw.record_spread(state.anchor.regression, features, anchor.scale, levels)
         weights = np.stack([state.weight_raw, 1 - state.weight_raw], axis=1)
         return features.ensembles.restore(blend.combine(weights, quantiles))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from forecast_recal.core import masked, scores
 from forecast_recal.core.anchor.fitting import Trial
-from forecast_recal.core.compute import Array, compiled, floats, run
+from forecast_recal.core.compute import Array, compiled, floats
 from forecast_recal.core.folds import Clock
 from forecast_recal.core.samples import midpoint_levels
 
@@ -35,12 +35,16 @@ def fit(quantiles: Array, trial: Trial, prior: Array, effective_cases: Array) ->
     doubt = (_RAW_CASES / (_RAW_CASES + effective_cases))[:, None]
     prior = (1 - doubt) * prior + doubt * np.eye(len(prior))[0]
     problem = _Problem(floats(quantiles), trial, trial.held_out.scale, Clock.of(cases.issue, cases.present))
-    # What is best changes faster than the bias does, so recent cases count for more.
-    trained = [trial.weight**2 * rows for rows in (*trial.folds.train, cases.present)]
-    by_fold = np.array(run(lambda weight: problem.solve(weight, prior), trained))
+    weight = trial.weight**2  # What is best changes faster than the bias does.
+    weights = problem.start(weight, prior)
+    for damping in _DAMPING:
+        weights = weights + damping * problem.linearise(weights, weight).step(weight, prior)
+    # One more Newton step on a fold's own cases takes back what its held-out block did to the weights.
+    local = problem.linearise(weights, weight)
+    by_fold = np.array([weights + local.step(weight * rows, prior) for rows in trial.folds.train])
     held_out = by_fold[trial.folds.block, np.arange(len(prior))[:, None]]
     blend = np.einsum("gnc,cgnk->gnk", held_out, quantiles)
-    return Blend(by_fold[-1], mean_crps(blend, trial))
+    return Blend(weights, mean_crps(blend, trial))
 
 
 def mean_crps(quantiles: Array, trial: Trial) -> Array:
@@ -56,37 +60,46 @@ def combine(weights: Array, quantiles: Array) -> Array:
     return np.asarray(np.einsum("gc,cgnk->gnk", weights, quantiles))
 
 
+class _Quadratic(NamedTuple):
+    """The loss near some weights."""
+
+    weights: Array
+    gradients: Array  # (group, component, case)
+    hessian: Array  # per unit of the cases' weight
+    clock: Clock
+
+    def step(self, weight: Array, prior: Array) -> Array:
+        """Toward the least loss of cases with this `weight`, pulled toward `prior`.
+
+        The pull follows the noise in the gradient, so it is strong for a short or persistent record, and for
+        one that a few cases dominate.
+        """
+        sums = self.clock.sums(self.gradients, weight, weight)
+        hessian = self.hessian * weight.sum(axis=1)[:, None, None]
+        curvature = np.diagonal(hessian, axis1=1, axis2=2)
+        noise = np.mean(sums.variance / (curvature + 1e-300), axis=1)
+        pull = (_PULL * noise + 1e-9 * curvature.sum(axis=1) + 1e-300)[:, None]
+        gradient = sums.total + pull * (self.weights - prior)
+        return _simplex_step(self.weights, gradient, hessian + pull[..., None] * np.eye(prior.shape[1]))
+
+
 class _Problem(NamedTuple):
+    """The CRPS of a blend, rounded off so that Newton's method applies and the result varies smoothly."""
+
     quantiles: Array
     trial: Trial
     scale: Array
     clock: Clock
 
-    def solve(self, weight: Array, prior: Array) -> Array:
-        """The weights whose blend has the least CRPS, pulled toward `prior`.
+    def linearise(self, weights: Array, weight: Array) -> _Quadratic:
+        blend = combine(weights, self.quantiles)
+        slope, target = self.trial.features.ensembles.slope(blend), floats(self.trial.outcomes.value)
+        gradients, hessian = _derivatives(
+            self.quantiles, blend, slope, weight, target, _ROUNDING * self.scale
+        )
+        return _Quadratic(weights, gradients, hessian / weight.sum(axis=1)[:, None, None], self.clock)
 
-        The loss is rounded off, so that Newton's method applies and the result varies smoothly with the
-        data. The pull follows the noise in the gradient, so it is strong for a short or persistent record,
-        and for one that a few cases dominate.
-        """
-        weights, target = self._start(weight, prior), floats(self.trial.outcomes.value)
-        for damping in _DAMPING:
-            blend = combine(weights, self.quantiles)
-            slope = self.trial.features.ensembles.slope(blend)
-            gradients, hessian = _derivatives(
-                self.quantiles, blend, slope, weight, target, _ROUNDING * self.scale
-            )
-            sums = self.clock.sums(gradients, weight, weight)
-            curvature = np.diagonal(hessian, axis1=1, axis2=2)
-            noise = np.mean(sums.variance / (curvature + 1e-300), axis=1)
-            pull = (_PULL * noise + 1e-9 * curvature.sum(axis=1) + 1e-300)[:, None]
-            hessian = hessian + pull[..., None] * np.eye(prior.shape[1])
-            weights = weights + damping * _simplex_step(
-                weights, sums.total + pull * (weights - prior), hessian
-            )
-        return weights
-
-    def _start(self, weight: Array, prior: Array) -> Array:
+    def start(self, weight: Array, prior: Array) -> Array:
         """Little of a component that is far from the observations: there the loss has no curvature."""
         errors = np.abs(self.quantiles[..., len(LEVELS) // 2] - self.trial.outcomes.value)
         distance = masked.mean(errors, weight).T + 1e-300

@@ -23,6 +23,7 @@ _RESIDUALS, _OBSERVATIONS = 0, 1  # the embedded targets
 _RIDGES = np.array([8.0, 0.3])  # nλ for the residuals, where little is left to find, and for the observations
 _FADE = 0.03  # the share of cases, at each end, over which the embedding of observations fades out
 _MOST_WIDENING = 1.5
+_LARGEST_RESIDUAL = 25.0  # A larger one says that its scale was wrong, and nothing of other cases.
 _LONE_CASES = 2  # So few cases, at either end of a target, may lie only
 _LONE_REACH = 2.0  # this many times as far from the median as the rest.
 _LOGISTIC_CASES = 10.0  # The anchor's own shape counts for as much as this many independent residuals.
@@ -103,6 +104,7 @@ def _targets(trial: Trial, anchor: Logistic, held_out_residuals: Array, rows: Ar
     # Residuals in sample are too small, by as much as those out of fold are larger.
     widening = masked.mean(np.abs(held_out_residuals), rows) / (masked.mean(np.abs(residuals), rows) + 1e-300)
     residuals *= np.clip(widening, 1, _MOST_WIDENING)[:, None]
+    residuals = np.clip(residuals, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
     return _winsorised(np.stack([residuals, observed], axis=1), rows[:, None])
 
 

@@ -3,13 +3,24 @@
 import numpy as np
 from scipy.special import logit
 
+from forecast_recal.core.anchor.model import Regression
 from forecast_recal.core.compute import Array, compiled, floats
+from forecast_recal.core.features.reference import Features
 
 
 def quantiles(ordered: Array, scale: Array, levels: Array) -> Array:
     """``(group, case, level)``: interpolated between members, with logistic tails of `scale` beyond them."""
     rows = floats(ordered.reshape(-1, ordered.shape[2]))
     return _interpolate(rows, floats(scale.ravel()), floats(levels), logit(levels)).reshape(*scale.shape, -1)
+
+
+def record_spread(regression: Regression, features: Features, scale: Array, levels: Array) -> Array | float:
+    """What a spread beyond the training's adds to recalibrated quantiles. It has the members' own shape."""
+    share, ensembles = regression.record_share(features, scale), features.ensembles
+    if not share.any():
+        return 0.0
+    anomalies = quantiles(ensembles.ordered, np.zeros(scale.shape), levels) - ensembles.mean[..., None]
+    return np.asarray(share[..., None] * anomalies)
 
 
 @compiled
