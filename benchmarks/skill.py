@@ -94,7 +94,7 @@ def show(title, rows):
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "The history is stale")  # Real records have gaps.
+    warnings.filterwarnings("ignore", "The history is stale|.*members are missing")  # Real records have gaps.
     folder = Path(sys.argv[1])
     listed = (folder / "baselines.csv").exists()
     baselines = pd.read_csv(folder / "baselines.csv") if listed else pd.DataFrame({"dataset": []})

@@ -1,3 +1,7 @@
+import ast
+import inspect
+from dataclasses import fields
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +10,7 @@ from scipy.stats import norm
 
 import forecast_recal as fr
 from forecast_recal import simulate
+from forecast_recal.core.verification import crossfit
 
 
 @pytest.mark.parametrize(
@@ -52,3 +57,12 @@ def test_many_sites_at_one_issue_time_give_the_same_answer_as_one_site_at_many()
     )
     expected = fr.decompose(forecast, observation).calibration_error.item()
     assert fr.decompose(*sites, pool="site").calibration_error == pytest.approx(expected, rel=0.05)
+
+
+def test_the_estimator_does_not_follow_the_default_method():
+    (call,) = [
+        node.value
+        for node in ast.parse(inspect.getsource(crossfit)).body
+        if isinstance(node, ast.Assign) and node.targets[0].id == "ESTIMATOR"
+    ]
+    assert {keyword.arg for keyword in call.keywords} == {field.name for field in fields(fr.Anchored)}

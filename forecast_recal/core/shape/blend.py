@@ -13,7 +13,7 @@ from forecast_recal.core.samples import midpoint_levels
 LEVELS = midpoint_levels(20)  # at which cross-validation scores the blend
 
 _PULL = 20.0  # toward the prior, as a multiple of the noise in the gradient
-_RAW_CASES = 10.0  # With this many effective cases, half of the other components' prior goes to the raw one.
+_RAW_CASES = 15.0  # With this many effective cases, half of the other components' prior goes to the raw one.
 _ROUNDING = 1 / 3  # The pinball loss is rounded off over this share of a case's scale.
 _DAMPING = (1.0, 1.0, 0.7, 0.5)  # of each Newton step
 _SIMPLEX_SWEEPS = 100
@@ -77,7 +77,7 @@ class _Quadratic(NamedTuple):
         sums = self.clock.sums(self.gradients, weight, weight)
         hessian = self.hessian * weight.sum(axis=1)[:, None, None]
         curvature = np.diagonal(hessian, axis1=1, axis2=2)
-        noise = np.mean(sums.variance / (curvature + 1e-300), axis=1)
+        noise = np.mean(sums.variance / (curvature + 1e-100), axis=1)
         pull = (_PULL * noise + 1e-9 * curvature.sum(axis=1) + 1e-300)[:, None]
         gradient = sums.total + pull * (self.weights - prior)
         return _simplex_step(self.weights, gradient, hessian + pull[..., None] * np.eye(prior.shape[1]))
@@ -103,8 +103,9 @@ class _Problem(NamedTuple):
         """Little of a component that is far from the observations: there the loss has no curvature."""
         errors = np.abs(self.quantiles[..., len(LEVELS) // 2] - self.trial.outcomes.value)
         distance = masked.mean(errors, weight).T + 1e-300
-        weights = prior * np.minimum(2 * distance.min(axis=1, keepdims=True) / distance, 1) + 1e-300
-        return floats(weights / weights.sum(axis=1, keepdims=True))
+        weights = prior * np.minimum(2 * distance.min(axis=1, keepdims=True) / distance, 1)
+        weights[np.arange(len(weights)), distance.argmin(axis=1)] += 1 - weights.sum(axis=1)
+        return floats(weights)
 
 
 @compiled

@@ -1,0 +1,81 @@
+"""Saved models refer to terms by name, so each formula is held to its value here."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from forecast_recal.core.bounds import Bounds
+from forecast_recal.core.features import terms
+from forecast_recal.core.features.cases import Setup, Term
+from forecast_recal.core.features.reference import Features, Reference
+from forecast_recal.core.sampling import Sampling
+
+REFERENCE = {
+    "series_centre": [0],
+    "series_size": [1],
+    "size_law": [np.nan] * 3,
+    "level_mean": 2,
+    "level_spread": 0.5,
+    "level_range": [0, 2.5],
+    "typical_spread": 4,
+    "typical_error": 2,
+    "covariate_mean": [10, 0],
+    "covariate_spread": [5, 1],
+}
+# For members whose roots are 1, 3 and 5: mean 3, held to 2.5, and spread 2.
+EXPECTED = {
+    Term("constant"): 1,
+    Term("level"): 1,
+    Term("level_bend", (-1,)): 2,
+    Term("log_spread", (0.3,)): np.log(0.8),
+    Term("log_room", (0.5,)): np.log(2),
+    Term("member", (0,)): -1,
+    Term("member", (2,)): 1,
+    Term("season", (1, 0)): np.cos(np.pi / 4),
+    Term("season", (2, 0.25)): 1,
+    Term("season_by_level", (1, 0.25)): np.sin(np.pi / 4),
+    Term("weekday", (3,)): 1,
+    Term("weekday", (4,)): 0,
+    Term("issue_hour", (1, 0)): -1,
+    Term("valid_hour", (1, 0.25)): -1,
+    Term("covariate", (0,)): 2,
+    Term("covariate", (1,)): np.nan,
+    Term("covariate_bend", (0, -1)): 3,
+    Term("recent_error", (0, 2)): (4 - 2) / 2 * 0.5,  # two intervals overdue, at a half-life of two
+    Term("recent_error", (2, 2)): 1 / 2,
+    Term("recent_size", (1, 2, 0.1)): np.log(2.1 / 1.1) * 0.5 ** (2 / 5),
+    Term("recent_move", (2, 2)): (5 - 3) / 0.5,
+    Term("recent_move_size", (0, 2, 0.1)): np.log(1.1),
+}
+
+
+@pytest.fixture
+def features(make_cases):
+    cases = make_cases(
+        np.array([[[1.0, 9, 25]]]),
+        None,
+        calendar=np.array([[[50.125, 3, 12, 18]]]),
+        covariates=np.array([[[20, np.nan]]]),
+        recent=np.array([[[4.0, 2, 1, 2, 4, 5, 6, 4, 2, 3]]]),
+    )
+    reference = Reference.from_arrays({name: np.array([value], float) for name, value in REFERENCE.items()})
+    return Features.of(cases, reference, Setup(1, 3, Bounds(0)))
+
+
+def test_every_formula_gives_its_value(features):
+    assert {term.name for term in EXPECTED} == set(terms.FORMULAS)
+    np.testing.assert_allclose(
+        terms.evaluate(list(EXPECTED), features).ravel(), list(EXPECTED.values()), atol=1e-8
+    )
+
+
+def test_members_are_found_by_their_places(features):
+    moved = replace(features, cases=replace(features.cases, member_places=np.array([2, -1, 0])))
+    found = terms.evaluate([Term("member", (k,)) for k in range(3)], moved)
+    np.testing.assert_allclose(found.ravel(), [1, np.nan, -1])
+
+
+def test_quantiles_have_no_sampling_error_in_their_spread(features):
+    setup = replace(features.setup, sampling=Sampling.QUANTILES)
+    assert Features.of(features.cases, features.reference, setup).ensembles.spread == np.std([1, 3, 5])
