@@ -4,6 +4,9 @@ import numpy as np
 
 from forecast_recal.core.compute import Array
 
+_LARGE = 0.8  # the quantile that counts as large
+_MOST_LARGE = 5.0
+
 
 def mean(values: Array, weight: Array) -> Array:
     """The weighted mean. A value without weight may be NaN; without any weight, the mean is zero."""
@@ -37,3 +40,26 @@ def quantiles(values: Array, counts: Array, levels: Array) -> Array:
 def median(values: Array, counts: Array | bool = True) -> Array:
     """The median of the values that are not NaN and count."""
     return quantiles(values, np.asarray(counts), np.array([0.5]))[..., 0]
+
+
+def winsorised_mean(sizes: Array, counts: Array) -> Array:
+    """The mean of sizes, of which none counts for more than a few times a large one. Zeros set no limit."""
+    large = quantiles(sizes, counts & (sizes > 0), np.array([_LARGE]))
+    return mean(np.fmin(sizes, _MOST_LARGE * large), counts)
+
+
+def totals_by(values: Array | float, label: Array, counts: Array, labels: int) -> Array:
+    """``(group, label)``: the sums of ``values: (group, case)`` over the cases with each of the `labels`."""
+    slot = label + labels * np.arange(len(label))[:, None]
+    return np.bincount(slot.ravel(), (values * counts).ravel(), len(slot) * labels).reshape(-1, labels)
+
+
+def medians_by(values: Array, label: Array, counts: Array, labels: int) -> Array:
+    """Likewise their medians; zero without any."""
+    order = np.lexsort((values, label, ~counts), axis=1)
+    ordered = np.take_along_axis(values, order, axis=1)
+    number = totals_by(1.0, label, counts, labels).astype(np.intp)
+    start = np.cumsum(number, axis=1) - number
+    middles = [np.clip(start + offset, 0, values.shape[1] - 1) for offset in ((number - 1) // 2, number // 2)]
+    low, high = (np.take_along_axis(ordered, each, axis=1) for each in middles)
+    return np.where(number > 0, (low + high) / 2, 0.0)

@@ -12,7 +12,7 @@ from forecast_recal.cases import progress, times
 from forecast_recal.cases.roles import dimension_of
 from forecast_recal.cases.variables import merge_variables
 from forecast_recal.core.compute import Array
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Alarm, InputError
 from forecast_recal.recalibration.fitting import by_name, fit
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.history import History
@@ -84,10 +84,11 @@ def backtest(
         turn = (issue - first) // every
         periods = [np.flatnonzero(turn == k) for k in np.unique(turn[turn >= 0])]
         pieces, flags, checks = [], [], []
+        alarm = Alarm() if any(each.chunks is not None for each in training.inputs.values()) else None
         history = _history_of(training) if training.recipe.adaptive else None
         with progress.bar(len(periods), "backtesting", "fit") as shown:
             for rows in periods:
-                part = _known_at(training, time, issue[rows].min(), length).fit(lazily=True)
+                part = _known_at(training, time, issue[rows].min(), length).fit(lazily=True, alarm=alarm)
                 runs = Frame.of(data.isel({time: rows}), frame.dims)
                 application = Application.of(
                     part, runs, fit_options.get("covariates"), history, watchful=False

@@ -10,6 +10,8 @@ from forecast_recal.core.features import intake
 from forecast_recal.core.features.cases import Cases, for_training, training_order
 from forecast_recal.core.features.envelope import Envelope
 from forecast_recal.core.features.intake import Fault, Finding
+from forecast_recal.errors import Alarm
+from forecast_recal.recalibration.faults import first_fault, left_out
 from forecast_recal.recalibration.frame import make_cases
 from forecast_recal.recalibration.part import CONSTANT, FITTED, MIN_CASES, TOO_FEW
 from forecast_recal.recalibration.recipe import Recipe
@@ -21,10 +23,15 @@ HINTS = {
 }
 
 
-def fit_block(recipe: Recipe, dates: Array, arrays: Arrays, _: Arrays) -> Arrays:
-    """The arrays of `part.layout` and the `HINTS`. History coupling keeps the errors of the `dates`."""
+def fit_block(recipe: Recipe, dates: Array, alarm: Alarm | None, arrays: Arrays, _: Arrays) -> Arrays:
+    """The arrays of `part.layout` and the `HINTS`. History coupling keeps the errors of the `dates`.
+
+    The `alarm` is for lazy work, whose hints no one reads.
+    """
     setup = recipe.setup
     screened = intake.screen(make_cases(arrays), setup)
+    if alarm is not None and screened.findings[..., 0].any():
+        alarm.ring(left_out(first_fault(screened.findings, recipe)))
     cases, results = screened.cases, {}
     if recipe.adaptive:
         cases, habits = intake.with_recent_errors(screened, setup, recipe.delay, recipe.step)

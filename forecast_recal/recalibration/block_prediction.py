@@ -9,7 +9,7 @@ from forecast_recal.cases.groups import Arrays
 from forecast_recal.core import samples
 from forecast_recal.core.compute import Array, batches, run
 from forecast_recal.core.features.cases import Cases
-from forecast_recal.core.features.envelope import Envelope
+from forecast_recal.core.features.envelope import Envelope, Oddity
 from forecast_recal.core.shape import coupling
 from forecast_recal.errors import Alarm
 from forecast_recal.recalibration.frame import make_cases
@@ -89,8 +89,14 @@ class Predictor:
         arrays = {name: values[groups] for name, values in model.items()}
         cases, envelope = given.select(groups), Envelope.from_arrays(arrays)
 
-        oddities = np.zeros(given.present.shape, np.int8)
+        present, oddities = given.present.copy(), np.zeros(given.present.shape, np.int8)
+        is_code = envelope.codes(cases.members)
+        if is_code.any():
+            members = np.where(is_code, np.nan, cases.members)
+            present[fitted] &= ~np.isnan(members).all(axis=2)
+            cases = replace(cases, members=members, present=present[fitted])
         oddities[fitted] = envelope.oddities(cases, (bounds.lower, bounds.upper))
+        oddities[fitted] += np.int8(Oddity.CODE) * is_code.any(axis=2)
         if self.alarm is not None and oddities.any():
             self.alarm.ring(describe_oddities(oddities))
         cases = replace(
@@ -102,6 +108,4 @@ class Predictor:
             member_places=self.member_places,
         )
         raw = np.sort(bounds.clip(given.members[~fitted]), axis=2)
-        return _Block(
-            given.present, fitted, cases, self.recipe.method.state.from_arrays(arrays), raw, oddities
-        )
+        return _Block(present, fitted, cases, self.recipe.method.state.from_arrays(arrays), raw, oddities)

@@ -179,14 +179,15 @@ def _summarise(
     mean, observation, past_issue, valid = (
         series[name].reshape(count, -1) for name in ("mean", "observation", "past_issue", "valid")
     )
-    # A code beyond a bound would otherwise count as a value on it.
+    habits, latent = Habits.from_arrays(series), setup.bounds.to_latent(observation)
+    # A code need not be absurd. Beyond a bound, it would count as a value on it.
     is_code = (observation < setup.bounds.lower) | (observation > setup.bounds.upper)
+    surprise = np.abs(latent - mean - habits.usual_error[:, None])
+    is_code |= surprise > setup.constants.error_limit * habits.usual_error_size[:, None]
     is_code[is_code] = spelled_like_a_code(observation[is_code])
-    latent = np.where(is_code, np.nan, setup.bounds.to_latent(observation))
+    latent[is_code] = np.nan
     past = Past(mean, latent, past_issue, valid + recipe.delay)
-    features, fate = recent.recent_errors(
-        past, Habits.from_arrays(series), inputs["issue"], recipe.step, setup
-    )
+    features, fate = recent.recent_errors(past, habits, inputs["issue"], recipe.step, setup)
     fate[is_code] = recent.ABSURD
 
     findings = np.full((count, len(_FAULTS), 2), np.nan)

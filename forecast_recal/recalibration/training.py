@@ -22,7 +22,7 @@ from forecast_recal.cases.validation import check_choice, refuse
 from forecast_recal.core.compute import Array
 from forecast_recal.core.samples import evenly
 from forecast_recal.core.sampling import Sampling
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Alarm, InputError
 from forecast_recal.recalibration.block_fitting import HINTS, fit_block
 from forecast_recal.recalibration.frame import Frame, block_cases
 from forecast_recal.recalibration.methods import resolve_method
@@ -108,7 +108,7 @@ class Training:
             frame.require_durations("adaptive=True")
         return cls(frame, recipe, inputs)
 
-    def fit(self, *, lazily: bool = False) -> Part:
+    def fit(self, *, lazily: bool = False, alarm: Alarm | None = None) -> Part:
         """Fit every group. Lazy data gives lazy arrays; with `lazily`, nothing at all is read from it yet."""
         data, recipe = self.frame.data, self.recipe
         dates = self._template_dates(lazily)
@@ -118,7 +118,7 @@ class Training:
             for name, slot in layout(recipe).items()
         }
         state = map_blocks(
-            partial(fit_block, recipe, dates),
+            partial(fit_block, recipe, dates, alarm),
             self.inputs,
             outputs | HINTS,
             groups=recipe.groups,

@@ -21,6 +21,7 @@ _PHRASES = {
     Oddity.NARROW: "its spread is far below the training's",
     Oddity.FEW_MEMBERS: "nearly all its members are missing",
     Oddity.COVARIATE: "a covariate is absurd beside the training's, and counts as missing",
+    Oddity.CODE: "a member is spelled like a code, and counts as missing",
 }
 
 

@@ -63,13 +63,13 @@ def measured(level, error_size):
 def test_series_of_like_errors_keep_their_common_scale():
     found = measured(np.linspace(260, 290, UNITS), np.linspace(1, 3, UNITS))
     np.testing.assert_array_equal(
-        found.of_cases(np.array([[0, -1]]), np.array([[260.0, 300]])), [[[0, 0]], [[1, 1]]]
+        found.of_cases(np.array([[0, -1]]), np.array([[260.0, 300]]), np.nan), [[[0, 0]], [[1, 1]]]
     )
 
 
 def test_a_new_series_gets_its_size_from_the_power_law():
     level = np.geomspace(10, 1e6, UNITS)
     found = measured(level, 0.5 * level**0.8)
-    centre, size = found.of_cases(np.array([[0, -1]]), np.array([[12.0, 5e3]]))
+    centre, size = found.of_cases(np.array([[0, -1]]), np.array([[12.0, 5e3]]), np.nan)
     np.testing.assert_allclose(centre, [[10, 5e3]])
     np.testing.assert_allclose(size, np.sqrt(2 / np.pi) * 0.5 * centre**0.8, rtol=0.2)

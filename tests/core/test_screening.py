@@ -6,13 +6,27 @@ from forecast_recal.core.features import screening
 GAP = screening.OBSERVATION_GAP
 
 
-def absurd(values, vouched=None):
-    return screening.ordinary_reach(values, GAP, vouched).is_beyond(values)
+def absurd(values, vouched=0.0):
+    codes = screening.codes(values, np.full(2, np.nan))
+    return codes | screening.beyond_gap(
+        np.where(codes, np.nan, values), np.arange(values.shape[-1]), GAP, vouched
+    )
 
 
 @pytest.mark.parametrize(
     "wrong",
-    [[2000], [-999, 32767], [9999, -9999], [400, 1e30], [-99.9], [32767] * 80, [3000, 4000, 5000]],
+    [
+        [2000],
+        [-999, 32767],
+        [9999, -9999],
+        [400, 1e30],
+        [-99.9],
+        [32767] * 300,
+        [150, 800, 2000],
+        [300, 1800, 10_000, 60_000],
+        list(range(280, 316)),
+        [3000, 4000, 5000],
+    ],
     ids=str,
 )
 def test_absurd_values_are_found_on_either_side_and_behind_each_other(wrong):
@@ -29,13 +43,20 @@ def test_a_long_tail_is_not_absurd(law):
         "rain": np.maximum(rng.normal(-0.5, 1, shape), 0) ** 2,
         "counts": rng.poisson(0.1, shape) * 1.0,
     }[law]
-    assert not absurd(values, forecast).any()
+    assert not absurd(values, forecast.max(axis=1, keepdims=True)).any()
 
 
 def test_a_flood_that_was_forecast_counts():
     flow = np.append(np.random.default_rng(0).normal(10, 1, 100), 200)
     assert absurd(flow)[-1]
-    assert not absurd(flow, vouched=np.append(np.ones(100), 40)).any()
+    assert not absurd(flow, vouched=40).any()
+
+
+def test_promotions_and_lumpy_sales_count():
+    rng = np.random.default_rng(0)
+    on_offer = rng.random((40, 200)) < 0.1
+    assert not absurd(np.where(on_offer, rng.normal(100, 15, (40, 200)), rng.normal(10, 2, (40, 200)))).any()
+    assert not absurd(on_offer[:, :60] * rng.integers(10, 31, (40, 60)) * 1.0, vouched=0.2).any()
 
 
 def test_the_first_rain_in_a_desert_counts():

@@ -14,7 +14,7 @@ from forecast_recal.core.sampling import Sampling
 REFERENCE = {
     "series_centre": [0],
     "series_size": [1],
-    "size_law": [np.nan] * 3,
+    "size_law": [np.nan] * 4,
     "level_mean": 2,
     "level_spread": 0.5,
     "level_range": [0, 2.5],

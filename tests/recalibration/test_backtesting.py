@@ -35,7 +35,7 @@ def test_a_forecast_depends_on_what_was_known_and_on_nothing_else(weather, optio
 def test_an_observation_at_lead_zero_is_unknown_to_its_own_issue(weather):
     forecast, observation = weather[0][:, :1].assign_coords(lead_time=[0 * DAY]), weather[1]
     model = fr.fit(forecast[:150], observation, adaptive=True)
-    altered = observation.where(observation.time != forecast.time[170].values, 99)
+    altered = observation.where(observation.time != forecast.time[170].values, 30)
     expected, found = (
         model.predict(forecast[170:172], history=(forecast, each)) for each in (observation, altered)
     )

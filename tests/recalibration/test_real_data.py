@@ -44,6 +44,7 @@ def test_textbook_emos_reaches_the_published_score(real):
     assert score.mean() == pytest.approx(0.875, abs=0.005)
 
 
+@pytest.mark.filterwarnings("ignore:.*level is far outside")  # So were the prices of August 2022.
 @pytest.mark.parametrize("name", ["epex_price_de", "nyiso_load_lagged"])
 def test_trajectories_beat_the_raw_ensemble_and_shuffled_margins(real, name):
     forecast, observation, test = split(real(name).isel(lead_time=slice(24)))

@@ -13,6 +13,7 @@ from forecast_recal.core.features.cases import Cases
 from forecast_recal.core.folds import FOLDS, time_blocks
 
 _SCALE_INFORMATION = (3 + np.pi**2) / 9  # Fisher information on the log scale, per case
+_MOST_PULL = 6.0  # of one case on its unit's log scale
 _SWEEPS = 3
 _PRIOR_CASES = 2.0 ** np.arange(20, -6, -1)  # the strengths of shrinkage that are tried, strongest first
 
@@ -125,7 +126,7 @@ def _update(
     weight = np.divide(-parts.location, residual, out=parts.location_location.copy(), where=secant)
     shifts = units.effects(weight, weight * shift - parts.location)
     weight = np.where(exact, _SCALE_INFORMATION * problem.weight, parts.scale_scale)
-    scales = units.effects(weight, weight * log_scale - parts.scale)
+    scales = units.effects(weight, weight * log_scale - np.maximum(parts.scale, -_MOST_PULL * problem.weight))
     information = parts.location_location.sum(axis=1) / problem.weight.sum(axis=1)  # a third, at scale one
     return shifts, scales, (3 * information / logistic.VARIANCE)[:, None]
 

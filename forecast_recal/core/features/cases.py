@@ -61,7 +61,7 @@ class Setup:
             "known_series": self.series + 1,
             "pooled_effect": sum(size + 1 for size in self.factors),
             "effect_item": 3,
-            "size_law_item": 3,
+            "size_law_item": 4,
             "range_end": 2,
             "side": 2,
         }

@@ -36,7 +36,7 @@ class Ensembles:
 
     def sized(self, sizes: Sizes, series: Array) -> "Ensembles":
         """Latent ensembles, each on the scale of its series."""
-        centre, size = sizes.of_cases(series, self.mean)
+        centre, size = sizes.of_cases(series, self.mean, self.spread)
         members = self.members - centre[..., None]
         members /= size[..., None]
         return Ensembles(members, (self.mean - centre) / size, self.spread / size, centre, size, self.bounds)

@@ -7,11 +7,15 @@ import numpy as np
 
 from forecast_recal.core import masked
 from forecast_recal.core.compute import Array, floats
-from forecast_recal.core.features.cases import Cases
+from forecast_recal.core.features.cases import YEARS, Cases
+from forecast_recal.core.features.screening import spelled_like_a_code
 from forecast_recal.core.samples import mean_and_spread
 from forecast_recal.core.state import State, stored
 
-_LEVEL_WIDTHS = 2.0  # of the training's range of means, by which a mean may lie outside it
+_LEVEL_WIDTHS = 2.0  # of the training's range, by which a mean may lie outside it,
+_LEVEL_WIDTHS_AFTER_A_YEAR = 0.5  # and once that has seen every season
+_YEAR_OF_CASES = 300
+_CODE_SIZE = 1.5  # times the furthest that a mean may lie from zero
 _WIDER = 5.0  # times the widest spread of the training
 _NARROWER = 0.1  # times its narrowest
 _FEWEST_MEMBERS = 8  # Fewer may agree by chance.
@@ -26,6 +30,7 @@ class Oddity(IntFlag):
     NARROW = 4
     FEW_MEMBERS = 8
     COVARIATE = 16
+    CODE = 32
 
 
 @dataclass(frozen=True)
@@ -44,10 +49,18 @@ class Envelope(State):
         spreads = masked.extremes(spread, cases.present & (count > 1))
         observed = masked.extremes(cases.observation, cases.present)
         width = np.maximum(np.diff(means, axis=1), np.diff(observed, axis=1))
-        mean_fence = means + width * [-_LEVEL_WIDTHS, _LEVEL_WIDTHS]
+        years = np.diff(masked.extremes(cases.calendar[..., YEARS], cases.present), axis=1)
+        is_long = (years > 0.95) & (cases.present.sum(axis=1, keepdims=True) >= _YEAR_OF_CASES)
+        mean_fence = means + width * np.where(is_long, _LEVEL_WIDTHS_AFTER_A_YEAR, _LEVEL_WIDTHS) * [-1, 1]
         return cls(
             mean_fence, spreads * [_NARROWER, _WIDER], masked.median(count, cases.present), covariate_fence
         )
+
+    def codes(self, members: Array) -> Array:
+        """Which of ``members: (group, case, member)`` are codes for a missing value."""
+        found: Array = np.abs(members) > _CODE_SIZE * np.abs(self.mean_fence).max(axis=1)[:, None, None]
+        found[found] = spelled_like_a_code(members[found])
+        return found
 
     def absurd_covariates(self, covariates: Array) -> Array:
         """Which of ``covariates: (group, case, column)`` cannot be real."""

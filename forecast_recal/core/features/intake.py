@@ -15,7 +15,8 @@ from forecast_recal.core.features import recent, screening
 from forecast_recal.core.features.cases import Cases, Setup, take_rows
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.recent import Habits, Past
-from forecast_recal.core.features.screening import Reach
+
+_SHORT = 20  # A series with fewer cases has no habits of its own, and is judged by its group too.
 
 
 class Fault(IntEnum):
@@ -44,7 +45,7 @@ class Screened:
     cases: Cases
     findings: Array  # (group, fault, item): a `Finding` for each `Fault`
     covariate_fence: Array  # (group, column, 2): beyond these, a later value is absurd
-    reach: Reach  # of each series' ordinary observations and forecasts, (group, series, 1)
+    forecast_reach: Array  # (group, series, 1): how far the members go from their median
     stuck_run: Array  # (group, series)
 
 
@@ -57,17 +58,20 @@ def screen(cases: Cases, setup: Setup) -> Screened:
     middle = (lowest.astype(float) + highest) / 2
     observation = np.where(np.isnan(middle), np.nan, cases.observation)
 
-    # An ensemble vouches for the distances that it reaches from its own median, whatever its bias.
-    usual = _median_by_series(middle, count)
-    vouched = np.maximum(np.abs(highest - usual), np.abs(lowest - usual))
-    reach = _reach(observation, screening.OBSERVATION_GAP, vouched, count)
-    absurd = _by_case(reach.is_beyond(_by_series(observation, count)))
+    forecast_range = _range_by_series(lowest, highest, count)
+    absurd = _by_case(screening.codes(_by_series(observation, count), forecast_range))
     observation[absurd] = np.nan
-    stuck, stuck_run = _stuck(observation, middle, cases.issue, count)
+    stuck, stuck_run = _stuck(observation, middle, cases.issue, setup)
     observation[stuck] = np.nan
+    # An ensemble vouches for the distances that it reaches from its own median, whatever its bias.
+    vouched = np.abs(forecast_range - masked.median(_by_series(middle, count))[..., None]).max(
+        2, keepdims=True
+    )
+    absurd |= _beyond_gap(observation, cases.issue, screening.OBSERVATION_GAP, vouched)
+    observation[absurd] = np.nan
     present = ~np.isnan(observation)
 
-    absurd_covariates, fence = _absurd_covariates(cases.covariates, present)
+    absurd_covariates, fence = _absurd_covariates(cases, present)
     covariates = np.where(absurd_covariates, np.nan, cases.covariates)
     faults = {
         Fault.OBSERVATION: (absurd[..., None], cases.observation[..., None]),
@@ -77,36 +81,46 @@ def screen(cases: Cases, setup: Setup) -> Screened:
     }
     findings = np.stack([_first(*faults[fault], cases) for fault in Fault], axis=1)
     clean = replace(cases, present=present, members=members, observation=observation, covariates=covariates)
-    furthest = np.fmax(reach.distance, np.fmax.reduce(_by_series(vouched, count), axis=2, keepdims=True))
-    return Screened(clean, findings, fence, Reach(reach.centre, furthest), stuck_run)
+    return Screened(clean, findings, fence, vouched, stuck_run)
 
 
 def with_recent_errors(screened: Screened, setup: Setup, delay: float, step: float) -> tuple[Cases, Habits]:
     """The cases with the errors that were known to each, and the habits by which a history is judged."""
-    cases, count, bounds = screened.cases, setup.series, setup.bounds
+    cases, count = screened.cases, setup.series
     mean = _by_series(Ensembles.latent(cases, setup).mean, count)
-    observation = _by_series(bounds.to_latent(cases.observation), count)
-    error = observation - mean
-    usual = masked.median(error)
-    size = masked.mean(np.abs(error - usual[..., None]), ~np.isnan(error))
-    centre, distance = screened.reach
-    ends = bounds.to_latent(centre + screening.OBSERVATION_GAP * distance * [-1, 1])
-    absurd = np.abs(ends - bounds.to_latent(centre)).max(axis=2)
-    # Too short or too still a series has no habits, and is not judged.
-    judged = (np.sum(~np.isnan(error), axis=2) >= screening.FEWEST_CASES) & (size > 0)
-    limits = [np.where(judged, each, np.inf) for each in (size, absurd, screened.stuck_run)]
-    own = [np.nan_to_num(usual), *limits]
+    observation = _by_series(setup.bounds.to_latent(cases.observation), count)
+    habits = _habits(screened, observation - mean, setup)
 
     issue = _by_series(cases.issue, count)
     known = _by_series(cases.valid, count) + delay
     past = Past(*(each.reshape(-1, each.shape[2]) for each in (mean, observation, issue, known)))
-    features, _ = recent.recent_errors(past, Habits(*(each.ravel() for each in own)), past.issue, step, setup)
-    by_case = _by_case(features.reshape(*issue.shape, -1))
-    unseen = (0.0, np.inf, np.inf, np.inf)
-    table = [
-        np.pad(each, ((0, 0), (0, 1)), constant_values=new) for each, new in zip(own, unseen, strict=True)
-    ]
-    return replace(cases, recent=by_case), Habits(*table)
+    by_series = Habits(*(table[:, :-1].ravel() for table in habits.to_arrays().values()))
+    features, _ = recent.recent_errors(past, by_series, past.issue, step, setup)
+    return replace(cases, recent=_by_case(features.reshape(*issue.shape, -1))), habits
+
+
+def _habits(screened: Screened, error: Array, setup: Setup) -> Habits:
+    """A short, still or new series gets the widest limits of its group, if that has any."""
+    usual, known = np.nan_to_num(masked.median(error)), ~np.isnan(error)
+    size = masked.mean(np.abs(error - usual[..., None]), known)
+    centre, distance = _reach(_by_series(screened.cases.observation, setup.series))
+    distance = screening.OBSERVATION_GAP * np.fmax(distance, screened.forecast_reach)
+    ends = setup.bounds.to_latent(centre + distance * [-1, 1])
+    absurd = np.abs(ends - setup.bounds.to_latent(centre)).max(axis=2)
+    has_habits = (known.sum(axis=2) >= _SHORT) & (size > 0)
+
+    def limits(own: Array, room: Array | float = 0.0) -> Array:
+        widest = np.nan_to_num(masked.extremes(own + room, has_habits)[:, 1:], nan=np.inf)
+        return np.hstack([np.where(has_habits, own, np.fmax(own, widest)), widest])
+
+    usual_errors = np.pad(usual, ((0, 0), (0, 1)))
+    return Habits(usual_errors, limits(size), limits(absurd, np.abs(usual)), limits(screened.stuck_run))
+
+
+def _reach(values: Array) -> tuple[Array, Array]:
+    """The median along the last axis, and the greatest distance from it."""
+    centre = masked.median(values)[..., None]
+    return centre, np.fmax.reduce(np.abs(values - centre), axis=-1, keepdims=True)
 
 
 def _by_series(values: Array, count: int) -> Array:
@@ -119,52 +133,73 @@ def _by_case(values: Array) -> Array:
     return values.swapaxes(1, 2).reshape(len(values), -1, *values.shape[3:])
 
 
-def _median_by_series(values: Array, count: int) -> Array:
-    """For each case, the median of its series."""
-    return np.tile(masked.median(_by_series(values, count)), values.shape[1] // count)
+def _for_cases(by_series: Array, cases: int) -> Array:
+    """``(group, series, ...)`` as ``(group, case, ...)``."""
+    return by_series[:, np.arange(cases) % by_series.shape[1]]
 
 
-def _reach(values: Array, gap: float, vouched: Array, count: int) -> Reach:
-    """The ordinary reach of each series, or of its whole group if it is short."""
+def _range_by_series(lowest: Array, highest: Array, count: int) -> Array:
+    """``(group, series, 2)``."""
+    ends = (
+        np.fmin.reduce(_by_series(lowest, count), axis=2),
+        np.fmax.reduce(_by_series(highest, count), axis=2),
+    )
+    return np.stack(ends, axis=2).astype(float)
+
+
+def _beyond_gap(values: Array, issue: Array, gap: float, vouched: Array) -> Array:
+    """The absurd values of each series, or if it is short of its whole group. `vouched` is by series."""
+    count, cases = vouched.shape[1], values.shape[1]
     by_series = _by_series(values, count)
-    own = screening.ordinary_reach(by_series, gap, _by_series(vouched, count))
-    is_long = np.sum(~np.isnan(by_series), axis=2, keepdims=True) >= screening.FEWEST_CASES
-    if count == 1 or is_long.all():
-        return own
-    whole = screening.ordinary_reach(values[:, None], gap, vouched[:, None])
-    # A short series that lies far from its group all the time is just of another size.
-    is_apart = whole.is_beyond(own.centre) & ~screening.spelled_like_a_code(own.centre)
-    keeps_own = is_long | (is_apart & (np.sum(~np.isnan(by_series), axis=2, keepdims=True) > 2))
-    return Reach(*(np.where(keeps_own, ours, theirs) for ours, theirs in zip(own, whole, strict=True)))
+    absurd = _by_case(screening.beyond_gap(by_series, _by_series(issue, count), gap, vouched))
+    known = np.sum(~np.isnan(by_series), axis=2)
+    if count == 1 or (known >= _SHORT).all():
+        return absurd
+    in_group = screening.beyond_gap(values, issue, gap, np.fmax.reduce(vouched, axis=1))
+    # A series that lies far from its group all the time is just of another size.
+    is_apart = (_by_series(in_group, count).sum(axis=2) == known) & (known > 1)
+    return np.asarray(absurd | (in_group & _for_cases((known < _SHORT) & ~is_apart, cases)))
 
 
 def _absurd_members(cases: Cases, count: int) -> Array:
-    """Each case is judged by its member that lies furthest out."""
+    """Codes among the members, and in a case that reaches absurdly far, those beyond the other cases."""
     lowest, highest = (f.reduce(cases.members, axis=2).astype(float) for f in (np.fmin, np.fmax))
-    usual = _median_by_series((lowest + highest) / 2, count)
+    total = lowest.shape[1]
+    suspect = screening.spelled_like_a_code(lowest) | screening.spelled_like_a_code(highest)
+    usual = _for_cases(masked.median(_by_series((lowest + highest) / 2, count)), total)
     furthest = np.where(highest - usual > usual - lowest, highest, lowest)
-    ordinary = np.abs(cases.observation - _median_by_series(cases.observation, count))
-    reach = _reach(furthest, screening.MEMBER_GAP, _median_by_series(ordinary, count), count)
-    times = cases.members.shape[1] // count
-    centre, distance = (np.tile(each[..., 0], times) for each in reach)
-    suspect = Reach(centre, distance).is_beyond(furthest)
+    observed = _by_series(cases.observation, count)
+    vouched = masked.median(np.abs(observed - masked.median(observed)[..., None]))[..., None]
+    is_far = _beyond_gap(np.where(suspect, np.nan, furthest), cases.issue, screening.MEMBER_GAP, vouched)
+
+    suspect |= is_far
+    others = _range_by_series(np.where(suspect, np.nan, lowest), np.where(suspect, np.nan, highest), count)
+    ordinary, members = _for_cases(others, total)[suspect], cases.members[suspect]
+    is_outside = np.fmax(ordinary[:, :1] - members, members - ordinary[:, 1:]) > np.diff(ordinary, axis=1)
     absurd = np.zeros(cases.members.shape, bool)
-    limit = Reach(centre[suspect, None], screening.CODE_GAP * distance[suspect, None])
-    absurd[suspect] = limit.is_beyond(cases.members[suspect])
+    absurd[suspect] = screening.is_far_code(members, ordinary) | (is_outside & is_far[suspect, None])
     return absurd
 
 
-def _absurd_covariates(covariates: Array, present: Array) -> tuple[Array, Array]:
-    columns = np.where(present[:, None], covariates.transpose(0, 2, 1), np.nan)
-    reach = screening.ordinary_reach(columns, screening.COVARIATE_GAP)
-    margin = np.where(reach.distance > 0, screening.COVARIATE_GAP * reach.distance, np.inf)
-    return reach.is_beyond(columns).transpose(0, 2, 1), reach.centre + margin * [-1, 1]
+def _absurd_covariates(cases: Cases, present: Array) -> tuple[Array, Array]:
+    """Which are absurd, and the fences beyond which a later one is."""
+    columns = np.where(present[:, None], cases.covariates.transpose(0, 2, 1), np.nan)
+    absurd = screening.codes(columns, np.full(2, np.nan))
+    absurd |= screening.beyond_gap(
+        np.where(absurd, np.nan, columns), cases.issue[:, None], screening.COVARIATE_GAP
+    )
+    centre, distance = _reach(np.where(absurd, np.nan, columns))
+    margin = np.where(distance > 0, screening.COVARIATE_GAP * distance, np.inf)
+    return absurd.transpose(0, 2, 1), centre + margin * [-1, 1]
 
 
-def _stuck(observation: Array, forecast: Array, issue: Array, count: int) -> tuple[Array, Array]:
-    shape = _by_series(observation, count).shape
+def _stuck(observation: Array, forecast: Array, issue: Array, setup: Setup) -> tuple[Array, Array]:
+    """A group that never varies at all is not stuck: it is passed through, with a reason of its own."""
+    varies = np.diff(masked.extremes(observation, ~np.isnan(observation)), axis=1) > 0
+    shape = _by_series(observation, setup.series).shape
     observation, forecast, issue = (
-        _by_series(each, count).reshape(-1, shape[2]) for each in (observation, forecast, issue)
+        _by_series(each, setup.series).reshape(-1, shape[2])
+        for each in (np.where(varies, observation, np.nan), forecast, issue)
     )
     order = np.argsort(np.where(np.isnan(observation), np.inf, issue), axis=1, kind="stable")
     runs = screening.stuck(take_rows(observation, order), take_rows(forecast, order))

@@ -13,6 +13,7 @@ from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.sizes import Sizes
 from forecast_recal.core.state import State, stored
 
+_OWN_BIAS_CASES = 5  # A series with fewer has the bias of its group.
 _ROUNDING = 1e-9  # Variation below this share of a value's size is not real.
 
 
@@ -94,8 +95,7 @@ def prepare(cases: Cases, setup: Setup) -> tuple[Features, Outcomes]:
 
 def _measure(cases: Cases, ensembles: Ensembles, outcomes: Outcomes, own_sizes: Sizes) -> Reference:
     present = cases.present
-    error = outcomes.value - ensembles.mean
-    unit = masked.mean(np.abs(error - masked.mean(error, present)[:, None]), present)
+    unit = _typical_error(outcomes.value - ensembles.mean, cases, own_sizes.series_size.shape[1])
     unit = np.maximum(unit, 1e-6 * masked.deviation(outcomes.value, present) + 1e-300)  # a perfect forecast
     typical_spread = masked.mean(ensembles.spread, present & (ensembles.spread > _ROUNDING * unit[:, None]))
 
@@ -112,3 +112,11 @@ def _measure(cases: Cases, ensembles: Ensembles, outcomes: Outcomes, own_sizes: 
         covariate_mean=column_mean,
         covariate_spread=np.where(column_spread > _ROUNDING * np.abs(column_mean), column_spread, np.inf),
     )
+
+
+def _typical_error(error: Array, cases: Cases, count: int) -> Array:
+    """The mean size of the errors about their series' own bias, with the largest held down."""
+    bias = masked.medians_by(error, cases.series, cases.present, count)
+    is_long = masked.totals_by(1.0, cases.series, cases.present, count) >= _OWN_BIAS_CASES
+    bias = np.where(is_long, bias, masked.median(error, cases.present)[:, None])
+    return masked.winsorised_mean(np.abs(error - take_rows(bias, cases.series)), cases.present)

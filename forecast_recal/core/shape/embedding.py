@@ -99,12 +99,14 @@ def _targets(trial: Trial, anchor: Logistic, held_out_residuals: Array, rows: Ar
     """``(group, target, case)``: standardised residuals and observations, as the `rows` show them."""
     features, outcomes = trial.features, trial.outcomes
     residuals = anchor.residuals(outcomes)
-    observed = np.where(outcomes.censored == 0, outcomes.value, anchor.location + anchor.scale * residuals)
+    is_usual = (outcomes.censored == 0) & (np.abs(residuals) < _LARGEST_RESIDUAL)
+    residuals = np.clip(residuals, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+    observed = np.where(is_usual, outcomes.value, anchor.location + anchor.scale * residuals)
+    held_out_residuals = np.clip(held_out_residuals, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
     observed = (observed - features.reference.level_mean[:, None]) / features.unit
     # Residuals in sample are too small, by as much as those out of fold are larger.
     widening = masked.mean(np.abs(held_out_residuals), rows) / (masked.mean(np.abs(residuals), rows) + 1e-300)
     residuals *= np.clip(widening, 1, _MOST_WIDENING)[:, None]
-    residuals = np.clip(residuals, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
     return _winsorised(np.stack([residuals, observed], axis=1), rows[:, None])
 
 

@@ -1,0 +1,66 @@
+"""Naming the values that a fit left out."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import labels, times
+from forecast_recal.cases.covariates import column_owners
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.intake import Fault, Finding
+from forecast_recal.recalibration.part import Part
+from forecast_recal.recalibration.recipe import Recipe
+
+_FAULTS = {
+    Fault.OBSERVATION: "the observation is absurd beside the rest",
+    Fault.STUCK: "the observation is stuck on one value",
+    Fault.MEMBER: "a member is absurd beside the rest",
+    Fault.COVARIATE: "the covariate {covariate!r} is absurd beside the rest",
+}
+
+
+def left_out(faults: list[str]) -> str:
+    """The warning for some described faults."""
+    return f"Left out of the training: {'; '.join(faults)}. If that marks a missing value, set it to NaN."
+
+
+def describe_faults(part: Part, name: str) -> list[str]:
+    """For each kind of fault, how many there are, and the place and time of the first."""
+    recipe, texts = part.recipe, []
+    for fault in Fault:
+        findings = part.state["findings"].isel(fault=fault)
+        counts = findings.isel(finding_item=0)
+        if not counts.any():
+            continue
+        group = labels.first_place(counts > 0)
+        first = Finding(*findings.isel(group).values)
+        place: dict[Hashable, int] = {
+            dim: position for dim, position in group.items() if dim in recipe.groups
+        }
+        positions = np.unravel_index(int(first.series), recipe.pool_sizes or 1)
+        place |= zip(recipe.pool, map(int, positions), strict=False)
+        extent = f" in {_count(counts, recipe.groups)}{name}"
+        texts.append(_describe(fault, first, recipe, extent, labels.show_place(part.state, place)))
+    return texts
+
+
+def first_fault(findings: Array, recipe: Recipe) -> list[str]:
+    """Likewise for one of ``findings: (group, fault, item)``, whose labels are not at hand."""
+    group, fault = np.argwhere(findings[..., 0])[0]
+    return [_describe(Fault(fault), Finding(*findings[group, fault]), recipe, "", "")]
+
+
+def _describe(fault: Fault, first: Finding, recipe: Recipe, extent: str, place: str) -> str:
+    phrase = _FAULTS[fault]
+    if fault is Fault.COVARIATE:
+        owner = column_owners(recipe.covariates)[int(first.column)]
+        phrase = phrase.format(covariate=list(recipe.covariates)[owner])
+    example = [f"{first.value:g}", place, f"valid at {times.show(float(first.valid), recipe.calendar)}"]
+    return f"{phrase}{extent} ({', '.join(filter(None, example))})"
+
+
+def _count(counts: xr.DataArray, groups: tuple[str, ...]) -> str:
+    """A backtest meets the same case in many fits, and counts it once."""
+    total = int(counts.max([dim for dim in counts.dims if dim not in groups]).sum())
+    return f"{total:,} case{'s' * (total > 1)}"
