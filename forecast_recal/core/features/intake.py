@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core import masked
-from forecast_recal.core.compute import Array
+from forecast_recal.core.compute import Array, floats
 from forecast_recal.core.features import recent, screening
 from forecast_recal.core.features.cases import Cases, Setup, take_rows
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.recent import Habits, Past
+from forecast_recal.core.samples import mean_and_spread
 
 _SHORT = 20  # A series with fewer cases has no habits of its own, and is judged by its group too.
+_VOUCHING_SPREADS = 1.0
 
 
 class Fault(IntEnum):
@@ -45,7 +47,7 @@ class Screened:
     cases: Cases
     findings: Array  # (group, fault, item): a `Finding` for each `Fault`
     covariate_fence: Array  # (group, column, 2): beyond these, a later value is absurd
-    forecast_reach: Array  # (group, series, 1): how far the members go from their median
+    forecast_reach: Array  # (group, series, 1): how far the ensembles go from the usual one
     stuck_run: Array  # (group, series)
 
 
@@ -63,10 +65,7 @@ def screen(cases: Cases, setup: Setup) -> Screened:
     observation[absurd] = np.nan
     stuck, stuck_run = _stuck(observation, middle, cases.issue, setup)
     observation[stuck] = np.nan
-    # An ensemble vouches for the distances that it reaches from its own median, whatever its bias.
-    vouched = np.abs(forecast_range - masked.median(_by_series(middle, count))[..., None]).max(
-        2, keepdims=True
-    )
+    vouched = _vouched(members, count)
     absurd |= _beyond_gap(observation, cases.issue, screening.OBSERVATION_GAP, vouched)
     observation[absurd] = np.nan
     present = ~np.isnan(observation)
@@ -115,6 +114,17 @@ def _habits(screened: Screened, error: Array, setup: Setup) -> Habits:
 
     usual_errors = np.pad(usual, ((0, 0), (0, 1)))
     return Habits(usual_errors, limits(size), limits(absurd, np.abs(usual)), limits(screened.stuck_run))
+
+
+def _vouched(members: Array, count: int) -> Array:
+    """``(group, series, 1)``: how far the bulk of an ensemble goes from the usual one, whatever its bias.
+
+    Among thousands of members a few are far beyond any observation, and those vouch for nothing.
+    """
+    flat = mean_and_spread(floats(members.reshape(-1, members.shape[2])))
+    mean, spread = (_by_series(each.reshape(members.shape[:2]), count) for each in flat)
+    distance = np.abs(mean - masked.median(mean)[..., None]) + _VOUCHING_SPREADS * spread
+    return np.asarray(np.fmax.reduce(distance, axis=2, keepdims=True))
 
 
 def _reach(values: Array) -> tuple[Array, Array]:
