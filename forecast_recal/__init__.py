@@ -10,6 +10,7 @@ from forecast_recal.errors import RecalWarning as RecalWarning
 
 if TYPE_CHECKING:
     from forecast_recal import simulate as simulate
+    from forecast_recal.cases.combining import combine as combine
     from forecast_recal.cases.pairing import pair as pair
     from forecast_recal.core.methods.anchored import Anchored as Anchored
     from forecast_recal.core.methods.ckme import CKME as CKME
@@ -45,6 +46,7 @@ __version__ = version("forecast-recal")
 
 # Names load on first use, so that importing the package does not import Numba or Matplotlib.
 _HOMES = {
+    "cases.combining": ["combine"],
     "cases.pairing": ["pair"],
     "core.methods.anchored": ["Anchored"],
     "core.methods.ckme": ["CKME"],

@@ -1,5 +1,9 @@
 """Covariates as columns of numbers on a forecast's cases."""
 
+import datetime
+import re
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal import limits
+from forecast_recal.cases import day_lists, labels
 from forecast_recal.cases.labels import plain
 from forecast_recal.cases.pairing import lay_out
 from forecast_recal.cases.roles import Dims, Roles, find_roles
@@ -14,17 +19,45 @@ from forecast_recal.cases.validation import check_units, check_values
 from forecast_recal.errors import InputError, warn
 
 COVARIATE = "covariate"
+HOLIDAY = "holiday"  # the name of a bare list of dates
 
-# For each covariate, its "units" if it is numeric or its "categories" if it is not. JSON can hold it.
+_ELEVATION = re.compile(r"(^|_)(elevation|elev|altitude|alt|orography)$", re.IGNORECASE)
+_ELEVATIONS = (-500.0, 9000.0)  # Others are codes for a missing one.
+
+# JSON can hold it. For each covariate, one of:
+#   "units": it is numeric              "categories": it is not       "dates": it lists days
+#   "spread_of": another, with members  "coordinate": it places the sites, and need not be passed
 Encoding = dict[str, dict[str, Any]]
 
 
 def _variables(covariates: Any) -> dict[str, xr.DataArray]:
+    if covariates is None:
+        return {}
     if isinstance(covariates, xr.DataArray) and covariates.name is not None:
         return {str(covariates.name): covariates}
-    if not isinstance(covariates, xr.Dataset):
-        raise InputError(f"Covariates are a {type(covariates).__name__}. Give an xarray Dataset of them.")
-    return {str(name): data for name, data in covariates.items()}
+    if isinstance(covariates, xr.Dataset):
+        # Selecting coordinates alone, as ds[["elevation"]] does, leaves no data variable.
+        others = [
+            name
+            for name in covariates.coords
+            if name not in covariates.dims and _is_numeric(covariates[name])
+        ]
+        lists = [name for name in covariates.dims if covariates[name].dtype.kind in "MO"]
+        return {str(name): covariates[name] for name in list(covariates.data_vars) or others or lists}
+    if isinstance(covariates, Mapping) and not any(isinstance(key, datetime.date) for key in covariates):
+        return {
+            str(name): each
+            if isinstance(each, xr.DataArray)
+            else _date_list(each, f"The covariate {name!r} is")
+            for name, each in covariates.items()
+        }
+    return {HOLIDAY: _date_list(covariates, "Covariates are")}
+
+
+def _date_list(dates: Any, subject: str) -> xr.DataArray:
+    if (days := day_lists.parse(dates)) is None:
+        raise InputError(f"{subject} a {type(dates).__name__}. Give an xarray Dataset, or a list of dates.")
+    return days
 
 
 def _is_numeric(data: xr.DataArray) -> bool:
@@ -36,60 +69,133 @@ def _text(data: xr.DataArray) -> np.ndarray:
     return np.where(pd.isna(values), "", values.astype(str))
 
 
-def encode(covariates: Any) -> Encoding:
+def _member_dim(data: xr.DataArray, dims: Dims) -> str | None:
+    member = find_roles(data, dims).member
+    return member if member in data.dims else None
+
+
+def encode(covariates: Any, dims: Dims = None) -> Encoding:
     """Note what each covariate is: numbers and flags are numeric, text and categoricals are categories."""
     encoding: Encoding = {}
-    for name, data in ({} if covariates is None else _variables(covariates)).items():
-        if _is_numeric(data):
+    for name, data in _variables(covariates).items():
+        if day_lists.is_list(data):
+            encoding[name] = {"dates": True}
+        elif _is_numeric(data):
             encoding[name] = {"units": str(data.attrs.get("units", ""))}
-            continue
-        if data.dtype.kind in "mM":
-            raise InputError(f"The covariate {name!r} holds times. Give numbers or categories.")
-        categories = np.unique(_text(data)).tolist()
-        limits.refuse_above(len(categories), limits.CATEGORIES, f"categories in {name!r}", "Merge some.")
-        encoding[name] = {"categories": categories}
+            member = _member_dim(data, dims)
+            if member is not None and data.sizes[member] > 1:
+                encoding[f"spread of {name}"] = {"spread_of": name}
+        elif data.dtype.kind in "mM":
+            raise InputError(
+                f"The covariate {name!r} holds times. Give numbers, categories, or a list of whole days."
+            )
+        else:
+            categories = np.unique(_text(data)).tolist()
+            limits.refuse_above(len(categories), limits.CATEGORIES, f"categories in {name!r}", "Merge some.")
+            encoding[name] = {"categories": categories}
     return encoding
 
 
+def site_coordinates(forecast: xr.DataArray, covariates: Any, sites: Collection[Hashable]) -> Encoding:
+    """The latitude, longitude and elevation that tell the `sites` dimensions' entries apart."""
+    encoding: Encoding = {}
+    for data in (forecast, *_variables(covariates).values()):
+        for name, coordinate in data.coords.items():
+            varies = coordinate.size > 1 and set(coordinate.dims) <= set(sites)
+            if varies and _is_numeric(coordinate) and (labels.is_place(name) or _ELEVATION.search(str(name))):
+                encoding[str(name)] = {"coordinate": True}
+    return encoding
+
+
+def given_names(encoding: Encoding) -> list[str]:
+    """The covariates that the user passes."""
+    return [name for name, entry in encoding.items() if not entry.keys() & {"spread_of", "coordinate"}]
+
+
 def column_owners(encoding: Encoding) -> tuple[int, ...]:
-    """For each column of `covariate_matrix`, the position of the covariate that it comes from."""
+    """For each column of `Layout.matrix`, the position of the covariate that it comes from."""
     return tuple(i for i, entry in enumerate(encoding.values()) for _ in entry.get("categories", [None]))
 
 
-def covariate_matrix(
-    forecast: xr.DataArray,
-    roles: Roles,
-    covariates: Any,
-    encoding: Encoding,
-    dims: Dims,
-    timezone: str | None = None,
-) -> xr.Variable:
-    """The covariates along ``covariate``, one column per category; NaN where missing or never seen."""
-    given = {} if covariates is None else _variables(covariates)
-    if lacking := [name for name in encoding if name not in given]:
-        raise InputError(f"The model needs the covariates {lacking}. Pass them with covariates=.")
-    columns = []
-    for name, entry in encoding.items():
-        data, owner = given[name], f"covariate {name!r}"
-        if "categories" in entry:
-            codes = pd.Index(entry["categories"]).get_indexer(_text(data).ravel()).reshape(data.shape)
-            if (codes < 0).any():
-                new = np.unique(_text(data)[codes < 0]).tolist()[:5]
-                warn(f"The {owner} has categories not seen in training, {new}. They count as average.")
-            data = xr.DataArray(codes, data.coords, data.dims)
+@dataclass(frozen=True)
+class Layout:
+    """The cases of a forecast, on which covariates are laid out."""
+
+    forecast: xr.DataArray
+    roles: Roles
+    dims: Dims
+    timezone: str | None
+
+    def matrix(
+        self, covariates: Any, encoding: Encoding, remembered: Mapping[str, xr.Variable]
+    ) -> xr.Variable:
+        """The covariates along ``covariate``, one column per category; NaN where missing or never seen.
+
+        `remembered` holds the sites' coordinates as a model knows them.
+        """
+        given = _variables(covariates)
+        if lacking := [name for name in given_names(encoding) if name not in given]:
+            raise InputError(f"The model needs the covariates {lacking}. Pass them with covariates=.")
+        columns = []
+        for name, entry in encoding.items():
+            owner = f"covariate {entry.get('spread_of', name)!r}"
+            if "categories" in entry:
+                columns += self._categories(given[name], entry["categories"], owner)
+            elif "dates" in entry:
+                columns.append(day_lists.flag(given[name], self.forecast, self.roles, self.timezone, owner))
+            elif "spread_of" in entry:
+                columns.append(self._spread(given[entry["spread_of"]], owner))
+            elif "coordinate" in entry:
+                columns.append(self._coordinate(name, given, remembered))
+            else:
+                check_units(entry["units"], given[name].attrs.get("units"), f"model's {owner}", "one given")
+                columns.append(self._mean(given[name], owner))
+        if not columns:
+            return xr.Variable(COVARIATE, np.empty(0))
+        sizes = {dim: size for column in columns for dim, size in column.sizes.items()}
+        whole = [column.astype(float).set_dims(sizes) for column in columns]
+        stacked: xr.Variable = xr.Variable.concat(whole, COVARIATE)
+        return stacked.transpose(..., COVARIATE)
+
+    def _on_cases(self, data: xr.DataArray, owner: str) -> xr.Variable:
+        return lay_out(
+            self.forecast, self.roles, data, self.dims, owner=owner, by_day=True, timezone=self.timezone
+        )
+
+    def _mean(self, data: xr.DataArray, owner: str) -> xr.Variable:
+        data, member = check_values(data, owner), _member_dim(data, self.dims)
+        return self._on_cases(data if member is None else data.mean(member), owner)
+
+    def _spread(self, data: xr.DataArray, owner: str) -> xr.Variable:
+        member = _member_dim(data, self.dims)
+        if member is None:
+            warn(f"The {owner} had members in training, and has none now. Its spread counts as average.")
+            return xr.Variable((), np.nan)
+        data = check_values(data, owner).astype(float)
+        count = data.count(member)
+        squares = ((data - data.mean(member)) ** 2).sum(member)
+        return self._on_cases((squares / (count - 1).where(count > 1)) ** 0.5, owner)
+
+    def _categories(self, data: xr.DataArray, categories: list[str], owner: str) -> list[xr.Variable]:
+        codes = pd.Index(categories).get_indexer(_text(data).ravel()).reshape(data.shape)
+        if (codes < 0).any():
+            new = np.unique(_text(data)[codes < 0]).tolist()[:5]
+            warn(f"The {owner} has categories not seen in training, {new}. They count as average.")
+        values = self._on_cases(xr.DataArray(codes, data.coords, data.dims), owner)
+        return [(values == code).where(values >= 0) for code in range(len(categories))]
+
+    def _coordinate(
+        self, name: str, given: Mapping[str, xr.DataArray], remembered: Mapping[str, xr.Variable]
+    ) -> xr.Variable:
+        carriers = [data for data in given.values() if name in data.coords]
+        if name in self.forecast.coords:
+            values = self.forecast[name].variable.to_base_variable().astype(float)
+        elif carriers:
+            values = self._on_cases(carriers[0][name], f"coordinate {name!r}")
         else:
-            check_units(entry["units"], data.attrs.get("units"), f"model's {owner}", "one given")
-            data = check_values(data, owner)
-            if (member := find_roles(data, dims).member) in data.dims:
-                data = data.mean(member)
-        values = lay_out(forecast, roles, data, dims, owner=owner, by_day=True, timezone=timezone)
-        if "categories" in entry:
-            columns += [(values == code).where(values >= 0) for code in range(len(entry["categories"]))]
-        else:
-            columns.append(values)
-    if not columns:
-        return xr.Variable(COVARIATE, np.empty(0))
-    sizes = {dim: size for column in columns for dim, size in column.sizes.items()}
-    whole = [column.astype(float).set_dims(sizes) for column in columns]
-    stacked: xr.Variable = xr.Variable.concat(whole, COVARIATE)
-    return stacked.transpose(..., COVARIATE)
+            values = xr.Variable((), np.nan)
+        if name in remembered:  # They may be written otherwise now, such as in another range of longitudes.
+            values = remembered[name].where(remembered[name].notnull(), values)
+        low, high = _ELEVATIONS if _ELEVATION.search(name) else (-360.0, 360.0)
+        plausible: xr.Variable = values.where((values >= low) & (values <= high))
+        return plausible

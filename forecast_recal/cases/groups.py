@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from forecast_recal.cases.chunking import Bundle, bundled, plan
 from forecast_recal.cases.progress import bar
 from forecast_recal.core.compute import Array, batches, run, thread_count, threads
+from forecast_recal.core.state import Slot
 
 Labelled = xr.DataArray | xr.Variable
 Arrays = dict[str, Array]
@@ -27,6 +28,11 @@ class Output:
     sizes: Mapping[str, int] = field(default_factory=dict)
     per_case: bool = False
     dtype: DTypeLike = np.float64
+
+    @classmethod
+    def of(cls, slot: Slot, sizes: Mapping[str, int]) -> "Output":
+        """For one of a model's arrays, given the `sizes` of all axes."""
+        return cls({axis: sizes[axis] for axis in slot.axes}, dtype=slot.dtype)
 
 
 def map_groups(

@@ -71,7 +71,7 @@ def merge_variables(results: Mapping[Any, xr.DataArray]) -> xr.Dataset:
     return xr.Dataset(results)
 
 
-def combine(results: Mapping[Hashable, Any]) -> xr.Dataset:
+def stack_variables(results: Mapping[Hashable, Any]) -> xr.Dataset:
     """DataArrays become the variables of a Dataset; Datasets are stacked along `variable`."""
     if all(isinstance(result, xr.DataArray) for result in results.values()):
         return merge_variables(results)
@@ -105,7 +105,9 @@ def by_variable(
             result = one(forecast, getattr(forecast, "name", None), True)
         else:
             variables = ensemble_variables(forecast, given.get("dims"))
-            result = combine({name: one(forecast[name], name, len(variables) == 1) for name in variables})
+            result = stack_variables(
+                {name: one(forecast[name], name, len(variables) == 1) for name in variables}
+            )
         if isinstance(result, xr.DataArray | xr.Dataset) and (sources := sources_of(*given.values())):
             result.encoding["sources"] = sources  # So that `write` does not replace them.
         return result

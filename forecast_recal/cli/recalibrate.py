@@ -56,6 +56,12 @@ _FIT_OPTIONS = [
         "--pool", metavar="DIM", multiple=True, help="Fit one model across this dimension. Repeatable."
     ),
     _COVARIATES,
+    click.option(
+        "--shared/--no-shared",
+        default=True,
+        show_default=True,
+        help="Let anchored learn across leads, sites and covariates.",
+    ),
     click.option("--adaptive", is_flag=True, help="Follow the most recent errors."),
     click.option(
         "--observation-delay", metavar="DURATION", help="How long an observation takes to be known."
@@ -74,7 +80,9 @@ def _fit_options(command: Command) -> Command:
 
 def _for_python(inputs: Inputs, options: dict[str, Any]) -> dict[str, Any]:
     """The keywords of `fit` and `backtest` that the flags stand for."""
-    keywords = {key: value for key, value in options.items() if key not in ("lower", "upper")}
+    keywords = {key: value for key, value in options.items() if key not in ("lower", "upper", "shared")}
+    if options["method"] == "anchored":
+        keywords["method"] = fr.Anchored(shared=options["shared"])
     return keywords | {
         "bounds": (options["lower"], options["upper"]),
         "pool": names(part for given in options["pool"] for part in given.split(",")),
@@ -94,7 +102,10 @@ def _for_python(inputs: Inputs, options: dict[str, Any]) -> dict[str, Any]:
 def fit(
     forecast: str, observation: str, output: str, until: str | None, inputs: Inputs, **options: Any
 ) -> None:
-    """Fit a model to past forecasts and their observations."""
+    """Fit a model to past forecasts and their observations.
+
+    FORECAST may name several sources, as in ecmwf=a.nc,icon=b.nc.
+    """
     check_output(output, forecast, observation, *options["covariates"], data=False)
     if (claimed := format_by_suffix(Path(output))) not in (None, "NetCDF"):
         raise click.UsageError(f"A model file is NetCDF, not {claimed}. End its name in .nc.")
@@ -138,7 +149,10 @@ def apply(
     history: tuple[str, str] | None,
     inputs: Inputs,
 ) -> None:
-    """Recalibrate a forecast with a saved model."""
+    """Recalibrate a forecast with a saved model.
+
+    If the model combines sources, name those that have arrived, as in ecmwf=a.nc.
+    """
     if quantiles is not None and (members is not None or coupling != "auto"):
         raise click.UsageError("--quantiles writes no members, so leave out --members and --coupling.")
     check_output(output, model, forecast, *covariates, *(history or ()))

@@ -1,5 +1,8 @@
 """Options that several commands take, and the inputs that they describe."""
 
+import glob
+import os
+import re
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +13,7 @@ from typing import Any
 import click
 import xarray as xr
 
+import forecast_recal as fr
 from forecast_recal.atomic import check_target
 from forecast_recal.cases.periods import issued_since, shifted
 from forecast_recal.errors import InputError
@@ -20,6 +24,7 @@ from forecast_recal.io.mosaic import block_sizes
 Command = Callable[..., Any]
 
 _CLUSTER_BLOCKS = 64
+_SOURCE = re.compile(r",(\w[\w.-]*)=")
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,14 @@ class Inputs:
         """The covariates in any number of files."""
         return reading.open_covariates(paths, **self._spelling) if paths else None
 
-    def forecast(self, path: str) -> xr.DataArray:
-        """The forecast in a file, folder or pattern, from ``--since`` on."""
-        data = reading.open_forecast(path, self.forecast_var, **self._spelling)
+    def forecast(self, argument: str) -> xr.DataArray:
+        """The forecast in a file, folder or pattern, or of several sources, from ``--since`` on."""
+        named = _named_sources(argument)
+        opened = {
+            name: reading.open_forecast(path, self.forecast_var, **self._spelling)
+            for name, path in (named or {"": argument}).items()
+        }
+        data = fr.combine(opened, dims=self.dims) if named else opened[""]
         data = data if self.since is None else issued_since(data, self.since, self.dims)
         context = click.get_current_context(silent=True)
         if data.chunks is None and context and context.params.get("scheduler"):
@@ -59,6 +69,16 @@ class Inputs:
         """The observations, moved by ``--observation-shift``."""
         data = reading.open_observation(path, self.observation_var, **self._spelling)
         return data if self.observation_shift is None else shifted(data, self.observation_shift, self.dims)
+
+
+def _named_sources(argument: str) -> dict[str, str]:
+    """The paths in ``NAME=PATH,NAME=PATH``; none if the argument is itself a path or pattern."""
+    if not _SOURCE.match(f",{argument}") or os.path.exists(argument) or glob.glob(argument):
+        return {}
+    names, paths = (_SOURCE.split(f",{argument}")[start::2] for start in (1, 2))
+    if len(set(names)) < len(names):
+        raise click.UsageError(f"{argument!r} names a source twice.")
+    return dict(zip(names, paths, strict=True))
 
 
 def _parse_dims(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
@@ -145,7 +165,8 @@ def check_output(output: str | None, *inputs: str | None, data: bool = True) -> 
     With `data`, it must also be in a format of `write`.
     """
     if output is not None:
-        sources.refuse_overwrite(output, *inputs)
+        paths = [path for each in inputs if each for path in _named_sources(each).values() or [each]]
+        sources.refuse_overwrite(output, *paths)
         (writing.check_output if data else check_target)(output)
 
 

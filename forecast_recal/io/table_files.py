@@ -110,8 +110,9 @@ def _find_header(
     def width(split: tuple[str, int, list[str]]) -> int:
         return sum(bool(cell.strip()) for cell in split[2])
 
+    least = min(max(map(width, splits), default=0), 2)  # A list of holidays has one column.
     for mark in marks:  # The widest row, since a title such as "Date,2024-01-31" can look like a header.
-        if found := [split for split in splits if width(split) > 1 and any(map(mark, split[2]))]:
+        if found := [split for split in splits if width(split) >= least and any(map(mark, split[2]))]:
             return max(found, key=width)
     if not any(map(width, splits)):
         raise InputError(f"{path} is empty.")

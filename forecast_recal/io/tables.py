@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from forecast_recal import limits
 from forecast_recal.cases import labels, times
+from forecast_recal.cases.covariates import HOLIDAY
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.validation import check_choice, check_units
 from forecast_recal.errors import InputError
@@ -97,6 +98,9 @@ def read_table(path: Path, kind: str, side: str, variable: str | None, spelling:
             )
             for key, each in chosen.items()
         }
+    if side == "covariates" and not arrays and len(grid.sizes) == 1 and roles.keys() & {"time", "valid"}:
+        rows = grid.spread(np.ones(len(table.frame)), repeats=True)  # Dates alone, such as holidays.
+        return xr.Dataset({HOLIDAY: ("listed_day", rows[rows.dims[0]].values)})
     for key, data in arrays.items():
         own = list(chosen.values()) if name else [chosen[key]]
         for each in own[1:]:

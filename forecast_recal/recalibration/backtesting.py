@@ -13,13 +13,14 @@ from forecast_recal.cases.roles import dimension_of
 from forecast_recal.cases.variables import merge_variables
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import Alarm, InputError
+from forecast_recal.recalibration import deputies
 from forecast_recal.recalibration.fitting import by_name, fit
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.history import History
 from forecast_recal.recalibration.model import Data
-from forecast_recal.recalibration.part import FITTED, Part
-from forecast_recal.recalibration.prediction import Application
+from forecast_recal.recalibration.part import Part
 from forecast_recal.recalibration.problems import DIAGNOSTICS, report_problems
+from forecast_recal.recalibration.relay import Relay
 from forecast_recal.recalibration.training import Training
 
 Labelled = TypeVar("Labelled", bound=xr.DataArray | xr.Variable)
@@ -86,16 +87,20 @@ def backtest(
         pieces, flags, checks = [], [], []
         alarm = Alarm() if any(each.chunks is not None for each in training.inputs.values()) else None
         history = _history_of(training) if training.recipe.adaptive else None
+        for_late_sources = deputies.for_late_sources(training)
         with progress.bar(len(periods), "backtesting", "fit") as shown:
             for rows in periods:
-                part = _known_at(training, time, issue[rows].min(), length).fit(lazily=True, alarm=alarm)
-                runs = Frame.of(data.isel({time: rows}), frame.dims)
-                application = Application.of(
-                    part, runs, fit_options.get("covariates"), history, watchful=False
-                )
-                pieces.append(application.members(members, coupling))
-                status = application.state["status"]
-                flags.append((status == FITTED).set_dims({time: len(rows), **status.sizes}))
+                now, runs = issue[rows].min(), Frame.of(data.isel({time: rows}), frame.dims)
+                part = _known_at(training, time, now, length).fit(lazily=True, alarm=alarm)
+                is_whole = runs.has_sources(training.recipe.sources)
+                if is_whole.chunks is not None or not is_whole.all():
+                    others = (
+                        _known_at(each, time, now, length).fit(lazily=True) for each in for_late_sources
+                    )
+                    part = replace(part, deputies=tuple(others))
+                relay = Relay.of(part, runs, fit_options.get("covariates"), history, watchful=False)
+                pieces.append(relay.members(members, coupling))
+                flags.append(relay.recalibrated.set_dims({time: len(rows), **relay.recalibrated.sizes}))
                 checks.append(part.state[[*DIAGNOSTICS, *training.recipe.pool]])
                 shown.update()
         result = xr.concat(pieces, time, coords="minimal", compat="override", join="override")
@@ -141,6 +146,5 @@ def _known_at(training: Training, time: str, now: float, length: float) -> Train
     inputs = {name: _rows(data, time, rows) for name, data in training.inputs.items()}
     known = (inputs["valid"] + training.recipe.delay <= now) & (inputs["issue"] >= now - length)
     inputs["observation"] = inputs["observation"].where(known)
-    data = _rows(frame.data, time, rows)
     recipe = replace(training.recipe, cases=len(rows) * prod(training.recipe.pool_sizes))
-    return Training(replace(frame, data=data, line=times.timeline(data, frame.roles)), recipe, inputs)
+    return Training(frame.select({time: rows}), recipe, inputs)

@@ -23,13 +23,15 @@ HINTS = {
 }
 
 
-def fit_block(recipe: Recipe, dates: Array, alarm: Alarm | None, arrays: Arrays, _: Arrays) -> Arrays:
-    """The arrays of `part.layout` and the `HINTS`. History coupling keeps the errors of the `dates`.
+def fit_block(
+    recipe: Recipe, dates: Array, member_sources: Array, alarm: Alarm | None, arrays: Arrays, _: Arrays
+) -> Arrays:
+    """The arrays of `part.layout`, the `HINTS` and any lessons.
 
-    The `alarm` is for lazy work, whose hints no one reads.
+    History coupling keeps the errors of the `dates`. The `alarm` is for lazy work, whose hints no one reads.
     """
     setup = recipe.setup
-    screened = intake.screen(make_cases(arrays), setup)
+    screened = intake.screen(make_cases(arrays, member_sources), setup)
     if alarm is not None and screened.findings[..., 0].any():
         alarm.ring(left_out(first_fault(screened.findings, recipe)))
     cases, results = screened.cases, {}
@@ -59,12 +61,14 @@ def _fit(recipe: Recipe, dates: Array, given: Cases, covariate_fence: Array) -> 
     piles = [Bounds.piled(values[rows]) for values, rows in zip(observed, cases.present, strict=True)]
     return {
         **fitted.state.to_arrays(),
+        **(fitted.lessons.to_arrays() if fitted.lessons else {}),
         **Envelope.of(cases, covariate_fence).to_arrays(),
         "first_issue": cases.issue[:, 0],
         "last_issue": cases.issue[:, -1],
         "crps_raw": fitted.crps_raw,
         "crps_recalibrated": fitted.crps_recalibrated,
         "effective_cases": fitted.effective_cases,
+        "covariate_worth": fitted.covariate_worth,
         "converged": fitted.converged,
         "template": residual.reshape(len(order), -1, setup.series)[:, dates],
         "piles": np.array([(each.lower, each.upper) for each in piles]),

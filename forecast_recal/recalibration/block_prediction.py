@@ -8,9 +8,10 @@ import numpy as np
 from forecast_recal.cases.groups import Arrays
 from forecast_recal.core import samples
 from forecast_recal.core.compute import Array, batches, run
-from forecast_recal.core.features.cases import Cases
+from forecast_recal.core.features.cases import Cases, Setup
 from forecast_recal.core.features.envelope import Envelope, Oddity
 from forecast_recal.core.shape import coupling
+from forecast_recal.core.shared.model import Shared
 from forecast_recal.errors import Alarm
 from forecast_recal.recalibration.frame import make_cases
 from forecast_recal.recalibration.part import FITTED
@@ -18,6 +19,7 @@ from forecast_recal.recalibration.recipe import Recipe
 from forecast_recal.recalibration.unlike import describe_oddities
 
 _COUPLED_VALUES = 2**16  # at a time
+_SHARED = Shared.layout()
 
 
 class _Block(NamedTuple):
@@ -37,11 +39,12 @@ class Predictor:
 
     recipe: Recipe
     member_places: Array  # where each of the training's members stands among the forecast's; −1 if nowhere
+    member_sources: Array
     alarm: Alarm | None  # for lazy work, which has no one else to tell of odd cases
 
     def members(self, count: int, by_history: bool, inputs: Arrays, model: Arrays) -> Arrays:
         """`count` quantiles of each case, in the order of its raw members or of past errors."""
-        block, setup, raw = self._block(inputs, model), self.recipe.setup, inputs["members"]
+        block, setup, raw = self._block(inputs, model), self._setup(model), inputs["members"]
         levels, members = samples.midpoint_levels(count), np.empty((*block.present.shape, count))
         members[~block.fitted] = samples.member_quantiles(block.raw, levels)
         if block.fitted.any():
@@ -78,15 +81,23 @@ class Predictor:
         shares = known / np.maximum(known.sum(axis=2, keepdims=True), 1)
         put(~block.fitted, np.fmax.accumulate(block.raw, axis=2), shares)
         if block.fitted.any():
-            put(block.fitted, *self.recipe.method.distribution(block.state, block.cases, self.recipe.setup))
+            put(block.fitted, *self.recipe.method.distribution(block.state, block.cases, self._setup(model)))
         atoms[~block.present] = weights[~block.present] = np.nan
         return {"atoms": atoms, "weights": weights, "oddities": block.oddities}
 
+    def _setup(self, model: Arrays) -> Setup:
+        """With the shared stage, if it has any weight. Each group comes with a view of the same one."""
+        if "shared_weight" not in model or not model["shared_weight"][0]:
+            return self.recipe.setup
+        return replace(
+            self.recipe.setup, shared=Shared.from_arrays({name: model[name][0] for name in _SHARED})
+        )
+
     def _block(self, inputs: Arrays, model: Arrays) -> _Block:
-        given, bounds = make_cases(inputs), self.recipe.setup.bounds
+        given, bounds = make_cases(inputs, self.member_sources), self.recipe.setup.bounds
         fitted = model["status"] == FITTED
         groups = slice(None) if fitted.all() else fitted
-        arrays = {name: values[groups] for name, values in model.items()}
+        arrays = {name: values[groups] for name, values in model.items() if name not in _SHARED}
         cases, envelope = given.select(groups), Envelope.from_arrays(arrays)
 
         present, oddities = given.present.copy(), np.zeros(given.present.shape, np.int8)

@@ -1,6 +1,7 @@
 """Fitting a model."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
@@ -11,9 +12,10 @@ from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import ensemble_variables, pick
 from forecast_recal.core.methods.protocol import Method
 from forecast_recal.errors import InputError
+from forecast_recal.recalibration import deputies
 from forecast_recal.recalibration.block_fitting import HINTS
-from forecast_recal.recalibration.model import Model
-from forecast_recal.recalibration.part import Part
+from forecast_recal.recalibration.model import Covariates, Model
+from forecast_recal.recalibration.part import FITTED, Part
 from forecast_recal.recalibration.problems import report_problems
 from forecast_recal.recalibration.training import Limits, Training
 
@@ -25,7 +27,7 @@ def fit(
     method: str | Method | Mapping[str, str | Method] = "anchored",
     bounds: Limits | Mapping[str, Limits] = (None, None),
     pool: str | Iterable[str] = (),
-    covariates: xr.Dataset | None = None,
+    covariates: Covariates = None,
     adaptive: bool = False,
     observation_delay: times.Duration | None = None,
     timezone: str | None = None,
@@ -44,7 +46,9 @@ def fit(
         bounds: The least and greatest possible value, such as ``(0, None)`` for rain. For a Dataset, this
             and `method` may be mappings by variable.
         pool: Dimensions that share one model. Each entry still gets its own bias and scale.
-        covariates: Numeric or categorical predictors, paired as observations are and known at issue time.
+        covariates: Numeric or categorical predictors, paired as observations are and known at issue time. One
+            with members gives its mean and its spread. A list of dates, such as holidays, may stand alone
+            or in a dictionary beside the others.
         adaptive: Also use recent verified errors. `Model.predict` then needs `history`.
         observation_delay: How long after its valid time an observation becomes known.
         timezone: The zone in which weekdays, hours and daily covariates count. Times are taken as UTC.
@@ -57,7 +61,7 @@ def fit(
         >>> bool((summary.crps_recalibrated < summary.crps_raw).all())
         True
     """
-    parts = []
+    trainings, parts = [], []
     for data, truth, own in by_name(forecast, observation, dims, method=method, bounds=bounds):
         training = Training.of(
             data,
@@ -70,13 +74,30 @@ def fit(
             dims=dims,
             **own,
         )
-        part = training.fit()
-        parts.append(Part(part.recipe, progress.compute(part.state, "fitting")))
+        trainings.append(training)
+        parts.append(_fit_now(training))
     report_problems(parts, "summary()")
-    return Model(
-        [Part(part.recipe, part.state.drop_vars(list(HINTS))) for part in parts],
-        sources_of(forecast, observation, covariates),
-    )
+    finished = [_with_deputies(part, training) for part, training in zip(parts, trainings, strict=True)]
+    given = covariates.values() if isinstance(covariates, Mapping) else [covariates]
+    return Model(finished, sources_of(forecast, observation, *given))
+
+
+def _fit_now(training: Training) -> Part:
+    part = training.fit()
+    return Part(part.recipe, progress.compute(part.state, "fitting"))
+
+
+def _with_deputies(part: Part, training: Training) -> Part:
+    """The part as a model keeps it. A deputy with too few cases is left out."""
+    for_sources = deputies.for_late_sources(training)
+    for_places = [deputy for each in (training, *for_sources) for deputy in deputies.for_new_places(each)]
+    fitted = map(_fit_now, [*for_sources, *for_places])
+    kept = tuple(_without_hints(each) for each in fitted if (each.state["status"] == FITTED).any())
+    return replace(_without_hints(part), deputies=kept)
+
+
+def _without_hints(part: Part) -> Part:
+    return Part(part.recipe, part.state.drop_vars(list(HINTS)))
 
 
 def by_name(

@@ -46,7 +46,10 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[Recipe, xr.Datas
     new_keys: dict[str, Any] = {
         "standard_name": None,
         "sampling": "random",
+        "group_sizes": [stored.sizes[dim] for dim in plain["groups"]],
+        "settings": plain["settings"] | ({"shared": False} if plain["method"] == "anchored" else {}),
         "terms": [],
+        "shared_terms": [],
         "constants": _CONSTANTS,
     }
     recipe = Recipe.from_plain(plain | new_keys)
@@ -57,6 +60,10 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[Recipe, xr.Datas
         "covariate_fence": np.nan,
         "effective_cases": np.nan,
         "converged": stored["status"].values == FITTED,
+        "covariate_worth": np.nan,
+        "covariate_part": 0.0,
+        "neighbour_mean": np.nan,
+        "neighbour_spread": np.nan,
         "usual_error": 0.0,
         "usual_error_size": np.inf,
         "absurd_error": np.inf,

@@ -2,17 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from forecast_recal.cases import labels, times
-from forecast_recal.cases.covariates import covariate_matrix
+from forecast_recal.cases.combining import SOURCE_MEMBER, sources_along
+from forecast_recal.cases.covariates import Layout
+from forecast_recal.cases.groups import map_cases
 from forecast_recal.cases.roles import Dims, Roles, dimension_of
 from forecast_recal.cases.validation import check_forecast
-from forecast_recal.core.compute import Array
+from forecast_recal.core.bounds import Bounds
+from forecast_recal.core.compute import Array, map_rows
 from forecast_recal.core.features.cases import Cases
+from forecast_recal.core.features.screening import spelled_like_a_code
+from forecast_recal.core.samples import mean_and_spread
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration.recipe import Recipe
 
@@ -63,7 +69,73 @@ class Frame:
 
     @property
     def member_labels(self) -> tuple[str, ...]:
-        return tuple(map(str, labels.plain(self.data[self.member]).tolist()))
+        """Those of a combined forecast are their sources' own, whichever others they were combined with."""
+        sources = sources_along(self.data, self.member)
+        if sources is None or SOURCE_MEMBER not in self.data.coords:
+            return tuple(map(str, labels.plain(self.data[self.member]).tolist()))
+        own = labels.plain(self.data[SOURCE_MEMBER])
+        return tuple(f"{source}/{label}" for source, label in zip(sources, own, strict=True))
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """Where the members come from, if the forecast was combined."""
+        names = sources_along(self.data, self.member)
+        return () if names is None else tuple(sorted(set(names.tolist())))
+
+    @property
+    def run_hours(self) -> tuple[int, ...]:
+        """The whole hours, in UTC, at which its runs are issued."""
+        hours = np.unique(self.line.issue.values // 3600 % 24)
+        return tuple(map(int, hours)) if self.line.calendar else ()
+
+    def check_sources(self, trained: tuple[str, ...], owner: str) -> set[str]:
+        """Its sources, which must be among those that a model was `trained` on, if any."""
+        if trained and not self.sources:
+            raise InputError(
+                f"The model combines the sources {list(trained)}, and the {owner} does not say which it is "
+                f"from. Name it, as in combine({{{trained[0]!r}: forecast}})."
+            )
+        if trained and (new := [name for name in self.sources if name not in trained]):
+            raise InputError(
+                f"The model has not seen the sources {new} of the {owner}; it has {list(trained)}."
+            )
+        return set(self.sources)
+
+    def source_numbers(self, sources: tuple[str, ...]) -> Array:
+        """Where each member's source stands among `sources`; −1 if nowhere."""
+        names = sources_along(self.data, self.member)
+        if names is None:
+            return np.full(self.data.sizes[self.member], -1)
+        return labels.positions(np.array(sources, str), names)
+
+    def has_sources(self, sources: tuple[str, ...]) -> xr.Variable:
+        """The cases that have a member of each."""
+        numbers, found = self.source_numbers(sources), xr.Variable((), True)
+        for number in range(len(sources)):
+            own = self.data.variable.isel({self.member: np.flatnonzero(numbers == number)})
+            found = found & own.notnull().any(self.member)
+        return found
+
+    def of_sources(self, sources: tuple[str, ...]) -> "Frame":
+        """With NaN for other members, and in the cases that lack one of the `sources`."""
+        if not sources:
+            return self
+        is_own = xr.Variable(self.member, self.source_numbers(sources) >= 0)
+        values = self.data.variable.where(self.has_sources(sources) & is_own).transpose(*self.data.dims)
+        return replace(self, data=self.data.copy(deep=False, data=values.data))
+
+    def select(self, rows: Mapping[str, Array]) -> "Frame":
+        """Some positions along some dimensions."""
+        if not rows:
+            return self
+        data = self.data.isel(rows)
+        return replace(self, data=data, line=times.timeline(data, self.roles))
+
+    def latent_mean(self, bounds: Bounds, *, without_codes: bool = False) -> xr.Variable:
+        """Each ensemble's mean, on the scale on which it is modelled."""
+        return map_cases(
+            partial(_latent_mean, bounds, without_codes), self.data, core=[[self.member]]
+        ).variable
 
     def with_lead_as_dimension(self) -> "Frame":
         """The same, with the lead coordinate as the index of its dimension."""
@@ -82,21 +154,17 @@ class Frame:
             )
 
     def inputs(
-        self, recipe: Recipe, covariates: Any, positions: Mapping[str, xr.Variable]
+        self, recipe: Recipe, covariates: Any, remembered: Mapping[str, xr.Variable]
     ) -> dict[str, xr.DataArray | xr.Variable]:
-        """The per-case inputs of `make_cases`. `positions` places them along the pooled dimensions."""
+        """The per-case inputs of `make_cases`, apart from `place_codes`. See `Layout.matrix`."""
         valid = self.line.issue if self.line.valid is None else self.line.valid
-        factors = [unit_codes(dims, positions, recipe) for dims in recipe.factors]
+        layout = Layout(self.data, self.roles, self.dims, recipe.timezone)
         return {
             "members": self.data,
             "issue": self.line.issue,
             "valid": valid,
             "calendar": self._calendar(valid, recipe.timezone),
-            "covariates": covariate_matrix(
-                self.data, self.roles, covariates, recipe.covariates, self.dims, recipe.timezone
-            ),
-            "series": unit_codes(recipe.pool, positions, recipe),
-            "units": _stack(factors, "_factor") if factors else xr.Variable("_factor", np.empty(0, int)),
+            "covariates": layout.matrix(covariates, recipe.covariates, remembered),
         }
 
     def _calendar(self, valid: xr.Variable, timezone: str | None) -> xr.Variable:
@@ -115,16 +183,46 @@ def _stack(columns: list[xr.Variable], dim: str) -> xr.Variable:
     )
 
 
+def _latent_mean(bounds: Bounds, without_codes: bool, members: Array) -> Array:
+    def of_rows(rows: Array) -> Array:
+        if without_codes:
+            suspect = spelled_like_a_code(np.fmax.reduce(np.abs(rows), axis=1))
+            rows[suspect] = np.where(spelled_like_a_code(rows[suspect]), np.nan, rows[suspect])
+        return mean_and_spread(bounds.to_latent(rows))[0]
+
+    return map_rows(of_rows, members, core=[1])
+
+
+def place_codes(
+    positions: Mapping[str, xr.Variable], recipe: Recipe, trained: xr.DataArray | xr.Dataset
+) -> dict[str, xr.Variable]:
+    """The inputs that say where cases belong, from their `positions` along the dimensions of `trained`."""
+    factors = [unit_codes(dims, positions, recipe) for dims in recipe.factors]
+    ranks = {dim: _ranks(trained[dim], where) for dim, where in positions.items()}
+    lead = tuple(dim for dim in recipe.sizes if dim == recipe.lead)
+    return {
+        "series": unit_codes(recipe.pool, positions, recipe),
+        "units": _stack(factors, "_factor") if factors else xr.Variable("_factor", np.empty(0, int)),
+        "place": _stack([unit_codes(dims, ranks, recipe) for dims in (recipe.site_dims, lead)], "_place"),
+    }
+
+
+def _ranks(coordinate: xr.DataArray, where: xr.Variable) -> xr.Variable:
+    """Positions among the sorted labels, so that the order of the training's sites does not matter."""
+    names = labels.plain(coordinate)
+    ranks = np.argsort(np.argsort(names.astype(str) if names.dtype.kind == "O" else names, kind="stable"))
+    return xr.Variable(where.dims, np.append(ranks, -1)[where.values])
+
+
 def unit_codes(dims: tuple[str, ...], positions: Mapping[str, xr.Variable], recipe: Recipe) -> xr.Variable:
-    """Number the combinations of some pooled dimensions; −1 where the model has not seen an entry."""
+    """Number the combinations of some dimensions; −1 where the model has not seen an entry."""
     code = xr.Variable((), 0)
     for dim in dims:
-        size = recipe.pool_sizes[recipe.pool.index(dim)]
-        code = (code * size + positions[dim]).where((code >= 0) & (positions[dim] >= 0), -1)
+        code = (code * recipe.sizes[dim] + positions[dim]).where((code >= 0) & (positions[dim] >= 0), -1)
     return code
 
 
-def make_cases(arrays: Mapping[str, Array]) -> Cases:
+def make_cases(arrays: Mapping[str, Array], member_sources: Array) -> Cases:
     """A block's cases, from the arrays that `map_blocks` hands over. Those with a member are present."""
     shape = arrays["issue"].shape
     return Cases(
@@ -136,8 +234,11 @@ def make_cases(arrays: Mapping[str, Array]) -> Cases:
         covariates=arrays["covariates"],
         series=arrays["series"],
         units=arrays["units"],
+        place=arrays["place"],
+        neighbours=arrays["neighbours"],
         recent=arrays.get("recent", np.empty((*shape, 0))),
         observation=arrays.get("observation", np.full(shape, np.nan)),
+        member_sources=member_sources,
     )
 
 

@@ -9,17 +9,14 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.cases import labels, times
-from forecast_recal.cases.groups import Arrays, Output, map_blocks, map_cases
+from forecast_recal.cases.groups import Arrays, Output, map_blocks
 from forecast_recal.cases.pairing import observed
 from forecast_recal.cases.roles import case_dims, group_dims
 from forecast_recal.cases.validation import check_units
-from forecast_recal.core.bounds import Bounds
-from forecast_recal.core.compute import Array, map_rows
 from forecast_recal.core.features import recent
 from forecast_recal.core.features.cases import take_rows
 from forecast_recal.core.features.recent import Habits, Past
 from forecast_recal.core.features.screening import spelled_like_a_code
-from forecast_recal.core.samples import mean_and_spread
 from forecast_recal.errors import Alarm, InputError, warn
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.matching import match_groups, positions, select
@@ -46,8 +43,9 @@ class History:
 
     @classmethod
     def of(cls, past: Frame, observation: xr.DataArray, recipe: Recipe) -> "History":
-        mean = map_cases(partial(_latent_mean, recipe.setup.bounds), past.data, core=[[past.member]])
-        return cls(past, observation, mean.variable, recipe)
+        return cls(
+            past, observation, past.of_sources(recipe.sources).latent_mean(recipe.setup.bounds), recipe
+        )
 
     @classmethod
     def given(cls, history: Any, frame: Frame, recipe: Recipe) -> "History":
@@ -64,10 +62,17 @@ class History:
         for each in (frame, past):
             each.require_durations("An adaptive model")
         check_units(recipe.units, past.data.attrs.get("units"), "model", "history")
+        past.check_sources(recipe.sources, "history")
         observation = observed(past.data, past.roles, history[1], frame.dims)
         if "recalibration_method" in past.data.attrs and not recipe.second_pass:
             warn("The history holds recalibrated forecasts. An adaptive model needs the raw ones.")
         return cls.of(past, observation, recipe)
+
+    def for_model(self, recipe: Recipe) -> "History":
+        """As a fit of some of the sources sees it."""
+        return (
+            self if recipe.sources == self.recipe.sources else History.of(self.past, self.observation, recipe)
+        )
 
     def recent_errors(
         self, frame: Frame, habits: Mapping[str, xr.Variable], *, watchful: bool
@@ -166,10 +171,6 @@ class History:
                 f"The history is stale{share}: at {issued}, the last known error was up to "
                 f"{times.show_duration(round(ages.max() * step))} old. Update it."
             )
-
-
-def _latent_mean(bounds: Bounds, members: Array) -> Array:
-    return map_rows(lambda rows: mean_and_spread(bounds.to_latent(rows))[0], members, core=[1])
 
 
 def _summarise(

@@ -1,22 +1,24 @@
 """A fitted model, as users see it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeVar, overload
 
 import xarray as xr
 
 from forecast_recal.atomic import refuse_inputs
+from forecast_recal.cases.covariates import given_names
 from forecast_recal.cases.roles import Dims, check_dims
-from forecast_recal.cases.variables import combine, ensemble_variables, merge_variables, pick
+from forecast_recal.cases.variables import ensemble_variables, merge_variables, pick, stack_variables
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration import storage
 from forecast_recal.recalibration.distribution import Distribution, DistributionSet
 from forecast_recal.recalibration.part import FITTED, HELD_REASONS, Part
-from forecast_recal.recalibration.prediction import Application, apply
+from forecast_recal.recalibration.relay import Relay, apply
 
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)
+Covariates = xr.Dataset | xr.DataArray | Mapping[Any, Any] | Collection[Any] | None
 History = tuple[xr.DataArray | xr.Dataset, xr.DataArray | xr.Dataset]
 
 
@@ -48,7 +50,7 @@ class Model:
         *,
         members: int | None = None,
         coupling: Literal["auto", "ensemble", "history"] = "auto",
-        covariates: xr.Dataset | None = None,
+        covariates: Covariates = None,
         history: History | None = None,
         dims: Dims = None,
     ) -> Data:
@@ -70,8 +72,8 @@ class Model:
             dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``. Those given to `fit` are kept.
         """
         results = {}
-        for name, part, application in self._apply(forecast, covariates, history, dims):
-            results[name] = _annotate(application.members(members, coupling), part, application)
+        for name, part, relay in self._apply(forecast, covariates, history, dims):
+            results[name] = _annotate(relay.members(members, coupling), part, relay)
         if isinstance(forecast, xr.DataArray):
             return results[forecast.name]
         return merge_variables(results).assign_attrs(forecast.attrs)
@@ -84,15 +86,15 @@ class Model:
         self,
         forecast: xr.DataArray | xr.Dataset,
         *,
-        covariates: xr.Dataset | None = None,
+        covariates: Covariates = None,
         history: History | None = None,
         dims: Dims = None,
     ) -> Distribution | DistributionSet:
         """The recalibrated distribution of each case. Arguments are as in `predict`."""
         results = {}
-        for name, part, application in self._apply(forecast, covariates, history, dims):
-            result = application.distribution()
-            results[name] = replace(result, atoms=_annotate(result.atoms, part, application))
+        for name, part, relay in self._apply(forecast, covariates, history, dims):
+            result = relay.distribution()
+            results[name] = replace(result, atoms=_annotate(result.atoms, part, relay))
         return results[forecast.name] if isinstance(forecast, xr.DataArray) else DistributionSet(results)
 
     def summary(self) -> xr.Dataset:
@@ -102,10 +104,21 @@ class Model:
         the cross-validated ``crps_raw`` and ``crps_recalibrated``, and ``fitted`` with the ``reason`` if
         not. ``effective_cases`` is how many independent cases the record is worth. ``held`` marks the groups
         in which the raw ensemble has half the weight or more, and ``held_reason`` says why. ``converged``
-        says whether the solver did. Several variables are stacked along ``variable``.
+        says whether the solver did, and ``shared_weight`` how far the forecasts follow the network that
+        learns across groups. Several variables are stacked along ``variable``.
         """
         summaries: dict[Any, xr.Dataset] = {part.recipe.name: part.summary() for part in self._parts}
-        return combine(summaries) if len(summaries) > 1 else next(iter(summaries.values()))
+        return stack_variables(summaries) if len(summaries) > 1 else next(iter(summaries.values()))
+
+    def covariate_worth(self) -> xr.DataArray | xr.Dataset:
+        """For each covariate, the share by which the out-of-fold CRPS rises when it is held at its average.
+
+        So 0.03 is 3%, as a mean over the groups. The model is not refitted, and covariates that say the same
+        thing share their worth. Spreads and the sites' coordinates are listed too. Several variables give a
+        Dataset. `plot.covariate_worth` draws it.
+        """
+        worth: dict[Any, xr.DataArray] = {part.recipe.name: part.covariate_worth() for part in self._parts}
+        return xr.Dataset(worth) if len(worth) > 1 else next(iter(worth.values()))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one NetCDF file, whole or not at all."""
@@ -119,7 +132,7 @@ class Model:
 
     def _apply(
         self, forecast: Any, covariates: Any, history: Any, dims: Dims
-    ) -> list[tuple[Any, Part, Application]]:
+    ) -> list[tuple[Any, Part, Relay]]:
         if history is not None and not (isinstance(history, tuple | list) and len(history) == 2):
             raise InputError("history must be a pair: (past_forecast, past_observation).")
         several = isinstance(forecast, xr.Dataset)
@@ -148,14 +161,18 @@ class Model:
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a model that `Model.save` wrote. No code in the file is run, and a large model opens lazily."""
     parts = storage.read(path)
-    return Model(parts, [os.path.abspath(os.path.expanduser(path))] * any(part.on_disk for part in parts))
+    return Model(
+        parts,
+        [os.path.abspath(os.path.expanduser(path))]
+        * any(each.on_disk for part in parts for each in (part, *part.deputies)),
+    )
 
 
-def _annotate(result: xr.DataArray, part: Part, application: Application) -> xr.DataArray:
+def _annotate(result: xr.DataArray, part: Part, relay: Relay) -> xr.DataArray:
     result = result.assign_attrs(recalibration_method=part.recipe.method.name, **part.period)
     if (part.state["status"] == FITTED).all():
         return result
-    return result.assign_coords(recalibrated=application.state["status"].compute() == FITTED)
+    return result.assign_coords(recalibrated=relay.recalibrated.compute())
 
 
 def _describe(part: Part) -> list[str]:
@@ -166,9 +183,11 @@ def _describe(part: Part) -> list[str]:
         "method": f"{recipe.method!r}{', adaptive' * recipe.adaptive}",
         "groups": f"{groups}; {int(summary['fitted'].sum())} of {summary['fitted'].size} fitted",
         "near raw": _describe_held(summary),
+        "shared": part.shared_weight and f"weight {part.shared_weight:.2f}",
+        "sources": ", ".join(map(repr, recipe.sources)),
         "pooled": ", ".join(recipe.pool),
         "bounds": recipe.bounds != (None, None) and recipe.bounds,
-        "covariates": ", ".join(map(repr, recipe.covariates)),
+        "covariates": ", ".join(map(repr, given_names(recipe.covariates))),
         "training": " to ".join(part.period.values())
         + f", up to {int(summary['cases'].max()):,} cases a group",
         "CRPS": f"{raw:.4g} raw, {new:.4g} recalibrated (cross-validated)",

@@ -6,8 +6,10 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.cases import times
+from forecast_recal.cases.covariates import COVARIATE
 from forecast_recal.core.features.envelope import Envelope
 from forecast_recal.core.features.recent import Habits
+from forecast_recal.core.shared.model import Shared
 from forecast_recal.core.state import Slot
 from forecast_recal.recalibration.methods import method_settings
 from forecast_recal.recalibration.recipe import Recipe
@@ -32,12 +34,19 @@ def prediction_layout(recipe: Recipe) -> dict[str, Slot]:
     }
 
 
+def shared_layout(recipe: Recipe) -> dict[str, Slot]:
+    """The arrays of the shared stage, which have no group dimensions."""
+    worth = Slot(("given_covariate",), np.float64)
+    return {**Shared.layout(), "shared_worth": worth} if recipe.shared_terms else {}
+
+
 def layout(recipe: Recipe) -> dict[str, Slot]:
-    """Every array of a model."""
+    """Every array of a group."""
     return {
         **prediction_layout(recipe),
         **(Habits.layout() if recipe.adaptive else {}),
         **dict.fromkeys(("first_issue", "last_issue", "effective_cases", *_SCORES), Slot((), np.float64)),
+        "covariate_worth": Slot(("given_covariate",), np.float64),
         "cases": Slot((), np.int32),
         "converged": Slot((), np.int8),
     }
@@ -50,6 +59,7 @@ class Part:
     recipe: Recipe
     state: xr.Dataset
     on_disk: bool = False  # whether its large arrays are read from the model's file as they are needed
+    deputies: tuple["Part", ...] = ()  # see `recalibration.deputies`
 
     @property
     def period(self) -> dict[str, str]:
@@ -57,6 +67,21 @@ class Part:
         first, last = np.nanmin(self.state["first_issue"].values), np.nanmax(self.state["last_issue"].values)
         calendar = self.recipe.calendar
         return {"training_start": times.show(first, calendar), "training_end": times.show(last, calendar)}
+
+    @property
+    def shared_weight(self) -> float:
+        """How far the forecasts go from the local fits to the shared network."""
+        return float(self.state.get("shared_weight", 0.0))
+
+    def covariate_worth(self) -> xr.DataArray:
+        """See `Model.covariate_worth`."""
+        names = list(self.recipe.covariates)
+        fitted = self.state["status"].values == FITTED
+        worth = self.state["covariate_worth"].values[fitted].mean(axis=0)
+        if self.shared_weight:
+            worth += self.shared_weight * (self.state["shared_worth"].values - worth)
+        attrs = {"long_name": "Rise in out-of-fold CRPS without the covariate", "units": "1"}
+        return xr.DataArray(worth, {COVARIATE: np.array(names, str)}, name="covariate_worth", attrs=attrs)
 
     def summary(self) -> xr.Dataset:
         """See `Model.summary`."""
@@ -68,6 +93,8 @@ class Part:
         for name, value in method_settings(recipe.method).items():
             if isinstance(value, float) and name not in summary:
                 summary[name] = xr.full_like(status, value, float).where(status == FITTED)
+        if "shared" in method_settings(recipe.method):
+            summary["shared_weight"] = xr.full_like(status, self.shared_weight, float).where(status == FITTED)
         summary["fitted"] = status == FITTED
         summary["reason"] = status.dims, np.array(REASONS)[status.values]
         summary["converged"] = self.state["converged"].compute() == 1

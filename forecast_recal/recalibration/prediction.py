@@ -10,28 +10,26 @@ import xarray as xr
 
 from forecast_recal import limits
 from forecast_recal.cases import labels, times
+from forecast_recal.cases.covariates import Encoding, column_owners, given_names
 from forecast_recal.cases.groups import BlockFunction, Output, map_blocks
 from forecast_recal.cases.pairing import case_coords
 from forecast_recal.cases.roles import case_dims, group_dims
-from forecast_recal.cases.validation import check_choice, check_count, check_units
+from forecast_recal.cases.validation import check_units
 from forecast_recal.core import samples
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features.recent import Habits
+from forecast_recal.core.shared.model import Shared
 from forecast_recal.errors import InputError, warn
+from forecast_recal.recalibration import neighbours
 from forecast_recal.recalibration.block_prediction import Predictor
-from forecast_recal.recalibration.distribution import ATOM, Distribution
-from forecast_recal.recalibration.frame import Frame, block_cases, unit_codes
+from forecast_recal.recalibration.distribution import ATOM
+from forecast_recal.recalibration.frame import Frame, block_cases, place_codes
 from forecast_recal.recalibration.history import History
 from forecast_recal.recalibration.matching import match_groups, positions, select
 from forecast_recal.recalibration.part import Part, prediction_layout
-from forecast_recal.recalibration.recipe import Recipe
 from forecast_recal.recalibration.unlike import Watch
 
-FEW_MEMBERS = 10  # Fewer raw members than this cannot order a larger ensemble.
-DEFAULT_MEMBERS = 50
-
-# Attributes that describe the raw values or their packing, and would be wrong for the new ones.
-_STALE_ATTRS = ("valid_min", "valid_max", "valid_range", "actual_range", "ensemble_sampling")
+_ADVICE = "Select the ones it has, or refit with them, or with that dimension pooled."
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Application:
     """A forecast, matched with the model's groups."""
 
     frame: Frame
-    recipe: Recipe
+    part: Part
     inputs: dict[str, xr.DataArray | xr.Variable]
     state: dict[str, xr.Variable]
     cases: tuple[str, ...]
@@ -51,72 +49,49 @@ class Application:
         cls, part: Part, frame: Frame, covariates: Any, history: History | None, *, watchful: bool
     ) -> "Application":
         """If `watchful`, it warns of a faulty history and of a run that is unlike the training."""
-        recipe, data = part.recipe, frame.data
-        check_units(recipe.units, data.attrs.get("units"), "model", "forecast")
-        if (recipe.calendar is None) != (frame.line.calendar is None):
-            raise InputError(
-                "One of the model and the forecast has dates, and the other plain numbers as times."
-            )
-        skeleton = part.state["status"]
-        labels.check_scalars(data, skeleton, "model")
-        # A model fitted on one selected lead or site serves that one only.
-        selected = [name for name in skeleton.coords if name == recipe.lead or name in data.dims]
-        dims = dict.fromkeys([*recipe.groups, *(str(name) for name in selected if not skeleton[name].ndim)])
-        advice = "Select the ones it has, or refit with them, or with that dimension pooled."
-        found = match_groups(frame, skeleton, dims, recipe.lead, "model", advice)
-
-        pooled = {}
+        recipe, found, pooled = part.recipe, find_groups(part, frame), {}
         for dim in recipe.pool:
             where = positions(frame, part.state[dim], dim, dim == recipe.lead, "model")
             pooled[dim] = xr.Variable((), -1) if where is None else where
-        cases = case_dims(data, frame.roles, [str(dim) for where in pooled.values() for dim in where.dims])
-        known = {*cases, *dims, *(dim for where in found.values() for dim in where.dims)}
-        for dim in group_dims(data, frame.roles):
-            unknown_lead = dim == frame.lead_dim and recipe.lead is None
-            is_site = labels.is_identifier(data[dim]) or dim in ("lat", "lon", "latitude", "longitude")
-            if dim not in known and data.sizes[dim] > 1 and (unknown_lead or is_site):
-                raise InputError(
-                    f"The model has not seen {dim} {labels.show_labels(data[dim].values)}. {advice}"
-                )
+        cases = case_dims(
+            frame.data, frame.roles, [str(dim) for where in pooled.values() for dim in where.dims]
+        )
+        _refuse_other_places(
+            part, frame, {*cases, *(str(dim) for where in found.values() for dim in where.dims)}
+        )
 
-        inputs = frame.inputs(recipe, covariates, pooled)
-        _warn_of_gaps(inputs["covariates"], frame)
-        inputs["time_key"] = _hash(frame.line.issue)
-        inputs["key"] = _case_keys(frame, [*dims, *recipe.pool], recipe.lead)
+        inputs = frame.inputs(recipe, covariates, _remembered_coordinates(part, found | pooled))
+        _warn_of_gaps(inputs["covariates"], recipe.covariates, frame)
+        codes = place_codes(found | pooled, recipe, part.state)
+        inputs |= codes | {"time_key": _hash(frame.line.issue), "key": case_keys(frame, part)}
         if history is not None:
-            series = unit_codes(recipe.pool, pooled, recipe)
             habits = {
-                name: _of_series(select(part.state[name].variable, found), series) for name in Habits.layout()
+                name: _of_series(select(part.state[name].variable, found), codes["series"])
+                for name in Habits.layout()
             }
             inputs["recent"] = history.recent_errors(frame, habits, watchful=watchful)
         state = {name: select(part.state[name].variable, found) for name in prediction_layout(recipe)}
+        inputs["neighbours"] = neighbours.unknown(recipe)
+        if recipe.shared_terms and (part.state["shared_weight"].chunks is not None or part.shared_weight):
+            state |= {name: part.state[name].variable for name in Shared.layout()}
+            inputs["neighbours"] = neighbours.of(frame, recipe)
+
         watch = Watch.of(frame, recipe, [*inputs.values(), *state.values()]) if watchful else None
         places = _member_places(recipe.members, frame.member_labels)
-        predictor = Predictor(recipe, places, watch.alarm if watch else None)
-        return cls(frame, recipe, inputs, state, cases, predictor, watch)
-
-    def members(self, count: int | None, how: str) -> xr.DataArray:
-        """See `Model.predict`."""
-        check_choice(how, ("auto", "ensemble", "history"), "coupling")
-        data, member = self.frame.data, self.frame.member
-        raw = data.sizes[member]
-        count = check_count(
-            (raw if raw >= FEW_MEMBERS else DEFAULT_MEMBERS) if count is None else count, "members"
+        predictor = Predictor(
+            recipe, places, frame.source_numbers(recipe.sources), watch.alarm if watch else None
         )
-        by_history = how == "history" or (how == "auto" and raw < min(FEW_MEMBERS, count))
+        return cls(frame, part, inputs, state, cases, predictor, watch)
+
+    def members(self, count: int, by_history: bool) -> xr.Variable:
+        """`count` members of each case, along the forecast's own dimension for them."""
         function = partial(self.predictor.members, count, by_history)
         values = self._map(function, {"members": Output({"_new": count}, per_case=True)})["members"]
-        values = xr.Variable([*values.dims[:-1], member], values.data).transpose(*data.dims)
-        result = self._label(values).assign_attrs(ensemble_sampling="quantiles")
-        if count == raw:
-            return result.assign_coords(
-                {name: c.variable for name, c in data.coords.items() if member in c.dims}
-            )
-        return result.assign_coords({member: (member, np.arange(count), data[member].attrs)})
+        return xr.Variable([*values.dims[:-1], self.frame.member], values.data)
 
-    def distribution(self) -> Distribution:
-        """See `Model.distribution`."""
-        frame, recipe = self.frame, self.recipe
+    def atoms(self) -> tuple[xr.Variable, xr.Variable]:
+        """The values and the weights of each case's distribution."""
+        frame, recipe = self.frame, self.part.recipe
         size = max(recipe.method.atom_count(recipe.setup), frame.data.sizes[frame.member])
         if frame.data.chunks is None:
             limits.refuse_above(
@@ -127,20 +102,15 @@ class Application:
             )
         outputs = dict.fromkeys(("atoms", "weights"), Output({ATOM: size}, per_case=True))
         result = self._map(partial(self.predictor.atoms, size), outputs)
-        order = [dim for dim in frame.data.dims if dim != frame.member]
-        atoms, weights = (self._label(result[name].transpose(*order, ATOM)) for name in outputs)
-        keys = self.inputs["key"]
-        assert isinstance(keys, xr.Variable)
-        roles = {role: name for role in ("time", "lead") if (name := getattr(frame.roles, role))}
-        return Distribution(atoms, weights.drop_attrs(deep=False).rename("weight"), keys, frame.member, roles)
+        return result["atoms"], result["weights"]
 
     def _map(self, function: BlockFunction, outputs: dict[str, Output]) -> dict[str, xr.Variable]:
-        groups = [str(dim) for dim in self.frame.data.dims if dim not in (*self.cases, self.frame.member)]
+        data = self.frame.data
         results = map_blocks(
             function,
             self.inputs,
             {**outputs, "oddities": Output(per_case=True, dtype=np.int8)},
-            groups=groups,
+            groups=[str(dim) for dim in data.dims if dim not in (*self.cases, self.frame.member)],
             cases=self.cases,
             block_cases=block_cases(max(size for out in outputs.values() for size in out.sizes.values())),
             per_group=self.state,
@@ -148,27 +118,50 @@ class Application:
             label="predicting",
         )
         if self.watch is not None:
-            self.watch.report(self._label(results["oddities"]))
+            self.watch.report(xr.DataArray(results["oddities"], case_coords(data, self.frame.roles)))
         return results
 
-    def _label(self, values: xr.Variable) -> xr.DataArray:
-        data = self.frame.data
-        attrs = {key: value for key, value in data.attrs.items() if key not in _STALE_ATTRS}
-        coords = case_coords(data, self.frame.roles)
-        return xr.DataArray(values, coords, name=data.name, attrs=attrs).drop_vars(
-            "recalibrated", errors="ignore"
-        )
+
+def find_groups(part: Part, frame: Frame) -> dict[str, xr.Variable]:
+    """Where the forecast's leads and sites stand among the model's groups. Raises if the two do not match."""
+    recipe, skeleton = part.recipe, part.state["status"]
+    check_units(recipe.units, frame.data.attrs.get("units"), "model", "forecast")
+    if (recipe.calendar is None) != (frame.line.calendar is None):
+        raise InputError("One of the model and the forecast has dates, and the other plain numbers as times.")
+    labels.check_scalars(frame.data, skeleton, "model")
+    return match_groups(frame, skeleton, _matched_dims(part, frame), recipe.lead, "model", _ADVICE)
 
 
-def apply(part: Part, forecast: Any, covariates: Any, history: Any, dims: Any) -> Application:
-    """Match a forecast that the user gave with a model."""
-    frame = Frame.of(forecast, dims)
-    if "recalibration_method" in frame.data.attrs and not part.recipe.second_pass:
-        warn(
-            "The forecast is recalibrated already, and the model was fitted on raw ones. Give it the raw one."
-        )
-    past = History.given(history, frame, part.recipe) if part.recipe.adaptive else None
-    return Application.of(part, frame, covariates, past, watchful=True)
+def _matched_dims(part: Part, frame: Frame) -> list[str]:
+    """The group dimensions, and the one lead or site that a model was fitted on: it serves that one only."""
+    recipe, skeleton = part.recipe, part.state["status"]
+    selected = [name for name in skeleton.coords if name == recipe.lead or name in frame.data.dims]
+    return list(dict.fromkeys([*recipe.groups, *(str(name) for name in selected if not skeleton[name].ndim)]))
+
+
+def _refuse_other_places(part: Part, frame: Frame, matched: set[str]) -> None:
+    """A further dimension may hold scenarios, but not leads or sites."""
+    data, known = frame.data, matched | set(_matched_dims(part, frame))
+    for dim in group_dims(data, frame.roles):
+        unknown_lead = dim == frame.lead_dim and part.recipe.lead is None
+        is_site = labels.is_identifier(data[dim]) or dim in ("lat", "lon", "latitude", "longitude")
+        if dim not in known and data.sizes[dim] > 1 and (unknown_lead or is_site):
+            raise InputError(
+                f"The model has not seen {dim} {labels.show_labels(data[dim].values)}. {_ADVICE}"
+            )
+
+
+def _remembered_coordinates(part: Part, found: dict[str, xr.Variable]) -> dict[str, xr.Variable]:
+    """Those of the sites that the model knows, on the forecast's dimensions; NaN at others."""
+    remembered = {}
+    for name, entry in part.recipe.covariates.items():
+        if "coordinate" in entry and name in part.state.coords:
+            stored = part.state[name].variable.to_base_variable().astype(float)
+            values = stored.isel({dim: found[str(dim)] for dim in stored.dims})
+            for dim in stored.dims:
+                values = values.where(found[str(dim)] >= 0)
+            remembered[name] = values
+    return remembered
 
 
 def _of_series(table: xr.Variable, series: xr.Variable) -> xr.Variable:
@@ -188,12 +181,13 @@ def _member_places(trained: tuple[str, ...], given: tuple[str, ...]) -> Array:
     return np.array([place.get(label, -1) if known else -1 for label in trained])
 
 
-def _warn_of_gaps(covariates: xr.DataArray | xr.Variable, frame: Frame) -> None:
+def _warn_of_gaps(covariates: xr.DataArray | xr.Variable, encoding: Encoding, frame: Frame) -> None:
     """A covariate that ends before the forecast does is more often an oversight than a gap."""
     timed = set(frame.line.issue.dims) | {frame.lead_dim}
     if covariates.chunks is None and timed & set(covariates.dims):
+        given = np.isin(list(encoding), given_names(encoding))[list(column_owners(encoding))]
         gaps = covariates.isnull().all([dim for dim in covariates.dims[:-1] if dim not in timed])
-        if share := float(gaps.any([covariates.dims[-1]]).values.mean()):
+        if share := float(gaps.values[..., given].any(axis=-1).mean()):
             warn(f"A covariate is missing for {share:.1%} of the valid times. There it counts as average.")
 
 
@@ -203,14 +197,15 @@ def _hash(values: xr.Variable) -> xr.Variable:
     return xr.Variable(values.dims, pd.util.hash_array(flat).reshape(values.shape))
 
 
-def _case_keys(frame: Frame, model_dims: list[str], model_lead: str | None) -> xr.Variable:
+def case_keys(frame: Frame, part: Part) -> xr.Variable:
     """A number for each case that depends on its labels alone, whether they are dimensions or scalars."""
     data, lead = frame.data, frame.roles.lead
-    names = {*model_dims, *group_dims(data, frame.roles)} - {model_lead, lead, frame.lead_dim}
+    names = {*_matched_dims(part, frame), *part.recipe.pool, *group_dims(data, frame.roles)}
+    names -= {part.recipe.lead, lead, frame.lead_dim}
     parts = [
         data[name].variable for name in sorted(map(str, names)) if name in data.dims or name in data.coords
     ]
     key = _hash(frame.line.issue)
-    for part in [*([times.lead_numbers(data[lead])[0]] if lead else []), *parts]:
-        key = key.copy(data=samples.scramble(key.values)) ^ _hash(part)
+    for each in [*([times.lead_numbers(data[lead])[0]] if lead else []), *parts]:
+        key = key.copy(data=samples.scramble(key.values)) ^ _hash(each)
     return key

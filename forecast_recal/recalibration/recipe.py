@@ -1,6 +1,6 @@
 """What a model of one variable holds besides its arrays."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -11,6 +11,8 @@ from forecast_recal.core.features.cases import Constants, Setup, Term
 from forecast_recal.core.methods.protocol import Method
 from forecast_recal.core.sampling import Sampling
 from forecast_recal.recalibration.methods import METHODS, method_settings
+
+_TERM_LISTS = ("terms", "shared_terms")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,13 @@ class Recipe:
     members: tuple[str, ...]  # their labels
     calendar: str | None
     step: float  # the usual time between issues
+    group_sizes: tuple[int, ...] = ()
+    leads: tuple[float, ...] = ()  # along their dimension, in seconds if they are durations
+    run_hours: tuple[int, ...] = ()  # of issue, in UTC
+    sources: tuple[str, ...] = ()  # of a combined forecast, which must all be there
+    for_new_places: bool = False  # whether it only serves leads and sites that another fit has not seen
     terms: tuple[Term, ...] = ()
+    shared_terms: tuple[Term, ...] = ()
     constants: Constants = field(default_factory=Constants)
 
     @property
@@ -47,9 +55,24 @@ class Recipe:
         lead = tuple(dim for dim in self.pool if dim == self.lead)
         return [dims for dims in dict.fromkeys([sites, lead, self.pool]) if dims]
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Of the pooled and the group dimensions."""
+        return dict(zip((*self.pool, *self.groups), (*self.pool_sizes, *self.group_sizes), strict=True))
+
+    @property
+    def site_dims(self) -> tuple[str, ...]:
+        """Those of them that are not the lead's."""
+        return tuple(sorted(dim for dim in self.sizes if dim != self.lead))
+
+    def with_terms(self, *, shared: bool = True) -> "Recipe":
+        """The same, with the terms that its method asks for."""
+        shared_terms = self.method.shared_terms(self.setup) if shared else ()
+        return replace(self, terms=self.method.terms(self.setup), shared_terms=shared_terms)
+
     @cached_property
     def setup(self) -> Setup:
-        size = dict(zip(self.pool, self.pool_sizes, strict=True))
+        size, leads = self.sizes, max(len(self.leads), 1)
         return Setup(
             cases=self.cases,
             members=len(self.members),
@@ -59,7 +82,12 @@ class Recipe:
             factors=tuple(prod(size[dim] for dim in dims) for dims in self.factors),
             series=prod(self.pool_sizes),
             adaptive=self.adaptive,
+            sites=prod(size[dim] for dim in self.site_dims),
+            leads=leads,
+            neighbours=len(self.constants.neighbour_leads) + 1 if leads > 1 else 0,
+            sources=len(self.sources),
             terms=self.terms,
+            shared_terms=self.shared_terms,
             constants=self.constants,
         )
 
@@ -70,7 +98,7 @@ class Recipe:
             "method": self.method.name,
             "settings": method_settings(self.method),
             "sampling": self.sampling.value,
-            "terms": [[term.name, *term.arguments] for term in self.terms],
+            **{key: [[term.name, *term.arguments] for term in getattr(self, key)] for key in _TERM_LISTS},
             "constants": asdict(self.constants),
         }
 
@@ -80,7 +108,8 @@ class Recipe:
         values = _with_tuples(plain)
         values["method"] = METHODS[values["method"]](**values.pop("settings"))
         values["sampling"] = Sampling(values["sampling"])
-        values["terms"] = tuple(Term(name, tuple(arguments)) for name, *arguments in values["terms"])
+        for key in _TERM_LISTS:
+            values[key] = tuple(Term(name, tuple(arguments)) for name, *arguments in values[key])
         values["constants"] = Constants(**_with_tuples(values["constants"]))
         return cls(**values)
 

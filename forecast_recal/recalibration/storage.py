@@ -11,7 +11,7 @@ from forecast_recal.atomic import atomic_path
 from forecast_recal.core.features.terms import FORMULAS
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration import format_1
-from forecast_recal.recalibration.part import Part, layout
+from forecast_recal.recalibration.part import Part, layout, shared_layout
 from forecast_recal.recalibration.recipe import Recipe
 
 FORMAT = "forecast_recal model"
@@ -25,14 +25,21 @@ def write(parts: Sequence[Part], path: str | os.PathLike[str]) -> None:
         header = {"format": FORMAT, "format_version": VERSION, "variable_count": len(parts)}
         xr.Dataset(attrs=header).to_netcdf(scratch, engine="netcdf4")
         for number, part in enumerate(parts):
-            state = part.state.drop_encoding().assign_attrs(recipe=json.dumps(part.recipe.to_plain()))
-            # Checksums catch a damaged file. Storage chunks follow the groups, for slicing.
-            encoding = {
-                name: {"fletcher32": True, "chunksizes": _storage_chunks(array, part.recipe.groups)}
-                for name, array in state.items()
-                if array.ndim and array.size
-            }
-            state.to_netcdf(scratch, "a", group=f"variable_{number}", engine="netcdf4", encoding=encoding)
+            _write_part(part, scratch, f"variable_{number}")
+
+
+def _write_part(part: Part, path: Path, group: str) -> None:
+    attrs = {"recipe": json.dumps(part.recipe.to_plain()), "deputy_count": len(part.deputies)}
+    state = part.state.drop_encoding().assign_attrs(attrs)
+    # Checksums catch a damaged file. Storage chunks follow the groups, for slicing.
+    encoding = {
+        name: {"fletcher32": True, "chunksizes": _storage_chunks(array, part.recipe.groups)}
+        for name, array in state.items()
+        if array.ndim and array.size
+    }
+    state.to_netcdf(path, "a", group=group, engine="netcdf4", encoding=encoding)
+    for number, deputy in enumerate(part.deputies):
+        _write_part(deputy, path, f"{group}_deputy_{number}")
 
 
 def _storage_chunks(array: xr.DataArray, groups: tuple[str, ...]) -> list[int]:
@@ -61,7 +68,7 @@ def read(path: str | os.PathLike[str]) -> list[Part]:
                 f"{path} has model format {version}, which is newer than this version's "
                 f"format {VERSION}. Upgrade forecast_recal."
             )
-        return [_read_part(path, number, version) for number in range(header["variable_count"])]
+        return [_read_part(path, f"variable_{number}", version) for number in range(header["variable_count"])]
     except InputError:
         raise
     except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
@@ -71,12 +78,11 @@ def read(path: str | os.PathLike[str]) -> list[Part]:
         ) from error
 
 
-def _read_part(path: Path, number: int, version: int) -> Part:
+def _read_part(path: Path, group: str, version: int) -> Part:
     coder = xr.coders.CFTimedeltaCoder(decode_via_units=False)
-    with xr.open_dataset(
-        path, engine="netcdf4", group=f"variable_{number}", decode_timedelta=coder, cache=False
-    ) as stored:
+    with xr.open_dataset(path, engine="netcdf4", group=group, decode_timedelta=coder, cache=False) as stored:
         plain = json.loads(stored.attrs.pop("recipe"))
+        deputy_count = stored.attrs.pop("deputy_count") if version > 1 else 0
         is_large = stored.nbytes >= _LAZY_BYTES
         recipe, state = (
             format_1.migrate(plain, stored) if version == 1 else (Recipe.from_plain(plain), stored)
@@ -85,19 +91,25 @@ def _read_part(path: Path, number: int, version: int) -> Part:
         small = [
             name
             for name, array in state.variables.items()
-            if not is_large or name in state.coords or array.ndim == len(recipe.groups)
+            if not is_large
+            or name in state.coords
+            or set(array.dims) <= set(recipe.groups)
+            or name in shared_layout(recipe)
         ]
         for each in small:
             state.variables[each].load()
-        return Part(recipe, state, on_disk=len(small) < len(state.variables))
+    deputies = tuple(_read_part(path, f"{group}_deputy_{number}", version) for number in range(deputy_count))
+    return Part(recipe, state, len(small) < len(state.variables), deputies)
 
 
 def _check(recipe: Recipe, state: xr.Dataset) -> None:
-    for name, slot in layout(recipe).items():
-        if state[name].dims != (*recipe.groups, *slot.axes):
+    expected = {name: (*recipe.groups, *slot.axes) for name, slot in layout(recipe).items()}
+    expected |= {name: slot.axes for name, slot in shared_layout(recipe).items()}
+    for name, dims in expected.items():
+        if state[name].dims != dims:
             raise ValueError(f"{name} has the dimensions {state[name].dims}")
     for axis, size in recipe.setup.axes.items():
         if state.sizes.get(axis, size) != size:
             raise ValueError(f"{axis} has {state.sizes[axis]} entries, not {size}")
-    if unknown := {term.name for term in recipe.terms} - FORMULAS.keys():
+    if unknown := {term.name for term in (*recipe.terms, *recipe.shared_terms)} - FORMULAS.keys():
         raise ValueError(f"it has the unknown terms {sorted(unknown)}")

@@ -13,7 +13,7 @@ import xarray as xr
 
 from forecast_recal import limits
 from forecast_recal.cases import times
-from forecast_recal.cases.covariates import encode
+from forecast_recal.cases.covariates import encode, site_coordinates
 from forecast_recal.cases.groups import Output, map_blocks
 from forecast_recal.cases.labels import plain
 from forecast_recal.cases.pairing import case_coords, observed
@@ -22,12 +22,16 @@ from forecast_recal.cases.validation import check_choice, refuse
 from forecast_recal.core.compute import Array
 from forecast_recal.core.samples import evenly
 from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.shared import lessons, model
+from forecast_recal.core.shared.lessons import Lessons
 from forecast_recal.errors import Alarm, InputError
+from forecast_recal.recalibration import neighbours
 from forecast_recal.recalibration.block_fitting import HINTS, fit_block
-from forecast_recal.recalibration.frame import Frame, block_cases
+from forecast_recal.recalibration.frame import Frame, block_cases, place_codes
 from forecast_recal.recalibration.methods import resolve_method
 from forecast_recal.recalibration.part import Part, layout
 from forecast_recal.recalibration.recipe import Recipe
+from forecast_recal.recalibration.sharing import add_shared_stage
 
 Limits = tuple[float | None, float | None]
 
@@ -38,7 +42,7 @@ _TEMPLATE_DATES = 400
 class Training:
     """One variable's checked and paired training data."""
 
-    frame: Frame
+    frame: Frame  # with every source
     recipe: Recipe
     inputs: dict[str, xr.DataArray | xr.Variable]
 
@@ -72,6 +76,7 @@ class Training:
             raise InputError(f"The forecast is empty: its sizes are {dict(data.sizes)}.")
         check_choice(adaptive, (False, True), "adaptive")
         steps = np.diff(np.unique(frame.line.issue.values))
+        groups = group_dims(data, roles, pooled)
         recipe = Recipe(
             name=None if data.name is None else str(data.name),
             units=str(data.attrs["units"]) if "units" in data.attrs else None,
@@ -82,50 +87,77 @@ class Training:
             adaptive=bool(adaptive),
             delay=_check_delay(observation_delay),
             timezone=_check_timezone(timezone),
-            covariates=encode(covariates),
+            covariates=encode(covariates, dims),
             dims=check_dims(dims),
             second_pass="recalibration_method" in data.attrs,
             lead=roles.lead,
-            groups=group_dims(data, roles, pooled),
+            groups=groups,
             pool=pooled,
             pool_sizes=tuple(data.sizes[dim] for dim in pooled),
             cases=count,
             members=frame.member_labels,
             calendar=frame.line.calendar,
             step=float(np.median(steps)) if steps.size else times.DAY,
+            group_sizes=tuple(data.sizes[dim] for dim in groups),
+            leads=tuple(times.lead_numbers(data[roles.lead])[0].values.tolist())
+            if roles.lead in (*groups, *pooled)
+            else (),
+            run_hours=frame.run_hours,
+            sources=frame.sources if len(frame.sources) <= limits.SOURCES else (),
         )
         _check_capabilities(recipe)
-        recipe = replace(recipe, terms=recipe.method.terms(recipe.setup))
+        if recipe.method.shared_terms(recipe.setup):
+            placing = site_coordinates(data, covariates, recipe.site_dims)
+            further = {name: entry for name, entry in placing.items() if name not in recipe.covariates}
+            recipe = replace(recipe, covariates=recipe.covariates | further)
         truth = observed(data, roles, observation, dims)
         if recipe.bounds != (None, None):
             problem = f"The observation lies outside the bounds {recipe.bounds}"
             truth = refuse(truth, partial(_outside, recipe), problem, "Check the bounds, or set it to NaN.")
-        inputs = frame.inputs(
-            recipe, covariates, {dim: xr.Variable(dim, np.arange(data.sizes[dim])) for dim in pooled}
-        )
-        inputs["observation"] = truth
         if adaptive:
             frame.require_durations("adaptive=True")
-        return cls(frame, recipe, inputs)
+        return cls.arranged(
+            frame, recipe.with_terms(), frame.inputs(recipe, covariates, {}) | {"observation": truth}
+        )
+
+    @classmethod
+    def arranged(
+        cls, frame: Frame, recipe: Recipe, inputs: dict[str, xr.DataArray | xr.Variable]
+    ) -> "Training":
+        """With the `inputs` that follow from the recipe's sources and dimensions."""
+        own = frame.of_sources(recipe.sources)
+        positions = {dim: xr.Variable(dim, np.arange(size)) for dim, size in recipe.sizes.items()}
+        nearby = neighbours.of(own, recipe) if recipe.shared_terms else neighbours.unknown(recipe)
+        return cls(
+            frame,
+            recipe,
+            {
+                **inputs,
+                **place_codes(positions, recipe, frame.data),
+                "members": own.data,
+                "neighbours": nearby,
+            },
+        )
 
     def fit(self, *, lazily: bool = False, alarm: Alarm | None = None) -> Part:
         """Fit every group. Lazy data gives lazy arrays; with `lazily`, nothing at all is read from it yet."""
-        data, recipe = self.frame.data, self.recipe
-        dates = self._template_dates(lazily)
-        sizes = {**recipe.setup.axes, **recipe.method.sizes(recipe.setup), "template_date": len(dates)}
-        outputs = {
-            name: Output({axis: sizes[axis] for axis in slot.axes}, dtype=slot.dtype)
-            for name, slot in layout(recipe).items()
-        }
+        data, recipe, setup = self.frame.data, self.recipe, self.recipe.setup
+        dates, slots = self._template_dates(lazily), layout(recipe)
+        sizes = {**setup.axes, **recipe.method.sizes(setup), "template_date": len(dates)}
+        if recipe.shared_terms:
+            slots |= Lessons.layout()
+            sizes |= lessons.sizes(setup) | model.sizes(setup)
         state = map_blocks(
-            partial(fit_block, recipe, dates, alarm),
+            partial(fit_block, recipe, dates, self.frame.source_numbers(recipe.sources), alarm),
             self.inputs,
-            outputs | HINTS,
+            {name: Output.of(slot, sizes) for name, slot in slots.items()} | HINTS,
             groups=recipe.groups,
             cases=case_dims(data, self.frame.roles, recipe.pool),
             block_cases=block_cases(len(recipe.members) + len(recipe.terms)),
             label="fitting",
         )
+        if recipe.shared_terms:
+            state = add_shared_stage(state, recipe)
         kept = {*recipe.groups, *recipe.pool}
         timed = (self.frame.roles.time, self.frame.roles.valid)
         coords = {

@@ -38,6 +38,10 @@ class Watch:
         ours, theirs = recipe.standard_name, frame.standard_name
         if ours and theirs and ours != theirs:
             remarks.append(f"its standard_name is {theirs!r}, and the model is for {ours!r}")
+        if recipe.run_hours and (new := [hour for hour in frame.run_hours if hour not in recipe.run_hours]):
+            remarks.append(
+                f"it has runs at {_hours(new)}, and the training only at {_hours(recipe.run_hours)}"
+            )
         code = lone_code(frame.data.values) if frame.data.chunks is None else np.nan
         if not np.isnan(code):
             remarks.append(
@@ -70,6 +74,10 @@ def describe_oddities(oddities: Array) -> str:
 def _remarks(oddities: Array, where: Callable[[Array], str]) -> list[str]:
     found = {phrase: oddities & flag.value > 0 for flag, phrase in _PHRASES.items()}
     return [phrase + where(cases) for phrase, cases in found.items() if cases.any()]
+
+
+def _hours(hours: Iterable[int]) -> str:
+    return ", ".join(f"{hour:02d}:00" for hour in hours) + " UTC"
 
 
 def _message(remarks: list[str]) -> str:

@@ -188,3 +188,18 @@ def densities(ax: Axes, curves: Mapping[str, Smoothed], observed: float, title: 
         handles["observed"] = ax.axvline(observed, color="black", lw=1.2)
     ax.set_ylim(0, 1.2 * ax.get_ylim()[1])
     return _finish(ax, handles, "Probability density", title)
+
+
+def worth(ax: Axes, descending: xr.DataArray, most: int) -> Axes:
+    """Horizontal bars for the first `most` covariates."""
+    shown = descending[:most]
+    rows = -np.arange(shown.size)
+    ax.barh(rows, shown.values, color=_PALETTE[1])
+    ax.set_yticks(
+        rows, [label_text(name) for name in shown[shown.dims[0]].values], parse_math=False, fontsize=9
+    )
+    ax.axvline(0, **_GUIDE | {"linestyle": "-"})
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.margins(y=0.02)
+    title = f"The {shown.size} of {descending.size} worth most" if shown.size < descending.size else ""
+    return _finish(ax, {}, title, "Rise in out-of-fold CRPS without the covariate")

@@ -10,10 +10,12 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from forecast_recal.cases.covariates import COVARIATE
 from forecast_recal.cases.roles import Dims, dimension_of, find_roles
-from forecast_recal.cases.validation import check_choice
+from forecast_recal.cases.validation import check_choice, check_count
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import InputError
+from forecast_recal.recalibration.model import Model
 from forecast_recal.report import charts
 from forecast_recal.report.smoothing import Smoothed
 from forecast_recal.report.text import quantity, units_text, with_units
@@ -23,6 +25,7 @@ from forecast_recal.verification.histograms import pit_of, ranks_of, reliability
 from forecast_recal.verification.inputs import Paired, units_of
 
 __all__ = [
+    "covariate_worth",
     "decomposition",
     "density",
     "fan_chart",
@@ -151,6 +154,16 @@ def decomposition(result: xr.Dataset, *, ax: Axes | None = None, dims: Dims = No
         raise InputError("decomposition draws the result of decompose. Call that first.")
     ax = _axes(ax)
     return charts.decomposition(ax, _group_axis(ax, result["score"], dims), result.squeeze().compute())
+
+
+def covariate_worth(worth: Model | xr.DataArray, *, most: int = 20, ax: Axes | None = None) -> Axes:
+    """`Model.covariate_worth` as bars, up to `most` of them. It takes that result, or the model."""
+    values = worth.covariate_worth() if isinstance(worth, Model) else worth
+    if not isinstance(values, xr.DataArray) or values.dims != (COVARIATE,):
+        raise InputError("covariate_worth draws Model.covariate_worth() of one variable. Select one.")
+    if values.isnull().all():
+        raise InputError("The model has no covariates, or was saved without their worth. Fit it with some.")
+    return charts.worth(_axes(ax), values.sortby(-values), check_count(most, "most"))
 
 
 def density(

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.cases import times
-from forecast_recal.cases.covariates import column_owners, covariate_matrix, encode
+from forecast_recal.cases.covariates import Layout, column_owners, encode
 from forecast_recal.cases.groups import Labelled, Output
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import by_variable
@@ -72,7 +72,7 @@ def decomposition_of(
     """`decompose` of a paired forecast."""
     name = scores.short_name(score, ("crps", "log"))
     raw = scores.crps_of(pairs) if name == "crps" else scores.log_of(pairs)
-    pairs, encoding = as_members(pairs, 100), encode(features)
+    pairs, encoding = as_members(pairs, 100), encode(features, dims)
     grouping = Grouping.of(pairs.observation, pairs.roles, pool)
     line = times.timeline(pairs.members, pairs.roles)
     inputs: dict[str, Labelled] = {
@@ -81,7 +81,7 @@ def decomposition_of(
         "score": raw,
         "issue": line.issue,
         "valid": line.issue if line.valid is None else line.valid,
-        "features": covariate_matrix(pairs.members, pairs.roles, features, encoding, dims),
+        "features": Layout(pairs.members, pairs.roles, dims, None).matrix(features, encoding, {}),
     }
     setup = Setup(0, pairs.members.sizes[pairs.member], Bounds(), pairs.sampling, column_owners(encoding))
     outputs = dict.fromkeys(["score", "recalibrated_score", "aleatoric"], Output())
@@ -127,6 +127,8 @@ def _mean_scores(setup: Setup, name: str, arrays: dict[str, Array]) -> dict[str,
         series=np.zeros(shape, int),
         units=nothing,
         recent=nothing,
+        place=np.zeros((*shape, 2), int),
+        neighbours=nothing,
         observation=observation[None],
     )
     if name == "crps":  # A point mass, such as dry days, is part of P(Y | Q). It has no density.

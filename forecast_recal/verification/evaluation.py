@@ -9,7 +9,7 @@ import xarray as xr
 from forecast_recal.cases.groups import Output
 from forecast_recal.cases.roles import Dims, resolve
 from forecast_recal.cases.validation import check_choice
-from forecast_recal.cases.variables import combine, ensemble_variables, has_variables, pick
+from forecast_recal.cases.variables import ensemble_variables, has_variables, pick, stack_variables
 from forecast_recal.core import samples
 from forecast_recal.core.compute import Array
 from forecast_recal.core.sampling import Sampling
@@ -82,7 +82,7 @@ def evaluate(
         return one(named, observation)
     variables = ensemble_variables(first, dims)
     choose = partial(pick, alone=len(variables) == 1)
-    return combine(
+    return stack_variables(
         {
             variable: one(
                 {name: choose(data, variable, f"forecast {name!r}") for name, data in named.items()},

@@ -19,6 +19,8 @@ def make_cases():
             "covariates": np.empty((*shape, 0)),
             "series": np.zeros(shape, int),
             "units": np.empty((*shape, 0), int),
+            "place": np.zeros((*shape, 2), int),
+            "neighbours": np.empty((*shape, 0)),
             "recent": np.empty((*shape, 0)),
         }
         return Cases(members=members, observation=observation, **fields | given)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from properscoring import crps_ensemble
@@ -21,8 +23,9 @@ def blended(make_cases):
         cases = make_cases(np.zeros((*observation.shape, 1)), observation)
         features, outcomes = prepare(cases, Setup(observation.shape[1], 1, Bounds()))
         folds, ones = blocked_folds(cases.issue, cases.valid, cases.present), np.ones(observation.shape)
-        trial = Trial(features, outcomes, ones, folds, [Logistic(0 * ones, 0.55 * ones)] * 6)
-        return blend.fit(locations[..., None] + NORMAL, trial, prior, np.full(len(ones), effective_cases))
+        trial = Trial(features, outcomes, ones, folds, [Logistic(0 * ones, 0.55 * ones, 0 * ones)] * 6)
+        found = blend.fit(locations[..., None] + NORMAL, trial, prior, np.full(len(ones), effective_cases))
+        return SimpleNamespace(weights=found.weights, crps=blend.mean_crps(found.held_out, trial))
 
     return fit
 

@@ -40,6 +40,6 @@ def test_the_gate_opens_as_far_as_the_covariates_help(effect, expected):
     claimed, noise = rng.normal(size=(2, 1, 3000))
     losses = np.array([(effect * claimed + noise - share * claimed) ** 2 for share in gate.SHARES])
     ones = np.ones(noise.shape)
-    assert gate.share(losses, ones, Clock.of(ones.cumsum(axis=1), ones > 0)) == pytest.approx(
+    assert gate.share(losses, ones, Clock.of(ones.cumsum(axis=1), ones > 0), (1, 2.5)) == pytest.approx(
         expected, abs=0.05
     )

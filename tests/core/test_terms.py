@@ -22,11 +22,21 @@ REFERENCE = {
     "typical_error": 2,
     "covariate_mean": [10, 0],
     "covariate_spread": [5, 1],
+    "neighbour_mean": [1],
+    "neighbour_spread": [4],
 }
 # For members whose roots are 1, 3 and 5: mean 3, held to 2.5, and spread 2.
 EXPECTED = {
     Term("constant"): 1,
     Term("level"): 1,
+    Term("open_level"): 3,
+    Term("log_typical_error"): np.log(2),
+    Term("log_lead"): np.log(25),
+    Term("member_quantile", (0.9,)): 2 / 2.002,
+    Term("source", (1,)): (4 - 3) / 2,
+    Term("source", (2,)): np.nan,
+    Term("neighbour", (0,)): (6 - 3 - 1) / 4,
+    Term("open_covariate", (0,)): 20,
     Term("level_bend", (-1,)): 2,
     Term("log_spread", (0.3,)): np.log(0.8),
     Term("log_room", (0.5,)): np.log(2),
@@ -55,6 +65,9 @@ def features(make_cases):
     cases = make_cases(
         np.array([[[1.0, 9, 25]]]),
         None,
+        valid=np.array([[86400.0]]),
+        neighbours=np.array([[[6.0]]]),
+        member_sources=np.array([0, 1, 1]),
         calendar=np.array([[[50.125, 3, 12, 18]]]),
         covariates=np.array([[[20, np.nan]]]),
         recent=np.array([[[4.0, 2, 1, 2, 4, 5, 6, 4, 2, 3]]]),

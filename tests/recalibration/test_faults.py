@@ -93,6 +93,7 @@ def test_a_small_code_in_the_history_counts_as_missing(weather):
 def test_a_code_among_new_members_counts_as_missing(weather):
     forecast, observation = weather
     model, faulty, blank = fr.fit(forecast, observation), forecast[-1].copy(), forecast[-1].copy()
+    assert model.summary().shared_weight.all()
     faulty[0, 0, 3], blank[0, 0, 3] = -999, np.nan
     with pytest.warns(fr.RecalWarning, match="member is spelled like a code"):
         found = model.predict(faulty)

@@ -96,7 +96,7 @@ def test_a_better_member_counts_for_more_and_may_go_missing(weather):
     noise = np.random.default_rng(0).normal(3, 0.3, forecast.shape[:-1])
     forecast[..., 0] = fr.pair(forecast, observation) + noise
     model, test = fr.fit(forecast[:150], observation), forecast[155:]
-    plain = fr.fit(forecast[:150], observation, method=fr.Anchored(member_terms=False))
+    plain = fr.fit(forecast[:150], observation, method=fr.Anchored(member_terms=False, shared=False))
     assert mean_crps(model.predict(test), observation) < 0.6 * mean_crps(plain.predict(test), observation)
     absent, blank = (model.distribution(each) for each in (test[..., 1:], test.where(test.member > 0)))
     xr.testing.assert_allclose(absent.mean(), blank.mean(), atol=0.05)
@@ -142,7 +142,10 @@ def test_weekdays_count_in_the_given_time_zone():
     sunday = observation.indexes["time"].tz_localize("UTC").tz_convert("Asia/Tokyo").day_of_week == 6
     observation = observation - 600 * sunday
     local, utc = (
-        mean_crps(fr.fit(forecast, observation, pool="lead", timezone=zone).predict(forecast), observation)
+        mean_crps(
+            fr.fit(forecast, observation, pool="lead", timezone=zone, method="emos").predict(forecast),
+            observation,
+        )
         for zone in ("Asia/Tokyo", None)
     )
     assert local < 0.8 * utc

@@ -36,7 +36,9 @@ def test_any_member_count_goes_in(model):
 
 @pytest.mark.parametrize("coupling", ["ensemble", "history"])
 @pytest.mark.filterwarnings("ignore:The forecast is unlike")  # Rounding leaves some cases no spread.
-def test_one_scalar_case_equals_its_part_of_the_whole(model, weather, coupling):
+@pytest.mark.parametrize("method", [fr.Anchored(shared=False), "ckme", "emos"], ids=str)
+def test_one_scalar_case_equals_its_part_of_the_whole(weather, method, coupling):
+    model = fr.fit(weather[0][:150], weather[1], method=method)
     forecast, one = weather[0].round(), {"time": 170, "lead_time": 1, "station": 1}
     whole = model.predict(forecast, members=30, coupling=coupling)
     xr.testing.assert_allclose(
@@ -57,7 +59,7 @@ def test_an_unseen_lead_or_station_is_named(weather):
     with pytest.raises(fr.InputError, match=r"not seen station \['S02'\]"):
         fr.fit(forecast[:, :, :1], observation).predict(forecast)
     with pytest.raises(fr.InputError, match=r"not seen lead_time \[72 h\]"):
-        fr.fit(forecast[:, :2], observation).predict(forecast)
+        fr.fit(forecast[:, :2], observation, method=fr.Anchored(shared=False)).predict(forecast)
     assert fr.fit(forecast[:, :2], observation, pool="lead").predict(forecast).notnull().all()
 
 

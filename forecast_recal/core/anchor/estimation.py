@@ -23,6 +23,7 @@ class Estimate(NamedTuple):
     """Coefficients, and what came with them."""
 
     theta: Array  # (group, side, term)
+    covariate_part: Array  # (group, term): how the covariates changed the coefficients of the location
     unit_effect: Array  # see `pooling.look_up`
     offsets: Offsets
     effective_cases: Array  # (group,): how many independent cases the record is worth
@@ -34,8 +35,10 @@ class Estimate(NamedTuple):
         def mix(ours: Array, theirs: Array) -> Array:
             return np.asarray(ours + (theirs - ours) * share.reshape(-1, *[1] * (ours.ndim - 1)))
 
+        theta = mix(self.theta, other.theta)
         return Estimate(
-            mix(self.theta, other.theta),
+            theta,
+            (theta - self.theta)[:, LOCATION],
             mix(self.unit_effect, other.unit_effect),
             Offsets(*map(mix, self.offsets, other.offsets)),
             mix(self.effective_cases, other.effective_cases),
@@ -74,9 +77,8 @@ class Estimator:
         evidence = design.evidence * inflation
         penalty, theta = shrinkage.penalties(solution, self._penalty(active), design.family, evidence, floor)
         final = logistic.minimise(problem, penalty, theta, _FINE)
-        return Estimate(
-            final.theta + design.prior_mean, unit_effect, offsets, effective_cases, final.converged
-        )
+        theta = final.theta + design.prior_mean
+        return Estimate(theta, 0 * theta[:, LOCATION], unit_effect, offsets, effective_cases, final.converged)
 
     def start(self, weight: Array) -> Array:
         """A rough fit, from which every `estimate` converges in a step or two."""

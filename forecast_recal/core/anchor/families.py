@@ -96,10 +96,13 @@ def full_plan(setup: Setup, *, member_terms: bool) -> Plan:
         Family(_one("constant"), Prior(LIKELY, np.inf), _USUAL_WIDTH),
         *_ensemble_families(setup),
         *_calendar_families(),
-        *_recent_families(setup),
+        *_source_families(setup),
+        *recent_families(setup),
         *_covariate_families(setup),
         *_covariate_bends(setup),
     ]
+    if setup.factors:  # Pooled leads follow a trend, which a new one can follow too.
+        families.append(Family(_one("log_lead"), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, 2 * STRETCH)))
     if member_terms and setup.members > 1:
         families += [
             Family(_one("member", k), Prior(LIKELY, 2 * SHIFT), candidate=Candidate.MEMBER, source=k)
@@ -117,7 +120,8 @@ def textbook_plan(setup: Setup) -> Plan:
         Family(_one("constant"), Prior(FREE, np.inf), Prior(FREE, np.inf)),
         Family(_one("level"), location=Prior(FREE, 4 * SHIFT)),
         Family(_one("log_spread", 0.02), scale=Prior(FREE, STRETCH)),
-        *_recent_families(setup),
+        *_source_families(setup),
+        *recent_families(setup),
         *_covariate_families(setup),
     ]
     return Plan(tuple(families), np.inf)
@@ -127,7 +131,8 @@ def _one(name: str, *arguments: float) -> tuple[Term, ...]:
     return (Term(name, arguments),)
 
 
-def _waves(name: str, harmonics: Iterable[int]) -> tuple[Term, ...]:
+def waves(name: str, harmonics: Iterable[int]) -> tuple[Term, ...]:
+    """The cosine and the sine of each harmonic."""
     return tuple(Term(name, (harmonic, phase)) for harmonic in harmonics for phase in (COSINE, SINE))
 
 
@@ -145,21 +150,28 @@ def _ensemble_families(setup: Setup) -> list[Family]:
     return [*families, Family(bends, location=Prior(DOUBTFUL, SHIFT))]
 
 
+def _source_families(setup: Setup) -> list[Family]:
+    """Sources start out equal, however many members each has."""
+    sources = tuple(Term("source", (number,)) for number in setup.compared_sources)
+    return [Family(sources, Prior(LIKELY, 2 * SHIFT, mean=1 / len(sources)))] if sources else []
+
+
 def _calendar_families() -> list[Family]:
     likely, doubtful = Prior(LIKELY, SHIFT), Prior(DOUBTFUL, SHIFT)
     doubtful_stretch = Prior(DOUBTFUL, SLIGHT_STRETCH)
     weekdays = tuple(Term("weekday", (day,)) for day in range(7))
     return [
-        Family(_waves("season", [1]), likely, Prior(LIKELY, STRETCH), covers_seasons),
-        Family(_waves("season", [2]), doubtful, doubtful_stretch, covers_seasons),
-        Family(_waves("season_by_level", [1]), doubtful, None, covers_seasons),
+        Family(waves("season", [1]), likely, Prior(LIKELY, STRETCH), covers_seasons),
+        Family(waves("season", [2]), doubtful, doubtful_stretch, covers_seasons),
+        Family(waves("season_by_level", [1]), doubtful, None, covers_seasons),
         Family(weekdays, doubtful, doubtful_stretch, covers_weeks),
-        Family(_waves("issue_hour", [1, 2]), likely, doubtful_stretch, covers_weeks),
-        Family(_waves("valid_hour", [1, 2]), likely, doubtful_stretch, covers_weeks),
+        Family(waves("issue_hour", [1, 2]), likely, doubtful_stretch, covers_weeks),
+        Family(waves("valid_hour", [1, 2]), likely, doubtful_stretch, covers_weeks),
     ]
 
 
-def _recent_families(setup: Setup) -> list[Family]:
+def recent_families(setup: Setup) -> list[Family]:
+    """The terms of known errors, for an adaptive model."""
     if not setup.adaptive:
         return []
     memories = range(len(setup.constants.half_lives))

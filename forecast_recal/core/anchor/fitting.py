@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logit
 
 from forecast_recal.core import masked, scores
-from forecast_recal.core.anchor import gate, limits, pooling
+from forecast_recal.core.anchor import gate, limits, pooling, traits
 from forecast_recal.core.anchor.design import LOCATION, Design
 from forecast_recal.core.anchor.estimation import Estimate, Estimator
 from forecast_recal.core.anchor.families import Candidate, Plan
@@ -18,7 +18,8 @@ from forecast_recal.core.features.reference import Features, Outcomes, prepare
 from forecast_recal.core.folds import Clock, Folds, blocked_folds
 from forecast_recal.core.samples import even_rows, midpoint_levels
 
-_MOST_SCORED = 20_000  # cases that the later stages learn from
+MOST_SCORED = 20_000  # cases that the later stages learn from
+_COVARIATE_EVIDENCE = (1.0, 2.5)  # see `gate.share`
 _GATE_LEVELS = midpoint_levels(8)
 
 
@@ -35,8 +36,7 @@ class Trial:
     @property
     def held_out(self) -> Logistic:
         """Each case's distribution, from the fold that left it out."""
-        locations, scales = zip(*self.by_fold, strict=True)
-        return Logistic(self.folds.held_out(np.array(locations)), self.folds.held_out(np.array(scales)))
+        return Logistic(*(self.folds.held_out(np.array(each)) for each in zip(*self.by_fold, strict=True)))
 
     def take(self, rows: Array) -> "Trial":
         """Each group's own ``rows: (group, row)``."""
@@ -57,6 +57,7 @@ class AnchorFit(NamedTuple):
     residual: Array  # (group, case): standardised out-of-fold errors
     trial: Trial  # on a sample of the cases
     covariate_share: Array  # (group, column): how far each counts
+    covariate_worth: Array  # (group, covariate): the share by which the out-of-fold CRPS rises without it
     effective_cases: Array  # (group,)
     converged: Array  # (group,)
 
@@ -84,8 +85,9 @@ def fit(cases: Cases, setup: Setup, plan: Plan) -> AnchorFit:
     return AnchorFit(
         anchor,
         trial.held_out.residuals(outcomes),
-        trial.take(even_rows(cases.present.sum(axis=1), min(cases.present.shape[1], _MOST_SCORED))),
+        trial.take(even_rows(cases.present.sum(axis=1), min(cases.present.shape[1], MOST_SCORED))),
         whole.theta[..., columns].any(axis=1) * share[:, None],
+        validation.worth(estimates, _owners(plan)),
         whole.effective_cases,
         whole.converged,
     )
@@ -116,11 +118,18 @@ class _Validation:
         start = estimator.start(self.weight)
 
         def by_fold(allowed: Array) -> list[Estimate]:
-            return run(lambda rows: estimator.estimate(self.weight * rows, allowed, start), self.trained)
+            def estimate(rows: Array) -> Estimate:
+                weight, own = self.weight * rows, allowed
+                if factors and not allowed.all():
+                    sites = cases.units[..., 0], features.setup.factors[0]
+                    own = allowed | traits.telling(self.design, error, weight, *sites)[:, None]
+                return estimator.estimate(weight, own, start)
+
+            return run(estimate, self.trained)
 
         is_covariate = self.design.is_a(Candidate.COVARIATE)
         plain = by_fold(~is_covariate)
-        if not is_covariate.any():
+        if not (self.design.usable & is_covariate).any():
             return plain, np.zeros(len(error))
         informed = by_fold(np.ones_like(is_covariate))
 
@@ -128,7 +137,7 @@ class _Validation:
             return list(map(Estimate.toward, plain, informed, shares))
 
         losses = np.array([self._losses(mixed([np.full(len(error), s)] * len(plain))) for s in gate.SHARES])
-        shares = [gate.share(losses, self.weight * rows, clock) for rows in self.trained]
+        shares = [gate.share(losses, self.weight * rows, clock, _COVARIATE_EVIDENCE) for rows in self.trained]
         return mixed(shares), shares[-1]
 
     def trial(self, estimates: list[Estimate]) -> Trial:
@@ -140,12 +149,31 @@ class _Validation:
         by_fold = run(predict, range(len(estimates)))
         return Trial(self.features, self.outcomes, self.weight, self.folds, by_fold)
 
+    def worth(self, estimates: list[Estimate], owners: Array) -> Array:
+        """With the terms of each covariate in turn at their average. `owners` gives each term's covariate."""
+        worth = np.zeros((len(self.weight), self.features.setup.covariate_count))
+        used = np.unique(owners[estimates[-1].theta.any(axis=(0, 1)) & (owners >= 0)])
+        if not used.size:
+            return worth
+        loss = masked.mean(self._losses(estimates), self.weight) + 1e-300
+        for covariate in used:
+            without = [each._replace(theta=each.theta * (owners != covariate)) for each in estimates]
+            counts = estimates[-1].theta[..., owners == covariate].any(axis=(1, 2))
+            worth[:, covariate] = counts * (masked.mean(self._losses(without), self.weight) / loss - 1)
+        return worth
+
     def _losses(self, estimates: list[Estimate]) -> Array:
         """Each case's out-of-fold CRPS on the model's scale."""
         quantiles = self.trial(estimates).held_out.at(logit(_GATE_LEVELS))
         ensembles = self.features.ensembles
         low, high = ((edge - ensembles.centre) / ensembles.size for edge in ensembles.bounds.edges)
         return scores.crps(np.clip(quantiles, low[..., None], high[..., None]), self.outcomes.value)
+
+
+def _owners(plan: Plan) -> Array:
+    """The covariate that each term comes from, or −1."""
+    owners = [family.source if family.candidate is Candidate.COVARIATE else -1 for family in plan.families]
+    return np.repeat(owners, [len(family.terms) for family in plan.families])
 
 
 def _recency(cases: Cases, memory_years: float) -> Array:

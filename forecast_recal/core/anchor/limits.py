@@ -17,10 +17,11 @@ _DEPARTURE = 0.08  # of the log scale from the typical, times the root of the ef
 
 def bounded(estimate: Estimate, design: Design, features: Features, trained: Array) -> Regression:
     """The estimate, with limits from the cases that it was `trained` on."""
-    used = np.flatnonzero(estimate.theta.any(axis=(0, 1)))
+    counts = estimate.theta.any(axis=1) | (estimate.covariate_part != 0)
+    used = np.flatnonzero(counts.any(axis=0))
     term_range = np.zeros((*design.centre.shape, 2))
     term_range[:, used] = masked.extremes(design.values[:, used], trained[:, None])
-    term_range[~estimate.theta.any(axis=1)] = 0
+    term_range[~counts] = 0
 
     total_range = _range_of(estimate.theta, design, term_range, trained)
     total_range += np.diff(total_range, axis=2) * [-_MARGIN, _MARGIN]
@@ -35,7 +36,7 @@ def bounded(estimate: Estimate, design: Design, features: Features, trained: Arr
     widest = np.nan_to_num(masked.extremes(features.ensembles.spread, trained)[:, 1])
     # An ensemble that was always too wide is not taken at its word.
     excess_share = np.minimum(2 * reference.typical_error / reference.typical_spread, 1.0)
-    return Regression(estimate.theta, term_range, total_range, widest, excess_share)
+    return Regression(estimate.theta, estimate.covariate_part, term_range, total_range, widest, excess_share)
 
 
 def _range_of(theta: Array, design: Design, term_range: Array, trained: Array) -> Array:

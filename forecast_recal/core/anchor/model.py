@@ -25,10 +25,11 @@ class Logistic(NamedTuple):
 
     location: Array
     scale: Array
+    covariate_shift: Array  # what the covariates added to the location
 
     def take(self, rows: Array) -> "Logistic":
         """Each group's own ``rows: (group, row)``."""
-        return Logistic(take_rows(self.location, rows), take_rows(self.scale, rows))
+        return Logistic(*(take_rows(each, rows) for each in self))
 
     def at(self, standard: Array) -> Array:
         """``(group, case, level)``: the values that have these standardised errors."""
@@ -49,6 +50,7 @@ class Regression(State):
     """Coefficients of standardised terms, and the limits within which the training supports them."""
 
     coefficient: Array = stored("side", "anchor_term")  # of the shift in typical errors, and of the log scale
+    covariate_part: Array = stored("anchor_term")  # how the covariates changed those of the shift
     term_range: Array = stored("anchor_term", "range_end")
     total_range: Array = stored("side", "range_end")
     widest_spread: Array = stored()
@@ -71,7 +73,8 @@ class Regression(State):
 
         location = ensembles.mean + features.unit * (totals[:, LOCATION] + offsets.shift)
         scale = features.unit * np.exp(np.clip(totals[:, SCALE] + offsets.log_scale, -limit, limit))
-        return Logistic(location, scale)
+        of_covariates = weighted_totals(values, self.covariate_part[:, None], self.term_range)[:, 0]
+        return Logistic(location, scale, features.unit * of_covariates)
 
     def record_share(self, features: Features, scale: Array) -> Array:
         """How much of each ensemble's own shape to add to a distribution, for a spread beyond the widest.
@@ -98,20 +101,24 @@ class Anchor(State):
     def predict(self, features: Features) -> Logistic:
         """Only terms that some group uses are worked out."""
         setup, regression = features.setup, self.regression
-        used = np.flatnonzero(regression.coefficient.any(axis=(0, 1)))
+        used = np.flatnonzero(regression.coefficient.any(axis=(0, 1)) | regression.covariate_part.any(axis=0))
         names = [setup.terms[k] for k in used]
         values = terms.evaluate(names, features)
         values -= self.term_centre[:, used, None]
         values /= self.term_spread[:, used, None]
         missing = np.isnan(values)
         values[missing] = 0
-        coefficient, term_range = regression.coefficient[..., used], regression.term_range[:, used]
-        own = replace(regression, coefficient=coefficient, term_range=term_range)
+        own = replace(
+            regression,
+            coefficient=regression.coefficient[..., used],
+            covariate_part=regression.covariate_part[:, used],
+            term_range=regression.term_range[:, used],
+        )
         offsets = pooling.look_up(self.unit_effect, features.cases.units, setup.factors)
-        location, scale = own.distribution(values, names, offsets, features)
+        found = own.distribution(values, names, offsets, features)
         # What a missing member or covariate would have told goes back into the uncertainty.
         untold = np.sum(missing * self.missing_variance[:, used, None], axis=1) / logistic.VARIANCE
-        return Logistic(location, np.hypot(scale, features.unit * np.sqrt(untold)))
+        return found._replace(scale=np.hypot(found.scale, features.unit * np.sqrt(untold)))
 
 
 def weighted_totals(values: Array, coefficient: Array, term_range: Array) -> Array:
@@ -122,9 +129,9 @@ def weighted_totals(values: Array, coefficient: Array, term_range: Array) -> Arr
 @compiled
 def _weighted_totals(values: Array, coefficient: Array, term_range: Array) -> Array:
     groups, size, cases = values.shape
-    totals = np.zeros((groups, 2, cases))
+    totals = np.zeros((groups, coefficient.shape[1], cases))
     for g in range(groups):
-        for side in range(2):
+        for side in range(coefficient.shape[1]):
             for j in range(size):
                 factor, low, high = coefficient[g, side, j], term_range[g, j, 0], term_range[g, j, 1]
                 if factor != 0:

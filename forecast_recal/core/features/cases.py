@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,11 @@ from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array
 from forecast_recal.core.sampling import Sampling
 
+if TYPE_CHECKING:
+    from forecast_recal.core.shared.model import Shared
+
 YEARS, WEEKDAY, ISSUE_HOUR, VALID_HOUR = range(4)  # the columns of `Cases.calendar`
+SITE, LEAD = range(2)  # the columns of `Cases.place`
 
 
 class Term(NamedTuple):
@@ -33,6 +37,7 @@ class Constants:
     grid_steps: int = 400  # between the atoms of a distribution, apart from those of the tails
     grid_tail: tuple[float, ...] = (2e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 1.75e-3)
     most_atoms: int = 5000  # Past this, training cases of plain CKME with neighbouring values share an atom.
+    neighbour_leads: tuple[int, ...] = (-2, -1, 1, 2)  # that the shared network sees, from its own
     jitter: float = 1e-10  # on the diagonal of plain CKME's kernel among its landmarks
 
 
@@ -48,8 +53,28 @@ class Setup:
     factors: tuple[int, ...] = ()  # the number of pooled units of each kind: sites, leads, or pairs of them
     series: int = 1  # in a group: the combinations of its pooled dimensions
     adaptive: bool = False
-    terms: tuple[Term, ...] = ()
+    sites: int = 1  # of the whole model: the combinations of all dimensions but time, lead and member
+    leads: int = 1
+    neighbours: int = 0  # columns of `Cases.neighbours`
+    sources: int = 0  # that the members come from, if they were combined
+    terms: tuple[Term, ...] = ()  # of the anchor
+    shared_terms: tuple[Term, ...] = ()  # of the shared network; none without it
     constants: Constants = field(default_factory=Constants)
+    shared: "Shared | None" = None  # that network, in prediction
+
+    @property
+    def groups(self) -> int:
+        """How many the model has."""
+        return self.sites * self.leads // self.series
+
+    @property
+    def covariate_count(self) -> int:
+        return len(set(self.covariates))
+
+    @property
+    def compared_sources(self) -> range:
+        """The sources that get terms: none if there is only one."""
+        return range(self.sources if self.sources > 1 else 0)
 
     @property
     def axes(self) -> dict[str, int]:
@@ -57,6 +82,8 @@ class Setup:
         return {
             "anchor_term": len(self.terms),
             "covariate_column": len(self.covariates),
+            "neighbour_column": self.neighbours,
+            "given_covariate": self.covariate_count,
             "pooled_unit": self.series,
             "known_series": self.series + 1,
             "pooled_effect": sum(size + 1 for size in self.factors),
@@ -86,7 +113,10 @@ class Cases:
     units: Array  # (..., factor): likewise, for each kind of pooled unit
     recent: Array  # (..., feature): see `features.recent`
     observation: Array
+    place: Array  # (..., 2): its site and its lead among all those of the model; −1 for a new one
+    neighbours: Array  # (..., column): latent ensemble means of the same run at other leads
     member_places: Array | None = None  # where each training member stands, or −1; None in training
+    member_sources: Array | None = None  # the number of each member's source
 
     def select(self, groups: Array | slice, cases: Array | slice = slice(None)) -> "Cases":
         """Some of the groups, and the same cases of each."""
@@ -97,7 +127,7 @@ class Cases:
         return self._map(lambda values: take_rows(values, rows))
 
     def _map(self, function: Callable[[Array], Array]) -> "Cases":
-        names = [each.name for each in fields(self) if each.name != "member_places"]
+        names = [each.name for each in fields(self) if not each.name.startswith("member_")]
         return replace(self, **{name: function(getattr(self, name)) for name in names})
 
 

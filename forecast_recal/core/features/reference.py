@@ -29,6 +29,8 @@ class Reference(State):
     typical_error: Array = stored()
     covariate_mean: Array = stored("covariate_column")
     covariate_spread: Array = stored("covariate_column")  # infinite for one that never varies
+    neighbour_mean: Array = stored("neighbour_column")  # of its excess over the ensemble mean
+    neighbour_spread: Array = stored("neighbour_column")
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,13 @@ class Features:
         centred = self.cases.covariates.transpose(0, 2, 1) - self.reference.covariate_mean[..., None]
         return np.asarray(centred / self.reference.covariate_spread[..., None])
 
+    @property
+    def neighbours(self) -> Array:
+        """Likewise, how far the forecasts for other leads exceed this one."""
+        centred = _neighbour_excess(self.cases, self.ensembles) - self.reference.neighbour_mean[..., None]
+        spread = self.reference.neighbour_spread[..., None]
+        return np.where(np.isinf(spread), 0.0, centred / spread)  # The first lead misses no earlier one.
+
 
 @dataclass(frozen=True)
 class Outcomes:
@@ -99,9 +108,8 @@ def _measure(cases: Cases, ensembles: Ensembles, outcomes: Outcomes, own_sizes: 
     unit = np.maximum(unit, 1e-6 * masked.deviation(outcomes.value, present) + 1e-300)  # a perfect forecast
     typical_spread = masked.mean(ensembles.spread, present & (ensembles.spread > _ROUNDING * unit[:, None]))
 
-    columns = cases.covariates.transpose(0, 2, 1)
-    known = present[:, None] & ~np.isnan(columns)
-    column_mean, column_spread = masked.mean(columns, known), masked.deviation(columns, known)
+    column_mean, column_spread = _moments(cases.covariates.transpose(0, 2, 1), present)
+    neighbour_mean, neighbour_spread = _robust_moments(_neighbour_excess(cases, ensembles), present)
     return Reference(
         sizes=own_sizes,
         level_mean=masked.mean(ensembles.mean, present),
@@ -110,7 +118,9 @@ def _measure(cases: Cases, ensembles: Ensembles, outcomes: Outcomes, own_sizes: 
         typical_spread=np.where(typical_spread > 0, typical_spread, unit),
         typical_error=unit,
         covariate_mean=column_mean,
-        covariate_spread=np.where(column_spread > _ROUNDING * np.abs(column_mean), column_spread, np.inf),
+        covariate_spread=column_spread,
+        neighbour_mean=neighbour_mean,
+        neighbour_spread=neighbour_spread,
     )
 
 
@@ -120,3 +130,23 @@ def _typical_error(error: Array, cases: Cases, count: int) -> Array:
     is_long = masked.totals_by(1.0, cases.series, cases.present, count) >= _OWN_BIAS_CASES
     bias = np.where(is_long, bias, masked.median(error, cases.present)[:, None])
     return masked.winsorised_mean(np.abs(error - take_rows(bias, cases.series)), cases.present)
+
+
+def _moments(columns: Array, present: Array) -> tuple[Array, Array]:
+    """Of ``columns: (group, column, case)``. One that never varies has an infinite spread."""
+    known = present[:, None] & ~np.isnan(columns)
+    mean, spread = masked.mean(columns, known), masked.deviation(columns, known)
+    return mean, np.where(spread > _ROUNDING * np.abs(mean), spread, np.inf)
+
+
+def _robust_moments(columns: Array, present: Array) -> tuple[Array, Array]:
+    """Likewise for columns that were not screened."""
+    known = present[:, None] & ~np.isnan(columns)
+    centre = np.nan_to_num(masked.median(columns, known))
+    spread = masked.winsorised_mean(np.abs(columns - centre[..., None]), known)
+    return centre, np.where(spread > _ROUNDING * np.abs(centre), spread, np.inf)
+
+
+def _neighbour_excess(cases: Cases, ensembles: Ensembles) -> Array:
+    own = ensembles.mean * ensembles.size + ensembles.centre
+    return np.asarray((cases.neighbours.transpose(0, 2, 1) - own[:, None]) / ensembles.size[:, None])

@@ -10,14 +10,18 @@ from itertools import groupby
 
 import numpy as np
 
+from forecast_recal.core import masked
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features.cases import ISSUE_HOUR, VALID_HOUR, WEEKDAY, YEARS, Term
 from forecast_recal.core.features.recent import Recent
 from forecast_recal.core.features.reference import Features
+from forecast_recal.core.samples import member_quantiles
 
 FORMULAS: dict[str, Callable[..., Array]] = {}
 OF_SPREAD = ("log_spread", "member")  # the terms that grow with the spread of the ensemble
 COSINE, SINE = 0.0, 0.25  # phases, in cycles
+
+_HOUR = 3600.0
 
 
 def evaluate(terms: Sequence[Term], features: Features) -> Array:
@@ -53,6 +57,25 @@ def level(features: Features) -> Array:
 
 
 @_formula
+def open_level(features: Features) -> Array:
+    """The ensemble mean as it is, for a comparison between groups."""
+    return features.ensembles.mean[:, None]
+
+
+@_formula
+def log_typical_error(features: Features) -> Array:
+    return np.asarray(np.log(features.unit * features.ensembles.size)[:, None])
+
+
+@_formula
+def log_lead(features: Features) -> Array:
+    """In hours, if times are dates."""
+    cases = features.cases
+    unit = np.where(np.isnan(cases.calendar[..., YEARS]), 1, _HOUR)
+    return np.asarray(np.log1p(np.abs(cases.valid - cases.issue) / unit)[:, None])
+
+
+@_formula
 def level_bend(features: Features, knot: Array) -> Array:
     return np.asarray(np.abs(level(features) - knot))
 
@@ -82,6 +105,28 @@ def member(features: Features, number: Array) -> Array:
     anomaly = ensembles.members[..., places] - ensembles.mean[..., None]
     anomaly[..., places < 0] = np.nan
     return np.asarray(anomaly.transpose(0, 2, 1) / features.unit[..., None])
+
+
+@_formula
+def member_quantile(features: Features, level: Array) -> Array:
+    """A quantile of the members, in spreads from their mean."""
+    ensembles = features.ensembles
+    anomaly = member_quantiles(ensembles.ordered, level[:, 0]) - ensembles.mean[..., None]
+    return np.asarray(anomaly.transpose(0, 2, 1) / (ensembles.spread + 1e-3 * features.unit)[:, None])
+
+
+@_formula
+def source(features: Features, number: Array) -> Array:
+    """The departure of one source's mean from that of the whole ensemble."""
+    ensembles = features.ensembles
+    own = np.asarray(features.cases.member_sources == number)[:, None, None] & ~np.isnan(ensembles.members)
+    mean = np.where(own.any(axis=3), masked.mean(ensembles.members, own), np.nan)
+    return np.asarray((mean - ensembles.mean).transpose(1, 0, 2) / features.unit[..., None])
+
+
+@_formula
+def neighbour(features: Features, column: Array) -> Array:
+    return features.neighbours[:, _positions(column)]
 
 
 def _wave(features: Features, column: int, period: float, harmonic: Array, phase: Array) -> Array:
@@ -119,6 +164,12 @@ def weekday(features: Features, day: Array) -> Array:
 @_formula
 def covariate(features: Features, column: Array) -> Array:
     return features.covariates[:, _positions(column)]
+
+
+@_formula
+def open_covariate(features: Features, column: Array) -> Array:
+    """A covariate as it is, for a comparison between groups."""
+    return features.cases.covariates[..., _positions(column)].transpose(0, 2, 1)
 
 
 @_formula

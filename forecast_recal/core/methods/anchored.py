@@ -7,14 +7,16 @@ import numpy as np
 
 from forecast_recal.core.anchor import fitting
 from forecast_recal.core.anchor.families import Plan, full_plan
-from forecast_recal.core.anchor.model import Anchor
+from forecast_recal.core.anchor.model import Anchor, Logistic
 from forecast_recal.core.compute import Array
-from forecast_recal.core.features.cases import Cases, Setup
+from forecast_recal.core.features.cases import Cases, Setup, Term
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.methods.parametric import OnAnchor, result
 from forecast_recal.core.methods.protocol import Fit
 from forecast_recal.core.shape import blend, embedding, raw
 from forecast_recal.core.shape.embedding import Shape
+from forecast_recal.core.shared import inputs, lessons
+from forecast_recal.core.shared.inputs import Local
 from forecast_recal.core.state import State, stored
 from forecast_recal.errors import check_positive
 
@@ -52,16 +54,18 @@ class Anchored(OnAnchor):
         kernel: False leaves the embeddings out, and blends only the raw ensemble and the anchor.
         member_terms: Let members that are clearly better or worse than the rest, such as a
             high-resolution run or the newest of a lagged ensemble, count for more or less.
+        shared: False leaves out the network that learns across leads, sites and covariates.
 
     Examples:
         >>> Anchored(ridge=2.0)
-        Anchored(bandwidth=2.0, ridge=2.0, kernel=True, member_terms=True)
+        Anchored(bandwidth=2.0, ridge=2.0, kernel=True, member_terms=True, shared=True)
     """
 
     bandwidth: float = 2.0
     ridge: float = 1.0
     kernel: bool = True
     member_terms: bool = True
+    shared: bool = True
     name: ClassVar[str] = "anchored"
     state: ClassVar[type[State]] = AnchoredState
     reported: ClassVar[tuple[str, ...]] = ("median_distance", *Weights.layout())
@@ -73,6 +77,9 @@ class Anchored(OnAnchor):
     def plan(self, setup: Setup) -> Plan:
         return full_plan(setup, member_terms=self.member_terms)
 
+    def shared_terms(self, setup: Setup) -> tuple[Term, ...]:
+        return inputs.network_terms(setup) if self.shared else ()
+
     def sizes(self, setup: Setup) -> dict[str, int]:
         return embedding.sizes(setup.cases, len(setup.covariates))
 
@@ -83,15 +90,33 @@ class Anchored(OnAnchor):
         members = raw.quantiles(trial.features.ensembles.ordered, trial.held_out.scale, blend.LEVELS)
         prior = _PRIOR if self.kernel else _PRIOR_WITHOUT_KERNEL
         quantiles = np.stack([members, *components][: len(prior)])
-        weights, crps = blend.fit(quantiles, trial, prior, fitted.effective_cases)
+        weights, held_out = blend.fit(quantiles, trial, prior, fitted.effective_cases)
         weights = np.pad(weights, ((0, 0), (0, len(_PRIOR) - len(prior))))
-        return result(AnchoredState(fitted.anchor, shape, Weights(*weights.T)), fitted, crps)
+        state = AnchoredState(fitted.anchor, shape, Weights(*weights.T))
+        if not setup.shared_terms:
+            return result(state, fitted, held_out)
+        return result(state, fitted, held_out, lessons.draw(fitted, held_out, members, 1 - weights[:, :1]))
 
     def quantile_function(self, state: AnchoredState, cases: Cases, levels: Array, setup: Setup) -> Array:
         features = Features.of(cases, state.anchor.reference, setup)
         anchor = state.anchor.predict(features)
+        if setup.shared is None:
+            return features.ensembles.restore(self._blend(state, features, anchor, levels))
+        probed, place = np.unique(np.append(inputs.PROBES, levels), return_inverse=True)
+        probes, quantiles = np.split(
+            self._blend(state, features, anchor, probed)[..., place], [len(inputs.PROBES)], axis=2
+        )
+        local = Local.of(probes, anchor.scale, _covariate_shift(anchor, state))
+        return features.ensembles.restore(setup.shared.correct(quantiles, features, local))
+
+    def _blend(self, state: AnchoredState, features: Features, anchor: Logistic, levels: Array) -> Array:
         members = raw.quantiles(features.ensembles.ordered, anchor.scale, levels)
         components = state.shape.components(features, anchor, self.bandwidth, levels)
         components += raw.record_spread(state.anchor.regression, features, anchor.scale, levels)
         weights = np.stack(list(state.weights.to_arrays().values()), axis=1)
-        return features.ensembles.restore(blend.combine(weights, np.stack([members, *components])))
+        return blend.combine(weights, np.stack([members, *components]))
+
+
+def _covariate_shift(anchor: Logistic, state: AnchoredState) -> Array:
+    """What the covariates add to the blend, in which the raw ensemble has none."""
+    return np.asarray(anchor.covariate_shift * (1 - state.weights.weight_raw[:, None]))

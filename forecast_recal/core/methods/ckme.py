@@ -72,6 +72,9 @@ class CKME:
     def terms(self, setup: Setup) -> tuple[Term, ...]:
         return ()
 
+    def shared_terms(self, setup: Setup) -> tuple[Term, ...]:
+        return ()
+
     def sizes(self, setup: Setup) -> dict[str, int]:
         return {"training_case": min(setup.cases, MOST_CASES), "training_member": setup.members}
 
@@ -97,7 +100,8 @@ class CKME:
         sums = Clock.of(cases.issue, cases.present).sums(centred[:, None], cases.present, cases.present)
         effective_cases = cases.present.sum(axis=1) / sums.inflation[:, 0]
         converged = np.ones(len(residual), bool)  # Nothing is solved by iteration.
-        return Fit(state, residual, np.array(raw), np.array(recalibrated), effective_cases, converged)
+        worth = np.empty((len(converged), 0))
+        return Fit(state, residual, np.array(raw), np.array(recalibrated), effective_cases, converged, worth)
 
     def quantiles(self, state: CKMEState, cases: Cases, levels: Array, setup: Setup) -> Array:
         def reduce(atoms: Array, weights: Array) -> Array:

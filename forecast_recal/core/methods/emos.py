@@ -61,10 +61,9 @@ class EMOS(OnAnchor):
         trial = fitted.trial
         quantiles = _components(trial.features, trial.held_out, blend.LEVELS)
         if self.calendar:
-            weights, crps = blend.fit(quantiles, trial, _PRIOR, fitted.effective_cases)
-            return result(EMOSState(fitted.anchor, weights[:, 0]), fitted, crps)
-        crps = blend.mean_crps(quantiles[1], trial)
-        return result(EMOSState(fitted.anchor, np.zeros_like(crps)), fitted, crps)
+            weights, held_out = blend.fit(quantiles, trial, _PRIOR, fitted.effective_cases)
+            return result(EMOSState(fitted.anchor, weights[:, 0]), fitted, held_out)
+        return result(EMOSState(fitted.anchor, np.zeros(len(cases.present))), fitted, quantiles[1])
 
     def quantile_function(self, state: EMOSState, cases: Cases, levels: Array, setup: Setup) -> Array:
         features = Features.of(cases, state.anchor.reference, setup)

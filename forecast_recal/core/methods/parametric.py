@@ -10,6 +10,8 @@ from forecast_recal.core.anchor.fitting import AnchorFit
 from forecast_recal.core.compute import Array, batches, run
 from forecast_recal.core.features.cases import Cases, Constants, Setup, Term
 from forecast_recal.core.methods.protocol import Fit, Fitted
+from forecast_recal.core.shape import blend
+from forecast_recal.core.shared.lessons import Lessons
 
 _BATCH = 768  # cases whose intermediate results stay in cache
 
@@ -31,6 +33,9 @@ class OnAnchor:
     def terms(self, setup: Setup) -> tuple[Term, ...]:
         return self.plan(setup).terms
 
+    def shared_terms(self, setup: Setup) -> tuple[Term, ...]:
+        return ()
+
     def quantiles(self, state: Any, cases: Cases, levels: Array, setup: Setup) -> Array:
         grid, ends = _grid(setup.constants)
         cells, repeat = np.unique(np.searchsorted(ends, levels - 1e-12), return_inverse=True)
@@ -50,11 +55,21 @@ class OnAnchor:
         return np.concatenate(run(work, batches(cases.present.shape[1], _BATCH)), axis=1)
 
 
-def result(state: Fitted, fitted: AnchorFit, crps: Array) -> Fit[Fitted]:
-    """A method's state and out-of-fold CRPS, with what its anchor found."""
+def result(state: Fitted, fitted: AnchorFit, held_out: Array, lessons: Lessons | None = None) -> Fit[Fitted]:
+    """A method's state, the score of its `held_out` quantiles, with what its anchor found."""
     scored = fitted.trial.features.cases
     raw = masked.mean(scores.crps(scored.members, scored.observation), scored.present)
-    return Fit(state, fitted.residual, raw, crps, fitted.effective_cases, fitted.converged)
+    crps = blend.mean_crps(held_out, fitted.trial)
+    return Fit(
+        state,
+        fitted.residual,
+        raw,
+        crps,
+        fitted.effective_cases,
+        fitted.converged,
+        fitted.covariate_worth,
+        lessons,
+    )
 
 
 def _grid(constants: Constants) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features.cases import Cases, Setup, Term
+from forecast_recal.core.shared.lessons import Lessons
 from forecast_recal.core.state import State
 
 Fitted = TypeVar("Fitted", bound=State)
@@ -12,7 +13,7 @@ Fitted = TypeVar("Fitted", bound=State)
 
 @dataclass(frozen=True)
 class Fit(Generic[Fitted]):
-    """A fitted block of groups. All but the first two are ``(group,)``."""
+    """A fitted block of groups. The scores and counts are ``(group,)``."""
 
     state: Fitted
     residual: Array  # (group, case): standardised errors, whose ranks order members under history coupling
@@ -20,6 +21,8 @@ class Fit(Generic[Fitted]):
     crps_recalibrated: Array
     effective_cases: Array
     converged: Array
+    covariate_worth: Array  # (group, covariate)
+    lessons: Lessons | None = None  # for the shared stage
 
 
 class Method(Protocol):
@@ -33,6 +36,9 @@ class Method(Protocol):
 
     def terms(self, setup: Setup) -> tuple[Term, ...]:
         """The terms that `fit` will store coefficients for. From then on they are part of the setup."""
+
+    def shared_terms(self, setup: Setup) -> tuple[Term, ...]:
+        """Likewise for the inputs of the shared stage. A method without that stage has none."""
 
     def sizes(self, setup: Setup) -> dict[str, int]:
         """The lengths that `fit` gives the axes of its state, apart from `Setup.axes`."""

@@ -23,7 +23,7 @@ class Blend(NamedTuple):
     """The weights, and what they are worth."""
 
     weights: Array  # (group, component)
-    crps: Array  # (group,): of weights that were chosen without the case's block of time
+    held_out: Array  # (group, case, level): with weights that were chosen without the case's block of time
 
 
 def fit(quantiles: Array, trial: Trial, prior: Array, effective_cases: Array) -> Blend:
@@ -44,7 +44,7 @@ def fit(quantiles: Array, trial: Trial, prior: Array, effective_cases: Array) ->
     by_fold = np.array([weights + local.step(weight * rows, prior) for rows in trial.folds.train])
     held_out = by_fold[trial.folds.block, np.arange(len(prior))[:, None]]
     blend = np.einsum("gnc,cgnk->gnk", held_out, quantiles)
-    return Blend(weights, mean_crps(blend, trial))
+    return Blend(weights, blend)
 
 
 def mean_crps(quantiles: Array, trial: Trial) -> Array:

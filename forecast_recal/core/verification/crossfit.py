@@ -13,7 +13,7 @@ from forecast_recal.core.samples import midpoint_levels
 
 # Every setting is spelled out, so that a forecast's decomposition does not move with the default method.
 # A distribution does not say which member is which, so members get no terms.
-ESTIMATOR = Anchored(bandwidth=2.0, ridge=1.0, kernel=True, member_terms=False)
+ESTIMATOR = Anchored(bandwidth=2.0, ridge=1.0, kernel=True, member_terms=False, shared=False)
 _LEVELS = midpoint_levels(100)
 _BATCH = 8192
 

@@ -1,0 +1,144 @@
+"""The sample of each group's out-of-fold forecasts from which the shared network learns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from forecast_recal.core import masked
+from forecast_recal.core.anchor.families import covers_seasons, covers_weeks
+from forecast_recal.core.anchor.fitting import MOST_SCORED, AnchorFit
+from forecast_recal.core.anchor.model import Logistic
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.cases import LEAD, SITE, Cases, Setup, take_rows
+from forecast_recal.core.features.reference import Features
+from forecast_recal.core.folds import FOLDS
+from forecast_recal.core.samples import GOLDEN
+from forecast_recal.core.shape import blend
+from forecast_recal.core.shared import inputs, loss
+from forecast_recal.core.shared.inputs import Local
+from forecast_recal.core.shared.loss import LEVELS, Outcome
+from forecast_recal.core.state import State, stored
+
+MOST_LESSONS = 120_000  # of all groups together
+
+_WEIGHT_RANGE = (0.2, 20.0)  # of one case, in those of an average one
+_OUTER_WIDTH = 3.9  # between the blend's outer levels, in standard deviations of a normal distribution
+_WEEKLY_EVIDENCE = 20.0  # about a Wald statistic
+_NEEDS = {  # what a group's record must cover for a term to mean anything
+    "season": covers_seasons,
+    "issue_hour": covers_weeks,
+    "valid_hour": covers_weeks,
+}
+
+
+@dataclass(frozen=True)
+class Lessons(State):
+    """Out-of-fold forecasts, what the network would have seen of them, and their outcomes."""
+
+    lesson_weight: Array = stored("lesson", dtype=np.float32)  # zero or NaN for a place that is not filled
+    lesson_issue: Array = stored("lesson")
+    lesson_valid: Array = stored("lesson")
+    lesson_place: Array = stored("lesson", "place_item", dtype=np.int32)
+    lesson_inputs: Array = stored("lesson", "shared_input", dtype=np.float32)
+    lesson_quantiles: Array = stored("lesson", "lesson_level", dtype=np.float32)  # in widths from the median
+    lesson_outcome: Array = stored("lesson", "outcome_item")  # see `loss.Outcome`
+    # Each network starts from its own fold's fit, without covariates: other folds' errors would tell it of
+    # its held-out block. These shifts and factors lead there from the forecast.
+    lesson_shift: Array = stored("lesson", "network", dtype=np.float32)
+    lesson_stretch: Array = stored("lesson", "network", dtype=np.float32)
+    lesson_raw_loss: Array = stored("lesson", dtype=np.float32)
+    lesson_fold: Array = stored("lesson", dtype=np.int8)  # that left it out
+
+    def take(self, rows: Array) -> "Lessons":
+        """Some lessons, once they are laid out along one axis."""
+        return Lessons.from_arrays({name: values[rows] for name, values in self.to_arrays().items()})
+
+
+def sizes(setup: Setup) -> dict[str, int]:
+    """The lengths of the axes of `Lessons`. Each group gives so many that all are a bounded sample."""
+    count = min(setup.cases, MOST_SCORED, -(-MOST_LESSONS // setup.groups))
+    return {
+        "lesson": count,
+        "lesson_level": len(LEVELS),
+        "place_item": 2,
+        "outcome_item": len(Outcome._fields),
+    }
+
+
+def draw(fitted: AnchorFit, quantiles: Array, raw: Array, anchor_weight: Array) -> Lessons:
+    """From the blend's out-of-fold ``quantiles: (group, case, level)``, and its `raw` component.
+
+    `anchor_weight` is that of all the other components together.
+    """
+    trial = fitted.trial
+    setup, record = trial.features.setup, trial.features.cases
+    rows = _rows(record, sizes(setup)["lesson"])
+    trial, quantiles = trial.take(rows), take_rows(quantiles, rows)
+    features, cases = trial.features, trial.features.cases
+
+    probed = quantiles[..., np.searchsorted(blend.LEVELS, inputs.PROBES - 1e-9)]
+    local = Local.of(probed, trial.held_out.scale, anchor_weight * trial.held_out.covariate_shift)
+    values = inputs.evaluate(features, local)
+    is_weekday = np.array([term.name == "weekday" for term in setup.shared_terms])
+    follows_week = _follows_week(fitted)
+    covered = {test: test(record) for test in set(_NEEDS.values())}
+    for k, term in enumerate(setup.shared_terms):
+        if term.name in _NEEDS:
+            values[~covered[_NEEDS[term.name]], :, k] = np.nan
+
+    values[np.ix_(~follows_week, np.arange(values.shape[1]), is_weekday)] = np.nan
+
+    outcome, relative_unit = _outcome(features, local, quantiles)
+    held_out, by_fold = trial.held_out, Logistic(*map(np.array, zip(*trial.by_fold[:FOLDS], strict=True)))
+    shift = anchor_weight * (by_fold.location - by_fold.covariate_shift - held_out.location) / local.width
+    stretch = 1 + anchor_weight * (by_fold.scale / held_out.scale - 1)
+    stacked = np.stack(outcome, axis=2)
+    raw_loss = loss.value(_at_levels(take_rows(raw, rows), local), Outcome.of(stacked), setup.bounds)
+    return Lessons(
+        lesson_weight=trial.weight * relative_unit,
+        lesson_issue=cases.issue,
+        lesson_valid=cases.valid,
+        lesson_place=cases.place,
+        lesson_inputs=values,
+        lesson_quantiles=_at_levels(quantiles, local),
+        lesson_outcome=stacked,
+        lesson_raw_loss=raw_loss,
+        lesson_shift=shift.transpose(1, 2, 0),
+        lesson_stretch=stretch.transpose(1, 2, 0),
+        lesson_fold=trial.folds.block,
+    )
+
+
+def _at_levels(quantiles: Array, local: Local) -> Array:
+    """The blend's quantiles at the `LEVELS`, standardised."""
+    return local.standardise((quantiles[..., ::2] + quantiles[..., 1::2]) / 2)
+
+
+def _follows_week(fitted: AnchorFit) -> Array:
+    """The groups whose errors surely do. Elsewhere weekdays only help a network to learn dates by heart."""
+    is_weekday = [term.name == "weekday" for term in fitted.trial.features.setup.terms]
+    variance = np.sum(fitted.anchor.regression.coefficient[..., is_weekday] ** 2, axis=(1, 2))
+    return np.asarray(variance * fitted.effective_cases > _WEEKLY_EVIDENCE)
+
+
+def _outcome(features: Features, local: Local, quantiles: Array) -> tuple[Outcome, Array]:
+    """Also each case's unit over the usual one of its series. It counts by that, as it does in the CRPS."""
+    ensembles, cases = features.ensembles, features.cases
+    ends = ensembles.restore(quantiles[..., [0, -1]])
+    own = (ends[..., 1] - ends[..., 0]) / _OUTER_WIDTH / ensembles.size
+    usual = masked.mean(own, cases.present)[:, None] + 1e-30
+    relative = np.maximum(own / usual, _WEIGHT_RANGE[0])
+    median = local.median * ensembles.size + ensembles.centre
+    observation = features.setup.bounds.clip(cases.observation)
+    outcome = Outcome(median, local.width * ensembles.size, relative * usual * ensembles.size, observation)
+    return outcome, np.minimum(relative, _WEIGHT_RANGE[1])
+
+
+def _rows(cases: Cases, count: int) -> Array:
+    """One from each of `count` stretches. Groups take different ones, and together cover every date."""
+    present, number = cases.present.sum(axis=1, keepdims=True), np.arange(count)
+    place = cases.place[:, :1]
+    offset = (place[..., SITE] * 3**0.5 + place[..., LEAD] * 2**0.5 + number * GOLDEN) % 1
+    present = np.maximum(present, count)
+    start, stop = number * present // count, (number + 1) * present // count
+    return np.asarray(start + (offset * (stop - start)).astype(int))

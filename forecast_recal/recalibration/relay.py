@@ -1,0 +1,199 @@
+"""Giving each case to the first of a variable's fits that can serve it, and labelling the result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import labels
+from forecast_recal.cases.pairing import case_coords
+from forecast_recal.cases.validation import check_choice, check_count
+from forecast_recal.core.compute import Array
+from forecast_recal.errors import InputError, warn
+from forecast_recal.recalibration.distribution import ATOM, Distribution
+from forecast_recal.recalibration.frame import Frame
+from forecast_recal.recalibration.history import History
+from forecast_recal.recalibration.matching import positions, select
+from forecast_recal.recalibration.part import FITTED, Part
+from forecast_recal.recalibration.prediction import Application, case_keys, find_groups
+
+FEW_MEMBERS = 10  # Fewer raw members than this cannot order a larger ensemble.
+DEFAULT_MEMBERS = 50
+
+# Attributes that describe the raw values or their packing, and would be wrong for the new ones.
+_STALE_ATTRS = ("valid_min", "valid_max", "valid_range", "actual_range", "ensemble_sampling")
+
+Known = Mapping[str, xr.Variable]  # For each coordinate with new entries, which of them a model has seen.
+
+
+class _Offer(NamedTuple):
+    """What one fit can do for a forecast."""
+
+    part: Part
+    known: Known  # the leads and sites to apply it to
+    able: xr.Variable  # the cases that it has the sources and places for
+    fitted: xr.Variable  # the groups that it does not merely pass through
+
+
+class _Leg(NamedTuple):
+    application: Application
+    known: Known
+    claim: xr.Variable  # the cases that it serves
+
+
+@dataclass(frozen=True)
+class Relay:
+    """A forecast, shared out among a `Part` and its deputies."""
+
+    frame: Frame
+    legs: list[_Leg]
+    recalibrated: xr.Variable  # False where the raw forecast passes through
+
+    @classmethod
+    def of(
+        cls, part: Part, frame: Frame, covariates: Any, history: History | None, *, watchful: bool
+    ) -> "Relay":
+        """If `watchful`, it warns of a faulty history and of a run that is unlike the training."""
+        offers = _offers(part, frame)
+        claims = _claims(offers)
+        legs: list[_Leg] = []
+        for offer, claim in zip(offers, claims, strict=True):
+            if claim.chunks is not None or claim.any() or (offer is offers[-1] and not legs):
+                recipe = offer.part.recipe
+                runs = _known_part(frame, offer.known).of_sources(recipe.sources)
+                past = history.for_model(recipe) if history is not None and recipe.adaptive else None
+                application = Application.of(
+                    offer.part, runs, covariates, past, watchful=watchful and not legs
+                )
+                legs.append(_Leg(application, offer.known, claim))
+        recalibrated = offers[0].fitted
+        for offer in offers[1:]:
+            recalibrated = recalibrated | offer.fitted
+        return cls(frame, legs, recalibrated)
+
+    def members(self, count: int | None, how: str) -> xr.DataArray:
+        """See `Model.predict`."""
+        check_choice(how, ("auto", "ensemble", "history"), "coupling")
+        data, member = self.frame.data, self.frame.member
+        raw = data.sizes[member]
+        default = raw if raw >= FEW_MEMBERS else DEFAULT_MEMBERS
+        count = check_count(default if count is None else count, "members")
+        by_history = how == "history" or (how == "auto" and raw < min(FEW_MEMBERS, count))
+        values = self._merge([leg.application.members(count, by_history) for leg in self.legs])
+        result = self._label(values.transpose(*data.dims)).assign_attrs(ensemble_sampling="quantiles")
+        if count == raw:
+            return result.assign_coords(
+                {name: c.variable for name, c in data.coords.items() if member in c.dims}
+            )
+        return result.assign_coords({member: (member, np.arange(count), data[member].attrs)})
+
+    def distribution(self) -> Distribution:
+        """See `Model.distribution`."""
+        frame = self.frame
+        order = [dim for dim in frame.data.dims if dim != frame.member]
+        by_leg = [leg.application.atoms() for leg in self.legs]
+        atoms, weights = (
+            self._label(self._merge(list(each)).transpose(*order, ATOM)) for each in zip(*by_leg, strict=True)
+        )
+        keys = case_keys(frame, self.legs[0].application.part)
+        roles = {role: name for role in ("time", "lead") if (name := getattr(frame.roles, role))}
+        return Distribution(atoms, weights.drop_attrs(deep=False).rename("weight"), keys, frame.member, roles)
+
+    def _merge(self, by_leg: list[xr.Variable]) -> xr.Variable:
+        merged = _in_place(by_leg[0], self.legs[0].known, np.nan)
+        for leg, values in zip(self.legs[1:], by_leg[1:], strict=True):
+            merged = _in_place(values, leg.known, np.nan).where(leg.claim, merged)
+        return merged
+
+    def _label(self, values: xr.Variable) -> xr.DataArray:
+        data = self.frame.data
+        attrs = {key: value for key, value in data.attrs.items() if key not in _STALE_ATTRS}
+        result = xr.DataArray(values, case_coords(data, self.frame.roles), name=data.name, attrs=attrs)
+        return result.drop_vars("recalibrated", errors="ignore")
+
+
+def apply(part: Part, forecast: Any, covariates: Any, history: Any, dims: Any) -> Relay:
+    """Match a forecast that the user gave with a model."""
+    frame = Frame.of(forecast, dims)
+    if "recalibration_method" in frame.data.attrs and not part.recipe.second_pass:
+        warn(
+            "The forecast is recalibrated already, and the model was fitted on raw ones. Give it the raw one."
+        )
+    past = History.given(history, frame, part.recipe) if part.recipe.adaptive else None
+    return Relay.of(part, frame, covariates, past, watchful=True)
+
+
+def _offers(part: Part, frame: Frame) -> list[_Offer]:
+    """Of the fits whose sources the forecast has, those with more of them first."""
+    given = frame.check_sources(part.recipe.sources, "forecast")
+    parts = [each for each in (part, *part.deputies) if set(each.recipe.sources) <= given]
+    if not parts:
+        raise InputError(f"The model had too few cases to learn from the sources {sorted(given)} alone.")
+    known = _known_places(part, frame) if any(each.recipe.for_new_places for each in parts) else {}
+    is_known = xr.Variable((), True)
+    for own in known.values():
+        is_known = is_known & own
+
+    offers = []
+    for each in parts:
+        is_for_new = each.recipe.for_new_places
+        place, own_known = (~is_known, {}) if is_for_new else (is_known, known)
+        if place.any():
+            found = find_groups(each, _known_part(frame, own_known))
+            fitted = _in_place(select(each.state["status"].variable, found) == FITTED, own_known, False)
+            offers.append(
+                _Offer(each, own_known, frame.has_sources(each.recipe.sources) & place, fitted & place)
+            )
+    if known:
+        new = (
+            f"{name} {labels.show_labels(labels.plain(frame.data[name])[~own.values])}"
+            for name, own in known.items()
+        )
+        warn(f"The model has not seen {' or '.join(new)}. There it uses what all its leads and sites share.")
+    return offers
+
+
+def _claims(offers: list[_Offer]) -> list[xr.Variable]:
+    """Each case goes to the first that is able and fitted, or else to the first that is able."""
+    if len(offers) == 1:
+        return [xr.Variable((), True)]
+    taken, claims = xr.Variable((), False), []
+    for offer in offers:
+        claims.append(offer.able & offer.fitted & ~taken)
+        taken = taken | claims[-1]
+    for k, offer in enumerate(offers):
+        claims[k] = claims[k] | (offer.able & ~taken)
+        taken = taken | claims[k]
+    return claims
+
+
+def _known_places(part: Part, frame: Frame) -> Known:
+    recipe, known = part.recipe, {}
+    for dim in recipe.groups:
+        is_lead = dim == recipe.lead
+        where = positions(frame, part.state["status"], dim, is_lead, "model")
+        if where is not None and (where < 0).any():
+            known[str(frame.roles.lead) if is_lead else dim] = where >= 0
+    return known
+
+
+def _known_part(frame: Frame, known: Known) -> Frame:
+    return frame.select({dim: np.flatnonzero(own) for dim, own in _by_dimension(known).items()})
+
+
+def _in_place(values: xr.Variable, known: Known, fill: float) -> xr.Variable:
+    """Values for the known leads and sites, among all."""
+    for dim, own in _by_dimension(known).items():
+        if dim in values.dims:
+            values = values.isel({dim: np.maximum(np.cumsum(own) - 1, 0)}).where(xr.Variable(dim, own), fill)
+    return values
+
+
+def _by_dimension(known: Known) -> dict[str, Array]:
+    masks: dict[str, Array] = {}
+    for own in known.values():
+        dim = str(own.dims[0])
+        masks[dim] = own.values & masks.get(dim, True)
+    return masks

@@ -1,0 +1,245 @@
+"""Learning across leads, sites and covariates, on simulated records."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from matplotlib.figure import Figure
+from properscoring import crps_gaussian
+
+import forecast_recal as fr
+from forecast_recal import simulate
+
+LOCAL = fr.Anchored(shared=False)
+TRAIN, TEST = slice(700), slice(704, None)
+
+
+def mean_crps(forecast, observation):
+    return fr.crps(forecast, observation).mean().item()
+
+
+def labelled(values, *dims, every="D"):
+    coords = {"time": pd.date_range("2020-01-01", periods=len(values), freq=every)}
+    return xr.DataArray(values, coords, ["time", *dims])
+
+
+def ensemble(rng, signal, **options):
+    return labelled(signal[:, None] + rng.normal(0, 0.3, (len(signal), 11)), "member", **options)
+
+
+@pytest.fixture(scope="module")
+def cloudy():
+    """Two runs a day, and cloud that warms the night but cools the day."""
+    rng = np.random.default_rng(0)
+    signal, cloud = rng.normal(10, 5, 2000), rng.random(2000)
+    expected = signal + np.tile([5.4, -5.4], 1000) * (cloud - 0.5)
+    forecast, observation = ensemble(rng, signal, every="12h"), labelled(rng.normal(expected), every="12h")
+    covariates = xr.Dataset(
+        {"cloud": observation.copy(data=cloud), "noise": observation.copy(data=rng.random(2000))}
+    )
+    model = fr.fit(forecast[TRAIN], observation, covariates=covariates)
+    return model, forecast, observation, covariates, crps_gaussian(observation, expected, 1)[TEST].mean()
+
+
+def test_an_interaction_is_learnt(cloudy):
+    model, forecast, observation, covariates, best = cloudy
+    assert (
+        mean_crps(model.predict(forecast[TEST], covariates=covariates, members=50), observation) < 1.1 * best
+    )
+    assert model.summary().shared_weight > 0.9
+    assert model.summary().crps_recalibrated == pytest.approx(best, rel=0.15)
+    assert "shared     weight" in repr(model)
+
+
+def test_the_worth_of_each_covariate_is_given_and_drawn(cloudy):
+    worth = cloudy[0].covariate_worth()
+    assert worth.sel(covariate="cloud") > 0.5
+    assert abs(worth.sel(covariate="noise")) < 0.02
+    ax = fr.plot.covariate_worth(cloudy[0], ax=Figure().subplots())
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["cloud", "noise"]
+    np.testing.assert_allclose([bar.get_width() for bar in ax.patches], worth)
+
+
+def test_without_its_covariate_the_network_gives_way_to_the_local_fit(cloudy):
+    model, forecast, observation, covariates, _ = cloudy
+    with pytest.warns(fr.RecalWarning, match="covariate is missing"):
+        found = model.distribution(forecast[TEST], covariates=covariates.assign(cloud=np.nan * observation))
+    low, high = found.quantile([0.1, 0.9]).transpose("quantile", ...)
+    assert ((low < observation) & (observation < high)).mean() == pytest.approx(0.8, abs=0.06)
+
+
+def test_a_new_run_hour_is_named(cloudy):
+    model, forecast, _, covariates, _ = cloudy
+    later = [
+        each.assign_coords(time=each.time + pd.Timedelta("6h")).isel(time=[-2])
+        for each in (forecast, covariates)
+    ]
+    with pytest.warns(fr.RecalWarning, match="runs at 06:00 UTC, and the training only at 00:00, 12:00"):
+        model.predict(later[0], covariates=later[1])
+
+
+def test_the_network_is_deterministic_lazy_and_saved_whole(cloudy, tmp_path):
+    model, forecast, observation, covariates, _ = cloudy
+    expected = model.predict(forecast[TEST], covariates=covariates)
+    fr.fit(forecast[TRAIN].chunk(time=300), observation, covariates=covariates).save(tmp_path / "model.nc")
+    loaded = fr.load(tmp_path / "model.nc")
+    xr.testing.assert_identical(loaded.predict(forecast[TEST], covariates=covariates), expected)
+    xr.testing.assert_allclose(
+        loaded.predict(forecast[TEST].chunk(time=500), covariates=covariates), expected
+    )
+    xr.testing.assert_identical(loaded.covariate_worth(), model.covariate_worth())
+
+
+@pytest.fixture(scope="module")
+def mistimed():
+    """Weather that comes half a lead later than it is forecast."""
+    rng = np.random.default_rng(0)
+    signal = rng.normal(10, 3, (500, 5, 2))
+    coords = {"lead_time": pd.to_timedelta([3, 6, 9, 12], "h"), "station": ["a", "b"]}
+    members = signal[:, 1:, :, None] + rng.normal(0, 0.3, (500, 4, 2, 10))
+    forecast = labelled(members, *coords, "member").assign_coords(coords)
+    observation = labelled(rng.normal((signal[:, 1:] + signal[:, :-1]) / 2), *coords).assign_coords(coords)
+    return fr.fit(forecast[:300], observation), forecast, observation
+
+
+def test_other_leads_of_the_run_help(mistimed):
+    model, forecast, observation = mistimed
+    local = fr.fit(forecast[:300], observation, method=LOCAL)
+    assert local.summary().shared_weight.max() == 0
+    assert mean_crps(model.predict(forecast[300:]), observation) < 0.8 * mean_crps(
+        local.predict(forecast[300:]), observation
+    )
+    alone = forecast[300:, 2]
+    assert mean_crps(model.predict(alone), observation) < 1.03 * mean_crps(local.predict(alone), observation)
+
+
+def test_other_runs_sites_and_chunks_change_nothing(mistimed):
+    model, forecast, _ = mistimed
+    whole, one = model.predict(forecast), {"time": 400, "station": 1, "lead_time": [3, 1, 0, 2]}
+    xr.testing.assert_allclose(model.predict(forecast.isel(one)), whole.isel(one))
+    xr.testing.assert_allclose(model.predict(forecast.chunk(lead_time=1, time=250)), whole)
+
+
+def test_the_order_of_the_sites_in_training_changes_nothing(mistimed):
+    model, forecast, observation = mistimed
+    other = fr.fit(forecast[:300, ::-1, ::-1], observation)
+    xr.testing.assert_allclose(other.predict(forecast), model.predict(forecast), atol=1e-3)
+
+
+def test_with_nothing_to_share_the_network_gets_no_weight():
+    rng = np.random.default_rng(0)
+    signal = rng.normal(10, 5, (730, 10))
+    forecast = labelled(signal[..., None] + rng.normal(2, 1, (730, 10, 10)), "station", "member")
+    observation = labelled(rng.normal(signal), "station")
+    model, local = (fr.fit(forecast, observation, method=method) for method in ("anchored", LOCAL))
+    assert model.summary().shared_weight.max() == 0
+    xr.testing.assert_equal(model.predict(forecast[:50]), local.predict(forecast[:50]))
+
+
+def test_the_spread_of_a_covariate_counts():
+    rng = np.random.default_rng(0)
+    signal, doubt = rng.normal(10, 5, 1500), rng.lognormal(0, 0.6, 1500)
+    forecast, observation = ensemble(rng, signal), labelled(rng.normal(signal, doubt))
+    wind = labelled(doubt[:, None] * rng.normal(size=(1500, 20)), "member").rename("wind")
+    both, mean = (
+        fr.fit(forecast[TRAIN], observation, covariates=each) for each in (wind, wind.mean("member"))
+    )
+    found = mean_crps(both.predict(forecast[TEST], covariates=wind), observation)
+    assert found < 0.96 * mean_crps(mean.predict(forecast[TEST], covariates=wind.mean("member")), observation)
+    assert both.covariate_worth().idxmax() == "spread of wind"
+
+
+HOLIDAYS = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.random.default_rng(0).choice(900, 40, False), "D")
+
+
+def from_table(folder, **columns):
+    pd.DataFrame({"date": HOLIDAYS.sort_values(), **columns}).to_csv(folder / "days.csv", index=False)
+    return fr.open_covariates(folder / "days.csv")
+
+
+LISTS = {
+    "an index": lambda _: HOLIDAYS,
+    "text": lambda _: list(HOLIDAYS.strftime("%Y-%m-%d")),
+    "dates with names": lambda _: {datetime.date(day.year, day.month, day.day): "feast" for day in HOLIDAYS},
+    "in a dictionary": lambda _: {"holiday": HOLIDAYS.values},
+    "in a Dataset": lambda _: xr.Dataset({"holiday": HOLIDAYS}),
+    "a table of dates": from_table,
+    "a table of names": lambda folder: from_table(folder, holiday=["Easter", "Labour Day"] * 20),
+    "a table of ones": lambda folder: from_table(folder, holiday=1),
+}
+
+
+@pytest.mark.parametrize("form", LISTS)
+def test_a_list_of_holidays_is_a_flag_on_the_local_day(form, tmp_path):
+    rng = np.random.default_rng(0)
+    forecast = ensemble(rng, rng.normal(100, 5, 900)).expand_dims(lead_time=[pd.Timedelta("20h")])
+    is_holiday = (forecast.time + pd.Timedelta("1D")).isin(HOLIDAYS)  # 20:00 UTC is the next day in Tokyo.
+    observation = forecast.mean("member") - 10 * is_holiday + rng.normal(size=900)
+    flag = is_holiday.expand_dims(lead_time=forecast.lead_time).rename("holiday")
+
+    def predict(covariates):
+        model = fr.fit(forecast, observation, covariates=covariates, method="emos", timezone="Asia/Tokyo")
+        return model.predict(forecast, covariates=covariates)
+
+    found = predict(LISTS[form](tmp_path))
+    xr.testing.assert_equal(found, predict(flag))
+    assert mean_crps(found, observation) < 0.65
+
+
+def test_a_list_of_holidays_that_has_run_out_is_named(weather):
+    with pytest.warns(fr.RecalWarning, match="'holiday' ends on 2018-12-25"):
+        fr.fit(*weather, covariates=["2018-12-25"], method="emos")
+
+
+@pytest.fixture(scope="module")
+def hills():
+    forecast, observation = simulate.temperature(times=90, leads=3, stations=30)
+    elevation = xr.DataArray(np.random.default_rng(0).uniform(0, 1500, 30), dims="station")
+    return forecast.assign_coords(elevation=elevation), observation - 0.0065 * elevation
+
+
+@pytest.mark.parametrize("options", [{}, {"adaptive": True}, {"pool": "lead"}], ids=str)
+def test_a_new_site_gets_the_shared_model_with_its_elevation(hills, options, tmp_path):
+    forecast, observation = hills
+    known, new = {"station": slice(5, None)}, {"station": slice(5)}
+    fr.fit(forecast[:55][known], observation, **options).save(tmp_path / "model.nc")
+    model, history = fr.load(tmp_path / "model.nc"), (forecast[known], observation)
+    with pytest.warns(fr.RecalWarning, match=r"not seen station \['S01'") as caught:
+        found = model.predict(forecast[60:], history=history)
+    assert len(caught) == 1
+    xr.testing.assert_allclose(
+        found[known],
+        model.predict(forecast[60:][known].drop_vars("elevation"), history=history).assign_coords(
+            elevation=found.elevation[known]
+        ),
+    )
+    assert mean_crps(found[new], observation) < 0.4 * mean_crps(forecast[60:][new], observation)
+    with pytest.warns(fr.RecalWarning, match="not seen station"):
+        lazy, one = (
+            model.predict(each, history=history)
+            for each in (forecast[60:].chunk(station=8), forecast[60, :, 0])
+        )
+    xr.testing.assert_allclose(lazy, found)
+    xr.testing.assert_allclose(one, found[0, :, 0])
+
+
+def test_a_new_lead_gets_the_shared_model(hills):
+    forecast, observation = hills
+    with pytest.warns(fr.RecalWarning, match=r"not seen lead_time \[48 h\]"):
+        found = fr.fit(forecast[:55, ::2], observation).distribution(forecast[60:])
+    expected = fr.fit(forecast[:55], observation).distribution(forecast[60:])
+    ratio = fr.crps(found, observation).mean(["time", "station"]) / fr.crps(expected, observation).mean(
+        ["time", "station"]
+    )
+    assert (ratio < 1.08).all()
+
+
+def test_a_coordinate_that_is_selected_as_a_covariate_is_used(hills):
+    forecast, observation = hills
+    covariates, bare = forecast.to_dataset()[["elevation"]], forecast.drop_vars("elevation")
+    model = fr.fit(bare[:55, :, 5:], observation, covariates=covariates, pool="station", method="emos")
+    assert "covariates 'elevation'" in repr(model)
+    found = model.predict(bare[60:, :, :5], covariates=covariates)
+    assert mean_crps(found, observation) < 0.4 * mean_crps(bare[60:, :, :5], observation)
