@@ -56,6 +56,27 @@ def forest(train, observed, test, levels):
     return model.fit(summaries(train), observed.values).predict(summaries(test), list(levels))
 
 
+def forest_of_predictors(train, test, levels):
+    """One quantile regression forest for all leads and sites, on the forecast, every variable and the season."""
+
+    def rows(record):
+        valid = (record.time + record.lead_time).dt
+        angle = 2 * np.pi * valid.dayofyear / 365.25
+        columns = (
+            record.drop_vars("forecast")
+            .reset_coords()
+            .assign(
+                mean=record.forecast.mean("member"), cosine=np.cos(angle), sine=np.sin(angle), hour=valid.hour
+            )
+        )
+        return columns.drop_vars("member", errors="ignore").to_dataframe().dropna()
+
+    past, new = rows(train), rows(test)
+    model = RandomForestQuantileRegressor(100, min_samples_leaf=10, n_jobs=-1, random_state=0)
+    model.fit(past.drop(columns="observation"), past["observation"])
+    return model.predict(new.drop(columns="observation"), list(levels))
+
+
 def dense_ckme(train, observed, test, levels):
     """CKME at the median bandwidth, with one eigendecomposition that chooses λ by leave-one-out error."""
     distance = fr.pairwise_energy_distance(train).values

@@ -7,7 +7,7 @@ dimensions are passed over. The first 70% of issue times train, less the observa
 first test issue. Test cases have every member and an observation. Each method issues 100 members.
 
 If FOLDER has a baselines.csv (dataset, lead_index, non_negative, raw, and a column of mean CRPS for each
-peer), its leads and bounds are used and the best peer is shown. Otherwise all leads are used, with a bound
+peer), its leads are scored, its bounds used, and the best peer shown. Otherwise all leads are scored, with a bound
 at zero where no observation is negative.
 """
 
@@ -25,16 +25,12 @@ STEPS = {
     "Plain CKME": {"method": "ckme"},
     "Textbook EMOS": {"method": fr.EMOS(calendar=False)},
     "Anchor": {"method": "emos"},
-    "+ blend": {"method": fr.Anchored(kernel=False)},
-    "+ kernel = default": {},
+    "+ blend": {"method": fr.Anchored(kernel=False, shared=False)},
+    "+ kernel": {"method": fr.Anchored(shared=False)},
+    "+ shared = default": {},
     "+ adaptive": {"adaptive": True},
 }
-VARIANTS = {
-    "Default": {},
-    "Default, no member terms": {"method": fr.Anchored(member_terms=False)},
-    "Adaptive": {"adaptive": True},
-    "Adaptive, no member terms": {"method": fr.Anchored(member_terms=False), "adaptive": True},
-}
+VARIANTS = {"Default": "+ shared = default", "Adaptive": "+ adaptive"}
 
 
 def geometric_mean(values):
@@ -51,12 +47,19 @@ def split(record):
 def assess(record, peers):
     """One data set's rows of the three tables."""
     past, known, test = split(record)
-    truth = test.observation.where(test.forecast.notnull().all("member"))
+    scored = {"lead_time": peers.lead_index.values if len(peers) else slice(None)}
+    truth = test.observation.where(test.forecast.notnull().all("member"))[scored]
     non_negative = peers.non_negative.iloc[0] if len(peers) else record.observation.min() >= 0
 
     def predict(options):
-        model = fr.fit(past, known, bounds=(0 if non_negative else None, None), **options)
-        return model.predict(test.forecast, members=100, history=(record.forecast, record.observation))
+        leads = (
+            {} if options in (STEPS[step] for step in VARIANTS.values()) else scored
+        )  # Only sharing needs all.
+        model = fr.fit(past[leads], known[leads], bounds=(0 if non_negative else None, None), **options)
+        members = model.predict(
+            test.forecast[leads], members=100, history=(record.forecast, record.observation)
+        )
+        return members.sel(lead_time=truth.lead_time)
 
     def crps(forecast):
         return fr.crps(forecast, truth).mean("time").values
@@ -66,20 +69,18 @@ def assess(record, peers):
         counts = fr.pit_histogram(forecast, truth, bins=40, pool="lead").values
         return counts[4:-4].sum() / counts.sum(), counts[1:-1].sum() / counts.sum()
 
-    steps = {name: geometric_mean(crps(predict(each)) / crps(test.forecast)) for name, each in STEPS.items()}
-    against = {}
-    for name, options in VARIANTS.items() if len(peers) else ():
-        rivals = [c for c in peers.columns[4:] if "adaptive" not in c or options.get("adaptive")]
-        ours = crps(predict(options))
-        ratios = {rival: geometric_mean(ours / peers[rival].values) for rival in rivals}
-        against.setdefault("Best peer", max(ratios, key=ratios.get))
-        against[name] = max(ratios.values())
-    forecasts = {"Default": predict({}), "Adaptive": predict({"adaptive": True})}
-    covered = {
-        f"{name} {level}": f"{share:.0%}"
-        for name, forecast in forecasts.items()
-        for level, share in zip(("80%", "95%"), coverage(forecast), strict=True)
+    forecasts = {name: predict(options) for name, options in STEPS.items()}
+    steps = {
+        name: geometric_mean(crps(each) / crps(test.forecast[scored])) for name, each in forecasts.items()
     }
+    against, covered = {}, {}
+    for name, step in VARIANTS.items():
+        for level, share in zip(("80%", "95%"), coverage(forecasts[step]), strict=True):
+            covered[f"{name} {level}"] = f"{share:.0%}"
+        if rivals := [c for c in peers.columns[4:] if "adaptive" not in c or name == "Adaptive"]:
+            ratios = {rival: geometric_mean(crps(forecasts[step]) / peers[rival].values) for rival in rivals}
+            against.setdefault("Best peer", max(ratios, key=ratios.get))
+            against[name] = max(ratios.values())
     return steps, against, covered
 
 
@@ -94,7 +95,7 @@ def show(title, rows):
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "The history is stale|.*members are missing")  # Real records have gaps.
+    warnings.simplefilter("ignore", fr.RecalWarning)  # Real records have gaps, and prices that surge.
     folder = Path(sys.argv[1])
     listed = (folder / "baselines.csv").exists()
     baselines = pd.read_csv(folder / "baselines.csv") if listed else pd.DataFrame({"dataset": []})
@@ -108,9 +109,7 @@ if __name__ == "__main__":
             key.title(): record.attrs.get(key, "") for key in ("title", "source", "citation")
         }
         if record.forecast.ndim == 3:
-            results[path.stem] = assess(
-                record.isel(lead_time=peers.lead_index.values) if len(peers) else record, peers
-            )
+            results[path.stem] = assess(record, peers)
     for position, title in enumerate(("CRPS ÷ raw", "CRPS ÷ best peer", "Coverage of central intervals")):
         if rows := {name: tables[position] for name, tables in results.items() if tables[position]}:
             show(title, rows)

@@ -18,6 +18,8 @@ from scipy import stats
 
 import forecast_recal as fr
 
+HEADER = "| Work | Peer | Ours | Peer's | Ratio |\n|---|---|---|---|---|"
+
 
 def show(work, peer, ours, theirs):
     ratio = f"{theirs / ours:,.1f} times faster" if ours < theirs else f"{ours / theirs:.1f} times slower"
@@ -98,13 +100,17 @@ def ckme():
 
 def groups():
     pair = ensemble(730, 11, 200)
-    times = race(lambda: fr.fit(*pair), lambda: peers.emos_loop(*pair), rounds=3)
-    show("Default fit, 200 groups × 730 × 11", "A loop of EMOS fits by scipy.optimize", *times)
+    local = fr.Anchored(shared=False)
+    *ours, theirs = race(
+        lambda: fr.fit(*pair), lambda: fr.fit(*pair, method=local), lambda: peers.emos_loop(*pair), rounds=2
+    )
+    for name, seconds in zip(("Default fit", "Fit with `shared=False`"), ours, strict=True):
+        show(f"{name}, 200 groups × 730 × 11", "A loop of EMOS fits by scipy.optimize", seconds, theirs)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", DeprecationWarning)
     every = {work.__name__: work for work in (pairwise, crps, energy, default, ckme, groups)}
-    print("| Work | Peer | Ours | Peer's | Ratio |\n|---|---|---|---|---|")
+    print(HEADER)
     for name in sys.argv[1:] or every:
         every[name]()
