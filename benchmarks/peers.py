@@ -57,7 +57,7 @@ def forest(train, observed, test, levels):
 
 
 def forest_of_predictors(train, test, levels):
-    """One quantile regression forest for all leads and sites, on the forecast, every variable and the season."""
+    """One quantile regression forest for all leads and sites, on every variable and the season."""
 
     def rows(record):
         valid = (record.time + record.lead_time).dt

@@ -7,8 +7,8 @@ dimensions are passed over. The first 70% of issue times train, less the observa
 first test issue. Test cases have every member and an observation. Each method issues 100 members.
 
 If FOLDER has a baselines.csv (dataset, lead_index, non_negative, raw, and a column of mean CRPS for each
-peer), its leads are scored, its bounds used, and the best peer shown. Otherwise all leads are scored, with a bound
-at zero where no observation is negative.
+peer), its leads are scored, its bounds used, and the best peer shown. Otherwise all leads are scored, with a
+bound at zero where no observation is negative.
 """
 
 import sys

@@ -46,7 +46,8 @@ def combine(forecasts: Mapping[str, Data], *, dims: Dims = None) -> Data:
     first = next(iter(forecasts.values()))
     if not isinstance(first, xr.Dataset):
         return _combine({str(name): each for name, each in forecasts.items()}, dims)
-    names = ensemble_variables(first, dims)
+    datasets = [each for each in forecasts.values() if isinstance(each, xr.Dataset)]
+    names = list(dict.fromkeys(name for each in datasets for name in ensemble_variables(each, dims)))
 
     def of_variable(variable: Hashable) -> dict[str, xr.DataArray]:
         alone = len(names) == 1

@@ -12,15 +12,18 @@ import xarray as xr
 
 from forecast_recal import limits
 from forecast_recal.cases import day_lists, labels
+from forecast_recal.cases.combining import sources_along
 from forecast_recal.cases.labels import plain
 from forecast_recal.cases.pairing import lay_out
-from forecast_recal.cases.roles import Dims, Roles, find_roles
+from forecast_recal.cases.roles import NAMES, Dims, Roles, find_roles
+from forecast_recal.cases.times import Timeline
 from forecast_recal.cases.validation import check_units, check_values
 from forecast_recal.errors import InputError, warn
 
 COVARIATE = "covariate"
 HOLIDAY = "holiday"  # the name of a bare list of dates
 
+_TIMES = (*NAMES["time"], *NAMES["valid"])
 _ELEVATION = re.compile(r"(^|_)(elevation|elev|altitude|alt|orography)$", re.IGNORECASE)
 _ELEVATIONS = (-500.0, 9000.0)  # Others are codes for a missing one.
 
@@ -42,7 +45,11 @@ def _variables(covariates: Any) -> dict[str, xr.DataArray]:
             for name in covariates.coords
             if name not in covariates.dims and _is_numeric(covariates[name])
         ]
-        lists = [name for name in covariates.dims if covariates[name].dtype.kind in "MO"]
+        lists = [
+            name
+            for name in covariates.dims
+            if name not in _TIMES and day_lists.is_list(covariates[name], None)
+        ]
         return {str(name): covariates[name] for name in list(covariates.data_vars) or others or lists}
     if isinstance(covariates, Mapping) and not any(isinstance(key, datetime.date) for key in covariates):
         return {
@@ -74,11 +81,14 @@ def _member_dim(data: xr.DataArray, dims: Dims) -> str | None:
     return member if member in data.dims else None
 
 
-def encode(covariates: Any, dims: Dims = None) -> Encoding:
-    """Note what each covariate is: numbers and flags are numeric, text and categoricals are categories."""
+def encode(covariates: Any, dims: Dims = None, line: Timeline | None = None) -> Encoding:
+    """Note what each covariate is: numbers and flags are numeric, text and categoricals are categories.
+
+    The forecast's time `line` tells a table of holidays from one that covers the forecast.
+    """
     encoding: Encoding = {}
     for name, data in _variables(covariates).items():
-        if day_lists.is_list(data):
+        if day_lists.is_list(data, line):
             encoding[name] = {"dates": True}
         elif _is_numeric(data):
             encoding[name] = {"units": str(data.attrs.get("units", ""))}
@@ -125,6 +135,7 @@ class Layout:
     roles: Roles
     dims: Dims
     timezone: str | None
+    sources: tuple[str, ...] = ()  # A covariate that is combined too is taken from these alone.
 
     def matrix(
         self, covariates: Any, encoding: Encoding, remembered: Mapping[str, xr.Variable]
@@ -162,8 +173,15 @@ class Layout:
             self.forecast, self.roles, data, self.dims, owner=owner, by_day=True, timezone=self.timezone
         )
 
+    def _of_sources(self, data: xr.DataArray) -> xr.DataArray:
+        member = _member_dim(data, self.dims)
+        names = None if member is None else sources_along(data, member)
+        if names is None or not np.isin(names, self.sources).any():
+            return data
+        return data.isel({member: np.isin(names, self.sources)})
+
     def _mean(self, data: xr.DataArray, owner: str) -> xr.Variable:
-        data, member = check_values(data, owner), _member_dim(data, self.dims)
+        data, member = self._of_sources(check_values(data, owner)), _member_dim(data, self.dims)
         return self._on_cases(data if member is None else data.mean(member), owner)
 
     def _spread(self, data: xr.DataArray, owner: str) -> xr.Variable:
@@ -171,7 +189,7 @@ class Layout:
         if member is None:
             warn(f"The {owner} had members in training, and has none now. Its spread counts as average.")
             return xr.Variable((), np.nan)
-        data = check_values(data, owner).astype(float)
+        data = self._of_sources(check_values(data, owner)).astype(float)
         count = data.count(member)
         squares = ((data - data.mean(member)) ** 2).sum(member)
         return self._on_cases((squares / (count - 1).where(count > 1)) ** 0.5, owner)

@@ -13,7 +13,8 @@ from forecast_recal.cases import times
 from forecast_recal.cases.roles import Roles
 from forecast_recal.errors import InputError, warn
 
-_SPARSE = 0.25  # A table that holds at most this share of the days in its span may be a list.
+_SPARSE = 0.25  # A table that holds at most this share of the valid days in its span may be a list.
+_MONTHS_DIFFER = 3 * times.DAY
 _ENDED = 366 * times.DAY  # after its last date
 
 
@@ -27,14 +28,18 @@ def parse(dates: Any) -> xr.DataArray | None:
     return None
 
 
-def is_list(data: xr.DataArray) -> bool:
-    """Whether a covariate is dates alone, or names or flags a few irregular days and omits the rest."""
-    days = _days(data)
+def is_list(data: xr.DataArray, line: times.Timeline | None) -> bool:
+    """Whether a covariate is dates alone, or names or flags a few of a forecast's days and omits the rest."""
+    days = _days(data) if data.chunks is None else None
     if days is None or _is_bare(data):
         return days is not None
-    gaps = np.diff(np.unique(times.to_numbers(days)[0].values)) / times.DAY
-    is_irregular = gaps.size > 1 and np.ptp(gaps) > 3  # Months differ by less.
-    return bool(days.size == data.size and is_irregular and 1 / gaps.mean() <= _SPARSE)
+    listed = np.unique(times.to_numbers(days)[0].values)
+    is_irregular = listed.size > 2 and np.ptp(np.diff(listed)) > _MONTHS_DIFFER
+    if days.size < data.size or not is_irregular or line is None or line.valid is None:
+        return False
+    wanted = np.unique(line.valid.values // times.DAY * times.DAY)
+    wanted = wanted[(wanted >= listed[0]) & (wanted <= listed[-1])]
+    return bool(wanted.size and np.isin(wanted, listed).mean() <= _SPARSE)
 
 
 def flag(

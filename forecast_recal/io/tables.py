@@ -99,8 +99,7 @@ def read_table(path: Path, kind: str, side: str, variable: str | None, spelling:
             for key, each in chosen.items()
         }
     if side == "covariates" and not arrays and len(grid.sizes) == 1 and roles.keys() & {"time", "valid"}:
-        rows = grid.spread(np.ones(len(table.frame)), repeats=True)  # Dates alone, such as holidays.
-        return xr.Dataset({HOLIDAY: ("listed_day", rows[rows.dims[0]].values)})
+        return xr.Dataset({HOLIDAY: grid.spread(np.ones(len(table.frame)), repeats=True)})  # dates alone
     for key, data in arrays.items():
         own = list(chosen.values()) if name else [chosen[key]]
         for each in own[1:]:

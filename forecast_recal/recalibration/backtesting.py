@@ -87,7 +87,7 @@ def backtest(
         pieces, flags, checks = [], [], []
         alarm = Alarm() if any(each.chunks is not None for each in training.inputs.values()) else None
         history = _history_of(training) if training.recipe.adaptive else None
-        for_late_sources = deputies.for_late_sources(training)
+        for_late_sources = deputies.for_late_sources(training, fit_options.get("covariates"))
         with progress.bar(len(periods), "backtesting", "fit") as shown:
             for rows in periods:
                 now, runs = issue[rows].min(), Frame.of(data.isel({time: rows}), frame.dims)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import combinations
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,17 @@ _MOST_SERIES = 300
 _MOST_CASES = 12_000
 
 
-def for_late_sources(training: Training) -> list[Training]:
+def for_late_sources(training: Training, covariates: Any) -> list[Training]:
     """For all sources but one, and for each alone."""
     sources = training.recipe.sources
     sizes = sorted({len(sources) - 1, 1}, reverse=True) if len(sources) > 1 else []
     subsets = [subset for size in sizes for subset in combinations(sources, size)]
     recipes = [replace(training.recipe, sources=subset).with_terms() for subset in subsets]
-    return [Training.arranged(training.frame, recipe, training.inputs) for recipe in recipes]
+    frame = training.frame
+    return [
+        Training.arranged(frame, recipe, training.inputs | frame.inputs(recipe, covariates, {}))
+        for recipe in recipes
+    ]
 
 
 def for_new_places(training: Training) -> list[Training]:

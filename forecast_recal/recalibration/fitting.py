@@ -77,7 +77,9 @@ def fit(
         trainings.append(training)
         parts.append(_fit_now(training))
     report_problems(parts, "summary()")
-    finished = [_with_deputies(part, training) for part, training in zip(parts, trainings, strict=True)]
+    finished = [
+        _with_deputies(part, training, covariates) for part, training in zip(parts, trainings, strict=True)
+    ]
     given = covariates.values() if isinstance(covariates, Mapping) else [covariates]
     return Model(finished, sources_of(forecast, observation, *given))
 
@@ -87,9 +89,9 @@ def _fit_now(training: Training) -> Part:
     return Part(part.recipe, progress.compute(part.state, "fitting"))
 
 
-def _with_deputies(part: Part, training: Training) -> Part:
+def _with_deputies(part: Part, training: Training, covariates: Covariates) -> Part:
     """The part as a model keeps it. A deputy with too few cases is left out."""
-    for_sources = deputies.for_late_sources(training)
+    for_sources = deputies.for_late_sources(training, covariates)
     for_places = [deputy for each in (training, *for_sources) for deputy in deputies.for_new_places(each)]
     fitted = map(_fit_now, [*for_sources, *for_places])
     kept = tuple(_without_hints(each) for each in fitted if (each.state["status"] == FITTED).any())

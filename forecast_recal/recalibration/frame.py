@@ -158,7 +158,7 @@ class Frame:
     ) -> dict[str, xr.DataArray | xr.Variable]:
         """The per-case inputs of `make_cases`, apart from `place_codes`. See `Layout.matrix`."""
         valid = self.line.issue if self.line.valid is None else self.line.valid
-        layout = Layout(self.data, self.roles, self.dims, recipe.timezone)
+        layout = Layout(self.data, self.roles, self.dims, recipe.timezone, recipe.sources)
         return {
             "members": self.data,
             "issue": self.line.issue,

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.cases import labels, times
+from forecast_recal.cases.chunking import read_anew
 from forecast_recal.core import masked
 from forecast_recal.core.compute import Array
 from forecast_recal.recalibration.frame import Frame
@@ -35,10 +36,10 @@ def of(frame: Frame, recipe: Recipe) -> xr.Variable:
 
     mean = frame.latent_mean(recipe.setup.bounds, without_codes=True)
     if mean.chunks is not None:
-        from dask.graph_manipulation import clone
-
-        # Read anew, so that a chunk of members need not wait in memory for those of the other leads.
-        mean = mean.copy(data=clone(mean.data)) if len(mean.chunksizes[frame.lead_dim]) > 1 else mean
+        if len(mean.chunksizes[frame.lead_dim]) > 1:
+            mean = mean.copy(
+                data=read_anew(mean.data)
+            )  # So that no chunk of members waits for the other leads.
         mean = mean.chunk({frame.lead_dim: -1})
     result: xr.Variable = xr.apply_ufunc(
         partial(_columns, nearby, places[:-1]),

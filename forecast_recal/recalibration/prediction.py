@@ -10,7 +10,7 @@ import xarray as xr
 
 from forecast_recal import limits
 from forecast_recal.cases import labels, times
-from forecast_recal.cases.covariates import Encoding, column_owners, given_names
+from forecast_recal.cases.covariates import COVARIATE, column_owners, given_names
 from forecast_recal.cases.groups import BlockFunction, Output, map_blocks
 from forecast_recal.cases.pairing import case_coords
 from forecast_recal.cases.roles import case_dims, group_dims
@@ -61,7 +61,6 @@ class Application:
         )
 
         inputs = frame.inputs(recipe, covariates, _remembered_coordinates(part, found | pooled))
-        _warn_of_gaps(inputs["covariates"], recipe.covariates, frame)
         codes = place_codes(found | pooled, recipe, part.state)
         inputs |= codes | {"time_key": _hash(frame.line.issue), "key": case_keys(frame, part)}
         if history is not None:
@@ -82,6 +81,22 @@ class Application:
             recipe, places, frame.source_numbers(recipe.sources), watch.alarm if watch else None
         )
         return cls(frame, part, inputs, state, cases, predictor, watch)
+
+    def warn_of_gaps(self) -> None:
+        """A covariate that ends early, or lacks a site, is more often an oversight than a gap."""
+        covariates, encoding, frame = self.inputs["covariates"], self.part.recipe.covariates, self.frame
+        given = np.isin(list(encoding), given_names(encoding))[list(column_owners(encoding))]
+        if covariates.chunks is not None or not given.any():
+            return
+        missing = xr.Variable(covariates.dims, np.isnan(covariates.values[..., given]))
+        timed = [dim for dim in missing.dims if dim in (*frame.line.issue.dims, frame.lead_dim)]
+        sites = [dim for dim in missing.dims[:-1] if dim not in timed]
+        if timed and (share := float(missing.all(sites).any(COVARIATE).mean())):
+            warn(f"A covariate is missing for {share:.1%} of the valid times. There it counts as average.")
+        elif sites and (lacking := missing.all(timed).any(COVARIATE)).any():
+            place = labels.show_place(frame.data, labels.first_place(xr.DataArray(lacking)))
+            count = f"{int(lacking.sum()):,} of {lacking.size:,}"
+            warn(f"A covariate is missing at {count} sites, first at {place}. There it counts as average.")
 
     def members(self, count: int, by_history: bool) -> xr.Variable:
         """`count` members of each case, along the forecast's own dimension for them."""
@@ -179,16 +194,6 @@ def _member_places(trained: tuple[str, ...], given: tuple[str, ...]) -> Array:
     nested = place.keys() <= set(trained) or place.keys() >= set(trained)
     known = nested and len(place) == len(given) and len(set(trained)) == len(trained)
     return np.array([place.get(label, -1) if known else -1 for label in trained])
-
-
-def _warn_of_gaps(covariates: xr.DataArray | xr.Variable, encoding: Encoding, frame: Frame) -> None:
-    """A covariate that ends before the forecast does is more often an oversight than a gap."""
-    timed = set(frame.line.issue.dims) | {frame.lead_dim}
-    if covariates.chunks is None and timed & set(covariates.dims):
-        given = np.isin(list(encoding), given_names(encoding))[list(column_owners(encoding))]
-        gaps = covariates.isnull().all([dim for dim in covariates.dims[:-1] if dim not in timed])
-        if share := float(gaps.values[..., given].any(axis=-1).mean()):
-            warn(f"A covariate is missing for {share:.1%} of the valid times. There it counts as average.")
 
 
 def _hash(values: xr.Variable) -> xr.Variable:

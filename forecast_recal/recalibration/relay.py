@@ -68,6 +68,7 @@ class Relay:
                     offer.part, runs, covariates, past, watchful=watchful and not legs
                 )
                 legs.append(_Leg(application, offer.known, claim))
+        legs[0].application.warn_of_gaps()
         recalibrated = offers[0].fitted
         for offer in offers[1:]:
             recalibrated = recalibrated | offer.fitted

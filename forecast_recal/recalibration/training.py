@@ -77,6 +77,7 @@ class Training:
         check_choice(adaptive, (False, True), "adaptive")
         steps = np.diff(np.unique(frame.line.issue.values))
         groups = group_dims(data, roles, pooled)
+        leads = times.lead_numbers(data[roles.lead])[0].values.tolist() if frame.lead_dim else []
         recipe = Recipe(
             name=None if data.name is None else str(data.name),
             units=str(data.attrs["units"]) if "units" in data.attrs else None,
@@ -87,7 +88,7 @@ class Training:
             adaptive=bool(adaptive),
             delay=_check_delay(observation_delay),
             timezone=_check_timezone(timezone),
-            covariates=encode(covariates, dims),
+            covariates=encode(covariates, dims, frame.line),
             dims=check_dims(dims),
             second_pass="recalibration_method" in data.attrs,
             lead=roles.lead,
@@ -99,11 +100,9 @@ class Training:
             calendar=frame.line.calendar,
             step=float(np.median(steps)) if steps.size else times.DAY,
             group_sizes=tuple(data.sizes[dim] for dim in groups),
-            leads=tuple(times.lead_numbers(data[roles.lead])[0].values.tolist())
-            if roles.lead in (*groups, *pooled)
-            else (),
+            leads=tuple(leads),
             run_hours=frame.run_hours,
-            sources=frame.sources if len(frame.sources) <= limits.SOURCES else (),
+            sources=frame.sources if 1 < len(frame.sources) <= limits.SOURCES else (),
         )
         _check_capabilities(recipe)
         if recipe.method.shared_terms(recipe.setup):
@@ -128,16 +127,8 @@ class Training:
         own = frame.of_sources(recipe.sources)
         positions = {dim: xr.Variable(dim, np.arange(size)) for dim, size in recipe.sizes.items()}
         nearby = neighbours.of(own, recipe) if recipe.shared_terms else neighbours.unknown(recipe)
-        return cls(
-            frame,
-            recipe,
-            {
-                **inputs,
-                **place_codes(positions, recipe, frame.data),
-                "members": own.data,
-                "neighbours": nearby,
-            },
-        )
+        placed = place_codes(positions, recipe, frame.data)
+        return cls(frame, recipe, {**inputs, **placed, "members": own.data, "neighbours": nearby})
 
     def fit(self, *, lazily: bool = False, alarm: Alarm | None = None) -> Part:
         """Fit every group. Lazy data gives lazy arrays; with `lazily`, nothing at all is read from it yet."""

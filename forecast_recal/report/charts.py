@@ -198,7 +198,8 @@ def worth(ax: Axes, descending: xr.DataArray, most: int) -> Axes:
     ax.set_yticks(
         rows, [label_text(name) for name in shown[shown.dims[0]].values], parse_math=False, fontsize=9
     )
-    ax.axvline(0, **_GUIDE | {"linestyle": "-"})
+    ax.axvline(0, color=_GUIDE["color"], linewidth=1)
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.margins(y=0.02)
     title = f"The {shown.size} of {descending.size} worth most" if shown.size < descending.size else ""

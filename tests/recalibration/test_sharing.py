@@ -120,6 +120,9 @@ def test_other_runs_sites_and_chunks_change_nothing(mistimed):
     whole, one = model.predict(forecast), {"time": 400, "station": 1, "lead_time": [3, 1, 0, 2]}
     xr.testing.assert_allclose(model.predict(forecast.isel(one)), whole.isel(one))
     xr.testing.assert_allclose(model.predict(forecast.chunk(lead_time=1, time=250)), whole)
+    xr.testing.assert_allclose(model.predict(forecast.chunk(lead_time=1, member=3)), whole)
+    swapped = {"station": [1, 0, 1]}
+    xr.testing.assert_allclose(model.predict(forecast.chunk(lead_time=1).isel(swapped)), whole.isel(swapped))
 
 
 def test_the_order_of_the_sites_in_training_changes_nothing(mistimed):
@@ -243,3 +246,21 @@ def test_a_coordinate_that_is_selected_as_a_covariate_is_used(hills):
     assert "covariates 'elevation'" in repr(model)
     found = model.predict(bare[60:, :, :5], covariates=covariates)
     assert mean_crps(found, observation) < 0.4 * mean_crps(bare[60:, :, :5], observation)
+
+
+def test_categories_at_irregular_times_are_no_list_and_an_empty_dataset_is_no_covariate():
+    rng = np.random.default_rng(0)
+    forecast = ensemble(rng, rng.normal(size=900))[np.sort(rng.choice(900, 100, replace=False))]
+    regime = forecast.time.copy(data=rng.choice(["wet", "dry"], 100)).rename("regime")
+    observation = forecast.mean("member") + 5 * (regime == "wet") + rng.normal(size=100)
+    assert fr.fit(forecast, observation, covariates=regime).covariate_worth().item() > 0.5
+    empty = regime.to_dataset().drop_vars("regime")
+    assert not fr.fit(forecast, observation, covariates=empty).covariate_worth().size
+
+
+def test_a_covariate_that_lacks_a_site_is_named(hills):
+    forecast, observation = hills
+    cloud = observation.drop_attrs().rename("cloud")
+    model = fr.fit(forecast[:, 0, :3], observation, covariates=cloud, method="emos")
+    with pytest.warns(fr.RecalWarning, match="missing at 1 of 3 sites, first at station='S02'"):
+        model.predict(forecast[:, 0, :3], covariates=cloud.drop_sel(station="S02"))

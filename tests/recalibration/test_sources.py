@@ -130,3 +130,18 @@ def test_the_commands_take_named_sources_and_keep_their_files(centres, tmp_path,
     np.testing.assert_allclose(fr.open_forecast("out.nc"), expected, atol=1e-4)
     assert "overwrite the input" in CliRunner().invoke(main, "apply m.nc ecmwf=a.nc -o a.nc").stderr
     assert "as in ecmwf=FILE" in CliRunner().invoke(main, "apply m.nc a.nc -o other.nc").stderr
+
+
+def test_a_combined_covariate_goes_with_its_source(centres):
+    sources, truth = centres
+    cloud = {
+        "ecmwf": truth + 0 * sources["ecmwf"] + 0.3 * sources["icon"].mean("member"),
+        "icon": 2 * sources["ecmwf"] + 50,
+    }
+    cloud = {name: each.drop_attrs().rename("cloud") for name, each in cloud.items()}
+    model = fr.fit(fr.combine(sources)[TRAIN], truth, covariates=fr.combine(cloud), method="emos")
+    alone = fr.fit(sources["ecmwf"][TRAIN], truth, covariates=cloud["ecmwf"], method="emos")
+    found = model.predict(
+        fr.combine({"ecmwf": sources["ecmwf"]}), covariates=fr.combine({"ecmwf": cloud["ecmwf"]})
+    )
+    np.testing.assert_allclose(found, alone.predict(sources["ecmwf"], covariates=cloud["ecmwf"]), atol=0.01)

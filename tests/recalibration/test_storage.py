@@ -45,7 +45,7 @@ def test_a_daily_model_of_format_1_still_predicts_the_same(name, reopen):
     assert model.summary().fitted.all()
 
 
-@pytest.mark.parametrize("folder", ["format_1"])
+@pytest.mark.parametrize("folder", ["format_1", "format_2"])
 @pytest.mark.parametrize("name", FREEZE["MODELS"])
 def test_a_released_model_with_every_term_still_predicts_the_same(folder, name, reopen):
     data = groups_of(HERE / folder / "subdaily_cases.nc")
