@@ -6,6 +6,7 @@ Run it once for each model format, with the release that introduces it.
 """
 
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +78,43 @@ def predictions(model, recent):
     return xr.Dataset(results).drop_attrs()
 
 
+def simulated_sources():
+    """Two sources at three sites, whose errors follow the other leads and an interaction of covariates."""
+    rng = np.random.default_rng(1)
+    coords = {
+        "time": pd.date_range("2021-01-01", periods=400, freq="12h"),
+        "lead_time": pd.to_timedelta([3, 6, 9], "h"),
+        "station": ["c", "a", "b"],
+    }
+    signal, cloud = (xr.DataArray(rng.normal(mean, 1, (400, 3, 3)), coords) for mean in (5, 0))
+    sign = xr.where(signal.time.dt.hour == 0, 1, -1)
+    truth = signal + sign * cloud + 0.5 * signal.mean("lead_time") + rng.normal(0, 0.5, signal.shape)
+    members = signal.expand_dims(member=4, axis=-1)
+    forecast = fr.combine(
+        {name: members + rng.normal(bias, 0.7, members.shape) for name, bias in (("x", 1), ("y", 0))}
+    )
+    variables = {"forecast": forecast, "observation": truth.clip(0), "cloud": cloud}
+    return xr.Dataset(variables).assign_coords(elevation=("station", [10.0, 500, 900]))
+
+
+def shared_predictions(model, runs):
+    """With a late source, a missing covariate and a new site."""
+    late = (runs.time == runs.time[0]) & (runs.source == "y")
+    covariates = runs[["cloud"]].where((runs.time != runs.time[1]) | (runs.station != "a"))
+    with warnings.catch_warnings(action="ignore", category=fr.RecalWarning):
+        return model.predict(runs.forecast.where(~late), covariates=covariates, members=9).drop_attrs()
+
+
+def freeze_shared(folder):
+    """From format 2 on."""
+    record = simulated_sources()
+    train, runs = record.isel(time=slice(-4), station=[0, 1]), record.isel(time=slice(-4, None))
+    model = fr.fit(train.forecast, train.observation, covariates=train[["cloud"]], bounds=(0, None))
+    model.save(folder / "shared.nc")
+    groups = {"inputs": runs, "members": shared_predictions(model, runs).to_dataset()}
+    xr.DataTree.from_dict(groups).to_netcdf(folder / "shared_cases.nc")
+
+
 def freeze(folder):
     record = simulated()
     recent = record.isel(time=slice(-KEPT, None))
@@ -94,3 +132,4 @@ def freeze(folder):
 
 if __name__ == "__main__":
     freeze(Path(sys.argv[1]))
+    freeze_shared(Path(sys.argv[1]))

@@ -53,6 +53,13 @@ def test_a_released_model_with_every_term_still_predicts_the_same(folder, name, 
     xr.testing.assert_allclose(found, data[f"/{name}"], rtol=0, atol=1e-7)
 
 
+def test_a_released_model_with_a_network_and_deputies_still_predicts_the_same(reopen):
+    data, model = groups_of(HERE / "format_2" / "shared_cases.nc"), reopen(HERE / "format_2" / "shared.nc")
+    assert (model.summary().shared_weight > 0.5).all()
+    found = FREEZE["shared_predictions"](model, data["/inputs"])
+    xr.testing.assert_allclose(found, data["/members"].forecast, rtol=0, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"method": "ckme"}, {"method": "emos", "pool": ["lead", "station"]}], ids=str
 )
