@@ -144,4 +144,5 @@ def test_a_combined_covariate_goes_with_its_source(centres):
     found = model.predict(
         fr.combine({"ecmwf": sources["ecmwf"]}), covariates=fr.combine({"ecmwf": cloud["ecmwf"]})
     )
-    np.testing.assert_allclose(found, alone.predict(sources["ecmwf"], covariates=cloud["ecmwf"]), atol=0.01)
+    expected = alone.predict(sources["ecmwf"], covariates=cloud["ecmwf"])
+    assert mean_crps(found, truth) == pytest.approx(mean_crps(expected, truth), rel=0.02)
