@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from forecast_recal import limits
 from forecast_recal.atomic import sources_of
@@ -12,7 +13,6 @@ from forecast_recal.cases import labels, times
 from forecast_recal.cases.roles import Dims, Roles, as_dimension, find_roles
 from forecast_recal.cases.validation import check_forecast, check_units, check_values
 from forecast_recal.cases.variables import ensemble_variables, pick
-from forecast_recal.core.compute import Array
 from forecast_recal.errors import InputError
 
 SOURCE, SOURCE_MEMBER = "source", "source_member"  # the coordinates along the members
@@ -59,7 +59,7 @@ def combine(forecasts: Mapping[str, Data], *, dims: Dims = None) -> Data:
     return xr.Dataset({variable: _combine(of_variable(variable), dims) for variable in names})
 
 
-def sources_along(data: xr.DataArray, member: str) -> Array | None:
+def sources_along(data: xr.DataArray, member: str) -> NDArray[np.str_] | None:
     """The name of each member's source, if the forecast says so."""
     if SOURCE not in data.coords or data[SOURCE].dims != (member,):
         return None

@@ -36,10 +36,8 @@ def of(frame: Frame, recipe: Recipe) -> xr.Variable:
 
     mean = frame.latent_mean(recipe.setup.bounds, without_codes=True)
     if mean.chunks is not None:
-        if len(mean.chunksizes[frame.lead_dim]) > 1:
-            mean = mean.copy(
-                data=read_anew(mean.data)
-            )  # So that no chunk of members waits for the other leads.
+        if len(mean.chunksizes[frame.lead_dim]) > 1:  # No chunk of members should wait for the other leads.
+            mean = mean.copy(data=read_anew(mean.data))
         mean = mean.chunk({frame.lead_dim: -1})
     result: xr.Variable = xr.apply_ufunc(
         partial(_columns, nearby, places[:-1]),

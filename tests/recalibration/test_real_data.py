@@ -71,6 +71,7 @@ def test_a_point_forecast_of_demand_covers_the_daily_total(real):
 
 @pytest.mark.parametrize("pool", ["station", ("station", "lead")])
 @pytest.mark.parametrize("times", [1, 2, 3])
+@pytest.mark.filterwarnings("ignore:.*it has runs at 18")  # Each of the day's runs has its own hour.
 def test_one_day_of_pooled_wind_does_no_harm_at_new_stations(real, pool, times):
     data = real("meps_wind")
     train, test = (

@@ -26,7 +26,7 @@ _GAIN = (0.001, 0.003)  # as a share of the loss. Less is not worth having group
 _EVIDENCE_OVER_RAW = (2.0, 3.0)  # Else the network would only undo the local fits' caution.
 
 _COMMITTEE_GAIN = 1.25  # The folds judge single networks. Their mean is less noisy, and bears more weight.
-_WIDENING = 0.04  # of the log width. The networks learn from errors in sample, and new periods are harder.
+_WIDENING = 0.05  # of the log width. The networks learn from errors in sample, and new periods are harder.
 _PRIOR = 0.5  # the penalty on the weights, per input and over the effective cases
 _PATIENCE = 3  # checks without a gain, after which training stops
 _LEAST_GAIN = 1e-3  # as a share of the loss
