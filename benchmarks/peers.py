@@ -62,12 +62,8 @@ def forest_of_predictors(train, test, levels):
     def rows(record):
         valid = (record.time + record.lead_time).dt
         angle = 2 * np.pi * valid.dayofyear / 365.25
-        columns = (
-            record.drop_vars("forecast")
-            .reset_coords()
-            .assign(
-                mean=record.forecast.mean("member"), cosine=np.cos(angle), sine=np.sin(angle), hour=valid.hour
-            )
+        columns = record.assign(
+            forecast=record.forecast.mean("member"), cosine=np.cos(angle), sine=np.sin(angle), hour=valid.hour
         )
         return columns.drop_vars("member", errors="ignore").to_dataframe().dropna()
 

@@ -20,7 +20,8 @@ GROWTH = {
 }
 
 
-METHODS = {"anchored": "anchored", "ckme, σ and λ given": fr.CKME(2.0, 1.0), "ckme, σ and λ chosen": "ckme"}
+LOCAL = fr.Anchored(shared=False)  # The shared stage works on a bounded sample, and would hide the growth.
+METHODS = {"anchored": LOCAL, "ckme, σ and λ given": fr.CKME(2.0, 1.0), "ckme, σ and λ chosen": "ckme"}
 
 
 def peak(work):
@@ -52,7 +53,7 @@ for name, shapes in GROWTH.items():
 
 pair = ensemble(1000, 11, 1000)
 start = time.perf_counter()
-memory = peak(lambda: fr.fit(*pair, pool="station"))
+memory = peak(lambda: fr.fit(*pair, pool="station", method=LOCAL))
 print(
     f"\nA pooled fit of a million cases × 11 members: {time.perf_counter() - start:.0f} s and "
     f"{memory / 1e6:.0f} MB, {memory / pair[0].nbytes:.1f} times the forecast.\n"
@@ -63,7 +64,7 @@ with tempfile.TemporaryDirectory() as folder:
     for cases, members in ((730, 11), (4180, 51)):
         pair = ensemble(cases, members, 20)
         for method in ("anchored", "emos", "ckme"):
-            fr.fit(*pair, method=method).save(path := Path(folder, "model.nc"))
+            fr.fit(*pair, method=METHODS.get(method, method)).save(path := Path(folder, "model.nc"))
             size, training = path.stat().st_size, pair[0].nbytes + pair[1].nbytes
             print(
                 f"| {cases:,} × {members} | {method} | {size / 20e3:.0f} | {size / training:.2f} |",

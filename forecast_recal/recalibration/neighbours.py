@@ -1,5 +1,6 @@
 """What the same run says at other leads, as inputs of the shared stage."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -34,10 +35,12 @@ def of(frame: Frame, recipe: Recipe) -> xr.Variable:
     wanted = own + np.array(recipe.constants.neighbour_leads)
     nearby = places[np.where((own >= 0) & (wanted >= 0) & (wanted < len(trained)), wanted, -1)]
 
+    data = frame.data
+    if data.chunks is not None and len(data.chunksizes[frame.lead_dim]) > 1:
+        # No chunk of members should wait in memory for the means of the other leads.
+        frame = replace(frame, data=data.copy(deep=False, data=read_anew(data.data)))
     mean = frame.latent_mean(recipe.setup.bounds, without_codes=True)
     if mean.chunks is not None:
-        if len(mean.chunksizes[frame.lead_dim]) > 1:  # No chunk of members should wait for the other leads.
-            mean = mean.copy(data=read_anew(mean.data))
         mean = mean.chunk({frame.lead_dim: -1})
     result: xr.Variable = xr.apply_ufunc(
         partial(_columns, nearby, places[:-1]),
