@@ -19,6 +19,8 @@ from forecast_recal.report.text import label_text, lead_scale, with_units
 FAN_LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _PALETTE = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#777777")  # Okabe and Ito
 _GUIDE: dict[str, Any] = {"color": "0.25", "linewidth": 1, "linestyle": "--"}
+_LEGEND_COLUMNS = 3  # Above the axes, more names than this would not fit in a row.
+_EPOCH_YEAR = 1970  # from which `times.to_numbers` counts
 
 Colours = Mapping[str, str]
 
@@ -28,14 +30,19 @@ def colours(names: Any) -> Colours:
     return {str(name): _PALETTE[i % len(_PALETTE)] for i, name in enumerate(names)}
 
 
-def _finish(ax: Axes, handles: Mapping[str, Any], y: str, x: str | None = None) -> Axes:
+def _finish(ax: Axes, handles: Mapping[str, Any], y: str, x: str | None = None, **placing: Any) -> Axes:
     ax.set_ylabel(fill(y, 42), parse_math=False)
     if x is not None:
         ax.set_xlabel(x, parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
     if handles:
         legend = ax.legend(
-            [*handles.values()], ["" for _ in handles], framealpha=0.7, edgecolor="none", fontsize=9
+            [*handles.values()],
+            ["" for _ in handles],
+            framealpha=0.7,
+            edgecolor="none",
+            fontsize=9,
+            **placing,
         )
         for text, name in zip(legend.get_texts(), handles, strict=True):
             text.set(text=name, parse_math=False)
@@ -109,9 +116,63 @@ def intervals(ax: Axes, x: Array, series: Mapping[str, list[Array]], title: str,
 
 def skill(ax: Axes, x: Array, series: Mapping[str, list[Array]], title: str, colour: Colours) -> Axes:
     """`intervals` of shares, about a line at zero."""
-    ax.axhline(0, **_GUIDE)
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    shares_about(ax, 0)
     return intervals(ax, x, series, title, colour)
+
+
+def along_periods(ax: Axes, middles: Array, calendar: str | None) -> Array:
+    """Lay the x axis out for times given as numbers, and return where they go."""
+    if calendar == times.STANDARD:
+        return along(ax, xr.DataArray(times.to_dates(middles, calendar), dims="time", name="time"), False)
+    ax.set_xlabel("Issue time")
+    ax.ticklabel_format(axis="x", useOffset=False)
+    if calendar is None:
+        return middles
+    # Matplotlib knows no other calendar. Years with a fraction keep the gaps to scale.
+    ax.set_xlabel("Issue time (year)")
+    return np.asarray(_EPOCH_YEAR + middles / times.year_length(calendar))
+
+
+def course(
+    ax: Axes, x: Array, stretch: Array, series: Mapping[str, Array], title: str, colour: Colours
+) -> Axes:
+    """Each forecast's value in each period. The line is broken wherever `stretch` changes."""
+    breaks = 1 + np.flatnonzero(np.diff(stretch))
+    at, handles = np.insert(x, breaks, x[breaks]), dict[str, Any]()
+    for name, values in series.items():
+        broken = np.insert(values, breaks, np.nan)
+        (handles[name],) = ax.plot(at, broken, "o-", color=colour[name], ms=3.5, clip_on=False)
+    ax.grid(axis="y", color="0.9")
+    # Inside the axes, the legend would hide some period.
+    return _finish(ax, handles, title, loc="lower left", bbox_to_anchor=(0, 1), ncols=_LEGEND_COLUMNS)
+
+
+def coverage(
+    ax: Axes,
+    x: Array,
+    stretch: Array,
+    series: Mapping[str, Array],
+    nominal: Mapping[str, float],
+    interval: float,
+    colour: Colours,
+) -> Axes:
+    """`course` of the shares in the central `interval`. A lower `nominal` gets a line of its own."""
+    shares_about(ax, interval)
+    ax.set_ylim(0, 1)
+    course(ax, x, stretch, series, f"Observations in the central {100 * interval:g}% interval", colour)
+    legend = ax.get_legend()
+    assert legend is not None
+    for name, text in zip(series, legend.get_texts(), strict=True):
+        if nominal[name] < interval:
+            ax.axhline(nominal[name], color=colour[name], linewidth=1.2, linestyle=":")
+            text.set_text(f"{name}: range of the members, nominally {nominal[name]:.0%}")
+    return ax
+
+
+def shares_about(ax: Axes, level: float) -> None:
+    """Label the y axis in percent, with a dashed line at `level`."""
+    ax.axhline(level, **_GUIDE)
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def histogram(ax: Axes, counts: Mapping[str, xr.DataArray], x_title: str, colour: Colours) -> Axes:

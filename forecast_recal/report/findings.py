@@ -12,6 +12,7 @@ from forecast_recal.cases.roles import dimension_of, group_dims
 from forecast_recal.core.compute import Array
 from forecast_recal.core.samples import evenly
 from forecast_recal.errors import InputError
+from forecast_recal.report.course import Course
 from forecast_recal.report.text import lead_names, runs, units_text
 from forecast_recal.verification.calibration import calibration_of
 from forecast_recal.verification.common import select, shared_values
@@ -37,6 +38,7 @@ class Findings:
     sites: tuple[str, ...]  # their dimensions
     lead: xr.DataArray | None
     units: str
+    course: Course | None  # None where the record is too short
 
     @classmethod
     def of(
@@ -67,9 +69,9 @@ class Findings:
             if own.members.sizes[own.member] > 1
         }
         leads = None if roles.lead is None else first.members[roles.lead]
-        return cls(
-            evaluation, by_lead, overall, calibration, sample, sites, leads, units_text(units_of(first))
-        )
+        units = units_text(units_of(first))
+        course = Course.of(found, evaluation.attrs["interval"])
+        return cls(evaluation, by_lead, overall, calibration, sample, sites, leads, units, course)
 
     @property
     def reference(self) -> str:
@@ -79,7 +81,7 @@ class Findings:
         """A headline on one forecast, and the sentences that back it."""
         if name == self.reference:
             mean = overall_crps(self.evaluation).sel({FORECAST: name})
-            return f"“{name}” has a mean CRPS of {self._amount(mean)}.", [self.miscalibration(name)]
+            return f"“{name}” has a mean CRPS of {self._amount(mean)}.", self._on_calibration(name)
         result, by_lead = self.overall[name], self.by_lead[name]
         change, low, high = (
             float(result[key] / result["score_b"]) for key in ("difference", "lower", "upper")
@@ -105,7 +107,12 @@ class Findings:
             details.append(
                 f"It is clearly better {self._at(better.values)}, and worse {self._at(worse.values)}."
             )
-        return f"“{name}” is {verdict} “{self.reference}”: {size}.", [*details, self.miscalibration(name)]
+        return f"“{name}” is {verdict} “{self.reference}”: {size}.", details + self._on_calibration(name)
+
+    def _on_calibration(self, name: str) -> list[str]:
+        if self.course is None or name not in self.course.covered:
+            return [self.miscalibration(name)]
+        return [self.miscalibration(name), self.course.latest(name)]
 
     def miscalibration(self, name: str) -> str:
         """Whether the calibration test rejects a forecast, and where."""

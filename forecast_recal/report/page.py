@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 from math import prod
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from forecast_recal.cases import progress, times
 from forecast_recal.cases.roles import Dims, dimension_of
 from forecast_recal.errors import warn
 from forecast_recal.report import charts, plot, tables
+from forecast_recal.report.course import Course
 from forecast_recal.report.findings import Findings
 from forecast_recal.report.text import label_text, lead_names, quantity
 from forecast_recal.verification.common import Forecasts, in_sample, on_common_cases, select
@@ -27,6 +29,9 @@ from forecast_recal.verification.inputs import Paired
 
 _DECOMPOSED_LEADS = 12
 _FAN_TIMES = 45
+_WIDTH = 9.4  # inches, which fill the page's column
+_COURSE_HEIGHT = 2.1  # inches. The panels through time are stacked, so that their dates line up.
+_COURSE_TITLE = 26  # characters in a line of such a panel's axis title
 
 
 def write_report(
@@ -40,7 +45,7 @@ def write_report(
     title: str | None = None,
     dims: Dims = None,
 ) -> str:
-    """Write an HTML page that says which forecast is better, where, and whether it is calibrated.
+    """Write an HTML page that says which forecast is better, where, and whether it is still calibrated.
 
     Args:
         forecasts: Ensembles or `Distribution`s by name, such as ``{"raw": raw, "recalibrated": calibrated}``.
@@ -121,6 +126,9 @@ def _figures(findings: Findings, threshold: float | None, dims: Dims) -> Iterato
         "better. Shading is a 95% confidence interval that allows for errors that persist from day to day.",
     )
 
+    if findings.course is not None:
+        yield _through_time(findings.course, findings.reference)
+
     if example := _example(sample):
         figure, axes = _figure(len(sample), sharey=True)
         for ax, (name, own) in zip(axes, example[0].items(), strict=True):
@@ -161,6 +169,31 @@ def _figures(findings: Findings, threshold: float | None, dims: Dims) -> Iterato
         )
 
 
+def _through_time(course: Course, reference: str) -> dict[str, str]:
+    scores = ["crps"]
+    caption = "Each point takes one period's leads and sites together."
+    if course.covered:
+        scores.insert(0, "coverage")
+        caption += (
+            " A calibrated forecast stays near the dashed 80%, and one that has gone stale falls away. An "
+            "observation that ties with members, as on a dry day, counts in part."
+        )
+    for name, nominal in course.nominal.items():
+        if nominal < course.interval:
+            caption += f" “{name}” has few members, so their range is used: it should hold {nominal:.0%}."
+    if len(course.crps) > 1:
+        scores.append("skill")
+        caption += " The CRPS also follows how hard a period was to forecast; its reduction does so less."
+    figure = Figure(figsize=(_WIDTH, 0.6 + _COURSE_HEIGHT * len(scores)), layout="constrained")
+    axes = figure.subplots(len(scores), sharex=True, squeeze=False)[:, 0]
+    for ax, score in zip(axes, scores, strict=True):
+        plot.course_chart_of(ax, course, score, reference)
+        ax.set_ylabel(fill(ax.get_ylabel(), _COURSE_TITLE), parse_math=False)
+        ax.label_outer()
+    figure.align_ylabels()
+    return _section(figure, "Through time", caption)
+
+
 def _example(sample: Mapping[str, Paired]) -> tuple[dict[str, Paired], str] | None:
     """The latest of the best-observed issue times along the leads; with few leads, the latest weeks."""
     first = next(iter(sample.values()))
@@ -190,7 +223,7 @@ def _example(sample: Mapping[str, Paired]) -> tuple[dict[str, Paired], str] | No
 
 def _figure(panels: int, **options: Any) -> tuple[Figure, list[Any]]:
     columns, rows = min(panels, 2), (panels + 1) // 2
-    figure = Figure(figsize=(9.4, 3.5 * rows), layout="constrained")
+    figure = Figure(figsize=(_WIDTH, 3.5 * rows), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
     for spare in axes[panels:]:
         spare.remove()

@@ -16,11 +16,13 @@ from forecast_recal.cases.validation import check_choice, check_count
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration.model import Model
-from forecast_recal.report import charts
+from forecast_recal.report import charts, periods
+from forecast_recal.report.course import Course
 from forecast_recal.report.smoothing import Smoothed
 from forecast_recal.report.text import quantity, units_text, with_units
 from forecast_recal.verification.common import Forecasts, on_common_cases
 from forecast_recal.verification.evaluation import FORECAST, quantiles_of
+from forecast_recal.verification.grouping import check_share
 from forecast_recal.verification.histograms import pit_of, ranks_of, reliability_of
 from forecast_recal.verification.inputs import Paired, units_of
 
@@ -33,6 +35,7 @@ __all__ = [
     "rank_histogram",
     "reliability",
     "score_by_lead",
+    "score_by_time",
 ]
 
 
@@ -91,6 +94,69 @@ def score_by_lead(
     return draw(
         ax, x, series, with_units(title, evaluation[score].attrs.get("units")), charts.colours(series)
     )
+
+
+def score_by_time(
+    forecasts: Forecasts,
+    observation: xr.DataArray,
+    *,
+    score: str = "crps",
+    reference: str | None = None,
+    interval: float = 0.8,
+    ax: Axes | None = None,
+    dims: Dims = None,
+) -> Axes:
+    """A score in each period of the record, over all leads and sites. It shows when a model has gone stale.
+
+    A period holds at least 30 issue times and about 90 cases, and the record must fill three. Lines are
+    broken at long gaps.
+
+    Args:
+        forecasts: Ensembles or `Distribution`s by name, or one forecast by itself.
+        observation: Paired with each as in `pair`.
+        score: ``"crps"``, ``"skill"`` or ``"coverage"``. Coverage counts a tie in part, as `pit_histogram`
+            does, so a calibrated rain forecast meets the dashed line. An ensemble too small to mark
+            the interval is judged by its range, against a dotted line. One member has no coverage.
+        reference: The name of the forecast that skill is measured against. By default the first.
+        interval: The probability of the central interval whose coverage is drawn.
+        ax: The axes to draw on. By default, those of a new figure.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Examples:
+        >>> from matplotlib.figure import Figure
+        >>> from forecast_recal import simulate
+        >>> forecast, observation = simulate.rain(times=400)
+        >>> score_by_time(forecast, observation, score="coverage", ax=Figure().subplots()).get_ylabel()
+        'Observations in the central 80% interval'
+    """
+    check_choice(score, ("crps", "skill", "coverage"), "score")
+    found = on_common_cases(forecasts, observation, dims=dims)
+    reference = next(iter(found)) if reference is None else reference
+    check_choice(reference, tuple(found), "reference")
+    if score == "skill" and len(found) == 1:
+        raise InputError('Skill needs two forecasts, as in {"raw": raw, "recalibrated": calibrated}.')
+    course = Course.of(found, check_share(interval, "interval"))
+    if course is None:
+        raise InputError(
+            f"The record is too short to draw through time. It needs {periods.FEWEST_PERIODS} periods, each "
+            f"of {periods.FEWEST_TIMES} verified issue times and {periods.FEWEST_CASES} cases. Use evaluate."
+        )
+    if score == "coverage" and not course.covered:
+        raise InputError('A forecast of one member has no interval to cover with. Use score="crps".')
+    return course_chart_of(_axes(ax), course, score, reference)
+
+
+def course_chart_of(ax: Axes, course: Course, score: str, reference: str) -> Axes:
+    """`score_by_time` of a course that is already computed."""
+    x = charts.along_periods(ax, course.issue[course.periods.middle], course.calendar)
+    stretch, colours = course.periods.stretch, charts.colours(course.crps)
+    if score == "coverage":
+        return charts.coverage(ax, x, stretch, course.coverage(), course.nominal, course.interval, colours)
+    if score == "skill":
+        charts.shares_about(ax, 0)
+        title = f"CRPS reduction against {reference}"
+        return charts.course(ax, x, stretch, course.skill(reference), title, colours)
+    return charts.course(ax, x, stretch, course.mean_crps(), with_units("CRPS", course.units), colours)
 
 
 def rank_histogram(

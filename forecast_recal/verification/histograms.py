@@ -102,6 +102,19 @@ def _levels(sampling: Sampling, members: Array, weights: Array, observation: Arr
     return ranks.member_levels(members, observation, sampling)
 
 
+def coverage_of(pairs: Paired, interval: float) -> xr.DataArray:
+    """The share of each case that `pit_histogram` puts in the central `interval`, so a tie counts in part."""
+    (covered,) = per_case(partial(_covered, pairs.sampling, interval), pairs, {"covered": Output()})
+    return covered
+
+
+def _covered(sampling: Sampling, interval: float, members: Array, weights: Array, y: Array) -> list[Array]:
+    lowest, highest = _levels(sampling, members, weights, y)
+    edges = np.array([0, (1 - interval) / 2, (1 + interval) / 2, 1])
+    central = ranks.shares(lowest, highest, edges)[:, 1]
+    return [np.where(np.isnan(lowest), np.nan, central)]
+
+
 def _count(edges: Array, arrays: dict[str, Array]) -> dict[str, Array]:
     counts = np.zeros(len(edges) - 1)
     for rows in batches(len(arrays["lowest"]), 2**17 // len(edges)):

@@ -18,7 +18,7 @@ def test_the_page_opens_with_the_answer_and_needs_no_other_file(weather, tmp_pat
     assert "better at 2 of 3 leads (24 h and 48 h), and worse at 1 of 3 leads (72 h)" in answer
     assert "Miscalibration remains in “new” at all 3 leads" in answer
     assert page.index(answer.splitlines()[0]) < page.index("<img")
-    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 4
+    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 5
 
 
 def test_users_text_stays_text(weather, tmp_path):

@@ -1,0 +1,130 @@
+"""Coverage and score through time, which show when a model has gone stale."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import progress, times
+from forecast_recal.core.compute import Array
+from forecast_recal.core.verification import serial
+from forecast_recal.report import periods
+from forecast_recal.verification.common import shared_values
+from forecast_recal.verification.grouping import Grouping
+from forecast_recal.verification.histograms import coverage_of
+from forecast_recal.verification.inputs import Paired, units_of
+from forecast_recal.verification.scores import crps_of
+
+_WELL_BELOW = 0.1  # With many cases a few points are beyond chance, and yet no reason to act.
+_CONFIDENCE = 0.98  # The upper end is below the truth once in 100 times: reports are made again and again.
+_DIGITS = 9  # Nine members mark exactly 80%, whatever the rounding.
+
+
+@dataclass(frozen=True)
+class Course:
+    """Totals over all leads and sites. Each array is ``(time,)``, for the issue times that are verified."""
+
+    issue: Array  # ascending, as numbers
+    calendar: str | None
+    periods: periods.Periods
+    counts: Array
+    crps: dict[str, Array]
+    covered: dict[str, Array]  # for the forecasts that have several members
+    nominal: dict[str, float]  # the probability of their intervals: `interval`, or less with few members
+    interval: float
+    units: str | None
+
+    @classmethod
+    def of(cls, found: Mapping[str, Paired], interval: float) -> "Course | None":
+        """On the cases that all forecasts share. None if they are too few to show a course."""
+        first = next(iter(found.values()))
+        issue = Grouping.of(first.observation, first.roles, ()).issue()
+        crps = shared_values({name: crps_of(own) for name, own in found.items()})
+        scored = next(iter(crps.values())).notnull()
+        reach = {name: _within_reach(own, interval) for name, own in found.items()}
+        nominal = {name: share for name, share in reach.items() if share > 0}
+
+        values = {("count", ""): scored}
+        for name in found:
+            values["crps", name] = crps[name]
+        for name, share in nominal.items():
+            values["covered", name] = coverage_of(found[name], share).where(scored)
+        distinct, totals = _by_issue_time(values, issue)
+        verified = totals["count", ""] > 0
+        counts = totals["count", ""][verified]
+        cut = periods.cut(distinct[verified], counts)
+        if cut is None:
+            return None
+        return cls(
+            issue=distinct[verified],
+            calendar=times.to_numbers(first.members[first.roles.time])[1],
+            periods=cut,
+            counts=counts,
+            crps={name: totals["crps", name][verified] for name in found},
+            covered={name: totals["covered", name][verified] for name in nominal},
+            nominal=nominal,
+            interval=interval,
+            units=units_of(first),
+        )
+
+    def coverage(self) -> dict[str, Array]:
+        """The share of each period's observations in the central interval, by forecast."""
+        return {name: self._means(totals) for name, totals in self.covered.items()}
+
+    def mean_crps(self) -> dict[str, Array]:
+        """Each period's mean CRPS, by forecast."""
+        return {name: self._means(totals) for name, totals in self.crps.items()}
+
+    def skill(self, reference: str) -> dict[str, Array]:
+        """The share of the reference's CRPS that each other forecast removes in each period."""
+        means = self.mean_crps()
+        base = means.pop(reference)
+        base[base == 0] = np.nan
+        return {name: 1 - own / base for name, own in means.items()}
+
+    def latest(self, name: str) -> str:
+        """A sentence on a forecast's coverage in the latest period."""
+        start, nominal = self.periods.first[-1], self.nominal[name]
+        test = serial.mean_test(self.covered[name][start:], self.counts[start:], _CONFIDENCE)
+        span = f"{self._show(self.issue[start])} to {self._show(self.issue[-1])}"
+        held = (
+            f"In the latest period, {span}, its central {nominal:.0%} intervals held "
+            f"{test.mean:.0%} of the observations, with ties counted in part"
+        )
+        if test.mean >= nominal - _WELL_BELOW:
+            return f"{held}."
+        if test.upper >= nominal:
+            return f"{held}: that is low, but chance could explain it."
+        return f"{held}: that is well below {nominal:.0%}, by more than chance explains."
+
+    def _means(self, totals: Array) -> Array:
+        return np.asarray(self.periods.sums(totals) / self.periods.sums(self.counts))
+
+    def _show(self, issue: float) -> str:
+        """A time as text, without the hour: a period holds many runs."""
+        return times.show(issue, self.calendar).partition("T")[0]
+
+
+def _by_issue_time(
+    values: Mapping[tuple[str, str], xr.DataArray], issue: xr.Variable
+) -> tuple[Array, dict[tuple[str, str], Array]]:
+    """The distinct issue times, and the totals of per-case values at each. Lazy data is read once."""
+    sums = xr.Dataset()
+    for key, own in values.items():
+        pooled = [dim for dim in own.dims if dim not in issue.dims]
+        sums[key] = own.variable.fillna(0).sum(pooled).transpose(*issue.dims)
+    sums = progress.compute(sums, "Scoring through time")
+    distinct, position = np.unique(issue.values.ravel(), return_inverse=True)
+    return distinct, {key: np.bincount(position, sums[key].values.ravel()) for key in values}
+
+
+def _within_reach(pairs: Paired, interval: float) -> float:
+    """`interval`, or the range of the members if they are too few to mark it. That of one member is zero.
+
+    Otherwise a miss, however far, would count in part, and a small ensemble would look well calibrated.
+    """
+    if pairs.sampling.is_exact:
+        return interval
+    tail = pairs.sampling.level(np.array(1), pairs.members.sizes[pairs.member])
+    return min(interval, round(1 - 2 * float(tail), _DIGITS))
