@@ -31,19 +31,6 @@ def plan(
     return chunks
 
 
-def read_anew(array: Any) -> Any:
-    """A dask array that shares no task with the given one, where dask can make one.
-
-    Its `clone` garbles layers that slice or rechunk, so an array with those is returned as it is.
-    """
-    from dask.blockwise import Blockwise
-    from dask.graph_manipulation import clone
-
-    graph = array.dask
-    derived = [layer for name, layer in graph.layers.items() if graph.dependencies[name]]
-    return clone(array) if all(isinstance(layer, Blockwise) for layer in derived) else array
-
-
 @dataclass(frozen=True)
 class Bundle:
     """One block's slices of the inputs that are not dask arrays. They may still be on disk."""

@@ -1,7 +1,6 @@
 """One ensemble from several sources."""
 
 from collections.abc import Hashable, Mapping
-from typing import TypeVar
 
 import numpy as np
 import xarray as xr
@@ -12,12 +11,11 @@ from forecast_recal.atomic import sources_of
 from forecast_recal.cases import labels, times
 from forecast_recal.cases.roles import Dims, Roles, as_dimension, find_roles
 from forecast_recal.cases.validation import check_forecast, check_units, check_values
-from forecast_recal.cases.variables import ensemble_variables, pick
+from forecast_recal.cases.variables import Data, ensemble_variables, pick
 from forecast_recal.errors import InputError
 
 SOURCE, SOURCE_MEMBER = "source", "source_member"  # the coordinates along the members
 
-Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 
 
 def combine(forecasts: Mapping[str, Data], *, dims: Dims = None) -> Data:
@@ -146,10 +144,8 @@ def _matched(data: xr.DataArray, first: xr.DataArray, roles: Roles, name: str) -
             continue
         found = labels.locate(first, dim, data, owner)
         if (found < 0).all():
-            raise InputError(
-                f"No {dim!r} in common: the first source has {labels.show_labels(labels.plain(first[dim]))} "
-                f"and the {owner} {labels.show_labels(labels.plain(data[dim]))}."
-            )
+            ours, theirs = labels.plain(first[dim]), labels.plain(data[dim])
+            labels.nothing_shared(repr(dim), ours, theirs, owner, subject="first source")
         if dim in first.coords and dim in data.coords and dim not in (roles.time, roles.lead):
             own = labels.plain(data[dim]).astype(
                 np.result_type(labels.plain(first[dim]), labels.plain(data[dim]))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -200,3 +200,11 @@ def locate(
         )
     check_identifiers(data, other, dim, found, owner)
     return found
+
+
+def nothing_shared(what: str, ours: NDArray[Any], theirs: NDArray[Any], owner: str, hint: str = "", *, subject: str = "forecast") -> NoReturn:
+    """Raise, since the `subject` and the `owner` have no label of this kind in common."""
+    raise InputError(
+        f"No {what} in common: the {subject} has {show_labels(ours.ravel())} and the {owner} "
+        f"{show_labels(theirs.ravel())}.{hint}"
+    )

@@ -1,7 +1,7 @@
 """Laying observations out on a forecast's cases."""
 
 from collections.abc import Hashable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -141,7 +141,7 @@ def _match_dimension(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable, 
             "Rename it, or select one entry."
         )
     if found.size and (found < 0).all():
-        _nothing_shared(repr(dim), labels.plain(forecast[dim]), labels.plain(data[dim]), owner)
+        labels.nothing_shared(repr(dim), labels.plain(forecast[dim]), labels.plain(data[dim]), owner)
     return xr.Variable(forecast[dim].dims, found.reshape(forecast[dim].shape))
 
 
@@ -150,15 +150,6 @@ def _is_one_of_several(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable
     return labels.is_identifier(data[dim]) and any(
         size > 1 and other not in data.dims and labels.is_identifier(forecast[other])
         for other, size in forecast.sizes.items()
-    )
-
-
-def _nothing_shared(
-    what: str, ours: NDArray[Any], theirs: NDArray[Any], owner: str, hint: str = ""
-) -> NoReturn:
-    raise InputError(
-        f"No {what} in common: the forecast has {labels.show_labels(ours.ravel())} and the {owner} "
-        f"{labels.show_labels(theirs.ravel())}.{hint}"
     )
 
 
@@ -174,7 +165,7 @@ def _match_leads(
     found = labels.positions(theirs.values, ours.values)
     if unit != own_unit or (found.size and (found < 0).all()):
         hint = "" if unit == own_unit else f" One side counts in {unit}, the other in {own_unit}."
-        _nothing_shared("lead", forecast[name].values, data[own_name].values, owner, hint)
+        labels.nothing_shared("lead", forecast[name].values, data[own_name].values, owner, hint)
     return data, {own_name: xr.Variable(ours.dims, found)}
 
 
@@ -235,7 +226,7 @@ def _match_times(
         shown = (
             times.to_dates(np.unique(side[~np.isnan(side)]), calendar) for side in (np.ravel(ours), stamps)
         )
-        _nothing_shared(what, next(shown), next(shown), owner, _offset_hint(ours, stamps, calendar))
+        labels.nothing_shared(what, next(shown), next(shown), owner, _offset_hint(ours, stamps, calendar))
     return data, {**indexers, axis: xr.Variable(wanted.dims, found)}
 
 

@@ -19,19 +19,24 @@ def bar(total: int, label: str | None, unit: str = "group") -> Any:
 
 def compute(collection: Any, label: str) -> Any:
     """Compute a dask collection, or an xarray object, on the active scheduler while showing progress."""
-    from dask.base import is_dask_collection, persist
+    from dask.base import is_dask_collection
 
-    if not is_dask_collection(collection):
-        return collection
+    return persist(collection, label).compute() if is_dask_collection(collection) else collection
+
+
+def persist(collection: Any, label: str) -> Any:
+    """Likewise, but the result stays in its chunks, and on the cluster if there is one."""
+    import dask
+
     with _counting_tasks(label) as shown:
+        (collection,) = dask.persist(collection)
         if _on_cluster() and not shown.disable:
             from distributed import as_completed, futures_of
 
-            (collection,) = persist(collection)
             shown.total = len(futures := futures_of(collection))
             for _ in as_completed(futures):
                 shown.update()
-        return collection.compute()
+    return collection
 
 
 def store(write: Callable[..., Any], label: str) -> None:

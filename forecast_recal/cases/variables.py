@@ -11,6 +11,7 @@ from forecast_recal.atomic import sources_of
 from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.errors import InputError
 
+Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 Options = ParamSpec("Options")
 First = TypeVar("First", contravariant=True)
 Result = TypeVar("Result", covariant=True)

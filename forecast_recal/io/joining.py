@@ -57,7 +57,7 @@ def join(pieces: Sequence[Piece], dims: Dims) -> xr.DataArray:
     tiles = [
         Tile(piece.data.variable, place, piece.path) for piece, place in zip(pieces, places, strict=True)
     ]
-    values = Mosaic(tiles, sizes).array(whole=whole_dims(first.data, dims))
+    values = Mosaic(tiles, sizes).array(whole_dims(first.data, dims), find_roles(first.data, dims).lead)
     return xr.DataArray(values, coords, list(sizes), first.data.name, first.data.attrs)
 
 

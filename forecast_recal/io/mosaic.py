@@ -14,6 +14,7 @@ from forecast_recal.errors import InputError
 
 LOAD_BYTES = 128 * 2**20
 BLOCK_BYTES = 32 * 2**20
+_ALL_LEADS_BYTES = 256 * 2**20  # Prediction holds the blocks of all leads of some sites together.
 _NEVER_WRITTEN = 9.969209968386869e36  # NetCDF's default fill value, which xarray leaves unmasked.
 
 
@@ -36,7 +37,7 @@ class Mosaic:
         self.numeric = all(kind.kind in "fiub" for kind in kinds)
         self.dtype = np.result_type(np.float32, *kinds) if self.numeric else np.dtype(object)
 
-    def array(self, whole: Collection[Hashable]) -> Any:
+    def array(self, whole: Collection[Hashable], lead: Hashable | None) -> Any:
         """The values: in memory, or as a dask array whose blocks keep the dimensions `whole` together."""
         if prod(self.shape) * self.dtype.itemsize <= LOAD_BYTES:
             return self[(slice(None),) * self.ndim]
@@ -45,7 +46,8 @@ class Mosaic:
         first = self.tiles[0]
         stored = {dim: len(place) for dim, place in first.places.items()}
         stored |= first.variable.encoding.get("preferred_chunks", {})
-        chunks = block_sizes(self.sizes, whole, BLOCK_BYTES // self.dtype.itemsize, stored)
+        chunks = block_sizes(self.sizes, [*whole, lead], _ALL_LEADS_BYTES // self.dtype.itemsize, stored)
+        chunks = block_sizes(chunks, whole, BLOCK_BYTES // self.dtype.itemsize, stored)
         meta = np.empty((0,) * self.ndim, self.dtype)
         return dask.array.from_array(self, tuple(chunks.values()), name=False, fancy=False, meta=meta)
 

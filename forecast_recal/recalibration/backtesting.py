@@ -10,14 +10,13 @@ import xarray as xr
 
 from forecast_recal.cases import progress, times
 from forecast_recal.cases.roles import dimension_of
-from forecast_recal.cases.variables import merge_variables
+from forecast_recal.cases.variables import Data, merge_variables
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import Alarm, InputError
 from forecast_recal.recalibration import deputies
 from forecast_recal.recalibration.fitting import by_name, fit
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.history import History
-from forecast_recal.recalibration.model import Data
 from forecast_recal.recalibration.part import Part
 from forecast_recal.recalibration.problems import DIAGNOSTICS, report_problems
 from forecast_recal.recalibration.relay import Relay

@@ -235,7 +235,7 @@ def make_cases(arrays: Mapping[str, Array], member_sources: Array) -> Cases:
         series=arrays["series"],
         units=arrays["units"],
         place=arrays["place"],
-        neighbours=arrays["neighbours"],
+        neighbours=np.take_along_axis(arrays["run"], arrays["nearby"], axis=2),
         recent=arrays.get("recent", np.empty((*shape, 0))),
         observation=arrays.get("observation", np.full(shape, np.nan)),
         member_sources=member_sources,

@@ -1,7 +1,6 @@
 """Finding a forecast's leads and sites in a model or in a history."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
 
 import numpy as np
 import xarray as xr
@@ -11,7 +10,6 @@ from forecast_recal.cases.roles import as_dimension
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration.frame import Frame
 
-Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 
 
 def positions(frame: Frame, other: xr.DataArray, dim: str, is_lead: bool, owner: str) -> xr.Variable | None:

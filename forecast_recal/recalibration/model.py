@@ -3,21 +3,20 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import xarray as xr
 
 from forecast_recal.atomic import refuse_inputs
 from forecast_recal.cases.covariates import given_names
 from forecast_recal.cases.roles import Dims, check_dims
-from forecast_recal.cases.variables import ensemble_variables, merge_variables, pick, stack_variables
+from forecast_recal.cases.variables import Data, ensemble_variables, merge_variables, pick, stack_variables
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration import storage
 from forecast_recal.recalibration.distribution import Distribution, DistributionSet
 from forecast_recal.recalibration.part import FITTED, HELD_REASONS, Part
 from forecast_recal.recalibration.relay import Relay, apply
 
-Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 Covariates = xr.Dataset | xr.DataArray | Mapping[Any, Any] | Collection[Any] | None
 History = tuple[xr.DataArray | xr.Dataset, xr.DataArray | xr.Dataset]
 

@@ -1,63 +1,84 @@
-"""What the same run says at other leads, as inputs of the shared stage."""
+"""What the same run says at other leads, as inputs of the shared stage.
 
-from dataclasses import replace
+A case gets the means of its whole run, and the positions of its neighbours among them. All leads of a site
+then share one array, where their columns would be five times as large, and dask would hold them all.
+"""
+
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels, times
-from forecast_recal.cases.chunking import read_anew
+from forecast_recal.cases import labels, progress, times
 from forecast_recal.core import masked
 from forecast_recal.core.compute import Array
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.recipe import Recipe
 
-_COLUMN = "_neighbour"
+_COLUMN, _ENTRY = "_neighbour", "_run_entry"
+_WHOLE_RUN, _MISSING = -2, -1  # the entries that follow those of the leads
 
 
-def unknown(recipe: Recipe) -> xr.Variable:
+def unknown(recipe: Recipe) -> dict[str, xr.Variable]:
     """Neighbours that are all missing."""
-    return xr.Variable(_COLUMN, np.full(recipe.setup.neighbours, np.nan))
+    nearby = np.full(recipe.setup.neighbours, _MISSING)
+    return {"run": xr.Variable(_ENTRY, [np.nan]), "nearby": xr.Variable(_COLUMN, nearby)}
 
 
-def of(frame: Frame, recipe: Recipe) -> xr.Variable:
+def of(frame: Frame, recipe: Recipe, *, lazily: bool = True) -> dict[str, xr.Variable]:
     """For each case, the latent means at the model's nearby leads, and last over all its leads.
 
-    Those that the forecast does not have are NaN.
+    Those that the forecast does not have are NaN. Unless `lazily`, lazy members are read for their means
+    now, so that no chunk of them later waits in memory for those of the other leads.
     """
-    if not recipe.setup.neighbours or frame.lead_dim is None:
+    lead = frame.lead_dim
+    if not recipe.setup.neighbours or lead is None:
         return unknown(recipe)
     given = times.lead_numbers(frame.data[frame.roles.lead])[0].values
     trained = np.sort(recipe.leads)
-    places = np.append(labels.positions(given, trained), -1)  # of the trained leads among the given
-    own = labels.positions(trained, given)[:, None]
-    wanted = own + np.array(recipe.constants.neighbour_leads)
-    nearby = places[np.where((own >= 0) & (wanted >= 0) & (wanted < len(trained)), wanted, -1)]
+    places = labels.positions(given, trained)
+    nearby = _nearby(labels.positions(trained, given), places, recipe.constants.neighbour_leads)
 
-    data = frame.data
-    if data.chunks is not None and len(data.chunksizes[frame.lead_dim]) > 1:
-        # No chunk of members should wait in memory for the means of the other leads.
-        frame = replace(frame, data=data.copy(deep=False, data=read_anew(data.data)))
     mean = frame.latent_mean(recipe.setup.bounds, without_codes=True)
-    if mean.chunks is not None:
-        mean = mean.chunk({frame.lead_dim: -1})
+    mean = mean if mean.chunks is None else mean.chunk({lead: -1})
+    run = _along(partial(_entries, places), mean, lead, {_ENTRY: len(given) + 2})
+    if run.chunks is not None and not lazily:
+        run = run.copy(data=progress.persist(run.data, "reading"))
+    if recipe.lead not in recipe.pool:
+        return {"run": run, "nearby": xr.Variable([lead, _COLUMN], nearby)}
+    # A group has every lead, so it would repeat the whole run for each of them.
+    sizes = {lead: len(given), _COLUMN: recipe.setup.neighbours}
+    picked = _along(partial(np.take, indices=nearby, axis=-1), run, _ENTRY, sizes)
+    return {"run": picked, "nearby": xr.Variable(_COLUMN, np.arange(recipe.setup.neighbours))}
+
+
+def _nearby(own: Array, places: Array, steps: tuple[int, ...]) -> Array:
+    """``(given lead, column)``, from where each given lead stands among the trained, and the reverse."""
+    wanted = own[:, None] + np.array(steps)
+    exists = (own[:, None] >= 0) & (wanted >= 0) & (wanted < len(places))
+    nearby = np.where(exists, places.take(wanted, mode="clip"), _MISSING)
+    return np.pad(nearby, ((0, 0), (0, 1)), constant_values=_WHOLE_RUN)
+
+
+def _entries(places: Array, mean: Array) -> Array:
+    entries = np.full((*mean.shape[:-1], mean.shape[-1] + 2), np.nan)
+    entries[..., :_WHOLE_RUN] = mean
+    if (places >= 0).all():
+        run = np.ascontiguousarray(mean[..., places])
+        entries[..., _WHOLE_RUN] = masked.mean(run, ~np.isnan(run))
+    return entries
+
+
+def _along(function: "partial[Array]", data: xr.Variable, dim: str, sizes: Mapping[str, int]) -> xr.Variable:
+    """Apply a function that replaces `dim` by new dimensions."""
     result: xr.Variable = xr.apply_ufunc(
-        partial(_columns, nearby, places[:-1]),
-        mean,
-        input_core_dims=[[frame.lead_dim]],
-        output_core_dims=[[frame.lead_dim, _COLUMN]],
+        function,
+        data,
+        input_core_dims=[[dim]],
+        output_core_dims=[list(sizes)],
         dask="parallelized",
         output_dtypes=[np.float64],
-        dask_gufunc_kwargs={"output_sizes": {_COLUMN: recipe.setup.neighbours}},
+        dask_gufunc_kwargs={"output_sizes": dict(sizes)},
     )
     return result
-
-
-def _columns(nearby: Array, trained: Array, mean: Array) -> Array:
-    columns = np.full((*mean.shape, nearby.shape[1] + 1), np.nan)
-    columns[..., :-1] = np.where(nearby >= 0, mean[..., nearby], np.nan)
-    if (trained >= 0).all():
-        run = np.ascontiguousarray(mean[..., trained])
-        columns[..., -1] = masked.mean(run, ~np.isnan(run))[..., None]
-    return columns

@@ -46,10 +46,10 @@ class Application:
 
     @classmethod
     def of(
-        cls, part: Part, frame: Frame, covariates: Any, history: History | None, *, watchful: bool
+        cls, part: Part, frame: Frame, found: dict[str, xr.Variable], covariates: Any, history: History | None, *, watchful: bool
     ) -> "Application":
-        """If `watchful`, it warns of a faulty history and of a run that is unlike the training."""
-        recipe, found, pooled = part.recipe, find_groups(part, frame), {}
+        """`found` is from `find_groups`. If `watchful`, it warns of a faulty history and of an odd run."""
+        recipe, pooled = part.recipe, {}
         for dim in recipe.pool:
             where = positions(frame, part.state[dim], dim, dim == recipe.lead, "model")
             pooled[dim] = xr.Variable((), -1) if where is None else where
@@ -70,10 +70,10 @@ class Application:
             }
             inputs["recent"] = history.recent_errors(frame, habits, watchful=watchful)
         state = {name: select(part.state[name].variable, found) for name in prediction_layout(recipe)}
-        inputs["neighbours"] = neighbours.unknown(recipe)
+        inputs |= neighbours.unknown(recipe)
         if recipe.shared_terms and (part.state["shared_weight"].chunks is not None or part.shared_weight):
             state |= {name: part.state[name].variable for name in Shared.layout()}
-            inputs["neighbours"] = neighbours.of(frame, recipe)
+            inputs |= neighbours.of(frame, recipe)
 
         watch = Watch.of(frame, recipe, [*inputs.values(), *state.values()]) if watchful else None
         places = _member_places(recipe.members, frame.member_labels)

@@ -33,6 +33,7 @@ class _Offer(NamedTuple):
 
     part: Part
     known: Known  # the leads and sites to apply it to
+    found: dict[str, xr.Variable]  # where those stand among its groups
     able: xr.Variable  # the cases that it has the sources and places for
     fitted: xr.Variable  # the groups that it does not merely pass through
 
@@ -65,7 +66,7 @@ class Relay:
                 runs = _known_part(frame, offer.known).of_sources(recipe.sources)
                 past = history.for_model(recipe) if history is not None and recipe.adaptive else None
                 application = Application.of(
-                    offer.part, runs, covariates, past, watchful=watchful and not legs
+                    offer.part, runs, offer.found, covariates, past, watchful=watchful and not legs
                 )
                 legs.append(_Leg(application, offer.known, claim))
         legs[0].application.warn_of_gaps()
@@ -144,9 +145,8 @@ def _offers(part: Part, frame: Frame) -> list[_Offer]:
         if place.any():
             found = find_groups(each, _known_part(frame, own_known))
             fitted = _in_place(select(each.state["status"].variable, found) == FITTED, own_known, False)
-            offers.append(
-                _Offer(each, own_known, frame.has_sources(each.recipe.sources) & place, fitted & place)
-            )
+            able = frame.has_sources(each.recipe.sources) & place
+            offers.append(_Offer(each, own_known, found, able, fitted & place))
     if known:
         new = (
             f"{name} {labels.show_labels(labels.plain(frame.data[name])[~own.values])}"

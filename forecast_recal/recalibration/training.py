@@ -126,21 +126,22 @@ class Training:
         """With the `inputs` that follow from the recipe's sources and dimensions."""
         own = frame.of_sources(recipe.sources)
         positions = {dim: xr.Variable(dim, np.arange(size)) for dim, size in recipe.sizes.items()}
-        nearby = neighbours.of(own, recipe) if recipe.shared_terms else neighbours.unknown(recipe)
         placed = place_codes(positions, recipe, frame.data)
-        return cls(frame, recipe, {**inputs, **placed, "members": own.data, "neighbours": nearby})
+        return cls(frame, recipe, {**inputs, **placed, "members": own.data})
 
     def fit(self, *, lazily: bool = False, alarm: Alarm | None = None) -> Part:
         """Fit every group. Lazy data gives lazy arrays; with `lazily`, nothing at all is read from it yet."""
         data, recipe, setup = self.frame.data, self.recipe, self.recipe.setup
         dates, slots = self._template_dates(lazily), layout(recipe)
         sizes = {**setup.axes, **recipe.method.sizes(setup), "template_date": len(dates)}
+        nearby = neighbours.unknown(recipe)
         if recipe.shared_terms:
+            nearby = neighbours.of(self.frame.of_sources(recipe.sources), recipe, lazily=lazily)
             slots |= Lessons.layout()
             sizes |= lessons.sizes(setup) | model.sizes(setup)
         state = map_blocks(
             partial(fit_block, recipe, dates, self.frame.source_numbers(recipe.sources), alarm),
-            self.inputs,
+            self.inputs | nearby,
             {name: Output.of(slot, sizes) for name, slot in slots.items()} | HINTS,
             groups=recipe.groups,
             cases=case_dims(data, self.frame.roles, recipe.pool),

@@ -45,6 +45,17 @@ def test_two_sources_beat_either_and_a_late_one_costs_only_its_own_worth(centres
             assert found == pytest.approx(mean_crps(alone, truth), rel=0.01)
 
 
+def test_of_three_sources_any_subset_gets_a_fit_of_its_own(centres):
+    sources, truth = centres
+    third = sources["icon"] - sources["icon"].mean("member") + truth + np.random.default_rng(1).normal(size=truth.shape)
+    sources = sources | {"gfs": third}
+    model = fr.fit(fr.combine(sources)[TRAIN], truth, method="emos")
+    for names in (["ecmwf", "gfs", "icon"], ["gfs", "icon"], ["gfs"]):
+        arrived = fr.combine({name: sources[name] for name in names})
+        best = 1 / np.sqrt(np.pi * len(names))  # the CRPS of a normal error with the variance 1 / n
+        assert mean_crps(model.predict(arrived[TEST], members=30), truth) == pytest.approx(best, rel=0.1)
+
+
 def test_each_case_gets_the_fit_for_the_sources_that_it_has(centres):
     sources, truth = centres
     gappy = fr.combine({"icon": sources["icon"][:-5], "ecmwf": sources["ecmwf"][2:]})

@@ -17,6 +17,10 @@ _RAW_CASES = 15.0  # With this many effective cases, half of the other component
 _ROUNDING = 1 / 3  # The pinball loss is rounded off over this share of a case's scale.
 _DAMPING = (1.0, 1.0, 0.7, 0.5)  # of each Newton step
 _SIMPLEX_SWEEPS = 100
+# Folds learn from both sides of a block, so they flatter a fit by a few per cent of the raw score.
+_LASTING_GAIN = (0.0, 0.04)  # From none of a gain lasts, to all of it,
+_SURE_GAIN = (1.0, 3.0)  # and likewise in standard errors.
+_MOST_RETREAT = 0.5  # of the way back to the raw ensemble
 
 
 class Blend(NamedTuple):
@@ -33,7 +37,8 @@ def fit(quantiles: Array, trial: Trial, prior: Array, effective_cases: Array) ->
     """
     cases = trial.features.cases
     doubt = (_RAW_CASES / (_RAW_CASES + effective_cases))[:, None]
-    prior = (1 - doubt) * prior + doubt * np.eye(len(prior))[0]
+    is_raw = np.eye(len(prior))[0]
+    prior = (1 - doubt) * prior + doubt * is_raw
     problem = _Problem(floats(quantiles), trial, trial.held_out.scale, Clock.of(cases.issue, cases.present))
     weight = trial.weight**2  # What is best changes faster than the bias does.
     weights = problem.start(weight, prior)
@@ -44,15 +49,29 @@ def fit(quantiles: Array, trial: Trial, prior: Array, effective_cases: Array) ->
     by_fold = np.array([weights + local.step(weight * rows, prior) for rows in trial.folds.train])
     held_out = by_fold[trial.folds.block, np.arange(len(prior))[:, None]]
     blend = np.einsum("gnc,cgnk->gnk", held_out, quantiles)
+
+    retreat = _retreat(quantiles[0], blend, trial, problem.clock)
+    weights += retreat[:, None] * (is_raw - weights)
+    blend += retreat[:, None, None] * (quantiles[0] - blend)
     return Blend(weights, blend)
+
+
+def _retreat(raw: Array, blend: Array, trial: Trial, clock: Clock) -> Array:
+    """How far to go back to the raw ensemble, where the gain over it is both small and in doubt."""
+    raw_loss, loss = _crps(raw, trial), _crps(blend, trial)
+    gain = clock.sums((raw_loss - loss)[:, None], trial.weight, trial.weight)
+    share = gain.total[:, 0] / (np.sum(raw_loss * trial.weight, axis=1) + 1e-300)
+    is_small = np.interp(share, _LASTING_GAIN, [1, 0])
+    return np.asarray(_MOST_RETREAT * is_small * np.interp(gain.z[:, 0], _SURE_GAIN, [1, 0]))
 
 
 def mean_crps(quantiles: Array, trial: Trial) -> Array:
     """Each group's mean CRPS on the trial's cases, in the variable's own units."""
-    cases = trial.features.cases
-    return masked.mean(
-        scores.crps(trial.features.ensembles.restore(quantiles), cases.observation), cases.present
-    )
+    return masked.mean(_crps(quantiles, trial), trial.features.cases.present)
+
+
+def _crps(quantiles: Array, trial: Trial) -> Array:
+    return scores.crps(trial.features.ensembles.restore(quantiles), trial.features.cases.observation)
 
 
 def combine(weights: Array, quantiles: Array) -> Array:

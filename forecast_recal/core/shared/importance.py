@@ -29,17 +29,18 @@ def measure(exam: Exam, committee: Network, weight: float, missing_share: Array,
     owners = np.array([*(_owner(term, setup) for term in setup.shared_terms), _ALWAYS_THERE])
 
     def totals(left_out: Array) -> list[float]:
-        """Of the local forecast, of the stage with its weight, and of the networks alone."""
+        """Of the stage with its weight, and of the networks alone."""
         blind = replace(committee, input_weight=committee.input_weight.copy())
         blind.input_weight[:, np.flatnonzero(left_out)] = 0
         quantiles = exam.quantiles(blind)
-        return [exam.losses(quantiles, share) @ exam.weight[0] for share in (0, weight, 1)]
+        return [exam.losses(quantiles, share) @ exam.weight[0] for share in (weight, 1)]
 
-    local, blended, alone = totals(np.zeros(len(owners), bool))
+    local = exam.losses(exam.lessons.lesson_quantiles) @ exam.weight[0]
+    blended, alone = totals(np.zeros(len(owners), bool))
     worth, reliance = np.zeros(setup.covariate_count + 1), np.zeros(len(owners))
     for owner in np.unique(owners[owners != _ALWAYS_THERE]):
         own = owners == owner
-        _, blended_without, alone_without = totals(own)
+        blended_without, alone_without = totals(own)
         worth[owner] = alone_without / alone - 1
         reliance[own] = np.clip((blended_without - blended) / max(local - blended, 1e-30), 0, 1) / own.sum()
     return Importance(worth[:-1], reliance * np.maximum(1 - missing_share / _FAMILIAR, 0))
