@@ -16,7 +16,7 @@ if paths := sys.argv[1:]:
     forecasts = {Path(path).stem: fr.open_forecast(path) for path in paths[:-1] or paths}
     observation = fr.open_observation(paths[-1])
 else:
-    raw, observation = simulate.temperature(times=1100)
+    raw, observation = simulate.temperature(times=1100, leads=3, stations=2)
     forecasts = {"raw": raw, "five members": raw.isel(member=slice(5))}
 
 first = next(iter(forecasts.values()))

@@ -13,7 +13,7 @@ from forecast_recal import simulate
 if paths := sys.argv[1:]:
     forecast, observation = fr.open_forecast(paths[0]), fr.open_observation(paths[-1])
 else:
-    forecast, observation = simulate.temperature(times=1100)
+    forecast, observation = simulate.temperature(times=1100, leads=3, stations=2)
 
 # Train on the first 70% of issue times, and test on the last quarter.
 time = next(dim for dim in forecast.dims if forecast[dim].dtype.kind == "M")

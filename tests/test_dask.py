@@ -1,3 +1,4 @@
+from functools import cache
 from itertools import product
 
 import dask
@@ -31,7 +32,7 @@ def scheduler(request):
     with dask.config.set(
         scheduler="threads" if request.param == "threads" else request.getfixturevalue("client")
     ):
-        yield
+        yield request.param
 
 
 def refuse_to_compute(*args, **kwargs):
@@ -62,16 +63,62 @@ CALLS = {
 }
 
 
+@pytest.fixture(scope="module")
+def eager(new_weather):
+    """Gives the result of a call on data in memory, which is the same for each scheduler."""
+    return cache(lambda name: CALLS[name](*new_weather()))
+
+
 @pytest.mark.usefixtures("scheduler")
 @pytest.mark.parametrize("name", CALLS)
-def test_calls_are_lazy_and_give_the_eager_result(weather, name):
+def test_calls_are_lazy_and_give_the_eager_result(weather, eager, name):
     with dask.config.set(scheduler=refuse_to_compute):
         lazy = CALLS[name](*chunked(weather))
     assert lazy.chunks
-    xr.testing.assert_allclose(lazy.compute(), CALLS[name](*weather), atol=1e-9)
+    xr.testing.assert_allclose(lazy.compute(), eager(name), atol=1e-9)
 
 
-@pytest.mark.usefixtures("scheduler")
+def results(model, pair):
+    members = model.predict(pair[0], members=20, coupling="history", history=pair)
+    distribution = model.distribution(pair[0], history=pair)
+    return xr.Dataset(
+        {"members": members, "draws": distribution.sample(20), "tail": distribution.exceedance(12)}
+    )
+
+
+@pytest.fixture(scope="module")
+def eager_results(fitted, new_weather):
+    return cache(lambda **options: results(fitted(**options), new_weather()))
+
+
+@pytest.fixture(scope="module")
+def fitted_lazily(new_weather):
+    """Gives a model that is fitted once for each name of the active scheduler."""
+    return cache(lambda scheduler, **options: fr.fit(*chunked(new_weather()), **options))
+
+
+@pytest.fixture
+def model(options, origin, scheduler, fitted, fitted_lazily, model_file, monkeypatch):
+    if origin == "fresh":
+        return fitted(**options)
+    if origin == "fitted lazily":
+        return fitted_lazily(scheduler, **options)
+    if origin == "loaded lazily":
+        monkeypatch.setattr(storage, "_LAZY_BYTES", 0)
+    return fr.load(model_file(**options))
+
+
+@pytest.fixture(scope="module")
+def model_file(fitted, tmp_path_factory):
+    @cache
+    def save(**options):
+        path = tmp_path_factory.mktemp("saved") / "model.nc"
+        fitted(**options).save(path)
+        return path
+
+    return save
+
+
 @pytest.mark.parametrize(
     ("options", "origin", "lazy_input"),
     [
@@ -81,30 +128,14 @@ def test_calls_are_lazy_and_give_the_eager_result(weather, name):
     ],
     ids=str,
 )
-def test_every_mix_of_model_and_input_agrees(weather, options, origin, lazy_input, tmp_path, monkeypatch):
-    fresh = model = fr.fit(*weather, **options)
-    if origin == "fitted lazily":
-        model = fr.fit(*chunked(weather), **options)
-    elif origin != "fresh":
-        if origin == "loaded lazily":
-            monkeypatch.setattr(storage, "_LAZY_BYTES", 0)
-        fresh.save(tmp_path / "model.nc")
-        model = fr.load(tmp_path / "model.nc")
-
-    def results(model, pair):
-        members = model.predict(pair[0], members=20, coupling="history", history=pair)
-        distribution = model.distribution(pair[0], history=pair)
-        return xr.Dataset(
-            {"members": members, "draws": distribution.sample(20), "tail": distribution.exceedance(12)}
-        )
-
+def test_every_mix_of_model_and_input_agrees(weather, model, options, lazy_input, eager_results):
     with dask.config.set({"scheduler": refuse_to_compute} if lazy_input else {}):
         found = results(model, chunked(weather) if lazy_input else weather)
     assert all(bool(each.chunks) == lazy_input for each in found.values())
-    xr.testing.assert_allclose(found.compute(), results(fresh, weather), atol=1e-9)
+    xr.testing.assert_allclose(found.compute(), eager_results(**options), atol=1e-9)
 
 
-def test_the_commands_run_on_a_scheduler(client, weather, tmp_path):
+def test_the_commands_run_on_a_scheduler(client, weather, fitted, tmp_path):
     forecast, observation, model, output = (str(tmp_path / f"{name}.nc") for name in "fomc")
     fr.write(weather[0], forecast)
     fr.write(weather[1], observation)
@@ -112,11 +143,11 @@ def test_the_commands_run_on_a_scheduler(client, weather, tmp_path):
         for line in (["fit", forecast, observation, "-o", model], ["apply", model, forecast, "-o", output]):
             assert CliRunner().invoke(main, [*line, "--scheduler", client.scheduler.address]).exit_code == 0
     assert stream.data
-    np.testing.assert_allclose(fr.open_forecast(output), fr.fit(*weather).predict(weather[0]), atol=1e-9)
+    np.testing.assert_allclose(fr.open_forecast(output), fitted().predict(weather[0]), atol=1e-9)
 
 
-def test_no_task_carries_the_whole_model(weather):
-    model = fr.fit(*weather, method="ckme")
+def test_no_task_carries_the_whole_model(weather, fitted):
+    model = fitted(method="ckme")
     graph = dict(model.predict(weather[0].chunk(lead_time=1, station=1, time=20)).data.dask)
     sizes = [len(distributed.protocol.pickle.dumps(task)) for task in graph.values()]
     assert max(sizes) < weather[0].nbytes / 4

@@ -81,18 +81,18 @@ def test_a_lazy_backtest_names_a_fault_when_it_is_computed(weather):
     assert len(caught) == 1
 
 
-def test_a_small_code_in_the_history_counts_as_missing(weather):
+def test_a_small_code_in_the_history_counts_as_missing(weather, fitted):
     forecast, observation = weather
-    model, blank = fr.fit(forecast[:150], observation, adaptive=True), observation.copy()
+    model, blank = fitted(150, adaptive=True), observation.copy()
     observation[197, 1], blank[197, 1] = -99, np.nan
     with pytest.warns(fr.RecalWarning, match="Left out of the history.*-99"):
         found = model.predict(forecast[-1], history=(forecast, observation))
     xr.testing.assert_allclose(found, model.predict(forecast[-1], history=(forecast, blank)))
 
 
-def test_a_code_among_new_members_counts_as_missing(weather):
-    forecast, observation = weather
-    model, faulty, blank = fr.fit(forecast, observation), forecast[-1].copy(), forecast[-1].copy()
+def test_a_code_among_new_members_counts_as_missing(weather, fitted):
+    forecast = weather[0]
+    model, faulty, blank = fitted(), forecast[-1].copy(), forecast[-1].copy()
     assert model.summary().shared_weight.all()
     faulty[0, 0, 3], blank[0, 0, 3] = -999, np.nan
     with pytest.warns(fr.RecalWarning, match="member is spelled like a code"):

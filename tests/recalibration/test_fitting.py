@@ -6,6 +6,7 @@ import forecast_recal as fr
 from forecast_recal import simulate
 
 METHODS = ["anchored", "ckme", "emos", fr.EMOS(calendar=False), fr.Anchored(kernel=False)]
+LOCAL = fr.Anchored(shared=False)
 
 
 def mean_crps(forecast, observation):
@@ -24,9 +25,9 @@ def test_every_method_improves_and_leaves_its_input_alone(method):
 
 @pytest.mark.parametrize("method", METHODS[:3])
 @pytest.mark.parametrize(("factor", "offset"), [(1, 273.15), (1e9, 0), (1e-9, 0)])
-def test_results_follow_a_change_of_units(weather, method, factor, offset):
+def test_results_follow_a_change_of_units(weather, fitted, method, factor, offset):
     forecast, observation = (data * factor + offset for data in weather)
-    expected = fr.fit(*weather, method=method).predict(weather[0])
+    expected = fitted(method=method).predict(weather[0])
     found = fr.fit(forecast, observation, method=method).predict(forecast)
     np.testing.assert_allclose((found - offset) / factor, expected, atol=1e-4)
 
@@ -40,11 +41,11 @@ def test_bounded_results_follow_a_change_of_units(adaptive):
     np.testing.assert_allclose(recalibrated(1e-3), recalibrated(1), atol=1e-4)
 
 
-def test_the_order_of_cases_and_members_does_not_matter(weather):
+def test_the_order_of_cases_and_members_does_not_matter(weather, fitted):
     forecast, observation = weather
     shuffled = forecast.isel(time=np.random.default_rng(0).permutation(200), member=slice(None, None, -1))
     found = fr.fit(shuffled.transpose(), observation).predict(forecast)
-    xr.testing.assert_allclose(found, fr.fit(forecast, observation).predict(forecast), atol=1e-5)
+    xr.testing.assert_allclose(found, fitted().predict(forecast), atol=1e-5)
 
 
 @pytest.mark.parametrize("method", METHODS[:3])
@@ -75,10 +76,10 @@ def test_observations_well_outside_the_bounds_are_refused(weather):
 
 
 @pytest.mark.parametrize("method", ["anchored", "emos"])
-def test_a_record_forecast_gives_a_record(weather, method):
+def test_a_record_forecast_gives_a_record(weather, fitted, method):
     forecast, observation = weather
     extreme = forecast[-1] - forecast[-1].mean("member") + forecast.max() + 15
-    median = fr.fit(forecast, observation, method=method).distribution(extreme).quantile(0.5)
+    median = fitted(method=method).distribution(extreme).quantile(0.5)
     assert (median > observation.max() + 10).all()
 
 
@@ -104,10 +105,10 @@ def test_a_better_member_counts_for_more_and_may_go_missing(weather):
 
 
 @pytest.mark.parametrize("bias", [-273.15, -20, 5, 1e6])
-def test_a_large_bias_does_no_harm(weather, bias):
+def test_a_large_bias_does_no_harm(weather, fitted, bias):
     forecast, observation = weather
     found = mean_crps(fr.fit(forecast + bias, observation).predict(forecast + bias), observation)
-    assert found < 1.01 * mean_crps(fr.fit(*weather).predict(forecast), observation)
+    assert found < 1.01 * mean_crps(fitted().predict(forecast), observation)
 
 
 @pytest.mark.parametrize("factor", [1e-3, 10])
@@ -208,7 +209,7 @@ def test_a_dataset_takes_options_by_variable(weather):
 def test_a_code_for_missing_values_is_pointed_out(weather, code, side):
     weather[side][17] = code
     with pytest.warns(fr.RecalWarning, match="marks a missing value"):
-        fr.fit(*weather)
+        fr.fit(*weather, method=LOCAL)
 
 
 @pytest.mark.parametrize(

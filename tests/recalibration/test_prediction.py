@@ -6,10 +6,12 @@ import xarray as xr
 import forecast_recal as fr
 from forecast_recal import simulate
 
+LOCAL = fr.Anchored(shared=False)
+
 
 @pytest.fixture(params=["anchored", "ckme", "emos"])
-def model(request, weather):
-    return fr.fit(weather[0][:150], weather[1], method=request.param)
+def model(request, fitted):
+    return fitted(150, request.param)
 
 
 def test_output_is_laid_out_like_the_input_with_its_ranks(model, weather):
@@ -36,9 +38,9 @@ def test_any_member_count_goes_in(model):
 
 @pytest.mark.parametrize("coupling", ["ensemble", "history"])
 @pytest.mark.filterwarnings("ignore:The forecast is unlike")  # Rounding leaves some cases no spread.
-@pytest.mark.parametrize("method", [fr.Anchored(shared=False), "ckme", "emos"], ids=str)
-def test_one_scalar_case_equals_its_part_of_the_whole(weather, method, coupling):
-    model = fr.fit(weather[0][:150], weather[1], method=method)
+@pytest.mark.parametrize("method", [LOCAL, "ckme", "emos"], ids=str)
+def test_one_scalar_case_equals_its_part_of_the_whole(weather, fitted, method, coupling):
+    model = fitted(150, method)
     forecast, one = weather[0].round(), {"time": 170, "lead_time": 1, "station": 1}
     whole = model.predict(forecast, members=30, coupling=coupling)
     xr.testing.assert_allclose(
@@ -59,7 +61,7 @@ def test_an_unseen_lead_or_station_is_named(weather):
     with pytest.raises(fr.InputError, match=r"not seen station \['S02'\]"):
         fr.fit(forecast[:, :, :1], observation).predict(forecast)
     with pytest.raises(fr.InputError, match=r"not seen lead_time \[72 h\]"):
-        fr.fit(forecast[:, :2], observation, method=fr.Anchored(shared=False)).predict(forecast)
+        fr.fit(forecast[:, :2], observation, method=LOCAL).predict(forecast)
     assert fr.fit(forecast[:, :2], observation, pool="lead").predict(forecast).notnull().all()
 
 
@@ -120,15 +122,15 @@ def test_every_univariate_check_takes_a_distribution(check, weather):
     assert first.sizes["station"] == 2
 
 
-def test_a_distribution_too_large_for_memory_is_refused_unless_chunked(weather):
-    model, huge = fr.fit(*weather), weather[0][..., :1].expand_dims(scenario=1100)
+def test_a_distribution_too_large_for_memory_is_refused_unless_chunked(weather, fitted):
+    model, huge = fitted(), weather[0][..., :1].expand_dims(scenario=1100)
     with pytest.raises(fr.InputError, match=r"forecast\.chunk\(\)"):
         model.distribution(huge)
     assert model.distribution(huge.chunk()).mean().shape == huge.shape[:-1]
 
 
-def test_a_threshold_with_times_is_paired_on_valid_time(weather):
-    distribution = fr.fit(*weather).distribution(weather[0][:5])
+def test_a_threshold_with_times_is_paired_on_valid_time(weather, fitted):
+    distribution = fitted().distribution(weather[0][:5])
     expected = distribution.weights.where(distribution.atoms <= fr.pair(weather[0][:5], weather[1])).sum(
         "atom"
     )
@@ -138,7 +140,8 @@ def test_a_threshold_with_times_is_paired_on_valid_time(weather):
 
 def test_the_distributions_of_a_dataset_give_datasets(weather):
     forecast, observation = (xr.Dataset({"a": data, "b": 2 * data}) for data in weather)
-    model, test = fr.fit(forecast.isel(time=slice(150)), observation), forecast.isel(time=slice(155, None))
+    model = fr.fit(forecast.isel(time=slice(150)), observation, method=LOCAL)
+    test = forecast.isel(time=slice(155, None))
     both, alone = model.distribution(test), model.distribution(test.b)
     xr.testing.assert_equal(both.quantile([0.1, 0.9]).b, alone.quantile([0.1, 0.9]))
     xr.testing.assert_equal(both.cdf(observation).b, alone.cdf(observation.b))
@@ -152,7 +155,7 @@ def test_the_distributions_of_a_dataset_give_datasets(weather):
 
 def test_a_model_remembers_the_names_of_the_roles(weather, tmp_path):
     renamed = weather[0].rename(member="run")
-    fr.fit(renamed, weather[1], dims={"member": "run"}).save(tmp_path / "model.nc")
+    fr.fit(renamed, weather[1], dims={"member": "run"}, method=LOCAL).save(tmp_path / "model.nc")
     model = fr.load(tmp_path / "model.nc")
     np.testing.assert_array_equal(model.predict(renamed), model.predict(weather[0]))
 
@@ -165,8 +168,8 @@ def test_renumbered_members_do_not_take_each_others_terms(weather):
     np.testing.assert_array_equal(shifted, unrelated)
 
 
-def test_likely_mistakes_in_the_forecast_are_pointed_out(weather):
-    model = fr.fit(*weather)
+def test_likely_mistakes_in_the_forecast_are_pointed_out(weather, fitted):
+    model = fitted()
     with pytest.warns(fr.RecalWarning, match="recalibrated already"):
         model.predict(model.predict(weather[0]))
     with pytest.warns(fr.RecalWarning, match="holds -999"):

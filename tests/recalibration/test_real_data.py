@@ -45,10 +45,13 @@ def test_textbook_emos_reaches_the_published_score(real):
 
 
 @pytest.mark.filterwarnings("ignore:.*level is far outside")  # So were the prices of August 2022.
-@pytest.mark.parametrize("name", ["epex_price_de", "nyiso_load_lagged"])
-def test_trajectories_beat_the_raw_ensemble_and_shuffled_margins(real, name):
+@pytest.mark.parametrize(
+    ("name", "shared"),
+    [("epex_price_de", True), ("nyiso_load_lagged", False)],  # The network meets the load in the next test.
+)
+def test_trajectories_beat_the_raw_ensemble_and_shuffled_margins(real, name, shared):
     forecast, observation, test = split(real(name).isel(lead_time=slice(24)))
-    members = fr.fit(forecast, observation).predict(test.forecast)
+    members = fr.fit(forecast, observation, method=fr.Anchored(shared=shared)).predict(test.forecast)
     shuffled = members.copy(
         data=np.random.default_rng(0).permuted(members, axis=members.get_axis_num("member"))
     )

@@ -1,6 +1,7 @@
 """No record, however short or faulty, gives a forecast that no one could issue."""
 
 import warnings
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from forecast_recal import simulate
 from forecast_recal.core.anchor import estimation, logistic
 
 METHODS = ["anchored", "emos"]
+LOCAL = fr.Anchored(shared=False)
 TIMES = 2000
 
 
@@ -98,16 +100,25 @@ def test_unpooled_stations_with_five_weeks_stay_on_earth(real, method):
     assert mean_crps(members, data.observation) < 0.85 * mean_crps(test, data.observation)
 
 
+@pytest.fixture(scope="module")
+def without_one_observation(new_weather):
+    """Gives the members of a method that was fitted with one observation missing."""
+    forecast, observation = new_weather()
+    observation[50, 1] = np.nan
+    return cache(lambda method: fr.fit(forecast, observation, method=method).predict(forecast))
+
+
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("value", [2000, 32767, -999, 1e20])
-def test_an_absurd_observation_counts_as_missing_and_is_named(weather, method, value):
+def test_an_absurd_observation_counts_as_missing_and_is_named(
+    weather, without_one_observation, method, value
+):
     forecast, observation = weather
-    blank = observation.copy()
-    observation[50, 1], blank[50, 1] = value, np.nan
+    observation[50, 1] = value
     with pytest.warns(fr.RecalWarning, match=r"absurd.*station='S02', valid at 2020-02-20") as caught:
         model = fr.fit(forecast, observation, method=method)
     assert len(caught) == 1
-    xr.testing.assert_equal(model.predict(forecast), fr.fit(forecast, blank, method=method).predict(forecast))
+    xr.testing.assert_equal(model.predict(forecast), without_one_observation(method))
 
 
 def test_an_absurd_observation_is_named_in_a_pooled_model_and_a_backtest(weather):
@@ -115,20 +126,21 @@ def test_an_absurd_observation_is_named_in_a_pooled_model_and_a_backtest(weather
     observation[50, 1] = 2000
     named = r"3 cases \(2000, .*station='S02'.*valid at 2020-02-20"
     with pytest.warns(fr.RecalWarning, match=named):
-        fr.fit(forecast, observation, pool=["station", "lead"])
+        fr.fit(forecast, observation, pool=["station", "lead"], method=LOCAL)
     with pytest.warns(fr.RecalWarning, match=named) as caught:
-        fr.backtest(forecast, observation, start="2020-06-01", refit_every="20D", pool="station")
+        fr.backtest(
+            forecast, observation, start="2020-06-01", refit_every="20D", pool="station", method=LOCAL
+        )
     assert len(caught) == 1
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_wrong_observation_that_is_not_absurd_has_bounded_influence(weather, method):
+def test_a_wrong_observation_that_is_not_absurd_has_bounded_influence(weather, fitted, method):
     forecast, observation = weather
     faulty = observation.copy()
     faulty[50] += 40
-    found, clean = (
-        fr.fit(forecast[:100], each, method=method).predict(forecast) for each in (faulty, observation)
-    )
+    found = fr.fit(forecast[:100], faulty, method=method).predict(forecast)
+    clean = fitted(100, method).predict(forecast)
     assert mean_crps(found, observation) < 1.02 * mean_crps(clean, observation)
 
 
@@ -157,9 +169,9 @@ def test_a_stuck_sensor_is_named_and_left_out(weather):
     ("rows", "value", "fault"), [(190, 2000, "absurd"), (slice(160, None), 7.25, "stuck")]
 )
 @pytest.mark.filterwarnings("ignore:The history is stale")
-def test_a_fault_in_the_history_counts_as_missing_and_is_named(weather, rows, value, fault, lazy):
+def test_a_fault_in_the_history_counts_as_missing_and_is_named(weather, fitted, rows, value, fault, lazy):
     forecast, observation = weather
-    model, blank = fr.fit(forecast[:150], observation, adaptive=True), observation.copy()
+    model, blank = fitted(150, adaptive=True), observation.copy()
     observation[rows, 1], blank[rows, 1] = value, np.nan
     past = forecast.chunk(station=1, lead_time=1) if lazy else forecast
     with pytest.warns(fr.RecalWarning, match=f"Left out of the history.*{fault}.*valid at 2020-0") as caught:
@@ -251,8 +263,8 @@ def test_little_evidence_keeps_the_raw_forecast_and_the_model_says_so():
     assert mean_crps(model.predict(forecast[40:]), observation) < 1.1 * mean_crps(forecast[40:], observation)
 
 
-def test_a_clear_gain_is_taken_and_nothing_is_held(weather):
-    model = fr.fit(*weather)
+def test_a_clear_gain_is_taken_and_nothing_is_held(fitted):
+    model = fitted()
     assert not model.summary().held.any()
     assert "near raw" not in repr(model)
 
@@ -261,7 +273,7 @@ def test_a_fit_that_does_not_converge_says_so(weather, monkeypatch):
     monkeypatch.setattr(estimation, "_FINE", 0.0)
     monkeypatch.setattr(logistic.minimise, "__defaults__", (3,))
     with pytest.warns(fr.RecalWarning, match="did not converge in 6 of 6 groups"):
-        assert not fr.fit(*weather).summary().converged.any()
+        assert not fr.fit(*weather, method=LOCAL).summary().converged.any()
 
 
 UNLIKE = {
@@ -275,15 +287,27 @@ UNLIKE = {
 }
 
 
+@pytest.fixture(scope="module", params=["anchored", "ckme"])
+def in_service(request, new_weather, tmp_path_factory):
+    """A model that was saved and loaded, and the runs after its training."""
+    forecast, observation = new_weather()
+    forecast = forecast.assign_attrs(standard_name="air_temperature")
+    path = tmp_path_factory.mktemp("saved") / "model.nc"
+    fr.fit(forecast[:150], observation, method=request.param).save(path)
+    return fr.load(path), forecast[150:]
+
+
 @pytest.mark.parametrize("lazy", [False, True])
-@pytest.mark.parametrize("method", ["anchored", "ckme"])
+def test_a_run_like_the_training_gets_no_warning(in_service, lazy):
+    model, runs = in_service
+    model.predict(runs.chunk(time=10) if lazy else runs).compute()  # Warnings are errors.
+
+
+@pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("cause", UNLIKE)
-def test_a_run_unlike_the_training_gets_one_warning(weather, cause, method, lazy, tmp_path):
-    forecast = weather[0].assign_attrs(standard_name="air_temperature")
-    fr.fit(forecast[:150], weather[1], method=method).save(tmp_path / "model.nc")
-    model, runs = fr.load(tmp_path / "model.nc"), forecast[150:]
+def test_a_run_unlike_the_training_gets_one_warning(in_service, cause, lazy):
+    model, runs = in_service
     runs = runs.chunk(time=10) if lazy else runs
-    model.predict(runs).compute()
     with pytest.warns(fr.RecalWarning, match=f"unlike the training.*{cause}") as caught:
         model.predict(UNLIKE[cause](runs)).compute()
     assert len(caught) == 1

@@ -1,6 +1,7 @@
 """Learning across leads, sites and covariates, on simulated records."""
 
 import datetime
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -174,8 +175,9 @@ LISTS = {
 }
 
 
-@pytest.mark.parametrize("form", LISTS)
-def test_a_list_of_holidays_is_a_flag_on_the_local_day(form, tmp_path):
+@pytest.fixture(scope="module")
+def tokyo():
+    """What is predicted from covariates, what a flag for the holidays gives, and the observation."""
     rng = np.random.default_rng(0)
     forecast = ensemble(rng, rng.normal(100, 5, 900)).expand_dims(lead_time=[pd.Timedelta("20h")])
     is_holiday = (forecast.time + pd.Timedelta("1D")).isin(HOLIDAYS)  # 20:00 UTC is the next day in Tokyo.
@@ -186,8 +188,14 @@ def test_a_list_of_holidays_is_a_flag_on_the_local_day(form, tmp_path):
         model = fr.fit(forecast, observation, covariates=covariates, method="emos", timezone="Asia/Tokyo")
         return model.predict(forecast, covariates=covariates)
 
+    return predict, predict(flag), observation
+
+
+@pytest.mark.parametrize("form", LISTS)
+def test_a_list_of_holidays_is_a_flag_on_the_local_day(tokyo, form, tmp_path):
+    predict, with_flag, observation = tokyo
     found = predict(LISTS[form](tmp_path))
-    xr.testing.assert_equal(found, predict(flag))
+    xr.testing.assert_equal(found, with_flag)
     assert mean_crps(found, observation) < 0.65
 
 
@@ -203,11 +211,18 @@ def hills():
     return forecast.assign_coords(elevation=elevation), observation - 0.0065 * elevation
 
 
+@pytest.fixture(scope="module")
+def fitted_hills(hills):
+    """Gives the model of all but the first five stations."""
+    forecast, observation = hills
+    return cache(lambda **options: fr.fit(forecast[:55, :, 5:], observation, **options))
+
+
 @pytest.mark.parametrize("options", [{}, {"adaptive": True}, {"pool": "lead"}], ids=str)
-def test_a_new_site_gets_the_shared_model_with_its_elevation(hills, options, tmp_path):
+def test_a_new_site_gets_the_shared_model_with_its_elevation(hills, fitted_hills, options, tmp_path):
     forecast, observation = hills
     known, new = {"station": slice(5, None)}, {"station": slice(5)}
-    fr.fit(forecast[:55][known], observation, **options).save(tmp_path / "model.nc")
+    fitted_hills(**options).save(tmp_path / "model.nc")
     model, history = fr.load(tmp_path / "model.nc"), (forecast[known], observation)
     with pytest.warns(fr.RecalWarning, match=r"not seen station \['S01'") as caught:
         found = model.predict(forecast[60:], history=history)
@@ -228,11 +243,11 @@ def test_a_new_site_gets_the_shared_model_with_its_elevation(hills, options, tmp
     xr.testing.assert_allclose(one, found[0, :, 0])
 
 
-def test_a_new_lead_gets_the_shared_model(hills):
-    forecast, observation = hills
+def test_a_new_lead_gets_the_shared_model(hills, fitted_hills):
+    forecast, observation = hills[0][:, :, 5:], hills[1]
     with pytest.warns(fr.RecalWarning, match=r"not seen lead_time \[48 h\]"):
         found = fr.fit(forecast[:55, ::2], observation).distribution(forecast[60:])
-    expected = fr.fit(forecast[:55], observation).distribution(forecast[60:])
+    expected = fitted_hills().distribution(forecast[60:])
     ratio = fr.crps(found, observation).mean(["time", "station"]) / fr.crps(expected, observation).mean(
         ["time", "station"]
     )

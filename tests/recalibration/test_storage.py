@@ -14,8 +14,8 @@ FREEZE = runpy.run_path(str(HERE / "freeze.py"))
 
 
 @pytest.fixture
-def saved(weather, tmp_path):
-    fr.fit(*weather).save(tmp_path / "model.nc")
+def saved(fitted, tmp_path):
+    fitted().save(tmp_path / "model.nc")
     return tmp_path / "model.nc"
 
 
@@ -61,10 +61,10 @@ def test_a_released_model_with_a_network_and_deputies_still_predicts_the_same(re
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"method": "ckme"}, {"method": "emos", "pool": ["lead", "station"]}], ids=str
+    "options", [{}, {"method": "ckme"}, {"method": "emos", "pool": ("lead", "station")}], ids=str
 )
-def test_a_loaded_model_is_the_same_to_the_last_bit(weather, options, tmp_path):
-    model = fr.fit(*weather, **options)
+def test_a_loaded_model_is_the_same_to_the_last_bit(weather, fitted, options, tmp_path):
+    model = fitted(**options)
     model.save(tmp_path / "model.nc")
     loaded = fr.load(tmp_path / "model.nc")
     xr.testing.assert_identical(
@@ -102,8 +102,9 @@ def test_a_foreign_or_newer_file_is_named_as_such(saved, weather, tmp_path):
 def test_a_model_does_not_overwrite_its_training_data(weather, tmp_path):
     fr.write(weather[1], tmp_path / "observed.nc")
     before = (tmp_path / "observed.nc").read_bytes()
+    observation = fr.open_observation(tmp_path / "observed.nc")
     with pytest.raises(fr.InputError, match="overwrite"):
-        fr.fit(weather[0], fr.open_observation(tmp_path / "observed.nc")).save(tmp_path / "observed.nc")
+        fr.fit(weather[0], observation, method="emos").save(tmp_path / "observed.nc")
     assert (tmp_path / "observed.nc").read_bytes() == before
 
 
