@@ -17,7 +17,6 @@ from forecast_recal.errors import InputError
 SOURCE, SOURCE_MEMBER = "source", "source_member"  # the coordinates along the members
 
 
-
 def combine(forecasts: Mapping[str, Data], *, dims: Dims = None) -> Data:
     """One ensemble from the forecasts of several sources, such as centres or models.
 

@@ -127,6 +127,18 @@ def column_owners(encoding: Encoding) -> tuple[int, ...]:
     return tuple(i for i, entry in enumerate(encoding.values()) for _ in entry.get("categories", [None]))
 
 
+def timed_columns(covariates: Any, encoding: Encoding, dims: Dims) -> np.ndarray:
+    """Which columns of `Layout.matrix` come from a covariate that has times of its own."""
+    given, is_timed = _variables(covariates), []
+    for name, entry in encoding.items():
+        if entry.keys() & {"dates", "coordinate"}:
+            is_timed.append(False)
+        else:
+            roles = find_roles(given[entry.get("spread_of", name)], dims)
+            is_timed.append(roles.time is not None or roles.valid is not None)
+    return np.array(is_timed, bool)[list(column_owners(encoding))]
+
+
 @dataclass(frozen=True)
 class Layout:
     """The cases of a forecast, on which covariates are laid out."""
@@ -162,11 +174,16 @@ class Layout:
                 check_units(entry["units"], given[name].attrs.get("units"), f"model's {owner}", "one given")
                 columns.append(self._mean(given[name], owner))
         if not columns:
-            return xr.Variable(COVARIATE, np.empty(0))
+            return self.unknown(encoding)
         sizes = {dim: size for column in columns for dim, size in column.sizes.items()}
         whole = [column.astype(float).set_dims(sizes) for column in columns]
         stacked: xr.Variable = xr.Variable.concat(whole, COVARIATE)
         return stacked.transpose(..., COVARIATE)
+
+    @staticmethod
+    def unknown(encoding: Encoding) -> xr.Variable:
+        """A `matrix` in which all are missing."""
+        return xr.Variable(COVARIATE, np.full(len(column_owners(encoding)), np.nan))
 
     def _on_cases(self, data: xr.DataArray, owner: str) -> xr.Variable:
         return lay_out(

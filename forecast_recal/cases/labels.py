@@ -202,7 +202,15 @@ def locate(
     return found
 
 
-def nothing_shared(what: str, ours: NDArray[Any], theirs: NDArray[Any], owner: str, hint: str = "", *, subject: str = "forecast") -> NoReturn:
+def nothing_shared(
+    what: str,
+    ours: NDArray[Any],
+    theirs: NDArray[Any],
+    owner: str,
+    hint: str = "",
+    *,
+    subject: str = "forecast",
+) -> NoReturn:
     """Raise, since the `subject` and the `owner` have no label of this kind in common."""
     raise InputError(
         f"No {what} in common: the {subject} has {show_labels(ours.ravel())} and the {owner} "

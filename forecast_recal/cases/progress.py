@@ -26,10 +26,10 @@ def compute(collection: Any, label: str) -> Any:
 
 def persist(collection: Any, label: str) -> Any:
     """Likewise, but the result stays in its chunks, and on the cluster if there is one."""
-    import dask
+    from dask import base
 
     with _counting_tasks(label) as shown:
-        (collection,) = dask.persist(collection)
+        (collection,) = base.persist(collection)
         if _on_cluster() and not shown.disable:
             from distributed import as_completed, futures_of
 

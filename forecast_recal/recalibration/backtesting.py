@@ -145,5 +145,5 @@ def _known_at(training: Training, time: str, now: float, length: float) -> Train
     inputs = {name: _rows(data, time, rows) for name, data in training.inputs.items()}
     known = (inputs["valid"] + training.recipe.delay <= now) & (inputs["issue"] >= now - length)
     inputs["observation"] = inputs["observation"].where(known)
-    recipe = replace(training.recipe, cases=len(rows) * prod(training.recipe.pool_sizes))
-    return Training(frame.select({time: rows}), recipe, inputs)
+    past, count = frame.select({time: rows}), len(rows) * prod(training.recipe.pool_sizes)
+    return Training(past, replace(training.recipe, cases=count, step=past.step), inputs)

@@ -24,11 +24,12 @@ HINTS = {
 
 
 def fit_block(
-    recipe: Recipe, dates: Array, member_sources: Array, alarm: Alarm | None, arrays: Arrays, _: Arrays
+    recipe: Recipe, member_sources: Array, alarm: Alarm | None, arrays: Arrays, common: Arrays
 ) -> Arrays:
     """The arrays of `part.layout`, the `HINTS` and any lessons.
 
-    History coupling keeps the errors of the `dates`. The `alarm` is for lazy work, whose hints no one reads.
+    History coupling keeps the errors of the `common` dates. The `alarm` is for lazy work, whose hints no one
+    reads.
     """
     setup = recipe.setup
     screened = intake.screen(make_cases(arrays, member_sources), setup)
@@ -46,7 +47,7 @@ def fit_block(
     usable = status == FITTED
     if usable.any():
         groups = slice(None) if usable.all() else usable
-        fitted = _fit(recipe, dates, cases.select(groups), screened.covariate_fence[groups])
+        fitted = _fit(recipe, common["dates"][0], cases.select(groups), screened.covariate_fence[groups])
         results |= {name: _among_all(values, usable) for name, values in fitted.items()}
     return results
 

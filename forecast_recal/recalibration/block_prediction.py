@@ -10,8 +10,10 @@ from forecast_recal.core import samples
 from forecast_recal.core.compute import Array, batches, run
 from forecast_recal.core.features.cases import Cases, Setup
 from forecast_recal.core.features.envelope import Envelope, Oddity
+from forecast_recal.core.methods.parametric import OnAnchor
 from forecast_recal.core.shape import coupling
 from forecast_recal.core.shared.model import Shared
+from forecast_recal.core.tracking import rivals
 from forecast_recal.errors import Alarm
 from forecast_recal.recalibration.frame import make_cases
 from forecast_recal.recalibration.part import FITTED
@@ -84,6 +86,16 @@ class Predictor:
             put(block.fitted, *self.recipe.method.distribution(block.state, block.cases, self._setup(model)))
         atoms[~block.present] = weights[~block.present] = np.nan
         return {"atoms": atoms, "weights": weights, "oddities": block.oddities}
+
+    def rivals(self, levels: Array, inputs: Arrays, model: Arrays) -> Array:
+        """``(rival, group, case, level)``: what a tracking model chooses among. NaN if it was not fitted."""
+        block, method = self._block(inputs, model), self.recipe.method
+        assert isinstance(method, OnAnchor)
+        stacked = np.full((rivals.COUNT, *block.present.shape, len(levels)), np.nan)
+        if block.fitted.any():
+            stacked[:, block.fitted] = method.rivals(block.state, block.cases, levels, self._setup(model))
+        stacked[:, ~block.present] = np.nan
+        return stacked
 
     def _setup(self, model: Arrays) -> Setup:
         """With the shared stage, if it has any weight. Each group comes with a view of the same one."""

@@ -50,6 +50,7 @@ def for_new_places(training: Training) -> list[Training]:
         cases=data.size // data.sizes[frame.member],
         leads=tuple(np.array(recipe.leads)[rows.get(str(recipe.lead), slice(None))].tolist()),
         adaptive=False,  # A new site has no errors yet.
+        tracking=None,
         for_new_places=True,
     )
     inputs = {name: each.isel(rows, missing_dims="ignore") for name, each in training.inputs.items()}

@@ -51,6 +51,7 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[Recipe, xr.Datas
         "terms": [],
         "shared_terms": [],
         "constants": _CONSTANTS,
+        "tracking": None,
     }
     recipe = Recipe.from_plain(plain | new_keys)
     arrays: dict[str, Any] = {
@@ -62,6 +63,7 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[Recipe, xr.Datas
         "converged": stored["status"].values == FITTED,
         "covariate_worth": np.nan,
         "covariate_part": 0.0,
+        "retreat": 0.0,
         "neighbour_mean": np.nan,
         "neighbour_spread": np.nan,
         "usual_error": 0.0,

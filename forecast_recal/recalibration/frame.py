@@ -88,6 +88,12 @@ class Frame:
         hours = np.unique(self.line.issue.values // 3600 % 24)
         return tuple(map(int, hours)) if self.line.calendar else ()
 
+    @property
+    def step(self) -> float:
+        """The usual time between issues."""
+        steps = np.diff(np.unique(self.line.issue.values))
+        return float(np.median(steps)) if steps.size else times.DAY
+
     def check_sources(self, trained: tuple[str, ...], owner: str) -> set[str]:
         """Its sources, which must be among those that a model was `trained` on, if any."""
         if trained and not self.sources:
@@ -157,17 +163,22 @@ class Frame:
         self, recipe: Recipe, covariates: Any, remembered: Mapping[str, xr.Variable]
     ) -> dict[str, xr.DataArray | xr.Variable]:
         """The per-case inputs of `make_cases`, apart from `place_codes`. See `Layout.matrix`."""
-        valid = self.line.issue if self.line.valid is None else self.line.valid
         layout = Layout(self.data, self.roles, self.dims, recipe.timezone, recipe.sources)
         return {
             "members": self.data,
             "issue": self.line.issue,
-            "valid": valid,
-            "calendar": self._calendar(valid, recipe.timezone),
+            "valid": self._valid,
+            "calendar": self.calendar(recipe.timezone),
             "covariates": layout.matrix(covariates, recipe.covariates, remembered),
         }
 
-    def _calendar(self, valid: xr.Variable, timezone: str | None) -> xr.Variable:
+    @property
+    def _valid(self) -> xr.Variable:
+        return self.line.issue if self.line.valid is None else self.line.valid
+
+    def calendar(self, timezone: str | None) -> xr.Variable:
+        """See `Cases.calendar`."""
+        valid = self._valid
         if self.line.calendar is None:
             return xr.Variable("_calendar", np.full(4, np.nan))
         clock = valid.copy(data=times.local(valid.values, self.line.calendar, timezone))
@@ -237,6 +248,7 @@ def make_cases(arrays: Mapping[str, Array], member_sources: Array) -> Cases:
         place=arrays["place"],
         neighbours=np.take_along_axis(arrays["run"], arrays["nearby"], axis=2),
         recent=arrays.get("recent", np.empty((*shape, 0))),
+        adjustment=arrays.get("adjustment", np.empty((*shape, 0))),
         observation=arrays.get("observation", np.full(shape, np.nan)),
         member_sources=member_sources,
     )

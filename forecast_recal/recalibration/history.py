@@ -2,34 +2,37 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from forecast_recal.cases import labels, times
-from forecast_recal.cases.groups import Arrays, Output, map_blocks
+from forecast_recal.cases.covariates import Layout, timed_columns
+from forecast_recal.cases.groups import Output, map_blocks
 from forecast_recal.cases.pairing import observed
 from forecast_recal.cases.roles import case_dims, group_dims
 from forecast_recal.cases.validation import check_units
 from forecast_recal.core.features import recent
-from forecast_recal.core.features.cases import take_rows
-from forecast_recal.core.features.recent import Habits, Past
-from forecast_recal.core.features.screening import spelled_like_a_code
+from forecast_recal.core.features.recent import Habits
+from forecast_recal.core.tracking.rivals import Adjustment
 from forecast_recal.errors import Alarm, InputError, warn
-from forecast_recal.recalibration.frame import Frame
+from forecast_recal.recalibration import block_history
+from forecast_recal.recalibration.block_history import FAULTS, PAST, Historian
+from forecast_recal.recalibration.frame import Frame, block_cases
 from forecast_recal.recalibration.matching import match_groups, positions, select
+from forecast_recal.recalibration.placement import Placement
 from forecast_recal.recalibration.recipe import Recipe
 
 STALE_AFTER = 7  # issue intervals without a new verified error
 
-_BLOCK_CASES = 2**16  # past and new ones together
-_FAULTS = {
-    recent.ABSURD: "an error is absurd beside the training's",
-    recent.STUCK: "the observation is stuck on one value",
+_PAST_MEMBER = "_past_member"
+_FINDINGS = Output({"_fault": len(FAULTS), "_item": 2})  # the first one's observation and valid time
+_TRACKED = {
+    "adjustment": Output({"_adjustment": len(Adjustment._fields)}, per_case=True),
+    "is_uncovered": Output(dtype=np.bool_),
 }
-_FINDINGS = Output({"_fault": len(_FAULTS), "_item": 2})  # the first one's observation and valid time
 
 
 @dataclass(frozen=True)
@@ -74,59 +77,83 @@ class History:
             self if recipe.sources == self.recipe.sources else History.of(self.past, self.observation, recipe)
         )
 
-    def recent_errors(
-        self, frame: Frame, habits: Mapping[str, xr.Variable], *, watchful: bool
-    ) -> xr.Variable:
-        """For each case of `frame`, what its own series' known errors sum up to.
+    def inputs(self, placement: Placement, covariates: Any, *, watchful: bool) -> dict[str, xr.Variable]:
+        """For each case of a forecast, its own series' recent errors, and any adjustment by tracking.
 
-        `habits` holds each series' `Habits`. If `watchful`, faults and a stale history get a warning.
+        If `watchful`, faults, a stale history and covariates that lack it get a warning.
         """
-        calendar = self.past.line.calendar
-        past_dims = {dim: f"_past_{dim}" for dim in case_dims(self.past.data, self.past.roles)}
-        per_series = self._by_series(frame, past_dims) | dict(habits)
-        series = {str(dim): None for data in per_series.values() for dim in data.dims}
-        issue = frame.line.issue.copy(
-            data=times.convert(frame.line.issue.values, frame.line.calendar, calendar)
-        )
+        frame, recipe, calendar = placement.frame, self.recipe, self.past.line.calendar
+        past_dims = case_dims(self.past.data, self.past.roles)
+        per_series = self._by_series(placement, covariates)
+        per_series |= {name: placement.of_series(name) for name in Habits.layout()}
+        outputs = {"recent": Output({"_recent": recent.feature_count(recipe.setup)}, per_case=True)}
+        if recipe.tracking is not None:
+            per_series |= placement.state("cases", "effective_cases")
+            outputs |= _TRACKED
         is_lazy = any(data.chunks is not None for data in per_series.values())
-        past_cases = np.prod([self.past.data.sizes[dim] for dim in past_dims])
-        features = Output({"_recent": recent.feature_count(self.recipe.setup)}, per_case=True)
+        alarm = Alarm() if watchful and is_lazy else None
+        timed = timed_columns(covariates, recipe.covariates, frame.dims)
+        issue = times.convert(frame.line.issue.values, frame.line.calendar, calendar)
+        past_cases = prod(self.past.data.sizes[dim] for dim in past_dims)
+        spanned = {dim for data in per_series.values() for dim in data.dims}
         results = map_blocks(
-            partial(_summarise, self.recipe, calendar, Alarm() if watchful and is_lazy else None),
-            {"issue": issue},
-            {"recent": features, "findings": _FINDINGS},
-            groups=[dim for dim in series if dim not in past_dims.values()],
+            Historian(placement.predictor(self.past, None), len(past_dims), timed, calendar, alarm),
+            {"issue": frame.line.issue.copy(data=issue)},
+            {**outputs, "findings": _FINDINGS},
+            groups=[str(dim) for dim in frame.data.dims if dim in spanned],
             cases=case_dims(frame.data, frame.roles),
-            block_cases=int(_BLOCK_CASES * issue.size // (issue.size + past_cases + 1)),
+            block_cases=block_cases(len(recipe.members)) * issue.size // (issue.size + past_cases + 1),
             per_group=per_series,
         )
+        if watchful and not is_lazy:
+            _warn_of_faults(results["findings"], frame, calendar)
+            if np.any(results.get("is_uncovered", False)):
+                warn(block_history.UNCOVERED)
         if watchful:
-            if not is_lazy:
-                _warn_of_faults(results["findings"], frame, calendar)
             self._warn_if_stale(frame, results["recent"])
-        return results["recent"]
+        return {name: results[name] for name, output in outputs.items() if output.per_case}
 
-    def _by_series(self, frame: Frame, past_dims: Mapping[str, str]) -> dict[str, xr.Variable]:
-        """The past cases of each of the forecast's series, along `past_dims`."""
-        past, found = self.past, self._match(frame)
-        sizes = {dim: past.data.sizes[dim] for dim in past_dims}
-
-        def arrange(data: xr.Variable) -> xr.Variable:
-            others = {dim: size for dim, size in data.sizes.items() if dim not in sizes}
-            data = data.to_base_variable().set_dims({**others, **sizes})
-            return select(xr.Variable([past_dims.get(str(dim), dim) for dim in data.dims], data.data), found)
-
+    def _by_series(self, placement: Placement, covariates: Any) -> dict[str, xr.Variable]:
+        """What is known of the past cases of each of the forecast's series, along dimensions of their own."""
+        past, found = self.past, self._match(placement.frame)
         assert past.line.valid is not None
         arrays = {
-            "mean": arrange(self.mean),
-            "observation": arrange(self.observation.variable),
-            "past_issue": arrange(past.line.issue),
-            "valid": arrange(past.line.valid),
+            "mean": self.mean,
+            "observation": self.observation.variable,
+            "issue": past.line.issue,
+            "valid": past.line.valid,
         }
+        if self.recipe.tracking is not None:
+            arrays |= self._to_replay(placement, covariates)
+        past_dims = case_dims(past.data, past.roles)
+        renamed = {dim: f"_past_{dim}" for dim in past_dims} | {past.member: _PAST_MEMBER}
+
+        def arrange(data: xr.Variable, found: Mapping[str, xr.Variable]) -> xr.Variable:
+            data = data.to_base_variable()
+            data = data.set_dims([*past_dims, *(dim for dim in data.dims if dim not in past_dims)])
+            return select(xr.Variable([renamed.get(str(dim), dim) for dim in data.dims], data.data), found)
+
+        arranged = {name: arrange(data, found) for name, data in arrays.items()}
+        arranged |= {name: arrange(data, {}) for name, data in placement.codes.items()}
         for where in found.values():
             if (where.values < 0).any():
-                arrays["mean"] = arrays["mean"].where(where >= 0)
-        return arrays
+                arranged["mean"] = arranged["mean"].where(where >= 0)
+        return {PAST + name: data for name, data in arranged.items()}
+
+    def _to_replay(self, placement: Placement, covariates: Any) -> dict[str, xr.Variable]:
+        """The further inputs from which the model can issue the past forecasts again."""
+        past, recipe = self.past.of_sources(self.recipe.sources), self.recipe
+        layout = Layout(past.data, past.roles, past.dims, recipe.timezone, recipe.sources)
+        try:
+            matrix = layout.matrix(covariates, recipe.covariates, placement.coordinates(past))
+        except InputError:  # They suit the new forecast, so they only lack the history.
+            matrix = layout.unknown(recipe.covariates)
+        return {
+            "members": past.data.variable,
+            "calendar": past.calendar(recipe.timezone),
+            "covariates": matrix,
+            **placement.neighbours(past),
+        }
 
     def _match(self, frame: Frame) -> dict[str, xr.Variable]:
         """Where the forecast's leads and sites stand in the history."""
@@ -173,52 +200,16 @@ class History:
             )
 
 
-def _summarise(
-    recipe: Recipe, calendar: str | None, alarm: Alarm | None, inputs: Arrays, series: Arrays
-) -> Arrays:
-    setup, count = recipe.setup, len(inputs["issue"])
-    mean, observation, past_issue, valid = (
-        series[name].reshape(count, -1) for name in ("mean", "observation", "past_issue", "valid")
-    )
-    habits, latent = Habits.from_arrays(series), setup.bounds.to_latent(observation)
-    # A code need not be absurd. Beyond a bound, it would count as a value on it.
-    is_code = (observation < setup.bounds.lower) | (observation > setup.bounds.upper)
-    surprise = np.abs(latent - mean - habits.usual_error[:, None])
-    is_code |= surprise > setup.constants.error_limit * habits.usual_error_size[:, None]
-    is_code[is_code] = spelled_like_a_code(observation[is_code])
-    latent[is_code] = np.nan
-    past = Past(mean, latent, past_issue, valid + recipe.delay)
-    features, fate = recent.recent_errors(past, habits, inputs["issue"], recipe.step, setup)
-    fate[is_code] = recent.ABSURD
-
-    findings = np.full((count, len(_FAULTS), 2), np.nan)
-    for k, fault in enumerate(_FAULTS):
-        faulty = (fate == fault).any(axis=1)
-        if faulty.any():
-            first = np.argmin(np.where(fate == fault, valid, np.inf), axis=1)[:, None]
-            findings[faulty, k] = np.hstack([take_rows(observation, first), take_rows(valid, first)])[faulty]
-    if alarm is not None and fate.any():
-        alarm.ring(_describe(xr.DataArray(findings, dims=["_series", *_FINDINGS.sizes]), calendar))
-    return {"recent": features, "findings": findings}
-
-
 def _warn_of_faults(findings: xr.Variable, frame: Frame, calendar: str | None) -> None:
-    if findings.notnull().any():
-        coords = {dim: frame.data[dim].variable for dim in findings.dims if dim in frame.data.dims}
-        warn(_describe(xr.DataArray(findings, coords), calendar))
-
-
-def _describe(findings: xr.DataArray, calendar: str | None) -> str:
-    texts = []
-    for k, phrase in enumerate(_FAULTS.values()):
-        own = findings.isel(_fault=k)
+    if findings.isnull().all():
+        return
+    coords = {dim: frame.data[dim].variable for dim in findings.dims if dim in frame.data.dims}
+    labelled, examples = xr.DataArray(findings, coords), [""] * len(FAULTS)
+    for k in range(len(FAULTS)):
+        own = labelled.isel(_fault=k)
         faulty = own.isel(_item=1).notnull()
         if faulty.any():
             index = labels.first_place(faulty)
-            value, valid = own.isel(index).values
-            place = labels.show_place(
-                own, {dim: position for dim, position in index.items() if dim in own.coords}
-            )
-            example = ", ".join(filter(None, [place, f"valid at {times.show(valid, calendar)}"]))
-            texts.append(f"{phrase} ({value:g} observed, {example})")
-    return f"Left out of the history: {'; '.join(texts)}. If that marks a missing value, set it to NaN."
+            value, valid = map(float, own.isel(index).values)
+            examples[k] = block_history.example(value, valid, labels.show_place(own, index), calendar)
+    warn(block_history.describe_faults(examples))

@@ -11,7 +11,6 @@ from forecast_recal.errors import InputError
 from forecast_recal.recalibration.frame import Frame
 
 
-
 def positions(frame: Frame, other: xr.DataArray, dim: str, is_lead: bool, owner: str) -> xr.Variable | None:
     """Where the forecast's entries stand along `dim` of `other`: −1 if nowhere, None if unlabelled."""
     data = frame.data

@@ -13,23 +13,16 @@ from forecast_recal.cases import labels, times
 from forecast_recal.cases.covariates import COVARIATE, column_owners, given_names
 from forecast_recal.cases.groups import BlockFunction, Output, map_blocks
 from forecast_recal.cases.pairing import case_coords
-from forecast_recal.cases.roles import case_dims, group_dims
-from forecast_recal.cases.validation import check_units
+from forecast_recal.cases.roles import group_dims
 from forecast_recal.core import samples
-from forecast_recal.core.compute import Array
-from forecast_recal.core.features.recent import Habits
-from forecast_recal.core.shared.model import Shared
-from forecast_recal.errors import InputError, warn
-from forecast_recal.recalibration import neighbours
+from forecast_recal.errors import warn
 from forecast_recal.recalibration.block_prediction import Predictor
 from forecast_recal.recalibration.distribution import ATOM
-from forecast_recal.recalibration.frame import Frame, block_cases, place_codes
+from forecast_recal.recalibration.frame import Frame, block_cases
 from forecast_recal.recalibration.history import History
-from forecast_recal.recalibration.matching import match_groups, positions, select
-from forecast_recal.recalibration.part import Part, prediction_layout
+from forecast_recal.recalibration.part import Part
+from forecast_recal.recalibration.placement import Placement, matched_dims
 from forecast_recal.recalibration.unlike import Watch
-
-_ADVICE = "Select the ones it has, or refit with them, or with that dimension pooled."
 
 
 @dataclass(frozen=True)
@@ -46,41 +39,18 @@ class Application:
 
     @classmethod
     def of(
-        cls, part: Part, frame: Frame, found: dict[str, xr.Variable], covariates: Any, history: History | None, *, watchful: bool
+        cls, placement: Placement, covariates: Any, history: History | None, *, watchful: bool
     ) -> "Application":
-        """`found` is from `find_groups`. If `watchful`, it warns of a faulty history and of an odd run."""
-        recipe, pooled = part.recipe, {}
-        for dim in recipe.pool:
-            where = positions(frame, part.state[dim], dim, dim == recipe.lead, "model")
-            pooled[dim] = xr.Variable((), -1) if where is None else where
-        cases = case_dims(
-            frame.data, frame.roles, [str(dim) for where in pooled.values() for dim in where.dims]
-        )
-        _refuse_other_places(
-            part, frame, {*cases, *(str(dim) for where in found.values() for dim in where.dims)}
-        )
-
-        inputs = frame.inputs(recipe, covariates, _remembered_coordinates(part, found | pooled))
-        codes = place_codes(found | pooled, recipe, part.state)
-        inputs |= codes | {"time_key": _hash(frame.line.issue), "key": case_keys(frame, part)}
+        """If `watchful`, it warns of a faulty history and of a run that is unlike the training."""
+        part, frame, state = placement.part, placement.frame, placement.state()
+        inputs = frame.inputs(part.recipe, covariates, placement.coordinates(frame))
+        inputs |= placement.codes | placement.neighbours(frame)
+        inputs |= {"time_key": _hash(frame.line.issue), "key": case_keys(frame, part)}
         if history is not None:
-            habits = {
-                name: _of_series(select(part.state[name].variable, found), codes["series"])
-                for name in Habits.layout()
-            }
-            inputs["recent"] = history.recent_errors(frame, habits, watchful=watchful)
-        state = {name: select(part.state[name].variable, found) for name in prediction_layout(recipe)}
-        inputs |= neighbours.unknown(recipe)
-        if recipe.shared_terms and (part.state["shared_weight"].chunks is not None or part.shared_weight):
-            state |= {name: part.state[name].variable for name in Shared.layout()}
-            inputs |= neighbours.of(frame, recipe)
-
-        watch = Watch.of(frame, recipe, [*inputs.values(), *state.values()]) if watchful else None
-        places = _member_places(recipe.members, frame.member_labels)
-        predictor = Predictor(
-            recipe, places, frame.source_numbers(recipe.sources), watch.alarm if watch else None
-        )
-        return cls(frame, part, inputs, state, cases, predictor, watch)
+            inputs |= history.inputs(placement, covariates, watchful=watchful)
+        watch = Watch.of(frame, part.recipe, [*inputs.values(), *state.values()]) if watchful else None
+        predictor = placement.predictor(frame, watch.alarm if watch else None)
+        return cls(frame, part, inputs, state, placement.cases, predictor, watch)
 
     def warn_of_gaps(self) -> None:
         """A covariate that ends early, or lacks a site, is more often an oversight than a gap."""
@@ -137,65 +107,6 @@ class Application:
         return results
 
 
-def find_groups(part: Part, frame: Frame) -> dict[str, xr.Variable]:
-    """Where the forecast's leads and sites stand among the model's groups. Raises if the two do not match."""
-    recipe, skeleton = part.recipe, part.state["status"]
-    check_units(recipe.units, frame.data.attrs.get("units"), "model", "forecast")
-    if (recipe.calendar is None) != (frame.line.calendar is None):
-        raise InputError("One of the model and the forecast has dates, and the other plain numbers as times.")
-    labels.check_scalars(frame.data, skeleton, "model")
-    return match_groups(frame, skeleton, _matched_dims(part, frame), recipe.lead, "model", _ADVICE)
-
-
-def _matched_dims(part: Part, frame: Frame) -> list[str]:
-    """The group dimensions, and the one lead or site that a model was fitted on: it serves that one only."""
-    recipe, skeleton = part.recipe, part.state["status"]
-    selected = [name for name in skeleton.coords if name == recipe.lead or name in frame.data.dims]
-    return list(dict.fromkeys([*recipe.groups, *(str(name) for name in selected if not skeleton[name].ndim)]))
-
-
-def _refuse_other_places(part: Part, frame: Frame, matched: set[str]) -> None:
-    """A further dimension may hold scenarios, but not leads or sites."""
-    data, known = frame.data, matched | set(_matched_dims(part, frame))
-    for dim in group_dims(data, frame.roles):
-        unknown_lead = dim == frame.lead_dim and part.recipe.lead is None
-        is_site = labels.is_identifier(data[dim]) or dim in ("lat", "lon", "latitude", "longitude")
-        if dim not in known and data.sizes[dim] > 1 and (unknown_lead or is_site):
-            raise InputError(
-                f"The model has not seen {dim} {labels.show_labels(data[dim].values)}. {_ADVICE}"
-            )
-
-
-def _remembered_coordinates(part: Part, found: dict[str, xr.Variable]) -> dict[str, xr.Variable]:
-    """Those of the sites that the model knows, on the forecast's dimensions; NaN at others."""
-    remembered = {}
-    for name, entry in part.recipe.covariates.items():
-        if "coordinate" in entry and name in part.state.coords:
-            stored = part.state[name].variable.to_base_variable().astype(float)
-            values = stored.isel({dim: found[str(dim)] for dim in stored.dims})
-            for dim in stored.dims:
-                values = values.where(found[str(dim)] >= 0)
-            remembered[name] = values
-    return remembered
-
-
-def _of_series(table: xr.Variable, series: xr.Variable) -> xr.Variable:
-    """Each series' entry, along the forecast's own dimensions. A new series, −1, gets the last."""
-    if not series.ndim:
-        return table.isel(known_series=int(series))
-    return table.isel(known_series=series.values.ravel()).unstack(known_series=dict(series.sizes))
-
-
-def _member_places(trained: tuple[str, ...], given: tuple[str, ...]) -> Array:
-    """Members are known by their labels. Sets that only overlap were numbered differently."""
-    if trained == given:
-        return np.arange(len(given))
-    place = {label: position for position, label in enumerate(given)}
-    nested = place.keys() <= set(trained) or place.keys() >= set(trained)
-    known = nested and len(place) == len(given) and len(set(trained)) == len(trained)
-    return np.array([place.get(label, -1) if known else -1 for label in trained])
-
-
 def _hash(values: xr.Variable) -> xr.Variable:
     flat = labels.plain(values.values).ravel()
     flat = flat.astype(object) if flat.dtype.kind in "UT" else flat
@@ -205,7 +116,7 @@ def _hash(values: xr.Variable) -> xr.Variable:
 def case_keys(frame: Frame, part: Part) -> xr.Variable:
     """A number for each case that depends on its labels alone, whether they are dimensions or scalars."""
     data, lead = frame.data, frame.roles.lead
-    names = {*_matched_dims(part, frame), *part.recipe.pool, *group_dims(data, frame.roles)}
+    names = {*matched_dims(part, frame), *part.recipe.pool, *group_dims(data, frame.roles)}
     names -= {part.recipe.lead, lead, frame.lead_dim}
     parts = [
         data[name].variable for name in sorted(map(str, names)) if name in data.dims or name in data.coords

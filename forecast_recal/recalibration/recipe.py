@@ -10,6 +10,7 @@ from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.features.cases import Constants, Setup, Term
 from forecast_recal.core.methods.protocol import Method
 from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.tracking.rules import Rules
 from forecast_recal.recalibration.methods import METHODS, method_settings
 
 _TERM_LISTS = ("terms", "shared_terms")
@@ -47,6 +48,7 @@ class Recipe:
     terms: tuple[Term, ...] = ()
     shared_terms: tuple[Term, ...] = ()
     constants: Constants = field(default_factory=Constants)
+    tracking: Rules | None = None  # of an adaptive model, from format 2 on
 
     @property
     def factors(self) -> list[tuple[str, ...]]:
@@ -89,6 +91,7 @@ class Recipe:
             terms=self.terms,
             shared_terms=self.shared_terms,
             constants=self.constants,
+            tracking=self.tracking,
         )
 
     def to_plain(self) -> dict[str, Any]:
@@ -100,6 +103,7 @@ class Recipe:
             "sampling": self.sampling.value,
             **{key: [[term.name, *term.arguments] for term in getattr(self, key)] for key in _TERM_LISTS},
             "constants": asdict(self.constants),
+            "tracking": self.tracking and asdict(self.tracking),
         }
 
     @classmethod
@@ -111,8 +115,14 @@ class Recipe:
         for key in _TERM_LISTS:
             values[key] = tuple(Term(name, tuple(arguments)) for name, *arguments in values[key])
         values["constants"] = Constants(**_with_tuples(values["constants"]))
+        if values["tracking"] is not None:
+            values["tracking"] = Rules(**_with_tuples(values["tracking"]))
         return cls(**values)
 
 
 def _with_tuples(plain: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in plain.items()}
+    return {key: _as_tuple(value) for key, value in plain.items()}
+
+
+def _as_tuple(value: Any) -> Any:
+    return tuple(map(_as_tuple, value)) if isinstance(value, list) else value

@@ -17,7 +17,8 @@ from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.history import History
 from forecast_recal.recalibration.matching import positions, select
 from forecast_recal.recalibration.part import FITTED, Part
-from forecast_recal.recalibration.prediction import Application, case_keys, find_groups
+from forecast_recal.recalibration.placement import Placement, find_groups
+from forecast_recal.recalibration.prediction import Application, case_keys
 
 FEW_MEMBERS = 10  # Fewer raw members than this cannot order a larger ensemble.
 DEFAULT_MEMBERS = 50
@@ -65,9 +66,8 @@ class Relay:
                 recipe = offer.part.recipe
                 runs = _known_part(frame, offer.known).of_sources(recipe.sources)
                 past = history.for_model(recipe) if history is not None and recipe.adaptive else None
-                application = Application.of(
-                    offer.part, runs, offer.found, covariates, past, watchful=watchful and not legs
-                )
+                placement = Placement.of(offer.part, runs, offer.found)
+                application = Application.of(placement, covariates, past, watchful=watchful and not legs)
                 legs.append(_Leg(application, offer.known, claim))
         legs[0].application.warn_of_gaps()
         recalibrated = offers[0].fitted

@@ -14,7 +14,7 @@ import xarray as xr
 from forecast_recal import limits
 from forecast_recal.cases import times
 from forecast_recal.cases.covariates import encode, site_coordinates
-from forecast_recal.cases.groups import Output, map_blocks
+from forecast_recal.cases.groups import Arrays, Output, map_blocks, map_groups
 from forecast_recal.cases.labels import plain
 from forecast_recal.cases.pairing import case_coords, observed
 from forecast_recal.cases.roles import Dims, case_dims, check_dims, group_dims, resolve
@@ -24,6 +24,7 @@ from forecast_recal.core.samples import evenly
 from forecast_recal.core.sampling import Sampling
 from forecast_recal.core.shared import lessons, model
 from forecast_recal.core.shared.lessons import Lessons
+from forecast_recal.core.tracking.rules import Rules
 from forecast_recal.errors import Alarm, InputError
 from forecast_recal.recalibration import neighbours
 from forecast_recal.recalibration.block_fitting import HINTS, fit_block
@@ -75,7 +76,6 @@ class Training:
         if not data.size:
             raise InputError(f"The forecast is empty: its sizes are {dict(data.sizes)}.")
         check_choice(adaptive, (False, True), "adaptive")
-        steps = np.diff(np.unique(frame.line.issue.values))
         groups = group_dims(data, roles, pooled)
         leads = times.lead_numbers(data[roles.lead])[0].values.tolist() if frame.lead_dim else []
         recipe = Recipe(
@@ -86,6 +86,7 @@ class Training:
             method=resolve_method(method),
             bounds=_check_bounds(bounds),
             adaptive=bool(adaptive),
+            tracking=Rules() if adaptive else None,
             delay=_check_delay(observation_delay),
             timezone=_check_timezone(timezone),
             covariates=encode(covariates, dims, frame.line),
@@ -98,7 +99,7 @@ class Training:
             cases=count,
             members=frame.member_labels,
             calendar=frame.line.calendar,
-            step=float(np.median(steps)) if steps.size else times.DAY,
+            step=frame.step,
             group_sizes=tuple(data.sizes[dim] for dim in groups),
             leads=tuple(leads),
             run_hours=frame.run_hours,
@@ -132,7 +133,7 @@ class Training:
     def fit(self, *, lazily: bool = False, alarm: Alarm | None = None) -> Part:
         """Fit every group. Lazy data gives lazy arrays; with `lazily`, nothing at all is read from it yet."""
         data, recipe, setup = self.frame.data, self.recipe, self.recipe.setup
-        dates, slots = self._template_dates(lazily), layout(recipe)
+        dates, slots = self._template_dates(), layout(recipe)
         sizes = {**setup.axes, **recipe.method.sizes(setup), "template_date": len(dates)}
         nearby = neighbours.unknown(recipe)
         if recipe.shared_terms:
@@ -140,12 +141,13 @@ class Training:
             slots |= Lessons.layout()
             sizes |= lessons.sizes(setup) | model.sizes(setup)
         state = map_blocks(
-            partial(fit_block, recipe, dates, self.frame.source_numbers(recipe.sources), alarm),
+            partial(fit_block, recipe, self.frame.source_numbers(recipe.sources), alarm),
             self.inputs | nearby,
             {name: Output.of(slot, sizes) for name, slot in slots.items()} | HINTS,
             groups=recipe.groups,
             cases=case_dims(data, self.frame.roles, recipe.pool),
             block_cases=block_cases(len(recipe.members) + len(recipe.terms)),
+            per_group={"dates": dates if lazily else dates.compute()},
             label="fitting",
         )
         if recipe.shared_terms:
@@ -162,20 +164,24 @@ class Training:
         }
         return Part(recipe, xr.Dataset(state, coords))
 
-    def _template_dates(self, lazily: bool) -> Array:
+    def _template_dates(self) -> xr.Variable:
         """Positions, among the flattened issue times, of the dates that history coupling draws on."""
-        issue = self.frame.line.issue.set_dims(
-            {dim: self.frame.data.sizes[dim] for dim in case_dims(self.frame.data, self.frame.roles)}
-        )
-        order = np.argsort(issue.values.ravel())
-        if lazily:
-            return order[evenly(len(order), _TEMPLATE_DATES)]
+        dims = case_dims(self.frame.data, self.frame.roles)
+        issue = self.frame.line.issue.set_dims({dim: self.frame.data.sizes[dim] for dim in dims})
         truth = self.inputs["observation"]
-        seen = (
-            truth.notnull().any([dim for dim in truth.dims if dim not in issue.dims]).transpose(*issue.dims)
-        )
-        usable = order[np.ravel(seen.values)[order]]
-        return usable[evenly(len(usable), _TEMPLATE_DATES)] if usable.size else order[:1]
+        seen = truth.notnull().any([dim for dim in truth.dims if dim not in dims])
+        dates = Output({"template_date": min(issue.size, _TEMPLATE_DATES)}, dtype=np.int64)
+        inputs = {"issue": issue, "seen": seen}
+        return map_groups(_spread_dates, inputs, {"dates": dates}, groups=(), cases=dims)["dates"]
+
+
+def _spread_dates(arrays: Arrays) -> Arrays:
+    """Evenly over those with an observation. If these are too few, some come twice."""
+    order = np.argsort(arrays["issue"])
+    usable = order[arrays["seen"][order]] if arrays["seen"].any() else order
+    count = min(len(order), _TEMPLATE_DATES)
+    places = evenly(len(usable), count) if len(usable) >= count else np.arange(count) * len(usable) // count
+    return {"dates": usable[places]}
 
 
 def _check_capabilities(recipe: Recipe) -> None:

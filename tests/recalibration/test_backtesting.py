@@ -6,30 +6,37 @@ import xarray as xr
 import forecast_recal as fr
 
 START, DAY = pd.Timestamp("2020-05-01"), pd.Timedelta(days=1)
+LOCAL = fr.Anchored(shared=False)
 
 
-@pytest.mark.parametrize("delay", [0, 2])
-@pytest.mark.parametrize("issue", [START + 30 * DAY, START + 41 * DAY], ids=["at a refit", "between refits"])
 @pytest.mark.parametrize(
-    "options",
-    [{"adaptive": True}, {"adaptive": True, "pool": "station", "window": "60D"}, {"coupling": "history"}],
+    ("options", "delay"),
+    [
+        ({"adaptive": True}, 0),
+        ({"adaptive": True, "method": "emos"}, 2),
+        ({"adaptive": True, "pool": "station", "window": "60D", "method": LOCAL}, 2),
+        ({"coupling": "history"}, 2),
+        ({"coupling": "history", "method": LOCAL}, 0),
+    ],
     ids=str,
 )
-def test_a_forecast_depends_on_what_was_known_and_on_nothing_else(weather, options, issue, delay):
-    forecast, observation = weather
+def test_a_forecast_depends_on_what_was_known_and_on_nothing_else(weather, options, delay):
+    forecast, observation = weather[0].sel(time=slice(START + 45 * DAY)), weather[1]
 
     def replay(changed):
         altered = observation.where(~changed, 50 - 3 * observation)
-        result = fr.backtest(
+        return fr.backtest(
             forecast, altered, start=START, refit_every="30D", observation_delay=f"{delay}D", **options
         )
-        return result.sel(time=slice(None, issue))
 
     known = observation.time + delay * DAY
     expected = replay(known < known[0])
-    xr.testing.assert_identical(replay(known > issue), expected)
-    if options.get("adaptive") or issue == START + 30 * DAY:
-        assert not replay(known == issue).equals(expected)
+    at_a_refit, between_refits = START + 30 * DAY, START + 41 * DAY
+    for issue in (at_a_refit, between_refits):
+        until = {"time": slice(issue)}
+        xr.testing.assert_identical(replay(known > issue).sel(until), expected.sel(until))
+        if options.get("adaptive") or issue == at_a_refit:
+            assert not replay(known == issue).sel(until).equals(expected.sel(until))
 
 
 def test_an_observation_at_lead_zero_is_unknown_to_its_own_issue(weather):
@@ -43,17 +50,28 @@ def test_an_observation_at_lead_zero_is_unknown_to_its_own_issue(weather):
     assert not found[1].equals(expected[1])
 
 
-@pytest.mark.parametrize("window", [None, "50D"])
-def test_each_period_equals_a_fit_on_its_past(weather, window):
-    forecast, observation = weather
-    result = fr.backtest(forecast, observation, start=START, refit_every="40D", window=window, method="emos")
+@pytest.mark.parametrize(
+    ("window", "members", "options"),
+    [
+        (None, 11, {}),
+        ("50D", 11, {"method": "emos"}),
+        (None, 1, {"adaptive": True}),
+        ("50D", 3, {"adaptive": True, "pool": "station", "bounds": (8, None), "method": LOCAL}),
+        (None, 1, {"method": "ckme"}),
+    ],
+    ids=str,
+)
+def test_each_period_has_the_members_of_a_fit_on_its_past_in_their_order(weather, window, members, options):
+    forecast, observation = weather[0][..., :members], weather[1].clip(options.get("bounds", [None])[0], 99)
+    forecast = forecast.drop_isel(time=np.arange(1, 130, 2))  # Runs were rarer at first.
+    observation[90:105] = np.nan
     now = START + 40 * DAY
+    result = fr.backtest(forecast, observation, start=now, refit_every="40D", window=window, **options)
     past = forecast.sel(time=slice(window and now - 50 * DAY, now - DAY))
-    model = fr.fit(past, observation.sel(time=slice(None, now)), method="emos")
-    assert result.time[0] == START
-    np.testing.assert_allclose(
-        result.sel(time=slice(now, None)), model.predict(forecast.sel(time=slice(now, None)))
-    )
+    model = fr.fit(past, observation.sel(time=slice(None, now)), **options)
+    assert result.time[0] == now
+    expected = model.predict(forecast.sel(time=slice(now, None)), history=(forecast, observation))
+    np.testing.assert_allclose(result, expected, atol=1e-9)
 
 
 def test_early_periods_with_too_little_history_are_flagged(weather):

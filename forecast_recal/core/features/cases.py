@@ -9,6 +9,7 @@ import numpy as np
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array
 from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.tracking.rules import Rules
 
 if TYPE_CHECKING:
     from forecast_recal.core.shared.model import Shared
@@ -60,6 +61,7 @@ class Setup:
     terms: tuple[Term, ...] = ()  # of the anchor
     shared_terms: tuple[Term, ...] = ()  # of the shared network; none without it
     constants: Constants = field(default_factory=Constants)
+    tracking: Rules | None = None
     shared: "Shared | None" = None  # that network, in prediction
 
     @property
@@ -112,6 +114,7 @@ class Cases:
     series: Array  # which of the group's pooled series it belongs to; −1 for a new one
     units: Array  # (..., factor): likewise, for each kind of pooled unit
     recent: Array  # (..., feature): see `features.recent`
+    adjustment: Array  # (..., item): see `tracking.rivals.Adjustment`; none in training
     observation: Array
     place: Array  # (..., 2): its site and its lead among all those of the model; −1 for a new one
     neighbours: Array  # (..., column): latent ensemble means of the same run at other leads

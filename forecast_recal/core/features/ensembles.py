@@ -53,11 +53,12 @@ class Ensembles:
 
     def restore(self, values: Array) -> Array:
         """``values: (group, case, level)`` in the variable's own units."""
-        return self.bounds.from_latent(self._to_latent(values))
+        return self.bounds.from_latent(self.to_latent(values))
 
     def slope(self, values: Array) -> Array:
         """The derivative of `restore`, up to a factor for each series."""
-        return self.bounds.slope(self._to_latent(values))
+        return self.bounds.slope(self.to_latent(values))
 
-    def _to_latent(self, values: Array) -> Array:
+    def to_latent(self, values: Array) -> Array:
+        """Likewise on the latent scale, which goes on beyond the bounds."""
         return np.asarray(values * self.size[..., None] + self.centre[..., None])

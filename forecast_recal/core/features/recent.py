@@ -52,6 +52,11 @@ class Past(NamedTuple):
     issue: Array
     known: Array  # when the observation became known
 
+    @property
+    def usable(self) -> Array:
+        """When each can be used: it is never known to its own issue, even at a lead of zero."""
+        return np.asarray(np.maximum(self.known, np.nextafter(self.issue, np.inf)))
+
 
 def recent_errors(past: Past, habits: Habits, issue: Array, step: float, setup: Setup) -> tuple[Array, Array]:
     """Exponentially weighted means of the errors that were known at each of ``issue: (series, time)``.
@@ -61,9 +66,7 @@ def recent_errors(past: Past, habits: Habits, issue: Array, step: float, setup: 
     """
     error = past.observation - past.mean
     absurd = np.abs(error - habits.usual_error[:, None]) > habits.absurd_error[:, None]
-    # An observation is never known to its own issue, even at a lead of zero.
-    known = np.maximum(past.known, np.nextafter(past.issue, np.inf))
-    known = np.where(np.isnan(error + known) | absurd, np.inf, known)
+    known = np.where(np.isnan(error + past.known) | absurd, np.inf, past.usable)
     order = np.argsort(known, axis=1, kind="stable")
     # A variable may rest on its bound for any time: that is a drought, or night.
     could_stick = np.where(np.isin(past.observation, setup.bounds.edges), np.nan, past.observation)

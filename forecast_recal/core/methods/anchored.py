@@ -42,6 +42,14 @@ class AnchoredState(State):
     anchor: Anchor
     shape: Shape
     weights: Weights
+    retreat: Array = stored()  # that they have made toward the raw ensemble
+
+    def blend_weights(self, setup: Setup) -> Array:
+        """``(group, component)``. A shared stage has weight only if all groups together surely gain."""
+        weights = np.stack(list(self.weights.to_arrays().values()), axis=1)
+        if setup.shared is None:
+            return weights
+        return blend.toward_raw(weights, -self.retreat / (1 - self.retreat))
 
 
 @dataclass(frozen=True)
@@ -90,33 +98,30 @@ class Anchored(OnAnchor):
         members = raw.quantiles(trial.features.ensembles.ordered, trial.held_out.scale, blend.LEVELS)
         prior = _PRIOR if self.kernel else _PRIOR_WITHOUT_KERNEL
         quantiles = np.stack([members, *components][: len(prior)])
-        weights, held_out = blend.fit(quantiles, trial, prior, fitted.effective_cases)
-        weights = np.pad(weights, ((0, 0), (0, len(_PRIOR) - len(prior))))
-        state = AnchoredState(fitted.anchor, shape, Weights(*weights.T))
+        blended = blend.fit(quantiles, trial, prior, fitted.effective_cases)
+        alone = blended.alone(members)
+        weights = np.pad(alone.weights, ((0, 0), (0, len(_PRIOR) - len(prior))))
+        state = AnchoredState(fitted.anchor, shape, Weights(*weights.T), blended.retreat)
         if not setup.shared_terms:
-            return result(state, fitted, held_out)
-        return result(state, fitted, held_out, lessons.draw(fitted, held_out, members, 1 - weights[:, :1]))
+            return result(state, fitted, alone.held_out)
+        drawn = lessons.draw(fitted, blended.held_out, members, 1 - blended.weights[:, :1])
+        return result(state, fitted, alone.held_out, drawn)
 
     def quantile_function(self, state: AnchoredState, cases: Cases, levels: Array, setup: Setup) -> Array:
         features = Features.of(cases, state.anchor.reference, setup)
         anchor = state.anchor.predict(features)
         if setup.shared is None:
-            return features.ensembles.restore(self._blend(state, features, anchor, levels))
+            return features.ensembles.to_latent(self._blend(state, features, anchor, levels))
         probed, place = np.unique(np.append(inputs.PROBES, levels), return_inverse=True)
         probes, quantiles = np.split(
             self._blend(state, features, anchor, probed)[..., place], [len(inputs.PROBES)], axis=2
         )
-        local = Local.of(probes, anchor.scale, _covariate_shift(anchor, state))
-        return features.ensembles.restore(setup.shared.correct(quantiles, features, local))
+        covariate_shift = anchor.covariate_shift * (1 - state.blend_weights(setup)[:, :1])  # Raw has none.
+        local = Local.of(probes, anchor.scale, covariate_shift)
+        return features.ensembles.to_latent(setup.shared.correct(quantiles, features, local))
 
     def _blend(self, state: AnchoredState, features: Features, anchor: Logistic, levels: Array) -> Array:
         members = raw.quantiles(features.ensembles.ordered, anchor.scale, levels)
         components = state.shape.components(features, anchor, self.bandwidth, levels)
         components += raw.record_spread(state.anchor.regression, features, anchor.scale, levels)
-        weights = np.stack(list(state.weights.to_arrays().values()), axis=1)
-        return blend.combine(weights, np.stack([members, *components]))
-
-
-def _covariate_shift(anchor: Logistic, state: AnchoredState) -> Array:
-    """What the covariates add to the blend, in which the raw ensemble has none."""
-    return np.asarray(anchor.covariate_shift * (1 - state.weights.weight_raw[:, None]))
+        return blend.combine(state.blend_weights(features.setup), np.stack([members, *components]))

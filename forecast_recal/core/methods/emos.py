@@ -61,7 +61,9 @@ class EMOS(OnAnchor):
         trial = fitted.trial
         quantiles = _components(trial.features, trial.held_out, blend.LEVELS)
         if self.calendar:
-            weights, held_out = blend.fit(quantiles, trial, _PRIOR, fitted.effective_cases)
+            weights, held_out, _ = blend.fit(quantiles, trial, _PRIOR, fitted.effective_cases).alone(
+                quantiles[0]
+            )
             return result(EMOSState(fitted.anchor, weights[:, 0]), fitted, held_out)
         return result(EMOSState(fitted.anchor, np.zeros(len(cases.present))), fitted, quantiles[1])
 
@@ -71,7 +73,7 @@ class EMOS(OnAnchor):
         quantiles = _components(features, anchor, levels)
         quantiles[1] += raw.record_spread(state.anchor.regression, features, anchor.scale, levels)
         weights = np.stack([state.weight_raw, 1 - state.weight_raw], axis=1)
-        return features.ensembles.restore(blend.combine(weights, quantiles))
+        return features.ensembles.to_latent(blend.combine(weights, quantiles))
 
 
 def _components(features: Features, anchor: Logistic, levels: Array) -> Array:

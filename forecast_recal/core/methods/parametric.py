@@ -1,5 +1,6 @@
 """What the methods that stand on the anchor have in common."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +13,8 @@ from forecast_recal.core.features.cases import Cases, Constants, Setup, Term
 from forecast_recal.core.methods.protocol import Fit, Fitted
 from forecast_recal.core.shape import blend
 from forecast_recal.core.shared.lessons import Lessons
+from forecast_recal.core.tracking import rivals
+from forecast_recal.core.tracking.rivals import Adjustment
 
 _BATCH = 768  # cases whose intermediate results stay in cache
 
@@ -27,7 +30,7 @@ class OnAnchor:
         raise NotImplementedError
 
     def quantile_function(self, state: Any, cases: Cases, levels: Array, setup: Setup) -> Array:
-        """``(group, case, level)``, at any ascending levels."""
+        """``(group, case, level)``, at any ascending levels, on the latent scale."""
         raise NotImplementedError
 
     def terms(self, setup: Setup) -> tuple[Term, ...]:
@@ -39,20 +42,41 @@ class OnAnchor:
     def quantiles(self, state: Any, cases: Cases, levels: Array, setup: Setup) -> Array:
         grid, ends = _grid(setup.constants)
         cells, repeat = np.unique(np.searchsorted(ends, levels - 1e-12), return_inverse=True)
-        return self._in_batches(state, cases, grid[cells], setup)[..., repeat]
+        return self._issued(state, cases, grid[cells], setup)[..., repeat]
 
     def atom_count(self, setup: Setup) -> int:
         return len(_grid(setup.constants)[0])
 
     def distribution(self, state: Any, cases: Cases, setup: Setup) -> tuple[Array, Array]:
         grid, ends = _grid(setup.constants)
-        return self._in_batches(state, cases, grid, setup), np.diff(ends, prepend=0.0)
+        return self._issued(state, cases, grid, setup), np.diff(ends, prepend=0.0)
 
-    def _in_batches(self, state: Any, cases: Cases, levels: Array, setup: Setup) -> Array:
-        def work(rows: slice) -> Array:
-            return self.quantile_function(state, cases.select(slice(None), rows), levels, setup)
+    def rivals(self, state: Any, cases: Cases, levels: Array, setup: Setup) -> Array:
+        """See `tracking.rivals.stack`."""
+        assert setup.tracking is not None
+        own = _in_batches(lambda batch: self.quantile_function(state, batch, levels, setup), cases)
+        return rivals.stack(own, cases, levels, setup, setup.tracking)
 
-        return np.concatenate(run(work, batches(cases.present.shape[1], _BATCH)), axis=1)
+    def _issued(self, state: Any, cases: Cases, levels: Array, setup: Setup) -> Array:
+        """The quantiles in the variable's own units, after any tracking."""
+        probed = np.union1d(levels, rivals.PROBES)
+
+        def of_batch(batch: Cases) -> Array:
+            if setup.tracking is None:
+                return setup.bounds.from_latent(self.quantile_function(state, batch, levels, setup))
+            stacked = self.rivals(state, batch, probed, setup)
+            probes = np.searchsorted(probed, rivals.PROBES)
+            tracked = Adjustment.of(batch.adjustment).apply(stacked, probes, setup.tracking)
+            return setup.bounds.from_latent(tracked[..., np.searchsorted(probed, levels)])
+
+        return _in_batches(of_batch, cases)
+
+
+def _in_batches(function: Callable[[Cases], Array], cases: Cases) -> Array:
+    def work(rows: slice) -> Array:
+        return function(cases.select(slice(None), rows))
+
+    return np.concatenate(run(work, batches(cases.present.shape[1], _BATCH)), axis=1)
 
 
 def result(state: Fitted, fitted: AnchorFit, held_out: Array, lessons: Lessons | None = None) -> Fit[Fitted]:

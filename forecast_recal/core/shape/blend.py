@@ -28,6 +28,12 @@ class Blend(NamedTuple):
 
     weights: Array  # (group, component)
     held_out: Array  # (group, case, level): with weights that were chosen without the case's block of time
+    retreat: Array  # (group,): how far to go back to the raw ensemble, if no other group speaks for the fit
+
+    def alone(self, raw: Array) -> "Blend":
+        """After the retreat, given the `raw` component."""
+        held_out = self.held_out + self.retreat[:, None, None] * (raw - self.held_out)
+        return Blend(toward_raw(self.weights, self.retreat), held_out, np.zeros_like(self.retreat))
 
 
 def fit(quantiles: Array, trial: Trial, prior: Array, effective_cases: Array) -> Blend:
@@ -36,9 +42,7 @@ def fit(quantiles: Array, trial: Trial, prior: Array, effective_cases: Array) ->
     The less evidence there is, the more the `prior` weights lean to the raw ensemble.
     """
     cases = trial.features.cases
-    doubt = (_RAW_CASES / (_RAW_CASES + effective_cases))[:, None]
-    is_raw = np.eye(len(prior))[0]
-    prior = (1 - doubt) * prior + doubt * is_raw
+    prior = toward_raw(prior, _RAW_CASES / (_RAW_CASES + effective_cases))
     problem = _Problem(floats(quantiles), trial, trial.held_out.scale, Clock.of(cases.issue, cases.present))
     weight = trial.weight**2  # What is best changes faster than the bias does.
     weights = problem.start(weight, prior)
@@ -49,15 +53,16 @@ def fit(quantiles: Array, trial: Trial, prior: Array, effective_cases: Array) ->
     by_fold = np.array([weights + local.step(weight * rows, prior) for rows in trial.folds.train])
     held_out = by_fold[trial.folds.block, np.arange(len(prior))[:, None]]
     blend = np.einsum("gnc,cgnk->gnk", held_out, quantiles)
+    return Blend(weights, blend, _retreat(quantiles[0], blend, trial, problem.clock))
 
-    retreat = _retreat(quantiles[0], blend, trial, problem.clock)
-    weights += retreat[:, None] * (is_raw - weights)
-    blend += retreat[:, None, None] * (quantiles[0] - blend)
-    return Blend(weights, blend)
+
+def toward_raw(weights: Array, share: Array) -> Array:
+    """Move each group's weights a share of the way to the raw ensemble alone."""
+    return np.asarray(weights + share[:, None] * (np.eye(weights.shape[-1])[0] - weights))
 
 
 def _retreat(raw: Array, blend: Array, trial: Trial, clock: Clock) -> Array:
-    """How far to go back to the raw ensemble, where the gain over it is both small and in doubt."""
+    """Some way, where the gain over the raw ensemble is both small and in doubt."""
     raw_loss, loss = _crps(raw, trial), _crps(blend, trial)
     gain = clock.sums((raw_loss - loss)[:, None], trial.weight, trial.weight)
     share = gain.total[:, 0] / (np.sum(raw_loss * trial.weight, axis=1) + 1e-300)

@@ -1,0 +1,1 @@
+"""The last stage of an adaptive model, which follows how its own recent forecasts did."""

@@ -1,0 +1,138 @@
+"""From a model's replayed forecasts and their outcomes, to the adjustment of its next ones.
+
+The mixture is an exponentially weighted average (Cesa-Bianchi and Lugosi 2006, doi:10.1017/CBO9780511546921).
+The stretch is a weighted conformal quantile (Barber et al. 2023, doi:10.1214/23-AOS2276), shrunk to one.
+Neither step sees its own earlier results. So late errors cannot make it oscillate, and its memory is finite.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from forecast_recal.core.bounds import Bounds
+from forecast_recal.core.compute import Array, compiled, floats
+from forecast_recal.core.features.cases import take_rows
+from forecast_recal.core.tracking import rivals
+from forecast_recal.core.tracking.rivals import MISS_RATE, PROBES, TINY, Adjustment
+from forecast_recal.core.tracking.rules import Rules
+
+LEVELS = np.union1d(PROBES, [0.2, 0.3, 0.4, 0.6, 0.7, 0.8])  # at which the past is replayed
+
+_STRETCH_STEP = 0.15  # between the log stretches that are tried. A miss fades out over two steps.
+_CLIPPED_SLOPE = 0.68  # how fast the mean of normal errors that are clipped at one follows their bias
+
+
+class Schedule(NamedTuple):
+    """The past cases to replay, ``(series, case)`` in the order in which they became known."""
+
+    rows: Array  # among all past cases
+    known: Array  # (series, time): how many of them each new forecast knows
+
+    @classmethod
+    def of(cls, known: Array, issue: Array, rules: Rules) -> "Schedule":
+        """Only what the window reaches. `known` is infinite for a past case that does not count."""
+        order = np.argsort(known, axis=1, kind="stable")
+        ordered = take_rows(known, order)
+        count = np.array([np.searchsorted(*each, side="right") for each in zip(ordered, issue, strict=True)])
+        first = np.maximum(count.min(axis=1, keepdims=True) - rules.window, 0)
+        places = np.minimum(first + np.arange(np.max(count - first)), known.shape[1] - 1)
+        return cls(take_rows(order, places), count - first)
+
+    def sums(self, values: Array, rules: Rules) -> Array:
+        """``(series, time, item)``: of ``values: (series, case, item)`` in each window, without NaN."""
+        weights = (1 - np.arange(rules.window) / rules.window) ** rules.taper
+        return _window_sums(np.nan_to_num(floats(values)), np.ascontiguousarray(self.known), weights)
+
+
+def follow(
+    replayed: Array, observation: Array, schedule: Schedule, inflation: Array, bounds: Bounds, rules: Rules
+) -> Adjustment:
+    """For the schedule's new forecasts.
+
+    Args:
+        replayed: ``(rival, series, case, level)`` at the `LEVELS`, as from `rivals.stack`. It may be NaN.
+        observation: ``(series, case)``, latent.
+        schedule: Says which of those cases each forecast knew.
+        inflation: ``(series,)``: how many cases were worth one independent one in training.
+        bounds: Those of the variable.
+        rules: Those of the model.
+    """
+    doubt = np.sqrt(inflation)[:, None]
+    losses, adjustments = [], []
+    for shares in rules.mixtures:
+        mixed = rivals.mix(replayed, *shares)
+        record = _Record(mixed[..., np.searchsorted(LEVELS, PROBES)], observation, schedule, bounds, rules)
+        excess = np.clip(mixed, *bounds.edges) - observation[..., None]
+        losses.append(np.mean(((excess > 0) - LEVELS) * excess, axis=2))
+        own = Adjustment(*shares, record.shift(doubt), record.log_stretch(doubt), record.reach())
+        adjustments.append(np.broadcast_arrays(*own))
+    weights = _weights(np.stack(losses, axis=2), schedule, doubt, rules)
+    return Adjustment(*np.einsum("stm,mist->ist", weights, np.array(adjustments)))
+
+
+def _weights(losses: Array, schedule: Schedule, doubt: Array, rules: Rules) -> Array:
+    """``(series, time, mixture)``, from their ``losses: (series, case, mixture)``."""
+    totals = schedule.sums(losses, rules)
+    count = schedule.sums(~np.isnan(losses[..., :1]), rules)
+    best = totals.min(axis=2, keepdims=True)
+    # Where one is nearly perfect, as in a drought, the ratio to its loss alone would be noise.
+    regret = count * (totals - best) / ((best + totals[..., :1]) / 2 + TINY)
+    weights = softmax(np.log(rules.mixture_prior) - rules.mixture_rate * regret / doubt[..., None], axis=2)
+    untried = rules.first_cases / (count + rules.first_cases)
+    return np.asarray(weights + untried * (np.eye(weights.shape[2])[0] - weights))
+
+
+class _Record(NamedTuple):
+    """How one mixture did. Its methods give ``(series, time)``."""
+
+    probed: Array  # (series, case, probe)
+    observation: Array
+    schedule: Schedule
+    bounds: Bounds
+    rules: Rules
+
+    def shift(self, doubt: Array) -> Array:
+        """The mean error of the median, in widths, with bounded influence."""
+        width = rivals.width(self.probed) + TINY
+        error = np.clip(self.observation - self.probed[..., 1], -width, width) / width
+        return self._mean(error, self._say()[..., 1], self.rules.shift_prior * doubt) / _CLIPPED_SLOPE
+
+    def reach(self) -> Array:
+        """The greatest width that the forecasts which were judged can speak for."""
+        return self.rules.reach * self._mean(rivals.width(self.probed), self._say().max(axis=2), TINY)
+
+    def log_stretch(self, doubt: Array) -> Array:
+        """That at which the intervals would have missed as often as they should, less the prior's pull."""
+        least, most = self.rules.stretch_range
+        tried = np.arange(least, most + _STRETCH_STEP / 2, _STRETCH_STEP)
+        say, median, (low, high) = self._say(), self.probed[..., 1], self.bounds.edges
+        excess = np.zeros((*median.shape, len(tried)))
+        for end, sign, far_edge in ((0, -1, high), (2, 1, low)):
+            distance = np.maximum(sign * (self.observation - median) * (self.observation != far_edge), 0)
+            needed = np.log(distance + TINY) - np.log(np.abs(self.probed[..., end] - median) + TINY)
+            missed = np.clip((needed[..., None] - tried) / (2 * _STRETCH_STEP) + 0.5, 0, 1)
+            excess += say[..., end, None] * (missed - MISS_RATE)
+        balance = self.schedule.sums(excess, self.rules) - self.rules.width_prior * doubt[..., None] * tried
+        before_zero = np.clip(balance[..., :-1] / -np.diff(balance, axis=2), 0, 1)  # It falls at every step.
+        return np.asarray(least + _STRETCH_STEP * before_zero.sum(axis=2))
+
+    def _mean(self, values: Array, say: Array, prior: Array | float) -> Array:
+        sums = self.schedule.sums(np.stack([say * values, say], axis=2), self.rules)
+        return np.asarray(sums[..., 0] / (sums[..., 1] + prior))
+
+    def _say(self) -> Array:
+        return rivals.clearance(self.probed, self.bounds)
+
+
+@compiled
+def _window_sums(values: Array, known: Array, weights: Array) -> Array:
+    series, times = known.shape
+    sums = np.zeros((series, times, values.shape[2]))
+    for s in range(series):
+        for t in range(times):
+            for age in range(min(len(weights), known[s, t])):
+                weight, case = weights[age], known[s, t] - 1 - age
+                for item in range(values.shape[2]):
+                    sums[s, t, item] += weight * values[s, case, item]
+    return sums

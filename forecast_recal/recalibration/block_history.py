@@ -1,0 +1,145 @@
+"""What a block of series learns from its history, on plain arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from forecast_recal.cases import times
+from forecast_recal.cases.groups import Arrays
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features import recent
+from forecast_recal.core.features.cases import take_rows
+from forecast_recal.core.features.recent import Habits, Past
+from forecast_recal.core.features.screening import spelled_like_a_code
+from forecast_recal.core.tracking import tracker
+from forecast_recal.core.tracking.rivals import Adjustment
+from forecast_recal.core.tracking.rules import Rules
+from forecast_recal.core.tracking.tracker import Schedule
+from forecast_recal.errors import Alarm
+from forecast_recal.recalibration.block_prediction import Predictor
+
+PAST = "past_"  # before the name of each input that has the past cases as its first own axis
+FAULTS = {
+    recent.ABSURD: "an error is absurd beside the training's",
+    recent.STUCK: "the observation is stuck on one value",
+}
+UNCOVERED = (
+    "The covariates lack most of the recent history, so the model cannot check its own past forecasts, "
+    "and its intervals may not follow them. Pass covariates that cover the history too."
+)
+
+
+@dataclass(frozen=True)
+class Historian:
+    """The function that `map_blocks` applies to the new issue times, and to each series' past and model."""
+
+    predictor: Predictor  # for the past forecasts
+    past_axes: int  # that hold the past cases
+    timed_columns: Array  # which of the covariates' columns vary in time
+    calendar: str | None
+    alarm: Alarm | None  # for lazy work
+
+    def __call__(self, inputs: Arrays, series: Arrays) -> Arrays:
+        recipe, issue = self.predictor.recipe, inputs["issue"]
+        given = self._past_arrays(series)
+        habits = Habits.from_arrays(series)
+        past, is_code = self._past(given, habits)
+        features, fate = recent.recent_errors(past, habits, issue, recipe.step, recipe.setup)
+        fate[is_code] = recent.ABSURD
+        results = {"recent": features, "findings": _findings(fate, given)}
+        if self.alarm is not None and fate.any():
+            found = results["findings"]
+            self.alarm.ring(
+                describe_faults([_first_found(each, self.calendar) for each in found.swapaxes(0, 1)])
+            )
+        if recipe.tracking is None:
+            return results
+
+        known = np.where(
+            np.isnan(past.observation - past.mean) | (fate != recent.COUNTED), np.inf, past.usable
+        )
+        lacking = np.isnan(given["covariates"][..., self.timed_columns])
+        is_covered = np.asarray(~lacking.all(axis=2) | (not lacking.size))
+        results["is_uncovered"] = _is_uncovered(known, is_covered, issue, recipe.tracking)
+        if self.alarm is not None and results["is_uncovered"].any():
+            self.alarm.ring(UNCOVERED)
+        results["adjustment"] = np.zeros((*issue.shape, len(Adjustment._fields)))
+        known[~is_covered] = np.inf
+        if (known.min(axis=1, initial=np.inf) <= issue.max(axis=1)).any():
+            schedule = Schedule.of(known, issue, recipe.tracking)
+            adjustment = self._track(schedule, given, past, series, recipe.tracking)
+            results["adjustment"] = np.stack(adjustment, axis=2)
+        return results
+
+    def _past_arrays(self, series: Arrays) -> Arrays:
+        """As ``(series, case, ...)``. Those that hold for all times are repeated, as views."""
+        shape = series[PAST + "mean"].shape
+        flat = (shape[0], int(np.prod(shape[1:])))
+        arrays = {}
+        for name, values in series.items():
+            if name.startswith(PAST):
+                own = values.shape[1 + self.past_axes :]
+                arrays[name.removeprefix(PAST)] = np.broadcast_to(values, shape + own).reshape(flat + own)
+        return arrays
+
+    def _past(self, given: Arrays, habits: Habits) -> tuple[Past, Array]:
+        """Without the observations that are codes for a missing one, and where those are."""
+        recipe, observation = self.predictor.recipe, given["observation"]
+        bounds, constants = recipe.setup.bounds, recipe.constants
+        latent = bounds.to_latent(observation)
+        # A code need not be absurd. Beyond a bound, it would count as a value on it.
+        is_code = (observation < bounds.lower) | (observation > bounds.upper)
+        surprise = np.abs(latent - given["mean"] - habits.usual_error[:, None])
+        is_surprise = surprise > constants.error_limit * habits.usual_error_size[:, None]
+        is_code |= is_surprise & (latent * (latent - given["mean"]) > 0)  # A price can fall to 99.99.
+        is_code[is_code] = spelled_like_a_code(observation[is_code])
+        latent[is_code] = np.nan
+        return Past(given["mean"], latent, given["issue"], given["valid"] + recipe.delay), is_code
+
+    def _track(
+        self, schedule: Schedule, given: Arrays, past: Past, model: Arrays, rules: Rules
+    ) -> Adjustment:
+        recipe = self.predictor.recipe
+        inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
+        habits = Habits.from_arrays(model)
+        inputs["recent"], _ = recent.recent_errors(past, habits, inputs["issue"], recipe.step, recipe.setup)
+        state = {name: values for name, values in model.items() if not name.startswith(PAST)}
+        replayed = self.predictor.rivals(tracker.LEVELS, inputs, state)
+        inflation = np.fmax(model["cases"] / model["effective_cases"], 1.0)
+        observation = take_rows(past.observation, schedule.rows)
+        return tracker.follow(replayed, observation, schedule, inflation, recipe.setup.bounds, rules)
+
+
+def _is_uncovered(known: Array, is_covered: Array, issue: Array, rules: Rules) -> Array:
+    """Whether the covariates lack most of what the last forecast's intervals would have rested on."""
+    schedule = Schedule.of(known, issue.max(axis=1, keepdims=True), rules)
+    votes = np.where(take_rows(is_covered, schedule.rows), -1.0, 1.0)
+    return np.asarray(schedule.sums(votes[..., None], rules)[:, 0, 0] > 0)
+
+
+def _findings(fate: Array, given: Arrays) -> Array:
+    """``(series, fault, 2)``: the observation and the valid time of the first of each kind."""
+    findings = np.full((len(fate), len(FAULTS), 2), np.nan)
+    for k, fault in enumerate(FAULTS):
+        faulty = (fate == fault).any(axis=1)
+        if faulty.any():
+            first = np.argmin(np.where(fate == fault, given["valid"], np.inf), axis=1)[:, None]
+            items = [take_rows(given[name], first) for name in ("observation", "valid")]
+            findings[faulty, k] = np.hstack(items)[faulty]
+    return findings
+
+
+def _first_found(findings: Array, calendar: str | None) -> str:
+    found = findings[~np.isnan(findings[:, 1])]
+    return example(found[0, 0], found[0, 1], "", calendar) if len(found) else ""
+
+
+def example(value: float, valid: float, place: str, calendar: str | None) -> str:
+    """One faulty observation, in words."""
+    return ", ".join(filter(None, [f"{value:g} observed", place, f"valid at {times.show(valid, calendar)}"]))
+
+
+def describe_faults(examples: list[str]) -> str:
+    """The warning, from an `example` of each of the `FAULTS`; empty for one that was not found."""
+    texts = [f"{phrase} ({each})" for phrase, each in zip(FAULTS.values(), examples, strict=True) if each]
+    return f"Left out of the history: {'; '.join(texts)}. If that marks a missing value, set it to NaN."

@@ -1,0 +1,139 @@
+"""Where a forecast's leads, sites and members stand in a model, and the model's arrays there."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import labels
+from forecast_recal.cases.roles import case_dims, group_dims
+from forecast_recal.cases.validation import check_units
+from forecast_recal.core.compute import Array
+from forecast_recal.core.shared.model import Shared
+from forecast_recal.errors import Alarm, InputError
+from forecast_recal.recalibration import neighbours
+from forecast_recal.recalibration.block_prediction import Predictor
+from forecast_recal.recalibration.frame import Frame, place_codes
+from forecast_recal.recalibration.matching import match_groups, positions, select
+from forecast_recal.recalibration.part import Part, prediction_layout
+
+_ADVICE = "Select the ones it has, or refit with them, or with that dimension pooled."
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A forecast, matched with the model's groups and pooled entries."""
+
+    part: Part
+    frame: Frame
+    found: dict[str, xr.Variable]  # along the group dimensions, from `find_groups`
+    pooled: dict[str, xr.Variable]  # likewise along the pooled ones; −1 for a new entry
+    cases: tuple[str, ...]  # the forecast's dimensions that hold one group's cases
+
+    @classmethod
+    def of(cls, part: Part, frame: Frame, found: dict[str, xr.Variable]) -> "Placement":
+        pooled = _positions(part, frame, part.recipe.pool)
+        cases = case_dims(frame.data, frame.roles, _dims_of(pooled))
+        _refuse_other_places(part, frame, {*cases, *_dims_of(found)})
+        return cls(part, frame, found, pooled, cases)
+
+    @cached_property
+    def codes(self) -> dict[str, xr.Variable]:
+        """See `place_codes`."""
+        return place_codes(self.found | self.pooled, self.part.recipe, self.part.state)
+
+    @property
+    def _is_shared(self) -> bool:
+        part = self.part
+        if not part.recipe.shared_terms:
+            return False
+        return part.state["shared_weight"].chunks is not None or part.shared_weight > 0
+
+    def state(self, *further: str) -> dict[str, xr.Variable]:
+        """The arrays that a `Predictor` takes, and `further` ones, along the forecast's dimensions."""
+        arrays, names = self.part.state, [*prediction_layout(self.part.recipe), *further]
+        state = {name: select(arrays[name].variable, self.found) for name in names}
+        return state | {name: arrays[name].variable for name in Shared.layout() if self._is_shared}
+
+    def of_series(self, name: str) -> xr.Variable:
+        """Each series' entry in an array along ``known_series``. A new series, −1, gets the last."""
+        table, series = select(self.part.state[name].variable, self.found), self.codes["series"]
+        if not series.ndim:
+            return table.isel(known_series=int(series))
+        return table.isel(known_series=series.values.ravel()).unstack(known_series=dict(series.sizes))
+
+    def neighbours(self, runs: Frame) -> dict[str, xr.Variable]:
+        """Those of the forecast's or the history's cases, if the model looks at them."""
+        recipe = self.part.recipe
+        return neighbours.of(runs, recipe) if self._is_shared else neighbours.unknown(recipe)
+
+    def coordinates(self, runs: Frame) -> dict[str, xr.Variable]:
+        """Likewise, those that the model remembers of the sites; NaN at others."""
+        part, remembered = self.part, {}
+        for name, entry in part.recipe.covariates.items():
+            if "coordinate" in entry and name in part.state.coords:
+                stored = part.state[name].variable.to_base_variable().astype(float)
+                found = _positions(part, runs, tuple(map(str, stored.dims)))
+                values = stored.isel(found)
+                for where in found.values():
+                    values = values.where(where >= 0)
+                remembered[name] = values
+        return remembered
+
+    def predictor(self, runs: Frame, alarm: Alarm | None) -> Predictor:
+        """Likewise, what turns blocks of their cases into forecasts."""
+        recipe = self.part.recipe
+        places = _member_places(recipe.members, runs.member_labels)
+        return Predictor(recipe, places, runs.source_numbers(recipe.sources), alarm)
+
+
+def _positions(part: Part, frame: Frame, dims: tuple[str, ...]) -> dict[str, xr.Variable]:
+    found = {}
+    for dim in dims:
+        where = positions(frame, part.state[dim], dim, dim == part.recipe.lead, "model")
+        found[dim] = xr.Variable((), -1) if where is None else where
+    return found
+
+
+def _dims_of(found: dict[str, xr.Variable]) -> list[str]:
+    return [str(dim) for where in found.values() for dim in where.dims]
+
+
+def find_groups(part: Part, frame: Frame) -> dict[str, xr.Variable]:
+    """Where the forecast's leads and sites stand among the model's groups. Raises if the two do not match."""
+    recipe, skeleton = part.recipe, part.state["status"]
+    check_units(recipe.units, frame.data.attrs.get("units"), "model", "forecast")
+    if (recipe.calendar is None) != (frame.line.calendar is None):
+        raise InputError("One of the model and the forecast has dates, and the other plain numbers as times.")
+    labels.check_scalars(frame.data, skeleton, "model")
+    return match_groups(frame, skeleton, matched_dims(part, frame), recipe.lead, "model", _ADVICE)
+
+
+def matched_dims(part: Part, frame: Frame) -> list[str]:
+    """The group dimensions, and the one lead or site that a model was fitted on: it serves that one only."""
+    recipe, skeleton = part.recipe, part.state["status"]
+    selected = [name for name in skeleton.coords if name == recipe.lead or name in frame.data.dims]
+    return list(dict.fromkeys([*recipe.groups, *(str(name) for name in selected if not skeleton[name].ndim)]))
+
+
+def _refuse_other_places(part: Part, frame: Frame, matched: set[str]) -> None:
+    """A further dimension may hold scenarios, but not leads or sites."""
+    data, known = frame.data, matched | set(matched_dims(part, frame))
+    for dim in group_dims(data, frame.roles):
+        unknown_lead = dim == frame.lead_dim and part.recipe.lead is None
+        is_site = labels.is_identifier(data[dim]) or dim in ("lat", "lon", "latitude", "longitude")
+        if dim not in known and data.sizes[dim] > 1 and (unknown_lead or is_site):
+            raise InputError(
+                f"The model has not seen {dim} {labels.show_labels(data[dim].values)}. {_ADVICE}"
+            )
+
+
+def _member_places(trained: tuple[str, ...], given: tuple[str, ...]) -> Array:
+    """Members are known by their labels. Sets that only overlap were numbered differently."""
+    if trained == given:
+        return np.arange(len(given))
+    place = {label: position for position, label in enumerate(given)}
+    nested = place.keys() <= set(trained) or place.keys() >= set(trained)
+    known = nested and len(place) == len(given) and len(set(trained)) == len(trained)
+    return np.array([place.get(label, -1) if known else -1 for label in trained])

@@ -1,0 +1,163 @@
+"""An adaptive model follows the width and the bias of its errors. All but the last test are simulated."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import forecast_recal as fr
+
+DAYS, TRAINED, CHANGE = 1100, 400, 500
+ENOUGH = 300  # runs of history, as the manual says
+LOCAL = fr.Anchored(shared=False)
+
+
+def world(factor=1.0, bias=0.0, lead=1, seed=0):
+    """A calibrated forecast, whose errors grow by a `factor` and gain a `bias` from the `CHANGE` on."""
+    rng = np.random.default_rng(seed)
+    coords = {"time": pd.date_range("2020-01-01", periods=DAYS), "lead_time": pd.to_timedelta([lead], "D")}
+    signal = xr.DataArray(rng.normal(0, 3, (DAYS, 1, 2)), coords | {"station": ["a", "b"]})
+    changed = xr.DataArray(np.arange(DAYS) >= CHANGE, dims="time")
+    error = signal.copy(data=rng.normal(size=signal.shape))
+    truth = signal + error * xr.where(changed, factor, 1) + bias * changed
+    forecast = signal.expand_dims(member=np.arange(20), axis=-1)
+    return forecast + rng.normal(size=forecast.shape), truth
+
+
+def issued(forecast, truth, since=CHANGE + 100, **options):
+    model = fr.fit(forecast[:TRAINED], truth, adaptive=True, **{"method": LOCAL} | options)
+    return model.predict(forecast[since:], members=50, history=(forecast, truth))
+
+
+def coverage(members, truth):
+    """Of the 80% interval, with ties broken at random."""
+    truth = truth.sel(time=members.time)
+    below, tied = (members < truth).sum("member"), (members == truth).sum("member")
+    rank = (below + (tied + 1) * np.random.default_rng(0).random(below.shape)) / (members.sizes["member"] + 1)
+    return ((rank > 0.108) & (rank < 0.892)).mean().item()  # the levels 0.1 and 0.9, among 51 ranks
+
+
+def width(members):
+    return members.quantile(0.9, "member") - members.quantile(0.1, "member")
+
+
+@pytest.mark.parametrize("method", [LOCAL, "emos", fr.EMOS(calendar=False)], ids=str)
+@pytest.mark.parametrize(("factor", "bias"), [(1, 0), (4, 0), (0.3, 0), (1, 4), (10, -20)])
+def test_the_interval_keeps_its_coverage_and_the_score_is_near_the_truths(method, factor, bias):
+    forecast, truth = world(factor, bias)
+    members = issued(forecast, truth, method=method)
+    assert coverage(members, truth) == pytest.approx(0.8, abs=0.05)
+    spread = np.hypot(factor, 20**-0.5)  # The ensemble mean has an error of its own.
+    assert fr.crps(members, truth).mean() < 1.1 * spread / np.sqrt(np.pi)
+
+
+@pytest.mark.parametrize(("lead", "delay"), [(45, None), (1, "30D")])
+def test_late_errors_do_not_make_the_width_oscillate(lead, delay):
+    forecast, truth = world(3, lead=lead)
+    members = issued(forecast, truth, since=CHANGE, observation_delay=delay)
+    ratio = (width(members) / (2.563 * 3)).mean(["lead_time", "station"]).rolling(time=20).mean()
+    assert ratio[:30].max() < 0.5  # Nothing is known of the change yet.
+    assert ratio.max() < 1.4
+    assert ratio[150:].min() > 0.7
+
+
+def test_on_a_bound_dry_days_stay_dry_and_wet_ones_widen():
+    forecast, truth = (np.maximum(each, 0) ** 2 for each in world(2.5))
+    members = issued(forecast, truth, bounds=(0, None))
+    static = fr.fit(forecast[:TRAINED], truth, bounds=(0, None), method=LOCAL)
+    stale = static.predict(forecast[CHANGE + 100 :], members=50)
+    assert members.min() == 0
+    assert (members == 0).mean().item() == pytest.approx((truth[CHANGE + 100 :] == 0).mean().item(), abs=0.07)
+    assert coverage(stale, truth) < 0.65 < 0.72 < coverage(members, truth) < 0.84
+    assert fr.crps(members, truth).mean() < 0.95 * fr.crps(stale, truth).mean()
+
+
+def test_a_drought_leaves_the_next_storm_as_it_was():
+    forecast, truth = (np.maximum(each, 0) ** 2 for each in world())
+    forecast[-1] = 25 + np.arange(20)
+    usual = issued(forecast, truth, since=-1, bounds=(0, None))
+    forecast[CHANGE:-1] = truth[CHANGE:] = 0
+    after_drought = issued(forecast, truth, since=-1, bounds=(0, None))
+    np.testing.assert_allclose(width(after_drought), width(usual), rtol=0.5)
+    np.testing.assert_allclose(after_drought.mean("member"), usual.mean("member"), rtol=0.2)
+
+
+def test_what_was_learnt_last_winter_holds_at_the_start_of_the_next():
+    forecast, truth = world(3)
+    is_winter = forecast.time.dt.month.isin([10, 11, 12, 1, 2, 3]).values
+    model = fr.fit(forecast[:TRAINED][is_winter[:TRAINED]], truth, adaptive=True, method=LOCAL)
+    with pytest.warns(fr.RecalWarning, match="stale"):
+        first = model.predict(forecast.sel(time="2022-10-01"), history=(forecast[is_winter], truth))
+    np.testing.assert_allclose(width(first), 2.563 * 3, rtol=0.35)
+
+
+@pytest.mark.parametrize("options", [{}, {"pool": "station", "method": "emos"}], ids=str)
+def test_a_run_is_the_same_alone_and_needs_only_so_much_history(options):
+    forecast, truth = world(3, 1, lead=5)
+    model = fr.fit(forecast[:TRAINED], truth, adaptive=True, **options)
+    batch = model.predict(forecast, history=(forecast, truth))
+    for run in (20, 520, 700, 1099):
+        alone = model.predict(forecast[run], history=(forecast, truth))
+        np.testing.assert_allclose(alone, batch[run], atol=1e-9)
+        recent = model.predict(forecast[run], history=(forecast[max(run - 5 - ENOUGH, 0) : run], truth))
+        assert (abs(recent - alone) / alone.std("member")).max() < 0.01
+    draws = model.distribution(forecast[-1], history=(forecast, truth)).quantile((np.arange(20) + 0.5) / 20)
+    np.testing.assert_allclose(draws.transpose(..., "quantile"), np.sort(batch[-1]), atol=1e-9)
+
+
+def test_tracking_sees_only_what_was_known():
+    forecast, truth = world(3, lead=3)
+    model = fr.fit(forecast[:TRAINED], truth, adaptive=True, observation_delay="2D", method=LOCAL)
+    untracked = fr.Model([replace(part, recipe=replace(part.recipe, tracking=None)) for part in model._parts])
+
+    def effect(first_changed):
+        later = xr.DataArray(np.arange(DAYS) >= first_changed, dims="time")
+        history = forecast.where(~later, -forecast), truth.where(~later, 2 - truth)
+        return model.predict(forecast[690:701], history=history), history
+
+    expected, _ = effect(DAYS)
+    xr.testing.assert_identical(effect(696)[0], expected)  # The run 695 is the last that 700 knows.
+    changed, history = effect(695)
+    xr.testing.assert_identical(changed[:-1], expected[:-1])
+    assert not changed[-1].equals(expected[-1])
+    assert not changed.equals(untracked.predict(forecast[690:701], history=history))
+
+
+def test_faulty_observations_in_the_history_move_nothing():
+    forecast, truth = world()
+    model = fr.fit(forecast[:TRAINED], truth, adaptive=True, method=LOCAL)
+    is_faulty = xr.DataArray(np.arange(DAYS) % 3 == 0, dims="time")
+    with pytest.warns(fr.RecalWarning, match="Left out of the history"):
+        found = model.predict(forecast[-1], history=(forecast, truth.where(~is_faulty, -9999)))
+    xr.testing.assert_allclose(
+        found, model.predict(forecast[-1], history=(forecast, truth.where(~is_faulty)))
+    )
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_covariates_that_lack_the_history_get_a_warning_and_lose_none_of_their_worth(lazy):
+    forecast, truth = world()
+    cloud = truth.copy(data=np.random.default_rng(1).normal(size=truth.shape)).rename("cloud")
+    truth = truth + 4 * cloud
+    model = fr.fit(forecast[:TRAINED], truth, adaptive=True, covariates=cloud, method=LOCAL)
+    runs = forecast[-5:]
+    expected = model.predict(runs, covariates=cloud, history=(forecast, truth))
+    for history in (forecast, forecast[:-5]):
+        past = history.chunk() if lazy else history
+        with pytest.warns(fr.RecalWarning, match="covariates lack most of the recent history"):
+            found = model.predict(runs, covariates=cloud[-5:], history=(past, truth)).compute()
+        assert abs(found - expected).mean() < 0.5
+
+
+def test_real_prices_through_their_surge(real):
+    record = real("epex_price_de")
+    train, test = record.sel(time=slice("2020-12-30")), record.sel(time=slice("2020-12-31", None))
+    model = fr.fit(train.forecast, train.observation, adaptive=True)
+    with pytest.warns(fr.RecalWarning, match="unlike the training"):
+        members = model.predict(test.forecast, members=50, history=(record.forecast, record.observation))
+    assert fr.crps(members, test.observation).mean() <= 13.0
+    assert 0.77 <= coverage(members, test.observation) <= 0.83
+    quarters = members[1:].resample(time="QS")
+    assert min(coverage(quarter, test.observation) for _, quarter in quarters) >= 0.72
