@@ -62,7 +62,7 @@ _FIT_OPTIONS = [
         show_default=True,
         help="Let anchored learn across leads, sites and covariates.",
     ),
-    click.option("--adaptive", is_flag=True, help="Follow the most recent errors."),
+    click.option("--adaptive", is_flag=True, help="Follow the bias and width of the most recent errors."),
     click.option(
         "--observation-delay", metavar="DURATION", help="How long an observation takes to be known."
     ),

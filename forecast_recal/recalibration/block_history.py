@@ -46,30 +46,29 @@ class Historian:
         past, is_code = self._past(given, habits)
         features, fate = recent.recent_errors(past, habits, issue, recipe.step, recipe.setup)
         fate[is_code] = recent.ABSURD
-        results = {"recent": features, "findings": _findings(fate, given)}
+        findings = _findings(fate, given)
         if self.alarm is not None and fate.any():
-            found = results["findings"]
-            self.alarm.ring(
-                describe_faults([_first_found(each, self.calendar) for each in found.swapaxes(0, 1)])
-            )
+            examples = [_first_found(each, self.calendar) for each in findings.swapaxes(0, 1)]
+            self.alarm.ring(describe_faults(examples))
+        results = {"recent": features, "findings": findings}
         if recipe.tracking is None:
             return results
 
-        known = np.where(
-            np.isnan(past.observation - past.mean) | (fate != recent.COUNTED), np.inf, past.usable
+        counts = (fate == recent.COUNTED) & ~np.isnan(past.observation - past.mean)
+        is_covered = self._has_covariates(given["covariates"])
+        is_uncovered = _is_uncovered(
+            np.where(counts, past.usable, np.inf), is_covered, issue, recipe.tracking
         )
-        lacking = np.isnan(given["covariates"][..., self.timed_columns])
-        is_covered = np.asarray(~lacking.all(axis=2) | (not lacking.size))
-        results["is_uncovered"] = _is_uncovered(known, is_covered, issue, recipe.tracking)
-        if self.alarm is not None and results["is_uncovered"].any():
+        if self.alarm is not None and is_uncovered.any():
             self.alarm.ring(UNCOVERED)
-        results["adjustment"] = np.zeros((*issue.shape, len(Adjustment._fields)))
-        known[~is_covered] = np.inf
-        if (known.min(axis=1, initial=np.inf) <= issue.max(axis=1)).any():
-            schedule = Schedule.of(known, issue, recipe.tracking)
-            adjustment = self._track(schedule, given, past, series, recipe.tracking)
-            results["adjustment"] = np.stack(adjustment, axis=2)
-        return results
+        schedule = Schedule.of(np.where(counts & is_covered, past.usable, np.inf), issue, recipe.tracking)
+        adjustment = self._track(schedule, given, past, series, recipe.tracking)
+        return results | {"adjustment": adjustment, "is_uncovered": is_uncovered}
+
+    def _has_covariates(self, covariates: Array) -> Array:
+        """The past cases that have any of those that vary in time. Without them, a replay is not fair."""
+        timed = covariates[..., self.timed_columns]
+        return np.asarray(~np.isnan(timed).all(axis=2) | (timed.shape[2] == 0))
 
     def _past_arrays(self, series: Arrays) -> Arrays:
         """As ``(series, case, ...)``. Those that hold for all times are repeated, as views."""
@@ -96,9 +95,10 @@ class Historian:
         latent[is_code] = np.nan
         return Past(given["mean"], latent, given["issue"], given["valid"] + recipe.delay), is_code
 
-    def _track(
-        self, schedule: Schedule, given: Arrays, past: Past, model: Arrays, rules: Rules
-    ) -> Adjustment:
+    def _track(self, schedule: Schedule, given: Arrays, past: Past, model: Arrays, rules: Rules) -> Array:
+        """``(series, time, item)``: each new forecast's `Adjustment`."""
+        if not schedule.rows.size:
+            return np.zeros((*schedule.known.shape, len(Adjustment._fields)))
         recipe = self.predictor.recipe
         inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
         habits = Habits.from_arrays(model)
@@ -107,7 +107,8 @@ class Historian:
         replayed = self.predictor.rivals(tracker.LEVELS, inputs, state)
         inflation = np.fmax(model["cases"] / model["effective_cases"], 1.0)
         observation = take_rows(past.observation, schedule.rows)
-        return tracker.follow(replayed, observation, schedule, inflation, recipe.setup.bounds, rules)
+        adjustment = tracker.follow(replayed, observation, schedule, inflation, recipe.setup.bounds, rules)
+        return np.stack(adjustment, axis=2)
 
 
 def _is_uncovered(known: Array, is_covered: Array, issue: Array, rules: Rules) -> Array:

@@ -49,7 +49,7 @@ def fit(
         covariates: Numeric or categorical predictors, paired as observations are and known at issue time. One
             with members gives its mean and its spread. A list of dates, such as holidays, may stand alone
             or in a dictionary beside the others.
-        adaptive: Also use recent verified errors. `Model.predict` then needs `history`.
+        adaptive: Follow the bias and width of recent verified errors. `Model.predict` then needs `history`.
         observation_delay: How long after its valid time an observation becomes known.
         timezone: The zone in which weekdays, hours and daily covariates count. Times are taken as UTC.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.

@@ -67,7 +67,7 @@ class Model:
                 and more are issued.
             covariates: Those that the model was fitted with.
             history: Past ``(forecast, observation)``, which an adaptive model needs. Only what was known
-                at each issue time is used.
+                at each issue time is used. 365 verified runs are enough, and `covariates` must cover them.
             dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``. Those given to `fit` are kept.
         """
         results = {}

@@ -10,7 +10,7 @@ import xarray as xr
 import forecast_recal as fr
 
 DAYS, TRAINED, CHANGE = 1100, 400, 500
-ENOUGH = 300  # runs of history, as the manual says
+ENOUGH = 365  # runs of history, as the manual says
 LOCAL = fr.Anchored(shared=False)
 
 

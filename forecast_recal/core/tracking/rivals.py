@@ -16,8 +16,10 @@ from forecast_recal.core.tracking.rules import Rules
 COUNT = 3  # of the rivals
 MISS_RATE = 0.1  # on each side of the interval that is tracked
 PROBES = np.array([MISS_RATE, 0.5, 1 - MISS_RATE])
+LOWER, MEDIAN, UPPER = range(3)  # among the probes
 TINY = 1e-300  # keeps a ratio of zeros at zero
 
+_SLOW = slice(-2, None)  # the half-lives of the recent errors that their forecast rests on
 _BOUND_WIDTHS = 1.0  # A quantile this far inside the bounds is clear of them.
 _PROBED_WIDTH = 2 * ndtri(1 - MISS_RATE)  # between the outer probes, in standard deviations
 _LOGISTIC_WIDTH = np.pi / np.sqrt(3)  # the standard deviation, over the scale
@@ -42,19 +44,18 @@ class Adjustment(NamedTuple):
         """``(group, case, level)``, from `stack`'s result and the positions of the `PROBES` in it."""
         mixed = mix(rivals, self.raw_share, self.recent_share)
         probed = mixed[..., probes]
-        median = probed[..., 1:2]
-        reached = np.minimum(width(probed), self.reach)
-        widening = np.expm1(self.log_stretch) * reached / (width(probed) + TINY)
-        tail = rules.tail_widths * width(probed)[..., None]
-        change = (self.shift * reached)[..., None] + widening[..., None] * np.clip(
-            mixed - median, -tail, tail
+        own_width = width(probed)[..., None]
+        reached = np.minimum(own_width, self.reach[..., None])
+        anomaly = (mixed - probed[..., [MEDIAN]]) / (own_width + TINY)
+        stretch = np.expm1(self.log_stretch)[..., None] * np.clip(
+            anomaly, -rules.tail_widths, rules.tail_widths
         )
-        return np.asarray(mixed + change)
+        return np.asarray(mixed + reached * (self.shift[..., None] + stretch))
 
 
 def width(probed: Array) -> Array:
     """About a standard deviation, from the quantiles at the `PROBES`."""
-    return np.asarray((probed[..., 2] - probed[..., 0]) / _PROBED_WIDTH)
+    return np.asarray((probed[..., UPPER] - probed[..., LOWER]) / _PROBED_WIDTH)
 
 
 def clearance(probed: Array, bounds: Bounds) -> Array:
@@ -74,10 +75,12 @@ def stack(own: Array, cases: Cases, levels: Array, setup: Setup, rules: Rules) -
     ensembles, recent = Ensembles.latent(cases, setup), Recent.of(cases.recent)
     probed = own[..., np.searchsorted(levels, PROBES)]
     own_scale = width(probed) / _LOGISTIC_WIDTH
-    bias, size = recent.error[:, -2:].mean(axis=1), recent.size[:, -2:].mean(axis=1)
-    location = ensembles.mean + bias * bias**2 / (bias**2 + (rules.chance_bias * size) ** 2 + TINY)
+    bias, size = recent.error[:, _SLOW].mean(axis=1), recent.size[:, _SLOW].mean(axis=1)
+    trust = bias**2 / (bias**2 + (rules.chance_bias * size) ** 2 + TINY)
+    location = ensembles.mean + trust * bias
     # A mean error does not say how far beyond a bound a case lies, such as a dry day.
-    location = probed[..., 1] + clearance(probed, setup.bounds)[..., 1] * (location - probed[..., 1])
+    median = probed[..., MEDIAN]
+    location = median + clearance(probed, setup.bounds)[..., MEDIAN] * (location - median)
     from_errors = location[..., None] + (size / _LOGISTIC_SIZE)[..., None] * logit(levels)
     from_errors = np.where(np.isnan(from_errors), own, from_errors)
     return np.stack([own, raw.quantiles(ensembles.ordered, own_scale, levels), from_errors])

@@ -14,7 +14,7 @@ from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array, compiled, floats
 from forecast_recal.core.features.cases import take_rows
 from forecast_recal.core.tracking import rivals
-from forecast_recal.core.tracking.rivals import MISS_RATE, PROBES, TINY, Adjustment
+from forecast_recal.core.tracking.rivals import LOWER, MEDIAN, MISS_RATE, PROBES, TINY, UPPER, Adjustment
 from forecast_recal.core.tracking.rules import Rules
 
 LEVELS = np.union1d(PROBES, [0.2, 0.3, 0.4, 0.6, 0.7, 0.8])  # at which the past is replayed
@@ -95,20 +95,20 @@ class _Record(NamedTuple):
     def shift(self, doubt: Array) -> Array:
         """The mean error of the median, in widths, with bounded influence."""
         width = rivals.width(self.probed) + TINY
-        error = np.clip(self.observation - self.probed[..., 1], -width, width) / width
-        return self._mean(error, self._say()[..., 1], self.rules.shift_prior * doubt) / _CLIPPED_SLOPE
+        error = np.clip(self.observation - self.probed[..., MEDIAN], -width, width) / width
+        return self._mean(error, self._say[..., MEDIAN], self.rules.shift_prior * doubt) / _CLIPPED_SLOPE
 
     def reach(self) -> Array:
         """The greatest width that the forecasts which were judged can speak for."""
-        return self.rules.reach * self._mean(rivals.width(self.probed), self._say().max(axis=2), TINY)
+        return self.rules.reach * self._mean(rivals.width(self.probed), self._say.max(axis=2), TINY)
 
     def log_stretch(self, doubt: Array) -> Array:
         """That at which the intervals would have missed as often as they should, less the prior's pull."""
         least, most = self.rules.stretch_range
         tried = np.arange(least, most + _STRETCH_STEP / 2, _STRETCH_STEP)
-        say, median, (low, high) = self._say(), self.probed[..., 1], self.bounds.edges
+        say, median, (low, high) = self._say, self.probed[..., MEDIAN], self.bounds.edges
         excess = np.zeros((*median.shape, len(tried)))
-        for end, sign, far_edge in ((0, -1, high), (2, 1, low)):
+        for end, sign, far_edge in ((LOWER, -1, high), (UPPER, 1, low)):
             distance = np.maximum(sign * (self.observation - median) * (self.observation != far_edge), 0)
             needed = np.log(distance + TINY) - np.log(np.abs(self.probed[..., end] - median) + TINY)
             missed = np.clip((needed[..., None] - tried) / (2 * _STRETCH_STEP) + 0.5, 0, 1)
@@ -121,7 +121,9 @@ class _Record(NamedTuple):
         sums = self.schedule.sums(np.stack([say * values, say], axis=2), self.rules)
         return np.asarray(sums[..., 0] / (sums[..., 1] + prior))
 
+    @property
     def _say(self) -> Array:
+        """How much each probed quantile's outcome counts."""
         return rivals.clearance(self.probed, self.bounds)
 
 
