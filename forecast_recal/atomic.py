@@ -76,6 +76,11 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     except RuntimeError as error:  # How the NetCDF library reports a failed write.
         if not str(error).startswith("NetCDF"):
             raise
+        if "illegal characters" in str(error):
+            raise InputError(
+                f"Cannot write {path} ({error}). A name must begin with a letter, a digit or an underscore, "
+                "and not end in a space. Rename it."
+            ) from error
         raise OSError(f"Could not write {path} ({error}). Is the disk full?") from error
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

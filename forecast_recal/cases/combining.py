@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from forecast_recal import limits
 from forecast_recal.atomic import sources_of
-from forecast_recal.cases import labels, times
-from forecast_recal.cases.roles import Dims, Roles, as_dimension, find_roles
+from forecast_recal.cases import covered, labels, times
+from forecast_recal.cases.roles import QUANTILE_DIMS, Dims, Roles, as_dimension, find_roles
 from forecast_recal.cases.validation import check_forecast, check_units, check_values
 from forecast_recal.cases.variables import Data, ensemble_variables, pick
 from forecast_recal.errors import InputError
@@ -76,6 +76,12 @@ def _combine(forecasts: Mapping[str, xr.DataArray], dims: Dims) -> xr.DataArray:
                 f"source {other_name!r}",
                 f"source {name!r}",
             )
+        covered.warn_if_unlike(
+            covered.outline(first, roles),
+            covered.outline(data, own),
+            f"source {first_name!r}",
+            f"source {name!r}",
+        )
         pieces[name] = _named_like(data, own, roles)
     # A source with one run, lead or site may have it as a scalar.
     spanned = dict.fromkeys(str(dim) for data in pieces.values() for dim in data.dims)
@@ -109,13 +115,17 @@ def _with_members(data: xr.DataArray, name: str, dims: Dims) -> tuple[xr.DataArr
     if not isinstance(data, xr.DataArray):
         check_values(data, f"source {name!r}")
     own = {role: dim for role, dim in (dims or {}).items() if dim in data.dims or dim in data.coords}
-    if find_roles(data, own).member is None and "quantile" not in data.dims:
+    if find_roles(data, own).member is None and not set(QUANTILE_DIMS) & set(data.dims):
         data = data.expand_dims("member", axis=-1)
     data, roles, _ = check_forecast(data, own)
     if roles.lead is not None and roles.lead in data.coords:
         numbers, unit = times.lead_numbers(data[roles.lead])
         if unit == "seconds":  # Then sources agree however they write their leads, and valid times follow.
-            kept = {key: value for key, value in data[roles.lead].attrs.items() if key == "standard_name"}
+            kept = {
+                key: value
+                for key, value in data[roles.lead].attrs.items()
+                if key in ("standard_name", "bounds")
+            }
             data = data.assign_coords({roles.lead: (numbers.dims, times.to_timedeltas(numbers.values), kept)})
             data = as_dimension(data, roles.lead) if roles.valid in data.dims and numbers.ndim else data
             data = data.drop_vars([roles.valid] if roles.valid not in (None, *data.dims) else [])

@@ -1,6 +1,7 @@
 """Matching labels, and naming them in messages."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -9,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.errors import InputError
+from forecast_recal.errors import InputError, warn
 
 _SAME_PLACE = 1e-3  # degrees
 _PLACE = re.compile(r"(^|_)(lat|latitude|lon|longitude)$", re.IGNORECASE)
@@ -26,6 +27,17 @@ def plain(values: Any) -> NDArray[Any]:
     if labels.dtype.kind == "S" or (labels.size and isinstance(labels.flat[0], bytes)):
         return np.char.decode(labels.astype("S"), "utf-8", "replace")
     return labels
+
+
+def unpadded(values: Any) -> NDArray[Any]:
+    """As `plain`, without the blanks that fill text up to a fixed width."""
+    labels = plain(values)
+    if labels.dtype.kind not in "UOT":
+        return labels
+    bare = [
+        label.strip(" \0\t\xa0") if isinstance(label, str) else label for label in labels.ravel().tolist()
+    ]
+    return np.array(bare, labels.dtype).reshape(labels.shape)
 
 
 def show_label(label: Any) -> str:
@@ -85,7 +97,7 @@ def positions(available: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.intp]
 
 def match(name: Hashable, available: Any, wanted: Any, owner: str) -> NDArray[np.intp]:
     """As `positions`, for a dimension's labels: floats match to float32 precision, longitudes modulo 360."""
-    available, wanted = plain(available), plain(wanted)
+    available, wanted = unpadded(available), unpadded(wanted)
     if (available.dtype.kind in "iu") != (wanted.dtype.kind in "iu") and {
         available.dtype.kind,
         wanted.dtype.kind,
@@ -93,6 +105,10 @@ def match(name: Hashable, available: Any, wanted: Any, owner: str) -> NDArray[np
         available, wanted = available.astype(str), wanted.astype(str)
     refuse_duplicates(available, f"{name!r} labels in the {owner}")
     found = positions(available, wanted)
+    if (found >= 0).any() and (found < 0).any():
+        example = _respelled(wanted[found < 0], np.delete(available, found[found >= 0]))
+        if example:
+            warn(f"Some {name!r} labels find no partner in the {owner}.{example}")
     kinds = {available.dtype.kind, wanted.dtype.kind}
     longitude = bool(_LONGITUDE.search(str(name)))
     if (found >= 0).all() or not available.size or not (kinds <= set("iuf") and ("f" in kinds or longitude)):
@@ -110,6 +126,24 @@ def match(name: Hashable, available: Any, wanted: Any, owner: str) -> NDArray[np
         near = index.get_indexer(wanted.astype(float) + turn, method="nearest", tolerance=tolerance)
         found = np.where(found < 0, order[near], found)
     return found
+
+
+def _respelled(ours: NDArray[Any], theirs: NDArray[Any]) -> str:
+    """A sentence on labels that differ only in case, accents, punctuation or leading zeros, if any do."""
+    if not {ours.dtype.kind, theirs.dtype.kind} & set("UOT"):
+        return ""
+    spellings = {_letters_and_digits(label): label for label in theirs.ravel().tolist()}
+    twins = [(label, spellings.get(_letters_and_digits(label))) for label in ours.ravel().tolist()]
+    twins = [(label, twin) for label, twin in twins if twin is not None]
+    if not twins:
+        return ""
+    label, twin = map(show_label, twins[0])
+    return f" The spelling may differ for {len(twins):,}, as in {label} and {twin}. Use one spelling."
+
+
+def _letters_and_digits(label: Any) -> str:
+    text = unicodedata.normalize("NFKD", str(label).removesuffix(".0")).casefold()
+    return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"[\W_]", "", text))
 
 
 def is_identifier(coordinate: xr.DataArray) -> bool:
@@ -134,7 +168,7 @@ def disagree(name: Hashable, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArra
         gap = np.abs(ours.astype(float) - theirs)
         gap = np.minimum(gap % 360, -gap % 360) if _LONGITUDE.search(str(name)) else gap
         return np.asarray(known & (gap > _SAME_PLACE))
-    return np.asarray(known & (ours.astype(str) != theirs.astype(str)))
+    return np.asarray(known & (unpadded(ours.astype(str)) != unpadded(theirs.astype(str))))
 
 
 def check_identifiers(
@@ -214,5 +248,5 @@ def nothing_shared(
     """Raise, since the `subject` and the `owner` have no label of this kind in common."""
     raise InputError(
         f"No {what} in common: the {subject} has {show_labels(ours.ravel())} and the {owner} "
-        f"{show_labels(theirs.ravel())}.{hint}"
+        f"{show_labels(theirs.ravel())}.{hint or _respelled(ours, theirs)}"
     )

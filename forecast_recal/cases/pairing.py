@@ -1,19 +1,19 @@
 """Laying observations out on a forecast's cases."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
-from forecast_recal.cases import labels, times
-from forecast_recal.cases.roles import Dims, Roles, as_dimension, dimension_of, find_roles
+from forecast_recal.cases import labels, scales, spans, times
+from forecast_recal.cases.indexers import Match
+from forecast_recal.cases.roles import Dims, Roles, as_dimension, find_roles
+from forecast_recal.cases.time_matching import Rules, match_times
 from forecast_recal.cases.validation import check_distinct, check_units, check_values
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.errors import InputError
-
-Indexers = dict[Hashable, xr.Variable]  # For each dimension of the observation, positions on the cases.
 
 
 @by_variable
@@ -26,8 +26,9 @@ def pair(
 ) -> xr.DataArray:
     """The observation of each forecast case, NaN where there is none.
 
-    An observation with a lead coordinate is matched on issue time and lead. One with no lead, or only a
-    lead of zero, is matched on valid time. All other dimensions are matched by label.
+    An observation with no lead, or only a lead of zero, is matched on valid time, and so is one whose runs
+    and steps give each valid time once. Others are matched on issue time and lead. Where both sides say
+    which period a value covers, the periods are matched. All other dimensions are matched by label.
 
     Args:
         forecast: The forecast whose cases are wanted.
@@ -46,20 +47,62 @@ def pair(
     if not isinstance(forecast, xr.DataArray):
         check_values(forecast, "forecast")
     check_distinct(forecast, roles := find_roles(forecast, dims))
-    return observed(forecast, roles, observation, dims, shift=shift)
+    if shift is not None and isinstance(observation, xr.DataArray):
+        observation = spans.shifted(check_values(observation, "observation"), shift, dims)
+    return _paired(forecast, roles, observation, dims)[0]
 
 
-def observed(
-    forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims, *, shift: times.Duration | None = None
-) -> xr.DataArray:
+def observed(forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims) -> xr.DataArray:
     """`pair`, for a forecast whose roles are known. The result has every dimension but the member."""
+    return observed_until(forecast, roles, observation, dims)[0]
+
+
+def observed_until(
+    forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims
+) -> tuple[xr.DataArray, xr.Variable | None]:
+    """`observed`, and when each case's period ends, if either side says so."""
+    paired, end = _paired(forecast, roles, observation, dims)
+    if forecast.chunks is None and paired.chunks is None:
+        scales.warn_if_apart(forecast, paired)
+    return paired, end
+
+
+def _paired(
+    forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims
+) -> tuple[xr.DataArray, xr.Variable | None]:
     if isinstance(observation, int | float | np.number):
         observation = xr.DataArray(observation)
     observation = check_values(observation, "observation")
     check_units(forecast.attrs.get("units"), observation.attrs.get("units"))
+    found = match(forecast, roles, observation, dims, Rules(is_truth=True))
     sizes = {dim: size for dim, size in forecast.sizes.items() if dim != roles.member}
-    paired = lay_out(forecast, roles, observation, dims, shift=shift).set_dims(sizes)
-    return xr.DataArray(paired, case_coords(forecast, roles), name=observation.name, attrs=observation.attrs)
+    values = found.values().set_dims(sizes)
+    paired = xr.DataArray(
+        values, case_coords(forecast, roles), name=observation.name, attrs=observation.attrs
+    )
+    return paired, found.end
+
+
+def describe_unmatched(forecast: xr.DataArray, other: xr.DataArray, dims: Dims, rules: Rules) -> list[str]:
+    """For each dimension in which some labels find no partner, how many, with an example."""
+    roles, notes = find_roles(forecast, dims), []
+    found = match(forecast, roles, other, dims, rules)
+    for dim, where in found.indexers.items():
+        if (lacking := where < 0).any():
+            first = labels.show_place(forecast, labels.first_place(xr.DataArray(lacking)))
+            what = " × ".join(map(str, where.dims))
+            notes.append(
+                f"{int(lacking.sum()):,} of the forecast's {where.size:,} entries of {what} are not in the "
+                f"{rules.owner}, first {first}."
+            )
+        spare = np.setdiff1d(np.arange(found.data.sizes[dim]), where.values)
+        if spare.size and dim not in found.timed and where.ndim:
+            first = labels.show_place(found.data, {dim: spare[0]})
+            notes.append(
+                f"{spare.size:,} of {found.data.sizes[dim]:,} entries of {dim} in the {rules.owner} are "
+                f"not in the forecast, first {first}."
+            )
+    return notes
 
 
 def case_coords(forecast: xr.DataArray, roles: Roles) -> xr.Coordinates:
@@ -75,14 +118,16 @@ def lay_out(
     dims: Dims,
     *,
     owner: str = "observation",
-    shift: times.Duration | None = None,
     by_day: bool = False,
     timezone: str | None = None,
 ) -> xr.Variable:
-    """Numeric `data` on the forecast's cases, with only the dimensions along which it varies.
+    """Numeric `data` on the forecast's cases, with only the dimensions along which it varies. See `Rules`."""
+    return match(forecast, roles, data, dims, Rules(owner, False, by_day, timezone)).values()
 
-    With `by_day`, data stamped at midnight only holds for the whole valid day in `timezone`.
-    """
+
+def match(forecast: xr.DataArray, roles: Roles, data: xr.DataArray, dims: Dims, rules: Rules) -> Match:
+    """Where each of the forecast's cases stands in `data`."""
+    owner = rules.owner
     labels.check_scalars(forecast, data, owner)
     own = find_roles(data, dims)
     if own.member in data.dims and data.sizes[own.member] > 1:
@@ -91,13 +136,8 @@ def lay_out(
         )
     for ours, theirs in ((roles.time, own.time), (roles.lead, own.lead)):
         _refuse_unlabelled(forecast, ours, data, theirs, owner)
-    indexers: Indexers = {}
-    if roles.time is not None and (own.time or own.valid):
-        data, indexers = _match_times(forecast, roles, data, own, owner, shift, by_day, timezone)
-    elif shift is not None:
-        raise InputError(f"shift needs times in both the forecast and the {owner}.")
-    elif roles.lead is not None and own.lead is not None:
-        data, indexers = _match_leads(forecast, roles.lead, data, own.lead, owner)
+    found = match_times(forecast, roles, data, own, rules)
+    data, indexers = found.data, dict(found.indexers)
 
     for dim in forecast.dims:  # One site selected from the observation does not stand for all.
         timed = dim in (roles.member, roles.time, roles.lead, roles.valid)
@@ -110,7 +150,7 @@ def lay_out(
     for dim in data.dims:
         if dim not in indexers:
             indexers[dim] = _match_dimension(forecast, data, dim, owner)
-    return _take(data.variable, indexers)
+    return replace(found, data=data, indexers=indexers, timed=tuple(found.indexers))
 
 
 def _refuse_unlabelled(
@@ -151,129 +191,3 @@ def _is_one_of_several(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable
         size > 1 and other not in data.dims and labels.is_identifier(forecast[other])
         for other, size in forecast.sizes.items()
     )
-
-
-def _match_leads(
-    forecast: xr.DataArray, name: str, data: xr.DataArray, own_name: str, owner: str
-) -> tuple[xr.DataArray, Indexers]:
-    data = as_dimension(data, own_name)
-    (ours, unit), (theirs, own_unit) = times.lead_numbers(forecast[name]), times.lead_numbers(data[own_name])
-    labels.refuse_duplicates(theirs.values, f"leads in the {owner}", data[own_name].values)
-    as_numbers = "m" not in (forecast[name].dtype.kind, data[own_name].dtype.kind)
-    if unit != own_unit and as_numbers and "steps" in (unit, own_unit):  # Units on one side only.
-        ours, theirs, unit = forecast[name].variable, data[own_name].variable, own_unit
-    found = labels.positions(theirs.values, ours.values)
-    if unit != own_unit or (found.size and (found < 0).all()):
-        hint = "" if unit == own_unit else f" One side counts in {unit}, the other in {own_unit}."
-        labels.nothing_shared("lead", forecast[name].values, data[own_name].values, owner, hint)
-    return data, {own_name: xr.Variable(ours.dims, found)}
-
-
-def _match_times(
-    forecast: xr.DataArray,
-    roles: Roles,
-    data: xr.DataArray,
-    own: Roles,
-    owner: str,
-    shift: times.Duration | None,
-    by_day: bool,
-    timezone: str | None,
-) -> tuple[xr.DataArray, Indexers]:
-    if roles.year and not own.year and not times.has_calendar_years(forecast, roles):
-        raise InputError(
-            f"The forecast's hindcast years are a count, {labels.show_labels(forecast[roles.year].values)}. "
-            f"Label them with calendar years, or give the {owner} the same 'year' dimension."
-        )
-    line = times.timeline(forecast, roles, hindcast=own.year is None)
-    indexers: Indexers = {}
-    if own.lead is not None and times.lead_numbers(data[own.lead])[0].values.any():
-        what, wanted, axis = "issue time", line.issue, own.time
-        if axis is None or dimension_of(data, own.lead) == (dimension_of(data, axis) or ""):
-            what, wanted, axis = "valid time", _valid(line, roles, owner), own.valid or axis
-        elif roles.lead is not None:
-            data, indexers = _match_leads(forecast, roles.lead, data, own.lead, owner)
-    else:
-        if roles.lead in forecast.dims and roles.lead not in forecast.coords and roles.valid is None:
-            raise InputError(
-                f"The leads have no labels, so the valid times needed to match the {owner} are unknown. "
-                f"Label {roles.lead!r} with assign_coords."
-            )
-        what, wanted = "valid time", _valid(line, roles, owner)
-        axis = own.valid if own.valid and data[own.valid].ndim <= 1 else own.time or own.valid
-        if own.lead in data.dims and data.sizes[own.lead] == 1:
-            data = data.isel({own.lead: 0})
-            axis = own.time or axis
-    assert axis is not None
-    data = as_dimension(data, axis)
-
-    theirs, calendar = times.to_numbers(data[axis])
-    labels.refuse_duplicates(theirs.values, f"times in the {owner}", labels.plain(data[axis]))
-    stamps, ours = theirs.values, wanted.values
-    if shift is not None and calendar is None and isinstance(shift, int | float):
-        stamps = stamps + shift
-    elif shift is not None:
-        stamps = stamps + times.duration(shift, "shift")
-    ours = times.convert(ours, line.calendar, calendar)
-    if by_day and calendar and what == "valid time":
-        for days in (stamps, times.local(stamps, calendar, timezone)):
-            if not np.nansum(days % times.DAY):
-                stamps, ours = days, times.local(ours, calendar, timezone) // times.DAY * times.DAY
-                break
-    found = labels.positions(stamps, np.asarray(ours))
-    if calendar is None and (stamps % 1).any():  # Fractions of years are rounded in different ways.
-        found = labels.match(axis, stamps, np.ravel(ours), owner).reshape(found.shape)
-    if found.size and (found < 0).all():
-        shown = (
-            times.to_dates(np.unique(side[~np.isnan(side)]), calendar) for side in (np.ravel(ours), stamps)
-        )
-        labels.nothing_shared(what, next(shown), next(shown), owner, _offset_hint(ours, stamps, calendar))
-    return data, {**indexers, axis: xr.Variable(wanted.dims, found)}
-
-
-def _valid(line: times.Timeline, roles: Roles, owner: str) -> xr.Variable:
-    if line.valid is None:
-        raise InputError(
-            f"The leads are plain steps, so the valid times needed to match the {owner} are unknown. "
-            f'Give them units, as in forecast[{roles.lead!r}].attrs["units"] = "hours", '
-            "or with --lead-units."
-        )
-    return line.valid
-
-
-def _offset_hint(ours: NDArray[Any], theirs: NDArray[Any], calendar: str | None) -> str:
-    """Say how far apart two interleaved sets of times are."""
-    theirs = np.sort(theirs[~np.isnan(theirs)])
-    if calendar is None or not theirs.size:
-        return ""
-    inside = np.ravel(ours)[np.ravel((ours > theirs[0] - times.DAY) & (ours < theirs[-1] + times.DAY))]
-    if not inside.size:
-        return ""
-    after = np.searchsorted(theirs, inside)
-    gaps = inside - theirs[np.clip([after - 1, after], 0, len(theirs) - 1)]
-    offsets, counts = np.unique(np.where(abs(gaps[0]) <= abs(gaps[1]), *gaps), return_counts=True)
-    offset = offsets[counts.argmax()]
-    shift = f"{offset / 3600:g}h"
-    return (
-        f" They are offset by {times.show_duration(abs(offset))}. If they mean the same periods, move the "
-        f'observation with pair(shift="{shift}") or --observation-shift {shift}.'
-    )
-
-
-def _take(values: xr.Variable, indexers: Indexers) -> xr.Variable:
-    """Index one axis at a time, which dask does cheaply, and put NaN where a position is −1."""
-    dims = [dim for name in values.dims for dim in indexers[name].dims]
-    if len(set(dims)) < len(dims):
-        raise InputError(
-            f"Cannot match {values.dims} to the forecast: give each of issue time and lead its own dimension."
-        )
-    data = values.data
-    for axis, name in enumerate(values.dims):
-        flat = indexers[name].values.ravel()
-        if not np.array_equal(flat, np.arange(data.shape[axis])):
-            data = data[(slice(None),) * axis + (np.maximum(flat, 0),)]
-    result = xr.Variable(dims, data.reshape([size for name in values.dims for size in indexers[name].shape]))
-    result = result.astype(np.float64, copy=False)
-    for indexer in indexers.values():
-        if (indexer.values < 0).any():
-            result = result.where(indexer >= 0)
-    return result

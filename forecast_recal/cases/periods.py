@@ -1,10 +1,10 @@
-"""Selecting cases by date, and moving observations in time."""
+"""Selecting cases by date."""
 
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import times
-from forecast_recal.cases.pairing import observed
+from forecast_recal.cases import spans, times
+from forecast_recal.cases.pairing import observed_until
 from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.errors import InputError
 
@@ -28,7 +28,7 @@ def known_by(
     delay: times.Duration | None = None,
     dims: Dims = None,
 ) -> tuple[xr.DataArray, xr.DataArray]:
-    """The forecast and its observations, cut to the cases whose valid time + `delay` ≤ `until`."""
+    """The forecast and its observations, cut to the cases that were known by `until`."""
     roles = find_roles(forecast, dims)
     line = times.timeline(forecast, roles)
     if line.valid is None:
@@ -36,7 +36,8 @@ def known_by(
             "The leads are plain steps, so it is unknown which observations were known by a date. "
             "Give them units, with lead_units= or --lead-units."
         )
-    known = line.valid + (0 if delay is None else times.duration(delay, "observation_delay"))
+    paired, end = observed_until(forecast, roles, observation, dims)
+    known = spans.known_times(line, end, spans.delay(delay))
     kept = known <= times.instant(until, line.calendar, "until")
     if not kept.values.any():
         first = times.show(np.nanmin(known.values), line.calendar)
@@ -44,7 +45,7 @@ def known_by(
     issued = kept.any([dim for dim in kept.dims if dim not in line.issue.dims])
     if issued.ndim == kept.ndim:  # With one lead, the issue times that remain are all verified.
         return _keep(forecast, issued), observation
-    paired = observed(forecast, roles, observation, dims).where(kept).assign_attrs(observation.attrs)
+    paired = paired.where(kept).assign_attrs(observation.attrs)
     return _keep(forecast, issued), _keep(paired, issued)
 
 
@@ -57,16 +58,3 @@ def _keep(data: xr.DataArray, kept: xr.Variable) -> xr.DataArray:
         index[dim] = slice(int(found[0]), int(found[-1]) + 1) if run else found
     data, kept = data.isel(index), kept.isel(index)
     return data if kept.values.all() else data.where(kept)
-
-
-def shifted(data: xr.DataArray, shift: times.Duration | float, dims: Dims = None) -> xr.DataArray:
-    """The data with `shift` added to its issue and valid times."""
-    roles = find_roles(data, dims)
-    if not (names := [name for name in (roles.time, roles.valid) if name is not None]):
-        raise InputError(f"A shift needs times, and there are none among {data.dims}.")
-    for name in names:
-        numbers, calendar = times.to_numbers(data[name])
-        step = times.instant(shift, None, "shift") if calendar is None else times.duration(shift, "shift")  # type: ignore[arg-type]
-        moved = times.to_dates(numbers.values + step, calendar)
-        data = data.assign_coords({name: (numbers.dims, moved, data[name].attrs)})
-    return data

@@ -3,9 +3,14 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from threading import RLock
 from typing import Any
+
+WRITING = (
+    RLock()
+)  # All threads share the settings of dask and of warnings, so writes that set them take turns.
 
 
 def bar(total: int, label: str | None, unit: str = "group") -> Any:
@@ -47,10 +52,27 @@ def store(write: Callable[..., Any], label: str) -> None:
         compute(write(compute=False), label)
         return
     # A deferred write would turn the graph's data into tasks. Local schedulers then read all the input first.
-    # A pool of its own lets a failed write wait for the running tasks, which still hold the file.
-    pool = ThreadPoolExecutor(config.get("num_workers", None) or system.CPU_COUNT)
-    with pool, config.set(pool=pool), _counting_tasks(label):
-        write()
+    with WRITING:
+        pool = _Pool(config.get("num_workers", None) or system.CPU_COUNT)
+        try:
+            with config.set(pool=pool), _counting_tasks(label):
+                write()
+        finally:  # After a failure, the running tasks still hold the file.
+            wait(list(pool.running))
+
+
+class _Pool(ThreadPoolExecutor):
+    """It is never shut down: other threads' work may have found it in dask's configuration."""
+
+    def __init__(self, workers: int) -> None:
+        super().__init__(workers)
+        self.running: set[Future[Any]] = set()
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
+        future = super().submit(function, *args, **options)
+        self.running.add(future)
+        future.add_done_callback(self.running.discard)
+        return future
 
 
 def _on_cluster() -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import xarray as xr
 
+from forecast_recal.cases import labels
 from forecast_recal.errors import InputError
 
 Dims = Mapping[str, str] | None
@@ -25,11 +26,23 @@ NAMES = {
         "cutoff",
         "reference_date",
         "reference_time",
+        "indexing_time",
         "time",
     ),
-    "lead": ("forecast_period", "lead_time", "lead", "step", "prediction_timedelta", "horizon", "leadtime"),
+    "lead": (
+        "forecast_period",
+        "lead_time",
+        "lead",
+        "step",
+        "prediction_timedelta",
+        "horizon",
+        "leadtime",
+        "forecastmonth",
+    ),
     "valid": ("valid_time", "target_time", "time"),
 }
+QUANTILE_DIMS = ("quantile", "percentile")
+_PLACE_DIMS = ("x", "y", "rlat", "rlon", "level", "height", "spot_index", "point", "values", "zone", "region")
 
 
 @dataclass(frozen=True)
@@ -91,18 +104,28 @@ def ensemble(forecast: xr.DataArray, dims: Dims = None) -> tuple[xr.DataArray, R
         if name not in forecast.dims and name not in forecast.coords:
             raise InputError(f"dims names {name!r} as the {role}, but the forecast has {forecast.dims}.")
     roles = find_roles(forecast, dims)
-    if roles.member is None and "quantile" in forecast.dims:
+    if roles.member is None and set(QUANTILE_DIMS) & set(forecast.dims):
         raise InputError(
             "The forecast holds chosen quantiles, not equally likely members. Issue members instead."
         )
     if roles.member is None:
-        spare = [name for name in forecast.dims if name not in (roles.time, roles.lead)] or ["run"]
+        spare = unexplained_dims(forecast, roles) or ["NAME"]
         raise InputError(
             f"No member dimension among {forecast.dims}. "
             f'Name it with dims={{"member": "{spare[-1]}"}}, or for a point forecast add one with '
             '.expand_dims("member").'
         )
     return as_dimension(forecast, roles.member), roles, roles.member
+
+
+def unexplained_dims(data: xr.DataArray, roles: Roles) -> list[Hashable]:
+    """Those that hold neither times nor places, and so might hold members."""
+    known = (dimension_of(data, roles.time), dimension_of(data, roles.lead), roles.year, *_PLACE_DIMS)
+    return [
+        dim
+        for dim in data.dims
+        if not (dim in known or labels.is_place(dim) or labels.is_identifier(data[dim]))
+    ]
 
 
 def as_dimension(data: xr.DataArray, name: str) -> xr.DataArray:

@@ -5,8 +5,9 @@ Times that are plain numbers, such as years, stay as they are and have no calend
 """
 
 import datetime
-import re
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import cftime
@@ -18,12 +19,14 @@ from numpy.typing import NDArray
 from forecast_recal.cases.roles import Roles
 from forecast_recal.errors import InputError
 
-Duration = str | datetime.timedelta | np.timedelta64
+Duration: TypeAlias = str | datetime.timedelta | np.timedelta64 | pd.offsets.BaseOffset
 Date: TypeAlias = str | datetime.date | np.datetime64 | cftime.datetime
 
-DAY = 86400.0
+HOUR = 3600.0
+DAY = 24 * HOUR
 STANDARD = "proleptic_gregorian"
-_EPOCH = "seconds since 1970-01-01"
+LOCAL_CLOCK = {"counted_on": "local clock"}  # marks leads that the valid times follow across a clock change
+EPOCH = "seconds since 1970-01-01"
 _SECONDS = {
     **dict.fromkeys(["s", "sec", "second"], 1.0),
     **dict.fromkeys(["min", "minute"], 60.0),
@@ -52,12 +55,13 @@ def to_numbers(times: xr.DataArray | xr.Variable) -> tuple[xr.Variable, str | No
     if values.dtype.kind in "iuf":
         if " since " in str(times.attrs.get("units", "")):
             raise InputError(
-                f"Times in {times.attrs['units']!r} are not decoded. Use xarray.decode_cf first."
+                f"Times in {times.attrs['units']!r} are not decoded. Use open_forecast, open_observation or "
+                "xarray.decode_cf first. If that was done, the units or the calendar are not CF's."
             )
         numbers, calendar = values.astype(float), None
     elif values.size and isinstance(values[0], cftime.datetime):
         calendar = values[0].calendar
-        numbers = np.asarray(cftime.date2num(values, _EPOCH, calendar), float).round(3)
+        numbers = np.asarray(cftime.date2num(values, EPOCH, calendar), float).round(3)
         if calendar in ("standard", "gregorian"):
             calendar = STANDARD
     else:
@@ -81,7 +85,7 @@ def to_dates(numbers: NDArray[Any], calendar: str | None) -> NDArray[Any]:
         return numbers
     if calendar == STANDARD:
         return np.asarray(np.round(numbers * 1000).astype("m8[ms]") + np.datetime64(0, "ms"))
-    dates = np.asarray(cftime.num2date(np.nan_to_num(numbers), _EPOCH, calendar))
+    dates = np.asarray(cftime.num2date(np.nan_to_num(numbers), EPOCH, calendar))
     return np.where(np.isnan(numbers), np.array(None), dates)
 
 
@@ -94,7 +98,7 @@ def show(number: float, calendar: str | None) -> str:
     """One time as text."""
     if calendar is None or np.isnan(number):
         return f"{number:.12g}"
-    return str(cftime.num2date(round(number), _EPOCH, calendar).isoformat()).removesuffix(":00")
+    return str(cftime.num2date(round(number), EPOCH, calendar).isoformat()).removesuffix(":00")
 
 
 def convert(numbers: NDArray[Any], source: str | None, target: str | None) -> NDArray[Any]:
@@ -106,8 +110,8 @@ def convert(numbers: NDArray[Any], source: str | None, target: str | None) -> ND
 
     def one(number: float) -> float:
         try:
-            fields = cftime.num2date(number, _EPOCH, source).timetuple()[:6] if np.isfinite(number) else ()
-            return float(cftime.date2num(cftime.datetime(*fields, calendar=target), _EPOCH, target))
+            fields = cftime.num2date(number, EPOCH, source).timetuple()[:6] if np.isfinite(number) else ()
+            return float(cftime.date2num(cftime.datetime(*fields, calendar=target), EPOCH, target))
         except (ValueError, TypeError):
             return np.nan
 
@@ -134,28 +138,16 @@ def instant(value: Date | float, calendar: str | None, option: str) -> float:
     return result
 
 
-def duration(value: Duration, option: str) -> float:
-    """A duration that the user gave, in seconds."""
-    try:
-        if isinstance(value, str):
-            if not re.search("[A-Za-z:]", value) or re.fullmatch(r"P?[\d .]+M", value):  # Months or minutes?
-                raise ValueError
-            value = re.sub(r"(?<=[\d ])[dwH]\b", lambda unit: unit[0].swapcase(), value)
-        elif not isinstance(value, datetime.timedelta | np.timedelta64):
-            raise ValueError
-        seconds = float(pd.Timedelta(value).total_seconds())
-    except ValueError:
-        seconds = np.nan
-    if np.isnan(seconds):
-        raise InputError(f'{option} is {value!r}. It must be a duration with a unit, such as "12h" or "30D".')
-    return seconds
-
-
 def show_duration(seconds: float) -> str:
     """A duration as text, such as "12 hours"."""
     units = [("day", DAY), ("hour", 3600.0), ("minute", 60.0), ("second", 1.0)]
     name, size = next((unit for unit in units if seconds % unit[1] == 0), units[-1])
     return f"{seconds / size:g} {name}{'' if abs(seconds) == size else 's'}"
+
+
+def counts_months_from_one(name: Hashable) -> bool:
+    """Whether a lead is the ``forecastMonth`` of seasonal forecasts, whose month 1 is that of the start."""
+    return str(name).lower() == "forecastmonth"
 
 
 def lead_numbers(lead: xr.DataArray) -> tuple[xr.Variable, str]:
@@ -170,6 +162,8 @@ def lead_numbers(lead: xr.DataArray) -> tuple[xr.Variable, str]:
     unit = str(lead.attrs.get("units", "")).strip().lower()
     unit = unit if unit in _SECONDS else unit.removesuffix("s")
     numbers = xr.Variable(lead.dims, values.astype(str).astype(float))  # float32 0.1 means 0.1
+    if counts_months_from_one(lead.name):
+        return numbers - 1, "months"
     if unit in _SECONDS:
         scaled = numbers.values * _SECONDS[unit]
         return xr.Variable(lead.dims, np.round(scaled, 0 if _SECONDS[unit] > 1 else 3)), "seconds"
@@ -183,18 +177,58 @@ def lead_numbers(lead: xr.DataArray) -> tuple[xr.Variable, str]:
     return numbers, "steps"
 
 
-def _add_months(times: xr.Variable, months: xr.Variable, calendar: str) -> xr.Variable:
-    """Move dates by calendar months, keeping the day where the month has it."""
+def as_durations(lead: xr.DataArray) -> xr.Variable:
+    """The leads as timedeltas, if they have a fixed length. Others stay as they are."""
+    numbers, unit = lead_numbers(lead)
+    if unit != "seconds":
+        return lead.variable.to_base_variable()
+    attrs = {key: value for key, value in lead.attrs.items() if key not in ("units", "dtype")}
+    return xr.Variable(lead.dims, to_timedeltas(numbers.values), attrs)
 
+
+def add_months(
+    times: xr.Variable, months: xr.Variable | float, calendar: str, *, keep_ends: bool = True
+) -> xr.Variable:
+    """Move dates by calendar months. The day stays, or with `keep_ends` a month's last day stays the last."""
+
+    @cache
     def one(number: float, count: float) -> float:
-        date = cftime.num2date(number, _EPOCH, calendar)
+        if np.isnan(number + count):
+            return np.nan
+        date = cftime.num2date(number, EPOCH, calendar)
         year, month = divmod(date.year * 12 + date.month - 1 + int(count // 1), 12)
         first = date.replace(year=year, month=month + 1, day=1)
-        days = min(date.day, first.daysinmonth) - 1 + count % 1 * first.daysinmonth
-        return float(cftime.date2num(first, _EPOCH, calendar) + days * DAY)
+        is_end = keep_ends and date.day == date.daysinmonth
+        day = first.daysinmonth if is_end else min(date.day, first.daysinmonth)
+        days = day - 1 + count % 1 * first.daysinmonth
+        return float(cftime.date2num(first, EPOCH, calendar) + days * DAY)
 
     moved: xr.Variable = xr.apply_ufunc(np.vectorize(one, otypes=[float]), times, months)
     return moved
+
+
+def month_numbers(numbers: NDArray[Any], calendar: str) -> NDArray[np.float64]:
+    """Which month each time lies in, counted from year 0."""
+    dates = cftime.num2date(np.nan_to_num(np.ravel(numbers)), EPOCH, calendar)
+    months = np.reshape([date.year * 12 + date.month - 1 for date in dates], np.shape(numbers))
+    return np.where(np.isnan(numbers), np.nan, months)
+
+
+def decode_months(time: xr.Variable) -> xr.Variable | None:
+    """Times in "months since" or "years since" a date, as calendar steps; None for other units."""
+    unit, _, origin = str(time.attrs["units"]).partition(" since ")
+    if (size := _MONTHS.get(unit.strip().lower().removesuffix("s"))) is None:
+        return None
+    first = cftime.num2date(0, f"days since {origin}", time.attrs.get("calendar", "standard"))
+    start, calendar = to_numbers(xr.Variable((), np.array(first)))
+    moved = add_months(start, xr.Variable(time.dims, time.values.astype(float) * size), str(calendar))
+    attrs = {key: value for key, value in time.attrs.items() if key not in ("units", "calendar")}
+    return xr.Variable(time.dims, to_dates(moved.values, calendar), attrs)
+
+
+def after_lead(issue: xr.Variable, lead: xr.Variable, unit: str, calendar: str) -> xr.Variable:
+    """The times that leads in "seconds" or "months" reach."""
+    return issue + lead if unit == "seconds" else add_months(issue, lead, calendar)
 
 
 def has_calendar_years(data: xr.DataArray, roles: Roles) -> bool:
@@ -213,18 +247,21 @@ def timeline(data: xr.DataArray, roles: Roles, *, hindcast: bool = True) -> Time
     moved = hindcast and roles.year is not None and calendar is not None
     if moved and calendar is not None:
         if has_calendar_years(data, roles):
-            own = np.vectorize(lambda number: cftime.num2date(number, _EPOCH, calendar).year)(issue.values)
+            own = month_numbers(issue.values, calendar) // 12
             years = data[roles.year].variable.to_base_variable() - issue.copy(data=own)
         else:  # A count: the last one is the year before the nominal date.
             rank = data[roles.year].values.argsort().argsort()
             years = xr.Variable("year", rank - len(rank))
-        issue = _add_months(issue, 12 * years, calendar)
+        issue = add_months(issue, 12 * years, calendar, keep_ends=False)
 
     lead, unit = lead_numbers(data[roles.lead]) if roles.lead else (None, "")
     if lead is not None and np.isnan(lead.values).any():
         raise InputError(f"The lead {roles.lead!r} has missing values. Drop those forecasts.")
     if lead is not None and calendar is not None and unit != "steps":
-        valid = issue + lead if unit == "seconds" else _add_months(issue, lead, calendar)
+        valid = after_lead(issue, lead, unit, calendar)
+        if roles.valid is not None and data[roles.lead].attrs.items() >= LOCAL_CLOCK.items():
+            stated = to_numbers(data[roles.valid])[0]
+            valid = valid + (stated - valid).where(abs(stated - valid) < 2 * DAY, 0)
         return Timeline(issue, valid, calendar, True)
     if roles.valid is not None and not moved:
         valid, own_calendar = to_numbers(data[roles.valid])

@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal import limits
+from forecast_recal.cases import missing
 from forecast_recal.cases.labels import plain, refuse_duplicates, show_label
 from forecast_recal.cases.roles import Dims, Roles, ensemble
 from forecast_recal.errors import InputError
@@ -17,7 +18,18 @@ from forecast_recal.errors import InputError
 Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
 
 _DIMENSIONLESS = ("unitless", "dimensionless", "none", "-", "(0 - 1)", "0-1")
-_DEGREES = {"C": "degC", "F": "degF"}  # To UDUNITS, these are coulombs and farads.
+# Forecasters' own, in lower case. To UDUNITS, C is a coulomb, mb a millibarn and kt a kilotonne.
+_SPELLINGS = {
+    **dict.fromkeys(_DIMENSIONLESS, "1"),
+    **dict.fromkeys(["c", "oc", "ºc", "° c", "centigrade", "degrees centigrade"], "degC"),
+    **dict.fromkeys(["f", "ºf", "° f"], "degF"),
+    **dict.fromkeys(["mb", "mbar", "hpa"], "hPa"),
+    **dict.fromkeys(["kt", "kts", "kn"], "knot"),
+    **dict.fromkeys(["kmh", "kph"], "km/h"),
+    **dict.fromkeys(["gpm", "m of water equivalent"], "m"),
+    **dict.fromkeys(["deg", "degree true"], "degree"),
+    "mps": "m/s",
+}
 
 
 def refuse(data: xr.DataArray, test: Test, problem: str, advice: str) -> xr.DataArray:
@@ -56,11 +68,7 @@ def check_values(data: Any, what: str) -> xr.DataArray:
         raise InputError(f"The {what} holds values of type {data.dtype}. It must hold numbers.")
     if packed := [name for name in ("scale_factor", "add_offset") if name in data.attrs]:
         raise InputError(f"The {what} is still packed: it has {packed[0]!r}. Use xarray.decode_cf first.")
-    for name in ("_FillValue", "missing_value"):
-        if name in data.attrs and not np.isnan(data.attrs[name]).all():
-            data = data.where(~data.isin(data.attrs[name]))
-            data.attrs = {key: value for key, value in data.attrs.items() if key != name}
-    checked: xr.DataArray = data
+    checked = missing.masked(data, what)
     if checked.dtype.kind != "f":
         return checked
     return refuse(checked, _infinite, f"The {what} has an infinite value", "Use NaN for a missing one.")
@@ -110,8 +118,7 @@ def _same_unit(first: str, second: str) -> bool:
     from cf_units import Unit, suppress_errors
 
     def parse(units: str) -> Any:
-        units = re.sub(r"^(deg|degrees?) +", r"\1_", units)
-        return Unit("1" if units.lower() in _DIMENSIONLESS else _DEGREES.get(units, units))
+        return Unit(_SPELLINGS.get(units.lower()) or re.sub(r"^(deg|degrees?) +", r"\1_", units))
 
     try:
         with suppress_errors():

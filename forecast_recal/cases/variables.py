@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overloa
 import xarray as xr
 
 from forecast_recal.atomic import sources_of
+from forecast_recal.cases.cell_bounds import self_contained
 from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.errors import InputError
 
@@ -46,6 +47,7 @@ def ensemble_variables(forecast: Any, dims: Dims = None) -> list[Hashable]:
 def pick(data: Any, name: Hashable, what: str, *, alone: bool) -> Any:
     """The part of `data` that goes with the forecast variable `name`, which may be the only one."""
     if has_variables(data):
+        data = self_contained(data)
         if name in data.data_vars:
             return data[name]
         if alone and len(data.data_vars) == 1:
@@ -105,6 +107,7 @@ def by_variable(
         if not has_variables(forecast):
             result = one(forecast, getattr(forecast, "name", None), True)
         else:
+            forecast = self_contained(forecast)
             variables = ensemble_variables(forecast, given.get("dims"))
             result = stack_variables(
                 {name: one(forecast[name], name, len(variables) == 1) for name in variables}

@@ -27,6 +27,10 @@ class _Commands(click.Group):
         command: click.Command = getattr(import_module(f"{__name__}.{_HOMES[cmd_name]}"), cmd_name)
         return command
 
+    def main(self, *args: Any, **options: Any) -> Any:
+        # On Windows, click would expand a quoted pattern into many arguments.
+        return super().main(*args, **{**options, "windows_expand_args": False})
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["arguments"] = list(args)
         with plain_messages():

@@ -12,6 +12,7 @@ import forecast_recal as fr
 from forecast_recal.cases.periods import known_by
 from forecast_recal.cases.roles import names
 from forecast_recal.cli.messages import printable
+from forecast_recal.cli.notes import check_lazy_scales, note_unmatched
 from forecast_recal.cli.shared import (
     Command,
     Inputs,
@@ -110,6 +111,7 @@ def fit(
     if (claimed := format_by_suffix(Path(output))) not in (None, "NetCDF"):
         raise click.UsageError(f"A model file is NetCDF, not {claimed}. End its name in .nc.")
     past, observed = inputs.forecast(forecast), inputs.observation(observation)
+    note_unmatched(past, observed, inputs.dims)
     if until is not None:
         past, observed = known_by(past, observed, until, options["observation_delay"], inputs.dims)
     model = fr.fit(past, observed, **_for_python(inputs, options))
@@ -185,7 +187,9 @@ def apply(
 @click.argument("observation")
 @_FORECAST_OUTPUT
 @click.option("--start", required=True, metavar="DATE", help="The first issue time to recalibrate.")
-@click.option("--refit-every", required=True, metavar="DURATION", help="The time between fits, such as 30D.")
+@click.option(
+    "--refit-every", required=True, metavar="DURATION", help="The time between fits, such as 30D or 6MS."
+)
 @click.option("--window", metavar="DURATION", help="Train on this much of the past. [default: all]")
 @_MEMBERS
 @_COUPLING
@@ -195,7 +199,8 @@ def apply(
 def backtest(forecast: str, observation: str, output: str, inputs: Inputs, **options: Any) -> None:
     """Recalibrate the past, using only what was known at each issue time."""
     check_output(output, forecast, observation, *options["covariates"])
-    result = fr.backtest(
-        inputs.forecast(forecast), inputs.observation(observation), **_for_python(inputs, options)
-    )
+    past, observed = inputs.forecast(forecast), inputs.observation(observation)
+    note_unmatched(past, observed, inputs.dims)
+    check_lazy_scales(past, observed, inputs.dims)
+    result = fr.backtest(past, observed, **_for_python(inputs, options))
     fr.write(result, output, dims=inputs.dims, history=command_line())

@@ -15,11 +15,14 @@ import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal.atomic import check_target
-from forecast_recal.cases.periods import issued_since, shifted
+from forecast_recal.cases.periods import issued_since
+from forecast_recal.cases.spans import shifted
+from forecast_recal.cli.messages import printable
 from forecast_recal.errors import InputError
 from forecast_recal.io import reading, sources, writing
 from forecast_recal.io.joining import whole_dims
 from forecast_recal.io.mosaic import block_sizes
+from forecast_recal.io.spelling import Where
 
 Command = Callable[..., Any]
 
@@ -40,21 +43,30 @@ class Inputs:
     date_format: str | None = None
     decimal: str | None = None
     table_timezone: str | None = None
+    encoding: str | None = None
+    observation_encoding: str | None = None
+    where: Where = None
+    observation_where: Where = None
+    covariates_where: Where = None
 
     @property
     def _spelling(self) -> dict[str, Any]:
-        shared = {name: getattr(self, name) for name in ("dims", "lead_units", "date_format", "decimal")}
-        return shared | {"timezone": self.table_timezone}
+        names = ("dims", "lead_units", "date_format", "decimal", "encoding")
+        return {name: getattr(self, name) for name in names} | {"timezone": self.table_timezone}
 
     def covariates(self, paths: tuple[str, ...]) -> xr.Dataset | None:
         """The covariates in any number of files."""
-        return reading.open_covariates(paths, **self._spelling) if paths else None
+        return (
+            reading.open_covariates(paths, where=self.covariates_where, **self._spelling) if paths else None
+        )
 
     def forecast(self, argument: str) -> xr.DataArray:
         """The forecast in a file, folder or pattern, or of several sources, from ``--since`` on."""
         named = _named_sources(argument)
         opened = {
-            name: reading.open_forecast(path, self.forecast_var, **self._spelling)
+            name: reading.open_forecast(
+                path, self.forecast_var, where=self._where_for(path), **self._spelling
+            )
             for name, path in (named or {"": argument}).items()
         }
         data = fr.combine(opened, dims=self.dims) if named else opened[""]
@@ -67,8 +79,18 @@ class Inputs:
 
     def observation(self, path: str) -> xr.DataArray:
         """The observations, moved by ``--observation-shift``."""
-        data = reading.open_observation(path, self.observation_var, **self._spelling)
+        spelling: dict[str, Any] = self._spelling | {"encoding": self.observation_encoding or self.encoding}
+        data = reading.open_observation(path, self.observation_var, where=self.observation_where, **spelling)
         return data if self.observation_shift is None else shifted(data, self.observation_shift, self.dims)
+
+    def _where_for(self, path: str) -> Where:
+        """A raw GRIB file is often scored beside a result in NetCDF, which has nothing to choose among."""
+        if self.where is None or sources.format_of(sources.expand(path)[0]) not in ("NetCDF", "Zarr"):
+            return self.where
+        click.echo(
+            f"Note: --where does not apply to {printable(path)}, which is no table or GRIB file.", err=True
+        )
+        return None
 
 
 def _named_sources(argument: str) -> dict[str, str]:
@@ -88,6 +110,19 @@ def _parse_dims(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     return {role: name for role, _, name in pairs} or None
 
 
+def _parse_where(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Where:
+    where: dict[str, list[str]] = {}
+    for key, sign, value in (each.partition("=") for each in given):
+        if not (key and sign):
+            raise click.BadParameter("It takes KEY=VALUE.")
+        where.setdefault(key, []).append(value)
+    return where or None
+
+
+def _where_option(flag: str, text: str) -> Command:
+    return click.option(flag, metavar="KEY=VALUE", multiple=True, callback=_parse_where, help=text)
+
+
 _SINCE = click.option("--since", metavar="DATE", help="Keep the issue times from this one on.")
 _READING = [
     click.option("--forecast-var", metavar="NAME", help="The forecast's variable or column."),
@@ -104,6 +139,13 @@ _READING = [
     click.option("--date-format", metavar="FORMAT", help="How tables write dates, such as '%d/%m/%Y %H:%M'."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark in tables."),
     click.option("--table-timezone", metavar="ZONE", help="The zone of times in tables. [default: UTC]"),
+    click.option(
+        "--encoding", metavar="NAME", help="That of tables, such as cp1252 or utf-16. [default: UTF-8]"
+    ),
+    click.option("--observation-encoding", metavar="NAME", help="That of the observations, if it differs."),
+    _where_option("--where", "Keep these rows or GRIB messages of the forecast. Repeatable."),
+    _where_option("--observation-where", "Likewise for the observations."),
+    _where_option("--covariates-where", "Likewise for the covariates."),
 ]
 
 

@@ -10,6 +10,7 @@ import forecast_recal as fr
 from forecast_recal.cases import progress
 from forecast_recal.cases.roles import dimension_of, ensemble, group_dims, resolve
 from forecast_recal.cli.messages import printable
+from forecast_recal.cli.notes import check_lazy_scales, note_unmatched, note_unshared
 from forecast_recal.cli.shared import Inputs, check_output, command_line, compute_options, input_options
 from forecast_recal.errors import InputError
 
@@ -34,6 +35,17 @@ def _open(
     return {name: inputs.forecast(path) for path, name in names.items()}, reference and names.get(
         reference, reference
     )
+
+
+def _observed(named: dict[str, xr.DataArray], path: str, inputs: Inputs) -> xr.DataArray:
+    """The observations, after a note on whatever finds no partner there or in another forecast."""
+    observation = inputs.observation(path)
+    first, *others = named
+    note_unmatched(named[first], observation, inputs.dims)
+    check_lazy_scales(named[first], observation, inputs.dims)
+    for name in others:
+        note_unshared(named[first], named[name], name, inputs.dims)
+    return observation
 
 
 def show(evaluation: xr.Dataset, lead: str | None) -> None:
@@ -77,7 +89,7 @@ def score(
     kept = (dimension_of(first, roles.lead), *resolve(first, roles, by, "--by"))
     result = fr.evaluate(
         named,
-        inputs.observation(observation),
+        _observed(named, observation, inputs),
         reference=reference,
         over=over or None,
         pool=[dim for dim in group_dims(first, roles) if dim not in kept],
@@ -118,7 +130,7 @@ def report(
     """Write an HTML page that compares forecasts. Give the raw one first."""
     check_output(output, *forecasts, observation, data=False)
     named, reference = _open(forecasts, reference, inputs)
-    observed = inputs.observation(observation)
+    observed = _observed(named, observation, inputs)
     answer = fr.write_report(
         named, observed, output, reference=reference, over=over or None, dims=inputs.dims, **options
     )

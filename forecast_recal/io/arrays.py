@@ -1,40 +1,65 @@
-"""Opening one NetCDF, Zarr or GRIB file, without reading its values."""
+"""Opening one NetCDF file or Zarr store, without reading its values."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import xarray as xr
 
+from forecast_recal.cases import cell_bounds, times
 from forecast_recal.cases.labels import is_identifier, is_place
 from forecast_recal.errors import InputError
 from forecast_recal.io.sources import require
 
-_DESCRIBED_BY = ("bounds", "climatology", "grid_mapping", "ancillary_variables")
+POINTERS = ("bounds", "climatology", "grid_mapping", "ancillary_variables")  # attributes that name variables
 
 
-def open_arrays(path: Path, kind: str) -> list[xr.Dataset]:
-    """The file's contents. A GRIB file can hold several sets, as when its control run sits apart."""
-    # Durations stay numbers, or sunshine in hours would stop being a value to recalibrate.
-    options = {"decode_timedelta": False, "cache": False}
-    module = {"GRIB": "cfgrib", "Zarr": "zarr"}.get(kind)
-    library = require(module, f"Reading {kind}") if module else None
+@contextmanager
+def readable(path: Path, kind: str) -> Iterator[None]:
+    """Report whatever goes wrong as a fault of the file."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", xr.SerializationWarning)
-            if library and kind == "GRIB":
-                warnings.simplefilter("ignore", FutureWarning)  # From cfgrib's own use of xarray.merge.
-                found = library.open_datasets(
-                    str(path), backend_kwargs={"indexpath": "", "errors": "raise"}, **options
-                )
-            elif kind == "Zarr":
-                found = [xr.open_dataset(path, engine="zarr", consolidated=False, **options)]  # type: ignore[arg-type]
-            else:
-                _refuse_cut_classic(path)
-                found = [xr.open_dataset(path, engine="netcdf4", **options)]  # type: ignore[arg-type]
+        yield
+    except InputError:
+        raise
     except Exception as error:  # Each library has errors of its own for a damaged file.
         reason = getattr(error, "strerror", None) or str(error).split(". ")[0]
         raise InputError(f"Cannot read {path} as {kind}: {reason}. Is it complete, and {kind}?") from error
-    return list(found)
+
+
+def open_arrays(path: Path, kind: str) -> xr.Dataset:
+    """The file's contents, with their bounds as coordinates."""
+    # Durations stay numbers, or sunshine in hours would stop being a value to recalibrate.
+    options = {"decode_timedelta": False, "decode_times": False, "cache": False}
+    if kind == "Zarr":
+        require("zarr", "Reading Zarr")
+    with readable(path, kind), warnings.catch_warnings():
+        warnings.simplefilter("ignore", xr.SerializationWarning)
+        if kind == "Zarr":
+            opened = xr.open_dataset(path, engine="zarr", consolidated=False, **options)  # type: ignore[arg-type]
+        else:
+            _refuse_cut_classic(path)
+            opened = xr.open_dataset(path, engine="netcdf4", **options)  # type: ignore[arg-type]
+        dataset: xr.Dataset = cell_bounds.self_contained(opened)
+        timed = {name: each for name, each in dataset.variables.items() if _counts_from_a_date(each)}
+        dataset = dataset.assign_coords({name: _as_dates(each) for name, each in timed.items()})
+    dataset.set_close(opened.close)
+    return dataset
+
+
+def _counts_from_a_date(variable: xr.Variable) -> bool:
+    return variable.dtype.kind in "iuf" and " since " in str(variable.attrs.get("units", ""))
+
+
+def _as_dates(variable: xr.Variable) -> xr.Variable:
+    """Times that cannot be decoded stay numbers, which are an error only where they are used."""
+    own = variable.to_base_variable()
+    if str(own.attrs.get("calendar")) in ("360", "365"):  # as the IRI Data Library writes them
+        own.attrs = own.attrs | {"calendar": f"{own.attrs['calendar']}_day"}
+    with suppress(ValueError, OverflowError, TypeError):
+        months = times.decode_months(own)
+        return xr.coders.CFDatetimeCoder().decode(own).compute() if months is None else months
+    return variable
 
 
 def _refuse_cut_classic(path: Path) -> None:
@@ -59,7 +84,7 @@ def set_aside_metadata(dataset: xr.Dataset, *, keep_text: bool) -> xr.Dataset:
     described = {
         name
         for variable in dataset.variables.values()
-        for key in _DESCRIBED_BY
+        for key in POINTERS
         for name in str(variable.attrs.get(key, "")).split()
     }
     widest = max((data.ndim for data in dataset.values()), default=0)

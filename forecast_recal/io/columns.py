@@ -24,6 +24,8 @@ _SERIES = ("zone", "region", "area", "country", "meter", "model", "level", "year
 _OBSERVED = re.compile(r"(^|_)(obs|observed|observations?|actuals?|truth|measured)($|_)|^y$")
 _FORECAST = ("forecast", "prediction", "predicted", "yhat", "fcst")
 _CONTROL = ("control", "ctrl", "ctr", "cf")
+_FORECAST_WORDS = {*_FORECAST, *_CONTROL, "ctl", "fc", "hres", "det", "deterministic", "member", "mem", "ens"}
+_SUMMARY_WORDS = {"mean", "avg", "average", "median", "min", "max", "std", "sd", "spread"}
 _MEMBER_STEM = re.compile(
     r"(^|_)(m|mem|mbr|member|e|ens|ensemble|s|sample|scenario|sim|path|draw|run|model|fc|forecast|realization)$|^$"
 )
@@ -68,6 +70,17 @@ def _role(name: str) -> str | None:
 def is_series(each: Column) -> bool:
     """Whether a title says that its column tells series apart."""
     return each.role is None and (each.name in _SERIES or names_identifier(each.name))
+
+
+def is_beside_forecast(each: Column) -> bool:
+    """Whether a title is that of the observation, or of a summary of the members."""
+    return bool(_OBSERVED.search(each.name) or _SUMMARY_WORDS & set(each.name.split("_")))
+
+
+def names_forecast(each: Column) -> bool:
+    """Whether a title is that of a member or a run."""
+    stem = re.sub(r"_?\d+$", "", each.name)
+    return bool(_FORECAST_WORDS & set(stem.split("_")) or (stem != each.name and _MEMBER_STEM.search(stem)))
 
 
 def find_role_columns(columns: Sequence[Column], dims: Dims, path: Path) -> dict[str, Column]:
@@ -166,6 +179,8 @@ def dimension_names(roles: Mapping[str, Column], dims: Dims) -> dict[str, str]:
     for role in names:
         if role in (dims or {}) and (role in roles or role == "member"):
             names[role] = (dims or {})[role]
+        elif role in roles and roles[role].name.replace("_", "") == "forecastmonth":
+            names[role] = "forecastMonth"  # The name says that it counts from 1.
         elif role in roles and roles[role].name in NAMES[role]:
             names[role] = roles[role].name
     return names

@@ -66,8 +66,8 @@ class Grid:
         """Add a coordinate along `dims`, if they determine its values."""
         index = tuple(self.codes[dim] for dim in dims)
         dense = np.zeros([self.sizes[dim] for dim in dims], values.dtype)
-        if values.dtype.kind == "M":
-            dense[...] = np.datetime64("NaT", "ns")
+        if values.dtype.kind in "mM":
+            dense[...] = np.array("NaT", values.dtype)
         dense[index] = values
         if determined := not _differ(dense[index], values).any():
             self.coords[name] = xr.Variable(dims, dense)

@@ -1,9 +1,7 @@
 """Joining one variable's pieces, from many files, by their labels."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,28 +11,20 @@ from numpy.typing import NDArray
 
 from forecast_recal import limits
 from forecast_recal.cases import labels
+from forecast_recal.cases.missing import RANGE_ATTRS
 from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.cases.validation import check_units
 from forecast_recal.errors import InputError
 from forecast_recal.io.mosaic import Mosaic, Tile
+from forecast_recal.io.pieces import Piece, made_alike
 
 Places = dict[Hashable, NDArray[np.intp]]  # Where a piece's entries go, along each joined dimension.
 
 
-@dataclass(frozen=True)
-class Piece:
-    """A variable of one file, not yet read."""
-
-    data: xr.DataArray
-    path: Path
-
-
 def join(pieces: Sequence[Piece], dims: Dims) -> xr.DataArray:
     """One array over the union of the pieces' labels, NaN where no piece has a value."""
+    pieces = made_alike(pieces, dims)
     first = pieces[0]
-    for piece in pieces[1:]:
-        ours, theirs = (each.data.attrs.get("units") for each in (first, piece))
-        check_units(ours, theirs, f"file {first.path}", f"file {piece.path}")
     roles = find_roles(first.data, dims)
     keys = _keys(pieces, [roles.time, roles.lead, roles.member])
     if roles.member in keys:
@@ -58,7 +48,10 @@ def join(pieces: Sequence[Piece], dims: Dims) -> xr.DataArray:
         Tile(piece.data.variable, place, piece.path) for piece, place in zip(pieces, places, strict=True)
     ]
     values = Mosaic(tiles, sizes).array(whole_dims(first.data, dims), find_roles(first.data, dims).lead)
-    return xr.DataArray(values, coords, list(sizes), first.data.name, first.data.attrs)
+    attrs = {
+        key: value for key, value in first.data.attrs.items() if key not in RANGE_ATTRS
+    }  # It is applied.
+    return xr.DataArray(values, coords, list(sizes), first.data.name, attrs)
 
 
 def whole_dims(data: xr.DataArray, dims: Dims) -> list[Hashable]:
@@ -71,7 +64,7 @@ def whole_dims(data: xr.DataArray, dims: Dims) -> list[Hashable]:
 
 
 def _labels(piece: Piece, name: Hashable) -> NDArray[Any]:
-    return np.atleast_1d(labels.plain(piece.data.coords.variables[name].values))
+    return np.atleast_1d(labels.unpadded(piece.data.coords.variables[name].values))
 
 
 def _keys(pieces: Sequence[Piece], roles: list[str | None]) -> list[Hashable]:

@@ -10,12 +10,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from forecast_recal.cases.missing import Validity
 from forecast_recal.errors import InputError
 
 LOAD_BYTES = 128 * 2**20
 BLOCK_BYTES = 32 * 2**20
 _ALL_LEADS_BYTES = 256 * 2**20  # Prediction holds the blocks of all leads of some sites together.
-_NEVER_WRITTEN = 9.969209968386869e36  # NetCDF's default fill value, which xarray leaves unmasked.
+_NEVER_WRITTEN = 9.969209968386869e36  # NetCDF's default fill value. Copies of a file keep it, as a number.
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,10 @@ class Mosaic:
 
     def _read(self, tile: Tile, source: Mapping[Hashable, Any]) -> NDArray[Any]:
         try:
-            return np.asarray(tile.variable.isel(source).compute().set_dims(list(self.sizes)).values)
+            values = np.asarray(tile.variable.isel(source).compute().set_dims(list(self.sizes)).values)
         except (OSError, RuntimeError) as error:
             raise InputError(f"Cannot read the values in {tile.path}: {error}. Is it complete?") from error
+        return Validity.of(tile.variable).apply(values)
 
 
 def _as_slice(positions: NDArray[np.intp]) -> slice | NDArray[np.intp]:

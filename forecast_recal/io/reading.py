@@ -2,31 +2,21 @@
 
 from collections.abc import Hashable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import xarray as xr
 
-from forecast_recal.cases import labels, times
-from forecast_recal.cases.roles import Dims, dimension_of, find_roles
+from forecast_recal.cases import cell_bounds, labels, times
+from forecast_recal.cases.roles import Dims, find_roles, unexplained_dims
 from forecast_recal.errors import InputError
 from forecast_recal.io.arrays import open_arrays, set_aside_metadata
-from forecast_recal.io.joining import Piece, join
+from forecast_recal.io.grib import open_grib
+from forecast_recal.io.joining import join
+from forecast_recal.io.pieces import FILE_ATTRS, Piece, shared_file_attrs
 from forecast_recal.io.sources import TABLES, Paths, expand, format_of
-from forecast_recal.io.tables import Spelling, read_table
-
-_NOT_MEMBERS = (
-    "x",
-    "y",
-    "rlat",
-    "rlon",
-    "level",
-    "height",
-    "spot_index",
-    "point",
-    "values",
-    "zone",
-    "region",
-)
+from forecast_recal.io.spelling import Spelling, Where
+from forecast_recal.io.tables import read_table
 
 
 def open_forecast(
@@ -38,6 +28,8 @@ def open_forecast(
     date_format: str | None = None,
     decimal: str | None = None,
     timezone: str | None = None,
+    encoding: str | None = None,
+    where: Where = None,
 ) -> xr.DataArray:
     """Read an ensemble forecast from NetCDF, Zarr, GRIB, CSV or Parquet.
 
@@ -53,6 +45,9 @@ def open_forecast(
         date_format: How a table's dates are written, such as ``"%d/%m/%Y %H:%M"``.
         decimal: A table's decimal mark, ``"."`` or ``","``, where its numbers do not show it.
         timezone: The zone of a table's times that have no offset. The default is UTC.
+        encoding: That of a table, such as ``"cp1252"`` or ``"utf-16"``. The default is UTF-8.
+        where: Keeps the rows of a table, or the messages of a GRIB file, that have a value or one of a list:
+            ``{"typeOfLevel": "surface"}``.
 
     Examples:
         >>> import tempfile
@@ -61,12 +56,10 @@ def open_forecast(
         ...     dict(open_forecast(folder).sizes)
         {'issue_time': 1, 'lead': 1, 'member': 2}
     """
-    spelling = Spelling(dims, lead_units, date_format, decimal, timezone)
+    spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where)
     data = _open(expand(paths), "forecast", variable, spelling)
     roles = find_roles(data, dims)
-    known = (dimension_of(data, roles.time), dimension_of(data, roles.lead), roles.year, *_NOT_MEMBERS)
-    others = [d for d in data.dims if not (d in known or labels.is_place(d) or labels.is_identifier(data[d]))]
-    if roles.member is None and not others:
+    if roles.member is None and not unexplained_dims(data, roles):
         return data.expand_dims(member=[0], axis=-1)
     return data
 
@@ -80,6 +73,8 @@ def open_observation(
     date_format: str | None = None,
     decimal: str | None = None,
     timezone: str | None = None,
+    encoding: str | None = None,
+    where: Where = None,
 ) -> xr.DataArray:
     """Read observations, with the arguments of `open_forecast`. Their variable is the one without members.
 
@@ -91,7 +86,7 @@ def open_observation(
         >>> load.item(), load.attrs["units"]
         (1510.5, 'MW')
     """
-    spelling = Spelling(dims, lead_units, date_format, decimal, timezone)
+    spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where)
     return _open(expand(paths), "observation", variable, spelling)
 
 
@@ -103,6 +98,8 @@ def open_covariates(
     date_format: str | None = None,
     decimal: str | None = None,
     timezone: str | None = None,
+    encoding: str | None = None,
+    where: Where = None,
 ) -> xr.Dataset:
     """Read every variable or column as a covariate, with the arguments of `open_forecast`.
 
@@ -115,10 +112,10 @@ def open_covariates(
         ...     open_covariates(folder)["holiday"].values.tolist()
         ['New Year', '']
     """
-    spelling = Spelling(dims, lead_units, date_format, decimal, timezone)
+    spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where)
     with ExitStack() as opened:
         pieces = _pieces(expand(paths), "covariates", None, spelling, opened)
-        arrays = [join(own, dims) for own in pieces.values()]
+        arrays = [_joined(own, spelling) for own in pieces.values()]
     if not arrays:
         raise InputError(f"Found no covariates in {paths}, only times and identifiers.")
     result = xr.Dataset()
@@ -141,10 +138,12 @@ def _open(files: list[Path], side: str, variable: str | None, spelling: Spelling
         pieces = _pieces(files, side, variable, spelling, opened)
         from_table = format_of(files[0]) in TABLES
         name = _choose(pieces, side, None if from_table else variable, spelling.dims, files[0])
-        data = join(pieces[name], spelling.dims)
+        data = _joined(pieces[name], spelling)
+    file_attrs = shared_file_attrs(pieces[name])
     sources = tuple(str(path.resolve()) for path in files)
     for labelled in (data, *data.coords.variables.values()):  # Results keep their forecast's coordinates.
         labelled.encoding["sources"] = sources
+        labelled.encoding[FILE_ATTRS] = file_attrs
     return data
 
 
@@ -153,41 +152,58 @@ def _pieces(
 ) -> dict[Hashable, list[Piece]]:
     pieces: dict[Hashable, list[Piece]] = {}
     for path in files:
-        if (kind := format_of(path)) in TABLES:
-            datasets = [read_table(path, kind, side, variable, spelling)]
-        else:
-            datasets = [opened.enter_context(dataset) for dataset in open_arrays(path, kind)]
-            datasets = [set_aside_metadata(each, keep_text=side == "covariates") for each in datasets]
-        for dataset in datasets:
-            for name, data in _on_issue_time_and_lead(dataset, spelling).items():
-                pieces.setdefault(name, []).append(Piece(data, path))
+        for dataset in _datasets(path, side, variable, spelling, opened):
+            for name, data in dataset.items():
+                pieces.setdefault(name, []).append(Piece(data, path, dataset.attrs))
+    if not pieces and spelling.where:
+        raise InputError(
+            f"Nothing in {files[0]}{' or the other files' * (len(files) > 1)} has {dict(spelling.where)}."
+        )
     return pieces
 
 
-def _on_issue_time_and_lead(dataset: xr.Dataset, spelling: Spelling) -> xr.Dataset:
+def _datasets(
+    path: Path, side: str, variable: str | None, spelling: Spelling, opened: ExitStack
+) -> list[xr.Dataset]:
+    kind = format_of(path)
+    if kind in TABLES:
+        return [read_table(path, kind, side, variable, spelling)]
+    if kind == "GRIB":
+        return open_grib(path, variable, spelling.where or {})
+    if spelling.where:
+        raise InputError(
+            f"where chooses in tables and GRIB files, and {path} is {kind}. Open it and use .sel."
+        )
+    dataset = opened.enter_context(open_arrays(path, kind))
+    return [set_aside_metadata(dataset, keep_text=side == "covariates")]
+
+
+def _joined(pieces: list[Piece], spelling: Spelling) -> xr.DataArray:
+    laid_out = [replace(piece, data=_on_issue_time_and_lead(piece.data, spelling)) for piece in pieces]
+    return join(laid_out, spelling.dims)
+
+
+def _on_issue_time_and_lead(data: xr.DataArray, spelling: Spelling) -> xr.DataArray:
     """Make leads timedeltas, and index a run that is laid out by valid time by its leads."""
-    roles = find_roles(dataset, spelling.dims)
+    roles = find_roles(data, spelling.dims)
     lead = roles.lead
-    one_run = roles.time is not None and dataset[roles.time].ndim == 0
-    by_valid_time = roles.valid in dataset.dims and dataset[roles.valid].dtype.kind == "M"
+    one_run = roles.time is not None and data[roles.time].ndim == 0
+    by_valid_time = roles.valid in data.dims and data[roles.valid].dtype.kind == "M"
     if lead is None and one_run and by_valid_time and roles.member is not None:
         lead = "lead_time"
-        dataset = dataset.assign_coords({lead: (dataset[roles.valid] - dataset[roles.time]).variable})
-        dataset[lead].attrs = {}
-    if lead is None or lead not in dataset.coords:
-        return dataset
-    coordinate = dataset[lead].variable.to_base_variable().copy()
-    if spelling.lead_units and coordinate.dtype.kind != "m" and not coordinate.attrs.get("units"):
-        coordinate.attrs["units"] = spelling.lead_units
-    numbers, unit = times.lead_numbers(xr.DataArray(coordinate, name=lead))
-    if unit == "seconds":
-        attrs = {key: value for key, value in coordinate.attrs.items() if key not in ("units", "dtype")}
-        coordinate = xr.Variable(coordinate.dims, times.to_timedeltas(numbers.values), attrs)
-    dataset = dataset.assign_coords({lead: coordinate})
-    along = [name for name in (roles.time, lead) if name is not None and dataset[name].ndim]
-    if len(along) == 1 and dataset[along[0]].ndim == 1 and along[0] not in dataset.dims:
-        return dataset.swap_dims({dataset[along[0]].dims[0]: along[0]})
-    return dataset
+        data = data.assign_coords({lead: (data[roles.valid] - data[roles.time]).variable})
+        data[lead].attrs = {}
+    if lead is None or lead not in data.coords:
+        return data
+    for name in (lead, *cell_bounds.vertices(data, lead)):
+        coordinate = data[name].variable.to_base_variable().copy()
+        if spelling.lead_units and coordinate.dtype.kind != "m" and not coordinate.attrs.get("units"):
+            coordinate.attrs["units"] = spelling.lead_units
+        data = data.assign_coords({name: times.as_durations(xr.DataArray(coordinate, name=name))})
+    along = [name for name in (roles.time, lead) if name is not None and data[name].ndim]
+    if len(along) == 1 and data[along[0]].ndim == 1 and along[0] not in data.dims:
+        return data.swap_dims({data[along[0]].dims[0]: along[0]})
+    return data
 
 
 def _choose(

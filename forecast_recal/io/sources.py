@@ -41,9 +41,17 @@ def format_by_suffix(path: Path) -> str | None:
     return next((name for suffix, name in FORMATS.items() if path.name.lower().endswith(suffix)), None)
 
 
+def _format_by_start(path: Path) -> str | None:
+    """Centres give their GRIB files names such as gep01.t00z.pgrb2a.0p50.f006."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return "GRIB" if file.read(4) == b"GRIB" else None
+
+
 def format_of(path: Path) -> str:
     """The format of an existing file or store."""
-    found = "Zarr" if is_zarr_store(path) else format_by_suffix(path)
+    found = "Zarr" if is_zarr_store(path) else format_by_suffix(path) or _format_by_start(path)
     if found is None:
         raise InputError(
             f"Cannot tell the format of {path}. Its name must end in .nc, .zarr, .grib, .csv or .parquet."
@@ -72,7 +80,8 @@ def expand(paths: Paths) -> list[Path]:
 def _contents(path: Path) -> list[Path]:
     if not path.is_dir() or is_zarr_store(path):
         return [path]
-    files = [file for file in sorted(path.iterdir()) if format_by_suffix(file) and file.name[0] not in "._"]
+    visible = [file for file in sorted(path.iterdir()) if file.name[0] not in "._"]
+    files = list(filter(format_by_suffix, visible)) or list(filter(_format_by_start, visible))
     if not files:
         raise InputError(f"The folder {path} holds no NetCDF, Zarr, GRIB, CSV or Parquet file.")
     return files

@@ -14,12 +14,13 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal import limits
-from forecast_recal.cases import labels, times
+from forecast_recal.cases import cell_bounds, covered, labels, times
 from forecast_recal.cases.progress import compute
-from forecast_recal.cases.roles import NAMES, Dims, find_roles
+from forecast_recal.cases.roles import NAMES, Dims, Roles, find_roles
 from forecast_recal.io.sources import require
 
 FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")  # What a spreadsheet would run, after any earlier escapes.
+PERIOD_TITLES = ("period_start", "period_end")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 _ROWS = 50_000
 
@@ -99,9 +100,10 @@ def _frames(dataset: xr.Dataset, dims: Dims, *, units: bool, iso: bool) -> Itera
     for name in dict.fromkeys([*first, *sizes, *dataset.coords]):
         coordinate = dataset[name]
         wanted = coordinate.ndim or name in (roles.time, roles.lead) or labels.is_identifier(coordinate)
-        if wanted and member not in coordinate.dims:
+        if wanted and member not in coordinate.dims and not cell_bounds.is_vertex(coordinate):
             title, values = _label_column(coordinate.rename(titles.get(name, name)), name == roles.lead, iso)
             columns[title] = xr.Variable(coordinate.dims, values)
+    columns |= _period_columns(dataset, roles, iso)
     for name, data in dataset.items():
         unit = f" [{data.attrs['units']}]" if units and data.attrs.get("units") else ""
         if member in data.dims:
@@ -124,6 +126,21 @@ def _frames(dataset: xr.Dataset, dims: Dims, *, units: bool, iso: bool) -> Itera
         )
 
 
+def _period_columns(dataset: xr.Dataset, roles: Roles, iso: bool) -> dict[str, xr.Variable]:
+    """When each row's period starts and ends, if its times have bounds."""
+    if roles.time is None or not covered.has_bounds(dataset, roles) or not dataset.data_vars:
+        return {}
+    data = max(dataset.values(), key=lambda each: each.ndim)
+    line = times.timeline(data, roles)
+    if (period := covered.period(data, roles, line)) is None:
+        return {}
+    columns = {}
+    for title, each in zip(PERIOD_TITLES, (period.start, period.end), strict=True):
+        dates = xr.DataArray(times.to_dates(each.values, line.calendar))
+        columns[title] = xr.Variable(each.dims, _label_column(dates, False, iso)[1])
+    return columns
+
+
 def _member_labels(values: np.ndarray) -> list[str]:
     return [
         f"{label:g}" if isinstance(label, float) else str(label) for label in labels.plain(values).tolist()
@@ -133,7 +150,7 @@ def _member_labels(values: np.ndarray) -> list[str]:
 def _label_column(data: xr.DataArray, is_lead: bool, iso: bool) -> tuple[str, np.ndarray]:
     """A column's title and values. A lead is a number, with its unit in the title."""
     title, values = str(data.name), labels.plain(data.values)
-    if is_lead and values.dtype.kind in "iufm":
+    if is_lead and values.dtype.kind in "iufm" and not times.counts_months_from_one(title):
         numbers, unit = times.lead_numbers(data)
         values = numbers.values
         if unit == "seconds":

@@ -1,40 +1,30 @@
 """Tables as labelled arrays. Long ones have a row per member, wide ones a column per member."""
 
-import re
-import zoneinfo
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal import limits
-from forecast_recal.cases import labels, times
+from forecast_recal.cases import labels
 from forecast_recal.cases.covariates import HOLIDAY
-from forecast_recal.cases.roles import Dims
-from forecast_recal.cases.validation import check_choice, check_units
-from forecast_recal.errors import InputError
+from forecast_recal.cases.validation import check_units
+from forecast_recal.errors import InputError, warn
 from forecast_recal.io import cells, columns
 from forecast_recal.io.columns import Column
 from forecast_recal.io.grid import Grid, add_series
+from forecast_recal.io.spelling import Spelling, is_among
 from forecast_recal.io.table_files import Table, read_csv, read_parquet
+from forecast_recal.io.table_times import add_times
+from forecast_recal.io.table_writing import PERIOD_TITLES
 
-
-@dataclass(frozen=True)
-class Spelling:
-    """What a file may leave unsaid about how its times and numbers are written."""
-
-    dims: Dims = None
-    lead_units: str | None = None
-    date_format: str | None = None
-    decimal: str | None = None
-    timezone: str | None = None
-
-    def __post_init__(self) -> None:
-        check_choice(self.decimal, (None, ".", ","), "decimal")
+_SAMPLED_ROWS = 1000
+_NEAR = 2.0  # spreads from the ensemble's centre. A member's usual distance is 0.7.
 
 
 def read_table(path: Path, kind: str, side: str, variable: str | None, spelling: Spelling) -> xr.Dataset:
@@ -44,15 +34,20 @@ def read_table(path: Path, kind: str, side: str, variable: str | None, spelling:
         lambda title: columns.column(title, dims).role in ("time", "valid", "clock"),
         lambda title: side == "covariates" and columns.is_series(columns.column(title, dims)),
     ]
-    table = read_parquet(path) if kind == "Parquet" else read_csv(path, marks)
+    table = read_parquet(path) if kind == "Parquet" else read_csv(path, marks, spelling.encoding)
     if table.frame.empty:
         raise InputError(f"{path} has a header but no rows.")
+    table = _chosen_rows(table, spelling)
+    if table.frame.empty:
+        return xr.Dataset()
     every = [columns.column(title, dims) for title in table.frame if not title.startswith("Unnamed: ")]
     roles = columns.find_role_columns(every, dims, path)
     if side != "covariates" and not roles.keys() & {"time", "valid"}:
         titles = labels.show_labels(table.frame.columns, 8)
         raise InputError(f'{path} has no time column among {titles}. Name it with dims={{"time": "NAME"}}.')
-    free = [each for each in every if each.role is None]
+    ends = [each for name in PERIOD_TITLES for each in every if each.name == name]
+    ends = ends if len(ends) == len(PERIOD_TITLES) else []
+    free = [each for each in every if each.role is None and each not in ends]
     numeric = [each for each in free if cells.is_numeric(table.frame[each.title], units=True)]
     measured = [each for each in numeric if not columns.is_series(each) and not labels.is_place(each.name)]
     measured = [each for each in measured if table.frame[each.title].ne("").any()] or measured
@@ -71,7 +66,8 @@ def read_table(path: Path, kind: str, side: str, variable: str | None, spelling:
 
     names = columns.dimension_names(roles, dims)
     grid = Grid(table)
-    valid = _add_times(grid, roles, names, spelling)
+    keys = [each for each in every if each.role or (each in free and each not in measured)]
+    add_times(grid, roles, names, spelling, keys, ends)
     if "member" in roles and side != "observation":
         grid.refuse_twins(roles["member"].title, members := cells.labels(table, roles["member"].title))
         grid.add(names["member"], members)
@@ -81,8 +77,10 @@ def read_table(path: Path, kind: str, side: str, variable: str | None, spelling:
     spare = [each for each in rest if each in measured and (has_members or side == "observation")]
     add_series(grid, [each for each in rest if each not in measured], spare)
     limits.refuse_sparse(grid.sizes, len(table.frame), f"The table {path}")
-    if valid is not None:
-        grid.describe("valid_time", valid, [names["time"], names["lead"]])
+    if side == "forecast" and variable is None:
+        _warn_of_unused(
+            table, [each for each in rest if each in measured and each.name not in grid.coords], values
+        )
 
     if side == "forecast" and "member" not in roles and (has_members or "quantile" not in grid.sizes):
         members = _member_labels(list(chosen))
@@ -111,63 +109,43 @@ def read_table(path: Path, kind: str, side: str, variable: str | None, spelling:
     return xr.Dataset(arrays).transpose(..., names["member"], missing_dims="ignore")
 
 
+def _chosen_rows(table: Table, spelling: Spelling) -> Table:
+    """Those that `where` asks for."""
+    frame = table.frame
+    for key, wanted in (spelling.where or {}).items():
+        title = columns.pick(
+            [columns.column(title, spelling.dims) for title in frame], key, "where", table.path
+        ).title
+        found = cells.text(frame[title])
+        frame = frame[np.isin(found, [label for label in set(found) if is_among(label, wanted)])]
+    return replace(table, frame=frame)
+
+
+def _warn_of_unused(table: Table, unused: Sequence[Column], members: Mapping[str, NDArray[Any]]) -> None:
+    """Name the columns whose titles are those of a forecast, or whose numbers lie among the members."""
+    rows = slice(None, None, len(table.frame) // _SAMPLED_ROWS + 1)
+    sample = replace(table, frame=table.frame.iloc[rows])
+    ensemble = pd.DataFrame({title: own[rows] for title, own in members.items()})
+    centre, spread = ensemble.median(axis=1), ensemble.std(axis=1).median()
+
+    def is_near(each: Column) -> bool:
+        try:
+            own = cells.numbers(sample, [each.title], None if table.separator == ";" else ".")[each.title]
+        except InputError:
+            return False
+        return bool((centre - own).abs().median() < _NEAR * spread)
+
+    suspects = [each for each in unused if not columns.is_beside_forecast(each)]
+    titles = [each.title for each in suspects if columns.names_forecast(each) or is_near(each)]
+    if titles:
+        warn(
+            f"In {table.path}, the columns {labels.show_labels(titles, 10)} look like part of the "
+            "forecast, and are not used. Name the members, as a,b,c, with variable= or --forecast-var."
+        )
+
+
 def _member_labels(found: list[str]) -> NDArray[Any]:
     if len(found) == 1 and not found[0].isdecimal():
         return np.array([0])
     counted = all(label.isdecimal() for label in found) and len(set(map(int, found))) == len(found)
     return np.array([int(label) for label in found] if counted else found)
-
-
-def _add_times(
-    grid: Grid, roles: Mapping[str, Column], names: Mapping[str, str], spelling: Spelling
-) -> NDArray[Any] | None:
-    """Add the issue time and the lead. Return the valid times, if those two do not imply them."""
-    table = grid.table
-    issue, valid = (_dates(table, roles[r], spelling) if r in roles else None for r in ("time", "valid"))
-    if issue is not None and valid is not None and issue.dtype != valid.dtype:
-        raise InputError(f"{table.path}: one time column holds dates and the other plain numbers.")
-    lead, attrs = None, {}
-    if "lead" in roles:
-        lead = cells.leads(table, roles["lead"].title, spelling.decimal)
-        if lead.dtype.kind != "m" and (units := roles["lead"].units or spelling.lead_units):
-            numbers, unit = times.lead_numbers(xr.DataArray(lead, name=names["lead"], attrs={"units": units}))
-            lead, attrs = (
-                (times.to_timedeltas(numbers.values), {}) if unit == "seconds" else (lead, {"units": units})
-            )
-    elif issue is not None and valid is not None:
-        lead, attrs = _leads_between(issue, valid)
-        valid = None
-    if valid is not None and lead is not None and lead.dtype.kind == "m" and valid.dtype.kind == "M":
-        issue = valid - lead if issue is None else issue
-        if (wrong := issue + lead != valid).any():
-            table.refuse(
-                roles["valid"].title, wrong, "is not the issue time plus the lead. Keep one of the two."
-            )
-        valid = None
-    if issue is None and lead is not None:
-        raise InputError(f"{table.path} has leads but no issue time. Add one, or give the leads' units.")
-    if (first := valid if issue is None else issue) is not None:
-        grid.add(names["time"], first)
-    if lead is not None:
-        grid.add(names["lead"], lead, attrs)
-    return None if lead is None else valid
-
-
-def _dates(table: Table, each: Column, spelling: Spelling) -> NDArray[Any]:
-    """A title such as "time (UTC)" or "time (Europe/Berlin)" overrides the option; "time (CET)" needs it."""
-    note, zone = each.units or "", spelling.timezone
-    if columns.simplify(each.title).endswith(("_utc", "_gmt")):
-        zone = "UTC"
-    elif re.fullmatch(r"[A-Z][a-z]{2,}/[A-Z][\w/+-]+", note) and note in zoneinfo.available_timezones():
-        zone = note
-    local = bool(re.search(r"\b[a-z]{1,3}t\b|local|(utc|gmt) ?[+-]", note, re.IGNORECASE))
-    return cells.dates(table, each.title, spelling.date_format, zone, local=local)
-
-
-def _leads_between(issue: NDArray[Any], valid: NDArray[Any]) -> tuple[NDArray[Any], dict[str, str]]:
-    """The differences; in months for monthly data, where one lead has several lengths."""
-    if issue.dtype.kind == "M":
-        months = [side.astype("M8[M]") for side in (issue, valid)]
-        if (months[0] == issue).all() and (months[1] == valid).all() and (issue != valid).any():
-            return (months[1] - months[0]).astype(int), {"units": "months"}
-    return valid - issue, {}

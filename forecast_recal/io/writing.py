@@ -1,12 +1,8 @@
 """Results as files, written whole or not at all."""
 
-import datetime
 import warnings
-from collections.abc import Hashable, Mapping
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,14 +10,14 @@ import xarray as xr
 
 from forecast_recal.atomic import atomic_path, check_target, refuse_inputs, sources_of
 from forecast_recal.cases.labels import plain
-from forecast_recal.cases.progress import store
-from forecast_recal.cases.roles import STANDARD_NAMES, Dims, find_roles
+from forecast_recal.cases.progress import WRITING, store
+from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.errors import InputError
+from forecast_recal.io.conventions import as_cf
 from forecast_recal.io.sources import PathLike, format_by_suffix, require
 from forecast_recal.io.table_writing import write_csv, write_json, write_parquet
+from forecast_recal.io.zarr_stores import refuse_foreign_contents
 
-# These describe how the input was stored. Readers would use them to mask or rescale the new values.
-_STORAGE = ("valid_range", "valid_min", "valid_max", "actual_range", "_Unsigned", "least_significant_digit")
 _NEEDS = {"Zarr": "zarr", "Parquet": "pyarrow"}
 
 
@@ -37,7 +33,8 @@ def write(
     Args:
         data: A forecast, scores or any other labelled result.
         path: Ends in ``.nc``, ``.zarr``, ``.csv``, ``.parquet`` or ``.json``. An existing file is replaced,
-            unless `data`, or the forecast that it was made from, was read from it.
+            unless `data`, or the forecast that it was made from, was read from it, or it is a Zarr store
+            that holds something else too.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
         history: What made the data, for the line that is added to the attribute ``history``.
 
@@ -60,11 +57,15 @@ def write(
     kind = check_output(path)
     refuse_inputs(path, sources_of(data))
     dataset = _as_dataset(data, dims)
+    if kind in ("NetCDF", "Zarr"):
+        dataset = as_cf(dataset, dims, history)
+    if kind == "Zarr":
+        refuse_foreign_contents(check_target(path), dataset)
     with atomic_path(path) as scratch:
         if kind == "NetCDF":
-            _write_netcdf(_as_cf(dataset, dims, history), scratch)
+            _write_netcdf(dataset, scratch)
         elif kind == "Zarr":
-            _write_zarr(_as_cf(dataset, dims, history), scratch)
+            _write_zarr(dataset, scratch)
         else:
             {"CSV": write_csv, "Parquet": write_parquet, "JSON": write_json}[kind](dataset, scratch, dims)
 
@@ -95,42 +96,6 @@ def _as_dataset(data: xr.DataArray | xr.Dataset, dims: Dims) -> xr.Dataset:
     return data.assign(converted).copy()
 
 
-def _as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
-    if slashed := [name for name in (*dataset.variables, *dataset.dims) if "/" in str(name)]:
-        raise InputError(f"NetCDF and Zarr allow no slash in a name, as in {slashed[0]!r}. Rename it.")
-    earlier = [each.attrs["history"] for each in (dataset, *dataset.values()) if "history" in each.attrs]
-    for name, variable in dataset.variables.items():
-        packing = {key: variable.encoding[key] for key in ("grid_mapping",) if key in variable.encoding}
-        variable.attrs, variable.encoding = _storable(variable.attrs | packing, dataset), {}
-        if name in dataset.data_vars:
-            variable.attrs = {k: v for k, v in variable.attrs.items() if k not in (*_STORAGE, "history")}
-        elif variable.dtype.kind == "f":
-            variable.encoding["_FillValue"] = None
-    roles = find_roles(dataset, dims)
-    # Without a lead, `time` may as well be the valid time.
-    named = {"member": roles.member, "lead": roles.lead, "time": roles.time if roles.lead else None}
-    for role, label in named.items():
-        if label is not None and label in dataset.variables:
-            dataset.variables[label].attrs.setdefault("standard_name", STANDARD_NAMES[role])
-    now = datetime.datetime.now(datetime.UTC)
-    line = f"{now:%Y-%m-%dT%H:%M:%SZ} forecast-recal {version('forecast-recal')}: {history or 'write'}"
-    lines = "\n".join(dict.fromkeys([*map(str, earlier), line]))
-    dataset.attrs = _storable(dataset.attrs, dataset) | {"Conventions": "CF-1.11", "history": lines}
-    return dataset
-
-
-def _storable(attrs: Mapping[Any, Any], dataset: xr.Dataset) -> dict[Hashable, Any]:
-    """Attributes as text and numbers, without those that point to a variable that is gone."""
-    kept: dict[Hashable, Any] = {}
-    for key, value in attrs.items():
-        pointer = key in ("bounds", "climatology", "grid_mapping", "ancillary_variables")
-        dangling = pointer and isinstance(value, str) and value not in dataset.variables
-        unnamed = key == "standard_name" and value == "unknown"  # From cfgrib; CF has no such name.
-        if value is not None and not dangling and not unnamed:
-            kept[str(key)] = value if np.asarray(value).dtype.kind in "iufU" else str(value)
-    return kept
-
-
 def _write_netcdf(dataset: xr.Dataset, scratch: Path) -> None:
     for variable in dataset.variables.values():
         if variable.chunks is not None and variable.size and variable.dtype.kind in "iuf":
@@ -145,7 +110,7 @@ def _write_zarr(dataset: xr.Dataset, scratch: Path) -> None:
     for name, data in dataset.variables.items():
         if data.chunks is not None:  # Zarr needs equal chunks.
             dataset[name] = data.chunk({dim: max(sizes) for dim, sizes in data.chunksizes.items()})
-    with warnings.catch_warnings():
+    with WRITING, warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*Zarr (V3|format 3) specification")
         store(partial(dataset.to_zarr, scratch), "Writing")
 

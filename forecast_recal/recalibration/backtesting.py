@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import progress, times
+from forecast_recal.cases import progress, spans, times
 from forecast_recal.cases.roles import dimension_of
 from forecast_recal.cases.variables import Data, merge_variables
 from forecast_recal.core.compute import Array
@@ -38,15 +38,15 @@ def backtest(
 ) -> Data:
     """The recalibrated forecasts from `start` on, each made only from what was known at its issue time.
 
-    An observation is known once its valid time plus ``observation_delay`` has come, and never to its own
-    issue. The coordinate ``recalibrated`` is False where too little was known and the raw forecast was
-    passed through.
+    An observation is known ``observation_delay`` after its valid time or the end of its period, and never
+    to its own issue. The coordinate ``recalibrated`` is False where too little was known and the raw
+    forecast was passed through.
 
     Args:
         forecast: The whole record, training period included.
         observation: Paired with it as in `pair`.
         start: The first issue time to recalibrate.
-        refit_every: How often the model is fitted again, such as ``"30D"``.
+        refit_every: How often the model is fitted again, such as ``"30D"`` or ``"6 months"``.
         window: Train only on the issue times this far back. By default, on all.
         members: As in `Model.predict`.
         coupling: As in `Model.predict`.
@@ -59,10 +59,8 @@ def backtest(
         29
     """
     inspect.signature(fit).bind(forecast, observation, **fit_options)  # Names an unknown option.
-    every, length = (
-        _positive(refit_every, "refit_every"),
-        np.inf if window is None else _positive(window, "window"),
-    )
+    every = spans.positive(refit_every, "refit_every")
+    length = None if window is None else spans.positive(window, "window")
     mapped = {name: fit_options.pop(name) for name in ("method", "bounds") if name in fit_options}
     results, fits = {}, []
     for data, truth, own in by_name(forecast, observation, fit_options.get("dims"), **mapped):
@@ -81,7 +79,7 @@ def backtest(
                 f"start is {start!r}. It must lie inside the issue times, {span}, after the first."
             )
 
-        turn = (issue - first) // every
+        turn = every.count(first, issue, frame.line.calendar)
         periods = [np.flatnonzero(turn == k) for k in np.unique(turn[turn >= 0])]
         pieces, flags, checks = [], [], []
         alarm = Alarm() if any(each.chunks is not None for each in training.inputs.values()) else None
@@ -117,33 +115,28 @@ def backtest(
     return merge_variables(results).assign_attrs(forecast.attrs)
 
 
-def _positive(value: times.Duration, option: str) -> float:
-    seconds = times.duration(value, option)
-    if seconds <= 0:
-        raise InputError(f"{option} is {value!r}. It must be a positive duration.")
-    return seconds
-
-
 def _rows(data: Labelled, time: str, rows: Array) -> Labelled:
     selected: Labelled = data.isel({time: rows}, missing_dims="ignore")  # type: ignore[assignment]
     return selected
 
 
 def _history_of(training: Training) -> History:
-    observation = training.inputs["observation"]
+    observation, known = training.inputs["observation"], training.inputs["known"]
     assert isinstance(observation, xr.DataArray)
-    return History.of(training.frame, observation, training.recipe)
+    assert isinstance(known, xr.Variable)
+    return History.of(training.frame, observation, known, training.recipe)
 
 
-def _known_at(training: Training, time: str, now: float, length: float) -> Training:
+def _known_at(training: Training, time: str, now: float, length: spans.Span | None) -> Training:
     """The training data as it stood at `now`."""
     frame, issue = training.frame, training.frame.line.issue.values
-    rows = np.flatnonzero((issue < now) & (issue >= now - length))
+    since = -np.inf if length is None else float((-length).after(xr.Variable((), now), frame.line.calendar))
+    rows = np.flatnonzero((issue < now) & (issue >= since))
     rows = (
         rows if rows.size else np.array([issue.argmin()])
     )  # Nothing: one case, whose observation is hidden.
     inputs = {name: _rows(data, time, rows) for name, data in training.inputs.items()}
-    known = (inputs["valid"] + training.recipe.delay <= now) & (inputs["issue"] >= now - length)
+    known = (inputs["known"] <= now) & (inputs["issue"] >= since)
     inputs["observation"] = inputs["observation"].where(known)
     past, count = frame.select({time: rows}), len(rows) * prod(training.recipe.pool_sizes)
     return Training(past, replace(training.recipe, cases=count, step=past.step), inputs)

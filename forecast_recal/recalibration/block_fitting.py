@@ -37,7 +37,7 @@ def fit_block(
         alarm.ring(left_out(first_fault(screened.findings, recipe)))
     cases, results = screened.cases, {}
     if recipe.adaptive:
-        cases, habits = intake.with_recent_errors(screened, setup, recipe.delay, recipe.step)
+        cases, habits = intake.with_recent_errors(screened, setup, arrays["known"], recipe.step)
         results = habits.to_arrays()
 
     count = cases.present.sum(axis=1)

@@ -6,11 +6,13 @@ import numpy as np
 
 from forecast_recal.cases import times
 from forecast_recal.cases.groups import Arrays
-from forecast_recal.core.compute import Array
+from forecast_recal.core.compute import Array, floats
 from forecast_recal.core.features import recent
 from forecast_recal.core.features.cases import take_rows
+from forecast_recal.core.features.envelope import Envelope
 from forecast_recal.core.features.recent import Habits, Past
 from forecast_recal.core.features.screening import spelled_like_a_code
+from forecast_recal.core.samples import mean_and_spread
 from forecast_recal.core.tracking import tracker
 from forecast_recal.core.tracking.rivals import Adjustment
 from forecast_recal.core.tracking.rules import Rules
@@ -19,10 +21,12 @@ from forecast_recal.errors import Alarm
 from forecast_recal.recalibration.block_prediction import Predictor
 
 PAST = "past_"  # before the name of each input that has the past cases as its first own axis
-FAULTS = {
-    recent.ABSURD: "an error is absurd beside the training's",
-    recent.STUCK: "the observation is stuck on one value",
-}
+FAULTS = (
+    "an error is absurd beside the training's",
+    "the observation is stuck on one value",
+    "a member is spelled like a code",
+)
+STALE_AFTER = 7  # issue intervals without a new verified error
 UNCOVERED = (
     "The covariates lack most of the recent history, so the model cannot check its own past forecasts, "
     "and its intervals may not follow them. Pass covariates that cover the history too."
@@ -43,19 +47,31 @@ class Historian:
         recipe, issue = self.predictor.recipe, inputs["issue"]
         given = self._past_arrays(series)
         habits = Habits.from_arrays(series)
+        member_codes = np.full(given["mean"].shape, np.nan)
+        if recipe.tracking is not None:
+            given["mean"], member_codes = self._without_codes(given, Envelope.from_arrays(series))
         past, is_code = self._past(given, habits)
         features, fate = recent.recent_errors(past, habits, issue, recipe.step, recipe.setup)
         fate[is_code] = recent.ABSURD
-        findings = _findings(fate, given)
-        if self.alarm is not None and fate.any():
+        faulty = [
+            np.where(fate == each, given["observation"], np.nan) for each in (recent.ABSURD, recent.STUCK)
+        ]
+        findings = _findings([*faulty, member_codes], given["valid"])
+        if self.alarm is not None and not np.isnan(findings).all():
             examples = [_first_found(each, self.calendar) for each in findings.swapaxes(0, 1)]
             self.alarm.ring(describe_faults(examples))
+        if self.alarm is not None and issue.size:
+            ages = features[series["had_errors"], issue[0].argmax(), recent.AGE]
+            if stale := describe_staleness(
+                ages, times.show(issue.max(), self.calendar), recipe.step, is_whole=False
+            ):
+                self.alarm.ring(stale)
         results = {"recent": features, "findings": findings}
         if recipe.tracking is None:
             return results
 
         counts = (fate == recent.COUNTED) & ~np.isnan(past.observation - past.mean)
-        is_covered = self._has_covariates(given["covariates"])
+        is_covered = self._has_covariates(given, series["has_covariate"])
         is_uncovered = _is_uncovered(
             np.where(counts, past.usable, np.inf), is_covered, issue, recipe.tracking
         )
@@ -65,10 +81,28 @@ class Historian:
         adjustment = self._track(schedule, given, past, series, recipe.tracking)
         return results | {"adjustment": adjustment, "is_uncovered": is_uncovered}
 
-    def _has_covariates(self, covariates: Array) -> Array:
-        """The past cases that have any of those that vary in time. Without them, a replay is not fair."""
-        timed = covariates[..., self.timed_columns]
-        return np.asarray(~np.isnan(timed).all(axis=2) | (timed.shape[2] == 0))
+    def _has_covariates(self, given: Arrays, is_given_now: Array) -> Array:
+        """The past cases that can be replayed fairly.
+
+        They have some covariate that varies in time, and precede none of those that the new forecasts have.
+        """
+        is_there = ~np.isnan(given["covariates"][..., self.timed_columns])
+        issue = given["issue"][..., None]
+        first = np.where(is_there, issue, np.inf).min(axis=1, keepdims=True, initial=np.inf)
+        is_too_early = ((issue < first) & is_given_now[:, None, self.timed_columns]).any(axis=2)
+        return np.asarray((is_there.any(axis=2) | (is_there.shape[2] == 0)) & ~is_too_early)
+
+    def _without_codes(self, given: Arrays, envelope: Envelope) -> tuple[Array, Array]:
+        """The ensembles' means without the members that are codes, and each case's code or else NaN."""
+        is_code = envelope.codes(given["members"])
+        rows = is_code.any(axis=2) & ~np.isnan(given["mean"])
+        mean, codes = given["mean"].copy(), np.full(rows.shape, np.nan)
+        members, is_code = floats(given["members"][rows]), is_code[rows]
+        mean[rows] = mean_and_spread(
+            self.predictor.recipe.setup.bounds.to_latent(np.where(is_code, np.nan, members))
+        )[0]
+        codes[rows] = np.where(is_code, members, -np.inf).max(axis=1, initial=-np.inf)
+        return mean, codes
 
     def _past_arrays(self, series: Arrays) -> Arrays:
         """As ``(series, case, ...)``. Those that hold for all times are repeated, as views."""
@@ -93,7 +127,7 @@ class Historian:
         is_code |= is_surprise & (latent * (latent - given["mean"]) > 0)  # A price can fall to 99.99.
         is_code[is_code] = spelled_like_a_code(observation[is_code])
         latent[is_code] = np.nan
-        return Past(given["mean"], latent, given["issue"], given["valid"] + recipe.delay), is_code
+        return Past(given["mean"], latent, given["issue"], given["known"]), is_code
 
     def _track(self, schedule: Schedule, given: Arrays, past: Past, model: Arrays, rules: Rules) -> Array:
         """``(series, time, item)``: each new forecast's `Adjustment`."""
@@ -118,15 +152,13 @@ def _is_uncovered(known: Array, is_covered: Array, issue: Array, rules: Rules) -
     return np.asarray(schedule.sums(votes[..., None], rules)[:, 0, 0] > 0)
 
 
-def _findings(fate: Array, given: Arrays) -> Array:
-    """``(series, fault, 2)``: the observation and the valid time of the first of each kind."""
-    findings = np.full((len(fate), len(FAULTS), 2), np.nan)
-    for k, fault in enumerate(FAULTS):
-        faulty = (fate == fault).any(axis=1)
-        if faulty.any():
-            first = np.argmin(np.where(fate == fault, given["valid"], np.inf), axis=1)[:, None]
-            items = [take_rows(given[name], first) for name in ("observation", "valid")]
-            findings[faulty, k] = np.hstack(items)[faulty]
+def _findings(faulty: list[Array], valid: Array) -> Array:
+    """``(series, fault, 2)``: the value and the valid time of the first of each kind. Sound cases are NaN."""
+    findings = np.full((len(valid), len(FAULTS), 2), np.nan)
+    for k, values in enumerate(faulty):
+        if (has_any := ~np.isnan(values).all(axis=1)).any():
+            first = np.argmin(np.where(np.isnan(values), np.inf, valid), axis=1)[:, None]
+            findings[has_any, k] = np.hstack([take_rows(values, first), take_rows(valid, first)])[has_any]
     return findings
 
 
@@ -136,11 +168,25 @@ def _first_found(findings: Array, calendar: str | None) -> str:
 
 
 def example(value: float, valid: float, place: str, calendar: str | None) -> str:
-    """One faulty observation, in words."""
-    return ", ".join(filter(None, [f"{value:g} observed", place, f"valid at {times.show(valid, calendar)}"]))
+    """One faulty value, in words."""
+    return ", ".join(filter(None, [f"{value:g}", place, f"valid at {times.show(valid, calendar)}"]))
 
 
 def describe_faults(examples: list[str]) -> str:
     """The warning, from an `example` of each of the `FAULTS`; empty for one that was not found."""
-    texts = [f"{phrase} ({each})" for phrase, each in zip(FAULTS.values(), examples, strict=True) if each]
+    texts = [f"{phrase} ({each})" for phrase, each in zip(FAULTS, examples, strict=True) if each]
     return f"Left out of the history: {'; '.join(texts)}. If that marks a missing value, set it to NaN."
+
+
+def describe_staleness(ages: Array, issued: str, step: float, *, is_whole: bool) -> str:
+    """The warning, if any, from the age of each series' last known error. `is_whole`: of all series."""
+    is_stale = ~(ages <= STALE_AFTER)
+    if not is_stale.any():
+        return ""
+    share = "" if is_stale.all() else f" for {is_stale.sum()} of {is_stale.size} leads and sites"
+    if np.isnan(ages).any():
+        cause = f"it has no error that was known to the forecast of {issued}"
+    else:
+        oldest = times.show_duration(round(ages.max() * step))
+        cause = f"at {issued}, the last known error was up to {oldest} old"
+    return f"The history is stale{share if is_whole else ' for some leads or sites'}: {cause}. Update it."

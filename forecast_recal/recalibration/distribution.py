@@ -19,6 +19,8 @@ from forecast_recal.errors import InputError
 
 ATOM = "atom"
 
+_LEVEL_ATTRS = {"long_name": "quantile level", "units": "1"}
+
 Values = float | Sequence[float] | Array | xr.DataArray
 
 
@@ -47,7 +49,7 @@ class Distribution:
         if not ((levels >= 0) & (levels <= 1)).all():
             raise InputError(f"Quantile levels must be numbers from 0 to 1, not {q!r}.")
         result = self._map(partial(_quantiles, levels.ravel()), "quantile", levels.size)
-        result = result.assign_coords(quantile=levels.ravel())
+        result = result.assign_coords(quantile=("quantile", levels.ravel(), _LEVEL_ATTRS))
         return result if levels.ndim else result.isel(quantile=0)
 
     def cdf(self, x: Values) -> xr.DataArray:
@@ -62,12 +64,12 @@ class Distribution:
 
     def mean(self) -> xr.DataArray:
         """The expected value."""
-        return self._like_atoms((self.atoms * self.weights).sum(ATOM, skipna=False))
+        return self._statistic((self.atoms * self.weights).sum(ATOM, skipna=False), "mean")
 
     def std(self) -> xr.DataArray:
         """The standard deviation."""
         variance = ((self.atoms - self.mean()) ** 2 * self.weights).sum(ATOM, skipna=False)
-        return self._like_atoms(variance**0.5)
+        return self._statistic(variance**0.5, "standard_deviation")
 
     def sample(self, size: int, *, seed: int = 0) -> xr.DataArray:
         """`size` random members, independent between cases and unchanged by chunking or subsetting."""
@@ -89,11 +91,26 @@ class Distribution:
     def _like_atoms(self, data: xr.DataArray) -> xr.DataArray:
         return data.drop_attrs(deep=False).assign_attrs(self.atoms.attrs).rename(self.atoms.name)
 
+    def _statistic(self, data: xr.DataArray, method: str) -> xr.DataArray:
+        """With CF's cell method, which is what tells a spread of temperature from a temperature."""
+        attrs = self.atoms.attrs
+        described = {"cell_methods": f"{attrs.get('cell_methods', '')} realization: {method}".strip()}
+        if "long_name" in attrs:
+            described["long_name"] = f"{method.replace('_', ' ')} of {attrs['long_name']}"
+        if method != "mean" and "temperature" in str(attrs.get("units_metadata", "")):
+            described["units_metadata"] = "temperature: difference"
+        return self._like_atoms(data).assign_attrs(described)
+
     def _threshold(self, x: Values) -> xr.DataArray:
         if isinstance(x, xr.DataArray):
             return self._paired(x)
         values = _numbers(x, "Thresholds")
-        return xr.DataArray(values, {"threshold": values}) if values.ndim else xr.DataArray(values)
+        if not values.ndim:
+            return xr.DataArray(values)
+        units = {key: value for key, value in self.atoms.attrs.items() if key == "units"}
+        return xr.DataArray(
+            values, {"threshold": ("threshold", values, {"long_name": "threshold", **units})}, "threshold"
+        )
 
     def _paired(self, x: xr.DataArray) -> xr.DataArray:
         check_units(self.atoms.attrs.get("units"), x.attrs.get("units"), other="threshold")

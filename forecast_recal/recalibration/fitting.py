@@ -7,7 +7,8 @@ from typing import Any
 import xarray as xr
 
 from forecast_recal.atomic import sources_of
-from forecast_recal.cases import progress, times
+from forecast_recal.cases import progress, scales, times
+from forecast_recal.cases.cell_bounds import self_contained
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import ensemble_variables, pick
 from forecast_recal.core.methods.protocol import Method
@@ -50,7 +51,8 @@ def fit(
             with members gives its mean and its spread. A list of dates, such as holidays, may stand alone
             or in a dictionary beside the others.
         adaptive: Follow the bias and width of recent verified errors. `Model.predict` then needs `history`.
-        observation_delay: How long after its valid time an observation becomes known.
+        observation_delay: How long after its valid time, or the end of its period, an observation becomes
+            known, such as ``"6h"`` or ``"2 months"``.
         timezone: The zone in which weekdays, hours and daily covariates count. Times are taken as UTC.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
@@ -74,6 +76,10 @@ def fit(
             dims=dims,
             **own,
         )
+        if (paired := training.inputs["observation"]).chunks is not None or data.chunks is not None:
+            scales.warn_if_apart(
+                training.frame.data, xr.DataArray(paired)
+            )  # Pairing leaves lazy data unread.
         trainings.append(training)
         parts.append(_fit_now(training))
     report_problems(parts, "summary()")
@@ -106,7 +112,7 @@ def by_name(
     forecast: Any, observation: Any, dims: Dims, **options: Any
 ) -> list[tuple[Any, Any, dict[str, Any]]]:
     """Each forecast variable, its observation, and its entry of the options that may be mappings."""
-    several = isinstance(forecast, xr.Dataset)
+    forecast, several = self_contained(forecast), isinstance(forecast, xr.Dataset)
     names = ensemble_variables(forecast, dims) if several else [getattr(forecast, "name", None)]
     for option, value in options.items():
         if isinstance(value, Mapping) and (unknown := [name for name in value if name not in names]):

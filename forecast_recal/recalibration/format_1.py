@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from forecast_recal.cases.times import counts_months_from_one
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features.cases import Term
 from forecast_recal.recalibration.part import FITTED, layout
@@ -52,6 +53,11 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[Recipe, xr.Datas
         "shared_terms": [],
         "constants": _CONSTANTS,
         "tracking": None,
+        "periods": {},
+        "ignores_forecast_month": any(
+            counts_months_from_one(name) and stored[name].attrs.get("units", "1") == "1"
+            for name in stored.coords
+        ),
     }
     recipe = Recipe.from_plain(plain | new_keys)
     arrays: dict[str, Any] = {

@@ -152,8 +152,11 @@ class Frame:
 
     def require_durations(self, what: str) -> None:
         """Raise unless it can be told which observations were known at each issue time."""
-        counted_years = self.roles.year is not None and not times.has_calendar_years(self.data, self.roles)
-        if not self.line.has_durations or counted_years:
+        if self.roles.year is not None and not times.has_calendar_years(self.data, self.roles):
+            raise InputError(
+                f"{what} must tell which observations were known. Label the hindcasts with calendar years."
+            )
+        if not self.line.has_durations:
             raise InputError(
                 f"{what} needs issue times that are dates and leads that are durations, to tell which "
                 'observations were known. Give the leads as timedeltas, or with units such as "hours".'

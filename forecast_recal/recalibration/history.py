@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels, times
+from forecast_recal.cases import labels, spans, times
 from forecast_recal.cases.covariates import Layout, timed_columns
 from forecast_recal.cases.groups import Output, map_blocks
-from forecast_recal.cases.pairing import observed
+from forecast_recal.cases.pairing import observed_until
 from forecast_recal.cases.roles import case_dims, group_dims
 from forecast_recal.cases.validation import check_units
 from forecast_recal.core.features import recent
@@ -22,13 +22,12 @@ from forecast_recal.recalibration import block_history
 from forecast_recal.recalibration.block_history import FAULTS, PAST, Historian
 from forecast_recal.recalibration.frame import Frame, block_cases
 from forecast_recal.recalibration.matching import match_groups, positions, select
+from forecast_recal.recalibration.part import FITTED
 from forecast_recal.recalibration.placement import Placement
 from forecast_recal.recalibration.recipe import Recipe
 
-STALE_AFTER = 7  # issue intervals without a new verified error
-
 _PAST_MEMBER = "_past_member"
-_FINDINGS = Output({"_fault": len(FAULTS), "_item": 2})  # the first one's observation and valid time
+_FINDINGS = Output({"_fault": len(FAULTS), "_item": 2})  # the first one's value and valid time
 _TRACKED = {
     "adjustment": Output({"_adjustment": len(Adjustment._fields)}, per_case=True),
     "is_uncovered": Output(dtype=np.bool_),
@@ -41,14 +40,14 @@ class History:
 
     past: Frame
     observation: xr.DataArray
+    known: xr.Variable  # from when each observation was
     mean: xr.Variable  # of each past ensemble, on the latent scale
     recipe: Recipe
 
     @classmethod
-    def of(cls, past: Frame, observation: xr.DataArray, recipe: Recipe) -> "History":
-        return cls(
-            past, observation, past.of_sources(recipe.sources).latent_mean(recipe.setup.bounds), recipe
-        )
+    def of(cls, past: Frame, observation: xr.DataArray, known: xr.Variable, recipe: Recipe) -> "History":
+        mean = past.of_sources(recipe.sources).latent_mean(recipe.setup.bounds)
+        return cls(past, observation, known, mean, recipe)
 
     @classmethod
     def given(cls, history: Any, frame: Frame, recipe: Recipe) -> "History":
@@ -60,35 +59,46 @@ class History:
             )
         try:
             past = Frame.of(history[0], frame.dims).with_lead_as_dimension()
+            past.require_durations("An adaptive model")
         except InputError as error:
             raise InputError(f"history must be (forecast, observation). In its first part: {error}") from None
-        for each in (frame, past):
-            each.require_durations("An adaptive model")
+        frame.require_durations("An adaptive model")
+        for dim in recipe.site_dims:
+            if frame.data.sizes.get(dim, 1) > 1 and dim not in (*past.data.dims, *past.data.coords):
+                warn(f"The history has no {dim!r}, so every {dim} follows the same errors.")
         check_units(recipe.units, past.data.attrs.get("units"), "model", "history")
         past.check_sources(recipe.sources, "history")
-        observation = observed(past.data, past.roles, history[1], frame.dims)
+        observation, end = observed_until(past.data, past.roles, history[1], frame.dims)
         if "recalibration_method" in past.data.attrs and not recipe.second_pass:
             warn("The history holds recalibrated forecasts. An adaptive model needs the raw ones.")
-        return cls.of(past, observation, recipe)
+        known = spans.known_times(past.line, end, spans.Span(recipe.delay_months, recipe.delay))
+        return cls.of(past, observation, known, recipe)
 
     def for_model(self, recipe: Recipe) -> "History":
         """As a fit of some of the sources sees it."""
-        return (
-            self if recipe.sources == self.recipe.sources else History.of(self.past, self.observation, recipe)
-        )
+        if recipe.sources == self.recipe.sources:
+            return self
+        return History.of(self.past, self.observation, self.known, recipe)
 
-    def inputs(self, placement: Placement, covariates: Any, *, watchful: bool) -> dict[str, xr.Variable]:
+    def inputs(
+        self, placement: Placement, covariates: Any, matrix: xr.Variable, *, watchful: bool
+    ) -> dict[str, xr.Variable]:
         """For each case of a forecast, its own series' recent errors, and any adjustment by tracking.
 
-        If `watchful`, faults, a stale history and covariates that lack it get a warning.
+        `matrix` holds the forecast's own covariates. If `watchful`, faults, a stale history and covariates
+        that lack it get a warning.
         """
         frame, recipe, calendar = placement.frame, self.recipe, self.past.line.calendar
         past_dims = case_dims(self.past.data, self.past.roles)
         per_series = self._by_series(placement, covariates)
         per_series |= {name: placement.of_series(name) for name in Habits.layout()}
+        is_fitted = select(placement.part.state["status"].variable, placement.found) == FITTED
+        per_series["had_errors"] = is_fitted & (placement.codes["series"] >= 0)
         outputs = {"recent": Output({"_recent": recent.feature_count(recipe.setup)}, per_case=True)}
         if recipe.tracking is not None:
             per_series |= placement.state("cases", "effective_cases")
+            runs = [dim for dim in case_dims(frame.data, frame.roles) if dim in matrix.dims]
+            per_series["has_covariate"] = matrix.notnull().any(runs)
             outputs |= _TRACKED
         is_lazy = any(data.chunks is not None for data in per_series.values())
         alarm = Alarm() if watchful and is_lazy else None
@@ -109,8 +119,7 @@ class History:
             _warn_of_faults(results["findings"], frame, calendar)
             if np.any(results.get("is_uncovered", False)):
                 warn(block_history.UNCOVERED)
-        if watchful:
-            self._warn_if_stale(frame, results["recent"])
+            self._warn_if_stale(frame, results["recent"], per_series["had_errors"])
         return {name: results[name] for name, output in outputs.items() if output.per_case}
 
     def _by_series(self, placement: Placement, covariates: Any) -> dict[str, xr.Variable]:
@@ -122,6 +131,7 @@ class History:
             "observation": self.observation.variable,
             "issue": past.line.issue,
             "valid": past.line.valid,
+            "known": self.known,
         }
         if self.recipe.tracking is not None:
             arrays |= self._to_replay(placement, covariates)
@@ -174,30 +184,17 @@ class History:
             found[dim] = xr.Variable((), -1) if where is None else where
         return found
 
-    def _warn_if_stale(self, frame: Frame, features: xr.Variable) -> None:
-        """Look at each series' last known error at the latest issue; for lazy data, at the times alone."""
-        assert self.past.line.valid is not None
-        latest, step = frame.line.issue.values.max(initial=-np.inf), self.recipe.step
-        if features.chunks is None:
-            is_latest = (frame.line.issue == latest).set_dims(features[..., 0].sizes)
-            ages = features.values[..., recent.AGE][is_latest.values]
-        else:
-            known = self.past.line.valid.values + self.recipe.delay
-            ages = (latest - known[known <= latest].max(initial=-np.inf, keepdims=True)) / step
-        ages = ages[np.isfinite(ages)]
-        issued = times.show(latest if np.isfinite(latest) else np.nan, frame.line.calendar)
-        stale = ages > STALE_AFTER
-        if features.size and not ages.size:
-            warn(
-                f"The history is stale: it has no error that was known to the forecast of {issued}. "
-                "Update it."
-            )
-        elif stale.any():
-            share = "" if stale.all() else f" for {stale.sum()} of {stale.size} leads and sites"
-            warn(
-                f"The history is stale{share}: at {issued}, the last known error was up to "
-                f"{times.show_duration(round(ages.max() * step))} old. Update it."
-            )
+    def _warn_if_stale(self, frame: Frame, features: xr.Variable, had_errors: xr.Variable) -> None:
+        """Look at each series' last known error at the latest issue."""
+        if not features.size:
+            return
+        latest, ages = frame.line.issue.values.max(), features[..., recent.AGE]
+        is_judged = ((frame.line.issue == latest) & had_errors).set_dims(ages.sizes)
+        issued = times.show(latest, frame.line.calendar)
+        if stale := block_history.describe_staleness(
+            ages.values[is_judged.values], issued, self.recipe.step, is_whole=True
+        ):
+            warn(stale)
 
 
 def _warn_of_faults(findings: xr.Variable, frame: Frame, calendar: str | None) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Literal, overload
 import xarray as xr
 
 from forecast_recal.atomic import refuse_inputs
+from forecast_recal.cases.cell_bounds import self_contained
 from forecast_recal.cases.covariates import given_names
 from forecast_recal.cases.roles import Dims, check_dims
 from forecast_recal.cases.variables import Data, ensemble_variables, merge_variables, pick, stack_variables
@@ -134,7 +135,7 @@ class Model:
     ) -> list[tuple[Any, Part, Relay]]:
         if history is not None and not (isinstance(history, tuple | list) and len(history) == 2):
             raise InputError("history must be a pair: (past_forecast, past_observation).")
-        several = isinstance(forecast, xr.Dataset)
+        forecast, several = self_contained(forecast), isinstance(forecast, xr.Dataset)
         present = (*getattr(forecast, "dims", ()), *getattr(forecast, "coords", ()))
         dims = {
             role: name for role, name in self._parts[0].recipe.dims.items() if name in present

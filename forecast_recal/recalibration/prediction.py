@@ -47,7 +47,9 @@ class Application:
         inputs |= placement.codes | placement.neighbours(frame)
         inputs |= {"time_key": _hash(frame.line.issue), "key": case_keys(frame, part)}
         if history is not None:
-            inputs |= history.inputs(placement, covariates, watchful=watchful)
+            matrix = inputs["covariates"]
+            assert isinstance(matrix, xr.Variable)
+            inputs |= history.inputs(placement, covariates, matrix, watchful=watchful)
         watch = Watch.of(frame, part.recipe, [*inputs.values(), *state.values()]) if watchful else None
         predictor = placement.predictor(frame, watch.alarm if watch else None)
         return cls(frame, part, inputs, state, placement.cases, predictor, watch)

@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 from forecast_recal.cases.covariates import Encoding, column_owners
+from forecast_recal.cases.covered import Outline
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.features.cases import Constants, Setup, Term
 from forecast_recal.core.methods.protocol import Method
@@ -27,7 +28,7 @@ class Recipe:
     method: Method
     bounds: tuple[float | None, float | None]
     adaptive: bool
-    delay: float  # seconds from valid time until an observation is known
+    delay: float  # seconds until an observation is known, after `delay_months`
     timezone: str | None
     covariates: Encoding
     dims: dict[str, str]  # the roles that the user named
@@ -49,6 +50,9 @@ class Recipe:
     shared_terms: tuple[Term, ...] = ()
     constants: Constants = field(default_factory=Constants)
     tracking: Rules | None = None  # of an adaptive model, from format 2 on
+    delay_months: int = 0
+    periods: Outline = field(default_factory=Outline)  # that the training forecasts covered
+    ignores_forecast_month: bool = False  # as format 1 did: its seasons are those of the issue time
 
     @property
     def factors(self) -> list[tuple[str, ...]]:
@@ -102,6 +106,7 @@ class Recipe:
             "settings": method_settings(self.method),
             "sampling": self.sampling.value,
             **{key: [[term.name, *term.arguments] for term in getattr(self, key)] for key in _TERM_LISTS},
+            "periods": asdict(self.periods),
             "constants": asdict(self.constants),
             "tracking": self.tracking and asdict(self.tracking),
         }
@@ -115,6 +120,7 @@ class Recipe:
         for key in _TERM_LISTS:
             values[key] = tuple(Term(name, tuple(arguments)) for name, *arguments in values[key])
         values["constants"] = Constants(**_with_tuples(values["constants"]))
+        values["periods"] = Outline(**_with_tuples(values["periods"]))
         if values["tracking"] is not None:
             values["tracking"] = Rules(**_with_tuples(values["tracking"]))
         return cls(**values)

@@ -1,13 +1,14 @@
 """Giving each case to the first of a variable's fits that can serve it, and labelling the result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels
+from forecast_recal.cases import covered, labels, times
+from forecast_recal.cases.missing import RANGE_ATTRS
 from forecast_recal.cases.pairing import case_coords
 from forecast_recal.cases.validation import check_choice, check_count
 from forecast_recal.core.compute import Array
@@ -24,7 +25,8 @@ FEW_MEMBERS = 10  # Fewer raw members than this cannot order a larger ensemble.
 DEFAULT_MEMBERS = 50
 
 # Attributes that describe the raw values or their packing, and would be wrong for the new ones.
-_STALE_ATTRS = ("valid_min", "valid_max", "valid_range", "actual_range", "ensemble_sampling")
+_STALE_ATTRS = (*RANGE_ATTRS, "actual_range", "ensemble_sampling")
+_FLAG_ATTRS = {"long_name": "whether the forecast was recalibrated, and not passed through raw"}
 
 Known = Mapping[str, xr.Variable]  # For each coordinate with new entries, which of them a model has seen.
 
@@ -73,7 +75,7 @@ class Relay:
         recalibrated = offers[0].fitted
         for offer in offers[1:]:
             recalibrated = recalibrated | offer.fitted
-        return cls(frame, legs, recalibrated)
+        return cls(frame, legs, xr.Variable(recalibrated.dims, recalibrated.data, _FLAG_ATTRS))
 
     def members(self, count: int | None, how: str) -> xr.DataArray:
         """See `Model.predict`."""
@@ -119,11 +121,21 @@ class Relay:
 def apply(part: Part, forecast: Any, covariates: Any, history: Any, dims: Any) -> Relay:
     """Match a forecast that the user gave with a model."""
     frame = Frame.of(forecast, dims)
+    if part.recipe.ignores_forecast_month:
+        roles = replace(frame.roles, lead=part.recipe.lead and frame.roles.lead)
+        frame = replace(frame, roles=roles, line=times.timeline(frame.data, replace(roles, lead=None)))
+    covered.warn_if_unlike(
+        part.recipe.periods, covered.outline(frame.data, frame.roles), "training", "forecast"
+    )
     if "recalibration_method" in frame.data.attrs and not part.recipe.second_pass:
         warn(
             "The forecast is recalibrated already, and the model was fitted on raw ones. Give it the raw one."
         )
     past = History.given(history, frame, part.recipe) if part.recipe.adaptive else None
+    if past and past.past.roles.year in frame.data.coords and frame.roles.year is None:  # One hindcast year.
+        frame = replace(
+            frame, line=times.timeline(frame.data, replace(frame.roles, year=past.past.roles.year))
+        )
     return Relay.of(part, frame, covariates, past, watchful=True)
 
 

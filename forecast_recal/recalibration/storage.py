@@ -11,6 +11,7 @@ from forecast_recal.atomic import atomic_path
 from forecast_recal.core.features.terms import FORMULAS
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration import format_1
+from forecast_recal.recalibration.on_disk import Edition
 from forecast_recal.recalibration.part import Part, layout, shared_layout
 from forecast_recal.recalibration.recipe import Recipe
 
@@ -55,6 +56,7 @@ def read(path: str | os.PathLike[str]) -> list[Part]:
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"There is no model file {path}.")
+    edition = Edition.of(path)
     try:
         with xr.open_dataset(path, engine="netcdf4", decode_cf=False) as root:
             header = root.attrs
@@ -68,7 +70,10 @@ def read(path: str | os.PathLike[str]) -> list[Part]:
                 f"{path} has model format {version}, which is newer than this version's "
                 f"format {VERSION}. Upgrade forecast_recal."
             )
-        return [_read_part(path, f"variable_{number}", version) for number in range(header["variable_count"])]
+        groups = [f"variable_{number}" for number in range(header["variable_count"])]
+        parts = [_read_part(edition, group, version) for group in groups]
+        edition.check()
+        return parts
     except InputError:
         raise
     except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
@@ -78,8 +83,8 @@ def read(path: str | os.PathLike[str]) -> list[Part]:
         ) from error
 
 
-def _read_part(path: Path, group: str, version: int) -> Part:
-    coder = xr.coders.CFTimedeltaCoder(decode_via_units=False)
+def _read_part(edition: Edition, group: str, version: int) -> Part:
+    path, coder = edition.path, xr.coders.CFTimedeltaCoder(decode_via_units=False)
     with xr.open_dataset(path, engine="netcdf4", group=group, decode_timedelta=coder, cache=False) as stored:
         plain = json.loads(stored.attrs.pop("recipe"))
         deputy_count = stored.attrs.pop("deputy_count") if version > 1 else 0
@@ -98,7 +103,10 @@ def _read_part(path: Path, group: str, version: int) -> Part:
         ]
         for each in small:
             state.variables[each].load()
-    deputies = tuple(_read_part(path, f"{group}_deputy_{number}", version) for number in range(deputy_count))
+    state = state.assign({name: edition.guard(state.variables[name]) for name in state if name not in small})
+    deputies = tuple(
+        _read_part(edition, f"{group}_deputy_{number}", version) for number in range(deputy_count)
+    )
     return Part(recipe, state, len(small) < len(state.variables), deputies)
 
 

@@ -12,11 +12,11 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal import limits
-from forecast_recal.cases import times
+from forecast_recal.cases import cell_bounds, covered, spans, times
 from forecast_recal.cases.covariates import encode, site_coordinates
 from forecast_recal.cases.groups import Arrays, Output, map_blocks, map_groups
 from forecast_recal.cases.labels import plain
-from forecast_recal.cases.pairing import case_coords, observed
+from forecast_recal.cases.pairing import case_coords, observed_until
 from forecast_recal.cases.roles import Dims, case_dims, check_dims, group_dims, resolve
 from forecast_recal.cases.validation import check_choice, refuse
 from forecast_recal.core.compute import Array
@@ -76,7 +76,7 @@ class Training:
         if not data.size:
             raise InputError(f"The forecast is empty: its sizes are {dict(data.sizes)}.")
         check_choice(adaptive, (False, True), "adaptive")
-        groups = group_dims(data, roles, pooled)
+        delay, groups = spans.delay(observation_delay), group_dims(data, roles, pooled)
         leads = times.lead_numbers(data[roles.lead])[0].values.tolist() if frame.lead_dim else []
         recipe = Recipe(
             name=None if data.name is None else str(data.name),
@@ -87,7 +87,8 @@ class Training:
             bounds=_check_bounds(bounds),
             adaptive=bool(adaptive),
             tracking=Rules() if adaptive else None,
-            delay=_check_delay(observation_delay),
+            delay=delay.seconds,
+            delay_months=delay.months,
             timezone=_check_timezone(timezone),
             covariates=encode(covariates, dims, frame.line),
             dims=check_dims(dims),
@@ -103,6 +104,7 @@ class Training:
             group_sizes=tuple(data.sizes[dim] for dim in groups),
             leads=tuple(leads),
             run_hours=frame.run_hours,
+            periods=covered.outline(data, roles),
             sources=frame.sources if 1 < len(frame.sources) <= limits.SOURCES else (),
         )
         _check_capabilities(recipe)
@@ -110,15 +112,15 @@ class Training:
             placing = site_coordinates(data, covariates, recipe.site_dims)
             further = {name: entry for name, entry in placing.items() if name not in recipe.covariates}
             recipe = replace(recipe, covariates=recipe.covariates | further)
-        truth = observed(data, roles, observation, dims)
+        truth, end = observed_until(data, roles, observation, dims)
         if recipe.bounds != (None, None):
             problem = f"The observation lies outside the bounds {recipe.bounds}"
             truth = refuse(truth, partial(_outside, recipe), problem, "Check the bounds, or set it to NaN.")
         if adaptive:
             frame.require_durations("adaptive=True")
-        return cls.arranged(
-            frame, recipe.with_terms(), frame.inputs(recipe, covariates, {}) | {"observation": truth}
-        )
+        inputs = frame.inputs(recipe, covariates, {})
+        inputs |= {"observation": truth, "known": spans.known_times(frame.line, end, delay)}
+        return cls.arranged(frame, recipe.with_terms(), inputs)
 
     @classmethod
     def arranged(
@@ -157,7 +159,10 @@ class Training:
         coords = {
             name: xr.Variable(c.dims, plain(c), c.attrs)
             for name, c in case_coords(data, self.frame.roles).items()
-            if set(c.dims) <= kept and name not in timed and name not in state
+            if set(c.dims) <= kept
+            and name not in timed
+            and name not in state
+            and not cell_bounds.is_vertex(c)
         }
         coords |= {
             dim: xr.Variable(dim, np.arange(data.sizes[dim])) for dim in recipe.pool if dim not in coords
@@ -213,13 +218,6 @@ def _outside(recipe: Recipe, values: Array) -> Array:
     inside = bounds.clip(values)
     span = np.nanmax(inside, initial=-np.inf) - np.nanmin(inside, initial=np.inf)
     return np.asarray(np.abs(values - inside) > np.maximum(max(0.01 * span, 1e-4), 1e-6 * np.abs(inside)))
-
-
-def _check_delay(delay: times.Duration | None) -> float:
-    seconds = 0.0 if delay is None else times.duration(delay, "observation_delay")
-    if seconds < 0:
-        raise InputError(f"observation_delay is {delay!r}. It cannot be negative.")
-    return seconds
 
 
 def _check_timezone(timezone: str | None) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels, times
+from forecast_recal.cases import covered, labels, times
 from forecast_recal.cases.pairing import case_coords
 from forecast_recal.cases.roles import Dims, as_dimension, dimension_of
 from forecast_recal.cases.validation import check_units
@@ -56,6 +56,8 @@ def on_common_cases(
     for name in others:
         ours, theirs = (found[each].members.attrs.get("units") for each in (first, name))
         check_units(ours, theirs, f"forecast {first!r}", f"forecast {name!r}")
+        outlines = (covered.outline(found[each].members, found[each].roles) for each in (first, name))
+        covered.warn_if_unlike(next(outlines), next(outlines), f"forecast {first!r}", f"forecast {name!r}")
         found[first], found[name] = _intersect(found[first], found[name], first, name)
     for name in others[:-1]:  # The later ones may have narrowed the first.
         found[name] = _intersect(found[first], found[name], first, name)[1]

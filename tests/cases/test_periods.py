@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import forecast_recal as fr
-from forecast_recal.cases import periods, times
+from forecast_recal.cases import periods, spans
 
 
 def test_since_keeps_its_own_date(weather):
@@ -28,10 +28,10 @@ def test_a_date_that_is_not_iso_is_refused(weather, date):
     [("12h", 12), ("-12H", -12), ("30d", 720), ("1 day", 24), ("PT90M", 1.5), (np.timedelta64(1, "W"), 168)],
 )
 def test_durations_in_common_spellings(given, hours):
-    assert times.duration(given, "shift") == hours * 3600
+    assert spans.parse(given, "shift") == spans.Span(seconds=hours * 3600)
 
 
-@pytest.mark.parametrize("given", ["12", 12, "1M", "P1M", "1 month", ""])
-def test_a_duration_without_a_fixed_length_is_refused(given):
+@pytest.mark.parametrize("given", ["12", 12, "1M", ""])
+def test_a_duration_without_a_clear_unit_is_refused(given):
     with pytest.raises(fr.InputError, match="must be a duration with a unit"):
-        times.duration(given, "shift")
+        spans.parse(given, "shift")

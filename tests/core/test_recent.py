@@ -65,4 +65,6 @@ def test_a_stuck_run_is_taken_back_once_it_is_known_to_be_one(series):
 
 def test_a_drought_is_not_a_stuck_sensor(series):
     dry = np.where(DAYS > 30, 0.0, series[1])
-    assert not summarise(series[0], dry, JUDGED, setup=Setup(120, 1, Bounds(0)))[1].any()
+    bounded = Setup(120, 1, Bounds(0))
+    assert not summarise(np.where(DAYS > 30, 2.0, series[0]), dry, JUDGED, setup=bounded)[1].any()
+    assert summarise(series[0], dry, JUDGED, setup=bounded)[1].any()  # unless a flood is forecast every day

@@ -206,3 +206,52 @@ def test_a_daily_covariate_beside_an_hourly_one_keeps_its_days(table):
     covariates = fr.open_covariates([hourly, daily])
     assert_equal(covariates.temperature, fr.open_observation(hourly))
     assert covariates.holiday.values.tolist() == ["New Year", ""]
+
+
+SPACED = """\
+# variable: temperature, at 2 m
+# units: C
+date      leadtime location   obs     e0     e1
+20240101        24       18 1.500  1.250  2.125
+# a remark, with a date
+20240102        24       18 2.500 -0.750  3.000
+"""
+
+
+@pytest.mark.parametrize(
+    "text", [SPACED, SPACED.replace("date  ", "# date"), SPACED.replace("20240101", "2024-01-01 00:00")]
+)
+def test_a_table_separated_by_spaces(tmp_path, text):
+    (path := tmp_path / "a.txt").write_text(text)
+    forecast = fr.open_forecast(path, lead_units="h")
+    assert forecast.values.reshape(2, 2).tolist() == [[1.25, 2.125], [-0.75, 3]]
+    assert fr.pair(forecast, fr.open_observation(path, lead_units="h")).values.ravel().tolist() == [1.5, 2.5]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_an_encoding_is_named_and_never_guessed(tmp_path, encoding):
+    (path := tmp_path / "a.csv").write_text("time\tstation\tT (°C)\n2024-01-01\tKöln\t1,5\n", encoding)
+    with pytest.raises(fr.InputError, match="encoding="):
+        fr.open_observation(path)
+    read = fr.open_observation(path, encoding=encoding)
+    assert (read.item(), read.station.item(), read.attrs["units"]) == (1.5, "Köln", "°C")
+    with pytest.raises(fr.InputError, match="must be a name"):
+        fr.open_observation(path, encoding="ansii")
+
+
+@pytest.mark.parametrize(("title", "value"), [("hres", 90), ("ecmwf", 11.5), ("member_x", 90)])
+def test_an_unused_column_that_looks_like_a_member_is_named(tmp_path, title, value):
+    text = f"time,m1,m2,m3,{title},obs,ens_mean,height\n2024-01-01,10,11,12,{value},11,11,500\n"
+    (path := tmp_path / "a.csv").write_text(text)
+    with pytest.warns(fr.RecalWarning, match=rf"columns \['{title}'\]"):
+        fr.open_forecast(path)
+    assert fr.open_forecast(path, f"m1,m2,m3,{title}").max() == max(value, 12)
+
+
+def test_where_chooses_rows(tmp_path):
+    (path := tmp_path / "a.csv").write_text("time,target,y\n2024-01-01,cases,1\n2024-01-01,deaths,2\n")
+    assert fr.open_observation(path, where={"Target": "deaths"}).item() == 2
+    with pytest.raises(fr.InputError, match="Nothing in"):
+        fr.open_observation(path, where={"target": "beds"})
+    with pytest.raises(fr.InputError, match="column 'kind'"):
+        fr.open_observation(path, where={"kind": "deaths"})

@@ -141,14 +141,73 @@ def test_covariates_that_lack_the_history_get_a_warning_and_lose_none_of_their_w
     forecast, truth = world()
     cloud = truth.copy(data=np.random.default_rng(1).normal(size=truth.shape)).rename("cloud")
     truth = truth + 4 * cloud
-    model = fr.fit(forecast[:TRAINED], truth, adaptive=True, covariates=cloud, method=LOCAL)
+    whole = xr.Dataset({"cloud": cloud, "useless": cloud.roll(time=500)})
+    model = fr.fit(forecast[:TRAINED], truth, adaptive=True, covariates=whole, method=LOCAL)
     runs = forecast[-5:]
-    expected = model.predict(runs, covariates=cloud, history=(forecast, truth))
-    for history in (forecast, forecast[:-5]):
+    expected = model.predict(runs, covariates=whole, history=(forecast, truth))
+    one_short = {"cloud": cloud[-5:], "useless": whole.useless}
+    for history, given in ((forecast, one_short), (forecast[:-5], whole.isel(time=slice(-5, None)))):
         past = history.chunk() if lazy else history
         with pytest.warns(fr.RecalWarning, match="covariates lack most of the recent history"):
-            found = model.predict(runs, covariates=cloud[-5:], history=(past, truth)).compute()
+            found = model.predict(runs, covariates=given, history=(past, truth)).compute()
         assert abs(found - expected).mean() < 0.5
+
+
+def test_a_huge_jump_leaves_no_lasting_bias():
+    forecast, truth = world(1, 30)
+    members = issued(forecast, truth, since=CHANGE + 300)
+    assert abs((members.mean("member") - truth).mean()) < 0.2
+    assert coverage(members, truth) == pytest.approx(0.8, abs=0.06)
+
+
+@pytest.fixture(scope="module")
+def positive():
+    """A variable that stays far above its bound, and its model."""
+    forecast, truth = (each + 20 for each in world())
+    return forecast, truth, fr.fit(forecast[:TRAINED], truth, adaptive=True, bounds=(0, None), method=LOCAL)
+
+
+def test_a_code_among_the_historys_members_counts_as_missing(positive):
+    forecast, truth, model = positive
+    is_sound = (forecast.member > 0) | (forecast.time < forecast.time[-6])
+    with pytest.warns(fr.RecalWarning, match=r"a member is spelled like a code \(9999, "):
+        found = model.predict(forecast[-1], history=(forecast.where(is_sound, 9999), truth))
+    xr.testing.assert_allclose(found, model.predict(forecast[-1], history=(forecast.where(is_sound), truth)))
+
+
+def test_a_meter_that_reads_zero_against_the_forecast_is_stuck(positive):
+    forecast, truth, model = positive
+    with pytest.warns(fr.RecalWarning) as caught:
+        found = model.predict(forecast[-1], history=(forecast, truth.where(truth.time < truth.time[-32], 0)))
+    assert "stuck" in str(caught[0].message)
+    assert abs(found.mean("member") - forecast[-1].mean("member")).max() < 1
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("last", [0, -100])
+def test_a_site_whose_observations_have_stopped_is_stale(positive, last, lazy):
+    forecast, truth, model = positive
+    truth = truth.where((truth.station == "a") | (truth.time < truth.time[last]))
+    with pytest.warns(fr.RecalWarning, match="stale for (1 of 2|some)"):
+        model.predict(forecast[-1], history=(forecast.chunk() if lazy else forecast, truth)).compute()
+
+
+def test_a_history_without_the_sites_warns(positive):
+    forecast, truth, model = positive
+    with pytest.warns(fr.RecalWarning, match="every station follows the same errors"):
+        model.predict(forecast[-1], history=[each.isel(station=0, drop=True) for each in (forecast, truth)])
+
+
+def test_one_hindcast_year_is_issued_in_that_year():
+    def by_year(data):
+        years = [data[start : start + 300].assign_coords(time=data.time[:300]) for start in (0, 300, 600)]
+        return xr.concat(years, pd.Index([2017, 2018, 2019], name="year"))
+
+    forecast, truth = map(by_year, world())
+    model = fr.fit(forecast, truth, adaptive=True, method="emos")
+    batch = model.predict(forecast[:, 100:], history=(forecast, truth))
+    alone = model.predict(forecast.sel(year=2018)[100], history=(forecast, truth))
+    np.testing.assert_allclose(alone, batch.sel(year=2018)[0], atol=1e-9)
 
 
 def test_real_prices_through_their_surge(real):

@@ -83,15 +83,18 @@ def screen(cases: Cases, setup: Setup) -> Screened:
     return Screened(clean, findings, fence, vouched, stuck_run)
 
 
-def with_recent_errors(screened: Screened, setup: Setup, delay: float, step: float) -> tuple[Cases, Habits]:
-    """The cases with the errors that were known to each, and the habits by which a history is judged."""
+def with_recent_errors(screened: Screened, setup: Setup, known: Array, step: float) -> tuple[Cases, Habits]:
+    """The cases with the errors that were known to each, and the habits by which a history is judged.
+
+    `known` is the time from which each case's observation is.
+    """
     cases, count = screened.cases, setup.series
     mean = _by_series(Ensembles.latent(cases, setup).mean, count)
     observation = _by_series(setup.bounds.to_latent(cases.observation), count)
     habits = _habits(screened, observation - mean, setup)
 
     issue = _by_series(cases.issue, count)
-    known = _by_series(cases.valid, count) + delay
+    known = _by_series(known, count)
     past = Past(*(each.reshape(-1, each.shape[2]) for each in (mean, observation, issue, known)))
     by_series = Habits(*(table[:, :-1].ravel() for table in habits.to_arrays().values()))
     features, _ = recent.recent_errors(past, by_series, past.issue, step, setup)

@@ -11,6 +11,7 @@ from forecast_recal.core.state import State, stored
 
 COUNTED, ABSURD, STUCK = 0, 1, 2  # what became of a past case
 AGE = -1  # the last feature
+_FAR_FROM_BOUND = 3.0  # usual errors
 
 
 class Recent(NamedTuple):
@@ -68,8 +69,9 @@ def recent_errors(past: Past, habits: Habits, issue: Array, step: float, setup: 
     absurd = np.abs(error - habits.usual_error[:, None]) > habits.absurd_error[:, None]
     known = np.where(np.isnan(error + past.known) | absurd, np.inf, past.usable)
     order = np.argsort(known, axis=1, kind="stable")
-    # A variable may rest on its bound for any time: that is a drought, or night.
-    could_stick = np.where(np.isin(past.observation, setup.bounds.edges), np.nan, past.observation)
+    # A variable may rest on its bound for any time, as in a drought or at night, if the forecast is near it.
+    is_far = np.abs(error - habits.usual_error[:, None]) > _FAR_FROM_BOUND * habits.usual_error_size[:, None]
+    could_stick = np.where(np.isin(past.observation, setup.bounds.edges) & ~is_far, np.nan, past.observation)
     columns = np.stack([known, error, past.mean, could_stick])
     limits = np.stack([habits.usual_error, habits.usual_error_size, habits.stuck_run], axis=1)
     constants = setup.constants

@@ -41,8 +41,12 @@ class Schedule(NamedTuple):
 
     def sums(self, values: Array, rules: Rules) -> Array:
         """``(series, time, item)``: of ``values: (series, case, item)`` in each window, without NaN."""
-        weights = (1 - np.arange(rules.window) / rules.window) ** rules.taper
-        return _window_sums(np.nan_to_num(floats(values)), np.ascontiguousarray(self.known), weights)
+        return _window_sums(np.nan_to_num(floats(values)), np.ascontiguousarray(self.known), _taper(rules))
+
+
+def _taper(rules: Rules) -> Array:
+    """The weight of each case in a window, from the newest."""
+    return np.asarray((1 - np.arange(rules.window) / rules.window) ** rules.taper)
 
 
 def follow(
@@ -65,7 +69,7 @@ def follow(
         record = _Record(mixed[..., np.searchsorted(LEVELS, PROBES)], observation, schedule, bounds, rules)
         excess = np.clip(mixed, *bounds.edges) - observation[..., None]
         losses.append(np.mean(((excess > 0) - LEVELS) * excess, axis=2))
-        own = Adjustment(*shares, record.shift(doubt), record.log_stretch(doubt), record.reach())
+        own = (*shares, record.shift(doubt), record.log_stretch(doubt), record.reach())
         adjustments.append(np.broadcast_arrays(*own))
     weights = _weights(np.stack(losses, axis=2), schedule, doubt, rules)
     return Adjustment(*np.einsum("stm,mist->ist", weights, np.array(adjustments)))
@@ -79,7 +83,8 @@ def _weights(losses: Array, schedule: Schedule, doubt: Array, rules: Rules) -> A
     # Where one is nearly perfect, as in a drought, the ratio to its loss alone would be noise.
     regret = count * (totals - best) / ((best + totals[..., :1]) / 2 + TINY)
     weights = softmax(np.log(rules.mixture_prior) - rules.mixture_rate * regret / doubt[..., None], axis=2)
-    untried = rules.first_cases / (count + rules.first_cases)
+    unfilled = np.clip(1 - count / _taper(rules).sum(), 0, 1)  # A model that has failed must be left wholly.
+    untried = unfilled * rules.first_cases / (count + rules.first_cases)
     return np.asarray(weights + untried * (np.eye(weights.shape[2])[0] - weights))
 
 

@@ -29,7 +29,7 @@ def recalibrated_scores(cases: Cases, setup: Setup, score: Callable[[Array, Arra
         test = np.flatnonzero(folds.block[0] == fold)
         for rows in batches(len(test), _BATCH):
             part = cases.select(slice(None), test[rows])
-            quantiles = ESTIMATOR.quantile_function(state, part, _LEVELS, setup)
+            quantiles = setup.bounds.from_latent(ESTIMATOR.quantile_function(state, part, _LEVELS, setup))
             result[test[rows]] = score(quantiles[0], part.observation[0])
 
     run(work, range(folds.block.max() + 1))

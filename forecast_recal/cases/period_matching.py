@@ -1,0 +1,165 @@
+"""Pairing a forecast with its truth by the periods that they cover, and objecting where those differ."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal.cases import covered, labels, stamps, times
+from forecast_recal.cases.covered import Period
+from forecast_recal.cases.indexers import Match, take
+from forecast_recal.cases.roles import Roles, dimension_of
+from forecast_recal.cases.spans import SHIFTED_BY
+from forecast_recal.errors import InputError, warn
+
+_LONGER = 1.5  # A period this many of the observation's steps long is not one of them.
+_SLACK = 1.0  # seconds: some end a day at 23:59:59
+
+
+@dataclass(frozen=True)
+class Side:
+    """A forecast or its truth, with its times."""
+
+    data: xr.DataArray
+    roles: Roles
+    line: times.Timeline
+    period: Period | None
+
+    @classmethod
+    def of(cls, data: xr.DataArray, roles: Roles, line: times.Timeline, *, with_period: bool) -> "Side":
+        return cls(data, roles, line, covered.period(data, roles, line) if with_period else None)
+
+    @property
+    def statistic(self) -> str | None:
+        return covered.statistic(self.data, self.roles)
+
+    @property
+    def is_restamped(self) -> bool:
+        """Whether its times were moved: by ``shift``, or out of their periods. The stamps then decide."""
+        if any(SHIFTED_BY in each.attrs for each in self.data.coords.variables.values()):
+            return True
+        period, valid = self.period, self.line.valid
+        if period is None or valid is None:
+            return False
+        return bool(((valid < period.start - _SLACK) | (valid > period.end + _SLACK)).any())
+
+    def in_calendar_of(self, other: "Side", own: xr.Variable) -> NDArray[Any]:
+        return np.asarray(times.convert(own.values, self.line.calendar, other.line.calendar))
+
+    def period_keys(self, sizes: Mapping[Any, int], like: "Side | None" = None) -> NDArray[np.complex128]:
+        """Each period as one value, start + end × i, in minutes of the calendar of `like`."""
+        assert self.period is not None
+        ends = (self.period.start, self.period.end)
+        start, end = (np.round(self.in_calendar_of(like or self, each.set_dims(sizes)) / 60) for each in ends)
+        return np.asarray(start + 1j * end)
+
+    def example(self, owner: str) -> str:
+        """A sentence on its last period, if it has any."""
+        if self.period is None or not self.period.end.size:
+            return ""
+        start, end = (
+            each.set_dims(self.period.length.sizes).values.flat[-1]
+            for each in (self.period.start, self.period.end)
+        )
+        return (
+            f" The {owner} has, for example, {covered.show(self.statistic, start, end, self.line.calendar)}."
+        )
+
+
+def match_periods(ours: Side, theirs: Side) -> NDArray[np.intp] | None:
+    """Positions in a series of truths, by period or else by its end; None if periods do not settle it."""
+    if ours.period is None or theirs.period is None or ours.is_restamped or theirs.is_restamped:
+        return None
+    assert ours.line.valid is not None
+    wanted, available = (
+        ours.period_keys(ours.line.valid.sizes, theirs),
+        theirs.period_keys(theirs.line.issue.sizes),
+    )
+    shown = times.to_dates(theirs.line.issue.values, theirs.line.calendar)
+    labels.refuse_duplicates(available, "periods in the observation", shown)
+    found = labels.positions(available, wanted)
+    ends, first = np.unique(available.imag, return_index=True)
+    found = np.where(found < 0, np.append(first, -1)[labels.positions(ends, wanted.imag)], found)
+    return found if (found >= 0).any() else None
+
+
+def check_periods(ours: Side, theirs: Side, found: Match) -> Match:
+    """Warn of pairs that cover different periods. Unequal sums are refused, or left out if few."""
+    paired = _paired_period(ours, theirs, found)
+    if ours.period is None or paired is None:
+        _warn_of_statistics(ours, theirs)
+        _warn_of_finer_steps(ours, theirs)
+        stated = ours.period or paired
+        return replace(found, end=None if stated is None else stated.end)
+
+    own, is_paired = ours.period, paired.length.notnull()
+    is_empty = is_paired & (own.length == 0) & (paired.length > 0)  # such as rain until lead 0
+    other_length = (abs(own.length - paired.length) > _SLACK) & ~is_empty
+    other_end = (abs(own.end - paired.end) > _SLACK) & ~is_empty & (not theirs.is_restamped)
+    refused = is_empty
+    if other_length.any() and covered.SUM in (ours.statistic, theirs.statistic):
+        _refuse_other_sums(ours, theirs, paired, other_length)
+        refused = refused | other_length
+    elif (differs := other_length | other_end).any():
+        warn(f"{_contrast(ours, theirs, paired, differs)} They are paired all the same.")
+    else:
+        _warn_of_statistics(ours, theirs)
+    end = own.end + (paired.end - own.end).clip(0).fillna(0)
+    return replace(found, refused=refused if refused.any() else None, end=end)
+
+
+def _paired_period(ours: Side, theirs: Side, found: Match) -> Period | None:
+    """The truth's periods on the forecast's cases, and in its calendar."""
+    if theirs.period is None or not set(theirs.period.length.dims) <= set(found.indexers):
+        return None
+    sizes = {dim: found.data.sizes[dim] for dim in found.indexers}
+    ends = (take(each.set_dims(sizes), found.indexers) for each in (theirs.period.start, theirs.period.end))
+    return Period(*(each.copy(data=theirs.in_calendar_of(ours, each)) for each in ends))
+
+
+def _refuse_other_sums(ours: Side, theirs: Side, paired: Period, is_wrong: xr.Variable) -> None:
+    lead = dimension_of(ours.data, ours.roles.lead)
+    cases = [dim for dim in is_wrong.dims if dim != lead]
+    is_right = paired.length.notnull() & ~is_wrong
+    contrast = _contrast(ours, theirs, paired, is_wrong)
+    if (is_wrong.any(cases) & ~is_right.any(cases)).any():
+        raise InputError(
+            f"{contrast} Make the sums cover the same periods, or keep the leads at which they do."
+        )
+    warn(f"{contrast} Those {int(is_wrong.sum()):,} of {is_wrong.size:,} times count as not observed.")
+
+
+def _contrast(ours: Side, theirs: Side, paired: Period, differs: xr.Variable) -> str:
+    first = labels.first_place(xr.DataArray(differs))
+
+    def shown(side: Side, period: Period | None) -> str:
+        assert period is not None
+        start, end = (float(each.isel(first, missing_dims="ignore")) for each in (period.start, period.end))
+        return covered.show(side.statistic, start, end, ours.line.calendar)
+
+    return f"The forecast has {shown(ours, ours.period)}, where the observation has {shown(theirs, paired)}."
+
+
+def _usual_length(side: Side) -> float | None:
+    return None if side.period is None or not side.period.end.size else float(side.period.length.median())
+
+
+def _warn_of_statistics(ours: Side, theirs: Side) -> None:
+    if None not in (ours.statistic, theirs.statistic) and ours.statistic != theirs.statistic:
+        own, other = (covered.show_length(side.statistic, _usual_length(side)) for side in (ours, theirs))
+        warn(f"The forecast has {own} where the observation has {other}. They are paired all the same.")
+
+
+def _warn_of_finer_steps(ours: Side, theirs: Side) -> None:
+    """An observation that states no period is hardly of one longer than its own steps."""
+    if ours.period is None or theirs.line.valid is None or theirs.line.valid is not theirs.line.issue:
+        return
+    longest, step = float(ours.period.length.max()), stamps.usual_step(theirs.line.issue.values)
+    if longest > _LONGER * step:
+        warn(
+            f"The forecast has {covered.show_length(ours.statistic, longest)}, and the observation has a "
+            f"value every {times.show_duration(step)}, for no stated period. Check that both cover the same."
+        )

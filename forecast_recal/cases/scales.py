@@ -1,0 +1,63 @@
+"""Noticing that a forecast and its observations are in different units, where only one side names them."""
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.errors import warn
+
+_SAMPLE = 20_000  # cases
+_ENOUGH = 30  # Fewer cases than this say little of the spread, or of how large rain gets.
+_APART = 2.5  # standard deviations between the means. Fahrenheit against Celsius gives about 3.
+_APART_IF_FEW = 20.0
+_FACTOR = 8.0  # between the sizes: below the 10 of cm against mm, and above any model's bias
+
+
+def _units(data: xr.DataArray) -> str:
+    return str(data.attrs.get("units") or "").replace("unknown", "")
+
+
+def is_unchecked(forecast: xr.DataArray, observation: xr.DataArray) -> bool:
+    """Whether just one side names its units."""
+    return bool(_units(forecast)) != bool(_units(observation))
+
+
+def warn_if_apart(forecast: xr.DataArray, observation: xr.DataArray) -> None:
+    """Judged on a sample of the cases, on which the `observation` is laid out. Lazy data gives one block."""
+    if not is_unchecked(forecast, observation) or not forecast.size:
+        return
+    ours, theirs = _sample(forecast.variable, observation.variable)
+    if ours.size < 2:
+        return
+    spread = max(ours.std(), theirs.std())
+    apart = _APART if ours.size >= _ENOUGH else _APART_IF_FEW
+    is_offset = 0 < apart * spread < abs(ours.mean() - theirs.mean())
+    small, large = sorted(np.abs(each).mean() for each in (ours, theirs))
+    is_multiple = min(map(np.count_nonzero, (ours, theirs))) >= _ENOUGH and large > _FACTOR * small
+    if is_offset or is_multiple:
+        own, other = (
+            f"in {each!r}" if each else "without units" for each in map(_units, (forecast, observation))
+        )
+        warn(
+            f"The forecast, {own}, averages {ours.mean():.4g}, and the observation, {other}, "
+            f"{theirs.mean():.4g}. They seem to be on different scales. Convert one of them: scores compare "
+            "the bare numbers, and a model issues the observation's scale under the forecast's units."
+        )
+
+
+def _sample(forecast: xr.Variable, observation: xr.Variable) -> tuple[np.ndarray, np.ndarray]:
+    """The members' mean and the observation, where both are there."""
+    sizes = dict(observation.sizes)
+    sizes |= {
+        dim: own[0] for dim, own in (forecast.chunksizes or observation.chunksizes).items() if dim in sizes
+    }
+    rows, room = {}, float(_SAMPLE)
+    for done, dim in enumerate(sorted(sizes, key=sizes.__getitem__)):
+        count = min(int(room ** (1 / (len(sizes) - done))), sizes[dim])
+        rows[dim] = np.linspace(0, sizes[dim] - 1, count).astype(int)
+        room /= len(rows[dim])
+    members, theirs = forecast.isel(rows).compute().astype(float), observation.isel(rows).values
+    along = [dim for dim in members.dims if dim not in sizes]
+    present = members.count(along)
+    ours = (members.sum(along) / present.where(present > 0)).transpose(*observation.dims).values
+    is_known = np.isfinite(ours + theirs)
+    return ours[is_known], theirs[is_known]

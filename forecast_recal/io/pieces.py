@@ -1,0 +1,85 @@
+"""One variable's pieces, from many files, made ready to be joined."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from forecast_recal.cases import cell_bounds, covered
+from forecast_recal.cases.roles import Dims, find_roles
+from forecast_recal.cases.validation import check_units
+from forecast_recal.errors import InputError, warn
+
+FILE_ATTRS = "file_attrs"  # the key of the encoding under which arrays carry their files' global attributes
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A variable of one file, not yet read."""
+
+    data: xr.DataArray
+    path: Path
+    file_attrs: Mapping[Hashable, Any] = field(default_factory=dict)
+
+
+def shared_file_attrs(pieces: Sequence[Piece]) -> dict[Hashable, Any]:
+    """The global attributes that all the files have alike."""
+    return {
+        key: value
+        for key, value in pieces[0].file_attrs.items()
+        if all(str(value) == str(piece.file_attrs.get(key)) for piece in pieces[1:])
+    }
+
+
+def made_alike(pieces: Sequence[Piece], dims: Dims) -> list[Piece]:
+    """The pieces with the same coordinates, and one that says the most of itself first."""
+    if len(pieces) == 1:
+        return list(pieces)
+    members = [find_roles(piece.data, dims).member for piece in pieces]
+    kinds = [covered.statistic(piece.data, find_roles(piece.data, dims)) for piece in pieces]
+    best = max(range(len(pieces)), key=lambda k: (kinds[k] is not None, members[k] is not None))
+    first = pieces[best]
+    for piece, kind in zip(pieces, kinds, strict=True):
+        ours, theirs = first.data.attrs.get("units"), piece.data.attrs.get("units")
+        check_units(ours, theirs, f"file {first.path}", f"file {piece.path}")
+        if kind not in (None, kinds[best]):
+            raise InputError(
+                f"{first.path} has {covered.show_length(kinds[best], None)}, and {piece.path} "
+                f"{covered.show_length(kind, None)}. Leave one of them out."
+            )
+    alike = list(pieces)
+    if numbered := next(((piece, name) for piece, name in zip(pieces, members, strict=True) if name), None):
+        alike = [
+            piece if name else _as_control(piece, *numbered)
+            for piece, name in zip(pieces, members, strict=True)
+        ]
+    alike.insert(0, alike.pop(best))
+    return [_with_bounds_of(first, piece) for piece in alike]
+
+
+def _as_control(piece: Piece, numbered: Piece, member: str) -> Piece:
+    """A run without a member number, beside others that have one."""
+    if "GRIB_derivedForecast" in piece.data.attrs or piece.data.attrs.get("GRIB_dataType") in ("em", "es"):
+        raise InputError(
+            f"{piece.path} holds a mean or spread of the members in {numbered.path}. Leave it out."
+        )
+    if member not in numbered.data.coords or numbered.data[member].dtype.kind not in "iuf":
+        return piece
+    if "GRIB_paramId" not in piece.data.attrs:
+        warn(f"{piece.path} has no {member!r}, unlike {numbered.path}. It is taken as the control, member 0.")
+    return replace(piece, data=piece.data.assign_coords({member: ((), 0, numbered.data[member].attrs)}))
+
+
+def _with_bounds_of(first: Piece, piece: Piece) -> Piece:
+    """Where only some files have bounds for their times, as all but lead 0 may, the others' are unknown."""
+    data = piece.data
+    for name in first.data.coords:
+        names = cell_bounds.vertices(first.data, name)
+        if names and name in data.coords and not cell_bounds.vertices(data, name):
+            own = data[name].variable.to_base_variable()
+            unknown = xr.Variable(own.dims, own.where(False).values)
+            data = data.assign_coords(dict.fromkeys(names, unknown))
+            data = data.assign_coords({name: (own.dims, own.values, first.data[name].attrs)})
+    return replace(piece, data=data)

@@ -1,0 +1,178 @@
+"""A table's issue times, leads and periods."""
+
+import re
+import zoneinfo
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal.cases import cell_bounds, times
+from forecast_recal.errors import InputError
+from forecast_recal.io import cells, columns
+from forecast_recal.io.columns import Column
+from forecast_recal.io.dates import Dates, dates
+from forecast_recal.io.grid import Grid
+from forecast_recal.io.spelling import Spelling
+from forecast_recal.io.table_files import Table
+
+_CLOCK_CHANGE = np.timedelta64(1, "h")
+_DAY = np.timedelta64(1, "D")
+
+
+@dataclass(frozen=True)
+class _Leads:
+    values: NDArray[Any]
+    attrs: Mapping[str, str] = field(default_factory=dict)
+
+
+def add_times(
+    grid: Grid,
+    roles: Mapping[str, Column],
+    names: Mapping[str, str],
+    spelling: Spelling,
+    keys: Sequence[Column],
+    ends: Sequence[Column],
+) -> None:
+    """Add the issue time, the lead, and the valid times unless those two imply them.
+
+    The `keys` columns tell rows apart, and `ends` are those of each row's period, if there are any.
+    """
+    table = grid.table
+    issue, valid = (
+        _dates(table, roles[r], spelling, keys) if r in roles else None for r in ("time", "valid")
+    )
+    if issue is not None and valid is not None and issue.utc.dtype != valid.utc.dtype:
+        raise InputError(f"{table.path}: one time column holds dates and the other plain numbers.")
+    lead = None
+    if "lead" in roles:
+        lead = _stated_leads(table, roles["lead"], names["lead"], spelling)
+        if valid is not None and lead.values.dtype.kind == "m" and valid.utc.dtype.kind == "M":
+            issue = issue or Dates(valid.utc - lead.values, valid.clock - lead.values)
+            lead = _checked_leads(table, roles["valid"], issue, lead, valid)
+        elif issue and valid and valid.utc.dtype.kind == "M" and lead.attrs.get("units") == "months":
+            lead = _in_months(lead.values, issue, valid)
+    elif issue is not None and valid is not None:
+        lead = _leads_between(issue, valid)
+    if issue is None and lead is not None:
+        raise InputError(f"{table.path} has leads but no issue time. Add one, or give the leads' units.")
+    if (first := issue or valid) is None:
+        return
+    grid.add(names["time"], first.utc)
+    if lead is not None:
+        grid.add(names["lead"], lead.values, lead.attrs)
+        is_implied = lead.values.dtype.kind == "m" or "lead" not in roles
+        if valid is not None and (not is_implied or lead.attrs.items() >= times.LOCAL_CLOCK.items()):
+            grid.describe("valid_time", valid.utc, [names["time"], names["lead"]])
+    if ends:
+        _add_periods(grid, names, [_dates(table, each, spelling, keys).utc for each in ends], first.utc)
+
+
+def _dates(table: Table, each: Column, spelling: Spelling, keys: Sequence[Column]) -> Dates:
+    """A title such as "time (UTC)" or "time (Europe/Berlin)" overrides the option; "time (CET)" needs it."""
+    note, zone = each.units or "", spelling.timezone
+    if columns.simplify(each.title).endswith(("_utc", "_gmt")):
+        zone = "UTC"
+    elif re.fullmatch(r"[A-Z][a-z]{2,}/[A-Z][\w/+-]+", note) and note in zoneinfo.available_timezones():
+        zone = note
+    local = bool(re.search(r"\b[a-z]{1,3}t\b|local|(utc|gmt) ?[+-]", note, re.IGNORECASE))
+    moves_along = ("time", "clock", "valid") if each.role is None else ()
+    others = [key for key in keys if key is not each and key.role not in moves_along]
+    if each.role in ("valid", "clock") and any(key.role == "time" for key in others):
+        others = [key for key in others if key.role != "lead"]  # It counts the rows of one run.
+    titles = [key.title for key in others]
+    return dates(table, each.title, spelling.date_format, zone, local=local, keys=titles)
+
+
+def _stated_leads(table: Table, column: Column, name: str, spelling: Spelling) -> _Leads:
+    values, units = cells.leads(table, column.title, spelling.decimal)
+    units = units or column.units or spelling.lead_units
+    if values.dtype.kind == "m" or not units:
+        return _Leads(values)
+    lead = times.as_durations(xr.DataArray(values, name=name, attrs={"units": units}))
+    return _Leads(lead.values, lead.attrs)
+
+
+def _checked_leads(table: Table, column: Column, issue: Dates, lead: _Leads, valid: Dates) -> _Leads:
+    """Daily leads may be off by a clock change, on a few days."""
+    gap = np.abs(issue.utc + lead.values - valid.utc)
+    is_daily = len(np.unique(lead.values % _DAY)) == 1
+    is_local = is_daily and (
+        np.all(issue.clock + lead.values == valid.clock) or _has_clock_change(valid.utc, issue.utc)
+    )
+    if (wrong := (gap != 0) & ~(is_local & (gap == _CLOCK_CHANGE))).any():
+        table.refuse(column.title, wrong, "is not the issue time plus the lead. Keep one of the two.")
+    return _Leads(lead.values, times.LOCAL_CLOCK if gap.any() else {})
+
+
+def _has_clock_change(*sides: NDArray[Any]) -> bool:
+    """Whether daily times in UTC come at two hours of the day, as those of a local clock do."""
+    return any(len(np.unique(_time_of_day(each))) == 2 for each in sides)
+
+
+def _time_of_day(stamps: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(stamps - stamps.astype("M8[D]"))
+
+
+def _leads_between(issue: Dates, valid: Dates) -> _Leads:
+    """The differences: in months for monthly data, and on the local clock for daily data."""
+    elapsed = valid.utc - issue.utc
+    if issue.utc.dtype.kind != "M":
+        return _Leads(elapsed)
+    if not _is_one_clock(issue, valid):
+        issue, valid = Dates(issue.utc, issue.utc), Dates(valid.utc, valid.utc)
+    if len(np.unique(_time_of_day(valid.clock))) > 1:
+        return _Leads(elapsed)
+    on_clock = valid.clock - issue.clock
+    local = times.LOCAL_CLOCK if (on_clock != elapsed).any() else {}
+    if not on_clock.any() or (months := _months_between(issue.clock, valid.clock)) is None:
+        return _Leads(on_clock, local)
+    return _in_months(months, issue, valid)
+
+
+def _is_one_clock(issue: Dates, valid: Dates) -> bool:
+    """Whether the two columns' offsets differ only by a clock change."""
+    ours, theirs = issue.clock - issue.utc, valid.clock - valid.utc
+    may_be_one = (ours == theirs).any() or (ours.any() and theirs.any())
+    return bool(may_be_one and (np.abs(ours - theirs) <= _CLOCK_CHANGE).all())
+
+
+def _in_months(months: NDArray[Any], issue: Dates, valid: Dates) -> _Leads:
+    start = times.to_numbers(xr.Variable("row", issue.utc))[0]
+    reached = times.add_months(start, xr.Variable("row", months), times.STANDARD)
+    is_implied = np.array_equal(times.to_dates(reached.values, times.STANDARD), valid.utc)
+    return _Leads(months, {"units": "months", **({} if is_implied else times.LOCAL_CLOCK)})
+
+
+def _months_between(issue: NDArray[Any], valid: NDArray[Any]) -> NDArray[Any] | None:
+    """None unless each side keeps to one day of the month, which may be the last."""
+    days = []
+    for side in (issue, valid):
+        day = side.astype("M8[D]")
+        from_start, to_end = day - day.astype("M8[M]"), (day.astype("M8[M]") + 1).astype("M8[D]") - day
+        if np.ptp(from_start) and not (to_end == _DAY).all():
+            return None
+        days.append("last" if (to_end == _DAY).all() else from_start[0])
+    months = (valid.astype("M8[M]") - issue.astype("M8[M]")).astype(int)
+    # One row from the 5th to a 5th is as likely a number of days. A lead of several lengths is not.
+    is_several = len(np.unique(valid - issue)) > 1
+    is_edge = str(days[0]) == str(days[1]) and str(days[0]) in ("last", "0 days")
+    return months if is_edge or is_several else None
+
+
+def _add_periods(grid: Grid, names: Mapping[str, str], ends: list[NDArray[Any]], issue: NDArray[Any]) -> None:
+    """As the bounds of the lead, or of the time if there is none."""
+    time, lead = names["time"], names["lead"]
+    has_lead = lead in grid.codes
+    parent, stem = (lead, f"{lead}_bnds") if has_lead else (time, f"{time}_bnds")
+    for k, values in enumerate(ends):
+        name, own = f"{stem}_{k}", values - issue if has_lead else values
+        if not (grid.describe(name, own, [parent]) or (has_lead and grid.describe(name, own, [time, lead]))):
+            raise InputError(
+                f"{grid.table.path} has several periods for one time. Keep one kind, with where= or --where."
+            )
+        grid.coords[name].attrs[cell_bounds.VERTEX_OF] = stem
+    grid.coords[parent].attrs["bounds"] = stem
