@@ -44,6 +44,8 @@ def as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
             variable.attrs = {k: v for k, v in variable.attrs.items() if k not in (*_STORAGE, "history")}
         if name not in dataset.data_vars or name in described:
             variable.encoding["_FillValue"] = None
+        if name in dataset.coords and variable.attrs.get("standard_name") in ("altitude", "height"):
+            variable.attrs.setdefault("positive", "up")
         if name in described:
             variable.encoding["coordinates"] = None
         elif not variable.attrs.keys() & {"long_name", "standard_name", "grid_mapping_name"}:
@@ -69,6 +71,8 @@ def _name_roles(dataset: xr.Dataset, dims: Dims) -> None:
     for role, label in named.items():
         if label is not None and label in dataset.variables:
             dataset.variables[label].attrs.setdefault("standard_name", STANDARD_NAMES[role])
+    if roles.member in dataset.variables and dataset[roles.member].dtype.kind in "iuf":
+        dataset.variables[roles.member].attrs.setdefault("units", "1")
 
 
 def _with_bounds(dataset: xr.Dataset) -> xr.Dataset:

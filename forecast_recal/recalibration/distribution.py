@@ -64,12 +64,12 @@ class Distribution:
 
     def mean(self) -> xr.DataArray:
         """The expected value."""
-        return self._statistic((self.atoms * self.weights).sum(ATOM, skipna=False), "mean")
+        return self._like_atoms((self.atoms * self.weights).sum(ATOM, skipna=False))
 
     def std(self) -> xr.DataArray:
         """The standard deviation."""
         variance = ((self.atoms - self.mean()) ** 2 * self.weights).sum(ATOM, skipna=False)
-        return self._statistic(variance**0.5, "standard_deviation")
+        return self._like_atoms(variance**0.5).assign_attrs(_as_spread(self.atoms.attrs))
 
     def sample(self, size: int, *, seed: int = 0) -> xr.DataArray:
         """`size` random members, independent between cases and unchanged by chunking or subsetting."""
@@ -90,16 +90,6 @@ class Distribution:
 
     def _like_atoms(self, data: xr.DataArray) -> xr.DataArray:
         return data.drop_attrs(deep=False).assign_attrs(self.atoms.attrs).rename(self.atoms.name)
-
-    def _statistic(self, data: xr.DataArray, method: str) -> xr.DataArray:
-        """With CF's cell method, which is what tells a spread of temperature from a temperature."""
-        attrs = self.atoms.attrs
-        described = {"cell_methods": f"{attrs.get('cell_methods', '')} realization: {method}".strip()}
-        if "long_name" in attrs:
-            described["long_name"] = f"{method.replace('_', ' ')} of {attrs['long_name']}"
-        if method != "mean" and "temperature" in str(attrs.get("units_metadata", "")):
-            described["units_metadata"] = "temperature: difference"
-        return self._like_atoms(data).assign_attrs(described)
 
     def _threshold(self, x: Values) -> xr.DataArray:
         if isinstance(x, xr.DataArray):
@@ -159,6 +149,16 @@ class DistributionSet:
             return merge_variables(results)
 
         return by_variable
+
+
+def _as_spread(attrs: Mapping[Hashable, Any]) -> dict[str, str]:
+    """In CF, the cell method is what tells a spread of temperature from a temperature."""
+    described = {"cell_methods": f"{attrs.get('cell_methods', '')} realization: standard_deviation".strip()}
+    if "long_name" in attrs:
+        described["long_name"] = f"standard deviation of {attrs['long_name']}"
+    if str(attrs.get("standard_name")).endswith("temperature"):
+        described["units_metadata"] = "temperature: difference"
+    return described
 
 
 def _numbers(given: Any, what: str) -> Array:

@@ -20,6 +20,7 @@ _SIMPLEX_SWEEPS = 100
 # Folds learn from both sides of a block, so they flatter a fit by a few per cent of the raw score.
 _LASTING_GAIN = (0.0, 0.04)  # From none of a gain lasts, to all of it,
 _SURE_GAIN = (1.0, 3.0)  # and likewise in standard errors.
+_LOST_COVERAGE = (0.02, 0.08)  # of the 85% interval: from a raw ensemble that is as wide, to one too narrow
 _MOST_RETREAT = 0.5  # of the way back to the raw ensemble
 
 
@@ -62,12 +63,22 @@ def toward_raw(weights: Array, share: Array) -> Array:
 
 
 def _retreat(raw: Array, blend: Array, trial: Trial, clock: Clock) -> Array:
-    """Some way, where the gain over the raw ensemble is both small and in doubt."""
+    """Some way, where the raw ensemble is wide enough, and the gain over it both small and in doubt."""
     raw_loss, loss = _crps(raw, trial), _crps(blend, trial)
     gain = clock.sums((raw_loss - loss)[:, None], trial.weight, trial.weight)
     share = gain.total[:, 0] / (np.sum(raw_loss * trial.weight, axis=1) + 1e-300)
     is_small = np.interp(share, _LASTING_GAIN, [1, 0])
-    return np.asarray(_MOST_RETREAT * is_small * np.interp(gain.z[:, 0], _SURE_GAIN, [1, 0]))
+    is_in_doubt = np.interp(gain.z[:, 0], _SURE_GAIN, [1, 0])
+    is_wide = np.interp(_coverage(blend, trial) - _coverage(raw, trial), _LOST_COVERAGE, [1, 0])
+    return np.asarray(_MOST_RETREAT * is_small * is_in_doubt * is_wide)
+
+
+def _coverage(quantiles: Array, trial: Trial) -> Array:
+    """Of the interval between the second and the last but one of the `LEVELS`."""
+    cases, values = trial.features.cases, trial.features.ensembles.restore(quantiles)
+    return masked.mean(
+        (values[..., 1] <= cases.observation) & (cases.observation <= values[..., -2]), cases.present
+    )
 
 
 def mean_crps(quantiles: Array, trial: Trial) -> Array:
