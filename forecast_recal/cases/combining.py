@@ -120,7 +120,8 @@ def _with_members(data: xr.DataArray, name: str, dims: Dims) -> tuple[xr.DataArr
     data, roles, _ = check_forecast(data, own)
     if roles.lead is not None and roles.lead in data.coords:
         numbers, unit = times.lead_numbers(data[roles.lead])
-        if unit == "seconds":  # Then sources agree however they write their leads, and valid times follow.
+        if unit == "seconds" and not times.has_stated_valid(data, roles):
+            # Then sources agree however they write their leads, and valid times follow.
             kept = {
                 key: value
                 for key, value in data[roles.lead].attrs.items()

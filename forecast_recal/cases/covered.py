@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import cell_bounds, times
+from forecast_recal.cases import cell_bounds, labels, times
 from forecast_recal.cases.roles import NAMES, Roles
-from forecast_recal.errors import warn
+from forecast_recal.errors import InputError, warn
 
 SUM, POINT = "sum", "point"
 GRIB_STATISTICS = {"accum": SUM, "avg": "mean", "max": "maximum", "min": "minimum"}  # by stepType
@@ -59,6 +59,9 @@ def period(data: xr.DataArray, roles: Roles, line: times.Timeline) -> Period | N
     ends = _by_lead(data, roles, line.issue, line.calendar) or _by_valid_time(data, roles, line.valid)
     if len(ends) != 2:
         return None
+    if spare := [dim for each in ends for dim in each.dims if dim not in line.valid.dims]:
+        lengths = labels.show_labels(map(times.show_duration, np.unique(abs(ends[1] - ends[0]).values)))
+        raise InputError(f"The periods differ along {spare[0]!r}, with the lengths {lengths}. Keep one kind.")
     is_reversed = ends[0] > ends[1]
     return Period(ends[0].where(~is_reversed, ends[1]), ends[1].where(~is_reversed, ends[0]))
 
@@ -71,7 +74,8 @@ def _by_lead(data: xr.DataArray, roles: Roles, issue: xr.Variable, calendar: str
         leads = [(lead, unit), (lead + 1, unit)]
     else:
         leads = [times.lead_numbers(data[name]) for name in cell_bounds.vertices(data, roles.lead)]
-    return [times.after_lead(issue, lead, unit, calendar) for lead, unit in leads if unit != "steps"]
+    origin = times.lead_origin(issue, roles, calendar)
+    return [times.after_lead(origin, lead, unit, calendar) for lead, unit in leads if unit != "steps"]
 
 
 def _by_valid_time(data: xr.DataArray, roles: Roles, valid: xr.Variable) -> list[xr.Variable]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import netCDF4
@@ -9,10 +10,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.errors import warn
+from forecast_recal.errors import Alarm
 
 RANGE_ATTRS = ("valid_min", "valid_max", "valid_range")
-_STALE_SHARE = 0.9  # With more than this outside the range, the values were changed in place.
 
 
 @dataclass(frozen=True)
@@ -82,25 +82,32 @@ def _unpacked(number: Any, stored: np.dtype[Any], encoding: Mapping[Any, Any]) -
 def masked(data: xr.DataArray, what: str) -> xr.DataArray:
     """An array that the user opened or made, with NaN for what it declares missing.
 
-    A valid range outlives a change of units, so it counts only while xarray's encoding shows that the values
-    come straight from a file.
+    A valid range outlives a change of units. So it always brings a warning, and it counts only while xarray's
+    encoding shows that the values come from a file.
     """
     validity, attrs = Validity.of(data.variable), dict(data.attrs)
-    if not validity.is_open and data.chunks is None:
-        is_ranged = data.size and np.isfinite([validity.low, validity.high]).any()
-        share = replace(validity, unwritten=np.nan).excludes(data.values).mean() if is_ranged else 0.0
-        if share > (_STALE_SHARE if "dtype" in data.encoding else 0):
-            warn(
-                f"{share:.1%} of the {what} lies outside its valid range, {validity.low:g} to "
-                f"{validity.high:g}, and counts all the same. Set it to NaN, or remove the attribute."
-            )
+    if not validity.is_open:
+        mask = partial(_mask_block, validity, "dtype" in data.encoding, what, Alarm())
+        if data.chunks is None:
+            data = data.copy(deep=False, data=mask(data.values))
         else:
-            data = data.copy(deep=False, data=validity.apply(data.values))
-    elif not validity.is_open and "dtype" in data.encoding:
-        values = data.data.astype(np.result_type(np.float32, data.dtype))
-        data = data.copy(deep=False, data=values.map_blocks(validity.apply, meta=values._meta))
+            values = data.data.astype(np.result_type(np.float32, data.dtype))
+            data = data.copy(deep=False, data=values.map_blocks(mask, meta=values._meta))
     for name in ("_FillValue", "missing_value"):
         if name in attrs and not np.isnan(attrs[name]).all():
             data = data.where(~data.isin(attrs.pop(name)))
             data.attrs = attrs
     return data
+
+
+def _mask_block(
+    validity: Validity, is_from_file: bool, what: str, alarm: Alarm, values: NDArray[Any]
+) -> NDArray[Any]:
+    is_ranged = np.isfinite([validity.low, validity.high]).any()
+    if is_ranged and replace(validity, unwritten=np.nan).excludes(values).any():
+        alarm.ring(
+            f"Some of the {what} lies outside its valid range, {validity.low:g} to {validity.high:g}, and "
+            f"{'counts as missing' if is_from_file else 'counts all the same'}. If its units have changed, "
+            "remove that attribute."
+        )
+    return validity.apply(values) if is_from_file else values

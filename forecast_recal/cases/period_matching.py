@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.cases import covered, labels, stamps, times
+from forecast_recal.atomic import sources_of
+from forecast_recal.cases import cell_bounds, covered, labels, stamps, times
 from forecast_recal.cases.covered import Period
 from forecast_recal.cases.indexers import Match, take
 from forecast_recal.cases.roles import Roles, dimension_of
@@ -35,6 +36,17 @@ class Side:
     @property
     def statistic(self) -> str | None:
         return covered.statistic(self.data, self.roles)
+
+    @property
+    def is_monthly(self) -> bool:
+        lead = self.roles.lead
+        return lead is not None and times.lead_numbers(self.data[lead])[1] == "months"
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether the user has computed with it since it was read. Its bounds may then be out of date."""
+        is_raw = "recalibration_method" not in self.data.attrs
+        return is_raw and not self.data.encoding and bool(sources_of(self.data))
 
     @property
     def is_restamped(self) -> bool:
@@ -92,6 +104,8 @@ def check_periods(ours: Side, theirs: Side, found: Match) -> Match:
     if ours.period is None or paired is None:
         _warn_of_statistics(ours, theirs)
         _warn_of_finer_steps(ours, theirs)
+        if paired is not None:
+            _warn_of_unstated(ours, theirs, paired)
         stated = ours.period or paired
         return replace(found, end=None if stated is None else stated.end)
 
@@ -100,11 +114,16 @@ def check_periods(ours: Side, theirs: Side, found: Match) -> Match:
     other_length = (abs(own.length - paired.length) > _SLACK) & ~is_empty
     other_end = (abs(own.end - paired.end) > _SLACK) & ~is_empty & (not theirs.is_restamped)
     refused = is_empty
-    if other_length.any() and covered.SUM in (ours.statistic, theirs.statistic):
+    computed = [side.data for side in (ours, theirs) if side.is_computed]
+    if other_length.any() and covered.SUM in (ours.statistic, theirs.statistic) and not computed:
         _refuse_other_sums(ours, theirs, paired, other_length)
         refused = refused | other_length
     elif (differs := other_length | other_end).any():
-        warn(f"{_contrast(ours, theirs, paired, differs)} They are paired all the same.")
+        stale = [
+            name for data in computed for name, each in data.coords.items() if cell_bounds.is_vertex(each)
+        ]
+        advice = f" If you have changed what the values cover, use .drop_vars({stale})." * bool(stale)
+        warn(f"{_contrast(ours, theirs, paired, differs)} They are paired all the same.{advice}")
     else:
         _warn_of_statistics(ours, theirs)
     end = own.end + (paired.end - own.end).clip(0).fillna(0)
@@ -147,9 +166,28 @@ def _usual_length(side: Side) -> float | None:
     return None if side.period is None or not side.period.end.size else float(side.period.length.median())
 
 
+def _warn_of_unstated(ours: Side, theirs: Side, paired: Period) -> None:
+    """Only the observation states its period. A forecast's usually ends at its valid time."""
+    kind, valid = ours.statistic, ours.line.valid
+    if kind in (None, covered.POINT) or valid is None:
+        return
+    if kind == covered.SUM and "GRIB_stepType" in ours.data.attrs and "cell_methods" not in ours.data.attrs:
+        advice = "Open the GRIB file with open_forecast, which reads its step ranges."
+    elif ((paired.length < times.DAY - times.HOUR) & (paired.end > valid + _SLACK)).any():
+        advice = "Those end after the forecast's valid times. Give it bounds, or shift the observation."
+    else:
+        return
+    own = covered.show_length(kind, None)
+    warn(f"The forecast has {own} that it does not state.{theirs.example('observation')} {advice}")
+
+
 def _warn_of_statistics(ours: Side, theirs: Side) -> None:
-    if None not in (ours.statistic, theirs.statistic) and ours.statistic != theirs.statistic:
-        own, other = (covered.show_length(side.statistic, _usual_length(side)) for side in (ours, theirs))
+    def kind(side: Side) -> str | None:  # GRIB 1 calls monthly means instants too.
+        is_instant = side.data.attrs.get("GRIB_stepType") == "instant" and side.period is None
+        return side.statistic or (covered.POINT if is_instant and not side.is_computed else None)
+
+    if None not in (kind(ours), kind(theirs)) and kind(ours) != kind(theirs):
+        own, other = (covered.show_length(kind(side), _usual_length(side)) for side in (ours, theirs))
         warn(f"The forecast has {own} where the observation has {other}. They are paired all the same.")
 
 

@@ -142,7 +142,9 @@ def _as_series(theirs: Side) -> Side:
     valid = flat(theirs.line.valid)
     period = theirs.period and covered.Period(flat(theirs.period.start), flat(theirs.period.end))
     line = replace(theirs.line, issue=valid, valid=valid)
-    return Side(xr.DataArray(values, coords, attrs=data.attrs), theirs.roles, line, period)
+    series = xr.DataArray(values, coords, attrs=data.attrs)
+    series.encoding = data.encoding
+    return Side(series, theirs.roles, line, period)
 
 
 def _by_valid_time(ours: Side, data: xr.DataArray, own: Roles, has_lead: bool, rules: Rules) -> Side:
@@ -172,6 +174,15 @@ def _match_valid_times(ours: Side, theirs: Side, rules: Rules) -> tuple[Match, S
     axis, available = theirs.line.issue.dims[0], theirs.line.issue.values
     wanted = ours.in_calendar_of(theirs, valid)
     found = match_periods(ours, theirs)
+    if (
+        found is None
+        and ours.is_monthly
+        and theirs.period is not None
+        and calendar
+        and not theirs.is_restamped
+    ):
+        found = stamps.by_month(((theirs.period.start + theirs.period.end) / 2).values, wanted, calendar)
+        found = found if found is not None and (found >= 0).any() else None
     if found is None:
         labels.refuse_duplicates(available, f"times in the {rules.owner}", labels.plain(theirs.data[axis]))
         found = _match_stamps(ours, available, wanted, calendar, rules)
@@ -199,9 +210,10 @@ def _match_stamps(
     found = _positions("time", available, wanted, calendar, rules.owner)
     if (found >= 0).all() or calendar is None or ours.roles.lead is None:
         return found
-    is_monthly = times.lead_numbers(ours.data[ours.roles.lead])[1] == "months"
     loose = (
-        stamps.by_month(available, wanted, calendar) if is_monthly else stamps.by_local_day(available, wanted)
+        stamps.by_month(available, wanted, calendar)
+        if ours.is_monthly
+        else stamps.by_local_day(available, wanted)
     )
     return found if loose is None else np.where(found < 0, loose, found)
 

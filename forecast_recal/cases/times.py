@@ -25,7 +25,8 @@ Date: TypeAlias = str | datetime.date | np.datetime64 | cftime.datetime
 HOUR = 3600.0
 DAY = 24 * HOUR
 STANDARD = "proleptic_gregorian"
-LOCAL_CLOCK = {"counted_on": "local clock"}  # marks leads that the valid times follow across a clock change
+# Marks leads that do not quite give the valid times, as across a clock change. Their coordinate then does.
+STATED_VALID = {"valid_times": "stated"}
 EPOCH = "seconds since 1970-01-01"
 _SECONDS = {
     **dict.fromkeys(["s", "sec", "second"], 1.0),
@@ -226,6 +227,19 @@ def decode_months(time: xr.Variable) -> xr.Variable | None:
     return xr.Variable(time.dims, to_dates(moved.values, calendar), attrs)
 
 
+def lead_origin(issue: xr.Variable, roles: Roles, calendar: str) -> xr.Variable:
+    """Where leads count from. A ``forecastMonth`` is a whole month: a lagged start waits for the next."""
+    if not counts_months_from_one(roles.lead):
+        return issue
+    months = issue.copy(data=month_numbers(issue.values - DAY, calendar) + 1)
+    return add_months(xr.Variable((), 0.0), months - month_numbers(np.array(0.0), calendar), calendar)
+
+
+def has_stated_valid(data: xr.DataArray, roles: Roles) -> bool:
+    """See `STATED_VALID`."""
+    return None not in (roles.lead, roles.valid) and data[roles.lead].attrs.items() >= STATED_VALID.items()
+
+
 def after_lead(issue: xr.Variable, lead: xr.Variable, unit: str, calendar: str) -> xr.Variable:
     """The times that leads in "seconds" or "months" reach."""
     return issue + lead if unit == "seconds" else add_months(issue, lead, calendar)
@@ -258,10 +272,9 @@ def timeline(data: xr.DataArray, roles: Roles, *, hindcast: bool = True) -> Time
     if lead is not None and np.isnan(lead.values).any():
         raise InputError(f"The lead {roles.lead!r} has missing values. Drop those forecasts.")
     if lead is not None and calendar is not None and unit != "steps":
-        valid = after_lead(issue, lead, unit, calendar)
-        if roles.valid is not None and data[roles.lead].attrs.items() >= LOCAL_CLOCK.items():
-            stated = to_numbers(data[roles.valid])[0]
-            valid = valid + (stated - valid).where(abs(stated - valid) < 2 * DAY, 0)
+        valid = after_lead(lead_origin(issue, roles, calendar), lead, unit, calendar)
+        if has_stated_valid(data, roles):
+            valid = valid + (to_numbers(data[roles.valid])[0] - valid).fillna(0)
         return Timeline(issue, valid, calendar, True)
     if roles.valid is not None and not moved:
         valid, own_calendar = to_numbers(data[roles.valid])
@@ -272,6 +285,23 @@ def timeline(data: xr.DataArray, roles: Roles, *, hindcast: bool = True) -> Time
     if calendar is None and unit != "seconds":  # Plain numbers beside leads in months are years.
         return Timeline(issue, issue + (lead / 12 if unit == "months" else lead), None, False)
     return Timeline(issue, None, calendar, False)
+
+
+def with_leads_in(data: xr.DataArray, roles: Roles, unit: str) -> xr.DataArray | None:
+    """One run, with leads in "months" or "seconds" that reach the same times; None if there are none such."""
+    line = timeline(data, roles)
+    if line.issue.size != 1 or line.valid is None or line.calendar is None or roles.lead not in data.coords:
+        return None
+    dims = data[roles.lead].dims
+    issue, valid = line.issue.squeeze(), xr.Variable(dims, line.valid.values.reshape(data[roles.lead].shape))
+    if unit == "seconds":
+        return data.assign_coords({roles.lead: (dims, to_timedeltas((valid - issue).values))})
+    months = month_numbers(valid.values, line.calendar) - month_numbers(issue.values, line.calendar)
+    lead = xr.Variable(dims, months.astype(int), {"units": "months"})
+    is_same = any(
+        (add_months(issue, lead, line.calendar, keep_ends=ends) == valid).all() for ends in (True, False)
+    )
+    return data.assign_coords({roles.lead: lead}) if is_same else None
 
 
 def local(numbers: NDArray[Any], calendar: str | None, timezone: str | None) -> NDArray[Any]:

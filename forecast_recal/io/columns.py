@@ -20,7 +20,19 @@ _ROLES = {
     ),
     "clock": ("time", "date", "datetime", "timestamp"),  # The issue or the valid time, whichever is lacking.
 }
-_SERIES = ("zone", "region", "area", "country", "meter", "model", "level", "year", "quantile", "variable")
+_SERIES = (
+    "zone",
+    "region",
+    "area",
+    "country",
+    "meter",
+    "model",
+    "level",
+    "year",
+    "quantile",
+    "variable",
+    "spot_index",
+)
 _OBSERVED = re.compile(r"(^|_)(obs|observed|observations?|actuals?|truth|measured)($|_)|^y$")
 _FORECAST = ("forecast", "prediction", "predicted", "yhat", "fcst")
 _CONTROL = ("control", "ctrl", "ctr", "cf")

@@ -16,6 +16,7 @@ from forecast_recal.io.arrays import POINTERS
 from forecast_recal.io.pieces import FILE_ATTRS
 
 PROGRAM = "forecast-recal"
+WRITTEN = "forecast_recal_arrays"  # the attribute of a Zarr store that lists what `write` put there
 
 # These describe how the input was stored. Readers would use them to mask or rescale the new values.
 _STORAGE = (*RANGE_ATTRS, "actual_range", "_Unsigned", "least_significant_digit")
@@ -29,6 +30,7 @@ def as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
         each.encoding[FILE_ATTRS] for each in dataset.variables.values() if FILE_ATTRS in each.encoding
     )
     attrs = next(carried, {}) | dataset.attrs
+    attrs.pop(WRITTEN, None)
     earlier = [
         each["history"] for each in (attrs, *(data.attrs for data in dataset.values())) if "history" in each
     ]

@@ -7,7 +7,7 @@ from typing import Any
 
 import xarray as xr
 
-from forecast_recal.cases import cell_bounds, covered
+from forecast_recal.cases import cell_bounds, covered, times
 from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.cases.validation import check_units
 from forecast_recal.errors import InputError, warn
@@ -56,7 +56,51 @@ def made_alike(pieces: Sequence[Piece], dims: Dims) -> list[Piece]:
             for piece, name in zip(pieces, members, strict=True)
         ]
     alike.insert(0, alike.pop(best))
-    return [_with_bounds_of(first, piece) for piece in alike]
+    return [_with_bounds_of(first, piece) for piece in _with_stated_valid(_with_one_unit(alike, dims), dims)]
+
+
+def _with_one_unit(pieces: list[Piece], dims: Dims) -> list[Piece]:
+    """One run's table does not show whether its lead is a month or 30 days. Several together do."""
+    roles = [find_roles(piece.data, dims) for piece in pieces]
+    units = [
+        times.lead_numbers(piece.data[own.lead])[1] if own.lead else None
+        for piece, own in zip(pieces, roles, strict=True)
+    ]
+    if not {"months", "seconds"} <= set(units):
+        return pieces
+    for wanted in ("months", "seconds"):
+        converted = [
+            piece.data if unit == wanted else times.with_leads_in(piece.data, own, wanted)
+            for piece, own, unit in zip(pieces, roles, units, strict=True)
+        ]
+        if all(data is not None for data in converted):
+            return [
+                replace(piece, data=data)
+                for piece, data in zip(pieces, converted, strict=True)
+                if data is not None
+            ]
+    in_months, in_seconds = (pieces[units.index(unit)].path for unit in ("months", "seconds"))
+    raise InputError(
+        f"The leads of {in_months} are months, and those of {in_seconds} are not. Read them apart."
+    )
+
+
+def _with_stated_valid(pieces: list[Piece], dims: Dims) -> list[Piece]:
+    """If one piece's valid times are stated, as across a clock change, those of all are."""
+    roles = [find_roles(piece.data, dims) for piece in pieces]
+    stated = [
+        own.valid for piece, own in zip(pieces, roles, strict=True) if times.has_stated_valid(piece.data, own)
+    ]
+    if not stated:
+        return pieces
+    result = []
+    for piece, own in zip(pieces, roles, strict=True):
+        line = times.timeline(piece.data, own)
+        assert line.valid is not None
+        valid = (line.valid.dims, times.to_dates(line.valid.values, line.calendar))
+        lead = piece.data[own.lead].assign_attrs(times.STATED_VALID).variable
+        result.append(replace(piece, data=piece.data.assign_coords({stated[0]: valid, own.lead: lead})))
+    return result
 
 
 def _as_control(piece: Piece, numbered: Piece, member: str) -> Piece:

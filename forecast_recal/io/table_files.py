@@ -21,7 +21,7 @@ from forecast_recal.io.sources import require
 _SEPARATORS = ",;\t|"
 _COMMENT = re.compile(r"# *\w")  # A lone # may title the row numbers.
 # A comment's sign stays with its first word, a date with its time, and a title with its units.
-_SPACED_CELL = re.compile(r'"[^"]*"|\d{4}-\d\d-\d\d \d\d?:\d\d\S*|(?:# *)?\S+(?: [(\[][^()\[\]]*[)\]])?')
+_SPACED_CELL = re.compile(r'"[^"]*"|\d{4}-\d\d-\d\d +\d\d?:\d\d\S*|(?:# *)?\S+(?: [(\[][^()\[\]]*[)\]])?')
 _TITLE_ROWS = 100
 _END = "\uffff"  # Not a character, so not in any text.
 _TOO_LARGE = "Split the table, or convert it to NetCDF or Zarr."
@@ -122,17 +122,22 @@ def read_csv(path: Path, marks_header: Marks, encoding: str | None) -> Table:
 
 def _with_tabs(line: str) -> str:
     """A line whose cells are separated by spaces, with tabs instead."""
-    return "\t".join(_SPACED_CELL.findall(line)) + "\n"
+    return "\t".join(_spaced_cells(line)) + "\n"
+
+
+def _spaced_cells(line: str) -> list[str]:
+    bare = re.sub(r"(?<=\S) +# .*", "", line)  # a comment after the cells
+    return _SPACED_CELL.findall(re.sub(r"(?i)^(#? *)date +time\b", r"\1datetime", bare))
 
 
 def _is_spaced(lines: list[str], marks: Marks) -> bool:
     """Whether the rows have no other separator, and spaces split them into as many cells as a header."""
     is_row = [bool(line.strip()) and not line.lstrip().startswith("#") for line in lines]
     rows = list(compress(lines, is_row))
-    if not rows or re.search("[,;|]", rows[-1]) or all("\t" in row for row in rows[-2:]):
+    if not rows or re.search("[,;|]", rows[-1].partition(" # ")[0]) or all("\t" in row for row in rows[-2:]):
         return False
-    width = len(_SPACED_CELL.findall(rows[-1]))
-    titles = (_SPACED_CELL.findall(line) for line in lines)
+    width = len(_spaced_cells(rows[-1]))
+    titles = (_spaced_cells(line) for line in lines)
     return width > 1 and any(
         len(own) == width and any(any(map(mark, own)) for mark in marks) for own in titles
     )

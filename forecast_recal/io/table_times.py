@@ -65,7 +65,7 @@ def add_times(
     if lead is not None:
         grid.add(names["lead"], lead.values, lead.attrs)
         is_implied = lead.values.dtype.kind == "m" or "lead" not in roles
-        if valid is not None and (not is_implied or lead.attrs.items() >= times.LOCAL_CLOCK.items()):
+        if valid is not None and (not is_implied or lead.attrs.items() >= times.STATED_VALID.items()):
             grid.describe("valid_time", valid.utc, [names["time"], names["lead"]])
     if ends:
         _add_periods(grid, names, [_dates(table, each, spelling, keys).utc for each in ends], first.utc)
@@ -105,7 +105,7 @@ def _checked_leads(table: Table, column: Column, issue: Dates, lead: _Leads, val
     )
     if (wrong := (gap != 0) & ~(is_local & (gap == _CLOCK_CHANGE))).any():
         table.refuse(column.title, wrong, "is not the issue time plus the lead. Keep one of the two.")
-    return _Leads(lead.values, times.LOCAL_CLOCK if gap.any() else {})
+    return _Leads(lead.values, times.STATED_VALID if gap.any() else {})
 
 
 def _has_clock_change(*sides: NDArray[Any]) -> bool:
@@ -127,7 +127,7 @@ def _leads_between(issue: Dates, valid: Dates) -> _Leads:
     if len(np.unique(_time_of_day(valid.clock))) > 1:
         return _Leads(elapsed)
     on_clock = valid.clock - issue.clock
-    local = times.LOCAL_CLOCK if (on_clock != elapsed).any() else {}
+    local = times.STATED_VALID if (on_clock != elapsed).any() else {}
     if not on_clock.any() or (months := _months_between(issue.clock, valid.clock)) is None:
         return _Leads(on_clock, local)
     return _in_months(months, issue, valid)
@@ -144,23 +144,23 @@ def _in_months(months: NDArray[Any], issue: Dates, valid: Dates) -> _Leads:
     start = times.to_numbers(xr.Variable("row", issue.utc))[0]
     reached = times.add_months(start, xr.Variable("row", months), times.STANDARD)
     is_implied = np.array_equal(times.to_dates(reached.values, times.STANDARD), valid.utc)
-    return _Leads(months, {"units": "months", **({} if is_implied else times.LOCAL_CLOCK)})
+    return _Leads(months, {"units": "months", **({} if is_implied else times.STATED_VALID)})
 
 
 def _months_between(issue: NDArray[Any], valid: NDArray[Any]) -> NDArray[Any] | None:
     """None unless each side keeps to one day of the month, which may be the last."""
-    days = []
+    is_last = []
     for side in (issue, valid):
         day = side.astype("M8[D]")
         from_start, to_end = day - day.astype("M8[M]"), (day.astype("M8[M]") + 1).astype("M8[D]") - day
         if np.ptp(from_start) and not (to_end == _DAY).all():
             return None
-        days.append("last" if (to_end == _DAY).all() else from_start[0])
+        is_last.append((to_end == _DAY).all())
     months = (valid.astype("M8[M]") - issue.astype("M8[M]")).astype(int)
-    # One row from the 5th to a 5th is as likely a number of days. A lead of several lengths is not.
-    is_several = len(np.unique(valid - issue)) > 1
-    is_edge = str(days[0]) == str(days[1]) and str(days[0]) in ("last", "0 days")
-    return months if is_edge or is_several else None
+    # With several runs, a lead of several lengths shows it. One run must keep its day of the month.
+    is_same_day = (issue - issue.astype("M8[M]") == valid - valid.astype("M8[M]")).all() or all(is_last)
+    is_several = len(np.unique(valid - issue)) > len(np.unique(months))
+    return months if is_same_day or is_several else None
 
 
 def _add_periods(grid: Grid, names: Mapping[str, str], ends: list[NDArray[Any]], issue: NDArray[Any]) -> None:

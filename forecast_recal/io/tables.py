@@ -32,6 +32,7 @@ def read_table(path: Path, kind: str, side: str, variable: str | None, spelling:
     dims = spelling.dims
     marks = [
         lambda title: columns.column(title, dims).role in ("time", "valid", "clock"),
+        lambda title: columns.simplify(title) == PERIOD_TITLES[1],
         lambda title: side == "covariates" and columns.is_series(columns.column(title, dims)),
     ]
     table = read_parquet(path) if kind == "Parquet" else read_csv(path, marks, spelling.encoding)
@@ -42,12 +43,14 @@ def read_table(path: Path, kind: str, side: str, variable: str | None, spelling:
         return xr.Dataset()
     every = [columns.column(title, dims) for title in table.frame if not title.startswith("Unnamed: ")]
     roles = columns.find_role_columns(every, dims, path)
+    ends = [each for name in PERIOD_TITLES for each in every if each.name == name]
+    if ends and ends[-1].name == PERIOD_TITLES[1] and not roles.keys() & {"time", "valid"}:
+        roles["valid"] = ends[-1]
     if side != "covariates" and not roles.keys() & {"time", "valid"}:
         titles = labels.show_labels(table.frame.columns, 8)
         raise InputError(f'{path} has no time column among {titles}. Name it with dims={{"time": "NAME"}}.')
-    ends = [each for name in PERIOD_TITLES for each in every if each.name == name]
-    ends = ends if len(ends) == len(PERIOD_TITLES) else []
     free = [each for each in every if each.role is None and each not in ends]
+    ends = ends if len(ends) == len(PERIOD_TITLES) else []
     numeric = [each for each in free if cells.is_numeric(table.frame[each.title], units=True)]
     measured = [each for each in numeric if not columns.is_series(each) and not labels.is_place(each.name)]
     measured = [each for each in measured if table.frame[each.title].ne("").any()] or measured

@@ -13,7 +13,7 @@ from forecast_recal.cases.labels import plain
 from forecast_recal.cases.progress import WRITING, store
 from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.errors import InputError
-from forecast_recal.io.conventions import as_cf
+from forecast_recal.io.conventions import WRITTEN, as_cf
 from forecast_recal.io.sources import PathLike, format_by_suffix, require
 from forecast_recal.io.table_writing import write_csv, write_json, write_parquet
 from forecast_recal.io.zarr_stores import refuse_foreign_contents
@@ -107,6 +107,7 @@ def _write_netcdf(dataset: xr.Dataset, scratch: Path) -> None:
 
 
 def _write_zarr(dataset: xr.Dataset, scratch: Path) -> None:
+    dataset.attrs[WRITTEN] = "\n".join(map(str, dataset.variables))
     for name, data in dataset.variables.items():
         if data.chunks is not None:  # Zarr needs equal chunks.
             dataset[name] = data.chunk({dim: max(sizes) for dim, sizes in data.chunksizes.items()})

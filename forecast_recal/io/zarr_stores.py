@@ -8,7 +8,7 @@ import xarray as xr
 
 from forecast_recal.cases.labels import show_labels
 from forecast_recal.errors import InputError
-from forecast_recal.io.conventions import PROGRAM
+from forecast_recal.io.conventions import WRITTEN
 
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zattrs", ".zmetadata")
 
@@ -33,7 +33,12 @@ def refuse_foreign_contents(root: Path, dataset: xr.Dataset) -> None:
 def _zarr_metadata(node: Path) -> dict[str, Any]:
     """That of format 3; none for format 2."""
     file = node / "zarr.json"
-    return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    try:
+        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    except ValueError:
+        raise InputError(
+            f"Cannot tell what {node} holds, as {file.name} is damaged. Remove it first."
+        ) from None
 
 
 def _is_zarr_array(node: Path) -> bool:
@@ -41,8 +46,4 @@ def _is_zarr_array(node: Path) -> bool:
 
 
 def _written_here(root: Path) -> list[str]:
-    """The arrays of an earlier `write`: it signs the history, and lists them in the consolidated metadata."""
-    metadata = _zarr_metadata(root)
-    last_line = str(metadata.get("attributes", {}).get("history", "")).rpartition("\n")[2]
-    listed = (metadata.get("consolidated_metadata") or {}).get("metadata", {})
-    return list(listed) if f" {PROGRAM} " in last_line else []
+    return str(_zarr_metadata(root).get("attributes", {}).get(WRITTEN, "")).splitlines()

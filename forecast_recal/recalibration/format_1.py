@@ -54,10 +54,7 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[Recipe, xr.Datas
         "constants": _CONSTANTS,
         "tracking": None,
         "periods": {},
-        "ignores_forecast_month": any(
-            counts_months_from_one(name) and stored[name].attrs.get("units", "1") == "1"
-            for name in stored.coords
-        ),
+        "ignores_forecast_month": any(map(counts_months_from_one, stored.coords)),
     }
     recipe = Recipe.from_plain(plain | new_keys)
     arrays: dict[str, Any] = {

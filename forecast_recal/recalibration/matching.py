@@ -19,7 +19,8 @@ def positions(frame: Frame, other: xr.DataArray, dim: str, is_lead: bool, owner:
         (ours, unit), (theirs, own_unit) = times.lead_numbers(lead), times.lead_numbers(other[dim])
         if unit != own_unit:
             raise InputError(
-                f"The forecast's leads count in {unit} and the {owner}'s in {own_unit}. Convert them."
+                f"The forecast's leads count in {unit} and the {owner}'s in {own_unit}. Convert them, "
+                "or fit again."
             )
         return xr.Variable(lead.dims, labels.positions(theirs.values, ours.values))
     if dim in data.dims:

@@ -52,7 +52,7 @@ class Recipe:
     tracking: Rules | None = None  # of an adaptive model, from format 2 on
     delay_months: int = 0
     periods: Outline = field(default_factory=Outline)  # that the training forecasts covered
-    ignores_forecast_month: bool = False  # as format 1 did: its seasons are those of the issue time
+    ignores_forecast_month: bool = False  # as format 1 did: it is then a lead like any other, or none
 
     @property
     def factors(self) -> list[tuple[str, ...]]:

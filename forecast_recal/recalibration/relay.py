@@ -121,9 +121,7 @@ class Relay:
 def apply(part: Part, forecast: Any, covariates: Any, history: Any, dims: Any) -> Relay:
     """Match a forecast that the user gave with a model."""
     frame = Frame.of(forecast, dims)
-    if part.recipe.ignores_forecast_month:
-        roles = replace(frame.roles, lead=part.recipe.lead and frame.roles.lead)
-        frame = replace(frame, roles=roles, line=times.timeline(frame.data, replace(roles, lead=None)))
+    frame = _as_trained(frame, part)
     covered.warn_if_unlike(
         part.recipe.periods, covered.outline(frame.data, frame.roles), "training", "forecast"
     )
@@ -137,6 +135,23 @@ def apply(part: Part, forecast: Any, covariates: Any, history: Any, dims: Any) -
             frame, line=times.timeline(frame.data, replace(frame.roles, year=past.past.roles.year))
         )
     return Relay.of(part, frame, covariates, past, watchful=True)
+
+
+def _as_trained(frame: Frame, part: Part) -> Frame:
+    """With its leads counted as the model's were."""
+    recipe, lead = part.recipe, frame.roles.lead
+    if lead is None:
+        return frame
+    if recipe.ignores_forecast_month:
+        as_any_lead = replace(frame.roles, lead=recipe.lead and "_lead")
+        line = times.timeline(frame.data.rename({lead: "_lead"}), as_any_lead)
+        return replace(frame, roles=replace(frame.roles, lead=recipe.lead and lead), line=line)
+    if recipe.lead in part.state.coords:
+        ours, theirs = (times.lead_numbers(each)[1] for each in (frame.data[lead], part.state[recipe.lead]))
+        if {ours, theirs} == {"months", "seconds"}:  # One run's table does not show which it means.
+            converted = times.with_leads_in(frame.data, frame.roles, theirs)
+            return frame if converted is None else replace(frame, data=converted)
+    return frame
 
 
 def _offers(part: Part, frame: Frame) -> list[_Offer]:

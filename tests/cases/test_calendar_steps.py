@@ -117,9 +117,52 @@ def test_a_monthly_table_has_one_lead_and_pairs_by_month(tmp_path, issue, stamp)
     assert fr.pair(forecast, numbered(months(stamp))).values.ravel().tolist() == list(range(1, 8))
 
 
-def test_four_weeks_are_not_a_month(tmp_path):
-    (tmp_path / "a.csv").write_text("cutoff,ds,yhat\n2023-02-06,2023-03-06,1\n")
-    assert fr.open_forecast(tmp_path / "a.csv").lead_time.item() == pd.Timedelta("28D").value
+def one_file_each(folder, issues, valids):
+    for k, (issue, valid) in enumerate(zip(issues, valids, strict=True)):
+        (folder / f"{k}.csv").write_text(f"cutoff,ds,yhat\n{issue},{valid},1\n")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "lead"),
+    [("2023-01-30", pd.Timedelta("1D"), pd.Timedelta("28D")), ("2023-01-15", *[pd.DateOffset(months=1)] * 2)],
+)
+def test_a_folder_of_runs_shows_whether_its_lead_is_a_month(tmp_path, first, step, lead):
+    issues = pd.date_range(first, periods=4, freq=step)
+    forecast = fr.open_forecast(one_file_each(tmp_path, issues, issues + lead))
+    days = numbered(pd.date_range("2023", periods=200))
+    assert fr.pair(forecast, days).values.tolist() == days.sel(time=issues + lead).values[:, None].tolist()
+
+
+def test_a_folder_of_runs_across_a_clock_change(tmp_path):
+    days = pd.date_range("2024-03-29", periods=5, tz=BERLIN)
+    forecast = fr.open_forecast(one_file_each(tmp_path, days[:-1], days[1:]))
+    hours = numbered(pd.date_range(days[0], days[-1], freq="h"))
+    assert fr.pair(forecast, hours).values.tolist() == [[24], [48], [71], [95]]
+
+
+def test_a_monthly_tables_stated_days_are_its_valid_times(tmp_path):
+    firsts = pd.date_range("2024", periods=4, freq="MS")
+    pd.DataFrame({"cutoff": firsts, "ds": firsts + pd.offsets.MonthEnd(), "yhat": 1}).to_csv(
+        tmp_path / "a.csv"
+    )
+    days = numbered(pd.date_range("2024", periods=200))
+    assert fr.pair(fr.open_forecast(tmp_path / "a.csv"), days).values.tolist() == [[30], [59], [90], [120]]
+
+
+def test_a_month_that_is_stamped_at_its_end_is_still_that_month():
+    firsts = pd.date_range("2010", periods=5, freq="MS")
+    truth = (
+        numbered(firsts[1:]).to_dataset(name="y").assign(b=(("time", "nv"), np.c_[firsts[:-1], firsts[1:]]))
+    )
+    truth.time.attrs["bounds"] = "b"
+    assert fr.pair(monthly(2, (0, 1))[0], truth).values.tolist() == [[0, 1], [1, 2]]
+
+
+def test_a_lagged_start_has_the_next_month_as_its_first():
+    coords = {"time": pd.to_datetime(["2015-12-17", "2016-01-01"]), "forecastMonth": [1], "number": [0]}
+    months = numbered(pd.date_range("2015-12", periods=3, freq="MS"))
+    assert fr.pair(xr.DataArray(np.zeros((2, 1, 1)), coords), months).values.tolist() == [[1], [1]]
 
 
 @pytest.mark.parametrize("start", ["forecast_reference_time", "indexing_time"])

@@ -1,5 +1,7 @@
 """What CF says of missing values, bounds, grids and attributes."""
 
+from contextlib import nullcontext
+
 import netCDF4
 import numpy as np
 import pytest
@@ -45,7 +47,9 @@ def test_what_the_netcdf_library_masks_is_missing(tmp_path, kind, attrs, stored)
         xr.load_dataarray(path),
     )
     for each in (opened, opened.chunk()):
-        np.testing.assert_allclose(fr.pair(forecast, each), expected, rtol=1e-6)
+        has_range = any(key.startswith("valid") for key in attrs)
+        with pytest.warns(fr.RecalWarning, match="counts as missing") if has_range else nullcontext():
+            np.testing.assert_allclose(fr.pair(forecast, each), expected, rtol=1e-6)
 
 
 def test_a_range_that_outlived_a_change_of_units_masks_nothing(weather):

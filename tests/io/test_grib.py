@@ -205,3 +205,28 @@ def test_a_lagged_monthly_ensemble_pairs_with_its_own_months(data_dir, tmp_path)
         fr.write(forecast, tmp_path / f"again{suffix}")
         paired = fr.pair(fr.open_forecast(tmp_path / f"again{suffix}"), months).isel(latitude=0, longitude=0)
         assert paired.transpose("time", ...).values.tolist() == [[1, 2, 3], [2, 3, 4]]
+
+
+def test_a_forecast_that_the_user_has_differenced_gets_a_warning_and_its_score(tmp_path):
+    by_step = rain(tmp_path / "a.grib2", (0, 6), (0, 12), (0, 18)).diff("step")
+    observation = gauge(tmp_path / "b.nc", 6)
+    with pytest.warns(fr.RecalWarning, match=r"drop_vars\(\['step_bnds_0', 'step_bnds_1'\]\)"):
+        assert (fr.crps(by_step, observation) == 0).all()
+    assert (fr.crps(by_step.drop_vars(["step_bnds_0", "step_bnds_1"]), observation) == 0).all()
+
+
+def test_a_forecast_without_its_step_range_warns_beside_sums(tmp_path):
+    observation = gauge(tmp_path / "b.nc", 6)
+    rain(path := tmp_path / "a.grib2", (0, 6), (0, 12))
+    with pytest.warns(fr.RecalWarning, match="open_forecast"):
+        fr.crps(xr.load_dataarray(path, engine="cfgrib", indexpath="", decode_timedelta=True), observation)
+    with pytest.warns(fr.RecalWarning, match=r"at an instant.*sum over 6 hours"):
+        fr.crps(fr.open_forecast(save(path, message(1, 6))), observation)
+
+
+def test_members_over_different_periods_are_refused(tmp_path):
+    paths = [
+        save(tmp_path / f"{k}.grib2", message(1, step, k, "tp")) for k, step in enumerate(["0-6", "3-6"])
+    ]
+    with pytest.raises(fr.InputError, match=r"'number'.*3 hours.*6 hours"):
+        fr.crps(fr.open_forecast(paths), gauge(tmp_path / "b.nc", 6))

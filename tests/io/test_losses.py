@@ -1,6 +1,7 @@
 """Files that are replaced, shared or moved away from while the package uses them."""
 
 import shutil
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
@@ -103,3 +104,12 @@ def test_a_name_that_netcdf_forbids_is_named(small, tmp_path):
 def test_click_is_told_to_leave_patterns_whole_on_windows(monkeypatch):
     monkeypatch.setattr("click.Group.main", lambda self, **options: options)
     assert main()["windows_expand_args"] is False
+
+
+def test_an_array_that_the_user_added_to_our_store_is_not_lost(small, tmp_path):
+    fr.write(small[1], store := tmp_path / "out.zarr")
+    with warnings.catch_warnings(action="ignore"):
+        opened = xr.load_dataset(store)
+        opened.assign(mine=("other", [1.0]))[["mine"]].to_zarr(store, mode="a")
+    with pytest.raises(fr.InputError, match="'mine'"):
+        fr.write(small[1], store)

@@ -255,3 +255,16 @@ def test_where_chooses_rows(tmp_path):
         fr.open_observation(path, where={"target": "beds"})
     with pytest.raises(fr.InputError, match="column 'kind'"):
         fr.open_observation(path, where={"kind": "deaths"})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "date time rain\n2024-01-01 06:00 3.5  # checked, twice\n2024-01-01 12:00 0.5\n",
+        "period_start,period_end,rain\n2024-01-01,2024-01-01 06:00,3.5\n"
+        "2024-01-01 06:00,2024-01-01 12:00,0.5\n",
+    ],
+)
+def test_other_ways_to_give_a_time(table, text):
+    rain = fr.open_observation(table(text))
+    assert (rain.values.tolist(), rain.time.dt.hour.values.tolist()) == ([3.5, 0.5], [6, 12])
