@@ -4,6 +4,7 @@ theme:
   highlightjs: false
 nav:
   - Getting started: index.md
+  - Demand forecasts: demand.md
   - Preparing data: data.md
   - Choosing a method: choosing.md
   - The maths: method.md

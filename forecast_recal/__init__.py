@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from forecast_recal.core.methods.anchored import Anchored as Anchored
     from forecast_recal.core.methods.ckme import CKME as CKME
     from forecast_recal.core.methods.emos import EMOS as EMOS
+    from forecast_recal.io.layouts import to_frame as to_frame
     from forecast_recal.io.reading import open_covariates as open_covariates
     from forecast_recal.io.reading import open_forecast as open_forecast
     from forecast_recal.io.reading import open_observation as open_observation
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     from forecast_recal.verification.evaluation import evaluate as evaluate
     from forecast_recal.verification.histograms import pit_histogram as pit_histogram
     from forecast_recal.verification.histograms import rank_histogram as rank_histogram
+    from forecast_recal.verification.quantile_scores import quantile_score as quantile_score
+    from forecast_recal.verification.quantile_scores import weighted_interval_score as weighted_interval_score
     from forecast_recal.verification.scores import brier_score as brier_score
     from forecast_recal.verification.scores import crps as crps
     from forecast_recal.verification.scores import energy_score as energy_score
@@ -51,6 +54,7 @@ _HOMES = {
     "core.methods.anchored": ["Anchored"],
     "core.methods.ckme": ["CKME"],
     "core.methods.emos": ["EMOS"],
+    "io.layouts": ["to_frame"],
     "io.reading": ["open_covariates", "open_forecast", "open_observation"],
     "io.writing": ["write"],
     "recalibration.backtesting": ["backtest"],
@@ -64,6 +68,7 @@ _HOMES = {
     "verification.distances": ["energy_distance", "energy_kernel", "pairwise_energy_distance"],
     "verification.evaluation": ["evaluate"],
     "verification.histograms": ["pit_histogram", "rank_histogram"],
+    "verification.quantile_scores": ["quantile_score", "weighted_interval_score"],
     "verification.scores": ["brier_score", "crps", "energy_score", "log_score", "variogram_score"],
 }
 _MODULES = {"plot": "report.plot", "simulate": "simulate"}

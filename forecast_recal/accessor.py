@@ -27,8 +27,11 @@ _VERBS = (
     "pair",
     "pairwise_energy_distance",
     "pit_histogram",
+    "quantile_score",
     "rank_histogram",
+    "to_frame",
     "variogram_score",
+    "weighted_interval_score",
     "write",
     "write_report",
 )

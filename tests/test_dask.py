@@ -43,6 +43,10 @@ def chunked(weather):
     return weather[0].chunk(CHUNKS), weather[1].chunk(time=150)
 
 
+def as_quantiles(forecast):
+    return forecast.mean("member") + xr.DataArray([-1, 0, 2], {"quantile": [0.1, 0.5, 0.95]})
+
+
 CALLS = {
     "crps": fr.crps,
     "weighted": lambda f, o: fr.crps(f, o, fair=True, member_weights=np.arange(11)),
@@ -58,6 +62,16 @@ CALLS = {
     "compare": lambda f, o: fr.compare(f, f - 1, o),
     "evaluate": lambda f, o: fr.evaluate({"a": f, "b": f - 1}, o, over="station"),
     "evaluate, observations in memory": lambda f, o: fr.evaluate(f, o.compute(scheduler="sync")),
+    "pinball": lambda f, o: fr.quantile_score(f, o, levels=[0.9, 0.2]),
+    "quantiles": lambda f, o: fr.evaluate(as_quantiles(f), o),
+    "backtest of quantiles": lambda f, o: fr.backtest(
+        as_quantiles(f[:, :1]),
+        o.round(),
+        start="2020-06-01",
+        refit_every="60D",
+        integer=True,
+        bounds=(-np.inf, None),
+    ),
     "decompose": lambda f, o: fr.decompose(f[:, :1], o),
     "backtest": lambda f, o: fr.backtest(f, o, start="2020-06-01", refit_every="30D", adaptive=True),
 }

@@ -28,6 +28,7 @@ PRINTED = {
     "demand_from_csv": r"total held on [78]\d%",
     "other_libraries": r"(mean CRPS [\d.]+)\n.*\1\n.*\1",
     "rain_probabilities": r"Dry: [56]\d% forecast, [56]\d% observed",
+    "statsforecast_intervals": r"peak held on [78]\d%",
     "station_temperature": "“recalibrated” is better than “raw”",
 }
 
@@ -40,15 +41,22 @@ def scratch(tmp_path, monkeypatch):
     plt.close("all")
 
 
+def skip_without_statsforecast(path):
+    if "from statsforecast" in path.read_text("utf-8"):
+        pytest.importorskip("statsforecast", reason="it needs pandas 2, which .ci/run also tests")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_on_a_page_runs_in_order(page):
+    skip_without_statsforecast(page)
     names = {}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         for line in code.splitlines() if language == "sh" else ():
             result = CliRunner().invoke(main, shlex.split(line)[1:], catch_exceptions=False)
-            assert (result.exit_code, result.stderr) == (0, ""), line
+            complaints = [each for each in result.stderr.splitlines() if not each.startswith("Note: ")]
+            assert (result.exit_code, complaints) == (0, []), line
     assert "fr" in names
 
 
@@ -56,6 +64,7 @@ def test_the_code_on_a_page_runs_in_order(page):
     "name", sorted({path.stem for path in ROOT.glob("examples/*.py")} - {"grid_on_dask"})
 )
 def test_an_example_shows_what_it_claims(name, monkeypatch, capsys):
+    skip_without_statsforecast(ROOT / "examples" / f"{name}.py")
     monkeypatch.setattr(sys, "argv", [name])
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     assert re.search(PRINTED[name], capsys.readouterr().out)

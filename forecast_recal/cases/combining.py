@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from forecast_recal import limits
 from forecast_recal.atomic import sources_of
 from forecast_recal.cases import covered, labels, times
-from forecast_recal.cases.roles import QUANTILE_DIMS, Dims, Roles, as_dimension, find_roles
-from forecast_recal.cases.validation import check_forecast, check_units, check_values
+from forecast_recal.cases.quantiles import check_ensemble
+from forecast_recal.cases.roles import Dims, Roles, as_dimension, find_roles
+from forecast_recal.cases.validation import check_units, check_values
 from forecast_recal.cases.variables import Data, ensemble_variables, pick
 from forecast_recal.errors import InputError
 
@@ -24,7 +25,8 @@ def combine(forecasts: Mapping[str, Data], *, dims: Dims = None) -> Data:
     `fit` learns each source's bias and worth, and `Model.predict` takes any subset of the sources.
 
     Issue times, leads and sites are joined by label, and are NaN where a source lacks them. Dimensions take
-    the names that they have in the first source. A forecast without members counts as one member.
+    the names that they have in the first source. A point forecast counts as one member, and one of
+    quantiles as 50.
 
     Args:
         forecasts: By the name of their source. They must be in the same units.
@@ -115,9 +117,9 @@ def _with_members(data: xr.DataArray, name: str, dims: Dims) -> tuple[xr.DataArr
     if not isinstance(data, xr.DataArray):
         check_values(data, f"source {name!r}")
     own = {role: dim for role, dim in (dims or {}).items() if dim in data.dims or dim in data.coords}
-    if find_roles(data, own).member is None and not set(QUANTILE_DIMS) & set(data.dims):
+    if find_roles(data, own).member is None:
         data = data.expand_dims("member", axis=-1)
-    data, roles, _ = check_forecast(data, own)
+    data, roles, _ = check_ensemble(data, own)
     if roles.lead is not None and roles.lead in data.coords:
         numbers, unit = times.lead_numbers(data[roles.lead])
         if unit == "seconds" and not times.has_stated_valid(data, roles):

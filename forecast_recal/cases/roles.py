@@ -41,7 +41,8 @@ NAMES = {
     ),
     "valid": ("valid_time", "target_time", "time"),
 }
-QUANTILE_DIMS = ("quantile", "percentile")
+QUANTILE = "quantile"
+QUANTILE_DIMS = (QUANTILE, "quantiles", "quantile_level", "percentile", "percentiles")
 _PLACE_DIMS = ("x", "y", "rlat", "rlon", "level", "height", "spot_index", "point", "values", "zone", "region")
 
 
@@ -54,6 +55,7 @@ class Roles:
     lead: str | None
     valid: str | None  # a valid time that the data carries
     year: str | None  # a hindcast dimension beside the issue time
+    has_levels: bool = False  # whether `member` holds quantiles at the levels that label it
 
 
 def check_dims(dims: Dims) -> dict[str, str]:
@@ -76,7 +78,12 @@ def find_roles(data: xr.DataArray | xr.Dataset, dims: Dims = None) -> Roles:
         if role not in found:
             found[role] = _find(data, role, [name for name in free if name not in found.values()])
     hindcast = "year" in data.dims and found["time"] is not None and "year" not in found.values()
-    return Roles(**found, year="year" if hindcast else None)
+    levels = [name for name in free if name.lower() in QUANTILE_DIMS and name in data.dims]
+    has_levels = bool(levels) and found["member"] not in data.dims and levels[0] not in found.values()
+    member = levels[0] if has_levels else found["member"]
+    return Roles(
+        member, found["time"], found["lead"], found["valid"], "year" if hindcast else None, has_levels
+    )
 
 
 def _find(data: xr.DataArray | xr.Dataset, role: str, free: list[str]) -> str | None:
@@ -104,10 +111,9 @@ def ensemble(forecast: xr.DataArray, dims: Dims = None) -> tuple[xr.DataArray, R
         if name not in forecast.dims and name not in forecast.coords:
             raise InputError(f"dims names {name!r} as the {role}, but the forecast has {forecast.dims}.")
     roles = find_roles(forecast, dims)
-    if roles.member is None and set(QUANTILE_DIMS) & set(forecast.dims):
-        raise InputError(
-            "The forecast holds chosen quantiles, not equally likely members. Issue members instead."
-        )
+    if roles.member is None and (one := [name for name in QUANTILE_DIMS if name in forecast.coords]):
+        forecast = as_dimension(forecast, one[0])
+        roles = find_roles(forecast, dims)
     if roles.member is None:
         spare = unexplained_dims(forecast, roles) or ["NAME"]
         raise InputError(

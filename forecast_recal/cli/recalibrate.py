@@ -1,7 +1,6 @@
 """The commands that fit a model and issue recalibrated forecasts."""
 
 from dataclasses import replace
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +20,35 @@ from forecast_recal.cli.shared import (
     compute_options,
     input_options,
 )
+from forecast_recal.io.layouts import LAYOUTS
 from forecast_recal.io.sources import format_by_suffix
-
-_STREAMED_VALUES = 20_000  # A distribution has hundreds of atoms for each case, so it is made in pieces.
 
 
 def _output(what: str) -> Command:
     return click.option("-o", "--output", required=True, metavar="FILE", help=what)
 
 
+def _levels(_: click.Context, __: click.Parameter, given: str | None) -> list[float] | None:
+    level: Any = click.FloatRange(0, 1)
+    return None if given is None else sorted({level.convert(part, None, None) for part in given.split(",")})
+
+
+def _files(*given: str | None) -> list[str]:
+    """Those of some options that name files. A capacity may be a number."""
+    return [each for each in given if each and not each.replace(".", "").isdecimal()]
+
+
+_QUANTILES = click.option(
+    "--quantiles", metavar="LEVELS", callback=_levels, help="Write these, such as 0.1,0.5,0.9."
+)
+_LAYOUT = click.option(
+    "--layout",
+    type=click.Choice(LAYOUTS),
+    help="That of a table. It gets the input's columns, if that had the same.",
+)
+_CAPACITY = click.option(
+    "--capacity", metavar="FILE", help="The most that is possible, by site or time; or one number."
+)
 _FORECAST_OUTPUT = _output("The forecast to write: .nc, .zarr, .csv, .parquet or .json.")
 _COVARIATES = click.option(
     "--covariates", metavar="FILE", multiple=True, help="Further predictors, known at issue time. Repeatable."
@@ -38,7 +57,7 @@ _MEMBERS = click.option(
     "--members",
     type=click.IntRange(min=1),
     metavar="N",
-    help="[default: as the input, or 50 if it has under 10]",
+    help="[default: as the input, or 50 if it has under 10 members]",
 )
 _COUPLING = click.option(
     "--coupling",
@@ -53,6 +72,8 @@ _FIT_OPTIONS = [
     ),
     click.option("--lower", type=float, help="The lowest possible value, such as 0 for rain."),
     click.option("--upper", type=float, help="The highest possible value."),
+    click.option("--integer", is_flag=True, help="The variable is a count: issue whole numbers, from 0."),
+    _CAPACITY,
     click.option(
         "--pool", metavar="DIM", multiple=True, help="Fit one model across this dimension. Repeatable."
     ),
@@ -88,6 +109,7 @@ def _for_python(inputs: Inputs, options: dict[str, Any]) -> dict[str, Any]:
         "bounds": (options["lower"], options["upper"]),
         "pool": names(part for given in options["pool"] for part in given.split(",")),
         "covariates": inputs.covariates(options["covariates"]),
+        "capacity": inputs.capacity(options["capacity"]),
         "dims": inputs.dims,
     }
 
@@ -107,7 +129,9 @@ def fit(
 
     FORECAST may name several sources, as in ecmwf=a.nc,icon=b.nc.
     """
-    check_output(output, forecast, observation, *options["covariates"], data=False)
+    check_output(
+        output, forecast, observation, *options["covariates"], *_files(options["capacity"]), data=False
+    )
     if (claimed := format_by_suffix(Path(output))) not in (None, "NetCDF"):
         raise click.UsageError(f"A model file is NetCDF, not {claimed}. End its name in .nc.")
     past, observed = inputs.forecast(forecast), inputs.observation(observation)
@@ -119,19 +143,16 @@ def fit(
     click.echo("\n".join(map(printable, repr(model).split("\n"))))
 
 
-def _levels(_: click.Context, __: click.Parameter, given: str | None) -> list[float] | None:
-    level: Any = click.FloatRange(0, 1)
-    return None if given is None else sorted({level.convert(part, None, None) for part in given.split(",")})
-
-
 @click.command()
 @click.argument("model")
 @click.argument("forecast")
 @_FORECAST_OUTPUT
 @_MEMBERS
-@click.option("--quantiles", metavar="LEVELS", callback=_levels, help="Write these, such as 0.1,0.5,0.9.")
+@_QUANTILES
 @_COUPLING
+@_LAYOUT
 @_COVARIATES
+@_CAPACITY
 @click.option(
     "--history",
     nargs=2,
@@ -147,7 +168,9 @@ def apply(
     members: int | None,
     quantiles: list[float] | None,
     coupling: Any,
+    layout: Any,
     covariates: tuple[str, ...],
+    capacity: str | None,
     history: tuple[str, str] | None,
     inputs: Inputs,
 ) -> None:
@@ -157,7 +180,7 @@ def apply(
     """
     if quantiles is not None and (members is not None or coupling != "auto"):
         raise click.UsageError("--quantiles writes no members, so leave out --members and --coupling.")
-    check_output(output, model, forecast, *covariates, *(history or ()))
+    check_output(output, model, forecast, *covariates, *(history or ()), *_files(capacity), layout=layout)
     fitted = fr.load(model)
     # A model of several variables takes each by its name.
     several = fitted.variables if len(fitted.variables) > 1 and inputs.forecast_var is None else ()
@@ -169,17 +192,13 @@ def apply(
         return xr.Dataset({name: getattr(own, side)(path) for name, own in each.items()})
 
     context: dict[str, Any] = {"covariates": inputs.covariates(covariates), "dims": inputs.dims}
+    context["capacity"] = inputs.capacity(capacity)
     if history is not None:
-        earlier = replace(inputs, since=None)
+        earlier = replace(inputs, since=None, issue_time=None)
         context["history"] = read("forecast", history[0], earlier), read("observation", history[1], earlier)
     raw = read("forecast", forecast, inputs)
-    if quantiles is not None and not raw.chunks and prod(raw.sizes.values()) > _STREAMED_VALUES:
-        raw = raw.chunk()
-    if quantiles is None:
-        result = fitted.predict(raw, members=members, coupling=coupling, **context)
-    else:
-        result = fitted.distribution(raw, **context).quantile(quantiles)
-    fr.write(result, output, dims=inputs.dims, history=command_line())
+    result = fitted.predict(raw, members=members, quantiles=quantiles, coupling=coupling, **context)
+    fr.write(result, output, layout=layout, dims=inputs.dims, history=command_line())
 
 
 @click.command()
@@ -192,15 +211,21 @@ def apply(
 )
 @click.option("--window", metavar="DURATION", help="Train on this much of the past. [default: all]")
 @_MEMBERS
+@_QUANTILES
 @_COUPLING
+@_LAYOUT
 @_fit_options
 @input_options
 @compute_options
-def backtest(forecast: str, observation: str, output: str, inputs: Inputs, **options: Any) -> None:
+def backtest(
+    forecast: str, observation: str, output: str, layout: Any, inputs: Inputs, **options: Any
+) -> None:
     """Recalibrate the past, using only what was known at each issue time."""
-    check_output(output, forecast, observation, *options["covariates"])
+    check_output(
+        output, forecast, observation, *options["covariates"], *_files(options["capacity"]), layout=layout
+    )
     past, observed = inputs.forecast(forecast), inputs.observation(observation)
     note_unmatched(past, observed, inputs.dims)
     check_lazy_scales(past, observed, inputs.dims)
     result = fr.backtest(past, observed, **_for_python(inputs, options))
-    fr.write(result, output, dims=inputs.dims, history=command_line())
+    fr.write(result, output, layout=layout, dims=inputs.dims, history=command_line())

@@ -17,6 +17,7 @@ import forecast_recal as fr
 from forecast_recal.atomic import check_target
 from forecast_recal.cases.periods import issued_since
 from forecast_recal.cases.spans import shifted
+from forecast_recal.cases.variables import pick
 from forecast_recal.cli.messages import printable
 from forecast_recal.errors import InputError
 from forecast_recal.io import reading, sources, writing
@@ -45,6 +46,7 @@ class Inputs:
     table_timezone: str | None = None
     encoding: str | None = None
     observation_encoding: str | None = None
+    issue_time: str | None = None
     where: Where = None
     observation_where: Where = None
     covariates_where: Where = None
@@ -60,12 +62,23 @@ class Inputs:
             reading.open_covariates(paths, where=self.covariates_where, **self._spelling) if paths else None
         )
 
+    def capacity(self, given: str | None) -> xr.DataArray | float | None:
+        """A number, or the one variable of a file."""
+        if given is None or re.fullmatch(r"\d+(\.\d*)?", given):
+            return None if given is None else float(given)
+        found = reading.open_covariates(given, **self._spelling)
+        return pick(found, "capacity", "capacity", alone=True)  # type: ignore[no-any-return]
+
     def forecast(self, argument: str) -> xr.DataArray:
         """The forecast in a file, folder or pattern, or of several sources, from ``--since`` on."""
         named = _named_sources(argument)
         opened = {
             name: reading.open_forecast(
-                path, self.forecast_var, where=self._where_for(path), **self._spelling
+                path,
+                self.forecast_var,
+                where=self._where_for(path),
+                issue_time=self.issue_time,
+                **self._spelling,
             )
             for name, path in (named or {"": argument}).items()
         }
@@ -143,6 +156,7 @@ _READING = [
         "--encoding", metavar="NAME", help="That of tables, such as cp1252 or utf-16. [default: UTF-8]"
     ),
     click.option("--observation-encoding", metavar="NAME", help="That of the observations, if it differs."),
+    click.option("--issue-time", metavar="DATE", help="That of a forecast's table with valid times only."),
     _where_option("--where", "Keep these rows or GRIB messages of the forecast. Repeatable."),
     _where_option("--observation-where", "Likewise for the observations."),
     _where_option("--covariates-where", "Likewise for the covariates."),
@@ -201,7 +215,7 @@ def _cluster(address: str) -> Iterator[None]:
         yield
 
 
-def check_output(output: str | None, *inputs: str | None, data: bool = True) -> None:
+def check_output(output: str | None, *inputs: str | None, data: bool = True, layout: Any = None) -> None:
     """Before any work, refuse an output that is an input or cannot be written.
 
     With `data`, it must also be in a format of `write`.
@@ -209,7 +223,10 @@ def check_output(output: str | None, *inputs: str | None, data: bool = True) -> 
     if output is not None:
         paths = [path for each in inputs if each for path in _named_sources(each).values() or [each]]
         sources.refuse_overwrite(output, *paths)
-        (writing.check_output if data else check_target)(output)
+        if data:
+            writing.check_output(output, layout)
+        else:
+            check_target(output)
 
 
 def command_line() -> str:

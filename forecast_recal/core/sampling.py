@@ -1,8 +1,9 @@
 """What the values of a forecast stand for."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -43,3 +44,19 @@ class Sampling(Enum):
     def variance_factor(self, count: Array) -> Array:
         """What turns the mean squared deviation of two or more members into their distribution's variance."""
         return count / np.maximum(count - 1, 1) if self.is_random else np.ones_like(count)
+
+
+@dataclass(frozen=True)
+class Stated:
+    """Quantiles at ascending levels of their own. A case has all of them or none."""
+
+    levels: tuple[float, ...]
+    is_random: ClassVar[bool] = False
+    is_exact: ClassVar[bool] = False
+
+    def level(self, rank: Array, count: Array | int) -> Array:
+        """As in `Sampling`, from 0 at the rank 0 to 1 beyond the last. Half ranks lie half way."""
+        return np.asarray(np.interp(rank, np.arange(len(self.levels) + 2), [0, *self.levels, 1]))
+
+
+Kind = Sampling | Stated

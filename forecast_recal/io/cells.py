@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from forecast_recal.cases import spans, times
 from forecast_recal.errors import InputError
+from forecast_recal.io.plain_table import FORMULA
 from forecast_recal.io.table_files import Table
-from forecast_recal.io.table_writing import FORMULA
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "--", "–", "—"]
 _GRAMMAR = (

@@ -6,13 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forecast_recal.cases.labels import names_identifier, show_labels
-from forecast_recal.cases.roles import NAMES, Dims
+from forecast_recal.cases.roles import NAMES, QUANTILE_DIMS, Dims
 from forecast_recal.errors import InputError
 from forecast_recal.io.cells import unescape
 
 _ROLES = {
     "member": (*NAMES["member"], "member_id", "sample_id", "ens", "scenario", "realisation", "draw"),
-    "time": (*NAMES["time"][:-1], "issue", "issued", "issued_at", "issue_date", "origin", "forecast_date"),
+    "time": (
+        *NAMES["time"][:-1],
+        "issue",
+        "issued",
+        "issued_at",
+        "issue_date",
+        "origin",
+        "origin_date",
+        "forecast_date",
+    ),
     "lead": NAMES["lead"],
     "valid": (
         *NAMES["valid"][:-1],
@@ -29,7 +38,7 @@ _SERIES = (
     "model",
     "level",
     "year",
-    "quantile",
+    *QUANTILE_DIMS,
     "variable",
     "spot_index",
 )
@@ -158,6 +167,7 @@ def observation_column(
     if variable is not None:
         return pick(columns, variable, "observation", path)
     left = [each for each in numeric if _OBSERVED.search(each.name)] or list(numeric)
+    left = [each for each in left if each.name == "value"] or left
     if len(left) != 1:
         _refuse_choice(left, columns, "observation", path, "")
     return left[0]

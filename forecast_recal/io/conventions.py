@@ -6,9 +6,11 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from forecast_recal.cases import cell_bounds, times
+from forecast_recal.cases.labels import plain
 from forecast_recal.cases.missing import RANGE_ATTRS
 from forecast_recal.cases.roles import NAMES, STANDARD_NAMES, Dims, find_roles
 from forecast_recal.errors import InputError
@@ -22,14 +24,33 @@ WRITTEN = "forecast_recal_arrays"  # the attribute of a Zarr store that lists wh
 _STORAGE = (*RANGE_ATTRS, "actual_range", "_Unsigned", "least_significant_digit")
 
 
+def as_dataset(data: xr.DataArray | xr.Dataset, dims: Dims) -> xr.Dataset:
+    """A shallow copy with text for names, no stacked dimension, NumPy's types, and times in UTC."""
+    if isinstance(data, xr.DataArray):
+        unnamed = "value" if find_roles(data, dims).member is None else "forecast"
+        data = data.to_dataset(name=unnamed if data.name is None or data.name in data.coords else data.name)
+    stacked = [dim for dim in data.dims if isinstance(data.indexes.get(dim), pd.MultiIndex)]
+    data = data.reset_index(stacked).rename({name: str(name) for name in data if not isinstance(name, str)})
+    converted = {
+        name: xr.Variable(variable.dims, plain(variable), variable.attrs)
+        for name, variable in data.variables.items()
+        if not isinstance(variable.dtype, np.dtype)
+    }
+    return data.assign(converted).copy()
+
+
+def file_attrs(dataset: xr.Dataset) -> dict[Hashable, Any]:
+    """Its own attributes, over the global ones of the files that its forecast came from."""
+    variables = dataset.variables.values()
+    carried = (each.encoding[FILE_ATTRS] for each in variables if FILE_ATTRS in each.encoding)
+    return {**next(carried, {}), **dataset.attrs}
+
+
 def as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
     """It changes the attributes of `dataset`, which must be a copy."""
     if slashed := [name for name in (*dataset.variables, *dataset.dims) if "/" in str(name)]:
         raise InputError(f"NetCDF and Zarr allow no slash in a name, as in {slashed[0]!r}. Rename it.")
-    carried = (
-        each.encoding[FILE_ATTRS] for each in dataset.variables.values() if FILE_ATTRS in each.encoding
-    )
-    attrs = next(carried, {}) | dataset.attrs
+    attrs = file_attrs(dataset)
     attrs.pop(WRITTEN, None)
     earlier = [
         each["history"] for each in (attrs, *(data.attrs for data in dataset.values())) if "history" in each
@@ -63,7 +84,8 @@ def as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
 def _name_roles(dataset: xr.Dataset, dims: Dims) -> None:
     roles = find_roles(dataset, dims)
     # Without a lead, `time` may as well be the valid time.
-    named = {"member": roles.member, "lead": roles.lead, "time": roles.time if roles.lead else None}
+    member = None if roles.has_levels else roles.member
+    named = {"member": member, "lead": roles.lead, "time": roles.time if roles.lead else None}
     if roles.lead in dataset.variables and str(roles.lead).lower() in NAMES["lead"]:
         lead = dataset[roles.lead]
         if lead.dtype.kind in "iuf" and (
@@ -73,8 +95,8 @@ def _name_roles(dataset: xr.Dataset, dims: Dims) -> None:
     for role, label in named.items():
         if label is not None and label in dataset.variables:
             dataset.variables[label].attrs.setdefault("standard_name", STANDARD_NAMES[role])
-    if roles.member in dataset.variables and dataset[roles.member].dtype.kind in "iuf":
-        dataset.variables[roles.member].attrs.setdefault("units", "1")
+    if member in dataset.variables and dataset[member].dtype.kind in "iuf":
+        dataset.variables[member].attrs.setdefault("units", "1")
 
 
 def _with_bounds(dataset: xr.Dataset) -> xr.Dataset:

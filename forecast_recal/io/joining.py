@@ -27,7 +27,7 @@ def join(pieces: Sequence[Piece], dims: Dims) -> xr.DataArray:
     first = pieces[0]
     roles = find_roles(first.data, dims)
     keys = _keys(pieces, [roles.time, roles.lead, roles.member])
-    if roles.member in keys:
+    if roles.member in keys and not roles.has_levels:
         pieces = _renumber(pieces, str(roles.member), keys)
     axes = {key: _union(key, pieces) for key in keys}
     places = [

@@ -11,6 +11,8 @@ from forecast_recal.cases import cell_bounds, covered, times
 from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.cases.validation import check_units
 from forecast_recal.errors import InputError, warn
+from forecast_recal.io.dialects import TARGET
+from forecast_recal.io.forms import FORM
 
 FILE_ATTRS = "file_attrs"  # the key of the encoding under which arrays carry their files' global attributes
 
@@ -25,11 +27,11 @@ class Piece:
 
 
 def shared_file_attrs(pieces: Sequence[Piece]) -> dict[Hashable, Any]:
-    """The global attributes that all the files have alike."""
+    """The global attributes that all the files have alike, and the form of the first table."""
     return {
         key: value
         for key, value in pieces[0].file_attrs.items()
-        if all(str(value) == str(piece.file_attrs.get(key)) for piece in pieces[1:])
+        if key == FORM or all(str(value) == str(piece.file_attrs.get(key)) for piece in pieces[1:])
     }
 
 
@@ -44,6 +46,12 @@ def made_alike(pieces: Sequence[Piece], dims: Dims) -> list[Piece]:
     for piece, kind in zip(pieces, kinds, strict=True):
         ours, theirs = first.data.attrs.get("units"), piece.data.attrs.get("units")
         check_units(ours, theirs, f"file {first.path}", f"file {piece.path}")
+        targets = [_target(first), _target(piece)]
+        if None not in targets and targets[0] != targets[1]:
+            raise InputError(
+                f"{first.path} has the target {targets[0]!r}, and {piece.path} {targets[1]!r}. "
+                f'Choose with where={{"target": {targets[0]!r}}} or --where "target={targets[0]}".'
+            )
         if kind not in (None, kinds[best]):
             raise InputError(
                 f"{first.path} has {covered.show_length(kinds[best], None)}, and {piece.path} "
@@ -57,6 +65,12 @@ def made_alike(pieces: Sequence[Piece], dims: Dims) -> list[Piece]:
         ]
     alike.insert(0, alike.pop(best))
     return [_with_bounds_of(first, piece) for piece in _with_stated_valid(_with_one_unit(alike, dims), dims)]
+
+
+def _target(piece: Piece) -> str | None:
+    """What a hub's file forecasts."""
+    target = piece.data.coords.get(TARGET)
+    return None if target is None or target.ndim else str(target.item())
 
 
 def _with_one_unit(pieces: list[Piece], dims: Dims) -> list[Piece]:

@@ -4,7 +4,9 @@ from collections.abc import Hashable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
+import pandas as pd
 import xarray as xr
 
 from forecast_recal.cases import cell_bounds, labels, times
@@ -16,11 +18,15 @@ from forecast_recal.io.joining import join
 from forecast_recal.io.pieces import FILE_ATTRS, Piece, shared_file_attrs
 from forecast_recal.io.sources import TABLES, Paths, expand, format_of
 from forecast_recal.io.spelling import Spelling, Where
-from forecast_recal.io.tables import read_table
+from forecast_recal.io.table_files import Table, from_frame
+from forecast_recal.io.tables import open_table, read_table
+
+Sources: TypeAlias = Paths | pd.DataFrame | pd.Series
+Source = Path | Table
 
 
 def open_forecast(
-    paths: Paths,
+    paths: Sources,
     variable: str | None = None,
     *,
     dims: Dims = None,
@@ -30,14 +36,15 @@ def open_forecast(
     timezone: str | None = None,
     encoding: str | None = None,
     where: Where = None,
+    issue_time: times.Date | None = None,
 ) -> xr.DataArray:
-    """Read an ensemble forecast from NetCDF, Zarr, GRIB, CSV or Parquet.
+    """Read a forecast, of members or quantiles, from NetCDF, Zarr, GRIB, CSV, Parquet or a DataFrame.
 
     Several files are joined by their labels, and a GRIB control run becomes a member. A point forecast gets
     one member. Up to 128 MB is loaded; more stays on disk, as dask blocks of whole groups.
 
     Args:
-        paths: A file, a folder, a glob pattern, or a list of them.
+        paths: A file, a folder, a glob pattern or a pandas DataFrame, or a list of them.
         variable: Needed where several variables or columns could be the forecast. For a wide table, the
             stem that its member columns share, or their titles joined by commas.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
@@ -48,6 +55,8 @@ def open_forecast(
         encoding: That of a table, such as ``"cp1252"`` or ``"utf-16"``. The default is UTF-8.
         where: Keeps the rows of a table, or the messages of a GRIB file, that have a value or one of a list:
             ``{"typeOfLevel": "surface"}``.
+        issue_time: That of a table with valid times only. For Nixtla's live output with intervals, the
+            default is one step before its first time, as in its cross-validation.
 
     Examples:
         >>> import tempfile
@@ -56,8 +65,8 @@ def open_forecast(
         ...     dict(open_forecast(folder).sizes)
         {'issue_time': 1, 'lead': 1, 'member': 2}
     """
-    spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where)
-    data = _open(expand(paths), "forecast", variable, spelling)
+    spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where, issue_time)
+    data = _open(_sources(paths), "forecast", variable, spelling)
     roles = find_roles(data, dims)
     if roles.member is None and not unexplained_dims(data, roles):
         return data.expand_dims(member=[0], axis=-1)
@@ -65,7 +74,7 @@ def open_forecast(
 
 
 def open_observation(
-    paths: Paths,
+    paths: Sources,
     variable: str | None = None,
     *,
     dims: Dims = None,
@@ -87,11 +96,11 @@ def open_observation(
         (1510.5, 'MW')
     """
     spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where)
-    return _open(expand(paths), "observation", variable, spelling)
+    return _open(_sources(paths), "observation", variable, spelling)
 
 
 def open_covariates(
-    paths: Paths,
+    paths: Sources,
     *,
     dims: Dims = None,
     lead_units: str | None = None,
@@ -114,10 +123,10 @@ def open_covariates(
     """
     spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where)
     with ExitStack() as opened:
-        pieces = _pieces(expand(paths), "covariates", None, spelling, opened)
+        pieces = _pieces(_sources(paths), "covariates", None, spelling, opened)
         arrays = [_joined(own, spelling) for own in pieces.values()]
     if not arrays:
-        raise InputError(f"Found no covariates in {paths}, only times and identifiers.")
+        raise InputError(f"Found no covariates in {_name(_sources(paths)[0])}, only times and identifiers.")
     result = xr.Dataset()
     for data in arrays:
         time = find_roles(data, dims).time
@@ -133,14 +142,26 @@ def open_covariates(
     return result
 
 
-def _open(files: list[Path], side: str, variable: str | None, spelling: Spelling) -> xr.DataArray:
+def _sources(given: Sources) -> list[Source]:
+    """Each file that is meant, and the cells of each DataFrame."""
+    several = given if isinstance(given, list | tuple) else [given]
+    if several and all(isinstance(each, pd.DataFrame | pd.Series) for each in several):
+        return [from_frame(each) for each in several]
+    return [*expand(given)]
+
+
+def _name(source: Source) -> Path:
+    return source.path if isinstance(source, Table) else source
+
+
+def _open(files: list[Source], side: str, variable: str | None, spelling: Spelling) -> xr.DataArray:
     with ExitStack() as opened:
         pieces = _pieces(files, side, variable, spelling, opened)
-        from_table = format_of(files[0]) in TABLES
-        name = _choose(pieces, side, None if from_table else variable, spelling.dims, files[0])
+        from_table = isinstance(files[0], Table) or format_of(files[0]) in TABLES
+        name = _choose(pieces, side, None if from_table else variable, spelling.dims, _name(files[0]))
         data = _joined(pieces[name], spelling)
     file_attrs = shared_file_attrs(pieces[name])
-    sources = tuple(str(path.resolve()) for path in files)
+    sources = tuple(str(path.resolve()) for path in files if isinstance(path, Path))
     for labelled in (data, *data.coords.variables.values()):  # Results keep their forecast's coordinates.
         labelled.encoding["sources"] = sources
         labelled.encoding[FILE_ATTRS] = file_attrs
@@ -148,26 +169,29 @@ def _open(files: list[Path], side: str, variable: str | None, spelling: Spelling
 
 
 def _pieces(
-    files: list[Path], side: str, variable: str | None, spelling: Spelling, opened: ExitStack
+    files: list[Source], side: str, variable: str | None, spelling: Spelling, opened: ExitStack
 ) -> dict[Hashable, list[Piece]]:
     pieces: dict[Hashable, list[Piece]] = {}
     for path in files:
         for dataset in _datasets(path, side, variable, spelling, opened):
             for name, data in dataset.items():
-                pieces.setdefault(name, []).append(Piece(data, path, dataset.attrs))
+                pieces.setdefault(name, []).append(Piece(data, _name(path), dataset.attrs))
     if not pieces and spelling.where:
-        raise InputError(
-            f"Nothing in {files[0]}{' or the other files' * (len(files) > 1)} has {dict(spelling.where)}."
-        )
+        others = " or the other files" if len(files) > 1 else ""
+        raise InputError(f"Nothing in {_name(files[0])}{others} has {dict(spelling.where)}.")
     return pieces
 
 
 def _datasets(
-    path: Path, side: str, variable: str | None, spelling: Spelling, opened: ExitStack
+    path: Source, side: str, variable: str | None, spelling: Spelling, opened: ExitStack
 ) -> list[xr.Dataset]:
+    if isinstance(path, Table):
+        return [read_table(path, side, variable, spelling)]
     kind = format_of(path)
     if kind in TABLES:
-        return [read_table(path, kind, side, variable, spelling)]
+        return [read_table(open_table(path, kind, side, spelling), side, variable, spelling)]
+    if spelling.issue_time is not None:
+        raise InputError(f"An issue time can be given only for a table, and {path} is {kind}.")
     if kind == "GRIB":
         return open_grib(path, variable, spelling.where or {})
     if spelling.where:

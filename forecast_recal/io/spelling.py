@@ -22,6 +22,7 @@ class Spelling:
     timezone: str | None = None
     encoding: str | None = None
     where: Where = None
+    issue_time: Any = None
 
     def __post_init__(self) -> None:
         check_choice(self.decimal, (None, ".", ","), "decimal")

@@ -1,4 +1,4 @@
-"""The cells of a CSV or Parquet file, under their header."""
+"""The cells of a CSV or Parquet file or a DataFrame, under their header."""
 
 import csv
 import gzip
@@ -35,7 +35,7 @@ class Table:
 
     frame: Any
     path: Path
-    separator: str | None = None  # None for Parquet
+    separator: str | None = None  # None for typed columns
 
     @property
     def has_decimal_point(self) -> bool:
@@ -62,7 +62,21 @@ def read_parquet(path: Path) -> Table:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from error
     limits.refuse_above(cells, limits.TABLE_CELLS, f"cells in {path}", _TOO_LARGE)
     assert frame is not None
-    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
+    return from_frame(frame, path)
+
+
+def from_frame(given: Any, path: Path = Path("the DataFrame")) -> Table:
+    """The columns of a DataFrame or Series, with its index among them if that has a name or holds times."""
+    frame = pd.DataFrame(given)
+    limits.refuse_above(frame.size, limits.TABLE_CELLS, f"cells in {path}", _TOO_LARGE)
+    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and frame.index.name is None:
+        frame = frame.rename_axis("time")
+    is_kept = any(frame.index.names) and not set(frame.index.names) <= set(frame.columns)
+    frame = frame.reset_index(drop=not is_kept).rename(columns=str)
+    for title, kind in frame.dtypes.items():
+        if isinstance(kind, pd.PeriodDtype):
+            frame[title] = frame[title].dt.to_timestamp()
+    frame.attrs = given.attrs
     return Table(frame.set_axis(range(1, len(frame) + 1)), path)
 
 

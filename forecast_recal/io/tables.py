@@ -13,103 +13,101 @@ from numpy.typing import NDArray
 from forecast_recal import limits
 from forecast_recal.cases import labels
 from forecast_recal.cases.covariates import HOLIDAY
+from forecast_recal.cases.roles import QUANTILE
 from forecast_recal.cases.validation import check_units
 from forecast_recal.errors import InputError, warn
-from forecast_recal.io import cells, columns
+from forecast_recal.io import cells, columns, dialects
 from forecast_recal.io.columns import Column
-from forecast_recal.io.grid import Grid, add_series
+from forecast_recal.io.forms import FORM, Form
+from forecast_recal.io.level_columns import quantile_columns
+from forecast_recal.io.plain_table import PERIOD_TITLES
+from forecast_recal.io.sheets import Sheet
 from forecast_recal.io.spelling import Spelling, is_among
 from forecast_recal.io.table_files import Table, read_csv, read_parquet
-from forecast_recal.io.table_times import add_times
-from forecast_recal.io.table_writing import PERIOD_TITLES
 
 _SAMPLED_ROWS = 1000
 _NEAR = 2.0  # spreads from the ensemble's centre. A member's usual distance is 0.7.
 
 
-def read_table(path: Path, kind: str, side: str, variable: str | None, spelling: Spelling) -> xr.Dataset:
-    """The table's "forecast" or "observation" as a Dataset's one variable, or all its "covariates"."""
-    dims = spelling.dims
+def open_table(path: Path, kind: str, side: str, spelling: Spelling) -> Table:
+    """The cells of a file."""
     marks = [
-        lambda title: columns.column(title, dims).role in ("time", "valid", "clock"),
+        lambda title: columns.column(title, spelling.dims).role in ("time", "valid", "clock"),
         lambda title: columns.simplify(title) == PERIOD_TITLES[1],
-        lambda title: side == "covariates" and columns.is_series(columns.column(title, dims)),
+        lambda title: side == "covariates" and columns.is_series(columns.column(title, spelling.dims)),
     ]
-    table = read_parquet(path) if kind == "Parquet" else read_csv(path, marks, spelling.encoding)
+    return read_parquet(path) if kind == "Parquet" else read_csv(path, marks, spelling.encoding)
+
+
+def read_table(table: Table, side: str, variable: str | None, spelling: Spelling) -> xr.Dataset:
+    """The table's "forecast" or "observation" as a Dataset's one variable, or all its "covariates"."""
     if table.frame.empty:
-        raise InputError(f"{path} has a header but no rows.")
+        raise InputError(f"{table.path} has a header but no rows.")
     table = _chosen_rows(table, spelling)
     if table.frame.empty:
         return xr.Dataset()
-    every = [columns.column(title, dims) for title in table.frame if not title.startswith("Unnamed: ")]
-    roles = columns.find_role_columns(every, dims, path)
-    ends = [each for name in PERIOD_TITLES for each in every if each.name == name]
-    if ends and ends[-1].name == PERIOD_TITLES[1] and not roles.keys() & {"time", "valid"}:
-        roles["valid"] = ends[-1]
-    if side != "covariates" and not roles.keys() & {"time", "valid"}:
-        titles = labels.show_labels(table.frame.columns, 8)
-        raise InputError(f'{path} has no time column among {titles}. Name it with dims={{"time": "NAME"}}.')
-    free = [each for each in every if each.role is None and each not in ends]
-    ends = ends if len(ends) == len(PERIOD_TITLES) else []
-    numeric = [each for each in free if cells.is_numeric(table.frame[each.title], units=True)]
-    measured = [each for each in numeric if not columns.is_series(each) and not labels.is_place(each.name)]
-    measured = [each for each in measured if table.frame[each.title].ne("").any()] or measured
-
     if side == "forecast":
-        name, chosen = columns.forecast_columns(free, variable, "member" in roles, path, measured)
-        limits.refuse_above(len(chosen), limits.MEMBERS, "members", "Use a sample of them.")
-    elif side == "observation":
-        one = columns.observation_column(free, variable, path, measured)
-        name, chosen = one.name, {one.name: one}
+        return _forecast(table, variable, spelling)
+    sheet = Sheet.of(table, spelling, needs_time=side == "observation")
+    if side == "observation":
+        chosen = [columns.observation_column(sheet.free, variable, table.path, sheet.measured)]
     else:
-        name, chosen = "", {each.name: each for each in free if each in measured or each not in numeric}
-        chosen = {key: each for key, each in chosen.items() if not columns.is_series(each)}
-    as_numbers = [each.title for each in chosen.values() if side != "covariates" or each in numeric]
+        chosen = [each for each in sheet.free if each in sheet.measured or each not in sheet.numeric]
+        chosen = [each for each in chosen if not columns.is_series(each)]
+    as_numbers = [each.title for each in chosen if side == "observation" or each in sheet.numeric]
     values: dict[str, NDArray[Any]] = dict(cells.numbers(table, as_numbers, spelling.decimal))
-
-    names = columns.dimension_names(roles, dims)
-    grid = Grid(table)
-    keys = [each for each in every if each.role or (each in free and each not in measured)]
-    add_times(grid, roles, names, spelling, keys, ends)
-    if "member" in roles and side != "observation":
-        grid.refuse_twins(roles["member"].title, members := cells.labels(table, roles["member"].title))
-        grid.add(names["member"], members)
-    rest = [each for each in free if each not in chosen.values()]
-    # Beside a point forecast, an unknown column of numbers may as well count the members.
-    has_members = "member" in roles or len(chosen) > 1
-    spare = [each for each in rest if each in measured and (has_members or side == "observation")]
-    add_series(grid, [each for each in rest if each not in measured], spare)
-    limits.refuse_sparse(grid.sizes, len(table.frame), f"The table {path}")
-    if side == "forecast" and variable is None:
-        _warn_of_unused(
-            table, [each for each in rest if each in measured and each.name not in grid.coords], values
-        )
-
-    if side == "forecast" and "member" not in roles and (has_members or "quantile" not in grid.sizes):
-        members = _member_labels(list(chosen))
-        stacked = np.stack([values[each.title] for each in chosen.values()], axis=-1)
-        data = grid.spread(stacked, repeats=False).rename(_columns=names["member"])
-        arrays = {name: data.assign_coords({names["member"]: members}).sortby(names["member"])}
-    else:
-        # The observations of a forecast's table come again with each member.
-        repeats = side != "forecast" and "member" in roles
-        arrays = {
-            name or key: grid.spread(
-                values[each.title] if each.title in values else cells.text(table.frame[each.title]), repeats
-            )
-            for key, each in chosen.items()
-        }
-    if side == "covariates" and not arrays and len(grid.sizes) == 1 and roles.keys() & {"time", "valid"}:
+    grid = sheet.grid(chosen, with_members=side != "observation", numbers_may_split=side == "observation")
+    if not chosen and len(grid.sizes) == 1 and sheet.roles.keys() & {"time", "valid"}:
         return xr.Dataset({HOLIDAY: grid.spread(np.ones(len(table.frame)), repeats=True)})  # dates alone
-    for key, data in arrays.items():
-        own = list(chosen.values()) if name else [chosen[key]]
-        for each in own[1:]:
-            check_units(own[0].units, each.units, f"column {own[0].title!r}", f"column {each.title!r}")
-        stored = {columns.simplify(k): v for k, v in table.frame.attrs.items()}.get(columns.simplify(key))
-        data.attrs = (stored if isinstance(stored, dict) else {}) | (
-            {"units": own[0].units} if own[0].units else {}
-        )
-    return xr.Dataset(arrays).transpose(..., names["member"], missing_dims="ignore")
+    arrays = {}
+    for each in chosen:
+        own = values[each.title] if each.title in values else cells.text(table.frame[each.title])
+        # The observations of a forecast's table come again with each member or level.
+        data = grid.spread(own, repeats=sheet.along is not None)
+        arrays[each.name] = data.assign_attrs(_attrs(table, each.name, [each]))
+    return xr.Dataset(arrays).transpose(..., sheet.names["member"], missing_dims="ignore")
+
+
+def _forecast(given: Table, variable: str | None, spelling: Spelling) -> xr.Dataset:
+    dialect = dialects.of_forecast(given, spelling)
+    table, sheet = dialect.table, Sheet.of(dialect.table, spelling, needs_time=True)
+    if dialect.name == dialects.HUBVERSE and dialects.HORIZON in given.frame:
+        sheet = replace(sheet, names={**sheet.names, "lead": dialects.HORIZON})
+    is_long, dim = sheet.along is not None, sheet.names["member"]
+    found = None if is_long else quantile_columns(sheet.free, variable, table.path)
+    if found is not None:
+        name, chosen, dim, ids = found[0], list(found[1].values()), QUANTILE, np.array(list(found[1]))
+    else:
+        name, members = columns.forecast_columns(sheet.free, variable, is_long, table.path, sheet.measured)
+        chosen, ids = list(members.values()), _member_labels(list(members))
+    limits.refuse_above(len(chosen), limits.MEMBERS, "members", "Use a sample of them.")
+    values = cells.numbers(table, [each.title for each in chosen], spelling.decimal)
+    # Beside a point forecast, an unknown column of numbers may as well count the members.
+    grid = sheet.grid(chosen, with_members=True, numbers_may_split=is_long or len(chosen) > 1)
+    if variable is None and found is None:
+        unused = [each for each in sheet.measured if each not in chosen and each.name not in grid.coords]
+        _warn_of_unused(table, unused, values)
+
+    if is_long:
+        data = grid.spread(values[chosen[0].title], repeats=False)
+    else:
+        data = grid.spread(np.stack(list(values.values()), axis=-1), repeats=False).rename(_columns=dim)
+        data = data.assign_coords({dim: ids}).sortby(dim)
+    data = data.transpose(..., dim).assign_attrs(_attrs(table, name, chosen))
+    if dialect.target is not None:
+        data = data.assign_coords({dialects.TARGET: dialect.target})
+    form = Form.of(
+        given, dialect, sheet, dict(zip(ids.tolist(), chosen, strict=True)), set(map(str, data.coords))
+    )
+    return xr.Dataset({name: data}, attrs={FORM: form.to_text()})
+
+
+def _attrs(table: Table, name: str, own: Sequence[Column]) -> dict[str, Any]:
+    for each in own[1:]:
+        check_units(own[0].units, each.units, f"column {own[0].title!r}", f"column {each.title!r}")
+    stored = {columns.simplify(str(key)): value for key, value in table.frame.attrs.items()}
+    kept = stored.get(columns.simplify(name))
+    return (kept if isinstance(kept, dict) else {}) | ({"units": own[0].units} if own[0].units else {})
 
 
 def _chosen_rows(table: Table, spelling: Spelling) -> Table:

@@ -5,15 +5,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from forecast_recal.atomic import atomic_path, check_target, refuse_inputs, sources_of
-from forecast_recal.cases.labels import plain
 from forecast_recal.cases.progress import WRITING, store
-from forecast_recal.cases.roles import Dims, find_roles
+from forecast_recal.cases.roles import Dims
 from forecast_recal.errors import InputError
-from forecast_recal.io.conventions import WRITTEN, as_cf
+from forecast_recal.io.conventions import WRITTEN, as_cf, as_dataset
+from forecast_recal.io.layouts import Layout, check_layout
 from forecast_recal.io.sources import PathLike, format_by_suffix, require
 from forecast_recal.io.table_writing import write_csv, write_json, write_parquet
 from forecast_recal.io.zarr_stores import refuse_foreign_contents
@@ -22,7 +21,12 @@ _NEEDS = {"Zarr": "zarr", "Parquet": "pyarrow"}
 
 
 def write(
-    data: xr.DataArray | xr.Dataset, path: PathLike, *, dims: Dims = None, history: str | None = None
+    data: xr.DataArray | xr.Dataset,
+    path: PathLike,
+    *,
+    layout: Layout = None,
+    dims: Dims = None,
+    history: str | None = None,
 ) -> None:
     """Write a result, whole or not at all, in the format that the suffix of `path` names.
 
@@ -35,6 +39,7 @@ def write(
         path: Ends in ``.nc``, ``.zarr``, ``.csv``, ``.parquet`` or ``.json``. An existing file is replaced,
             unless `data`, or the forecast that it was made from, was read from it, or it is a Zarr store
             that holds something else too.
+        layout: For a table, as in `to_frame`.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
         history: What made the data, for the line that is added to the attribute ``history``.
 
@@ -54,9 +59,9 @@ def write(
             f"Cannot write a {type(data).__name__}, only a DataArray or a Dataset. "
             "A Model has .save(path), and a Distribution has .quantile(levels) and .sample(size)."
         )
-    kind = check_output(path)
+    kind = check_output(path, layout)
     refuse_inputs(path, sources_of(data))
-    dataset = _as_dataset(data, dims)
+    dataset = as_dataset(data, dims)
     if kind in ("NetCDF", "Zarr"):
         dataset = as_cf(dataset, dims, history)
     if kind == "Zarr":
@@ -67,33 +72,23 @@ def write(
         elif kind == "Zarr":
             _write_zarr(dataset, scratch)
         else:
-            {"CSV": write_csv, "Parquet": write_parquet, "JSON": write_json}[kind](dataset, scratch, dims)
+            {"CSV": write_csv, "Parquet": write_parquet, "JSON": write_json}[kind](
+                dataset, scratch, dims, layout
+            )
 
 
-def check_output(path: PathLike) -> str:
+def check_output(path: PathLike, layout: Layout = None) -> str:
     """Return the format that `write` would use, if it can write to `path`."""
     kind = "JSON" if Path(path).suffix.lower() == ".json" else format_by_suffix(Path(path))
     if kind is None or kind == "GRIB":
         raise InputError(f"Cannot write {path}. Its name must end in .nc, .zarr, .csv, .parquet or .json.")
     if kind in _NEEDS:
         require(_NEEDS[kind], f"Writing {kind}")
+    check_layout(layout)
+    if layout is not None and kind in ("NetCDF", "Zarr"):
+        raise InputError(f"A layout is for a table, and {path} is {kind}. End its name in .csv or .parquet.")
     check_target(path)
     return kind
-
-
-def _as_dataset(data: xr.DataArray | xr.Dataset, dims: Dims) -> xr.Dataset:
-    """A shallow copy with text for names, no stacked dimension, NumPy's types, and times in UTC."""
-    if isinstance(data, xr.DataArray):
-        unnamed = "value" if find_roles(data, dims).member is None else "forecast"
-        data = data.to_dataset(name=unnamed if data.name is None or data.name in data.coords else data.name)
-    stacked = [dim for dim in data.dims if isinstance(data.indexes.get(dim), pd.MultiIndex)]
-    data = data.reset_index(stacked).rename({name: str(name) for name in data if not isinstance(name, str)})
-    converted = {
-        name: xr.Variable(variable.dims, plain(variable), variable.attrs)
-        for name, variable in data.variables.items()
-        if not isinstance(variable.dtype, np.dtype)
-    }
-    return data.assign(converted).copy()
 
 
 def _write_netcdf(dataset: xr.Dataset, scratch: Path) -> None:

@@ -9,11 +9,13 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.cases import progress, spans, times
+from forecast_recal.cases.quantiles import Levels
 from forecast_recal.cases.roles import dimension_of
 from forecast_recal.cases.variables import Data, merge_variables
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import Alarm, InputError
 from forecast_recal.recalibration import deputies
+from forecast_recal.recalibration.capacity import frame_as_shares
 from forecast_recal.recalibration.fitting import by_name, fit
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.history import History
@@ -33,6 +35,7 @@ def backtest(
     refit_every: times.Duration,
     window: times.Duration | None = None,
     members: int | None = None,
+    quantiles: Levels | None = None,
     coupling: Literal["auto", "ensemble", "history"] = "auto",
     **fit_options: Any,
 ) -> Data:
@@ -49,6 +52,7 @@ def backtest(
         refit_every: How often the model is fitted again, such as ``"30D"`` or ``"6 months"``.
         window: Train only on the issue times this far back. By default, on all.
         members: As in `Model.predict`.
+        quantiles: As in `Model.predict`.
         coupling: As in `Model.predict`.
         **fit_options: Passed to `fit`.
 
@@ -61,7 +65,11 @@ def backtest(
     inspect.signature(fit).bind(forecast, observation, **fit_options)  # Names an unknown option.
     every = spans.positive(refit_every, "refit_every")
     length = None if window is None else spans.positive(window, "window")
-    mapped = {name: fit_options.pop(name) for name in ("method", "bounds") if name in fit_options}
+    mapped = {
+        name: fit_options.pop(name)
+        for name in ("method", "bounds", "integer", "capacity")
+        if name in fit_options
+    }
     results, fits = {}, []
     for data, truth, own in by_name(forecast, observation, fit_options.get("dims"), **mapped):
         training: Training = Training.of(data, truth, **fit_options, **own)
@@ -87,7 +95,10 @@ def backtest(
         for_late_sources = deputies.for_late_sources(training, fit_options.get("covariates"))
         with progress.bar(len(periods), "backtesting", "fit") as shown:
             for rows in periods:
-                now, runs = issue[rows].min(), Frame.of(data.isel({time: rows}), frame.dims)
+                now, runs, most = issue[rows].min(), _runs(frame, time, rows), training.capacity
+                if most is not None:
+                    most = _rows(most, time, rows)
+                    runs = frame_as_shares(runs, most)
                 part = _known_at(training, time, now, length).fit(lazily=True, alarm=alarm)
                 is_whole = runs.has_sources(training.recipe.sources)
                 if is_whole.chunks is not None or not is_whole.all():
@@ -96,7 +107,7 @@ def backtest(
                     )
                     part = replace(part, deputies=tuple(others))
                 relay = Relay.of(part, runs, fit_options.get("covariates"), history, watchful=False)
-                pieces.append(relay.members(members, coupling))
+                pieces.append(replace(relay, capacity=most).predict(members, coupling, quantiles))
                 flags.append(relay.recalibrated.set_dims({time: len(rows), **relay.recalibrated.sizes}))
                 checks.append(part.state[[*DIAGNOSTICS, *training.recipe.pool]])
                 shown.update()
@@ -118,6 +129,11 @@ def backtest(
 def _rows(data: Labelled, time: str, rows: Array) -> Labelled:
     selected: Labelled = data.isel({time: rows}, missing_dims="ignore")  # type: ignore[assignment]
     return selected
+
+
+def _runs(frame: Frame, time: str, rows: Array) -> Frame:
+    stated = None if frame.stated is None else _rows(frame.stated, time, rows)
+    return replace(frame.select({time: rows}), stated=stated)
 
 
 def _history_of(training: Training) -> History:

@@ -10,6 +10,7 @@ from forecast_recal.core.features import intake
 from forecast_recal.core.features.cases import Cases, for_training, training_order
 from forecast_recal.core.features.envelope import Envelope
 from forecast_recal.core.features.intake import Fault, Finding
+from forecast_recal.core.features.steady import Steady
 from forecast_recal.errors import Alarm
 from forecast_recal.recalibration.faults import first_fault, left_out
 from forecast_recal.recalibration.frame import make_cases
@@ -44,6 +45,8 @@ def fit_block(
     lowest, highest = masked.extremes(setup.bounds.clip(cases.observation), cases.present).T
     status = np.select([count < MIN_CASES, lowest == highest], [TOO_FEW, CONSTANT], FITTED)
     results |= {"cases": count, "status": status, "findings": screened.findings}
+    if CONSTANT in status:
+        results |= Steady.of(cases, np.where(status == CONSTANT, lowest, np.nan)).to_arrays()
     usable = status == FITTED
     if usable.any():
         groups = slice(None) if usable.all() else usable

@@ -16,7 +16,7 @@ from forecast_recal.core.samples import mean_and_spread
 from forecast_recal.core.tracking import tracker
 from forecast_recal.core.tracking.rivals import Adjustment
 from forecast_recal.core.tracking.rules import Rules
-from forecast_recal.core.tracking.tracker import Schedule
+from forecast_recal.core.tracking.tracker import Experience, Schedule
 from forecast_recal.errors import Alarm
 from forecast_recal.recalibration.block_prediction import Predictor
 
@@ -51,7 +51,7 @@ class Historian:
         if recipe.tracking is not None:
             given["mean"], member_codes = self._without_codes(given, Envelope.from_arrays(series))
         past, is_code = self._past(given, habits)
-        features, fate = recent.recent_errors(past, habits, issue, recipe.step, recipe.setup)
+        features, fate, revoked = recent.recent_errors(past, habits, issue, recipe.step, recipe.setup)
         fate[is_code] = recent.ABSURD
         faulty = [
             np.where(fate == each, given["observation"], np.nan) for each in (recent.ABSURD, recent.STUCK)
@@ -77,7 +77,8 @@ class Historian:
         )
         if self.alarm is not None and is_uncovered.any():
             self.alarm.ring(UNCOVERED)
-        schedule = Schedule.of(np.where(counts & is_covered, past.usable, np.inf), issue, recipe.tracking)
+        known = np.where(counts & is_covered, past.usable, np.inf)
+        schedule = Schedule.of(known, issue, recipe.tracking, revoked)
         adjustment = self._track(schedule, given, past, series, recipe.tracking)
         return results | {"adjustment": adjustment, "is_uncovered": is_uncovered}
 
@@ -136,12 +137,14 @@ class Historian:
         recipe = self.predictor.recipe
         inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
         habits = Habits.from_arrays(model)
-        inputs["recent"], _ = recent.recent_errors(past, habits, inputs["issue"], recipe.step, recipe.setup)
+        digest = recent.recent_errors(past, habits, inputs["issue"], recipe.step, recipe.setup)
+        inputs["recent"] = digest.features
         state = {name: values for name, values in model.items() if not name.startswith(PAST)}
         replayed = self.predictor.rivals(tracker.LEVELS, inputs, state)
         inflation = np.fmax(model["cases"] / model["effective_cases"], 1.0)
+        training = Experience(inflation, np.nan_to_num(model.get("weight_raw", np.zeros_like(inflation))))
         observation = take_rows(past.observation, schedule.rows)
-        adjustment = tracker.follow(replayed, observation, schedule, inflation, recipe.setup.bounds, rules)
+        adjustment = tracker.follow(replayed, observation, schedule, training, recipe.setup.bounds, rules)
         return np.stack(adjustment, axis=2)
 
 

@@ -1,15 +1,17 @@
 """Predicting one block of groups, on plain arrays."""
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from forecast_recal.cases.groups import Arrays
-from forecast_recal.core import samples
+from forecast_recal.core import filling, samples
 from forecast_recal.core.compute import Array, batches, run
 from forecast_recal.core.features.cases import Cases, Setup
 from forecast_recal.core.features.envelope import Envelope, Oddity
+from forecast_recal.core.features.steady import Steady
 from forecast_recal.core.methods.parametric import OnAnchor
 from forecast_recal.core.shape import coupling
 from forecast_recal.core.shared.model import Shared
@@ -24,6 +26,14 @@ _COUPLED_VALUES = 2**16  # at a time
 _SHARED = Shared.layout()
 
 
+class Ordering(Enum):
+    """What puts the issued members in order."""
+
+    ENSEMBLE = auto()
+    ENSEMBLE_UNLESS_SORTED = auto()  # Sorted quantiles say nothing of trajectories.
+    HISTORY = auto()
+
+
 class _Block(NamedTuple):
     """A block's cases, split by whether their group was fitted."""
 
@@ -33,6 +43,7 @@ class _Block(NamedTuple):
     state: Any  # of their method
     raw: Array  # the other groups' members, within the bounds and ascending
     oddities: Array  # (group, case)
+    is_steady: Array  # (group, case): where `raw` is the one value that a group has observed
 
 
 @dataclass(frozen=True)
@@ -43,30 +54,55 @@ class Predictor:
     member_places: Array  # where each of the training's members stands among the forecast's; −1 if nowhere
     member_sources: Array
     alarm: Alarm | None  # for lazy work, which has no one else to tell of odd cases
+    is_filled: bool  # whether the members were filled in from quantiles
 
-    def members(self, count: int, by_history: bool, inputs: Arrays, model: Arrays) -> Arrays:
-        """`count` quantiles of each case, in the order of its raw members or of past errors."""
-        block, setup, raw = self._block(inputs, model), self._setup(model), inputs["members"]
-        levels, members = samples.midpoint_levels(count), np.empty((*block.present.shape, count))
-        members[~block.fitted] = samples.member_quantiles(block.raw, levels)
+    def quantiles(self, levels: Array, inputs: Arrays, model: Arrays) -> Arrays:
+        """Each case's quantiles at ascending levels."""
+        block = self._block(inputs, model)
+        values = self._quantiles(block, levels, model)
+        values[~block.present] = np.nan
+        return {"quantiles": values, "oddities": block.oddities}
+
+    def _quantiles(self, block: _Block, levels: Array, model: Arrays) -> Array:
+        values = np.empty((*block.present.shape, len(levels)))
+        if self.is_filled:  # Between its members, as the forecast was between its quantiles.
+            raw = filling.fill(block.raw, samples.midpoint_levels(block.raw.shape[2]), levels)
+            values[~block.fitted] = self.recipe.setup.bounds.clip(raw)
+        else:
+            values[~block.fitted] = samples.member_quantiles(block.raw, levels)
         if block.fitted.any():
-            members[block.fitted] = self.recipe.method.quantiles(block.state, block.cases, levels, setup)
-        passed_through = ~block.fitted & (count == raw.shape[2])
+            values[block.fitted] = self.recipe.method.quantiles(
+                block.state, block.cases, levels, self._setup(model)
+            )
+        return values
+
+    def members(self, count: int, ordering: Ordering, inputs: Arrays, model: Arrays) -> Arrays:
+        """`count` quantiles of each case, in the order of its raw members or of past errors."""
+        block, raw = self._block(inputs, model), inputs["members"]
+        members = self._quantiles(block, samples.midpoint_levels(count), model)
+        passed_through = ~block.fitted & (count == raw.shape[2]) & (not self.is_filled)
         groups, cases = np.nonzero(block.present & ~passed_through[:, None])
 
         def couple(part: slice) -> None:
             own = groups[part], cases[part]
             template = coupling.ensemble_template(raw[own], count)
-            if by_history:
+            by_history: Any = np.full(len(template), ordering is Ordering.HISTORY)
+            if ordering is Ordering.ENSEMBLE_UNLESS_SORTED:
+                steps = np.diff(raw[own], axis=1)
+                by_history = ~(steps < 0).any(axis=1) | ~(steps > 0).any(axis=1)
+            if by_history.any():
                 series, time_keys = inputs["series"][own], inputs["time_key"][own]
                 past = coupling.history_template(model["template"], own[0], series, time_keys, count)
-                template = np.where(np.isnan(past).all(axis=1, keepdims=True), template, past)
+                is_known = ~np.isnan(past).all(axis=1)
+                template = np.where((by_history & (is_known | self.is_filled))[:, None], past, template)
             members[own] = coupling.couple(members[own], template, inputs["key"][own])
 
         run(couple, batches(len(groups), _COUPLED_VALUES // count))
         members[~block.present] = np.nan
         if passed_through.any():
-            members[passed_through] = np.clip(raw[passed_through], setup.bounds.lower, setup.bounds.upper)
+            bounds, steady = self.recipe.setup.bounds, block.is_steady[passed_through][..., None]
+            as_given = np.clip(raw[passed_through], bounds.lower, bounds.upper)
+            members[passed_through] = np.where(steady, members[passed_through], as_given)
         return {"members": members, "oddities": block.oddities}
 
     def atoms(self, size: int, inputs: Arrays, model: Arrays) -> Arrays:
@@ -131,4 +167,9 @@ class Predictor:
             member_places=self.member_places,
         )
         raw = np.sort(bounds.clip(given.members[~fitted]), axis=2)
-        return _Block(present, fitted, cases, self.recipe.method.state.from_arrays(arrays), raw, oddities)
+        steady = Steady(model["steady_value"][~fitted], model["steady_fence"][~fitted])
+        is_steady = np.zeros(present.shape, bool)
+        is_steady[~fitted] = steady.holds(given.members[~fitted])
+        raw = np.where(is_steady[~fitted][..., None], steady.steady_value[:, None, None], raw)
+        state = self.recipe.method.state.from_arrays(arrays)
+        return _Block(present, fitted, cases, state, raw, oddities, is_steady)

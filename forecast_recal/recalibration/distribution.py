@@ -10,6 +10,7 @@ import xarray as xr
 
 from forecast_recal.cases.groups import Output, map_groups
 from forecast_recal.cases.pairing import lay_out
+from forecast_recal.cases.quantiles import LEVEL_ATTRS, check_levels
 from forecast_recal.cases.roles import find_roles
 from forecast_recal.cases.validation import check_count, check_units, check_values
 from forecast_recal.cases.variables import merge_variables
@@ -18,8 +19,6 @@ from forecast_recal.core.compute import Array
 from forecast_recal.errors import InputError
 
 ATOM = "atom"
-
-_LEVEL_ATTRS = {"long_name": "quantile level", "units": "1"}
 
 Values = float | Sequence[float] | Array | xr.DataArray
 
@@ -45,11 +44,9 @@ class Distribution:
 
     def quantile(self, q: float | Sequence[float] | Array) -> xr.DataArray:
         """The smallest value y with P(Y ≤ y) ≥ q. Several levels add the dimension ``quantile``."""
-        levels = _numbers(q, "Quantile levels")
-        if not ((levels >= 0) & (levels <= 1)).all():
-            raise InputError(f"Quantile levels must be numbers from 0 to 1, not {q!r}.")
+        levels = check_levels(q, "Quantile levels")
         result = self._map(partial(_quantiles, levels.ravel()), "quantile", levels.size)
-        result = result.assign_coords(quantile=("quantile", levels.ravel(), _LEVEL_ATTRS))
+        result = result.assign_coords(quantile=("quantile", levels.ravel(), LEVEL_ATTRS))
         return result if levels.ndim else result.isel(quantile=0)
 
     def cdf(self, x: Values) -> xr.DataArray:

@@ -15,10 +15,12 @@ from forecast_recal.core.methods.protocol import Method
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration import deputies
 from forecast_recal.recalibration.block_fitting import HINTS
+from forecast_recal.recalibration.capacity import Capacity
 from forecast_recal.recalibration.model import Covariates, Model
+from forecast_recal.recalibration.options import Limits
 from forecast_recal.recalibration.part import FITTED, Part
 from forecast_recal.recalibration.problems import report_problems
-from forecast_recal.recalibration.training import Limits, Training
+from forecast_recal.recalibration.training import Training
 
 
 def fit(
@@ -32,16 +34,19 @@ def fit(
     adaptive: bool = False,
     observation_delay: times.Duration | None = None,
     timezone: str | None = None,
+    integer: bool | Mapping[str, bool] = False,
+    capacity: Capacity = None,
     dims: Dims = None,
 ) -> Model:
     """Learn the distribution of the observation given the forecast, for each lead time and site.
 
-    A group with fewer than 30 cases, or whose observations never vary, is not fitted: the model passes its
-    raw forecast through, warns once, and gives the reason in `Model.summary`. Values that are absurd beside
-    the rest, and those of a stuck sensor, are left out, and one warning names the first of each kind.
+    A group with fewer than 30 cases is not fitted, and passes its raw forecast through. One whose
+    observations never vary issues that value, while its forecast stays like those of its training. Both get
+    a warning, and their reason in `Model.summary`. Values that are absurd beside the rest, and those of a
+    stuck sensor, are left out, and one warning names the first of each kind.
 
     Args:
-        forecast: Past forecasts that the forecasting system was not trained on.
+        forecast: Past forecasts that the forecasting system was not trained on: members, or quantiles.
         observation: Paired with them as in `pair`.
         method: ``"anchored"``, ``"ckme"`` or ``"emos"``, or an `Anchored`, `CKME` or `EMOS`.
         bounds: The least and greatest possible value, such as ``(0, None)`` for rain. For a Dataset, this
@@ -54,6 +59,11 @@ def fit(
         observation_delay: How long after its valid time, or the end of its period, an observation becomes
             known, such as ``"6h"`` or ``"2 months"``.
         timezone: The zone in which weekdays, hours and daily covariates count. Times are taken as UTC.
+        integer: The variable is a count, so only whole numbers are issued. The lower bound is then 0, unless
+            another is given.
+        capacity: The variable lies between 0 and this, and is fitted as a share of it. It is paired as a
+            covariate is. The model keeps one that varies only by site; one that varies in time is passed
+            again to `Model.predict`. For a Dataset, it may be a Dataset of some of the variables.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
     Examples:
@@ -64,7 +74,9 @@ def fit(
         True
     """
     trainings, parts = [], []
-    for data, truth, own in by_name(forecast, observation, dims, method=method, bounds=bounds):
+    for data, truth, own in by_name(
+        forecast, observation, dims, method=method, bounds=bounds, integer=integer, capacity=capacity
+    ):
         training = Training.of(
             data,
             truth,
@@ -114,6 +126,8 @@ def by_name(
     """Each forecast variable, its observation, and its entry of the options that may be mappings."""
     forecast, several = self_contained(forecast), isinstance(forecast, xr.Dataset)
     names = ensemble_variables(forecast, dims) if several else [getattr(forecast, "name", None)]
+    if isinstance(capacity := options.get("capacity"), xr.Dataset) and len(names) == 1:
+        options["capacity"] = pick(capacity, names[0], "capacity", alone=True)
     for option, value in options.items():
         if isinstance(value, Mapping) and (unknown := [name for name in value if name not in names]):
             raise InputError(f"{option} names {unknown}, but the forecast's variables are {names}.")

@@ -12,6 +12,7 @@ from forecast_recal.cases import labels, times
 from forecast_recal.cases.combining import SOURCE_MEMBER, sources_along
 from forecast_recal.cases.covariates import Layout
 from forecast_recal.cases.groups import map_cases
+from forecast_recal.cases.quantiles import UNORDERED, check_ensemble
 from forecast_recal.cases.roles import Dims, Roles, dimension_of
 from forecast_recal.cases.validation import check_forecast
 from forecast_recal.core.bounds import Bounds
@@ -35,10 +36,14 @@ class Frame:
     member: str
     line: times.Timeline
     dims: Dims
+    stated: xr.DataArray | None = None  # a quantile forecast as it was given, of which `data` is the filling
 
     @classmethod
     def of(cls, forecast: Any, dims: Dims) -> "Frame":
         data, roles, member = check_forecast(forecast, dims)
+        stated = data if roles.has_levels else None
+        if stated is not None:
+            data, roles, member = check_ensemble(stated, dims)
         line = times.timeline(data, roles)
         if roles.lead is not None and roles.lead not in data.dims and data[roles.lead].ndim:
             lead = data[roles.lead]
@@ -55,11 +60,16 @@ class Frame:
                 f"The forecast is laid out by {roles.time!r} and the valid time {roles.valid!r}. "
                 "Lay it out by issue time and lead."
             )
-        return cls(data, roles, member, line, dims)
+        return cls(data, roles, member, line, dims, stated)
 
     @property
     def lead_dim(self) -> str | None:
         return dimension_of(self.data, self.roles.lead)
+
+    @property
+    def has_no_order(self) -> bool:
+        """Whether its members were filled in from quantiles, and so are no trajectories."""
+        return self.data.attrs.items() >= UNORDERED.items()
 
     @property
     def standard_name(self) -> str | None:

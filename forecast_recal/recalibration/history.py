@@ -19,6 +19,7 @@ from forecast_recal.core.features.recent import Habits
 from forecast_recal.core.tracking.rivals import Adjustment
 from forecast_recal.errors import Alarm, InputError, warn
 from forecast_recal.recalibration import block_history
+from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration.block_history import FAULTS, PAST, Historian
 from forecast_recal.recalibration.frame import Frame, block_cases
 from forecast_recal.recalibration.matching import match_groups, positions, select
@@ -50,7 +51,7 @@ class History:
         return cls(past, observation, known, mean, recipe)
 
     @classmethod
-    def given(cls, history: Any, frame: Frame, recipe: Recipe) -> "History":
+    def given(cls, history: Any, frame: Frame, recipe: Recipe, capacity: Any) -> "History":
         """From the ``(forecast, observation)`` pair that a user gave with the forecast `frame`."""
         if history is None:
             raise InputError(
@@ -69,6 +70,12 @@ class History:
         check_units(recipe.units, past.data.attrs.get("units"), "model", "history")
         past.check_sources(recipe.sources, "history")
         observation, end = observed_until(past.data, past.roles, history[1], frame.dims)
+        if capacity is not None:
+            most = capacities.on_cases(capacity, past, recipe.timezone)
+            past, observation = (
+                capacities.frame_as_shares(past, most),
+                capacities.as_shares(observation, most),
+            )
         if "recalibration_method" in past.data.attrs and not recipe.second_pass:
             warn("The history holds recalibrated forecasts. An adaptive model needs the raw ones.")
         known = spans.known_times(past.line, end, spans.Span(recipe.delay_months, recipe.delay))

@@ -10,13 +10,16 @@ import xarray as xr
 from forecast_recal.atomic import refuse_inputs
 from forecast_recal.cases.cell_bounds import self_contained
 from forecast_recal.cases.covariates import given_names
+from forecast_recal.cases.quantiles import Levels
 from forecast_recal.cases.roles import Dims, check_dims
 from forecast_recal.cases.variables import Data, ensemble_variables, merge_variables, pick, stack_variables
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration import storage
+from forecast_recal.recalibration.arrival import apply
+from forecast_recal.recalibration.capacity import Capacity
 from forecast_recal.recalibration.distribution import Distribution, DistributionSet
 from forecast_recal.recalibration.part import FITTED, HELD_REASONS, Part
-from forecast_recal.recalibration.relay import Relay, apply
+from forecast_recal.recalibration.relay import Relay
 
 Covariates = xr.Dataset | xr.DataArray | Mapping[Any, Any] | Collection[Any] | None
 History = tuple[xr.DataArray | xr.Dataset, xr.DataArray | xr.Dataset]
@@ -49,31 +52,35 @@ class Model:
         forecast: Data,
         *,
         members: int | None = None,
+        quantiles: Levels | None = None,
         coupling: Literal["auto", "ensemble", "history"] = "auto",
         covariates: Covariates = None,
         history: History | None = None,
+        capacity: Capacity = None,
         dims: Dims = None,
     ) -> Data:
-        """The recalibrated ensemble, laid out like the forecast.
+        """The recalibrated forecast, laid out like the given one. Quantiles come back at their own levels.
 
         Each case's members are the quantiles of `distribution` at the levels (i − ½) / m, put in an order
         that makes each member a trajectory across leads and sites. A case with no members gives NaN. If
         some groups were not fitted, the coordinate ``recalibrated`` flags them.
 
         Args:
-            forecast: New forecasts, with any number of members.
+            forecast: New forecasts, with any number of members or levels.
             members: How many to issue. By default the forecast's count, or 50 if that is under 10.
+            quantiles: Issue these levels instead, along a last dimension ``quantile``.
             coupling: ``"ensemble"`` takes the order of the raw members, and ``"history"`` that of training
                 errors on shared past dates. ``"auto"`` takes history if there are under 10 raw members
-                and more are issued.
+                and more are issued, and for quantiles: stated ones, or members in sorted order.
             covariates: Those that the model was fitted with.
             history: Past ``(forecast, observation)``, which an adaptive model needs. Only what was known
                 at each issue time is used. 365 verified runs are enough, and `covariates` must cover them.
+            capacity: As in `fit`, for the history too. By default the one that the model keeps.
             dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``. Those given to `fit` are kept.
         """
         results = {}
-        for name, part, relay in self._apply(forecast, covariates, history, dims):
-            results[name] = _annotate(relay.members(members, coupling), part, relay)
+        for name, part, relay in self._apply(forecast, covariates, history, capacity, dims):
+            results[name] = _annotate(relay.predict(members, coupling, quantiles), part, relay)
         if isinstance(forecast, xr.DataArray):
             return results[forecast.name]
         return merge_variables(results).assign_attrs(forecast.attrs)
@@ -88,11 +95,12 @@ class Model:
         *,
         covariates: Covariates = None,
         history: History | None = None,
+        capacity: Capacity = None,
         dims: Dims = None,
     ) -> Distribution | DistributionSet:
         """The recalibrated distribution of each case. Arguments are as in `predict`."""
         results = {}
-        for name, part, relay in self._apply(forecast, covariates, history, dims):
+        for name, part, relay in self._apply(forecast, covariates, history, capacity, dims):
             result = relay.distribution()
             results[name] = replace(result, atoms=_annotate(result.atoms, part, relay))
         return results[forecast.name] if isinstance(forecast, xr.DataArray) else DistributionSet(results)
@@ -131,7 +139,7 @@ class Model:
         )
 
     def _apply(
-        self, forecast: Any, covariates: Any, history: Any, dims: Dims
+        self, forecast: Any, covariates: Any, history: Any, capacity: Any, dims: Dims
     ) -> list[tuple[Any, Part, Relay]]:
         if history is not None and not (isinstance(history, tuple | list) and len(history) == 2):
             raise InputError("history must be a pair: (past_forecast, past_observation).")
@@ -152,9 +160,13 @@ class Model:
         for name in shared:
             part = by_name[name]
             past = history and [pick(each, name, "history", alone=len(shared) == 1) for each in history]
-            results.append(
-                (name, part, apply(part, forecast[name] if several else forecast, covariates, past, dims))
-            )
+            most = capacity
+            if isinstance(capacity, xr.Dataset):
+                most = (
+                    pick(capacity, name, "capacity", alone=True) if len(shared) == 1 else capacity.get(name)
+                )
+            data = forecast[name] if several else forecast
+            results.append((name, part, apply(part, data, covariates, past, most, dims)))
         return results
 
 
@@ -180,13 +192,15 @@ def _describe(part: Part) -> list[str]:
     groups = " × ".join(f"{summary.sizes[dim]} {dim}" for dim in recipe.groups) or "1"
     raw, new = (float(summary[name].mean()) for name in ("crps_raw", "crps_recalibrated"))
     rows = {
-        "method": f"{recipe.method!r}{', adaptive' * recipe.adaptive}",
+        "method": f"{recipe.method!r}{', adaptive' * recipe.adaptive}{', integer' * recipe.integer}",
         "groups": f"{groups}; {int(summary['fitted'].sum())} of {summary['fitted'].size} fitted",
         "near raw": _describe_held(summary),
         "shared": part.shared_weight and f"weight {part.shared_weight:.2f}",
         "sources": ", ".join(map(repr, recipe.sources)),
         "pooled": ", ".join(recipe.pool),
-        "bounds": recipe.bounds != (None, None) and recipe.bounds,
+        "bounds": "0 and the capacity, as a share of which the CRPS is given"
+        if recipe.has_capacity
+        else recipe.bounds != (None, None) and recipe.bounds,
         "covariates": ", ".join(map(repr, given_names(recipe.covariates))),
         "training": " to ".join(part.period.values())
         + f", up to {int(summary['cases'].max()):,} cases a group",

@@ -9,6 +9,7 @@ from forecast_recal.cases import times
 from forecast_recal.cases.covariates import COVARIATE
 from forecast_recal.core.features.envelope import Envelope
 from forecast_recal.core.features.recent import Habits
+from forecast_recal.core.features.steady import Steady
 from forecast_recal.core.shared.model import Shared
 from forecast_recal.core.state import Slot
 from forecast_recal.recalibration.methods import method_settings
@@ -29,6 +30,7 @@ def prediction_layout(recipe: Recipe) -> dict[str, Slot]:
     return {
         **recipe.method.state.layout(),
         **Envelope.layout(),
+        **Steady.layout(),
         "status": Slot((), np.int8),
         "template": Slot(("template_date", "pooled_unit"), np.float32),
     }
@@ -101,6 +103,7 @@ class Part:
         summary["held"] = summary.get("weight_raw", xr.zeros_like(status)) >= _HELD_WEIGHT
         is_ample = np.fmin(summary["effective_cases"].values, summary["cases"].values) >= _AMPLE_CASES
         summary["held_reason"] = status.dims, np.array(HELD_REASONS)[summary["held"].values * (1 + is_ample)]
+        units = "1" if recipe.has_capacity else recipe.units
         for name in _SCORES:
-            summary[name].attrs = {"units": recipe.units} if recipe.units else {}
+            summary[name].attrs = {"units": units} if units else {}
         return summary.drop_attrs(deep=False).assign_attrs(method=repr(recipe.method))

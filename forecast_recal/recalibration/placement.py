@@ -85,7 +85,7 @@ class Placement:
         """Likewise, what turns blocks of their cases into forecasts."""
         recipe = self.part.recipe
         places = _member_places(recipe.members, runs.member_labels)
-        return Predictor(recipe, places, runs.source_numbers(recipe.sources), alarm)
+        return Predictor(recipe, places, runs.source_numbers(recipe.sources), alarm, runs.has_no_order)
 
 
 def _positions(part: Part, frame: Frame, dims: tuple[str, ...]) -> dict[str, xr.Variable]:

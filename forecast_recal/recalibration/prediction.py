@@ -13,10 +13,11 @@ from forecast_recal.cases import labels, times
 from forecast_recal.cases.covariates import COVARIATE, column_owners, given_names
 from forecast_recal.cases.groups import BlockFunction, Output, map_blocks
 from forecast_recal.cases.pairing import case_coords
-from forecast_recal.cases.roles import group_dims
+from forecast_recal.cases.roles import QUANTILE, group_dims
 from forecast_recal.core import samples
+from forecast_recal.core.compute import Array
 from forecast_recal.errors import warn
-from forecast_recal.recalibration.block_prediction import Predictor
+from forecast_recal.recalibration.block_prediction import Ordering, Predictor
 from forecast_recal.recalibration.distribution import ATOM
 from forecast_recal.recalibration.frame import Frame, block_cases
 from forecast_recal.recalibration.history import History
@@ -70,11 +71,17 @@ class Application:
             count = f"{int(lacking.sum()):,} of {lacking.size:,}"
             warn(f"A covariate is missing at {count} sites, first at {place}. There it counts as average.")
 
-    def members(self, count: int, by_history: bool) -> xr.Variable:
+    def members(self, count: int, ordering: Ordering) -> xr.Variable:
         """`count` members of each case, along the forecast's own dimension for them."""
-        function = partial(self.predictor.members, count, by_history)
+        function = partial(self.predictor.members, count, ordering)
         values = self._map(function, {"members": Output({"_new": count}, per_case=True)})["members"]
         return xr.Variable([*values.dims[:-1], self.frame.member], values.data)
+
+    def quantiles(self, levels: Array) -> xr.Variable:
+        """At ascending levels, along a last dimension ``quantile``."""
+        output = Output({"_new": len(levels)}, per_case=True)
+        values = self._map(partial(self.predictor.quantiles, levels), {"quantiles": output})["quantiles"]
+        return xr.Variable([*values.dims[:-1], QUANTILE], values.data)
 
     def atoms(self) -> tuple[xr.Variable, xr.Variable]:
         """The values and the weights of each case's distribution."""

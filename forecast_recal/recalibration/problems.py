@@ -12,7 +12,7 @@ DIAGNOSTICS = ("status", "cases", "converged", *HINTS)  # the arrays that `repor
 
 def report_problems(parts: list[Part], where: str) -> None:
     """Raise if a variable has no fitted group. Warn once of each other kind of problem."""
-    unfitted, faults = [], []
+    unfitted, steady, faults = [], [], []
     for part in parts:
         status, name = part.state["status"].values, f" of {part.recipe.name!r}" * (len(parts) > 1)
         reasons = "; ".join(
@@ -22,8 +22,12 @@ def report_problems(parts: list[Part], where: str) -> None:
         if FITTED not in status:
             lost = f" Left out: {'; '.join(faults)}." if faults else ""
             raise InputError(f"No group{name} can be fitted: {reasons} {_advice(part)}{lost}")
-        if reasons:
-            unfitted.append(f"{np.sum(status != FITTED)} of {status.size} groups{name} ({reasons})")
+        if TOO_FEW in status:
+            unfitted.append(
+                f"{np.sum(status == TOO_FEW)} of {status.size} groups{name} with {REASONS[TOO_FEW]}"
+            )
+        if CONSTANT in status:
+            steady.append(f"{np.sum(status == CONSTANT)} of {status.size} groups{name}")
         _warn_of_piles(part, name)
         stalled = np.sum((status == FITTED) & (part.state["converged"].values == 0))
         if stalled:
@@ -35,6 +39,11 @@ def report_problems(parts: list[Part], where: str) -> None:
         warn(left_out(faults))
     if unfitted:
         warn(f"Not fitted, and passed through raw: {', '.join(unfitted)}. See {where}, or pool them.")
+    if steady:
+        warn(
+            f"Not fitted, as they have {REASONS[CONSTANT]}: {', '.join(steady)}. They issue that value "
+            "while their forecast stays like those of the training, and otherwise the raw forecast."
+        )
 
 
 def _advice(part: Part) -> str:

@@ -15,6 +15,7 @@ from forecast_recal.core.tracking.rules import Rules
 from forecast_recal.recalibration.methods import METHODS, method_settings
 
 _TERM_LISTS = ("terms", "shared_terms")
+_HALF_A_COUNT = 0.5  # A count stands for all that rounds to it, so a bound lies this far beyond its last.
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Recipe:
     constants: Constants = field(default_factory=Constants)
     tracking: Rules | None = None  # of an adaptive model, from format 2 on
     delay_months: int = 0
+    integer: bool = False
+    has_capacity: bool = False  # The variable is then modelled as a share of it, and `bounds` are 0 and 1.
     periods: Outline = field(default_factory=Outline)  # that the training forecasts covered
     ignores_forecast_month: bool = False  # as format 1 did: it is then a lead like any other, or none
 
@@ -79,10 +82,13 @@ class Recipe:
     @cached_property
     def setup(self) -> Setup:
         size, leads = self.sizes, max(len(self.leads), 1)
+        bounds = Bounds.of(*self.bounds)
+        margin = _HALF_A_COUNT if self.integer and not self.has_capacity else 0.0
         return Setup(
             cases=self.cases,
             members=len(self.members),
-            bounds=Bounds.of(*self.bounds),
+            bounds=Bounds(bounds.lower - margin, bounds.upper + margin),
+            bound_margin=margin,
             sampling=self.sampling,
             covariates=column_owners(self.covariates),
             factors=tuple(prod(size[dim] for dim in dims) for dims in self.factors),

@@ -1,18 +1,23 @@
 """Giving each case to the first of a variable's fits that can serve it, and labelling the result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import covered, labels, times
+from forecast_recal.cases import labels
 from forecast_recal.cases.missing import RANGE_ATTRS
 from forecast_recal.cases.pairing import case_coords
+from forecast_recal.cases.quantiles import LEVEL_ATTRS, UNORDERED, Levels, check_levels, levels_of
+from forecast_recal.cases.roles import QUANTILE, find_roles
 from forecast_recal.cases.validation import check_choice, check_count
+from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array
+from forecast_recal.core.sampling import Sampling
 from forecast_recal.errors import InputError, warn
+from forecast_recal.recalibration.block_prediction import Ordering
 from forecast_recal.recalibration.distribution import ATOM, Distribution
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.history import History
@@ -25,7 +30,7 @@ FEW_MEMBERS = 10  # Fewer raw members than this cannot order a larger ensemble.
 DEFAULT_MEMBERS = 50
 
 # Attributes that describe the raw values or their packing, and would be wrong for the new ones.
-_STALE_ATTRS = (*RANGE_ATTRS, "actual_range", "ensemble_sampling")
+_STALE_ATTRS = (*RANGE_ATTRS, "actual_range", "ensemble_sampling", *UNORDERED)
 _FLAG_ATTRS = {"long_name": "whether the forecast was recalibrated, and not passed through raw"}
 
 Known = Mapping[str, xr.Variable]  # For each coordinate with new entries, which of them a model has seen.
@@ -54,6 +59,7 @@ class Relay:
     frame: Frame
     legs: list[_Leg]
     recalibrated: xr.Variable  # False where the raw forecast passes through
+    capacity: xr.Variable | None = None  # on the cases, if the frame holds shares of one
 
     @classmethod
     def of(
@@ -77,17 +83,49 @@ class Relay:
             recalibrated = recalibrated | offer.fitted
         return cls(frame, legs, xr.Variable(recalibrated.dims, recalibrated.data, _FLAG_ATTRS))
 
-    def members(self, count: int | None, how: str) -> xr.DataArray:
+    def predict(self, count: int | None, coupling: str, levels: Levels | None) -> xr.DataArray:
         """See `Model.predict`."""
-        check_choice(how, ("auto", "ensemble", "history"), "coupling")
+        check_choice(coupling, ("auto", "ensemble", "history"), "coupling")
+        stated = self.frame.stated
+        if levels is not None and count is not None:
+            raise InputError("Ask for members or for quantiles, not both.")
+        if levels is not None:
+            chosen = check_levels(levels, "quantiles")
+            result = self._quantiles(chosen.ravel())
+            return result if chosen.ndim else result.isel({QUANTILE: 0})
+        if stated is None or count is not None:
+            return self._members(count, coupling)
+        dim = str(find_roles(stated, self.frame.dims).member)
+        result = self._quantiles(levels_of(stated, dim)).drop_vars(QUANTILE).rename({QUANTILE: dim})
+        own = {name: each.variable for name, each in stated.coords.items() if dim in each.dims}
+        return result.assign_coords(own).transpose(*stated.dims)
+
+    def _quantiles(self, levels: Array) -> xr.DataArray:
+        ascending, place = np.unique(levels, return_inverse=True)
+        values = self._merge([leg.application.quantiles(ascending) for leg in self.legs])
+        order = [dim for dim in self.frame.data.dims if dim != self.frame.member]
+        result = self._label(self._in_units(values).transpose(*order, QUANTILE).isel({QUANTILE: place}))
+        return result.assign_coords({QUANTILE: (QUANTILE, levels, LEVEL_ATTRS)})
+
+    def _ordering(self, count: int, coupling: str) -> Ordering:
+        data = self.frame.data
+        if coupling != "auto":
+            return Ordering[coupling.upper()]
+        if self.frame.has_no_order or data.sizes[self.frame.member] < min(FEW_MEMBERS, count):
+            return Ordering.HISTORY
+        return Ordering.ENSEMBLE if Sampling.of(data.attrs).is_random else Ordering.ENSEMBLE_UNLESS_SORTED
+
+    def _members(self, count: int | None, coupling: str) -> xr.DataArray:
         data, member = self.frame.data, self.frame.member
         raw = data.sizes[member]
         default = raw if raw >= FEW_MEMBERS else DEFAULT_MEMBERS
         count = check_count(default if count is None else count, "members")
-        by_history = how == "history" or (how == "auto" and raw < min(FEW_MEMBERS, count))
-        values = self._merge([leg.application.members(count, by_history) for leg in self.legs])
+        if coupling == "ensemble" and self.frame.stated is not None:
+            raise InputError('Quantiles have no order to take. Leave out coupling="ensemble".')
+        ordering = self._ordering(count, coupling)
+        values = self._in_units(self._merge([leg.application.members(count, ordering) for leg in self.legs]))
         result = self._label(values.transpose(*data.dims)).assign_attrs(ensemble_sampling="quantiles")
-        if count == raw:
+        if count == raw and self.frame.stated is None:
             return result.assign_coords(
                 {name: c.variable for name, c in data.coords.items() if member in c.dims}
             )
@@ -98,12 +136,24 @@ class Relay:
         frame = self.frame
         order = [dim for dim in frame.data.dims if dim != frame.member]
         by_leg = [leg.application.atoms() for leg in self.legs]
+        values, mass = (self._merge(list(each)) for each in zip(*by_leg, strict=True))
         atoms, weights = (
-            self._label(self._merge(list(each)).transpose(*order, ATOM)) for each in zip(*by_leg, strict=True)
+            self._label(each.transpose(*order, ATOM)) for each in (self._in_units(values), mass)
         )
         keys = case_keys(frame, self.legs[0].application.part)
         roles = {role: name for role in ("time", "lead") if (name := getattr(frame.roles, role))}
         return Distribution(atoms, weights.drop_attrs(deep=False).rename("weight"), keys, frame.member, roles)
+
+    def _in_units(self, values: xr.Variable) -> xr.Variable:
+        """From shares of the capacity, and as whole numbers, where the model was fitted so."""
+        recipe = self.legs[0].application.part.recipe
+        bounds = Bounds.of(*recipe.bounds)
+        lower, upper = bounds.lower, xr.Variable((), bounds.upper)
+        if self.capacity is not None:
+            values, upper = values * self.capacity, self.capacity
+        if recipe.integer:
+            values = np.minimum(np.maximum((values + 0.5) // 1, np.ceil(lower)), np.floor(upper))  # type: ignore[assignment]
+        return values
 
     def _merge(self, by_leg: list[xr.Variable]) -> xr.Variable:
         merged = _in_place(by_leg[0], self.legs[0].known, np.nan)
@@ -116,42 +166,6 @@ class Relay:
         attrs = {key: value for key, value in data.attrs.items() if key not in _STALE_ATTRS}
         result = xr.DataArray(values, case_coords(data, self.frame.roles), name=data.name, attrs=attrs)
         return result.drop_vars("recalibrated", errors="ignore")
-
-
-def apply(part: Part, forecast: Any, covariates: Any, history: Any, dims: Any) -> Relay:
-    """Match a forecast that the user gave with a model."""
-    frame = Frame.of(forecast, dims)
-    frame = _as_trained(frame, part)
-    covered.warn_if_unlike(
-        part.recipe.periods, covered.outline(frame.data, frame.roles), "training", "forecast"
-    )
-    if "recalibration_method" in frame.data.attrs and not part.recipe.second_pass:
-        warn(
-            "The forecast is recalibrated already, and the model was fitted on raw ones. Give it the raw one."
-        )
-    past = History.given(history, frame, part.recipe) if part.recipe.adaptive else None
-    if past and past.past.roles.year in frame.data.coords and frame.roles.year is None:  # One hindcast year.
-        frame = replace(
-            frame, line=times.timeline(frame.data, replace(frame.roles, year=past.past.roles.year))
-        )
-    return Relay.of(part, frame, covariates, past, watchful=True)
-
-
-def _as_trained(frame: Frame, part: Part) -> Frame:
-    """With its leads counted as the model's were."""
-    recipe, lead = part.recipe, frame.roles.lead
-    if lead is None:
-        return frame
-    if recipe.ignores_forecast_month:
-        as_any_lead = replace(frame.roles, lead=recipe.lead and "_lead")
-        line = times.timeline(frame.data.rename({lead: "_lead"}), as_any_lead)
-        return replace(frame, roles=replace(frame.roles, lead=recipe.lead and lead), line=line)
-    if recipe.lead in part.state.coords:
-        ours, theirs = (times.lead_numbers(each)[1] for each in (frame.data[lead], part.state[recipe.lead]))
-        if {ours, theirs} == {"months", "seconds"}:  # One run's table does not show which it means.
-            converted = times.with_leads_in(frame.data, frame.roles, theirs)
-            return frame if converted is None else replace(frame, data=converted)
-    return frame
 
 
 def _offers(part: Part, frame: Frame) -> list[_Offer]:

@@ -1,6 +1,5 @@
 """One variable's training data, checked and paired, and the map of the fit over its groups."""
 
-import zoneinfo
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,22 +18,20 @@ from forecast_recal.cases.labels import plain
 from forecast_recal.cases.pairing import case_coords, observed_until
 from forecast_recal.cases.roles import Dims, case_dims, check_dims, group_dims, resolve
 from forecast_recal.cases.validation import check_choice, refuse
-from forecast_recal.core.compute import Array
 from forecast_recal.core.samples import evenly
 from forecast_recal.core.sampling import Sampling
 from forecast_recal.core.shared import lessons, model
 from forecast_recal.core.shared.lessons import Lessons
 from forecast_recal.core.tracking.rules import Rules
-from forecast_recal.errors import Alarm, InputError
-from forecast_recal.recalibration import neighbours
+from forecast_recal.errors import Alarm, InputError, warn
+from forecast_recal.recalibration import capacity as capacities
+from forecast_recal.recalibration import neighbours, options
 from forecast_recal.recalibration.block_fitting import HINTS, fit_block
 from forecast_recal.recalibration.frame import Frame, block_cases, place_codes
 from forecast_recal.recalibration.methods import resolve_method
 from forecast_recal.recalibration.part import Part, layout
 from forecast_recal.recalibration.recipe import Recipe
 from forecast_recal.recalibration.sharing import add_shared_stage
-
-Limits = tuple[float | None, float | None]
 
 _TEMPLATE_DATES = 400
 
@@ -46,6 +43,7 @@ class Training:
     frame: Frame  # with every source
     recipe: Recipe
     inputs: dict[str, xr.DataArray | xr.Variable]
+    capacity: xr.Variable | None = None  # on the cases
 
     @classmethod
     def of(
@@ -60,6 +58,8 @@ class Training:
         adaptive: bool = False,
         observation_delay: times.Duration | None = None,
         timezone: str | None = None,
+        integer: bool = False,
+        capacity: Any = None,
         dims: Dims = None,
     ) -> "Training":
         frame = Frame.of(forecast, dims).with_lead_as_dimension()
@@ -76,6 +76,7 @@ class Training:
         if not data.size:
             raise InputError(f"The forecast is empty: its sizes are {dict(data.sizes)}.")
         check_choice(adaptive, (False, True), "adaptive")
+        check_choice(integer, (False, True), "integer")
         delay, groups = spans.delay(observation_delay), group_dims(data, roles, pooled)
         leads = times.lead_numbers(data[roles.lead])[0].values.tolist() if frame.lead_dim else []
         recipe = Recipe(
@@ -84,12 +85,14 @@ class Training:
             standard_name=frame.standard_name,
             sampling=Sampling.of(data.attrs),
             method=resolve_method(method),
-            bounds=_check_bounds(bounds),
+            bounds=options.implied_bounds(bounds, integer, capacity is not None),
+            integer=bool(integer),
+            has_capacity=capacity is not None,
             adaptive=bool(adaptive),
             tracking=Rules() if adaptive else None,
             delay=delay.seconds,
             delay_months=delay.months,
-            timezone=_check_timezone(timezone),
+            timezone=options.check_timezone(timezone),
             covariates=encode(covariates, dims, frame.line),
             dims=check_dims(dims),
             second_pass="recalibration_method" in data.attrs,
@@ -107,20 +110,35 @@ class Training:
             periods=covered.outline(data, roles),
             sources=frame.sources if 1 < len(frame.sources) <= limits.SOURCES else (),
         )
-        _check_capabilities(recipe)
+        options.check_capabilities(recipe)
         if recipe.method.shared_terms(recipe.setup):
             placing = site_coordinates(data, covariates, recipe.site_dims)
             further = {name: entry for name, entry in placing.items() if name not in recipe.covariates}
             recipe = replace(recipe, covariates=recipe.covariates | further)
         truth, end = observed_until(data, roles, observation, dims)
-        if recipe.bounds != (None, None):
+        if recipe.integer:
+            truth = refuse(
+                truth, options.is_fractional, "The observation is not whole", "Leave out integer=True."
+            )
+        most = None if capacity is None else capacities.on_cases(capacity, frame, recipe.timezone)
+        if most is not None:
+            if gaps := capacities.describe_gaps(most, frame):
+                warn(f"{gaps} Those are left out.")
+            frame, truth = capacities.frame_as_shares(frame, most), capacities.as_shares(truth, most)
+            problem = "The observation, as a share of the capacity, lies outside 0 to 1"
+            truth = refuse(
+                truth, partial(options.outside, recipe), problem, "Check the capacity, or set it to NaN."
+            )
+        elif recipe.bounds != (None, None):
             problem = f"The observation lies outside the bounds {recipe.bounds}"
-            truth = refuse(truth, partial(_outside, recipe), problem, "Check the bounds, or set it to NaN.")
+            truth = refuse(
+                truth, partial(options.outside, recipe), problem, "Check the bounds, or set it to NaN."
+            )
         if adaptive:
             frame.require_durations("adaptive=True")
         inputs = frame.inputs(recipe, covariates, {})
         inputs |= {"observation": truth, "known": spans.known_times(frame.line, end, delay)}
-        return cls.arranged(frame, recipe.with_terms(), inputs)
+        return replace(cls.arranged(frame, recipe.with_terms(), inputs), capacity=most)
 
     @classmethod
     def arranged(
@@ -167,6 +185,8 @@ class Training:
         coords |= {
             dim: xr.Variable(dim, np.arange(data.sizes[dim])) for dim in recipe.pool if dim not in coords
         }
+        if self.capacity is not None and set(self.capacity.dims) <= kept:
+            state[capacities.CAPACITY] = self.capacity
         return Part(recipe, xr.Dataset(state, coords))
 
     def _template_dates(self) -> xr.Variable:
@@ -187,41 +207,3 @@ def _spread_dates(arrays: Arrays) -> Arrays:
     count = min(len(order), _TEMPLATE_DATES)
     places = evenly(len(usable), count) if len(usable) >= count else np.arange(count) * len(usable) // count
     return {"dates": usable[places]}
-
-
-def _check_capabilities(recipe: Recipe) -> None:
-    method = recipe.method
-    if (recipe.covariates and not method.takes_covariates) or (recipe.adaptive and not method.takes_history):
-        raise InputError(
-            f'method="{method.name}" uses the ensemble alone. For covariates or adaptive, use "anchored".'
-        )
-
-
-def _check_bounds(bounds: Any) -> Limits:
-    try:
-        lower, upper = (
-            None if b is None or np.isinf(b) else float(b)
-            for b in ((None, None) if bounds is None else bounds)
-        )
-        if (-np.inf if lower is None else lower) < (np.inf if upper is None else upper):
-            return lower, upper
-    except (TypeError, ValueError):
-        pass
-    raise InputError(
-        f"bounds is {bounds!r}. It must be (lower, upper) with lower < upper, and None for no bound."
-    )
-
-
-def _outside(recipe: Recipe, values: Array) -> Array:
-    """Violations too large to be rounding: over 1% of the values' range."""
-    bounds = recipe.setup.bounds
-    inside = bounds.clip(values)
-    span = np.nanmax(inside, initial=-np.inf) - np.nanmin(inside, initial=np.inf)
-    return np.asarray(np.abs(values - inside) > np.maximum(max(0.01 * span, 1e-4), 1e-6 * np.abs(inside)))
-
-
-def _check_timezone(timezone: str | None) -> str | None:
-    try:
-        return None if timezone is None else zoneinfo.ZoneInfo(str(timezone)).key
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        raise InputError(f'timezone is {timezone!r}. It must be a name such as "Europe/Berlin".') from None

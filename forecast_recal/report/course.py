@@ -126,5 +126,6 @@ def _within_reach(pairs: Paired, interval: float) -> float:
     """
     if pairs.sampling.is_exact:
         return interval
-    tail = pairs.sampling.level(np.array(1), pairs.members.sizes[pairs.member])
-    return min(interval, round(1 - 2 * float(tail), _DIGITS))
+    count = pairs.members.sizes[pairs.member]
+    lowest, highest = pairs.sampling.level(np.array([1, count]), count)
+    return min(interval, round(1 - 2 * float(max(lowest, 1 - highest)), _DIGITS))

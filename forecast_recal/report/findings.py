@@ -17,7 +17,7 @@ from forecast_recal.report.text import lead_names, runs, units_text
 from forecast_recal.verification.calibration import calibration_of
 from forecast_recal.verification.common import select, shared_values
 from forecast_recal.verification.comparison import difference_of
-from forecast_recal.verification.evaluation import FORECAST, evaluation_of, overall_crps
+from forecast_recal.verification.evaluation import FORECAST, evaluation_of, overall
 from forecast_recal.verification.grouping import Grouping
 from forecast_recal.verification.inputs import Paired, units_of
 from forecast_recal.verification.scores import crps_of
@@ -54,7 +54,7 @@ class Findings:
             raise InputError("No case has every forecast and an observation, so there is nothing to report.")
         crps = shared_values({name: crps_of(own) for name, own in found.items()})
         base = crps.pop(evaluation.attrs["reference"])
-        by_lead, overall = (
+        by_lead, over_leads = (
             {
                 name: progress.compute(difference_of(own, base, Grouping.of(own, roles, pool)), "Comparing")
                 for name, own in crps.items()
@@ -71,7 +71,7 @@ class Findings:
         leads = None if roles.lead is None else first.members[roles.lead]
         units = units_text(units_of(first))
         course = Course.of(found, evaluation.attrs["interval"])
-        return cls(evaluation, by_lead, overall, calibration, sample, sites, leads, units, course)
+        return cls(evaluation, by_lead, over_leads, calibration, sample, sites, leads, units, course)
 
     @property
     def reference(self) -> str:
@@ -80,7 +80,7 @@ class Findings:
     def answer(self, name: str) -> tuple[str, list[str]]:
         """A headline on one forecast, and the sentences that back it."""
         if name == self.reference:
-            mean = overall_crps(self.evaluation).sel({FORECAST: name})
+            mean = overall(self.evaluation).sel({FORECAST: name})
             return f"“{name}” has a mean CRPS of {self._amount(mean)}.", self._on_calibration(name)
         result, by_lead = self.overall[name], self.by_lead[name]
         change, low, high = (

@@ -48,7 +48,7 @@ def write_report(
     """Write an HTML page that says which forecast is better, where, and whether it is still calibrated.
 
     Args:
-        forecasts: Ensembles or `Distribution`s by name, such as ``{"raw": raw, "recalibrated": calibrated}``.
+        forecasts: Ensembles, quantiles or `Distribution`s by name, as in ``{"raw": raw, "new": new}``.
         observation: Paired with each as in `pair`.
         path: The file to write, whole or not at all.
         reference: The name of the forecast that the others are measured against. By default the first.

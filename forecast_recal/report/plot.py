@@ -14,6 +14,7 @@ from forecast_recal.cases.covariates import COVARIATE
 from forecast_recal.cases.roles import Dims, dimension_of, find_roles
 from forecast_recal.cases.validation import check_choice, check_count
 from forecast_recal.core.compute import Array
+from forecast_recal.core.verification.summaries import quantiles_of
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration.model import Model
 from forecast_recal.report import charts, periods
@@ -21,10 +22,10 @@ from forecast_recal.report.course import Course
 from forecast_recal.report.smoothing import Smoothed
 from forecast_recal.report.text import quantity, units_text, with_units
 from forecast_recal.verification.common import Forecasts, on_common_cases
-from forecast_recal.verification.evaluation import FORECAST, quantiles_of
+from forecast_recal.verification.evaluation import FORECAST
 from forecast_recal.verification.grouping import check_share
 from forecast_recal.verification.histograms import pit_of, ranks_of, reliability_of
-from forecast_recal.verification.inputs import Paired, units_of
+from forecast_recal.verification.inputs import Paired, filled, units_of
 
 __all__ = [
     "covariate_worth",
@@ -112,7 +113,7 @@ def score_by_time(
     broken at long gaps.
 
     Args:
-        forecasts: Ensembles or `Distribution`s by name, or one forecast by itself.
+        forecasts: Ensembles, quantiles or `Distribution`s by name, or one forecast by itself.
         observation: Paired with each as in `pair`.
         score: ``"crps"``, ``"skill"`` or ``"coverage"``. Coverage counts a tie in part, as `pit_histogram`
             does, so a calibrated rain forecast meets the dashed line. An ensemble too small to mark
@@ -242,7 +243,7 @@ def density(
         _varying(own.observation, 0, "A density is for one case")
         if own.members.isnull().all():
             raise InputError("This case has no members. Select another.")
-    smoothed = {name: Smoothed.of(*_rows(own)) for name, own in found.items()}
+    smoothed = {name: Smoothed.of(*_rows(filled(own))) for name, own in found.items()}
     title = with_units(quantity(first.members), units_of(first))
     observed = float(first.observation.values.item())
     return charts.densities(_axes(ax), smoothed, observed, title)

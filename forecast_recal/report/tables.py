@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.report.text import label_text, lead_names, with_units
-from forecast_recal.verification.evaluation import FORECAST, overall_crps
+from forecast_recal.verification.evaluation import FORECAST, INTERVAL_SCORE, INTERVAL_SKILL, overall
 
 
 def rows(evaluation: xr.Dataset, lead: str | None) -> list[list[str]]:
@@ -16,6 +16,8 @@ def rows(evaluation: xr.Dataset, lead: str | None) -> list[list[str]]:
         "count": ("cases", ",d"),
         "crps": ("CRPS", ""),
         "skill": ("skill", ".1%"),
+        INTERVAL_SCORE: ("WIS", ""),
+        INTERVAL_SKILL: ("WIS skill", ".1%"),
         "energy_score": ("energy", ""),
         "energy_skill": ("energy skill", ".1%"),
         "bias": ("bias", ""),
@@ -56,16 +58,24 @@ def rows(evaluation: xr.Dataset, lead: str | None) -> list[list[str]]:
 
 def totals(evaluation: xr.Dataset) -> list[str]:
     """The scores that belong to no one row: the mean CRPS, and an energy score over the leads."""
-    means = {"Mean CRPS": overall_crps(evaluation)}
+    means = {"Mean CRPS": overall(evaluation)}
+    if INTERVAL_SCORE in evaluation:
+        means["Mean weighted interval score"] = overall(evaluation, INTERVAL_SCORE)
     if "energy_score" in evaluation and evaluation["energy_score"].ndim < evaluation["crps"].ndim:
         energy = evaluation["energy_score"]
         means[energy.attrs["long_name"].capitalize()] = energy.mean([d for d in energy.dims if d != FORECAST])
     names, units = evaluation[FORECAST].values, evaluation["crps"].attrs.get("units")
+    covered = ", ".join(
+        f"{name} {share:.1%}"
+        for name, share in zip(names, overall(evaluation, "coverage").values, strict=True)
+    )
     return [
         f"{with_units(title, units)}: "
         + ", ".join(f"{name} {value:.4g}" for name, value in zip(names, mean.values, strict=True))
         for title, mean in means.items()
-    ]
+    ] + [f"In the central {evaluation.attrs['interval']:.0%} interval: {covered}"] * (
+        INTERVAL_SCORE in evaluation
+    )
 
 
 def aligned(table: list[list[str]]) -> str:

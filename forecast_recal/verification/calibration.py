@@ -9,7 +9,7 @@ from forecast_recal.cases.groups import Labelled, Output
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.core.compute import Array
-from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.sampling import Kind
 from forecast_recal.core.verification import skce
 from forecast_recal.errors import InputError
 from forecast_recal.verification.grouping import Grouping, Pool, adjusted, annotate, as_members
@@ -37,7 +37,7 @@ def calibration_test(
     length follows the errors' autocorrelation. Small ensembles are allowed for.
 
     Args:
-        forecast: An ensemble of two members or more, or a `Distribution`.
+        forecast: An ensemble of two members or more, quantiles, or a `Distribution`.
         observation: Paired with the forecast as in `pair`.
         sampling: ``"random"`` or ``"quantiles"``, to override the attribute ``ensemble_sampling``.
         pool: Dimensions to test together. Cases that share an issue time are resampled together.
@@ -87,7 +87,7 @@ def calibration_of(pairs: Paired, pool: Pool, seed: int = 0) -> xr.Dataset:
     )
 
 
-def _test(sampling: Sampling, seed: int, arrays: dict[str, Array]) -> dict[str, float]:
+def _test(sampling: Kind, seed: int, arrays: dict[str, Array]) -> dict[str, float]:
     usable = ((~np.isnan(arrays["members"])).sum(1) > 1) & ~np.isnan(arrays["observation"])
     order = np.lexsort((arrays["keys"], arrays["issue"]))
     order = order[usable[order]]

@@ -181,7 +181,7 @@ def _relabel(theirs: Paired, ours: Paired, renames: Mapping[Hashable, Hashable])
         return xr.DataArray(data.data, own, dims, data.name, data.attrs)
 
     weights = None if theirs.weights is None else moved(theirs.weights)
-    roles = replace(ours.roles, member=theirs.member)
+    roles = replace(ours.roles, member=theirs.member, has_levels=theirs.roles.has_levels)
     return Paired(
         moved(theirs.members), moved(theirs.observation), weights, roles, theirs.member, theirs.sampling
     )

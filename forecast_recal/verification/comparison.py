@@ -11,6 +11,7 @@ from forecast_recal.verification import scores
 from forecast_recal.verification.common import on_common_cases, shared_values
 from forecast_recal.verification.grouping import Grouping, Pool, adjusted, annotate, check_share
 from forecast_recal.verification.inputs import Forecast, Paired
+from forecast_recal.verification.quantile_scores import interval_score_of, stated_levels
 
 
 @by_variable
@@ -19,7 +20,7 @@ def compare(
     b: Forecast,
     observation: xr.DataArray,
     *,
-    score: str = "crps",
+    score: str | None = None,
     over: str | Iterable[str] | None = None,
     threshold: scores.Threshold | None = None,
     pool: Pool = (),
@@ -35,10 +36,11 @@ def compare(
     where ν is 0.4 T^(2/3), or less if d is very persistent.
 
     Args:
-        a: An ensemble or a `Distribution`.
+        a: An ensemble, quantiles or a `Distribution`.
         b: Another. Its period, its members and the names of its roles may differ.
         observation: Paired with each as in `pair`.
-        score: ``"crps"``, ``"log"``, ``"brier"``, ``"energy"`` or ``"variogram"``.
+        score: ``"crps"``, ``"log"``, ``"brier"``, ``"weighted_interval"``, ``"energy"`` or ``"variogram"``.
+            By default the CRPS, or the weighted interval score at its levels if a forecast is quantiles.
         over: The dimensions that form the vector of the energy or the variogram score.
         threshold: The threshold of the Brier score.
         pool: Dimensions to average over. Their cases need not be independent.
@@ -57,7 +59,11 @@ def compare(
         >>> bool(result.upper < 0), bool(result.p_value < 0.001)
         (True, True)
     """
-    name = scores.short_name(score, ("crps", "log", "brier", "energy", "variogram"))
+    found = on_common_cases({"a": a, "b": b}, observation, dims=dims)
+    levels = stated_levels(*found.values())
+    if score is None:
+        score = "crps" if levels is None else "weighted_interval"
+    name = scores.short_name(score, ("crps", "log", "brier", "weighted_interval", "energy", "variogram"))
     for option, value, users in (
         ("over", over, ("energy", "variogram")),
         ("threshold", threshold, ("brier",)),
@@ -70,9 +76,14 @@ def compare(
             return scores.brier_of(pairs, threshold, dims)
         if over is not None:
             return (scores.energy_of if name == "energy" else scores.variogram_of)(pairs, over)
+        if name == "weighted_interval":
+            if levels is None:
+                raise InputError(
+                    f"score={score!r} takes its levels from a quantile forecast. Neither is one."
+                )
+            return interval_score_of(pairs, levels)
         return (scores.crps_of if name == "crps" else scores.log_of)(pairs)
 
-    found = on_common_cases({"a": a, "b": b}, observation, dims=dims)
     first, second = shared_values({key: scored(pairs) for key, pairs in found.items()}).values()
     return difference_of(first, second, Grouping.of(first, found["a"].roles, pool), confidence)
 

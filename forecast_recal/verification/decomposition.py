@@ -14,12 +14,13 @@ from forecast_recal.cases.variables import by_variable
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features.cases import Cases, Setup
+from forecast_recal.core.sampling import Sampling
 from forecast_recal.core.scores import crps
 from forecast_recal.core.verification import density
 from forecast_recal.core.verification.crossfit import recalibrated_scores
 from forecast_recal.verification import scores
 from forecast_recal.verification.grouping import Grouping, Pool, annotate, as_members
-from forecast_recal.verification.inputs import Forecast, Paired, paired
+from forecast_recal.verification.inputs import Forecast, Paired, filled, paired
 
 FEWEST_CASES = 60
 
@@ -44,7 +45,7 @@ def decompose(
     two, are lower bounds. Estimates can be negative, and are not clipped.
 
     Args:
-        forecast: An ensemble or a `Distribution`.
+        forecast: An ensemble, quantiles or a `Distribution`.
         observation: Paired with the forecast as in `pair`.
         features: What else was known at issue time, paired as observations are. Without it, the last two
             terms cannot be told apart and are NaN.
@@ -72,7 +73,7 @@ def decomposition_of(
     """`decompose` of a paired forecast."""
     name = scores.short_name(score, ("crps", "log"))
     raw = scores.crps_of(pairs) if name == "crps" else scores.log_of(pairs)
-    pairs, encoding = as_members(pairs, 100), encode(features, dims)
+    pairs, encoding = filled(as_members(pairs, 100)), encode(features, dims)
     grouping = Grouping.of(pairs.observation, pairs.roles, pool)
     line = times.timeline(pairs.members, pairs.roles)
     inputs: dict[str, Labelled] = {
@@ -83,6 +84,7 @@ def decomposition_of(
         "valid": line.issue if line.valid is None else line.valid,
         "features": Layout(pairs.members, pairs.roles, dims, None).matrix(features, encoding, {}),
     }
+    assert isinstance(pairs.sampling, Sampling)
     setup = Setup(0, pairs.members.sizes[pairs.member], Bounds(), pairs.sampling, column_owners(encoding))
     outputs = dict.fromkeys(["score", "recalibrated_score", "aleatoric"], Output())
     result = grouping.map(

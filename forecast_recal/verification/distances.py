@@ -9,8 +9,9 @@ import xarray as xr
 from forecast_recal import limits
 from forecast_recal.cases import labels
 from forecast_recal.cases.groups import Output, map_cases, map_groups
+from forecast_recal.cases.quantiles import check_ensemble
 from forecast_recal.cases.roles import Dims, Roles, as_dimension, dimension_of
-from forecast_recal.cases.validation import check_forecast, check_units
+from forecast_recal.cases.validation import check_units
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.core import distance, samples
 from forecast_recal.core.compute import Array
@@ -32,7 +33,7 @@ def energy_distance(a: xr.DataArray, b: xr.DataArray, *, dims: Dims = None) -> x
         >>> float(energy_distance(a, b))
         0.5
     """
-    a, roles, member = check_forecast(a, dims)
+    a, roles, member = check_ensemble(a, dims)
     b, other_member = _second(a, roles, b, dims)
     score = map_cases(distance.paired, a, b, core=[(member,), (other_member,)])
     return describe(score, "energy_distance", "energy distance", a.attrs.get("units"))
@@ -100,7 +101,7 @@ def _second(
 ) -> tuple[xr.DataArray, str]:
     """A second ensemble on the first one's labels; with `column`, its issue times go there instead."""
     present = {role: name for role, name in (dims or {}).items() if name in getattr(second, "dims", ())}
-    second, own, member = check_forecast(second, present)
+    second, own, member = check_ensemble(second, present)
     check_units(first.attrs.get("units"), second.attrs.get("units"), "first ensemble", "second")
     labels.check_scalars(first, second, "second ensemble")
     names = {member: "other_member"}
@@ -135,7 +136,7 @@ def _shared(first: xr.DataArray, second: xr.DataArray, dim: str) -> Array:
 def _matrix(
     function: partial[dict[str, Array]], forecast: xr.DataArray, other: xr.DataArray | None, dims: Dims
 ) -> xr.DataArray:
-    forecast, roles, member = check_forecast(forecast, dims)
+    forecast, roles, member = check_ensemble(forecast, dims)
     if roles.time is None:
         raise InputError(f'No issue time among {forecast.dims}. Name it with dims={{"time": ...}}.')
     forecast = as_dimension(forecast, roles.time)

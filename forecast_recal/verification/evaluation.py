@@ -10,9 +10,8 @@ from forecast_recal.cases.groups import Output
 from forecast_recal.cases.roles import Dims, resolve
 from forecast_recal.cases.validation import check_choice
 from forecast_recal.cases.variables import ensemble_variables, has_variables, pick, stack_variables
-from forecast_recal.core import samples
 from forecast_recal.core.compute import Array
-from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.sampling import Kind
 from forecast_recal.core.verification import summaries
 from forecast_recal.errors import warn
 from forecast_recal.verification import scores
@@ -25,8 +24,10 @@ from forecast_recal.verification.common import (
 )
 from forecast_recal.verification.grouping import Grouping, Pool, annotate, check_share, per_case
 from forecast_recal.verification.inputs import Paired, SamplingName, units_of
+from forecast_recal.verification.quantile_scores import interval_score_of, stated_levels
 
 FORECAST = "forecast"
+INTERVAL_SCORE, INTERVAL_SKILL = "weighted_interval_score", "weighted_interval_skill"
 _MEANS = ("bias", "squared_error", "variance", "coverage", "width")
 
 
@@ -48,7 +49,7 @@ def evaluate(
     It warns if a recalibrated forecast is scored on its own training period.
 
     Args:
-        forecasts: Ensembles or `Distribution`s by name, or one forecast by itself.
+        forecasts: Ensembles, quantiles or `Distribution`s by name, or one forecast by itself.
         observation: Paired with each as in `pair`.
         reference: The name of the forecast that skill is measured against. By default the first.
         over: Dimensions that form a vector, for the energy score.
@@ -61,7 +62,8 @@ def evaluate(
         Along ``forecast`` and the groups: `count`; `crps`, with its 95% confidence interval from `crps_lower`
         to `crps_upper`; `skill`; the `bias` and `rmse` of the forecast's mean; `spread`, which is the RMSE
         that the members promise, allowing for their number; `spread_error_ratio`; `coverage` and `width`;
-        and with `over`, `energy_score` and `energy_skill`.
+        with `over`, `energy_score` and `energy_skill`; and if a forecast is given as quantiles,
+        `weighted_interval_score` and `weighted_interval_skill`, for all at the levels of the first such.
 
     Examples:
         >>> wide = xr.DataArray([[0.0, 4.0]], dims=["time", "member"])
@@ -123,7 +125,16 @@ def evaluation_of(
         "coverage": (f"share of observations in the {central}", "1"),
         "width": (f"mean width of the {central}", units),
     }
+    skills = {"skill": "crps"}
+    if (levels := stated_levels(*found.values())) is not None:
+        for name, pairs in found.items():
+            total = interval_score_of(pairs, levels).where(crps[name].notnull(), 0).sum(grouping.cases)
+            rows[name][INTERVAL_SCORE] = _ratio(total, rows[name]["count"])
+        descriptions[INTERVAL_SCORE] = ("mean weighted interval score", units)
+        descriptions[INTERVAL_SKILL] = ("share of the reference's mean interval score that is removed", "1")
+        skills[INTERVAL_SKILL] = INTERVAL_SCORE
     if over is not None:
+        skills["energy_skill"] = "energy_score"
         vector = resolve(first.members, first.roles, over, "over")
         energy = shared_values({name: scores.energy_of(pairs, vector) for name, pairs in found.items()})
         for name, values in energy.items():
@@ -132,18 +143,17 @@ def evaluation_of(
         descriptions["energy_score"] = (f"mean energy score over {', '.join(vector)}", units)
         descriptions["energy_skill"] = ("share of the reference's mean energy score that is removed", "1")
     for row in rows.values():
-        row["skill"] = 1 - _ratio(row["crps"], rows[reference]["crps"])
-        if over is not None:
-            row["energy_skill"] = 1 - _ratio(row["energy_score"], rows[reference]["energy_score"])
+        for skill, score in skills.items():
+            row[skill] = 1 - _ratio(row[score], rows[reference][score])
     result = xr.concat(list(rows.values()), FORECAST, data_vars="all", coords="minimal", compat="override")
     result = annotate(result.assign_coords({FORECAST: list(rows)}), descriptions)
     return result.assign_attrs(reference=reference, interval=interval)
 
 
-def overall_crps(evaluation: xr.Dataset) -> xr.DataArray:
-    """Each forecast's mean CRPS over the cases of all groups."""
+def overall(evaluation: xr.Dataset, score: str = "crps") -> xr.DataArray:
+    """Each forecast's mean score over the cases of all groups."""
     groups = [dim for dim in evaluation["crps"].dims if dim != FORECAST]
-    return _ratio((evaluation["crps"] * evaluation["count"]).sum(groups), evaluation["count"].sum(groups))
+    return _ratio((evaluation[score] * evaluation["count"]).sum(groups), evaluation["count"].sum(groups))
 
 
 def _summary(pairs: Paired, crps: xr.DataArray, grouping: Grouping, interval: float) -> xr.Dataset:
@@ -165,14 +175,9 @@ def _ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.DataArray:
     return top / bottom.where(bottom > 0)
 
 
-def quantiles_of(sampling: Sampling, levels: Array, members: Array, weights: Array) -> Array:
-    """``(case, level)``: the quantiles that members of this kind stand for, at ascending levels."""
-    if sampling.is_exact:
-        return samples.quantiles(members, weights, levels[None])
-    return summaries.interpolated_quantiles(members, levels, sampling)
-
-
-def _describe(sampling: Sampling, interval: float, members: Array, weights: Array, y: Array) -> list[Array]:
+def _describe(sampling: Kind, interval: float, members: Array, weights: Array, y: Array) -> list[Array]:
     mean, variance = summaries.moments(members, weights, sampling)
-    lower, upper = quantiles_of(sampling, 0.5 + interval * np.array([-0.5, 0.5]), members, weights).T
+    lower, upper = summaries.quantiles_of(
+        sampling, 0.5 + interval * np.array([-0.5, 0.5]), members, weights
+    ).T
     return [mean - y, (mean - y) ** 2, variance, (lower <= y) & (y <= upper), upper - lower]

@@ -10,7 +10,7 @@ from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.validation import check_count
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.core.compute import Array, batches
-from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.sampling import Kind
 from forecast_recal.core.verification import ranks
 from forecast_recal.verification.grouping import Grouping, Pool, as_members, per_case
 from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, describe, paired
@@ -32,10 +32,11 @@ def rank_histogram(
     whole, and dry days look flat. A case with missing members is shared among the ranks at its level.
 
     The coordinate `expected` holds the shares of a calibrated forecast: 1 / (m + 1) each for random members,
-    and (½, 1, …, 1, ½) / m for quantiles. A `Distribution` is taken as 20 quantiles.
+    (½, 1, …, 1, ½) / m for members that are quantiles, and the gaps between a quantile forecast's levels. A
+    `Distribution` is taken as 20 quantiles.
 
     Args:
-        forecast: An ensemble or a `Distribution`.
+        forecast: An ensemble, quantiles or a `Distribution`.
         observation: Paired with the forecast as in `pair`.
         sampling: ``"random"`` or ``"quantiles"``, to override the attribute ``ensemble_sampling``.
         pool: Dimensions to count together.
@@ -96,7 +97,7 @@ def _histogram(pairs: Paired, pool: Pool, edges: Array, dim: str, labels: Array)
     return counts.assign_coords({dim: labels, "expected": (dim, np.diff(edges))})
 
 
-def _levels(sampling: Sampling, members: Array, weights: Array, observation: Array) -> tuple[Array, Array]:
+def _levels(sampling: Kind, members: Array, weights: Array, observation: Array) -> tuple[Array, Array]:
     if sampling.is_exact:
         return ranks.atom_levels(members, weights, observation)
     return ranks.member_levels(members, observation, sampling)
@@ -108,7 +109,7 @@ def coverage_of(pairs: Paired, interval: float) -> xr.DataArray:
     return covered
 
 
-def _covered(sampling: Sampling, interval: float, members: Array, weights: Array, y: Array) -> list[Array]:
+def _covered(sampling: Kind, interval: float, members: Array, weights: Array, y: Array) -> list[Array]:
     lowest, highest = _levels(sampling, members, weights, y)
     edges = np.array([0, (1 - interval) / 2, (1 + interval) / 2, 1])
     central = ranks.shares(lowest, highest, edges)[:, 1]

@@ -1,18 +1,19 @@
 """A forecast, its weights and its observations, checked and aligned for verification."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels
+from forecast_recal.cases import labels, quantiles
 from forecast_recal.cases.pairing import observed
 from forecast_recal.cases.roles import Dims, Roles
 from forecast_recal.cases.validation import check_choice, check_forecast, check_values, refuse
 from forecast_recal.core.compute import Array
-from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.sampling import Kind, Sampling, Stated
+from forecast_recal.core.verification.summaries import FINE_MEMBERS
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration.distribution import ATOM, Distribution
 
@@ -23,14 +24,14 @@ SamplingName = Literal["random", "quantiles"] | None
 
 @dataclass(frozen=True)
 class Paired:
-    """Aligned arrays. For a `Distribution`, the members are its atoms."""
+    """Aligned arrays. The members may be a `Distribution`'s atoms, or a forecast's stated quantiles."""
 
     members: xr.DataArray
     observation: xr.DataArray  # every dimension of the members but `member`
     weights: xr.DataArray | None  # not normalised; None if equal
     roles: Roles
     member: str
-    sampling: Sampling
+    sampling: Kind
 
 
 def paired(
@@ -50,9 +51,25 @@ def paired(
         truth = observed(members, roles, observation, {**forecast._dims, **(dims or {})})
         return Paired(members, truth, forecast.weights, roles, member, Sampling.ATOMS)
     members, roles, member = check_forecast(forecast, dims)
+    kind: Kind = Sampling.of(members.attrs, sampling)
+    if roles.has_levels:
+        if member_weights is not None:
+            raise InputError("Quantiles have the weights that their levels give. Leave out member_weights.")
+        members, levels = quantiles.in_order(members, member)
+        kind = Stated(tuple(levels.tolist()))
     weights = None if member_weights is None else _weights(member_weights, members, member)
     truth = observed(members, roles, observation, dims)
-    return Paired(members, truth, weights, roles, member, Sampling.of(members.attrs, sampling))
+    return Paired(members, truth, weights, roles, member, kind)
+
+
+def filled(pairs: Paired) -> Paired:
+    """The same forecast, with any stated quantiles filled in as equally likely members."""
+    if not isinstance(pairs.sampling, Stated):
+        return pairs
+    members = quantiles.filled(
+        pairs.members, pairs.member, np.array(pairs.sampling.levels), FINE_MEMBERS, pairs.member
+    )
+    return replace(pairs, members=members, sampling=Sampling.QUANTILES)
 
 
 def _weights(given: Weights, members: xr.DataArray, member: str) -> xr.DataArray:

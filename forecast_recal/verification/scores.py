@@ -14,6 +14,7 @@ from forecast_recal.cases.validation import check_choice, check_units, check_val
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.core import scores
 from forecast_recal.core.compute import Array
+from forecast_recal.core.sampling import Stated
 from forecast_recal.core.verification import density, summaries, variogram
 from forecast_recal.errors import InputError, check_positive
 from forecast_recal.verification.inputs import (
@@ -22,6 +23,7 @@ from forecast_recal.verification.inputs import (
     SamplingName,
     Weights,
     describe,
+    filled,
     paired,
     units_of,
 )
@@ -46,7 +48,7 @@ def crps(
     Missing members are left out and the other weights renormalised. A missing observation gives NaN.
 
     Args:
-        forecast: An ensemble or a `Distribution`.
+        forecast: An ensemble, quantiles or a `Distribution`.
         observation: Paired with the forecast as in `pair`.
         fair: Divide the second term by 1 − Σwᵢ², which removes the penalty on small random ensembles.
             One member then gives NaN. It is an error for members that are quantiles.
@@ -163,7 +165,7 @@ def log_score(
     point mass, such as rain: use the CRPS there.
 
     Args:
-        forecast: An ensemble or a `Distribution`.
+        forecast: An ensemble, quantiles or a `Distribution`.
         observation: Paired with the forecast as in `pair`.
         bandwidth: A fixed h, in the forecast's units.
         member_weights: One non-negative weight per member, as a list or a DataArray.
@@ -227,7 +229,7 @@ def event_probability(pairs: Paired, threshold: Threshold, dims: Dims) -> tuple[
                 f"threshold is {threshold!r}. It must be a number, a list of them or a DataArray."
             )
         level = xr.DataArray(values, {"threshold": values} if values.ndim else None)
-    weights = [] if pairs.weights is None else [pairs.weights]
+    pairs, weights = filled(pairs), [] if pairs.weights is None else [pairs.weights]
     core = [(pairs.member,), (), *[(pairs.member,)] * len(weights)]
     return (
         map_cases(summaries.exceedance, pairs.members, level, *weights, core=core),
@@ -257,6 +259,8 @@ def _check_fair(pairs: Paired, fair: bool) -> None:
 def _vector_dims(pairs: Paired, over: str | Iterable[str]) -> tuple[str, ...]:
     if pairs.sampling.is_exact:
         raise InputError("A Distribution has no trajectories. Score the members from Model.predict instead.")
+    if isinstance(pairs.sampling, Stated):
+        raise InputError("Quantiles have no trajectories. Score those of Model.predict(members=50) instead.")
     vector = resolve(pairs.members, pairs.roles, over, "over")
     if not vector:
         raise InputError("over is empty. Name the dimensions that form the vector.")
@@ -277,6 +281,6 @@ def _flattened(
 
 
 def _score(function: partial[Array], pairs: Paired, vector: tuple[str, ...] = ()) -> xr.DataArray:
-    weights = [] if pairs.weights is None else [pairs.weights]
+    pairs, weights = filled(pairs), [] if pairs.weights is None else [pairs.weights]
     core = [(pairs.member, *vector), vector, *[(pairs.member,)] * len(weights)]
     return map_cases(function, pairs.members, pairs.observation, *weights, core=core)

@@ -188,7 +188,6 @@ def test_a_real_bias_is_not_taken_for_another_scale(real, name):
 
 def test_percentiles_get_no_advice_to_take_sites_as_members():
     forecast = xr.DataArray(np.zeros((3, 2)), {"percentile": [10, 50, 90], "spot_index": [0, 1]})
-    with pytest.raises(fr.InputError, match="quantiles"):
-        fr.crps(forecast, forecast[0])
+    assert fr.crps(forecast, forecast[0]).dims == ("spot_index",)
     with pytest.raises(fr.InputError, match='"member": "NAME"'):
-        fr.crps(forecast[0], forecast[0])
+        fr.crps(forecast.isel(percentile=0, drop=True), forecast[0])

@@ -22,7 +22,7 @@ def series():
 
 def summarise(mean, observation, habits, lead=2, order=slice(None), setup=SETUP):
     past = Past(*(each[None, order] for each in (mean, observation, DAYS, DAYS + lead)))
-    features, fate = recent.recent_errors(past, habits, DAYS[None], 1.0, setup)
+    features, fate, _ = recent.recent_errors(past, habits, DAYS[None], 1.0, setup)
     return features, fate[0]
 
 

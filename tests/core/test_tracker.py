@@ -5,7 +5,7 @@ from scipy.stats import norm
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.tracking import tracker
 from forecast_recal.core.tracking.rules import Rules
-from forecast_recal.core.tracking.tracker import LEVELS, Schedule
+from forecast_recal.core.tracking.tracker import LEVELS, Experience, Schedule
 
 
 def follow(rivals, observation, rules):
@@ -14,14 +14,20 @@ def follow(rivals, observation, rules):
     schedule = Schedule.of(days + 1, days[:, -1:] + 1, rules)
     shape = (1, schedule.rows.shape[1], len(LEVELS))
     replayed = np.array([np.broadcast_to(norm(*each).ppf(LEVELS), shape) for each in rivals])
-    return tracker.follow(replayed, observation[schedule.rows], schedule, np.ones(1), Bounds(), rules)
+    return tracker.follow(
+        replayed, observation[schedule.rows], schedule, Experience(np.ones(1), np.zeros(1)), Bounds(), rules
+    )
 
 
 def test_window_sums_equal_a_plain_sum():
     values = np.random.default_rng(0).normal(size=(1, 30, 2))
-    found = Schedule(np.arange(30)[None], np.array([[0, 3, 30]])).sums(values, Rules(window=10, taper=2.0))
-    for sums, known in zip(found[0], (0, 3, 30), strict=True):
-        latest = values[0, :known][::-1][:10]
+    days, rules = np.arange(30.0), Rules(window=10, taper=2.0)
+    revoked = np.where((days >= 20) & (days < 25), 27, np.inf)
+    found = Schedule.of(days[None] + 1, np.array([[0.0, 3, 26, 30]]), rules, revoked[None]).sums(
+        values, rules
+    )
+    for sums, issue in zip(found[0], (0, 3, 26, 30), strict=True):
+        latest = values[0, (days < issue) & (issue < revoked)][::-1][:10]
         np.testing.assert_allclose(sums, (1 - np.arange(len(latest)) / 10) ** 2 @ latest)
 
 

@@ -160,8 +160,7 @@ def test_a_choice_of_columns_is_left_to_the_user(table):
 
 def test_quantiles_are_not_taken_for_point_forecasts(table):
     path = table("issue_time,quantile,load\n2024-01-01,0.25,1\n2024-01-01,0.75,3\n")
-    with pytest.raises(fr.InputError, match=r"holds chosen quantiles"):
-        fr.crps(fr.open_forecast(path), 2.0)
+    assert fr.weighted_interval_score(fr.open_forecast(path), 2.0).item() == 0.5
     dims = {"member": "quantile"}
     assert fr.crps(fr.open_forecast(path, dims=dims), 2.0, dims=dims).item() == 0.5
 

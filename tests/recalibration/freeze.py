@@ -115,6 +115,34 @@ def freeze_shared(folder):
     xr.DataTree.from_dict(groups).to_netcdf(folder / "shared_cases.nc")
 
 
+def simulated_amounts():
+    """Quantiles of a count and of a farm's output, at a site that varies and at one that is always idle."""
+    rng = np.random.default_rng(2)
+    coords = {"time": pd.date_range("2021-01-01", periods=120), "site": ["busy", "idle"]}
+    level = xr.DataArray(rng.gamma(2, 2, (120, 2)) * [1, 0.01], coords)
+    forecast = level * xr.DataArray([0.6, 1.2, 1.9], {"quantile": [0.1, 0.5, 0.9]})
+    observation = level.copy(data=rng.poisson(level * [1, 0]).clip(max=12).astype(float))
+    return xr.Dataset({"forecast": forecast, "observation": observation, "capacity": ("site", [12.0, 5.0])})
+
+
+def amount_predictions(model, runs):
+    """At its own levels, and as members."""
+    return xr.Dataset({"own": model.predict(runs), "members": model.predict(runs, members=9)}).drop_attrs()
+
+
+def freeze_amounts(folder):
+    """From format 2 on."""
+    record = simulated_amounts()
+    runs = record.forecast.isel(time=slice(-4, None))
+    groups = {"inputs": runs.to_dataset()}
+    for name, option in (("counts", {"integer": True}), ("shares", {"capacity": record.capacity})):
+        with warnings.catch_warnings(action="ignore", category=fr.RecalWarning):
+            model = fr.fit(record.forecast, record.observation, method="emos", **option)
+        model.save(folder / f"{name}.nc")
+        groups[name] = amount_predictions(model, runs).reset_coords(drop=True)
+    xr.DataTree.from_dict(groups).to_netcdf(folder / "amount_cases.nc")
+
+
 def freeze(folder):
     record = simulated()
     recent = record.isel(time=slice(-KEPT, None))
@@ -133,3 +161,4 @@ def freeze(folder):
 if __name__ == "__main__":
     freeze(Path(sys.argv[1]))
     freeze_shared(Path(sys.argv[1]))
+    freeze_amounts(Path(sys.argv[1]))

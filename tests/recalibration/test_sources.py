@@ -47,12 +47,8 @@ def test_two_sources_beat_either_and_a_late_one_costs_only_its_own_worth(centres
 
 def test_of_three_sources_any_subset_gets_a_fit_of_its_own(centres):
     sources, truth = centres
-    third = (
-        sources["icon"]
-        - sources["icon"].mean("member")
-        + truth
-        + np.random.default_rng(1).normal(size=truth.shape)
-    )
+    centre = truth + np.random.default_rng(1).normal(size=truth.shape)
+    third = sources["icon"] - sources["icon"].mean("member") + centre
     sources = sources | {"gfs": third}
     model = fr.fit(fr.combine(sources)[TRAIN], truth, method="emos")
     for names in (["ecmwf", "gfs", "icon"], ["gfs", "icon"], ["gfs"]):

@@ -60,6 +60,13 @@ def test_a_released_model_with_a_network_and_deputies_still_predicts_the_same(re
     xr.testing.assert_allclose(found, data["/members"].forecast, rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["counts", "shares"])
+def test_a_released_model_of_quantiles_still_predicts_the_same(name, reopen):
+    data, model = groups_of(HERE / "format_2" / "amount_cases.nc"), reopen(HERE / "format_2" / f"{name}.nc")
+    found = FREEZE["amount_predictions"](model, data["/inputs"].forecast).reset_coords(drop=True)
+    xr.testing.assert_allclose(found, data[f"/{name}"], rtol=0, atol=1e-7)
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"method": "ckme"}, {"method": "emos", "pool": ("lead", "station")}], ids=str
 )

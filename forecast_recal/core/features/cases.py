@@ -62,6 +62,7 @@ class Setup:
     shared_terms: tuple[Term, ...] = ()  # of the shared network; none without it
     constants: Constants = field(default_factory=Constants)
     tracking: Rules | None = None
+    bound_margin: float = 0.0  # how far inside the bounds the least and the greatest observation lie
     shared: "Shared | None" = None  # that network, in prediction
 
     @property

@@ -97,7 +97,7 @@ def with_recent_errors(screened: Screened, setup: Setup, known: Array, step: flo
     known = _by_series(known, count)
     past = Past(*(each.reshape(-1, each.shape[2]) for each in (mean, observation, issue, known)))
     by_series = Habits(*(table[:, :-1].ravel() for table in habits.to_arrays().values()))
-    features, _ = recent.recent_errors(past, by_series, past.issue, step, setup)
+    features = recent.recent_errors(past, by_series, past.issue, step, setup).features
     return replace(cases, recent=_by_case(features.reshape(*issue.shape, -1))), habits
 
 

@@ -59,11 +59,18 @@ class Past(NamedTuple):
         return np.asarray(np.maximum(self.known, np.nextafter(self.issue, np.inf)))
 
 
-def recent_errors(past: Past, habits: Habits, issue: Array, step: float, setup: Setup) -> tuple[Array, Array]:
+class Digest(NamedTuple):
+    """What `recent_errors` makes of a past."""
+
+    features: Array  # (series, time, feature): NaN before any error is known
+    fate: Array  # (series, case): what became of each past case when it became known
+    revoked: Array  # (series, case): from when it was known to be part of a stuck run; infinite if never
+
+
+def recent_errors(past: Past, habits: Habits, issue: Array, step: float, setup: Setup) -> Digest:
     """Exponentially weighted means of the errors that were known at each of ``issue: (series, time)``.
 
-    `habits` has one entry for each series, and `step` is the usual time between issues. Returns
-    ``(series, time, feature)``, which is NaN before any error is known, and what became of each past case.
+    `habits` has one entry for each series, and `step` is the usual time between issues.
     """
     error = past.observation - past.mean
     absurd = np.abs(error - habits.usual_error[:, None]) > habits.absurd_error[:, None]
@@ -71,14 +78,17 @@ def recent_errors(past: Past, habits: Habits, issue: Array, step: float, setup: 
     order = np.argsort(known, axis=1, kind="stable")
     # A variable may rest on its bound for any time, as in a drought or at night, if the forecast is near it.
     is_far = np.abs(error - habits.usual_error[:, None]) > _FAR_FROM_BOUND * habits.usual_error_size[:, None]
-    could_stick = np.where(np.isin(past.observation, setup.bounds.edges) & ~is_far, np.nan, past.observation)
+    ends = np.array([setup.bounds.lower + setup.bound_margin, setup.bounds.upper - setup.bound_margin])
+    is_resting = np.isin(past.observation, setup.bounds.to_latent(ends)) & ~is_far
+    could_stick = np.where(is_resting, np.nan, past.observation)
     columns = np.stack([known, error, past.mean, could_stick])
     limits = np.stack([habits.usual_error, habits.usual_error_size, habits.stuck_run], axis=1)
     constants = setup.constants
     decays = 0.5 ** (1 / np.array(constants.half_lives))
-    features, stuck = _smooth(columns, order, floats(limits), floats(issue), decays, constants.error_limit)
+    features, revoked = _smooth(columns, order, floats(limits), floats(issue), decays, constants.error_limit)
     features[..., AGE] = (issue - features[..., AGE]) / step
-    return features, ABSURD * absurd + STUCK * stuck
+    is_stuck = np.isfinite(revoked) & (revoked <= known)
+    return Digest(features, ABSURD * absurd + STUCK * is_stuck, revoked)
 
 
 @compiled
@@ -90,7 +100,7 @@ def _smooth(
     series, cases = order.shape
     count = len(decays)
     width = 3 * count + 1
-    out, stuck = np.empty((series, issue.shape[1], width)), np.zeros((series, cases), np.bool_)
+    out, revoked = np.empty((series, issue.shape[1], width)), np.full((series, cases), np.inf)
     table, mass = np.zeros((cases + 1, width)), np.zeros((cases + 1, count))
     source = np.zeros(cases + 1, np.int64)  # the row that stands for each: an earlier one, once stuck
     for s in range(series):
@@ -103,7 +113,9 @@ def _smooth(
             if r == 0 or observed[s, case] != observed[s, order[s, r - 1]]:
                 run_start = r
             if r + 1 - run_start >= longest:
-                source[r + 1], stuck[s, case] = source[run_start], True
+                source[r + 1] = source[run_start]
+                first = run_start if r - run_start < longest else r
+                revoked[s, order[s, first : r + 1]] = known[s, case]
                 continue
             last, source[r + 1] = source[r], r + 1
             slow = table[last, count - 1]
@@ -127,4 +139,4 @@ def _smooth(
                     high = middle
             for j in range(width):
                 out[s, t, j] = table[source[low], j] if source[low] else np.nan
-    return out, stuck
+    return out, revoked

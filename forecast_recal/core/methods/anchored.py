@@ -43,6 +43,7 @@ class AnchoredState(State):
     shape: Shape
     weights: Weights
     retreat: Array = stored()  # that they have made toward the raw ensemble
+    raw_widening: Array = stored()  # adds so many times the raw quantiles' distance from their median
 
     def blend_weights(self, setup: Setup) -> Array:
         """``(group, component)``. A shared stage has weight only if all groups together surely gain."""
@@ -101,10 +102,12 @@ class Anchored(OnAnchor):
         blended = blend.fit(quantiles, trial, prior, fitted.effective_cases)
         alone = blended.alone(members)
         weights = np.pad(alone.weights, ((0, 0), (0, len(_PRIOR) - len(prior))))
-        state = AnchoredState(fitted.anchor, shape, Weights(*weights.T), blended.retreat)
+        state = AnchoredState(
+            fitted.anchor, shape, Weights(*weights.T), blended.retreat, np.zeros(len(weights))
+        )
         if not setup.shared_terms:
             return result(state, fitted, alone.held_out)
-        drawn = lessons.draw(fitted, blended.held_out, members, 1 - blended.weights[:, :1])
+        drawn = lessons.draw(fitted, blended, members)
         return result(state, fitted, alone.held_out, drawn)
 
     def quantile_function(self, state: AnchoredState, cases: Cases, levels: Array, setup: Setup) -> Array:
@@ -124,4 +127,8 @@ class Anchored(OnAnchor):
         members = raw.quantiles(features.ensembles.ordered, anchor.scale, levels)
         components = state.shape.components(features, anchor, self.bandwidth, levels)
         components += raw.record_spread(state.anchor.regression, features, anchor.scale, levels)
-        return blend.combine(state.blend_weights(features.setup), np.stack([members, *components]))
+        blended = blend.combine(state.blend_weights(features.setup), np.stack([members, *components]))
+        if state.raw_widening.any():
+            median = raw.quantiles(features.ensembles.ordered, anchor.scale, np.array([0.5]))
+            blended += state.raw_widening[:, None, None] * (members - median)
+        return blended

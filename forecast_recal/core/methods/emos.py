@@ -61,7 +61,7 @@ class EMOS(OnAnchor):
         trial = fitted.trial
         quantiles = _components(trial.features, trial.held_out, blend.LEVELS)
         if self.calendar:
-            weights, held_out, _ = blend.fit(quantiles, trial, _PRIOR, fitted.effective_cases).alone(
+            weights, held_out, *_ = blend.fit(quantiles, trial, _PRIOR, fitted.effective_cases).alone(
                 quantiles[0]
             )
             return result(EMOSState(fitted.anchor, weights[:, 0]), fitted, held_out)

@@ -20,6 +20,7 @@ _SIMPLEX_SWEEPS = 100
 # Folds learn from both sides of a block, so they flatter a fit by a few per cent of the raw score.
 _LASTING_GAIN = (0.0, 0.04)  # From none of a gain lasts, to all of it,
 _SURE_GAIN = (1.0, 3.0)  # and likewise in standard errors.
+_CERTAIN_GAIN = (3.0, 5.0)  # in standard errors, for a group among many that gain nothing
 _LOST_COVERAGE = (0.02, 0.08)  # of the 85% interval: from a raw ensemble that is as wide, to one too narrow
 _MOST_RETREAT = 0.5  # of the way back to the raw ensemble
 
@@ -30,11 +31,13 @@ class Blend(NamedTuple):
     weights: Array  # (group, component)
     held_out: Array  # (group, case, level): with weights that were chosen without the case's block of time
     retreat: Array  # (group,): how far to go back to the raw ensemble, if no other group speaks for the fit
+    doubt: Array  # (group,): how far to follow the other groups, if they speak against it
 
     def alone(self, raw: Array) -> "Blend":
         """After the retreat, given the `raw` component."""
         held_out = self.held_out + self.retreat[:, None, None] * (raw - self.held_out)
-        return Blend(toward_raw(self.weights, self.retreat), held_out, np.zeros_like(self.retreat))
+        weights = toward_raw(self.weights, self.retreat)
+        return Blend(weights, held_out, np.zeros_like(self.retreat), self.doubt)
 
 
 def fit(quantiles: Array, trial: Trial, prior: Array, effective_cases: Array) -> Blend:
@@ -54,7 +57,7 @@ def fit(quantiles: Array, trial: Trial, prior: Array, effective_cases: Array) ->
     by_fold = np.array([weights + local.step(weight * rows, prior) for rows in trial.folds.train])
     held_out = by_fold[trial.folds.block, np.arange(len(prior))[:, None]]
     blend = np.einsum("gnc,cgnk->gnk", held_out, quantiles)
-    return Blend(weights, blend, _retreat(quantiles[0], blend, trial, problem.clock))
+    return Blend(weights, blend, *_retreat(quantiles[0], blend, trial, problem.clock))
 
 
 def toward_raw(weights: Array, share: Array) -> Array:
@@ -62,15 +65,18 @@ def toward_raw(weights: Array, share: Array) -> Array:
     return np.asarray(weights + share[:, None] * (np.eye(weights.shape[-1])[0] - weights))
 
 
-def _retreat(raw: Array, blend: Array, trial: Trial, clock: Clock) -> Array:
-    """Some way, where the raw ensemble is wide enough, and the gain over it both small and in doubt."""
+def _retreat(raw: Array, blend: Array, trial: Trial, clock: Clock) -> tuple[Array, Array]:
+    """Some way, where the raw ensemble is wide enough, and the gain over it both small and in doubt.
+
+    Also the `Blend.doubt`.
+    """
     raw_loss, loss = _crps(raw, trial), _crps(blend, trial)
     gain = clock.sums((raw_loss - loss)[:, None], trial.weight, trial.weight)
     share = gain.total[:, 0] / (np.sum(raw_loss * trial.weight, axis=1) + 1e-300)
     is_small = np.interp(share, _LASTING_GAIN, [1, 0])
     is_in_doubt = np.interp(gain.z[:, 0], _SURE_GAIN, [1, 0])
     is_wide = np.interp(_coverage(blend, trial) - _coverage(raw, trial), _LOST_COVERAGE, [1, 0])
-    return np.asarray(_MOST_RETREAT * is_small * is_in_doubt * is_wide)
+    return _MOST_RETREAT * is_small * is_in_doubt * is_wide, np.interp(gain.z[:, 0], _CERTAIN_GAIN, [1, 0])
 
 
 def _coverage(quantiles: Array, trial: Trial) -> Array:

@@ -14,7 +14,8 @@ from forecast_recal.core.features.reference import Features
 from forecast_recal.core.folds import FOLDS
 from forecast_recal.core.samples import GOLDEN
 from forecast_recal.core.shape import blend
-from forecast_recal.core.shared import inputs, loss
+from forecast_recal.core.shape.blend import Blend
+from forecast_recal.core.shared import inputs
 from forecast_recal.core.shared.inputs import Local
 from forecast_recal.core.shared.loss import LEVELS, Outcome
 from forecast_recal.core.state import State, stored
@@ -46,7 +47,9 @@ class Lessons(State):
     # its held-out block. These shifts and factors lead there from the forecast.
     lesson_shift: Array = stored("lesson", "network", dtype=np.float32)
     lesson_stretch: Array = stored("lesson", "network", dtype=np.float32)
-    lesson_raw_loss: Array = stored("lesson", dtype=np.float32)
+    lesson_raw: Array = stored("lesson", "lesson_level", dtype=np.float32)  # the raw ensemble's quantiles
+    lesson_retreat: Array = stored("lesson", dtype=np.float32)  # of its group, as in `Blend`
+    lesson_doubt: Array = stored("lesson", dtype=np.float32)
     lesson_fold: Array = stored("lesson", dtype=np.int8)  # that left it out
 
     def take(self, rows: Array) -> "Lessons":
@@ -65,15 +68,13 @@ def sizes(setup: Setup) -> dict[str, int]:
     }
 
 
-def draw(fitted: AnchorFit, quantiles: Array, raw: Array, anchor_weight: Array) -> Lessons:
-    """From the blend's out-of-fold ``quantiles: (group, case, level)``, and its `raw` component.
-
-    `anchor_weight` is that of all the other components together.
-    """
+def draw(fitted: AnchorFit, blended: Blend, raw: Array) -> Lessons:
+    """From the blend's out-of-fold quantiles, and its ``raw: (group, case, level)`` component."""
+    anchor_weight = 1 - blended.weights[:, :1]  # that of all the other components together
     trial = fitted.trial
     setup, record = trial.features.setup, trial.features.cases
     rows = _rows(record, sizes(setup)["lesson"])
-    trial, quantiles = trial.take(rows), take_rows(quantiles, rows)
+    trial, quantiles = trial.take(rows), take_rows(blended.held_out, rows)
     features, cases = trial.features, trial.features.cases
 
     probed = quantiles[..., np.searchsorted(blend.LEVELS, inputs.PROBES - 1e-9)]
@@ -92,8 +93,6 @@ def draw(fitted: AnchorFit, quantiles: Array, raw: Array, anchor_weight: Array) 
     held_out, by_fold = trial.held_out, Logistic(*map(np.array, zip(*trial.by_fold[:FOLDS], strict=True)))
     shift = anchor_weight * (by_fold.location - by_fold.covariate_shift - held_out.location) / local.width
     stretch = 1 + anchor_weight * (by_fold.scale / held_out.scale - 1)
-    stacked = np.stack(outcome, axis=2)
-    raw_loss = loss.value(_at_levels(take_rows(raw, rows), local), Outcome.of(stacked), setup.bounds)
     return Lessons(
         lesson_weight=trial.weight * relative_unit,
         lesson_issue=cases.issue,
@@ -101,8 +100,10 @@ def draw(fitted: AnchorFit, quantiles: Array, raw: Array, anchor_weight: Array) 
         lesson_place=cases.place,
         lesson_inputs=values,
         lesson_quantiles=_at_levels(quantiles, local),
-        lesson_outcome=stacked,
-        lesson_raw_loss=raw_loss,
+        lesson_outcome=np.stack(outcome, axis=2),
+        lesson_raw=_at_levels(take_rows(raw, rows), local),
+        lesson_retreat=np.broadcast_to(blended.retreat[:, None], rows.shape),
+        lesson_doubt=np.broadcast_to(blended.doubt[:, None], rows.shape),
         lesson_shift=shift.transpose(1, 2, 0),
         lesson_stretch=stretch.transpose(1, 2, 0),
         lesson_fold=trial.folds.block,

@@ -28,20 +28,32 @@ class Schedule(NamedTuple):
 
     rows: Array  # among all past cases
     known: Array  # (series, time): how many of them each new forecast knows
+    issue: Array  # (series, time)
+    revoked: Array  # (series, case): from when each no longer counts
 
     @classmethod
-    def of(cls, known: Array, issue: Array, rules: Rules) -> "Schedule":
+    def of(cls, known: Array, issue: Array, rules: Rules, revoked: Array | float = np.inf) -> "Schedule":
         """Only what the window reaches. `known` is infinite for a past case that does not count."""
-        order = np.argsort(known, axis=1, kind="stable")
+        order, revoked = np.argsort(known, axis=1, kind="stable"), np.broadcast_to(revoked, known.shape)
         ordered = take_rows(known, order)
         count = np.array([np.searchsorted(*each, side="right") for each in zip(ordered, issue, strict=True)])
-        first = np.maximum(count.min(axis=1, keepdims=True) - rules.window, 0)
+        reach = rules.window + np.sum(np.isfinite(known) & np.isfinite(revoked), axis=1, keepdims=True)
+        first = np.maximum(count.min(axis=1, keepdims=True) - reach, 0)
         places = np.minimum(first + np.arange(np.max(count - first)), known.shape[1] - 1)
-        return cls(take_rows(order, places), count - first)
+        rows = take_rows(order, places)
+        return cls(rows, np.ascontiguousarray(count - first), floats(issue), floats(take_rows(revoked, rows)))
 
     def sums(self, values: Array, rules: Rules) -> Array:
         """``(series, time, item)``: of ``values: (series, case, item)`` in each window, without NaN."""
-        return _window_sums(np.nan_to_num(floats(values)), np.ascontiguousarray(self.known), _taper(rules))
+        known_values = np.nan_to_num(floats(values))
+        return _window_sums(known_values, self.known, self.issue, self.revoked, _taper(rules))
+
+
+class Experience(NamedTuple):
+    """What training says of how readily to follow recent errors, ``(series,)``."""
+
+    inflation: Array  # how many cases were worth one independent one
+    raw_weight: Array  # The more the raw forecast has, the less there was to correct.
 
 
 def _taper(rules: Rules) -> Array:
@@ -50,7 +62,12 @@ def _taper(rules: Rules) -> Array:
 
 
 def follow(
-    replayed: Array, observation: Array, schedule: Schedule, inflation: Array, bounds: Bounds, rules: Rules
+    replayed: Array,
+    observation: Array,
+    schedule: Schedule,
+    training: Experience,
+    bounds: Bounds,
+    rules: Rules,
 ) -> Adjustment:
     """For the schedule's new forecasts.
 
@@ -58,31 +75,33 @@ def follow(
         replayed: ``(rival, series, case, level)`` at the `LEVELS`, as from `rivals.stack`. It may be NaN.
         observation: ``(series, case)``, latent.
         schedule: Says which of those cases each forecast knew.
-        inflation: ``(series,)``: how many cases were worth one independent one in training.
+        training: What the fit found out about each series.
         bounds: Those of the variable.
         rules: Those of the model.
     """
-    doubt = np.sqrt(inflation)[:, None]
+    doubt = np.sqrt(training.inflation)[:, None]
+    readiness = np.interp(training.raw_weight, rules.good_raw, [1, rules.least_readiness])[:, None]
     losses, adjustments = [], []
     for shares in rules.mixtures:
         mixed = rivals.mix(replayed, *shares)
         record = _Record(mixed[..., np.searchsorted(LEVELS, PROBES)], observation, schedule, bounds, rules)
         excess = np.clip(mixed, *bounds.edges) - observation[..., None]
         losses.append(np.mean(((excess > 0) - LEVELS) * excess, axis=2))
-        own = (*shares, record.shift(doubt), record.log_stretch(doubt), record.reach())
+        own = (*shares, record.shift(doubt / readiness), record.log_stretch(doubt), record.reach())
         adjustments.append(np.broadcast_arrays(*own))
-    weights = _weights(np.stack(losses, axis=2), schedule, doubt, rules)
+    prior = rules.mixture_prior * readiness[..., None] ** (np.array(rules.mixtures)[:, 1] > 0)
+    weights = _weights(np.stack(losses, axis=2), prior, schedule, doubt, rules)
     return Adjustment(*np.einsum("stm,mist->ist", weights, np.array(adjustments)))
 
 
-def _weights(losses: Array, schedule: Schedule, doubt: Array, rules: Rules) -> Array:
+def _weights(losses: Array, prior: Array, schedule: Schedule, doubt: Array, rules: Rules) -> Array:
     """``(series, time, mixture)``, from their ``losses: (series, case, mixture)``."""
     totals = schedule.sums(losses, rules)
     count = schedule.sums(~np.isnan(losses[..., :1]), rules)
     best = totals.min(axis=2, keepdims=True)
     # Where one is nearly perfect, as in a drought, the ratio to its loss alone would be noise.
     regret = count * (totals - best) / ((best + totals[..., :1]) / 2 + TINY)
-    weights = softmax(np.log(rules.mixture_prior) - rules.mixture_rate * regret / doubt[..., None], axis=2)
+    weights = softmax(np.log(prior) - rules.mixture_rate * regret / doubt[..., None], axis=2)
     unfilled = np.clip(1 - count / _taper(rules).sum(), 0, 1)  # A model that has failed must be left wholly.
     untried = unfilled * rules.first_cases / (count + rules.first_cases)
     return np.asarray(weights + untried * (np.eye(weights.shape[2])[0] - weights))
@@ -133,13 +152,16 @@ class _Record(NamedTuple):
 
 
 @compiled
-def _window_sums(values: Array, known: Array, weights: Array) -> Array:
+def _window_sums(values: Array, known: Array, issue: Array, revoked: Array, weights: Array) -> Array:
     series, times = known.shape
     sums = np.zeros((series, times, values.shape[2]))
     for s in range(series):
         for t in range(times):
-            for age in range(min(len(weights), known[s, t])):
-                weight, case = weights[age], known[s, t] - 1 - age
-                for item in range(values.shape[2]):
-                    sums[s, t, item] += weight * values[s, case, item]
+            age, case = 0, known[s, t] - 1
+            while case >= 0 and age < len(weights):
+                if issue[s, t] < revoked[s, case]:
+                    for item in range(values.shape[2]):
+                        sums[s, t, item] += weights[age] * values[s, case, item]
+                    age += 1
+                case -= 1
     return sums

@@ -8,24 +8,27 @@ random numbers. NaN marks a missing member.
 import numpy as np
 
 from forecast_recal.core.compute import Array
-from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.sampling import Kind
 from forecast_recal.core.verification.summaries import normalised
 
 
-def rank_edges(count: int, sampling: Sampling) -> Array:
+def rank_edges(count: int, sampling: Kind) -> Array:
     """The ``count + 2`` levels that bound the ranks among `count` random draws or quantiles."""
     return np.asarray(np.clip(sampling.level(np.arange(count + 2), count), 0, 1))
 
 
-def member_levels(members: Array, observation: Array, sampling: Sampling) -> tuple[Array, Array]:
+def member_levels(members: Array, observation: Array, sampling: Kind) -> tuple[Array, Array]:
     """The lowest and highest level of ``observation: (case,)`` among ``members: (case, member)``."""
     below, up_to = (members < observation[:, None]).sum(1), (members <= observation[:, None]).sum(1)
     count = (~np.isnan(members)).sum(1)
     count = np.where((count > 0) & ~np.isnan(observation), count, np.nan)
     if sampling.is_random:
         return below / (count + 1), (up_to + 1) / (count + 1)
-    margin = 0.5 * (below == up_to)
-    return np.maximum((below - margin) / count, 0), np.minimum((up_to + margin) / count, 1)
+    # A tie takes half of the gap on each side of it, and all of an outer one.
+    is_tied = up_to > below
+    lowest = np.where(below == 0, 0, sampling.level(below + 0.5 * is_tied, count))
+    highest = np.where(up_to == count, 1, sampling.level(up_to + 1 - 0.5 * is_tied, count))
+    return lowest + 0 * count, highest + 0 * count  # NaN where the count is
 
 
 def atom_levels(atoms: Array, weights: Array, observation: Array) -> tuple[Array, Array]:

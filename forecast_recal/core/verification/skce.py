@@ -12,7 +12,7 @@ import numpy as np
 
 from forecast_recal.core import distance, samples
 from forecast_recal.core.compute import Array, batches
-from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.sampling import Kind
 from forecast_recal.core.verification import ranks
 from forecast_recal.core.verification.serial import FEWEST_TIMES, correlation_time
 
@@ -55,7 +55,7 @@ def split(members: Array, observation: Array, keys: Array) -> Residuals:
     return Residuals(forecasts, np.nan_to_num(points), masses)
 
 
-def binned(members: Array, observation: Array, bounds: tuple[float, float]) -> Residuals:
+def binned(members: Array, observation: Array, bounds: tuple[float, float], sampling: Kind) -> Residuals:
     """Residuals of quantiles. These only state how likely each gap between them is, so one point stands
     for each gap, in the forecast and in the observation alike.
 
@@ -72,8 +72,8 @@ def binned(members: Array, observation: Array, bounds: tuple[float, float]) -> R
     points = np.where(
         left <= bounds[0], bounds[0], np.where(right >= bounds[1], bounds[1], (left + right) / 2)
     )
-    edges = np.clip((np.arange(fences.shape[1]) - 0.5) / count, 0, 1)
-    observed = ranks.shares(*ranks.member_levels(ordered, observation, Sampling.QUANTILES), edges)
+    edges = np.clip(sampling.level(np.arange(fences.shape[1])[None], count), 0, 1)
+    observed = ranks.shares(*ranks.member_levels(ordered, observation, sampling), edges)
     return Residuals(ordered, points - np.nanmean(ordered, axis=1, keepdims=True), observed - np.diff(edges))
 
 
@@ -133,9 +133,7 @@ def block_count(levels: Array, time: Array) -> int:
     return min(len(cases), int(np.clip(wanted, _FEWEST_BLOCKS, _MOST_BLOCKS)))
 
 
-def test(
-    members: Array, observation: Array, issue: Array, keys: Array, sampling: Sampling, seed: int
-) -> Result:
+def test(members: Array, observation: Array, issue: Array, keys: Array, sampling: Kind, seed: int) -> Result:
     """Test ``members: (case, member)``, two or more in every case, against ``observation: (case,)``.
 
     ``issue: (case,)`` ascends, and cases that share one are resampled together. ``keys: (case,)`` decide how
@@ -150,7 +148,7 @@ def test(
 
     def residuals(rows: Array | slice) -> Residuals:
         x, y = members[rows].astype(np.float64), observation[rows]
-        return split(x, y, keys[rows]) if sampling.is_random else binned(x, y, bounds)
+        return split(x, y, keys[rows]) if sampling.is_random else binned(x, y, bounds, sampling)
 
     count = block_count(np.mean(ranks.member_levels(members, observation, sampling), axis=0), time)
     block = time * count // (time[-1] + 1)

@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from forecast_recal.core import filling, samples
 from forecast_recal.core.compute import Array, compiled, map_rows
-from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.sampling import Kind, Sampling, Stated
+
+FINE_MEMBERS = 100  # that stand for a smooth distribution. Their CRPS is within 0.1% of its.
 
 
 def normalised(members: Array, weights: Array) -> tuple[Array, Array]:
@@ -32,11 +35,14 @@ def exceedance(members: Array, threshold: Array, weights: Array | None = None) -
     return map_rows(probability, members, threshold, weights, core=(1, 0, 1))
 
 
-def moments(members: Array, weights: Array, sampling: Sampling) -> tuple[Array, Array]:
+def moments(members: Array, weights: Array, sampling: Kind) -> tuple[Array, Array]:
     """The mean of ``members: (case, member)``, and the squared error that it has if they are calibrated.
 
     For m random draws, that is (m + 1) / (m − 1) times their mean squared deviation.
     """
+    if isinstance(sampling, Stated):
+        members = quantiles_of(sampling, samples.midpoint_levels(FINE_MEMBERS), members, weights)
+        weights = np.ones_like(members)
     mean, variance, count = _moments(members, weights)
     if sampling.is_random:
         variance *= (count + 1) / np.maximum(count - 1, 1)
@@ -57,6 +63,15 @@ def _moments(members: Array, weights: Array) -> Array:
             second += 0.0 if np.isnan(x[i]) else w[i] * (x[i] - first / total) ** 2
         result[0, case], result[1, case], result[2, case] = first / total, second / total, count
     return result
+
+
+def quantiles_of(sampling: Kind, levels: Array, members: Array, weights: Array) -> Array:
+    """``(case, level)``: the quantiles that values of this kind stand for, at ascending levels."""
+    if isinstance(sampling, Stated):
+        return filling.fill(members, np.array(sampling.levels), levels)
+    if sampling.is_exact:
+        return samples.quantiles(members, weights, levels[None])
+    return interpolated_quantiles(members, levels, sampling)
 
 
 def interpolated_quantiles(members: Array, levels: Array, sampling: Sampling) -> Array:

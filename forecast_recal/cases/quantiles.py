@@ -1,0 +1,107 @@
+"""Forecasts that are given as quantiles."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal.cases import labels
+from forecast_recal.cases.roles import Dims, Roles
+from forecast_recal.cases.validation import check_forecast
+from forecast_recal.errors import Alarm, InputError
+
+LEVEL_ATTRS = {"long_name": "quantile level", "units": "1"}
+UNORDERED = {"member_order": "none"}  # marks members that are no trajectories
+FILLED_MEMBERS = 50  # Their outermost levels are 0.01 and 0.99, as those of forecast hubs are.
+
+Array = NDArray[Any]
+Levels = float | Sequence[float] | Array
+
+
+def check_levels(given: Any, option: str) -> Array:
+    """Levels that the user asks for, as an array of no or one dimension."""
+    levels = np.asarray(given)
+    is_list = levels.dtype.kind in "fiu" and levels.ndim <= 1 and levels.size > 0
+    if not (is_list and ((levels >= 0) & (levels <= 1)).all()):
+        raise InputError(f"{option} must be levels from 0 to 1, not {given!r}.")
+    return levels.astype(str).astype(float)  # float32 0.1 means 0.1
+
+
+def levels_of(forecast: xr.DataArray, dim: str) -> Array:
+    """The levels along a quantile forecast's dimension, from 0 to 1."""
+    whole = 100 if dim.lower().startswith("percentile") else 1
+    try:
+        levels = np.round(labels.plain(forecast[dim]).astype(str).astype(float) / whole, 10)
+    except ValueError:
+        levels = np.array([np.nan])
+    if dim not in forecast.coords or not ((levels >= 0) & (levels <= 1)).all():
+        found = labels.show_labels(forecast[dim].values) if dim in forecast.coords else "none"
+        raise InputError(
+            f"The labels of {dim!r} are {found}. They must be levels from 0 to 1 along 'quantile', "
+            "or from 0 to 100 along 'percentile'."
+        )
+    labels.refuse_duplicates(levels, f"levels along {dim!r}")
+    return np.asarray(levels)
+
+
+def in_order(forecast: xr.DataArray, dim: str) -> tuple[xr.DataArray, Array]:
+    """The forecast with ascending levels and values, and the levels. Crossing quantiles get a warning."""
+    levels = levels_of(forecast, dim)
+    order = np.argsort(levels)
+    ascending = forecast if (np.diff(order) == 1).all() else forecast.isel({dim: order})
+    values = _along(partial(_in_order, levels[order], Alarm()), ascending.variable, dim, dim, len(levels))
+    return ascending.copy(deep=False, data=values.transpose(*forecast.dims).data), levels[order]
+
+
+def _in_order(levels: Array, alarm: Alarm, values: Array) -> Array:
+    from forecast_recal.core import filling  # Not at the top: --help does without Numba.
+
+    if (crossing := filling.is_crossing(values)).any():
+        example = labels.show_labels(values[crossing][0])
+        alarm.ring(f"Quantiles cross in some cases, as in {example}. They are sorted.")
+    return filling.in_order(values, levels)
+
+
+def filled(
+    ordered: xr.DataArray, dim: str, stated: Array, count: int, member: str = "member"
+) -> xr.DataArray:
+    """The result of `in_order`, as `count` equally likely members."""
+    from forecast_recal.core import filling, samples
+
+    fill = partial(filling.fill, stated=stated, wanted=samples.midpoint_levels(count))
+    values = _along(fill, ordered.variable, dim, member, count)
+    coords = ordered.coords.to_dataset().drop_dims(dim, errors="ignore").coords
+    attrs = {**ordered.attrs, **UNORDERED, "ensemble_sampling": "quantiles"}
+    result = xr.DataArray(values, coords, name=ordered.name, attrs=attrs)
+    result.encoding = ordered.encoding
+    return result.transpose(*(member if each == dim else each for each in ordered.dims))
+
+
+def check_ensemble(forecast: Any, dims: Dims) -> tuple[xr.DataArray, Roles, str]:
+    """As `check_forecast`, with a quantile forecast filled in as members."""
+    data, roles, member = check_forecast(forecast, dims)
+    if not roles.has_levels:
+        return data, roles, member
+    ordered, levels = in_order(data, member)
+    return check_forecast(filled(ordered, member, levels, FILLED_MEMBERS), dims)
+
+
+def _along(
+    function: Callable[[Array], Array], values: xr.Variable, dim: str, new_dim: str, size: int
+) -> xr.Variable:
+    if values.chunks is not None:
+        values = values.chunk({dim: -1})
+    result: xr.Variable = xr.apply_ufunc(
+        function,
+        values.to_base_variable().astype(float),
+        input_core_dims=[[dim]],
+        output_core_dims=[["_level"]],
+        dask="parallelized",
+        output_dtypes=[float],
+        dask_gufunc_kwargs={"output_sizes": {"_level": size}},
+        keep_attrs=False,
+    )
+    return xr.Variable([*result.dims[:-1], new_dim], result.data)

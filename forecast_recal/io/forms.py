@@ -1,0 +1,95 @@
+"""What a forecast's table looked like, so that a result can be written the same way."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from forecast_recal.io import cells, columns
+from forecast_recal.io.columns import Column
+from forecast_recal.io.dialects import HORIZON, OUTPUT_ID, OUTPUT_TYPE, Dialect
+from forecast_recal.io.sheets import Sheet
+from forecast_recal.io.table_files import Table
+
+FORM = "table_form"  # the global attribute that holds it
+
+# What a column holds, if not a coordinate or a constant.
+TIME, VALID, LEAD, ALONG, VALUE, VALUES, KIND = (
+    "<time>",
+    "<valid>",
+    "<lead>",
+    "<along>",
+    "<value>",
+    "<values>",
+    "<kind>",
+)
+
+
+@dataclass(frozen=True)
+class Form:
+    """The columns that a result can have too."""
+
+    layout: str
+    columns: dict[
+        str, str
+    ]  # what each holds, by title and in order. `VALUES` stands for all of a wide table's.
+    constants: dict[str, str] = field(default_factory=dict)  # the text of the columns that have just one
+    titles: dict[str, str] = field(default_factory=dict)  # of a wide table's values, by member or level
+    lead_units: str | None = None
+    timezone: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        given: Table,
+        dialect: Dialect,
+        sheet: Sheet,
+        chosen: Mapping[Any, Column],
+        coords: Collection[str],
+    ) -> "Form":
+        """`chosen` holds the columns of values, by member or level, and `coords` names the coordinates."""
+        is_long = sheet.along is not None
+        held = {each.title: f"<{role}>" for role, each in sheet.roles.items()}
+        if not sheet.roles.keys() & {"time", "lead"}:
+            held = dict.fromkeys(held, TIME)
+        held |= {each.title: VALUE if is_long else VALUES for each in chosen.values()}
+        if sheet.along is not None:
+            held[sheet.along.title] = ALONG
+        if dialect.renamed:
+            held |= {OUTPUT_ID: ALONG, OUTPUT_TYPE: KIND, HORIZON: LEAD}
+        kept, constants = {}, {}
+        for title in given.frame:
+            name = columns.column(title, sheet.spelling.dims).name
+            if title in held or name in coords:
+                kept[title] = held.get(title, name)
+            elif not cells.is_numeric(given.frame[title]) and given.frame[title].nunique(dropna=False) == 1:
+                kept[title], constants[title] = title, cells.text(given.frame[title].iloc[:1])[0]
+        lead = sheet.roles.get("lead")
+        return cls(
+            layout=dialect.name or ("long" if is_long else "wide"),
+            columns=kept,
+            constants=constants,
+            titles={} if is_long else {label_key(label): each.title for label, each in chosen.items()},
+            lead_units=None if lead is None else lead.units or sheet.spelling.lead_units,
+            timezone=_timezone(sheet),
+        )
+
+    def to_text(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_text(cls, text: str) -> "Form":
+        return cls(**json.loads(text))
+
+
+def label_key(label: Any) -> str:
+    """A member or a level, as `Form.titles` knows it."""
+    return f"{label:g}" if isinstance(label, float) else str(label)
+
+
+def _timezone(sheet: Sheet) -> str | None:
+    """The zone in which the times were given; UTC if they only carried offsets."""
+    column = sheet.table.frame[(sheet.roles.get("valid") or sheet.roles["time"]).title]
+    zone = sheet.spelling.timezone or getattr(getattr(column.dtype, "tz", None), "key", None)
+    return zone or ("UTC" if re.search(r":\d\d ?(Z|[+-]\d\d:?\d\d)$", str(column.iloc[0])) else None)

@@ -1,0 +1,99 @@
+"""A table's columns, sorted by what they are for, and the array that its rows span."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from forecast_recal import limits
+from forecast_recal.cases import labels
+from forecast_recal.cases.roles import QUANTILE, QUANTILE_DIMS
+from forecast_recal.errors import InputError
+from forecast_recal.io import cells, columns
+from forecast_recal.io.columns import Column
+from forecast_recal.io.dialects import HORIZON_NUMBER
+from forecast_recal.io.grid import Grid, add_series
+from forecast_recal.io.level_columns import levels_in
+from forecast_recal.io.plain_table import PERIOD_TITLES
+from forecast_recal.io.spelling import Spelling
+from forecast_recal.io.table_files import Table
+from forecast_recal.io.table_times import add_times
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """What the titles and a look at the cells say."""
+
+    table: Table
+    spelling: Spelling
+    roles: Mapping[str, Column]
+    names: Mapping[str, str]  # of the roles' dimensions
+    along: Column | None  # the members or the levels of a long table
+    ends: Sequence[Column]  # of each row's period
+    free: Sequence[Column]  # the other columns
+    numeric: Sequence[Column]  # those of them that hold numbers
+    measured: Sequence[Column]  # and of those, the ones that do not name a series or a place
+
+    @classmethod
+    def of(cls, table: Table, spelling: Spelling, *, needs_time: bool) -> "Sheet":
+        frame, dims = table.frame, spelling.dims
+        every = [columns.column(title, dims) for title in frame if not title.startswith("Unnamed: ")]
+        roles = columns.find_role_columns(every, dims, table.path)
+        ends = [each for name in PERIOD_TITLES for each in every if each.name == name]
+        if ends and ends[-1].name == PERIOD_TITLES[1] and not roles.keys() & {"time", "valid"}:
+            roles["valid"] = ends[-1]
+        if needs_time and not roles.keys() & {"time", "valid"}:
+            titles = labels.show_labels(frame.columns, 8)
+            raise InputError(
+                f'{table.path} has no time column among {titles}. Name it with dims={{"time": "NAME"}}.'
+            )
+        names = columns.dimension_names(roles, dims)
+        along = roles.get("member") or next((each for each in every if each.name in QUANTILE_DIMS), None)
+        if along is not None and along.role is None:
+            names["member"] = along.name
+        free = [each for each in every if each.role is None and each not in (*ends, along)]
+        free = [each for each in free if each.title != HORIZON_NUMBER]
+        numeric = [each for each in free if cells.is_numeric(frame[each.title], units=True)]
+        measured = [
+            each for each in numeric if not columns.is_series(each) and not labels.is_place(each.name)
+        ]
+        measured = [each for each in measured if frame[each.title].ne("").any()] or measured
+        ends = ends if len(ends) == len(PERIOD_TITLES) else []
+        return cls(table, spelling, roles, names, along, ends, free, numeric, measured)
+
+    def grid(self, chosen: Sequence[Column], *, with_members: bool, numbers_may_split: bool) -> Grid:
+        """The dimensions of the values in the `chosen` columns."""
+        grid, labelling = Grid(self.table), [each for each in self.free if each not in self.measured]
+        keys = [*self.roles.values(), *labelling, *filter(None, [self.along])]
+        add_times(grid, self.roles, self.names, self.spelling, list(dict.fromkeys(keys)), self.ends)
+        if HORIZON_NUMBER in self.table.frame and self.names["lead"] in grid.sizes:
+            grid.describe(HORIZON_NUMBER, cells.labels(self.table, HORIZON_NUMBER), [self.names["lead"]])
+        if self.along is not None and with_members:
+            grid.add(self.names["member"], self._ids(self.along, grid))
+        spare = [each for each in self.measured if each not in chosen and numbers_may_split]
+        add_series(grid, [each for each in labelling if each not in chosen], spare)
+        limits.refuse_sparse(grid.sizes, len(self.table.frame), f"The table {self.table.path}")
+        return grid
+
+    def _ids(self, along: Column, grid: Grid) -> np.ndarray:
+        """Each row's member, or its level as a number."""
+        ids = cells.labels(self.table, along.title)
+        if along.role is not None:
+            grid.refuse_twins(along.title, ids)
+        if along.role is not None or ids.dtype.kind in "iuf":
+            return ids
+        if cells.is_numeric(self.table.frame[along.title]):
+            mark = self.spelling.decimal or self._mark(ids)
+            return cells.numbers(self.table, [along.title], mark)[along.title]
+        found, places = np.unique(ids, return_inverse=True)
+        if (levels := levels_in(found.tolist())) is None:
+            raise InputError(
+                f"{self.table.path} has the levels {labels.show_labels(found)}. Write them as 0.1."
+            )
+        whole = 1 if along.name.startswith(QUANTILE) else 100
+        return np.asarray(whole * np.array(levels)[places])
+
+    @staticmethod
+    def _mark(levels: np.ndarray) -> str:
+        """A level has no thousands, so any comma is its decimal mark."""
+        return "," if any("," in each for each in set(levels)) else "."

@@ -1,0 +1,54 @@
+"""Bringing a forecast that the user gave into the form in which a model was fitted."""
+
+from dataclasses import replace
+from typing import Any
+
+from forecast_recal.cases import covered, times
+from forecast_recal.errors import InputError, warn
+from forecast_recal.recalibration import capacity as capacities
+from forecast_recal.recalibration.frame import Frame
+from forecast_recal.recalibration.history import History
+from forecast_recal.recalibration.part import Part
+from forecast_recal.recalibration.relay import Relay
+
+
+def apply(part: Part, forecast: Any, covariates: Any, history: Any, capacity: Any, dims: Any) -> Relay:
+    """Match a forecast that the user gave with a model."""
+    frame = Frame.of(forecast, dims)
+    frame = _as_trained(frame, part)
+    covered.warn_if_unlike(
+        part.recipe.periods, covered.outline(frame.data, frame.roles), "training", "forecast"
+    )
+    if "recalibration_method" in frame.data.attrs and not part.recipe.second_pass:
+        warn(
+            "The forecast is recalibrated already, and the model was fitted on raw ones. Give it the raw one."
+        )
+    capacity, most = capacities.for_model(capacity, part), None
+    if capacity is not None:
+        most = capacities.on_cases(capacity, frame, part.recipe.timezone)
+        if gaps := capacities.describe_gaps(most, frame):
+            raise InputError(f"{gaps} Give it for each site and valid time, with capacity= or --capacity.")
+        frame = capacities.frame_as_shares(frame, most)
+    past = History.given(history, frame, part.recipe, capacity) if part.recipe.adaptive else None
+    if past and past.past.roles.year in frame.data.coords and frame.roles.year is None:  # One hindcast year.
+        frame = replace(
+            frame, line=times.timeline(frame.data, replace(frame.roles, year=past.past.roles.year))
+        )
+    return replace(Relay.of(part, frame, covariates, past, watchful=True), capacity=most)
+
+
+def _as_trained(frame: Frame, part: Part) -> Frame:
+    """With its leads counted as the model's were."""
+    recipe, lead = part.recipe, frame.roles.lead
+    if lead is None:
+        return frame
+    if recipe.ignores_forecast_month:
+        as_any_lead = replace(frame.roles, lead=recipe.lead and "_lead")
+        line = times.timeline(frame.data.rename({lead: "_lead"}), as_any_lead)
+        return replace(frame, roles=replace(frame.roles, lead=recipe.lead and lead), line=line)
+    if recipe.lead in part.state.coords:
+        ours, theirs = (times.lead_numbers(each)[1] for each in (frame.data[lead], part.state[recipe.lead]))
+        if {ours, theirs} == {"months", "seconds"}:  # One run's table does not show which it means.
+            converted = times.with_leads_in(frame.data, frame.roles, theirs)
+            return frame if converted is None else replace(frame, data=converted)
+    return frame

@@ -1,0 +1,72 @@
+"""Fitting a variable as a share of its capacity, such as that of a wind farm."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import labels
+from forecast_recal.cases.pairing import lay_out
+from forecast_recal.cases.validation import check_units, check_values, refuse
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.screening import spelled_like_a_code
+from forecast_recal.errors import InputError
+from forecast_recal.recalibration.frame import Frame
+from forecast_recal.recalibration.part import Part
+
+CAPACITY = "capacity"  # the model's array, where it keeps one
+
+Capacity = xr.DataArray | xr.Dataset | float | None
+
+
+def on_cases(given: Any, frame: Frame, timezone: str | None) -> xr.Variable:
+    """Paired as a covariate is, with only the dimensions along which it varies. NaN where it is not known."""
+    if isinstance(given, int | float | np.number):
+        given = xr.DataArray(float(given))
+    data = refuse(
+        check_values(given, CAPACITY).compute(), _is_negative, "The capacity is negative", "Correct it."
+    )
+    check_units(frame.data.attrs.get("units"), data.attrs.get("units"), other=CAPACITY)
+    return lay_out(frame.data, frame.roles, data, frame.dims, owner=CAPACITY, by_day=True, timezone=timezone)
+
+
+def _is_negative(values: Array) -> Array:
+    return values < 0
+
+
+def describe_gaps(capacity: xr.Variable, frame: Frame) -> str:
+    """A sentence on where the capacity is not known; empty if it always is."""
+    lacking = capacity.isnull()
+    if not lacking.any():
+        return ""
+    place = labels.show_place(frame.data, labels.first_place(xr.DataArray(lacking)))
+    return f"The capacity is missing for {float(lacking.mean()):.1%} of the cases, first at {place or 'all'}."
+
+
+def for_model(given: Any, part: Part) -> Any:
+    """The capacity that a prediction goes by; None if the model was fitted without."""
+    if not part.recipe.has_capacity:
+        if given is not None:
+            raise InputError("The model was fitted without a capacity. Leave it out, or fit with capacity=.")
+        return None
+    if given is None and CAPACITY not in part.state:
+        raise InputError("The model's capacity varies in time. Pass it again, with capacity= or --capacity.")
+    return part.state[CAPACITY].reset_coords(drop=True) if given is None else given
+
+
+def as_shares(data: xr.DataArray, capacity: xr.Variable) -> xr.DataArray:
+    """Zero where the capacity is. Codes such as −999 stay as they are, to be known as codes."""
+    shares = xr.apply_ufunc(_share, data.variable, capacity, dask="parallelized", output_dtypes=[float])
+    return data.copy(deep=False, data=shares.transpose(*data.dims).data)
+
+
+def _share(values: Array, capacity: Array) -> Array:
+    shares = np.asarray(values / np.where(capacity == 0, np.inf, capacity))
+    is_code = np.asarray((shares < 0) | (shares > 1))
+    is_code[is_code] = spelled_like_a_code(np.broadcast_to(values, shares.shape)[is_code])
+    return np.where(is_code, values, shares)
+
+
+def frame_as_shares(frame: Frame, capacity: xr.Variable) -> Frame:
+    return replace(frame, data=as_shares(frame.data, capacity))

@@ -1,0 +1,71 @@
+"""Checks of the options of a fit, and of the observations against them."""
+
+import zoneinfo
+from typing import Any
+
+import numpy as np
+
+from forecast_recal.core.bounds import Bounds
+from forecast_recal.core.compute import Array
+from forecast_recal.errors import InputError
+from forecast_recal.recalibration.recipe import Recipe
+
+Limits = tuple[float | None, float | None]
+
+_ROUNDING = 1e-3  # by which a count may miss a whole number, as after packing
+
+
+def check_capabilities(recipe: Recipe) -> None:
+    method = recipe.method
+    if (recipe.covariates and not method.takes_covariates) or (recipe.adaptive and not method.takes_history):
+        raise InputError(
+            f'method="{method.name}" uses the ensemble alone. For covariates or adaptive, use "anchored".'
+        )
+
+
+def implied_bounds(given: Any, integer: bool, has_capacity: bool) -> Limits:
+    """Counts start at zero, unless a lower bound is given, which may be −inf. Shares lie between 0 and 1."""
+    lower, upper = _check_bounds(given)
+    if has_capacity:
+        if lower not in (None, 0) or upper is not None:
+            raise InputError(
+                f"With a capacity the variable lies between 0 and that. Leave out bounds={given}."
+            )
+        return 0.0, 1.0
+    if integer and (given is None or given[0] is None):
+        return _check_bounds((0, upper))
+    return lower, upper
+
+
+def is_fractional(values: Array) -> Array:
+    return np.asarray(np.abs(values - np.round(values)) > _ROUNDING)
+
+
+def _check_bounds(bounds: Any) -> Limits:
+    try:
+        lower, upper = (
+            None if b is None or np.isinf(b) else float(b)
+            for b in ((None, None) if bounds is None else bounds)
+        )
+        if (-np.inf if lower is None else lower) < (np.inf if upper is None else upper):
+            return lower, upper
+    except (TypeError, ValueError):
+        pass
+    raise InputError(
+        f"bounds is {bounds!r}. It must be (lower, upper) with lower < upper, and None for no bound."
+    )
+
+
+def outside(recipe: Recipe, values: Array) -> Array:
+    """Violations too large to be rounding: over 1% of the values' range."""
+    bounds = Bounds.of(*recipe.bounds)
+    inside = bounds.clip(values)
+    span = np.nanmax(inside, initial=-np.inf) - np.nanmin(inside, initial=np.inf)
+    return np.asarray(np.abs(values - inside) > np.maximum(max(0.01 * span, 1e-4), 1e-6 * np.abs(inside)))
+
+
+def check_timezone(timezone: str | None) -> str | None:
+    try:
+        return None if timezone is None else zoneinfo.ZoneInfo(str(timezone)).key
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(f'timezone is {timezone!r}. It must be a name such as "Europe/Berlin".') from None

@@ -1,0 +1,95 @@
+"""Scores of a forecast's quantiles, one per case. Lower is better."""
+
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases.groups import Output
+from forecast_recal.cases.quantiles import LEVEL_ATTRS, Levels, check_levels
+from forecast_recal.cases.roles import QUANTILE, Dims
+from forecast_recal.cases.variables import by_variable
+from forecast_recal.core.compute import Array
+from forecast_recal.core.sampling import Kind, Stated
+from forecast_recal.core.verification.summaries import quantiles_of
+from forecast_recal.errors import InputError
+from forecast_recal.verification.grouping import per_case
+from forecast_recal.verification.inputs import Forecast, Paired, describe, paired, units_of
+
+
+@by_variable
+def quantile_score(
+    forecast: Forecast, observation: xr.DataArray, *, levels: Levels | None = None, dims: Dims = None
+) -> xr.DataArray:
+    """The pinball loss of each case at each level τ, along the dimension ``quantile``.
+
+        QS = (1{y < q} − τ) (q − y)
+
+    Args:
+        forecast: Quantiles, an ensemble or a `Distribution`. An ensemble is interpolated between its members.
+        observation: Paired with the forecast as in `pair`.
+        levels: From 0 to 1. By default a quantile forecast's own.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Examples:
+        >>> forecast = xr.DataArray([8.0, 10.0, 12.0], {"quantile": [0.25, 0.5, 0.75]})
+        >>> quantile_score(forecast, xr.DataArray(11.0)).values.tolist()
+        [0.75, 0.5, 0.25]
+    """
+    pairs = paired(forecast, observation, dims=dims)
+    chosen = _chosen(levels, pairs)
+    outputs = {"loss": Output({QUANTILE: chosen.size})}
+    (loss,) = per_case(partial(_losses, pairs.sampling, chosen.ravel()), pairs, outputs)
+    loss = loss.assign_coords({QUANTILE: (QUANTILE, chosen.ravel(), LEVEL_ATTRS)})
+    return describe(
+        loss if chosen.ndim else loss.isel({QUANTILE: 0}), "quantile_score", "quantile score", units_of(pairs)
+    )
+
+
+@by_variable
+def weighted_interval_score(
+    forecast: Forecast, observation: xr.DataArray, *, levels: Levels | None = None, dims: Dims = None
+) -> xr.DataArray:
+    """Twice the mean `quantile_score` over the levels, with the same arguments.
+
+        WIS = 2 / K Σₖ (1{y < qₖ} − τₖ) (qₖ − y)
+
+    For a median and central intervals this is the score of Bracher et al. (2021,
+    doi:10.1371/journal.pcbi.1008618), which forecast hubs use. With many even levels it nears the CRPS.
+
+    Examples:
+        >>> forecast = xr.DataArray([8.0, 10.0, 12.0], {"quantile": [0.25, 0.5, 0.75]})
+        >>> float(weighted_interval_score(forecast, xr.DataArray(11.0)))
+        1.0
+    """
+    pairs = paired(forecast, observation, dims=dims)
+    return interval_score_of(pairs, _chosen(levels, pairs).ravel())
+
+
+def interval_score_of(pairs: Paired, levels: Array) -> xr.DataArray:
+    """`weighted_interval_score` of a paired forecast."""
+    (score,) = per_case(partial(_twice_the_mean, pairs.sampling, levels), pairs, {"score": Output()})
+    return describe(score, "weighted_interval_score", "weighted interval score", units_of(pairs))
+
+
+def stated_levels(*found: Paired) -> Array | None:
+    """Those of the first quantile forecast among several, on which all are then scored."""
+    return next((np.array(each.sampling.levels) for each in found if isinstance(each.sampling, Stated)), None)
+
+
+def _chosen(levels: Levels | None, pairs: Paired) -> Array:
+    if levels is not None:
+        return check_levels(levels, "levels")
+    if (own := stated_levels(pairs)) is None:
+        raise InputError("The forecast has no levels of its own. Give them, as in levels=[0.1, 0.5, 0.9].")
+    return own
+
+
+def _losses(sampling: Kind, levels: Array, members: Array, weights: Array, y: Array) -> list[Array]:
+    order = np.argsort(levels)
+    excess = quantiles_of(sampling, levels[order], members, weights)[:, np.argsort(order)] - y[:, None]
+    return [((excess > 0) - levels) * excess]
+
+
+def _twice_the_mean(sampling: Kind, levels: Array, members: Array, weights: Array, y: Array) -> list[Array]:
+    return [2 * _losses(sampling, levels, members, weights, y)[0].mean(axis=1)]

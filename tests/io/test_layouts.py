@@ -1,0 +1,146 @@
+"""The tables of demand forecasters, read and written back."""
+
+import io
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from click.testing import CliRunner
+
+import forecast_recal as fr
+from forecast_recal.cli import main
+
+HUB_HEADER = "reference_date,location,horizon,target,target_end_date,output_type,output_type_id,value\n"
+
+
+@pytest.fixture
+def hub(data_dir):
+    return data_dir / "producers" / "hubverse"
+
+
+def frame(text):
+    return pd.read_csv(io.StringIO(text), dtype={"location": str})
+
+
+def run(*arguments):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def test_real_hub_files_get_their_published_score(hub):
+    printed = run("score", hub / "2024-01-*-UMass-flusion.csv", hub / "target-hospital-admissions.csv")
+    assert "UMass-flusion 91.07" in printed
+    assert "83.7%" in printed
+
+
+def test_a_folder_of_hub_files_becomes_one_that_can_be_submitted(hub, tmp_path):
+    folder, model, out = tmp_path / "weeks", tmp_path / "model.nc", tmp_path / "out.csv"
+    folder.mkdir()
+    latest = [shutil.copy(each, folder) for each in sorted(hub.glob("*UMass*"))][-1]
+    run("fit", folder, hub / "target-hospital-admissions.csv", "--integer", "--pool", "location", "-o", model)
+    run("apply", model, latest, "--layout", "hubverse", "-o", out)
+    given, found = (pd.read_csv(each, dtype=str) for each in (latest, out))
+    assert found.columns.tolist() == given.columns.tolist()
+    assert sorted(map(tuple, found.values[:, :-1])) == sorted(map(tuple, given.values[:, :-1]))
+    assert found.value.str.isdecimal().all()
+
+
+def test_rows_of_categories_are_never_mixed_in(hub):
+    rows = pd.read_csv(hub / "2024-01-06-FluSight-ensemble.csv").query("output_type == 'quantile'")
+    found = fr.open_forecast(hub / "2024-01-06-FluSight-ensemble.csv")
+    assert (found.count(), found.sum()) == (len(rows), pytest.approx(rows.value.sum()))
+
+
+def test_one_target_of_several_must_be_chosen():
+    rows = [
+        f"2024-01-06,01,1,{target},2024-01-13,quantile,{level},{value + 10 * level}"
+        for target, value in (("cases", 100), ("deaths", 0))
+        for level in (0.1, 0.9)
+    ]
+    table = frame(HUB_HEADER + "\n".join(rows))
+    with pytest.raises(fr.InputError, match="where="):
+        fr.open_forecast(table)
+    assert fr.open_forecast(table, where={"target": "deaths"}).values.ravel().tolist() == [1, 9]
+
+
+def test_sample_rows_are_members():
+    rows = [
+        f"2024-01-06,{site},1,cases,2024-01-13,sample,{site}_{k},{k}" for site in ("01", "US") for k in (4, 5)
+    ]
+    found = fr.open_forecast(frame(HUB_HEADER + "\n".join(rows)))
+    assert fr.crps(found, 4.0).values.ravel().tolist() == [0.25, 0.25]
+    assert fr.to_frame(found, layout="hubverse").output_type.eq("sample").all()
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        "q10,q50,q90",
+        "P10,P50,P90",
+        "0.1,0.5,0.9",
+        "10%,50%,90%",
+        "q0.1,median,q0.9",
+        "load_p10,load_p50,load_p90",
+    ],
+)
+def test_columns_of_levels_are_read_and_written_back(titles):
+    table = frame(f"issue_time,lead_hours,{titles}\n2024-01-01,24,1.5,2.5,4.5\n")
+    found = fr.open_forecast(table)
+    assert found["quantile"].values.tolist() == [0.1, 0.5, 0.9]
+    assert found.values.ravel().tolist() == [1.5, 2.5, 4.5]
+    again = fr.to_frame(found, layout="wide")
+    assert again.columns.tolist() == table.columns.tolist()
+    assert again.values[0, 1:].tolist() == [24, 1.5, 2.5, 4.5]
+
+
+def test_numbered_columns_stay_members():
+    assert "member" in fr.open_forecast(frame("time,p1,p2,p3\n2024-01-01,1,2,3\n"), "p1,p2,p3").dims
+
+
+@pytest.mark.parametrize("layout", [None, "wide", "long", "hubverse", "nixtla"])
+@pytest.mark.parametrize("suffix", [None, "csv", "parquet"])
+def test_every_layout_is_read_again(weather, layout, suffix, tmp_path):
+    forecast = weather[0][:4].quantile([0.025, 0.1, 0.5, 0.9, 0.975], "member").transpose(..., "quantile")
+    if suffix is None:
+        table = fr.to_frame(forecast, layout=layout)
+    else:
+        fr.write(forecast, table := tmp_path / f"table.{suffix}", layout=layout)
+    found = fr.open_forecast(table)
+    np.testing.assert_allclose(found, forecast)
+    assert found["quantile"].variable.equals(forecast["quantile"].variable)
+
+
+def test_a_dataframe_is_not_changed():
+    table = frame("Issue Time,lead_hours,q10,q90\n2024-01-01,24,1,2\n")
+    before = table.copy()
+    fr.open_forecast(table)
+    pd.testing.assert_frame_equal(table, before)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("step", ["D", "ME", "h"])
+def test_real_statsforecast_output(step):
+    models = pytest.importorskip("statsforecast.models", reason="it needs pandas 2, which .ci/run also tests")
+    times, rng = pd.date_range("2010-01-31", periods=120, freq=step), np.random.default_rng(0)
+    sales = pd.concat(
+        pd.DataFrame({"unique_id": name, "ds": times, "y": rng.normal(size, 3, len(times))})
+        for name, size in (("b", 100), ("a", 50))
+    )
+    engine = pytest.importorskip("statsforecast").StatsForecast([models.Naive()], freq=step)
+    past = engine.cross_validation(df=sales, h=3, n_windows=60, level=[80, 95])
+    live = engine.forecast(df=sales, h=3, level=[80, 95])
+
+    forecast, observation = fr.open_forecast(past), fr.open_observation(sales)
+    assert sorted(forecast.shape) == [2, 3, 5, 60]
+    excess = past["Naive-lo-80"] - past.y
+    found = fr.quantile_score(forecast, observation).sel(quantile=0.1).mean()
+    assert found == pytest.approx((((excess > 0) - 0.1) * excess).mean())
+    xr.testing.assert_allclose(fr.crps(forecast, fr.open_observation(past)), fr.crps(forecast, observation))
+
+    issued = fr.fit(forecast, observation, method="emos").predict(fr.open_forecast(live))
+    table = fr.to_frame(issued, layout="nixtla")
+    assert table.columns.tolist() == live.columns.tolist()
+    assert table[["unique_id", "ds"]].values.tolist() == live[["unique_id", "ds"]].values.tolist()
