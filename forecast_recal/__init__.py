@@ -10,8 +10,11 @@ from forecast_recal.errors import RecalWarning as RecalWarning
 
 if TYPE_CHECKING:
     from forecast_recal import simulate as simulate
+    from forecast_recal.cases.accumulation import deaccumulate as deaccumulate
     from forecast_recal.cases.combining import combine as combine
+    from forecast_recal.cases.conversion import convert_units as convert_units
     from forecast_recal.cases.pairing import pair as pair
+    from forecast_recal.cases.sites import at_sites as at_sites
     from forecast_recal.core.methods.anchored import Anchored as Anchored
     from forecast_recal.core.methods.ckme import CKME as CKME
     from forecast_recal.core.methods.emos import EMOS as EMOS
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from forecast_recal.io.reading import open_observation as open_observation
     from forecast_recal.io.writing import write as write
     from forecast_recal.recalibration.backtesting import backtest as backtest
+    from forecast_recal.recalibration.cross_validation import cross_validate as cross_validate
     from forecast_recal.recalibration.distribution import Distribution as Distribution
     from forecast_recal.recalibration.distribution import DistributionSet as DistributionSet
     from forecast_recal.recalibration.fitting import fit as fit
@@ -29,17 +33,19 @@ if TYPE_CHECKING:
     from forecast_recal.report import plot as plot
     from forecast_recal.report.page import write_report as write_report
     from forecast_recal.verification.calibration import calibration_test as calibration_test
+    from forecast_recal.verification.climatology import climatology as climatology
     from forecast_recal.verification.comparison import compare as compare
     from forecast_recal.verification.decomposition import decompose as decompose
     from forecast_recal.verification.distances import energy_distance as energy_distance
     from forecast_recal.verification.distances import energy_kernel as energy_kernel
     from forecast_recal.verification.distances import pairwise_energy_distance as pairwise_energy_distance
     from forecast_recal.verification.evaluation import evaluate as evaluate
+    from forecast_recal.verification.events import brier_score as brier_score
+    from forecast_recal.verification.events import threshold_weighted_crps as threshold_weighted_crps
     from forecast_recal.verification.histograms import pit_histogram as pit_histogram
     from forecast_recal.verification.histograms import rank_histogram as rank_histogram
     from forecast_recal.verification.quantile_scores import quantile_score as quantile_score
     from forecast_recal.verification.quantile_scores import weighted_interval_score as weighted_interval_score
-    from forecast_recal.verification.scores import brier_score as brier_score
     from forecast_recal.verification.scores import crps as crps
     from forecast_recal.verification.scores import energy_score as energy_score
     from forecast_recal.verification.scores import log_score as log_score
@@ -49,8 +55,11 @@ __version__ = version("forecast-recal")
 
 # Names load on first use, so that importing the package does not import Numba or Matplotlib.
 _HOMES = {
+    "cases.accumulation": ["deaccumulate"],
     "cases.combining": ["combine"],
+    "cases.conversion": ["convert_units"],
     "cases.pairing": ["pair"],
+    "cases.sites": ["at_sites"],
     "core.methods.anchored": ["Anchored"],
     "core.methods.ckme": ["CKME"],
     "core.methods.emos": ["EMOS"],
@@ -58,18 +67,21 @@ _HOMES = {
     "io.reading": ["open_covariates", "open_forecast", "open_observation"],
     "io.writing": ["write"],
     "recalibration.backtesting": ["backtest"],
+    "recalibration.cross_validation": ["cross_validate"],
     "recalibration.distribution": ["Distribution", "DistributionSet"],
     "recalibration.fitting": ["fit"],
     "recalibration.model": ["Model", "load"],
     "report.page": ["write_report"],
     "verification.calibration": ["calibration_test"],
+    "verification.climatology": ["climatology"],
     "verification.comparison": ["compare"],
     "verification.decomposition": ["decompose"],
     "verification.distances": ["energy_distance", "energy_kernel", "pairwise_energy_distance"],
     "verification.evaluation": ["evaluate"],
+    "verification.events": ["brier_score", "threshold_weighted_crps"],
     "verification.histograms": ["pit_histogram", "rank_histogram"],
     "verification.quantile_scores": ["quantile_score", "weighted_interval_score"],
-    "verification.scores": ["brier_score", "crps", "energy_score", "log_score", "variogram_score"],
+    "verification.scores": ["crps", "energy_score", "log_score", "variogram_score"],
 }
 _MODULES = {"plot": "report.plot", "simulate": "simulate"}
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}

@@ -12,11 +12,15 @@ if TYPE_CHECKING:
     from forecast_recal.recalibration.model import Model
 
 _VERBS = (
+    "at_sites",
     "backtest",
     "brier_score",
     "calibration_test",
     "compare",
+    "convert_units",
+    "cross_validate",
     "crps",
+    "deaccumulate",
     "decompose",
     "energy_distance",
     "energy_kernel",
@@ -29,6 +33,7 @@ _VERBS = (
     "pit_histogram",
     "quantile_score",
     "rank_histogram",
+    "threshold_weighted_crps",
     "to_frame",
     "variogram_score",
     "weighted_interval_score",

@@ -11,6 +11,7 @@ PAIRWISE_ENTRIES = 500_000_000  # 4 GB as float64
 DISTRIBUTION_ATOMS = 500_000_000  # in memory at once: 8 GB with their weights
 CATEGORIES = 64
 SOURCES = 8  # Each costs two more fits.
+YEARS = 300  # in a cross-validation, each of which costs a fit
 TABLE_CELLS = 250_000_000  # Tables are held in memory: 2 GB as float64.
 CSV_CHARACTERS = 500_000_000
 SPARSE_CELLS = 10_000_000  # Past this size, an array must be filled to at least one part in SPARSE_RATIO.

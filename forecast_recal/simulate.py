@@ -56,6 +56,46 @@ def rain(*, times: int = 1500, members: int = 20, seed: int = 0) -> tuple[xr.Dat
     return forecast.assign_coords(lead_time=day), observation
 
 
+def rain_grid(*, times: int = 200, stations: int = 12, seed: int = 0) -> tuple[xr.DataArray, xr.DataArray]:
+    """A centre's grid of rain in metres since the start, and gauges with millimetres per six hours.
+
+    The forecast drizzles too often and is too sure, and each gauge catches a share of its own.
+    """
+    rng, leads, members = np.random.default_rng(seed), 4, 10
+    north, east = np.arange(54.0, 47, -1), np.arange(-2.0, 7)
+    places = {
+        "latitude": rng.uniform(48, 54, stations).round(2),
+        "longitude": rng.uniform(-2, 6, stations).round(2),
+    }
+    waves = _persistent(rng.normal(0, 0.7, (times * leads, 3)), 0.6, 0)
+
+    def weather(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
+        patterns = np.broadcast_arrays(1.0, np.sin(latitude / 2), np.cos(longitude / 2))
+        return np.tensordot(waves, patterns, 1)
+
+    signal = weather(north[:, None], east).reshape(times, 1, leads, len(north), len(east))
+    amounts = np.maximum(signal + 0.4 + rng.normal(0, 0.3, (times, members, leads, 1, 1)), 0) ** 2
+    totals = np.pad(amounts.cumsum(axis=2) / 1000, [(0, 0), (0, 0), (1, 0), (0, 0), (0, 0)])
+    noise = rng.normal(0, 0.6, (times * leads, stations))
+    caught = rng.uniform(0.7, 1.5, stations) * np.maximum(weather(*places.values()) + noise, 0) ** 2
+
+    grid = {
+        "time": pd.date_range("2024-01-01", periods=times),
+        "member": np.arange(members),
+        "step": pd.to_timedelta(6 * np.arange(leads + 1), "h"),
+        "latitude": north,
+        "longitude": east,
+    }
+    gauges = {
+        "time": pd.date_range("2024-01-01T06", periods=times * leads, freq="6h"),
+        "station": [f"G{number:02d}" for number in range(1, stations + 1)],
+    }
+    attrs = {"long_name": "simulated rain"}
+    forecast = xr.DataArray(totals.astype(np.float32), grid, name="tp", attrs=attrs | {"units": "m"})
+    observation = xr.DataArray(caught.round(1), gauges, name="rain", attrs=attrs | {"units": "mm"})
+    return forecast, observation.assign_coords({name: ("station", own) for name, own in places.items()})
+
+
 def demand(*, times: int = 700, seed: int = 0) -> tuple[xr.DataArray, xr.DataArray, xr.Dataset]:
     """A point forecast of tomorrow's 24 hourly loads, issued at noon; the loads; and covariates.
 

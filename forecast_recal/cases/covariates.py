@@ -1,7 +1,6 @@
 """Covariates as columns of numbers on a forecast's cases."""
 
 import datetime
-import re
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +23,6 @@ COVARIATE = "covariate"
 HOLIDAY = "holiday"  # the name of a bare list of dates
 
 _TIMES = (*NAMES["time"], *NAMES["valid"])
-_ELEVATION = re.compile(r"(^|_)(elevation|elev|altitude|alt|orography)$", re.IGNORECASE)
 _ELEVATIONS = (-500.0, 9000.0)  # Others are codes for a missing one.
 
 # JSON can hold it. For each covariate, one of:
@@ -112,7 +110,7 @@ def site_coordinates(forecast: xr.DataArray, covariates: Any, sites: Collection[
     for data in (forecast, *_variables(covariates).values()):
         for name, coordinate in data.coords.items():
             varies = coordinate.size > 1 and set(coordinate.dims) <= set(sites)
-            if varies and _is_numeric(coordinate) and (labels.is_place(name) or _ELEVATION.search(str(name))):
+            if varies and _is_numeric(coordinate) and (labels.is_place(name) or labels.is_elevation(name)):
                 encoding[str(name)] = {"coordinate": True}
     return encoding
 
@@ -231,6 +229,6 @@ class Layout:
             values = xr.Variable((), np.nan)
         if name in remembered:  # They may be written otherwise now, such as in another range of longitudes.
             values = remembered[name].where(remembered[name].notnull(), values)
-        low, high = _ELEVATIONS if _ELEVATION.search(name) else (-360.0, 360.0)
+        low, high = _ELEVATIONS if labels.is_elevation(name) else (-360.0, 360.0)
         plausible: xr.Variable = values.where((values >= low) & (values <= high))
         return plausible

@@ -12,6 +12,7 @@ from forecast_recal.errors import InputError, warn
 
 SUM, POINT = "sum", "point"
 GRIB_STATISTICS = {"accum": SUM, "avg": "mean", "max": "maximum", "min": "minimum"}  # by stepType
+DEACCUMULATE = "For totals since the previous lead, use deaccumulate or --deaccumulate."
 
 _TIME_NAMES = (*NAMES["time"], *NAMES["lead"], *NAMES["valid"])
 _SAME_LENGTH = 0.11  # February is this much shorter than March. A day with a clock change differs by less.

@@ -8,9 +8,8 @@ import xarray as xr
 
 from forecast_recal.errors import InputError
 
-Indexers = dict[
-    Hashable, xr.Variable
-]  # For each dimension of the array, positions on the cases; −1 for none.
+# For each dimension of the array, positions on the cases; −1 for none.
+Indexers = dict[Hashable, xr.Variable]
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Match:
 
 def take(values: xr.Variable, indexers: Indexers) -> xr.Variable:
     """Index one axis at a time, which dask does cheaply, and put NaN where a position is −1."""
+    indexers = {dim: xr.Variable(dim, np.arange(size)) for dim, size in values.sizes.items()} | indexers
     dims = [dim for name in values.dims for dim in indexers[name].dims]
     if len(set(dims)) < len(dims):
         raise InputError(

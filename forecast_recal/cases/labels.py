@@ -15,6 +15,7 @@ from forecast_recal.errors import InputError, warn
 _SAME_PLACE = 1e-3  # degrees
 _PLACE = re.compile(r"(^|_)(lat|latitude|lon|longitude)$", re.IGNORECASE)
 _LONGITUDE = re.compile(r"(^|_)(lon|longitude)$", re.IGNORECASE)
+_ELEVATION = re.compile(r"(^|_)(elevation|elev|altitude|alt|orography)$", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"(^|_)(id|ids|code|wmo|station|site|series|location)($|_id$|_name$)", re.IGNORECASE)
 
 
@@ -159,6 +160,11 @@ def names_identifier(name: Hashable) -> bool:
 def is_place(name: Hashable) -> bool:
     """Whether a name is that of a latitude or a longitude."""
     return bool(_PLACE.search(str(name)))
+
+
+def is_elevation(name: Hashable) -> bool:
+    """Whether a name is that of a site's height."""
+    return bool(_ELEVATION.search(str(name)))
 
 
 def disagree(name: Hashable, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:

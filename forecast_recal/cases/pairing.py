@@ -1,13 +1,13 @@
 """Laying observations out on a forecast's cases."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels, scales, spans, times
+from forecast_recal.cases import geography, labels, scales, spans, times
 from forecast_recal.cases.indexers import Match
 from forecast_recal.cases.roles import Dims, Roles, as_dimension, find_roles
 from forecast_recal.cases.time_matching import Rules, match_times
@@ -137,20 +137,24 @@ def match(forecast: xr.DataArray, roles: Roles, data: xr.DataArray, dims: Dims, 
     for ours, theirs in ((roles.time, own.time), (roles.lead, own.lead)):
         _refuse_unlabelled(forecast, ours, data, theirs, owner)
     found = match_times(forecast, roles, data, own, rules)
-    data, indexers = found.data, dict(found.indexers)
+    data, by_site = match_sites(forecast, roles, found.data, tuple(found.indexers), owner)
+    return replace(found, data=data, indexers={**found.indexers, **by_site}, timed=tuple(found.indexers))
 
+
+def match_sites(
+    forecast: xr.DataArray, roles: Roles, data: xr.DataArray, timed_dims: Collection[Hashable], owner: str
+) -> tuple[xr.DataArray, dict[Hashable, xr.Variable]]:
+    """`data`, indexed as the forecast is, and where the forecast's labels stand on its other dimensions."""
     for dim in forecast.dims:  # One site selected from the observation does not stand for all.
         timed = dim in (roles.member, roles.time, roles.lead, roles.valid)
         if not timed and dim in data.coords and data[dim].ndim == 0:
             data = as_dimension(data, str(dim))
     for name, ids in data.coords.items():  # A table is indexed by the ids that a NetCDF file only carries.
-        unmatched = ids.ndim == 1 and ids.dims[0] not in (*forecast.dims, *forecast.coords, *indexers)
+        unmatched = ids.ndim == 1 and ids.dims[0] not in (*forecast.dims, *forecast.coords, *timed_dims)
         if unmatched and ids.dims[0] in data.dims and name in forecast.coords and labels.is_identifier(ids):
             data = as_dimension(data, str(name))
-    for dim in data.dims:
-        if dim not in indexers:
-            indexers[dim] = _match_dimension(forecast, data, dim, owner)
-    return replace(found, data=data, indexers=indexers, timed=tuple(found.indexers))
+    untimed = [dim for dim in data.dims if dim not in timed_dims]
+    return data, {dim: _match_dimension(forecast, data, dim, owner) for dim in untimed}
 
 
 def _refuse_unlabelled(
@@ -176,9 +180,12 @@ def _match_dimension(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable, 
         labels.check_scalars(forecast, data.isel({dim: 0}), owner)
         return xr.Variable((), 0)
     else:
+        advice = "Rename it, or select one entry."
+        if geography.is_grid(forecast):
+            advice = "Take the grid to those sites with at_sites or --at-sites."
         raise InputError(
             f"The {owner} has the dimension {dim!r}, which the forecast, with {forecast.dims}, lacks. "
-            "Rename it, or select one entry."
+            f"{advice}"
         )
     if found.size and (found < 0).all():
         labels.nothing_shared(repr(dim), labels.plain(forecast[dim]), labels.plain(data[dim]), owner)
@@ -187,6 +194,8 @@ def _match_dimension(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable, 
 
 def _is_one_of_several(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable) -> bool:
     """Whether `dim` names one site, while the forecast has several along a dimension of another name."""
+    if geography.is_grid(forecast) and geography.spans(data) == (dim,):
+        return True
     return labels.is_identifier(data[dim]) and any(
         size > 1 and other not in data.dims and labels.is_identifier(forecast[other])
         for other, size in forecast.sizes.items()

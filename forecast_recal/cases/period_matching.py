@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from forecast_recal.atomic import sources_of
 from forecast_recal.cases import cell_bounds, covered, labels, stamps, times
-from forecast_recal.cases.covered import Period
+from forecast_recal.cases.covered import DEACCUMULATE, Period
 from forecast_recal.cases.indexers import Match, take
 from forecast_recal.cases.roles import Roles, dimension_of
 from forecast_recal.cases.spans import SHIFTED_BY
@@ -145,9 +145,8 @@ def _refuse_other_sums(ours: Side, theirs: Side, paired: Period, is_wrong: xr.Va
     is_right = paired.length.notnull() & ~is_wrong
     contrast = _contrast(ours, theirs, paired, is_wrong)
     if (is_wrong.any(cases) & ~is_right.any(cases)).any():
-        raise InputError(
-            f"{contrast} Make the sums cover the same periods, or keep the leads at which they do."
-        )
+        advice = "Make the sums cover the same periods, or keep the leads at which they do."
+        raise InputError(f"{contrast} {_on_running_totals(ours) or advice}")
     warn(f"{contrast} Those {int(is_wrong.sum()):,} of {is_wrong.size:,} times count as not observed.")
 
 
@@ -199,5 +198,15 @@ def _warn_of_finer_steps(ours: Side, theirs: Side) -> None:
     if longest > _LONGER * step:
         warn(
             f"The forecast has {covered.show_length(ours.statistic, longest)}, and the observation has a "
-            f"value every {times.show_duration(step)}, for no stated period. Check that both cover the same."
+            f"value every {times.show_duration(step)}, for no stated period. Check that both cover the same. "
+            f"{_on_running_totals(ours)}".strip()
         )
+
+
+def _on_running_totals(ours: Side) -> str:
+    """Advice, if the periods of several leads start at one time."""
+    lead = dimension_of(ours.data, ours.roles.lead)
+    if ours.period is None or lead not in ours.period.length.dims:
+        return ""
+    starts = ours.period.start.set_dims(ours.period.length.sizes)
+    return DEACCUMULATE if (starts[{lead: slice(1, None)}] == starts[{lead: slice(-1)}]).any() else ""

@@ -1,8 +1,9 @@
-"""Noticing that a forecast and its observations are in different units, where only one side names them."""
+"""Noticing that a forecast and its observations are on different scales, where their labels do not say so."""
 
 import numpy as np
 import xarray as xr
 
+from forecast_recal.cases.covered import DEACCUMULATE
 from forecast_recal.errors import warn
 
 _SAMPLE = 20_000  # cases
@@ -10,6 +11,9 @@ _ENOUGH = 30  # Fewer cases than this say little of the spread, or of how large 
 _APART = 2.5  # standard deviations between the means. Fahrenheit against Celsius gives about 3.
 _APART_IF_FEW = 20.0
 _FACTOR = 8.0  # between the sizes: below the 10 of cm against mm, and above any model's bias
+_FALLING_SHARE = 0.2  # of the observations' changes from lead to lead. Amounts have about a half.
+_FEWEST_LEADS = 3
+_NOISE = 0.01  # of the greatest rise: a total may fall by so much through packing
 
 
 def _units(data: xr.DataArray) -> str:
@@ -25,7 +29,8 @@ def warn_if_apart(forecast: xr.DataArray, observation: xr.DataArray) -> None:
     """Judged on a sample of the cases, on which the `observation` is laid out. Lazy data gives one block."""
     if not is_unchecked(forecast, observation) or not forecast.size:
         return
-    ours, theirs = _sample(forecast.variable, observation.variable)
+    pairs = np.reshape(_sample(forecast.variable, observation.variable), (2, -1))
+    ours, theirs = pairs[:, np.isfinite(pairs).all(axis=0)]
     if ours.size < 2:
         return
     spread = max(ours.std(), theirs.std())
@@ -44,8 +49,19 @@ def warn_if_apart(forecast: xr.DataArray, observation: xr.DataArray) -> None:
         )
 
 
+def warn_if_accumulated(forecast: xr.DataArray, observation: xr.DataArray, lead: str | None) -> None:
+    """Where the forecast only ever rises with the `lead`, and the observations on its cases do not."""
+    if lead is None or forecast.sizes[lead] < _FEWEST_LEADS or not forecast.size:
+        return
+    axis = observation.get_axis_num(lead)
+    ours, theirs = (np.diff(each, axis=axis) for each in _sample(forecast.variable, observation.variable))
+    rises, falls = np.sum(ours > 0), np.sum(ours < -_NOISE * np.nanmax(ours, initial=0))
+    if rises >= _ENOUGH and not falls and np.sum(theirs < 0) > _FALLING_SHARE * np.sum(np.abs(theirs) > 0):
+        warn(f"The forecast never falls from one lead to the next, and the observation does. {DEACCUMULATE}")
+
+
 def _sample(forecast: xr.Variable, observation: xr.Variable) -> tuple[np.ndarray, np.ndarray]:
-    """The members' mean and the observation, where both are there."""
+    """The members' mean and the observation, in some of the cases."""
     sizes = dict(observation.sizes)
     sizes |= {
         dim: own[0] for dim, own in (forecast.chunksizes or observation.chunksizes).items() if dim in sizes
@@ -59,5 +75,4 @@ def _sample(forecast: xr.Variable, observation: xr.Variable) -> tuple[np.ndarray
     along = [dim for dim in members.dims if dim not in sizes]
     present = members.count(along)
     ours = (members.sum(along) / present.where(present > 0)).transpose(*observation.dims).values
-    is_known = np.isfinite(ours + theirs)
-    return ours[is_known], theirs[is_known]
+    return ours, theirs

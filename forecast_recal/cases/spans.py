@@ -134,3 +134,11 @@ def shifted(data: xr.DataArray, shift: times.Duration | float, dims: Dims = None
         attrs = data[name].attrs | {SHIFTED_BY: str(shift)}
         data = data.assign_coords({name: (numbers.dims, times.to_dates(moved.values, calendar), attrs)})
     return data
+
+
+def fixed(given: times.Duration, option: str) -> float:
+    """A positive duration that is no calendar step, in seconds."""
+    span = positive(given, option)
+    if span.months:
+        raise InputError(f'{option} is {given!r}. It must have a fixed length, such as "6h".')
+    return span.seconds

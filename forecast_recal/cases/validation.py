@@ -1,6 +1,5 @@
 """Checks that every public call makes on its input."""
 
-import re
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
@@ -10,26 +9,12 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal import limits
-from forecast_recal.cases import missing
+from forecast_recal.cases import missing, units
 from forecast_recal.cases.labels import plain, refuse_duplicates, show_label
 from forecast_recal.cases.roles import Dims, Roles, ensemble
 from forecast_recal.errors import InputError
 
 Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
-
-_DIMENSIONLESS = ("unitless", "dimensionless", "none", "-", "(0 - 1)", "0-1")
-# Forecasters' own, in lower case. To UDUNITS, C is a coulomb, mb a millibarn and kt a kilotonne.
-_SPELLINGS = {
-    **dict.fromkeys(_DIMENSIONLESS, "1"),
-    **dict.fromkeys(["c", "oc", "ºc", "° c", "centigrade", "degrees centigrade"], "degC"),
-    **dict.fromkeys(["f", "ºf", "° f"], "degF"),
-    **dict.fromkeys(["mb", "mbar", "hpa"], "hPa"),
-    **dict.fromkeys(["kt", "kts", "kn"], "knot"),
-    **dict.fromkeys(["kmh", "kph"], "km/h"),
-    **dict.fromkeys(["gpm", "m of water equivalent"], "m"),
-    **dict.fromkeys(["deg", "degree true"], "degree"),
-    "mps": "m/s",
-}
 
 
 def refuse(data: xr.DataArray, test: Test, problem: str, advice: str) -> xr.DataArray:
@@ -104,27 +89,17 @@ def check_distinct(forecast: xr.DataArray, roles: Roles) -> None:
 
 def check_units(ours: Any, theirs: Any, what: str = "forecast", other: str = "observation") -> None:
     """Raise if both units are given and are not spellings of one unit."""
-    first, second = (str(units or "").strip() for units in (ours, theirs))
-    if first == second or {first, second} & {"", "unknown"}:
+    first, second = (str(each or "").strip() for each in (ours, theirs))
+    if first == second or {first, second} & {"", "unknown"} or units.are_same(first, second):
         return
-    if not _same_unit(first, second):
-        raise InputError(
-            f"The {what} is in {first!r} and the {other} in {second!r}. Convert one of them, "
-            "or correct its 'units' attribute."
-        )
-
-
-def _same_unit(first: str, second: str) -> bool:
-    from cf_units import Unit, suppress_errors
-
-    def parse(units: str) -> Any:
-        return Unit(_SPELLINGS.get(units.lower()) or re.sub(r"^(deg|degrees?) +", r"\1_", units))
-
-    try:
-        with suppress_errors():
-            return bool(parse(first) == parse(second))
-    except ValueError:  # UDUNITS knows no currencies.
-        return first.replace(" ", "").replace("€", "EUR") == second.replace(" ", "").replace("€", "EUR")
+    advice = "Convert one of them"
+    if units.conversion(first, second) is not None:
+        flag = " or --convert-units" if (what, other) == ("forecast", "observation") else ""
+        advice += f" with convert_units{flag}"
+    raise InputError(
+        f"The {what} is in {first!r} and the {other} in {second!r}. {advice}, "
+        "or correct its 'units' attribute."
+    )
 
 
 def check_choice(value: Any, choices: tuple[Any, ...], option: str) -> None:

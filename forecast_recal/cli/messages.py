@@ -20,6 +20,7 @@ _FLAGS = {
     r"\bbounds=\(None, ([^,()]+)\)": r"--upper \1",
     r"\bbounds=\(([^,()]+), ([^,()]+)\)": r"--lower \1 --upper \2",
     r"\bcombine\(\{'([^']*)': forecast\}\)": r"\1=FILE",
+    r"\breset_every=\"(\w+)\"": r"--reset-every \1",
     r"\bwith covariates=": "with --covariates",
     r"\bhistory=\([^()]*\)": "--history FORECAST OBSERVATION",
     r"^(observation)_(delay) is|^(refit)_(every) is": r"--\1\3-\2\4 is",

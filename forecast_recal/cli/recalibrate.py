@@ -9,9 +9,10 @@ import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal.cases.periods import known_by
-from forecast_recal.cases.roles import names
+from forecast_recal.cases.roles import find_roles, names
 from forecast_recal.cli.messages import printable
 from forecast_recal.cli.notes import check_lazy_scales, note_unmatched
+from forecast_recal.cli.preparing import Steps, preparation_options
 from forecast_recal.cli.shared import (
     Command,
     Inputs,
@@ -19,18 +20,19 @@ from forecast_recal.cli.shared import (
     command_line,
     compute_options,
     input_options,
+    numbers,
+    threshold_options,
 )
+from forecast_recal.io.joining import whole_dims
 from forecast_recal.io.layouts import LAYOUTS
+from forecast_recal.io.mosaic import block_sizes
 from forecast_recal.io.sources import format_by_suffix
+
+_DISTRIBUTION_CASES = 50_000  # in memory at once
 
 
 def _output(what: str) -> Command:
     return click.option("-o", "--output", required=True, metavar="FILE", help=what)
-
-
-def _levels(_: click.Context, __: click.Parameter, given: str | None) -> list[float] | None:
-    level: Any = click.FloatRange(0, 1)
-    return None if given is None else sorted({level.convert(part, None, None) for part in given.split(",")})
 
 
 def _files(*given: str | None) -> list[str]:
@@ -39,7 +41,10 @@ def _files(*given: str | None) -> list[str]:
 
 
 _QUANTILES = click.option(
-    "--quantiles", metavar="LEVELS", callback=_levels, help="Write these, such as 0.1,0.5,0.9."
+    "--quantiles",
+    metavar="LEVELS",
+    callback=numbers(click.FloatRange(0, 1)),
+    help="Write these, such as 0.1,0.5,0.9.",
 )
 _LAYOUT = click.option(
     "--layout",
@@ -100,7 +105,9 @@ def _fit_options(command: Command) -> Command:
     return command
 
 
-def _for_python(inputs: Inputs, options: dict[str, Any]) -> dict[str, Any]:
+def _for_python(
+    inputs: Inputs, steps: Steps, observed: xr.DataArray, options: dict[str, Any]
+) -> dict[str, Any]:
     """The keywords of `fit` and `backtest` that the flags stand for."""
     keywords = {key: value for key, value in options.items() if key not in ("lower", "upper", "shared")}
     if options["method"] == "anchored":
@@ -108,7 +115,7 @@ def _for_python(inputs: Inputs, options: dict[str, Any]) -> dict[str, Any]:
     return keywords | {
         "bounds": (options["lower"], options["upper"]),
         "pool": names(part for given in options["pool"] for part in given.split(",")),
-        "covariates": inputs.covariates(options["covariates"]),
+        "covariates": steps.covariates(inputs.covariates(options["covariates"]), observed),
         "capacity": inputs.capacity(options["capacity"]),
         "dims": inputs.dims,
     }
@@ -120,10 +127,17 @@ def _for_python(inputs: Inputs, options: dict[str, Any]) -> dict[str, Any]:
 @_output("The model file to write, which is NetCDF.")
 @_fit_options
 @click.option("--until", metavar="DATE", help="Keep the observations known by this time.")
+@preparation_options
 @input_options
 @compute_options
 def fit(
-    forecast: str, observation: str, output: str, until: str | None, inputs: Inputs, **options: Any
+    forecast: str,
+    observation: str,
+    output: str,
+    until: str | None,
+    steps: Steps,
+    inputs: Inputs,
+    **options: Any,
 ) -> None:
     """Fit a model to past forecasts and their observations.
 
@@ -134,13 +148,24 @@ def fit(
     )
     if (claimed := format_by_suffix(Path(output))) not in (None, "NetCDF"):
         raise click.UsageError(f"A model file is NetCDF, not {claimed}. End its name in .nc.")
-    past, observed = inputs.forecast(forecast), inputs.observation(observation)
+    observed = inputs.observation(observation)
+    past = inputs.forecast(forecast, steps.toward(observed, inputs.dims))
     note_unmatched(past, observed, inputs.dims)
     if until is not None:
         past, observed = known_by(past, observed, until, options["observation_delay"], inputs.dims)
-    model = fr.fit(past, observed, **_for_python(inputs, options))
+    model = fr.fit(past, observed, **_for_python(inputs, steps, observed, options))
     model.save(output)
     click.echo("\n".join(map(printable, repr(model).split("\n"))))
+
+
+def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
+    """A distribution has hundreds of atoms a case, so that of a large forecast is worked out in pieces."""
+    data = forecast if isinstance(forecast, xr.DataArray) else next(iter(forecast.values()))
+    member = find_roles(data, inputs.dims).member
+    most = _DISTRIBUTION_CASES * data.sizes.get(member, 1)
+    if data.chunks is not None or data.size <= most:
+        return forecast
+    return forecast.chunk(block_sizes(data.sizes, whole_dims(data, inputs.dims), most, {}))
 
 
 @click.command()
@@ -149,6 +174,7 @@ def fit(
 @_FORECAST_OUTPUT
 @_MEMBERS
 @_QUANTILES
+@threshold_options("Write the probabilities of a value above these, such as 0.1,1,10.")
 @_COUPLING
 @_LAYOUT
 @_COVARIATES
@@ -167,6 +193,8 @@ def apply(
     output: str,
     members: int | None,
     quantiles: list[float] | None,
+    thresholds: list[float] | None,
+    inclusive: bool,
     coupling: Any,
     layout: Any,
     covariates: tuple[str, ...],
@@ -176,8 +204,15 @@ def apply(
 ) -> None:
     """Recalibrate a forecast with a saved model.
 
-    If the model combines sources, name those that have arrived, as in ecmwf=a.nc.
+    If the model combines sources, name those that have arrived, as in ecmwf=a.nc. It repeats any
+    --at-sites, --convert-units and --deaccumulate of its fit.
     """
+    if thresholds is not None and (members or quantiles or layout or coupling != "auto"):
+        raise click.UsageError(
+            "--thresholds writes probabilities, so leave out the options of members and quantiles."
+        )
+    if inclusive and thresholds is None:
+        raise click.UsageError("--inclusive needs --thresholds.")
     if quantiles is not None and (members is not None or coupling != "auto"):
         raise click.UsageError("--quantiles writes no members, so leave out --members and --coupling.")
     check_output(output, model, forecast, *covariates, *(history or ()), *_files(capacity), layout=layout)
@@ -186,10 +221,13 @@ def apply(
     several = fitted.variables if len(fitted.variables) > 1 and inputs.forecast_var is None else ()
 
     def read(side: str, path: str, given: Inputs) -> Any:
-        if not several:
-            return getattr(given, side)(path)
-        each = {name: replace(given, forecast_var=name, observation_var=name) for name in several}
-        return xr.Dataset({name: getattr(own, side)(path) for name, own in each.items()})
+        def one(name: str | None) -> Any:
+            own = given if name is None else replace(given, forecast_var=name, observation_var=name)
+            if side == "observation":
+                return own.observation(path)
+            return own.forecast(path, lambda raw: fitted.prepare(raw.rename(name or raw.name), dims=own.dims))
+
+        return xr.Dataset({name: one(name) for name in several}) if several else one(None)
 
     context: dict[str, Any] = {"covariates": inputs.covariates(covariates), "dims": inputs.dims}
     context["capacity"] = inputs.capacity(capacity)
@@ -197,7 +235,11 @@ def apply(
         earlier = replace(inputs, since=None, issue_time=None)
         context["history"] = read("forecast", history[0], earlier), read("observation", history[1], earlier)
     raw = read("forecast", forecast, inputs)
-    result = fitted.predict(raw, members=members, quantiles=quantiles, coupling=coupling, **context)
+    if thresholds is None:
+        result = fitted.predict(raw, members=members, quantiles=quantiles, coupling=coupling, **context)
+    else:
+        distribution = fitted.distribution(_in_blocks(raw, inputs), **context)
+        result = distribution.exceedance(thresholds, inclusive=inclusive)
     fr.write(result, output, layout=layout, dims=inputs.dims, history=command_line())
 
 
@@ -215,17 +257,19 @@ def apply(
 @_COUPLING
 @_LAYOUT
 @_fit_options
+@preparation_options
 @input_options
 @compute_options
 def backtest(
-    forecast: str, observation: str, output: str, layout: Any, inputs: Inputs, **options: Any
+    forecast: str, observation: str, output: str, layout: Any, steps: Steps, inputs: Inputs, **options: Any
 ) -> None:
     """Recalibrate the past, using only what was known at each issue time."""
     check_output(
         output, forecast, observation, *options["covariates"], *_files(options["capacity"]), layout=layout
     )
-    past, observed = inputs.forecast(forecast), inputs.observation(observation)
+    observed = inputs.observation(observation)
+    past = inputs.forecast(forecast, steps.toward(observed, inputs.dims))
     note_unmatched(past, observed, inputs.dims)
     check_lazy_scales(past, observed, inputs.dims)
-    result = fr.backtest(past, observed, **_for_python(inputs, options))
+    result = fr.backtest(past, observed, **_for_python(inputs, steps, observed, options))
     fr.write(result, output, layout=layout, dims=inputs.dims, history=command_line())

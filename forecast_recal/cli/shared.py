@@ -26,6 +26,7 @@ from forecast_recal.io.mosaic import block_sizes
 from forecast_recal.io.spelling import Where
 
 Command = Callable[..., Any]
+Preparer = Callable[[xr.DataArray], xr.DataArray]
 
 _CLUSTER_BLOCKS = 64
 _SOURCE = re.compile(r",(\w[\w.-]*)=")
@@ -69,7 +70,7 @@ class Inputs:
         found = reading.open_covariates(given, **self._spelling)
         return pick(found, "capacity", "capacity", alone=True)  # type: ignore[no-any-return]
 
-    def forecast(self, argument: str) -> xr.DataArray:
+    def forecast(self, argument: str, prepare: Preparer | None = None) -> xr.DataArray:
         """The forecast in a file, folder or pattern, or of several sources, from ``--since`` on."""
         named = _named_sources(argument)
         opened = {
@@ -82,6 +83,8 @@ class Inputs:
             )
             for name, path in (named or {"": argument}).items()
         }
+        if prepare is not None:  # Each source may have its own grid and units.
+            opened = {name: prepare(each) for name, each in opened.items()}
         data = fr.combine(opened, dims=self.dims) if named else opened[""]
         data = data if self.since is None else issued_since(data, self.since, self.dims)
         context = click.get_current_context(silent=True)
@@ -174,6 +177,24 @@ def input_options(command: Command) -> Command:
     for option in reversed([_SINCE, *_READING]):
         option(wrapper)
     return wrapper
+
+
+def numbers(kind: Any) -> Callable[..., list[float] | None]:
+    """The callback of an option that takes some numbers of a `kind`, separated by commas."""
+
+    def parse(context: click.Context, option: click.Parameter, given: str | None) -> list[float] | None:
+        if given is None:
+            return None
+        return sorted({kind.convert(part, option, context) for part in given.split(",")})
+
+    return parse
+
+
+def threshold_options(purpose: str) -> Command:
+    """Add ``--thresholds`` and ``--inclusive``."""
+    thresholds = click.option("--thresholds", metavar="VALUES", callback=numbers(click.FLOAT), help=purpose)
+    inclusive = click.option("--inclusive", is_flag=True, help="A value on a threshold counts as above it.")
+    return lambda command: thresholds(inclusive(command))
 
 
 def compute_options(command: Command) -> Command:

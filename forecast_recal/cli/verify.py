@@ -9,9 +9,18 @@ import xarray as xr
 import forecast_recal as fr
 from forecast_recal.cases import progress
 from forecast_recal.cases.roles import dimension_of, ensemble, group_dims, resolve
+from forecast_recal.cases.variables import pick
 from forecast_recal.cli.messages import printable
 from forecast_recal.cli.notes import check_lazy_scales, note_unmatched, note_unshared
-from forecast_recal.cli.shared import Inputs, check_output, command_line, compute_options, input_options
+from forecast_recal.cli.preparing import Steps, preparation_options
+from forecast_recal.cli.shared import (
+    Inputs,
+    check_output,
+    command_line,
+    compute_options,
+    input_options,
+    threshold_options,
+)
 from forecast_recal.errors import InputError
 
 _FORECASTS = click.argument("forecasts", nargs=-1, required=True, metavar="FORECAST...")
@@ -21,39 +30,50 @@ _REFERENCE = click.option(
 _OVER = click.option(
     "--over", metavar="DIM", multiple=True, help="Add the energy score of vectors along this. Repeatable."
 )
+_NAMED_WEIGHTS = ("area", "equal")
+_WEIGHTS = click.option("--weights", metavar="area|equal|FILE", help="What each site or case counts for.")
 
 
 def _open(
-    paths: tuple[str, ...], reference: str | None, inputs: Inputs
-) -> tuple[dict[str, xr.DataArray], str | None]:
-    """The forecasts, named after their files, and the name of the reference, which may be given as a path."""
+    paths: tuple[str, ...], observation: str, reference: str | None, steps: Steps, inputs: Inputs
+) -> tuple[dict[str, xr.DataArray], xr.DataArray, str | None]:
+    """The forecasts, named after their files; the observations; and the name of the reference.
+
+    It notes whatever finds no partner in the observations or in another forecast.
+    """
     if len(set(paths)) < len(paths):
         raise click.UsageError("A forecast is given twice.")
-    names = {path: Path(path).stem for path in paths}
+    names = {path: _name_of(Path(path)) for path in paths}
     if len(set(names.values())) < len(paths):
         names = {path: path for path in paths}
-    return {name: inputs.forecast(path) for path, name in names.items()}, reference and names.get(
-        reference, reference
-    )
-
-
-def _observed(named: dict[str, xr.DataArray], path: str, inputs: Inputs) -> xr.DataArray:
-    """The observations, after a note on whatever finds no partner there or in another forecast."""
-    observation = inputs.observation(path)
+    observed = inputs.observation(observation)
+    named = {name: inputs.forecast(path, steps.toward(observed, inputs.dims)) for path, name in names.items()}
     first, *others = named
-    note_unmatched(named[first], observation, inputs.dims)
-    check_lazy_scales(named[first], observation, inputs.dims)
+    note_unmatched(named[first], observed, inputs.dims)
+    check_lazy_scales(named[first], observed, inputs.dims)
     for name in others:
         note_unshared(named[first], named[name], name, inputs.dims)
-    return observation
+    return named, observed, reference and names.get(reference, reference)
+
+
+def _name_of(path: Path) -> str:
+    """That of a file, or of the folder if the pattern takes all its files."""
+    return path.resolve().parent.name if path.stem == "*" else path.stem
+
+
+def _weights(given: str | None, inputs: Inputs) -> Any:
+    if given in (None, *_NAMED_WEIGHTS):
+        return given
+    return pick(inputs.covariates((str(given),)), "weight", "weights' file", alone=True)
 
 
 def show(evaluation: xr.Dataset, lead: str | None) -> None:
     """Print an evaluation, and its mean CRPS over all rows."""
     from forecast_recal.report import tables
 
-    click.echo(tables.aligned([list(map(printable, row)) for row in tables.rows(evaluation, lead)]))
-    click.echo("\n".join(["", *map(printable, tables.totals(evaluation))]))
+    for table in filter(None, [tables.rows(evaluation, lead), tables.event_rows(evaluation)]):
+        click.echo(tables.aligned([list(map(printable, row)) for row in table]) + "\n")
+    click.echo("\n".join(map(printable, tables.totals(evaluation))))
 
 
 @click.command()
@@ -62,7 +82,14 @@ def show(evaluation: xr.Dataset, lead: str | None) -> None:
 @click.option("-o", "--output", metavar="FILE", help="Also write the scores: .csv, .json, .nc or .parquet.")
 @_REFERENCE
 @_OVER
-@click.option("--by", metavar="DIM", multiple=True, help="Keep this dimension apart, as lead is. Repeatable.")
+@click.option(
+    "--by",
+    metavar="DIM",
+    multiple=True,
+    help="Keep this dimension apart, as lead is; or the season, month, hour or year. Repeatable.",
+)
+@_WEIGHTS
+@threshold_options("Add the Brier scores of a value above these, such as 0.1,1,10.")
 @click.option(
     "--interval",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
@@ -70,6 +97,7 @@ def show(evaluation: xr.Dataset, lead: str | None) -> None:
     show_default=True,
     help="The central interval whose coverage and width are given.",
 )
+@preparation_options
 @input_options
 @compute_options
 def score(
@@ -79,17 +107,30 @@ def score(
     reference: str | None,
     over: tuple[str, ...],
     by: tuple[str, ...],
+    weights: str | None,
+    thresholds: list[float] | None,
+    inclusive: bool,
     interval: float,
+    steps: Steps,
     inputs: Inputs,
 ) -> None:
     """Score forecasts by lead time, on the cases that they share."""
-    check_output(output, *forecasts, observation)
-    named, reference = _open(forecasts, reference, inputs)
+    from forecast_recal.verification.calendar_groups import PARTS
+
+    check_output(output, *forecasts, observation, None if weights in _NAMED_WEIGHTS else weights)
+    named, observed, reference = _open(forecasts, observation, reference, steps, inputs)
     first, roles, _ = ensemble(next(iter(named.values())), inputs.dims)
-    kept = (dimension_of(first, roles.lead), *resolve(first, roles, by, "--by"))
+    wanted = [part for each in by for part in each.split(",")]
+    parts = [name for name in wanted if name in PARTS and name not in group_dims(first, roles)]
+    dims = resolve(first, roles, [name for name in wanted if name not in parts], "--by")
+    kept = (dimension_of(first, roles.lead), *dims)
     result = fr.evaluate(
         named,
-        _observed(named, observation, inputs),
+        observed,
+        weights=_weights(weights, inputs),
+        by=parts,
+        threshold=thresholds,
+        inclusive=inclusive,
         reference=reference,
         over=over or None,
         pool=[dim for dim in group_dims(first, roles) if dim not in kept],
@@ -112,10 +153,17 @@ def score(
 )
 @_REFERENCE
 @_OVER
+@_WEIGHTS
 @click.option(
-    "--threshold", type=float, help="The event of the reliability diagram. [default: upper quartile]"
+    "--by",
+    type=click.Choice(["season", "month", "hour", "year"]),
+    multiple=True,
+    help="Draw the scores by this part of the valid time. Repeatable. [default: season]",
 )
+@threshold_options("The events to judge. [default: several for rain, and else the upper quartile]")
+@click.option("--threshold", type=float, help="One such event.")
 @click.option("--title", help="The page's heading.")
+@preparation_options
 @input_options
 @compute_options
 def report(
@@ -124,13 +172,18 @@ def report(
     output: str,
     reference: str | None,
     over: tuple[str, ...],
+    weights: str | None,
+    by: tuple[str, ...],
+    thresholds: list[float] | None,
+    steps: Steps,
     inputs: Inputs,
     **options: Any,
 ) -> None:
     """Write an HTML page that compares forecasts. Give the raw one first."""
-    check_output(output, *forecasts, observation, data=False)
-    named, reference = _open(forecasts, reference, inputs)
-    observed = _observed(named, observation, inputs)
+    check_output(output, *forecasts, observation, None if weights in _NAMED_WEIGHTS else weights, data=False)
+    named, observed, reference = _open(forecasts, observation, reference, steps, inputs)
+    options |= {"weights": _weights(weights, inputs), "by": by or "season"}
+    options["threshold"] = thresholds or options["threshold"]
     answer = fr.write_report(
         named, observed, output, reference=reference, over=over or None, dims=inputs.dims, **options
     )

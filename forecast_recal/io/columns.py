@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from forecast_recal.cases.labels import names_identifier, show_labels
+from forecast_recal.cases.labels import is_elevation, names_identifier, show_labels
 from forecast_recal.cases.roles import NAMES, QUANTILE_DIMS, Dims
 from forecast_recal.errors import InputError
 from forecast_recal.io.cells import unescape
@@ -168,6 +168,7 @@ def observation_column(
         return pick(columns, variable, "observation", path)
     left = [each for each in numeric if _OBSERVED.search(each.name)] or list(numeric)
     left = [each for each in left if each.name == "value"] or left
+    left = [each for each in left if not is_elevation(each.name)] or left
     if len(left) != 1:
         _refuse_choice(left, columns, "observation", path, "")
     return left[0]

@@ -68,7 +68,7 @@ class Grid:
         dense = np.zeros([self.sizes[dim] for dim in dims], values.dtype)
         if values.dtype.kind in "mM":
             dense[...] = np.array("NaT", values.dtype)
-        dense[index] = values
+        dense[index] = values if dims else values[0]
         if determined := not _differ(dense[index], values).any():
             self.coords[name] = xr.Variable(dims, dense)
         return determined
@@ -114,7 +114,10 @@ def add_series(grid: Grid, candidates: Sequence[Column], measured: Sequence[Colu
         if (values := _series_labels(grid.table, each, needed=named and places < rows)) is None:
             continue
         count = len(pd.unique(values))
-        if (count == 1 and not named) or any(grid.describe(each.name, values, [dim]) for dim in series):
+        is_constant = count == 1 and not named
+        if is_constant and labels.is_place(each.name):  # that of a single station
+            grid.describe(each.name, values, series[:1])
+        if is_constant or any(grid.describe(each.name, values, [dim]) for dim in series):
             continue
         if named:
             wanted = count < rows or each.name not in _ROW_NUMBERS or max(grid.sizes.values(), default=1) == 1

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from forecast_recal.cases import covered, times
+from forecast_recal.cases import covered, steps, times
+from forecast_recal.cases.roles import Dims
 from forecast_recal.errors import InputError, warn
 from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration.frame import Frame
@@ -12,9 +13,17 @@ from forecast_recal.recalibration.part import Part
 from forecast_recal.recalibration.relay import Relay
 
 
+def prepared(part: Part, forecast: Any, dims: Dims) -> Any:
+    """After the steps that the training forecasts had undergone, as far as it still needs them."""
+    return steps.repeat(part.recipe.preparation, forecast, part.state, part.recipe.units, dims)
+
+
 def apply(part: Part, forecast: Any, covariates: Any, history: Any, capacity: Any, dims: Any) -> Relay:
     """Match a forecast that the user gave with a model."""
-    frame = Frame.of(forecast, dims)
+    frame = Frame.of(prepared(part, forecast, dims), dims)
+    if history is not None:
+        history = prepared(part, history[0], dims), history[1]
+    covariates = steps.covariates_at_sites(part.recipe.preparation, covariates, part.state)
     frame = _as_trained(frame, part)
     covered.warn_if_unlike(
         part.recipe.periods, covered.outline(frame.data, frame.roles), "training", "forecast"

@@ -12,10 +12,11 @@ from forecast_recal.cases.groups import Output, map_groups
 from forecast_recal.cases.pairing import lay_out
 from forecast_recal.cases.quantiles import LEVEL_ATTRS, check_levels
 from forecast_recal.cases.roles import find_roles
-from forecast_recal.cases.validation import check_count, check_units, check_values
+from forecast_recal.cases.validation import check_choice, check_count, check_units, check_values
 from forecast_recal.cases.variables import merge_variables
 from forecast_recal.core import samples
 from forecast_recal.core.compute import Array
+from forecast_recal.core.verification.summaries import exceeds
 from forecast_recal.errors import InputError
 
 ATOM = "atom"
@@ -54,10 +55,17 @@ class Distribution:
         threshold = self._threshold(x)
         return self._probability(self.atoms <= threshold, threshold, "cdf")
 
-    def exceedance(self, x: Values) -> xr.DataArray:
-        """P(Y > x), with `x` as in `cdf`."""
+    def exceedance(self, x: Values, *, inclusive: bool = False) -> xr.DataArray:
+        """P(Y > x), or P(Y ≥ x) if `inclusive`, with `x` as in `cdf`."""
+        check_choice(inclusive, (False, True), "inclusive")
         threshold = self._threshold(x)
-        return self._probability(self.atoms > threshold, threshold, "exceedance_probability")
+        event = xr.apply_ufunc(
+            partial(exceeds, inclusive=inclusive), self.atoms, threshold, dask="parallelized"
+        )
+        quantity = self.atoms.attrs.get("long_name") or self.atoms.name or "the value"
+        relation = "at or above" if inclusive else "above"
+        result = self._probability(event, threshold, "exceedance_probability")
+        return result.assign_attrs(long_name=f"probability that {quantity} is {relation} the threshold")
 
     def mean(self) -> xr.DataArray:
         """The expected value."""
@@ -94,7 +102,7 @@ class Distribution:
         values = _numbers(x, "Thresholds")
         if not values.ndim:
             return xr.DataArray(values)
-        units = {key: value for key, value in self.atoms.attrs.items() if key == "units"}
+        units = {key: value for key, value in self.atoms.attrs.items() if key in ("units", "standard_name")}
         return xr.DataArray(
             values, {"threshold": ("threshold", values, {"long_name": "threshold", **units})}, "threshold"
         )

@@ -92,6 +92,7 @@ def fit(
             scales.warn_if_apart(
                 training.frame.data, xr.DataArray(paired)
             )  # Pairing leaves lazy data unread.
+        scales.warn_if_accumulated(training.frame.data, xr.DataArray(paired), training.frame.lead_dim)
         trainings.append(training)
         parts.append(_fit_now(training))
     report_problems(parts, "summary()")

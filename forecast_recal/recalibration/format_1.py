@@ -54,6 +54,7 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[Recipe, xr.Datas
         "constants": _CONSTANTS,
         "tracking": None,
         "periods": {},
+        "preparation": {},
         "ignores_forecast_month": any(map(counts_months_from_one, stored.coords)),
     }
     recipe = Recipe.from_plain(plain | new_keys)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, overload
+from typing import Any, Literal, cast, overload
 
 import xarray as xr
 
@@ -15,7 +15,7 @@ from forecast_recal.cases.roles import Dims, check_dims
 from forecast_recal.cases.variables import Data, ensemble_variables, merge_variables, pick, stack_variables
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration import storage
-from forecast_recal.recalibration.arrival import apply
+from forecast_recal.recalibration.arrival import apply, prepared
 from forecast_recal.recalibration.capacity import Capacity
 from forecast_recal.recalibration.distribution import Distribution, DistributionSet
 from forecast_recal.recalibration.part import FITTED, HELD_REASONS, Part
@@ -105,6 +105,17 @@ class Model:
             results[name] = replace(result, atoms=_annotate(result.atoms, part, relay))
         return results[forecast.name] if isinstance(forecast, xr.DataArray) else DistributionSet(results)
 
+    def prepare(self, forecast: Data, *, dims: Dims = None) -> Data:
+        """The raw forecast after any `at_sites`, `convert_units` and `deaccumulate` that the training's had.
+
+        `predict` and `distribution` do this themselves. Use it to score the raw forecast beside theirs.
+        """
+        forecast, dims = self_contained(forecast), self._dims(forecast, dims)
+        results = {name: prepared(part, data, dims) for name, part, data in self._match(forecast, dims)}
+        if isinstance(forecast, xr.DataArray):
+            return cast(Data, results[forecast.name])
+        return merge_variables(results)
+
     def summary(self) -> xr.Dataset:
         """For each group: what it was fitted on, what was chosen, and how well it did.
 
@@ -143,31 +154,35 @@ class Model:
     ) -> list[tuple[Any, Part, Relay]]:
         if history is not None and not (isinstance(history, tuple | list) and len(history) == 2):
             raise InputError("history must be a pair: (past_forecast, past_observation).")
-        forecast, several = self_contained(forecast), isinstance(forecast, xr.Dataset)
+        forecast, dims = self_contained(forecast), self._dims(forecast, dims)
+        matched, results = self._match(forecast, dims), []
+        alone = len(matched) == 1
+        for name, part, data in matched:
+            past = history and [pick(each, name, "history", alone=alone) for each in history]
+            most = capacity
+            if isinstance(capacity, xr.Dataset):
+                most = pick(capacity, name, "capacity", alone=True) if alone else capacity.get(name)
+            results.append((name, part, apply(part, data, covariates, past, most, dims)))
+        return results
+
+    def _dims(self, forecast: Any, dims: Dims) -> dict[str, str]:
+        """With those that `fit` was given, where the forecast has them."""
         present = (*getattr(forecast, "dims", ()), *getattr(forecast, "coords", ()))
-        dims = {
-            role: name for role, name in self._parts[0].recipe.dims.items() if name in present
-        } | check_dims(dims)
+        kept = {role: name for role, name in self._parts[0].recipe.dims.items() if name in present}
+        return kept | check_dims(dims)
+
+    def _match(self, forecast: Any, dims: Dims) -> list[tuple[Any, Part, Any]]:
+        """The name, the fit and the values of each variable that the model is for."""
+        several = isinstance(forecast, xr.Dataset)
         names = ensemble_variables(forecast, dims) if several else [getattr(forecast, "name", None)]
-        by_name = dict(zip(self.variables, self._parts, strict=True))
+        by_name: dict[Any, Part] = dict(zip(self.variables, self._parts, strict=True))
         if len(names) == len(self._parts) == 1:
-            by_name = {names[0]: self._parts[0]}  # type: ignore[dict-item]
+            by_name = {names[0]: self._parts[0]}
         if not (shared := [name for name in names if name in by_name]):
             raise InputError(
                 f"The model is for {list(self.variables)}, and the forecast has {names}. Rename it."
             )
-        results = []
-        for name in shared:
-            part = by_name[name]
-            past = history and [pick(each, name, "history", alone=len(shared) == 1) for each in history]
-            most = capacity
-            if isinstance(capacity, xr.Dataset):
-                most = (
-                    pick(capacity, name, "capacity", alone=True) if len(shared) == 1 else capacity.get(name)
-                )
-            data = forecast[name] if several else forecast
-            results.append((name, part, apply(part, data, covariates, past, most, dims)))
-        return results
+        return [(name, by_name[name], forecast[name] if several else forecast) for name in shared]
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -197,6 +212,7 @@ def _describe(part: Part) -> list[str]:
         "near raw": _describe_held(summary),
         "shared": part.shared_weight and f"weight {part.shared_weight:.2f}",
         "sources": ", ".join(map(repr, recipe.sources)),
+        "input": ", ".join(recipe.preparation.names),
         "pooled": ", ".join(recipe.pool),
         "bounds": "0 and the capacity, as a share of which the CRPS is given"
         if recipe.has_capacity

@@ -7,6 +7,7 @@ from typing import Any
 
 from forecast_recal.cases.covariates import Encoding, column_owners
 from forecast_recal.cases.covered import Outline
+from forecast_recal.cases.preparation import Preparation
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.features.cases import Constants, Setup, Term
 from forecast_recal.core.methods.protocol import Method
@@ -55,6 +56,7 @@ class Recipe:
     integer: bool = False
     has_capacity: bool = False  # The variable is then modelled as a share of it, and `bounds` are 0 and 1.
     periods: Outline = field(default_factory=Outline)  # that the training forecasts covered
+    preparation: Preparation = field(default_factory=Preparation)  # that they had undergone
     ignores_forecast_month: bool = False  # as format 1 did: it is then a lead like any other, or none
 
     @property
@@ -113,6 +115,7 @@ class Recipe:
             "sampling": self.sampling.value,
             **{key: [[term.name, *term.arguments] for term in getattr(self, key)] for key in _TERM_LISTS},
             "periods": asdict(self.periods),
+            "preparation": asdict(self.preparation),
             "constants": asdict(self.constants),
             "tracking": self.tracking and asdict(self.tracking),
         }
@@ -127,6 +130,7 @@ class Recipe:
             values[key] = tuple(Term(name, tuple(arguments)) for name, *arguments in values[key])
         values["constants"] = Constants(**_with_tuples(values["constants"]))
         values["periods"] = Outline(**_with_tuples(values["periods"]))
+        values["preparation"] = Preparation(**values["preparation"])
         if values["tracking"] is not None:
             values["tracking"] = Rules(**_with_tuples(values["tracking"]))
         return cls(**values)

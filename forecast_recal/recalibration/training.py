@@ -16,6 +16,7 @@ from forecast_recal.cases.covariates import encode, site_coordinates
 from forecast_recal.cases.groups import Arrays, Output, map_blocks, map_groups
 from forecast_recal.cases.labels import plain
 from forecast_recal.cases.pairing import case_coords, observed_until
+from forecast_recal.cases.preparation import Preparation
 from forecast_recal.cases.roles import Dims, case_dims, check_dims, group_dims, resolve
 from forecast_recal.cases.validation import check_choice, refuse
 from forecast_recal.core.samples import evenly
@@ -107,6 +108,7 @@ class Training:
             group_sizes=tuple(data.sizes[dim] for dim in groups),
             leads=tuple(leads),
             run_hours=frame.run_hours,
+            preparation=Preparation.of(data),
             periods=covered.outline(data, roles),
             sources=frame.sources if 1 < len(frame.sources) <= limits.SOURCES else (),
         )

@@ -19,7 +19,9 @@ from forecast_recal.report.text import label_text, lead_scale, with_units
 FAN_LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _PALETTE = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#777777")  # Okabe and Ito
 _GUIDE: dict[str, Any] = {"color": "0.25", "linewidth": 1, "linestyle": "--"}
-_LEGEND_COLUMNS = 3  # Above the axes, more names than this would not fit in a row.
+# For a legend that would hide something inside the axes. More names would not fit in a row.
+_ABOVE: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2}
+_LEVEL_LETTERS = 36  # So many fit side by side along an axis.
 _EPOCH_YEAR = 1970  # from which `times.to_numbers` counts
 
 Colours = Mapping[str, str]
@@ -30,7 +32,7 @@ def colours(names: Any) -> Colours:
     return {str(name): _PALETTE[i % len(_PALETTE)] for i, name in enumerate(names)}
 
 
-def _finish(ax: Axes, handles: Mapping[str, Any], y: str, x: str | None = None, **placing: Any) -> Axes:
+def finish(ax: Axes, handles: Mapping[str, Any], y: str, x: str | None = None, **placing: Any) -> Axes:
     ax.set_ylabel(fill(y, 42), parse_math=False)
     if x is not None:
         ax.set_xlabel(x, parse_math=False)
@@ -77,7 +79,8 @@ def along(ax: Axes, coordinate: xr.DataArray | None, is_lead: bool) -> Array:
         return np.atleast_1d(times.to_dates(numbers.values, calendar))
     shown = np.arange(0, coordinate.size, coordinate.size // 12 + 1)
     names = [label_text(label) for label in np.atleast_1d(coordinate.values)[shown]]
-    ax.set_xticks(shown, names, rotation=30, ha="right", parse_math=False)
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len("".join(names)) > _LEVEL_LETTERS else {}
+    ax.set_xticks(shown, names, parse_math=False, **slant)
     return np.arange(coordinate.size)
 
 
@@ -93,7 +96,7 @@ def fan(
         ]
         handles[f"{name}: median, 50% and 90%"] = (bands[0], ax.plot(x[order], q[2], color=colour[name])[0])
     (handles["observed"],) = ax.plot(x, observed, "o", color="black", markersize=4 if len(x) < 30 else 2.5)
-    return _finish(ax, handles, title)
+    return finish(ax, handles, title)
 
 
 def intervals(ax: Axes, x: Array, series: Mapping[str, list[Array]], title: str, colour: Colours) -> Axes:
@@ -111,7 +114,7 @@ def intervals(ax: Axes, x: Array, series: Mapping[str, list[Array]], title: str,
     if len(x) <= 3:
         ax.set_xlim(x.min() - 0.3 * (np.ptp(x) or 1), x.max() + 0.3 * (np.ptp(x) or 1))
     ax.grid(axis="y", color="0.9")
-    return _finish(ax, handles, title)
+    return finish(ax, handles, title)
 
 
 def skill(ax: Axes, x: Array, series: Mapping[str, list[Array]], title: str, colour: Colours) -> Axes:
@@ -120,17 +123,28 @@ def skill(ax: Axes, x: Array, series: Mapping[str, list[Array]], title: str, col
     return intervals(ax, x, series, title, colour)
 
 
-def along_periods(ax: Axes, middles: Array, calendar: str | None) -> Array:
+def bars(ax: Axes, values: xr.DataArray, labels: xr.DataArray, title: str, colour: Colours) -> Axes:
+    """``values: (forecast, label)``, side by side."""
+    x, handles = along(ax, labels.astype(str), False), dict[str, Any]()
+    width = 0.8 / len(values)
+    for number, own in enumerate(values):
+        name = str(own[values.dims[0]].item())
+        handles[name] = ax.bar(x + (number - (len(values) - 1) / 2) * width, own, width, color=colour[name])
+    ax.set_axisbelow(True)
+    ax.grid(axis="y", color="0.9")
+    return finish(ax, handles, title, str(labels.name).capitalize(), **_ABOVE)
+
+
+def along_times(ax: Axes, numbers: Array, calendar: str | None, title: str) -> Array:
     """Lay the x axis out for times given as numbers, and return where they go."""
     if calendar == times.STANDARD:
-        return along(ax, xr.DataArray(times.to_dates(middles, calendar), dims="time", name="time"), False)
-    ax.set_xlabel("Issue time")
+        x = along(ax, xr.DataArray(times.to_dates(numbers, calendar), dims="time", name="time"), False)
+        ax.set_xlabel(title)
+        return x
+    ax.set_xlabel(title if calendar is None else f"{title} (year)")
     ax.ticklabel_format(axis="x", useOffset=False)
-    if calendar is None:
-        return middles
     # Matplotlib knows no other calendar. Years with a fraction keep the gaps to scale.
-    ax.set_xlabel("Issue time (year)")
-    return np.asarray(_EPOCH_YEAR + middles / times.year_length(calendar))
+    return numbers if calendar is None else np.asarray(_EPOCH_YEAR + numbers / times.year_length(calendar))
 
 
 def course(
@@ -143,8 +157,7 @@ def course(
         broken = np.insert(values, breaks, np.nan)
         (handles[name],) = ax.plot(at, broken, "o-", color=colour[name], ms=3.5, clip_on=False)
     ax.grid(axis="y", color="0.9")
-    # Inside the axes, the legend would hide some period.
-    return _finish(ax, handles, title, loc="lower left", bbox_to_anchor=(0, 1), ncols=_LEGEND_COLUMNS)
+    return finish(ax, handles, title, **_ABOVE)
 
 
 def coverage(
@@ -185,7 +198,7 @@ def histogram(ax: Axes, counts: Mapping[str, xr.DataArray], x_title: str, colour
         handles[name] = ax.stairs(ratio, edges, baseline=None, color=colour[name], lw=1.6)
     ax.axhline(1, **_GUIDE)
     ax.set(xlim=(0, 1), ylim=(0, max(ax.get_ylim()[1], 1.6)))
-    return _finish(ax, handles, "Cases ÷ expected", x_title)
+    return finish(ax, handles, "Cases ÷ expected", x_title)
 
 
 def reliability(ax: Axes, curves: Mapping[str, xr.Dataset], event: str, colour: Colours) -> Axes:
@@ -193,15 +206,15 @@ def reliability(ax: Axes, curves: Mapping[str, xr.Dataset], event: str, colour: 
     ax.plot([0, 1], [0, 1], **_GUIDE)
     handles: dict[str, Any] = {}
     for name, curve in curves.items():
-        count, x, y = (
-            curve[key].values[curve["count"].values > 0] for key in ("count", "probability", "frequency")
-        )
+        filled = curve.isel(bin=curve["count"].values > 0)
+        count, x, y = (filled[key].values for key in ("count", "probability", "frequency"))
+        ax.vlines(x, filled["lower"], filled["upper"], color=colour[name], alpha=0.45, lw=1.5)
         (handles[name],) = ax.plot(x, y, color=colour[name])
         ax.scatter(
             x, y, 6 + 250 * count / count.sum(), colour[name], clip_on=False, zorder=3, alpha=0.8, lw=0
         )
     ax.set(xlim=(0, 1), ylim=(0, 1))
-    return _finish(ax, handles, "Observed frequency", f"Forecast probability of {event}")
+    return finish(ax, handles, "Observed frequency", f"Forecast probability of {event}")
 
 
 def decomposition(ax: Axes, x: Array, result: xr.Dataset) -> Axes:
@@ -228,7 +241,7 @@ def decomposition(ax: Axes, x: Array, result: xr.Dataset) -> Axes:
     ax.margins(x=0.05 if len(x) > 2 else 0.4)
     ax.set_ylim(top=1.45 * above.max() or None)
     title = "Log score" if "logarithmic" in result["score"].attrs["long_name"] else "CRPS"
-    return _finish(ax, dict(reversed(handles.items())), with_units(title, result["score"].attrs.get("units")))
+    return finish(ax, dict(reversed(handles.items())), with_units(title, result["score"].attrs.get("units")))
 
 
 def densities(ax: Axes, curves: Mapping[str, Smoothed], observed: float, title: str) -> Axes:
@@ -248,7 +261,7 @@ def densities(ax: Axes, curves: Mapping[str, Smoothed], observed: float, title: 
     if not np.isnan(observed):
         handles["observed"] = ax.axvline(observed, color="black", lw=1.2)
     ax.set_ylim(0, 1.2 * ax.get_ylim()[1])
-    return _finish(ax, handles, "Probability density", title)
+    return finish(ax, handles, "Probability density", title)
 
 
 def worth(ax: Axes, descending: xr.DataArray, most: int) -> Axes:
@@ -264,4 +277,4 @@ def worth(ax: Axes, descending: xr.DataArray, most: int) -> Axes:
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.margins(y=0.02)
     title = f"The {shown.size} of {descending.size} worth most" if shown.size < descending.size else ""
-    return _finish(ax, {}, title, "Rise in out-of-fold CRPS without the covariate")
+    return finish(ax, {}, title, "Rise in out-of-fold CRPS without the covariate")

@@ -28,7 +28,7 @@ class Course:
     issue: Array  # ascending, as numbers
     calendar: str | None
     periods: periods.Periods
-    counts: Array
+    weights: Array
     crps: dict[str, Array]
     covered: dict[str, Array]  # for the forecasts that have several members
     nominal: dict[str, float]  # the probability of their intervals: `interval`, or less with few members
@@ -42,25 +42,25 @@ class Course:
         issue = Grouping.of(first.observation, first.roles, ()).issue()
         crps = shared_values({name: crps_of(own) for name, own in found.items()})
         scored = next(iter(crps.values())).notnull()
-        reach = {name: _within_reach(own, interval) for name, own in found.items()}
+        reach = {name: within_reach(own, interval) for name, own in found.items()}
         nominal = {name: share for name, share in reach.items() if share > 0}
 
-        values = {("count", ""): scored}
+        weight = scored * Grouping.of(scored, first.roles, (), first.case_weights).weights
+        values = {("count", ""): weight > 0, ("weight", ""): weight}
         for name in found:
-            values["crps", name] = crps[name]
+            values["crps", name] = crps[name] * weight
         for name, share in nominal.items():
-            values["covered", name] = coverage_of(found[name], share).where(scored)
+            values["covered", name] = coverage_of(found[name], share) * weight
         distinct, totals = _by_issue_time(values, issue)
         verified = totals["count", ""] > 0
-        counts = totals["count", ""][verified]
-        cut = periods.cut(distinct[verified], counts)
+        cut = periods.cut(distinct[verified], totals["count", ""][verified])
         if cut is None:
             return None
         return cls(
             issue=distinct[verified],
             calendar=times.to_numbers(first.members[first.roles.time])[1],
             periods=cut,
-            counts=counts,
+            weights=totals["weight", ""][verified],
             crps={name: totals["crps", name][verified] for name in found},
             covered={name: totals["covered", name][verified] for name in nominal},
             nominal=nominal,
@@ -86,11 +86,11 @@ class Course:
     def latest(self, name: str) -> str:
         """A sentence on a forecast's coverage in the latest period."""
         start, nominal = self.periods.first[-1], self.nominal[name]
-        test = serial.mean_test(self.covered[name][start:], self.counts[start:], _CONFIDENCE)
+        test = serial.mean_test(self.covered[name][start:], self.weights[start:], _CONFIDENCE)
         span = f"{self._show(self.issue[start])} to {self._show(self.issue[-1])}"
         held = (
             f"In the latest period, {span}, its central {nominal:.0%} intervals held "
-            f"{test.mean:.0%} of the observations, with ties counted in part"
+            f"{test.mean:.0%} of the observations"
         )
         if test.mean >= nominal - _WELL_BELOW:
             return f"{held}."
@@ -99,7 +99,7 @@ class Course:
         return f"{held}: that is well below {nominal:.0%}, by more than chance explains."
 
     def _means(self, totals: Array) -> Array:
-        return np.asarray(self.periods.sums(totals) / self.periods.sums(self.counts))
+        return np.asarray(self.periods.sums(totals) / self.periods.sums(self.weights))
 
     def _show(self, issue: float) -> str:
         """A time as text, without the hour: a period holds many runs."""
@@ -119,7 +119,7 @@ def _by_issue_time(
     return distinct, {key: np.bincount(position, sums[key].values.ravel()) for key in values}
 
 
-def _within_reach(pairs: Paired, interval: float) -> float:
+def within_reach(pairs: Paired, interval: float) -> float:
     """`interval`, or the range of the members if they are too few to mark it. That of one member is zero.
 
     Otherwise a miss, however far, would count in part, and a small ensemble would look well calibrated.

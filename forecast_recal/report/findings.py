@@ -12,17 +12,20 @@ from forecast_recal.cases.roles import dimension_of, group_dims
 from forecast_recal.core.compute import Array
 from forecast_recal.core.samples import evenly
 from forecast_recal.errors import InputError
-from forecast_recal.report.course import Course
+from forecast_recal.report.course import Course, within_reach
+from forecast_recal.report.sites import BySite
 from forecast_recal.report.text import lead_names, runs, units_text
 from forecast_recal.verification.calibration import calibration_of
 from forecast_recal.verification.common import select, shared_values
 from forecast_recal.verification.comparison import difference_of
-from forecast_recal.verification.evaluation import FORECAST, evaluation_of, overall
-from forecast_recal.verification.grouping import Grouping
+from forecast_recal.verification.evaluation import FORECAST, INTERVAL_SCORE, evaluation_of, overall
+from forecast_recal.verification.grouping import Grouping, Pool
+from forecast_recal.verification.histograms import coverage_of
 from forecast_recal.verification.inputs import Paired, units_of
 from forecast_recal.verification.scores import crps_of
 
 LEVEL = 0.05
+_NOTABLE_BIAS = 0.15  # of the RMSE. Such a bias costs about 1% of the CRPS.
 _SAMPLED_CASES = 30_000  # at each lead; larger networks are thinned by site for the calibration checks
 
 
@@ -39,28 +42,32 @@ class Findings:
     lead: xr.DataArray | None
     units: str
     course: Course | None  # None where the record is too short
+    by_site: BySite | None  # None where there are few sites
+    nominal: dict[str, float]  # the probability of each forecast's intervals, as in `Course`
 
     @classmethod
     def of(
         cls, found: Mapping[str, Paired], reference: str | None, over: str | Iterable[str] | None
     ) -> "Findings":
         first = next(iter(found.values()))
-        roles, lead = first.roles, dimension_of(first.members, first.roles.lead)
-        sites = tuple(dim for dim in group_dims(first.members, roles) if dim != lead)
-        evaluation = progress.compute(
-            evaluation_of(found, reference=reference, over=over, pool=sites), "Scoring"
-        )
+        roles, lead, sites = first.roles, dimension_of(first.members, first.roles.lead), site_dims(first)
+        evaluation = evaluation_of(found, reference=reference, over=over, pool=sites)
+        crps = shared_values({name: crps_of(own) for name, own in found.items()})
+        nominal = {name: within_reach(own, evaluation.attrs["interval"]) for name, own in found.items()}
+        evaluation = progress.compute(_with_ties_in_part(evaluation, found, crps, nominal), "Scoring")
         if not evaluation["count"].any():
             raise InputError("No case has every forecast and an observation, so there is nothing to report.")
-        crps = shared_values({name: crps_of(own) for name, own in found.items()})
+        by_site = BySite.of(crps, evaluation.attrs["reference"], first, sites)
         base = crps.pop(evaluation.attrs["reference"])
-        by_lead, over_leads = (
-            {
-                name: progress.compute(difference_of(own, base, Grouping.of(own, roles, pool)), "Comparing")
+
+        def compared(pool: Pool) -> dict[str, xr.Dataset]:
+            grouping = Grouping.of(base, roles, pool, first.case_weights)
+            return {
+                name: progress.compute(difference_of(own, base, grouping), "Comparing")
                 for name, own in crps.items()
             }
-            for pool in (sites, (*sites, *filter(None, [lead])))
-        )
+
+        by_lead, over_leads = compared(sites), compared(group_dims(first.members, roles))
         index = _some_sites(first.observation, sites, lead)
         sample = {name: select(own, index) for name, own in found.items()}
         calibration = {
@@ -71,17 +78,34 @@ class Findings:
         leads = None if roles.lead is None else first.members[roles.lead]
         units = units_text(units_of(first))
         course = Course.of(found, evaluation.attrs["interval"])
-        return cls(evaluation, by_lead, over_leads, calibration, sample, sites, leads, units, course)
+        return cls(
+            evaluation,
+            by_lead,
+            over_leads,
+            calibration,
+            sample,
+            sites,
+            leads,
+            units,
+            course,
+            by_site,
+            nominal,
+        )
 
     @property
     def reference(self) -> str:
         return str(self.evaluation.attrs["reference"])
 
-    def answer(self, name: str) -> tuple[str, list[str]]:
-        """A headline on one forecast, and the sentences that back it."""
+    def answer(self, name: str, further: list[str]) -> tuple[str, list[str]]:
+        """A headline on one forecast, and the sentences that back it, among them some `further` ones."""
         if name == self.reference:
-            mean = overall(self.evaluation).sel({FORECAST: name})
-            return f"“{name}” has a mean CRPS of {self._amount(mean)}.", self._on_calibration(name)
+            headline = f"“{name}” has a mean CRPS of {self._amount(self._mean(name, 'crps'))}."
+            return headline, [
+                *self._on_intervals(name),
+                *further,
+                *self._on_bias(name),
+                *self._on_calibration(name),
+            ]
         result, by_lead = self.overall[name], self.by_lead[name]
         change, low, high = (
             float(result[key] / result["score_b"]) for key in ("difference", "lower", "upper")
@@ -100,6 +124,7 @@ class Findings:
                 else f"The change lies between {low:+.1%} and {high:+.1%}, with 95% confidence."
             )
         ]
+        details += self._on_intervals(name)
         if by_lead["difference"].size > 1 and not np.isnan(low):
             better, worse = (
                 (by_lead["p_adjusted"] < LEVEL) & (sign * by_lead["difference"] > 0) for sign in (-1, 1)
@@ -107,7 +132,32 @@ class Findings:
             details.append(
                 f"It is clearly better {self._at(better.values)}, and worse {self._at(worse.values)}."
             )
-        return f"“{name}” is {verdict} “{self.reference}”: {size}.", details + self._on_calibration(name)
+        if self.by_site is not None:
+            details.append(self.by_site.sentence(name))
+        details += [*further, *self._on_bias(name), *self._on_calibration(name)]
+        return f"“{name}” is {verdict} “{self.reference}”: {size}.", details
+
+    def _mean(self, name: str, score: str) -> xr.DataArray:
+        return overall(self.evaluation, score).sel({FORECAST: name})
+
+    def _on_intervals(self, name: str) -> list[str]:
+        if INTERVAL_SCORE not in self.evaluation:
+            return []
+        amounts = (
+            self._amount(self._mean(each, INTERVAL_SCORE)) for each in dict.fromkeys([name, self.reference])
+        )
+        return [f"The weighted interval score is {' against '.join(amounts)}."]
+
+    def _on_bias(self, name: str) -> list[str]:
+        bias = float(self._mean(name, "bias"))
+        if not abs(bias) > _NOTABLE_BIAS * self._mean(name, "rmse"):
+            return []
+        amount = f"{bias:+.2g} {self.units}" if abs(bias) < 1 else f"{bias:+,.4g} {self.units}"
+        verb = "It has a bias of {}" if name == self.reference else "A bias of {} remains"
+        return [
+            f"{verb.format(amount.strip().replace('-', '−', bias < 0))}: "
+            f"it is too {'low' if bias < 0 else 'high'}."
+        ]
 
     def _on_calibration(self, name: str) -> list[str]:
         if self.course is None or name not in self.course.covered:
@@ -121,9 +171,10 @@ class Findings:
         p_value = self.calibration[name]["p_adjusted"].values
         if np.isnan(p_value).all():
             return f"There are too few issue times to test the calibration of “{name}”."
-        row = self.evaluation.sel({FORECAST: name})
-        coverage = float((row["coverage"] * row["count"]).sum() / row["count"].sum())
+        coverage = float(self._mean(name, "coverage"))
         covered = f"Its central 80% intervals held {coverage:.0%} of the observations."
+        if (nominal := self.nominal[name]) < self.evaluation.attrs["interval"]:
+            covered = f"Its range held {coverage:.0%} of the observations, and should hold {nominal:.0%}."
         if not (p_value < LEVEL).any():
             return f"No miscalibration is detected in “{name}”. {covered}"
         where = f" {self._at(p_value < LEVEL)}" if p_value.size > 1 else ""
@@ -142,6 +193,28 @@ class Findings:
                 else "at no lead"
             )
         return f"at {chosen.sum()} of {chosen.size} leads ({runs(lead_names(self.lead), chosen)})"
+
+
+def site_dims(pairs: Paired) -> tuple[str, ...]:
+    """The group dimensions but the lead's."""
+    lead = dimension_of(pairs.members, pairs.roles.lead)
+    return tuple(dim for dim in group_dims(pairs.members, pairs.roles) if dim != lead)
+
+
+def _with_ties_in_part(
+    evaluation: xr.Dataset,
+    found: Mapping[str, Paired],
+    crps: Mapping[str, xr.DataArray],
+    nominal: Mapping[str, float],
+) -> xr.Dataset:
+    """With the coverage of `Course`. Otherwise every dry day would count as covered."""
+    shares = []
+    for name, pairs in found.items():
+        grouping = Grouping.of(crps[name], pairs.roles, site_dims(pairs), pairs.case_weights)
+        covered = coverage_of(pairs, nominal[name]).where(crps[name].notnull() & (nominal[name] > 0))
+        shares.append(grouping.mean(covered).variable)
+    coverage = xr.Variable.concat(shares, FORECAST).transpose(*evaluation["coverage"].dims)
+    return evaluation.assign(coverage=evaluation["coverage"].copy(data=coverage.data))
 
 
 def _some_sites(cases: xr.DataArray, sites: tuple[str, ...], lead: str | None) -> dict[str, Array]:

@@ -10,8 +10,9 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from forecast_recal.cases import times
 from forecast_recal.cases.covariates import COVARIATE
-from forecast_recal.cases.roles import Dims, dimension_of, find_roles
+from forecast_recal.cases.roles import Dims, dimension_of, find_roles, group_dims
 from forecast_recal.cases.validation import check_choice, check_count
 from forecast_recal.core.compute import Array
 from forecast_recal.core.verification.summaries import quantiles_of
@@ -20,12 +21,15 @@ from forecast_recal.recalibration.model import Model
 from forecast_recal.report import charts, periods
 from forecast_recal.report.course import Course
 from forecast_recal.report.smoothing import Smoothed
-from forecast_recal.report.text import quantity, units_text, with_units
+from forecast_recal.report.text import event_text, quantity, with_units
 from forecast_recal.verification.common import Forecasts, on_common_cases
 from forecast_recal.verification.evaluation import FORECAST
+from forecast_recal.verification.events import Event
 from forecast_recal.verification.grouping import check_share
-from forecast_recal.verification.histograms import pit_of, ranks_of, reliability_of
+from forecast_recal.verification.histograms import pit_of, ranks_of
 from forecast_recal.verification.inputs import Paired, filled, units_of
+from forecast_recal.verification.reliability import reliability_of
+from forecast_recal.verification.weighting import CaseWeights, weighted
 
 __all__ = [
     "covariate_worth",
@@ -45,7 +49,7 @@ def fan_chart(
 ) -> Axes:
     """The median and the central 50% and 90% of each forecast, along its one dimension besides the members.
 
-    Select one issue time to draw along the leads, or one lead to draw along the issue times.
+    Select one issue time to draw along the leads, or one lead to draw along the valid times.
 
     Examples:
         >>> from matplotlib.figure import Figure
@@ -58,19 +62,32 @@ def fan_chart(
     return fan_of(_axes(ax), found, charts.colours(found))
 
 
-def fan_of(ax: Axes, found: Mapping[str, Paired], colours: charts.Colours) -> Axes:
-    """`fan_chart` of paired forecasts."""
+def fan_of(
+    ax: Axes, found: Mapping[str, Paired], colours: charts.Colours, *, by_valid_time: bool = False
+) -> Axes:
+    """`fan_chart` of paired forecasts. With `by_valid_time`, one run's leads are shown as dates too."""
     first = next(iter(found.values()))
     dims = _varying(first.observation, 1, "A fan chart runs along one dimension")
     if not dims:
         raise InputError("A fan chart needs several leads or issue times. For one case, use plot.density.")
     is_lead = dims[0] == dimension_of(first.members, first.roles.lead)
-    x = charts.along(ax, first.observation[first.roles.lead if is_lead else dims[0]], is_lead)
+    has_dates = by_valid_time and times.timeline(first.members, first.roles).valid is not None
+    if has_dates or dims[0] == dimension_of(first.members, first.roles.time):
+        x = _along_valid_time(ax, first)
+    else:
+        x = charts.along(ax, first.observation[first.roles.lead if is_lead else dims[0]], is_lead)
     quantiles = {
         name: quantiles_of(own.sampling, charts.FAN_LEVELS, *_rows(own)) for name, own in found.items()
     }
     title = with_units(quantity(first.members), units_of(first))
     return charts.fan(ax, x, quantiles, first.observation.values.ravel(), title, colours)
+
+
+def _along_valid_time(ax: Axes, pairs: Paired) -> Array:
+    line = times.timeline(pairs.members, pairs.roles)
+    if line.valid is None:
+        return charts.along_times(ax, line.issue.values.ravel(), line.calendar, "Issue time")
+    return charts.along_times(ax, line.valid.values.ravel(), line.calendar, "Valid time")
 
 
 def score_by_lead(
@@ -149,7 +166,7 @@ def score_by_time(
 
 def course_chart_of(ax: Axes, course: Course, score: str, reference: str) -> Axes:
     """`score_by_time` of a course that is already computed."""
-    x = charts.along_periods(ax, course.issue[course.periods.middle], course.calendar)
+    x = charts.along_times(ax, course.issue[course.periods.middle], course.calendar, "Issue time")
     stretch, colours = course.periods.stretch, charts.colours(course.crps)
     if score == "coverage":
         return charts.coverage(ax, x, stretch, course.coverage(), course.nominal, course.interval, colours)
@@ -161,11 +178,16 @@ def course_chart_of(ax: Axes, course: Course, score: str, reference: str) -> Axe
 
 
 def rank_histogram(
-    forecasts: Forecasts, observation: xr.DataArray, *, ax: Axes | None = None, dims: Dims = None
+    forecasts: Forecasts,
+    observation: xr.DataArray,
+    *,
+    weights: CaseWeights = None,
+    ax: Axes | None = None,
+    dims: Dims = None,
 ) -> Axes:
     """The rank histogram of all cases, relative to that of a calibrated ensemble of the same size."""
-    found = on_common_cases(forecasts, observation, dims=dims)
-    counts = {name: _total(ranks_of(own, ()), "rank") for name, own in found.items()}
+    found = _all_together(forecasts, observation, weights, dims)
+    counts = {name: ranks_of(own, _groups(own)).compute() for name, own in found.items()}
     return charts.histogram(
         _axes(ax), counts, "Rank of the observation (0 lowest, 1 highest)", charts.colours(found)
     )
@@ -176,16 +198,17 @@ def pit_histogram(
     observation: xr.DataArray,
     *,
     bins: int = 10,
+    weights: CaseWeights = None,
     ax: Axes | None = None,
     dims: Dims = None,
 ) -> Axes:
     """The PIT histogram of all cases. A U means too little spread, and a slope a bias."""
-    return pit_chart_of(_axes(ax), on_common_cases(forecasts, observation, dims=dims), bins)
+    return pit_chart_of(_axes(ax), _all_together(forecasts, observation, weights, dims), bins)
 
 
 def pit_chart_of(ax: Axes, found: Mapping[str, Paired], bins: int) -> Axes:
     """`pit_histogram` of paired forecasts."""
-    counts = {name: _total(pit_of(own, (), bins), "pit") for name, own in found.items()}
+    counts = {name: pit_of(own, _groups(own), bins).compute() for name, own in found.items()}
     return charts.histogram(
         ax, counts, "Forecast probability of less than was observed", charts.colours(found)
     )
@@ -196,23 +219,27 @@ def reliability(
     observation: xr.DataArray,
     *,
     threshold: float,
+    inclusive: bool = False,
     bins: int = 10,
+    weights: CaseWeights = None,
     ax: Axes | None = None,
     dims: Dims = None,
 ) -> Axes:
-    """How often the value was above `threshold`, against the forecast probability of that, over all cases."""
-    return reliability_chart_of(
-        _axes(ax), on_common_cases(forecasts, observation, dims=dims), threshold, bins
-    )
+    """How often the value was above `threshold`, against the forecast probability of that, over all cases.
 
-
-def reliability_chart_of(ax: Axes, found: Mapping[str, Paired], threshold: float, bins: int) -> Axes:
-    """`reliability` of paired forecasts."""
+    Bars are 95% confidence intervals. `inclusive` and `weights` are as in `evaluate`.
+    """
     if np.ndim(threshold):
         raise InputError("A reliability diagram is for one threshold. Give one number.")
-    curves = {name: reliability_of(own, threshold, bins).compute() for name, own in found.items()}
-    event = f"over {float(threshold):g} {units_text(units_of(next(iter(found.values()))))}".strip()
-    return charts.reliability(ax, curves, event, charts.colours(found))
+    found = _all_together(forecasts, observation, weights, dims)
+    return reliability_chart_of(_axes(ax), found, Event(threshold, inclusive), bins)
+
+
+def reliability_chart_of(ax: Axes, found: Mapping[str, Paired], event: Event, bins: int) -> Axes:
+    """`reliability` of paired forecasts."""
+    curves = {name: reliability_of(own, event, bins).compute() for name, own in found.items()}
+    words = event_text(event, units_of(next(iter(found.values()))))
+    return charts.reliability(ax, curves, words, charts.colours(found))
 
 
 def decomposition(result: xr.Dataset, *, ax: Axes | None = None, dims: Dims = None) -> Axes:
@@ -280,5 +307,12 @@ def _rows(pairs: Paired) -> tuple[Array, Array]:
     return members.values.astype(float).reshape(shape), weights.values.astype(float).reshape(shape)
 
 
-def _total(counts: xr.DataArray, dim: str) -> xr.DataArray:
-    return counts.sum([other for other in counts.dims if other != dim]).compute()
+def _groups(pairs: Paired) -> tuple[str, ...]:
+    return group_dims(pairs.members, pairs.roles)
+
+
+def _all_together(
+    forecasts: Forecasts, observation: xr.DataArray, weights: CaseWeights, dims: Dims
+) -> dict[str, Paired]:
+    found = on_common_cases(forecasts, observation, dims=dims)
+    return weighted(found, weights, _groups(next(iter(found.values()))))

@@ -7,6 +7,7 @@ import xarray as xr
 
 from forecast_recal.report.text import label_text, lead_names, with_units
 from forecast_recal.verification.evaluation import FORECAST, INTERVAL_SCORE, INTERVAL_SKILL, overall
+from forecast_recal.verification.events import THRESHOLD
 
 
 def rows(evaluation: xr.Dataset, lead: str | None) -> list[list[str]]:
@@ -54,6 +55,31 @@ def rows(evaluation: xr.Dataset, lead: str | None) -> list[list[str]]:
         [*header, *(title for title, _ in columns.values())],
         *([*where, *values] for where, *values in zip(product(*labels), *cells, strict=True)),
     ]
+
+
+def event_rows(evaluation: xr.Dataset) -> list[list[str]]:
+    """A header, then one row for each threshold and forecast, over all groups; none without thresholds."""
+    if THRESHOLD not in evaluation.dims:
+        return []
+    brier, frequency = (overall(evaluation, name) for name in ("brier_score", "event_frequency"))
+    columns = {"observed": (frequency, ".1%"), "Brier score": (brier, ".4f")}
+    if evaluation.sizes[FORECAST] > 1:
+        base = brier.sel({FORECAST: evaluation.attrs["reference"]}, drop=True)
+        columns["skill"] = (1 - brier / base.where(base > 0), ".1%")
+    chance = frequency * (1 - frequency)
+    columns["skill against the base rate"] = (1 - brier / chance.where(chance > 0), ".1%")
+    cells = [
+        [
+            "-" if np.isnan(value) else format(value, spec)
+            for value in own.transpose(THRESHOLD, FORECAST).values.flat
+        ]
+        for own, spec in columns.values()
+    ]
+    places = product(
+        [f"{each:g}" for each in evaluation[THRESHOLD].values], map(str, evaluation[FORECAST].values)
+    )
+    header = [with_units(THRESHOLD, evaluation["crps"].attrs.get("units")), FORECAST, *columns]
+    return [header, *([*where, *values] for where, *values in zip(places, *cells, strict=True))]
 
 
 def totals(evaluation: xr.Dataset) -> list[str]:

@@ -5,6 +5,7 @@ import xarray as xr
 
 from forecast_recal.cases import labels, times
 from forecast_recal.core.compute import Array
+from forecast_recal.verification.events import Event
 
 _UNITS = {"degC": "°C", "degF": "°F", "m s-1": "m/s", "1": ""}
 
@@ -56,3 +57,9 @@ def with_units(text: str, units: object) -> str:
 def quantity(data: xr.DataArray) -> str:
     """What an array holds, by its long name or its name."""
     return str(data.attrs.get("long_name") or data.name or "value")
+
+
+def event_text(event: Event, units: object) -> str:
+    """Such as "over 10 mm"."""
+    amount = f"{float(np.asarray(event.threshold)):g} {units_text(units)}".strip()
+    return f"at least {amount}" if event.inclusive else f"over {amount}"

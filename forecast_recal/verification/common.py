@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import covered, labels, times
+from forecast_recal.cases import covered, labels, scales, times
 from forecast_recal.cases.pairing import case_coords
 from forecast_recal.cases.roles import Dims, as_dimension, dimension_of
 from forecast_recal.cases.validation import check_units
@@ -52,6 +52,10 @@ def on_common_cases(
         name: paired(forecast, observation, sampling=sampling, dims=_own_dims(forecast, named, dims))
         for name, forecast in named.items()
     }
+    for pairs in found.values():
+        if pairs.members.chunks is None and pairs.observation.chunks is None:
+            lead = dimension_of(pairs.members, pairs.roles.lead)
+            scales.warn_if_accumulated(pairs.members, pairs.observation, lead)
     first, *others = found
     for name in others:
         ours, theirs = (found[each].members.attrs.get("units") for each in (first, name))
@@ -81,7 +85,8 @@ def select(pairs: Paired, index: Mapping[Any, Any]) -> Paired:
     """The cases at some positions."""
     members, observation = pairs.members.isel(index), pairs.observation.isel(index)
     weights = None if pairs.weights is None else pairs.weights.isel(index)
-    return replace(pairs, members=members, observation=observation, weights=weights)
+    by_case = None if pairs.case_weights is None else pairs.case_weights.isel(index, missing_dims="ignore")
+    return replace(pairs, members=members, observation=observation, weights=weights, case_weights=by_case)
 
 
 def _with_dimension(pairs: Paired, name: Hashable) -> Paired:

@@ -7,11 +7,12 @@ import xarray as xr
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.errors import InputError
-from forecast_recal.verification import scores
+from forecast_recal.verification import events, scores
 from forecast_recal.verification.common import on_common_cases, shared_values
 from forecast_recal.verification.grouping import Grouping, Pool, adjusted, annotate, check_share
 from forecast_recal.verification.inputs import Forecast, Paired
 from forecast_recal.verification.quantile_scores import interval_score_of, stated_levels
+from forecast_recal.verification.weighting import CaseWeights, weighted
 
 
 @by_variable
@@ -22,7 +23,9 @@ def compare(
     *,
     score: str | None = None,
     over: str | Iterable[str] | None = None,
-    threshold: scores.Threshold | None = None,
+    threshold: events.Threshold | None = None,
+    inclusive: bool = False,
+    weights: CaseWeights = None,
     pool: Pool = (),
     confidence: float = 0.95,
     dims: Dims = None,
@@ -43,6 +46,8 @@ def compare(
             By default the CRPS, or the weighted interval score at its levels if a forecast is quantiles.
         over: The dimensions that form the vector of the energy or the variogram score.
         threshold: The threshold of the Brier score.
+        inclusive: Whether a value on it counts as above.
+        weights: As in `evaluate`.
         pool: Dimensions to average over. Their cases need not be independent.
         confidence: The level of the interval.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
@@ -59,7 +64,7 @@ def compare(
         >>> bool(result.upper < 0), bool(result.p_value < 0.001)
         (True, True)
     """
-    found = on_common_cases({"a": a, "b": b}, observation, dims=dims)
+    found = weighted(on_common_cases({"a": a, "b": b}, observation, dims=dims), weights, pool)
     levels = stated_levels(*found.values())
     if score is None:
         score = "crps" if levels is None else "weighted_interval"
@@ -73,7 +78,7 @@ def compare(
 
     def scored(pairs: Paired) -> xr.DataArray:
         if threshold is not None:
-            return scores.brier_of(pairs, threshold, dims)
+            return events.brier_of(pairs, events.Event(threshold, inclusive), dims)
         if over is not None:
             return (scores.energy_of if name == "energy" else scores.variogram_of)(pairs, over)
         if name == "weighted_interval":
@@ -85,7 +90,9 @@ def compare(
         return (scores.crps_of if name == "crps" else scores.log_of)(pairs)
 
     first, second = shared_values({key: scored(pairs) for key, pairs in found.items()}).values()
-    return difference_of(first, second, Grouping.of(first, found["a"].roles, pool), confidence)
+    return difference_of(
+        first, second, Grouping.of(first, found["a"].roles, pool, found["a"].case_weights), confidence
+    )
 
 
 def difference_of(
@@ -95,11 +102,10 @@ def difference_of(
     difference = a - b
     difference = difference.where(~(abs(difference) <= 1e-12 * abs(a)), 0.0)  # Rounding is no evidence.
     result = grouping.mean_test(difference, check_share(confidence, "confidence")).rename(mean="difference")
-    count = result["count"].where(result["count"] > 0)
     result = result.assign(
         p_adjusted=adjusted(result["p_value"]),
-        score_a=a.fillna(0).sum(grouping.cases) / count,
-        score_b=b.fillna(0).sum(grouping.cases) / count,
+        score_a=grouping.mean(a),
+        score_b=grouping.mean(b),
     )
     what, units = a.attrs["long_name"], a.attrs.get("units")
     return annotate(

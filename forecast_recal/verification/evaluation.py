@@ -1,20 +1,21 @@
 """The usual summary of several forecasts, side by side."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
 
 import numpy as np
 import xarray as xr
 
 from forecast_recal.cases.groups import Output
-from forecast_recal.cases.roles import Dims, resolve
+from forecast_recal.cases.roles import Dims, names, resolve
 from forecast_recal.cases.validation import check_choice
 from forecast_recal.cases.variables import ensemble_variables, has_variables, pick, stack_variables
 from forecast_recal.core.compute import Array
 from forecast_recal.core.sampling import Kind
 from forecast_recal.core.verification import summaries
 from forecast_recal.errors import warn
-from forecast_recal.verification import scores
+from forecast_recal.verification import events, scores
+from forecast_recal.verification.calendar_groups import by_calendar
 from forecast_recal.verification.common import (
     Forecasts,
     by_name,
@@ -25,9 +26,17 @@ from forecast_recal.verification.common import (
 from forecast_recal.verification.grouping import Grouping, Pool, annotate, check_share, per_case
 from forecast_recal.verification.inputs import Paired, SamplingName, units_of
 from forecast_recal.verification.quantile_scores import interval_score_of, stated_levels
+from forecast_recal.verification.weighting import CaseWeights, weighted
 
 FORECAST = "forecast"
 INTERVAL_SCORE, INTERVAL_SKILL = "weighted_interval_score", "weighted_interval_skill"
+WEIGHT = "weight"
+_SKILLS: dict[Hashable, str] = {
+    "crps": "skill",
+    INTERVAL_SCORE: INTERVAL_SKILL,
+    "energy_score": "energy_skill",
+    "brier_score": "brier_skill",
+}
 _MEANS = ("bias", "squared_error", "variance", "coverage", "width")
 
 
@@ -38,7 +47,11 @@ def evaluate(
     reference: str | None = None,
     over: str | Iterable[str] | None = None,
     pool: Pool = (),
+    weights: CaseWeights = None,
+    by: str | Iterable[str] = (),
     interval: float = 0.8,
+    threshold: events.Threshold | None = None,
+    inclusive: bool = False,
     sampling: SamplingName = None,
     dims: Dims = None,
 ) -> xr.Dataset:
@@ -54,7 +67,14 @@ def evaluate(
         reference: The name of the forecast that skill is measured against. By default the first.
         over: Dimensions that form a vector, for the energy score.
         pool: Dimensions to average over, such as ``"station"``.
+        weights: What each case counts for in those means: ``"area"`` on a grid, or a DataArray that is paired
+            as a covariate is. Without any, a mean over a wide range of a grid's latitudes warns, unless this
+            is ``"equal"``.
+        by: Any of ``"season"``, ``"month"``, ``"hour"`` and ``"year"`` of the valid time, in UTC. Each
+            becomes a dimension.
         interval: The probability of the central interval whose coverage and width are given.
+        threshold: Adds the Brier score, as in `brier_score`.
+        inclusive: Whether a value on the threshold counts as above it.
         sampling: ``"random"`` or ``"quantiles"``, to override the attribute ``ensemble_sampling``.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
@@ -62,8 +82,10 @@ def evaluate(
         Along ``forecast`` and the groups: `count`; `crps`, with its 95% confidence interval from `crps_lower`
         to `crps_upper`; `skill`; the `bias` and `rmse` of the forecast's mean; `spread`, which is the RMSE
         that the members promise, allowing for their number; `spread_error_ratio`; `coverage` and `width`;
-        with `over`, `energy_score` and `energy_skill`; and if a forecast is given as quantiles,
-        `weighted_interval_score` and `weighted_interval_skill`, for all at the levels of the first such.
+        with `over`, `energy_score` and `energy_skill`; with `threshold`, `brier_score`, `brier_skill` and the
+        observed `event_frequency`; with `weights`, their sum, `weight`; and if a forecast is given as
+        quantiles, `weighted_interval_score` and `weighted_interval_skill`, for all at the levels of the
+        first such.
 
     Examples:
         >>> wide = xr.DataArray([[0.0, 4.0]], dims=["time", "member"])
@@ -71,13 +93,17 @@ def evaluate(
         >>> result.crps.values.tolist(), result.skill.values.tolist()
         ([1.0, 0.5], [0.0, 0.5])
     """
-    named = by_name(forecasts)
+    named, event = by_name(forecasts), None if threshold is None else events.Event(threshold, inclusive)
+    summarise = partial(
+        evaluation_of, reference=reference, over=over, pool=pool, interval=interval, event=event
+    )
 
     def one(own: Forecasts, truth: xr.DataArray | xr.Dataset) -> xr.Dataset:
-        found = on_common_cases(own, truth, sampling=sampling, dims=dims)
+        found = weighted(on_common_cases(own, truth, sampling=sampling, dims=dims), weights, pool)
         for caution in in_sample(found):
             warn(caution)
-        return evaluation_of(found, reference=reference, over=over, pool=pool, interval=interval)
+        result = by_calendar(summarise, found, names(by))
+        return result if weights is not None else result.drop_vars(WEIGHT)
 
     first = next((data for data in named.values() if has_variables(data)), None)
     if first is None:
@@ -102,6 +128,7 @@ def evaluation_of(
     over: str | Iterable[str] | None = None,
     pool: Pool = (),
     interval: float = 0.8,
+    event: events.Event | None = None,
 ) -> xr.Dataset:
     """`evaluate`, for forecasts on their common cases."""
     check_share(interval, "interval")
@@ -109,10 +136,39 @@ def evaluation_of(
     reference = next(iter(found)) if reference is None else reference
     check_choice(reference, tuple(found), "reference")
     crps = shared_values({name: scores.crps_of(pairs) for name, pairs in found.items()})
-    grouping = Grouping.of(crps[reference], first.roles, pool)
+    is_scored = crps[reference].notnull()
+    grouping = Grouping.of(crps[reference], first.roles, pool, first.case_weights)
+    levels = stated_levels(*found.values())
     rows = {name: _summary(pairs, crps[name], grouping, interval) for name, pairs in found.items()}
-    units, central = units_of(first), f"central {interval * 100:g}% interval"
-    descriptions = {
+    for name, pairs in found.items():
+        if levels is not None:
+            rows[name][INTERVAL_SCORE] = grouping.mean(interval_score_of(pairs, levels).where(is_scored))
+        if event is not None:
+            probability, happened = events.probability_of(pairs, event)
+            rows[name]["brier_score"] = grouping.mean(((probability - happened) ** 2).where(is_scored))
+            rows[name]["event_frequency"] = grouping.mean(happened.where(is_scored))
+    vector = () if over is None else resolve(first.members, first.roles, over, "over")
+    if over is not None:
+        energy = shared_values({name: scores.energy_of(pairs, vector) for name, pairs in found.items()})
+        of_vectors = grouping.without(vector)
+        for name, values in energy.items():
+            rows[name]["energy_score"] = of_vectors.mean(values)
+    for row in rows.values():
+        for score in _SKILLS.keys() & row.keys():
+            row[_SKILLS[score]] = 1 - _ratio(row[score], rows[reference][score])
+    result = xr.concat(list(rows.values()), FORECAST, data_vars="all", coords="minimal", compat="override")
+    described = _descriptions(units_of(first), interval, vector, event)
+    result = annotate(result, {name: each for name, each in described.items() if name in result})
+    return result.assign_coords({FORECAST: list(rows)}).assign_attrs(reference=reference, interval=interval)
+
+
+def _descriptions(
+    units: str | None, interval: float, vector: tuple[str, ...], event: events.Event | None
+) -> dict[str, tuple[str, str | None]]:
+    """The long name and the units of each variable that an evaluation may have."""
+    central = f"central {interval * 100:g}% interval"
+    above = f"a value {event.relation if event else ''} the threshold"
+    return {
         "count": ("cases scored", "1"),
         "crps": ("mean continuous ranked probability score", units),
         "crps_lower": ("lower end of the 95% confidence interval of the mean CRPS", units),
@@ -124,50 +180,34 @@ def evaluation_of(
         "spread_error_ratio": ("spread over root mean squared error", "1"),
         "coverage": (f"share of observations in the {central}", "1"),
         "width": (f"mean width of the {central}", units),
+        INTERVAL_SCORE: ("mean weighted interval score", units),
+        INTERVAL_SKILL: ("share of the reference's mean interval score that is removed", "1"),
+        "energy_score": (f"mean energy score over {', '.join(vector)}", units),
+        "energy_skill": ("share of the reference's mean energy score that is removed", "1"),
+        "brier_score": (f"mean Brier score of {above}", "1"),
+        "brier_skill": ("share of the reference's mean Brier score that is removed", "1"),
+        "event_frequency": (f"share of the observations with {above}", "1"),
+        WEIGHT: ("sum of the weights of the cases scored", None),
     }
-    skills = {"skill": "crps"}
-    if (levels := stated_levels(*found.values())) is not None:
-        for name, pairs in found.items():
-            total = interval_score_of(pairs, levels).where(crps[name].notnull(), 0).sum(grouping.cases)
-            rows[name][INTERVAL_SCORE] = _ratio(total, rows[name]["count"])
-        descriptions[INTERVAL_SCORE] = ("mean weighted interval score", units)
-        descriptions[INTERVAL_SKILL] = ("share of the reference's mean interval score that is removed", "1")
-        skills[INTERVAL_SKILL] = INTERVAL_SCORE
-    if over is not None:
-        skills["energy_skill"] = "energy_score"
-        vector = resolve(first.members, first.roles, over, "over")
-        energy = shared_values({name: scores.energy_of(pairs, vector) for name, pairs in found.items()})
-        for name, values in energy.items():
-            cases = [dim for dim in grouping.cases if dim not in vector]
-            rows[name]["energy_score"] = _ratio(values.fillna(0).sum(cases), values.notnull().sum(cases))
-        descriptions["energy_score"] = (f"mean energy score over {', '.join(vector)}", units)
-        descriptions["energy_skill"] = ("share of the reference's mean energy score that is removed", "1")
-    for row in rows.values():
-        for skill, score in skills.items():
-            row[skill] = 1 - _ratio(row[score], rows[reference][score])
-    result = xr.concat(list(rows.values()), FORECAST, data_vars="all", coords="minimal", compat="override")
-    result = annotate(result.assign_coords({FORECAST: list(rows)}), descriptions)
-    return result.assign_attrs(reference=reference, interval=interval)
 
 
 def overall(evaluation: xr.Dataset, score: str = "crps") -> xr.DataArray:
     """Each forecast's mean score over the cases of all groups."""
     groups = [dim for dim in evaluation["crps"].dims if dim != FORECAST]
-    return _ratio((evaluation[score] * evaluation["count"]).sum(groups), evaluation["count"].sum(groups))
+    weight = evaluation[WEIGHT if WEIGHT in evaluation else "count"]
+    return _ratio((evaluation[score] * weight).sum(groups), weight.sum(groups))
 
 
 def _summary(pairs: Paired, crps: xr.DataArray, grouping: Grouping, interval: float) -> xr.Dataset:
     test = grouping.mean_test(crps, 0.95)
     values = per_case(partial(_describe, pairs.sampling, interval), pairs, dict.fromkeys(_MEANS, Output()))
-    means = {
-        name: _ratio(own.where(crps.notnull(), 0).sum(grouping.cases), test["count"])
-        for name, own in zip(_MEANS, values, strict=True)
-    }
+    means = {name: grouping.mean(own.where(crps.notnull())) for name, own in zip(_MEANS, values, strict=True)}
     rmse, spread = means.pop("squared_error") ** 0.5, means.pop("variance") ** 0.5
     row = test[["count"]].assign(
         crps=test["mean"], crps_lower=test["lower"].clip(0), crps_upper=test["upper"]
     )
     row = row.assign(means | {"rmse": rmse, "spread": spread, "spread_error_ratio": _ratio(spread, rmse)})
+    row[WEIGHT] = grouping.weight_of(crps).sum(grouping.cases)
     return row.transpose(*grouping.groups)
 
 

@@ -29,13 +29,33 @@ class Grouping:
     roles: Roles
     cases: tuple[str, ...]
     groups: tuple[str, ...]
+    weights: xr.Variable  # of the cases
 
     @classmethod
-    def of(cls, template: xr.DataArray, roles: Roles, pool: Pool) -> "Grouping":
+    def of(
+        cls, template: xr.DataArray, roles: Roles, pool: Pool, weights: xr.Variable | None = None
+    ) -> "Grouping":
         pooled = resolve(template, roles, pool, "pool")
         if roles.time is None and not pooled:
             raise InputError(f'No issue time among {template.dims}. Name it with dims={{"time": ...}}.')
-        return cls(template, roles, case_dims(template, roles, pooled), group_dims(template, roles, pooled))
+        weights = xr.Variable((), 1.0) if weights is None else weights
+        weights = weights.mean([dim for dim in weights.dims if dim not in template.dims])
+        cases, groups = case_dims(template, roles, pooled), group_dims(template, roles, pooled)
+        return cls(template, roles, cases, groups, weights)
+
+    def without(self, vector: Sequence[str]) -> "Grouping":
+        """For a score of whole vectors, each of which has the mean weight of its components."""
+        weights = self.weights.mean([dim for dim in vector if dim in self.weights.dims])
+        return replace(self, cases=tuple(dim for dim in self.cases if dim not in vector), weights=weights)
+
+    def weight_of(self, values: xr.DataArray) -> xr.DataArray:
+        """That of each case, and zero where its value is missing."""
+        return values.notnull() * self.weights
+
+    def mean(self, values: xr.DataArray) -> xr.DataArray:
+        """Each group's weighted mean of the values that are there."""
+        weight = self.weight_of(values).sum(self.cases)
+        return (values.fillna(0) * self.weights).sum(self.cases) / weight.where(weight > 0)
 
     def issue(self) -> xr.Variable:
         """The issue times, as numbers."""
@@ -66,7 +86,9 @@ class Grouping:
         """`count`, `mean`, `lower`, `upper` and `p_value`, taking one issue time's values together."""
         issue = self.issue() if self.roles.time else xr.Variable((), 0.0)
         pooled = [dim for dim in self.cases if dim not in issue.dims]
-        inputs = {"totals": values.fillna(0).sum(pooled), "counts": values.notnull().sum(pooled)}
+        weight = self.weight_of(values)
+        per_case = {"totals": values.fillna(0) * self.weights, "weights": weight, "counts": weight > 0}
+        inputs = {name: each.sum(pooled) for name, each in per_case.items()}
         outputs = {"count": Output(dtype=np.int64), **dict.fromkeys(serial.MeanTest._fields, Output())}
         by_time = replace(self, cases=tuple(map(str, issue.dims)))
         return by_time.map(partial(_mean_test, confidence), {**inputs, "issue": issue}, outputs)
@@ -74,8 +96,8 @@ class Grouping:
 
 def _mean_test(confidence: float, arrays: dict[str, Array]) -> dict[str, float]:
     time = np.unique(arrays["issue"], return_inverse=True)[1]
-    totals, counts = (np.bincount(time, arrays[name]) for name in ("totals", "counts"))
-    return {"count": counts.sum(), **serial.mean_test(totals, counts, confidence)._asdict()}
+    totals, weights = (np.bincount(time, arrays[name]) for name in ("totals", "weights"))
+    return {"count": arrays["counts"].sum(), **serial.mean_test(totals, weights, confidence)._asdict()}
 
 
 def adjusted(p_value: xr.DataArray) -> xr.DataArray:

@@ -1,11 +1,11 @@
-"""Where the observations fall in their forecasts, and how often forecast events happen."""
+"""Where the observations fall in their forecasts."""
 
 from functools import partial
 
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases.groups import Output
+from forecast_recal.cases.groups import Labelled, Output
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.validation import check_count
 from forecast_recal.cases.variables import by_variable
@@ -14,7 +14,7 @@ from forecast_recal.core.sampling import Kind
 from forecast_recal.core.verification import ranks
 from forecast_recal.verification.grouping import Grouping, Pool, as_members, per_case
 from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, describe, paired
-from forecast_recal.verification.scores import Threshold, event_probability
+from forecast_recal.verification.weighting import CaseWeights, with_weights
 
 
 @by_variable
@@ -24,6 +24,7 @@ def rank_histogram(
     *,
     sampling: SamplingName = None,
     pool: Pool = (),
+    weights: CaseWeights = None,
     dims: Dims = None,
 ) -> xr.DataArray:
     """How often the observation takes each `rank`, from 1 to m + 1, among the m members, in each group.
@@ -40,6 +41,7 @@ def rank_histogram(
         observation: Paired with the forecast as in `pair`.
         sampling: ``"random"`` or ``"quantiles"``, to override the attribute ``ensemble_sampling``.
         pool: Dimensions to count together.
+        weights: As in `evaluate`. The counts still add up to the number of cases.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
     Examples:
@@ -47,7 +49,8 @@ def rank_histogram(
         >>> rank_histogram(forecast, xr.DataArray([0.0, 9.0], dims="time")).round(2).values.tolist()
         [0.33, 0.33, 0.33, 1.0]
     """
-    return ranks_of(paired(forecast, observation, sampling=sampling, dims=dims), pool)
+    pairs = paired(forecast, observation, sampling=sampling, dims=dims)
+    return ranks_of(with_weights(pairs, weights, pool), pool)
 
 
 def ranks_of(pairs: Paired, pool: Pool) -> xr.DataArray:
@@ -66,6 +69,7 @@ def pit_histogram(
     bins: int = 10,
     sampling: SamplingName = None,
     pool: Pool = (),
+    weights: CaseWeights = None,
     dims: Dims = None,
 ) -> xr.DataArray:
     """How often the probability integral transform F(y) falls in each of `bins` equal bins, in each group.
@@ -79,7 +83,8 @@ def pit_histogram(
         >>> pit_histogram(forecast, xr.DataArray([0.0], dims="time"), bins=8).values.tolist()
         [0.5, 0.5, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]
     """
-    return pit_of(paired(forecast, observation, sampling=sampling, dims=dims), pool, bins)
+    pairs = paired(forecast, observation, sampling=sampling, dims=dims)
+    return pit_of(with_weights(pairs, weights, pool), pool, bins)
 
 
 def pit_of(pairs: Paired, pool: Pool, bins: int) -> xr.DataArray:
@@ -90,10 +95,11 @@ def pit_of(pairs: Paired, pool: Pool, bins: int) -> xr.DataArray:
 
 
 def _histogram(pairs: Paired, pool: Pool, edges: Array, dim: str, labels: Array) -> xr.DataArray:
-    grouping = Grouping.of(pairs.observation, pairs.roles, pool)
+    grouping = Grouping.of(pairs.observation, pairs.roles, pool, pairs.case_weights)
     outputs = dict.fromkeys(["lowest", "highest"], Output())
     levels = dict(zip(outputs, per_case(partial(_levels, pairs.sampling), pairs, outputs), strict=True))
-    counts = grouping.map(partial(_count, edges), levels, {"counts": Output({dim: len(labels)})})["counts"]
+    inputs: dict[str, Labelled] = {**levels, "weight": grouping.weights}
+    counts = grouping.map(partial(_count, edges), inputs, {"counts": Output({dim: len(labels)})})["counts"]
     return counts.assign_coords({dim: labels, "expected": (dim, np.diff(edges))})
 
 
@@ -117,20 +123,8 @@ def _covered(sampling: Kind, interval: float, members: Array, weights: Array, y:
 
 
 def _count(edges: Array, arrays: dict[str, Array]) -> dict[str, Array]:
-    counts = np.zeros(len(edges) - 1)
-    for rows in batches(len(arrays["lowest"]), 2**17 // len(edges)):
-        counts += ranks.shares(arrays["lowest"][rows], arrays["highest"][rows], edges).sum(0)
-    return {"counts": counts}
-
-
-def reliability_of(pairs: Paired, threshold: Threshold, bins: int, dims: Dims = None) -> xr.Dataset:
-    """Over all cases, by `bin` of P(Y > threshold): `count`, mean `probability` and observed `frequency`."""
-    probability, happened = event_probability(pairs, threshold, dims)
-    index = (probability * check_count(bins, "bins", 100) + 1e-9).clip(max=bins - 1) // 1
-    inside = (index == xr.DataArray(np.arange(bins), dims="bin")) & happened.notnull()
-    count = inside.sum(probability.dims)
-    probability, frequency = (
-        values.where(inside).sum(probability.dims) / count.where(count > 0)
-        for values in (probability, happened)
-    )
-    return xr.Dataset({"count": count, "probability": probability, "frequency": frequency})
+    counts, weight = np.zeros(len(edges) - 1), arrays["weight"]
+    for rows in batches(len(weight), 2**17 // len(edges)):
+        counts += weight[rows] @ ranks.shares(arrays["lowest"][rows], arrays["highest"][rows], edges)
+    counted = weight[~np.isnan(arrays["lowest"]) & (weight > 0)]
+    return {"counts": counts / counted.mean() if counted.size else counts}

@@ -32,6 +32,7 @@ class Paired:
     roles: Roles
     member: str
     sampling: Kind
+    case_weights: xr.Variable | None = None  # along some of the observation's dimensions; None if equal
 
 
 def paired(

@@ -1,6 +1,6 @@
 """Proper scores, one per case. Lower is better."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -8,14 +8,13 @@ import xarray as xr
 
 from forecast_recal import limits
 from forecast_recal.cases.groups import map_cases
-from forecast_recal.cases.pairing import lay_out
 from forecast_recal.cases.roles import Dims, resolve
-from forecast_recal.cases.validation import check_choice, check_units, check_values
+from forecast_recal.cases.validation import check_choice
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.core import scores
 from forecast_recal.core.compute import Array
 from forecast_recal.core.sampling import Stated
-from forecast_recal.core.verification import density, summaries, variogram
+from forecast_recal.core.verification import density, variogram
 from forecast_recal.errors import InputError, check_positive
 from forecast_recal.verification.inputs import (
     Forecast,
@@ -27,8 +26,6 @@ from forecast_recal.verification.inputs import (
     paired,
     units_of,
 )
-
-Threshold = float | Sequence[float] | Array | xr.DataArray
 
 
 @by_variable
@@ -184,61 +181,6 @@ def log_of(pairs: Paired, bandwidth: float | None = None) -> xr.DataArray:
         check_positive(bandwidth, "bandwidth")
     score = _score(partial(density.log_score, bandwidth=bandwidth), pairs)
     return describe(score, "log_score", "logarithmic score", "1")
-
-
-@by_variable
-def brier_score(
-    forecast: Forecast,
-    observation: xr.DataArray,
-    *,
-    threshold: Threshold,
-    member_weights: Weights = None,
-    dims: Dims = None,
-) -> xr.DataArray:
-    """The Brier score of the event that the value is above `threshold`.
-
-        BS = (Σᵢ wᵢ 1{xᵢ > t} − 1{y > t})²
-
-    A list of thresholds adds the dimension ``threshold``. A DataArray, such as one warning level for each
-    station, is paired with the cases as an observation is. The other arguments are those of `crps`.
-
-    Examples:
-        >>> rain = xr.DataArray([0.0, 0.0, 0.0, 2.0], dims="member")
-        >>> float(brier_score(rain, xr.DataArray(0.0), threshold=0))
-        0.0625
-    """
-    return brier_of(paired(forecast, observation, member_weights=member_weights, dims=dims), threshold, dims)
-
-
-def brier_of(pairs: Paired, threshold: Threshold, dims: Dims) -> xr.DataArray:
-    """`brier_score` of a paired forecast."""
-    probability, happened = event_probability(pairs, threshold, dims)
-    return describe((probability - happened) ** 2, "brier_score", "Brier score", "1")
-
-
-def event_probability(pairs: Paired, threshold: Threshold, dims: Dims) -> tuple[xr.DataArray, xr.DataArray]:
-    """The forecast probability of a value above `threshold`, and 1 where one was observed and 0 where not."""
-    if isinstance(threshold, xr.DataArray) and threshold.dims != ("threshold",):
-        check_units(units_of(pairs), threshold.attrs.get("units"), other="threshold")
-        given = check_values(threshold, "threshold")
-        level = xr.DataArray(lay_out(pairs.members, pairs.roles, given, dims, owner="threshold"))
-    else:
-        values = np.asarray(threshold)
-        if values.dtype.kind not in "fiu" or values.ndim > 1 or not np.isfinite(values).all():
-            raise InputError(
-                f"threshold is {threshold!r}. It must be a number, a list of them or a DataArray."
-            )
-        level = xr.DataArray(values, {"threshold": values} if values.ndim else None)
-    pairs, weights = filled(pairs), [] if pairs.weights is None else [pairs.weights]
-    core = [(pairs.member,), (), *[(pairs.member,)] * len(weights)]
-    return (
-        map_cases(summaries.exceedance, pairs.members, level, *weights, core=core),
-        map_cases(_happened, pairs.observation, level, core=[(), ()]),
-    )
-
-
-def _happened(observation: Array, threshold: Array) -> Array:
-    return summaries.exceedance(np.asarray(observation)[..., None], np.asarray(threshold))
 
 
 def short_name(score: str, choices: tuple[str, ...]) -> str:

@@ -17,18 +17,19 @@ def normalised(members: Array, weights: Array) -> tuple[Array, Array]:
     return np.where(missing, 0.0, members), weights / np.where(total > 0, total, np.nan)
 
 
-def exceeds(values: Array, threshold: Array) -> Array:
-    """Whether values are above a threshold. The threshold as float32 stores it is not: 0.1 means 0.1."""
+def exceeds(values: Array, threshold: Array, inclusive: bool = False) -> Array:
+    """Whether values are above a threshold, or also on it. So is its value in float32: 0.1 means 0.1."""
     with np.errstate(over="ignore"):
-        return np.asarray((values > threshold) & (values != threshold.astype(np.float32)))
+        is_on = (values == threshold) | (values == threshold.astype(np.float32))
+    return np.asarray(np.where(is_on, inclusive, values > threshold))
 
 
-def exceedance(members: Array, threshold: Array, weights: Array | None = None) -> Array:
-    """P(X > threshold), for ``members, weights: (..., member)`` and ``threshold: (...)``."""
+def exceedance(members: Array, threshold: Array, weights: Array | None = None, *, inclusive: bool) -> Array:
+    """The probability that X `exceeds` ``threshold: (...)``, for ``members, weights: (..., member)``."""
 
     def probability(members: Array, threshold: Array, weights: Array) -> Array:
         x, w = normalised(members, weights)
-        total = np.minimum((w * exceeds(x, threshold[:, None])).sum(1), 1.0)
+        total = np.minimum((w * exceeds(x, threshold[:, None], inclusive)).sum(1), 1.0)
         return np.where(np.isnan(threshold), np.nan, total)
 
     weights = np.ones(members.shape[-1]) if weights is None else weights

@@ -1,0 +1,53 @@
+"""Values in other units."""
+
+from functools import partial
+
+import xarray as xr
+
+from forecast_recal.cases import preparation, units
+from forecast_recal.cases.missing import RANGE_ATTRS
+from forecast_recal.cases.variables import Data
+from forecast_recal.errors import InputError
+
+_OF_OLD_UNITS = (*RANGE_ATTRS, "actual_range", "GRIB_units")
+_DIFFERENCE = "temperature: difference"  # CF's units_metadata
+
+
+def convert_units(data: Data, units: str) -> Data:
+    """The data in other `units`, as CF writes them. Lazy data stays lazy.
+
+    Liquid water also converts between mass per area and depth, so 1 kg m-2 is 1 mm. In a Dataset, the
+    variables that can be converted are. A model that is fitted on the result converts new forecasts itself.
+
+    Examples:
+        >>> convert_units(xr.DataArray([273.15, 293.15], attrs={"units": "K"}), "degC").values.tolist()
+        [0.0, 20.0]
+    """
+    if not isinstance(units, str):
+        raise InputError(f'units is {units!r}. It must be text, such as "degC".')
+    return preparation.each_variable(partial(_converted, units), data, partial(_is_convertible, units))
+
+
+def _own_units(data: xr.DataArray) -> str:
+    return str(data.attrs.get("units") or "").strip()
+
+
+def _is_convertible(new: str, data: xr.DataArray) -> bool:
+    return bool(_own_units(data)) and units.conversion(_own_units(data), new) is not None
+
+
+def _converted(new: str, data: xr.DataArray) -> xr.DataArray:
+    old = _own_units(data)
+    if old in ("", "unknown"):
+        raise InputError(f"The data has no units to convert to {new!r}. Give it the attribute 'units'.")
+    if old == new or units.are_same(old, new):
+        return preparation.noted(data.assign_attrs(units=new), data, convert_units=True)
+    if (found := units.conversion(old, new)) is None:
+        raise InputError(f"Cannot convert {old!r} to {new!r}: they are not known units of one quantity.")
+    offset = 0.0 if data.attrs.get("units_metadata") == _DIFFERENCE else found.offset
+    stale = (
+        (*_OF_OLD_UNITS, "standard_name") if found.is_of_water else _OF_OLD_UNITS
+    )  # A name has its dimension.
+    result = data.copy(deep=False, data=data.data * found.factor + offset)
+    result.attrs = {key: value for key, value in data.attrs.items() if key not in stale} | {"units": new}
+    return preparation.noted(result, data, convert_units=True)

@@ -1,0 +1,142 @@
+"""Recalibrating a record in turns, each by a model that was fitted on other cases."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from math import prod
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import progress
+from forecast_recal.cases.quantiles import Levels
+from forecast_recal.cases.roles import case_dims
+from forecast_recal.cases.variables import Data, merge_variables
+from forecast_recal.core.compute import Array
+from forecast_recal.errors import Alarm
+from forecast_recal.recalibration import deputies
+from forecast_recal.recalibration.capacity import frame_as_shares
+from forecast_recal.recalibration.fitting import by_name, fit
+from forecast_recal.recalibration.frame import Frame
+from forecast_recal.recalibration.history import History
+from forecast_recal.recalibration.part import Part
+from forecast_recal.recalibration.problems import DIAGNOSTICS, report_problems
+from forecast_recal.recalibration.relay import Relay
+from forecast_recal.recalibration.training import Training
+
+Labelled = TypeVar("Labelled", bound=xr.DataArray | xr.Variable)
+Request = tuple[int | None, str, Levels | None]  # the members, coupling and quantiles of `Model.predict`
+
+_BY_VARIABLE = ("method", "bounds", "integer", "capacity")  # the options of `fit` that may be mappings
+_JOINING: dict[str, Any] = {"coords": "minimal", "compat": "override"}
+
+
+class Turn(NamedTuple):
+    """One fit, and the runs that it serves."""
+
+    dim: str
+    rows: Array  # along it, that are predicted
+    trained_rows: Array
+    is_usable: Callable[[dict[str, Any]], Any]  # which observations, given the training's inputs
+
+
+def replay(
+    forecast: Data,
+    observation: Any,
+    turns_of: Callable[[Training], list[Turn]],
+    request: Request,
+    fit_options: dict[str, Any],
+    label: str,
+) -> Data:
+    """The forecasts of all turns, in the order of the record. `label` is the caption of the progress bar."""
+    inspect.signature(fit).bind(forecast, observation, **fit_options)  # Names an unknown option.
+    mapped = {name: value for name, value in fit_options.items() if name in _BY_VARIABLE}
+    common = {name: value for name, value in fit_options.items() if name not in _BY_VARIABLE}
+    results, fits = {}, []
+    for data, truth, own in by_name(forecast, observation, common.get("dims"), **mapped):
+        training: Training = Training.of(data, truth, **common, **own)
+        player, turns = _Player.of(data, training, common.get("covariates")), turns_of(training)
+        pieces, checks = [], []
+        with progress.bar(len(turns), label, "fit") as shown:
+            for turn in turns:
+                piece, part = player.play(turn, request)
+                pieces.append(piece)
+                checks.append(part.state[[*DIAGNOSTICS, *training.recipe.pool]])
+                shown.update()
+        result = _joined(pieces, turns).assign_attrs(recalibration_method=training.recipe.method.name)
+        results[data.name] = result
+        if result.chunks is None:
+            fits.append(Part(training.recipe, xr.concat(checks, "_refit", **_JOINING)))
+    report_problems(fits, "the coordinate 'recalibrated'")
+    if isinstance(forecast, xr.DataArray):
+        return results[forecast.name]
+    return merge_variables(results).assign_attrs(forecast.attrs)
+
+
+class _Player(NamedTuple):
+    """What all turns of one variable share."""
+
+    frame: Frame  # as it was given
+    training: Training
+    for_late_sources: list[Training]
+    covariates: Any
+    history: History | None
+    alarm: Alarm | None
+
+    @classmethod
+    def of(cls, data: xr.DataArray, training: Training, covariates: Any) -> "_Player":
+        is_lazy = any(each.chunks is not None for each in training.inputs.values())
+        return cls(
+            Frame.of(data, training.frame.dims),
+            training,
+            deputies.for_late_sources(training, covariates),
+            covariates,
+            _history_of(training) if training.recipe.adaptive else None,
+            Alarm() if is_lazy else None,
+        )
+
+    def play(self, turn: Turn, request: Request) -> tuple[xr.DataArray, Part]:
+        """The turn's forecasts, and the fit that made them."""
+        stated, most = self.frame.stated, self.training.capacity
+        runs = self.frame.select({turn.dim: turn.rows})
+        if stated is not None:
+            runs = replace(runs, stated=_rows(stated, turn.dim, turn.rows))
+        if most is not None:
+            most = _rows(most, turn.dim, turn.rows)
+            runs = frame_as_shares(runs, most)
+        part = _part_of(self.training, turn).fit(lazily=True, alarm=self.alarm)
+        is_whole = runs.has_sources(self.training.recipe.sources)
+        if is_whole.chunks is not None or not is_whole.all():
+            others = (_part_of(each, turn).fit(lazily=True) for each in self.for_late_sources)
+            part = replace(part, deputies=tuple(others))
+        relay = Relay.of(part, runs, self.covariates, self.history, watchful=False)
+        flag = relay.recalibrated.set_dims({turn.dim: len(turn.rows), **relay.recalibrated.sizes})
+        return replace(relay, capacity=most).predict(*request).assign_coords(recalibrated=flag), part
+
+
+def _joined(pieces: list[xr.DataArray], turns: list[Turn]) -> xr.DataArray:
+    result = xr.concat(pieces, turns[0].dim, join="override", **_JOINING)
+    order = np.concatenate([turn.rows for turn in turns])
+    return result.isel({turns[0].dim: np.argsort(order)}) if (np.diff(order) < 0).any() else result
+
+
+def _rows(data: Labelled, dim: str, rows: Array) -> Labelled:
+    selected: Labelled = data.isel({dim: rows}, missing_dims="ignore")  # type: ignore[assignment]
+    return selected
+
+
+def _history_of(training: Training) -> History:
+    observation, known = training.inputs["observation"], training.inputs["known"]
+    assert isinstance(observation, xr.DataArray)
+    assert isinstance(known, xr.Variable)
+    return History.of(training.frame, observation, known, training.recipe)
+
+
+def _part_of(training: Training, turn: Turn) -> Training:
+    """What the turn may learn from."""
+    inputs = {name: _rows(data, turn.dim, turn.trained_rows) for name, data in training.inputs.items()}
+    inputs["observation"] = inputs["observation"].where(turn.is_usable(inputs))
+    frame = training.frame.select({turn.dim: turn.trained_rows})
+    count = prod(frame.data.sizes[dim] for dim in case_dims(frame.data, frame.roles, training.recipe.pool))
+    return Training(frame, replace(training.recipe, cases=count, step=frame.step), inputs)

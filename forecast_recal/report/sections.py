@@ -1,0 +1,141 @@
+"""The illustrated sections of the report, in order."""
+
+from collections.abc import Iterator, Mapping
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import progress
+from forecast_recal.cases.roles import Dims, dimension_of
+from forecast_recal.report import charts, panels, plot
+from forecast_recal.report.course import Course
+from forecast_recal.report.extremes import Extremes
+from forecast_recal.report.findings import Findings
+from forecast_recal.report.panels import Section
+from forecast_recal.report.seasons import Seasons
+from forecast_recal.report.text import label_text, lead_names
+from forecast_recal.verification.common import select
+from forecast_recal.verification.decomposition import decomposition_of
+from forecast_recal.verification.evaluation import FORECAST
+from forecast_recal.verification.inputs import Paired
+
+_DECOMPOSED_LEADS = 12
+_FAN_TIMES = 45
+_FAN_LEADS = 5  # With fewer, the example runs through time.
+_PIT_BINS = 10
+_COURSE_HEIGHT = 2.1  # inches. The panels through time are stacked, so that their dates line up.
+_COURSE_TITLE = 26  # characters in a line of such a panel's axis title
+
+
+def every(findings: Findings, seasons: Seasons, extremes: Extremes, dims: Dims) -> Iterator[Section]:
+    """Those that have something to show."""
+    if findings.lead is not None and findings.lead.size > 1:
+        yield _by_lead(findings, dims)
+    if findings.by_site is not None:
+        for name in findings.overall:
+            yield findings.by_site.section(name, len(findings.overall) == 1)
+    yield from seasons.sections()
+    if findings.course is not None:
+        yield _through_time(findings.course, findings.reference)
+    yield from _example(findings.sample)
+    yield extremes.section()
+    yield _calibration(findings, dims)
+
+
+def _by_lead(findings: Findings, dims: Dims) -> Section:
+    drawn = [panels.of(plot.score_by_lead(findings.evaluation, ax=panels.new_axes(), dims=dims))]
+    if findings.by_lead:
+        gains = {
+            name: [(-own[key] / own["score_b"]).values for key in ("difference", "upper", "lower")]
+            for name, own in findings.by_lead.items()
+        }
+        ax, title = panels.new_axes(), f"CRPS reduction against {findings.reference}"
+        charts.skill(ax, charts.along(ax, findings.lead, True), gains, title, charts.colours(findings.sample))
+        drawn.append(panels.of(ax))
+    caption = "Shading is a 95% confidence interval that allows for errors that persist from day to day."
+    return Section("By lead time", caption, drawn)
+
+
+def _through_time(course: Course, reference: str) -> Section:
+    scores = ["crps"]
+    caption = "Each point takes one period's leads and sites together."
+    if course.covered:
+        scores.insert(0, "coverage")
+        caption += " A calibrated forecast stays near the dashed 80%, and one that has gone stale falls away."
+    for name, nominal in course.nominal.items():
+        if nominal < course.interval:
+            caption += f" “{name}” has few members, so their range is used: it should hold {nominal:.0%}."
+    if len(course.crps) > 1:
+        scores.append("skill")
+        caption += " The CRPS also follows how hard a period was to forecast; its reduction does so less."
+    figure = panels.new_figure(0.6 + _COURSE_HEIGHT * len(scores))
+    axes = figure.subplots(len(scores), sharex=True, squeeze=False)[:, 0]
+    for ax, score in zip(axes, scores, strict=True):
+        plot.course_chart_of(ax, course, score, reference)
+        ax.set_ylabel(fill(ax.get_ylabel(), _COURSE_TITLE), parse_math=False)
+        ax.label_outer()
+    figure.align_ylabels()
+    return Section("Through time", caption, [panels.of(axes[0], is_wide=True)])
+
+
+def _example(sample: Mapping[str, Paired]) -> Iterator[Section]:
+    """The latest of the best-observed issue times along the leads; with few leads, the latest weeks."""
+    first = next(iter(sample.values()))
+    time, lead = (dimension_of(first.members, role) for role in (first.roles.time, first.roles.lead))
+    along = lead if lead and (first.members.sizes[lead] >= _FAN_LEADS or not time) else time
+    if along is None or first.members.sizes[along] < 2:
+        return
+    usable = first.observation.notnull()
+    for own in sample.values():
+        usable = usable & own.members.notnull().any(own.member)
+    counts = usable.sum(along).compute()
+    best = np.unravel_index(counts.size - 1 - np.argmax(counts.values.ravel()[::-1]), counts.shape)
+    index: dict[Any, Any] = {dim: [position] for dim, position in zip(counts.dims, best, strict=True)}
+    where = [
+        f"lead {lead_names(counts[first.roles.lead])[i]}"
+        if dim == lead
+        else f"{'issued' if dim == time else dim} {label_text(counts[dim].values[i])}"
+        for dim, (i,) in index.items()
+    ]
+    if along == time:
+        index[time] = np.flatnonzero(usable.isel(index).values.ravel())[-_FAN_TIMES:]
+        if len(index[time]) < 2:
+            return
+    colours = charts.colours(sample)
+    axes = [
+        plot.fan_of(panels.new_axes(), {name: select(own, index)}, colours, by_valid_time=True)
+        for name, own in sample.items()
+    ]
+    caption = f"The latest verified forecast{'s' * (along == time)}{': ' * bool(where)}{', '.join(where)}."
+    yield Section("An example", caption, panels.on_one_scale(axes))
+
+
+def _calibration(findings: Findings, dims: Dims) -> Section:
+    drawn = [panels.of(plot.pit_chart_of(panels.new_axes(), findings.sample, _PIT_BINS))]
+    caption = (
+        "In the histogram, a calibrated forecast is flat. A U means too little spread, and a slope a bias."
+    )
+    terms = {name: _decomposed(own, findings.sites, dims) for name, own in findings.sample.items()}
+    # Each forecast's terms, as means over its leads.
+    means = xr.concat([own.mean(keep_attrs=True).reset_coords(drop=True) for own in terms.values()], FORECAST)
+    if means["calibration_error"].notnull().any():
+        ax = plot.decomposition(means.assign_coords({FORECAST: list(terms)}), ax=panels.new_axes())
+        ax.set_xlabel("")
+        drawn.append(panels.of(ax))
+        caption += (
+            " Calibration error is the CRPS that a cross-validated recalibration on these same cases "
+            "removes. "
+            "It is a lower bound, and can fall a little below zero where nothing is left."
+        )
+    return Section("Calibration", caption, drawn)
+
+
+def _decomposed(pairs: Paired, sites: tuple[str, ...], dims: Dims) -> xr.Dataset:
+    if lead := dimension_of(pairs.members, pairs.roles.lead):
+        pairs = select(
+            pairs, {lead: slice(None, None, (pairs.members.sizes[lead] - 1) // _DECOMPOSED_LEADS + 1)}
+        )
+    terms: xr.Dataset = progress.compute(decomposition_of(pairs, None, "crps", sites, dims), "Decomposing")
+    return terms

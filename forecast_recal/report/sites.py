@@ -1,0 +1,133 @@
+"""Where a forecast gains, and where it loses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from forecast_recal.cases import geography, progress
+from forecast_recal.core.compute import Array
+from forecast_recal.report import charts, panels
+from forecast_recal.report.panels import Section
+from forecast_recal.report.text import label_text
+from forecast_recal.verification.grouping import Grouping
+from forecast_recal.verification.inputs import Paired
+
+_FEWEST_SITES = 2
+_FEWEST_MAPPED = 8
+_LISTED = 15  # of the sites that got worse
+_COLOURED_SHARE = 0.98  # of the sites. A few extreme ones must not wash out the rest.
+_LEAST_REACH = 0.02  # of the colour scale
+_ROUNDING = 1e-6  # A smaller change is none, as where the raw forecast was passed through.
+_MAP_HEIGHT = 4.2  # inches
+
+
+@dataclass(frozen=True)
+class BySite:
+    """Each forecast's mean CRPS at each site, over all its leads and times."""
+
+    crps: dict[str, xr.DataArray]
+    count: xr.DataArray
+    reference: str
+
+    @classmethod
+    def of(
+        cls, crps: Mapping[str, xr.DataArray], reference: str, first: Paired, sites: tuple[str, ...]
+    ) -> "BySite | None":
+        """From the scores of the cases. None if there is nothing to compare."""
+        base = crps[reference]
+        if len(crps) < 2 or np.prod([base.sizes[dim] for dim in sites]) < _FEWEST_SITES:
+            return None
+        grouping = Grouping.of(
+            base, first.roles, [str(dim) for dim in base.dims if dim not in sites], first.case_weights
+        )
+        means = xr.Dataset({number: grouping.mean(own) for number, own in enumerate(crps.values())})
+        means["count"] = (grouping.weight_of(base) > 0).sum(grouping.cases)
+        means = progress.compute(means, "Scoring by site")
+        by_name = {name: means[number] for number, name in enumerate(crps)}
+        return cls(by_name, means["count"], reference)
+
+    def skill(self, name: str) -> xr.DataArray:
+        """NaN at a site with no cases."""
+        base = self.crps[self.reference]
+        return 1 - self.crps[name] / base.where(base > 0)
+
+    def sentence(self, name: str) -> str:
+        skill = self.skill(name)
+        worse, sites = int((skill < -_ROUNDING).sum()), int(skill.count())
+        noun = "grid points" if geography.is_grid(skill) else "sites"
+        if not worse:
+            return f"It is worse at none of the {sites:,} {noun}."
+        most = f"{'by' if worse == 1 else 'at one by'} {-float(skill.min()):.0%}"
+        return f"It is worse at {worse:,} of the {sites:,} {noun}, {most.replace('by 0%', 'by under 1%')}."
+
+    def section(self, name: str, is_alone: bool) -> Section:
+        """A map, or without places the sites in order; and a table of those that got worse."""
+        skill, title = self.skill(name), f"CRPS reduction against {self.reference}"
+        is_mapped = set(geography.spans(skill)) == set(skill.dims) and skill.count() >= _FEWEST_MAPPED
+        drawn = [panels.of(_map(skill, title))] if is_mapped else []
+        drawn.append(panels.of(_in_order(skill, title)))
+        table = self._worst(name)
+        caption = "Blue sites gain, and red ones lose. With few cases, some lose by chance."
+        caption += " The table lists those that lose most." if len(table) > 1 else ""
+        return Section(
+            "By site" if is_alone else f"By site: {name}", caption, drawn, table if len(table) > 1 else ()
+        )
+
+    def _worst(self, name: str) -> list[list[str]]:
+        skill = self.skill(name)
+        order = np.argsort(skill.values, axis=None)[:_LISTED]
+        rows = [[*map(str, skill.dims), "change in CRPS", "cases", self.reference, name]]
+        for flat in order[skill.values.ravel()[order] < -_ROUNDING]:
+            place = np.unravel_index(flat, skill.shape)
+            where = [label_text(skill[dim].values[k]) for dim, k in zip(skill.dims, place, strict=True)]
+            scores = [f"{self.crps[each].values[place]:.4g}" for each in (self.reference, name)]
+            rows.append([*where, f"{-skill.values[place]:+.1%}", f"{self.count.values[place]:,}", *scores])
+        return rows
+
+
+def _reach(skill: Array) -> float:
+    return float(max(np.nanquantile(np.abs(skill), _COLOURED_SHARE), _LEAST_REACH))
+
+
+def _map(skill: xr.DataArray, title: str) -> Axes:
+    names = geography.find(skill)
+    assert names is not None
+    north, east = (each.transpose(*skill.dims).values for each in geography.positions(skill, names))
+    east, values, ax = _in_one_piece(east), skill.values, panels.new_axes(_MAP_HEIGHT)
+    style = {"cmap": "RdBu", "vmin": -_reach(values), "vmax": _reach(values)}
+    if all(skill[name].ndim == 1 for name in names) and skill.ndim == 2 and min(skill.shape) > 1:
+        ordered = skill.assign_coords({names[1]: _in_one_piece(skill[names[1]].values)}).sortby(list(names))
+        ordered = ordered.transpose(*geography.spans(skill))
+        shown = ax.pcolormesh(ordered[names[1]], ordered[names[0]], ordered, **style)  # type: ignore[arg-type]
+    else:
+        order = np.argsort(-values, axis=None)  # The sites that lose are drawn last.
+        order = order[~np.isnan(values.ravel()[order])]
+        x, y, colours = (each.ravel()[order] for each in (east, north, values))
+        size = float(np.clip(12_000 / len(order), 2, 60))
+        shown = ax.scatter(x, y, size, colours, edgecolors="0.35", linewidths=0.3 * (size > 5), **style)  # type: ignore[arg-type,assignment]
+    ax.set_aspect(1 / max(np.cos(np.radians(np.nanmean(north))), 0.2))
+    bar = ax.figure.colorbar(
+        shown, orientation="horizontal", format=PercentFormatter(1), aspect=30, extend="both"
+    )
+    bar.set_label(title, parse_math=False)
+    return charts.finish(ax, {}, "Latitude", "Longitude")
+
+
+def _in_one_piece(longitudes: Array) -> Array:
+    """In the convention whose seam does not cut the sites apart."""
+    eastward, centred = longitudes % 360, (longitudes + 180) % 360 - 180
+    return min(centred, eastward, key=lambda each: round(np.nanmax(each) - np.nanmin(each)))
+
+
+def _in_order(skill: xr.DataArray, title: str) -> Axes:
+    ordered, ax = np.sort(skill.values[~np.isnan(skill.values)]), panels.new_axes()
+    edges = np.arange(len(ordered) + 1) + 0.5
+    ax.stairs(np.minimum(ordered, 0), edges, fill=True, color="#C0392B")
+    ax.stairs(np.maximum(ordered, 0), edges, fill=True, color="#0072B2")
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    charts.shares_about(ax, 0)
+    return charts.finish(ax, {}, title, "Sites, from worst to best")

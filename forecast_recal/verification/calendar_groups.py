@@ -1,0 +1,65 @@
+"""Results by the season, month, hour or year of the valid time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import times
+from forecast_recal.cases.roles import dimension_of
+from forecast_recal.cases.validation import check_choice
+from forecast_recal.errors import InputError
+from forecast_recal.verification.common import select
+from forecast_recal.verification.inputs import Paired
+
+PARTS = ("season", "month", "hour", "year")
+SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
+
+Summary = Callable[[Mapping[str, Paired]], xr.Dataset]
+
+
+def by_calendar(summarise: Summary, found: Mapping[str, Paired], parts: Sequence[str]) -> xr.Dataset:
+    """Summarise the cases of each value that the `parts` take, which become dimensions."""
+    if not parts:
+        return summarise(found)
+    part, *others = parts
+    numbers = numbers_of(next(iter(found.values())), part)
+    is_counted = _weights(next(iter(found.values()))) > 0
+    distinct = [each for each in np.unique(numbers.values) if ((numbers == each) & is_counted).any()]
+    results = [by_calendar(summarise, _only(found, numbers == each), others) for each in distinct]
+    if part in results[0].coords:
+        raise InputError(f"by names {part!r}, which the forecast has as a coordinate already. Rename that.")
+    joined = xr.concat(results, part, "all", "minimal", "override", fill_value={"count": 0}, join="outer")
+    joined = joined.assign_coords({part: SEASONS[distinct] if part == "season" else distinct})
+    if "season" in others:
+        joined = joined.sel(season=[name for name in SEASONS if name in joined["season"]])
+    return joined.transpose(*results[0]["count"].dims[:1], ...)
+
+
+def numbers_of(pairs: Paired, part: str) -> xr.Variable:
+    """That part of each case's valid time. Seasons count from winter."""
+    check_choice(part, PARTS, "by")
+    line = times.timeline(pairs.members, pairs.roles)
+    if line.valid is None or (line.calendar is None and part != "year"):
+        raise InputError(f"by={part!r} needs valid times that are dates. Give the leads their units.")
+    if line.calendar is None:
+        return (line.valid // 1).astype(int)
+    if part == "hour":
+        return (line.valid // times.HOUR % 24).astype(int)
+    months = line.valid.copy(data=times.month_numbers(line.valid.values, line.calendar).astype(int))
+    return {"season": (months + 1) % 12 // 3, "month": months % 12 + 1, "year": months // 12}[part]
+
+
+def _weights(pairs: Paired) -> xr.Variable:
+    return xr.Variable((), 1.0) if pairs.case_weights is None else pairs.case_weights
+
+
+def _only(found: Mapping[str, Paired], is_chosen: xr.Variable) -> dict[str, Paired]:
+    """The issue times with any chosen case. Their other cases get no weight."""
+    first = next(iter(found.values()))
+    time, weights = dimension_of(first.members, first.roles.time), _weights(first) * is_chosen
+    index = {}
+    if time is not None:
+        index[time] = np.flatnonzero(is_chosen.any([dim for dim in is_chosen.dims if dim != time]).values)
+    return {name: select(replace(pairs, case_weights=weights), index) for name, pairs in found.items()}

@@ -1,0 +1,158 @@
+"""The forecast that knows only the season and the hour."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import labels, stamps, times
+from forecast_recal.cases.groups import Arrays, Output, map_groups
+from forecast_recal.cases.indexers import take
+from forecast_recal.cases.pairing import case_coords, match_sites
+from forecast_recal.cases.quantiles import UNORDERED
+from forecast_recal.cases.roles import Dims, Roles, dimension_of, find_roles
+from forecast_recal.cases.validation import check_units, check_values
+from forecast_recal.cases.variables import ensemble_variables, has_variables, merge_variables, pick
+from forecast_recal.core.verification import climate
+from forecast_recal.errors import InputError
+
+MEMBERS = 50
+
+_PAST, _WHEN = "_past", "_when"
+_DAILY, _MONTHLY = 23 * times.HOUR, 28 * times.DAY  # the shortest such steps
+_KEPT_ATTRS = ("units", "standard_name", "long_name", "cell_methods")
+
+
+def climatology(
+    observation: xr.DataArray | xr.Dataset, like: xr.DataArray | xr.Dataset, *, dims: Dims = None
+) -> xr.DataArray | xr.Dataset:
+    """A reference ensemble on the cases of the forecast `like`, from the same season and hour in other years.
+
+    Its members are 50 quantiles of the site's observations within 15 days of the valid date, or in the same
+    month for monthly ones, leaving out the half year on either side. Where there are none, it is NaN.
+    Observations by lead count only for their own lead. Later years count too, so a trend flatters it.
+
+    Args:
+        observation: The whole record. It need not reach the forecast's times.
+        like: The forecast whose cases are wanted.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Examples:
+        >>> from forecast_recal import simulate
+        >>> forecast, observation = simulate.temperature(times=800, leads=2, stations=1)
+        >>> dict(climatology(observation, forecast[-10:]).sizes)
+        {'time': 10, 'lead_time': 2, 'station': 1, 'member': 50}
+    """
+    if not has_variables(like):
+        return _of_variable(
+            pick(observation, getattr(like, "name", None), "observation", alone=True), like, dims
+        )
+    names = ensemble_variables(like, dims)
+    observed = partial(pick, observation, what="observation", alone=len(names) == 1)
+    return merge_variables({name: _of_variable(observed(name), like[name], dims) for name in names})
+
+
+class _Record(NamedTuple):
+    """The observations, along `_PAST` and the forecast's own dimensions."""
+
+    values: xr.Variable
+    valid: xr.Variable  # in the forecast's calendar
+    lead: tuple[str, ...]  # the forecast's dimension, if each lead has its own record
+
+
+def _of_variable(observation: xr.DataArray, like: xr.DataArray | xr.Dataset, dims: Dims) -> xr.DataArray:
+    forecast, observation = check_values(like, "forecast"), check_values(observation, "observation")
+    check_units(forecast.attrs.get("units"), observation.attrs.get("units"))
+    roles = find_roles(forecast, dims)
+    line = times.timeline(forecast, roles)
+    if line.valid is None:
+        raise InputError("A climatology needs valid times. Give the leads their units.")
+    record = _record(observation, forecast, roles, line.calendar, dims)
+    if record.lead:
+        wanted, place = line.valid, {}
+    else:  # Many cases share a valid time.
+        distinct, position = np.unique(line.valid.values, return_inverse=True)
+        wanted, place = (
+            xr.Variable(_WHEN, distinct),
+            {_WHEN: line.valid.copy(data=position.reshape(line.valid.shape))},
+        )
+
+    clock = _Clock.of(record.valid.values, line.calendar)
+    years = np.concatenate([clock.years(each).values.ravel() for each in (record.valid, wanted)])
+    if np.nanmax(years) - np.nanmin(years) < 1 - climate.WINDOW:
+        raise InputError("A climatology needs observations from other years, and there is less than one.")
+    member = "member" if roles.has_levels or roles.member is None else roles.member
+    members = map_groups(
+        _members,
+        {"wanted_years": clock.years(wanted), "wanted_hours": clock.hours(wanted)},
+        {"members": Output({member: MEMBERS}, per_case=True)},
+        per_group={
+            "values": record.values,
+            "years": clock.years(record.valid),
+            "hours": clock.hours(record.valid),
+        },
+        groups=[str(dim) for dim in record.values.dims if dim != _PAST],
+        cases=[str(dim) for dim in wanted.dims if dim not in record.lead],
+    )["members"].isel(place)
+    sizes = {dim: size for dim, size in forecast.sizes.items() if dim != roles.member} | {member: MEMBERS}
+    attrs = {key: value for key, value in (observation.attrs | forecast.attrs).items() if key in _KEPT_ATTRS}
+    attrs |= {"ensemble_sampling": "quantiles", **UNORDERED}
+    result = xr.DataArray(
+        members.set_dims(sizes), case_coords(forecast, roles), name=forecast.name, attrs=attrs
+    )
+    return result.assign_coords({member: (member, np.arange(MEMBERS), {"standard_name": "realization"})})
+
+
+def _record(
+    data: xr.DataArray, forecast: xr.DataArray, roles: Roles, calendar: str | None, dims: Dims
+) -> _Record:
+    own = find_roles(data, dims)
+    line = times.timeline(data, own)
+    if line.valid is None:
+        raise InputError("A climatology needs the observations' valid times. Give their leads units.")
+    valid = line.valid.copy(data=times.convert(line.valid.values, line.calendar, calendar))
+    by_lead = _leads(data, own, forecast, roles) if len(np.unique(valid.values)) < valid.size else {}
+    timed = [dim for dim in valid.dims if dim not in by_lead]
+    data, by_site = match_sites(forecast, roles, data, valid.dims, "observation")
+    values = take(data.variable.stack({_PAST: timed}), {**by_site, **by_lead})
+    lead = tuple(str(dim) for where in by_lead.values() for dim in where.dims)
+    return _Record(values, take(valid.stack({_PAST: timed}), by_lead), lead)
+
+
+def _leads(
+    data: xr.DataArray, own: Roles, forecast: xr.DataArray, roles: Roles
+) -> dict[Hashable, xr.Variable]:
+    """Where the forecast's leads stand among the observations', if both have any."""
+    dim = dimension_of(data, own.lead)
+    if dim is None or roles.lead is None:
+        return {}
+    wanted, available = times.lead_numbers(forecast[roles.lead])[0], times.lead_numbers(data[own.lead])[0]
+    return {dim: wanted.copy(data=labels.positions(available.values, wanted.values))}
+
+
+class _Clock(NamedTuple):
+    """Tells times as finely as the observations do."""
+
+    calendar: str | None
+    step: float
+
+    @classmethod
+    def of(cls, valid: np.ndarray, calendar: str | None) -> "_Clock":
+        return cls(calendar, stamps.usual_step(np.unique(valid[~np.isnan(valid)])))
+
+    def years(self, numbers: xr.Variable) -> xr.Variable:
+        if self.calendar is None:
+            return numbers
+        if self.step >= _MONTHLY:
+            return numbers.copy(data=times.month_numbers(numbers.values, self.calendar) / 12)
+        return numbers / times.year_length(self.calendar)
+
+    def hours(self, numbers: xr.Variable) -> xr.Variable:
+        has_hours = self.calendar is not None and self.step < _DAILY
+        return numbers // times.HOUR % 24 * has_hours
+
+
+def _members(arrays: Arrays) -> Arrays:
+    return {"members": climate.quantiles(**arrays, count=MEMBERS)}

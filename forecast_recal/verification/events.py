@@ -1,0 +1,163 @@
+"""Scores of what happens beyond a threshold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases.groups import map_cases
+from forecast_recal.cases.pairing import lay_out
+from forecast_recal.cases.roles import Dims
+from forecast_recal.cases.validation import check_choice, check_units, check_values
+from forecast_recal.cases.variables import by_variable
+from forecast_recal.core.compute import Array
+from forecast_recal.core.verification import summaries
+from forecast_recal.errors import InputError
+from forecast_recal.verification.inputs import (
+    Forecast,
+    Paired,
+    SamplingName,
+    Weights,
+    describe,
+    filled,
+    paired,
+    units_of,
+)
+from forecast_recal.verification.scores import crps_of
+
+THRESHOLD = "threshold"
+
+Threshold = float | Sequence[float] | Array | xr.DataArray
+
+
+@dataclass(frozen=True)
+class Event:
+    """A value above a threshold, or if `inclusive` also on it."""
+
+    threshold: Threshold
+    inclusive: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice(self.inclusive, (False, True), "inclusive")
+
+    @property
+    def relation(self) -> str:
+        return "at or above" if self.inclusive else "above"
+
+
+@by_variable
+def brier_score(
+    forecast: Forecast,
+    observation: xr.DataArray,
+    *,
+    threshold: Threshold,
+    inclusive: bool = False,
+    member_weights: Weights = None,
+    dims: Dims = None,
+) -> xr.DataArray:
+    """The Brier score of the event that the value is above `threshold`, or if `inclusive` also on it.
+
+        BS = (Σᵢ wᵢ 1{xᵢ > t} − 1{y > t})²
+
+    A list of thresholds adds the dimension ``threshold``. A DataArray, such as one warning level for each
+    station, is paired with the cases as an observation is. The other arguments are those of `crps`.
+
+    Examples:
+        >>> rain = xr.DataArray([0.0, 0.0, 0.0, 2.0], dims="member")
+        >>> float(brier_score(rain, xr.DataArray(0.0), threshold=0))
+        0.0625
+    """
+    pairs = paired(forecast, observation, member_weights=member_weights, dims=dims)
+    return brier_of(pairs, Event(threshold, inclusive), dims)
+
+
+@by_variable
+def threshold_weighted_crps(
+    forecast: Forecast,
+    observation: xr.DataArray,
+    *,
+    lower: float | xr.DataArray | None = None,
+    upper: float | xr.DataArray | None = None,
+    fair: bool = False,
+    member_weights: Weights = None,
+    sampling: SamplingName = None,
+    dims: Dims = None,
+) -> xr.DataArray:
+    """The CRPS integral from `lower` to `upper` alone.
+
+        twCRPS = ∫ (F(t) − 1{y ≤ t})² dt
+
+    It judges the forecast of heavy rain, say, on all days (Gneiting and Ranjan 2011,
+    doi:10.1198/jbes.2010.08110). Scoring only the days on which that fell would reward crying wolf. A
+    DataArray is paired as an observation is. The other arguments are those of `crps`.
+
+    Examples:
+        >>> float(threshold_weighted_crps(xr.DataArray([0.0, 14.0], dims="member"), 3.0, lower=10))
+        1.0
+    """
+    pairs = paired(forecast, observation, member_weights=member_weights, sampling=sampling, dims=dims)
+    return weighted_crps_of(pairs, lower, upper, fair, dims)
+
+
+def weighted_crps_of(
+    pairs: Paired, lower: Threshold | None, upper: Threshold | None, fair: bool = False, dims: Dims = None
+) -> xr.DataArray:
+    """`threshold_weighted_crps` of a paired forecast: the CRPS of values that are held to the range."""
+    low, high = (
+        xr.DataArray(default)
+        if given is None or np.array_equal(given, default)
+        else _on_cases(given, pairs, dims)
+        for given, default in ((lower, -np.inf), (upper, np.inf))
+    )
+    if THRESHOLD in (*low.dims, *high.dims) or (low >= high).any():
+        raise InputError("lower and upper must each be one number or a DataArray, with lower below upper.")
+    pairs = filled(pairs)
+    members, observation = (
+        each.clip(low, high, keep_attrs=True) for each in (pairs.members, pairs.observation)
+    )
+    score = crps_of(replace(pairs, members=members, observation=observation), fair)
+    return describe(
+        score, "threshold_weighted_crps", f"threshold-weighted {score.long_name}", units_of(pairs)
+    )
+
+
+def brier_of(pairs: Paired, event: Event, dims: Dims = None) -> xr.DataArray:
+    """`brier_score` of a paired forecast."""
+    probability, happened = probability_of(pairs, event, dims)
+    return describe((probability - happened) ** 2, "brier_score", "Brier score", "1")
+
+
+def probability_of(pairs: Paired, event: Event, dims: Dims = None) -> tuple[xr.DataArray, xr.DataArray]:
+    """The event's forecast probability, and 1 where it was observed and 0 where not."""
+    level = _on_cases(event.threshold, pairs, dims)
+    pairs, weights = filled(pairs), [] if pairs.weights is None else [pairs.weights]
+    core = [(pairs.member,), (), *[(pairs.member,)] * len(weights)]
+    exceedance = partial(summaries.exceedance, inclusive=event.inclusive)
+    return (
+        map_cases(exceedance, pairs.members, level, *weights, core=core),
+        map_cases(partial(_happened, event.inclusive), pairs.observation, level, core=[(), ()]),
+    )
+
+
+def _on_cases(threshold: Threshold, pairs: Paired, dims: Dims) -> xr.DataArray:
+    units = units_of(pairs)
+    if isinstance(threshold, xr.DataArray) and threshold.dims != (THRESHOLD,):
+        check_units(units, threshold.attrs.get("units"), other=THRESHOLD)
+        given = check_values(threshold, THRESHOLD)
+        return xr.DataArray(lay_out(pairs.members, pairs.roles, given, dims, owner=THRESHOLD))
+    values = np.asarray(threshold)
+    if values.dtype.kind not in "fiu" or values.ndim > 1 or not np.isfinite(values).all():
+        raise InputError(f"threshold is {threshold!r}. It must be a number, a list of them or a DataArray.")
+    if not values.ndim:
+        return xr.DataArray(values)
+    return xr.DataArray(
+        values, {THRESHOLD: (THRESHOLD, values, {"units": units} if units else {})}, THRESHOLD
+    )
+
+
+def _happened(inclusive: bool, observation: Array, threshold: Array) -> Array:
+    return summaries.exceedance(
+        np.asarray(observation)[..., None], np.asarray(threshold), inclusive=inclusive
+    )
