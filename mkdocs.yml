@@ -4,6 +4,7 @@ theme:
   highlightjs: false
 nav:
   - Getting started: index.md
+  - Weather forecasts: weather.md
   - Demand forecasts: demand.md
   - Preparing data: data.md
   - Choosing a method: choosing.md

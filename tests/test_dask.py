@@ -72,6 +72,9 @@ CALLS = {
         integer=True,
         bounds=(-np.inf, None),
     ),
+    "by season": lambda f, o: fr.evaluate(f, o, by="season", threshold=[5, 10], weights=f.time.dt.day),
+    "tail": lambda f, o: fr.threshold_weighted_crps(f, o, lower=10),
+    "converted": lambda f, o: fr.deaccumulate(fr.convert_units(f, "K")),
     "decompose": lambda f, o: fr.decompose(f[:, :1], o),
     "backtest": lambda f, o: fr.backtest(f, o, start="2020-06-01", refit_every="30D", adaptive=True),
 }

@@ -27,6 +27,7 @@ PRINTED = {
     "cancelling_errors": r"raw: CRPS 0\.\d+, p = 0\.000",
     "demand_from_csv": r"total held on [78]\d%",
     "other_libraries": r"(mean CRPS [\d.]+)\n.*\1\n.*\1",
+    "other_verification": r"ROC curve: 0\.9\d\n.*: 0\.[5-8]\d\nRPS ([\d.]+),.* \1",
     "rain_probabilities": r"Dry: [56]\d% forecast, [56]\d% observed",
     "statsforecast_intervals": r"peak held on [78]\d%",
     "station_temperature": "“recalibrated” is better than “raw”",

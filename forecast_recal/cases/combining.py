@@ -26,7 +26,7 @@ def combine(forecasts: Mapping[str, Data], *, dims: Dims = None) -> Data:
 
     Issue times, leads and sites are joined by label, and are NaN where a source lacks them. Dimensions take
     the names that they have in the first source. A point forecast counts as one member, and one of
-    quantiles as 50.
+    quantiles as 51 or more.
 
     Args:
         forecasts: By the name of their source. They must be in the same units.

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from forecast_recal.errors import InputError, warn
 
+TARGET = "target"  # the coordinate that says what a forecast hub's table is of
+
 _SAME_PLACE = 1e-3  # degrees
 _PLACE = re.compile(r"(^|_)(lat|latitude|lon|longitude)$", re.IGNORECASE)
 _LONGITUDE = re.compile(r"(^|_)(lon|longitude)$", re.IGNORECASE)
@@ -211,6 +213,10 @@ def check_identifiers(
 
 def check_scalars(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owner: str) -> None:
     """Raise if the forecast was selected down to one site, and `other` means a different one by it."""
+    targets = [plain(each[TARGET]) for each in (forecast, other) if TARGET in each.coords]
+    if len(targets) == 2 and not any(each.ndim for each in targets) and disagree(TARGET, *targets):
+        first, second = (show_label(each[()]) for each in targets)
+        warn(f"The forecast's target is {first}, and the {owner}'s is {second}. Are they one quantity?")
     for name, ours in forecast.coords.items():
         if ours.ndim or not is_identifier(ours) or name not in other.coords:
             continue

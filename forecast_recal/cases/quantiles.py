@@ -9,13 +9,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal.cases import labels
-from forecast_recal.cases.roles import Dims, Roles
+from forecast_recal.cases.roles import QUANTILE, Dims, Roles
 from forecast_recal.cases.validation import check_forecast
 from forecast_recal.errors import Alarm, InputError
 
 LEVEL_ATTRS = {"long_name": "quantile level", "units": "1"}
 UNORDERED = {"member_order": "none"}  # marks members that are no trajectories
-FILLED_MEMBERS = 50  # Their outermost levels are 0.01 and 0.99, as those of forecast hubs are.
+_FILLED_MEMBERS = (50, 200)  # the fewest and the most. The outermost of 50 stand at the levels 0.01 and 0.99.
 
 Array = NDArray[Any]
 Levels = float | Sequence[float] | Array
@@ -37,7 +37,8 @@ def levels_of(forecast: xr.DataArray, dim: str) -> Array:
         levels = np.round(labels.plain(forecast[dim]).astype(str).astype(float) / whole, 10)
     except ValueError:
         levels = np.array([np.nan])
-    if dim not in forecast.coords or not ((levels >= 0) & (levels <= 1)).all():
+    is_fraction = whole > 1 and levels.size > 1 and levels.max() < 1 / whole
+    if dim not in forecast.coords or is_fraction or not ((levels >= 0) & (levels <= 1)).all():
         found = labels.show_labels(forecast[dim].values) if dim in forecast.coords else "none"
         raise InputError(
             f"The labels of {dim!r} are {found}. They must be levels from 0 to 1 along 'quantile', "
@@ -80,13 +81,28 @@ def filled(
     return result.transpose(*(member if each == dim else each for each in ordered.dims))
 
 
+def at_levels(forecast: xr.DataArray, dim: str, wanted: Array) -> xr.Variable:
+    """Its quantiles at other ascending levels, along a last dimension ``quantile``."""
+    from forecast_recal.core import filling
+
+    stated = levels_of(forecast, dim)
+    order = np.argsort(stated)
+
+    def fill(values: Array) -> Array:
+        return filling.fill(filling.in_order(values[..., order], stated[order]), stated[order], wanted)
+
+    return _along(fill, forecast.variable, dim, QUANTILE, len(wanted))
+
+
 def check_ensemble(forecast: Any, dims: Dims) -> tuple[xr.DataArray, Roles, str]:
     """As `check_forecast`, with a quantile forecast filled in as members."""
     data, roles, member = check_forecast(forecast, dims)
     if not roles.has_levels:
         return data, roles, member
     ordered, levels = in_order(data, member)
-    return check_forecast(filled(ordered, member, levels, FILLED_MEMBERS), dims)
+    to_reach_all = np.round(0.5 / max(min(levels[0], 1 - levels[-1]), 1e-6))
+    count = int(np.clip(to_reach_all, *_FILLED_MEMBERS)) // 2 * 2 + 1  # One is the median.
+    return check_forecast(filled(ordered, member, levels, count), dims)
 
 
 def _along(

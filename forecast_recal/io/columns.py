@@ -126,19 +126,25 @@ def find_role_columns(columns: Sequence[Column], dims: Dims, path: Path) -> dict
     return found
 
 
-def forecast_columns(
-    columns: Sequence[Column], variable: str | None, long: bool, path: Path, numeric: Sequence[Column]
-) -> tuple[str, dict[str, Column]]:
-    """The forecast's name, and its columns by member label: several in a wide table, otherwise one."""
+def member_families(columns: Sequence[Column]) -> tuple[dict[str, dict[str, Column]], set[str]]:
+    """The numbered columns, by their stem and number; and the stems that surely name members."""
     families: dict[str, dict[str, Column]] = {}
     certain = set()
-    for each in () if long else columns:
+    for each in columns:
         written = re.fullmatch(r"(.+?)_member_(.+)", each.text, re.IGNORECASE)
         if parts := written or re.fullmatch(r"(\D*?|.*\D)[\W_]*(\d+)", each.text):
             stem = parts[1].strip(" _-.#")
             families.setdefault(simplify(stem), {})[parts[2]] = each
             if written or _MEMBER_STEM.search(simplify(stem)):
                 certain.add(simplify(stem))
+    return families, certain
+
+
+def forecast_columns(
+    columns: Sequence[Column], variable: str | None, long: bool, path: Path, numeric: Sequence[Column]
+) -> tuple[str, dict[str, Column]]:
+    """The forecast's name, and its columns by member label: several in a wide table, otherwise one."""
+    families, certain = member_families(() if long else columns)
     if len(families) == 1 or len(certain) == 1:
         family = families[next(iter(certain or families))]
         for each in columns:
@@ -155,7 +161,7 @@ def forecast_columns(
     left = [each for each in numeric if not _OBSERVED.search(each.name)] or list(numeric)
     left = [each for each in left if each.name in _FORECAST] or left
     if len(left) != 1:
-        several = ", or several members as a,b,c" * (not long)
+        several = ", or several members as a,b,c. Title quantiles as q0.1" * (not long)
         _refuse_choice(left, columns, "forecast", path, several)
     return left[0].name, {"0": left[0]}
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forecast_recal.cases.labels import show_label, show_labels
+from forecast_recal.cases.labels import TARGET, show_label, show_labels
 from forecast_recal.errors import InputError
 from forecast_recal.io import cells, columns
 from forecast_recal.io.dates import dates
@@ -15,10 +15,11 @@ from forecast_recal.io.spelling import Spelling
 from forecast_recal.io.table_files import Table
 
 HUBVERSE, NIXTLA = "hubverse", "nixtla"
-OUTPUT_TYPE, OUTPUT_ID, TARGET, HORIZON = "output_type", "output_type_id", "target", "horizon"
+OUTPUT_TYPE, OUTPUT_ID, HORIZON = "output_type", "output_type_id", "horizon"
 HORIZON_NUMBER = "horizon_number"  # the coordinate that keeps a hub's own count of its leads
 ISSUE_TITLE = "cutoff"
 
+_ARCHIVE_TIMES = 30  # A named model with so many times and no cutoff may be a record to fit on, and no run.
 _SPREAD_TYPES = ("quantile", "sample")
 _POINT_TYPES = ("median", "mean")
 
@@ -31,9 +32,10 @@ class Dialect:
     name: str | None = None
     target: str | None = None
     renamed: dict[str, str] = field(default_factory=dict)  # new titles, by the file's own
+    has_own_samples: bool = False
 
 
-def of_forecast(table: Table, spelling: Spelling) -> Dialect:
+def of_forecast(table: Table, variable: str | None, spelling: Spelling) -> Dialect:
     """With an issue time, if it is given or a live forecast implies it."""
     every = [columns.column(title, spelling.dims) for title in table.frame]
     if {OUTPUT_TYPE, OUTPUT_ID} <= set(table.frame):
@@ -45,9 +47,15 @@ def of_forecast(table: Table, spelling: Spelling) -> Dialect:
         if has_issue:
             raise InputError(f"{table.path} has issue times or leads of its own. Leave out the issue time.")
         table = _with_issue(table, _given_issue(spelling.issue_time))
-    elif has_intervals and not has_issue and "ds" in table.frame and "y" not in table.frame:
+    elif has_intervals and not has_issue and _is_live(table.frame, variable):
         table = _with_issue(table, _step_before(table, spelling))
     return Dialect(table, NIXTLA if is_nixtla else None)
+
+
+def _is_live(frame: Any, variable: str | None) -> bool:
+    if "ds" not in frame or "y" in frame:
+        return False
+    return variable is None or frame["ds"].nunique() < _ARCHIVE_TIMES
 
 
 def _hubverse(table: Table, has_valid: bool) -> Dialect:
@@ -70,17 +78,22 @@ def _hubverse(table: Table, has_valid: bool) -> Dialect:
     frame = frame.drop(columns=OUTPUT_ID) if usable[0] in _POINT_TYPES else frame.rename(columns=renamed)
     if HORIZON in frame:  # With both dates, the leads are durations, whatever the hub counts in.
         frame = frame.assign(**{HORIZON_NUMBER: frame[HORIZON]}).drop(columns=[HORIZON] * has_valid)
+    has_own_samples = False
     if "sample" in frame:
-        frame = frame.assign(sample=_sample_numbers(frame))
-    return Dialect(replace(table, frame=frame), HUBVERSE, targets[0], renamed)
+        numbers = _sample_numbers(frame)
+        has_own_samples = bool(numbers.max() < frame["sample"].nunique())
+        if has_own_samples:
+            frame = frame.assign(sample=numbers.astype(str) if table.separator else numbers)
+    if "reference_date" in frame:  # Some hubs also say on which day a forecast was made.
+        frame = frame.drop(columns="forecast_date", errors="ignore")
+    return Dialect(replace(table, frame=frame), HUBVERSE, targets[0], renamed, has_own_samples)
 
 
 def _sample_numbers(frame: Any) -> Any:
-    """Hubs may number their samples on through the locations. Each location's then count from one."""
+    """Hubs may number their samples on through the locations. Here each location's count from one."""
     along = [title for title in frame if columns.column(title, None).role in ("lead", "valid")]
     series = [title for title in frame if title not in (*along, HORIZON_NUMBER, "sample", "value")]
-    numbers = frame.groupby(series, dropna=False)["sample"].transform(lambda own: pd.factorize(own)[0] + 1)
-    return frame["sample"] if numbers.max() == frame["sample"].nunique() else numbers.astype(str)
+    return frame.groupby(series, dropna=False)["sample"].transform(lambda own: pd.factorize(own)[0] + 1)
 
 
 def _given_issue(given: Any) -> Any:
@@ -99,7 +112,7 @@ def _step_before(table: Table, spelling: Spelling) -> Any:
     keys = [title for title in ("unique_id",) if title in table.frame]
     utc, clock = dates(table, "ds", spelling.date_format, spelling.timezone, local=False, keys=keys)
     series = table.frame[keys[0]].to_numpy() if keys else np.zeros(len(utc))
-    distinct = np.unique(clock)
+    distinct = np.unique(clock[series == pd.Series(series).mode()[0]])  # Series may end on different days.
     if len(distinct) < 2:
         raise InputError(
             f"{table.path} has no cutoff, and one time does not show its step. "

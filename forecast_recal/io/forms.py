@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from pandas.api.types import infer_dtype
+
 from forecast_recal.io import cells, columns
 from forecast_recal.io.columns import Column
 from forecast_recal.io.dialects import HORIZON, OUTPUT_ID, OUTPUT_TYPE, Dialect
@@ -15,15 +17,8 @@ from forecast_recal.io.table_files import Table
 FORM = "table_form"  # the global attribute that holds it
 
 # What a column holds, if not a coordinate or a constant.
-TIME, VALID, LEAD, ALONG, VALUE, VALUES, KIND = (
-    "<time>",
-    "<valid>",
-    "<lead>",
-    "<along>",
-    "<value>",
-    "<values>",
-    "<kind>",
-)
+TIME, VALID, LEAD = "<time>", "<valid>", "<lead>"
+ALONG, VALUE, VALUES, KIND = "<along>", "<value>", "<values>", "<kind>"
 
 
 @dataclass(frozen=True)
@@ -31,13 +26,15 @@ class Form:
     """The columns that a result can have too."""
 
     layout: str
-    columns: dict[
-        str, str
-    ]  # what each holds, by title and in order. `VALUES` stands for all of a wide table's.
+    # What each holds, by title and in order. `VALUES` stands for all of a wide table's.
+    columns: dict[str, str]
     constants: dict[str, str] = field(default_factory=dict)  # the text of the columns that have just one
     titles: dict[str, str] = field(default_factory=dict)  # of a wide table's values, by member or level
     lead_units: str | None = None
     timezone: str | None = None
+    has_own_samples: bool = False  # whether a hub's sample ids differed between the sites
+    text_titles: list[str] = field(default_factory=list)  # of typed columns that held numbers as text
+    date_titles: list[str] = field(default_factory=list)  # and of those that held dates without times
 
     @classmethod
     def of(
@@ -66,6 +63,7 @@ class Form:
             elif not cells.is_numeric(given.frame[title]) and given.frame[title].nunique(dropna=False) == 1:
                 kept[title], constants[title] = title, cells.text(given.frame[title].iloc[:1])[0]
         lead = sheet.roles.get("lead")
+        kinds = {} if given.separator else {title: infer_dtype(given.frame[title]) for title in kept}
         return cls(
             layout=dialect.name or ("long" if is_long else "wide"),
             columns=kept,
@@ -73,6 +71,11 @@ class Form:
             titles={} if is_long else {label_key(label): each.title for label, each in chosen.items()},
             lead_units=None if lead is None else lead.units or sheet.spelling.lead_units,
             timezone=_timezone(sheet),
+            has_own_samples=dialect.has_own_samples,
+            text_titles=[title for title in kept if kinds.get(title) == "string" and kept[title] == ALONG],
+            date_titles=[
+                title for title in kept if kinds.get(title) == "date" and kept[title] in (TIME, VALID)
+            ],
         )
 
     def to_text(self) -> str:
@@ -91,5 +94,6 @@ def label_key(label: Any) -> str:
 def _timezone(sheet: Sheet) -> str | None:
     """The zone in which the times were given; UTC if they only carried offsets."""
     column = sheet.table.frame[(sheet.roles.get("valid") or sheet.roles["time"]).title]
-    zone = sheet.spelling.timezone or getattr(getattr(column.dtype, "tz", None), "key", None)
+    typed = str(getattr(column.dtype, "tz", ""))
+    zone = sheet.spelling.timezone or (typed if "/" in typed else None)
     return zone or ("UTC" if re.search(r":\d\d ?(Z|[+-]\d\d:?\d\d)$", str(column.iloc[0])) else None)

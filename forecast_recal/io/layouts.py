@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ import xarray as xr
 
 from forecast_recal import limits
 from forecast_recal.cases import labels, times
+from forecast_recal.cases.labels import TARGET
 from forecast_recal.cases.progress import compute
 from forecast_recal.cases.quantiles import levels_of
 from forecast_recal.cases.roles import Dims, Roles, dimension_of, ensemble, group_dims
@@ -25,14 +27,15 @@ from forecast_recal.io.dialects import (
     NIXTLA,
     OUTPUT_ID,
     OUTPUT_TYPE,
-    TARGET,
 )
 from forecast_recal.io.forms import FORM, Form, label_key
+from forecast_recal.io.level_columns import surround_the_median
 from forecast_recal.io.plain_table import in_rows, plain_frames
 
 LAYOUTS = ("wide", "long", HUBVERSE, NIXTLA)
 Layout = Literal["wide", "long", "hubverse", "nixtla"] | None
 
+_LEVEL_TITLES = ("q", "percentile", "level", "tau", "prob")  # how those of a long table begin
 _WEEK = 7 * times.DAY
 
 
@@ -169,13 +172,14 @@ class _Forecast:
         for frame in in_rows(columns, {dim: self.data.sizes[dim] for dim in order}):
             for title in frame.select_dtypes("datetime") if form.timezone else ():
                 frame[title] = frame[title].dt.tz_localize("UTC").dt.tz_convert(form.timezone)
+            for title in form.date_titles:
+                frame[title] = frame[title].dt.date
             frame = frame.dropna(how="all", subset=list(values))
             yield frame.astype(dict.fromkeys(values, int)) if is_count else frame
 
     def _along_title(self, title: str) -> str:
         """A long table's own, unless it held members and now holds levels, or the reverse."""
-        held_levels = title.lower().startswith(("quantile", "percentile"))
-        if held_levels == self.roles.has_levels and not title.lower().startswith("percentile"):
+        if (title.lower().startswith(_LEVEL_TITLES)) == self.roles.has_levels:
             return title
         return "quantile" if self.roles.has_levels else "member"
 
@@ -197,7 +201,8 @@ class _Forecast:
         if not self.roles.has_levels:
             return f"{name}_member_{label_key(label)}"
         if layout != NIXTLA:
-            return f"{name}_q{100 * label:g}"
+            is_clear = surround_the_median(np.array(self.ids))
+            return f"{name}_q{100 * label:g}" if is_clear else f"{name}_q{label:.10g}"
         return (
             str(name)
             if label == 0.5
@@ -206,7 +211,7 @@ class _Forecast:
 
     def _column(self, held: str, form: Form) -> xr.Variable:
         if held == forms.ALONG:
-            return xr.Variable(self.along, self.ids)
+            return self._ids(form)
         if held == forms.KIND:
             return xr.Variable((), "quantile" if self.roles.has_levels else "sample")
         if held == forms.LEAD:
@@ -218,6 +223,17 @@ class _Forecast:
         if numbers is None:
             raise InputError(f"The layout {form.layout!r} needs valid times. Give the leads their units.")
         return _whole(xr.Variable(numbers.dims, times.to_dates(numbers.values, line.calendar)))
+
+    def _ids(self, form: Form) -> xr.Variable:
+        """Levels on the table's own scale, or members. A hub's samples that were a site's own stay so."""
+        ids = xr.Variable(self.along, self.ids)
+        title = next(title for title, held in form.columns.items() if held == forms.ALONG)
+        if self.roles.has_levels and title.lower().startswith("percentile"):
+            ids = _whole((100 * ids).round(8))
+        elif form.has_own_samples and not self.roles.has_levels:
+            sizes = {dim: self.data.sizes[dim] for dim in (*self.sites, self.along)}
+            ids = xr.Variable(sizes, 1 + np.arange(prod(sizes.values())).reshape(*sizes.values()))
+        return ids.astype(str) if title in form.text_titles else ids
 
     def _leads(self, form: Form) -> xr.Variable:
         """In the table's own units. A hub's are weeks, or days where those are not whole."""

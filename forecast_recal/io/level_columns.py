@@ -3,52 +3,84 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from forecast_recal.cases.labels import show_labels
 from forecast_recal.errors import InputError
-from forecast_recal.io.columns import Column, simplify
+from forecast_recal.io.columns import Column, member_families, simplify
 
 Family = dict[float, Column]  # by level
 
 _NUMBER = r"(?P<number>\d+(?:[.,]\d+)?|\.\d+)"
+_SIGN = r"(?P<sign>q|ql|p|quantile|percentile|perc|pct)"
 _LEVEL = re.compile(
-    rf"(?:(?P<stem>.+?)[\W_]+)??(?P<sign>q|p|quantile|percentile|perc|pct)?[\W_]?{_NUMBER} ?(?P<percent>%?)",
+    rf"(?:(?P<stem>.+?)(?:[\W_]+|(?-i:(?<=[a-z])(?=[PQ]))))??{_SIGN}?[\W_]?{_NUMBER} ?(?P<percent>%?)"
+    r"(?P<suffix>_[a-z]\w*)?",
     re.IGNORECASE,
 )
 _INTERVAL = re.compile(rf"(?P<stem>.+)-(?P<side>lo|hi)-{_NUMBER}")
+_ALL_PERCENTILES = list(range(1, 100))
 
 
 def levels_in(texts: Sequence[str]) -> list[float] | None:
-    """The levels that some titles or cells name together; None unless all do, and unmistakably."""
+    """The levels that some titles or cells name together; None unless all do, and unmistakably.
+
+    Numbers such as those of p1, p2 and p5, or of q500 and q850, may as well name members or heights. They
+    count as levels only if they lie on both sides of the median.
+    """
     found = [_LEVEL.fullmatch(text) for text in texts]
     parts = [each for each in found if each is not None]
     if len(parts) < len(texts) or not parts:
         return None
     digits = [each["number"].replace(",", ".") for each in parts]
     numbers = np.array(digits, float)
-    is_percent = any(each["percent"] for each in parts)
-    is_fraction = not is_percent and numbers.max() <= 1 and any("." in each for each in digits)
-    is_count = not is_percent and len(parts) < 99 and (np.diff(np.sort(numbers)) == 1).all()  # p1, p2, p3
-    if not is_fraction and (is_count or not all(each["sign"] or each["percent"] for each in parts)):
+    if all(each["percent"] for each in parts):
+        return _rounded(numbers / 100) if numbers.max() <= 100 else None
+    has_signs = all(each["sign"] for each in parts)
+    if numbers.max() <= 1 and any("." in each for each in digits):
+        is_plain = has_signs or not any(each["stem"] for each in parts)
+        return _rounded(numbers) if is_plain or _is_symmetric(numbers) else None
+    ascending = np.sort(numbers).tolist()
+    if not has_signs or ((np.diff(ascending) == 1).all() and ascending != _ALL_PERCENTILES):
         return None
-    if is_fraction:
-        levels = numbers
-    elif numbers.max() > 100:  # q025, q50 and q975 are what follows the point.
+    levels = numbers / 100
+    if numbers.max() > 100:  # q025, q50 and q975 are what follows the point.
         levels = np.array([f"0.{each}" if each.isdecimal() else "nan" for each in digits], float)
-    else:
-        levels = numbers / 100
-    return None if np.isnan(levels).any() else np.round(levels, 10).tolist()
+    return _rounded(levels) if surround_the_median(levels) else None
+
+
+def surround_the_median(levels: NDArray[Any]) -> bool:
+    return bool(0 <= levels.min() < 0.5 < levels.max() <= 1)
+
+
+def _is_symmetric(levels: NDArray[Any]) -> bool:
+    return bool(np.allclose(np.sort(levels), np.sort(1 - levels)))
+
+
+def _rounded(levels: NDArray[Any]) -> list[float]:
+    return list(np.round(levels, 10).tolist())
 
 
 def quantile_columns(
     columns: Sequence[Column], variable: str | None, path: Path
 ) -> tuple[str, Family] | None:
-    """The name and the columns of the quantile forecast in a wide table, if it has the one that is wanted."""
+    """The name and the columns of the quantile forecast in a wide table, if it has the one that is wanted.
+
+    Beside members, quantiles are taken for their summary.
+    """
+    if variable is not None and "," in variable:
+        listed = set(map(simplify, variable.split(",")))
+        columns, variable = [each for each in columns if each.name in listed], None
     families = interval_families(columns) or _level_families(columns)
     if variable is not None:
         families = {name: own for name, own in families.items() if simplify(variable) == simplify(name)}
+    others = [each for each in columns if not any(each in own.values() for own in families.values())]
+    numbered, certain = member_families(others)
+    if (certain and variable in (None, "forecast")) or any(simplify(name) in numbered for name in families):
+        return None
     if len(families) > 1:
         raise InputError(
             f"{path} has the quantiles of several forecasts, {show_labels(families, 10)}. "
@@ -73,18 +105,19 @@ def interval_families(columns: Sequence[Column]) -> dict[str, Family]:
 
 
 def _level_families(columns: Sequence[Column]) -> dict[str, Family]:
-    by_stem: dict[tuple[str, str], list[Column]] = {}
+    by_stem: dict[tuple[str, str, str], list[Column]] = {}
     for each in columns:
         if parts := _LEVEL.fullmatch(each.text):
-            by_stem.setdefault((parts["stem"] or "", (parts["sign"] or "").lower()), []).append(each)
+            key = (parts["stem"] or "", (parts["sign"] or "").lower(), (parts["suffix"] or "").strip("_"))
+            by_stem.setdefault(key, []).append(each)
     families = {}
-    for (stem, sign), own in by_stem.items():
+    for (stem, _, suffix), own in by_stem.items():
         levels = levels_in([each.text for each in own])
-        if levels is None or len(set(levels)) < max(len(own), 2) or (stem and not sign):
+        if levels is None or len(set(levels)) < max(len(own), 2):
             continue
         family = dict(zip(levels, own, strict=True))
         median = simplify(f"{stem} median")
         if centre := next((each for each in columns if each.name == median), None):
             family.setdefault(0.5, centre)
-        families[stem or "forecast"] = family
+        families[stem or suffix or "forecast"] = family
     return families

@@ -8,10 +8,10 @@ from typing import Any
 import xarray as xr
 
 from forecast_recal.cases import cell_bounds, covered, times
+from forecast_recal.cases.labels import TARGET
 from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.cases.validation import check_units
 from forecast_recal.errors import InputError, warn
-from forecast_recal.io.dialects import TARGET
 from forecast_recal.io.forms import FORM
 
 FILE_ATTRS = "file_attrs"  # the key of the encoding under which arrays carry their files' global attributes

@@ -13,11 +13,13 @@ from forecast_recal.io import cells, columns
 from forecast_recal.io.columns import Column
 from forecast_recal.io.dialects import HORIZON_NUMBER
 from forecast_recal.io.grid import Grid, add_series
-from forecast_recal.io.level_columns import levels_in
+from forecast_recal.io.level_columns import levels_in, surround_the_median
 from forecast_recal.io.plain_table import PERIOD_TITLES
 from forecast_recal.io.spelling import Spelling
 from forecast_recal.io.table_files import Table
 from forecast_recal.io.table_times import add_times
+
+_LEVEL_TITLES = ("level", "levels", "q", "tau", "prob", "probability")
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Sheet:
         along = roles.get("member") or next((each for each in every if each.name in QUANTILE_DIMS), None)
         if along is not None and along.role is None:
             names["member"] = along.name
+        elif along is None and needs_time and (along := _levels_by_another_name(every, table)):
+            names["member"] = QUANTILE
         free = [each for each in every if each.role is None and each not in (*ends, along)]
         free = [each for each in free if each.title != HORIZON_NUMBER]
         numeric = [each for each in free if cells.is_numeric(frame[each.title], units=True)]
@@ -90,10 +94,21 @@ class Sheet:
             raise InputError(
                 f"{self.table.path} has the levels {labels.show_labels(found)}. Write them as 0.1."
             )
-        whole = 1 if along.name.startswith(QUANTILE) else 100
+        whole = 100 if along.name.startswith("percentile") else 1
         return np.asarray(whole * np.array(levels)[places])
 
     @staticmethod
     def _mark(levels: np.ndarray) -> str:
         """A level has no thousands, so any comma is its decimal mark."""
         return "," if any("," in each for each in set(levels)) else "."
+
+
+def _levels_by_another_name(every: Sequence[Column], table: Table) -> Column | None:
+    """A column whose title might mean quantile levels, and whose few values can hardly be anything else."""
+    for each in every:
+        if each.name in _LEVEL_TITLES:
+            found = table.frame[each.title].astype(str).unique()
+            levels = levels_in(found.tolist()) if 2 * len(found) <= len(table.frame) else None
+            if levels and surround_the_median(np.array(levels)) and max(levels) < 1:
+                return each
+    return None

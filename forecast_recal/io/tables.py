@@ -65,11 +65,15 @@ def read_table(table: Table, side: str, variable: str | None, spelling: Spelling
         # The observations of a forecast's table come again with each member or level.
         data = grid.spread(own, repeats=sheet.along is not None)
         arrays[each.name] = data.assign_attrs(_attrs(table, each.name, [each]))
+    if side == "observation" and labels.TARGET in table.frame and labels.TARGET not in grid.coords:
+        targets = cells.text(table.frame[labels.TARGET])
+        if labels.TARGET not in arrays and len(set(targets)) == 1:
+            arrays = {name: each.assign_coords({labels.TARGET: targets[0]}) for name, each in arrays.items()}
     return xr.Dataset(arrays).transpose(..., sheet.names["member"], missing_dims="ignore")
 
 
 def _forecast(given: Table, variable: str | None, spelling: Spelling) -> xr.Dataset:
-    dialect = dialects.of_forecast(given, spelling)
+    dialect = dialects.of_forecast(given, variable, spelling)
     table, sheet = dialect.table, Sheet.of(dialect.table, spelling, needs_time=True)
     if dialect.name == dialects.HUBVERSE and dialects.HORIZON in given.frame:
         sheet = replace(sheet, names={**sheet.names, "lead": dialects.HORIZON})
@@ -84,7 +88,7 @@ def _forecast(given: Table, variable: str | None, spelling: Spelling) -> xr.Data
     values = cells.numbers(table, [each.title for each in chosen], spelling.decimal)
     # Beside a point forecast, an unknown column of numbers may as well count the members.
     grid = sheet.grid(chosen, with_members=True, numbers_may_split=is_long or len(chosen) > 1)
-    if variable is None and found is None:
+    if variable is None and not (found and dialect.name):
         unused = [each for each in sheet.measured if each not in chosen and each.name not in grid.coords]
         _warn_of_unused(table, unused, values)
 
@@ -95,7 +99,7 @@ def _forecast(given: Table, variable: str | None, spelling: Spelling) -> xr.Data
         data = data.assign_coords({dim: ids}).sortby(dim)
     data = data.transpose(..., dim).assign_attrs(_attrs(table, name, chosen))
     if dialect.target is not None:
-        data = data.assign_coords({dialects.TARGET: dialect.target})
+        data = data.assign_coords({labels.TARGET: dialect.target})
     form = Form.of(
         given, dialect, sheet, dict(zip(ids.tolist(), chosen, strict=True)), set(map(str, data.coords))
     )

@@ -9,6 +9,7 @@ from forecast_recal.core.compute import Array
 from forecast_recal.core.features import intake
 from forecast_recal.core.features.cases import Cases, for_training, training_order
 from forecast_recal.core.features.envelope import Envelope
+from forecast_recal.core.features.gauge import Gauge
 from forecast_recal.core.features.intake import Fault, Finding
 from forecast_recal.core.features.steady import Steady
 from forecast_recal.errors import Alarm
@@ -67,6 +68,7 @@ def _fit(recipe: Recipe, dates: Array, given: Cases, covariate_fence: Array) -> 
         **fitted.state.to_arrays(),
         **(fitted.lessons.to_arrays() if fitted.lessons else {}),
         **Envelope.of(cases, covariate_fence).to_arrays(),
+        **Gauge.of(cases, setup.bounds.lower).to_arrays(),
         "first_issue": cases.issue[:, 0],
         "last_issue": cases.issue[:, -1],
         "crps_raw": fitted.crps_raw,

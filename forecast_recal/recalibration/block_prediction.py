@@ -11,6 +11,7 @@ from forecast_recal.core import filling, samples
 from forecast_recal.core.compute import Array, batches, run
 from forecast_recal.core.features.cases import Cases, Setup
 from forecast_recal.core.features.envelope import Envelope, Oddity
+from forecast_recal.core.features.gauge import Gauge
 from forecast_recal.core.features.steady import Steady
 from forecast_recal.core.methods.parametric import OnAnchor
 from forecast_recal.core.shape import coupling
@@ -41,6 +42,7 @@ class _Block(NamedTuple):
     fitted: Array  # (group,)
     cases: Cases  # of the fitted groups
     state: Any  # of their method
+    gauge: Gauge
     raw: Array  # the other groups' members, within the bounds and ascending
     oddities: Array  # (group, case)
     is_steady: Array  # (group, case): where `raw` is the one value that a group has observed
@@ -71,9 +73,8 @@ class Predictor:
         else:
             values[~block.fitted] = samples.member_quantiles(block.raw, levels)
         if block.fitted.any():
-            values[block.fitted] = self.recipe.method.quantiles(
-                block.state, block.cases, levels, self._setup(model)
-            )
+            own = self.recipe.method.quantiles(block.state, block.cases, levels, self._setup(model))
+            values[block.fitted] = block.gauge.read(own)
         return values
 
     def members(self, count: int, ordering: Ordering, inputs: Arrays, model: Arrays) -> Arrays:
@@ -119,7 +120,8 @@ class Predictor:
         shares = known / np.maximum(known.sum(axis=2, keepdims=True), 1)
         put(~block.fitted, np.fmax.accumulate(block.raw, axis=2), shares)
         if block.fitted.any():
-            put(block.fitted, *self.recipe.method.distribution(block.state, block.cases, self._setup(model)))
+            values, mass = self.recipe.method.distribution(block.state, block.cases, self._setup(model))
+            put(block.fitted, block.gauge.read(values), mass)
         atoms[~block.present] = weights[~block.present] = np.nan
         return {"atoms": atoms, "weights": weights, "oddities": block.oddities}
 
@@ -172,4 +174,4 @@ class Predictor:
         is_steady[~fitted] = steady.holds(given.members[~fitted])
         raw = np.where(is_steady[~fitted][..., None], steady.steady_value[:, None, None], raw)
         state = self.recipe.method.state.from_arrays(arrays)
-        return _Block(present, fitted, cases, state, raw, oddities, is_steady)
+        return _Block(present, fitted, cases, state, Gauge.from_arrays(arrays), raw, oddities, is_steady)

@@ -41,7 +41,11 @@ def describe_gaps(capacity: xr.Variable, frame: Frame) -> str:
     if not lacking.any():
         return ""
     place = labels.show_place(frame.data, labels.first_place(xr.DataArray(lacking)))
-    return f"The capacity is missing for {float(lacking.mean()):.1%} of the cases, first at {place or 'all'}."
+    share = f"{float(lacking.mean()):.1%} of the cases"
+    advice = " If it holds until its next date, fill it forward to each day." * (
+        frame.roles.time in lacking.dims
+    )
+    return f"The capacity is missing for {share}, first at {place or 'all'}.{advice}"
 
 
 def for_model(given: Any, part: Part) -> Any:

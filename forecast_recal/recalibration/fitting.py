@@ -131,7 +131,8 @@ def by_name(
         options["capacity"] = pick(capacity, names[0], "capacity", alone=True)
     for option, value in options.items():
         if isinstance(value, Mapping) and (unknown := [name for name in value if name not in names]):
-            raise InputError(f"{option} names {unknown}, but the forecast's variables are {names}.")
+            advice = " For one value at each site, give a DataArray." * (option == "capacity")
+            raise InputError(f"{option} names {unknown}, but the forecast's variables are {names}.{advice}")
     return [
         (
             forecast[name] if several else forecast,

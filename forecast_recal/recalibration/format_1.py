@@ -69,6 +69,7 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[Recipe, xr.Datas
         "covariate_part": 0.0,
         "retreat": 0.0,
         "raw_widening": 0.0,
+        "least_amount": np.nan,
         "steady_value": np.nan,
         "steady_fence": np.nan,
         "neighbour_mean": np.nan,

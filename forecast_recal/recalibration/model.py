@@ -112,9 +112,10 @@ class Model:
         """
         forecast, dims = self_contained(forecast), self._dims(forecast, dims)
         results = {name: prepared(part, data, dims) for name, part, data in self._match(forecast, dims)}
-        if isinstance(forecast, xr.DataArray):
-            return cast(Data, results[forecast.name])
-        return merge_variables(results)
+        whole: Any = (
+            results[forecast.name] if isinstance(forecast, xr.DataArray) else merge_variables(results)
+        )
+        return cast(Data, whole)
 
     def summary(self) -> xr.Dataset:
         """For each group: what it was fitted on, what was chosen, and how well it did.

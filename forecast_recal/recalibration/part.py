@@ -8,6 +8,7 @@ import xarray as xr
 from forecast_recal.cases import times
 from forecast_recal.cases.covariates import COVARIATE
 from forecast_recal.core.features.envelope import Envelope
+from forecast_recal.core.features.gauge import Gauge
 from forecast_recal.core.features.recent import Habits
 from forecast_recal.core.features.steady import Steady
 from forecast_recal.core.shared.model import Shared
@@ -31,6 +32,7 @@ def prediction_layout(recipe: Recipe) -> dict[str, Slot]:
         **recipe.method.state.layout(),
         **Envelope.layout(),
         **Steady.layout(),
+        **Gauge.layout(),
         "status": Slot((), np.int8),
         "template": Slot(("template_date", "pooled_unit"), np.float32),
     }

@@ -10,7 +10,7 @@ import xarray as xr
 from forecast_recal.cases import labels
 from forecast_recal.cases.missing import RANGE_ATTRS
 from forecast_recal.cases.pairing import case_coords
-from forecast_recal.cases.quantiles import LEVEL_ATTRS, UNORDERED, Levels, check_levels, levels_of
+from forecast_recal.cases.quantiles import LEVEL_ATTRS, UNORDERED, Levels, at_levels, check_levels, levels_of
 from forecast_recal.cases.roles import QUANTILE, find_roles
 from forecast_recal.cases.validation import check_choice, check_count
 from forecast_recal.core.bounds import Bounds
@@ -18,6 +18,7 @@ from forecast_recal.core.compute import Array
 from forecast_recal.core.sampling import Sampling
 from forecast_recal.errors import InputError, warn
 from forecast_recal.recalibration.block_prediction import Ordering
+from forecast_recal.recalibration.capacity import as_shares
 from forecast_recal.recalibration.distribution import ATOM, Distribution
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.history import History
@@ -103,9 +104,23 @@ class Relay:
     def _quantiles(self, levels: Array) -> xr.DataArray:
         ascending, place = np.unique(levels, return_inverse=True)
         values = self._merge([leg.application.quantiles(ascending) for leg in self.legs])
+        if self.frame.stated is not None and (self.recalibrated.chunks or not self.recalibrated.all()):
+            is_steady = values.max(QUANTILE, skipna=False) == values.min(QUANTILE, skipna=False)
+            values = values.where(self.recalibrated | is_steady, self._as_stated(ascending))
         order = [dim for dim in self.frame.data.dims if dim != self.frame.member]
         result = self._label(self._in_units(values).transpose(*order, QUANTILE).isel({QUANTILE: place}))
         return result.assign_coords({QUANTILE: (QUANTILE, levels, LEVEL_ATTRS)})
+
+    def _as_stated(self, levels: Array) -> xr.Variable:
+        """A quantile forecast that passes through keeps exactly its values, within the bounds."""
+        stated = self.frame.stated
+        assert stated is not None
+        if self.capacity is not None:
+            stated = as_shares(stated, self.capacity)
+        bounds = Bounds.of(*self.legs[0].application.part.recipe.bounds)
+        values = at_levels(stated, str(find_roles(stated, self.frame.dims).member), levels)
+        clipped: xr.Variable = values.clip(bounds.lower, bounds.upper)
+        return clipped
 
     def _ordering(self, count: int, coupling: str) -> Ordering:
         data = self.frame.data

@@ -35,6 +35,7 @@ from forecast_recal.recalibration.recipe import Recipe
 from forecast_recal.recalibration.sharing import add_shared_stage
 
 _TEMPLATE_DATES = 400
+_NEGLIGIBLE = 0.25  # of the greatest raw CRPS among a site's leads
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ class Training:
         most = None if capacity is None else capacities.on_cases(capacity, frame, recipe.timezone)
         if most is not None:
             if gaps := capacities.describe_gaps(most, frame):
-                warn(f"{gaps} Those are left out.")
+                warn(f"{gaps} Cases without one are left out.")
             frame, truth = capacities.frame_as_shares(frame, most), capacities.as_shares(truth, most)
             problem = "The observation, as a share of the capacity, lies outside 0 to 1"
             truth = refuse(
@@ -174,6 +175,8 @@ class Training:
         )
         if recipe.shared_terms:
             state = add_shared_stage(state, recipe)
+        if recipe.lead in recipe.groups:
+            state["steady_fence"] = _with_room(state["steady_fence"], state["crps_raw"], recipe.lead)
         kept = {*recipe.groups, *recipe.pool}
         timed = (self.frame.roles.time, self.frame.roles.valid)
         coords = {
@@ -200,6 +203,13 @@ class Training:
         dates = Output({"template_date": min(issue.size, _TEMPLATE_DATES)}, dtype=np.int64)
         inputs = {"issue": issue, "seen": seen}
         return map_groups(_spread_dates, inputs, {"dates": dates}, groups=(), cases=dims)["dates"]
+
+
+def _with_room(fence: xr.Variable, crps: xr.Variable, lead: str) -> xr.Variable:
+    """A night's forecast may always have been zero. One that is small beside the day's errors is like it."""
+    room = _NEGLIGIBLE * crps.fillna(0).max(lead)
+    widened: xr.Variable = fence + room * xr.Variable("range_end", [-1, 1])
+    return widened
 
 
 def _spread_dates(arrays: Arrays) -> Arrays:

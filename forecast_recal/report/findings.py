@@ -129,9 +129,8 @@ class Findings:
             better, worse = (
                 (by_lead["p_adjusted"] < LEVEL) & (sign * by_lead["difference"] > 0) for sign in (-1, 1)
             )
-            details.append(
-                f"It is clearly better {self._at(better.values)}, and worse {self._at(worse.values)}."
-            )
+            where = f"It is clearly better {self._at(better.values)}, and worse {self._at(worse.values)}."
+            details.append(where if (better | worse).any() else "No single lead shows a clear difference.")
         if self.by_site is not None:
             details.append(self.by_site.sentence(name))
         details += [*further, *self._on_bias(name), *self._on_calibration(name)]
@@ -170,7 +169,9 @@ class Findings:
             return f"“{name}” has one member, so its calibration cannot be tested."
         p_value = self.calibration[name]["p_adjusted"].values
         if np.isnan(p_value).all():
-            return f"There are too few issue times to test the calibration of “{name}”."
+            has_levels = self.sample[name].roles.has_levels
+            lack = "issue times, or levels for values that tie so often," if has_levels else "issue times"
+            return f"There are too few {lack} to test the calibration of “{name}”."
         coverage = float(self._mean(name, "coverage"))
         covered = f"Its central 80% intervals held {coverage:.0%} of the observations."
         if (nominal := self.nominal[name]) < self.evaluation.attrs["interval"]:

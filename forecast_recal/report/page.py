@@ -91,7 +91,7 @@ def write_report(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
     page = environment.get_template("page.html").render(
-        title=title or f"Forecast verification: {quantity(first.members)}",
+        title=title or f"Forecast verification: {quantity(first.members)}".removesuffix(": forecast"),
         scope=_scope(findings, first) + _on_weights(weights),
         cautions=cautions,
         answers=answers,

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import progress
+from forecast_recal.cases import progress, times
 from forecast_recal.cases.roles import Dims, dimension_of
+from forecast_recal.core.compute import Array
 from forecast_recal.report import charts, panels, plot
 from forecast_recal.report.course import Course
 from forecast_recal.report.extremes import Extremes
@@ -24,6 +25,7 @@ from forecast_recal.verification.inputs import Paired
 _DECOMPOSED_LEADS = 12
 _FAN_TIMES = 45
 _FAN_LEADS = 5  # With fewer, the example runs through time.
+_FAN_GAP = 5  # usual steps between issues
 _PIT_BINS = 10
 _COURSE_HEIGHT = 2.1  # inches. The panels through time are stacked, so that their dates line up.
 _COURSE_TITLE = 26  # characters in a line of such a panel's axis title
@@ -103,6 +105,7 @@ def _example(sample: Mapping[str, Paired]) -> Iterator[Section]:
         index[time] = np.flatnonzero(usable.isel(index).values.ravel())[-_FAN_TIMES:]
         if len(index[time]) < 2:
             return
+        index[time] = _longest_stretch(index[time], times.to_numbers(first.members[first.roles.time])[0])
     colours = charts.colours(sample)
     axes = [
         plot.fan_of(panels.new_axes(), {name: select(own, index)}, colours, by_valid_time=True)
@@ -110,6 +113,13 @@ def _example(sample: Mapping[str, Paired]) -> Iterator[Section]:
     ]
     caption = f"The latest verified forecast{'s' * (along == time)}{': ' * bool(where)}{', '.join(where)}."
     yield Section("An example", caption, panels.on_one_scale(axes))
+
+
+def _longest_stretch(rows: Array, issue: xr.Variable) -> Array:
+    """A fan must not bridge a gap, such as a summer without forecasts."""
+    steps = np.abs(np.diff(issue.values[rows]))
+    stretches = np.split(rows, 1 + np.flatnonzero(steps > _FAN_GAP * np.median(steps)))
+    return np.asarray(max(reversed(stretches), key=len))
 
 
 def _calibration(findings: Findings, dims: Dims) -> Section:

@@ -18,7 +18,8 @@ from forecast_recal.verification.inputs import Paired
 
 _FEWEST_SITES = 2
 _FEWEST_MAPPED = 8
-_LISTED = 15  # of the sites that got worse
+_FEWEST_CASES = 10  # at a site, unless most have fewer. With one or two, a ratio of scores is chance.
+_LISTED = 10  # of the sites that got worse
 _COLOURED_SHARE = 0.98  # of the sites. A few extreme ones must not wash out the rest.
 _LEAST_REACH = 0.02  # of the colour scale
 _ROUNDING = 1e-6  # A smaller change is none, as where the raw forecast was passed through.
@@ -31,6 +32,7 @@ class BySite:
 
     crps: dict[str, xr.DataArray]
     count: xr.DataArray
+    fewest: int  # cases that a site needs to be judged
     reference: str
 
     @classmethod
@@ -47,11 +49,15 @@ class BySite:
         means = xr.Dataset({number: grouping.mean(own) for number, own in enumerate(crps.values())})
         means["count"] = (grouping.weight_of(base) > 0).sum(grouping.cases)
         means = progress.compute(means, "Scoring by site")
-        by_name = {name: means[number] for number, name in enumerate(crps)}
-        return cls(by_name, means["count"], reference)
+        count = means["count"]
+        if not count.any():
+            return None
+        fewest = min(_FEWEST_CASES, int(count.where(count > 0).median()))
+        by_name = {name: means[number].where(count >= fewest) for number, name in enumerate(crps)}
+        return cls(by_name, count, fewest, reference)
 
     def skill(self, name: str) -> xr.DataArray:
-        """NaN at a site with no cases."""
+        """NaN at a site with too few cases."""
         base = self.crps[self.reference]
         return 1 - self.crps[name] / base.where(base > 0)
 
@@ -59,6 +65,8 @@ class BySite:
         skill = self.skill(name)
         worse, sites = int((skill < -_ROUNDING).sum()), int(skill.count())
         noun = "grid points" if geography.is_grid(skill) else "sites"
+        if ((self.count > 0) & (self.count < self.fewest)).any():
+            noun += f" with {self.fewest} cases or more"
         if not worse:
             return f"It is worse at none of the {sites:,} {noun}."
         most = f"{'by' if worse == 1 else 'at one by'} {-float(skill.min()):.0%}"

@@ -9,11 +9,14 @@ from forecast_recal.cases.groups import Labelled, Output
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.core.compute import Array
-from forecast_recal.core.sampling import Kind
+from forecast_recal.core.sampling import Kind, Stated
 from forecast_recal.core.verification import skce
 from forecast_recal.errors import InputError
 from forecast_recal.verification.grouping import Grouping, Pool, adjusted, annotate, as_members
 from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, paired
+
+_WIDE_GAP = 0.11  # between stated levels: wider than deciles
+_TIED_SHARE = 0.15  # of the observations
 
 
 @by_variable
@@ -46,7 +49,8 @@ def calibration_test(
 
     Returns:
         For each group `statistic`, `p_value`, `p_adjusted` (Benjamini–Hochberg, across the groups), `count`
-        and `block_length`. A group with fewer than 8 issue times has NaN.
+        and `block_length`. A group with fewer than 8 issue times has NaN. So has one with a few stated
+        quantiles that often tie with the observation, as those of small counts do: they say too little.
 
     Examples:
         >>> from forecast_recal import simulate
@@ -94,5 +98,14 @@ def _test(sampling: Kind, seed: int, arrays: dict[str, Array]) -> dict[str, floa
     members, observation, issue, keys = (
         arrays[name][order] for name in ("members", "observation", "issue", "keys")
     )
+    if isinstance(sampling, Stated) and _hides_ties(sampling, members, observation):
+        return {"count": len(order), **dict.fromkeys(skce.Result._fields, np.nan)}
     result = skce.test(members, observation, issue, keys, sampling, seed)
     return {"count": len(order), **result._asdict()}
+
+
+def _hides_ties(stated: Stated, quantiles: Array, observation: Array) -> bool:
+    """A value that ties with a quantile, as a count does, may reach anywhere into the gaps beside it."""
+    ties = (quantiles == observation[:, None]).any(axis=1)
+    is_coarse = np.diff(stated.levels).max() > _WIDE_GAP
+    return bool(is_coarse and ties.sum() > _TIED_SHARE * len(ties))

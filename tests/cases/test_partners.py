@@ -162,6 +162,18 @@ def test_commands_count_what_finds_no_partner(weather, tmp_path, monkeypatch, co
         ("gpm", "m"),
         ("m s**-1", "m/s"),
         ("deg C", "Celsius"),
+        ("m s**-1", "meters per second"),
+        ("m.s-1", "m/s"),
+        ("W/m²", "W m-2"),
+        ("kg/(m2 s)", "kg m-2 s-1"),
+        ("m3 s-1", "m^3/s"),
+        ("1e+06 W", "Megawatts"),
+        ("MW h", "MWh"),
+        ("%", "0.01"),
+        ("degrees_Kelvin", "K"),
+        ("µg/m3", "ug m-3"),
+        ("ppbv", "1e-9"),
+        ("€/MWh", "EUR / MWh"),
     ],
 )
 def test_equal_units_pass(weather, ours, theirs):

@@ -144,3 +144,107 @@ def test_real_statsforecast_output(step):
     table = fr.to_frame(issued, layout="nixtla")
     assert table.columns.tolist() == live.columns.tolist()
     assert table[["unique_id", "ds"]].values.tolist() == live[["unique_id", "ds"]].values.tolist()
+
+
+def row(titles):
+    values = ",".join(str(k + 1) for k in range(titles.count(",") + 1))
+    return frame(f"time,{titles}\n2024-01-01,{values}\n")
+
+
+@pytest.mark.parametrize(
+    ("titles", "variable"),
+    [
+        ("y_0.1,y_0.5,y_0.9", None),
+        ("loadP10,loadP50,loadP90", None),
+        ("p10_mw,p50_mw,p90_mw", None),
+        ("q10,q50,q90", "q10,q50,q90"),
+    ],
+)
+def test_other_clear_titles_are_levels(titles, variable):
+    assert fr.open_forecast(row(titles), variable)["quantile"].values.tolist() == [0.1, 0.5, 0.9]
+
+
+@pytest.mark.parametrize("titles", ["q1,q5,q9", "p01,p02,p04", "depth_0.1,depth_0.7"])
+def test_unclear_titles_are_refused(titles):
+    with pytest.raises(fr.InputError, match="several columns"):
+        fr.open_forecast(row(titles))
+
+
+@pytest.mark.filterwarnings("ignore:.*look like part of the forecast")
+@pytest.mark.parametrize(
+    ("titles", "variable", "values"),
+    [
+        ("member_1,member_2,p10,p90", None, [1, 2]),
+        ("t_1,t_2,t_p10,t_p90", "t", [1, 2]),
+        ("forecast,q850,q500", None, [1]),
+    ],
+)
+def test_members_go_before_their_summary(titles, variable, values):
+    assert fr.open_forecast(row(titles), variable).values.ravel().tolist() == values
+
+
+@pytest.mark.parametrize("levels", [[0.001, 0.005, 0.01], [0.98, 0.99]])
+def test_the_levels_of_one_tail_are_written_unmistakably(weather, levels):
+    table = fr.to_frame(weather[0][:2].quantile(levels, "member"), layout="wide")
+    assert fr.open_forecast(table)["quantile"].values.tolist() == levels
+
+
+@pytest.mark.parametrize(("title", "levels"), [("level", [0.1, 0.9]), ("percentile", [10, 90])])
+def test_a_long_table_keeps_its_title_and_scale(title, levels):
+    table = pd.DataFrame(
+        {
+            "time": pd.to_datetime(["2024-01-01"] * 2 + ["2024-01-02"] * 2),
+            title: levels * 2,
+            "value": [1.0, 3] * 2,
+        }
+    )
+    found = fr.open_forecast(table)
+    assert fr.weighted_interval_score(found, 2.0).values == pytest.approx([0.2, 0.2])
+    assert fr.to_frame(found, layout="long")[title].tolist() == levels * 2
+
+
+def test_live_series_that_end_on_different_days_have_the_same_leads():
+    days = pd.to_datetime(["2024-01-07", "2024-01-14", "2024-01-08", "2024-01-15"])
+    live = pd.DataFrame({"unique_id": list("aabb"), "ds": days, "M": 2.0, "M-lo-80": 1.0, "M-hi-80": 3.0})
+    assert fr.open_forecast(live).lead_time.dt.days.values.tolist() == [7, 14]
+
+
+def test_a_long_record_of_a_named_model_is_no_live_run():
+    past = pd.DataFrame({"ds": pd.date_range("2024", periods=50), "M": 2.0, "M-lo-80": 1.0, "M-hi-80": 3.0})
+    assert fr.open_forecast(past, "M").sizes["time"] == 50
+
+
+def test_local_times_are_written_as_they_came():
+    hours = pd.date_range("2024-04-11", periods=3, freq="h", tz="Europe/Berlin")
+    live = pd.DataFrame({"unique_id": "a", "ds": hours, "M": 2.0, "M-lo-80": 1.0, "M-hi-80": 3.0})
+    assert list(map(str, fr.to_frame(fr.open_forecast(live), layout="nixtla").ds)) == list(map(str, hours))
+
+
+def test_the_samples_of_each_site_stay_its_own():
+    rows = [
+        f"2024-01-06,{site},1,cases,2024-01-13,sample,{site}_{k},{k}"
+        for site in ("01", "US")
+        for k in range(12)
+    ]
+    table = fr.to_frame(fr.open_forecast(frame(HUB_HEADER + "\n".join(rows))), layout="hubverse")
+    assert table.output_type_id.is_unique
+    assert table.value.tolist() == list(range(12)) * 2
+
+
+def test_a_hub_parquet_file_keeps_its_types(tmp_path):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    table = frame(
+        HUB_HEADER + "\n".join(f"2024-01-06,01,1,cases,2024-01-13,quantile,{q},{q}" for q in (0.1, 0.9))
+    )
+    dates = {title: pd.to_datetime(table[title]).dt.date for title in ("reference_date", "target_end_date")}
+    table.assign(**dates, output_type_id=table.output_type_id.astype(str)).to_parquet(tmp_path / "in.parquet")
+    fr.write(fr.open_forecast(tmp_path / "in.parquet"), tmp_path / "out.parquet", layout="hubverse")
+    given, found = (parquet.read_table(tmp_path / name).to_pylist() for name in ("in.parquet", "out.parquet"))
+    assert found == given
+
+
+def test_observations_of_another_target_warn():
+    forecast = fr.open_forecast(frame(HUB_HEADER + "2024-01-06,01,1,cases,2024-01-13,quantile,0.5,3"))
+    observation = fr.open_observation(frame("date,location,target,value\n2024-01-13,01,deaths,1"))
+    with pytest.warns(fr.RecalWarning, match="'cases'.*'deaths'"):
+        fr.crps(forecast, observation)

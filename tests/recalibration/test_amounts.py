@@ -90,3 +90,22 @@ def test_a_group_that_never_varies_issues_its_value_until_a_storm_comes(farms):
     assert (found[:-1] == 0).all()
     np.testing.assert_allclose(found[-1], new[-1, 0])
     assert (model.distribution(new).cdf(0).sel(farm="small")[:-1] == 1).all()
+
+
+def test_a_night_that_was_always_forecast_as_zero_allows_a_trace(farms):
+    is_day = xr.DataArray([0, 1], {"lead_time": pd.to_timedelta([0, 12], "h")})
+    forecast, output = (each.drop_vars("lead_time", errors="ignore") * is_day for each in farms)
+    with pytest.warns(fr.RecalWarning, match="never vary"):
+        model = fr.fit(forecast, output, capacity=1, method="emos")
+    assert (model.predict(forecast[:3] + 0.001).isel(lead_time=0) == 0).all()
+
+
+def test_the_least_amount_of_a_gauge_has_its_own_probability():
+    forecast, observation = fr.simulate.rain(times=4000)
+    distribution = fr.fit(forecast[:2000], observation, bounds=(0, None)).distribution(forecast[2000:])
+    observed = observation.values[2000:]
+    assert distribution.exceedance(0.1, inclusive=True).mean() == pytest.approx(
+        np.mean(observed >= 0.1), abs=0.02
+    )
+    assert distribution.exceedance(0.1).mean() == pytest.approx(np.mean(observed > 0.1), abs=0.02)
+    assert np.mean(observed == 0.1) > 0.05

@@ -108,3 +108,15 @@ def test_one_faulty_site_among_calibrated_ones_is_mended():
     forecast = forecast[:, :, :1] * xr.where(forecast.site == 0, 2, 1)
     found = fr.fit(forecast[:60], observation, bounds=(0, None)).predict(forecast[60:70])
     assert interval_score(found[:, :1], observation) < 0.4 * interval_score(forecast[60:70, :1], observation)
+
+
+def test_far_levels_of_a_good_forecast_stay_and_an_unfitted_site_keeps_its_values():
+    rng, levels = np.random.default_rng(0), normal([0.005, 0.025, 0.25, 0.5, 0.75, 0.975, 0.995])
+    centre = xr.DataArray(
+        rng.normal(4, 0.3, (200, 3)), {"time": pd.date_range("2020", periods=200), "site": [0, 1, 2]}
+    )
+    forecast, observation = np.exp(centre + 0.7 * levels), np.exp(centre + rng.normal(0, 0.7, centre.shape))
+    with pytest.warns(fr.RecalWarning, match="too few cases"):
+        found = fr.fit(forecast, observation.where(observation.site > 0), bounds=(0, None)).predict(forecast)
+    np.testing.assert_allclose(found[:, 0], forecast[:, 0])
+    np.testing.assert_allclose(found.mean("time"), forecast.mean("time"), rtol=0.3)

@@ -124,3 +124,12 @@ def test_filling_keeps_the_stated_values_and_a_bound_at_zero():
     assert found[0, [0, 1, 3, 4]].tolist() == [0, 0, 1, 5]
     np.testing.assert_allclose(found[0, -1], 1 + 4 * stats.norm.ppf(0.999) / stats.norm.ppf(0.9))
     np.testing.assert_allclose(found[1], 3 + stats.norm.ppf(wanted) / stats.norm.ppf(0.9))
+
+
+def test_a_few_quantiles_of_small_counts_are_not_called_miscalibrated():
+    rng = np.random.default_rng(0)
+    rate, time = rng.uniform(0.1, 1.5, (500, 1)), pd.date_range("2000", periods=500)
+    forecast = xr.DataArray(stats.poisson.ppf(THREE, rate), {"time": time, "quantile": THREE})
+    assert fr.calibration_test(
+        forecast, xr.DataArray(rng.poisson(rate[:, 0]), {"time": time})
+    ).p_value.isnull()

@@ -96,7 +96,7 @@ class Anchored(OnAnchor):
         fitted = fitting.fit(cases, setup, self.plan(setup))
         trial = fitted.trial
         shape, components = embedding.fit(fitted, self.bandwidth, self.ridge, blend.LEVELS)
-        members = raw.quantiles(trial.features.ensembles.ordered, trial.held_out.scale, blend.LEVELS)
+        members = raw.of(trial.features, trial.held_out.scale, blend.LEVELS)
         prior = _PRIOR if self.kernel else _PRIOR_WITHOUT_KERNEL
         quantiles = np.stack([members, *components][: len(prior)])
         blended = blend.fit(quantiles, trial, prior, fitted.effective_cases)
@@ -124,11 +124,11 @@ class Anchored(OnAnchor):
         return features.ensembles.to_latent(setup.shared.correct(quantiles, features, local))
 
     def _blend(self, state: AnchoredState, features: Features, anchor: Logistic, levels: Array) -> Array:
-        members = raw.quantiles(features.ensembles.ordered, anchor.scale, levels)
+        members = raw.of(features, anchor.scale, levels)
         components = state.shape.components(features, anchor, self.bandwidth, levels)
         components += raw.record_spread(state.anchor.regression, features, anchor.scale, levels)
         blended = blend.combine(state.blend_weights(features.setup), np.stack([members, *components]))
         if state.raw_widening.any():
-            median = raw.quantiles(features.ensembles.ordered, anchor.scale, np.array([0.5]))
+            median = raw.of(features, anchor.scale, np.array([0.5]))
             blended += state.raw_widening[:, None, None] * (members - median)
         return blended

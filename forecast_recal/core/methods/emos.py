@@ -77,5 +77,5 @@ class EMOS(OnAnchor):
 
 
 def _components(features: Features, anchor: Logistic, levels: Array) -> Array:
-    members = raw.quantiles(features.ensembles.ordered, anchor.scale, levels)
+    members = raw.of(features, anchor.scale, levels)
     return np.stack([members, anchor.at(logit(levels))])

@@ -8,10 +8,20 @@ from forecast_recal.core.compute import Array, compiled, floats
 from forecast_recal.core.features.reference import Features
 
 
-def quantiles(ordered: Array, scale: Array, levels: Array) -> Array:
-    """``(group, case, level)``: interpolated between members, with logistic tails of `scale` beyond them."""
+def quantiles(ordered: Array, scale: Array, levels: Array, *, has_tails: bool = False) -> Array:
+    """``(group, case, level)``: interpolated between members, with logistic tails of `scale` beyond them.
+
+    Members that are quantiles show their own tails. With `has_tails`, the outermost two set each one's scale.
+    """
     rows = floats(ordered.reshape(-1, ordered.shape[2]))
-    return _interpolate(rows, floats(scale.ravel()), floats(levels), logit(levels)).reshape(*scale.shape, -1)
+    values = _interpolate(rows, floats(scale.ravel()), floats(levels), logit(levels), has_tails)
+    return values.reshape(*scale.shape, -1)
+
+
+def of(features: Features, scale: Array, levels: Array) -> Array:
+    """`quantiles` of the features' ensembles."""
+    has_tails = not features.setup.sampling.is_random
+    return quantiles(features.ensembles.ordered, scale, levels, has_tails=has_tails)
 
 
 def record_spread(regression: Regression, features: Features, scale: Array, levels: Array) -> Array | float:
@@ -24,19 +34,23 @@ def record_spread(regression: Regression, features: Features, scale: Array, leve
 
 
 @compiled
-def _interpolate(ordered: Array, scale: Array, levels: Array, logits: Array) -> Array:
+def _interpolate(ordered: Array, scale: Array, levels: Array, logits: Array, has_tails: bool) -> Array:
     out = np.empty((len(ordered), len(levels)))
     for case in range(len(ordered)):
         x, count = ordered[case], ordered.shape[1]
         while np.isnan(x[count - 1]):
             count -= 1
         reach = np.log(2.0 * count - 1)  # the logit of the last member's level
+        lower = upper = scale[case]
+        if has_tails and count > 2:
+            step = reach - np.log((count - 1.5) / 1.5)
+            lower, upper = (x[1] - x[0]) / step, (x[count - 1] - x[count - 2]) / step
         for k in range(len(levels)):
             position = levels[k] * count - 0.5
             if position <= 0:
-                out[case, k] = x[0] + scale[case] * (logits[k] + reach)
+                out[case, k] = x[0] + lower * (logits[k] + reach)
             elif position >= count - 1:
-                out[case, k] = x[count - 1] + scale[case] * (logits[k] - reach)
+                out[case, k] = x[count - 1] + upper * (logits[k] - reach)
             else:
                 below = int(position)
                 out[case, k] = x[below] + (position - below) * (x[below + 1] - x[below])

@@ -83,7 +83,8 @@ def stack(own: Array, cases: Cases, levels: Array, setup: Setup, rules: Rules) -
     location = median + clearance(probed, setup.bounds)[..., MEDIAN] * (location - median)
     from_errors = location[..., None] + (size / _LOGISTIC_SIZE)[..., None] * logit(levels)
     from_errors = np.where(np.isnan(from_errors), own, from_errors)
-    return np.stack([own, raw.quantiles(ensembles.ordered, own_scale, levels), from_errors])
+    from_members = raw.quantiles(ensembles.ordered, own_scale, levels, has_tails=not setup.sampling.is_random)
+    return np.stack([own, from_members, from_errors])
 
 
 def mix(rivals: Array, raw_share: Array | float, recent_share: Array | float) -> Array:

@@ -1,0 +1,132 @@
+"""Units, running totals, and a model's memory of the steps from a grid."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import forecast_recal as fr
+from forecast_recal import simulate
+
+SIX_HOURS = pd.to_timedelta([6, 12, 18, 24], "h")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "value", "expected"),
+    [
+        ("K", "°C", 293.15, 20),
+        ("degF", "degC", 212, 100),
+        ("0.1 degC", "K", 150, 288.15),
+        ("m", "mm", 0.0125, 12.5),
+        ("kg m**-2", "mm", 3, 3),
+        ("m", "kg/m2", 0.002, 2),
+        ("kg m-2 s-1", "mm/day", 1e-5, 0.864),
+        ("kt", "m s-1", 10, 18520 / 3600),
+        ("Pa", "mb", 101325, 1013.25),
+        ("(0 - 1)", "%", 0.25, 25),
+    ],
+)
+def test_conversions(old, new, value, expected):
+    given = xr.DataArray([float(value)], attrs={"units": old, "long_name": "x"})
+    found = fr.convert_units(given, new)
+    assert (found.item(), found.units, found.long_name) == (pytest.approx(expected), new, "x")
+    assert (given.item(), given.units) == (value, old)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("K", "m"), ("kg m-2", "mm/h"), ("", "K"), ("EUR", "USD"), ("dB", "1"), ("9**9**9**9", "1")],
+)
+def test_what_cannot_be_converted_is_refused(old, new):
+    with pytest.raises(fr.InputError, match="convert"):
+        fr.convert_units(xr.DataArray(1.0, attrs={"units": old}), new)
+
+
+def test_a_difference_of_temperatures_gets_no_offset():
+    anomaly = xr.DataArray(2.0, attrs={"units": "K", "units_metadata": "temperature: difference"})
+    assert fr.convert_units(anomaly, "degC") == 2
+
+
+def rain(values, leads=SIX_HOURS):
+    return xr.DataArray(np.array(values, float), {"step": leads}, name="tp", attrs={"units": "mm"})
+
+
+def test_totals_follow_their_bounds_and_a_second_call_changes_nothing():
+    ends = pd.to_timedelta([3, 6, 9, 12], "h")
+    bounds = np.stack([pd.to_timedelta([0, 0, 6, 6], "h"), ends], axis=1)
+    given = rain([1, 3, 4, 9], ends).to_dataset().assign(step_bnds=(("step", "nv"), bounds))
+    given.step.attrs["bounds"] = "step_bnds"
+    found = fr.deaccumulate(given).tp
+    assert found.values.tolist() == [1, 2, 4, 5]
+    assert (found.step_bnds_1 - found.step_bnds_0 == pd.Timedelta("3h")).all()
+    xr.testing.assert_equal(fr.deaccumulate(found), found)
+
+
+def test_a_total_that_falls_is_refused_unless_its_resets_are_given():
+    with pytest.raises(fr.InputError, match="reset_every"):
+        fr.deaccumulate(rain([1, 3, 2, 7]))
+    assert fr.deaccumulate(rain([1, 3, 2, 7]), reset_every="12h").values.tolist() == [1, 2, 2, 5]
+
+
+def test_packing_noise_gives_no_negative_rain_and_a_flux_keeps_its_sign():
+    assert fr.deaccumulate(rain([1, 0.99, 3, 3])[::-1]).values == pytest.approx([1, 0, 2.01, 0])
+    assert fr.deaccumulate(rain([5, 3, -1, 0]).assign_attrs(units="J m-2")).values.tolist() == [5, -2, -4, 1]
+
+
+def test_what_is_no_total_is_refused():
+    with pytest.raises(fr.InputError, match="maximum"):
+        fr.deaccumulate(rain([1, 2, 3, 4]).assign_attrs(cell_methods="time: maximum"))
+    with pytest.raises(fr.InputError, match="quantile"):
+        fr.deaccumulate(rain([1, 2, 3, 4]).expand_dims(quantile=[0.5]))
+    with pytest.raises(fr.InputError, match="other leads"):
+        fr.deaccumulate(rain([1, 2, 3, 4])[2])
+
+
+@pytest.fixture(scope="module")
+def service():
+    grid, gauges = simulate.rain_grid(times=80, stations=3)
+    return grid, gauges, fr.deaccumulate(fr.convert_units(fr.at_sites(grid, gauges), "mm"))
+
+
+def test_each_mismatch_names_its_remedy(service):
+    grid, gauges, _ = service
+    with pytest.raises(fr.InputError, match="convert_units or --convert-units"):
+        fr.crps(grid, gauges)
+    with pytest.raises(fr.InputError, match="at_sites or --at-sites"):
+        fr.crps(fr.convert_units(grid, "mm"), gauges[:, :1])
+    with pytest.warns(fr.RecalWarning, match="deaccumulate or --deaccumulate"):
+        fr.evaluate(fr.at_sites(fr.convert_units(grid, "mm"), gauges), gauges)
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_a_saved_model_repeats_the_steps_and_only_once(service, adaptive, tmp_path):
+    grid, gauges, ready = service
+    fr.fit(ready[:70], gauges, bounds=(0, None), method="emos", adaptive=adaptive).save(tmp_path / "model.nc")
+    model = fr.load(tmp_path / "model.nc")
+    xr.testing.assert_allclose(model.prepare(grid), ready)
+    expected = model.predict(ready[-1], history=(ready, gauges))
+    xr.testing.assert_allclose(model.predict(grid[-1], history=(grid, gauges)), expected)
+    fr.write(ready[-1], tmp_path / "ready.csv")
+    from_table = model.predict(fr.open_forecast(tmp_path / "ready.csv"), history=(ready, gauges))
+    np.testing.assert_allclose(np.sort(from_table, None), np.sort(expected, None), atol=1e-4)
+
+
+def test_a_model_converts_nothing_unasked(weather, fitted):
+    with pytest.raises(fr.InputError, match="convert_units"):
+        fitted().predict(fr.convert_units(weather[0], "K"))
+
+
+def test_a_table_of_one_station_keeps_its_place():
+    table = pd.DataFrame(
+        {
+            "time": pd.date_range("2024", periods=3),
+            "station": "a",
+            "lat": 50.0,
+            "lon": 1.0,
+            "elevation": 80,
+            "rain": 1.0,
+        }
+    )
+    grid = simulate.rain_grid(times=1)[0]
+    found = fr.at_sites(grid, fr.open_observation(table))
+    np.testing.assert_allclose(found.squeeze(), grid.sel(latitude=50, longitude=1).squeeze())

@@ -1,0 +1,117 @@
+"""Means with weights, by the calendar, and at thresholds."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scoringrules
+import xarray as xr
+
+import forecast_recal as fr
+
+SPACE = ["latitude", "longitude"]
+
+
+@pytest.fixture(scope="module")
+def globe():
+    rng = np.random.default_rng(0)
+    coords = {
+        "time": pd.date_range("2020", periods=20),
+        "latitude": np.arange(80, -81, -20),
+        "longitude": [0, 90],
+    }
+    observation = xr.DataArray(rng.normal(size=(20, 9, 2)), coords) * (
+        1 + abs(coords["latitude"][:, None]) / 30
+    )
+    return xr.zeros_like(observation).expand_dims(member=5, axis=-1) + rng.normal(
+        size=(20, 9, 2, 5)
+    ), observation
+
+
+def test_area_weights_are_the_cosine_of_latitude(globe):
+    forecast, observation = globe
+    cosine = np.cos(np.radians(forecast.latitude))
+    expected = fr.crps(forecast, observation).weighted(cosine).mean().item()
+    for weights in ("area", cosine[::-1]):
+        found = fr.evaluate(forecast, observation, pool=SPACE, weights=weights).squeeze()
+        assert (found.crps, found["count"]) == (pytest.approx(expected), 360)
+        assert found.bias == pytest.approx(
+            (forecast.mean("member") - observation).weighted(cosine).mean().item()
+        )
+    assert fr.compare(
+        forecast, forecast + 1, observation, pool=SPACE, weights="area"
+    ).score_a == pytest.approx(expected)
+
+
+def test_a_grid_with_two_dimensional_places_has_the_same_areas(globe):
+    flat = fr.evaluate(*globe, pool=SPACE, weights="area").crps
+    places = dict(zip(SPACE, xr.broadcast(globe[0].latitude, globe[0].longitude / 10), strict=True))
+    coords = {name[:3]: (("y", "x"), each.values) for name, each in places.items()}
+    bent = [each.drop_vars(SPACE).rename(latitude="y", longitude="x").assign_coords(coords) for each in globe]
+    np.testing.assert_allclose(fr.evaluate(*bent, pool=["y", "x"], weights="area").crps, flat, rtol=0.01)
+
+
+def test_an_unweighted_mean_over_the_globe_says_so(globe, tmp_path):
+    with pytest.warns(fr.RecalWarning, match="not weighted by area"):
+        plain = fr.evaluate(*globe, pool=SPACE)
+    assert fr.evaluate(*globe, pool=SPACE, weights="equal").crps == plain.crps
+    fr.evaluate(*globe, pool="longitude")
+    with pytest.warns(fr.RecalWarning, match="not weighted by area"):
+        fr.write_report(*globe, tmp_path / "page.html")
+    assert "not weighted by area" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    area = fr.evaluate(*globe, pool=SPACE, weights="area").crps.item()
+    assert f"{area:.4g}" in fr.write_report(*globe, tmp_path / "page.html", weights="area")
+
+
+@pytest.mark.parametrize("histogram", [fr.rank_histogram, fr.pit_histogram])
+def test_a_weight_of_two_is_a_site_taken_twice(weather, histogram):
+    by_site = histogram(*weather)
+    found = histogram(*weather, pool="station", weights=xr.DataArray([2, 1], [weather[0].station]))
+    np.testing.assert_allclose(found, (2 * by_site[:, 0] + by_site[:, 1]) * 2 / 3)
+
+
+@pytest.mark.parametrize("weights", ["area", "cosine", xr.DataArray([1, -1], dims="station")], ids=type)
+def test_weights_that_cannot_be_used_are_refused(weather, weights):
+    with pytest.raises(fr.InputError, match="eight"):
+        fr.evaluate(*weather, pool="station", weights=weights)
+
+
+@pytest.mark.parametrize("part", ["season", "month", "hour", "year"])
+def test_by_groups_on_the_valid_time(part):
+    forecast, observation = fr.simulate.temperature(times=400, leads=2, stations=1)
+    forecast = forecast.assign_coords(lead_time=pd.to_timedelta([24, 60], "h"))
+    observation = observation.resample(time="12h").ffill()
+    scores = fr.crps(forecast, observation).squeeze("station")
+    labels = getattr((scores.time + scores.lead_time).dt, part).rename(part)
+    found = fr.evaluate(forecast, observation, by=part, pool=["lead", "station"]).isel(forecast=0)
+    np.testing.assert_allclose(found.crps, scores.groupby(labels).mean().sel({part: found[part]}))
+    assert found["count"].sum() == scores.count()
+
+
+def test_two_parts_leave_their_empty_combinations_empty():
+    found = fr.evaluate(
+        *fr.simulate.temperature(times=400, leads=1, stations=1), by=["year", "season"]
+    ).squeeze()
+    assert found.season.values.tolist() == ["DJF", "MAM", "JJA", "SON"]
+    assert found["count"].sel(year=2021).values.tolist() == [35, 0, 0, 0]
+    assert found.crps.sel(year=2021, season="JJA").isnull()
+
+
+@pytest.mark.parametrize(("inclusive", "frequency"), [(False, 0.5), (True, 1.0)])
+def test_a_value_on_the_threshold_counts_only_if_inclusive(inclusive, frequency):
+    forecast = xr.DataArray(np.float32([[0, 0.1], [0.1, 0.1]]), dims=["time", "member"])
+    forecast[0, 1], observation = 3, xr.DataArray(np.float32([0.1, 2]), dims="time")
+    expected = np.mean((np.array([0.5, inclusive]) - [inclusive, 1]) ** 2)
+    assert fr.brier_score(forecast, observation, threshold=0.1, inclusive=inclusive).mean() == expected
+    found = fr.evaluate(forecast, observation, threshold=[0.1], inclusive=inclusive).squeeze()
+    assert (found.event_frequency, found.brier_score) == (frequency, expected)
+
+
+@pytest.mark.parametrize(("lower", "upper"), [(12, np.inf), (-np.inf, 5), (5, 12), (-np.inf, np.inf)])
+def test_the_threshold_weighted_crps_is_that_of_scoringrules(weather, lower, upper):
+    forecast, observed = weather[0], fr.pair(*weather)
+    expected = scoringrules.twcrps_ensemble(
+        observed.values, forecast.values, lower, upper, estimator="nrg", backend="numpy"
+    )
+    np.testing.assert_allclose(
+        fr.threshold_weighted_crps(*weather, lower=lower, upper=upper), expected, atol=1e-10
+    )
