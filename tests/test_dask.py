@@ -72,7 +72,9 @@ CALLS = {
         integer=True,
         bounds=(-np.inf, None),
     ),
-    "by season": lambda f, o: fr.evaluate(f, o, by="season", threshold=[5, 10], weights=f.time.dt.day),
+    "by season": lambda f, o: fr.evaluate(
+        f, o, by="season", threshold=[5, 10], weights=xr.ones_like(f.station, float).cumsum()
+    ),
     "tail": lambda f, o: fr.threshold_weighted_crps(f, o, lower=10),
     "converted": lambda f, o: fr.deaccumulate(fr.convert_units(f, "K")),
     "decompose": lambda f, o: fr.decompose(f[:, :1], o),

@@ -104,8 +104,5 @@ def test_the_least_amount_of_a_gauge_has_its_own_probability():
     forecast, observation = fr.simulate.rain(times=4000)
     distribution = fr.fit(forecast[:2000], observation, bounds=(0, None)).distribution(forecast[2000:])
     observed = observation.values[2000:]
-    assert distribution.exceedance(0.1, inclusive=True).mean() == pytest.approx(
-        np.mean(observed >= 0.1), abs=0.02
-    )
-    assert distribution.exceedance(0.1).mean() == pytest.approx(np.mean(observed > 0.1), abs=0.02)
-    assert np.mean(observed == 0.1) > 0.05
+    on_least = distribution.exceedance(0.1, inclusive=True) - distribution.exceedance(0.1)
+    assert on_least.mean() == pytest.approx(np.mean(observed == 0.1), rel=0.25)

@@ -38,5 +38,5 @@ def _quantiles(values: Array, years: Array, wanted: Array, first: Array, last: A
         if size:
             sample[:size].sort()
             for k in range(len(levels)):
-                out[case, k] = sample[int(levels[k] * size)]
+                out[case, k] = sample[int(np.ceil(levels[k] * size)) - 1]
     return out
