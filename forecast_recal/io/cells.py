@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,78 +14,117 @@ from forecast_recal.errors import InputError
 from forecast_recal.io.plain_table import FORMULA
 from forecast_recal.io.table_files import Table
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "--", "–", "—"]
-_GRAMMAR = (
-    r"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{} '’][0-9]{{3}})+)(?:[{}][0-9]*)?|[{}][0-9]+)(?:e[+-]?[0-9]+)?"
-)
-_NUMBER = {".": _GRAMMAR.format(",", ".", "."), ",": _GRAMMAR.format(".", ",", ",")}
-_ANY_NUMBER = "|".join(_NUMBER.values())
-_QUANTITY = rf"(?:[€$£] ?)?(?:{_ANY_NUMBER})(?: ?[%€$£]| \S{{1,8}})?"
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "--", "–", "—")
+
+_SAMPLED_ROWS = 1000
+_MARKS = (".", ",")
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}([., '’])[0-9]{3}(?:\1[0-9]{3})*(?![0-9])")
+_UNITS = re.compile(r"^[€$£] ?|( ?[%€$£]| \S{1,8})$")
+_LABEL_KINDS = ((re.compile(r"0|-?[1-9]\d{0,17}"), int), (re.compile(r"-?(0|[1-9]\d{0,5})(\.\d+)?"), float))
 
 
 def _is_text(column: Any) -> bool:
     return bool(column.dtype.kind not in "fiubmM")
 
 
-def distinct(column: Any) -> tuple[NDArray[np.intp], Any]:
-    """Each distinct cell once, as trimmed text, and where each row's stands."""
+def _factorized(column: Any) -> tuple[NDArray[np.intp], list[str]]:
     codes, cells = pd.factorize(column, use_na_sentinel=False)
     known = np.where(pd.isna(cells), "", np.asarray(cells, object))
-    return codes, pd.Series([" ".join(str(cell).split()) for cell in known], dtype=object)
+    return codes, list(map(str, known))
 
 
-def _number_text(column: Any) -> tuple[NDArray[np.intp], Any]:
-    codes, cells = distinct(column)
-    cells = cells.str.lower().str.replace("−", "-")
-    return codes, cells.mask(cells.isin(_MISSING), "")
+def distinct(column: Any) -> tuple[NDArray[np.intp], Any]:
+    """Each distinct cell once, with single spaces between its words, and where each row's stands."""
+    codes, cells = _factorized(column)
+    return codes, pd.Series([" ".join(cell.split()) for cell in cells], dtype=object)
+
+
+def _number_text(column: Any) -> tuple[NDArray[np.intp], list[str]]:
+    codes, cells = _factorized(column)
+    simple = [" ".join(cell.split()).lower().replace("−", "-") for cell in cells]
+    return codes, ["" if cell in MISSING else cell for cell in simple]
+
+
+def _parsed(cells: Sequence[str], decimal: str) -> NDArray[np.float64]:
+    """NaN where a cell is not a finite number with this decimal mark."""
+
+    def plain(cell: str) -> str:
+        grouped = _THOUSANDS.match(cell)
+        if grouped and grouped[1] != decimal:
+            cell = grouped[0].replace(grouped[1], "") + cell[grouped.end() :]
+        return cell if decimal == "." else cell.replace(".", "?").replace(",", ".")
+
+    values = pd.to_numeric(np.array([plain(cell) for cell in cells], object), errors="coerce").astype(float)
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def is_numeric(column: Any, *, units: bool = False) -> bool:
     """Whether most of a column is numbers, perhaps with `units`, so that any other cell is a mistake."""
     if not _is_text(column):
         return bool(column.dtype.kind in "fiub")
-    codes, cells = _number_text(column.iloc[:: len(column) // 1000 + 1])
-    fits = cells.str.fullmatch(_QUANTITY if units else _ANY_NUMBER).to_numpy(bool)
-    return bool(2 * fits[codes].sum() >= (cells != "").to_numpy()[codes].sum())
-
-
-def _plain_numbers(cells: NDArray[Any]) -> NDArray[np.float64]:
-    """The quick way, for text as programs write it. Raises ValueError for any other."""
-    if re.search(r"[^0-9.eE+-]", "".join(cells)):
-        raise ValueError
-    return np.where(cells == "", "nan", cells).astype(np.float64)
+    codes, cells = _number_text(column.iloc[:: len(column) // _SAMPLED_ROWS + 1])
+    bare = [_UNITS.sub("", cell) for cell in cells] if units else cells
+    fits = ~np.all([np.isnan(_parsed(bare, mark)) for mark in _MARKS], axis=0)
+    is_given = np.array(cells) != ""
+    return bool(2 * fits[codes].sum() >= is_given[codes].sum())
 
 
 def numbers(table: Table, titles: Sequence[str], decimal: str | None) -> dict[str, NDArray[np.float64]]:
     """Columns as float64. They share one decimal mark: `decimal`, or the only one that fits them all."""
-    if decimal == "." or (decimal is None and table.has_decimal_point):
-        with suppress(ValueError, TypeError):
-            return {title: _plain_numbers(table.frame[title].to_numpy(object)) for title in titles}
-    texts = {title: _number_text(table.frame[title]) for title in titles if _is_text(table.frame[title])}
-    marks = [decimal] if decimal else list(_NUMBER)
+    frame = table.frame
+    texts = {title: _number_text(frame[title]) for title in titles if _is_text(frame[title])}
+    found = {title: frame[title].to_numpy(float, na_value=np.nan) for title in titles if title not in texts}
+    for title, values in found.items():
+        if table.separator and np.isinf(values).any():
+            table.refuse(title, np.isinf(values), "is not a finite number. Leave a missing value empty.")
+    if texts and any((values % 1 > 0).any() for values in found.values()):
+        decimal = decimal or table.decimal
+
+    marks = [decimal] if decimal else list(_MARKS)
+    readings = {}
     for title, (codes, cells) in texts.items():
-        fits = {mark: cells.str.fullmatch(f"(?:{_NUMBER[mark]})?").to_numpy(bool) for mark in marks}
-        if not (marks := [mark for mark in marks if fits[mark].all()]):
-            best = max(fits, key=lambda mark: fits[mark].sum())
+        readings[title] = {mark: _parsed(cells, mark) for mark in marks}
+        is_wrong = {
+            mark: np.isnan(values) & (np.array(cells) != "") for mark, values in readings[title].items()
+        }
+        best = min(marks, key=lambda mark: is_wrong[mark].sum())
+        if is_wrong[best].any():
             problem = f"is not a finite number with the decimal mark {best!r}. Leave a missing value empty."
-            table.refuse(title, ~fits[best][codes], problem)
-    for title, (codes, cells) in texts.items() if len(marks) > 1 else ():
-        # Where commas or spaces separate the cells, the point is the decimal mark.
-        if (unclear := cells.str.contains("," if table.has_decimal_point else "[.,]").to_numpy(bool)).any():
-            problem = "has a decimal or a thousands mark. Give the decimal one with decimal= or --decimal."
-            table.refuse(title, unclear[codes], problem)
-    plain = str.maketrans({**dict.fromkeys(".,'’ "), marks[0]: "."})
-    result = {t: table.frame[t].to_numpy(float, na_value=np.nan) for t in titles if t not in texts}
+            table.refuse(title, is_wrong[best][codes], problem)
+        marks = [mark for mark in marks if not is_wrong[mark].any()]
     for title, (codes, cells) in texts.items():
-        result[title] = np.array([float(cell.translate(plain) or "nan") for cell in cells])[codes]
-    return result
+        if len(marks) > 1:
+            _refuse_two_readings(table, title, codes, cells)
+        found[title] = readings[title][marks[0]][codes]
+    return {title: found[title] for title in titles}
+
+
+def _refuse_two_readings(table: Table, title: str, codes: NDArray[np.intp], cells: Sequence[str]) -> None:
+    doubtful = set("," if table.has_decimal_point else _MARKS)
+    is_unclear = np.array([not doubtful.isdisjoint(cell) for cell in cells])
+    if is_unclear.any():
+        problem = "has a decimal or a thousands mark. Give the decimal one with decimal= or --decimal."
+        table.refuse(title, is_unclear[codes], problem)
+
+
+def distinct_text(column: Any) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """Like `distinct`, but only trimmed, and without apostrophes that keep a spreadsheet from running it."""
+    codes, cells = _factorized(column)
+    return codes, np.array([unicodedata.normalize("NFC", unescape(cell.strip())) for cell in cells], object)
 
 
 def text(column: Any) -> NDArray[Any]:
-    """A column as text, without the apostrophes that keep a spreadsheet from running it."""
-    codes, cells = pd.factorize(column, use_na_sentinel=False)
-    found = ["" if pd.isna(cell) else unescape(str(cell).strip()) for cell in cells]
-    return np.asarray(np.array([unicodedata.normalize("NFC", cell) for cell in found], object)[codes])
+    """Each row's `distinct_text`."""
+    codes, cells = distinct_text(column)
+    return np.asarray(cells[codes])
+
+
+def is_empty(column: Any) -> NDArray[np.bool_]:
+    """Which rows have nothing in a column."""
+    if not _is_text(column):
+        return np.asarray(column.isna())
+    codes, cells = distinct_text(column)
+    return np.asarray((cells == "")[codes])
 
 
 def unescape(cell: str) -> str:
@@ -97,15 +135,18 @@ def unescape(cell: str) -> str:
 def labels(table: Table, title: str) -> NDArray[Any]:
     """Identifiers: numbers if each is written as a plain number, so that 007 stays text."""
     column = table.frame[title]
-    values = text(column) if _is_text(column) else column.to_numpy()
-    if (empty := pd.isna(values) | (values == "" if _is_text(column) else False)).any():
-        table.refuse(title, empty, "is empty, but every row needs a label here. Fill it in.")
-    for pattern, kind in ((r"0|-?[1-9]\d{0,17}", int), (r"-?(0|[1-9]\d{0,5})(\.\d+)?", float)):
-        if table.separator and all(re.fullmatch(pattern, cell) for cell in set(values)):
-            converted: NDArray[Any] = values.astype(kind)
-            if len(set(converted)) == len(set(values)):
-                return converted
-    return np.asarray(values)
+    codes, found = distinct_text(column)
+    if (found == "").any():
+        table.refuse(title, (found == "")[codes], "is empty, but every row needs a label here. Fill it in.")
+    if not _is_text(column):
+        values = column.to_numpy()
+        return np.asarray(values.astype(int) if table.separator and not (values % 1).any() else values)
+    for pattern, kind in _LABEL_KINDS:
+        if table.separator and all(map(pattern.fullmatch, found)):
+            converted = found.astype(kind)
+            if len(set(converted)) == len(set(found)):
+                return np.asarray(converted[codes])
+    return np.asarray(found[codes])
 
 
 def leads(table: Table, title: str, decimal: str | None) -> tuple[NDArray[Any], str | None]:

@@ -29,6 +29,8 @@ _ROLES = {
     ),
     "clock": ("time", "date", "datetime", "timestamp"),  # The issue or the valid time, whichever is lacking.
 }
+# Without underscores. A name that two roles have goes to the first.
+_ROLE_BY_NAME = {name.replace("_", ""): role for role in reversed(_ROLES) for name in _ROLES[role]}
 _SERIES = (
     "zone",
     "region",
@@ -84,8 +86,7 @@ def column(title: str, dims: Dims) -> Column:
 
 
 def _role(name: str) -> str | None:
-    squeezed = name.replace("_", "")
-    return next((r for r, names in _ROLES.items() if squeezed in [n.replace("_", "") for n in names]), None)
+    return _ROLE_BY_NAME.get(name.replace("_", ""))
 
 
 def is_series(each: Column) -> bool:

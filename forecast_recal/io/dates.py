@@ -14,6 +14,8 @@ from forecast_recal.io.cells import distinct
 from forecast_recal.io.clock_changes import from_clock
 from forecast_recal.io.table_files import Table
 
+_COUNT = re.compile(r"-?\d{1,4}(\.0)?")
+_PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b,?"
 _ZONE = r"\d:?\d\d(?:\.\d+)? ?(?:[AP]M )?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _OFFSET = r"([+-])(\d\d):?(\d\d)?$"
@@ -48,12 +50,14 @@ def dates(
             table.refuse(title, np.asarray(wrong, bool)[codes], problem)
 
     check(cells == "", "is empty, but every row needs a time. Fill it in, or remove the row.")
-    if date_format is None and cells.str.fullmatch(r"-?\d{1,4}(\.0)?").all():
+    if date_format is None and all(map(_COUNT.fullmatch, cells.values)):
         numbers = np.asarray(cells.to_numpy(float).astype(int)[codes])
         return Dates(numbers, numbers)
     if date_format is None:
-        cells = _as_iso(cells, check)
-        zoned = cells.str.contains(rf"[ T].*{_ZONE}").to_numpy(bool)
+        zoned = np.zeros(len(cells), bool)
+        if not all(map(_PLAIN_ISO.fullmatch, cells.values)):
+            cells = _as_iso(cells, check)
+            zoned = cells.str.contains(rf"[ T].*{_ZONE}").to_numpy(bool)
     else:
         zoned = np.full(len(cells), "%z" in date_format.lower())
     if timezone is None and (local or zoned.any()):
@@ -73,9 +77,9 @@ def dates(
         result[part] = (parsed.tz_convert(None) if aware else parsed).to_numpy("M8[ns]")
     check(np.isnat(result), f"is not a date. {advice}")
     if timezone is None:
-        return Dates(
-            result[codes], (result + np.where(zoned, _offsets(cells), np.timedelta64(0, "m")))[codes]
-        )
+        clock = result.copy()
+        clock[zoned] += _offsets(cells[zoned])
+        return Dates(result[codes], clock[codes])
     zone, utc, is_clock = _zone(timezone), result[codes], ~zoned[codes]
     utc[is_clock] = from_clock(utc[is_clock], zone, table.frame.loc[is_clock, list(keys)])
     if np.isnat(utc).any():

@@ -93,7 +93,8 @@ def _sample_numbers(frame: Any) -> Any:
     """Hubs may number their samples on through the locations. Here each location's count from one."""
     along = [title for title in frame if columns.column(title, None).role in ("lead", "valid")]
     series = [title for title in frame if title not in (*along, HORIZON_NUMBER, "sample", "value")]
-    return frame.groupby(series, dropna=False)["sample"].transform(lambda own: pd.factorize(own)[0] + 1)
+    by_series = frame.astype({"sample": object}).groupby(series, dropna=False, observed=True)
+    return by_series["sample"].transform(lambda own: pd.factorize(own)[0] + 1)
 
 
 def _given_issue(given: Any) -> Any:

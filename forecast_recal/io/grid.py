@@ -18,6 +18,7 @@ from forecast_recal.io.columns import Column
 from forecast_recal.io.table_files import Table
 
 _ROW_NUMBERS = ("id", "row_id", "record_id")
+_LARGEST_PLACE = 2**31  # Larger ones are numbered anew, so that the next product cannot overflow.
 
 
 class Grid:
@@ -38,14 +39,22 @@ class Grid:
 
     def repeated(self) -> NDArray[np.bool_]:
         """The rows whose place an earlier row has."""
-        if not self.codes:
-            return np.arange(len(self.table.frame)) > 0
-        return np.asarray(pd.DataFrame(self.codes).duplicated())
+        return np.asarray(pd.Index(self._place_numbers()).duplicated())
 
     def places(self, *more: NDArray[Any]) -> int:
         """How many places the rows take, if `more` columns were dimensions too."""
-        keys = [*self.codes.values(), *(pd.factorize(values)[0] for values in more)]
-        return len(pd.DataFrame(dict(enumerate(keys))).drop_duplicates()) if keys else 1
+        ordered = np.sort(self._place_numbers(*(pd.factorize(values)[0] for values in more)))
+        return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+
+    def _place_numbers(self, *more: NDArray[np.intp]) -> NDArray[np.int64]:
+        """One number for each row, which it shares with those in the same place."""
+        numbers = np.zeros(len(self.table.frame), np.int64)
+        for codes in (*self.codes.values(), *more):
+            if numbers.max() >= _LARGEST_PLACE:
+                numbers = pd.factorize(numbers)[0]
+            numbers *= codes.max() + 1
+            numbers += codes
+        return numbers
 
     def refuse_twins(self, title: str, values: NDArray[Any]) -> None:
         """Raise for labels such as "North" and "north." that never meet: they are one series, split."""
@@ -80,6 +89,8 @@ class Grid:
         dense = np.full(shape, "" if values.dtype == object else np.nan, values.dtype)
         index = tuple(self.codes.values())
         dense[index] = values
+        if self.places() == len(values):
+            return self._labelled(dense)
         wrong = _differ(dense[index], values) if repeats else self.repeated()
         if wrong.any():
             row = int(np.argmax(wrong))
@@ -92,6 +103,9 @@ class Grid:
                 f"{', '.join(place)}. Remove one, or name the column that tells them apart series_id, member "
                 "or lead. Local times need their UTC offset where the clocks go back."
             )
+        return self._labelled(dense)
+
+    def _labelled(self, dense: NDArray[Any]) -> xr.DataArray:
         return xr.DataArray(dense, self.coords, [*self.codes, "_columns"][: dense.ndim])
 
 
@@ -134,7 +148,7 @@ def add_series(grid: Grid, candidates: Sequence[Column], measured: Sequence[Colu
 def _series_labels(table: Table, each: Column, *, needed: bool) -> NDArray[Any] | None:
     """A column's labels; None if some are empty and the rows can do without them."""
     column = table.frame[each.title]
-    if not needed and (cells.text(column) == "").any():
+    if not needed and cells.is_empty(column).any():
         return None
     if labels.is_place(each.name) and cells.is_numeric(column):
         return cells.numbers(table, [each.title], None if table.separator == ";" else ".")[each.title]

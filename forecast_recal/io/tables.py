@@ -23,7 +23,8 @@ from forecast_recal.io.level_columns import quantile_columns
 from forecast_recal.io.plain_table import PERIOD_TITLES
 from forecast_recal.io.sheets import Sheet
 from forecast_recal.io.spelling import Spelling, is_among
-from forecast_recal.io.table_files import Table, read_csv, read_parquet
+from forecast_recal.io.table_files import Table, read_parquet
+from forecast_recal.io.text_tables import read_csv
 
 _SAMPLED_ROWS = 1000
 _NEAR = 2.0  # spreads from the ensemble's centre. A member's usual distance is 0.7.
@@ -36,7 +37,14 @@ def open_table(path: Path, kind: str, side: str, spelling: Spelling) -> Table:
         lambda title: columns.simplify(title) == PERIOD_TITLES[1],
         lambda title: side == "covariates" and columns.is_series(columns.column(title, spelling.dims)),
     ]
-    return read_parquet(path) if kind == "Parquet" else read_csv(path, marks, spelling.encoding)
+    chosen_by = {columns.simplify(key) for key in spelling.where or ()}
+
+    def is_label(title: str) -> bool:
+        each = columns.column(title, spelling.dims)
+        is_key = each.name in (*chosen_by, *PERIOD_TITLES, dialects.OUTPUT_ID)
+        return is_key or each.role is not None or columns.is_series(each)
+
+    return read_parquet(path) if kind == "Parquet" else read_csv(path, marks, is_label, spelling)
 
 
 def read_table(table: Table, side: str, variable: str | None, spelling: Spelling) -> xr.Dataset:
@@ -95,8 +103,10 @@ def _forecast(given: Table, variable: str | None, spelling: Spelling) -> xr.Data
     if is_long:
         data = grid.spread(values[chosen[0].title], repeats=False)
     else:
-        data = grid.spread(np.stack(list(values.values()), axis=-1), repeats=False).rename(_columns=dim)
-        data = data.assign_coords({dim: ids}).sortby(dim)
+        order = np.argsort(ids, kind="stable")
+        in_order = np.stack([values[chosen[place].title] for place in order]).T
+        data = grid.spread(in_order, repeats=False).rename(_columns=dim)
+        data = data.assign_coords({dim: ids[order]})
     data = data.transpose(..., dim).assign_attrs(_attrs(table, name, chosen))
     if dialect.target is not None:
         data = data.assign_coords({labels.TARGET: dialect.target})
@@ -121,8 +131,8 @@ def _chosen_rows(table: Table, spelling: Spelling) -> Table:
         title = columns.pick(
             [columns.column(title, spelling.dims) for title in frame], key, "where", table.path
         ).title
-        found = cells.text(frame[title])
-        frame = frame[np.isin(found, [label for label in set(found) if is_among(label, wanted)])]
+        codes, found = cells.distinct_text(frame[title])
+        frame = frame[np.array([is_among(label, wanted) for label in found], bool)[codes]]
     return replace(table, frame=frame)
 
 
