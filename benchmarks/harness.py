@@ -1,6 +1,7 @@
 """Timing, and simulated ensembles of any size, for the benchmarks."""
 
 import time
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,15 @@ def race(*contestants, rounds=5):
             if turn:
                 best[position] = min(best[position], time.perf_counter() - start)
     return best
+
+
+def peak(work):
+    """The most memory that the work allocates at once, in bytes."""
+    tracemalloc.start()
+    work()
+    most = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return most
 
 
 def ensemble(cases, members, groups=None, *, seed=0, frequency="D", dtype=np.float64):

@@ -94,14 +94,17 @@ def dense_ckme(train, observed, test, levels):
 
 
 def emos_loop(forecast, observation):
-    """Gaussian EMOS by minimum CRPS for each station, with BFGS from scipy.optimize."""
+    """Gaussian EMOS by minimum CRPS for each station, by SciPy's BFGS with exact gradients."""
 
     def crps(theta, mean, log_spread, y):
         scale = np.exp(theta[2] + theta[3] * log_spread)
         z = (y - theta[0] - theta[1] * mean) / scale
-        density = np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
-        return np.mean(scale * (z * (2 * special.ndtr(z) - 1) + 2 * density - 1 / np.sqrt(np.pi)))
+        by_location = 1 - 2 * special.ndtr(z)
+        by_log_scale = scale * (2 * np.exp(-z * z / 2) / np.sqrt(2 * np.pi) - 1 / np.sqrt(np.pi))
+        loss = np.mean(by_log_scale - scale * z * by_location)
+        gradient = [by_location.sum(), by_location @ mean, by_log_scale.sum(), by_log_scale @ log_spread]
+        return loss, np.array(gradient) / len(y)
 
     x = forecast.transpose("station", "time", "member").values
     inputs = zip(x.mean(2), np.log(x.std(2)), observation.transpose("station", "time").values, strict=True)
-    return [optimize.minimize(crps, [0, 1, 0, 1], args, method="BFGS").x for args in inputs]
+    return [optimize.minimize(crps, [0, 1, 0, 1], args, method="BFGS", jac=True).x for args in inputs]

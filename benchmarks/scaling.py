@@ -5,11 +5,10 @@ python benchmarks/scaling.py
 
 import tempfile
 import time
-import tracemalloc
 from functools import partial
 from pathlib import Path
 
-from harness import ensemble, race
+from harness import ensemble, peak, race
 
 import forecast_recal as fr
 
@@ -22,15 +21,6 @@ GROWTH = {
 
 LOCAL = fr.Anchored(shared=False)  # The shared stage works on a bounded sample, and would hide the growth.
 METHODS = {"anchored": LOCAL, "ckme, σ and λ given": fr.CKME(2.0, 1.0), "ckme, σ and λ chosen": "ckme"}
-
-
-def peak(work):
-    """The most memory that the work allocates at once, in bytes."""
-    tracemalloc.start()
-    work()
-    most = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return most
 
 
 def calls(shape, method):

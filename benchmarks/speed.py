@@ -1,23 +1,30 @@
 """The package beside its peers, warm, through the labelled interface, on simulated ensembles.
 
-python benchmarks/speed.py [pairwise crps energy default ckme groups]
+python benchmarks/speed.py [pairwise crps energy default ckme groups one_run covariates tables]
 """
 
 import sys
+import tempfile
 import warnings
+from functools import partial
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import peers
 import properscoring
 import scores.probability
 import scoringrules
+import xarray as xr
 import xskillscore
-from harness import ensemble, race
+from harness import ensemble, peak, race
 from scipy import stats
 
 import forecast_recal as fr
+from forecast_recal.core.compute import threads
 
+FITS = {"`shared=False`": fr.Anchored(shared=False), "default": "anchored"}
 HEADER = "| Work | Peer | Ours | Peer's | Ratio |\n|---|---|---|---|---|"
 
 
@@ -100,17 +107,59 @@ def ckme():
 
 def groups():
     pair = ensemble(730, 11, 200)
-    local = fr.Anchored(shared=False)
-    *ours, theirs = race(
-        lambda: fr.fit(*pair), lambda: fr.fit(*pair, method=local), lambda: peers.emos_loop(*pair), rounds=2
-    )
-    for name, seconds in zip(("Default fit", "Fit with `shared=False`"), ours, strict=True):
-        show(f"{name}, 200 groups × 730 × 11", "A loop of EMOS fits by scipy.optimize", seconds, theirs)
+    for name, method in FITS.items():
+
+        def fit(method=method):
+            return fr.fit(*pair, method=method)
+
+        ours, serial, loop = race(fit, threads(1)(fit), lambda: peers.emos_loop(*pair), rounds=3)
+        work = f"Fit, {name}, 200 groups × 730 × 11"
+        show(work, "A loop of textbook EMOS fits, by BFGS with exact gradients", ours, loop)
+        show(work, "The same on one thread", ours, serial)
+
+
+def one_run():
+    forecast, observation = ensemble(731, 51, 2000)
+    record, observed = ensemble(2730, 51)
+    for name, method in FITS.items():
+        of_many = fr.fit(forecast[:730], observation, method=method)
+        of_one = fr.fit(record[:730], observed, method=method)
+        times = race(
+            partial(of_many.predict, forecast[730:]), partial(of_one.predict, record[730:]), rounds=9
+        )
+        show(f"Predict one run, {name}, 2,000 groups × 51", "2,000 cases of one group", *times)
+
+
+def covariates():
+    """Three of them explain part of the error."""
+    forecast, observation = ensemble(730, 11)
+    values = np.random.default_rng(1).normal(size=(80, 730))
+    observation = observation + values[:3].sum(axis=0) / 2
+    many = xr.Dataset({f"x{k}": observation.copy(data=own) for k, own in enumerate(values)})
+    for name, method in FITS.items():
+        fit = partial(fr.fit, forecast, observation, method=method)
+        times = race(partial(fit, covariates=many), partial(fit, covariates=many[list(many)[:8]]))
+        show(f"Fit with 80 covariates, {name}, 730 cases", "With 8", *times)
+
+
+def tables():
+    forecast = ensemble(2000, 50, 20)[0].round(3).rename("forecast")
+    with tempfile.TemporaryDirectory() as folder:
+        for layout in ("wide", "long"):
+            fr.write(forecast, path := Path(folder, "forecast.csv"), layout=layout)
+            np.testing.assert_allclose(fr.open_forecast(path), forecast)
+            times = race(partial(fr.open_forecast, path), partial(pd.read_csv, path))
+            memory = peak(partial(fr.open_forecast, path)) / path.stat().st_size
+            work = f"Read a {layout} CSV of 2 million values, in {memory:.1f} times its size"
+            show(work, "`pandas.read_csv`", *times)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", DeprecationWarning)
-    every = {work.__name__: work for work in (pairwise, crps, energy, default, ckme, groups)}
+    every = {
+        work.__name__: work
+        for work in (pairwise, crps, energy, default, ckme, groups, one_run, covariates, tables)
+    }
     print(HEADER)
     for name in sys.argv[1:] or every:
         every[name]()

@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -89,6 +88,4 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         if previous.exists() and not target.exists():
             previous.rename(target)
-        if scratch.is_dir():  # After a failure, Zarr's own threads finish the writes that they have begun.
-            time.sleep(0.5)
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,27 +1,74 @@
 """The package's one error and one warning."""
 
 import inspect
+import json
 import math
+import shlex
 import warnings
 from numbers import Real
 from pathlib import Path
+from typing import NamedTuple
 
 
-class InputError(ValueError):
+class Argument(NamedTuple):
+    """An argument that a message names, as Python and as the command line spell it."""
+
+    keyword: str
+    flag: str
+
+    @classmethod
+    def named(cls, name: str, flag: str | None = None) -> "Argument":
+        """As one would type it: ``date_format=`` or ``--date-format``."""
+        return cls(f"{name}=", flag or _flag(name))
+
+    @classmethod
+    def subject(cls, name: str) -> "Argument":
+        """As what a sentence is about: ``refit_every`` or ``--refit-every``."""
+        return cls(name, _flag(name))
+
+    @classmethod
+    def entry(cls, name: str, key: str, value: object) -> "Argument":
+        """With one entry of a mapping: ``dims={"time": "run"}`` or ``--dims time=run``."""
+        shown = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else str(value)
+        return cls(f'{name}={{"{key}": {shown}}}', f"{_flag(name)} {shlex.quote(f'{key}={value}')}")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+Phrase = str | Argument
+
+
+class Message(Exception):
+    """Reads as its `phrases` in turn, with arguments as Python spells them."""
+
+    def __init__(self, *phrases: Phrase) -> None:
+        super().__init__(
+            "".join(each.keyword if isinstance(each, Argument) else str(each) for each in phrases)
+        )
+        self.phrases = phrases
+
+    def with_flags(self) -> str:
+        """The same for a user of the commands."""
+        return "".join(each.flag if isinstance(each, Argument) else str(each) for each in self.phrases)
+
+
+class InputError(Message, ValueError):
     """The input cannot be used as it is. The message says why, and what to do."""
 
 
-class RecalWarning(UserWarning):
+class RecalWarning(Message, UserWarning):
     """The result stands, but may not be what was meant."""
 
 
-def warn(message: str) -> None:
+def warn(*phrases: Phrase) -> None:
     """Issue a `RecalWarning` that points at the first caller outside the package."""
     package = str(Path(__file__).parent)
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, RecalWarning, stacklevel=level)
+    warnings.warn(RecalWarning(*phrases), stacklevel=level)
 
 
 class Alarm:

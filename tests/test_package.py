@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import forecast_recal as fr
 
 PACKAGE = Path(fr.__file__).parent
@@ -69,3 +71,28 @@ for options in ({"adaptive": True}, {"method": "ckme"}):
     log = python(code, NUMBA_DEBUG_CACHE="1")
     assert "data loaded" in log
     assert "data saved" not in log
+
+
+LAZY_WORK = """
+import threading, time, dask, numpy as np, xarray as xr
+from forecast_recal.cases.groups import map_cases
+
+running, most = set(), []
+
+def work(rows):
+    running.add(threading.get_ident())
+    time.sleep(0.05)
+    most.append(len(running))
+    running.discard(threading.get_ident())
+    return rows[..., 0]
+
+data = xr.DataArray(np.ones((8, 2)), dims=["time", "member"]).chunk(time=1)
+map_cases(work, data, core=[["member"]]).compute(num_workers=4)
+print(max(most))
+"""
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_numba_num_threads_caps_lazy_work_on_a_larger_scheduler(monkeypatch, threads):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", threads)
+    assert python(LAZY_WORK).strip() == threads

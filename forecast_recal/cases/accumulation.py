@@ -11,12 +11,13 @@ from forecast_recal.cases import cell_bounds, covered, preparation, spans, times
 from forecast_recal.cases.roles import Dims, Roles, as_dimension, dimension_of, find_roles
 from forecast_recal.cases.validation import check_distinct, refuse
 from forecast_recal.cases.variables import Data
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 
 Array = NDArray[Any]
 
 # Packing lets a total of water fall a little: by this share, or by this many millimetres.
 _NOISE, _WATER_NOISE = 0.01, 0.15
+_STATE_UNITS = ("K", "Pa", "m s-1", "W m-2")  # What these measure does not add up over time.
 
 
 def deaccumulate(forecast: Data, *, reset_every: times.Duration | None = None, dims: Dims = None) -> Data:
@@ -29,7 +30,7 @@ def deaccumulate(forecast: Data, *, reset_every: times.Duration | None = None, d
 
     Args:
         forecast: Members, or a point forecast. In a Dataset, all variables with leads but those whose
-            ``cell_methods`` name another statistic than a sum.
+            ``cell_methods`` name another statistic than a sum, or whose units are a state's, such as K.
         reset_every: For totals without bounds that start again, such as ``"6h"``.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
@@ -45,7 +46,10 @@ def deaccumulate(forecast: Data, *, reset_every: times.Duration | None = None, d
 
 def _is_total(dims: Dims, data: xr.DataArray) -> bool:
     roles = find_roles(data, dims)
-    return roles.lead is not None and covered.statistic(data, roles) in (None, covered.SUM)
+    own_units = str(data.attrs.get("units") or "1")
+    is_state = any(units.conversion(own_units, each) for each in _STATE_UNITS)
+    kind = covered.statistic(data, roles)
+    return roles.lead is not None and (kind == covered.SUM or (kind is None and not is_state))
 
 
 def amounts(reset: float | None, dims: Dims, data: xr.DataArray) -> xr.DataArray:
@@ -71,6 +75,9 @@ def amounts(reset: float | None, dims: Dims, data: xr.DataArray) -> xr.DataArray
     if stated is None and not data[roles.lead].ndim:
         raise InputError("deaccumulate needs the run's other leads too, or bounds that say what one covers.")
     earlier = totals.variable.isel({dim: before}).where(xr.Variable(dim, goes_on), 0)
+    if stated is None and ends[0] == 0:  # A total may have begun before the run.
+        is_first = xr.Variable(dim, kept == kept[0])
+        earlier = earlier.where(~is_first, totals.variable.isel({dim: 0}).fillna(0))
     result = totals.isel({dim: kept})
     result = _differences(result, earlier, may_reset=stated is None)
     if unit == "seconds":
@@ -85,7 +92,9 @@ def _checked_roles(data: xr.DataArray, dims: Dims) -> Roles:
     roles = find_roles(data, dims)
     if roles.lead not in data.coords or data[roles.lead].ndim > 1:
         raise InputError(
-            f'No leads to deaccumulate along, among {data.dims}. Name them with dims={{"lead": ...}}.'
+            f"No leads to deaccumulate along, among {data.dims}. Name them with ",
+            Argument.entry("dims", "lead", "NAME"),
+            ".",
         )
     if roles.has_levels:
         raise InputError("The difference of two quantiles is no quantile. Deaccumulate the members instead.")
@@ -132,8 +141,9 @@ def _differences(totals: xr.DataArray, earlier: xr.Variable, *, may_reset: bool)
     result.attrs = dict(totals.attrs)
     if not (may_reset and as_water) or _is_signed(totals):
         return result
-    advice = 'Is it deaccumulated already? If it starts again, say how often, as in reset_every="6h".'
-    return refuse(result, partial(np.greater, 0), "A total falls from one lead to the next", advice)
+    example = Argument('reset_every="6h"', "--reset-every 6h")
+    advice = "Is it deaccumulated already? If it starts again, say how often, as in ", example, "."
+    return refuse(result, partial(np.greater, 0), "A total falls from one lead to the next", *advice)
 
 
 def _is_signed(totals: xr.DataArray) -> bool:

@@ -1,34 +1,58 @@
-"""How lazy work is cut into dask tasks."""
+"""How arrays are cut into blocks, for reading, for dask tasks and for writing."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from math import prod
+from math import ceil, prod
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 import xarray as xr
-
-from forecast_recal.core.compute import Array
+from numpy.typing import NDArray
 
 BLOCK_BYTES = 64 * 2**20  # What one task may take in and give out.
 
 Chunks = dict[Hashable, tuple[int, ...]]
 
 
+def block_sizes(
+    sizes: Mapping[Hashable, int], whole: Collection[Hashable], most: int, stored: Mapping[Hashable, int]
+) -> dict[Hashable, int]:
+    """Blocks of at most `most` values, unless one group is larger.
+
+    Outer dimensions are cut first, which keeps reads long. Cuts follow the `stored` chunks for as long as
+    that suffices, since each block that touches a compressed chunk must unpack all of it.
+    """
+    chunks = dict(sizes)
+    for steps in (stored, {}):
+        for dim in sizes:
+            if dim not in whole and (total := prod(chunks.values())) > most:
+                step = steps.get(dim, 1)
+                chunks[dim] = min(chunks[dim], max(step, chunks[dim] * most // total // step * step))
+    return chunks
+
+
 def plan(
     inputs: Sequence[xr.Variable], loop: Sequence[str], sizes: Mapping[Hashable, int], per_entry: int
 ) -> Chunks:
-    """Keep the chunks that the inputs came with, and halve them until a block fits in `BLOCK_BYTES`."""
+    """Keep the chunks that the inputs came with, and split those that would not fit in `BLOCK_BYTES`."""
     chunks: Chunks = {}
     for dim in loop:
         given = (data.chunksizes[dim] for data in inputs if data.chunks is not None and dim in data.dims)
         chunks[dim] = next(given, (sizes[dim],))
-    while (entries := prod(map(max, chunks.values()))) > 1 and entries * per_entry > BLOCK_BYTES:
-        widest = max(chunks, key=lambda dim: max(chunks[dim]))
-        chunks[widest] = tuple(half for n in chunks[widest] for half in (n - n // 2, n // 2) if half)
-    return chunks
+    largest = {dim: max(own) for dim, own in chunks.items()}
+    allowed = block_sizes(largest, (), max(BLOCK_BYTES // max(per_entry, 1), 1), {})
+    return {dim: _split(own, allowed[dim]) for dim, own in chunks.items()}
+
+
+def _split(chunks: tuple[int, ...], most: int) -> tuple[int, ...]:
+    """Each in as few and as equal parts as keep to `most`."""
+    parts: list[int] = []
+    for size in chunks:
+        count = ceil(size / most) if size else 1
+        parts += [(size + place) // count for place in reversed(range(count))]
+    return tuple(parts)
 
 
 @dataclass(frozen=True)
@@ -38,7 +62,7 @@ class Bundle:
     slices: Mapping[str, xr.Variable]
     dims: Mapping[str, Sequence[Hashable]]
 
-    def open(self) -> dict[str, Array]:
+    def open(self) -> dict[str, NDArray[Any]]:
         return {name: data.compute().set_dims(self.dims[name]).values for name, data in self.slices.items()}
 
 

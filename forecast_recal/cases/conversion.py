@@ -43,7 +43,14 @@ def _converted(new: str, data: xr.DataArray) -> xr.DataArray:
     if old == new or units.are_same(old, new):
         return preparation.noted(data.assign_attrs(units=new), data, convert_units=True)
     if (found := units.conversion(old, new)) is None:
-        raise InputError(f"Cannot convert {old!r} to {new!r}: they are not known units of one quantity.")
+        is_rate = units.conversion(f"({old})/s", new) or units.conversion(old, f"({new})/s")
+        advice = (
+            " One is an amount and the other a rate. Label a total over a period as an amount, such as mm."
+        )
+        raise InputError(
+            f"Cannot convert {old!r} to {new!r}: they are not known units of one quantity.",
+            advice if is_rate else "",
+        )
     offset = 0.0 if data.attrs.get("units_metadata") == _DIFFERENCE else found.offset
     stale = (
         (*_OF_OLD_UNITS, "standard_name") if found.is_of_water else _OF_OLD_UNITS

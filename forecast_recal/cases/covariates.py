@@ -17,7 +17,7 @@ from forecast_recal.cases.pairing import lay_out
 from forecast_recal.cases.roles import NAMES, Dims, Roles, find_roles
 from forecast_recal.cases.times import Timeline
 from forecast_recal.cases.validation import check_units, check_values
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import Argument, InputError, warn
 
 COVARIATE = "covariate"
 HOLIDAY = "holiday"  # the name of a bare list of dates
@@ -156,7 +156,11 @@ class Layout:
         """
         given = _variables(covariates)
         if lacking := [name for name in given_names(encoding) if name not in given]:
-            raise InputError(f"The model needs the covariates {lacking}. Pass them with covariates=.")
+            raise InputError(
+                f"The model needs the covariates {lacking}. Pass them with ",
+                Argument.named("covariates"),
+                ".",
+            )
         columns = []
         for name, entry in encoding.items():
             owner = f"covariate {entry.get('spread_of', name)!r}"

@@ -117,14 +117,19 @@ def outline(data: xr.DataArray, roles: Roles) -> Outline:
     return Outline(kind, tuple(zip(lead.values.ravel().tolist(), usual.values.ravel().tolist(), strict=True)))
 
 
-def warn_if_unlike(ours: Outline, theirs: Outline, what: str, other: str) -> None:
-    """Warn if two forecasts are different statistics, or cover periods of different length at one lead."""
+def unlike_leads(ours: Outline, theirs: Outline) -> dict[float, tuple[float, float]]:
+    """The leads at which two forecasts cover periods of different length, with those lengths."""
     own = dict(theirs.lengths)
-    lengths: list[tuple[float | None, float | None]] = [
-        (length, own[lead])
+    return {
+        lead: (length, own[lead])
         for lead, length in ours.lengths
         if lead in own and not np.isclose(length, own[lead], rtol=_SAME_LENGTH)
-    ]
+    }
+
+
+def warn_if_unlike(ours: Outline, theirs: Outline, what: str, other: str) -> None:
+    """Warn if two forecasts are different statistics, or cover periods of different length at one lead."""
+    lengths: list[tuple[float | None, float | None]] = list(unlike_leads(ours, theirs).values())
     if not lengths and None not in (ours.statistic, theirs.statistic) and ours.statistic != theirs.statistic:
         lengths = [(None, None)]
     if lengths:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from forecast_recal.cases.chunking import Bundle, bundled, plan
 from forecast_recal.cases.progress import bar
-from forecast_recal.core.compute import Array, batches, run, thread_count, threads
+from forecast_recal.core.compute import Array, as_task, batches, run, thread_count
 from forecast_recal.core.state import Slot
 
 Labelled = xr.DataArray | xr.Variable
@@ -174,7 +174,7 @@ class _Task:
         arrays = dict(zip(self.lazy, blocks, strict=False))
         for bundle in blocks[len(self.lazy) :]:
             arrays |= bundle.open()
-        with threads(1):  # dask runs the blocks side by side.
+        with as_task():
             results = self.run([arrays[name] for name in self.names], None)
         return tuple(results) if len(results) > 1 else results[0]
 
@@ -269,5 +269,5 @@ class _Serial:
     function: Callable[..., Array]
 
     def __call__(self, *arrays: Array) -> Array:
-        with threads(1):
+        with as_task():
             return self.function(*arrays)

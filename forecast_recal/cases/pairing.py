@@ -13,7 +13,7 @@ from forecast_recal.cases.roles import Dims, Roles, as_dimension, find_roles
 from forecast_recal.cases.time_matching import Rules, match_times
 from forecast_recal.cases.validation import check_distinct, check_units, check_values
 from forecast_recal.cases.variables import by_variable
-from forecast_recal.errors import InputError
+from forecast_recal.errors import InputError, warn
 
 
 @by_variable
@@ -153,8 +153,20 @@ def match_sites(
         unmatched = ids.ndim == 1 and ids.dims[0] not in (*forecast.dims, *forecast.coords, *timed_dims)
         if unmatched and ids.dims[0] in data.dims and name in forecast.coords and labels.is_identifier(ids):
             data = as_dimension(data, str(name))
+    _warn_of_other_grid(forecast, data, owner)
     untimed = [dim for dim in data.dims if dim not in timed_dims]
     return data, {dim: _match_dimension(forecast, data, dim, owner) for dim in untimed}
+
+
+def _warn_of_other_grid(forecast: xr.DataArray, data: xr.DataArray, owner: str) -> None:
+    """Curvilinear grids are matched by position, if they have no other labels."""
+    dims = geography.spans(forecast)
+    is_unlabelled = len(dims) > 1 and not any(dim in forecast.coords for dim in dims)
+    if is_unlabelled and set(geography.spans(data)) == set(dims) and not geography.are_among(forecast, data):
+        warn(
+            f"The forecast and the {owner} have different latitudes and longitudes, and are matched by "
+            "position. Take one to the other's grid with at_sites or --at-sites."
+        )
 
 
 def _refuse_unlabelled(

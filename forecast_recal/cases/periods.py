@@ -6,7 +6,7 @@ import xarray as xr
 from forecast_recal.cases import spans, times
 from forecast_recal.cases.pairing import observed_until
 from forecast_recal.cases.roles import Dims, find_roles
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 
 
 def issued_since(forecast: xr.DataArray, since: times.Date, dims: Dims = None) -> xr.DataArray:
@@ -34,7 +34,9 @@ def known_by(
     if line.valid is None:
         raise InputError(
             "The leads are plain steps, so it is unknown which observations were known by a date. "
-            "Give them units, with lead_units= or --lead-units."
+            "Give them units, with ",
+            Argument.named("lead_units"),
+            ".",
         )
     paired, end = observed_until(forecast, roles, observation, dims)
     known = spans.known_times(line, end, spans.delay(delay))

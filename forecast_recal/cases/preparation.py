@@ -8,8 +8,10 @@ from typing import Any
 import xarray as xr
 
 from forecast_recal.cases.cell_bounds import self_contained
+from forecast_recal.cases.labels import show_labels
 from forecast_recal.cases.validation import check_values
 from forecast_recal.cases.variables import Data
+from forecast_recal.errors import warn
 
 ATTRIBUTE = "forecast_recal_preparation"
 # These parts of an encoding say how the old values were stored.
@@ -53,6 +55,8 @@ def each_variable(
     results = {name: step(check_values(whole[name], str(name))) for name in chosen}
     changed = {dim for name in chosen for dim in whole[name].dims if not _keeps(whole, results[name], dim)}
     rest = whole.drop_vars(chosen).drop_dims(changed, errors="ignore")
+    if lost := [name for name in whole if name not in chosen and name not in rest]:
+        warn(f"The step does not apply to {show_labels(lost)}, which the result lacks. Keep them apart.")
     stale = {coordinate for each in results.values() for coordinate in each.coords}
     return xr.Dataset({**rest.drop_vars(stale, errors="ignore").data_vars, **results}, attrs=data.attrs)
 

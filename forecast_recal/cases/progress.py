@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from threading import RLock
 from typing import Any
 
-WRITING = (
-    RLock()
-)  # All threads share the settings of dask and of warnings, so writes that set them take turns.
+# All threads share the settings of dask and of warnings, so writes that set them take turns.
+WRITING = RLock()
 
 
 def bar(total: int, label: str | None, unit: str = "group") -> Any:
@@ -34,7 +33,7 @@ def persist(collection: Any, label: str) -> Any:
     from dask import base
 
     with _counting_tasks(label) as shown:
-        (collection,) = base.persist(collection)
+        (collection,) = base.persist(collection, **({} if _on_cluster() else {"num_workers": _workers()}))
         if _on_cluster() and not shown.disable:
             from distributed import as_completed, futures_of
 
@@ -46,14 +45,14 @@ def persist(collection: Any, label: str) -> Any:
 
 def store(write: Callable[..., Any], label: str) -> None:
     """Call one of xarray's writers on lazy data while showing progress."""
-    from dask import config, system
+    from dask import config
 
     if _on_cluster():
         compute(write(compute=False), label)
         return
     # A deferred write would turn the graph's data into tasks. Local schedulers then read all the input first.
     with WRITING:
-        pool = _Pool(config.get("num_workers", None) or system.CPU_COUNT)
+        pool = _Pool(_workers())
         try:
             with config.set(pool=pool), _counting_tasks(label):
                 write()
@@ -73,6 +72,15 @@ class _Pool(ThreadPoolExecutor):
         self.running.add(future)
         future.add_done_callback(self.running.discard)
         return future
+
+
+def _workers() -> int:
+    """The threads for a local scheduler: those that dask was given, and no more than the package may use."""
+    from dask import config, system
+
+    from forecast_recal.core.compute import thread_count
+
+    return int(min(config.get("num_workers", None) or system.CPU_COUNT, thread_count()))
 
 
 def _on_cluster() -> bool:

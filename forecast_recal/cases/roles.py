@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import xarray as xr
 
 from forecast_recal.cases import labels
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 
 Dims = Mapping[str, str] | None
 
@@ -94,8 +94,9 @@ def _find(data: xr.DataArray | xr.Dataset, role: str, free: list[str]) -> str | 
         candidates = sorted(along) or [name for name in named if name in data.dims]
         if len(candidates) > 1:
             raise InputError(
-                f"Both {candidates[0]!r} and {candidates[1]!r} could hold the members. "
-                f'Name one with dims={{"member": "{candidates[0]}"}}, or stack them into one dimension.'
+                f"Both {candidates[0]!r} and {candidates[1]!r} could hold the members. Name one with ",
+                Argument.entry("dims", "member", candidates[0]),
+                ", or stack them into one dimension.",
             )
         return next(iter(candidates + [name for name in marked + named if data[name].ndim == 0]), None)
     kind = {"time": "M", "lead": "m"}.get(role)
@@ -117,9 +118,9 @@ def ensemble(forecast: xr.DataArray, dims: Dims = None) -> tuple[xr.DataArray, R
     if roles.member is None:
         spare = unexplained_dims(forecast, roles) or ["NAME"]
         raise InputError(
-            f"No member dimension among {forecast.dims}. "
-            f'Name it with dims={{"member": "{spare[-1]}"}}, or for a point forecast add one with '
-            '.expand_dims("member").'
+            f"No member dimension among {forecast.dims}. Name it with ",
+            Argument.entry("dims", "member", spare[-1]),
+            ', or for a point forecast add one with .expand_dims("member").',
         )
     return as_dimension(forecast, roles.member), roles, roles.member
 
@@ -183,3 +184,10 @@ def group_dims(data: xr.DataArray, roles: Roles, pool: Iterable[str] = ()) -> tu
     """The dimensions that split the data into independent groups."""
     inside = (*case_dims(data, roles, pool), roles.member)
     return tuple(str(name) for name in data.dims if name not in inside)
+
+
+def no_issue_time(data: xr.DataArray) -> InputError:
+    """The error for data that needs one."""
+    return InputError(
+        f"No issue time among {data.dims}. Name it with ", Argument.entry("dims", "time", "NAME"), "."
+    )

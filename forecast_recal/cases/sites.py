@@ -62,8 +62,8 @@ def _places(sites: Any) -> xr.Dataset:
         sites = xr.Dataset.from_dataframe(sites.rename_axis(sites.index.name or "site"))
     if not isinstance(sites, xr.DataArray | xr.Dataset) or (names := geography.find(sites)) is None:
         raise InputError(
-            "The sites have no latitude and longitude. Give them as coordinates, or as columns of the "
-            "observations' table, with one place for each site."
+            "The sites have no latitude and longitude, or one site has several, as when it was moved. Give "
+            "each site one place, in coordinates or in columns of the observations' table."
         )
     if (abs(sites[names[0]]) > 90).any():
         raise InputError(f"The sites' {names[0]!r} passes 90°. Are latitude and longitude swapped?")
@@ -85,7 +85,7 @@ def _stencil(
     north, east = geography.positions(places, site_names)
     sites, spatial = (north.values.ravel(), east.values.ravel()), geography.spans(grid)
     if len(spatial) == 2 and all(grid[name].ndim == 1 for name in names):
-        latitudes, longitudes = (grid[name].values.astype(float) for name in names)
+        latitudes, longitudes = (geography.degrees(grid[name]).values for name in names)
         stencil = stencils.on_axes(latitudes, longitudes, sites, nearest=nearest)
     else:
         latitude, longitude = geography.positions(grid, names)

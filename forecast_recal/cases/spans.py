@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from forecast_recal.cases import cell_bounds, times
 from forecast_recal.cases.roles import Dims, find_roles
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 
 SHIFTED_BY = "shifted_by"  # the attribute of a time coordinate that the user had moved
 
@@ -59,7 +59,8 @@ def parse(value: times.Duration, option: str) -> Span:
         span = Span(seconds=np.nan)
     if np.isnan(span.seconds):
         raise InputError(
-            f'{option} is {value!r}. It must be a duration with a unit, such as "12h", "30D" or "2 months".'
+            Argument.subject(option),
+            f' is {value!r}. It must be a duration with a unit, such as "12h", "30D" or "2 months".',
         )
     return span
 
@@ -101,7 +102,7 @@ def positive(value: times.Duration, option: str) -> Span:
     """As `parse`, for a span that must be above zero."""
     span = parse(value, option)
     if span.months <= 0 and span.seconds <= 0:
-        raise InputError(f"{option} is {value!r}. It must be a positive duration.")
+        raise InputError(Argument.subject(option), f" is {value!r}. It must be a positive duration.")
     return span
 
 
@@ -109,7 +110,7 @@ def delay(value: times.Duration | None) -> Span:
     """The option ``observation_delay``."""
     span = Span() if value is None else parse(value, "observation_delay")
     if span.months < 0 or span.seconds < 0:
-        raise InputError(f"observation_delay is {value!r}. It cannot be negative.")
+        raise InputError(Argument.subject("observation_delay"), f" is {value!r}. It cannot be negative.")
     return span
 
 
@@ -140,5 +141,7 @@ def fixed(given: times.Duration, option: str) -> float:
     """A positive duration that is no calendar step, in seconds."""
     span = positive(given, option)
     if span.months:
-        raise InputError(f'{option} is {given!r}. It must have a fixed length, such as "6h".')
+        raise InputError(
+            Argument.subject(option), f' is {given!r}. It must have a fixed length, such as "6h".'
+        )
     return span.seconds

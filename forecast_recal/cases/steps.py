@@ -5,10 +5,10 @@ from typing import Any
 
 import xarray as xr
 
-from forecast_recal.cases import accumulation, geography
+from forecast_recal.cases import accumulation, covered, geography
 from forecast_recal.cases.conversion import convert_units
 from forecast_recal.cases.preparation import Preparation
-from forecast_recal.cases.roles import Dims
+from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.cases.sites import at_sites
 from forecast_recal.cases.validation import check_values
 from forecast_recal.errors import InputError
@@ -26,7 +26,7 @@ def repeat(steps: Preparation, forecast: Any, sites: Any, units: str | None, dim
                 "The observation has no units to convert to. In a table, write them as 'rain (mm)'."
             )
         forecast = convert_units(forecast, units)
-    if steps.deaccumulate and not Preparation.of(forecast).deaccumulate:
+    if steps.deaccumulate and not _is_amounts(forecast, dims):
         forecast = accumulation.amounts(steps.reset_every, dims, check_values(forecast, "forecast"))
     return forecast
 
@@ -46,6 +46,12 @@ def covariates_at_sites(steps: Preparation, covariates: Any, sites: Any) -> Any:
 def _is_at(data: xr.DataArray | xr.Dataset, sites: Any) -> bool:
     """Whether it is laid out by the sites already, or is for just one place."""
     own, wanted = geography.spans(data), geography.spans(sites)
-    if len(wanted) > 1 and set(own) == set(wanted):  # The sites are another grid.
-        return all(data[dim].isin(sites[dim]).all() for dim in wanted)
+    if own and set(own) == set(wanted) and geography.is_grid(data):  # Two grids may share their names.
+        return geography.are_among(data, sites)
     return not own or set(own) == set(wanted)
+
+
+def _is_amounts(forecast: xr.DataArray, dims: Dims) -> bool:
+    """Whether it is deaccumulated already. Quantiles that state their periods can be nothing else."""
+    roles = find_roles(forecast, dims)
+    return Preparation.of(forecast).deaccumulate or (roles.has_levels and covered.has_bounds(forecast, roles))

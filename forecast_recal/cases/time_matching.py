@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.cases import covered, labels, stamps, times
+from forecast_recal.cases import alignment, covered, labels, stamps, times
 from forecast_recal.cases.indexers import Match
 from forecast_recal.cases.period_matching import Side, check_periods, match_periods
 from forecast_recal.cases.roles import Roles, as_dimension, dimension_of
@@ -66,16 +66,10 @@ def match_times(forecast: xr.DataArray, roles: Roles, data: xr.DataArray, own: R
 
 def _match_leads(forecast: xr.DataArray, name: str, data: xr.DataArray, own_name: str, owner: str) -> Match:
     data = as_dimension(data, own_name)
-    (ours, unit), (theirs, own_unit) = times.lead_numbers(forecast[name]), times.lead_numbers(data[own_name])
-    labels.refuse_duplicates(theirs.values, f"leads in the {owner}", data[own_name].values)
-    as_numbers = "m" not in (forecast[name].dtype.kind, data[own_name].dtype.kind)
-    if unit != own_unit and as_numbers and "steps" in (unit, own_unit):  # Units on one side only.
-        ours, theirs, unit = forecast[name].variable, data[own_name].variable, own_unit
-    found = labels.positions(theirs.values, ours.values)
-    if unit != own_unit or (found.size and (found < 0).all()):
-        hint = "" if unit == own_unit else f" One side counts in {unit}, the other in {own_unit}."
-        labels.nothing_shared("lead", forecast[name].values, data[own_name].values, owner, hint)
-    return Match(data, {own_name: xr.Variable(ours.dims, found)})
+    found = alignment.leads(forecast[name], data[own_name], owner, units_may_lack=True)
+    if found.size and (found < 0).all():
+        labels.nothing_shared("lead", forecast[name].values, data[own_name].values, owner)
+    return Match(data, {own_name: found})
 
 
 def _match_runs(ours: Side, data: xr.DataArray, own: Roles, rules: Rules) -> tuple[Match, Side]:
@@ -83,9 +77,7 @@ def _match_runs(ours: Side, data: xr.DataArray, own: Roles, rules: Rules) -> tup
     assert own.time is not None
     assert own.lead is not None
     issue, calendar = times.to_numbers(data[own.time])
-    labels.refuse_duplicates(issue.values, f"times in the {rules.owner}", labels.plain(data[own.time]))
-    wanted = times.convert(ours.line.issue.values, ours.line.calendar, calendar)
-    runs = _positions(own.time, issue.values.ravel(), wanted, calendar, rules.owner)
+    runs = alignment.issue_times(ours.line.issue, ours.line.calendar, data[own.time], rules.owner)
     is_dated = calendar is not None and ours.line.valid is not None and not np.isnan(issue.values).any()
     if rules.is_truth and is_dated and own.year is None:
         theirs = Side.of(data, own, times.timeline(data, own), with_period=True)
@@ -101,8 +93,9 @@ def _match_runs(ours: Side, data: xr.DataArray, own: Roles, rules: Rules) -> tup
             f" The {rules.owner} has leads, so it is matched on issue time and lead. To match it on valid "
             "time, lay it out by that, with one value for each."
         )
+        wanted = times.convert(ours.line.issue.values, ours.line.calendar, calendar)
         _nothing_shared("issue time", wanted, issue.values, calendar, rules.owner, hint)
-    found = Match(data, {**found.indexers, own.time: xr.Variable(ours.line.issue.dims, runs)})
+    found = Match(data, {**found.indexers, own.time: runs})
     if not (rules.is_truth and is_dated):
         return found, Side(data, own, times.Timeline(issue, None, calendar, False), None)
     return found, Side.of(data, own, times.timeline(data, own, hindcast=False), with_period=True)
@@ -207,7 +200,7 @@ def _match_stamps(
                     times.local(wanted, calendar, rules.timezone) // times.DAY * times.DAY,
                 )
                 break
-    found = _positions("time", available, wanted, calendar, rules.owner)
+    found = alignment.instants(available, wanted, calendar, rules.owner)
     if (found >= 0).all() or calendar is None or ours.roles.lead is None:
         return found
     loose = (
@@ -216,14 +209,6 @@ def _match_stamps(
         else stamps.by_local_day(available, wanted)
     )
     return found if loose is None else np.where(found < 0, loose, found)
-
-
-def _positions(
-    name: str, available: NDArray[Any], wanted: NDArray[Any], calendar: str | None, owner: str
-) -> NDArray[np.intp]:
-    if calendar is None and (available % 1).any():  # Fractions of years are rounded in different ways.
-        return labels.match(name, available, np.ravel(wanted), owner).reshape(np.shape(wanted))
-    return labels.positions(available, np.asarray(wanted))
 
 
 def _valid(line: times.Timeline, roles: Roles, rules: Rules) -> xr.Variable:

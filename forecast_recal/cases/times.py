@@ -16,7 +16,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.cases.roles import Roles
+from forecast_recal.cases.roles import Roles, no_issue_time
 from forecast_recal.errors import InputError
 
 Duration: TypeAlias = str | datetime.timedelta | np.timedelta64 | pd.offsets.BaseOffset
@@ -254,7 +254,7 @@ def has_calendar_years(data: xr.DataArray, roles: Roles) -> bool:
 def timeline(data: xr.DataArray, roles: Roles, *, hindcast: bool = True) -> Timeline:
     """The times of the cases. With `hindcast`, each hindcast year moves them into that year."""
     if roles.time is None:
-        raise InputError(f'No issue time among {data.dims}. Name it with dims={{"time": ...}}.')
+        raise no_issue_time(data)
     issue, calendar = to_numbers(data[roles.time])
     if np.isnan(issue.values).any():
         raise InputError(f"The issue time {roles.time!r} has missing values. Drop those forecasts.")

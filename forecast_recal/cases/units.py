@@ -53,6 +53,7 @@ _DEFINITIONS = (
 )
 _WORD = re.compile(r"(?<![\d.])[eE](?![^\W\d])|(?![eE][+-]?\d)(?:[^\W\d¹²³]|[°℃℉%])+(?:(?<=_)\d+[CFcf])?")
 _REWRITES = {  # from the grammar of UDUNITS to that of Pint, in turn
+    r"/ *(\d+) *(h|hr|hours|d|days|min)$": r"/(\1 \2)",  # as in mm/6h
     r"(?i)\b(deg|degrees?) +(?=[a-z])": r"\1_",
     r"(?<=[^\W\d]|\))[.·](?=[^\W\d]|\()|(?<=\d)[.·](?![eE][+-]?\d)(?=[^\W\d])|(?<=[^\W\d])-(?=[^\W\d])": " ",
     r"(?<=[^\W\d¹²³]|\))(?<![\d.][eE])(?=[+-]?\d)": "**",
@@ -128,6 +129,7 @@ def _parse(units: str) -> tuple[float, Any] | None:
     try:
         parsed = ParserHelper.from_string(_WORD.sub(lambda word: _known_as(word[0]), text))
         unit = _registry().parse_units(" * ".join(f"{name} ** {power}" for name, power in parsed.items()))
+        _registry().get_dimensionality(unit)  # It fails for such as dB/s.
     except Exception:  # Pint evaluates the text, and raises errors of many kinds.
         return None
     size = float(np.real(parsed.scale))  # type: ignore[arg-type]

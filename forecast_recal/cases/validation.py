@@ -12,12 +12,12 @@ from forecast_recal import limits
 from forecast_recal.cases import missing, units
 from forecast_recal.cases.labels import plain, refuse_duplicates, show_label
 from forecast_recal.cases.roles import Dims, Roles, ensemble
-from forecast_recal.errors import InputError
+from forecast_recal.errors import InputError, Phrase
 
 Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
 
 
-def refuse(data: xr.DataArray, test: Test, problem: str, advice: str) -> xr.DataArray:
+def refuse(data: xr.DataArray, test: Test, problem: str, *advice: Phrase) -> xr.DataArray:
     """Return the data, but raise where `test` finds a value: at once, or on computing if it is lazy."""
     labels = {dim: plain(data[dim]) for dim in data.dims}
     check = partial(_check_block, test=test, labels=labels, problem=problem, advice=advice)
@@ -34,14 +34,14 @@ def _check_block(
     test: Test,
     labels: Mapping[Hashable, NDArray[Any]],
     problem: str,
-    advice: str,
+    advice: tuple[Phrase, ...],
 ) -> NDArray[Any]:
     if (wrong := test(block)).any():
         first = np.unravel_index(np.argmax(wrong), block.shape)
         offsets = [start for start, _ in block_info[0]["array-location"]] if block_info else 0
         index = np.add(first, offsets).astype(int)
         place = ", ".join(f"{d}={show_label(labels[d][i])}" for d, i in zip(labels, index, strict=True))
-        raise InputError(f"{problem}: {block[first]:g}{' at ' if place else ''}{place}. {advice}")
+        raise InputError(f"{problem}: {block[first]:g}{' at ' if place else ''}{place}. ", *advice)
     return block
 
 

@@ -1,6 +1,5 @@
 """Errors and warnings as one or two lines on standard error."""
 
-import re
 import signal
 import threading
 import warnings
@@ -10,21 +9,7 @@ from typing import Any
 
 import click
 
-from forecast_recal.errors import InputError, RecalWarning
-
-_FLAGS = {
-    r'dims=\{"(\w+)": "?([^"}]*)"?\}': r"--dims \1=\2",
-    r"\b\w+= or (--[a-z])": r"\1",
-    r"\bpool='(\w+)'": r"--pool \1",
-    r"\bbounds=\(([^,()]+), None\)": r"--lower \1",
-    r"\bbounds=\(None, ([^,()]+)\)": r"--upper \1",
-    r"\bbounds=\(([^,()]+), ([^,()]+)\)": r"--lower \1 --upper \2",
-    r"\bcombine\(\{'([^']*)': forecast\}\)": r"\1=FILE",
-    r"\breset_every=\"(\w+)\"": r"--reset-every \1",
-    r"\bwith covariates=": "with --covariates",
-    r"\bhistory=\([^()]*\)": "--history FORECAST OBSERVATION",
-    r"^(observation)_(delay) is|^(refit)_(every) is": r"--\1\3-\2\4 is",
-}
+from forecast_recal.errors import InputError, Message, RecalWarning
 
 
 def printable(text: object) -> str:
@@ -34,9 +19,7 @@ def printable(text: object) -> str:
 
 def _line(message: object) -> str:
     """A message on one line, with flags in place of Python's keywords."""
-    text = str(message)
-    for keyword, flag in _FLAGS.items():
-        text = re.sub(keyword, flag, text)
+    text = message.with_flags() if isinstance(message, Message) else str(message)
     return printable(" ".join(text.split("\n")))
 
 

@@ -10,7 +10,8 @@ import xarray as xr
 from forecast_recal.cases import spans, steps
 from forecast_recal.cases.preparation import Preparation
 from forecast_recal.cases.roles import Dims
-from forecast_recal.cli.shared import Command, Preparer
+from forecast_recal.cli.inputs import Preparer
+from forecast_recal.cli.options import Command
 
 _OPTIONS = [
     click.option("--at-sites", is_flag=True, help="Interpolate a grid to the observations' places."),
@@ -36,7 +37,7 @@ class Steps:
     @property
     def _preparation(self) -> Preparation:
         method = "nearest" if self.nearest else "linear" if self.at_sites else None
-        reset = None if self.reset_every is None else spans.fixed(self.reset_every, "--reset-every")
+        reset = None if self.reset_every is None else spans.fixed(self.reset_every, "reset_every")
         return Preparation(method, self.convert_units, self.deaccumulate or reset is not None, reset)
 
     def toward(self, observed: xr.DataArray, dims: Dims) -> Preparer:

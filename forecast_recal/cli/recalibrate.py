@@ -8,24 +8,16 @@ import click
 import xarray as xr
 
 import forecast_recal as fr
+from forecast_recal.cases.chunking import block_sizes
 from forecast_recal.cases.periods import known_by
 from forecast_recal.cases.roles import find_roles, names
+from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.messages import printable
 from forecast_recal.cli.notes import check_lazy_scales, note_unmatched
+from forecast_recal.cli.options import Command, command_line, compute_options, numbers, threshold_options
 from forecast_recal.cli.preparing import Steps, preparation_options
-from forecast_recal.cli.shared import (
-    Command,
-    Inputs,
-    check_output,
-    command_line,
-    compute_options,
-    input_options,
-    numbers,
-    threshold_options,
-)
 from forecast_recal.io.joining import whole_dims
 from forecast_recal.io.layouts import LAYOUTS
-from forecast_recal.io.mosaic import block_sizes
 from forecast_recal.io.sources import format_by_suffix
 
 _DISTRIBUTION_CASES = 50_000  # in memory at once

@@ -18,14 +18,6 @@ class Bounds:
     def of(cls, lower: float | None, upper: float | None) -> "Bounds":
         return cls(-np.inf if lower is None else lower, np.inf if upper is None else upper)
 
-    @classmethod
-    def piled(cls, values: Array) -> "Bounds":
-        """The least and the greatest value, each only if so many share it that it looks like a limit."""
-        ends = (float(values.min()), float(values.max()))
-        return cls.of(
-            *(end if (values == end).sum() >= max(10, 0.05 * len(values)) else None for end in ends)
-        )
-
     @property
     def bounded(self) -> bool:
         return bool(np.isfinite(self.lower) or np.isfinite(self.upper))

@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 _threads: ContextVar[int] = ContextVar("threads", default=numba.config.NUMBA_NUM_THREADS)
+_turns = threading.Semaphore(numba.config.NUMBA_NUM_THREADS)
 
 
 def compiled(function: Kernel) -> Kernel:
@@ -71,6 +72,13 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         _threads.reset(token)
+
+
+@contextmanager
+def as_task() -> Iterator[None]:
+    """For a task of dask's, which runs beside others. It is serial, and waits for an allowed thread."""
+    with _turns, threads(1):
+        yield
 
 
 def thread_count() -> int:

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forecast_recal.cases import spans, times
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.io.plain_table import FORMULA
 from forecast_recal.io.table_files import Table
 
@@ -103,8 +103,12 @@ def _refuse_two_readings(table: Table, title: str, codes: NDArray[np.intp], cell
     doubtful = set("," if table.has_decimal_point else _MARKS)
     is_unclear = np.array([not doubtful.isdisjoint(cell) for cell in cells])
     if is_unclear.any():
-        problem = "has a decimal or a thousands mark. Give the decimal one with decimal= or --decimal."
-        table.refuse(title, is_unclear[codes], problem)
+        problem = (
+            "has a decimal or a thousands mark. Give the decimal one with ",
+            Argument.named("decimal"),
+            ".",
+        )
+        table.refuse(title, is_unclear[codes], *problem)
 
 
 def distinct_text(column: Any) -> tuple[NDArray[np.intp], NDArray[Any]]:

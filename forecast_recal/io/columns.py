@@ -7,7 +7,7 @@ from pathlib import Path
 
 from forecast_recal.cases.labels import is_elevation, names_identifier, show_labels
 from forecast_recal.cases.roles import NAMES, QUANTILE_DIMS, Dims
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.io.cells import unescape
 
 _ROLES = {
@@ -200,7 +200,12 @@ def _refuse_choice(
     found = (
         f"several columns that could be the {side}," if left else f"no column of numbers for the {side} among"
     )
-    raise InputError(f"{path} has {found} {titles}. Name one with variable= or --{side}-var{more}.")
+    raise InputError(f"{path} has {found} {titles}. Name one with ", variable_argument(side), f"{more}.")
+
+
+def variable_argument(side: str) -> Argument:
+    """The one that chooses the "forecast" or the "observation" in a file."""
+    return Argument.named("variable", f"--{side}-var")
 
 
 def dimension_names(roles: Mapping[str, Column], dims: Dims) -> dict[str, str]:

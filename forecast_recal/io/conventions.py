@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from forecast_recal.cases import cell_bounds, times
+from forecast_recal.cases import cell_bounds, geography, times
 from forecast_recal.cases.labels import plain
 from forecast_recal.cases.missing import RANGE_ATTRS
 from forecast_recal.cases.roles import NAMES, STANDARD_NAMES, Dims, find_roles
@@ -59,6 +59,7 @@ def as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
         pointers = {key: variable.encoding[key] for key in POINTERS if key in variable.encoding}
         variable.attrs, variable.encoding = variable.attrs | pointers, {}
     _name_roles(dataset, dims)
+    _name_places(dataset)
     dataset = _with_grid_mapping(_with_bounds(dataset))
     described = {cell_bounds.pointer(each, "bounds") for each in dataset.variables.values()}
     for name, variable in dataset.variables.items():
@@ -97,6 +98,13 @@ def _name_roles(dataset: xr.Dataset, dims: Dims) -> None:
             dataset.variables[label].attrs.setdefault("standard_name", STANDARD_NAMES[role])
     if member in dataset.variables and dataset[member].dtype.kind in "iuf":
         dataset.variables[member].attrs.setdefault("units", "1")
+
+
+def _name_places(dataset: xr.Dataset) -> None:
+    """A table's latitudes and longitudes come with no attributes, and CF knows them by their units."""
+    for name, (kind, units) in zip(geography.find(dataset) or (), geography.UNITS.items(), strict=False):
+        if name in dataset.coords and "units" not in dataset[name].attrs:
+            dataset.variables[name].attrs |= {"standard_name": kind, "units": units}
 
 
 def _with_bounds(dataset: xr.Dataset) -> xr.Dataset:

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError, Phrase
 from forecast_recal.io.cells import distinct
 from forecast_recal.io.clock_changes import from_clock
 from forecast_recal.io.table_files import Table
 
+_DATE_FORMAT = Argument.named("date_format")
 _COUNT = re.compile(r"-?\d{1,4}(\.0)?")
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b,?"
@@ -45,9 +46,9 @@ def dates(
     if table.frame[title].dtype.kind == "M":
         date_format = None
 
-    def check(wrong: Any, problem: str) -> None:
+    def check(wrong: Any, *problem: Phrase) -> None:
         if np.any(wrong):
-            table.refuse(title, np.asarray(wrong, bool)[codes], problem)
+            table.refuse(title, np.asarray(wrong, bool)[codes], *problem)
 
     check(cells == "", "is empty, but every row needs a time. Fill it in, or remove the row.")
     if date_format is None and all(map(_COUNT.fullmatch, cells.values)):
@@ -62,10 +63,14 @@ def dates(
         zoned = np.full(len(cells), "%z" in date_format.lower())
     if timezone is None and (local or zoned.any()):
         reason = "its title names one" if local else "other rows have one"
-        check(~zoned, f"has no time zone, though {reason}. Give it with timezone= or --table-timezone.")
+        check(
+            ~zoned,
+            f"has no time zone, though {reason}. Give it with ",
+            Argument.named("timezone", "--table-timezone"),
+            ".",
+        )
 
     result = np.full(len(cells), np.datetime64("NaT", "ns"))
-    advice = "Write it as 2020-01-31 12:00, or give its form with date_format= or --date-format."
     for part, aware in ((zoned, True), (~zoned, False)):
         try:
             parsed = pd.DatetimeIndex(
@@ -75,7 +80,12 @@ def dates(
             raise InputError(f"The date format {date_format!r} cannot be used: {error}") from None
         parsed = parsed.where((parsed.year > 1677) & (parsed.year < 2262))
         result[part] = (parsed.tz_convert(None) if aware else parsed).to_numpy("M8[ns]")
-    check(np.isnat(result), f"is not a date. {advice}")
+    check(
+        np.isnat(result),
+        "is not a date. Write it as 2020-01-31 12:00, or give its form with ",
+        _DATE_FORMAT,
+        ".",
+    )
     if timezone is None:
         clock = result.copy()
         clock[zoned] += _offsets(cells[zoned])
@@ -112,8 +122,9 @@ def _as_iso(cells: Any, check: Any) -> Any:
     if day_first == month_first:
         check(
             parts[0].notna() & (parts[0] != parts[1]),
-            "could have the day or the month first. Say which with date_format= or --date-format, "
-            "such as '%d/%m/%Y %H:%M'.",
+            "could have the day or the month first. Say which with ",
+            _DATE_FORMAT,
+            ", such as '%d/%m/%Y %H:%M'.",
         )
     cells = cells.str.replace(_YEAR_LAST, r"\3-\2-\1" if day_first else r"\3-\1-\2", regex=True)
     return cells.map(_from_words)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forecast_recal.cases.labels import TARGET, show_label, show_labels
-from forecast_recal.errors import InputError
+from forecast_recal.cases.labels import TARGET, show_labels
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.io import cells, columns
 from forecast_recal.io.dates import dates
 from forecast_recal.io.level_columns import interval_families
@@ -71,8 +71,9 @@ def _hubverse(table: Table, has_valid: bool) -> Dialect:
     for key, found in ((TARGET, targets), (OUTPUT_TYPE, usable)):
         if len(found) > 1:
             raise InputError(
-                f"{table.path} has rows with the {key}s {show_labels(found)}. "
-                f'Choose with where={{"{key}": {show_label(found[0])}}} or --where "{key}={found[0]}".'
+                f"{table.path} has rows with the {key}s {show_labels(found)}. Choose with ",
+                Argument.entry("where", key, found[0]),
+                ".",
             )
     frame, renamed = frame.drop(columns=[OUTPUT_TYPE, TARGET], errors="ignore"), {OUTPUT_ID: usable[0]}
     frame = frame.drop(columns=OUTPUT_ID) if usable[0] in _POINT_TYPES else frame.rename(columns=renamed)
@@ -116,8 +117,9 @@ def _step_before(table: Table, spelling: Spelling) -> Any:
     distinct = np.unique(clock[series == pd.Series(series).mode()[0]])  # Series may end on different days.
     if len(distinct) < 2:
         raise InputError(
-            f"{table.path} has no cutoff, and one time does not show its step. "
-            "Give the issue time with issue_time= or --issue-time."
+            f"{table.path} has no cutoff, and one time does not show its step. Give the issue time with ",
+            Argument.named("issue_time"),
+            ".",
         )
     first = pd.Series(clock).groupby(series).transform("min")
     if clock.dtype.kind != "M":

@@ -15,8 +15,8 @@ import xarray as xr
 
 from forecast_recal.cases import cell_bounds, times
 from forecast_recal.cases.covered import GRIB_STATISTICS
-from forecast_recal.cases.labels import show_label, show_labels
-from forecast_recal.errors import InputError, warn
+from forecast_recal.cases.labels import show_labels
+from forecast_recal.errors import Argument, InputError, Phrase, warn
 from forecast_recal.io.arrays import readable
 from forecast_recal.io.sources import require
 from forecast_recal.io.spelling import is_among
@@ -130,7 +130,7 @@ def _checked(headers: Any, stream: Any, subject: str) -> Any:
     """One variable's headers, without exact repeats. Raises for messages that do not fit in one array."""
     if len(levels := headers["typeOfLevel"].unique()) > 1:
         raise InputError(
-            f"{subject} is on the level types {show_labels(levels)}. {_advice('typeOfLevel', levels[0])}"
+            f"{subject} is on the level types {show_labels(levels)}. ", *_advice("typeOfLevel", levels[0])
         )
     place = [*_FIELD, "number"]
     for _, twins in headers[headers.duplicated(place, keep=False)].groupby(place, sort=False):
@@ -142,14 +142,14 @@ def _checked(headers: Any, stream: Any, subject: str) -> Any:
             stream[offset]["stepRange"] for offset in twice[twice["end"] == twice["end"].iloc[0]]["offset"]
         ]
         raise InputError(
-            f"{subject} has the step ranges {show_labels(found)}. {_advice('stepRange', found[0])}"
+            f"{subject} has the step ranges {show_labels(found)}. ", *_advice("stepRange", found[0])
         )
     _warn_of_lacking_members(headers, stream, subject)
     return headers
 
 
-def _advice(key: str, value: Any) -> str:
-    return f'Choose with where={{"{key}": {show_label(value)}}} or --where {key}={value}.'
+def _advice(key: str, value: Any) -> tuple[Phrase, ...]:
+    return "Choose with ", Argument.entry("where", key, value), "."
 
 
 def _refuse_unless_same(messages: list[Any], subject: str) -> None:
@@ -160,7 +160,7 @@ def _refuse_unless_same(messages: list[Any], subject: str) -> None:
         if telling:
             key = telling[0]
             both = show_labels([first.get(key), other.get(key)])
-            raise InputError(f"{problem}, with {key} {both}. {_advice(key, first.get(key))}")
+            raise InputError(f"{problem}, with {key} {both}. ", *_advice(key, first.get(key)))
         if not np.array_equal(first["values"], other["values"]):
             raise InputError(f"{problem}, with different values. Remove one of them.")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forecast_recal.cases.labels import show_labels
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 
 MOST_TITLE_ROWS = 100
 
@@ -52,8 +52,9 @@ def find_header(lines: list[str], marks: Marks, path: Path) -> Header:
             return _widest(uncommented or marked)
     raise InputError(
         f"{path} has no header with a time column, such as issue_time, valid_time or date, among "
-        f'{show_labels(widest.cells, 8)}. Name it with dims={{"time": "NAME"}}. '
-        "Columns are separated by commas, semicolons, tabs or spaces."
+        f"{show_labels(widest.cells, 8)}. Name it with ",
+        Argument.entry("dims", "time", "NAME"),
+        ". Columns are separated by commas, semicolons, tabs or spaces.",
     )
 
 

@@ -16,7 +16,7 @@ from forecast_recal.cases.progress import compute
 from forecast_recal.cases.quantiles import levels_of
 from forecast_recal.cases.roles import Dims, Roles, dimension_of, ensemble, group_dims
 from forecast_recal.cases.validation import check_choice
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.io import forms
 from forecast_recal.io.conventions import as_dataset, file_attrs
 from forecast_recal.io.dialects import (
@@ -91,7 +91,9 @@ def frames(
         )
     forecast = _Forecast(*ensemble(next(iter(dataset.values())), dims))
     if layout == NIXTLA and not forecast.roles.has_levels:
-        raise InputError("The layout 'nixtla' holds intervals. Issue some with quantiles= or --quantiles.")
+        raise InputError(
+            "The layout 'nixtla' holds intervals. Issue some with ", Argument.named("quantiles"), "."
+        )
     form = Form.from_text(attrs[FORM]) if FORM in attrs else None
     if form is None or form.layout != layout or not forecast.fits(form):
         form = forecast.usual_form(layout, units=units)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from forecast_recal.cases.labels import show_labels
 from forecast_recal.errors import InputError
-from forecast_recal.io.columns import Column, member_families, simplify
+from forecast_recal.io.columns import Column, member_families, simplify, variable_argument
 
 Family = dict[float, Column]  # by level
 
@@ -83,8 +83,9 @@ def quantile_columns(
         return None
     if len(families) > 1:
         raise InputError(
-            f"{path} has the quantiles of several forecasts, {show_labels(families, 10)}. "
-            "Name one with variable= or --forecast-var."
+            f"{path} has the quantiles of several forecasts, {show_labels(families, 10)}. Name one with ",
+            variable_argument("forecast"),
+            ".",
         )
     return next(iter(families.items()), None)
 

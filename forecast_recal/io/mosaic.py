@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from forecast_recal.cases.chunking import block_sizes
 from forecast_recal.cases.missing import Validity
 from forecast_recal.errors import InputError
 
@@ -87,20 +88,3 @@ def _as_slice(positions: NDArray[np.intp]) -> slice | NDArray[np.intp]:
     if positions.size and (np.diff(positions) == 1).all():
         return slice(int(positions[0]), int(positions[-1]) + 1)
     return positions
-
-
-def block_sizes(
-    sizes: Mapping[Hashable, int], whole: Collection[Hashable], most: int, stored: Mapping[Hashable, int]
-) -> dict[Hashable, int]:
-    """Blocks of at most `most` values, unless one group is larger.
-
-    Outer dimensions are cut first, which keeps reads long. Cuts follow the `stored` chunks for as long as
-    that suffices, since each block that touches a compressed chunk must unpack all of it.
-    """
-    chunks = dict(sizes)
-    for steps in (stored, {}):
-        for dim in sizes:
-            if dim not in whole and (total := prod(chunks.values())) > most:
-                step = steps.get(dim, 1)
-                chunks[dim] = min(chunks[dim], max(step, chunks[dim] * most // total // step * step))
-    return chunks

@@ -11,7 +11,7 @@ from forecast_recal.cases import cell_bounds, covered, times
 from forecast_recal.cases.labels import TARGET
 from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.cases.validation import check_units
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import Argument, InputError, warn
 from forecast_recal.io.forms import FORM
 
 FILE_ATTRS = "file_attrs"  # the key of the encoding under which arrays carry their files' global attributes
@@ -49,8 +49,9 @@ def made_alike(pieces: Sequence[Piece], dims: Dims) -> list[Piece]:
         targets = [_target(first), _target(piece)]
         if None not in targets and targets[0] != targets[1]:
             raise InputError(
-                f"{first.path} has the target {targets[0]!r}, and {piece.path} {targets[1]!r}. "
-                f'Choose with where={{"target": {targets[0]!r}}} or --where "target={targets[0]}".'
+                f"{first.path} has the target {targets[0]!r}, and {piece.path} {targets[1]!r}. Choose with ",
+                Argument.entry("where", TARGET, targets[0]),
+                ".",
             )
         if kind not in (None, kinds[best]):
             raise InputError(

@@ -13,6 +13,7 @@ from forecast_recal.cases import cell_bounds, labels, times
 from forecast_recal.cases.roles import Dims, find_roles, unexplained_dims
 from forecast_recal.errors import InputError
 from forecast_recal.io.arrays import open_arrays, set_aside_metadata
+from forecast_recal.io.columns import variable_argument
 from forecast_recal.io.grib import open_grib
 from forecast_recal.io.joining import join
 from forecast_recal.io.pieces import FILE_ATTRS, Piece, shared_file_attrs
@@ -249,6 +250,8 @@ def _choose(
     if len(fitting) > 1:
         raise InputError(
             f"{path} has several variables that could be the {side}, {labels.show_labels(fitting, 10)}. "
-            f"Name one with variable= or --{side}-var."
+            "Name one with ",
+            variable_argument(side),
+            ".",
         )
     return fitting[0]

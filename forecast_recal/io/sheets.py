@@ -8,7 +8,7 @@ import numpy as np
 from forecast_recal import limits
 from forecast_recal.cases import labels
 from forecast_recal.cases.roles import QUANTILE, QUANTILE_DIMS
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.io import cells, columns
 from forecast_recal.io.columns import Column
 from forecast_recal.io.dialects import HORIZON_NUMBER
@@ -47,7 +47,9 @@ class Sheet:
         if needs_time and not roles.keys() & {"time", "valid"}:
             titles = labels.show_labels(frame.columns, 8)
             raise InputError(
-                f'{table.path} has no time column among {titles}. Name it with dims={{"time": "NAME"}}.'
+                f"{table.path} has no time column among {titles}. Name it with ",
+                Argument.entry("dims", "time", "NAME"),
+                ".",
             )
         names = columns.dimension_names(roles, dims)
         along = roles.get("member") or next((each for each in every if each.name in QUANTILE_DIMS), None)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import pandas as pd
 
 from forecast_recal import limits
-from forecast_recal.errors import InputError
+from forecast_recal.errors import InputError, Phrase
 from forecast_recal.io.sources import require
 
 TOO_LARGE = "Split the table, or convert it to NetCDF or Zarr."
@@ -27,11 +27,11 @@ class Table:
         """Whether the separator shows it: spreadsheets that write a decimal comma use neither."""
         return self.separator in (",", " ")
 
-    def refuse(self, title: str, wrong: Any, problem: str) -> NoReturn:
+    def refuse(self, title: str, wrong: Any, *problem: Phrase) -> NoReturn:
         """Raise for the first cell of a column that `wrong` marks."""
         line, cell = next(iter(self.frame[title][wrong].items()))
         place = f"{'line' if self.separator else 'row'} {line}, column {title!r}"
-        raise InputError(f"{self.path}, {place}: {str(cell)[:60]!r} {problem}")
+        raise InputError(f"{self.path}, {place}: {str(cell)[:60]!r} ", *problem)
 
 
 def read_parquet(path: Path) -> Table:

@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal.cases import cell_bounds, times
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.io import cells, columns
 from forecast_recal.io.columns import Column
 from forecast_recal.io.dates import Dates, dates
@@ -172,7 +172,9 @@ def _add_periods(grid: Grid, names: Mapping[str, str], ends: list[NDArray[Any]],
         name, own = f"{stem}_{k}", values - issue if has_lead else values
         if not (grid.describe(name, own, [parent]) or (has_lead and grid.describe(name, own, [time, lead]))):
             raise InputError(
-                f"{grid.table.path} has several periods for one time. Keep one kind, with where= or --where."
+                f"{grid.table.path} has several periods for one time. Keep one kind, with ",
+                Argument.named("where"),
+                ".",
             )
         grid.coords[name].attrs[cell_bounds.VERTEX_OF] = stem
     grid.coords[parent].attrs["bounds"] = stem

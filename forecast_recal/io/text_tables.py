@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from forecast_recal import limits
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.io import cells, headers
 from forecast_recal.io.headers import Header, Marks
 from forecast_recal.io.spelling import Spelling
@@ -89,7 +89,9 @@ class _Text:
         except UnicodeError:
             raise InputError(
                 f"{path} is not {self.encoding or 'UTF-8'} text. Save it again as 'CSV UTF-8', or name its "
-                "encoding, such as cp1252 or utf-16, with encoding= or --encoding."
+                "encoding, such as cp1252 or utf-16, with ",
+                Argument.named("encoding"),
+                ".",
             ) from None
         except LookupError:
             raise InputError(

@@ -4,10 +4,10 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import xarray as xr
 
 from forecast_recal.atomic import atomic_path, check_target, refuse_inputs, sources_of
+from forecast_recal.cases.chunking import block_sizes
 from forecast_recal.cases.progress import WRITING, store
 from forecast_recal.cases.roles import Dims
 from forecast_recal.errors import InputError
@@ -15,8 +15,9 @@ from forecast_recal.io.conventions import WRITTEN, as_cf, as_dataset
 from forecast_recal.io.layouts import Layout, check_layout
 from forecast_recal.io.sources import PathLike, format_by_suffix, require
 from forecast_recal.io.table_writing import write_csv, write_json, write_parquet
-from forecast_recal.io.zarr_stores import refuse_foreign_contents
+from forecast_recal.io.zarr_stores import finished_on_failure, refuse_foreign_contents
 
+_STORED_BYTES = 4 * 2**20  # in a chunk of a NetCDF file
 _NEEDS = {"Zarr": "zarr", "Parquet": "pyarrow"}
 
 
@@ -106,15 +107,12 @@ def _write_zarr(dataset: xr.Dataset, scratch: Path) -> None:
     for name, data in dataset.variables.items():
         if data.chunks is not None:  # Zarr needs equal chunks.
             dataset[name] = data.chunk({dim: max(sizes) for dim, sizes in data.chunksizes.items()})
-    with WRITING, warnings.catch_warnings():
+    with WRITING, warnings.catch_warnings(), finished_on_failure():
         warnings.filterwarnings("ignore", message=".*Zarr (V3|format 3) specification")
         store(partial(dataset.to_zarr, scratch), "Writing")
 
 
 def _stored_chunks(variable: xr.Variable) -> tuple[int, ...]:
-    """The dask blocks, halved down to a few megabytes: each is then written in a few long runs."""
-    sizes = [max(own) for own in variable.chunksizes.values()]
-    while np.prod(sizes) * variable.dtype.itemsize > 4 * 2**20:
-        widest = int(np.argmax(sizes))
-        sizes[widest] -= sizes[widest] // 2
-    return tuple(sizes)
+    """Parts of the dask blocks, so that each of those is written in a few long runs."""
+    blocks = {dim: max(own) for dim, own in variable.chunksizes.items()}
+    return tuple(block_sizes(blocks, (), _STORED_BYTES // variable.dtype.itemsize, {}).values())

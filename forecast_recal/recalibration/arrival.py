@@ -3,9 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from forecast_recal.cases import covered, steps, times
 from forecast_recal.cases.roles import Dims
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import Argument, InputError, warn
 from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.history import History
@@ -25,9 +27,7 @@ def apply(part: Part, forecast: Any, covariates: Any, history: Any, capacity: An
         history = prepared(part, history[0], dims), history[1]
     covariates = steps.covariates_at_sites(part.recipe.preparation, covariates, part.state)
     frame = _as_trained(frame, part)
-    covered.warn_if_unlike(
-        part.recipe.periods, covered.outline(frame.data, frame.roles), "training", "forecast"
-    )
+    frame = _of_trained_periods(frame, part)
     if "recalibration_method" in frame.data.attrs and not part.recipe.second_pass:
         warn(
             "The forecast is recalibrated already, and the model was fitted on raw ones. Give it the raw one."
@@ -36,7 +36,9 @@ def apply(part: Part, forecast: Any, covariates: Any, history: Any, capacity: An
     if capacity is not None:
         most = capacities.on_cases(capacity, frame, part.recipe.timezone)
         if gaps := capacities.describe_gaps(most, frame):
-            raise InputError(f"{gaps} Give it for each site and valid time, with capacity= or --capacity.")
+            raise InputError(
+                f"{gaps} Give it for each site and valid time, with ", Argument.named("capacity"), "."
+            )
         frame = capacities.frame_as_shares(frame, most)
     past = History.given(history, frame, part.recipe, capacity) if part.recipe.adaptive else None
     if past and past.past.roles.year in frame.data.coords and frame.roles.year is None:  # One hindcast year.
@@ -44,6 +46,24 @@ def apply(part: Part, forecast: Any, covariates: Any, history: Any, capacity: An
             frame, line=times.timeline(frame.data, replace(frame.roles, year=past.past.roles.year))
         )
     return replace(Relay.of(part, frame, covariates, past, watchful=True), capacity=most)
+
+
+def _of_trained_periods(frame: Frame, part: Part) -> Frame:
+    """After a step that a run lacks, its totals give an amount over two periods. That counts as missing."""
+    trained, given = part.recipe.periods, covered.outline(frame.data, frame.roles)
+    unlike = covered.unlike_leads(trained, given)
+    if not (unlike and part.recipe.preparation.deaccumulate):
+        covered.warn_if_unlike(trained, given, "training", "forecast")
+        return frame
+    leads = times.lead_numbers(frame.data[frame.roles.lead])[0]
+    first, (ours, theirs) = next(iter(unlike.items()))
+    warn(
+        f"At the lead of {times.show_duration(first)}, the forecast's amount covers "
+        f"{times.show_duration(theirs)} and the training's {times.show_duration(ours)}, so the result is "
+        "NaN there. Give the run the same steps as the training."
+    )
+    values = frame.data.variable.where(leads.copy(data=~np.isin(leads, list(unlike))))
+    return replace(frame, data=frame.data.copy(deep=False, data=values.data))
 
 
 def _as_trained(frame: Frame, part: Part) -> Frame:

@@ -3,8 +3,7 @@
 import numpy as np
 
 from forecast_recal.cases.groups import Arrays, Output
-from forecast_recal.core import masked
-from forecast_recal.core.bounds import Bounds
+from forecast_recal.core import masked, point_masses
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features import intake
 from forecast_recal.core.features.cases import Cases, for_training, training_order
@@ -63,7 +62,6 @@ def _fit(recipe: Recipe, dates: Array, given: Cases, covariate_fence: Array) -> 
     residual = np.full(order.shape, np.nan)
     residual[np.nonzero(cases.present)[0], order[cases.present]] = fitted.residual[cases.present]
     observed = setup.bounds.clip(cases.observation)
-    piles = [Bounds.piled(values[rows]) for values, rows in zip(observed, cases.present, strict=True)]
     return {
         **fitted.state.to_arrays(),
         **(fitted.lessons.to_arrays() if fitted.lessons else {}),
@@ -77,7 +75,7 @@ def _fit(recipe: Recipe, dates: Array, given: Cases, covariate_fence: Array) -> 
         "covariate_worth": fitted.covariate_worth,
         "converged": fitted.converged,
         "template": residual.reshape(len(order), -1, setup.series)[:, dates],
-        "piles": np.array([(each.lower, each.upper) for each in piles]),
+        "piles": point_masses.at_ends(observed, cases.present),
     }
 
 

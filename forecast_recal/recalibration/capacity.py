@@ -11,7 +11,7 @@ from forecast_recal.cases.pairing import lay_out
 from forecast_recal.cases.validation import check_units, check_values, refuse
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features.screening import spelled_like_a_code
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.part import Part
 
@@ -52,10 +52,16 @@ def for_model(given: Any, part: Part) -> Any:
     """The capacity that a prediction goes by; None if the model was fitted without."""
     if not part.recipe.has_capacity:
         if given is not None:
-            raise InputError("The model was fitted without a capacity. Leave it out, or fit with capacity=.")
+            raise InputError(
+                "The model was fitted without a capacity. Leave it out, or fit with ",
+                Argument.named("capacity"),
+                ".",
+            )
         return None
     if given is None and CAPACITY not in part.state:
-        raise InputError("The model's capacity varies in time. Pass it again, with capacity= or --capacity.")
+        raise InputError(
+            "The model's capacity varies in time. Pass it again, with ", Argument.named("capacity"), "."
+        )
     return part.state[CAPACITY].reset_coords(drop=True) if given is None else given
 
 

@@ -65,7 +65,10 @@ class Distribution:
         quantity = self.atoms.attrs.get("long_name") or self.atoms.name or "the value"
         relation = "at or above" if inclusive else "above"
         result = self._probability(event, threshold, "exceedance_probability")
-        return result.assign_attrs(long_name=f"probability that {quantity} is {relation} the threshold")
+        return result.assign_attrs(
+            long_name=f"probability that {quantity} is {relation} the threshold",
+            relative_to_threshold="greater_than_or_equal_to" if inclusive else "greater_than",
+        )
 
     def mean(self) -> xr.DataArray:
         """The expected value."""

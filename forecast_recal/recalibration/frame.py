@@ -20,7 +20,7 @@ from forecast_recal.core.compute import Array, map_rows
 from forecast_recal.core.features.cases import Cases
 from forecast_recal.core.features.screening import spelled_like_a_code
 from forecast_recal.core.samples import mean_and_spread
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.recalibration.recipe import Recipe
 
 _BLOCK_VALUES = 2**20
@@ -109,7 +109,9 @@ class Frame:
         if trained and not self.sources:
             raise InputError(
                 f"The model combines the sources {list(trained)}, and the {owner} does not say which it is "
-                f"from. Name it, as in combine({{{trained[0]!r}: forecast}})."
+                "from. Name it, as in ",
+                Argument(f"combine({{{trained[0]!r}: forecast}})", f"{trained[0]}=FILE"),
+                ".",
             )
         if trained and (new := [name for name in self.sources if name not in trained]):
             raise InputError(

@@ -17,7 +17,7 @@ from forecast_recal.cases.validation import check_units
 from forecast_recal.core.features import recent
 from forecast_recal.core.features.recent import Habits
 from forecast_recal.core.tracking.rivals import Adjustment
-from forecast_recal.errors import Alarm, InputError, warn
+from forecast_recal.errors import Alarm, Argument, InputError, warn
 from forecast_recal.recalibration import block_history
 from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration.block_history import FAULTS, PAST, Historian
@@ -55,14 +55,17 @@ class History:
         """From the ``(forecast, observation)`` pair that a user gave with the forecast `frame`."""
         if history is None:
             raise InputError(
-                "The model is adaptive, so it needs recent errors. "
-                "Pass history=(past_forecast, past_observation)."
+                "The model is adaptive, so it needs recent errors. Pass ",
+                Argument("history=(past_forecast, past_observation)", "--history FORECAST OBSERVATION"),
+                ".",
             )
         try:
             past = Frame.of(history[0], frame.dims).with_lead_as_dimension()
             past.require_durations("An adaptive model")
         except InputError as error:
-            raise InputError(f"history must be (forecast, observation). In its first part: {error}") from None
+            raise InputError(
+                "history must be (forecast, observation). In its first part: ", *error.phrases
+            ) from None
         frame.require_durations("An adaptive model")
         for dim in recipe.site_dims:
             if frame.data.sizes.get(dim, 1) > 1 and dim not in (*past.data.dims, *past.data.coords):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels, times
+from forecast_recal.cases import alignment, labels
 from forecast_recal.cases.roles import as_dimension
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration.frame import Frame
@@ -15,14 +15,7 @@ def positions(frame: Frame, other: xr.DataArray, dim: str, is_lead: bool, owner:
     """Where the forecast's entries stand along `dim` of `other`: −1 if nowhere, None if unlabelled."""
     data = frame.data
     if is_lead and frame.roles.lead is not None:
-        lead = data[frame.roles.lead]
-        (ours, unit), (theirs, own_unit) = times.lead_numbers(lead), times.lead_numbers(other[dim])
-        if unit != own_unit:
-            raise InputError(
-                f"The forecast's leads count in {unit} and the {owner}'s in {own_unit}. Convert them, "
-                "or fit again."
-            )
-        return xr.Variable(lead.dims, labels.positions(theirs.values, ours.values))
+        return alignment.leads(data[frame.roles.lead], other[dim], owner)
     if dim in data.dims:
         return xr.Variable(dim, labels.locate(data, dim, other, owner))
     if dim in data.coords and data[dim].ndim <= 1:

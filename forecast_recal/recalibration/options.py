@@ -7,7 +7,7 @@ import numpy as np
 
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.recalibration.recipe import Recipe
 
 Limits = tuple[float | None, float | None]
@@ -29,7 +29,9 @@ def implied_bounds(given: Any, integer: bool, has_capacity: bool) -> Limits:
     if has_capacity:
         if lower not in (None, 0) or upper is not None:
             raise InputError(
-                f"With a capacity the variable lies between 0 and that. Leave out bounds={given}."
+                "With a capacity the variable lies between 0 and that. Leave out ",
+                bounds_argument(lower, upper),
+                ".",
             )
         return 0.0, 1.0
     if integer and (given is None or given[0] is None):
@@ -69,3 +71,11 @@ def check_timezone(timezone: str | None) -> str | None:
         return None if timezone is None else zoneinfo.ZoneInfo(str(timezone)).key
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         raise InputError(f'timezone is {timezone!r}. It must be a name such as "Europe/Berlin".') from None
+
+
+def bounds_argument(lower: float | None, upper: float | None) -> Argument:
+    """For a message."""
+    flags = [
+        f"{flag} {bound}" for flag, bound in (("--lower", lower), ("--upper", upper)) if bound is not None
+    ]
+    return Argument(f"bounds={(lower, upper)}", " ".join(flags))

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import Argument, InputError, Phrase, warn
 from forecast_recal.recalibration.block_fitting import HINTS
 from forecast_recal.recalibration.faults import describe_faults, left_out
+from forecast_recal.recalibration.options import bounds_argument
 from forecast_recal.recalibration.part import CONSTANT, FITTED, REASONS, TOO_FEW, Part
 
 DIAGNOSTICS = ("status", "cases", "converged", *HINTS)  # the arrays that `report_problems` reads
@@ -21,7 +22,7 @@ def report_problems(parts: list[Part], where: str) -> None:
         faults += describe_faults(part, name)
         if FITTED not in status:
             lost = f" Left out: {'; '.join(faults)}." if faults else ""
-            raise InputError(f"No group{name} can be fitted: {reasons} {_advice(part)}{lost}")
+            raise InputError(f"No group{name} can be fitted: {reasons} ", *_advice(part), lost)
         if TOO_FEW in status:
             unfitted.append(
                 f"{np.sum(status == TOO_FEW)} of {status.size} groups{name} with {REASONS[TOO_FEW]}"
@@ -46,12 +47,14 @@ def report_problems(parts: list[Part], where: str) -> None:
         )
 
 
-def _advice(part: Part) -> str:
+def _advice(part: Part) -> tuple[Phrase, ...]:
     recipe = part.recipe
-    example = next((dim for dim in recipe.groups if dim != recipe.lead), recipe.lead)
+    example = next((dim for dim in recipe.groups if dim != recipe.lead), recipe.lead or "station")
     return (
         f"(the most cases in one is {part.state['cases'].values.max()}). "
-        f"Give more history, or pool groups, as in pool={example or 'station'!r}."
+        "Give more history, or pool groups, as in ",
+        Argument(f"pool={example!r}", f"--pool {example}"),
+        ".",
     )
 
 
@@ -62,6 +65,7 @@ def _warn_of_piles(part: Part, name: str) -> None:
             suggested = list(part.recipe.bounds)
             suggested[side] = float(f"{pick(values[np.isfinite(values)]):.6g}")
             warn(
-                f"The observations{name} pile up on their {extreme}. If that is a physical limit, "
-                f"fit with bounds={tuple(suggested)}."
+                f"The observations{name} pile up on their {extreme}. If that is a physical limit, fit with ",
+                bounds_argument(*suggested),
+                ".",
             )

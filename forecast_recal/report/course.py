@@ -10,7 +10,7 @@ from forecast_recal.cases import progress, times
 from forecast_recal.core.compute import Array
 from forecast_recal.core.verification import serial
 from forecast_recal.report import periods
-from forecast_recal.verification.common import shared_values
+from forecast_recal.verification.common_cases import shared_values
 from forecast_recal.verification.grouping import Grouping
 from forecast_recal.verification.histograms import coverage_of
 from forecast_recal.verification.inputs import Paired, units_of

@@ -13,7 +13,7 @@ from forecast_recal.report import panels, plot, tables
 from forecast_recal.report.findings import LEVEL, Findings
 from forecast_recal.report.panels import Section
 from forecast_recal.report.text import event_text
-from forecast_recal.verification.common import shared_values
+from forecast_recal.verification.common_cases import shared_values
 from forecast_recal.verification.comparison import difference_of
 from forecast_recal.verification.evaluation import evaluation_of
 from forecast_recal.verification.events import Event, weighted_crps_of
@@ -32,7 +32,8 @@ class Extremes:
 
     events: list[Event]
     scores: xr.Dataset  # of `evaluate`, at their thresholds
-    heavy: dict[str, xr.Dataset]  # each forecast against the reference, by the CRPS above the last threshold
+    heaviest: float  # of those that were observed
+    heavy: dict[str, xr.Dataset]  # each forecast against the reference, by the CRPS above that
     sample: Mapping[str, Paired]
 
     @classmethod
@@ -53,22 +54,25 @@ class Extremes:
         scores = progress.compute(
             scores[["crps", "weight", "brier_score", "event_frequency"]], "Scoring events"
         )
-        heavy = {}
+        heavy, reached = {}, thresholds[thresholds < observed.max(initial=-np.inf)]
+        heaviest = float(reached[-1] if reached.size else thresholds[-1])
         if len(thresholds) > 1:
             above = shared_values(
-                {name: weighted_crps_of(own, thresholds[-1], None) for name, own in found.items()}
+                {name: weighted_crps_of(own, heaviest, None) for name, own in found.items()}
             )
             base = above.pop(findings.reference)
             grouping = Grouping.of(base, first.roles, pool, first.case_weights)
             heavy = {name: difference_of(own, base, grouping).compute() for name, own in above.items()}
-        return cls([Event(float(each), inclusive) for each in thresholds], scores, heavy, findings.sample)
+        return cls(
+            [Event(float(each), inclusive) for each in thresholds], scores, heaviest, heavy, findings.sample
+        )
 
     def sentences(self, name: str) -> list[str]:
         result = self.heavy.get(name)
         if result is None or not result["score_b"] > 0:
             return []
         change = float(result["difference"] / result["score_b"])
-        amounts = event_text(Event(self.events[-1].threshold), units_of(self.sample[name]))
+        amounts = event_text(Event(self.heaviest), units_of(self.sample[name]))
         doubt = "" if result["p_value"] < LEVEL else ", which chance could explain"
         return [
             f"For amounts {amounts} alone, its CRPS is {abs(change):.1%} "

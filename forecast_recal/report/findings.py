@@ -16,7 +16,7 @@ from forecast_recal.report.course import Course, within_reach
 from forecast_recal.report.sites import BySite
 from forecast_recal.report.text import lead_names, runs, units_text
 from forecast_recal.verification.calibration import calibration_of
-from forecast_recal.verification.common import select, shared_values
+from forecast_recal.verification.common_cases import select, shared_values
 from forecast_recal.verification.comparison import difference_of
 from forecast_recal.verification.evaluation import FORECAST, INTERVAL_SCORE, evaluation_of, overall
 from forecast_recal.verification.grouping import Grouping, Pool
@@ -25,6 +25,7 @@ from forecast_recal.verification.inputs import Paired, units_of
 from forecast_recal.verification.scores import crps_of
 
 LEVEL = 0.05
+_RIGHT_WIDTH = 0.025  # Coverage this close to the nominal seems to contradict the test.
 _NOTABLE_BIAS = 0.15  # of the RMSE. Such a bias costs about 1% of the CRPS.
 _SAMPLED_CASES = 30_000  # at each lead; larger networks are thinned by site for the calibration checks
 
@@ -121,7 +122,7 @@ class Findings:
             + (
                 "There are too few issue times to tell a real difference from chance."
                 if np.isnan(low)
-                else f"The change lies between {low:+.1%} and {high:+.1%}, with 95% confidence."
+                else f"The change lies between {max(low, -1):+.1%} and {high:+.1%}, with 95% confidence."
             )
         ]
         details += self._on_intervals(name)
@@ -180,6 +181,8 @@ class Findings:
             return f"No miscalibration is detected in “{name}”. {covered}"
         where = f" {self._at(p_value < LEVEL)}" if p_value.size > 1 else ""
         verb = "is detected" if name == self.reference else "remains"
+        if abs(coverage - nominal) < _RIGHT_WIDTH:
+            covered += " So its width is about right, and the fault lies in its shape or in some cases."
         return f"Miscalibration {verb} in “{name}”{where}. {covered}"
 
     def _amount(self, value: xr.DataArray) -> str:

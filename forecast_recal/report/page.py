@@ -21,7 +21,7 @@ from forecast_recal.report.findings import Findings, site_dims
 from forecast_recal.report.seasons import Seasons
 from forecast_recal.report.text import quantity
 from forecast_recal.verification.calendar_groups import PARTS
-from forecast_recal.verification.common import Forecasts, in_sample, on_common_cases
+from forecast_recal.verification.common_cases import Forecasts, in_sample, on_common_cases
 from forecast_recal.verification.evaluation import FORECAST
 from forecast_recal.verification.inputs import Paired
 from forecast_recal.verification.weighting import CaseWeights, unweighted, weighted

@@ -22,7 +22,7 @@ from forecast_recal.report import charts, periods
 from forecast_recal.report.course import Course
 from forecast_recal.report.smoothing import Smoothed
 from forecast_recal.report.text import event_text, quantity, with_units
-from forecast_recal.verification.common import Forecasts, on_common_cases
+from forecast_recal.verification.common_cases import Forecasts, on_common_cases
 from forecast_recal.verification.evaluation import FORECAST
 from forecast_recal.verification.events import Event
 from forecast_recal.verification.grouping import check_share

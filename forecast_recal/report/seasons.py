@@ -17,7 +17,7 @@ from forecast_recal.report.panels import Section
 from forecast_recal.report.text import with_units
 from forecast_recal.verification.calendar_groups import by_calendar
 from forecast_recal.verification.climatology import climatology
-from forecast_recal.verification.common import shared_values
+from forecast_recal.verification.common_cases import shared_values
 from forecast_recal.verification.evaluation import FORECAST
 from forecast_recal.verification.grouping import Grouping
 from forecast_recal.verification.inputs import Paired, units_of

@@ -1,6 +1,6 @@
 """The illustrated sections of the report, in order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from textwrap import fill
 from typing import Any
 
@@ -17,7 +17,7 @@ from forecast_recal.report.findings import Findings
 from forecast_recal.report.panels import Section
 from forecast_recal.report.seasons import Seasons
 from forecast_recal.report.text import label_text, lead_names
-from forecast_recal.verification.common import select
+from forecast_recal.verification.common_cases import select
 from forecast_recal.verification.decomposition import decomposition_of
 from forecast_recal.verification.evaluation import FORECAST
 from forecast_recal.verification.inputs import Paired
@@ -93,7 +93,7 @@ def _example(sample: Mapping[str, Paired]) -> Iterator[Section]:
     for own in sample.values():
         usable = usable & own.members.notnull().any(own.member)
     counts = usable.sum(along).compute()
-    best = np.unravel_index(counts.size - 1 - np.argmax(counts.values.ravel()[::-1]), counts.shape)
+    best = _best_place(counts, time)
     index: dict[Any, Any] = {dim: [position] for dim, position in zip(counts.dims, best, strict=True)}
     where = [
         f"lead {lead_names(counts[first.roles.lead])[i]}"
@@ -113,6 +113,15 @@ def _example(sample: Mapping[str, Paired]) -> Iterator[Section]:
     ]
     caption = f"The latest verified forecast{'s' * (along == time)}{': ' * bool(where)}{', '.join(where)}."
     yield Section("An example", caption, panels.on_one_scale(axes))
+
+
+def _best_place(counts: xr.DataArray, time: Hashable | None) -> Array:
+    """Of those with the most cases at the latest time, the middle one. A grid's last is often a pole."""
+    places = np.argwhere(counts.values == counts.values.max())
+    if time in counts.dims:
+        when = places[:, counts.dims.index(time)]
+        places = places[when == when.max()]
+    return np.asarray(places[len(places) // 2])
 
 
 def _longest_stretch(rows: Array, issue: xr.Variable) -> Array:
@@ -137,7 +146,8 @@ def _calibration(findings: Findings, dims: Dims) -> Section:
         caption += (
             " Calibration error is the CRPS that a cross-validated recalibration on these same cases "
             "removes. "
-            "It is a lower bound, and can fall a little below zero where nothing is left."
+            "It is a lower bound, and can fall a little below zero where nothing is left. "
+            "Cases count alike here, whatever their weights."
         )
     return Section("Calibration", caption, drawn)
 

@@ -24,6 +24,8 @@ _COLOURED_SHARE = 0.98  # of the sites. A few extreme ones must not wash out the
 _LEAST_REACH = 0.02  # of the colour scale
 _ROUNDING = 1e-6  # A smaller change is none, as where the raw forecast was passed through.
 _MAP_HEIGHT = 4.2  # inches
+_MAP_INK, _DOT_SIZES, _LEAST_RINGED = 12_000, (2, 60), 5  # square points: of all dots together, and of one
+_LOSS_COLOUR = "#C0392B"
 
 
 @dataclass(frozen=True)
@@ -88,12 +90,12 @@ class BySite:
     def _worst(self, name: str) -> list[list[str]]:
         skill = self.skill(name)
         order = np.argsort(skill.values, axis=None)[:_LISTED]
-        rows = [[*map(str, skill.dims), "change in CRPS", "cases", self.reference, name]]
+        rows = [[*map(str, skill.dims), "CRPS reduction", "cases", self.reference, name]]
         for flat in order[skill.values.ravel()[order] < -_ROUNDING]:
             place = np.unravel_index(flat, skill.shape)
             where = [label_text(skill[dim].values[k]) for dim, k in zip(skill.dims, place, strict=True)]
             scores = [f"{self.crps[each].values[place]:.4g}" for each in (self.reference, name)]
-            rows.append([*where, f"{-skill.values[place]:+.1%}", f"{self.count.values[place]:,}", *scores])
+            rows.append([*where, f"{skill.values[place]:.1%}", f"{self.count.values[place]:,}", *scores])
         return rows
 
 
@@ -115,8 +117,13 @@ def _map(skill: xr.DataArray, title: str) -> Axes:
         order = np.argsort(-values, axis=None)  # The sites that lose are drawn last.
         order = order[~np.isnan(values.ravel()[order])]
         x, y, colours = (each.ravel()[order] for each in (east, north, values))
-        size = float(np.clip(12_000 / len(order), 2, 60))
-        shown = ax.scatter(x, y, size, colours, edgecolors="0.35", linewidths=0.3 * (size > 5), **style)  # type: ignore[arg-type,assignment]
+        size = float(np.clip(_MAP_INK / len(order), *_DOT_SIZES))
+        loses = colours < -_ROUNDING
+        edges, widths = (
+            np.where(loses, _LOSS_COLOUR, "#595959"),
+            np.where(loses, 1.0, 0.3) * (size > _LEAST_RINGED),
+        )
+        shown = ax.scatter(x, y, size, colours, edgecolors=edges, linewidths=widths, **style)  # type: ignore[arg-type,assignment]
     ax.set_aspect(1 / max(np.cos(np.radians(np.nanmean(north))), 0.2))
     bar = ax.figure.colorbar(
         shown, orientation="horizontal", format=PercentFormatter(1), aspect=30, extend="both"
@@ -134,7 +141,7 @@ def _in_one_piece(longitudes: Array) -> Array:
 def _in_order(skill: xr.DataArray, title: str) -> Axes:
     ordered, ax = np.sort(skill.values[~np.isnan(skill.values)]), panels.new_axes()
     edges = np.arange(len(ordered) + 1) + 0.5
-    ax.stairs(np.minimum(ordered, 0), edges, fill=True, color="#C0392B")
+    ax.stairs(np.minimum(ordered, 0), edges, fill=True, color=_LOSS_COLOUR)
     ax.stairs(np.maximum(ordered, 0), edges, fill=True, color="#0072B2")
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     charts.shares_about(ax, 0)

@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core import point_masses
 from forecast_recal.core.compute import Array
 from forecast_recal.core.verification.density import silverman
 from forecast_recal.core.verification.summaries import normalised
+
+_NARROWING = 0.7  # Silverman's rule is made for one mode, and would blur two.
 
 
 class Smoothed(NamedTuple):
@@ -23,14 +26,15 @@ class Smoothed(NamedTuple):
     @classmethod
     def of(cls, members: Array, weights: Array) -> "Smoothed":
         members, weights = normalised(members, weights)
-        x, position, count = np.unique(members[weights > 0], return_inverse=True, return_counts=True)
-        w = np.bincount(position, weights[weights > 0])
-        apart = np.isin(x, x[[0, -1]]) & (count > 2 * np.median(count)) & (w > 0.05)
-        apart |= (~apart).sum() < 2
-        masses = dict(zip(x[apart].tolist(), w[apart].tolist(), strict=True))
-        x, w = x[~apart], w[~apart]
-        # Silverman's rule is made for one mode, and would blur two.
-        return cls(x, w, 0.7 * float(silverman(x[None], w[None])[0]) if len(x) else 1.0, masses)
+        values, position, count = np.unique(members[weights > 0], return_inverse=True, return_counts=True)
+        mass = np.bincount(position, weights[weights > 0])
+        beyond_rounding = 2 * np.median(count) + 1
+        is_apart = np.isin(values, point_masses.at_ends(members, weights, fewest=beyond_rounding))
+        is_apart |= (~is_apart).sum() < 2
+        masses = dict(zip(values[is_apart].tolist(), mass[is_apart].tolist(), strict=True))
+        values, mass = values[~is_apart], mass[~is_apart]
+        width = _NARROWING * float(silverman(values[None], mass[None])[0]) if len(values) else 1.0
+        return cls(values, mass, width, masses)
 
     @property
     def extent(self) -> list[float]:

@@ -10,7 +10,7 @@ from forecast_recal.cases import times
 from forecast_recal.cases.roles import dimension_of
 from forecast_recal.cases.validation import check_choice
 from forecast_recal.errors import InputError
-from forecast_recal.verification.common import select
+from forecast_recal.verification.common_cases import select
 from forecast_recal.verification.inputs import Paired
 
 PARTS = ("season", "month", "hour", "year")

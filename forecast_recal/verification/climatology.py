@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels, stamps, times
+from forecast_recal.cases import alignment, stamps, times
 from forecast_recal.cases.groups import Arrays, Output, map_groups
 from forecast_recal.cases.indexers import take
 from forecast_recal.cases.pairing import case_coords, match_sites
@@ -109,16 +109,35 @@ def _record(
     data: xr.DataArray, forecast: xr.DataArray, roles: Roles, calendar: str | None, dims: Dims
 ) -> _Record:
     own = find_roles(data, dims)
+    if own.time in data.dims:
+        data = data.isel({own.time: data[own.time].notnull().values})
     line = times.timeline(data, own)
     if line.valid is None:
         raise InputError("A climatology needs the observations' valid times. Give their leads units.")
     valid = line.valid.copy(data=times.convert(line.valid.values, line.calendar, calendar))
-    by_lead = _leads(data, own, forecast, roles) if len(np.unique(valid.values)) < valid.size else {}
+    has_repeats = len(np.unique(valid.values)) < valid.size
+    by_lead = (
+        _leads(data, own, forecast, roles) if has_repeats or _is_run_alike(line, forecast, roles) else {}
+    )
     timed = [dim for dim in valid.dims if dim not in by_lead]
     data, by_site = match_sites(forecast, roles, data, valid.dims, "observation")
     values = take(data.variable.stack({_PAST: timed}), {**by_site, **by_lead})
     lead = tuple(str(dim) for where in by_lead.values() for dim in where.dims)
     return _Record(values, take(valid.stack({_PAST: timed}), by_lead), lead)
+
+
+def _is_run_alike(line: times.Timeline, forecast: xr.DataArray, roles: Roles) -> bool:
+    """Whether observations by run and step have the forecast's hours of issue and its leads.
+
+    Others, such as a reanalysis, are one series in valid time.
+    """
+    ours = times.timeline(forecast, roles)
+    assert ours.valid is not None
+    assert line.valid is not None
+    has_hours = np.isin(ours.issue.values % times.DAY, line.issue.values % times.DAY).all()
+    return bool(
+        has_hours and np.isin((ours.valid - ours.issue).values, (line.valid - line.issue).values).all()
+    )
 
 
 def _leads(
@@ -128,8 +147,7 @@ def _leads(
     dim = dimension_of(data, own.lead)
     if dim is None or roles.lead is None:
         return {}
-    wanted, available = times.lead_numbers(forecast[roles.lead])[0], times.lead_numbers(data[own.lead])[0]
-    return {dim: wanted.copy(data=labels.positions(available.values, wanted.values))}
+    return {dim: alignment.leads(forecast[roles.lead], data[own.lead], "observation", units_may_lack=True)}
 
 
 class _Clock(NamedTuple):

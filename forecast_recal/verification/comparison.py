@@ -8,7 +8,7 @@ from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.errors import InputError
 from forecast_recal.verification import events, scores
-from forecast_recal.verification.common import on_common_cases, shared_values
+from forecast_recal.verification.common_cases import on_common_cases, shared_values
 from forecast_recal.verification.grouping import Grouping, Pool, adjusted, annotate, check_share
 from forecast_recal.verification.inputs import Forecast, Paired
 from forecast_recal.verification.quantile_scores import interval_score_of, stated_levels

@@ -11,6 +11,7 @@ from forecast_recal.cases.covariates import Layout, column_owners, encode
 from forecast_recal.cases.groups import Labelled, Output
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import by_variable
+from forecast_recal.core import point_masses
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features.cases import Cases, Setup
@@ -135,7 +136,7 @@ def _mean_scores(setup: Setup, name: str, arrays: dict[str, Array]) -> dict[str,
         observation=observation[None],
     )
     if name == "crps":  # A point mass, such as dry days, is part of P(Y | Q). It has no density.
-        setup = replace(setup, bounds=Bounds.piled(observation))
+        setup = replace(setup, bounds=point_masses.as_bounds(observation))
     score = crps if name == "crps" else density.log_score
     alone = recalibrated_scores(replace(cases, covariates=nothing), replace(setup, covariates=()), score)
     result["recalibrated_score"] = alone.mean()

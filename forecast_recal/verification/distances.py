@@ -7,16 +7,18 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal import limits
-from forecast_recal.cases import labels
-from forecast_recal.cases.groups import Output, map_cases, map_groups
+from forecast_recal.cases import alignment, labels
+from forecast_recal.cases.groups import GroupFunction, Output, map_cases, map_groups
 from forecast_recal.cases.quantiles import check_ensemble
-from forecast_recal.cases.roles import Dims, Roles, as_dimension, dimension_of
+from forecast_recal.cases.roles import Dims, Roles, as_dimension, dimension_of, no_issue_time
 from forecast_recal.cases.validation import check_units
 from forecast_recal.cases.variables import by_variable
 from forecast_recal.core import distance, samples
 from forecast_recal.core.compute import Array
 from forecast_recal.errors import InputError, check_positive
 from forecast_recal.verification.inputs import describe
+
+_MEDIAN_CASES = 5000  # whose distances give the default bandwidth
 
 
 @by_variable
@@ -53,7 +55,7 @@ def pairwise_energy_distance(
         >>> pairwise_energy_distance(forecast).values.tolist()
         [[0.0, 0.5], [0.5, 0.0]]
     """
-    matrix = _matrix(partial(_distances), forecast, other, dims)
+    matrix = _matrix(_distances, forecast, other, dims)
     return describe(matrix, "energy_distance", "energy distance", forecast.attrs.get("units"))
 
 
@@ -90,7 +92,7 @@ def _distances(arrays: dict[str, Array]) -> dict[str, Array]:
 def _kernel(bandwidth: float | None, arrays: dict[str, Array]) -> dict[str, Array]:
     matrix = _distances(arrays)["matrix"]
     if bandwidth is None:
-        own = arrays["forecast"][samples.evenly(len(matrix), 5000)]
+        own = arrays["forecast"][samples.evenly(len(matrix), _MEDIAN_CASES)]
         bandwidth = distance.median_distance(distance.pairwise(own) if "other" in arrays else matrix)
     matrix /= -bandwidth
     return {"matrix": np.exp(matrix, out=matrix)}
@@ -115,30 +117,31 @@ def _second(
     second = second.rename({old: new for old, new in names.items() if old != new})
     for dim in list(second.dims):
         if dim in first.coords and first[dim].ndim == 0:
-            second = second.isel({dim: _shared(as_dimension(first, str(dim)), second, str(dim))}).squeeze(dim)
+            second = second.isel(
+                {dim: _shared(as_dimension(first, str(dim)), roles, second, str(dim))}
+            ).squeeze(dim)
         elif dim in first.dims:
-            found = _shared(first, second, str(dim))
+            found = _shared(first, roles, second, str(dim))
             second = second.isel({dim: np.maximum(found, 0)})
             second = second.where(xr.Variable(dim, found >= 0)) if (found < 0).any() else second
     return second, "other_member"
 
 
-def _shared(first: xr.DataArray, second: xr.DataArray, dim: str) -> Array:
-    found = labels.locate(first, dim, second, "second ensemble")
+def _shared(first: xr.DataArray, roles: Roles, second: xr.DataArray, dim: str) -> Array:
+    found = alignment.along(dim, first, roles, second, "second ensemble")
     if (found < 0).all():
-        raise InputError(
-            f"No {dim!r} in common: the first ensemble has {labels.show_labels(first[dim].values)} and the "
-            f"second {labels.show_labels(second[dim].values)}."
+        labels.nothing_shared(
+            repr(dim), first[dim].values, second[dim].values, "second", subject="first ensemble"
         )
     return found
 
 
 def _matrix(
-    function: partial[dict[str, Array]], forecast: xr.DataArray, other: xr.DataArray | None, dims: Dims
+    function: GroupFunction, forecast: xr.DataArray, other: xr.DataArray | None, dims: Dims
 ) -> xr.DataArray:
     forecast, roles, member = check_ensemble(forecast, dims)
     if roles.time is None:
-        raise InputError(f'No issue time among {forecast.dims}. Name it with dims={{"time": ...}}.')
+        raise no_issue_time(forecast)
     forecast = as_dimension(forecast, roles.time)
     row, column = str(dimension_of(forecast, roles.time)), f"{roles.time}_other"
     groups = [str(dim) for dim in forecast.dims if dim not in (row, member)]

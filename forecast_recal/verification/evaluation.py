@@ -16,7 +16,7 @@ from forecast_recal.core.verification import summaries
 from forecast_recal.errors import warn
 from forecast_recal.verification import events, scores
 from forecast_recal.verification.calendar_groups import by_calendar
-from forecast_recal.verification.common import (
+from forecast_recal.verification.common_cases import (
     Forecasts,
     by_name,
     in_sample,

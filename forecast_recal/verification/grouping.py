@@ -10,7 +10,7 @@ import xarray as xr
 
 from forecast_recal.cases import labels, times
 from forecast_recal.cases.groups import GroupFunction, Labelled, Output, map_groups
-from forecast_recal.cases.roles import Roles, case_dims, group_dims, resolve
+from forecast_recal.cases.roles import Roles, case_dims, group_dims, no_issue_time, resolve
 from forecast_recal.core import samples
 from forecast_recal.core.compute import Array, batches, run
 from forecast_recal.core.sampling import Sampling
@@ -37,7 +37,7 @@ class Grouping:
     ) -> "Grouping":
         pooled = resolve(template, roles, pool, "pool")
         if roles.time is None and not pooled:
-            raise InputError(f'No issue time among {template.dims}. Name it with dims={{"time": ...}}.')
+            raise no_issue_time(template)
         weights = xr.Variable((), 1.0) if weights is None else weights
         weights = weights.mean([dim for dim in weights.dims if dim not in template.dims])
         cases, groups = case_dims(template, roles, pooled), group_dims(template, roles, pooled)

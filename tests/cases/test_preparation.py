@@ -130,3 +130,31 @@ def test_a_table_of_one_station_keeps_its_place():
     grid = simulate.rain_grid(times=1)[0]
     found = fr.at_sites(grid, fr.open_observation(table))
     np.testing.assert_allclose(found.squeeze(), grid.sel(latitude=50, longitude=1).squeeze())
+
+
+def test_a_total_that_began_before_the_run_loses_its_start():
+    totals = xr.DataArray([50.0, 51, 53], {"step": pd.to_timedelta([0, 6, 12], "h")})
+    assert fr.deaccumulate(totals).values.tolist() == [1, 2]
+
+
+def test_a_temperature_beside_the_rain_is_no_total():
+    rain = xr.DataArray([1.0, 2, 4, 4], {"step": SIX_HOURS}, attrs={"units": "mm"})
+    found = fr.deaccumulate(xr.Dataset({"tp": rain, "t2m": (rain + 280).assign_attrs(units="K")}))
+    assert (found.tp.values.tolist(), found.t2m.values.tolist()) == ([1, 1, 2, 0], [281, 282, 284, 284])
+
+
+def test_a_period_in_the_units_is_a_divisor():
+    rate = xr.DataArray(2.0, attrs={"units": "mm/h"})
+    assert fr.convert_units(rate, "mm/6h") == pytest.approx(12)
+    with pytest.raises(fr.InputError, match="an amount and the other a rate"):
+        fr.convert_units(rate.assign_attrs(units="m"), "mm/6h")
+
+
+def test_the_amount_after_a_missing_step_is_not_issued():
+    grid, gauges = simulate.rain_grid(times=80, stations=3)
+    prepared = fr.deaccumulate(fr.convert_units(fr.at_sites(grid, gauges), "mm"))
+    model = fr.fit(prepared, gauges, method="emos", bounds=(0, None))
+    with pytest.warns(fr.RecalWarning, match="lead of 18 hours.*covers 12 hours"):
+        found = model.predict(grid[-1].drop_isel(step=2))
+    assert found.sel(step="18h").isnull().all()
+    xr.testing.assert_allclose(found.sel(step="6h"), model.predict(grid[-1]).sel(step="6h"))

@@ -5,6 +5,8 @@ import pytest
 import xarray as xr
 
 import forecast_recal as fr
+from forecast_recal.cases import steps
+from forecast_recal.cases.preparation import Preparation
 
 
 def field(latitude, longitude):
@@ -111,3 +113,28 @@ def test_a_real_grib_file(data_dir):
 def test_sites_without_places_are_refused(weather):
     with pytest.raises(fr.InputError, match="sites have no latitude"):
         fr.at_sites(grid_of([1, 2], [1, 2]), weather[1])
+
+
+def test_places_in_radians():
+    north, east = np.meshgrid(np.arange(0.0, 80, 2), np.arange(0.0, 20, 2))
+    coords = {
+        name: ("cell", np.radians(own.ravel()), {"standard_name": kind, "units": "radian"})
+        for name, kind, own in (("clat", "latitude", north), ("clon", "longitude", east))
+    }
+    sites = xr.Dataset({"latitude": ("station", [50.1, 1.3]), "longitude": ("station", [10.0, 0.2])})
+    assert fr.at_sites(xr.DataArray(north.ravel(), coords, "cell"), sites).values.tolist() == [50, 2]
+
+
+def test_two_curvilinear_grids_of_one_shape_are_not_taken_for_one():
+    north, east = np.meshgrid(np.arange(40.0, 50), np.arange(10.0), indexing="ij")
+
+    def field(shift):
+        coords = {"latitude": (("y", "x"), north + shift), "longitude": (("y", "x"), east)}
+        return xr.DataArray(north + shift, coords, ("y", "x"))
+
+    forecast, observation = field(0).expand_dims(member=2), field(2)
+    with pytest.warns(fr.RecalWarning, match="matched by position"):
+        fr.crps(forecast, observation)
+    with pytest.warns(fr.RecalWarning, match="outside the grid"):
+        moved = steps.repeat(Preparation(at_sites="nearest"), forecast, observation, None, None)
+    assert fr.crps(moved, observation)[:8].max() == 0

@@ -155,7 +155,7 @@ def test_two_messages_for_one_field_are_told_apart_by_where(tmp_path, key, first
     path = save(tmp_path / "a.grib2", *fields)
     if key == "centre":
         path = save(path, *(message(value, 6, centre=own) for value, own in ((1, first), (2, second))))
-    with pytest.raises(fr.InputError, match=f"two messages.*--where {key}={first}"):
+    with pytest.raises(fr.InputError, match=f'two messages.*where={{"{key}": "?{first}'):
         fr.open_forecast(path)
     assert (fr.open_forecast(path, where={key: second}) == 2).all()
 

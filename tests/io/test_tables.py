@@ -267,3 +267,32 @@ def test_where_chooses_rows(tmp_path):
 def test_other_ways_to_give_a_time(table, text):
     rain = fr.open_observation(table(text))
     assert (rain.values.tolist(), rain.time.dt.hour.values.tolist()) == ([3.5, 0.5], [6, 12])
+
+
+def many_rows(last):
+    """More than are sampled for the columns' types."""
+    times = pd.date_range("2020", periods=500, freq="h")
+    return "".join(["time,remark,load\n", *(f"{each},,1.5\n" for each in times), f"2021-01-01,{last}\n"])
+
+
+@pytest.mark.parametrize(
+    ("last", "value"), [(',"1,234.5"', 1234.5), (",−2", -2), (",Null", np.nan), ('"two\nlines",3,,', 3)]
+)
+def test_a_late_cell_may_be_spelled_unlike_the_first(table, last, value):
+    np.testing.assert_array_equal(fr.open_observation(table(many_rows(last)), "load")[-2:], [1.5, value])
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        (",1.5x", "line 502.*'1.5x'"),
+        (",1e999", "line 502.*finite"),
+        (',"1,5"', "line 502.*decimal mark"),
+        ("3", "line 502 has 2 cells"),
+        (",15\0\0", "not UTF-8"),
+        ('"two\nlines",1\n\n# note\n2021-01-02,,x', "line 506.*'x'"),
+    ],
+)
+def test_a_late_mistake_names_its_line(table, last, message):
+    with pytest.raises(fr.InputError, match=message):
+        fr.open_observation(table(many_rows(last)), "load")

@@ -17,7 +17,7 @@ import forecast_recal as fr
 from forecast_recal.cases import chunking
 from forecast_recal.report import periods
 from forecast_recal.report.course import Course
-from forecast_recal.verification.common import on_common_cases
+from forecast_recal.verification.common_cases import on_common_cases
 
 
 def calibrated(time, sites=3, members=19, seed=0):

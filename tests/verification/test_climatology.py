@@ -53,3 +53,11 @@ def test_observations_by_lead_count_for_their_own_lead_and_site_lazily():
 def test_one_year_is_refused(weather):
     with pytest.raises(fr.InputError, match="other years"):
         fr.climatology(weather[1], weather[0])
+
+
+def test_weekly_runs_of_totals_keep_their_leads_apart_and_undated_ones_are_left_out():
+    runs = pd.date_range("2015", periods=200, freq="7D")
+    coords = {"time": runs.append(pd.DatetimeIndex([None])), "lead": pd.to_timedelta([1, 2, 3], "D")}
+    totals = xr.DataArray(np.tile([10.0, 20, 30], (201, 1)), coords)
+    found = fr.climatology(totals, totals[100:101].expand_dims(member=2))
+    assert found.mean(["time", "member"]).values.tolist() == [10, 20, 30]

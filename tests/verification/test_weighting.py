@@ -115,3 +115,17 @@ def test_the_threshold_weighted_crps_is_that_of_scoringrules(weather, lower, upp
     np.testing.assert_allclose(
         fr.threshold_weighted_crps(*weather, lower=lower, upper=upper), expected, atol=1e-10
     )
+
+
+def land_only(error):
+    is_land = (error.latitude > 0) & (error.longitude < 240) | (error.longitude < 40)
+    return error.where(is_land).stack(point=SPACE).dropna("point").reset_index("point")
+
+
+@pytest.mark.parametrize("subset", [land_only, lambda error: error.isel(latitude=abs(error.latitude) >= 30)])
+def test_points_that_were_left_out_give_no_area_to_their_neighbours(subset):
+    coords = {"time": [0], "latitude": np.arange(-88.0, 89, 2), "longitude": np.arange(0.0, 360, 10)}
+    error = xr.DataArray(np.zeros((1, 89, 36)), coords)
+    error = subset(error + 2 + np.sin(np.radians(error.latitude)) + abs(error.latitude) / 30)
+    found = fr.evaluate(error.expand_dims(member=2), 0 * error, pool=error.dims[1:], weights="area")
+    assert found.crps.item() == pytest.approx(error.weighted(np.cos(np.radians(error.latitude))).mean())

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core import distance, samples
+from forecast_recal.core import distance, point_masses, samples
+from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array, batches
 from forecast_recal.core.sampling import Kind
 from forecast_recal.core.verification import ranks
@@ -55,7 +56,7 @@ def split(members: Array, observation: Array, keys: Array) -> Residuals:
     return Residuals(forecasts, np.nan_to_num(points), masses)
 
 
-def binned(members: Array, observation: Array, bounds: tuple[float, float], sampling: Kind) -> Residuals:
+def binned(members: Array, observation: Array, bounds: Bounds, sampling: Kind) -> Residuals:
     """Residuals of quantiles. These only state how likely each gap between them is, so one point stands
     for each gap, in the forecast and in the observation alike.
 
@@ -70,18 +71,11 @@ def binned(members: Array, observation: Array, bounds: tuple[float, float], samp
     fences = np.where(np.isnan(fences), high + reach, fences)
     left, right = fences[:, :-1], fences[:, 1:]
     points = np.where(
-        left <= bounds[0], bounds[0], np.where(right >= bounds[1], bounds[1], (left + right) / 2)
+        left <= bounds.lower, bounds.lower, np.where(right >= bounds.upper, bounds.upper, (left + right) / 2)
     )
     edges = np.clip(sampling.level(np.arange(fences.shape[1])[None], count), 0, 1)
     observed = ranks.shares(*ranks.member_levels(ordered, observation, sampling), edges)
     return Residuals(ordered, points - np.nanmean(ordered, axis=1, keepdims=True), observed - np.diff(edges))
-
-
-def _bounds(members: Array) -> tuple[float, float]:
-    """The smallest and the largest value, where members pile up on them; otherwise infinite."""
-    low, high = float(np.nanmin(members)), float(np.nanmax(members))
-    piled = [(members == value).sum(1).max() > 1 for value in (low, high)]
-    return low if piled[0] else -np.inf, high if piled[1] else np.inf
 
 
 class Features:
@@ -143,7 +137,7 @@ def test(members: Array, observation: Array, issue: Array, keys: Array, sampling
     time = np.unique(issue, return_inverse=True)[1]
     if not len(time) or time[-1] + 1 < FEWEST_TIMES:
         return Result(np.nan, np.nan, np.nan)
-    bounds = _bounds(members)
+    bounds = point_masses.as_bounds(members, fewest=2, least_share=0)  # However rare, a tie there matters.
     keys = samples.scramble(keys + np.uint64(seed % 2**64))
 
     def residuals(rows: Array | slice) -> Residuals:

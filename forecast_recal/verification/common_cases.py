@@ -3,12 +3,12 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import covered, labels, scales, times
+from forecast_recal.cases import alignment, covered, labels, scales, times
 from forecast_recal.cases.pairing import case_coords
 from forecast_recal.cases.roles import Dims, as_dimension, dimension_of
 from forecast_recal.cases.validation import check_units
@@ -97,71 +97,82 @@ def _with_dimension(pairs: Paired, name: Hashable) -> Paired:
     return replace(pairs, members=members, observation=observation, weights=weights)
 
 
+class _Overlap(NamedTuple):
+    """Two forecasts, and where the first one's entries stand along the second's dimensions so far."""
+
+    ours: Paired
+    theirs: Paired
+    names: tuple[str, str]
+    found: dict[Hashable, xr.Variable]
+
+    @property
+    def owner(self) -> str:
+        return f"forecast {self.names[1]!r}"
+
+    def with_dimensions(self, our_name: Hashable, their_name: Hashable) -> "_Overlap":
+        return self._replace(
+            ours=_with_dimension(self.ours, our_name), theirs=_with_dimension(self.theirs, their_name)
+        )
+
+    def refuse_if_disjoint(
+        self, found: xr.Variable, what: str, our_name: Hashable, their_name: Hashable
+    ) -> None:
+        if (found < 0).all():
+            ours, theirs = (
+                labels.plain(self.ours.members[our_name]),
+                labels.plain(self.theirs.members[their_name]),
+            )
+            labels.nothing_shared(what, ours, theirs, self.owner, subject=f"forecast {self.names[0]!r}")
+
+
 def _intersect(ours: Paired, theirs: Paired, first: str, name: str) -> tuple[Paired, Paired]:
-    owner = f"forecast {name!r}"
-    labels.check_scalars(ours.observation, theirs.observation, owner)
-    our_index: dict[Hashable, Array] = {}
-    their_index: dict[Hashable, Array] = {}
-    renames: dict[Hashable, Hashable] = {}
+    overlap = _Overlap(ours, theirs, (first, name), {})
+    labels.check_scalars(ours.observation, theirs.observation, overlap.owner)
+    overlap = _match_role(overlap, "time", "issue time")
+    overlap = _match_role(overlap, "lead", "lead")
+    overlap = _match_sites(overlap)
 
-    def disjoint(what: str, our_label: Hashable, their_label: Hashable) -> NoReturn:
-        a, b = (
-            labels.show_labels(labels.plain(pairs.members[label]).ravel())
-            for pairs, label in ((ours, our_label), (theirs, their_label))
-        )
-        raise InputError(f"No {what} in common: {first!r} has {a} and {name!r} has {b}.")
+    renames = {dim: where.dims[0] for dim, where in overlap.found.items()}
+    our_index = {where.dims[0]: _as_slice(np.flatnonzero(where >= 0)) for where in overlap.found.values()}
+    their_index = {dim: _as_slice(where.values[where.values >= 0]) for dim, where in overlap.found.items()}
+    ours = select(overlap.ours, our_index)
+    return ours, _relabel(select(overlap.theirs, their_index), ours, renames)
 
-    def keep(dim: Hashable, their_dim: Hashable, found: Array) -> None:
-        our_index[dim], their_index[their_dim] = np.flatnonzero(found >= 0), found[found >= 0]
-        renames[their_dim] = dim
 
-    for what, a, b in (
-        ("issue time", ours.roles.time, theirs.roles.time),
-        ("lead", ours.roles.lead, theirs.roles.lead),
-    ):
-        if a is None or b is None:
-            if dimension_of(ours.members, a) or dimension_of(theirs.members, b):
-                raise InputError(f"Only one of {first!r} and {name!r} has {what}s. Give both their {what}.")
+def _match_role(overlap: _Overlap, role: str, what: str) -> _Overlap:
+    first, second = overlap.names
+    our_name, their_name = getattr(overlap.ours.roles, role), getattr(overlap.theirs.roles, role)
+    if our_name is None or their_name is None:
+        if dimension_of(overlap.ours.members, our_name) or dimension_of(overlap.theirs.members, their_name):
+            raise InputError(f"Only one of {first!r} and {second!r} has {what}s. Give both their {what}.")
+        return overlap
+    if overlap.ours.members[our_name].ndim != overlap.theirs.members[their_name].ndim:
+        overlap = overlap.with_dimensions(our_name, their_name)
+    wanted, available = overlap.ours.members[our_name], overlap.theirs.members[their_name]
+    dim = dimension_of(overlap.theirs.members, their_name)
+    if dim in overlap.found:  # The lead varies along the issue times, which are matched already.
+        runs = overlap.found[dim].values
+        ours, theirs = times.lead_numbers(wanted)[0].values, times.lead_numbers(available)[0].values
+        if not np.array_equal(ours[runs >= 0], theirs[runs[runs >= 0]]):
+            raise InputError(f"{first!r} and {second!r} have different leads at the same issue times.")
+        return overlap
+    found = alignment.of_role(role, wanted, available, overlap.owner)
+    overlap.refuse_if_disjoint(found, what, our_name, their_name)
+    return overlap if dim is None else overlap._replace(found={**overlap.found, dim: found})
+
+
+def _match_sites(overlap: _Overlap) -> _Overlap:
+    timed = {*overlap.found, *(where.dims[0] for where in overlap.found.values())}
+    for dim in dict.fromkeys([*overlap.ours.observation.dims, *overlap.theirs.observation.dims]):
+        if dim in timed:
             continue
-        if ours.members[a].ndim != theirs.members[b].ndim:
-            ours, theirs = _with_dimension(ours, a), _with_dimension(theirs, b)
-        wanted, available = _comparable(ours.members[a], theirs.members[b], what)
-        dim, their_dim = dimension_of(ours.members, a), dimension_of(theirs.members, b)
-        if dim in our_index:  # The lead varies along the issue times, which are matched already.
-            if not np.array_equal(wanted[our_index[dim]], available[their_index[their_dim]]):
-                raise InputError(f"{first!r} and {name!r} have different leads at the same issue times.")
-            continue
-        labels.refuse_duplicates(available, f"{what}s in the {owner}", labels.plain(theirs.members[b]))
-        if ((found := labels.positions(available, wanted)) < 0).all():
-            disjoint(what, a, b)
-        if dim is not None:
-            keep(dim, their_dim, found)
-
-    for label in dict.fromkeys([*ours.observation.dims, *theirs.observation.dims]):
-        if label in our_index or label in their_index:
-            continue
-        ours, theirs = _with_dimension(ours, label), _with_dimension(theirs, label)
-        if label in ours.observation.dims and label in theirs.observation.dims:
-            if ((found := labels.locate(ours.observation, label, theirs.observation, owner)) < 0).all():
-                disjoint(repr(label), label, label)
-            keep(label, label, found)
-
-    ours = select(ours, {dim: _as_slice(index) for dim, index in our_index.items()})
-    theirs = select(theirs, {dim: _as_slice(index) for dim, index in their_index.items()})
-    return ours, _relabel(theirs, ours, renames)
-
-
-def _comparable(ours: xr.DataArray, theirs: xr.DataArray, what: str) -> tuple[Array, Array]:
-    """Issue times or leads, as numbers on one scale."""
-    if what == "issue time":
-        (wanted, calendar), (available, own) = times.to_numbers(ours), times.to_numbers(theirs)
-        return times.convert(wanted.values, calendar, own).ravel(), available.values.ravel()
-    (wanted, unit), (available, own) = times.lead_numbers(ours), times.lead_numbers(theirs)
-    if unit != own:
-        raise InputError(
-            f"One forecast's leads are in {unit} and another's in {own}. Give both the same units."
-        )
-    return wanted.values.ravel(), available.values.ravel()
+        overlap = overlap.with_dimensions(dim, dim)
+        ours, theirs = overlap.ours.observation, overlap.theirs.observation
+        if dim in ours.dims and dim in theirs.dims:
+            found = xr.Variable([dim], labels.locate(ours, dim, theirs, overlap.owner))
+            overlap.refuse_if_disjoint(found, repr(dim), dim, dim)
+            overlap = overlap._replace(found={**overlap.found, dim: found})
+    return overlap
 
 
 def _as_slice(index: Array) -> Array | slice:

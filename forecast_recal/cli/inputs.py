@@ -1,11 +1,9 @@
-"""Options that several commands take, and the inputs that they describe."""
+"""The options for reading files, and the inputs that they describe."""
 
 import glob
 import os
 import re
-import shlex
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import wraps
 from typing import Any
@@ -15,17 +13,16 @@ import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal.atomic import check_target
+from forecast_recal.cases.chunking import block_sizes
 from forecast_recal.cases.periods import issued_since
 from forecast_recal.cases.spans import shifted
 from forecast_recal.cases.variables import pick
 from forecast_recal.cli.messages import printable
-from forecast_recal.errors import InputError
+from forecast_recal.cli.options import Command
 from forecast_recal.io import reading, sources, writing
 from forecast_recal.io.joining import whole_dims
-from forecast_recal.io.mosaic import block_sizes
 from forecast_recal.io.spelling import Where
 
-Command = Callable[..., Any]
 Preparer = Callable[[xr.DataArray], xr.DataArray]
 
 _CLUSTER_BLOCKS = 64
@@ -179,63 +176,6 @@ def input_options(command: Command) -> Command:
     return wrapper
 
 
-def numbers(kind: Any) -> Callable[..., list[float] | None]:
-    """The callback of an option that takes some numbers of a `kind`, separated by commas."""
-
-    def parse(context: click.Context, option: click.Parameter, given: str | None) -> list[float] | None:
-        if given is None:
-            return None
-        return sorted({kind.convert(part, option, context) for part in given.split(",")})
-
-    return parse
-
-
-def threshold_options(purpose: str) -> Command:
-    """Add ``--thresholds`` and ``--inclusive``."""
-    thresholds = click.option("--thresholds", metavar="VALUES", callback=numbers(click.FLOAT), help=purpose)
-    inclusive = click.option("--inclusive", is_flag=True, help="A value on a threshold counts as above it.")
-    return lambda command: thresholds(inclusive(command))
-
-
-def compute_options(command: Command) -> Command:
-    """Add ``--workers`` and ``--scheduler``, and run the command under them."""
-
-    @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Threads. [default: all cores]")
-    @click.option("--scheduler", metavar="ADDRESS", help="Run on the dask cluster with this scheduler.")
-    @wraps(command)
-    def wrapper(workers: int | None, scheduler: str | None, **options: Any) -> Any:
-        if workers is not None and scheduler is not None:
-            raise click.UsageError("Give --workers or --scheduler, not both: a cluster has its own workers.")
-        with _cluster(scheduler) if scheduler is not None else _local(workers):
-            return command(**options)
-
-    return wrapper
-
-
-@contextmanager
-def _local(workers: int | None) -> Iterator[None]:
-    if workers is None:
-        yield
-        return
-    import dask
-
-    from forecast_recal.core.compute import threads
-
-    with dask.config.set(num_workers=workers), threads(workers):
-        yield
-
-
-@contextmanager
-def _cluster(address: str) -> Iterator[None]:
-    distributed = sources.require("distributed", "--scheduler")
-    try:
-        client = distributed.Client(address)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot reach a dask scheduler at {address!r}: {error}") from error
-    with client:
-        yield
-
-
 def check_output(output: str | None, *inputs: str | None, data: bool = True, layout: Any = None) -> None:
     """Before any work, refuse an output that is an input or cannot be written.
 
@@ -248,8 +188,3 @@ def check_output(output: str | None, *inputs: str | None, data: bool = True, lay
             writing.check_output(output, layout)
         else:
             check_target(output)
-
-
-def command_line() -> str:
-    """The running command as it was typed, for the attribute ``history``."""
-    return shlex.join(click.get_current_context().meta.get("arguments", ()))
