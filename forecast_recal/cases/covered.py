@@ -83,7 +83,7 @@ def _by_valid_time(data: xr.DataArray, roles: Roles, valid: xr.Variable) -> list
     """Relative to the coordinate, since a hindcast's valid times lie in other years."""
     has_lead = roles.lead is not None and times.lead_numbers(data[roles.lead])[0].values.any()
     name = roles.valid or (None if has_lead else roles.time)
-    if name is None:
+    if name is None or not cell_bounds.vertices(data, name):
         return []
     stamp = times.to_numbers(data[name])[0]
     return [valid + (times.to_numbers(data[each])[0] - stamp) for each in cell_bounds.vertices(data, name)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -199,9 +199,8 @@ class _Task:
                     _fill(result[block], value)
             shown.update(block.stop - block.start)
 
-        size = min(self.block_cases // max(prod(cases), 1), -(-count // thread_count()))
         with bar(count, label) as shown:
-            run(work, batches(count, size))
+            run(work, _even_blocks(count, self.block_cases // max(prod(cases), 1)))
         return [
             results[name].reshape((*groups, *(cases if out.per_case else ()), *out.sizes.values()))
             for name, out in self.outputs.items()
@@ -228,6 +227,12 @@ class _Task:
             else:
                 per_group[name] = part.reshape(count, *own) if self.independent_cases else part
         return per_case, per_group
+
+
+def _even_blocks(groups: int, most: int) -> list[slice]:
+    """Of at most `most` groups, and as many for each thread, so that all finish together."""
+    rounds = ceil(groups / max(most, 1) / thread_count())
+    return batches(groups, ceil(groups / max(rounds * thread_count(), 1)))
 
 
 def _is_new(value: Array, inputs: Sequence[Array]) -> bool:

@@ -30,7 +30,10 @@ class Match:
 
 def take(values: xr.Variable, indexers: Indexers) -> xr.Variable:
     """Index one axis at a time, which dask does cheaply, and put NaN where a position is −1."""
-    indexers = {dim: xr.Variable(dim, np.arange(size)) for dim, size in values.sizes.items()} | indexers
+    whole = {
+        dim: xr.Variable(dim, np.arange(size)) for dim, size in values.sizes.items() if dim not in indexers
+    }
+    indexers = whole | indexers
     dims = [dim for name in values.dims for dim in indexers[name].dims]
     if len(set(dims)) < len(dims):
         raise InputError(

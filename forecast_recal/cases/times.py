@@ -75,7 +75,10 @@ def to_numbers(times: xr.DataArray | xr.Variable) -> tuple[xr.Variable, str | No
                 f"Times such as {values[0]!r} are neither dates nor numbers. Convert them."
             ) from None
         # Times that were stored as fractions of a day come back a few microseconds off.
-        numbers = ((dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")).round(3)
+        numbers = dates.astype("M8[us]", copy=False).view(np.int64) / 1e3
+        np.rint(numbers, out=numbers)
+        numbers /= 1e3
+        numbers[np.isnat(dates)] = np.nan
     return xr.Variable(times.dims, numbers.reshape(times.shape)), calendar
 
 

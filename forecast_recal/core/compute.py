@@ -5,6 +5,7 @@ has more than one piece of it; every level inside stays serial, with BLAS held t
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,13 +24,20 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "fastmath": {"reassoc", "contract"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,  # No kernel is called from C, and the wrapper takes time to compile.
+}
+_BATCH_VALUES = 2**17
 _threads: ContextVar[int] = ContextVar("threads", default=numba.config.NUMBA_NUM_THREADS)
 _turns = threading.Semaphore(numba.config.NUMBA_NUM_THREADS)
 
 
 def compiled(function: Kernel) -> Kernel:
     """Compile with Numba. Sums may be reordered, which lets loops vectorise; NaN keeps its meaning."""
-    kernel = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
+    kernel = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # Neither the install nor the home folder is writable.
         kernel.enable_caching()
     return cast(Kernel, kernel)
@@ -92,11 +100,34 @@ def run(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resul
     with _serial_blas:
         if count <= 1:
             return [function(item) for item in items]
-        pool = ThreadPoolExecutor(count, initializer=_threads.set, initargs=(1,))
-        try:
-            return list(pool.map(function, items))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return _on_threads(function, items, count)
+
+
+def _on_threads(function: Callable[[Item], Result], items: Sequence[Item], count: int) -> list[Result]:
+    """The caller works too. If it only waited, each item would wake it, and it would take the GIL."""
+    waiting = deque(enumerate(items))
+    results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
+
+    def work() -> None:
+        with threads(1):
+            while not errors:
+                try:
+                    place, item = waiting.popleft()
+                except IndexError:
+                    return
+                try:
+                    results[place] = function(item)
+                except BaseException as error:
+                    errors[place] = error
+
+    with ThreadPoolExecutor(count - 1) as pool:
+        for _ in range(count - 1):
+            pool.submit(work)
+        work()
+    if errors:
+        raise errors[min(errors)]
+    return [results[place] for place in range(len(items))]
 
 
 def batches(count: int, size: int) -> list[slice]:
@@ -110,7 +141,9 @@ def floats(values: Array) -> Array:
     return np.require(values, np.float64, ["C", "W"])
 
 
-def map_rows(function: Callable[..., Array], *arrays: Array, core: Sequence[int], size: int = 2**17) -> Array:
+def map_rows(
+    function: Callable[..., Array], *arrays: Array, core: Sequence[int], size: int = _BATCH_VALUES
+) -> Array:
     """Apply a function of flat float64 batches, which gives one number per row, to arrays that broadcast.
 
     `core` counts each array's trailing axes that belong to a row. A batch holds about `size` values, so

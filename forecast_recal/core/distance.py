@@ -161,33 +161,42 @@ def to_landmarks(ordered: Array, landmarks: Array) -> Array:
 
     Returns ``(group, case, landmark)``. These ensembles are small and complete, so all pairs are summed.
     """
-    sums = _absolute_differences(floats(ordered), floats(landmarks.transpose(0, 2, 1)))
-    sums /= ordered.shape[2] * landmarks.shape[2]
-    sums -= _half_spread(ordered)[:, :, None]
-    sums -= _half_spread(landmarks)[:, None]
-    return np.maximum(sums, 0, out=sums)
+    spreads = _half_spread(ordered), _half_spread(landmarks)
+    return _to_landmarks(floats(ordered), floats(landmarks.mT), *map(floats, spreads))
 
 
 def _half_spread(ordered: Array) -> Array:
     count = ordered.shape[-1]
-    return np.asarray(np.sum(ordered * (2.0 * np.arange(count) + 1 - count), axis=-1) / count**2)
+    return np.asarray(ordered @ (2.0 * np.arange(count) + 1 - count) / count**2)
 
 
 @compiled
-def _absolute_differences(members: Array, landmarks: Array) -> Array:
+def _to_landmarks(members: Array, landmarks: Array, half_spread: Array, other_half_spread: Array) -> Array:
     groups, size, count = landmarks.shape
-    out, sums = np.zeros((groups, members.shape[1], count)), np.empty(size * count)
+    cases, own_size = members.shape[1], members.shape[2]
+    out, sums = np.zeros((groups, cases, count)), np.empty(size * count)
     for g in range(groups):
-        others = landmarks[g].ravel()
-        for case in range(members.shape[1]):
+        others = landmarks[g].reshape(size * count)
+        for case in range(cases):
+            own, row = members[g, case], out[g, case]
             for k in range(len(sums)):
                 sums[k] = 0.0
-            for value in members[g, case]:
+            for i in range(own_size % 4):
                 for k in range(len(sums)):
-                    sums[k] += abs(value - others[k])
+                    sums[k] += abs(own[i] - others[k])
+            for i in range(own_size % 4, own_size, 4):  # Four at a time share the loads and stores.
+                a, b, c, d = own[i], own[i + 1], own[i + 2], own[i + 3]
+                for k in range(len(sums)):
+                    sums[k] += (
+                        abs(a - others[k]) + abs(b - others[k]) + abs(c - others[k]) + abs(d - others[k])
+                    )
             for i in range(size):
+                part = sums[i * count :]
                 for j in range(count):
-                    out[g, case, j] += sums[i * count + j]
+                    row[j] += part[j]
+            for j in range(count):
+                distance = row[j] / (own_size * size) - half_spread[g, case] - other_half_spread[g, j]
+                row[j] = 0.0 if distance < 0 else distance
     return out
 
 

@@ -43,7 +43,8 @@ class Grid:
 
     def places(self, *more: NDArray[Any]) -> int:
         """How many places the rows take, if `more` columns were dimensions too."""
-        ordered = np.sort(self._place_numbers(*(pd.factorize(values)[0] for values in more)))
+        numbers = self._place_numbers(*(pd.factorize(values)[0] for values in more))
+        ordered = np.sort(numbers, kind="stable")  # This kind is quick on rows that are in order.
         return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
 
     def _place_numbers(self, *more: NDArray[np.intp]) -> NDArray[np.int64]:

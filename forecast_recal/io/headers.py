@@ -43,23 +43,20 @@ def find_header(lines: list[str], marks: Marks, path: Path) -> Header:
             rows.append(Header(number, next(reader, []), separator))
     if not any(row.width for row in rows):
         raise InputError(f"{path} is empty.")
-    widest = _widest(rows)
+    widest = max(rows, key=lambda row: row.width)
     least = min(widest.width, 2)  # A list of holidays has one column.
+    # Comments last, and wide rows first, since a title such as "Date,2024-01-31" can look like a header.
+    likeliest = sorted(rows, key=lambda row: (bool(_COMMENT.match(lines[row.line - 1])), -row.width))
     for mark in marks:
-        marked = [row for row in rows if row.width >= least and any(map(mark, row.cells))]
-        uncommented = [row for row in marked if not _COMMENT.match(lines[row.line - 1])]
-        if marked:  # The widest, since a title such as "Date,2024-01-31" can look like a header.
-            return _widest(uncommented or marked)
+        for row in likeliest:
+            if row.width >= least and any(map(mark, row.cells)):
+                return row
     raise InputError(
         f"{path} has no header with a time column, such as issue_time, valid_time or date, among "
         f"{show_labels(widest.cells, 8)}. Name it with ",
         Argument.entry("dims", "time", "NAME"),
         ". Columns are separated by commas, semicolons, tabs or spaces.",
     )
-
-
-def _widest(rows: Sequence[Header]) -> Header:
-    return max(rows, key=lambda row: row.width)
 
 
 def with_tabs(line: str) -> str:

@@ -3,18 +3,19 @@
 import csv
 import gzip
 import re
+import string
 import zlib
-from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from io import StringIO
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from forecast_recal import limits
 from forecast_recal.errors import Argument, InputError
@@ -23,6 +24,7 @@ from forecast_recal.io.headers import Header, Marks
 from forecast_recal.io.spelling import Spelling
 from forecast_recal.io.table_files import TOO_LARGE, Table
 
+_UTF_8 = "utf-8-sig"  # with or without the mark that Windows puts first
 _BLOCK_CHARACTERS = 2**20
 _SAMPLED_ROWS = 200  # that show which columns hold plain numbers
 _MOST_LABELS = 100  # Among those, fewer different whole numbers may as well be identifiers.
@@ -45,11 +47,15 @@ def read_csv(path: Path, marks: Marks, is_label: Callable[[str], bool], spelling
     table = Table(None, path, " " if text.is_spaced else header.separator)
 
     sample = body.parse(most_rows=_SAMPLED_ROWS)
-    samples = {place: set(sample[place]) for place in sample if not is_label(header.cells[place])}
+    samples = {
+        place: set(sample[place].cat.categories) for place in sample if not is_label(header.cells[place])
+    }
     stated = spelling.decimal or ("." if table.has_decimal_point else None)
     decimal, numeric = _columns_of_numbers(samples, stated)
     try:
         frame = body.parse(numeric, decimal)
+    except InputError:
+        raise
     except ValueError:  # A later cell is no plain number. If its column is used, `cells.numbers` judges it.
         frame = body.parse()
     frame.columns = [header.cells[place].strip() for place in frame]
@@ -64,11 +70,31 @@ class _Text:
     encoding: str | None
     is_spaced: bool = False
 
+    @property
+    def _is_compressed(self) -> bool:
+        return self.path.suffix.lower() == ".gz"
+
     @contextmanager
-    def open(self) -> Iterator[IO[str]]:
-        opener = gzip.open if self.path.suffix.lower() == ".gz" else open
-        with opener(self.path, "rt", encoding=self.encoding or "utf-8-sig") as file:
-            yield StringIO("".join(map(headers.with_tabs, file))) if self.is_spaced else file
+    def open(self) -> Iterator[Iterator[str]]:
+        """Its lines."""
+        with self._file() as file:
+            yield map(headers.with_tabs, file) if self.is_spaced else file
+
+    def _file(self) -> IO[str]:
+        opener: Any = gzip.open if self._is_compressed else open
+        return cast(IO[str], opener(self.path, "rt", encoding=self.encoding or _UTF_8))
+
+    def for_pandas(self) -> dict[str, Any]:
+        """The arguments that name it to `pandas.read_csv`."""
+        if self.is_spaced:
+            with self.open() as lines:
+                return {"filepath_or_buffer": StringIO("".join(lines))}
+        compression = "gzip" if self._is_compressed else None
+        return {
+            "filepath_or_buffer": self.path,
+            "compression": compression,
+            "encoding": self.encoding or _UTF_8,
+        }
 
     def head(self) -> list[str]:
         with self.open() as file:
@@ -78,7 +104,7 @@ class _Text:
         """Raise unless all of it is text, within the limit."""
         path, size = self.path, 0
         try:
-            with self.open() as file:
+            with self._file() as file:
                 while block := file.read(_BLOCK_CHARACTERS):
                     size += len(block)
                     limits.refuse_above(
@@ -108,67 +134,79 @@ class _Body:
     text: _Text
     header: Header
     skipped: list[int]  # the rows that are empty, a comment, or the header again
-    lines: Any  # on which each of the others ends
+    lines: NDArray[np.intp]  # on which each of the others ends
+    widest: int  # the most cells in a row
 
     @classmethod
     def of(cls, text: _Text, header: Header) -> "_Body":
         """Refuses a row with too few or too many cells, which pandas would fill up or cut in silence."""
-        titles = header.cells
+        separator, titles = header.separator, header.cells
+        separators, widest = len(titles) - 1, len(titles)
+        suspect = {"#", separator, titles[0][:1], *string.whitespace, "\xa0"}  # what a filler may begin with
         skipped: list[int] = []
-        lines = array("l")
-        width, first_title = len(titles), titles[0]
+        continued: list[int] = []  # the lines that end inside a quoted cell
+        number = header.line
         with text.open() as file:
-            # A quote that is never closed would swallow the rows after it. It takes this last line too.
-            rest = chain(islice(file, header.line, None), [_END + header.separator * width])
-            reader = csv.reader(rest, delimiter=header.separator, skipinitialspace=True)
-            try:
-                for row in reader:
-                    is_plain = len(row) == width and "$" < row[0] != first_title  # Blanks and # sort before.
-                    if not is_plain:
-                        if row[:1] == [_END]:
-                            break
-                        if row and _END in row[-1]:
-                            raise csv.Error("the cell never ends")
-                        if _is_filler(row, titles, is_spaced=text.is_spaced):
-                            skipped.append(len(lines))
-                        else:
-                            _check_width(row, header, f"{text.path}, line {header.line + reader.line_num}")
-                    lines.append(reader.line_num)
+            lines = enumerate(islice(file, header.line, None), start=header.line + 1)
+            for number, line in lines:
+                is_whole = line.count(separator) == separators and '"' not in line
+                if is_whole and line[0] not in suspect:
+                    continue
+                row, last = _row(line, lines, header, f"{text.path}, line {number}")
+                if _is_filler(row, titles, is_spaced=text.is_spaced):
+                    skipped.append(number - len(continued) - header.line - 1)
                 else:
-                    lines.pop()
-                    raise csv.Error("the cell never ends")
-            except csv.Error as error:
-                line = header.line + max(lines, default=0) + 1
-                raise InputError(f"{text.path}, line {line}: {error}. Is a quote open?") from None
-        return cls(text, header, skipped, header.line + np.delete(np.array(lines, int), skipped))
+                    _check_width(row, header, f"{text.path}, line {number + last}")
+                    widest = max(widest, len(row))
+                continued += range(number, number + last)
+        final = max([number, *(line + 1 for line in continued[-1:])])
+        ends = np.delete(np.arange(final + 1), continued)[header.line + 1 :]
+        return cls(text, header, skipped, np.delete(ends, skipped), widest)
 
-    def parse(self, numeric: Any = (), decimal: str = ".", most_rows: int | None = None) -> Any:
+    def parse(self, numeric: Sequence[int] = (), decimal: str = ".", most_rows: int | None = None) -> Any:
         """The columns that have a title, by their place. Those in `numeric` are read as floats."""
-        places = [place for place, title in enumerate(self.header.cells) if title.strip()]
+        titled = [place for place, title in enumerate(self.header.cells) if title.strip()]
         if not len(self.lines):
-            return pd.DataFrame(columns=places)
-        with self.text.open() as file:
-            for _ in range(self.header.line):
-                file.readline()
-            frame = pd.read_csv(
-                file,
-                sep=self.header.separator,
-                header=None,
-                usecols=places,
-                skiprows=self.skipped,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                nrows=most_rows,
-                dtype={place: float if place in numeric else object for place in places},
-                decimal=decimal,
-                keep_default_na=False,
-                na_values=dict.fromkeys(numeric, _SPELLED_MISSING),
-            )
-        for place in set(places).difference(numeric):  # As "category", pandas would read 007 as 7.
-            codes, found = pd.factorize(frame[place].to_numpy())
-            frame[place] = pd.Categorical.from_codes(codes, pd.Index(found, dtype=object), validate=False)
-        frame.index = self.lines[:most_rows]
-        return frame
+            return pd.DataFrame(columns=titled, dtype="category")
+        above = self.header.line
+        frame = pd.read_csv(
+            **self.text.for_pandas(),
+            sep=self.header.separator,
+            header=None,
+            names=range(self.widest),
+            # With a plain count, pandas reads on several threads.
+            skiprows=[*range(above), *(above + row for row in self.skipped)] if self.skipped else above,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            nrows=most_rows,
+            dtype={place: float if place in numeric else str for place in range(self.widest)},
+            decimal=decimal,
+            keep_default_na=False,
+            na_values=dict.fromkeys(numeric, _SPELLED_MISSING),
+        )
+        if len(frame) != len(self.lines[:most_rows]):
+            raise InputError(f"{self.text.path} has an open quote above its header. Remove those lines.")
+        found = {place: frame[place].array if place in numeric else _coded(frame[place]) for place in titled}
+        return pd.DataFrame(found, self.lines[:most_rows], copy=False)
+
+
+def _coded(column: Any) -> Any:
+    """Text as categories. Asked for those, pandas would read 007 as 7."""
+    codes, found = pd.factorize(column)
+    return pd.Categorical.from_codes(codes, pd.Index(found, dtype=object), validate=False)
+
+
+def _row(line: str, rest: Iterator[tuple[int, str]], header: Header, place: str) -> tuple[list[str], int]:
+    """The cells of the row that begins with a line, and how many of the `rest` its quoted cells take."""
+    following = chain([line], (text for _, text in rest), [_END])
+    reader = csv.reader(following, delimiter=header.separator, skipinitialspace=True)
+    try:
+        row = next(reader)
+    except csv.Error as error:
+        raise InputError(f"{place}: {error}. Is a quote open?") from None
+    if row and row[-1].endswith(_END):
+        raise InputError(f"{place}: a cell never ends. Is a quote open?")
+    return row, reader.line_num - 1
 
 
 def _is_filler(row: list[str], titles: list[str], *, is_spaced: bool) -> bool:

@@ -23,7 +23,7 @@ from forecast_recal.core.samples import mean_and_spread
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.recalibration.recipe import Recipe
 
-_BLOCK_VALUES = 2**20
+_BLOCK_VALUES = 3 * 2**20
 _OTHER_VALUES = 100  # that a case needs, beside its members
 
 

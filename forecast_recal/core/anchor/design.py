@@ -1,6 +1,7 @@
 """A plan's terms on the training cases, standardised so that a prior means the same in any units."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -55,6 +56,11 @@ class Design:
             candidate=np.array([each.candidate.value if each.candidate else 0 for each in families])[owner],
             source=np.array([family.source for family in families])[owner],
         )
+
+    @cached_property
+    def expected(self) -> Array:
+        """``(group, side, case)``: what the priors' means give."""
+        return np.asarray(self.prior_mean @ self.values)
 
     def is_a(self, kind: Candidate) -> Array:
         """Which terms are candidates of this kind."""

@@ -90,7 +90,7 @@ class Estimator:
 
     def _problem(self, weight: Array) -> Problem:
         """What the priors' means leave to explain."""
-        expected = self.design.prior_mean @ self.design.values
+        expected = self.design.expected
         target = self.error - expected[:, LOCATION]
         return Problem(self.design.values, target, self.censored, expected[:, SCALE], weight)
 

@@ -1,6 +1,7 @@
 """Fitting the anchor on all cases, and again without each block of time."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ class Trial:
     folds: Folds
     by_fold: list[Logistic]  # of all cases: from each fold's fit, and last from the whole one
 
-    @property
+    @cached_property
     def held_out(self) -> Logistic:
         """Each case's distribution, from the fold that left it out."""
         return Logistic(*(self.folds.held_out(np.array(each)) for each in zip(*self.by_fold, strict=True)))
@@ -81,11 +82,13 @@ def fit(cases: Cases, setup: Setup, plan: Plan) -> AnchorFit:
         missing_variance=coefficient**2 * (design.candidate > 0),
         unit_effect=whole.unit_effect,
     )
+    is_long = cases.present.shape[1] > MOST_SCORED
+    sample = trial.take(even_rows(cases.present.sum(axis=1), MOST_SCORED)) if is_long else trial
     columns = [k for k, term in enumerate(plan.terms) if term.name == "covariate"]
     return AnchorFit(
         anchor,
         trial.held_out.residuals(outcomes),
-        trial.take(even_rows(cases.present.sum(axis=1), min(cases.present.shape[1], MOST_SCORED))),
+        sample,
         whole.theta[..., columns].any(axis=1) * share[:, None],
         validation.worth(estimates, _owners(plan)),
         whole.effective_cases,

@@ -20,7 +20,7 @@ def bounded(estimate: Estimate, design: Design, features: Features, trained: Arr
     counts = estimate.theta.any(axis=1) | (estimate.covariate_part != 0)
     used = np.flatnonzero(counts.any(axis=0))
     term_range = np.zeros((*design.centre.shape, 2))
-    term_range[:, used] = masked.extremes(design.values[:, used], trained[:, None])
+    term_range[:, used] = masked.extremes(np.take(design.values, used, axis=1), trained[:, None])
     term_range[~counts] = 0
 
     total_range = _range_of(estimate.theta, design, term_range, trained)

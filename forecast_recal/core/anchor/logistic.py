@@ -21,7 +21,7 @@ _BEND_GROWTH = 0.7  # times the root of the cases: a long record can bear, and n
 _PRIOR_CASES = 2.0
 _LEAST_PRIOR_SHARE = 0.01
 _MOST_HALVINGS = 25
-_RUN = 512  # cases whose sums stay in cache
+_RUN = 1024  # cases whose sums stay in cache
 
 
 class Problem(NamedTuple):
@@ -210,27 +210,37 @@ def _accumulate(terms: Array, used: Array, parts: Array) -> tuple[Array, Array]:
     count, cases = terms.shape
     size = len(used)
     gradient, matrix = np.zeros(size), np.zeros((size, size))
-    scaled = np.empty((2, _RUN))  # a term, times the curvature that it shares with each side
+    scaled = np.empty(_RUN)  # a term, times the curvature that it shares with a side
+    in_location = 0
+    for place in used:
+        in_location += place < count
     for start in range(0, cases, _RUN):
         length = min(_RUN, cases - start)
         for j in range(size):
-            side, row = used[j] // count, terms[used[j] % count, start:]
-            slope, with_location, with_scale = (
-                parts[side, start:],
-                parts[2 + side, start:],
-                parts[3 + side, start:],
-            )
+            side = used[j] // count
+            row, slope = terms[used[j] - side * count, start:], parts[side, start:]
             total = 0.0
             for i in range(length):
                 total += slope[i] * row[i]
-                scaled[0, i], scaled[1, i] = with_location[i] * row[i], with_scale[i] * row[i]
             gradient[j] += total
-            for k in range(j + 1):
-                other_side = 0 if used[k] < count else 1
-                ours, theirs = scaled[other_side], terms[used[k] - other_side * count, start:]
-                total = 0.0
+            for other_side in range(side + 1):
+                curvature = parts[2 + side + other_side, start:]
                 for i in range(length):
-                    total += ours[i] * theirs[i]
-                matrix[j, k] += total
-                matrix[k, j] = matrix[j, k]
+                    scaled[i] = curvature[i] * row[i]
+                last, offset = j if other_side == side else in_location - 1, other_side * count
+                # Four at a time share the loads of `scaled`. Past the last, they repeat it and are not kept.
+                for k in range(other_side * in_location, last + 1, 4):
+                    a, b = terms[used[k] - offset, start:], terms[used[min(k + 1, last)] - offset, start:]
+                    c = terms[used[min(k + 2, last)] - offset, start:]
+                    d = terms[used[min(k + 3, last)] - offset, start:]
+                    with_a = with_b = with_c = with_d = 0.0
+                    for i in range(length):
+                        with_a += scaled[i] * a[i]
+                        with_b += scaled[i] * b[i]
+                        with_c += scaled[i] * c[i]
+                        with_d += scaled[i] * d[i]
+                    sums = (with_a, with_b, with_c, with_d)
+                    for step in range(min(4, last + 1 - k)):
+                        matrix[j, k + step] += sums[step]
+                        matrix[k + step, j] = matrix[j, k + step]
     return gradient, matrix

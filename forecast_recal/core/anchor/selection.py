@@ -22,7 +22,8 @@ _RULES = {
     Candidate.MEMBER: _Rule(0.01, 8),  # Members are exchangeable as a rule.
     Candidate.COVARIATE: _Rule(0.3, 8),  # Covariates were chosen for a reason, and face the gate too.
 }
-_ECHO = 0.75
+_JITTER = 1e-3  # Active terms may be collinear.
+_ECHO = 0.75  # of the strongest candidate's score
 _BATCH = 2**21  # values of candidates that are tested at once
 
 
@@ -54,11 +55,12 @@ def _scores(
     if not terms.size:
         return z
     places = np.argsort(~active, axis=1, kind="stable")[:, : active.sum(axis=1).max()]
-    known = take_rows(values, places) * take_rows(active, places)[..., None]
+    known = take_rows(values, places)
+    known[~take_rows(active, places)] = 0
     weighted = (known * curvature[:, None]).transpose(0, 2, 1)
-    inverse = np.linalg.inv(known @ weighted + 1e-3 * np.eye(known.shape[1]))
+    inverse = np.linalg.inv(known @ weighted + _JITTER * np.eye(known.shape[1]))
     for some in np.array_split(terms, 1 + terms.size * slope.size // _BATCH):
-        new = values[:, some]
+        new = np.take(values, some, axis=1)
         new -= new @ weighted @ inverse @ known
         z[:, some] = np.abs(clock.sums(new, slope, weight, waiting[:, some]).z)
     return z

@@ -137,7 +137,9 @@ class Cases:
 
 def take_rows(values: Array, rows: Array) -> Array:
     """From ``values: (group, case, ...)``, each group's own ``rows: (group, row)``."""
-    return np.asarray(values[np.arange(len(rows))[:, None], rows])
+    groups, cases = values.shape[:2]
+    flat = rows % cases + cases * np.arange(len(rows))[:, None]
+    return np.asarray(np.take(values.reshape(groups * cases, *values.shape[2:]), flat, axis=0))
 
 
 def training_order(cases: Cases) -> Array:

@@ -57,8 +57,10 @@ class Ensembles:
 
     def slope(self, values: Array) -> Array:
         """The derivative of `restore`, up to a factor for each series."""
-        return self.bounds.slope(self.to_latent(values))
+        return self.bounds.slope(self.to_latent(values) if self.bounds.bounded else values)
 
     def to_latent(self, values: Array) -> Array:
         """Likewise on the latent scale, which goes on beyond the bounds."""
+        if not self.centre.any() and (self.size == 1).all():  # Only some pooled series are sized.
+            return values
         return np.asarray(values * self.size[..., None] + self.centre[..., None])

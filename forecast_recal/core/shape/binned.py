@@ -46,8 +46,10 @@ class Embedding(State):
 
     def quantiles(self, features: Array, grid: Grid, levels: Array) -> Array:
         """``(group, target, case, level)``, for ``features: (group, case, feature)``."""
-        coefficient = np.where(np.isnan(self.bin_coefficient), 0, self.bin_coefficient).astype(float)
-        mass = features[:, None] @ coefficient + self.bin_intercept[:, :, None]
+        coefficient = self.bin_coefficient.astype(float)
+        coefficient[np.isnan(coefficient)] = 0
+        mass = features[:, None] @ coefficient
+        mass += self.bin_intercept[:, :, None]
         project_rows(mass.reshape(-1, mass.shape[3]))
         first_knot = np.searchsorted(grid.knots[1:-1], _SEARCH_STARTS)
         return _quantiles(mass, floats(self.target_quantile), *grid, first_knot, floats(levels))
@@ -60,19 +62,36 @@ class Embedding(State):
         return np.asarray(values[:, below] + (position - below) * np.diff(values, axis=1)[:, below])
 
 
-def embed(features: Array, targets: Array, weight: Array, ridges: Array, grid: Grid) -> Embedding:
+class Moments(NamedTuple):
+    """Weighted sums over some cases of each group. Those of a fold are all cases' less the rest's."""
+
+    total: Array  # (group, 1, 1): of the weights
+    first: Array  # (group, 1, feature)
+    second: Array  # (group, feature, feature)
+
+    @classmethod
+    def of(cls, features: Array, weight: Array) -> "Moments":
+        scaled = features * np.sqrt(weight)[..., None]
+        return cls(weight.sum(axis=1)[:, None, None], weight[:, None] @ features, scaled.mT @ scaled)
+
+    def less(self, other: "Moments") -> "Moments":
+        return Moments(*map(np.subtract, self, other))
+
+
+def embed(
+    features: Array, moments: Moments, targets: Array, weight: Array, ridges: Array, grid: Grid
+) -> Embedding:
     """Regress the bin of each of ``targets: (group, target, case)`` on ``features: (group, case, feature)``.
 
     A weight of zero leaves a case out. The intercepts are not penalised, so a large ridge gives every case
     the same kernel weight.
     """
-    total = weight.sum(axis=1)[:, None, None]
-    centre = weight[:, None] @ features / total
-    scaled = features * np.sqrt(weight)[..., None]
-    gram = scaled.transpose(0, 2, 1) @ scaled - total * centre.transpose(0, 2, 1) * centre
+    total = moments.total
+    centre = moments.first / total
+    gram = moments.second - centre.mT * moments.first
     knots, sums = _summarise(features, targets, np.argsort(targets, axis=2), weight / total[:, 0], *grid)
     widths = np.diff(grid.edges)
-    covariance = total[..., None] * (sums.transpose(0, 1, 3, 2) - centre[..., None] * widths)
+    covariance = total[..., None] * (sums.mT - centre[..., None] * widths)
     regularised = gram[:, None] + ridges[:, None, None] * np.eye(gram.shape[1])
     coefficient = np.linalg.solve(regularised, covariance)
     return Embedding(knots, coefficient, widths - (centre[:, None] @ coefficient)[:, :, 0])
@@ -86,35 +105,37 @@ def _summarise(
     groups, count, cases = targets.shape
     size, bins = features.shape[2], len(edges) - 1
     values, sums = np.empty((groups, count, len(knots))), np.zeros((groups, count, bins, size))
-    run = np.zeros(size)
     for index in range(groups * count):
         g, t = index // count, index % count
-        b = knot = 0
+        ranked, target = order[g, t], targets[g, t]
+        b = knot = first = 0
         start = stop = level = 0.0
         value = np.nan
         for position in range(cases):
-            case = order[g, t, position]
+            case = ranked[position]
             if weight[g, case] > 0:
-                last_level, last_value = level, value if stop > 0 else targets[g, t, case]
-                level, value, stop = stop + weight[g, case] / 2, targets[g, t, case], stop + weight[g, case]
+                last_level, last_value = level, value if stop > 0 else target[case]
+                level, value, stop = stop + weight[g, case] / 2, target[case], stop + weight[g, case]
                 while knot < len(knots) and knots[knot] <= level:
                     share = (knots[knot] - last_level) / (level - last_level)
                     values[g, t, knot] = last_value + share * (value - last_value)
                     knot += 1
-                for j in range(size):
-                    run[j] += weight[g, case] * features[g, case, j]
-            if stop == start or (position + 1 < cases and targets[g, t, order[g, t, position + 1]] == value):
+            if stop == start or (position + 1 < cases and target[ranked[position + 1]] == value):
                 continue
             while True:  # A run of equal values is shared among the bins that it spans.
                 share = (min(stop, edges[b + 1]) - max(start, edges[b])) / (stop - start)
-                for j in range(size):
-                    sums[g, t, b, j] += share * run[j]
+                for member in range(first, position + 1):
+                    factor, row, own = (
+                        share * weight[g, ranked[member]],
+                        features[g, ranked[member]],
+                        sums[g, t, b],
+                    )
+                    for j in range(size if factor else 0):
+                        own[j] += factor * row[j]
                 if stop <= edges[b + 1] or b == bins - 1:
                     break
                 b += 1
-            for j in range(size):
-                run[j] = 0.0
-            start = stop
+            start, first = stop, position + 1
         for rest in range(knot, len(knots)):
             values[g, t, rest] = value
     return values, sums

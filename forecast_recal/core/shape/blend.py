@@ -154,7 +154,8 @@ def _derivatives(
     quantiles: Array, blend: Array, slope: Array, weight: Array, target: Array, width: Array
 ) -> tuple[Array, Array]:
     """Each case's gradient in the weights, ``(group, component, case)``, and the Hessian of their sum."""
-    count, groups, cases, size = quantiles.shape
+    count, groups, cases, _ = quantiles.shape
+    size = len(LEVELS)  # Known when compiling, so that the short loops are unrolled.
     gradients, hessian = np.zeros((groups, count, cases)), np.zeros((groups, count, count))
     first, second, offset = np.empty(size), np.empty(size), np.empty((count, size))
     for index in range(groups * cases):

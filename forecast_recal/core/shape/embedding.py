@@ -13,7 +13,7 @@ from forecast_recal.core.compute import Array, run
 from forecast_recal.core.features.cases import take_rows
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.shape import binned, kernel
-from forecast_recal.core.shape.binned import Embedding, Grid
+from forecast_recal.core.shape.binned import Embedding, Grid, Moments
 from forecast_recal.core.shape.kernel import Kernel, Points
 from forecast_recal.core.state import State, stored
 
@@ -74,25 +74,37 @@ def fit(fitted: AnchorFit, bandwidth: float, ridge: float, levels: Array) -> tup
     held_out_residuals = held_out.residuals(trial.outcomes)
     worth = fitted.effective_cases / present.sum(axis=1)
 
-    def learn(fold: int, rows: Array) -> tuple[Embedding, Array]:
+    moments = Moments.of(whitened, trial.weight * present)
+
+    def learn(fold: int, rows: Array, own: Moments) -> tuple[Embedding, Array]:
         targets = _targets(trial, trial.by_fold[fold], held_out_residuals, rows)
-        embedding = binned.embed(whitened, targets, trial.weight * rows, ridge * _RIDGES, grid)
+        embedding = binned.embed(whitened, own, targets, trial.weight * rows, ridge * _RIDGES, grid)
         fade = masked.quantiles(held_out.location, rows, np.array([0, _FADE, 1 - _FADE, 1]))
         return _toward_logistic(embedding, grid, worth * rows.sum(axis=1)), fade
 
+    def predict_fold(fold: int) -> tuple[Array, Array]:
+        train = trial.folds.train[fold]
+        rest = _first_rows(present & ~train)
+        left_out = Moments.of(take_rows(whitened, rest), take_rows(trial.weight * (present & ~train), rest))
+        embedding, fade = learn(fold, train, moments.less(left_out))
+        rows = _first_rows((trial.folds.block == fold) & present)
+        return rows, _components(
+            embedding, fade, features, held_out.take(rows), take_rows(whitened, rows), levels
+        )
+
     quantiles = np.zeros((len(COMPONENTS), *present.shape, len(levels)))
-
-    def predict_fold(fold: int) -> None:
-        test = (trial.folds.block == fold) & present
-        rows = np.argsort(~test, axis=1, kind="stable")[:, : test.sum(axis=1).max()]
-        embedding, fade = learn(fold, trial.folds.train[fold])
-        found = _components(embedding, fade, features, held_out.take(rows), take_rows(whitened, rows), levels)
-        quantiles[:, test] = found[:, take_rows(test, rows)]
-
-    run(predict_fold, range(len(trial.folds.train)))
-    embedding, fade = learn(-1, present)
+    for fold, (rows, found) in enumerate(run(predict_fold, range(len(trial.folds.train)))):
+        is_test = take_rows((trial.folds.block == fold) & present, rows)
+        for group, count in enumerate(is_test.sum(axis=1)):
+            quantiles[:, group, rows[group, :count]] = found[:, group, :count]
+    embedding, fade = learn(-1, present, moments)
     embedding = replace(embedding, bin_coefficient=whitener[:, None] @ embedding.bin_coefficient)
     return Shape(landmarks, embedding, fade), quantiles
+
+
+def _first_rows(chosen: Array) -> Array:
+    """``(group, row)``: each group's `chosen` cases, and after them others, up to the most that any has."""
+    return np.argsort(~chosen, axis=1, kind="stable")[:, : chosen.sum(axis=1).max()]
 
 
 def _targets(trial: Trial, anchor: Logistic, held_out_residuals: Array, rows: Array) -> Array:

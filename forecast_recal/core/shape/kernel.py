@@ -57,9 +57,10 @@ class Kernel(State):
         exponent = distance.to_landmarks(points.members, self.landmark_members)
         exponent /= -bandwidth * self.median_distance[:, None, None]
         ours, theirs = points.context.astype(float), self.landmark_context.astype(float)
-        exponent += 2 * ours @ theirs.transpose(0, 2, 1)
-        exponent -= np.sum(ours**2, axis=2)[:, :, None]
-        exponent -= np.sum(theirs**2, axis=2)[:, None]
+        # −|a − b|² as one product: (a, |a|², 1) · (2b, −1, −|b|²)
+        left = [ours, np.sum(ours**2, axis=2, keepdims=True), np.ones((*ours.shape[:2], 1))]
+        right = [2 * theirs, -np.ones((*theirs.shape[:2], 1)), -np.sum(theirs**2, axis=2, keepdims=True)]
+        exponent += np.concatenate(left, axis=2) @ np.concatenate(right, axis=2).mT
         return np.asarray(np.fmax(np.exp(exponent, out=exponent), 0, out=exponent))
 
     def whitener(self, bandwidth: float) -> Array:
