@@ -30,7 +30,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,  # No kernel is called from C, and the wrapper takes time to compile.
 }
-_BATCH_VALUES = 2**17
+_BATCH_VALUES = 2**18  # at a time in `map_rows`
 _threads: ContextVar[int] = ContextVar("threads", default=numba.config.NUMBA_NUM_THREADS)
 _turns = threading.Semaphore(numba.config.NUMBA_NUM_THREADS)
 

@@ -23,7 +23,9 @@ def crps(members: Array, observation: Array, weights: Array | None = None, *, fa
 
 @compiled
 def _crps_equal(ordered: Array, observation: Array, fair: bool) -> Array:
-    scores = np.empty(len(ordered))
+    scores, odd = np.empty(len(ordered)), np.empty(ordered.shape[1])
+    for i in range(len(odd)):
+        odd[i] = 2.0 * i + 1.0
     for case in range(len(ordered)):
         count = ordered.shape[1]
         while count and np.isnan(ordered[case, count - 1]):
@@ -32,7 +34,7 @@ def _crps_equal(ordered: Array, observation: Array, fair: bool) -> Array:
         for i in range(count):
             gap = ordered[case, i] - observation[case]
             error += abs(gap)
-            pairs += gap * (2.0 * i + 1.0 - count)
+            pairs += gap * (odd[i] - count)
         usable = count > 1 or (count == 1 and not fair)
         scores[case] = (error - pairs / (count - 1.0 if fair else count)) / count if usable else np.nan
     return scores

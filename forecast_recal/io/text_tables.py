@@ -26,8 +26,8 @@ from forecast_recal.io.table_files import TOO_LARGE, Table
 
 _UTF_8 = "utf-8-sig"  # with or without the mark that Windows puts first
 _BLOCK_CHARACTERS = 2**20
-_SAMPLED_ROWS = 200  # that show which columns hold plain numbers
-_MOST_LABELS = 100  # Among those, fewer different whole numbers may as well be identifiers.
+_SAMPLED_ROWS = 120  # that show which columns hold plain numbers
+_MOST_LABELS = 40  # Among those, fewer different whole numbers may as well be identifiers.
 _END = "\uffff"  # Not a character, so not in any text.
 _PLAIN_NUMBER = r"-?(0|[1-9]\d{0,14})(MARK\d+)?([eE][+-]?\d+)?"  # An identifier may start with zeros.
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
@@ -47,18 +47,17 @@ def read_csv(path: Path, marks: Marks, is_label: Callable[[str], bool], spelling
     table = Table(None, path, " " if text.is_spaced else header.separator)
 
     sample = body.parse(most_rows=_SAMPLED_ROWS)
-    samples = {
-        place: set(sample[place].cat.categories) for place in sample if not is_label(header.cells[place])
-    }
+    samples = {place: set(own.tolist()) for place, own in sample.items() if not is_label(header.cells[place])}
     stated = spelling.decimal or ("." if table.has_decimal_point else None)
     decimal, numeric = _columns_of_numbers(samples, stated)
     try:
-        frame = body.parse(numeric, decimal)
+        columns = body.parse(numeric, decimal)
     except InputError:
         raise
     except ValueError:  # A later cell is no plain number. If its column is used, `cells.numbers` judges it.
-        frame = body.parse()
-    frame.columns = [header.cells[place].strip() for place in frame]
+        columns = body.parse()
+    frame = pd.DataFrame({place: _typed(own) for place, own in columns.items()}, body.lines, copy=False)
+    frame.columns = [header.cells[place].strip() for place in columns]
     return replace(table, frame=frame, decimal=decimal)
 
 
@@ -163,11 +162,13 @@ class _Body:
         ends = np.delete(np.arange(final + 1), continued)[header.line + 1 :]
         return cls(text, header, skipped, np.delete(ends, skipped), widest)
 
-    def parse(self, numeric: Sequence[int] = (), decimal: str = ".", most_rows: int | None = None) -> Any:
+    def parse(
+        self, numeric: Sequence[int] = (), decimal: str = ".", most_rows: int | None = None
+    ) -> dict[int, Any]:
         """The columns that have a title, by their place. Those in `numeric` are read as floats."""
         titled = [place for place, title in enumerate(self.header.cells) if title.strip()]
         if not len(self.lines):
-            return pd.DataFrame(columns=titled, dtype="category")
+            return dict.fromkeys(titled, np.empty(0))
         above = self.header.line
         frame = pd.read_csv(
             **self.text.for_pandas(),
@@ -186,12 +187,13 @@ class _Body:
         )
         if len(frame) != len(self.lines[:most_rows]):
             raise InputError(f"{self.text.path} has an open quote above its header. Remove those lines.")
-        found = {place: frame[place].array if place in numeric else _coded(frame[place]) for place in titled}
-        return pd.DataFrame(found, self.lines[:most_rows], copy=False)
+        return {place: frame[place].array for place in titled}
 
 
-def _coded(column: Any) -> Any:
+def _typed(column: Any) -> Any:
     """Text as categories. Asked for those, pandas would read 007 as 7."""
+    if column.dtype.kind == "f":
+        return column
     codes, found = pd.factorize(column)
     return pd.Categorical.from_codes(codes, pd.Index(found, dtype=object), validate=False)
 

@@ -46,7 +46,8 @@ class CKME:
         β(q) = (K + nλI)⁻¹ k(·, q), projected onto the simplex;    k(p, q) = exp(−D(p, q) / σ)
 
     Attributes:
-        bandwidth: σ, as a multiple of the median distance. None chooses it by cross-validation.
+        bandwidth: σ, as a multiple of the median distance. None chooses it by cross-validation, and
+            bounds the cost: the kernel is then approximated on at most 128 of the training cases.
         ridge: nλ. None chooses it by cross-validation.
         root: Use √D in place of D, as the authors' experiments do.
 

@@ -19,7 +19,13 @@ _MORE_CANDIDATES = 4000  # where those prove too few
 _SCORED = 600  # held-out cases that choose the settings
 _BANDWIDTHS = (0.25, 1.0, 4.0, 16.0)
 _RIDGES = (0.01, 0.1, 1.0, 10.0, 100.0)
-_ROUGH = 0.01  # how much of the kernel's diagonal the landmarks may miss while settings are compared
+_ROUGH = 0.01  # how much of the kernel's diagonal the landmarks may miss while settings are compared,
+_FINE, _FINE_PER_RIDGE, _WIDE = 0.003, 0.01, 4.0  # and in the end; less beyond this bandwidth
+# More cases lead to a narrower kernel, which asks for more landmarks. Past these they gain next to nothing.
+_MOST_LANDMARKS = 128
+_LOWEST, _HIGHEST = 25, 50  # cases by mean and by spread, that are always candidates
+_LEAST_GAIN = 1e-3  # of the CRPS, for a step on the grid of settings
+_BATCH_CASES, _BATCH_WEIGHTS = 768, 2**18  # that stay in cache
 
 
 class _Candidates(NamedTuple):
@@ -28,9 +34,11 @@ class _Candidates(NamedTuple):
     rows: Array
     distances: Array  # among them
     median: float
+    most: int | None  # that may be picked
 
     def landmarks(self, bandwidth: float, tolerance: float) -> Array:
-        return np.sort(self.rows[pivots(np.exp(self.distances / (-bandwidth * self.median)), tolerance)])
+        kernel = np.exp(self.distances / (-bandwidth * self.median))
+        return np.sort(self.rows[pivots(kernel, tolerance)[: self.most]])
 
 
 class Record(NamedTuple):
@@ -69,15 +77,17 @@ class PlainCKME:
         place = np.argsort(order)  # of each kept case, once they are sorted by their observation
         cases = Record(*(values[kept[order]] for values in record))
 
+        most = _MOST_LANDMARKS if bandwidth is None else None
+
         def candidates(count: int) -> _Candidates:
-            return self._candidates(cases.members, place[samples.evenly(len(kept), count)])
+            return self._candidates(cases.members, place[samples.evenly(len(kept), count)], most)
 
         pool, scored = candidates(_CANDIDATES), samples.evenly(len(kept), _SCORED)
         bandwidths = _BANDWIDTHS if bandwidth is None else (bandwidth,)
         ridges = _RIDGES if ridge is None else (ridge,)
         bandwidth, ridge, crps = self._choose(pool, cases, place[scored], bandwidths, ridges)
         # A small ridge magnifies what the landmarks miss, and a wide kernel's detail is faint.
-        tolerance = min(0.003, 0.01 * ridge) / max(1, bandwidth / 4)
+        tolerance = min(_FINE, _FINE_PER_RIDGE * ridge) / max(1, bandwidth / _WIDE)
         landmarks = pool.landmarks(bandwidth, tolerance)
         if len(landmarks) > _CANDIDATES / 3 and len(pool.rows) < len(kept):
             pool = candidates(_MORE_CANDIDATES)
@@ -96,17 +106,18 @@ class PlainCKME:
         atoms, known = self._atoms(chosen.observation, known)
         parts = run(
             lambda rows: reduce(atoms, project_rows(new[rows] @ known.T)),
-            batches(len(members), 2**18 // len(atoms)),
+            batches(len(members), _BATCH_WEIGHTS // len(atoms)),
         )
         return atoms, np.concatenate(parts)
 
-    def _candidates(self, members: Array, sample: Array) -> _Candidates:
+    def _candidates(self, members: Array, sample: Array, most: int | None) -> _Candidates:
         # Unusual ensembles are the ones that the landmarks of an even sample would represent badly.
         ends = (np.argsort(summary) for summary in samples.mean_and_spread(members))
-        unusual = np.concatenate([np.append(by_size[:25], by_size[-50:]) for by_size in ends])
+        unusual = np.concatenate([np.append(by_size[:_LOWEST], by_size[-_HIGHEST:]) for by_size in ends])
         rows = np.append(sample, np.setdiff1d(unusual, sample))
         among = self._exponent(distance.pairwise(members[rows]))
-        return _Candidates(rows, among, distance.median_distance(among[: len(sample), : len(sample)]))
+        median = distance.median_distance(among[: len(sample), : len(sample)])
+        return _Candidates(rows, among, median, most)
 
     def _choose(
         self,
@@ -156,7 +167,9 @@ class PlainCKME:
             return np.asarray(np.exp(self._exponent(distance.cross(rows, landmarks)) / -sigma))
 
         whiten = whitener(kernel(landmarks), self.constants.jitter)
-        return np.concatenate(run(lambda rows: kernel(members[rows]) @ whiten, batches(len(members), 768)))
+        return np.concatenate(
+            run(lambda rows: kernel(members[rows]) @ whiten, batches(len(members), _BATCH_CASES))
+        )
 
     def _atoms(self, observation: Array, features: Array) -> tuple[Array, Array]:
         """A bounded number of the ascending observations, and the summed features of the cases of each."""
@@ -177,7 +190,7 @@ def _descend(loss: Callable[[int, int], Array], rows: int, columns: int) -> tupl
             if 0 <= step[0] < rows and 0 <= step[1] < columns:
                 gain = loss(*here) - loss(*step)
                 noise = gain.std() / np.sqrt(len(gain)) if step < here else 0.0
-                if gain.mean() > max(noise, 1e-3 * loss(*here).mean()):
+                if gain.mean() > max(noise, _LEAST_GAIN * loss(*here).mean()):
                     here = step
         if here == start:
             return here
