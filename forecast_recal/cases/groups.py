@@ -1,38 +1,33 @@
 """The one map over groups: on threads for arrays in memory, and lazily for dask arrays."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from math import ceil, prod
+from dataclasses import dataclass
+from functools import cached_property, partial
+from math import prod
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import DTypeLike
 
+from forecast_recal.cases.blocks import Arrays, BlockFunction, Output, Task
 from forecast_recal.cases.chunking import Bundle, bundled, plan
-from forecast_recal.cases.progress import bar
-from forecast_recal.core.compute import Array, as_task, batches, run, thread_count
-from forecast_recal.core.state import Slot
+from forecast_recal.core.compute import Array, as_task
+
+__all__ = [
+    "Arrays",
+    "BlockFunction",
+    "GroupFunction",
+    "Labelled",
+    "Output",
+    "map_blocks",
+    "map_cases",
+    "map_groups",
+]
 
 Labelled = xr.DataArray | xr.Variable
-Arrays = dict[str, Array]
-BlockFunction = Callable[[Arrays, Arrays], Mapping[str, Array]]
 GroupFunction = Callable[[Arrays], Mapping[str, Any]]
 
-
-@dataclass(frozen=True)
-class Output:
-    """One result of a group function: its own dimensions, after a case axis if it is `per_case`."""
-
-    sizes: Mapping[str, int] = field(default_factory=dict)
-    per_case: bool = False
-    dtype: DTypeLike = np.float64
-
-    @classmethod
-    def of(cls, slot: Slot, sizes: Mapping[str, int]) -> "Output":
-        """For one of a model's arrays, given the `sizes` of all axes."""
-        return cls({axis: sizes[axis] for axis in slot.axes}, dtype=slot.dtype)
+_FLOAT_BYTES = 8
 
 
 def map_groups(
@@ -77,73 +72,113 @@ def map_blocks(
         label: The caption of the progress bar.
     """
     inputs = {name: _variable(data) for name, data in {**per_case, **(per_group or {})}.items()}
-    sizes = {dim: size for data in inputs.values() for dim, size in data.sizes.items()}
-    loop = [*groups, *cases] if independent_cases else list(groups)
-    whole = [] if independent_cases else list(cases)
-    axes = {
-        name: [
-            *groups,
-            *(cases if name in per_case or independent_cases else ()),
-            *(dim for dim in data.dims if dim not in (*groups, *cases)),
-        ]
-        for name, data in inputs.items()
-    }
-    lazy = [name for name, data in inputs.items() if data.chunks is not None]
-    task = _Task(
-        function,
-        list(inputs),
-        lazy,
-        len(per_case),
-        outputs,
-        len(groups),
-        len(cases),
-        independent_cases,
-        block_cases,
+    layout = _Layout(inputs, set(per_case), outputs, list(groups), list(cases), independent_cases)
+    task = Task(
+        function=function,
+        names=list(inputs),
+        lazy=[name for name, data in inputs.items() if data.chunks is not None],
+        per_case_count=len(per_case),
+        outputs=outputs,
+        group_axes=len(groups),
+        case_axes=len(cases),
+        independent_cases=independent_cases,
+        block_cases=block_cases,
     )
-    dims = {name: [*groups, *(cases if out.per_case else ()), *out.sizes] for name, out in outputs.items()}
-    if not lazy:
-        results = task.run(list(Bundle(inputs, axes).open().values()), label)
-        return {name: xr.Variable(dims[name], result) for name, result in zip(outputs, results, strict=True)}
-
-    per_entry = sum(
-        np.dtype(out.dtype).itemsize * prod([*out.sizes.values(), *(sizes[d] for d in whole if out.per_case)])
-        for out in outputs.values()
-    ) + sum(
-        data.dtype.itemsize * prod(size for dim, size in data.sizes.items() if dim not in loop)
-        for name, data in inputs.items()
-        if name in per_case or not independent_cases
-    )
-    chunks = plan(list(inputs.values()), loop, sizes, per_entry)
-    arrays = [
-        inputs[n].chunk({d: chunks.get(d, -1) for d in inputs[n].dims}).set_dims(axes[n]).data for n in lazy
-    ]
-    by_group = {dim: own if dim in groups else (1,) for dim, own in chunks.items()}
-    for given, own in ((per_case, chunks), (per_group or {}, by_group)):
-        arrays.append(bundled({name: inputs[name] for name in given if name not in lazy}, axes, own))
-    sizes |= {dim: size for out in outputs.values() for dim, size in out.sizes.items()}
-    results = _lazily(task, arrays, loop, sizes, dims)
+    if task.lazy:
+        results = _lazily(task, layout)
+    else:
+        arrays = Bundle(inputs, layout.input_dims).open()
+        results = task.run(list(arrays.values()), label)
+    dims = layout.output_dims
     return {name: xr.Variable(dims[name], result) for name, result in zip(outputs, results, strict=True)}
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The dimensions of what `map_blocks` takes and gives."""
+
+    inputs: Mapping[str, xr.Variable]
+    per_case: set[str]
+    outputs: Mapping[str, Output]
+    groups: list[str]
+    cases: list[str]
+    independent_cases: bool
+
+    @property
+    def loop(self) -> list[str]:
+        """Those that may be cut into chunks."""
+        return self.groups + self.cases if self.independent_cases else self.groups
+
+    @cached_property
+    def sizes(self) -> dict[Hashable, int]:
+        found: dict[Hashable, int] = {}
+        for data in self.inputs.values():
+            found |= data.sizes
+        return found
+
+    @cached_property
+    def input_dims(self) -> dict[str, list[Hashable]]:
+        dims = {}
+        for name, data in self.inputs.items():
+            leading = self.groups + self.cases if name in self.per_case else self.loop
+            own = [dim for dim in data.dims if dim not in self.groups + self.cases]
+            dims[name] = [*leading, *own]
+        return dims
+
+    @property
+    def output_dims(self) -> dict[str, tuple[str, ...]]:
+        return {
+            name: out.axes(self.groups, self.cases, list(out.sizes)) for name, out in self.outputs.items()
+        }
+
+    @property
+    def entry_bytes(self) -> int:
+        """What a task takes in and gives out for each entry of the `loop`."""
+        whole_cases = tuple(self.sizes[dim] for dim in self.cases if dim not in self.loop)
+        total = 0
+        for out in self.outputs.values():
+            total += np.dtype(out.dtype).itemsize * prod(out.shape((), whole_cases))
+        for name, data in self.inputs.items():
+            if name in self.per_case or not self.independent_cases:
+                whole = [size for dim, size in data.sizes.items() if dim not in self.loop]
+                total += data.dtype.itemsize * prod(whole)
+        return total
 
 
 def _variable(data: Labelled) -> xr.Variable:
     return (data.variable if isinstance(data, xr.DataArray) else data).to_base_variable()
 
 
-def _lazily(
-    task: "_Task",
-    arrays: list[Any],
-    loop: list[str],
-    sizes: Mapping[Hashable, int],
-    dims: Mapping[str, list[str]],
-) -> list[Any]:
+def _dask_inputs(layout: _Layout) -> list[Any]:
+    """The lazy inputs in their chunks, then the others in two bundles: per case, and per group."""
+    chunks = plan(list(layout.inputs.values()), layout.loop, layout.sizes, layout.entry_bytes)
+    arrays, per_case, per_group = [], {}, {}
+    for name, data in layout.inputs.items():
+        if data.chunks is not None:
+            chunked = data.chunk({dim: chunks.get(dim, -1) for dim in data.dims})
+            arrays.append(chunked.set_dims(layout.input_dims[name]).data)
+        elif name in layout.per_case:
+            per_case[name] = data
+        else:
+            per_group[name] = data
+    by_group = {dim: own if dim in layout.groups else (1,) for dim, own in chunks.items()}
+    return [
+        *arrays,
+        bundled(per_case, layout.input_dims, chunks),
+        bundled(per_group, layout.input_dims, by_group),
+    ]
+
+
+def _lazily(task: Task, layout: _Layout) -> list[Any]:
     import dask.array
 
+    arrays, looped = _dask_inputs(layout), len(layout.loop)
     # Every axis that is not looped over is one chunk, and gets a name of its own.
-    cores = [[f"in{i}_{k}" for k in range(array.ndim - len(loop))] for i, array in enumerate(arrays)]
-    made = [
-        {f"out{i}_{k}": sizes[d] for k, d in enumerate(own[len(loop) :])}
-        for i, own in enumerate(dims.values())
-    ]
+    cores = [[f"in{i}_{k}" for k in range(array.ndim - looped)] for i, array in enumerate(arrays)]
+    made = []
+    for i, (name, out) in enumerate(layout.outputs.items()):
+        sizes: dict[Any, int] = {**layout.sizes, **out.sizes}
+        made.append({f"out{i}_{k}": sizes[dim] for k, dim in enumerate(layout.output_dims[name][looped:])})
     signature = "->".join(",".join(f"({','.join(axes)})" for axes in side) for side in (cores, made))
     meta = tuple(np.empty((0,), out.dtype) for out in task.outputs.values())
     results = dask.array.apply_gufunc(
@@ -156,96 +191,6 @@ def _lazily(
     return list(results) if len(meta) > 1 else [results]
 
 
-@dataclass(frozen=True)
-class _Task:
-    """Works through arrays in memory, or one dask block of them, a block of groups at a time."""
-
-    function: BlockFunction
-    names: list[str]
-    lazy: list[str]  # the inputs that come as dask blocks; the others follow in bundles
-    per_case_count: int
-    outputs: Mapping[str, Output]
-    group_axes: int
-    case_axes: int
-    independent_cases: bool
-    block_cases: int
-
-    def __call__(self, *blocks: Any) -> Any:
-        arrays = dict(zip(self.lazy, blocks, strict=False))
-        for bundle in blocks[len(self.lazy) :]:
-            arrays |= bundle.open()
-        with as_task():
-            results = self.run([arrays[name] for name in self.names], None)
-        return tuple(results) if len(results) > 1 else results[0]
-
-    def run(self, arrays: Sequence[Array], label: str | None) -> list[Array]:
-        first, last = self.group_axes, self.group_axes + self.case_axes
-        groups = np.broadcast_shapes(*(array.shape[:first] for array in arrays))
-        cases = np.broadcast_shapes(*(array.shape[first:last] for array in arrays[: self.per_case_count]))
-        shapes = {
-            name: (*((prod(cases),) if out.per_case else ()), *out.sizes.values())
-            for name, out in self.outputs.items()
-        }
-        count = prod(groups)
-        results = {name: np.empty((count, *shapes[name]), out.dtype) for name, out in self.outputs.items()}
-
-        def work(block: slice) -> None:
-            values = self.function(*self._inputs(arrays, groups, cases, block)) if prod(cases) else {}
-            for name, result in results.items():
-                value = values.get(name)
-                if value is not None and value.shape == result.shape and _is_new(value, arrays):
-                    results[name] = value.astype(result.dtype, copy=False)  # A large result is not copied.
-                else:
-                    _fill(result[block], value)
-            shown.update(block.stop - block.start)
-
-        with bar(count, label) as shown:
-            run(work, _even_blocks(count, self.block_cases // max(prod(cases), 1)))
-        return [
-            results[name].reshape((*groups, *(cases if out.per_case else ()), *out.sizes.values()))
-            for name, out in self.outputs.items()
-        ]
-
-    def _inputs(
-        self, arrays: Sequence[Array], groups: tuple[int, ...], cases: tuple[int, ...], block: slice
-    ) -> tuple[Arrays, Arrays]:
-        count, per_case, per_group = block.stop - block.start, {}, {}
-        index = np.unravel_index(np.arange(block.start, block.stop), groups) if groups else ()
-        for position, (name, array) in enumerate(zip(self.names, arrays, strict=True)):
-            # One group, or an input that all share, is a view.
-            place: Any = [
-                0 if size == 1 else i if count > 1 else i[0]
-                for i, size in zip(index, array.shape, strict=False)
-            ]
-            rest = array.shape[self.group_axes :]
-            part = np.broadcast_to(array[(*place, ...)], (count, *rest))
-            own = rest[self.case_axes :]
-            if position < self.per_case_count:
-                per_case[name] = np.broadcast_to(part, (count, *cases, *own)).reshape(
-                    count, prod(cases), *own
-                )
-            else:
-                per_group[name] = part.reshape(count, *own) if self.independent_cases else part
-        return per_case, per_group
-
-
-def _even_blocks(groups: int, most: int) -> list[slice]:
-    """Of at most `most` groups, and as many for each thread, so that all finish together."""
-    rounds = ceil(groups / max(most, 1) / thread_count())
-    return batches(groups, ceil(groups / max(rounds * thread_count(), 1)))
-
-
-def _is_new(value: Array, inputs: Sequence[Array]) -> bool:
-    return value.flags.writeable and not any(np.may_share_memory(value, array) for array in inputs)
-
-
-def _fill(result: Array, value: Array | None) -> None:
-    if value is None or value.shape != result.shape:
-        result[...] = np.nan if result.dtype.kind == "f" else 0
-    if value is not None:
-        result[tuple(map(slice, value.shape))] = value
-
-
 def map_cases(
     function: Callable[..., Array], *inputs: xr.DataArray, core: Sequence[Sequence[Hashable]]
 ) -> xr.DataArray:
@@ -255,7 +200,8 @@ def map_cases(
         variables = [data.variable for data in inputs]
         sizes = {dim: size for data in inputs for dim, size in data.sizes.items()}
         loop = [str(dim) for dim in sizes if not any(dim in dims for dims in core)]
-        chunks = plan(variables, loop, sizes, 8 * max(prod(sizes[dim] for dim in dims) for dims in core))
+        widest = max(prod(sizes[dim] for dim in dims) for dims in core)
+        chunks = plan(variables, loop, sizes, _FLOAT_BYTES * widest)
         inputs = tuple(data.chunk({dim: chunks.get(dim, -1) for dim in data.dims}) for data in inputs)
     result = xr.apply_ufunc(
         _Serial(function) if lazy else function,

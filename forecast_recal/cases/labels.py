@@ -19,6 +19,7 @@ _PLACE = re.compile(r"(^|_)(lat|latitude|lon|longitude)$", re.IGNORECASE)
 _LONGITUDE = re.compile(r"(^|_)(lon|longitude)$", re.IGNORECASE)
 _ELEVATION = re.compile(r"(^|_)(elevation|elev|altitude|alt|orography)$", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"(^|_)(id|ids|code|wmo|station|site|series|location)($|_id$|_name$)", re.IGNORECASE)
+_FLOAT32_ERROR = 2.5e-7  # of two labels together
 
 
 def plain(values: Any) -> NDArray[Any]:
@@ -117,7 +118,7 @@ def match(name: Hashable, available: Any, wanted: Any, owner: str) -> NDArray[np
     if (found >= 0).all() or not available.size or not (kinds <= set("iuf") and ("f" in kinds or longitude)):
         return found
     index = pd.Index(available.astype(float)).dropna().sort_values()
-    tolerance = 2.5e-7 * max(np.abs(index).max(), 360.0 * longitude)
+    tolerance = _FLOAT32_ERROR * max(np.abs(index).max(), 360.0 * longitude)
     if is_place(name):  # GRIB 1 rounds to 0.001°, and a float32 range drifts as it goes.
         tolerance = max(tolerance, _SAME_PLACE)
     if len(index) > 1:

@@ -15,6 +15,7 @@ from forecast_recal.cases.roles import Dims, Roles, ensemble
 from forecast_recal.errors import InputError, Phrase
 
 Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
+_SCANNED_VALUES = 2**20  # at a time
 
 
 def refuse(data: xr.DataArray, test: Test, problem: str, *advice: Phrase) -> xr.DataArray:
@@ -64,7 +65,7 @@ def _infinite(values: NDArray[Any]) -> NDArray[np.bool_]:
     from forecast_recal.core.compute import batches, run  # Not at the top: --help does without Numba.
 
     flat = values.ravel("K")
-    found = run(lambda part: np.isinf(flat[part]).any(), batches(flat.size, 2**20))
+    found = run(lambda part: np.isinf(flat[part]).any(), batches(flat.size, _SCANNED_VALUES))
     return np.isinf(values) if any(found) else np.zeros((), bool)
 
 

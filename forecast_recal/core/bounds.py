@@ -6,6 +6,8 @@ import numpy as np
 
 from forecast_recal.core.compute import Array
 
+_FLOAT32_ERROR = 1.2e-7
+
 
 @dataclass(frozen=True)
 class Bounds:
@@ -40,7 +42,7 @@ class Bounds:
         clipped: Array = np.clip(values.astype(np.float64), self.lower, self.upper)
         for bound in (self.lower, self.upper):
             if np.isfinite(bound) and bound:
-                clipped[np.abs(clipped - bound) <= 1.2e-7 * abs(bound)] = bound
+                clipped[np.abs(clipped - bound) <= _FLOAT32_ERROR * abs(bound)] = bound
         return clipped
 
     def to_latent(self, values: Array) -> Array:

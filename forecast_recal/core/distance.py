@@ -2,6 +2,8 @@
 
 The values of a block of ensembles are sorted once and swept in order, so that the work per pair of ensembles
 is a run of branch-free multiply-adds and not a merge.
+
+See Székely and Rizzo (2013), doi:10.1016/j.jspi.2013.03.018.
 """
 
 from typing import NamedTuple
@@ -12,6 +14,7 @@ from forecast_recal.core.compute import Array, batches, compiled, floats, map_ro
 
 _BLOCK = 384  # ensembles in one sweep, whose sums then stay in cache
 _ROUNDING = 1e-13  # Distances below this share of the values' size are rounding error.
+_CENTRE_CASES = 64  # that give a value near the middle, which keeps the sums accurate
 
 
 class _Swept(NamedTuple):
@@ -34,7 +37,7 @@ def _prepare(members: Array, centre: float) -> _Swept:
 
 
 def _centre(members: Array) -> float:
-    present = members[:: len(members) // 64 + 1]
+    present = members[:: len(members) // _CENTRE_CASES + 1]
     present = present[~np.isnan(present)]
     return float(present.mean(dtype=np.float64)) if present.size else 0.0
 

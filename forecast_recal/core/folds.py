@@ -1,4 +1,7 @@
-"""Cross-validation folds that respect time, and how much a persistent record is worth."""
+"""Cross-validation folds that respect time, and how much a persistent record is worth.
+
+On blocked folds, see Roberts et al. (2017), doi:10.1111/ecog.02881.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple

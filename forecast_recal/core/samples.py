@@ -5,6 +5,7 @@ import numpy as np
 from forecast_recal.core.compute import Array, compiled, floats
 
 GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly over (0, 1), and follow no period.
+LEVEL_ROUNDING = 1e-12  # A level this close to a step of a distribution is on it.
 
 
 def midpoint_levels(count: int) -> Array:
@@ -32,7 +33,7 @@ def _quantiles(atoms: Array, weights: Array, levels: Array) -> Array:
             total += 0.0 if np.isnan(x[i]) else w[i]
         i, reached, value = 0, 0.0, np.nan
         for k in range(len(q)):
-            while i < len(x) and (reached == 0 or reached < (q[k] - 1e-12) * total):
+            while i < len(x) and (reached == 0 or reached < (q[k] - LEVEL_ROUNDING) * total):
                 if w[i] > 0 and not np.isnan(x[i]):
                     reached += w[i]
                     value = x[i]
@@ -44,7 +45,7 @@ def _quantiles(atoms: Array, weights: Array, levels: Array) -> Array:
 def member_quantiles(ordered: Array, levels: Array) -> Array:
     """`quantiles` of equally weighted members, ``ordered: (..., member)``, as ``(..., level)``."""
     count = ordered.shape[-1] - np.isnan(ordered).sum(axis=-1, keepdims=True)
-    rank = np.ceil((levels - 1e-12) * count).astype(np.intp)
+    rank = np.ceil((levels - LEVEL_ROUNDING) * count).astype(np.intp)
     return np.take_along_axis(ordered, np.maximum(rank - 1, 0), axis=-1)
 
 

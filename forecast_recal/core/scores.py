@@ -1,8 +1,15 @@
-"""The CRPS and the energy score of weighted samples. NaN marks a missing member."""
+"""The CRPS and the energy score of weighted samples. NaN marks a missing member.
+
+Both are from Gneiting and Raftery (2007), doi:10.1198/016214506000001437, and their fair forms from
+Ferro (2014), doi:10.1002/qj.2270.
+"""
 
 import numpy as np
 
 from forecast_recal.core.compute import Array, compiled, map_rows
+
+_BATCH_PRODUCTS = 2**17  # of pairs of members, that stay in cache
+_NEAR_TWINS = 1e-6  # a squared distance, over the squared norm
 
 
 def crps(members: Array, observation: Array, weights: Array | None = None, *, fair: bool = False) -> Array:
@@ -73,7 +80,9 @@ def energy_score(
 
     count, components = members.shape[-2:]
     weights = np.ones(count) if weights is None else weights
-    size = 2**17 * components // max(count, components, 1)  # The products hold count² values a case.
+    size = (
+        _BATCH_PRODUCTS * components // max(count, components, 1)
+    )  # The products hold count² values a case.
     return map_rows(score, members, observation, weights, core=(2, 1, 1), size=size)
 
 
@@ -120,10 +129,10 @@ def _energy(members: Array, products: Array, errors: Array, weights: Array, fair
             close = 0
             for j in range(i):
                 squares[j] = norms[i] + norms[j] - 2.0 * products[case, i, j]
-                close += squares[j] < 1e-6 * norms[i]
+                close += squares[j] < _NEAR_TWINS * norms[i]
             if close:  # The products of near twins cancel: take those distances directly.
                 for j in range(i):
-                    if squares[j] < 1e-6 * norms[i]:
+                    if squares[j] < _NEAR_TWINS * norms[i]:
                         squares[j] = 0.0
                         for k in range(components):
                             squares[j] += (members[case, i, k] - members[case, j, k]) ** 2

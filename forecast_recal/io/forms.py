@@ -63,7 +63,14 @@ class Form:
             elif not cells.is_numeric(given.frame[title]) and given.frame[title].nunique(dropna=False) == 1:
                 kept[title], constants[title] = title, cells.text(given.frame[title].iloc[:1])[0]
         lead = sheet.roles.get("lead")
-        kinds = {} if given.separator else {title: infer_dtype(given.frame[title]) for title in kept}
+        typed = {} if given.separator else kept
+        texts, dates = [], []
+        for title, holds in typed.items():
+            kind = infer_dtype(given.frame[title])
+            if kind == "string" and holds == ALONG:
+                texts.append(title)
+            elif kind == "date" and holds in (TIME, VALID):
+                dates.append(title)
         return cls(
             layout=dialect.name or ("long" if is_long else "wide"),
             columns=kept,
@@ -72,10 +79,8 @@ class Form:
             lead_units=None if lead is None else lead.units or sheet.spelling.lead_units,
             timezone=_timezone(sheet),
             has_own_samples=dialect.has_own_samples,
-            text_titles=[title for title in kept if kinds.get(title) == "string" and kept[title] == ALONG],
-            date_titles=[
-                title for title in kept if kinds.get(title) == "date" and kept[title] in (TIME, VALID)
-            ],
+            text_titles=texts,
+            date_titles=dates,
         )
 
     def to_text(self) -> str:

@@ -19,6 +19,8 @@ from forecast_recal.io.table_files import Table
 
 _ROW_NUMBERS = ("id", "row_id", "record_id")
 _LARGEST_PLACE = 2**31  # Larger ones are numbered anew, so that the next product cannot overflow.
+_LEAST_SPLIT = 1.5  # A column tells series apart if it multiplies the places by this,
+_FULL_SPLIT = 0.75  # and one of numbers if also by this share of its different values.
 
 
 class Grid:
@@ -137,7 +139,7 @@ def add_series(grid: Grid, candidates: Sequence[Column], measured: Sequence[Colu
         if named:
             wanted = count < rows or each.name not in _ROW_NUMBERS or max(grid.sizes.values(), default=1) == 1
         else:
-            least = max(1.5, 0.75 * count) if each in measured else 1.5
+            least = max(_LEAST_SPLIT, _FULL_SPLIT * count) if each in measured else _LEAST_SPLIT
             wanted = places < rows and grid.places(values) >= least * places
         if wanted:
             grid.refuse_twins(each.title, values)

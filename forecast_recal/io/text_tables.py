@@ -170,17 +170,18 @@ class _Body:
         if not len(self.lines):
             return dict.fromkeys(titled, np.empty(0))
         above = self.header.line
+        skipped = [*range(above), *np.add(self.skipped, above)]
+        kinds = dict.fromkeys(range(self.widest), str) | dict.fromkeys(numeric, float)
         frame = pd.read_csv(
             **self.text.for_pandas(),
             sep=self.header.separator,
             header=None,
             names=range(self.widest),
-            # With a plain count, pandas reads on several threads.
-            skiprows=[*range(above), *(above + row for row in self.skipped)] if self.skipped else above,
+            skiprows=skipped if self.skipped else above,  # Given a count, pandas reads on several threads.
             skip_blank_lines=False,
             skipinitialspace=True,
             nrows=most_rows,
-            dtype={place: float if place in numeric else str for place in range(self.widest)},
+            dtype=kinds,
             decimal=decimal,
             keep_default_na=False,
             na_values=dict.fromkeys(numeric, _SPELLED_MISSING),

@@ -133,15 +133,20 @@ def by_name(
         if isinstance(value, Mapping) and (unknown := [name for name in value if name not in names]):
             advice = " For one value at each site, give a DataArray." * (option == "capacity")
             raise InputError(f"{option} names {unknown}, but the forecast's variables are {names}.{advice}")
-    return [
-        (
-            forecast[name] if several else forecast,
-            pick(observation, name, "observation", alone=len(names) == 1),
-            {
-                option: value[name] if isinstance(value, Mapping) else value
-                for option, value in options.items()
-                if not isinstance(value, Mapping) or name in value
-            },
-        )
-        for name in names
-    ]
+    found = []
+    for name in names:
+        data = forecast[name] if several else forecast
+        observed = pick(observation, name, "observation", alone=len(names) == 1)
+        found.append((data, observed, _options_of(name, options)))
+    return found
+
+
+def _options_of(name: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A variable that a mapping leaves out gets the option's default."""
+    own = {}
+    for option, value in options.items():
+        if not isinstance(value, Mapping):
+            own[option] = value
+        elif name in value:
+            own[option] = value[name]
+    return own

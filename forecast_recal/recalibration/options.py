@@ -13,6 +13,7 @@ from forecast_recal.recalibration.recipe import Recipe
 Limits = tuple[float | None, float | None]
 
 _ROUNDING = 1e-3  # by which a count may miss a whole number, as after packing
+_SLACK_SHARE, _LEAST_SLACK, _FLOAT32_ERROR = 0.01, 1e-4, 1e-6  # by which a value may pass a bound
 
 
 def check_capabilities(recipe: Recipe) -> None:
@@ -45,11 +46,9 @@ def is_fractional(values: Array) -> Array:
 
 def _check_bounds(bounds: Any) -> Limits:
     try:
-        lower, upper = (
-            None if b is None or np.isinf(b) else float(b)
-            for b in ((None, None) if bounds is None else bounds)
-        )
-        if (-np.inf if lower is None else lower) < (np.inf if upper is None else upper):
+        lower, upper = (None, None) if bounds is None else map(_limit, bounds)
+        edges = Bounds.of(lower, upper)
+        if edges.lower < edges.upper:
             return lower, upper
     except (TypeError, ValueError):
         pass
@@ -58,12 +57,17 @@ def _check_bounds(bounds: Any) -> Limits:
     )
 
 
+def _limit(given: Any) -> float | None:
+    return None if given is None or np.isinf(given) else float(given)
+
+
 def outside(recipe: Recipe, values: Array) -> Array:
     """Violations too large to be rounding: over 1% of the values' range."""
     bounds = Bounds.of(*recipe.bounds)
     inside = bounds.clip(values)
     span = np.nanmax(inside, initial=-np.inf) - np.nanmin(inside, initial=np.inf)
-    return np.asarray(np.abs(values - inside) > np.maximum(max(0.01 * span, 1e-4), 1e-6 * np.abs(inside)))
+    slack = np.maximum(max(_SLACK_SHARE * span, _LEAST_SLACK), _FLOAT32_ERROR * np.abs(inside))
+    return np.asarray(np.abs(values - inside) > slack)
 
 
 def check_timezone(timezone: str | None) -> str | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import xarray as xr
 
 from forecast_recal.atomic import atomic_path
+from forecast_recal.cases.chunking import block_sizes
 from forecast_recal.core.features.terms import FORMULAS
 from forecast_recal.errors import InputError
 from forecast_recal.recalibration import format_1
@@ -18,6 +19,7 @@ from forecast_recal.recalibration.recipe import Recipe
 FORMAT = "forecast_recal model"
 VERSION = 2
 _LAZY_BYTES = 64 * 2**20  # Larger models stay on disk until they are used.
+_CHUNK_BYTES = 2**20  # A task reads only the chunks of its own groups.
 
 
 def write(parts: Sequence[Part], path: str | os.PathLike[str]) -> None:
@@ -44,11 +46,9 @@ def _write_part(part: Part, path: Path, group: str) -> None:
 
 
 def _storage_chunks(array: xr.DataArray, groups: tuple[str, ...]) -> list[int]:
-    chunks, room = [], 2**20 // array.dtype.itemsize
-    for dim in reversed(array.dims):
-        chunks.append(max(1, min(array.sizes[dim], room)) if dim in groups else array.sizes[dim])
-        room //= chunks[-1]
-    return chunks[::-1]
+    whole = [dim for dim in array.dims if dim not in groups]
+    sizes = block_sizes(array.sizes, whole, _CHUNK_BYTES // array.dtype.itemsize, {})
+    return [max(size, 1) for size in sizes.values()]
 
 
 def read(path: str | os.PathLike[str]) -> list[Part]:

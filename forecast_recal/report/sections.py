@@ -95,12 +95,12 @@ def _example(sample: Mapping[str, Paired]) -> Iterator[Section]:
     counts = usable.sum(along).compute()
     best = _best_place(counts, time)
     index: dict[Any, Any] = {dim: [position] for dim, position in zip(counts.dims, best, strict=True)}
-    where = [
-        f"lead {lead_names(counts[first.roles.lead])[i]}"
-        if dim == lead
-        else f"{'issued' if dim == time else dim} {label_text(counts[dim].values[i])}"
-        for dim, (i,) in index.items()
-    ]
+    where = []
+    for dim, (position,) in index.items():
+        if dim == lead:
+            where.append(f"lead {lead_names(counts[first.roles.lead])[position]}")
+        else:
+            where.append(f"{'issued' if dim == time else dim} {label_text(counts[dim].values[position])}")
     if along == time:
         index[time] = np.flatnonzero(usable.isel(index).values.ravel())[-_FAN_TIMES:]
         if len(index[time]) < 2:
@@ -111,7 +111,8 @@ def _example(sample: Mapping[str, Paired]) -> Iterator[Section]:
         plot.fan_of(panels.new_axes(), {name: select(own, index)}, colours, by_valid_time=True)
         for name, own in sample.items()
     ]
-    caption = f"The latest verified forecast{'s' * (along == time)}{': ' * bool(where)}{', '.join(where)}."
+    caption = "The latest verified forecasts" if along == time else "The latest verified forecast"
+    caption += f": {', '.join(where)}." if where else "."
     yield Section("An example", caption, panels.on_one_scale(axes))
 
 

@@ -35,26 +35,35 @@ def rows(evaluation: xr.Dataset, lead: str | None) -> list[list[str]]:
         evaluation = evaluation.expand_dims(lead)
     template = evaluation["crps"].transpose(..., FORECAST)
     lead_dim = None if lead is None else evaluation[lead].dims[0]
-    labels = [
-        lead_names(evaluation[lead])
-        if dim == lead_dim
-        else [label_text(each) for each in template[dim].values]
-        for dim in template.dims
-    ]
-    typical = np.abs(template.values[np.isfinite(template.values) & (template.values != 0)])
-    plain = f".{max(0, 3 - int(np.floor(np.log10(np.median(typical))))) if typical.size else 3}f"
-    cells = [
-        [
-            "-" if np.isnan(value) else format(value, spec or plain)
-            for value in evaluation[name].broadcast_like(template).transpose(*template.dims).values.ravel()
-        ]
-        for name, (_, spec) in columns.items()
-    ]
-    header = ["lead" if dim == lead_dim else str(dim) for dim in template.dims]
-    return [
-        [*header, *(title for title, _ in columns.values())],
-        *([*where, *values] for where, *values in zip(product(*labels), *cells, strict=True)),
-    ]
+    labels = {str(dim): list(map(label_text, template[dim].values)) for dim in template.dims}
+    if lead is not None:
+        labels[str(lead_dim)] = lead_names(evaluation[lead])
+    usual = _usual_format(template.values)
+    cells = {}
+    for name, (title, spec) in columns.items():
+        values = evaluation[name].broadcast_like(template).transpose(*template.dims)
+        cells[title] = _formatted(values, spec or usual)
+    titles = ["lead" if dim == lead_dim else dim for dim in labels]
+    return _table(titles, list(labels.values()), cells)
+
+
+def _usual_format(scores: np.ndarray) -> str:
+    """As many decimals as give the typical score four digits."""
+    sizes = np.abs(scores[np.isfinite(scores) & (scores != 0)])
+    magnitude = int(np.floor(np.log10(np.median(sizes)))) if sizes.size else 0
+    return f".{max(0, 3 - magnitude)}f"
+
+
+def _formatted(values: xr.DataArray, spec: str) -> list[str]:
+    return ["-" if np.isnan(value) else format(value, spec) for value in values.values.flat]
+
+
+def _table(titles: list[str], labels: list[list[str]], cells: dict[str, list[str]]) -> list[list[str]]:
+    """A header, and a row for each combination of the `labels`. The `cells` are columns, by title."""
+    table = [titles + list(cells)]
+    for row, place in enumerate(product(*labels)):
+        table.append(list(place) + [column[row] for column in cells.values()])
+    return table
 
 
 def event_rows(evaluation: xr.Dataset) -> list[list[str]]:
@@ -68,18 +77,13 @@ def event_rows(evaluation: xr.Dataset) -> list[list[str]]:
         columns["skill"] = (1 - brier / base.where(base > 0), ".1%")
     chance = frequency * (1 - frequency)
     columns["skill against the base rate"] = (1 - brier / chance.where(chance > 0), ".1%")
-    cells = [
-        [
-            "-" if np.isnan(value) else format(value, spec)
-            for value in own.transpose(THRESHOLD, FORECAST).values.flat
-        ]
-        for own, spec in columns.values()
-    ]
-    places = product(
-        [f"{each:g}" for each in evaluation[THRESHOLD].values], map(str, evaluation[FORECAST].values)
-    )
-    header = [with_units(THRESHOLD, evaluation["crps"].attrs.get("units")), FORECAST, *columns]
-    return [header, *([*where, *values] for where, *values in zip(places, *cells, strict=True))]
+    cells = {
+        title: _formatted(own.transpose(THRESHOLD, FORECAST), spec) for title, (own, spec) in columns.items()
+    }
+    thresholds = [f"{each:g}" for each in evaluation[THRESHOLD].values]
+    names = list(map(str, evaluation[FORECAST].values))
+    titles = [with_units(THRESHOLD, evaluation["crps"].attrs.get("units")), FORECAST]
+    return _table(titles, [thresholds, names], cells)
 
 
 def totals(evaluation: xr.Dataset) -> list[str]:
@@ -91,17 +95,15 @@ def totals(evaluation: xr.Dataset) -> list[str]:
         energy = evaluation["energy_score"]
         means[energy.attrs["long_name"].capitalize()] = energy.mean([d for d in energy.dims if d != FORECAST])
     names, units = evaluation[FORECAST].values, evaluation["crps"].attrs.get("units")
-    covered = ", ".join(
-        f"{name} {share:.1%}"
-        for name, share in zip(names, overall(evaluation, "coverage").values, strict=True)
-    )
-    return [
-        f"{with_units(title, units)}: "
-        + ", ".join(f"{name} {value:.4g}" for name, value in zip(names, mean.values, strict=True))
-        for title, mean in means.items()
-    ] + [f"In the central {evaluation.attrs['interval']:.0%} interval: {covered}"] * (
-        INTERVAL_SCORE in evaluation
-    )
+
+    def listed(values: xr.DataArray, spec: str) -> str:
+        return ", ".join(f"{name} {value:{spec}}" for name, value in zip(names, values.values, strict=True))
+
+    lines = [f"{with_units(title, units)}: {listed(mean, '.4g')}" for title, mean in means.items()]
+    if INTERVAL_SCORE in evaluation:
+        covered = listed(overall(evaluation, "coverage"), ".1%")
+        lines.append(f"In the central {evaluation.attrs['interval']:.0%} interval: {covered}")
+    return lines
 
 
 def aligned(table: list[list[str]]) -> str:

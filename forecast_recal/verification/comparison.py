@@ -1,4 +1,7 @@
-"""A test of whether one forecast scores better than another."""
+"""A test of whether one forecast scores better than another.
+
+After Diebold and Mariano (1995), doi:10.1080/07350015.1995.10524599.
+"""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,7 @@
-"""Why a forecast scores as it does."""
+"""Why a forecast scores as it does.
+
+The terms are those of Bröcker (2009), doi:10.1002/qj.456.
+"""
 
 from dataclasses import replace
 from functools import partial

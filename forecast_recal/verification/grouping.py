@@ -19,6 +19,7 @@ from forecast_recal.errors import InputError
 from forecast_recal.verification.inputs import Paired
 
 Pool = str | Iterable[str]
+_BATCH_VALUES = 2**17  # that stay in cache
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ def _in_batches(
     cases, members = arrays["members"].shape
     parts = run(
         lambda rows: function(*(array[rows].astype(np.float64, order="C") for array in arrays.values())),
-        batches(cases, 2**17 // members),
+        batches(cases, _BATCH_VALUES // members),
     )
     return {name: np.concatenate(own) for name, own in zip(names, zip(*parts, strict=True), strict=True)}
 

@@ -16,6 +16,9 @@ from forecast_recal.verification.grouping import Grouping, Pool, as_members, per
 from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, describe, paired
 from forecast_recal.verification.weighting import CaseWeights, with_weights
 
+_QUANTILE_MEMBERS = 20  # that stand for a forecast without members
+_BATCH_SHARES = 2**17  # that stay in cache
+
 
 @by_variable
 def rank_histogram(
@@ -55,7 +58,7 @@ def rank_histogram(
 
 def ranks_of(pairs: Paired, pool: Pool) -> xr.DataArray:
     """`rank_histogram` of a paired forecast."""
-    pairs = as_members(pairs, 20)
+    pairs = as_members(pairs, _QUANTILE_MEMBERS)
     edges = ranks.rank_edges(pairs.members.sizes[pairs.member], pairs.sampling)
     counts = _histogram(pairs, pool, edges, "rank", np.arange(1, len(edges)))
     return describe(counts, "rank_histogram", "cases by the rank of the observation", "1")
@@ -124,7 +127,7 @@ def _covered(sampling: Kind, interval: float, members: Array, weights: Array, y:
 
 def _count(edges: Array, arrays: dict[str, Array]) -> dict[str, Array]:
     counts, weight = np.zeros(len(edges) - 1), arrays["weight"]
-    for rows in batches(len(weight), 2**17 // len(edges)):
+    for rows in batches(len(weight), _BATCH_SHARES // len(edges)):
         counts += weight[rows] @ ranks.shares(arrays["lowest"][rows], arrays["highest"][rows], edges)
     counted = weight[~np.isnan(arrays["lowest"]) & (weight > 0)]
     return {"counts": counts / counted.mean() if counted.size else counts}

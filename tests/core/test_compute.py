@@ -1,5 +1,6 @@
 import threading
 
+import pytest
 from threadpoolctl import threadpool_info
 
 from forecast_recal.core.compute import run, threads
@@ -24,3 +25,15 @@ def test_several_items_run_at_once():
     meeting = threading.Barrier(2, timeout=30)
     with threads(2):
         assert sorted(run(lambda _: meeting.wait(), range(2))) == [0, 1]
+
+
+def test_the_first_failure_is_raised_and_stops_the_rest():
+    begun = []
+
+    def work(item):
+        begun.append(item)
+        raise KeyError(item)
+
+    with threads(2), pytest.raises(KeyError, match="0"):
+        run(work, range(100))
+    assert len(begun) <= 2

@@ -33,11 +33,11 @@ def test_cross_and_paired_equal_scipy_for_unequal_sizes(a, b):
 
 @pytest.mark.parametrize("offset", [0, 101325])
 def test_many_blocks_equal_the_sum_over_member_pairs(offset):
-    members = np.random.default_rng(0).normal(size=(300, 5)) + offset
+    members = np.random.default_rng(0).normal(size=(2 * distance._BLOCK + 30, 3)) + offset
     gaps = np.abs(members[:, None, :, None] - members[None, :, None, :]).mean((2, 3))
     expected = gaps - (np.diag(gaps)[:, None] + np.diag(gaps)) / 2
     np.testing.assert_allclose(distance.pairwise(members), expected, atol=1e-10)
-    np.testing.assert_allclose(distance.cross(np.tile(members, (4, 1)), members)[900:], expected, atol=1e-10)
+    np.testing.assert_allclose(distance.cross(members[::-1], members)[::-1], expected, atol=1e-10)
 
 
 def test_the_median_ignores_identical_ensembles():

@@ -44,6 +44,8 @@ class Design:
         tests = {test: test(features.cases) for test in {family.available for family in families}}
         available = np.stack([tests[family.available] for family in families], axis=1)[:, owner]
         usable = (varies & available)[:, None] & ~np.isnan(evidence)
+        kinds = np.array([each.candidate.value if each.candidate else 0 for each in families])
+        sources = np.array([family.source for family in families])
         return cls(
             values=values,
             centre=centre,
@@ -53,8 +55,8 @@ class Design:
             evidence=evidence,
             least_penalty=1 / size**2,
             prior_mean=np.where(usable, mean * spread[:, None], 0.0),
-            candidate=np.array([each.candidate.value if each.candidate else 0 for each in families])[owner],
-            source=np.array([family.source for family in families])[owner],
+            candidate=kinds[owner],
+            source=sources[owner],
         )
 
     @cached_property

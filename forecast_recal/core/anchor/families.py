@@ -21,6 +21,9 @@ _WEEKLY_DAYS = 20  # Nor, in less than this, a weekday or an hour from the weath
 _LEAST_HALF_LIFE = 2.0  # in issue intervals, with which recent errors fade across a gap
 _LOG_FLOOR = 0.1  # under a size whose logarithm is a term
 _MEMORY_YEARS = 3.0
+_SEASONAL_MONTHS = 11  # of the twelve, that a record must have seen
+SPREAD_FLOOR, _HIGH_FLOOR, _TEXTBOOK_FLOOR = 0.3, 1.0, 0.02  # under the spread, in typical spreads
+_ROOM_FLOOR = 0.5  # under the distance from a bound, in usual ones
 
 
 class Prior(NamedTuple):
@@ -54,7 +57,7 @@ def covers_seasons(cases: Cases) -> Array:
     """The groups whose cases span well over a year, and nearly all months."""
     months = np.floor(cases.calendar[..., YEARS] % 1 * 12)
     seen = (months[:, None] == np.arange(12)[:, None]).any(axis=2)
-    return np.asarray((seen.sum(axis=1) >= 11) & (_years_spanned(cases) >= _SEASONAL_YEARS))
+    return np.asarray((seen.sum(axis=1) >= _SEASONAL_MONTHS) & (_years_spanned(cases) >= _SEASONAL_YEARS))
 
 
 def covers_weeks(cases: Cases) -> Array:
@@ -119,7 +122,7 @@ def textbook_plan(setup: Setup) -> Plan:
     families = [
         Family(_one("constant"), Prior(FREE, np.inf), Prior(FREE, np.inf)),
         Family(_one("level"), location=Prior(FREE, 4 * SHIFT)),
-        Family(_one("log_spread", 0.02), scale=Prior(FREE, STRETCH)),
+        Family(_one("log_spread", _TEXTBOOK_FLOOR), scale=Prior(FREE, STRETCH)),
         *_source_families(setup),
         *recent_families(setup),
         *_covariate_families(setup),
@@ -140,11 +143,11 @@ def _ensemble_families(setup: Setup) -> list[Family]:
     families = [
         Family(_one("level"), location=Prior(LIKELY, SHIFT)),
         # Two floors under the spread let the data say how far to trust a very narrow ensemble.
-        Family(_one("log_spread", 0.3), Prior(DOUBTFUL, SHIFT), _FOLLOWS_SPREAD),
-        Family(_one("log_spread", 1.0), scale=Prior(LIKELY, STRETCH)),
+        Family(_one("log_spread", SPREAD_FLOOR), Prior(DOUBTFUL, SHIFT), _FOLLOWS_SPREAD),
+        Family(_one("log_spread", _HIGH_FLOOR), scale=Prior(LIKELY, STRETCH)),
     ]
     if setup.bounds.bounded:
-        room = Family(_one("log_room", 0.5), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, STRETCH))
+        room = Family(_one("log_room", _ROOM_FLOOR), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, STRETCH))
         return [*families, room]
     bends = tuple(Term("level_bend", (knot,)) for knot in _KNOTS)
     return [*families, Family(bends, location=Prior(DOUBTFUL, SHIFT))]

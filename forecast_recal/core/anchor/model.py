@@ -18,6 +18,8 @@ from forecast_recal.core.samples import GOLDEN
 from forecast_recal.core.state import State, stored
 
 _STRANGE_SPREAD = (1.5, 4.0)  # times the widest of the training: from a record to another system
+_FIRST_SHARE = 0.3  # where the even sequence of imputed levels starts
+_END_LEVEL = 1e-6  # the furthest that is imputed
 
 
 class Logistic(NamedTuple):
@@ -39,9 +41,9 @@ class Logistic(NamedTuple):
         """Standardised errors. A censored one is imputed from the distribution beyond the bound."""
         standard: Array = (outcomes.value - self.location) / self.scale
         where = np.nonzero(outcomes.censored)
-        side, share = outcomes.censored[where], (where[1] * GOLDEN + 0.3) % 1
+        side, share = outcomes.censored[where], (where[1] * GOLDEN + _FIRST_SHARE) % 1
         beyond = expit(-side * standard[where]) * share
-        standard[where] = -side * logit(np.clip(beyond, 1e-6, 1 - 1e-6))
+        standard[where] = -side * logit(np.clip(beyond, _END_LEVEL, 1 - _END_LEVEL))
         return standard
 
 

@@ -97,9 +97,8 @@ def backfit(problem: Problem, theta: Array, penalty: Array, factors: list[Units]
     tables = [np.empty((len(theta), 3, 0))] * (len(factors) + 1)
     for sweep in range(_SWEEPS if factors else 0):
         if sweep:
-            theta = logistic.minimise(
-                apply(problem, offsets), penalty, theta, tolerance=np.inf
-            ).theta  # one step
+            one_step = logistic.minimise(apply(problem, offsets), penalty, theta, tolerance=np.inf)
+            theta = one_step.theta
         for k, units in enumerate(factors):
             shift, scale, precision = _update(apply(problem, offsets), theta, units, shifts[k], log_scales[k])
             shifts[k], log_scales[k] = shift.held_out, scale.held_out

@@ -12,6 +12,7 @@ from forecast_recal.core.linear import ridge_inverse
 
 _ROUNDS = 12
 _STRONGEST = 1e3  # times its curvature: a coefficient with a larger penalty is left out
+_CEILING = 1e3 * _STRONGEST  # It keeps the penalties finite meanwhile.
 
 
 def penalties(
@@ -62,7 +63,7 @@ def _iterate(
             for i in range(size if turn < _ROUNDS else 0):
                 own = family[used[i]]
                 wanted = evidence[g, used[i]] * freedom[own] / (squares[own] + 1e-300)
-                penalty[i] = max(min(wanted, 1e3 * _STRONGEST * matrix[i, i]), floor[g, used[i]])
+                penalty[i] = max(min(wanted, _CEILING * matrix[i, i]), floor[g, used[i]])
         for i in range(size):
             if penalty[i] < _STRONGEST * matrix[i, i]:
                 found[g, used[i]] = penalty[i]

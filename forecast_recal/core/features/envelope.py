@@ -14,7 +14,7 @@ from forecast_recal.core.state import State, stored
 
 _LEVEL_WIDTHS = 2.0  # of the training's range, by which a mean may lie outside it,
 _LEVEL_WIDTHS_AFTER_A_YEAR = 0.5  # and once that has seen every season
-_YEAR_OF_CASES = 300
+_NEARLY_A_YEAR, _YEAR_OF_CASES = 0.95, 300
 _CODE_SIZE = 1.5  # times the furthest that a mean may lie from zero
 _WIDER = 5.0  # times the widest spread of the training
 _NARROWER = 0.1  # times its narrowest
@@ -50,7 +50,7 @@ class Envelope(State):
         observed = masked.extremes(cases.observation, cases.present)
         width = np.maximum(np.diff(means, axis=1), np.diff(observed, axis=1))
         years = np.diff(masked.extremes(cases.calendar[..., YEARS], cases.present), axis=1)
-        is_long = (years > 0.95) & (cases.present.sum(axis=1, keepdims=True) >= _YEAR_OF_CASES)
+        is_long = (years > _NEARLY_A_YEAR) & (cases.present.sum(axis=1, keepdims=True) >= _YEAR_OF_CASES)
         mean_fence = means + width * np.where(is_long, _LEVEL_WIDTHS_AFTER_A_YEAR, _LEVEL_WIDTHS) * [-1, 1]
         return cls(
             mean_fence, spreads * [_NARROWER, _WIDER], masked.median(count, cases.present), covariate_fence

@@ -15,6 +15,8 @@ from forecast_recal.core.state import State, stored
 
 _OWN_BIAS_CASES = 5  # A series with fewer has the bias of its group.
 _ROUNDING = 1e-9  # Variation below this share of a value's size is not real.
+_LEAST_ERROR = 1e-6  # of the observations' deviation, for a perfect forecast
+_LEAST_LEVEL_SPREAD = 1e-3  # in typical errors, for a forecast that never varies
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def prepare(cases: Cases, setup: Setup) -> tuple[Features, Outcomes]:
 def _measure(cases: Cases, ensembles: Ensembles, outcomes: Outcomes, own_sizes: Sizes) -> Reference:
     present = cases.present
     unit = _typical_error(outcomes.value - ensembles.mean, cases, own_sizes.series_size.shape[1])
-    unit = np.maximum(unit, 1e-6 * masked.deviation(outcomes.value, present) + 1e-300)  # a perfect forecast
+    unit = np.maximum(unit, _LEAST_ERROR * masked.deviation(outcomes.value, present) + 1e-300)
     typical_spread = masked.mean(ensembles.spread, present & (ensembles.spread > _ROUNDING * unit[:, None]))
 
     column_mean, column_spread = _moments(cases.covariates.transpose(0, 2, 1), present)
@@ -113,7 +115,7 @@ def _measure(cases: Cases, ensembles: Ensembles, outcomes: Outcomes, own_sizes: 
     return Reference(
         sizes=own_sizes,
         level_mean=masked.mean(ensembles.mean, present),
-        level_spread=np.maximum(masked.deviation(ensembles.mean, present), 1e-3 * unit),
+        level_spread=np.maximum(masked.deviation(ensembles.mean, present), _LEAST_LEVEL_SPREAD * unit),
         level_range=masked.extremes(ensembles.mean, present),
         typical_spread=np.where(typical_spread > 0, typical_spread, unit),
         typical_error=unit,

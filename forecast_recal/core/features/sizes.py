@@ -3,6 +3,8 @@
 Terms are shared within a group, in units of its typical error. That is right for the temperatures of many
 stations, and wrong for a shop that sells seven beside one that sells 900,000. Where the series' errors differ
 that much, each is centred on its own level and divided by its own typical error.
+
+The power law is that of Taylor (1961), doi:10.1038/189732a0.
 """
 
 from dataclasses import dataclass

@@ -11,6 +11,7 @@ from forecast_recal.core.anchor.fitting import AnchorFit
 from forecast_recal.core.compute import Array, batches, run
 from forecast_recal.core.features.cases import Cases, Constants, Setup, Term
 from forecast_recal.core.methods.protocol import Fit, Fitted
+from forecast_recal.core.samples import LEVEL_ROUNDING
 from forecast_recal.core.shape import blend
 from forecast_recal.core.shared.lessons import Lessons
 from forecast_recal.core.tracking import rivals
@@ -41,7 +42,7 @@ class OnAnchor:
 
     def quantiles(self, state: Any, cases: Cases, levels: Array, setup: Setup) -> Array:
         grid, ends = _grid(setup.constants)
-        cells, repeat = np.unique(np.searchsorted(ends, levels - 1e-12), return_inverse=True)
+        cells, repeat = np.unique(np.searchsorted(ends, levels - LEVEL_ROUNDING), return_inverse=True)
         return self._issued(state, cases, grid[cells], setup)[..., repeat]
 
     def atom_count(self, setup: Setup) -> int:

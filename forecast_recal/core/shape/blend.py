@@ -1,4 +1,7 @@
-"""Convex weights for averaging quantile functions, and the score that they reach out of fold."""
+"""Convex weights for averaging quantile functions, and the score that they reach out of fold.
+
+On averaging quantiles and not probabilities, see Lichtendahl et al. (2013), doi:10.1287/mnsc.1120.1667.
+"""
 
 from typing import NamedTuple
 

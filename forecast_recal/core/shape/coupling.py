@@ -1,9 +1,15 @@
-"""Ordering quantiles into members, so that each member is a trajectory."""
+"""Ordering quantiles into members, so that each member is a trajectory.
+
+By the raw members, it is ensemble copula coupling (Schefzik et al. 2013, doi:10.1214/13-STS443). By past
+errors, it is a Schaake shuffle (Clark et al. 2004, Journal of Hydrometeorology 5, 243–262).
+"""
 
 import numpy as np
 
 from forecast_recal.core.compute import Array
 from forecast_recal.core.samples import uniforms
+
+_HOPS = (0.382, 0.618, 0.146, 0.854)  # to another date, as shares of the record. They follow no period.
 
 
 def couple(quantiles: Array, template: Array, keys: Array) -> Array:
@@ -36,7 +42,7 @@ def history_template(residuals: Array, group: Array, unit: Array, time_keys: Arr
     start = (time_keys % np.uint64(dates)).astype(np.int64)
     chosen = (start[:, None] + np.arange(count) * dates // count) % dates
     template = residuals[group[:, None], chosen, unit[:, None]]
-    for hop in (0.382, 0.618, 0.146, 0.854):  # Groups that lack the same date take the same other one.
+    for hop in _HOPS:  # Groups that lack the same date take the same other one.
         case, member = np.nonzero(np.isnan(template))
         other = (chosen[case, member] + int(hop * dates)) % dates
         template[case, member] = residuals[group[case], other, unit[case]]

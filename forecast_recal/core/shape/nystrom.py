@@ -1,4 +1,8 @@
-"""Low-rank kernel features, and the projections that turn kernel weights into probabilities."""
+"""Low-rank kernel features, and the projections that turn kernel weights into probabilities.
+
+The features are those of Williams and Seeger (2001, NIPS 13), and the projection that of Michelot (1986),
+doi:10.1007/BF00938486.
+"""
 
 import numpy as np
 from scipy.linalg import lapack

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.anchor.families import recent_families, waves
+from forecast_recal.core.anchor.families import SPREAD_FLOOR, recent_families, waves
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features import terms
 from forecast_recal.core.features.cases import Setup, Term
@@ -15,6 +15,7 @@ OF_COVARIATES = ("covariate", "open_covariate")  # the terms whose argument is a
 
 _PROBED_WIDTH = 2.3  # between the outer probes, in standard deviations of a normal distribution
 _LEAST_WIDTH = 0.05  # as a share of the anchor's scale
+_MEMBER_LEVELS = (0.1, 0.5, 0.9)  # They show the ensemble's skew.
 
 
 def network_terms(setup: Setup) -> tuple[Term, ...]:
@@ -22,8 +23,8 @@ def network_terms(setup: Setup) -> tuple[Term, ...]:
     columns = range(len(setup.covariates))
     inputs = [
         Term("level"),
-        Term("log_spread", (0.3,)),
-        *(Term("member_quantile", (level,)) for level in (0.1, 0.5, 0.9)),
+        Term("log_spread", (SPREAD_FLOOR,)),
+        *(Term("member_quantile", (level,)) for level in _MEMBER_LEVELS),
         *(Term("source", (number,)) for number in setup.compared_sources),
         *waves("season", [1, 2]),
         *waves("issue_hour", [1]),

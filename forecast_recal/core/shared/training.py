@@ -1,4 +1,4 @@
-"""Training the committee by Adam (Kingma and Ba 2015), with each network's own lessons held out."""
+"""Training the committee by Adam (Kingma and Ba 2015, arXiv:1412.6980), each network on its own lessons."""
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise

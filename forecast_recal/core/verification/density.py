@@ -1,4 +1,7 @@
-"""Gaussian kernel densities of weighted samples, and the log score. NaN marks a missing member."""
+"""Gaussian kernel densities of weighted samples, and the log score. NaN marks a missing member.
+
+The bandwidth is from Silverman (1986), Density Estimation for Statistics and Data Analysis.
+"""
 
 import numpy as np
 from scipy.special import logsumexp

@@ -3,6 +3,8 @@
 An observation that ties with members, or falls between two of them, is only known to lie in a range of
 levels. Spreading each case evenly over its range gives flat histograms for a calibrated forecast, without
 random numbers. NaN marks a missing member.
+
+After Czado et al. (2009), doi:10.1111/j.1541-0420.2009.01191.x.
 """
 
 import numpy as np

@@ -1,4 +1,7 @@
-"""Inference on series whose neighbouring values are correlated."""
+"""Inference on series whose neighbouring values are correlated.
+
+False discoveries are controlled after Benjamini and Hochberg (1995), doi:10.1111/j.2517-6161.1995.tb02031.x.
+"""
 
 from typing import NamedTuple
 
@@ -8,6 +11,8 @@ from scipy import fft, special
 from forecast_recal.core.compute import Array
 
 FEWEST_TIMES = 8  # No test is made on fewer issue times.
+_FREEDOM = 0.4  # The rule of Lazarus et al. (2018), doi:10.1080/07350015.2018.1506926.
+_TIMES_PER_FREEDOM = 5  # independent ones, at least
 
 
 class MeanTest(NamedTuple):
@@ -22,7 +27,7 @@ class MeanTest(NamedTuple):
 def correlation_time(series: Array) -> float:
     """τ = 1 + 2 Σ ρₖ, the number of values that are worth one independent value; at least 1.
 
-    The sum stops at the first pair of lags whose sum is not positive (Geyer's initial sequence).
+    The sum stops at the first pair of lags whose sum is not positive (Geyer 1992, doi:10.1214/ss/1177011137).
     """
     centred = series - series.mean()
     if not centred.any():
@@ -48,7 +53,8 @@ def mean_test(totals: Array, counts: Array, confidence: float) -> MeanTest:
     residuals = (totals - mean * counts) / counts.mean()
     # From the first lag alone: a seasonal cycle is no noise that hides a difference which holds all year.
     persistence = residuals[1:] @ residuals[:-1] / (residuals @ residuals or 1.0)
-    freedom = max(2, int(min(0.4 * times ** (2 / 3), times * (1 - persistence) / (1 + persistence) / 5)))
+    independent = times * (1 - persistence) / (1 + persistence)
+    freedom = max(2, int(min(_FREEDOM * times ** (2 / 3), independent / _TIMES_PER_FREEDOM)))
     error = float(np.sqrt(np.mean(fft.dct(residuals, norm="ortho")[1 : freedom + 1] ** 2) / times))
     if error == 0:
         return MeanTest(mean, mean, mean, float(mean == 0))

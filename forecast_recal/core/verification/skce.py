@@ -4,6 +4,8 @@ Each case has a residual, the signed measure "observation minus forecast", whose
 forecast is zero if that is calibrated. With features a(q) of the forecast kernel and b(y) of the Laplace
 kernel, the term of the pair (i, j) is the inner product of aᵢ ⊗ ∫b dresidualᵢ and the same for j. So one
 sum of these matrices per block of issue times is all that the statistic and its bootstrap need.
+
+After Widmann, Lindsten and Zachariah (2021), "Calibration tests beyond classification", ICLR.
 """
 
 from typing import NamedTuple
@@ -23,6 +25,9 @@ _KNOTS = 64
 _FEWEST_BLOCKS = 12
 _MOST_BLOCKS = 64  # More would add next to no power.
 _BATCH = 2**18  # values
+_SAMPLED_CASES = 1024  # that give the bandwidths
+_BLOCK_LENGTH = 5  # in correlation times
+_LEAST_EIGENVALUE = 1e-8  # as a share of the largest
 
 
 class Result(NamedTuple):
@@ -86,7 +91,7 @@ class Features:
         distances = distance.cross(self.landmarks, self.landmarks)
         self.forecast_bandwidth = distance.median_distance(distances)
         values, vectors = np.linalg.eigh(np.exp(-distances / self.forecast_bandwidth))
-        kept = values > 1e-8 * values[-1]
+        kept = values > _LEAST_EIGENVALUE * values[-1]
         self._whitening = vectors[:, kept] / np.sqrt(values[kept])
 
         # Knots and bandwidth follow the residuals' own mass, so that both suit the forecast's errors.
@@ -123,7 +128,7 @@ def block_count(levels: Array, time: Array) -> int:
     """How many blocks to cut the issue times into: each spans five correlation times, if there is room."""
     cases = np.bincount(time)
     series = (np.bincount(time, values) / cases for values in (levels, np.abs(levels - 0.5)))
-    wanted = len(cases) / (5 * max(map(correlation_time, series)))
+    wanted = len(cases) / (_BLOCK_LENGTH * max(map(correlation_time, series)))
     return min(len(cases), int(np.clip(wanted, _FEWEST_BLOCKS, _MOST_BLOCKS)))
 
 
@@ -146,7 +151,7 @@ def test(members: Array, observation: Array, issue: Array, keys: Array, sampling
 
     count = block_count(np.mean(ranks.member_levels(members, observation, sampling), axis=0), time)
     block = time * count // (time[-1] + 1)
-    features = Features(residuals(samples.evenly(len(members), 1024)))
+    features = Features(residuals(samples.evenly(len(members), _SAMPLED_CASES)))
     sums = np.zeros((count, _LANDMARKS, _KNOTS))
     for rows in batches(len(members), _BATCH // max(members.shape[1], _KNOTS)):
         part = residuals(rows)

@@ -1,4 +1,7 @@
-"""The variogram score of weighted samples. NaN marks a missing value."""
+"""The variogram score of weighted samples. NaN marks a missing value.
+
+Scheuerer and Hamill (2015), doi:10.1175/MWR-D-14-00269.1.
+"""
 
 import numpy as np
 
