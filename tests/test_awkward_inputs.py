@@ -235,6 +235,11 @@ def test_different_units_are_both_named(small, call):
         ("hPa", "mbar"),
         ("%", "percent"),
         ("EUR/MWh", "€ / MWh"),
+        ("US_therm/day", "thm d-1"),
+        ("Btus", "IT_Btu"),
+        ("ftH2O", "feet_water"),
+        ("mm/yr", "mm/tropical_year"),
+        ("pounds_force", "lbf"),
     ],
 )
 def test_two_spellings_of_a_unit_pass(ours, theirs):

@@ -43,6 +43,42 @@ _WORDS = {
     r"%": "percent",
     r"per": "/",
 }
+# Names of one unit in UDUNITS, which Pint lacks or tells apart. They serve to compare, not to convert.
+_SYNONYMS = {
+    "year": "tropical_years?",
+    "Btu": "IT_Btus?|Btus",
+    "calorie": "IT_calories?",
+    "therm": "US_therms?",
+    "horsepower": "shaft_horsepowers?",
+    "ton_TNT": "tons_TNT",
+    "refrigeration_ton": "tons_of_refrigeration",
+    "pint": "(US_)?liquid_pints?",
+    "US_fluid_ounce": "liquid_ounces?|oz",
+    "UK_fluid_ounce": "UK_liquid_ounces?",
+    "tablespoon": "Tbl|[Tt]blsp",
+    "water": "conventional_waters?|H2O|h2o",
+    "water_4C": "waters?_(4C|39F)",
+    "cm_H2O": "cmH2O",
+    "foot_water": "feet_water|(foot|feet|ft)_?(H2O|h2o)",
+    "mercury_0C": "mercur(y|ies)_(0C|32F)|conventional_mercur(y|ies)|Hg",
+    r"inch_\1": r"inches_((H2O|Hg)_\d+F)",
+    r"\1_\2": r"(perm|water)s_(23C|60F)",
+    "mercury_60F": "mercuries_60F",
+    r"force_\1": "(kilogram|gram|ounce|pound|ton)s?_force",
+    "arc_minute": "['\N{PRIME}]",
+    "arc_second": '["\N{DOUBLE PRIME}]',
+    "circle": "rotations?",
+    "rotation_per_second": "rotations_per_second|[rc]ps",
+    "unified_atomic_mass_unit": "atomic_?mass_?units?",
+    "geopotential": "dynamic|gp",
+    "molecule": "nucleons?|nuc",
+    "faraday": "C12_faradays?",
+    "ohm": "\N{OHM SIGN}",
+    "stilb": "sb",
+    "phot": "ph",
+    "nit": "nt",
+    "blondel": "apostilbs?",
+}
 _DEFINITIONS = (
     "ppb = 1e-9",
     "ppt = 1e-12",
@@ -73,6 +109,16 @@ class Conversion(NamedTuple):
 
 def are_same(first: str, second: str) -> bool:
     """Whether they are spellings of one unit."""
+    return _read_alike(first, second) or _read_alike(_without_synonyms(first), _without_synonyms(second))
+
+
+def _without_synonyms(units: str) -> str:
+    for name, others in _SYNONYMS.items():
+        units = re.sub(rf"(?<!\w)(?:{others})(?!\w)", name, units)
+    return units
+
+
+def _read_alike(first: str, second: str) -> bool:
     if (found := conversion(first, second)) is not None:
         return found == (1, 0, False)
     return _plain_text(first) == _plain_text(second)  # Currencies are no units to Pint.
