@@ -11,6 +11,7 @@ import forecast_recal as fr
 HERE = Path(__file__).parent
 FORMAT_1 = HERE / "format_1"
 FREEZE = runpy.run_path(str(HERE / "freeze.py"))
+STAGES = runpy.run_path(str(HERE / "freeze_stages.py"))
 
 
 @pytest.fixture
@@ -65,6 +66,13 @@ def test_a_released_model_of_quantiles_still_predicts_the_same(name, reopen):
     data, model = groups_of(HERE / "format_2" / "amount_cases.nc"), reopen(HERE / "format_2" / f"{name}.nc")
     found = FREEZE["amount_predictions"](model, data["/inputs"].forecast).reset_coords(drop=True)
     xr.testing.assert_allclose(found, data[f"/{name}"], rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", STAGES["RECORDS"])
+def test_each_stage_and_backup_fit_of_a_released_model_still_predicts_the_same(name, reopen):
+    data, model = groups_of(HERE / "format_2" / f"{name}_cases.nc"), reopen(HERE / "format_2" / f"{name}.nc")
+    found = STAGES["predictions"](model, data["/inputs"])
+    xr.testing.assert_allclose(found, data["/predictions"], rtol=1e-9, atol=1e-5)
 
 
 @pytest.mark.parametrize(
