@@ -19,7 +19,7 @@ GROWTH = {
 }
 
 
-LOCAL = fr.Anchored(shared=False)  # The shared stage works on a bounded sample, and would hide the growth.
+LOCAL = fr.Anchored(shared=False)  # The network works on a bounded sample, and would hide the growth.
 METHODS = {"anchored": LOCAL, "ckme, σ and λ given": fr.CKME(2.0, 1.0), "ckme, σ and λ chosen": "ckme"}
 
 

@@ -25,12 +25,12 @@ STEPS = {
     "Plain CKME": {"method": "ckme"},
     "Textbook EMOS": {"method": fr.EMOS(calendar=False)},
     "Anchor": {"method": "emos"},
-    "+ blend": {"method": fr.Anchored(kernel=False, shared=False)},
     "+ kernel": {"method": fr.Anchored(shared=False)},
     "+ shared = default": {},
-    "+ adaptive": {"adaptive": True},
+    "Default, no kernels": {"method": fr.Anchored(kernel=False)},
+    "Default, adaptive": {"adaptive": True},
 }
-VARIANTS = {"Default": "+ shared = default", "Adaptive": "+ adaptive"}
+VARIANTS = {"Default": "+ shared = default", "Adaptive": "Default, adaptive"}
 
 
 def geometric_mean(values):
@@ -52,9 +52,8 @@ def assess(record, peers):
     non_negative = peers.non_negative.iloc[0] if len(peers) else record.observation.min() >= 0
 
     def predict(options):
-        leads = (
-            {} if options in (STEPS[step] for step in VARIANTS.values()) else scored
-        )  # Only sharing needs all.
+        is_shared = getattr(options.get("method", fr.Anchored()), "shared", False)
+        leads = {} if is_shared else scored
         model = fr.fit(past[leads], known[leads], bounds=(0 if non_negative else None, None), **options)
         members = model.predict(
             test.forecast[leads], members=100, history=(record.forecast, record.observation)

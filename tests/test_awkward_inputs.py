@@ -13,7 +13,8 @@ from forecast_recal import simulate
 
 
 def recalibrate(forecast, observation):
-    return fr.fit(forecast, observation).predict(forecast)
+    """With independent groups, so that one can be compared with and without the others."""
+    return fr.fit(forecast, observation, method=fr.Anchored(shared=False)).predict(forecast)
 
 
 SCORES = {
@@ -250,7 +251,6 @@ def test_two_spellings_of_a_unit_pass(ours, theirs):
 @every_call
 def test_an_extra_model_dimension_is_broadcast(small, call):
     forecast, observation = small
-    forecast = forecast[:40]  # With more cases, the two would learn from each other.
     both = xr.concat([forecast, forecast + 1], pd.Index(["a", "b"], name="model"))
     assert_allclose(call(both, observation).sel(model="b", drop=True), call(forecast + 1, observation))
 
@@ -264,6 +264,19 @@ def test_a_dead_station_leaves_the_others_alone(small, call, sides, value):
         data.where(data.station != "S02", value) if i in sides else data for i, data in enumerate(small)
     ]
     np.testing.assert_array_equal(call(*broken).drop_sel(station="S02"), call(*small).drop_sel(station="S02"))
+
+
+@pytest.mark.filterwarnings("ignore:Not fitted", "ignore:No forecast has an observation")
+@pytest.mark.parametrize("value", [np.nan, 7.0], ids=["missing", "constant"])
+@pytest.mark.parametrize("sides", [(0,), (1,), (0, 1)], ids=["forecast", "observation", "both"])
+def test_a_dead_station_hardly_harms_those_that_learn_across_groups(sides, value):
+    whole = simulate.temperature(times=160, leads=2, stations=6, members=10)
+    broken = [
+        data.where(data.station != "S02", value) if i in sides else data for i, data in enumerate(whole)
+    ]
+    later = whole[0][82:].drop_sel(station="S02")
+    found, expected = (fr.fit(each[0][:80], each[1]).predict(later) for each in (broken, whole))
+    assert fr.crps(found, whole[1]).mean() < 1.03 * fr.crps(expected, whole[1]).mean()
 
 
 @pytest.mark.parametrize("suffix", [".nc", ".zarr", ".csv", ".parquet"])

@@ -23,6 +23,12 @@ _FLOAT32_ERROR = 2.5e-7  # of two labels together
 _STEP_SHARE = 0.25  # of the finest step. No label is then near two others.
 
 
+def sorting_order(coordinate: xr.DataArray) -> NDArray[np.intp]:
+    """The positions that put a coordinate's labels in order."""
+    names = plain(coordinate)
+    return np.argsort(names.astype(str) if names.dtype.kind == "O" else names, kind="stable")
+
+
 def plain(values: Any) -> NDArray[Any]:
     """Labels as an array in which equal labels compare equal: bytes become text, and times UTC."""
     if isinstance(getattr(values, "dtype", None), pd.DatetimeTZDtype):

@@ -54,22 +54,20 @@ def pair(
 
 def observed(forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims) -> xr.DataArray:
     """`pair`, for a forecast whose roles are known. The result has every dimension but the member."""
-    return observed_until(forecast, roles, observation, dims)[0]
+    return observed_with_match(forecast, roles, observation, dims)[0]
 
 
-def observed_until(
+def observed_with_match(
     forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims
-) -> tuple[xr.DataArray, xr.Variable | None]:
-    """`observed`, and when each case's period ends, if either side says so."""
-    paired, end = _paired(forecast, roles, observation, dims)
+) -> tuple[xr.DataArray, Match]:
+    """`observed`, and where each case stands in the observation."""
+    paired, found = _paired(forecast, roles, observation, dims)
     if forecast.chunks is None and paired.chunks is None:
         scales.warn_if_apart(forecast, paired)
-    return paired, end
+    return paired, found
 
 
-def _paired(
-    forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims
-) -> tuple[xr.DataArray, xr.Variable | None]:
+def _paired(forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims) -> tuple[xr.DataArray, Match]:
     if isinstance(observation, int | float | np.number):
         observation = xr.DataArray(observation)
     observation = check_values(observation, "observation")
@@ -80,7 +78,7 @@ def _paired(
     paired = xr.DataArray(
         values, case_coords(forecast, roles), name=observation.name, attrs=observation.attrs
     )
-    return paired, found.end
+    return paired, found
 
 
 def describe_unmatched(forecast: xr.DataArray, other: xr.DataArray, dims: Dims, rules: Rules) -> list[str]:

@@ -5,7 +5,7 @@ import xarray as xr
 
 from forecast_recal.cases import spans, times
 from forecast_recal.cases.indexers import as_slice
-from forecast_recal.cases.pairing import observed_until
+from forecast_recal.cases.pairing import observed_with_match
 from forecast_recal.cases.roles import Dims, find_roles
 from forecast_recal.errors import Argument, InputError
 
@@ -39,8 +39,8 @@ def known_by(
             Argument.named("lead_units"),
             ".",
         )
-    paired, end = observed_until(forecast, roles, observation, dims)
-    known = spans.known_times(line, end, spans.delay(delay))
+    paired, found = observed_with_match(forecast, roles, observation, dims)
+    known = spans.known_times(line, found.end, spans.delay(delay))
     kept = known <= times.instant(until, line.calendar, "until")
     if not kept.values.any():
         first = times.show(np.nanmin(known.values), line.calendar)

@@ -111,6 +111,13 @@ class Clock:
         return np.asarray(np.minimum(np.arange(periods.max() + 1), periods) * times // periods)
 
 
+def effective_cases(errors: Array, issue: Array, present: Array) -> Array:
+    """How many independent cases each group's ``errors: (group, case)`` are worth."""
+    centred = errors - masked.mean(errors, present)[:, None]
+    sums = Clock.of(issue, present).sums(centred[:, None], present, present)
+    return np.asarray(present.sum(axis=1) / sums.inflation[:, 0])
+
+
 @in_place
 def _sums(
     values: Array,

@@ -18,6 +18,13 @@ def mean(values: Array, weight: Array) -> Array:
     return np.asarray(total / np.where(mass > 0, mass, 1))
 
 
+def as_counts(weight: Array) -> Array:
+    """The weights, scaled to sum to the number of equal ones that they are worth (Kish's effective size)."""
+    relative = weight / (weight.max(axis=-1, keepdims=True) + 1e-300)
+    squares = np.sum(relative**2, axis=-1, keepdims=True) + 1e-300
+    return np.asarray(relative * relative.sum(axis=-1, keepdims=True) / squares)
+
+
 def deviation(values: Array, weight: Array) -> Array:
     """The weighted standard deviation."""
     centred = values - mean(values, weight)[..., None]
@@ -70,6 +77,15 @@ def winsorised_mean(sizes: Array, counts: Array) -> Array:
     """The mean of sizes, of which none counts for more than a few times a large one. Zeros set no limit."""
     large = quantiles(sizes, counts & (sizes > 0), np.array([_LARGE]))
     return mean(np.fmin(sizes, _MOST_LARGE * large), counts)
+
+
+def extremes_by(values: Array, label: Array, mask: Array, count: int) -> Array:
+    """``(group, label, 2)``: the least and greatest value of each of `count` labels. Infinite for none."""
+    lowest, highest = np.full((len(values), count), np.inf), np.full((len(values), count), -np.inf)
+    where = np.nonzero(mask)[0], label[mask]
+    np.minimum.at(lowest, where, values[mask])
+    np.maximum.at(highest, where, values[mask])
+    return np.stack([lowest, highest], axis=2)
 
 
 def totals_by(values: Array | float, label: Array, counts: Array, labels: int) -> Array:

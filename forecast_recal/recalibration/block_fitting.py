@@ -1,20 +1,27 @@
 """Fitting one block of groups, on plain arrays."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from forecast_recal.cases.blocks import Arrays, Output
 from forecast_recal.core import masked, point_masses
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features import intake
-from forecast_recal.core.features.cases import Cases, for_training, training_order
+from forecast_recal.core.features.cases import Cases, Setup, for_training, training_order
 from forecast_recal.core.features.envelope import Envelope
 from forecast_recal.core.features.gauge import Gauge
 from forecast_recal.core.features.intake import Fault, Finding
 from forecast_recal.core.features.steady import Steady
+from forecast_recal.core.ladder.fitting import fit_short
+from forecast_recal.core.methods.on_ladder import lower_weights
+from forecast_recal.core.methods.protocol import Fit
+from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
+from forecast_recal.core.tracking import tracker
 from forecast_recal.errors import Alarm
 from forecast_recal.recalibration.faults import first_fault, left_out
 from forecast_recal.recalibration.frame import make_cases
-from forecast_recal.recalibration.part import CONSTANT, FITTED, MIN_CASES, TOO_FEW
+from forecast_recal.recalibration.part import CONSTANT, FITTED, MIN_CASES, SHORT, TOO_FEW
 from forecast_recal.recalibration.recipe import Recipe
 
 # What a fit finds for its warnings, and a model does not keep.
@@ -23,16 +30,18 @@ HINTS = {
     "findings": Output({"fault": len(Fault), "finding_item": len(Finding._fields)}),
 }
 
+_Fitter = Callable[[Cases, Setup, list[SimilarErrors]], Fit]
+
 
 def fit_block(
     recipe: Recipe, member_sources: Array, alarm: Alarm | None, arrays: Arrays, common: Arrays
 ) -> Arrays:
     """The arrays of `part.layout`, the `HINTS` and any lessons.
 
-    History coupling keeps the errors of the `common` dates. The `alarm` is for lazy work, whose hints no one
-    reads.
+    `common` holds the dates whose errors history coupling keeps, and any errors of similar cases by fold. The
+    `alarm` is for lazy work, whose hints no one reads.
     """
-    setup = recipe.setup
+    setup, shared = recipe.setup, {name: values[0] for name, values in common.items()}
     screened = intake.screen(make_cases(arrays, member_sources), setup)
     if alarm is not None and screened.findings[..., 0].any():
         alarm.ring(left_out(first_fault(screened.findings, recipe)))
@@ -41,31 +50,42 @@ def fit_block(
         cases, habits = intake.with_recent_errors(screened, setup, arrays["known"], recipe.step)
         results = habits.to_arrays()
 
-    count = cases.present.sum(axis=1)
+    similar, count = from_model(shared), cases.present.sum(axis=1)
     lowest, highest = masked.extremes(setup.bounds.clip(cases.observation), cases.present).T
-    status = np.select([count < MIN_CASES, lowest == highest], [TOO_FEW, CONSTANT], FITTED)
+    if_short = SHORT if similar else TOO_FEW
+    status = np.select([count < MIN_CASES, lowest == highest], [if_short, CONSTANT], FITTED)
     results |= {"cases": count, "status": status, "findings": screened.findings}
     if CONSTANT in status:
         results |= Steady.of(cases, np.where(status == CONSTANT, lowest, np.nan)).to_arrays()
-    usable = status == FITTED
-    if usable.any():
-        groups = slice(None) if usable.all() else usable
-        fitted = _fit(recipe, common["dates"][0], cases.select(groups), screened.covariate_fence[groups])
-        results |= {name: _among_all(values, usable) for name, values in fitted.items()}
+
+    fitters: dict[int, _Fitter] = {FITTED: recipe.method.fit, SHORT: fit_short}
+    for kind, fitter in fitters.items():
+        if (chosen := (status == kind) & (count > 0)).any():
+            groups = slice(None) if chosen.all() else chosen
+            fitted = _fit(fitter, setup, similar, shared["dates"], cases.select(groups))
+            if kind == FITTED:
+                fitted["covariate_fence"] = screened.covariate_fence[groups]
+            for name, values in fitted.items():
+                results.setdefault(name, _unfilled(values, len(status)))[chosen] = values
+    if recipe.tracking is not None:
+        shares = {"local_share": results.get("local_share", np.zeros(len(status)))}
+        if similar:
+            shares[PREFIX + "share"] = similar[-1].share
+        raw_weight, _, _ = lower_weights(shares)
+        results["readiness"] = tracker.readiness(raw_weight)
     return results
 
 
-def _fit(recipe: Recipe, dates: Array, given: Cases, covariate_fence: Array) -> Arrays:
-    setup, order = recipe.setup, training_order(given)
+def _fit(fitter: _Fitter, setup: Setup, similar: list[SimilarErrors], dates: Array, given: Cases) -> Arrays:
+    order = training_order(given)
     cases = for_training(given, order)
-    fitted = recipe.method.fit(cases, setup)
+    fitted = fitter(cases, setup, similar)
     residual = np.full(order.shape, np.nan)
     residual[np.nonzero(cases.present)[0], order[cases.present]] = fitted.residual[cases.present]
     observed = setup.bounds.clip(cases.observation)
     return {
-        **fitted.state.to_arrays(),
-        **(fitted.lessons.to_arrays() if fitted.lessons else {}),
-        **Envelope.of(cases, covariate_fence).to_arrays(),
+        **fitted.arrays,
+        **Envelope.of(cases).to_arrays(),
         **Gauge.of(cases, setup.bounds.lower).to_arrays(),
         "first_issue": cases.issue[:, 0],
         "last_issue": cases.issue[:, -1],
@@ -79,8 +99,6 @@ def _fit(recipe: Recipe, dates: Array, given: Cases, covariate_fence: Array) -> 
     }
 
 
-def _among_all(values: Array, usable: Array) -> Array:
-    """The usable groups' values in their places, with NaN or False for the rest."""
-    whole = np.full((len(usable), *values.shape[1:]), np.nan if values.dtype.kind == "f" else 0, values.dtype)
-    whole[usable] = values
-    return whole
+def _unfilled(like: Array, groups: int) -> Array:
+    """NaN or zero for every group."""
+    return np.full((groups, *like.shape[1:]), np.nan if like.dtype.kind == "f" else 0, like.dtype)

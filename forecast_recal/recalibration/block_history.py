@@ -19,7 +19,7 @@ from forecast_recal.core.tracking.rules import Rules
 from forecast_recal.core.tracking.tracker import Experience, Schedule
 from forecast_recal.errors import Alarm
 from forecast_recal.recalibration import faults
-from forecast_recal.recalibration.block_prediction import Predictor
+from forecast_recal.recalibration.block_prediction import Predictor, envelope_of
 
 PAST = "past_"  # before the name of each input that has the past cases as its first own axis
 FAULTS = (
@@ -50,7 +50,7 @@ class Historian:
         habits = Habits.from_arrays(series)
         member_codes = np.full(given["mean"].shape, np.nan)
         if recipe.tracking is not None:
-            given["mean"], member_codes = self._without_codes(given, Envelope.from_arrays(series))
+            given["mean"], member_codes = self._without_codes(given, envelope_of(series))
         past, is_code = self._past(given, habits)
         features, fate, revoked = recent.recent_errors(past, habits, issue, recipe.step, recipe.setup)
         fate[is_code] = recent.ABSURD
@@ -149,7 +149,7 @@ class Historian:
         state = {name: values for name, values in model.items() if not name.startswith(PAST)}
         replayed = self.predictor.rivals(tracker.LEVELS, inputs, state)
         inflation = np.fmax(model["cases"] / model["effective_cases"], 1.0)
-        training = Experience(inflation, np.nan_to_num(model.get("weight_raw", np.zeros_like(inflation))))
+        training = Experience(inflation, model["readiness"])
         observation = take_rows(past.observation, schedule.rows)
         adjustment = tracker.follow(replayed, observation, schedule, training, recipe.setup.bounds, rules)
         return np.stack(adjustment, axis=2)

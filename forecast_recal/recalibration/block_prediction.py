@@ -9,22 +9,23 @@ import numpy as np
 from forecast_recal.cases.blocks import Arrays
 from forecast_recal.core import filling, samples
 from forecast_recal.core.compute import Array, batches, run
-from forecast_recal.core.features.cases import Cases, Setup
+from forecast_recal.core.features.cases import Cases
 from forecast_recal.core.features.envelope import Envelope, Oddity
 from forecast_recal.core.features.gauge import Gauge
 from forecast_recal.core.features.steady import Steady
-from forecast_recal.core.methods.parametric import OnAnchor
+from forecast_recal.core.ladder.prediction import Ladder
+from forecast_recal.core.methods.on_ladder import without_local_fit
+from forecast_recal.core.methods.protocol import Forecaster, Issued
 from forecast_recal.core.shape import coupling
-from forecast_recal.core.shared.model import Shared
+from forecast_recal.core.similar.model import PREFIX
 from forecast_recal.core.tracking import rivals
 from forecast_recal.errors import Alarm
 from forecast_recal.recalibration.frame import make_cases
-from forecast_recal.recalibration.part import FITTED
+from forecast_recal.recalibration.part import FITTED, RECALIBRATED, SHORT, shared_layout
 from forecast_recal.recalibration.recipe import Recipe
 from forecast_recal.recalibration.unlike import describe_oddities
 
 _COUPLED_VALUES = 2**16  # at a time, so that they stay in cache
-_SHARED = Shared.layout()
 
 
 class Ordering(Enum):
@@ -35,17 +36,29 @@ class Ordering(Enum):
     HISTORY = auto()
 
 
+class _Served(NamedTuple):
+    """Some of a block's groups, which one forecaster serves."""
+
+    groups: Array  # a mask
+    forecaster: Forecaster
+    cases: Cases
+    gauge: Gauge
+
+
 class _Block(NamedTuple):
-    """A block's cases, split by whether their group was fitted."""
+    """A block's cases, split by what serves their group."""
 
     present: Array  # (group, case)
-    fitted: Array  # (group,)
-    cases: Cases  # of the fitted groups
-    state: Any  # of their method
-    gauge: Gauge
+    fitted: Array  # (group,): those that are recalibrated
+    served: list[_Served]
     raw: Array  # the other groups' members, within the bounds and ascending
     oddities: Array  # (group, case)
     is_steady: Array  # (group, case): where `raw` is the one value that a group has observed
+
+    def accept(self, served: _Served, issued: Issued) -> Array:
+        """The values as the gauge would read them. Any that the guard replaced are noted as odd."""
+        self.oddities[served.groups] += np.int8(Oddity.REPLACED) * (issued.is_replaced & served.cases.present)
+        return served.gauge.read(issued.values)
 
 
 @dataclass(frozen=True)
@@ -61,26 +74,25 @@ class Predictor:
     def quantiles(self, levels: Array, inputs: Arrays, model: Arrays) -> Arrays:
         """Each case's quantiles at ascending levels."""
         block = self._block(inputs, model)
-        values = self._quantiles(block, levels, model)
+        values = self._quantiles(block, levels)
         values[~block.present] = np.nan
-        return {"quantiles": values, "oddities": block.oddities}
+        return {"quantiles": values, "oddities": self._told(block)}
 
-    def _quantiles(self, block: _Block, levels: Array, model: Arrays) -> Array:
+    def _quantiles(self, block: _Block, levels: Array) -> Array:
         values = np.empty((*block.present.shape, len(levels)))
         if self.is_filled:  # Between its members, as the forecast was between its quantiles.
             raw = filling.fill(block.raw, samples.midpoint_levels(block.raw.shape[2]), levels)
             values[~block.fitted] = self.recipe.setup.bounds.clip(raw)
         else:
             values[~block.fitted] = samples.member_quantiles(block.raw, levels)
-        if block.fitted.any():
-            own = self.recipe.method.quantiles(block.state, block.cases, levels, self._setup(model))
-            values[block.fitted] = block.gauge.read(own)
+        for served in block.served:
+            values[served.groups] = block.accept(served, served.forecaster.quantiles(served.cases, levels))
         return values
 
     def members(self, count: int, ordering: Ordering, inputs: Arrays, model: Arrays) -> Arrays:
         """`count` quantiles of each case, in the order of its raw members or of past errors."""
         block, raw = self._block(inputs, model), inputs["members"]
-        members = self._quantiles(block, samples.midpoint_levels(count), model)
+        members = self._quantiles(block, samples.midpoint_levels(count))
         passed_through = ~block.fitted & (count == raw.shape[2]) & (not self.is_filled)
         groups, cases = np.nonzero(block.present & ~passed_through[:, None])
 
@@ -104,7 +116,7 @@ class Predictor:
             bounds, steady = self.recipe.setup.bounds, block.is_steady[passed_through][..., None]
             as_given = np.clip(raw[passed_through], bounds.lower, bounds.upper)
             members[passed_through] = np.where(steady, members[passed_through], as_given)
-        return {"members": members, "oddities": block.oddities}
+        return {"members": members, "oddities": self._told(block)}
 
     def atoms(self, size: int, inputs: Arrays, model: Arrays) -> Arrays:
         """Each case's distribution, filled up to `size` atoms with some of no weight."""
@@ -119,46 +131,37 @@ class Predictor:
         known = ~np.isnan(block.raw)
         shares = known / np.maximum(known.sum(axis=2, keepdims=True), 1)
         put(~block.fitted, np.fmax.accumulate(block.raw, axis=2), shares)
-        if block.fitted.any():
-            values, mass = self.recipe.method.distribution(block.state, block.cases, self._setup(model))
-            put(block.fitted, block.gauge.read(values), mass)
+        for served in block.served:
+            issued, mass = served.forecaster.distribution(served.cases)
+            put(served.groups, block.accept(served, issued), mass)
         atoms[~block.present] = weights[~block.present] = np.nan
-        return {"atoms": atoms, "weights": weights, "oddities": block.oddities}
+        return {"atoms": atoms, "weights": weights, "oddities": self._told(block)}
 
     def rivals(self, levels: Array, inputs: Arrays, model: Arrays) -> Array:
         """``(rival, group, case, level)``: what a tracking model chooses among. NaN if it was not fitted."""
-        block, method = self._block(inputs, model), self.recipe.method
-        assert isinstance(method, OnAnchor)
+        block = self._block(inputs, model)
         stacked = np.full((rivals.COUNT, *block.present.shape, len(levels)), np.nan)
-        if block.fitted.any():
-            stacked[:, block.fitted] = method.rivals(block.state, block.cases, levels, self._setup(model))
+        for served in block.served:
+            assert isinstance(served.forecaster, Ladder)
+            stacked[:, served.groups] = served.forecaster.rivals(served.cases, levels)
         stacked[:, ~block.present] = np.nan
         return stacked
 
-    def _setup(self, model: Arrays) -> Setup:
-        """With the shared stage, if it has any weight. Each group comes with a view of the same one."""
-        if "shared_weight" not in model or not model["shared_weight"][0]:
-            return self.recipe.setup
-        shared = Shared.from_arrays({name: model[name][0] for name in _SHARED})
-        return replace(self.recipe.setup, shared=shared)
+    def _told(self, block: _Block) -> Array:
+        """The block's oddities. Lazy work warns of them here."""
+        if self.alarm is not None and block.oddities.any():
+            self.alarm.ring(describe_oddities(block.oddities))
+        return block.oddities
 
     def _block(self, inputs: Arrays, model: Arrays) -> _Block:
         given, bounds = make_cases(inputs, self.member_sources), self.recipe.setup.bounds
-        fitted = model["status"] == FITTED
-        groups = slice(None) if fitted.all() else fitted
-        arrays = {name: values[groups] for name, values in model.items() if name not in _SHARED}
-        cases, envelope = given.select(groups), Envelope.from_arrays(arrays)
-
-        present, oddities = given.present.copy(), np.zeros(given.present.shape, np.int8)
-        is_code = envelope.codes(cases.members)
+        fitted, envelope = np.isin(model["status"], RECALIBRATED), envelope_of(model)
+        cases, is_code = given, envelope.codes(given.members)
         if is_code.any():
             members = np.where(is_code, np.nan, cases.members)
-            present[fitted] &= ~np.isnan(members).all(axis=2)
-            cases = replace(cases, members=members, present=present[fitted])
-        oddities[fitted] = envelope.oddities(cases, (bounds.lower, bounds.upper))
-        oddities[fitted] += np.int8(Oddity.CODE) * is_code.any(axis=2)
-        if self.alarm is not None and oddities.any():
-            self.alarm.ring(describe_oddities(oddities))
+            cases = replace(cases, members=members, present=np.asarray(~np.isnan(members).all(axis=2)))
+        oddities = envelope.oddities(cases, (bounds.lower, bounds.upper)).astype(np.int8)
+        oddities += np.int8(Oddity.CODE) * is_code.any(axis=2)
         members = cases.members
         if not cases.present.all():
             members = np.where(cases.present[..., None], members, 0)
@@ -166,8 +169,27 @@ class Predictor:
         cases = replace(cases, members=members, covariates=covariates, member_places=self.member_places)
         raw = np.sort(bounds.clip(given.members[~fitted]), axis=2)
         steady = Steady(model["steady_value"][~fitted], model["steady_fence"][~fitted])
-        is_steady = np.zeros(present.shape, bool)
+        is_steady = np.zeros(cases.present.shape, bool)
         is_steady[~fitted] = steady.holds(given.members[~fitted])
         raw = np.where(is_steady[~fitted][..., None], steady.steady_value[:, None, None], raw)
-        state = self.recipe.method.state.from_arrays(arrays)
-        return _Block(present, fitted, cases, state, Gauge.from_arrays(arrays), raw, oddities, is_steady)
+        return _Block(cases.present, fitted, self._served(cases, model), raw, oddities, is_steady)
+
+    def _served(self, cases: Cases, model: Arrays) -> list[_Served]:
+        recipe, served = self.recipe, []
+        shared = shared_layout(recipe)
+        for status, make in ((FITTED, recipe.method.forecaster), (SHORT, without_local_fit)):
+            if (chosen := model["status"] == status).any():
+                groups = slice(None) if chosen.all() else chosen
+                arrays = {name: each if name in shared else each[groups] for name, each in model.items()}
+                forecaster = make(arrays, recipe.setup)
+                served.append(_Served(chosen, forecaster, cases.select(groups), Gauge.from_arrays(arrays)))
+        return served
+
+
+def envelope_of(model: Arrays) -> Envelope:
+    """A short group has seen too little to say what is odd, so it goes by all groups together."""
+    arrays, is_short = dict(model), model["status"] == SHORT
+    for name in Envelope.layout() if is_short.any() else ():
+        arrays[name] = model[name].copy()
+        arrays[name][is_short] = np.nan if name == "covariate_fence" else model[PREFIX + name][0]
+    return Envelope.from_arrays(arrays)

@@ -18,7 +18,7 @@ from forecast_recal.recalibration.block_fitting import HINTS
 from forecast_recal.recalibration.capacity import Capacity
 from forecast_recal.recalibration.model import Covariates, Model
 from forecast_recal.recalibration.options import Limits
-from forecast_recal.recalibration.part import FITTED, Part
+from forecast_recal.recalibration.part import RECALIBRATED, Part
 from forecast_recal.recalibration.problems import report_problems
 from forecast_recal.recalibration.training import Training
 
@@ -40,10 +40,11 @@ def fit(
 ) -> Model:
     """Learn the distribution of the observation given the forecast, for each lead time and site.
 
-    A group with fewer than 30 cases is not fitted, and passes its raw forecast through. One whose
-    observations never vary issues that value, while its forecast stays like those of its training. Both get
-    a warning, and their reason in `Model.summary`. Values that are absurd beside the rest, and those of a
-    stuck sensor, are left out, and one warning names the first of each kind.
+    A group with fewer than 30 cases gets no fit of its own. The default method serves it with the errors of
+    similar cases in all groups; the others pass its raw forecast through, with a warning. A group whose
+    observations never vary issues that value, while its forecast stays like those of its training. Values
+    that are absurd beside the rest, and those of a stuck sensor, are left out, and one warning names the
+    first of each kind.
 
     Args:
         forecast: Past forecasts that the forecasting system was not trained on: members, or quantiles.
@@ -108,10 +109,8 @@ def _fit_now(training: Training) -> Part:
 
 def _with_deputies(part: Part, training: Training, covariates: Covariates) -> Part:
     """The part as a model keeps it. A deputy with too few cases is left out."""
-    for_sources = deputies.for_late_sources(training, covariates)
-    for_places = [deputy for each in (training, *for_sources) for deputy in deputies.for_new_places(each)]
-    fitted = map(_fit_now, [*for_sources, *for_places])
-    kept = tuple(_without_hints(each) for each in fitted if (each.state["status"] == FITTED).any())
+    fitted = map(_fit_now, deputies.for_late_sources(training, covariates))
+    kept = tuple(_without_hints(each) for each in fitted if each.state["status"].isin(RECALIBRATED).any())
     return replace(_without_hints(part), deputies=kept)
 
 

@@ -13,6 +13,7 @@ import xarray as xr
 from forecast_recal.cases.times import counts_months_from_one
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features.cases import Term
+from forecast_recal.recalibration.format_2 import stages_of
 from forecast_recal.recalibration.part import FITTED, layout
 from forecast_recal.recalibration.recipe import Recipe
 
@@ -57,7 +58,8 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[Recipe, xr.Datas
         "preparation": {},
         "ignores_forecast_month": any(map(counts_months_from_one, stored.coords)),
     }
-    recipe = Recipe.from_plain(plain | new_keys)
+    plain = plain | new_keys
+    recipe = Recipe.from_plain(plain | {"stages": stages_of(plain)})
     arrays: dict[str, Any] = {
         "mean_fence": np.nan,
         "spread_fence": np.nan,
@@ -67,7 +69,7 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[Recipe, xr.Datas
         "converged": stored["status"].values == FITTED,
         "covariate_worth": np.nan,
         "covariate_part": 0.0,
-        "retreat": 0.0,
+        "record_range": np.nan,
         "raw_widening": 0.0,
         "least_amount": np.nan,
         "steady_value": np.nan,

@@ -234,10 +234,7 @@ def place_codes(
 
 def _ranks(coordinate: xr.DataArray, where: xr.Variable) -> xr.Variable:
     """Positions among the sorted labels, so that the order of the training's sites does not matter."""
-    names = labels.plain(coordinate)
-    if names.dtype.kind == "O":
-        names = names.astype(str)
-    ranks = np.argsort(np.argsort(names, kind="stable"))
+    ranks = np.argsort(labels.sorting_order(coordinate))
     return xr.Variable(where.dims, np.append(ranks, -1)[where.values])
 
 
@@ -250,7 +247,7 @@ def unit_codes(dims: tuple[str, ...], positions: Mapping[str, xr.Variable], reci
     return code
 
 
-def make_cases(arrays: Mapping[str, Array], member_sources: Array) -> Cases:
+def make_cases(arrays: Mapping[str, Array], member_sources: Array | None) -> Cases:
     """A block's cases, from the arrays that `map_blocks` hands over. Those with a member are present."""
     shape = arrays["issue"].shape
     return Cases(
@@ -267,6 +264,7 @@ def make_cases(arrays: Mapping[str, Array], member_sources: Array) -> Cases:
         recent=arrays.get("recent", np.empty((*shape, 0))),
         adjustment=arrays.get("adjustment", np.empty((*shape, 0))),
         observation=arrays.get("observation", np.full(shape, np.nan)),
+        earlier_changes=arrays.get("earlier_changes", np.empty((*shape, 0))),
         member_sources=member_sources,
     )
 

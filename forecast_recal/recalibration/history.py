@@ -13,7 +13,7 @@ from forecast_recal.cases.attributes import is_recalibrated
 from forecast_recal.cases.blocks import Output
 from forecast_recal.cases.covariates import Layout, timed_columns
 from forecast_recal.cases.groups import map_blocks
-from forecast_recal.cases.pairing import observed_until
+from forecast_recal.cases.pairing import observed_with_match
 from forecast_recal.cases.roles import case_dims, group_dims
 from forecast_recal.cases.validation import check_units
 from forecast_recal.core.features import recent
@@ -25,12 +25,13 @@ from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration.block_history import FAULTS, PAST, Historian
 from forecast_recal.recalibration.frame import Frame, block_cases
 from forecast_recal.recalibration.matching import match_groups, positions, select
-from forecast_recal.recalibration.part import FITTED
+from forecast_recal.recalibration.part import TOO_FEW, is_served
 from forecast_recal.recalibration.placement import Placement
 from forecast_recal.recalibration.recipe import Recipe
 
 _PAST_MEMBER = "_past_member"
 _FINDINGS = Output({"_fault": len(FAULTS), "_item": 2})  # the first one's value and valid time
+_OF_TRAINING = ("cases", "effective_cases", "readiness")
 _TRACKED = {
     "adjustment": Output({"_adjustment": len(Adjustment._fields)}, per_case=True),
     "is_uncovered": Output(dtype=np.bool_),
@@ -74,14 +75,14 @@ class History:
                 warn(f"The history has no {dim!r}, so every {dim} follows the same errors.")
         check_units(recipe.units, past.data.attrs.get("units"), "model", "history")
         past.check_sources(recipe.sources, "history")
-        observation, end = observed_until(past.data, past.roles, history[1], frame.dims)
+        observation, observed = observed_with_match(past.data, past.roles, history[1], frame.dims)
         if capacity is not None:
             most = capacities.on_cases(capacity, past, recipe.timezone)
             past = capacities.frame_as_shares(past, most)
             observation = capacities.as_shares(observation, most)
         if is_recalibrated(past.data) and not recipe.second_pass:
             warn("The history holds recalibrated forecasts. An adaptive model needs the raw ones.")
-        known = spans.known_times(past.line, end, spans.Span(recipe.delay_months, recipe.delay))
+        known = spans.known_times(past.line, observed.end, spans.Span(recipe.delay_months, recipe.delay))
         return cls.of(past, observation, known, recipe)
 
     def for_model(self, recipe: Recipe) -> "History":
@@ -102,11 +103,12 @@ class History:
         past_dims = case_dims(self.past.data, self.past.roles)
         per_series = self._by_series(placement, covariates)
         per_series |= {name: placement.of_series(name) for name in Habits.layout()}
-        is_fitted = select(placement.part.state["status"].variable, placement.found) == FITTED
-        per_series["had_errors"] = is_fitted & (placement.codes["series"] >= 0)
+        is_tracked = is_served(placement.of_groups("status", TOO_FEW)) & (placement.of_groups("cases", 0) > 0)
+        per_series["had_errors"] = is_tracked & (placement.codes["series"] >= 0)
         outputs = {"recent": Output({"_recent": recent.feature_count(recipe.setup)}, per_case=True)}
         if recipe.tracking is not None:
-            per_series |= placement.state("cases", "effective_cases")
+            per_series |= placement.state()
+            per_series |= {name: placement.of_groups(name, 1) for name in _OF_TRAINING}
             runs = [dim for dim in case_dims(frame.data, frame.roles) if dim in matrix.dims]
             per_series["has_covariate"] = matrix.notnull().any(runs)
             outputs |= _TRACKED
@@ -134,7 +136,7 @@ class History:
 
     def _by_series(self, placement: Placement, covariates: Any) -> dict[str, xr.Variable]:
         """What is known of the past cases of each of the forecast's series, along dimensions of their own."""
-        past, found = self.past, self._match(placement.frame)
+        past, found = self.past, self._match(placement)
         assert past.line.valid is not None
         arrays = {
             "mean": self.mean,
@@ -175,18 +177,19 @@ class History:
             **placement.neighbours(past),
         }
 
-    def _match(self, frame: Frame) -> dict[str, xr.Variable]:
+    def _match(self, placement: Placement) -> dict[str, xr.Variable]:
         """Where the forecast's leads and sites stand in the history."""
-        past, recipe, lead = self.past, self.recipe, self.past.roles.lead
+        frame, past, recipe, lead = placement.frame, self.past, self.recipe, self.past.roles.lead
         series = [dim for dim in (*group_dims(past.data, past.roles), lead) if dim is not None]
         series += [
             dim for dim in recipe.groups + recipe.pool if dim in past.data.coords and dim != recipe.lead
         ]
         in_model = {dim: recipe.lead if dim == lead else dim for dim in series}
-        pooled = {dim for dim in series if in_model[dim] in recipe.pool and dim in past.data.dims}
+        with_new = {*recipe.pool, *(dim for dim, where in placement.found.items() if (where < 0).any())}
+        pooled = {dim for dim in series if in_model[dim] in with_new and dim in past.data.dims}
         advice = "Add it to the history."
         found = match_groups(frame, self.observation, set(series) - pooled, lead, "history", advice)
-        for dim in pooled:  # A pooled model serves a new site, which has no errors yet.
+        for dim in pooled:  # A new site has no errors yet.
             where = positions(frame, self.observation, dim, dim == lead, "history")
             found[dim] = xr.Variable((), -1) if where is None else where
         return found

@@ -1,6 +1,6 @@
 """Finding a forecast's leads and sites in a model or in a history."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 import numpy as np
 import xarray as xr
@@ -25,9 +25,18 @@ def positions(frame: Frame, other: xr.DataArray, dim: str, is_lead: bool, owner:
 
 
 def match_groups(
-    frame: Frame, skeleton: xr.DataArray, dims: Iterable[str], lead: str | None, owner: str, advice: str
+    frame: Frame,
+    skeleton: xr.DataArray,
+    dims: Iterable[str],
+    lead: str | None,
+    owner: str,
+    advice: str,
+    may_be_new: Container[str] = (),
 ) -> dict[str, xr.Variable]:
-    """Positions along each of `dims` of the skeleton, whose lead is `lead`. Raises for an unseen entry."""
+    """Positions along each of `dims` of the skeleton, whose lead is `lead`. An unseen entry is an error.
+
+    Along the dimensions that `may_be_new`, it gets −1.
+    """
     found = {}
     for dim in dims:
         other = as_dimension(skeleton, dim)
@@ -37,7 +46,7 @@ def match_groups(
                 f"The {owner} has {dim} {labels.show_labels(other[dim].values)}, and the forecast does "
                 f"not say which it is for. Give it a {dim!r} coordinate."
             )
-        if where is not None and (unseen := where.values < 0).any():
+        if where is not None and dim not in may_be_new and (unseen := where.values < 0).any():
             name = frame.roles.lead if dim == lead else dim
             raise InputError(
                 f"The {owner} has not seen {name} "

@@ -26,7 +26,7 @@ from forecast_recal.recalibration import storage
 from forecast_recal.recalibration.arrival import apply, prepared
 from forecast_recal.recalibration.capacity import Capacity
 from forecast_recal.recalibration.distribution import Distribution, DistributionSet
-from forecast_recal.recalibration.part import FITTED, HELD_REASONS, Part
+from forecast_recal.recalibration.part import HELD_REASONS, RECALIBRATED, Part
 from forecast_recal.recalibration.relay import Relay
 
 Covariates = xr.Dataset | xr.DataArray | Mapping[Any, Any] | Collection[Any] | None
@@ -126,12 +126,22 @@ class Model:
     def summary(self) -> xr.Dataset:
         """For each group: what it was fitted on, what was chosen, and how well it did.
 
-        It holds ``training_start``, ``training_end``, ``cases``, the method's settings or blend weights,
-        the cross-validated ``crps_raw`` and ``crps_recalibrated``, and ``fitted`` with the ``reason`` if
-        not. ``effective_cases`` is how many independent cases the record is worth. ``held`` marks the groups
-        in which the raw ensemble has half the weight or more, and ``held_reason`` says why. ``converged``
-        says whether the solver did, and ``shared_weight`` how far the forecasts follow the network that
-        learns across groups. Several variables are stacked along ``variable``.
+        Several variables are stacked along ``variable``.
+
+        Returns:
+            A Dataset over the groups, with the method's settings and these variables.
+
+                - ``training_start``, ``training_end`` and ``cases``. ``effective_cases`` is how many
+                  independent cases the record is worth.
+                - ``crps_raw`` and ``crps_recalibrated``, on held-out cases.
+                - ``weight_raw``, ``weight_similar_errors`` and the weights of the local fit, which sum to
+                  one. Prediction uses them within the training's range, and moves toward raw beyond it.
+                - ``shared_weight``: how far that forecast then follows the network's correction of it.
+                - ``fitted``, for a group with its own fit, and otherwise the ``reason``. ``recalibrated``
+                  also counts those that have only the errors of similar cases.
+                - ``held``, where the uncorrected raw forecast has half the weight or more, with the
+                  ``held_reason``.
+                - ``converged``: whether the solver did.
         """
         summaries: dict[Any, xr.Dataset] = {part.recipe.name: part.summary() for part in self._parts}
         return stack_variables(summaries) if len(summaries) > 1 else next(iter(summaries.values()))
@@ -201,7 +211,7 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 def _annotate(result: xr.DataArray, part: Part, relay: Relay) -> xr.DataArray:
     result = result.assign_attrs({RECALIBRATED_BY: part.recipe.method.name, **part.period})
-    if (part.state["status"] == FITTED).all():
+    if part.state["status"].isin(RECALIBRATED).all():
         return result
     return result.assign_coords(recalibrated=relay.recalibrated.compute())
 
@@ -215,6 +225,7 @@ def _describe(part: Part) -> list[str]:
     rows = {
         "method": ", ".join(method),
         "groups": f"{groups}; {int(summary['fitted'].sum())} of {summary['fitted'].size} fitted",
+        "short": _describe_short(summary),
         "near raw": _describe_held(summary),
         "shared": f"weight {part.shared_weight:.2f}" if part.shared_weight else "",
         "sources": ", ".join(map(repr, recipe.sources)),
@@ -233,6 +244,11 @@ def _describe_bounds(part: Part) -> str:
     if part.recipe.has_capacity:
         return "0 and the capacity, as a share of which the CRPS is given"
     return "" if part.recipe.bounds == (None, None) else str(part.recipe.bounds)
+
+
+def _describe_short(summary: xr.Dataset) -> str:
+    count = int((summary["recalibrated"] & ~summary["fitted"]).sum())
+    return f"{count:,} groups have only the errors of similar cases" if count else ""
 
 
 def _describe_held(summary: xr.Dataset) -> str:

@@ -1,4 +1,4 @@
-"""What the same run says at other leads, as inputs of the shared stage.
+"""What the same run says at other leads, as inputs of the network.
 
 A case gets the means of its whole run, and the positions of its neighbours among them. All leads of a site
 then share one array, where their columns would be five times as large, and dask would hold them all.

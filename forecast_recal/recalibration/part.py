@@ -7,29 +7,42 @@ import xarray as xr
 
 from forecast_recal.cases import times
 from forecast_recal.cases.covariates import COVARIATE
+from forecast_recal.core import stages
 from forecast_recal.core.features.envelope import Envelope
 from forecast_recal.core.features.gauge import Gauge
 from forecast_recal.core.features.recent import Habits
 from forecast_recal.core.features.steady import Steady
 from forecast_recal.core.shared.model import Shared
+from forecast_recal.core.similar.expected import OwnErrors
+from forecast_recal.core.similar.model import PREFIX, SimilarErrors
 from forecast_recal.core.state import Slot
 from forecast_recal.recalibration.methods import method_settings
 from forecast_recal.recalibration.recipe import Recipe
 
 MIN_CASES = 30  # in a group. A fit on fewer would mostly learn their noise.
-FITTED, TOO_FEW, CONSTANT = 0, 1, 2
-REASONS = ("", f"too few cases, under {MIN_CASES}", "observations that never vary")
+# A group has its own fit; or passes raw; or issues one value; or has only the errors of similar cases.
+FITTED, TOO_FEW, CONSTANT, SHORT = 0, 1, 2, 3
+RECALIBRATED = (FITTED, SHORT)
+_TOO_FEW = f"too few cases, under {MIN_CASES}"
+REASONS = ("", _TOO_FEW, "observations that never vary", _TOO_FEW)
 HELD_REASONS = ("", "too little evidence", "the raw forecast does as well")
 
-_HELD_WEIGHT = 0.5  # of the raw ensemble, from which a group counts as held near it
+_HELD_WEIGHT = 0.5  # of the uncorrected raw ensemble, from which a group counts as held near it
 _AMPLE_CASES = 100  # effective ones: with so many, it is not for want of evidence
 _SCORES = ("crps_raw", "crps_recalibrated")
+
+
+def is_served(status: xr.Variable) -> xr.Variable:
+    """Which groups neither pass raw nor issue one value."""
+    found: xr.Variable = (status == FITTED) | (status == SHORT)
+    return found
 
 
 def prediction_layout(recipe: Recipe) -> dict[str, Slot]:
     """The arrays that turn a group's cases into forecasts."""
     return {
-        **recipe.method.state.layout(),
+        **recipe.method.state(recipe.setup).layout(),
+        **(OwnErrors.layout() if stages.SIMILAR_ERRORS in recipe.stages else {}),
         **Envelope.layout(),
         **Steady.layout(),
         **Gauge.layout(),
@@ -38,10 +51,23 @@ def prediction_layout(recipe: Recipe) -> dict[str, Slot]:
     }
 
 
-def shared_layout(recipe: Recipe) -> dict[str, Slot]:
-    """The arrays of the shared stage, which have no group dimensions."""
+def similar_layout(recipe: Recipe) -> dict[str, Slot]:
+    """The arrays of the errors of similar cases, which have no group dimensions."""
+    slots = {}
+    for name, slot in SimilarErrors.layout().items() if stages.SIMILAR_ERRORS in recipe.stages else ():
+        slots[PREFIX + name] = Slot(tuple(PREFIX + axis for axis in slot.axes), slot.dtype)
+    return slots
+
+
+def network_layout(recipe: Recipe) -> dict[str, Slot]:
+    """Likewise those of the network."""
     worth = Slot(("given_covariate",), np.float64)
     return {**Shared.layout(), "shared_worth": worth} if recipe.shared_terms else {}
+
+
+def shared_layout(recipe: Recipe) -> dict[str, Slot]:
+    """Every array that has no group dimensions."""
+    return similar_layout(recipe) | network_layout(recipe)
 
 
 def layout(recipe: Recipe) -> dict[str, Slot]:
@@ -49,6 +75,7 @@ def layout(recipe: Recipe) -> dict[str, Slot]:
     return {
         **prediction_layout(recipe),
         **(Habits.layout() if recipe.adaptive else {}),
+        **({"readiness": Slot((), np.float64)} if recipe.tracking else {}),
         **dict.fromkeys(("first_issue", "last_issue", "effective_cases", *_SCORES), Slot((), np.float64)),
         "covariate_worth": Slot(("given_covariate",), np.float64),
         "cases": Slot((), np.int32),
@@ -77,11 +104,17 @@ class Part:
         """How far the forecasts go from the local fits to the shared network."""
         return float(self.state.get("shared_weight", 0.0))
 
+    @property
+    def serves_new_places(self) -> bool:
+        """Whether it has the errors of similar cases, which need nothing of a site or lead."""
+        share = self.state.get(PREFIX + "share")
+        return share is not None and share.chunks is None and bool(share.notnull())
+
     def covariate_worth(self) -> xr.DataArray:
         """See `Model.covariate_worth`."""
         names = list(self.recipe.covariates)
         fitted = self.state["status"].values == FITTED
-        worth = self.state["covariate_worth"].values[fitted].mean(axis=0)
+        worth = self.state["covariate_worth"].values[fitted].sum(axis=0) / max(fitted.sum(), 1)
         if self.shared_weight:
             worth += self.shared_weight * (self.state["shared_worth"].values - worth)
         attrs = {"long_name": "Rise in out-of-fold CRPS without the covariate", "units": "1"}
@@ -90,8 +123,11 @@ class Part:
     def summary(self) -> xr.Dataset:
         """See `Model.summary`."""
         recipe, status = self.recipe, self.state["status"].compute()
-        names = ["cases", "effective_cases", *_SCORES, *recipe.method.reported]
-        summary = self.state[names].compute().copy(deep=True)
+        summary = self.state[["cases", "effective_cases", *_SCORES]].compute().copy(deep=True)
+        recalibrated = status.isin(RECALIBRATED)
+        small = {str(key): each.values for key, each in self.state.items() if each.dims in (status.dims, ())}
+        for name, values in recipe.method.summary(small, recipe.setup).items():
+            summary[name] = status.copy(data=values).where(recalibrated)
         for name, source in (("training_start", "first_issue"), ("training_end", "last_issue")):
             summary[name] = status.dims, times.to_dates(self.state[source].values, recipe.calendar)
         for name, value in method_settings(recipe.method).items():
@@ -100,9 +136,11 @@ class Part:
         if "shared" in method_settings(recipe.method):
             summary["shared_weight"] = xr.full_like(status, self.shared_weight, float).where(status == FITTED)
         summary["fitted"] = status == FITTED
+        summary["recalibrated"] = recalibrated
         summary["reason"] = status.dims, np.array(REASONS)[status.values]
         summary["converged"] = self.state["converged"].compute() == 1
-        summary["held"] = summary.get("weight_raw", xr.zeros_like(status)) >= _HELD_WEIGHT
+        uncorrected = 1 - self.shared_weight * summary["fitted"]
+        summary["held"] = summary.get("weight_raw", 0) * uncorrected >= _HELD_WEIGHT
         is_ample = np.fmin(summary["effective_cases"].values, summary["cases"].values) >= _AMPLE_CASES
         reason = np.where(summary["held"].values, np.where(is_ample, 2, 1), 0)
         summary["held_reason"] = status.dims, np.array(HELD_REASONS)[reason]

@@ -11,13 +11,16 @@ from forecast_recal.cases.roles import case_dims, group_dims
 from forecast_recal.cases.validation import check_units
 from forecast_recal.core.compute import Array
 from forecast_recal.core.shared.model import Shared
+from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.errors import Alarm, InputError
 from forecast_recal.recalibration import neighbours
 from forecast_recal.recalibration.block_prediction import Predictor
 from forecast_recal.recalibration.frame import Frame, place_codes
 from forecast_recal.recalibration.matching import match_groups, positions, select
-from forecast_recal.recalibration.part import Part, prediction_layout
+from forecast_recal.recalibration.part import SHORT, Part, prediction_layout, similar_layout
 
+# What a new site or lead has in place of the arrays that are read for a group without a local fit
+_OF_NEW_GROUP = {"status": SHORT, **dict.fromkeys([*OwnErrors.layout(), "template", "least_amount"], np.nan)}
 _ADVICE = "Select the ones it has, or refit with them, or with that dimension pooled."
 
 
@@ -50,15 +53,24 @@ class Placement:
             return False
         return part.state["shared_weight"].chunks is not None or part.shared_weight > 0
 
-    def state(self, *further: str) -> dict[str, xr.Variable]:
-        """The arrays that a `Predictor` takes, and `further` ones, along the forecast's dimensions."""
-        arrays, names = self.part.state, [*prediction_layout(self.part.recipe), *further]
-        state = {name: select(arrays[name].variable, self.found) for name in names}
-        return state | {name: arrays[name].variable for name in Shared.layout() if self._is_shared}
+    def state(self) -> dict[str, xr.Variable]:
+        """The arrays that a `Predictor` takes, along the forecast's dimensions."""
+        recipe = self.part.recipe
+        state = {name: self.of_groups(name, _OF_NEW_GROUP.get(name)) for name in prediction_layout(recipe)}
+        shared = [*similar_layout(recipe), *(Shared.layout() if self._is_shared else ())]
+        return state | {name: self.part.state[name].variable for name in shared}
+
+    def of_groups(self, name: str, of_new: float | None) -> xr.Variable:
+        """One array there. A new site or lead gets the value `of_new`, or with None that of any group."""
+        values = select(self.part.state[name].variable, self.found)
+        for where in self.found.values():
+            if of_new is not None and (where < 0).any():
+                values = values.where(where >= 0, of_new)
+        return values
 
     def of_series(self, name: str) -> xr.Variable:
-        """Each series' entry in an array along ``known_series``. A new series, −1, gets the last."""
-        table, series = select(self.part.state[name].variable, self.found), self.codes["series"]
+        """Each series' entry in one of the `Habits`. A new series, −1, gets the last; a new group none."""
+        table, series = self.of_groups(name, 0 if name == "usual_error" else np.inf), self.codes["series"]
         if not series.ndim:
             return table.isel(known_series=int(series))
         return table.isel(known_series=series.values.ravel()).unstack(known_series=dict(series.sizes))
@@ -107,7 +119,8 @@ def find_groups(part: Part, frame: Frame) -> dict[str, xr.Variable]:
     if (recipe.calendar is None) != (frame.line.calendar is None):
         raise InputError("One of the model and the forecast has dates, and the other plain numbers as times.")
     labels.check_scalars(frame.data, skeleton, "model")
-    return match_groups(frame, skeleton, matched_dims(part, frame), recipe.lead, "model", _ADVICE)
+    may_be_new = [dim for dim in recipe.groups if part.serves_new_places and recipe.sizes[dim] > 1]
+    return match_groups(frame, skeleton, matched_dims(part, frame), recipe.lead, "model", _ADVICE, may_be_new)
 
 
 def matched_dims(part: Part, frame: Frame) -> list[str]:

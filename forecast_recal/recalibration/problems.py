@@ -2,18 +2,19 @@
 
 import numpy as np
 
+from forecast_recal.core import stages
 from forecast_recal.errors import Argument, InputError, Phrase, warn
 from forecast_recal.recalibration.block_fitting import HINTS
 from forecast_recal.recalibration.faults import describe_faults, left_out
 from forecast_recal.recalibration.options import bounds_argument
-from forecast_recal.recalibration.part import CONSTANT, FITTED, REASONS, TOO_FEW, Part
+from forecast_recal.recalibration.part import CONSTANT, FITTED, REASONS, RECALIBRATED, SHORT, TOO_FEW, Part
 
 DIAGNOSTICS = ("status", "cases", "converged", *HINTS)  # the arrays that `report_problems` reads
 
 
 def report_problems(parts: list[Part], where: str) -> None:
     """Raise if a variable has no fitted group. Warn once of each other kind of problem."""
-    unfitted, steady, faults = [], [], []
+    unfitted, empty, steady, faults = [], [], [], []
     for part in parts:
         status = part.state["status"].values
         name = f" of {part.recipe.name!r}" if len(parts) > 1 else ""
@@ -21,13 +22,15 @@ def report_problems(parts: list[Part], where: str) -> None:
             f"{np.sum(status == k)} with {REASONS[k]}" for k in (TOO_FEW, CONSTANT) if k in status
         )
         faults += describe_faults(part, name)
-        if FITTED not in status:
+        if not np.isin(status, RECALIBRATED).any():
             lost = f" Left out: {'; '.join(faults)}." if faults else ""
             raise InputError(f"No group{name} can be fitted: {reasons} ", *_advice(part), lost)
         if TOO_FEW in status:
             unfitted.append(
                 f"{np.sum(status == TOO_FEW)} of {status.size} groups{name} with {REASONS[TOO_FEW]}"
             )
+        if without := np.sum((status == SHORT) & (part.state["cases"].values == 0)):
+            empty.append(f"{without} of {status.size} groups{name}")
         if CONSTANT in status:
             steady.append(f"{np.sum(status == CONSTANT)} of {status.size} groups{name}")
         _warn_of_piles(part, name)
@@ -41,6 +44,8 @@ def report_problems(parts: list[Part], where: str) -> None:
         warn(left_out(faults))
     if unfitted:
         warn(f"Not fitted, and passed through raw: {', '.join(unfitted)}. See {where}, or pool them.")
+    if empty:
+        warn(f"No forecast has an observation in {', '.join(empty)}. They get what the other groups share.")
     if steady:
         warn(
             f"Not fitted, as they have {REASONS[CONSTANT]}: {', '.join(steady)}. They issue that value "
@@ -50,10 +55,12 @@ def report_problems(parts: list[Part], where: str) -> None:
 
 def _advice(part: Part) -> tuple[Phrase, ...]:
     recipe = part.recipe
-    example = next((dim for dim in recipe.groups if dim != recipe.lead), recipe.lead or "station")
+    cases = part.state["cases"]
+    if stages.SIMILAR_ERRORS in recipe.stages or not recipe.groups:
+        return (f"({cases.sum(recipe.groups).values.max()} cases in all). Give more history.",)
+    example = next((dim for dim in recipe.groups if dim != recipe.lead), recipe.lead)
     return (
-        f"(the most cases in one is {part.state['cases'].values.max()}). "
-        "Give more history, or pool groups, as in ",
+        f"(the most cases in one is {cases.values.max()}). Give more history, or pool groups, as in ",
         Argument(f"pool={example!r}", f"--pool {example}"),
         ".",
     )

@@ -16,6 +16,7 @@ from forecast_recal.core.tracking.rules import Rules
 from forecast_recal.recalibration.methods import METHODS, method_settings
 
 _TERM_LISTS = ("terms", "shared_terms")
+_EQUAL_WEIGHTS = 1e30  # the ridge at which a kernel gives every case the same weight
 _HALF_A_COUNT = 0.5  # A count stands for all that rounds to it, so a bound lies this far beyond its last.
 
 
@@ -47,7 +48,8 @@ class Recipe:
     leads: tuple[float, ...] = ()  # along their dimension, in seconds if they are durations
     run_hours: tuple[int, ...] = ()  # of issue, in UTC
     sources: tuple[str, ...] = ()  # of a combined forecast, which must all be there
-    for_new_places: bool = False  # whether it only serves leads and sites that another fit has not seen
+    for_new_places: bool = False  # whether it only serves leads and sites that another has not seen; format 2
+    stages: dict[str, int] = field(default_factory=dict)  # the version of each; see `core.stages`
     terms: tuple[Term, ...] = ()
     shared_terms: tuple[Term, ...] = ()
     constants: Constants = field(default_factory=Constants)
@@ -76,23 +78,26 @@ class Recipe:
         """Those of them that are not the lead's."""
         return tuple(sorted(dim for dim in self.sizes if dim != self.lead))
 
-    def with_terms(self, *, shared: bool = True) -> "Recipe":
-        """The same, with the terms that its method asks for."""
-        shared_terms = self.method.shared_terms(self.setup) if shared else ()
-        return replace(self, terms=self.method.terms(self.setup), shared_terms=shared_terms)
+    def with_terms(self) -> "Recipe":
+        """The same, with the stages and the terms that its method asks for."""
+        method, setup = self.method, self.setup
+        terms, shared_terms = method.terms(setup), method.shared_terms(setup)
+        return replace(self, stages=method.stages(setup), terms=terms, shared_terms=shared_terms)
 
     @cached_property
     def setup(self) -> Setup:
         size, leads = self.sizes, max(len(self.leads), 1)
         bounds = Bounds.of(*self.bounds)
         margin = _HALF_A_COUNT if self.integer and not self.has_capacity else 0.0
+        owners, entries = column_owners(self.covariates), list(self.covariates.values())
+        settings = method_settings(self.method)
         return Setup(
             cases=self.cases,
             members=len(self.members),
             bounds=Bounds(bounds.lower - margin, bounds.upper + margin),
             bound_margin=margin,
             sampling=self.sampling,
-            covariates=column_owners(self.covariates),
+            covariates=owners,
             factors=tuple(prod(size[dim] for dim in dims) for dims in self.factors),
             series=prod(self.pool_sizes),
             adaptive=self.adaptive,
@@ -104,6 +109,10 @@ class Recipe:
             shared_terms=self.shared_terms,
             constants=self.constants,
             tracking=self.tracking,
+            coordinate_columns=tuple(k for k, owner in enumerate(owners) if "coordinate" in entries[owner]),
+            stages=self.stages,
+            bandwidth=settings.get("bandwidth") or Setup.bandwidth,
+            ridge=(settings.get("ridge") or Setup.ridge) if settings.get("kernel", True) else _EQUAL_WEIGHTS,
         )
 
     def to_plain(self) -> dict[str, Any]:

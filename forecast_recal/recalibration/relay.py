@@ -23,7 +23,7 @@ from forecast_recal.recalibration.distribution import ATOM, Distribution
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.history import History
 from forecast_recal.recalibration.matching import positions, select
-from forecast_recal.recalibration.part import FITTED, Part
+from forecast_recal.recalibration.part import Part, is_served
 from forecast_recal.recalibration.placement import Placement, find_groups
 from forecast_recal.recalibration.prediction import Application, case_keys
 
@@ -191,7 +191,8 @@ def _offers(part: Part, frame: Frame) -> list[_Offer]:
     parts = [each for each in (part, *part.deputies) if set(each.recipe.sources) <= given]
     if not parts:
         raise InputError(f"The model had too few cases to learn from the sources {sorted(given)} alone.")
-    known = _known_places(part, frame) if any(each.recipe.for_new_places for each in parts) else {}
+    seen = _known_places(part, frame)
+    known = seen if any(each.recipe.for_new_places for each in parts) else {}
     is_known = xr.Variable((), True)
     for own in known.values():
         is_known = is_known & own
@@ -202,13 +203,16 @@ def _offers(part: Part, frame: Frame) -> list[_Offer]:
         place, own_known = (~is_known, {}) if is_for_new else (is_known, known)
         if place.any():
             found = find_groups(each, _known_part(frame, own_known))
-            fitted = _in_place(select(each.state["status"].variable, found) == FITTED, own_known, False)
+            served = is_served(select(each.state["status"].variable, found))
+            for where in found.values():
+                served = served | (where < 0)
+            fitted = _in_place(served, own_known, False)
             able = frame.has_sources(each.recipe.sources) & place
             offers.append(_Offer(each, own_known, found, able, fitted & place))
-    if known:
+    if seen:
         new = (
             f"{name} {labels.show_labels(labels.plain(frame.data[name])[~own.values])}"
-            for name, own in known.items()
+            for name, own in seen.items()
         )
         warn(f"The model has not seen {' or '.join(new)}. There it uses what all its leads and sites share.")
     return offers

@@ -138,4 +138,6 @@ def _part_of(training: Training, turn: Turn) -> Training:
     inputs["observation"] = inputs["observation"].where(turn.is_usable(inputs))
     frame = training.frame.select({turn.dim: turn.trained_rows})
     count = prod(frame.data.sizes[dim] for dim in case_dims(frame.data, frame.roles, training.recipe.pool))
-    return Training(frame, replace(training.recipe, cases=count, step=frame.step), inputs)
+    recipe = replace(training.recipe, cases=count, step=frame.step)
+    inputs |= training.earlier_changes(recipe, {turn.dim: np.union1d(turn.trained_rows, turn.rows)})
+    return Training(frame, recipe, inputs, training.observed)

@@ -1,4 +1,4 @@
-"""Fitting the shared stage, once every group has its local fit."""
+"""Fitting the network, once every group has its local fit."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -10,49 +10,33 @@ from forecast_recal.cases import progress
 from forecast_recal.cases.blocks import Arrays, Output
 from forecast_recal.cases.groups import map_blocks
 from forecast_recal.core.features.cases import Setup
-from forecast_recal.core.methods.anchored import Weights
 from forecast_recal.core.shared import fitting, model, training
-from forecast_recal.core.shared.fallback import Fallback
 from forecast_recal.core.shared.lessons import MOST_LESSONS, Lessons
-from forecast_recal.recalibration.part import shared_layout
+from forecast_recal.recalibration.part import network_layout
 from forecast_recal.recalibration.recipe import Recipe
-
-_FALLBACK = dict.fromkeys(Fallback._fields, Output())
 
 
 def add_shared_stage(state: Mapping[str, xr.Variable], recipe: Recipe) -> dict[str, xr.Variable]:
-    """The arrays of a model, with the shared stage in place of the `Lessons`. Lazy ones stay lazy."""
+    """The arrays of a model, with the network in place of the `Lessons`. Lazy ones stay lazy."""
     setup, score = recipe.setup, state["crps_recalibrated"]
     sizes = setup.axes | model.sizes(setup)
-    outputs = {name: Output.of(slot, sizes) for name, slot in shared_layout(recipe).items()}
+    outputs = {name: Output.of(slot, sizes) for name, slot in network_layout(recipe).items()}
     fitted = map_blocks(
         partial(_fit, setup, score.shape, score.chunks is None),
         {name: state[name] for name in Lessons.layout()},
-        outputs | {"loss_ratio": Output(dict(zip(recipe.groups, score.shape, strict=True)))} | _FALLBACK,
+        outputs | {"loss_ratio": Output(dict(zip(recipe.groups, score.shape, strict=True)))},
         groups=(),
         cases=recipe.groups,
         block_cases=1,
     )
     fitted["crps_recalibrated"] = score * fitted.pop("loss_ratio")
-    fitted |= _fallen_back(state, *(fitted.pop(name) for name in _FALLBACK))
     return {name: values for name, values in state.items() if name not in Lessons.layout()} | fitted
-
-
-def _fallen_back(
-    state: Mapping[str, xr.Variable], share: xr.Variable, stretch: xr.Variable, least_doubt: xr.Variable
-) -> dict[str, xr.Variable]:
-    """The arrays that a `Fallback` changes."""
-    doubt = state["lesson_doubt"].isel(lesson=0).astype(float)
-    own_share = doubt.clip(min=least_doubt) * share
-    changed = {name: state[name] * (1 - own_share) for name in (*Weights.layout(), "covariate_worth")}
-    changed["weight_raw"] = changed["weight_raw"] + own_share
-    return changed | {"raw_widening": own_share * (stretch - 1)}
 
 
 def _fit(setup: Setup, groups: tuple[int, ...], is_shown: bool, arrays: Arrays, _: Arrays) -> Arrays:
     lessons = Lessons.from_arrays({name: values[0] for name, values in arrays.items()})
     rounds = len(training.rounds(min(lessons.lesson_weight.size, MOST_LESSONS)))
     with progress.bar(rounds, "learning across groups" if is_shown else None, "round") as shown:
-        state, loss_ratio, worth, fallback = fitting.fit(lessons, setup, shown.update)
+        state, loss_ratio, worth = fitting.fit(lessons, setup, shown.update)
     results = state.to_arrays() | {"loss_ratio": loss_ratio.reshape(groups), "shared_worth": worth}
-    return {name: np.asarray(values)[None] for name, values in (results | fallback._asdict()).items()}
+    return {name: np.asarray(values)[None] for name, values in results.items()}

@@ -3,21 +3,24 @@
 import json
 import os
 from collections.abc import Hashable, Sequence
+from importlib import metadata
 from pathlib import Path
 
 import xarray as xr
 
 from forecast_recal.atomic import atomic_path
 from forecast_recal.cases.chunking import block_sizes
+from forecast_recal.core import stages
 from forecast_recal.core.features.terms import FORMULAS
 from forecast_recal.errors import InputError
-from forecast_recal.recalibration import format_1
+from forecast_recal.recalibration import format_1, format_2
 from forecast_recal.recalibration.on_disk import Edition
 from forecast_recal.recalibration.part import Part, layout, shared_layout
 from forecast_recal.recalibration.recipe import Recipe
 
 FORMAT = "forecast_recal model"
-VERSION = 2
+VERSION = 3
+_MIGRATIONS = {1: format_1.migrate, 2: format_2.migrate}
 _LAZY_BYTES = 64 * 2**20  # Larger models stay on disk until they are used.
 _CHUNK_BYTES = 2**20  # A task reads only the chunks of its own groups.
 
@@ -26,6 +29,7 @@ def write(parts: Sequence[Part], path: str | os.PathLike[str]) -> None:
     """Write the parts of a model, whole or not at all."""
     with atomic_path(path) as scratch:
         header = {"format": FORMAT, "format_version": VERSION, "variable_count": len(parts)}
+        header["package_version"] = metadata.version("forecast-recal")
         xr.Dataset(attrs=header).to_netcdf(scratch, engine="netcdf4")
         for number, part in enumerate(parts):
             _write_part(part, scratch, f"variable_{number}")
@@ -89,8 +93,9 @@ def _read_part(edition: Edition, group: str, version: int) -> Part:
         plain = json.loads(stored.attrs.pop("recipe"))
         deputy_count = stored.attrs.pop("deputy_count") if version > 1 else 0
         is_large = stored.nbytes >= _LAZY_BYTES
-        if version == 1:
-            recipe, state = format_1.migrate(plain, stored)
+        _check_stages(plain.get("stages", {}), path)
+        if version < VERSION:
+            recipe, state = _MIGRATIONS[version](plain, stored)
         else:
             recipe, state = Recipe.from_plain(plain), stored
         _check(recipe, state)
@@ -104,8 +109,17 @@ def _read_part(edition: Edition, group: str, version: int) -> Part:
     return Part(recipe, state, len(small) < len(state.variables), deputies)
 
 
+def _check_stages(versions: dict[str, int], path: Path) -> None:
+    for name, version in versions.items():
+        if version > stages.NEWEST.get(name, 0):
+            raise InputError(
+                f"{path} has version {version} of the stage {name!r}, which is newer than this package. "
+                "Upgrade forecast_recal."
+            )
+
+
 def _is_always_loaded(name: Hashable, state: xr.Dataset, recipe: Recipe) -> bool:
-    """Labels, arrays of one value a group, and the shared stage."""
+    """Labels, arrays of one value a group, and those that all groups share."""
     is_one_a_group = set(state.variables[name].dims) <= set(recipe.groups)
     return name in state.coords or is_one_a_group or name in shared_layout(recipe)
 

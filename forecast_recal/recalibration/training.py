@@ -1,6 +1,6 @@
 """One variable's training data, checked and paired, and the map of the fit over its groups."""
 
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -11,16 +11,19 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal import limits
-from forecast_recal.cases import cell_bounds, covered, spans, times
+from forecast_recal.cases import cell_bounds, covered, progress, spans, times
 from forecast_recal.cases.attributes import is_recalibrated
 from forecast_recal.cases.blocks import Arrays, Output
 from forecast_recal.cases.covariates import encode, site_coordinates
-from forecast_recal.cases.groups import map_blocks, map_groups
+from forecast_recal.cases.groups import Labelled, map_blocks, map_groups
+from forecast_recal.cases.indexers import Match
 from forecast_recal.cases.labels import plain
-from forecast_recal.cases.pairing import case_coords, observed_until
+from forecast_recal.cases.pairing import case_coords, observed_with_match
 from forecast_recal.cases.preparation import Preparation
 from forecast_recal.cases.roles import Dims, case_dims, check_dims, group_dims, resolve
 from forecast_recal.cases.validation import check_choice, refuse
+from forecast_recal.core import stages
+from forecast_recal.core.compute import Array
 from forecast_recal.core.samples import evenly
 from forecast_recal.core.sampling import Sampling
 from forecast_recal.core.shared import lessons, model
@@ -28,7 +31,7 @@ from forecast_recal.core.shared.lessons import Lessons
 from forecast_recal.core.tracking.rules import Rules
 from forecast_recal.errors import Alarm, InputError, warn
 from forecast_recal.recalibration import capacity as capacities
-from forecast_recal.recalibration import neighbours, options
+from forecast_recal.recalibration import earlier, neighbours, options, similar
 from forecast_recal.recalibration.block_fitting import HINTS, fit_block
 from forecast_recal.recalibration.frame import Frame, block_cases, place_codes
 from forecast_recal.recalibration.methods import resolve_method
@@ -46,7 +49,8 @@ class Training:
 
     frame: Frame  # with every source
     recipe: Recipe
-    inputs: dict[str, xr.DataArray | xr.Variable]
+    inputs: dict[str, Labelled]
+    observed: Match  # where the cases stand in the observation
     capacity: xr.Variable | None = None  # on the cases
 
     @classmethod
@@ -120,7 +124,7 @@ class Training:
             placing = site_coordinates(data, covariates, recipe.site_dims)
             further = {name: entry for name, entry in placing.items() if name not in recipe.covariates}
             recipe = replace(recipe, covariates=recipe.covariates | further)
-        truth, end = observed_until(data, roles, observation, dims)
+        truth, observed = observed_with_match(data, roles, observation, dims)
         if recipe.integer:
             advice = "Leave out integer=True."
             truth = refuse(truth, options.is_fractional, "The observation is not whole", advice)
@@ -134,18 +138,22 @@ class Training:
         if adaptive:
             frame.require_durations("adaptive=True")
         inputs = frame.inputs(recipe, covariates, {})
-        inputs |= {"observation": truth, "known": spans.known_times(frame.line, end, delay)}
-        return replace(cls.arranged(frame, recipe.with_terms(), inputs), capacity=most)
+        inputs |= {"observation": truth, "known": spans.known_times(frame.line, observed.end, delay)}
+        return cls(frame, recipe, inputs, observed, most).arranged(recipe.with_terms(), {})
 
-    @classmethod
-    def arranged(
-        cls, frame: Frame, recipe: Recipe, inputs: dict[str, xr.DataArray | xr.Variable]
-    ) -> "Training":
-        """With the `inputs` that follow from the recipe's sources and dimensions."""
-        own = frame.of_sources(recipe.sources)
+    def arranged(self, recipe: Recipe, inputs: Mapping[str, Labelled]) -> "Training":
+        """For this `recipe`: with these `inputs`, and those that follow from its sources and dimensions."""
         positions = {dim: xr.Variable(dim, np.arange(size)) for dim, size in recipe.sizes.items()}
-        placed = place_codes(positions, recipe, frame.data)
-        return cls(frame, recipe, {**inputs, **placed, "members": own.data})
+        placed = place_codes(positions, recipe, self.frame.data)
+        own: dict[str, Labelled] = {"members": self.frame.of_sources(recipe.sources).data}
+        own |= self.earlier_changes(recipe, {})
+        return replace(self, recipe=recipe, inputs={**self.inputs, **inputs, **placed, **own})
+
+    def earlier_changes(self, recipe: Recipe, runs: Mapping[str, Array]) -> dict[str, xr.Variable]:
+        """That input, from before these `runs`. It compares sites, so one alone has no use for it."""
+        if stages.SIMILAR_ERRORS not in recipe.stages or recipe.setup.sites == 1 or recipe.has_capacity:
+            return {"earlier_changes": earlier.UNKNOWN}
+        return {"earlier_changes": earlier.changes(self.observed, recipe.setup.bounds, runs)}
 
     def fit(self, *, lazily: bool = False, alarm: Alarm | None = None) -> Part:
         """Fit every group. Lazy data gives lazy arrays; with `lazily`, nothing at all is read from it yet."""
@@ -157,6 +165,12 @@ class Training:
             nearby = neighbours.of(self.frame.of_sources(recipe.sources), recipe, lazily=lazily)
             slots |= Lessons.layout()
             sizes |= lessons.sizes(setup) | model.sizes(setup)
+        by_fold = {}
+        if stages.SIMILAR_ERRORS in recipe.stages:
+            by_fold = similar.fit_by_fold(self.frame, recipe, self.inputs)
+        common = xr.Dataset({"dates": dates, **by_fold})
+        if not lazily:
+            common = progress.compute(common, "learning from all groups")
         state = map_blocks(
             partial(fit_block, recipe, self.frame.source_numbers(recipe.sources), alarm),
             self.inputs | nearby,
@@ -164,11 +178,12 @@ class Training:
             groups=recipe.groups,
             cases=case_dims(data, self.frame.roles, recipe.pool),
             block_cases=block_cases(len(recipe.members) + len(recipe.terms)),
-            per_group={"dates": dates if lazily else dates.compute()},
+            per_group={str(name): each for name, each in common.items()},
             label="fitting",
         )
         if recipe.shared_terms:
             state = add_shared_stage(state, recipe)
+        state |= {name: common[name].variable.isel({similar.FOLD: -1}) for name in by_fold}
         if recipe.lead in recipe.groups:
             state["steady_fence"] = _with_room(state["steady_fence"], state["crps_raw"], recipe.lead)
         kept = {*recipe.groups, *recipe.pool}

@@ -62,13 +62,27 @@ class Watch:
                 return f" ({found.sum():,} of {found.size:,} cases, first at {place})" if place else ""
 
             remarks += _remarks(oddities.values, where)
+            is_replaced = oddities.values & Oddity.REPLACED.value > 0
+            if is_replaced.any():
+                warn(_describe_replaced(where(is_replaced)))
         if remarks:
             warn(_message(remarks))
 
 
 def describe_oddities(oddities: Array) -> str:
     """The warning for cases whose labels are not at hand."""
-    return _message(_remarks(oddities, lambda _: " in some cases"))
+    remarks = _remarks(oddities, lambda _: " in some cases")
+    texts = [_message(remarks)] if remarks else []
+    if (oddities & Oddity.REPLACED.value).any():
+        texts.append(_describe_replaced(" in some cases"))
+    return " ".join(texts)
+
+
+def _describe_replaced(where: str) -> str:
+    return (
+        "The recalibrated forecast was not finite, or out of all proportion to the raw one and to the "
+        f"training{where}. A simpler one was issued there. Check the training data, and fit again."
+    )
 
 
 def _remarks(oddities: Array, where: Callable[[Array], str]) -> list[str]:

@@ -137,6 +137,7 @@ def _mean_scores(setup: Setup, name: str, arrays: dict[str, Array]) -> dict[str,
         adjustment=nothing,
         place=np.zeros((*shape, 2), int),
         neighbours=nothing,
+        earlier_changes=nothing,
         observation=observation[None],
     )
     if name == "crps":  # A point mass, such as dry days, is part of P(Y | Q). It has no density.

@@ -22,6 +22,7 @@ def make_cases():
             "place": np.zeros((*shape, 2), int),
             "neighbours": np.empty((*shape, 0)),
             "recent": np.empty((*shape, 0)),
+            "earlier_changes": np.zeros((*shape, 2)),
             "adjustment": np.empty((*shape, 0)),
         }
         return Cases(members=members, observation=observation, **fields | given)

@@ -3,12 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from forecast_recal.core import stages
 from forecast_recal.core.anchor import fitting, pooling
 from forecast_recal.core.anchor.design import Design
 from forecast_recal.core.anchor.estimation import Estimator
 from forecast_recal.core.anchor.families import full_plan
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.features.cases import Setup, Term
+from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import prepare
 from forecast_recal.core.folds import Clock, blocked_folds
 from forecast_recal.core.methods.anchored import Anchored
@@ -29,12 +31,14 @@ def block(make_cases):
     setup = Setup(
         CASES, MEMBERS, Bounds(), covariates=tuple(range(COVARIATES)), factors=(SITES,), series=SITES
     )
-    return cases, replace(setup, terms=Anchored().terms(setup))
+    return cases, replace(setup, terms=Anchored().terms(setup), stages={stages.LOCAL_FIT: 2})
 
 
 def test_the_member_and_the_covariate_that_matter_are_found(block):
     cases, setup = block
-    anchor = fitting.fit(cases, setup, full_plan(setup, member_terms=True)).anchor
+    anchor = fitting.fit(
+        cases, Ensembles.latent(cases, setup), setup, full_plan(setup, member_terms=True)
+    ).anchor
     shift = anchor.regression.coefficient[:, 0] / anchor.term_spread
     candidates = [k for k, term in enumerate(setup.terms) if term.name in ("member", "covariate")]
     found = [{setup.terms[k] for k in candidates if abs(own[k]) > 0.2} for own in shift]
@@ -43,7 +47,7 @@ def test_the_member_and_the_covariate_that_matter_are_found(block):
 
 def test_a_fold_chooses_nothing_by_the_cases_that_it_leaves_out(block):
     cases, setup = block
-    features, outcomes = prepare(cases, setup)
+    features, outcomes = prepare(cases, Ensembles.latent(cases, setup), setup)
     design = Design.of(full_plan(setup, member_terms=True), features)
     folds, error = (
         blocked_folds(cases.issue, cases.valid, cases.present),
@@ -66,12 +70,14 @@ def test_a_group_is_fitted_and_predicted_alike_alone_and_in_a_block(block):
     cases, setup = block
     counts, method, levels = np.array([[CASES], [200], [45]]), Anchored(), np.array([0.05, 0.5, 0.9])
     padded = cases.take(np.minimum(np.arange(CASES), counts - 1))
-    together = method.fit(replace(padded, present=np.arange(CASES) < counts), setup)
-    predicted = method.quantiles(together.state, cases, levels, setup)
+
+    def predicted(fitted, new):
+        arrays = fitted.arrays | {"record_range": np.tile([-100.0, 100], (len(new.present), 1))}
+        return method.forecaster(arrays, setup).quantiles(new, levels).values
+
+    together = method.fit(replace(padded, present=np.arange(CASES) < counts), setup, [])
     for group, (count,) in enumerate(counts):
         own = slice(group, group + 1)
-        alone = method.fit(cases.select(own, slice(count)), setup)
-        np.testing.assert_allclose(
-            method.quantiles(alone.state, cases.select(own), levels, setup), predicted[own]
-        )
+        alone = method.fit(cases.select(own, slice(count)), setup, [])
+        np.testing.assert_allclose(predicted(alone, cases.select(own)), predicted(together, cases)[own])
         np.testing.assert_allclose(alone.crps_recalibrated, together.crps_recalibrated[own])

@@ -48,7 +48,6 @@ def test_unchanged_bin_masses_give_back_the_training_quantiles():
         GRID.knots[None, None] * 10, np.zeros((1, 1, 2, 24)), np.diff(GRID.edges)[None, None]
     )
     np.testing.assert_allclose(flat.quantiles(np.ones((1, 1, 2)), GRID, levels)[0, 0, 0], levels * 10)
-    np.testing.assert_allclose(flat.pooled_quantiles(0, GRID, levels)[0], levels * 10)
 
 
 def test_distances_to_landmarks_are_scipys():

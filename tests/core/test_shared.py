@@ -34,9 +34,6 @@ def random_lessons(rng, count, bounds):
         lesson_outcome=np.column_stack([median, width, rng.uniform(0.5, 2, count), observation]),
         lesson_shift=rng.normal(0, 0.1, (count, 2)),
         lesson_stretch=rng.uniform(0.8, 1.2, (count, 2)),
-        lesson_raw=np.tile(NORMAL, (count, 1)),
-        lesson_retreat=np.zeros(count),
-        lesson_doubt=np.ones(count),
         lesson_fold=np.zeros(count, int),
     )
 

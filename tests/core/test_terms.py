@@ -8,6 +8,7 @@ import pytest
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.features import terms
 from forecast_recal.core.features.cases import Setup, Term
+from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import Features, Reference
 from forecast_recal.core.sampling import Sampling
 
@@ -73,7 +74,8 @@ def features(make_cases):
         recent=np.array([[[4.0, 2, 1, 2, 4, 5, 6, 4, 2, 3]]]),
     )
     reference = Reference.from_arrays({name: np.array([value], float) for name, value in REFERENCE.items()})
-    return Features.of(cases, reference, Setup(1, 3, Bounds(0)))
+    setup = Setup(1, 3, Bounds(0))
+    return Features(cases, Ensembles.latent(cases, setup), reference, setup)
 
 
 def test_every_formula_gives_its_value(features):
@@ -91,4 +93,4 @@ def test_members_are_found_by_their_places(features):
 
 def test_quantiles_have_no_sampling_error_in_their_spread(features):
     setup = replace(features.setup, sampling=Sampling.QUANTILES)
-    assert Features.of(features.cases, features.reference, setup).ensembles.spread == np.std([1, 3, 5])
+    assert Ensembles.latent(features.cases, setup).spread == np.std([1, 3, 5])

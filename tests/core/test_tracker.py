@@ -15,7 +15,7 @@ def follow(rivals, observation, rules):
     shape = (1, schedule.rows.shape[1], len(LEVELS))
     replayed = np.array([np.broadcast_to(norm(*each).ppf(LEVELS), shape) for each in rivals])
     return tracker.follow(
-        replayed, observation[schedule.rows], schedule, Experience(np.ones(1), np.zeros(1)), Bounds(), rules
+        replayed, observation[schedule.rows], schedule, Experience(np.ones(1), np.ones(1)), Bounds(), rules
     )
 
 

@@ -76,8 +76,8 @@ def test_each_period_has_the_members_of_a_fit_on_its_past_in_their_order(weather
 
 def test_early_periods_with_too_little_history_are_flagged(weather):
     with pytest.warns(fr.RecalWarning, match="passed through raw"):
-        result = fr.backtest(*weather, start="2020-01-10", refit_every="100D")
-    assert result.recalibrated.all(["lead_time", "station"]).values.tolist() == [False] * 100 + [True] * 91
+        result = fr.backtest(*weather, start="2020-01-05", refit_every="100D")
+    assert result.recalibrated.all(["lead_time", "station"]).values.tolist() == [False] * 100 + [True] * 96
 
 
 def test_adaptive_follows_a_drifting_bias_and_needs_fresh_history(weather):

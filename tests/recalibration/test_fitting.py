@@ -156,7 +156,7 @@ def test_pooling_learns_each_bias_and_serves_a_new_station():
     forecast, observation = simulate.temperature(times=45, leads=1, stations=40)
     forecast = forecast + xr.DataArray(np.linspace(-3, 3, 40), dims="station")
     with pytest.raises(fr.InputError, match="pool='station'"):
-        fr.fit(forecast[:20], observation)
+        fr.fit(forecast[:20], observation, method=LOCAL)
     model = fr.fit(forecast[:20].drop_sel(station="S01"), observation, pool="station")
     distribution = model.distribution(forecast[22:])
     bias = (distribution.mean() - fr.pair(forecast[22:], observation)).mean(["time", "lead_time"])
@@ -164,11 +164,11 @@ def test_pooling_learns_each_bias_and_serves_a_new_station():
     assert distribution.std().sel(station="S01").mean() > 1.5 * distribution.std()[..., 1:].mean()
 
 
-def test_a_group_with_too_few_cases_passes_through_with_one_warning(weather):
+def test_an_independent_group_with_too_few_cases_passes_through_with_one_warning(weather):
     forecast, observation = weather
     observation[20:, 0] = np.nan
     with pytest.warns(fr.RecalWarning, match="3 of 6 groups") as caught:
-        model = fr.fit(forecast, observation)
+        model = fr.fit(forecast, observation, method=LOCAL)
     calibrated, summary = model.predict(forecast), model.summary()
     assert len(caught) == 1
     assert "too few cases, under 30" in summary.reason.sel(station="S01").values

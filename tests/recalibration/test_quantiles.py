@@ -116,7 +116,11 @@ def test_far_levels_of_a_good_forecast_stay_and_an_unfitted_site_keeps_its_value
         rng.normal(4, 0.3, (200, 3)), {"time": pd.date_range("2020", periods=200), "site": [0, 1, 2]}
     )
     forecast, observation = np.exp(centre + 0.7 * levels), np.exp(centre + rng.normal(0, 0.7, centre.shape))
+    known = observation.where(observation.site > 0)
     with pytest.warns(fr.RecalWarning, match="too few cases"):
-        found = fr.fit(forecast, observation.where(observation.site > 0), bounds=(0, None)).predict(forecast)
-    np.testing.assert_allclose(found[:, 0], forecast[:, 0])
-    np.testing.assert_allclose(found.mean("time"), forecast.mean("time"), rtol=0.3)
+        local = fr.fit(forecast, known, bounds=(0, None), method=fr.Anchored(shared=False)).predict(forecast)
+    np.testing.assert_allclose(local[:, 0], forecast[:, 0])
+    with pytest.warns(fr.RecalWarning, match="No forecast has an observation in 1 of 3 groups"):
+        shared = fr.fit(forecast, known, bounds=(0, None)).predict(forecast)
+    for found in (local, shared):
+        np.testing.assert_allclose(found.mean("time"), forecast.mean("time"), rtol=0.3)

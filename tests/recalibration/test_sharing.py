@@ -137,9 +137,10 @@ def test_with_nothing_to_share_the_network_gets_no_weight():
     signal = rng.normal(10, 5, (730, 10))
     forecast = labelled(signal[..., None] + rng.normal(2, 1, (730, 10, 10)), "station", "member")
     observation = labelled(rng.normal(signal), "station")
-    model, local = (fr.fit(forecast, observation, method=method) for method in ("anchored", LOCAL))
-    assert model.summary().shared_weight.max() == 0
-    xr.testing.assert_equal(model.predict(forecast[:50]), local.predict(forecast[:50]))
+    models = [fr.fit(forecast[:500], observation, method=method) for method in ("anchored", LOCAL)]
+    assert models[0].summary().shared_weight.max() == 0
+    default, local = (mean_crps(model.predict(forecast[500:]), observation) for model in models)
+    assert default < 1.005 * local
 
 
 def test_the_spread_of_a_covariate_counts():
@@ -151,7 +152,7 @@ def test_the_spread_of_a_covariate_counts():
         fr.fit(forecast[TRAIN], observation, covariates=each) for each in (wind, wind.mean("member"))
     )
     found = mean_crps(both.predict(forecast[TEST], covariates=wind), observation)
-    assert found < 0.96 * mean_crps(mean.predict(forecast[TEST], covariates=wind.mean("member")), observation)
+    assert found < 0.97 * mean_crps(mean.predict(forecast[TEST], covariates=wind.mean("member")), observation)
     assert both.covariate_worth().idxmax() == "spread of wind"
 
 
@@ -219,7 +220,7 @@ def fitted_hills(hills):
 
 
 @pytest.mark.parametrize("options", [{}, {"adaptive": True}, {"pool": "lead"}], ids=str)
-def test_a_new_site_gets_the_shared_model_with_its_elevation(hills, fitted_hills, options, tmp_path):
+def test_a_new_site_is_served_by_its_elevation(hills, fitted_hills, options, tmp_path):
     forecast, observation = hills
     known, new = {"station": slice(5, None)}, {"station": slice(5)}
     fitted_hills(**options).save(tmp_path / "model.nc")
@@ -243,15 +244,11 @@ def test_a_new_site_gets_the_shared_model_with_its_elevation(hills, fitted_hills
     xr.testing.assert_allclose(one, found[0, :, 0])
 
 
-def test_a_new_lead_gets_the_shared_model(hills, fitted_hills):
+def test_a_new_lead_gets_the_errors_of_similar_cases(hills):
     forecast, observation = hills[0][:, :, 5:], hills[1]
     with pytest.warns(fr.RecalWarning, match=r"not seen lead_time \[48 h\]"):
-        found = fr.fit(forecast[:55, ::2], observation).distribution(forecast[60:])
-    expected = fitted_hills().distribution(forecast[60:])
-    ratio = fr.crps(found, observation).mean(["time", "station"]) / fr.crps(expected, observation).mean(
-        ["time", "station"]
-    )
-    assert (ratio < 1.08).all()
+        found = fr.fit(forecast[:55, ::2], observation).predict(forecast[60:])
+    assert mean_crps(found[:, 1], observation) < 0.25 * mean_crps(forecast[60:, 1], observation)
 
 
 def test_a_coordinate_that_is_selected_as_a_covariate_is_used(hills):

@@ -1,3 +1,4 @@
+import json
 import runpy
 from pathlib import Path
 
@@ -109,8 +110,18 @@ def test_a_foreign_or_newer_file_is_named_as_such(saved, weather, tmp_path):
     with pytest.raises(fr.InputError, match="is not a forecast_recal model"):
         fr.load(tmp_path / "forecast.nc")
     with netCDF4.Dataset(saved, "a") as file:
-        file.format_version = 3
-    with pytest.raises(fr.InputError, match=r"format 3.*Upgrade"):
+        file.format_version = 4
+    with pytest.raises(fr.InputError, match=r"format 4.*Upgrade"):
+        fr.load(saved)
+
+
+@pytest.mark.parametrize("newer", [{"local_fit": 3}, {"not_yet_invented": 1}], ids=str)
+def test_a_stage_that_is_newer_than_the_package_is_named(saved, newer):
+    with netCDF4.Dataset(saved, "a") as file:
+        assert file.package_version == fr.__version__
+        recipe = json.loads(file["variable_0"].recipe)
+        file["variable_0"].recipe = json.dumps(recipe | {"stages": recipe["stages"] | newer})
+    with pytest.raises(fr.InputError, match=f"stage '{next(iter(newer))}'.*Upgrade"):
         fr.load(saved)
 
 

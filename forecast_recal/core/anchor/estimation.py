@@ -15,7 +15,6 @@ from forecast_recal.core.folds import Clock
 
 _ROUGH, _FINE = 0.3, 1e-3  # tolerances: while choices are made, and at the end
 _ROUNDS = 3  # of admitting candidates
-_PRIOR_CASES = 100.0  # With so many effective cases, the priors give way by half.
 _DEFINITE = 1e-12  # the penalty on a coefficient that has no prior
 
 
@@ -72,10 +71,8 @@ class Estimator:
 
         inflation = self._inflation(solution, active, weight)
         effective_cases = weight.sum(axis=1) / inflation[:, LOCATION, CONSTANT]
-        caution = _PRIOR_CASES / (_PRIOR_CASES + effective_cases[:, None, None])
-        floor = np.maximum(design.least_penalty * inflation * caution, _DEFINITE)
         evidence = design.evidence * inflation
-        penalty, theta = shrinkage.penalties(solution, self._penalty(active), design.family, evidence, floor)
+        penalty, theta = shrinkage.penalties(solution, self._penalty(active), design.family, evidence)
         final = logistic.minimise(problem, penalty, theta, _FINE)
         theta = final.theta + design.prior_mean
         return Estimate(theta, 0 * theta[:, LOCATION], unit_effect, offsets, effective_cases, final.converged)

@@ -86,6 +86,7 @@ class Plan:
     """All that tells one anchor from another."""
 
     families: tuple[Family, ...]  # the first is the constant
+    is_validated: bool  # False issues the fit as it is, whatever held-out cases say of it.
     memory_years: float  # Old cases fade by e over this, or over the training period if that is longer.
 
     @property
@@ -111,7 +112,7 @@ def full_plan(setup: Setup, *, member_terms: bool) -> Plan:
             Family(_one("member", k), Prior(LIKELY, 2 * SHIFT), candidate=Candidate.MEMBER, source=k)
             for k in range(setup.members)
         ]
-    return Plan(tuple(families), _MEMORY_YEARS)
+    return Plan(tuple(families), is_validated=True, memory_years=_MEMORY_YEARS)
 
 
 def textbook_plan(setup: Setup) -> Plan:
@@ -127,7 +128,7 @@ def textbook_plan(setup: Setup) -> Plan:
         *recent_families(setup),
         *_covariate_families(setup),
     ]
-    return Plan(tuple(families), np.inf)
+    return Plan(tuple(families), is_validated=False, memory_years=np.inf)
 
 
 def _one(name: str, *arguments: float) -> tuple[Term, ...]:

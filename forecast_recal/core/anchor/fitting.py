@@ -7,21 +7,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from forecast_recal.core import masked, scores
-from forecast_recal.core.anchor import gate, limits, pooling, traits
+from forecast_recal.core import masked, trust, validation
+from forecast_recal.core.anchor import limits, pooling, traits
 from forecast_recal.core.anchor.design import LOCATION, Design
 from forecast_recal.core.anchor.estimation import Estimate, Estimator
 from forecast_recal.core.anchor.families import Candidate, Plan
 from forecast_recal.core.anchor.model import Anchor, Logistic
 from forecast_recal.core.compute import Array, run
 from forecast_recal.core.features.cases import YEARS, Cases, Setup, take_rows
+from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import Features, Outcomes, prepare
 from forecast_recal.core.folds import Clock, Folds, blocked_folds
-from forecast_recal.core.samples import even_rows, midpoint_levels
+from forecast_recal.core.samples import midpoint_levels
 
-MOST_SCORED = 20_000  # cases that the later stages learn from
-_COVARIATE_EVIDENCE = (1.0, 2.5)  # see `gate.share`
-_GATE_LEVELS = midpoint_levels(8)
+_LEVELS = midpoint_levels(8)  # at which the covariates are judged
 
 
 @dataclass(frozen=True)
@@ -63,34 +62,34 @@ class AnchorFit(NamedTuple):
     converged: Array  # (group,)
 
 
-def fit(cases: Cases, setup: Setup, plan: Plan) -> AnchorFit:
+def fit(cases: Cases, ensembles: Ensembles, setup: Setup, plan: Plan) -> AnchorFit:
     """Fit the anchor of a plan. The folds share the units of the terms, and no choice."""
-    features, outcomes = prepare(cases, setup)
+    features, outcomes = prepare(cases, ensembles, setup)
     design = Design.of(plan, features)
     folds = blocked_folds(cases.issue, cases.valid, cases.present)
     weight = _recency(cases, plan.memory_years)
-    validation = _Validation(features, outcomes, design, folds, weight)
-    estimates, share = validation.estimates()
-    trial, whole = validation.trial(estimates), estimates[-1]
+    folded = _Validation(features, outcomes, design, folds, weight)
+    estimates, share = folded.estimates()
+    trial, whole = folded.trial(estimates), estimates[-1]
 
     coefficient = whole.theta[:, LOCATION]
     anchor = Anchor(
         features.reference,
-        limits.bounded(whole, design, features, cases.present),
+        limits.bounded(whole, design, cases.present),
         term_centre=design.centre,
         term_spread=design.spread,
         missing_variance=coefficient**2 * (design.candidate > 0),
         unit_effect=whole.unit_effect,
     )
-    is_long = cases.present.shape[1] > MOST_SCORED
-    sample = trial.take(even_rows(cases.present.sum(axis=1), MOST_SCORED)) if is_long else trial
+    is_long = cases.present.shape[1] > validation.MOST_SCORED
+    sample = trial.take(validation.scored_rows(cases)) if is_long else trial
     columns = [k for k, term in enumerate(plan.terms) if term.name == "covariate"]
     return AnchorFit(
         anchor,
         trial.held_out.residuals(outcomes),
         sample,
         whole.theta[..., columns].any(axis=1) * share[:, None],
-        validation.worth(estimates, _owners(plan)),
+        folded.worth(estimates, _owners(plan)),
         whole.effective_cases,
         whole.converged,
     )
@@ -139,15 +138,14 @@ class _Validation:
         def mixed(shares: list[Array]) -> list[Estimate]:
             return list(map(Estimate.toward, plain, informed, shares))
 
-        losses = np.array([self._losses(mixed([np.full(len(error), s)] * len(plain))) for s in gate.SHARES])
-        shares = [gate.share(losses, self.weight * rows, clock, _COVARIATE_EVIDENCE) for rows in self.trained]
+        losses = np.array([self._losses(mixed([np.full(len(error), s)] * len(plain))) for s in trust.TRIED])
+        shares = [trust.share(losses, self.weight * rows, clock) for rows in self.trained]
         return mixed(shares), shares[-1]
 
     def trial(self, estimates: list[Estimate]) -> Trial:
         def predict(fold: int) -> Logistic:
-            regression = limits.bounded(estimates[fold], self.design, self.features, self.trained[fold])
-            terms, offsets = self.features.setup.terms, estimates[fold].offsets
-            return regression.distribution(self.design.values, terms, offsets, self.features)
+            regression = limits.bounded(estimates[fold], self.design, self.trained[fold])
+            return regression.distribution(self.design.values, estimates[fold].offsets, self.features)
 
         by_fold = run(predict, range(len(estimates)))
         return Trial(self.features, self.outcomes, self.weight, self.folds, by_fold)
@@ -166,11 +164,10 @@ class _Validation:
         return worth
 
     def _losses(self, estimates: list[Estimate]) -> Array:
-        """Each case's out-of-fold CRPS on the model's scale."""
-        quantiles = self.trial(estimates).held_out.at(logit(_GATE_LEVELS))
-        ensembles = self.features.ensembles
-        low, high = ((edge - ensembles.centre) / ensembles.size for edge in ensembles.bounds.edges)
-        return scores.crps(np.clip(quantiles, low[..., None], high[..., None]), self.outcomes.value)
+        """Each case's out-of-fold CRPS."""
+        features = self.features
+        quantiles = self.trial(estimates).held_out.at(logit(_LEVELS))
+        return validation.crps(features.ensembles.to_latent(quantiles), features.cases, features.setup)
 
 
 def _owners(plan: Plan) -> Array:
@@ -184,4 +181,4 @@ def _recency(cases: Cases, memory_years: float) -> Array:
     years = np.nan_to_num(cases.calendar[..., YEARS])
     first, last = masked.extremes(years, cases.present).T[..., None]
     weight = cases.present * np.exp((years - last) / np.maximum(last - first, memory_years))
-    return np.asarray(weight * weight.sum(axis=1, keepdims=True) / (weight**2).sum(axis=1, keepdims=True))
+    return masked.as_counts(weight)

@@ -1,6 +1,6 @@
 """A fitted anchor, and the distribution that it gives a case."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,12 +13,11 @@ from forecast_recal.core.anchor.design import LOCATION, SCALE
 from forecast_recal.core.anchor.pooling import Offsets
 from forecast_recal.core.compute import Array, floats, in_place
 from forecast_recal.core.features import terms
-from forecast_recal.core.features.cases import Term, take_rows
+from forecast_recal.core.features.cases import take_rows
 from forecast_recal.core.features.reference import Features, Outcomes, Reference
 from forecast_recal.core.samples import GOLDEN
 from forecast_recal.core.state import State, stored
 
-_STRANGE_SPREAD = (1.5, 4.0)  # times the widest of the training: from a record to another system
 _FIRST_SHARE = 0.3  # where the even sequence of imputed levels starts
 _END_LEVEL = 1e-6  # the furthest that is imputed
 
@@ -56,38 +55,17 @@ class Regression(State):
     covariate_part: Array = stored("anchor_term")  # how the covariates changed those of the shift
     term_range: Array = stored("anchor_term", "range_end")
     total_range: Array = stored("side", "range_end")
-    widest_spread: Array = stored()
-    excess_share: Array = stored()  # of a spread beyond the widest, that goes into the distribution
 
-    def distribution(
-        self, values: Array, names: Sequence[Term], offsets: Offsets, features: Features
-    ) -> Logistic:
+    def distribution(self, values: Array, offsets: Offsets, features: Features) -> Logistic:
         """Apply it to standardised terms, ``values: (group, term, case)``."""
         ensembles, limit = features.ensembles, features.setup.constants.log_scale_limit
         totals = weighted_totals(values, self.coefficient, self.term_range)
-        # A spread far beyond the training's is of another system, and what was learnt of spread fades out.
-        widest = self.widest_spread[:, None]
-        beyond = np.fmax(ensembles.spread / (widest + 1e-300), 1.0)
-        strangeness = np.interp(beyond, _STRANGE_SPREAD, [0, 1])
-        if strangeness.any():
-            of_spread = self.coefficient * [term.name in terms.OF_SPREAD for term in names]
-            totals -= strangeness[:, None] * weighted_totals(values, of_spread, self.term_range)
         totals = np.clip(totals, self.total_range[..., :1], self.total_range[..., 1:])
 
         location = ensembles.mean + features.unit * (totals[:, LOCATION] + offsets.shift)
         scale = features.unit * np.exp(np.clip(totals[:, SCALE] + offsets.log_scale, -limit, limit))
         of_covariates = weighted_totals(values, self.covariate_part[:, None], self.term_range)[:, 0]
         return Logistic(location, scale, features.unit * of_covariates)
-
-    def record_share(self, features: Features, scale: Array) -> Array:
-        """How much of each ensemble's own shape to add to a distribution, for a spread beyond the widest.
-
-        The training says nothing of such a spread, so the variance that is new in it counts as it comes.
-        """
-        spread = np.fmax(features.ensembles.spread, 1e-300)
-        new = np.maximum(spread**2 - self.widest_spread[:, None] ** 2, 0) * self.excess_share[:, None] ** 2
-        variance = logistic.VARIANCE * scale**2
-        return np.asarray((np.sqrt(variance + new) - np.sqrt(variance)) / spread)
 
 
 @dataclass(frozen=True)
@@ -101,8 +79,8 @@ class Anchor(State):
     missing_variance: Array = stored("anchor_term")  # what a missing term adds, in squared typical errors
     unit_effect: Array = stored("effect_item", "pooled_effect")
 
-    def predict(self, features: Features) -> Logistic:
-        """Only terms that some group uses are worked out."""
+    def predict(self, features: Features, factors: Mapping[str, Array] | None = None) -> Logistic:
+        """Only terms that some group uses are worked out. `factors` scale those of a name, case by case."""
         setup, regression = features.setup, self.regression
         used = np.flatnonzero(regression.coefficient.any(axis=(0, 1)) | regression.covariate_part.any(axis=0))
         names = [setup.terms[k] for k in used]
@@ -117,8 +95,11 @@ class Anchor(State):
             covariate_part=regression.covariate_part[:, used],
             term_range=regression.term_range[:, used],
         )
+        for k, term in enumerate(names):
+            if factors and term.name in factors:
+                values[:, k] = np.clip(values[:, k], *own.term_range[:, k].T[..., None]) * factors[term.name]
         offsets = pooling.look_up(self.unit_effect, features.cases.units, setup.factors)
-        found = own.distribution(values, names, offsets, features)
+        found = own.distribution(values, offsets, features)
         # What a missing member or covariate would have told goes back into the uncertainty.
         untold = np.sum(missing * self.missing_variance[:, used, None], axis=1) / logistic.VARIANCE
         return found._replace(scale=np.hypot(found.scale, features.unit * np.sqrt(untold)))

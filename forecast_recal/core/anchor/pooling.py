@@ -1,4 +1,7 @@
-"""Each pooled site's and lead's own shift and scale, shrunk by how little data it has."""
+"""Each pooled site's and lead's own shift, shrunk by how little data it has.
+
+Its size comes from the errors of similar cases. A scale of its own, from a few cases, gave wild tails.
+"""
 
 from typing import NamedTuple
 
@@ -12,8 +15,6 @@ from forecast_recal.core.compute import Array
 from forecast_recal.core.features.cases import Cases
 from forecast_recal.core.folds import FOLDS, time_blocks
 
-_SCALE_INFORMATION = (3 + np.pi**2) / 9  # Fisher information on the log scale, per case
-_MOST_PULL = 6.0  # of one case on its unit's log scale
 _SWEEPS = 3
 _PRIOR_CASES = 2.0 ** np.arange(20, -6, -1)  # the strengths of shrinkage that are tried, strongest first
 
@@ -92,19 +93,19 @@ def backfit(problem: Problem, theta: Array, penalty: Array, factors: list[Units]
     The shared coefficients see a unit's effect only as estimated from other blocks, so the scale includes
     its error. That error is larger where a unit has few cases, and largest for a new one.
     """
-    shifts, log_scales, variances = np.zeros((3, len(factors), *problem.target.shape))
-    offsets = Offsets(shifts.sum(axis=0), log_scales.sum(axis=0))
+    shifts, variances = np.zeros((2, len(factors), *problem.target.shape))
+    offsets = _offsets(shifts.sum(axis=0), 0.0, variances.sum(axis=0))
     tables = [np.empty((len(theta), 3, 0))] * (len(factors) + 1)
     for sweep in range(_SWEEPS if factors else 0):
         if sweep:
             one_step = logistic.minimise(apply(problem, offsets), penalty, theta, tolerance=np.inf)
             theta = one_step.theta
         for k, units in enumerate(factors):
-            shift, scale, precision = _update(apply(problem, offsets), theta, units, shifts[k], log_scales[k])
-            shifts[k], log_scales[k] = shift.held_out, scale.held_out
-            variances[k] = precision * shift.held_out_variance
-            tables[k] = np.stack([shift.effect, scale.effect, precision * shift.variance], axis=1)
-            offsets = _offsets(shifts.sum(axis=0), log_scales.sum(axis=0), variances.sum(axis=0))
+            shift, precision = _update(apply(problem, offsets), theta, units, shifts[k])
+            shifts[k], variances[k] = shift.held_out, precision * shift.held_out_variance
+            log_scale = np.zeros_like(shift.effect)  # Only `local.version_1` has one for each unit.
+            tables[k] = np.stack([shift.effect, log_scale, precision * shift.variance], axis=1)
+            offsets = _offsets(shifts.sum(axis=0), 0.0, variances.sum(axis=0))
     return offsets, np.concatenate(tables, axis=2)
 
 
@@ -114,9 +115,7 @@ def apply(problem: Problem, offsets: Offsets) -> Problem:
     return problem._replace(target=target, log_scale=log_scale)
 
 
-def _update(
-    problem: Problem, theta: Array, units: Units, shift: Array, log_scale: Array
-) -> tuple[Effects, Effects, Array]:
+def _update(problem: Problem, theta: Array, units: Units, shift: Array) -> tuple[Effects, Array]:
     """One step of reweighted least squares on a factor's effects, and one over the errors' variance."""
     parts = logistic.derivatives(problem, theta)
     residual = problem.target - (theta[:, None, LOCATION] @ problem.terms)[:, 0]
@@ -124,13 +123,11 @@ def _update(
     secant = exact & (np.abs(residual) > 1e-9)
     weight = np.divide(-parts.location, residual, out=parts.location_location.copy(), where=secant)
     shifts = units.effects(weight, weight * shift - parts.location)
-    weight = np.where(exact, _SCALE_INFORMATION * problem.weight, parts.scale_scale)
-    scales = units.effects(weight, weight * log_scale - np.maximum(parts.scale, -_MOST_PULL * problem.weight))
     information = parts.location_location.sum(axis=1) / problem.weight.sum(axis=1)  # a third, at scale one
-    return shifts, scales, (3 * information / logistic.VARIANCE)[:, None]
+    return shifts, (3 * information / logistic.VARIANCE)[:, None]
 
 
-def _offsets(shift: Array, log_scale: Array, variance: Array) -> Offsets:
+def _offsets(shift: Array, log_scale: Array | float, variance: Array) -> Offsets:
     return Offsets(shift, log_scale + np.log1p(variance) / 2)
 
 

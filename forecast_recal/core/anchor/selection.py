@@ -31,7 +31,6 @@ _RULES = {
     Candidate.COVARIATE: _Rule(0.3, 8),  # Covariates were chosen for a reason, and face the gate too.
 }
 _JITTER = 1e-3  # Active terms may be collinear.
-_ECHO = 0.75  # of the strongest candidate's score
 _BATCH = 2**21  # values of candidates that are tested at once
 _LEAST_BATCH = 8  # candidates, which share the work on the active terms
 
@@ -111,7 +110,5 @@ def _strongest(strength: Array, sources: Array, rule: _Rule) -> Array:
     best = np.zeros((len(strength), sources.max() + 1))
     np.maximum.at(best.T, sources, strength.T)
     passes = best > -ndtri(rule.chance / 2 / best.shape[1])
-    # A weaker one may only echo the strongest. If it does not, it passes in the next round.
-    passes &= best >= _ECHO * best.max(axis=1, keepdims=True)
     order = np.argsort(-best.round(6), axis=1, kind="stable")  # Rounding settles ties alike in any units.
     return np.asarray(passes & (np.argsort(order, axis=1) < rule.most))

@@ -16,18 +16,17 @@ _STRONGEST = 1e3  # times its curvature: a coefficient with a larger penalty is 
 _CEILING = 1e3 * _STRONGEST  # It keeps the penalties finite meanwhile.
 
 
-def penalties(
-    solution: Solution, penalty: Array, family: Array, evidence: Array, floor: Array
-) -> tuple[Array, Array]:
-    """New penalties, shared within each `family` and at least `floor`, and the coefficients that they give.
+def penalties(solution: Solution, penalty: Array, family: Array, evidence: Array) -> tuple[Array, Array]:
+    """New penalties, shared within each `family`, and the coefficients that they give.
 
-    `solution` was found with `penalty`. Arrays are ``(group, side, term)``, but `family` has no groups.
+    `solution` was found with `penalty`, and no new one is smaller. Arrays are ``(group, side, term)``, but
+    `family` has no groups.
     """
     packing, hessian = Packing.of(np.isfinite(penalty)), floats(solution.hessian)
     theta = packing.pack(solution.theta)
     found = np.nan_to_num(packing.pack(penalty), posinf=0.0)
     curvature = np.diagonal(hessian, axis1=1, axis2=2)
-    rules = np.stack([packing.pack(evidence), packing.pack(floor), _CEILING * curvature], axis=1)
+    rules = np.stack([packing.pack(evidence), found, _CEILING * curvature], axis=1)
     families = family.ravel()[packing.places]
     room = np.zeros((2, family.max() + 1)), np.zeros(theta.shape[1]), room_for_inverse(theta.shape[1])
     _iterate(hessian, packing.sizes, families, rules, found, theta, *room)

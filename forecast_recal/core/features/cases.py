@@ -1,8 +1,8 @@
 """What a method is given: the cases of a block of groups, and what all groups of a model share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,6 @@ from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array
 from forecast_recal.core.sampling import Sampling
 from forecast_recal.core.tracking.rules import Rules
-
-if TYPE_CHECKING:
-    from forecast_recal.core.shared.model import Shared
 
 YEARS, WEEKDAY, ISSUE_HOUR, VALID_HOUR = range(4)  # the columns of `Cases.calendar`
 SITE, LEAD = range(2)  # the columns of `Cases.place`
@@ -63,7 +60,10 @@ class Setup:
     constants: Constants = field(default_factory=Constants)
     tracking: Rules | None = None
     bound_margin: float = 0.0  # how far inside the bounds the least and the greatest observation lie
-    shared: "Shared | None" = None  # that network, in prediction
+    coordinate_columns: tuple[int, ...] = ()  # those of the covariates that say where a site is
+    stages: Mapping[str, int] = field(default_factory=dict)  # the version of each
+    bandwidth: float = 2.0  # of the kernels, in median distances
+    ridge: float = 1.0  # a factor on their penalties
 
     @property
     def groups(self) -> int:
@@ -117,6 +117,7 @@ class Cases:
     recent: Array  # (..., feature): see `features.recent`
     adjustment: Array  # (..., item): see `tracking.rivals.Adjustment`; none in training
     observation: Array
+    earlier_changes: Array  # (..., 2): the number and mean size of its series' changes before the training
     place: Array  # (..., 2): its site and its lead among all those of the model; −1 for a new one
     neighbours: Array  # (..., column): latent ensemble means of the same run at other leads
     member_places: Array | None = None  # where each training member stands, or −1; None in training

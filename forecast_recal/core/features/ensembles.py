@@ -8,7 +8,6 @@ import numpy as np
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array, floats
 from forecast_recal.core.features.cases import Cases, Setup, take_rows
-from forecast_recal.core.features.sizes import Sizes
 from forecast_recal.core.samples import mean_and_spread
 
 
@@ -34,9 +33,8 @@ class Ensembles:
         spread[count < 2] = np.nan
         return cls(members, mean.reshape(shape), spread, np.zeros(shape), np.ones(shape), setup.bounds)
 
-    def sized(self, sizes: Sizes, series: Array) -> "Ensembles":
+    def sized(self, centre: Array, size: Array) -> "Ensembles":
         """Latent ensembles, each on the scale of its series."""
-        centre, size = sizes.of_cases(series, self.mean, self.spread)
         members = self.members - centre[..., None]
         members /= size[..., None]
         return Ensembles(members, (self.mean - centre) / size, self.spread / size, centre, size, self.bounds)
@@ -61,6 +59,13 @@ class Ensembles:
 
     def to_latent(self, values: Array) -> Array:
         """Likewise on the latent scale, which goes on beyond the bounds."""
-        if not self.centre.any() and (self.size == 1).all():  # Only some pooled series are sized.
-            return values
-        return np.asarray(values * self.size[..., None] + self.centre[..., None])
+        return values * self.size[..., None] + self.centre[..., None] if self._is_sized else values
+
+    def from_latent(self, values: Array) -> Array:
+        """The inverse of `to_latent`."""
+        return (values - self.centre[..., None]) / self.size[..., None] if self._is_sized else values
+
+    @cached_property
+    def _is_sized(self) -> bool:
+        """Only pooled series are."""
+        return bool(self.centre.any() or (self.size != 1).any())

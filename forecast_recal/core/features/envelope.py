@@ -31,6 +31,7 @@ class Oddity(IntFlag):
     FEW_MEMBERS = 8
     COVARIATE = 16
     CODE = 32
+    REPLACED = 64  # The last guard took a lower rung.
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,11 @@ class Envelope(State):
     spread_fence: Array = stored("range_end")
     usual_members: Array = stored()
     covariate_fence: Array = stored("covariate_column", "range_end")
+    record_range: Array = stored("range_end")  # of the ensemble means and the observations together
 
     @classmethod
-    def of(cls, cases: Cases, covariate_fence: Array) -> "Envelope":
+    def of(cls, cases: Cases) -> "Envelope":
+        """It sets no limit on the covariates."""
         mean, spread, count = _summaries(cases.members)
         means = masked.extremes(mean, cases.present)
         spreads = masked.extremes(spread, cases.present & (count > 1))
@@ -52,9 +55,11 @@ class Envelope(State):
         years = np.diff(masked.extremes(cases.calendar[..., YEARS], cases.present), axis=1)
         is_long = (years > _NEARLY_A_YEAR) & (cases.present.sum(axis=1, keepdims=True) >= _YEAR_OF_CASES)
         mean_fence = means + width * np.where(is_long, _LEVEL_WIDTHS_AFTER_A_YEAR, _LEVEL_WIDTHS) * [-1, 1]
-        return cls(
-            mean_fence, spreads * [_NARROWER, _WIDER], masked.median(count, cases.present), covariate_fence
-        )
+        spread_fence, usual_members = spreads * [_NARROWER, _WIDER], masked.median(count, cases.present)
+        both = np.hstack([means, observed])
+        record_range = np.stack([both.min(axis=1), both.max(axis=1)], axis=1)
+        covariate_fence = np.full((len(both), cases.covariates.shape[2], 2), np.nan)
+        return cls(mean_fence, spread_fence, usual_members, covariate_fence, record_range)
 
     def codes(self, members: Array) -> Array:
         """Which of ``members: (group, case, member)`` are codes for a missing value."""

@@ -7,10 +7,8 @@ import numpy as np
 
 from forecast_recal.core import masked
 from forecast_recal.core.compute import Array
-from forecast_recal.core.features import sizes
 from forecast_recal.core.features.cases import Cases, Setup, take_rows
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.features.sizes import Sizes
 from forecast_recal.core.state import State, stored
 
 _OWN_BIAS_CASES = 5  # A series with fewer has the bias of its group.
@@ -23,7 +21,6 @@ _LEAST_LEVEL_SPREAD = 1e-3  # in typical errors, for a forecast that never varie
 class Reference(State):
     """The centres and units of a group's inputs, on the model's scale."""
 
-    sizes: Sizes
     level_mean: Array = stored()  # of the ensemble means
     level_spread: Array = stored()
     level_range: Array = stored("range_end")
@@ -43,12 +40,6 @@ class Features:
     ensembles: Ensembles
     reference: Reference
     setup: Setup
-
-    @classmethod
-    def of(cls, cases: Cases, reference: Reference, setup: Setup) -> "Features":
-        """New cases, against the reference of a fitted model."""
-        ensembles = Ensembles.latent(cases, setup).sized(reference.sizes, cases.series)
-        return cls(cases, ensembles, reference, setup)
 
     def take(self, rows: Array) -> "Features":
         """Each group's own ``rows: (group, row)``."""
@@ -92,28 +83,24 @@ class Outcomes:
         return Outcomes(take_rows(self.value, rows), take_rows(self.censored, rows))
 
 
-def prepare(cases: Cases, setup: Setup) -> tuple[Features, Outcomes]:
+def prepare(cases: Cases, ensembles: Ensembles, setup: Setup) -> tuple[Features, Outcomes]:
     """Training cases against their own reference, and their outcomes."""
-    latent = Ensembles.latent(cases, setup)
     observed = setup.bounds.to_latent(cases.observation)
-    own_sizes = sizes.measure(latent.mean, observed - latent.mean, cases.series, cases.present, setup.series)
-    ensembles = latent.sized(own_sizes, cases.series)
     low, high = setup.bounds.edges
     censored = (observed >= high) * 1.0 - (observed <= low)
     outcomes = Outcomes((observed - ensembles.centre) / ensembles.size, censored)
-    return Features(cases, ensembles, _measure(cases, ensembles, outcomes, own_sizes), setup), outcomes
+    return Features(cases, ensembles, _measure(cases, ensembles, outcomes, setup.series), setup), outcomes
 
 
-def _measure(cases: Cases, ensembles: Ensembles, outcomes: Outcomes, own_sizes: Sizes) -> Reference:
+def _measure(cases: Cases, ensembles: Ensembles, outcomes: Outcomes, series: int) -> Reference:
     present = cases.present
-    unit = _typical_error(outcomes.value - ensembles.mean, cases, own_sizes.series_size.shape[1])
+    unit = _typical_error(outcomes.value - ensembles.mean, cases, series)
     unit = np.maximum(unit, _LEAST_ERROR * masked.deviation(outcomes.value, present) + 1e-300)
     typical_spread = masked.mean(ensembles.spread, present & (ensembles.spread > _ROUNDING * unit[:, None]))
 
     column_mean, column_spread = _moments(cases.covariates.transpose(0, 2, 1), present)
     neighbour_mean, neighbour_spread = _robust_moments(_neighbour_excess(cases, ensembles), present)
     return Reference(
-        sizes=own_sizes,
         level_mean=masked.mean(ensembles.mean, present),
         level_spread=np.maximum(masked.deviation(ensembles.mean, present), _LEAST_LEVEL_SPREAD * unit),
         level_range=masked.extremes(ensembles.mean, present),

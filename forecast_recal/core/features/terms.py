@@ -12,13 +12,12 @@ import numpy as np
 
 from forecast_recal.core import masked
 from forecast_recal.core.compute import Array
-from forecast_recal.core.features.cases import ISSUE_HOUR, VALID_HOUR, WEEKDAY, YEARS, Term
+from forecast_recal.core.features.cases import ISSUE_HOUR, VALID_HOUR, WEEKDAY, YEARS, Cases, Term
 from forecast_recal.core.features.recent import Recent
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.samples import member_quantiles
 
 FORMULAS: dict[str, Callable[..., Array]] = {}
-OF_SPREAD = ("log_spread", "member")  # the terms that grow with the spread of the ensemble
 COSINE, SINE = 0.0, 0.25  # phases, in cycles
 
 _HOUR = 3600.0
@@ -69,10 +68,13 @@ def log_typical_error(features: Features) -> Array:
 
 @_formula
 def log_lead(features: Features) -> Array:
-    """In hours, if times are dates."""
-    cases = features.cases
+    return log_leads(features.cases)[:, None]
+
+
+def log_leads(cases: Cases) -> Array:
+    """``(group, case)``: in hours, if times are dates."""
     unit = np.where(np.isnan(cases.calendar[..., YEARS]), 1, _HOUR)
-    return np.asarray(np.log1p(np.abs(cases.valid - cases.issue) / unit)[:, None])
+    return np.asarray(np.log1p(np.abs(cases.valid - cases.issue) / unit))
 
 
 @_formula

@@ -1,17 +1,18 @@
 """Plain CKME recalibration (Jung, Kelen and Benczúr)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from forecast_recal.core import masked, samples, scores
+from forecast_recal.core import masked, samples, scores, stages
 from forecast_recal.core.compute import Array, floats
 from forecast_recal.core.features.cases import Cases, Setup, Term
-from forecast_recal.core.folds import Clock
-from forecast_recal.core.methods.protocol import Fit
+from forecast_recal.core.folds import effective_cases
+from forecast_recal.core.methods.protocol import Fit, Issued
 from forecast_recal.core.shape.plain import MOST_CASES, Chosen, PlainCKME, Record
+from forecast_recal.core.similar.model import SimilarErrors
 from forecast_recal.core.state import State, stored
 from forecast_recal.errors import check_positive
 
@@ -60,8 +61,6 @@ class CKME:
     ridge: float | None = None
     root: bool = False
     name: ClassVar[str] = "ckme"
-    state: ClassVar[type[State]] = CKMEState
-    reported: ClassVar[tuple[str, ...]] = ("bandwidth", "ridge", "median_distance")
     takes_covariates: ClassVar[bool] = False
     takes_history: ClassVar[bool] = False
 
@@ -69,6 +68,12 @@ class CKME:
         for name, value in (("bandwidth", self.bandwidth), ("ridge", self.ridge)):
             if value is not None:
                 check_positive(value, name)
+
+    def stages(self, setup: Setup) -> dict[str, int]:
+        return {stages.PLAIN_CKME: stages.NEWEST[stages.PLAIN_CKME]}
+
+    def state(self, setup: Setup) -> type[CKMEState]:
+        return CKMEState
 
     def terms(self, setup: Setup) -> tuple[Term, ...]:
         return ()
@@ -82,7 +87,7 @@ class CKME:
     def atom_count(self, setup: Setup) -> int:
         return min(setup.cases, setup.constants.most_atoms)
 
-    def fit(self, cases: Cases, setup: Setup) -> Fit[CKMEState]:
+    def fit(self, cases: Cases, setup: Setup, similar: list[SimilarErrors]) -> Fit:
         """Groups differ in their number of landmarks, and each is much work, so they are fitted in turn."""
         plain, size = PlainCKME(self.root, setup.constants), self.sizes(setup)["training_case"]
         chosen, raw, recalibrated = [], [], []
@@ -97,31 +102,48 @@ class CKME:
 
         state = CKMEState(*map(np.array, zip(*chosen, strict=True)))
         residual = cases.observation - masked.mean(cases.members, ~np.isnan(cases.members))
-        centred = residual - masked.mean(residual, cases.present)[:, None]
-        sums = Clock.of(cases.issue, cases.present).sums(centred[:, None], cases.present, cases.present)
-        effective_cases = cases.present.sum(axis=1) / sums.inflation[:, 0]
-        converged = np.ones(len(residual), bool)  # Nothing is solved by iteration.
-        worth = np.empty((len(converged), 0))
-        return Fit(state, residual, np.array(raw), np.array(recalibrated), effective_cases, converged, worth)
+        return Fit(
+            state.to_arrays(),
+            residual,
+            np.array(raw),
+            np.array(recalibrated),
+            effective_cases(residual, cases.issue, cases.present),
+            converged=np.ones(len(residual), bool),  # Nothing is solved by iteration.
+            covariate_worth=np.empty((len(residual), 0)),
+        )
 
-    def quantiles(self, state: CKMEState, cases: Cases, levels: Array, setup: Setup) -> Array:
+    def forecaster(self, arrays: Mapping[str, Array], setup: Setup) -> "_Forecaster":
+        plain = PlainCKME(self.root, setup.constants)
+        return _Forecaster(CKMEState.from_arrays(arrays), plain, self.atom_count(setup))
+
+    def summary(self, arrays: Mapping[str, Array], setup: Setup) -> dict[str, Array]:
+        return {name: arrays[name] for name in ("bandwidth", "ridge", "median_distance")}
+
+
+@dataclass(frozen=True)
+class _Forecaster:
+    """It issues only values that were observed, so it needs no guard."""
+
+    state: CKMEState
+    plain: PlainCKME
+    atom_count: int
+
+    def quantiles(self, cases: Cases, levels: Array) -> Issued:
         def reduce(atoms: Array, weights: Array) -> Array:
             return samples.quantiles(atoms[None], weights, levels[None])
 
-        return np.array([result for _, result in self._predict(state, cases, setup, reduce)])
+        values = np.array([result for _, result in self._predict(cases, reduce)])
+        return Issued(values, np.zeros_like(cases.present))
 
-    def distribution(self, state: CKMEState, cases: Cases, setup: Setup) -> tuple[Array, Array]:
-        size = self.atom_count(setup)
-        found = self._predict(state, cases, setup, lambda _, weights: weights)
+    def distribution(self, cases: Cases) -> tuple[Issued, Array]:
+        size, found = self.atom_count, self._predict(cases, lambda _, weights: weights)
         atoms = np.array([np.pad(own, (0, size - len(own)), "edge") for own, _ in found])
         weights = np.array([np.pad(own, ((0, 0), (0, size - own.shape[1]))) for _, own in found])
-        return atoms[:, None], weights
+        return Issued(atoms[:, None], np.zeros_like(cases.present)), weights
 
-    def _predict(
-        self, state: CKMEState, cases: Cases, setup: Setup, reduce: Callable[[Array, Array], Array]
-    ) -> list[tuple[Array, Array]]:
-        plain = PlainCKME(self.root, setup.constants)
-        return [plain.predict(state.of_group(k), members, reduce) for k, members in enumerate(cases.members)]
+    def _predict(self, cases: Cases, reduce: Callable[[Array, Array], Array]) -> list[tuple[Array, Array]]:
+        groups = enumerate(cases.members)
+        return [self.plain.predict(self.state.of_group(k), members, reduce) for k, members in groups]
 
 
 def _padded(values: Array, size: int) -> Array:

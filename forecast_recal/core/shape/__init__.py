@@ -1,1 +1,1 @@
-"""What gives the anchor its shape: the kernel embeddings, the blend, and the order of the members."""
+"""The kernel and its embeddings, and the order of the members."""

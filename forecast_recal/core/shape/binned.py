@@ -4,13 +4,13 @@ The kernel weights are only ever summed within bins, and those sums are linear i
 Within a bin, values follow the training distribution of the target.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from forecast_recal.core import lanes
+from forecast_recal.core import lanes, masked
 from forecast_recal.core.compute import Array, floats, in_place, inner
 from forecast_recal.core.linear import ridge_inverse, room_for_inverse, vector_times
 from forecast_recal.core.shape.nystrom import project_rows
@@ -18,7 +18,10 @@ from forecast_recal.core.state import State, stored
 
 BINS = 24
 KNOTS = 151
+SIZES = {"embedded_target": 1, "level_bin": BINS, "level_knot": KNOTS}  # of the axes of an `Embedding`
 
+_LONE_CASES = 2  # So few cases, at either end of a target, may lie only
+_LONE_REACH = 2.0  # this many times as far from the median as the rest.
 _SEARCH_STARTS = np.linspace(0, 1, 1025)  # levels at which the search for a knot may start
 
 
@@ -61,12 +64,18 @@ class Embedding(State):
         _to_values(quantiles, values, np.diff(values) / np.diff(grid.knots), grid.knots, first_knot)
         return quantiles
 
-    def pooled_quantiles(self, target: int, grid: Grid, levels: Array) -> Array:
-        """``(group, level)``: those of the training distribution itself."""
-        position = np.interp(levels, grid.knots, np.arange(len(grid.knots)))
-        below = np.minimum(position.astype(int), len(grid.knots) - 2)
-        values = self.target_quantile[:, target].astype(float)
-        return np.asarray(values[:, below] + (position - below) * np.diff(values, axis=1)[:, below])
+    def in_kernel_values(self, whitener: Array) -> "Embedding":
+        """One that takes the kernel's values, in place of the features that a `whitener` makes of them."""
+        return replace(self, bin_coefficient=whitener[:, None] @ self.bin_coefficient)
+
+
+def without_lone_tails(targets: Array, rows: Array) -> Array:
+    """``targets: (group, target, case)``, held in: one or two of the `rows` do not make a tail."""
+    lone = np.minimum(_LONE_CASES / np.maximum(rows.sum(axis=2, keepdims=True) - 1, 1), 0.5)
+    levels = np.concatenate([lone, np.full_like(lone, 0.5), 1 - lone], axis=2)
+    low, median, high = np.split(masked.quantiles(targets, rows, levels), 3, axis=2)
+    reach = median + _LONE_REACH * (low - median), median + _LONE_REACH * (high - median)
+    return np.asarray(np.clip(targets, *reach))
 
 
 class Moments(NamedTuple):

@@ -13,9 +13,10 @@ from forecast_recal.core.samples import GOLDEN, member_quantiles, midpoint_level
 from forecast_recal.core.state import State, stored
 
 LANDMARK_MEMBERS = 12
+MOST_LANDMARKS = 48
 SEASON_COLUMNS = 2  # of the context, before the covariates
 
-_FEWEST_LANDMARKS, _MOST_LANDMARKS = 8, 48
+_FEWEST_LANDMARKS = 8
 _CASES_PER_LANDMARK = 16
 _MEDIAN_CASES = 100  # whose distances to the landmarks give the median
 _SEASON_WEIGHT = 0.5  # Half a year apart, the kernel falls by e.
@@ -81,9 +82,14 @@ def _to_kernel(distances: Array, rate: Array, context: Array, landmark_context: 
                 lanes.store(distances, (g, case, j), lanes.where(exponent > _FAR, lanes.exp(exponent), 0.0))
 
 
+def sizes(landmarks: int, context_columns: int) -> dict[str, int]:
+    """The lengths of the axes of a `Kernel`."""
+    return {"landmark": landmarks, "landmark_member": LANDMARK_MEMBERS, "context_column": context_columns}
+
+
 def landmark_count(cases: Array | int) -> Array:
     """How many landmarks a group with so many cases has."""
-    return np.asarray(np.clip(cases // _CASES_PER_LANDMARK, _FEWEST_LANDMARKS, _MOST_LANDMARKS))
+    return np.asarray(np.clip(cases // _CASES_PER_LANDMARK, _FEWEST_LANDMARKS, MOST_LANDMARKS))
 
 
 def context_weights(seasonal: Array, covariate_share: Array) -> Array:

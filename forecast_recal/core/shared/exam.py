@@ -15,8 +15,6 @@ from forecast_recal.core.shared.loss import Outcome
 from forecast_recal.core.shared.network import Batch, Network
 
 _BATCH = 2048  # lessons whose intermediate results stay in cache
-# With few issue times the standard error is itself unsure, and the folds flatter a fit more.
-_ISSUE_TIMES, _TRUST = (5, 30, 50, 200), (0.1, 0.5, 0.5, 1.0)
 
 
 @dataclass(frozen=True)
@@ -47,15 +45,6 @@ class Exam:
     def sums(self, values: Array) -> Sums:
         """The weighted sum of one value for each lesson."""
         return self.clock.sums(values[None, None], self.weight, self.weight)
-
-    def relative_gain(self, before: Array, after: Array) -> float:
-        """The share by which the lessons' losses fall."""
-        return float(1 - (after @ self.weight[0]) / (before @ self.weight[0] + 1e-300))
-
-    def evidence(self, gains: Array) -> float:
-        """Their sum in standard errors, discounted for a short record."""
-        trust = np.interp(self.issue_times, _ISSUE_TIMES, _TRUST)
-        return float(trust * self.sums(gains).z.item())
 
     def effective_cases(self) -> float:
         """What the lessons are worth, given that errors persist and that leads and sites share them."""

@@ -4,17 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forecast_recal.core import masked
-from forecast_recal.core.anchor.families import covers_seasons, covers_weeks
-from forecast_recal.core.anchor.fitting import MOST_SCORED, AnchorFit
+from forecast_recal.core import masked, validation
+from forecast_recal.core.anchor.families import covers_seasons
+from forecast_recal.core.anchor.fitting import AnchorFit
 from forecast_recal.core.anchor.model import Logistic
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features.cases import LEAD, SITE, Cases, Setup, take_rows
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.folds import FOLDS
 from forecast_recal.core.samples import GOLDEN
-from forecast_recal.core.shape import blend
-from forecast_recal.core.shape.blend import Blend
 from forecast_recal.core.shared import inputs
 from forecast_recal.core.shared.inputs import Local
 from forecast_recal.core.shared.loss import LEVELS, Outcome
@@ -23,13 +21,8 @@ from forecast_recal.core.state import State, stored
 MOST_LESSONS = 120_000  # of all groups together
 
 _WEIGHT_RANGE = (0.2, 20.0)  # of one case, in those of an average one
-_OUTER_WIDTH = 3.9  # between the blend's outer levels, in standard deviations of a normal distribution
+_OUTER_WIDTH = 3.9  # between the outer held-out quantiles, in standard deviations of a normal distribution
 _WEEKLY_EVIDENCE = 20.0  # about a Wald statistic
-_NEEDS = {  # what a group's record must cover for a term to mean anything
-    "season": covers_seasons,
-    "issue_hour": covers_weeks,
-    "valid_hour": covers_weeks,
-}
 
 
 @dataclass(frozen=True)
@@ -47,9 +40,6 @@ class Lessons(State):
     # its held-out block. These shifts and factors lead there from the forecast.
     lesson_shift: Array = stored("lesson", "network", dtype=np.float32)
     lesson_stretch: Array = stored("lesson", "network", dtype=np.float32)
-    lesson_raw: Array = stored("lesson", "lesson_level", dtype=np.float32)  # the raw ensemble's quantiles
-    lesson_retreat: Array = stored("lesson", dtype=np.float32)  # of its group, as in `Blend`
-    lesson_doubt: Array = stored("lesson", dtype=np.float32)
     lesson_fold: Array = stored("lesson", dtype=np.int8)  # that left it out
 
     def take(self, rows: Array) -> "Lessons":
@@ -59,7 +49,7 @@ class Lessons(State):
 
 def sizes(setup: Setup) -> dict[str, int]:
     """The lengths of the axes of `Lessons`. Each group gives so many that all are a bounded sample."""
-    count = min(setup.cases, MOST_SCORED, -(-MOST_LESSONS // setup.groups))
+    count = min(setup.cases, validation.MOST_SCORED, -(-MOST_LESSONS // setup.groups))
     return {
         "lesson": count,
         "lesson_level": len(LEVELS),
@@ -68,31 +58,28 @@ def sizes(setup: Setup) -> dict[str, int]:
     }
 
 
-def draw(fitted: AnchorFit, blended: Blend, raw: Array) -> Lessons:
-    """From the blend's out-of-fold quantiles, and its ``raw: (group, case, level)`` component."""
-    anchor_weight = 1 - blended.weights[:, :1]  # that of all the other components together
+def draw(fitted: AnchorFit, held_out: Array, share: Array) -> Lessons:
+    """From the quantiles ``held_out: (group, case, level)``, in which the local fit has a `share`."""
     trial = fitted.trial
     setup, record = trial.features.setup, trial.features.cases
     rows = _rows(record, sizes(setup)["lesson"])
-    trial, quantiles = trial.take(rows), take_rows(blended.held_out, rows)
+    trial, quantiles = trial.take(rows), take_rows(held_out, rows)
+    anchor_weight = take_rows(share, rows)
     features, cases = trial.features, trial.features.cases
 
-    probed = quantiles[..., np.searchsorted(blend.LEVELS, inputs.PROBES - 1e-9)]
+    probed = quantiles[..., np.searchsorted(validation.LEVELS, inputs.PROBES - 1e-9)]
     local = Local.of(probed, trial.held_out.scale, anchor_weight * trial.held_out.covariate_shift)
     values = inputs.evaluate(features, local)
-    is_weekday = np.array([term.name == "weekday" for term in setup.shared_terms])
-    follows_week = _follows_week(fitted)
-    covered = {test: test(record) for test in set(_NEEDS.values())}
-    for k, term in enumerate(setup.shared_terms):
-        if term.name in _NEEDS:
-            values[~covered[_NEEDS[term.name]], :, k] = np.nan
-
-    values[np.ix_(~follows_week, np.arange(values.shape[1]), is_weekday)] = np.nan
+    names = np.array([term.name for term in setup.shared_terms] + [""])  # The last input is no term.
+    # With a shorter record, a network would take the trend of one year for the season.
+    is_unsupported = np.outer(~covers_seasons(record), names == "season")
+    is_unsupported |= np.outer(~_follows_week(fitted), names == "weekday")
+    values = np.where(is_unsupported[:, None], np.nan, values)
 
     outcome, relative_unit = _outcome(features, local, quantiles)
-    held_out, by_fold = trial.held_out, Logistic(*map(np.array, zip(*trial.by_fold[:FOLDS], strict=True)))
-    shift = anchor_weight * (by_fold.location - by_fold.covariate_shift - held_out.location) / local.width
-    stretch = 1 + anchor_weight * (by_fold.scale / held_out.scale - 1)
+    own, by_fold = trial.held_out, Logistic(*map(np.array, zip(*trial.by_fold[:FOLDS], strict=True)))
+    shift = anchor_weight * (by_fold.location - by_fold.covariate_shift - own.location) / local.width
+    stretch = 1 + anchor_weight * (by_fold.scale / own.scale - 1)
     return Lessons(
         lesson_weight=trial.weight * relative_unit,
         lesson_issue=cases.issue,
@@ -101,9 +88,6 @@ def draw(fitted: AnchorFit, blended: Blend, raw: Array) -> Lessons:
         lesson_inputs=values,
         lesson_quantiles=_at_levels(quantiles, local),
         lesson_outcome=np.stack(outcome, axis=2),
-        lesson_raw=_at_levels(take_rows(raw, rows), local),
-        lesson_retreat=np.broadcast_to(blended.retreat[:, None], rows.shape),
-        lesson_doubt=np.broadcast_to(blended.doubt[:, None], rows.shape),
         lesson_shift=shift.transpose(1, 2, 0),
         lesson_stretch=stretch.transpose(1, 2, 0),
         lesson_fold=trial.folds.block,
@@ -111,7 +95,7 @@ def draw(fitted: AnchorFit, blended: Blend, raw: Array) -> Lessons:
 
 
 def _at_levels(quantiles: Array, local: Local) -> Array:
-    """The blend's quantiles at the `LEVELS`, standardised."""
+    """The held-out quantiles at the `LEVELS`, standardised."""
     return local.standardise((quantiles[..., ::2] + quantiles[..., 1::2]) / 2)
 
 

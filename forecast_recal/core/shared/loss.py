@@ -1,15 +1,15 @@
-"""The loss of the shared stage: the pinball loss in the variable's own units, rounded off."""
+"""The loss of the network: the pinball loss in the variable's own units, rounded off."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core import validation
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array
 from forecast_recal.core.samples import midpoint_levels
-from forecast_recal.core.shape import blend
 
-LEVELS = midpoint_levels(len(blend.LEVELS) // 2)  # Each lies between two of the blend's.
+LEVELS = midpoint_levels(len(validation.LEVELS) // 2)  # Each lies between two of those.
 
 _ROUNDING = 0.1  # in units of the case
 _LARGEST_ERROR = 25.0  # Likewise. A larger one says that the unit was wrong.

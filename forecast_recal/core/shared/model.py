@@ -1,10 +1,10 @@
-"""A fitted shared stage, and the correction that it gives a local forecast."""
+"""A fitted network, and the correction that it gives a local forecast."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from forecast_recal.core import masked
+from forecast_recal.core import masked, trust
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features.cases import Setup
 from forecast_recal.core.features.reference import Features
@@ -56,10 +56,14 @@ class Shared(State):
     shared_weight: Array = stored()
     input_reliance: Array = stored("shared_input")  # the share of that weight which a case without it loses
 
-    def correct(self, quantiles: Array, features: Features, local: Local) -> Array:
-        """Move the local ``quantiles: (group, case, level)`` toward the committee's."""
+    def correct(self, quantiles: Array, features: Features, local: Local, distance: Array) -> Array:
+        """Move the local ``quantiles: (group, case, level)`` toward the committee's.
+
+        `distance` is how far each case lies beyond the levels that its group has seen.
+        """
         given = inputs.evaluate(features, local)
-        weight = self.shared_weight * np.maximum(1 - np.isnan(given) @ self.input_reliance, 0)
+        weight = trust.faded(np.atleast_1d(self.shared_weight), distance)
+        weight *= np.maximum(1 - np.isnan(given) @ self.input_reliance, 0)
         values = self.scaling.apply(given)
         batch = Batch(values.reshape(1, -1, values.shape[2]), features.cases.place.reshape(1, -1, 2))
         # In double precision, so that a case gets the same result in any batch.

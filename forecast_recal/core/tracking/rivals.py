@@ -10,7 +10,7 @@ from forecast_recal.core.compute import Array
 from forecast_recal.core.features.cases import Cases, Setup
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.recent import Recent
-from forecast_recal.core.shape import raw
+from forecast_recal.core.ladder import raw
 from forecast_recal.core.tracking.rules import Rules
 
 COUNT = 3  # of the rivals
@@ -66,12 +66,14 @@ def clearance(probed: Array, bounds: Bounds) -> Array:
     return np.asarray(np.clip(room, 0, enough) / (enough + TINY))
 
 
-def stack(own: Array, cases: Cases, levels: Array, setup: Setup, rules: Rules) -> Array:
+def stack(own: Array, cases: Cases, levels: Array, setup: Setup) -> Array:
     """``(rival, group, case, level)``: the model's `own` quantiles, the raw ones, and the recent errors'.
 
     The last is logistic about the ensemble mean, and rests on nothing that was learnt in training.
     The `levels` include the `PROBES`.
     """
+    rules = setup.tracking
+    assert rules is not None
     ensembles, recent = Ensembles.latent(cases, setup), Recent.of(cases.recent)
     probed = own[..., np.searchsorted(levels, PROBES)]
     own_scale = width(probed) / _LOGISTIC_WIDTH
@@ -83,7 +85,7 @@ def stack(own: Array, cases: Cases, levels: Array, setup: Setup, rules: Rules) -
     location = median + clearance(probed, setup.bounds)[..., MEDIAN] * (location - median)
     from_errors = location[..., None] + (size / _LOGISTIC_SIZE)[..., None] * logit(levels)
     from_errors = np.where(np.isnan(from_errors), own, from_errors)
-    from_members = raw.quantiles(ensembles.ordered, own_scale, levels, has_tails=not setup.sampling.is_random)
+    from_members = raw.with_scale(ensembles, own_scale, levels, setup)
     return np.stack([own, from_members, from_errors])
 
 

@@ -20,6 +20,3 @@ class Rules:
     reach: float = 1.1  # usual widths: a wider forecast is moved by no more than one of this width
     tail_widths: float = 2.0  # Quantiles further from the median move with the one that is so far.
     shift_prior: float = 50.0  # cases without a bias
-    # Where the raw forecast has kept its weight, its errors held no lasting bias, and recent ones count less.
-    good_raw: tuple[float, float] = (0.75, 0.92)  # the weights at which that starts, and is complete
-    least_readiness: float = 0.15  # what is then left of the priors for the recent errors and for a shift

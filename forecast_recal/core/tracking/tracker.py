@@ -20,6 +20,7 @@ from forecast_recal.core.tracking.rules import Rules
 LEVELS = np.union1d(PROBES, [0.2, 0.3, 0.4, 0.6, 0.7, 0.8])  # at which the past is replayed
 
 _STRETCH_STEP = 0.15  # between the log stretches that are tried. A miss fades out over two steps.
+_LEAST_READINESS = 0.15
 _CLIPPED_SLOPE = 0.68  # how fast the mean of normal errors that are clipped at one follows their bias
 
 
@@ -53,7 +54,12 @@ class Experience(NamedTuple):
     """What training says of how readily to follow recent errors, ``(series,)``."""
 
     inflation: Array  # how many cases were worth one independent one
-    raw_weight: Array  # The more the raw forecast has, the less there was to correct.
+    readiness: Array  # a factor on the priors for a shift, and for the recent errors' forecast
+
+
+def readiness(raw_weight: Array) -> Array:
+    """A raw forecast that training could not improve is slow to be left for recent errors too."""
+    return np.asarray(np.maximum(1 - raw_weight, _LEAST_READINESS))
 
 
 def _taper(rules: Rules) -> Array:
@@ -80,7 +86,7 @@ def follow(
         rules: Those of the model.
     """
     doubt = np.sqrt(training.inflation)[:, None]
-    readiness = np.interp(training.raw_weight, rules.good_raw, [1, rules.least_readiness])[:, None]
+    readiness = training.readiness[:, None]
     losses, adjustments = [], []
     for shares in rules.mixtures:
         mixed = rivals.mix(replayed, *shares)
@@ -89,7 +95,7 @@ def follow(
         losses.append(np.mean(((excess > 0) - LEVELS) * excess, axis=2))
         own = (*shares, record.shift(doubt / readiness), record.log_stretch(doubt), record.reach())
         adjustments.append(np.broadcast_arrays(*own))
-    prior = rules.mixture_prior * readiness[..., None] ** (np.array(rules.mixtures)[:, 1] > 0)
+    prior = np.array(rules.mixture_prior) * readiness[..., None] ** (np.array(rules.mixtures)[:, 1] > 0)
     weights = _weights(np.stack(losses, axis=2), prior, schedule, doubt, rules)
     return Adjustment(*np.einsum("stm,mist->ist", weights, np.array(adjustments)))
 

@@ -20,17 +20,17 @@ _BATCH = 8192
 
 def recalibrated_scores(cases: Cases, setup: Setup, score: Callable[[Array, Array], Array]) -> Array:
     """For one group, each case's ``score(quantiles, observation)`` from a fit without its block of time."""
-    setup = replace(setup, terms=ESTIMATOR.terms(setup))
+    setup = replace(setup, stages=ESTIMATOR.stages(setup), terms=ESTIMATOR.terms(setup))
     folds = blocked_folds(cases.issue, cases.valid, cases.present)
     result = np.empty(cases.present.shape[1])
 
     def work(fold: int) -> None:
-        state = ESTIMATOR.fit(cases.select(slice(None), folds.train[fold, 0]), setup).state
+        arrays = ESTIMATOR.fit(cases.select(slice(None), folds.train[fold, 0]), setup, []).arrays
+        forecaster = ESTIMATOR.forecaster(arrays | {"record_range": np.full((1, 2), np.nan)}, setup)
         test = np.flatnonzero(folds.block[0] == fold)
         for rows in batches(len(test), _BATCH):
             part = cases.select(slice(None), test[rows])
-            quantiles = setup.bounds.from_latent(ESTIMATOR.quantile_function(state, part, _LEVELS, setup))
-            result[test[rows]] = score(quantiles[0], part.observation[0])
+            result[test[rows]] = score(forecaster.quantiles(part, _LEVELS).values[0], part.observation[0])
 
     run(work, range(folds.block.max() + 1))
     return result

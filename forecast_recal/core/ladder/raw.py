@@ -1,11 +1,13 @@
-"""The raw ensemble as a quantile function."""
+"""The first rung: the raw ensemble as a quantile function."""
 
 import numpy as np
 from scipy.special import logit
 
-from forecast_recal.core.anchor.model import Regression
 from forecast_recal.core.compute import Array, floats, in_place
-from forecast_recal.core.features.reference import Features
+from forecast_recal.core.features.cases import Setup
+from forecast_recal.core.features.ensembles import Ensembles
+
+_SCALE_PER_SIZE = 1 / (2 * np.log(2))  # of a logistic distribution, over its mean absolute value
 
 
 def quantiles(ordered: Array, scale: Array, levels: Array, *, has_tails: bool = False) -> Array:
@@ -19,19 +21,14 @@ def quantiles(ordered: Array, scale: Array, levels: Array, *, has_tails: bool = 
     return values.reshape(*scale.shape, -1)
 
 
-def of(features: Features, scale: Array, levels: Array) -> Array:
-    """`quantiles` of the features' ensembles."""
-    has_tails = not features.setup.sampling.is_random
-    return quantiles(features.ensembles.ordered, scale, levels, has_tails=has_tails)
+def with_scale(ensembles: Ensembles, scale: Array, levels: Array, setup: Setup) -> Array:
+    """The `quantiles` of these ensembles."""
+    return quantiles(ensembles.ordered, scale, levels, has_tails=not setup.sampling.is_random)
 
 
-def record_spread(regression: Regression, features: Features, scale: Array, levels: Array) -> Array | float:
-    """What a spread beyond the training's adds to recalibrated quantiles. It has the members' own shape."""
-    share, ensembles = regression.record_share(features, scale), features.ensembles
-    if not share.any():
-        return 0.0
-    anomalies = quantiles(ensembles.ordered, np.zeros(scale.shape), levels) - ensembles.mean[..., None]
-    return np.asarray(share[..., None] * anomalies)
+def with_size(ensembles: Ensembles, size: Array, levels: Array, setup: Setup) -> Array:
+    """Likewise, with tails for a mean absolute error of this `size`."""
+    return with_scale(ensembles, _SCALE_PER_SIZE * size, levels, setup)
 
 
 @in_place

@@ -1,0 +1,107 @@
+"""Fitting the rungs that a block of groups has for itself, and scoring them on held-out cases."""
+
+import numpy as np
+from scipy.special import logit
+
+from forecast_recal.core import masked, scores, trust, validation
+from forecast_recal.core.anchor import fitting as anchor_fitting
+from forecast_recal.core.anchor.families import Plan
+from forecast_recal.core.anchor.fitting import Trial
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.cases import Cases, Setup, take_rows
+from forecast_recal.core.features.ensembles import Ensembles
+from forecast_recal.core.folds import effective_cases
+from forecast_recal.core.ladder import raw
+from forecast_recal.core.local import residuals
+from forecast_recal.core.local.model import RegressionFit
+from forecast_recal.core.local.sizes import Sizes
+from forecast_recal.core.methods.protocol import Fit
+from forecast_recal.core.shared import lessons
+from forecast_recal.core.similar import fitting as similar_fitting
+from forecast_recal.core.similar.model import SimilarErrors
+from forecast_recal.core.similar.own_errors import TrainingErrors
+
+
+class _SecondRung:
+    """What the errors of similar cases say of some groups' training cases."""
+
+    def __init__(self, fits: list[SimilarErrors], cases: Cases, latent: Ensembles, setup: Setup) -> None:
+        self._fits, self._errors = fits, TrainingErrors(cases, latent, setup)
+        self.own, self.expected = self._errors.measure([each.formulas for each in fits])
+
+    def quantiles(self, own_distance: Array | float) -> Array:
+        """The ladder up to this rung, held out, for the `scored_rows`."""
+        errors, rows = self._errors, validation.scored_rows(self._errors.cases)
+        scored = self.expected.take(rows), errors.cases.take(rows), errors.ensembles.take(rows)
+        block = take_rows(errors.folds.block, rows)
+        return similar_fitting.held_out(self._fits, *scored, block, own_distance, errors.setup)
+
+
+def fit_short(cases: Cases, setup: Setup, similar: list[SimilarErrors]) -> Fit:
+    """For groups that have too few cases for a local fit. `similar` holds that rung's fit for each fold."""
+    latent = Ensembles.latent(cases, setup)
+    second = _SecondRung(similar, cases, latent, setup)
+    residual = (setup.bounds.to_latent(cases.observation) - second.expected.location) / second.expected.size
+    groups = len(residual)
+    return Fit(
+        second.own.to_arrays(),
+        residual,
+        *_mean_scores(second.quantiles(0.0), cases.take(validation.scored_rows(cases)), setup),
+        effective_cases(residual, cases.issue, cases.present),
+        converged=np.ones(groups, bool),
+        covariate_worth=np.zeros((groups, setup.covariate_count)),
+    )
+
+
+def fit(cases: Cases, setup: Setup, similar: list[SimilarErrors], plan: Plan, *, has_kernel: bool) -> Fit:
+    """With a local fit of this `plan`. `similar` is empty for a model without that rung."""
+    latent = ensembles = Ensembles.latent(cases, setup)
+    second = _SecondRung(similar, cases, latent, setup) if similar else None
+    sizes = Sizes.of(cases, latent, second.expected if second else None, setup)
+    if setup.series > 1 and second is not None:
+        ensembles = sizes.apply(latent, cases.series, second.expected.size)
+
+    fitted = anchor_fitting.fit(cases, ensembles, setup, plan)
+    trial, arrays = fitted.trial, second.own.to_arrays() if second else {}
+    standard = logit(validation.LEVELS)
+    if has_kernel:
+        shape, standard = residuals.fit(fitted)
+        arrays |= shape.to_arrays()
+
+    scored, ensembles = trial.features.cases, trial.features.ensembles
+    rung = ensembles.to_latent(trial.held_out.at(standard))
+    distance = _held_out_distance(trial)
+    if second is None:
+        below = raw.with_scale(ensembles, trial.held_out.scale, validation.LEVELS, setup)
+    else:
+        below = second.quantiles(distance)
+    share = np.ones(len(rung))
+    if plan.is_validated:
+        share = validation.share(below, rung, trial.weight, scored, setup)
+    case_share = trust.faded(share, distance)
+    issued = trust.toward(below, rung, case_share)
+
+    arrays |= RegressionFit(fitted.anchor, sizes, share).to_arrays()
+    if setup.shared_terms:
+        arrays |= lessons.draw(fitted, ensembles.from_latent(issued), case_share).to_arrays()
+    return Fit(
+        arrays,
+        fitted.residual,
+        *_mean_scores(issued, scored, setup),
+        fitted.effective_cases,
+        fitted.converged,
+        fitted.covariate_worth * share[:, None],
+    )
+
+
+def _held_out_distance(trial: Trial) -> Array:
+    """How far each case lies beyond the levels that its fold has seen."""
+    level, deviation = trial.features.ensembles.mean, trial.features.reference.level_spread
+    by_fold = [trust.beyond(level, masked.extremes(level, rows), deviation) for rows in trial.folds.train]
+    return trial.folds.held_out(np.array(by_fold))
+
+
+def _mean_scores(issued: Array, cases: Cases, setup: Setup) -> tuple[Array, Array]:
+    """Each group's CRPS: raw, and of the held-out quantiles that are `issued`."""
+    raw_scores, own = scores.crps(cases.members, cases.observation), validation.crps(issued, cases, setup)
+    return masked.mean(raw_scores, cases.present), masked.mean(own, cases.present)

@@ -1,0 +1,41 @@
+"""The last guard: a forecast that is not finite, or out of all proportion, gives way to the rung below."""
+
+import numpy as np
+
+from forecast_recal.core.bounds import Bounds
+from forecast_recal.core.compute import Array
+
+PROBES = np.array([0.01, 0.99])  # the levels by which a forecast is judged, whichever are issued
+
+_WIDTHS = 10.0  # by which they may pass all that the record and the raw forecast span
+_ROUNDING = 1e-6  # for a record that spans nothing
+
+
+def limits(members: Array, record_range: Array) -> Array:
+    """``(group, case, 2)``, from ``record_range: (group, 2)``. Without a record, any finite value passes."""
+    low = np.minimum(np.fmin.reduce(members, axis=2), record_range[:, :1])
+    high = np.maximum(np.fmax.reduce(members, axis=2), record_range[:, 1:])
+    reach = _WIDTHS * (high - low) + _ROUNDING * (1 + np.abs(high))
+    return np.stack([low - reach, high + reach], axis=2)
+
+
+def highest_sound(rungs: list[Array], probes: Array, limits: Array, bounds: Bounds) -> tuple[Array, Array]:
+    """Each case's quantiles from its highest sound rung, and which cases needed one below the top.
+
+    The `rungs` are latent quantiles, ``(group, case, level)``, lowest first. The lowest is taken as sound.
+    `probes` gives the positions of the `PROBES` among the levels.
+    """
+
+    def is_unsound(quantiles: Array) -> Array:
+        low, high = np.moveaxis(bounds.from_latent(quantiles[..., probes]), 2, 0)
+        is_far = (low < limits[..., 0]) | (high > limits[..., 1])
+        return np.asarray(is_far | ~np.isfinite(quantiles.sum(axis=2)))
+
+    chosen = rungs[-1]
+    is_replaced = unsound = is_unsound(chosen)
+    for below in rungs[-2::-1]:
+        if not unsound.any():
+            break
+        chosen = np.where(unsound[..., None], below, chosen)
+        unsound = is_unsound(chosen)
+    return chosen, is_replaced

@@ -1,0 +1,128 @@
+"""From a forecast to its recalibrated quantiles, rung by rung."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from forecast_recal.core import trust
+from forecast_recal.core.compute import Array, batches, run
+from forecast_recal.core.features.cases import Cases, Constants, Setup
+from forecast_recal.core.features.ensembles import Ensembles
+from forecast_recal.core.ladder import guard, raw
+from forecast_recal.core.local.model import LocalForecast, RegressionFit
+from forecast_recal.core.local.version_1 import BlendedRegression
+from forecast_recal.core.methods.protocol import Issued
+from forecast_recal.core.samples import LEVEL_ROUNDING
+from forecast_recal.core.shared import inputs
+from forecast_recal.core.shared.inputs import Local
+from forecast_recal.core.shared.model import Shared
+from forecast_recal.core.similar import model as similar_model
+from forecast_recal.core.similar.expected import OwnErrors
+from forecast_recal.core.similar.model import SimilarErrors
+from forecast_recal.core.tracking import rivals
+from forecast_recal.core.tracking.rivals import Adjustment
+
+_BATCH = 768  # cases whose intermediate results stay in cache
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """The rungs that some groups have. They have the second or the third, or both."""
+
+    setup: Setup
+    record_range: Array  # (group, 2): of the training's forecasts and observations
+    similar: tuple[SimilarErrors, OwnErrors] | None
+    local: RegressionFit | BlendedRegression | None
+    network: Shared | None
+
+    def quantiles(self, cases: Cases, levels: Array) -> Issued:
+        """The quantiles of `distribution` at ascending levels."""
+        grid, ends = atom_levels(self.setup.constants)
+        cells, repeat = np.unique(np.searchsorted(ends, levels - LEVEL_ROUNDING), return_inverse=True)
+        issued = self._issued(cases, grid[cells])
+        return issued._replace(values=issued.values[..., repeat])
+
+    def distribution(self, cases: Cases) -> tuple[Issued, Array]:
+        """Atoms on a grid of levels, and their weights."""
+        grid, ends = atom_levels(self.setup.constants)
+        return self._issued(cases, grid), np.diff(ends, prepend=0.0)
+
+    def rivals(self, cases: Cases, levels: Array) -> Array:
+        """See `tracking.rivals.stack`."""
+        probed = np.union1d(levels, inputs.PROBES)
+
+        def of_batch(rows: slice) -> Array:
+            batch = cases.select(slice(None), rows)
+            top = self._rungs(batch, Ensembles.latent(batch, self.setup), probed)[-1]
+            return rivals.stack(top[..., np.searchsorted(probed, levels)], batch, levels, self.setup)
+
+        return np.concatenate(run(of_batch, batches(cases.present.shape[1], _BATCH)), axis=2)
+
+    def _issued(self, cases: Cases, levels: Array) -> Issued:
+        probed = np.unique(np.concatenate([levels, inputs.PROBES, rivals.PROBES, guard.PROBES]))
+        wanted = np.searchsorted(probed, levels)
+
+        def of_batch(rows: slice) -> Issued:
+            latent, is_replaced = self._guarded(cases.select(slice(None), rows), probed)
+            return Issued(self.setup.bounds.from_latent(latent[..., wanted]), is_replaced)
+
+        parts = run(of_batch, batches(cases.present.shape[1], _BATCH))
+        return Issued(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
+
+    def _guarded(self, cases: Cases, levels: Array) -> tuple[Array, Array]:
+        """The top of the ladder, after any tracking and the guard."""
+        setup, latent = self.setup, Ensembles.latent(cases, self.setup)
+        rungs = self._rungs(cases, latent, levels)
+        if setup.tracking is not None:
+            stacked = rivals.stack(rungs[-1], cases, levels, setup)
+            probes = np.searchsorted(levels, rivals.PROBES)
+            rungs.append(Adjustment.of(cases.adjustment).apply(stacked, probes, setup.tracking))
+        members = raw.quantiles(latent.ordered, np.zeros(latent.mean.shape), levels)
+        limits = guard.limits(cases.members, self.record_range)
+        probes = np.searchsorted(levels, guard.PROBES)
+        return guard.highest_sound([members, *rungs], probes, limits, setup.bounds)
+
+    def _rungs(self, cases: Cases, latent: Ensembles, levels: Array) -> list[Array]:
+        """The whole forecast after each rung, lowest first, as latent ``(group, case, level)``."""
+        setup, expected, local = self.setup, None, None
+        similar, own_errors = self.similar or (None, None)
+        if similar and own_errors:
+            expected = similar.formulas.expect(own_errors, cases, latent, setup)
+        if self.local is not None:
+            local = self.local.forecast(cases, latent, expected, levels, setup)
+
+        if expected is not None:
+            rungs = [raw.with_size(latent, expected.full_size, levels, setup)]
+        else:
+            assert local is not None
+            scale = local.anchor.scale * local.features.ensembles.size
+            rungs = [raw.with_scale(latent, scale, levels, setup)]
+
+        if similar and expected and similar.share:
+            points = similar_model.points(similar.formulas, expected, cases, latent)
+            share = similar.share_of(latent, local.distance if local else 0.0, setup)
+            quantiles = similar.quantiles(points, expected, levels, setup)
+            rungs.append(trust.toward(rungs[-1], quantiles, share))
+        if local is not None:
+            rungs.append(
+                trust.toward(rungs[-1], local.features.ensembles.to_latent(local.quantiles), local.share)
+            )
+        if local is not None and self.network is not None:
+            rungs.append(_corrected(self.network, rungs[-1], local, levels))
+        return rungs
+
+
+def _corrected(network: Shared, below: Array, local: LocalForecast, levels: Array) -> Array:
+    """The network works on the model's scale."""
+    features, anchor = local.features, local.anchor
+    quantiles = features.ensembles.from_latent(below)
+    probes = quantiles[..., np.searchsorted(levels, inputs.PROBES)]
+    start = Local.of(probes, anchor.scale, local.share * anchor.covariate_shift)
+    return features.ensembles.to_latent(network.correct(quantiles, features, start, local.distance))
+
+
+def atom_levels(constants: Constants) -> tuple[Array, Array]:
+    """The level of each atom of a distribution, and the upper end of the levels that it stands for."""
+    tail, steps = np.array(constants.grid_tail), constants.grid_steps
+    levels = np.concatenate([tail, np.arange(1, steps) / steps, 1 - tail[::-1]])
+    return levels, np.append((levels[1:] + levels[:-1]) / 2, 1.0)

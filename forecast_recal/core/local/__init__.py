@@ -1,0 +1,1 @@
+"""The third rung: each group's own fit."""

@@ -1,0 +1,65 @@
+"""A group's own fit, and the forecast that it gives."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from forecast_recal.core import trust
+from forecast_recal.core.anchor.model import Anchor, Logistic
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.cases import Cases, Setup
+from forecast_recal.core.features.ensembles import Ensembles
+from forecast_recal.core.features.reference import Features
+from forecast_recal.core.local.residuals import Shape
+from forecast_recal.core.local.sizes import Sizes
+from forecast_recal.core.similar.expected import Expected
+from forecast_recal.core.state import State, stored
+
+
+class LocalForecast(NamedTuple):
+    """For each case, on the model's scale."""
+
+    features: Features
+    anchor: Logistic
+    quantiles: Array  # (group, case, level)
+    share: Array  # (group, case)
+    distance: Array  # (group, case): beyond the levels of the training
+
+
+@dataclass(frozen=True)
+class RegressionFit(State):
+    """The anchor alone, with its logistic shape."""
+
+    anchor: Anchor
+    sizes: Sizes
+    local_share: Array = stored()
+
+    def forecast(
+        self, cases: Cases, latent: Ensembles, expected: Expected | None, levels: Array, setup: Setup
+    ) -> LocalForecast:
+        """`expected` comes from the rung below, if the model has it."""
+        ensembles = latent
+        if setup.series > 1 and expected is not None:
+            ensembles = self.sizes.apply(latent, cases.series, expected.size)
+        reference = self.anchor.reference
+        features = Features(cases, ensembles, reference, setup)
+        anchor = self.anchor.predict(features)
+        distance = trust.beyond(ensembles.mean, reference.level_range, reference.level_spread)
+        quantiles = anchor.at(self.residuals(features, anchor, levels))
+        return LocalForecast(features, anchor, quantiles, trust.faded(self.local_share, distance), distance)
+
+    def residuals(self, features: Features, anchor: Logistic, levels: Array) -> Array:
+        """The quantiles of the standardised error."""
+        return np.asarray(logit(levels))
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelFit(RegressionFit):
+    """The anchor, with the shape that CKME gives its residuals."""
+
+    shape: Shape
+
+    def residuals(self, features: Features, anchor: Logistic, levels: Array) -> Array:
+        return self.shape.embedded(features, anchor, levels)[:, 0]

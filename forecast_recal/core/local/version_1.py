@@ -1,0 +1,118 @@
+"""The local fit of the model formats 1 and 2. Nothing fits it any more.
+
+It holds its own blend with the raw ensemble, so the ladder gives it the whole share. It also has its own
+ways to size a new series, and to treat a spread beyond the training's.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logit
+
+from forecast_recal.core.anchor import logistic
+from forecast_recal.core.anchor.model import Anchor, Logistic
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.cases import Cases, Setup
+from forecast_recal.core.features.ensembles import Ensembles
+from forecast_recal.core.features.reference import Features
+from forecast_recal.core.ladder import raw
+from forecast_recal.core.local.model import LocalForecast
+from forecast_recal.core.local.residuals import Shape
+from forecast_recal.core.local.sizes import Sizes
+from forecast_recal.core.similar.expected import Expected
+from forecast_recal.core.state import State, stored
+
+_SMALLEST_LEVEL = 1e-6  # as a share of the smallest series'
+_STRANGE_SPREAD = (1.5, 4.0)  # times the widest of the training, over which the terms of spread fade out
+_OF_SPREAD = ("log_spread", "member")
+
+
+@dataclass(frozen=True)
+class BlendedRegression(State):
+    """A blend of the raw ensemble and the anchor."""
+
+    anchor: Anchor
+    sizes: Sizes
+    # The smallest series' level and size, and the exponents below and above it. NaN if series are not sized.
+    size_law: Array = stored("size_law_item")
+    widest_spread: Array = stored()
+    excess_share: Array = stored()  # of a spread beyond the widest, that goes into the distribution
+    weight_raw: Array = stored()
+
+    def forecast(
+        self, cases: Cases, latent: Ensembles, expected: Expected | None, levels: Array, setup: Setup
+    ) -> LocalForecast:
+        """See `RegressionFit.forecast`."""
+        features = Features(cases, self._sized(latent, cases.series), self.anchor.reference, setup)
+        ensembles, weight = features.ensembles, self.weight_raw[:, None]
+        beyond = np.fmax(ensembles.spread / (self.widest_spread[:, None] + 1e-300), 1.0)
+        trust_in_spread = np.interp(beyond, _STRANGE_SPREAD, [1, 0])
+        anchor = self.anchor.predict(features, dict.fromkeys(_OF_SPREAD, trust_in_spread))
+
+        members = raw.with_scale(ensembles, anchor.scale, levels, setup)
+        quantiles = weight[..., None] * members + self._rest(features, anchor, members, levels)
+        quantiles += (1 - weight[..., None]) * self._record_spread(ensembles, anchor.scale, levels)
+        anchor = anchor._replace(covariate_shift=(1 - weight) * anchor.covariate_shift)
+        return LocalForecast(
+            features, anchor, quantiles, np.ones_like(anchor.scale), np.zeros_like(anchor.scale)
+        )
+
+    def _rest(self, features: Features, anchor: Logistic, members: Array, levels: Array) -> Array:
+        """The other parts of the blend, times their weights."""
+        return np.asarray((1 - self.weight_raw[:, None, None]) * anchor.at(logit(levels)))
+
+    def _sized(self, latent: Ensembles, series: Array) -> Ensembles:
+        least, least_size, below, above = self.size_law.T[..., None]
+        relative = np.maximum((np.abs(latent.mean) + np.nan_to_num(latent.spread)) / least, _SMALLEST_LEVEL)
+        by_law = least_size * relative ** np.where(relative < 1, below, above)
+        centre, size = self.sizes.of_cases(latent, series, by_law)
+        return latent.sized(np.where(np.isnan(least), 0.0, centre), np.where(np.isnan(least), 1.0, size))
+
+    def _record_spread(self, ensembles: Ensembles, scale: Array, levels: Array) -> Array:
+        """The variance beyond the widest training spread, in the members' own shape."""
+        spread = np.fmax(ensembles.spread, 1e-300)
+        new = np.maximum(spread**2 - self.widest_spread[:, None] ** 2, 0) * self.excess_share[:, None] ** 2
+        variance = logistic.VARIANCE * scale**2
+        share = (np.sqrt(variance + new) - np.sqrt(variance)) / spread
+        members = raw.quantiles(ensembles.ordered, np.zeros(scale.shape), levels)
+        return np.asarray(share[..., None] * (members - ensembles.mean[..., None]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlendedKernels(BlendedRegression):
+    """A blend of the raw ensemble, the pooled residuals, and CKME on residuals and on observations."""
+
+    shape: Shape
+    fade: Array = stored("fade_item")  # the locations at which the embedding of observations fades in and out
+    weight_pooled_residuals: Array = stored()
+    weight_kernel_residuals: Array = stored()
+    weight_kernel_observations: Array = stored()
+    raw_widening: Array = stored()  # adds so many times the raw quantiles' distance from their median
+
+    def _rest(self, features: Features, anchor: Logistic, members: Array, levels: Array) -> Array:
+        setup, embedding = features.setup, self.shape.embedding
+        residuals, observations = self.shape.embedded(features, anchor, levels).swapaxes(0, 1)
+        grid = embedding.grid(setup.constants.knot_reach)
+        position = np.interp(levels, grid.knots, np.arange(len(grid.knots)))
+        below, values = np.minimum(position.astype(int), len(grid.knots) - 2), embedding.target_quantile[:, 0]
+        values = values.astype(float)
+        pooled = anchor.at((values[:, below] + (position - below) * np.diff(values)[:, below])[:, None])
+
+        direct = features.reference.level_mean[:, None, None] + features.unit[..., None] * observations
+        direct = pooled + self._inside(anchor.location)[..., None] * (direct - pooled)
+        median = raw.with_scale(features.ensembles, anchor.scale, np.array([0.5]), setup)
+        parts = (
+            (self.weight_pooled_residuals, pooled),
+            (self.weight_kernel_residuals, anchor.at(residuals)),
+            (self.weight_kernel_observations, direct),
+            (self.raw_widening, members - median),
+        )
+        return np.asarray(sum(weight[:, None, None] * part for weight, part in parts))
+
+    def _inside(self, location: Array) -> Array:
+        """One well inside the training locations, falling to zero at their ends."""
+        lowest, low, high, highest = self.fade.T[..., None]
+        rising, falling = 1.0 * (location >= low), 1.0 * (location < high)
+        np.divide(location - lowest, low - lowest, out=rising, where=low > lowest)
+        np.divide(highest - location, highest - high, out=falling, where=highest > high)
+        return np.asarray(np.clip(np.minimum(rising, falling), 0, 1))

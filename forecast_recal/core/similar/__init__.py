@@ -1,0 +1,1 @@
+"""The second rung: CKME across groups, on the errors of similar cases."""

@@ -1,0 +1,143 @@
+"""The bias and the size of error to expect of a case, on the latent scale.
+
+All groups share a formula for each. A series departs from them as far as its own errors show.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.cases import Cases, Setup, take_rows
+from forecast_recal.core.features.ensembles import Ensembles
+from forecast_recal.core.state import State, stored
+
+LARGEST_ERROR = 20.0  # in sizes: a larger one counts as this much
+
+_LEAST_SIZE = 0.01  # far below the lowest level of the training, as a share of the size there
+
+
+@dataclass(frozen=True)
+class OwnErrors(State):
+    """What is known of each series, ``(group, series)``, or of each case's series, ``(group, case)``."""
+
+    own_cases: Array = stored("pooled_unit")
+    own_bias: Array = stored("pooled_unit")  # its mean error, beyond the common bias
+    own_size: Array = stored("pooled_unit")  # its mean absolute error, over the common size
+    earlier_cases: Array = stored("pooled_unit")  # how many changes were observed before the first forecast
+    earlier_size: Array = stored("pooled_unit")  # their mean size, over the common size
+
+    def of_cases(self, series: Array) -> "OwnErrors":
+        """Nothing is known of a new series, −1, nor where the arrays are NaN."""
+        tables = self.to_arrays().values()
+        return OwnErrors(*(np.nan_to_num(take_rows(table, series)) * (series >= 0) for table in tables))
+
+
+class Expected(NamedTuple):
+    """For each case, ``(group, case)``."""
+
+    location: Array
+    size: Array  # the mean absolute error about that, if the series' bias were known
+    doubt: Array  # the variance of that bias, over that of one error
+
+    @property
+    def full_size(self) -> Array:
+        """The mean absolute error, with that of the bias."""
+        return np.asarray(self.size * np.sqrt(1 + self.doubt))
+
+    def take(self, rows: Array) -> "Expected":
+        """Each group's own ``rows: (group, row)``."""
+        return Expected(*(take_rows(each, rows) for each in self))
+
+
+@dataclass(frozen=True)
+class CommonBias(State):
+    """A straight line in the ensemble mean and the sites' coordinates. Its arrays have one row."""
+
+    bias_centre: Array = stored("bias_input")
+    bias_range: Array = stored("bias_input", "range_end")  # that each input is held to, about its centre
+    bias_slope: Array = stored("bias_input")
+    bias_offset: Array = stored()
+
+    def of(self, inputs: Array) -> Array:
+        """For the `bias_inputs`. One that is missing counts as average."""
+        centred = np.clip(np.nan_to_num(inputs - self.bias_centre[0]), *self.bias_range[0].T)
+        return np.asarray(centred @ self.bias_slope[0] + self.bias_offset)
+
+
+def bias_inputs(cases: Cases, ensembles: Ensembles, setup: Setup) -> Array:
+    """``(group, case, input)``."""
+    coordinates = cases.covariates[..., list(setup.coordinate_columns)]
+    return np.concatenate([ensembles.mean[..., None], coordinates], axis=2)
+
+
+@dataclass(frozen=True)
+class CommonSize(State):
+    """A constant, plus parts that grow with the level and with the spread. Its arrays have one row."""
+
+    size_coefficient: Array = stored("size_part")
+    lowest_level: Array = stored()
+    widest_spread: Array = stored()
+
+    def parts(self, ensembles: Ensembles, setup: Setup) -> Array:
+        """``(group, case, part)``: what the coefficients multiply."""
+        if setup.bounds.bounded:
+            # The latent scale is a root already. With one more, errors in the variable's own units grow as
+            # the power 3/4 of the level, which is between counting noise and errors in proportion.
+            room = setup.bounds.slope(ensembles.mean) - np.sqrt(setup.bound_margin)
+            level = np.sqrt(np.maximum(room, 0))
+        else:
+            level = ensembles.mean - self.lowest_level
+        spread = np.minimum(np.nan_to_num(ensembles.spread), self.widest_spread)
+        return np.stack([np.ones_like(level), level, spread], axis=2)
+
+    def of(self, ensembles: Ensembles, setup: Setup) -> Array:
+        """``(group, case)``."""
+        parts = self.parts(ensembles, setup) * self.size_coefficient
+        constant, of_level, of_spread = np.moveaxis(parts, 2, 0)
+        return np.asarray(np.maximum(constant + of_level, _LEAST_SIZE * constant) + of_spread)
+
+
+@dataclass(frozen=True)
+class Credibility(State):
+    """What a series' own errors are worth beside the common formulas. Its arrays have one row.
+
+    The weights are those of Bühlmann (1967), doi:10.1017/S0515036100008989.
+    """
+
+    bias_cases: Array = stored()  # The common bias counts for so many own errors,
+    size_cases: Array = stored()  # and the common size for so many.
+    earlier_worth: Array = stored()  # One earlier change counts for so many,
+    earlier_factor: Array = stored()  # and this turns its size into that of an error.
+
+    def bias(self, own: OwnErrors) -> Array:
+        """What to add to the common bias."""
+        return np.asarray(own.own_bias * own.own_cases / (own.own_cases + self.bias_cases))
+
+    def doubt(self, own: OwnErrors) -> Array:
+        """See `Expected.doubt`."""
+        return np.asarray(1 / (own.own_cases + self.bias_cases))
+
+    def size_factor(self, own: OwnErrors) -> Array:
+        """What to multiply the common size by: a weighted mean of one, and the series' two measures."""
+        earlier_cases = self.earlier_worth * own.earlier_cases
+        earlier_size = np.minimum(self.earlier_factor * own.earlier_size, LARGEST_ERROR)
+        total = self.size_cases + own.own_cases * own.own_size + earlier_cases * earlier_size
+        return np.asarray(total / (self.size_cases + own.own_cases + earlier_cases))
+
+
+@dataclass(frozen=True)
+class Formulas(State):
+    """All that turns a forecast, and its series' own errors, into what to expect."""
+
+    bias: CommonBias
+    size: CommonSize
+    credibility: Credibility
+
+    def expect(self, own: OwnErrors, cases: Cases, ensembles: Ensembles, setup: Setup) -> Expected:
+        """`own` is by series."""
+        own, credibility = own.of_cases(cases.series), self.credibility
+        bias = self.bias.of(bias_inputs(cases, ensembles, setup)) + credibility.bias(own)
+        size = self.size.of(ensembles, setup) * credibility.size_factor(own)
+        return Expected(ensembles.mean + bias, size, credibility.doubt(own))

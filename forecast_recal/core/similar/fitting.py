@@ -1,0 +1,94 @@
+"""Fitting the rung on a sample of all groups, and applying each fold's fit to the cases it left out."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from forecast_recal.core import masked, trust, validation
+from forecast_recal.core.compute import Array, run
+from forecast_recal.core.features.cases import Cases, Setup
+from forecast_recal.core.features.ensembles import Ensembles
+from forecast_recal.core.features.envelope import Envelope
+from forecast_recal.core.ladder import raw
+from forecast_recal.core.shape import binned, kernel
+from forecast_recal.core.shape.binned import Grid, Moments
+from forecast_recal.core.similar import formulas, model
+from forecast_recal.core.similar.expected import LARGEST_ERROR, Expected
+from forecast_recal.core.similar.model import SimilarErrors
+from forecast_recal.core.similar.own_errors import TrainingErrors
+
+_RIDGE = 30.0  # nλ
+
+
+def fit(cases: Cases, setup: Setup) -> list[SimilarErrors]:
+    """For each fold, and last for all. The `cases` are one group, in which every series is pooled."""
+    ensembles = Ensembles.latent(cases, setup)
+    sample = TrainingErrors(cases, ensembles, setup)
+    by_fold = formulas.fit(sample)
+    _, expected = sample.measure(by_fold)
+    errors = (ensembles.mean + sample.error - expected.location) / expected.full_size
+    errors = np.clip(errors, -LARGEST_ERROR, LARGEST_ERROR)
+
+    points = model.points(by_fold[-1], expected, cases, ensembles)
+    landmarks = kernel.choose(points, cases.present, model.CONTEXT_WEIGHT)
+    whitener = landmarks.whitener(setup.bandwidth)
+    whitened = landmarks.at(points, setup.bandwidth) @ whitener
+    grid = Grid.of(binned.BINS, binned.KNOTS, setup.constants.knot_reach)
+    envelope = Envelope.of(replace(cases, covariates=cases.covariates[..., :0]))
+    trained = [*sample.folds.train, cases.present]
+
+    def learn(fold: int) -> SimilarErrors:
+        rows = trained[fold]
+        # An error that is many times a small size is no guide to the tail of a large one.
+        weight = masked.as_counts(rows * expected.full_size**2)
+        targets = binned.without_lone_tails(errors[:, None], rows[:, None])
+        ridge = np.array([setup.ridge * _RIDGE])
+        embedding = binned.embed(whitened, Moments.of(whitened, weight), targets, weight, ridge, grid)
+        embedding = embedding.in_kernel_values(whitener)
+        level_spread = masked.deviation(ensembles.mean, rows) + by_fold[fold].size.size_coefficient[:, 0]
+        level_range = masked.extremes(ensembles.mean, rows)
+        stages = by_fold[fold], landmarks, embedding, envelope
+        return SimilarErrors(*stages, level_range, level_spread, share=np.ones(1))
+
+    fits = run(learn, range(len(trained)))
+    below = raw.with_size(ensembles, expected.full_size, validation.LEVELS, setup)
+    rung = _held_out_quantiles(fits, expected, cases, ensembles, sample.folds.block, setup)
+    share = validation.share(below, rung, 1.0 * cases.present, cases, setup)
+    return [replace(each, share=share) for each in fits]
+
+
+def held_out(
+    fits: list[SimilarErrors],
+    expected: Expected,
+    cases: Cases,
+    ensembles: Ensembles,
+    block: Array,
+    own_distance: Array | float,
+    setup: Setup,
+) -> Array:
+    """``(group, case, level)``: the ladder up to this rung, from the fold that left each `block` out."""
+    below = raw.with_size(ensembles, expected.full_size, validation.LEVELS, setup)
+    if not fits[-1].share:
+        return below
+    rung = _held_out_quantiles(fits, expected, cases, ensembles, block, setup)
+    share = np.choose(block, [each.share_of(ensembles, own_distance, setup) for each in fits])
+    return trust.toward(below, rung, share)
+
+
+def _held_out_quantiles(
+    fits: list[SimilarErrors],
+    expected: Expected,
+    cases: Cases,
+    ensembles: Ensembles,
+    block: Array,
+    setup: Setup,
+) -> Array:
+    """Those of the rung alone."""
+    points = model.points(fits[-1].formulas, expected, cases, ensembles)
+    quantiles = np.empty((*block.shape, len(validation.LEVELS)))
+    for fold in np.unique(block):
+        rows = block == fold
+        own_points = kernel.Points(*(each[:, rows.ravel()] for each in points))
+        own_expected = Expected(*(each[rows][None] for each in expected))
+        quantiles[rows] = fits[fold].quantiles(own_points, own_expected, validation.LEVELS, setup)[0]
+    return quantiles

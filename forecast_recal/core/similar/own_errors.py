@@ -1,0 +1,120 @@
+"""Measuring each series' own errors in training: from all its cases, and without each block of time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from forecast_recal.core import masked
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.cases import Cases, Setup, take_rows
+from forecast_recal.core.features.ensembles import Ensembles
+from forecast_recal.core.folds import FOLDS, Folds, blocked_folds, time_steps
+from forecast_recal.core.similar.expected import (
+    LARGEST_ERROR,
+    CommonBias,
+    Credibility,
+    Expected,
+    Formulas,
+    OwnErrors,
+    bias_inputs,
+)
+
+
+@dataclass(frozen=True)
+class TrainingErrors:
+    """The errors of some training cases. Lists hold one entry for each fold, and last one for all cases."""
+
+    cases: Cases
+    ensembles: Ensembles
+    setup: Setup
+
+    @cached_property
+    def error(self) -> Array:
+        """``(group, case)``: of the ensemble mean, on the latent scale."""
+        return np.asarray(self.setup.bounds.to_latent(self.cases.observation) - self.ensembles.mean)
+
+    @cached_property
+    def bias_inputs(self) -> Array:
+        return bias_inputs(self.cases, self.ensembles, self.setup)
+
+    @cached_property
+    def folds(self) -> Folds:
+        return blocked_folds(self.cases.issue, self.cases.valid, self.cases.present)
+
+    @cached_property
+    def _own_block(self) -> Array:
+        """Each case's block among the times of its own series, so that a short one too is spread over all."""
+        cases, count = self.cases, self.setup.series
+        steps = time_steps(cases.issue)
+        has_case = np.zeros((len(steps), count, steps.max() + 1), bool)
+        groups = np.broadcast_to(np.arange(len(steps))[:, None], steps.shape)
+        has_case[groups[cases.present], cases.series[cases.present], steps[cases.present]] = True
+        times = np.maximum(has_case.sum(axis=2, keepdims=True), 1)
+        earlier_times = np.minimum(np.cumsum(has_case, axis=2) - has_case, times - 1)
+        return np.asarray((earlier_times * np.minimum(times, FOLDS) // times)[groups, cases.series, steps])
+
+    @cached_property
+    def _apart(self) -> list[Array]:
+        """The cases that tell each fold of a series: those whose time ahead does not overlap its block's.
+
+        Overlapping forecasts of one series share their error, and would make it look like a lasting bias.
+        """
+        cases, apart = self.cases, []
+        lead = cases.valid - cases.issue
+        for fold in range(FOLDS):
+            is_held_out = (self._own_block == fold) & cases.present
+            ends = masked.extremes_by(cases.issue, cases.series, is_held_out, self.setup.series)
+            first, last = np.moveaxis(take_rows(ends, cases.series), 2, 0)
+            is_apart = (cases.valid <= first) | (cases.issue >= last + lead)
+            apart.append(cases.present & ~is_held_out & is_apart)
+        return [*apart, cases.present]
+
+    def held_out(self, by_fold: list[OwnErrors]) -> OwnErrors:
+        """For each case, what was known of its series without its block."""
+        groups = np.arange(len(self.error))[:, None]
+        tables = zip(*(each.to_arrays().values() for each in by_fold), strict=True)
+        return OwnErrors(*(np.array(table)[self._own_block, groups, self.cases.series] for table in tables))
+
+    def with_biases(self, common: list[CommonBias]) -> tuple[list[OwnErrors], Array]:
+        """Each series' bias, and each case's error beyond its fold's `common` bias. Sizes stay zero."""
+        residuals = np.array([self.error - each.of(self.bias_inputs) for each in common])
+        by_fold = []
+        for residual, rows in zip(residuals, self._apart, strict=True):
+            count = self._totals(1.0, rows)
+            bias = self._totals(residual, rows) / np.maximum(count, 1)
+            by_fold.append(OwnErrors(count, bias, *np.zeros((3, *count.shape))))
+        return by_fold, self.folds.held_out(residuals)
+
+    def with_sizes(self, by_fold: list[OwnErrors], deviation: Array, common: Array) -> list[OwnErrors]:
+        """With the sizes too, from each case's held-out `deviation` and each fold's `common` size of it."""
+        present, earlier = self.cases.present, self.cases.earlier_changes
+        count = np.maximum(self._totals(1.0, present), 1)
+        earlier_cases, change = (self._totals(earlier[..., k], present) / count for k in range(2))
+        earlier_size = change / (self._totals(common[-1], present) / count + 1e-300)
+        measured = []
+        for own, size, rows in zip(by_fold, common, self._apart, strict=True):
+            total = self._totals(np.minimum(deviation, LARGEST_ERROR * size), rows)
+            own_size = total / (self._totals(size, rows) + 1e-300)
+            measured.append(OwnErrors(own.own_cases, own.own_bias, own_size, earlier_cases, earlier_size))
+        return measured
+
+    def measure(self, formulas: list[Formulas]) -> tuple[OwnErrors, Expected]:
+        """Each series' errors in all cases, and what the fold that left a case out expects of it."""
+        credibility = formulas[-1].credibility
+        by_fold, residual = self.with_biases([each.bias for each in formulas])
+        own = self.held_out(by_fold)
+        common = np.array([each.size.of(self.ensembles, self.setup) for each in formulas])
+        by_fold = self.with_sizes(by_fold, deviation(residual, own, credibility), common)
+
+        location = self.ensembles.mean + (self.error - residual) + credibility.bias(own)
+        size = self.folds.held_out(common) * credibility.size_factor(self.held_out(by_fold))
+        return by_fold[-1], Expected(location, size, credibility.doubt(own))
+
+    def _totals(self, values: Array | float, rows: Array) -> Array:
+        return masked.totals_by(values, self.cases.series, rows, self.setup.series)
+
+
+def deviation(residual: Array, own: OwnErrors, credibility: Credibility) -> Array:
+    """The size of each case's held-out error, less the part that is due to its series' unknown bias."""
+    return np.asarray(np.abs(residual - credibility.bias(own)) / np.sqrt(1 + credibility.doubt(own)))

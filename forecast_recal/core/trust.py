@@ -1,0 +1,60 @@
+"""How far to move a forecast toward a richer one. This one rule gives every share in a model.
+
+Held-out cases show which share would have been best. That estimate is shrunk toward zero by its standard
+error, so a gain that could be chance moves the forecast little.
+"""
+
+import numpy as np
+
+from forecast_recal.core.compute import Array
+from forecast_recal.core.folds import Clock
+
+TRIED = (0.0, 0.5, 1.0)  # the shares whose losses `share` needs
+
+_PRIOR_VARIANCE = 0.5  # of the best share, about zero
+# Folds lie inside the training period, so they flatter a fit, and most of all on a short record. The
+# variance of an estimated share is doubled where the record is worth this many independent times.
+_SHORT_RECORD = 220.0
+_STEPS = 20  # Shares are rounded to 5%. So a hopeless rung is left out, and a sure one counts in full.
+
+
+def share(losses: Array, weight: Array, clock: Clock) -> Array:
+    """``(group,)``, from the held-out ``losses: (share, group, case)`` at the shares that were `TRIED`.
+
+    The gain of a share s is taken as the parabola g(s) = a·s − c·s²/2, whose best share is a / c. If the
+    gain at s = 1 has the standard error e, that of the best share is about e / c.
+    """
+    gains = clock.sums((losses[0] - losses[1:]).transpose(1, 0, 2), weight, weight)
+    half, whole = gains.total.T
+    slope = np.maximum(4 * half - whole, 1e-300)
+    curvature = np.maximum(8 * half - 4 * whole, 0)
+    independent_cases = (weight > 0).sum(axis=1) / gains.inflation[:, 1]
+    independent_times = np.minimum(independent_cases, clock.step.max(axis=1) + 1)
+    variance = gains.variance[:, 1] * (1 + _SHORT_RECORD / independent_times)
+    # Where the gain still rises at s = 1, the loss bends further on, and the parabola misses that.
+    doubt = variance / _PRIOR_VARIANCE / np.maximum(curvature, slope)
+    shrunk = slope / np.maximum(curvature + doubt, slope)
+    return np.asarray(np.round(shrunk * _STEPS) / _STEPS * (half > 0))
+
+
+def beyond(values: Array, extremes: Array, deviation: Array) -> Array:
+    """How many standard deviations ``values: (group, case)`` lie outside ``extremes: (group, 2)``."""
+    outside = np.maximum(extremes[:, :1] - values, values - extremes[:, 1:])
+    return np.asarray(np.maximum(outside, 0) / deviation[:, None])
+
+
+def faded(share: Array, distance: Array) -> Array:
+    """``(group, case)``: each group's `share`, for cases at a `distance` `beyond` the training's range.
+
+    The odds of the share are halved one standard deviation out. A sure gain therefore reaches further.
+    """
+    share = share[:, None]
+    return np.asarray(share / (1 + (1 - share) * distance**2))
+
+
+def toward(below: Array, rung: Array, share: Array | float) -> Array:
+    """Quantiles, ``(..., level)``, that go each case's `share` of the way from `below` to `rung`.
+
+    On averaging quantiles and not probabilities, see Lichtendahl et al. (2013), doi:10.1287/mnsc.1120.1667.
+    """
+    return np.asarray(rung + (1 - np.asarray(share))[..., None] * (below - rung))

@@ -1,0 +1,31 @@
+"""Scoring held-out forecasts as they would be issued: within the bounds, and in the variable's own units."""
+
+import numpy as np
+
+from forecast_recal.core import scores, trust
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features.cases import Cases, Setup
+from forecast_recal.core.folds import Clock
+from forecast_recal.core.samples import even_rows, midpoint_levels
+
+LEVELS = midpoint_levels(20)  # at which held-out forecasts are worked out
+MOST_SCORED = 20_000  # cases of one group
+
+
+def scored_rows(cases: Cases) -> Array:
+    """``(group, row)``: all of each group's training cases, or an even sample of a very long record."""
+    return even_rows(cases.present.sum(axis=1), min(cases.present.shape[1], MOST_SCORED))
+
+
+def crps(latent: Array, cases: Cases, setup: Setup) -> Array:
+    """``(group, case)``, for the quantiles ``latent: (group, case, level)``."""
+    issued = setup.bounds.from_latent(latent)
+    if setup.bound_margin:  # a count
+        issued = np.floor(issued + 0.5)
+    return scores.crps(issued, cases.observation)
+
+
+def share(below: Array, rung: Array, weight: Array, cases: Cases, setup: Setup) -> Array:
+    """``(group,)``: how far to go from the held-out quantiles `below` to those of a `rung`."""
+    losses = [crps(trust.toward(below, rung, tried), cases, setup) for tried in trust.TRIED]
+    return trust.share(np.array(losses), weight, Clock.of(cases.issue, cases.present))

@@ -1,0 +1,84 @@
+"""Fitting the errors of similar cases, on a bounded sample of all groups, before any local fit."""
+
+from dataclasses import replace
+from functools import partial
+from math import prod
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.cases import labels, times
+from forecast_recal.cases.blocks import Arrays, Output
+from forecast_recal.cases.groups import Labelled, map_blocks
+from forecast_recal.cases.roles import case_dims
+from forecast_recal.core.compute import Array
+from forecast_recal.core.features import intake
+from forecast_recal.core.features.cases import Setup, for_training, training_order
+from forecast_recal.core.folds import FOLDS
+from forecast_recal.core.samples import evenly
+from forecast_recal.core.similar import fitting, model
+from forecast_recal.core.similar.model import PREFIX
+from forecast_recal.core.state import Slot
+from forecast_recal.recalibration import neighbours
+from forecast_recal.recalibration.frame import Frame, make_cases
+from forecast_recal.recalibration.part import MIN_CASES, similar_layout
+from forecast_recal.recalibration.recipe import Recipe
+
+FOLD = PREFIX + "fold"  # Its last entry is the fit of all cases.
+
+_MOST_CASES = 20_000
+_AMPLE_RUNS = 100  # of a series. More series are then worth more than more runs.
+
+
+def fit_by_fold(frame: Frame, recipe: Recipe, inputs: dict[str, Labelled]) -> dict[str, xr.Variable]:
+    """The arrays of `similar_layout`, along `FOLD`. They are NaN if the sample has too few cases."""
+    series_dims = sorted(recipe.sizes)
+    rows = _sample(frame, recipe)
+    sample = {name: each.isel(rows, missing_dims="ignore") for name, each in inputs.items()}
+    shape = [len(rows[dim]) for dim in series_dims]
+    sample["series"] = xr.Variable(series_dims, np.arange(prod(shape)).reshape(shape))
+    sizes = {PREFIX + axis: size for axis, size in model.sizes(recipe.setup).items()} | {FOLD: FOLDS + 1}
+    slots = {name: Slot((FOLD, *slot.axes), slot.dtype) for name, slot in similar_layout(recipe).items()}
+    sites = prod(len(rows[dim]) for dim in recipe.site_dims)
+    return map_blocks(
+        partial(_fit, replace(recipe.setup, series=prod(shape), sites=sites)),
+        sample | neighbours.unknown(recipe),
+        {name: Output.of(slot, sizes) for name, slot in slots.items()},
+        groups=(),
+        cases=case_dims(frame.data, frame.roles, series_dims),
+        block_cases=1,
+    )
+
+
+def _sample(frame: Frame, recipe: Recipe) -> dict[str, Array]:
+    """Positions along the dimensions of the series and of the runs, whatever order their labels are in."""
+    data, run_dims = frame.data, case_dims(frame.data, frame.roles)
+    runs = min(prod(data.sizes[dim] for dim in run_dims), _AMPLE_RUNS)
+    rows: dict[str, Array] = {}
+    for dims, most in ((sorted(recipe.sizes), _MOST_CASES / runs), (run_dims, _MOST_CASES)):
+        for done, dim in enumerate(sorted(dims, key=data.sizes.__getitem__)):
+            room = most / prod(map(len, rows.values()))
+            count = max(int(room ** (1 / (len(dims) - done))), 1)  # as many for each dimension that is left
+            rows[dim] = np.sort(_in_order(frame, dim)[evenly(data.sizes[dim], count)])
+    return rows
+
+
+def _in_order(frame: Frame, dim: str) -> Array:
+    """The positions along a dimension, by their labels."""
+    if frame.line.issue.dims == (dim,):
+        return np.argsort(frame.line.issue.values, kind="stable")
+    if dim == frame.lead_dim:
+        return np.argsort(times.lead_numbers(frame.data[dim])[0].values, kind="stable")
+    return labels.sorting_order(frame.data[dim])
+
+
+def _fit(setup: Setup, arrays: Arrays, _: Arrays) -> Arrays:
+    columns = setup.coordinate_columns
+    given = make_cases(arrays | {"covariates": arrays["covariates"][..., list(columns)]}, None)
+    setup = replace(setup, coordinate_columns=tuple(range(len(columns))))
+    cases = intake.screen(given, setup).cases
+    if cases.present.sum() < MIN_CASES:
+        return {}
+    cases = for_training(cases, training_order(cases)[:, : cases.present.sum()])
+    by_fold = [each.to_arrays() for each in fitting.fit(cases, setup)]
+    return {PREFIX + name: np.stack([each[name] for each in by_fold], axis=1) for name in by_fold[0]}
