@@ -77,6 +77,17 @@ def test_a_new_series_is_served_and_named(three_windows):
     xr.testing.assert_allclose(found[:, :, known], model.predict(forecast[:, :, known]))
 
 
+def test_a_new_series_does_not_get_the_slope_that_holds_within_the_others():
+    """Each series' noisy forecasts should be drawn toward its own mean, and a new series' toward none."""
+    rng = np.random.default_rng(0)
+    level = np.linspace(100, 1000, 40) + rng.normal(0, 5, (20, 1, 40))
+    forecast, sold = labelled(rng.normal(level, 5)[..., None]), labelled(rng.normal(level))
+    model = fr.fit(forecast[:, :, ::2], sold)
+    with pytest.warns(fr.RecalWarning, match="not seen series"):
+        found = model.predict(forecast[:, :, 1::2])
+    assert abs((found.mean("member") - sold).mean("time")).max() < 10
+
+
 def test_a_short_model_is_the_same_when_lazy_and_when_saved(three_windows, tmp_path):
     model, later, sold, _, known = three_windows
     forecast, later = shops()[0][:3, :, known], later[:, :, known]
@@ -149,11 +160,11 @@ def test_the_cross_validated_score_is_that_of_new_cases(three_windows):
 def test_a_wild_rung_gives_way_with_a_warning(weather, fitted, tmp_path, lazy):
     fitted().save(tmp_path / "model.nc")
     model, forecast = fr.load(tmp_path / "model.nc"), weather[0]
-    model._parts[0].state["target_quantile"][:, 0] *= 1e9
+    model._parts[0].state["target_quantile"][:, 1] *= 1e9
     with pytest.warns(fr.RecalWarning, match="out of all proportion"):
         found = model.predict(forecast.chunk(time=100) if lazy else forecast).compute()
     assert abs(found - forecast.mean("member")).max() < 20
-    xr.testing.assert_allclose(found[:, :, 1], fitted().predict(forecast)[:, :, 1])
+    xr.testing.assert_allclose(found[:, :, 0], fitted().predict(forecast)[:, :, 0])
 
 
 @given(

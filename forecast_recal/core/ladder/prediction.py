@@ -8,6 +8,7 @@ from forecast_recal.core import trust
 from forecast_recal.core.compute import Array, batches, run
 from forecast_recal.core.features.cases import Cases, Constants, Setup
 from forecast_recal.core.features.ensembles import Ensembles
+from forecast_recal.core.features.recent import Recent
 from forecast_recal.core.ladder import guard, raw
 from forecast_recal.core.local.model import LocalForecast, RegressionFit
 from forecast_recal.core.local.version_1 import BlendedRegression
@@ -78,7 +79,7 @@ class Ladder:
             probes = np.searchsorted(levels, rivals.PROBES)
             rungs.append(Adjustment.of(cases.adjustment).apply(stacked, probes, setup.tracking))
         members = raw.quantiles(latent.ordered, np.zeros(latent.mean.shape), levels)
-        limits = guard.limits(cases.members, self.record_range)
+        limits = guard.limits(_plausible(cases, latent, setup), self.record_range)
         probes = np.searchsorted(levels, guard.PROBES)
         return guard.highest_sound([members, *rungs], probes, limits, setup.bounds)
 
@@ -110,6 +111,16 @@ class Ladder:
         if local is not None and self.network is not None:
             rungs.append(_corrected(self.network, rungs[-1], local, levels))
         return rungs
+
+
+def _plausible(cases: Cases, latent: Ensembles, setup: Setup) -> Array:
+    """The raw members, and the values that recent errors point to. So the guard lets a new level pass."""
+    if setup.tracking is None:
+        return cases.members
+    recent = Recent.of(cases.recent)
+    reach = np.max(np.abs(recent.error) + recent.size, axis=1)
+    ends = setup.bounds.from_latent(latent.mean[..., None] + reach[..., None] * [-1, 1])
+    return np.concatenate([cases.members, ends], axis=2)
 
 
 def _corrected(network: Shared, below: Array, local: LocalForecast, levels: Array) -> Array:

@@ -58,12 +58,14 @@ class CommonBias(State):
     bias_centre: Array = stored("bias_input")
     bias_range: Array = stored("bias_input", "range_end")  # that each input is held to, about its centre
     bias_slope: Array = stored("bias_input")
+    bias_new_slope: Array = stored("bias_input")  # for a series of which no error is known
     bias_offset: Array = stored()
 
-    def of(self, inputs: Array) -> Array:
+    def of(self, inputs: Array, is_new: Array | bool = False) -> Array:
         """For the `bias_inputs`. One that is missing counts as average."""
         centred = np.clip(np.nan_to_num(inputs - self.bias_centre[0]), *self.bias_range[0].T)
-        return np.asarray(centred @ self.bias_slope[0] + self.bias_offset)
+        change = np.where(is_new, centred @ self.bias_new_slope[0], centred @ self.bias_slope[0])
+        return np.asarray(change + self.bias_offset)
 
 
 def bias_inputs(cases: Cases, ensembles: Ensembles, setup: Setup) -> Array:
@@ -107,6 +109,7 @@ class Credibility(State):
     """
 
     bias_cases: Array = stored()  # The common bias counts for so many own errors,
+    bias_new_cases: Array = stored()  # or so many for a series that has none,
     size_cases: Array = stored()  # and the common size for so many.
     earlier_worth: Array = stored()  # One earlier change counts for so many,
     earlier_factor: Array = stored()  # and this turns its size into that of an error.
@@ -117,7 +120,9 @@ class Credibility(State):
 
     def doubt(self, own: OwnErrors) -> Array:
         """See `Expected.doubt`."""
-        return np.asarray(1 / (own.own_cases + self.bias_cases))
+        return np.asarray(
+            1 / np.where(own.own_cases > 0, own.own_cases + self.bias_cases, self.bias_new_cases)
+        )
 
     def size_factor(self, own: OwnErrors) -> Array:
         """What to multiply the common size by: a weighted mean of one, and the series' two measures."""
@@ -138,6 +143,7 @@ class Formulas(State):
     def expect(self, own: OwnErrors, cases: Cases, ensembles: Ensembles, setup: Setup) -> Expected:
         """`own` is by series."""
         own, credibility = own.of_cases(cases.series), self.credibility
-        bias = self.bias.of(bias_inputs(cases, ensembles, setup)) + credibility.bias(own)
+        common_bias = self.bias.of(bias_inputs(cases, ensembles, setup), is_new=own.own_cases == 0)
+        bias = common_bias + credibility.bias(own)
         size = self.size.of(ensembles, setup) * credibility.size_factor(own)
         return Expected(ensembles.mean + bias, size, credibility.doubt(own))

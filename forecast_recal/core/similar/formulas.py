@@ -62,6 +62,7 @@ def _fit_bias(
 
     As far as each series gets its own bias, the slopes come from the changes within it. Otherwise a series
     that is forecast too high would be mistaken for a high forecast. This is the random-effects estimator.
+    A new series has no bias of its own to make up the difference, so it gets the slopes of all cases.
     """
     inputs, error = sample.bias_inputs[rows], sample.error[rows]
     weight = (1 / size / np.maximum(size, np.abs(residual) / _HUBER))[rows]
@@ -73,21 +74,24 @@ def _fit_bias(
     standard = centred / spread
 
     offset, series = weight @ error, sample.cases.series[rows]
-    between = np.sqrt(1 / (1 + np.bincount(series)[series] / bias_cases))  # what is kept of a series' mean
 
-    def within(values: Array) -> Array:
-        mean = np.bincount(series, weight * values)[series] / np.bincount(series, weight)[series]
-        return np.asarray(values - (1 - between) * mean)
+    def slope_with(bias_cases: float) -> Array:
+        between = np.sqrt(1 / (1 + np.bincount(series)[series] / bias_cases))  # kept of a series' mean
+        mass = np.bincount(series, weight)[series]
+        columns = [*standard.T, error - offset]
+        *terms, target = (x - (1 - between) * np.bincount(series, weight * x)[series] / mass for x in columns)
+        weighted = weight * np.array(terms)
+        # The coordinates are only as sure as the sites are many. They are shrunk as if each had cost one.
+        coordinates = inputs.shape[1] - 1
+        ridge = np.r_[1e-9, np.full(coordinates, coordinates / sample.setup.sites)] * (weight @ between**2)
+        slope = np.linalg.solve(weighted @ np.transpose(terms) + np.diag(ridge), weighted @ target) / spread
+        slope[0] = max(slope[0], -1.0)  # A higher forecast never means a lower outcome.
+        return np.asarray(slope[None])
 
-    terms = np.stack([within(column) for column in standard.T], axis=1)
-    # The coordinates are only as sure as the sites are many. They are shrunk as if each had cost one.
-    coordinates = inputs.shape[1] - 1
-    ridge = np.r_[1e-9, np.full(coordinates, coordinates / sample.setup.sites)] * (weight @ between**2)
-    gram = terms.T @ (terms * weight[:, None]) + np.diag(ridge)
-    slope = np.linalg.solve(gram, terms.T @ (weight * within(error - offset))) / spread
-    slope[0] = max(slope[0], -1.0)  # A higher forecast never means a lower outcome.
     held = np.stack([centred.min(axis=0), centred.max(axis=0)], axis=1)
-    return CommonBias(centre[None], held[None], slope[None], np.array([offset]))
+    return CommonBias(
+        centre[None], held[None], slope_with(bias_cases), slope_with(np.inf), np.array([offset])
+    )
 
 
 def _first_size(sample: TrainingErrors, deviations: Array) -> CommonSize:
@@ -125,15 +129,21 @@ def _choose_for_bias(sample: TrainingErrors, residual: Array, size: Array) -> Cr
     """That with the least held-out absolute error. It does not yet use a series' own size."""
     present = sample.cases.present
 
-    def loss(credibility: Credibility) -> float:
-        line = _fit_bias(sample, residual, size, present, credibility.bias_cases.item())
+    def held_out(bias_cases: float) -> tuple[Array, OwnErrors]:
+        line = _fit_bias(sample, residual, size, present, bias_cases)
         by_fold, beyond_line = sample.with_biases([line] * (FOLDS + 1))
-        return float(
-            np.abs((beyond_line - credibility.bias(sample.held_out(by_fold))) / size)[present].mean()
-        )
+        return beyond_line, sample.held_out(by_fold)
 
-    choices = [Credibility(*np.array([[cases], [_SIZE_CASES[0]], [0], [0]])) for cases in _BIAS_CASES]
-    return choices[_first_best([loss(each) for each in choices])]
+    def loss(credibility: Credibility, beyond_line: Array, own: OwnErrors) -> float:
+        return float(np.abs((beyond_line - credibility.bias(own)) / size)[present].mean())
+
+    choices = [
+        Credibility(*np.array([[cases], [cases], [_SIZE_CASES[0]], [0], [0]])) for cases in _BIAS_CASES
+    ]
+    of_all_cases = held_out(np.inf)
+    for_known = _first_best([loss(each, *held_out(each.bias_cases.item())) for each in choices])
+    for_new = _first_best([loss(each, *of_all_cases) for each in choices])
+    return replace(choices[for_known], bias_new_cases=choices[for_new].bias_cases)
 
 
 def _choose_for_size(start: Credibility, relative: Array, own: OwnErrors, present: Array) -> Credibility:

@@ -20,6 +20,8 @@ from forecast_recal.core.similar.expected import (
     bias_inputs,
 )
 
+_BIAS_REACH = 4.0  # times a series' mean absolute error: a larger one pulls on its bias no harder
+
 
 @dataclass(frozen=True)
 class TrainingErrors:
@@ -82,8 +84,13 @@ class TrainingErrors:
         by_fold = []
         for residual, rows in zip(residuals, self._apart, strict=True):
             count = self._totals(1.0, rows)
-            bias = self._totals(residual, rows) / np.maximum(count, 1)
+            mean_size = self._totals(np.abs(residual), rows) / np.maximum(count, 1)
+            reach = _BIAS_REACH * take_rows(mean_size, self.cases.series)
+            bias = self._totals(np.clip(residual, -reach, reach), rows) / np.maximum(count, 1)
             by_fold.append(OwnErrors(count, bias, *np.zeros((3, *count.shape))))
+        is_new = self.held_out(by_fold).own_cases == 0
+        if is_new.any():
+            residuals = np.array([self.error - each.of(self.bias_inputs, is_new) for each in common])
         return by_fold, self.folds.held_out(residuals)
 
     def with_sizes(self, by_fold: list[OwnErrors], deviation: Array, common: Array) -> list[OwnErrors]:
