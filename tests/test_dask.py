@@ -147,6 +147,7 @@ def model_file(fitted, tmp_path_factory):
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_every_mix_of_model_and_input_agrees(weather, model, options, lazy_input, eager_results):
     with dask.config.set({"scheduler": refuse_to_compute} if lazy_input else {}):
         found = results(model, chunked(weather) if lazy_input else weather)

@@ -119,6 +119,11 @@ def given_names(encoding: Encoding) -> list[str]:
     return [name for name, entry in encoding.items() if not entry.keys() & {"spread_of", "coordinate"}]
 
 
+def unused_names(covariates: Any, encodings: list[Encoding]) -> list[str]:
+    """Those of the `covariates` that no encoding has."""
+    return [name for name in _variables(covariates) if not any(name in each for each in encodings)]
+
+
 def column_owners(encoding: Encoding) -> tuple[int, ...]:
     """For each column of `Layout.matrix`, the position of the covariate that it comes from."""
     owners: list[int] = []

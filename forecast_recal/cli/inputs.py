@@ -17,7 +17,7 @@ from forecast_recal.cases.periods import issued_since
 from forecast_recal.cases.spans import shifted
 from forecast_recal.cases.variables import pick
 from forecast_recal.cli.messages import printable
-from forecast_recal.cli.options import Command, gathered
+from forecast_recal.cli.options import Command, gathered, numbers
 from forecast_recal.io import reading, sources, writing
 from forecast_recal.io.joining import whole_dims
 from forecast_recal.io.spelling import Where
@@ -40,6 +40,7 @@ class Inputs:
     lead_units: str | None = None
     date_format: str | None = None
     decimal: str | None = None
+    na_values: list[float] | None = None
     table_timezone: str | None = None
     encoding: str | None = None
     observation_encoding: str | None = None
@@ -50,7 +51,7 @@ class Inputs:
 
     @property
     def _spelling(self) -> dict[str, Any]:
-        names = ("dims", "lead_units", "date_format", "decimal", "encoding")
+        names = ("dims", "lead_units", "date_format", "decimal", "encoding", "na_values")
         return {name: getattr(self, name) for name in names} | {"timezone": self.table_timezone}
 
     def covariates(self, paths: tuple[str, ...]) -> xr.Dataset | None:
@@ -152,6 +153,12 @@ _READING = [
     click.option("--lead-units", metavar="UNIT", help="The unit of leads that are plain numbers."),
     click.option("--date-format", metavar="FORMAT", help="How tables write dates, such as '%d/%m/%Y %H:%M'."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark in tables."),
+    click.option(
+        "--na-values",
+        metavar="CODES",
+        callback=numbers(click.FLOAT),
+        help="Numbers that mean a missing value in any input, such as -999,9999.9.",
+    ),
     click.option("--table-timezone", metavar="ZONE", help="The zone of times in tables. [default: UTC]"),
     click.option(
         "--encoding", metavar="NAME", help="That of tables, such as cp1252 or utf-16. [default: UTF-8]"

@@ -88,6 +88,12 @@ _FIT_OPTIONS = [
         show_default=True,
         help="Let anchored learn across leads, sites and covariates.",
     ),
+    click.option(
+        "--screen/--no-screen",
+        default=True,
+        show_default=True,
+        help="Leave out values that look like faults, now and in later runs.",
+    ),
     click.option("--adaptive", is_flag=True, help="Follow the bias and width of the most recent errors."),
     click.option(
         "--observation-delay", metavar="DURATION", help="How long an observation takes to be known."

@@ -16,6 +16,7 @@ from forecast_recal.io.arrays import open_arrays, set_aside_metadata
 from forecast_recal.io.columns import variable_argument
 from forecast_recal.io.grib import open_grib
 from forecast_recal.io.joining import join
+from forecast_recal.io.missing_codes import Codes, check_codes, without_codes
 from forecast_recal.io.pieces import FILE_ATTRS, Piece, shared_file_attrs
 from forecast_recal.io.sources import TABLES, Paths, expand, format_of
 from forecast_recal.io.spelling import Spelling, Where
@@ -38,6 +39,7 @@ def open_forecast(
     encoding: str | None = None,
     where: Where = None,
     issue_time: times.Date | None = None,
+    na_values: Codes = (),
 ) -> xr.DataArray:
     """Read a forecast, of members or quantiles, from NetCDF, Zarr, GRIB, CSV, Parquet or a DataFrame.
 
@@ -58,6 +60,8 @@ def open_forecast(
             ``{"typeOfLevel": "surface"}``.
         issue_time: That of a table with valid times only. For Nixtla's live output with intervals, the
             default is one step before its first time, as in its cross-validation.
+        na_values: Numbers that mean a missing value, such as ``[-999]``. For packed data, give them as they
+            are after unpacking.
 
     Examples:
         >>> import tempfile
@@ -67,7 +71,8 @@ def open_forecast(
         {'issue_time': 1, 'lead': 1, 'member': 2}
     """
     spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where, issue_time)
-    data = _open(_sources(paths), "forecast", variable, spelling)
+    codes = check_codes(na_values)
+    data = _open(_sources(paths), "forecast", variable, spelling, codes)
     roles = find_roles(data, dims)
     if roles.member is None and not unexplained_dims(data, roles):
         return data.expand_dims(member=[0], axis=-1)
@@ -85,6 +90,7 @@ def open_observation(
     timezone: str | None = None,
     encoding: str | None = None,
     where: Where = None,
+    na_values: Codes = (),
 ) -> xr.DataArray:
     """Read observations, with the arguments of `open_forecast`. Their variable is the one without members.
 
@@ -97,7 +103,8 @@ def open_observation(
         (1510.5, 'MW')
     """
     spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where)
-    return _open(_sources(paths), "observation", variable, spelling)
+    codes = check_codes(na_values)
+    return _open(_sources(paths), "observation", variable, spelling, codes)
 
 
 def open_covariates(
@@ -110,6 +117,7 @@ def open_covariates(
     timezone: str | None = None,
     encoding: str | None = None,
     where: Where = None,
+    na_values: Codes = (),
 ) -> xr.Dataset:
     """Read every variable or column as a covariate, with the arguments of `open_forecast`.
 
@@ -123,9 +131,10 @@ def open_covariates(
         ['New Year', '']
     """
     spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where)
+    codes = check_codes(na_values)
     with ExitStack() as opened:
         pieces = _pieces(_sources(paths), "covariates", None, spelling, opened)
-        arrays = [_joined(own, spelling) for own in pieces.values()]
+        arrays = [without_codes(_joined(own, spelling), codes) for own in pieces.values()]
     if not arrays:
         raise InputError(f"Found no covariates in {_name(_sources(paths)[0])}, only times and identifiers.")
     result = xr.Dataset()
@@ -155,12 +164,14 @@ def _name(source: Source) -> Path:
     return source.path if isinstance(source, Table) else source
 
 
-def _open(files: list[Source], side: str, variable: str | None, spelling: Spelling) -> xr.DataArray:
+def _open(
+    files: list[Source], side: str, variable: str | None, spelling: Spelling, codes: list[float]
+) -> xr.DataArray:
     with ExitStack() as opened:
         pieces = _pieces(files, side, variable, spelling, opened)
         from_table = isinstance(files[0], Table) or format_of(files[0]) in TABLES
         name = _choose(pieces, side, None if from_table else variable, spelling.dims, _name(files[0]))
-        data = _joined(pieces[name], spelling)
+        data = without_codes(_joined(pieces[name], spelling), codes)
     file_attrs = shared_file_attrs(pieces[name])
     sources = tuple(str(path.resolve()) for path in files if isinstance(path, Path))
     for labelled in (data, *data.coords.variables.values()):  # Results keep their forecast's coordinates.

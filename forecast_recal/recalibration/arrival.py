@@ -33,6 +33,7 @@ def apply(part: Part, forecast: Any, covariates: Any, history: Any, capacity: An
         warn(
             "The forecast is recalibrated already, and the model was fitted on raw ones. Give it the raw one."
         )
+    _warn_of_empty_runs(frame)
     capacity, most = capacities.for_model(capacity, part), None
     if capacity is not None:
         most = capacities.on_cases(capacity, frame, part.recipe.timezone)
@@ -47,6 +48,18 @@ def apply(part: Part, forecast: Any, covariates: Any, history: Any, capacity: An
             frame, line=times.timeline(frame.data, replace(frame.roles, year=past.past.roles.year))
         )
     return replace(Relay.of(part, frame, covariates, past, watchful=True), capacity=most)
+
+
+def _warn_of_empty_runs(frame: Frame) -> None:
+    """Lazy data is not read for this."""
+    data, runs = frame.data, frame.line.issue
+    if data.chunks is not None or not data.size:
+        return
+    is_empty = data.variable.isnull().all([dim for dim in data.dims if dim not in runs.dims])
+    if is_empty.any():
+        first = times.show(float(runs.where(is_empty).min()), frame.line.calendar)
+        count = f"{int(is_empty.sum()):,} of {is_empty.size:,} runs"
+        warn(f"The forecast is all NaN in {count}, first in that of {first}. The result is NaN there.")
 
 
 def _of_trained_periods(frame: Frame, part: Part) -> Frame:

@@ -26,6 +26,7 @@ FAULTS = (
     "an error is absurd beside the training's",
     "the observation is stuck on one value",
     "a member is spelled like a code",
+    "The history has moved to a new level, or rests on a bound against the forecast",
 )
 STALE_AFTER = 7  # issue intervals without a new verified error
 UNCOVERED = (
@@ -49,15 +50,16 @@ class Historian:
         given = self._past_arrays(series)
         habits = Habits.from_arrays(series)
         member_codes = np.full(given["mean"].shape, np.nan)
-        if recipe.tracking is not None:
+        if recipe.tracking is not None and recipe.screen:
             given["mean"], member_codes = self._without_codes(given, envelope_of(series))
         past, is_code = self._past(given, habits)
         features, fate, revoked = recent.recent_errors(past, habits, issue, recipe.step, recipe.setup)
         fate[is_code] = recent.ABSURD
-        faulty = [
-            np.where(fate == each, given["observation"], np.nan) for each in (recent.ABSURD, recent.STUCK)
-        ]
-        findings = _findings([*faulty, member_codes], given["valid"])
+        absurd, stuck, followed = (
+            np.where(fate == each, given["observation"], np.nan)
+            for each in (recent.ABSURD, recent.STUCK, recent.FOLLOWED)
+        )
+        findings = _findings([absurd, stuck, member_codes, followed], given["valid"])
         if self.alarm is not None:
             self._ring_if_faulty(self.alarm, findings)
             self._ring_if_stale(self.alarm, features, issue, series["had_errors"])
@@ -65,7 +67,7 @@ class Historian:
         if recipe.tracking is None:
             return results
 
-        counts = (fate == recent.COUNTED) & ~np.isnan(past.observation - past.mean)
+        counts = np.isin(fate, (recent.COUNTED, recent.FOLLOWED)) & ~np.isnan(past.observation - past.mean)
         is_covered = self._has_covariates(given, series["has_covariate"])
         counted_from = np.where(counts, past.usable, np.inf)
         is_uncovered = _is_uncovered(counted_from, is_covered, issue, recipe.tracking)
@@ -133,7 +135,7 @@ class Historian:
         surprise = np.abs(latent - given["mean"] - habits.usual_error[:, None])
         is_surprise = surprise > constants.error_limit * habits.usual_error_size[:, None]
         is_code |= is_surprise & (latent * (latent - given["mean"]) > 0)  # A price can fall to 99.99.
-        is_code[is_code] = spelled_like_a_code(observation[is_code])
+        is_code[is_code] = spelled_like_a_code(observation[is_code]) & recipe.screen
         latent[is_code] = np.nan
         return Past(given["mean"], latent, given["issue"], given["known"]), is_code
 
@@ -179,8 +181,15 @@ def _first_found(findings: Array, calendar: str | None) -> str:
 
 def describe_faults(examples: list[str]) -> str:
     """The warning, from a `faults.example` of each of the `FAULTS`; empty for one that was not found."""
-    texts = [f"{phrase} ({each})" for phrase, each in zip(FAULTS, examples, strict=True) if each]
-    return f"Left out of the history: {'; '.join(texts)}. If that marks a missing value, set it to NaN."
+    *found, followed = (each and f"{phrase} ({each})" for phrase, each in zip(FAULTS, examples, strict=True))
+    sentences = []
+    if left_out := "; ".join(each for each in found if each):
+        sentences.append(
+            f"Left out of the history: {left_out}. If that marks a missing value, set it to NaN."
+        )
+    if followed:
+        sentences.append(f"{followed}. The forecast follows it. If it is a fault, set it to NaN.")
+    return " ".join(sentences)
 
 
 def describe_staleness(ages: Array, issued: str, step: float, *, is_whole: bool) -> str:

@@ -156,7 +156,7 @@ class Predictor:
     def _block(self, inputs: Arrays, model: Arrays) -> _Block:
         given, bounds = make_cases(inputs, self.member_sources), self.recipe.setup.bounds
         fitted, envelope = np.isin(model["status"], RECALIBRATED), envelope_of(model)
-        cases, is_code = given, envelope.codes(given.members)
+        cases, is_code = given, envelope.codes(given.members) & self.recipe.screen
         if is_code.any():
             members = np.where(is_code, np.nan, cases.members)
             cases = replace(cases, members=members, present=np.asarray(~np.isnan(members).all(axis=2)))

@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from forecast_recal.atomic import sources_of
-from forecast_recal.cases import progress, scales, times
+from forecast_recal.cases import progress, times
 from forecast_recal.cases.cell_bounds import self_contained
 from forecast_recal.cases.roles import Dims
 from forecast_recal.cases.variables import pick, split_variables
@@ -36,6 +36,7 @@ def fit(
     timezone: str | None = None,
     integer: bool | Mapping[str, bool] = False,
     capacity: Capacity = None,
+    screen: bool = True,
     dims: Dims = None,
 ) -> Model:
     """Learn the distribution of the observation given the forecast, for each lead time and site.
@@ -65,6 +66,7 @@ def fit(
         capacity: The variable lies between 0 and this, and is fitted as a share of it. It is paired as a
             covariate is. The model keeps one that varies only by site; one that varies in time is passed
             again to `Model.predict`. For a Dataset, it may be a Dataset of some of the variables.
+        screen: False uses every finite value as it is, also later in `Model.predict` and its history.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
     Examples:
@@ -85,13 +87,11 @@ def fit(
             adaptive=adaptive,
             observation_delay=observation_delay,
             timezone=timezone,
+            screen=screen,
             dims=dims,
             **own,
         )
-        paired = xr.DataArray(training.inputs["observation"])
-        if paired.chunks is not None or data.chunks is not None:  # Pairing leaves lazy data unread.
-            scales.warn_if_apart(training.frame.data, paired)
-        scales.warn_if_accumulated(training.frame.data, paired, training.frame.lead_dim)
+        training.warn_of_scales()
         trainings.append(training)
         parts.append(_fit_now(training))
     report_problems(parts, "summary()")

@@ -10,7 +10,7 @@ import xarray as xr
 from forecast_recal.atomic import refuse_inputs
 from forecast_recal.cases.attributes import RECALIBRATED_BY
 from forecast_recal.cases.cell_bounds import self_contained
-from forecast_recal.cases.covariates import given_names
+from forecast_recal.cases.covariates import given_names, unused_names
 from forecast_recal.cases.quantiles import Levels
 from forecast_recal.cases.roles import Dims, check_dims
 from forecast_recal.cases.variables import (
@@ -21,12 +21,13 @@ from forecast_recal.cases.variables import (
     split_variables,
     stack_variables,
 )
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError, warn
 from forecast_recal.recalibration import storage
 from forecast_recal.recalibration.arrival import apply, prepared
 from forecast_recal.recalibration.capacity import Capacity
 from forecast_recal.recalibration.distribution import Distribution, DistributionSet
 from forecast_recal.recalibration.part import HELD_REASONS, RECALIBRATED, Part
+from forecast_recal.recalibration.recipe import Recipe
 from forecast_recal.recalibration.relay import Relay
 
 Covariates = xr.Dataset | xr.DataArray | Mapping[Any, Any] | Collection[Any] | None
@@ -173,6 +174,7 @@ class Model:
             raise InputError("history must be a pair: (past_forecast, past_observation).")
         forecast, dims = self_contained(forecast), self._dims(forecast, dims)
         matched, results = self._match(forecast, dims), []
+        _warn_of_unused([part.recipe for _, part, _ in matched], covariates, history)
         alone = len(matched) == 1
         for name, part, data in matched:
             past = history and [pick(each, name, "history", alone=alone) for each in history]
@@ -207,6 +209,17 @@ def load(path: str | os.PathLike[str]) -> Model:
     parts = storage.read(path)
     is_on_disk = any(each.on_disk for part in parts for each in (part, *part.deputies))
     return Model(parts, [os.path.abspath(os.path.expanduser(path))] if is_on_disk else [])
+
+
+def _warn_of_unused(recipes: list[Recipe], covariates: Any, history: Any) -> None:
+    if history is not None and not any(recipe.adaptive for recipe in recipes):
+        warn(
+            "The history is not used, since the model is not adaptive. Fit with ",
+            Argument("adaptive=True", "--adaptive"),
+            ".",
+        )
+    if unused := unused_names(covariates, [recipe.covariates for recipe in recipes]):
+        warn(f"The covariates {unused} are not used, since the model was fitted without them.")
 
 
 def _annotate(result: xr.DataArray, part: Part, relay: Relay) -> xr.DataArray:

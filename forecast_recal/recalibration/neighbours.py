@@ -40,7 +40,7 @@ def of(frame: Frame, recipe: Recipe, *, lazily: bool = True) -> dict[str, xr.Var
     places = labels.positions(given, trained)
     nearby = _nearby(labels.positions(trained, given), places, recipe.constants.neighbour_leads)
 
-    mean = frame.latent_mean(recipe.setup.bounds, without_codes=True)
+    mean = frame.latent_mean(recipe.setup.bounds, without_codes=recipe.screen)
     run = map_along(partial(_entries, places), mean, lead, {_ENTRY: len(given) + 2})
     if run.chunks is not None and not lazily:
         run = run.copy(data=progress.persist(run.data, "reading"))

@@ -56,6 +56,7 @@ class Recipe:
     tracking: Rules | None = None  # of an adaptive model, from format 2 on
     delay_months: int = 0
     integer: bool = False
+    screen: bool = True  # whether values that look like faults are left out
     has_capacity: bool = False  # The variable is then modelled as a share of it, and `bounds` are 0 and 1.
     periods: Outline = field(default_factory=Outline)  # that the training forecasts covered
     preparation: Preparation = field(default_factory=Preparation)  # that they had undergone
@@ -101,6 +102,7 @@ class Recipe:
             factors=tuple(prod(size[dim] for dim in dims) for dims in self.factors),
             series=prod(self.pool_sizes),
             adaptive=self.adaptive,
+            screen=self.screen,
             sites=prod(size[dim] for dim in self.site_dims),
             leads=leads,
             neighbours=len(self.constants.neighbour_leads) + 1 if leads > 1 else 0,

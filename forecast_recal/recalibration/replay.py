@@ -58,6 +58,8 @@ def replay(
     for data, truth, own in by_name(forecast, observation, common.get("dims"), **mapped):
         training: Training = Training.of(data, truth, **common, **own)
         player, turns = _Player.of(data, training, common.get("covariates")), turns_of(training)
+        if player.alarm is None:  # Lazy data is not read before its result is.
+            training.warn_of_scales()
         pieces, checks = [], []
         with progress.bar(len(turns), label, "fit") as shown:
             for turn in turns:

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal import limits
-from forecast_recal.cases import cell_bounds, covered, progress, spans, times
+from forecast_recal.cases import cell_bounds, covered, progress, scales, spans, times
 from forecast_recal.cases.attributes import is_recalibrated
 from forecast_recal.cases.blocks import Arrays, Output
 from forecast_recal.cases.covariates import encode, site_coordinates
@@ -68,6 +68,7 @@ class Training:
         timezone: str | None = None,
         integer: bool = False,
         capacity: Any = None,
+        screen: bool = True,
         dims: Dims = None,
     ) -> "Training":
         frame = Frame.of(forecast, dims).with_lead_as_dimension()
@@ -85,6 +86,7 @@ class Training:
             raise InputError(f"The forecast is empty: its sizes are {dict(data.sizes)}.")
         check_choice(adaptive, (False, True), "adaptive")
         check_choice(integer, (False, True), "integer")
+        check_choice(screen, (False, True), "screen")
         delay, groups = spans.delay(observation_delay), group_dims(data, roles, pooled)
         leads = times.lead_numbers(data[roles.lead])[0].values.tolist() if frame.lead_dim else []
         recipe = Recipe(
@@ -97,6 +99,7 @@ class Training:
             integer=bool(integer),
             has_capacity=capacity is not None,
             adaptive=bool(adaptive),
+            screen=bool(screen),
             tracking=Rules() if adaptive else None,
             delay=delay.seconds,
             delay_months=delay.months,
@@ -140,6 +143,13 @@ class Training:
         inputs = frame.inputs(recipe, covariates, {})
         inputs |= {"observation": truth, "known": spans.known_times(frame.line, observed.end, delay)}
         return cls(frame, recipe, inputs, observed, most).arranged(recipe.with_terms(), {})
+
+    def warn_of_scales(self) -> None:
+        """Where the forecast and the observation seem to measure different things."""
+        forecast, paired = self.frame.data, xr.DataArray(self.inputs["observation"])
+        if paired.chunks is not None or forecast.chunks is not None:  # Pairing leaves lazy data unread.
+            scales.warn_if_apart(forecast, paired)
+        scales.warn_if_accumulated(forecast, paired, self.frame.lead_dim)
 
     def arranged(self, recipe: Recipe, inputs: Mapping[str, Labelled]) -> "Training":
         """For this `recipe`: with these `inputs`, and those that follow from its sources and dimensions."""

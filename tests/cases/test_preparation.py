@@ -102,6 +102,7 @@ def test_each_mismatch_names_its_remedy(service):
 
 
 @pytest.mark.parametrize("adaptive", [False, True])
+@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_a_saved_model_repeats_the_steps_and_only_once(service, adaptive, tmp_path):
     grid, gauges, ready = service
     fr.fit(ready[:70], gauges, bounds=(0, None), method="emos", adaptive=adaptive).save(tmp_path / "model.nc")

@@ -111,3 +111,10 @@ def test_producers_files_are_fitted_and_applied(data_dir, forecast, observation,
     assert calibrated.dims == raw.dims
     assert calibrated[raw.dims[0]].equals(raw[raw.dims[0]])
     assert calibrated.notnull().all()
+
+
+def test_codes_can_be_declared_and_screening_turned_off(small):
+    fr.write(small[1].where(small[1].time != small[1].time[9], -999), "coded.nc")
+    for flags, cases in (("--na-values -999,9999", 79), ("--no-screen", 80)):
+        assert "Left out" not in run(f"fit forecast.nc coded.nc {flags} --method emos -o model.nc").stderr
+        assert (fr.load("model.nc").summary().cases == cases).all()

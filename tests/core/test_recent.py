@@ -67,4 +67,5 @@ def test_a_drought_is_not_a_stuck_sensor(series):
     dry = np.where(DAYS > 30, 0.0, series[1])
     bounded = Setup(120, 1, Bounds(0))
     assert not summarise(np.where(DAYS > 30, 2.0, series[0]), dry, JUDGED, setup=bounded)[1].any()
-    assert summarise(series[0], dry, JUDGED, setup=bounded)[1].any()  # unless a flood is forecast every day
+    against_the_forecast = summarise(series[0], dry, JUDGED, setup=bounded)[1]
+    assert set(against_the_forecast) == {recent.COUNTED, recent.FOLLOWED}

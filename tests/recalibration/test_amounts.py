@@ -21,6 +21,7 @@ def sales():
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "emos"}, {"method": "ckme"}, {"adaptive": True}], ids=str)
+@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_counts_are_whole_and_have_their_probabilities(sales, options):
     forecast, sold = sales
     model, context = fr.fit(forecast[:800], sold, integer=True, **options), {"history": sales}
@@ -61,6 +62,7 @@ def test_a_capacity_by_site_is_kept_and_never_passed(farms, tmp_path):
 
 
 @pytest.mark.parametrize("adaptive", [False, True])
+@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_a_growing_capacity_is_passed_again(farms, adaptive):
     capacity = xr.DataArray(np.linspace(100, 900, 600), {"time": DAYS[:600]})
     forecast, output = (each * capacity for each in farms)

@@ -61,6 +61,7 @@ def test_an_observation_at_lead_zero_is_unknown_to_its_own_issue(weather):
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_each_period_has_the_members_of_a_fit_on_its_past_in_their_order(weather, window, members, options):
     forecast, observation = weather[0][..., :members], weather[1].clip(options.get("bounds", [None])[0], 99)
     forecast = forecast.drop_isel(time=np.arange(1, 130, 2))  # Runs were rarer at first.

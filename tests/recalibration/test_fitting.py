@@ -33,6 +33,7 @@ def test_results_follow_a_change_of_units(weather, fitted, method, factor, offse
 
 
 @pytest.mark.parametrize("adaptive", [False, True])
+@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_bounded_results_follow_a_change_of_units(adaptive):
     def recalibrated(factor):
         pair = [data * factor for data in simulate.rain(times=700)]

@@ -48,6 +48,7 @@ def test_one_scalar_case_equals_its_part_of_the_whole(weather, fitted, method, c
     )
 
 
+@pytest.mark.filterwarnings("ignore:The forecast is all NaN")
 def test_a_case_without_members_is_missing(model, weather):
     forecast = weather[0][150:].copy()
     forecast[0], forecast[1, ..., 3] = np.nan, np.nan

@@ -86,6 +86,7 @@ def calibrated_hub(seed, weeks=85, sites=30):
     [(0, 50, {}), (1, 50, {}), (2, 50, {"adaptive": True}), (3, 8, {"pool": "site"})],
 )
 @pytest.mark.filterwarnings("ignore:The forecast is unlike")
+@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_a_calibrated_forecast_with_a_short_record_is_left_alone(seed, weeks, options):
     forecast, observation = calibrated_hub(seed)
     model = fr.fit(forecast[:weeks], observation[: weeks + 1], bounds=(0, None), **options)

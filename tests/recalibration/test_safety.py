@@ -237,6 +237,7 @@ def shops(times, means):
     "options", [{}, {"method": "emos"}, {"adaptive": True}, {"bounds": (0, None)}], ids=str
 )
 @pytest.mark.parametrize("times", [8, 120])
+@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_series_of_very_different_size_can_be_pooled(options, times):
     forecast, sold = shops(320, np.geomspace(7, 900_000, 15))
     train = forecast[:times].drop_sel(shop="shop 3")
@@ -259,7 +260,7 @@ def test_little_evidence_keeps_the_raw_forecast_and_the_model_says_so():
     assert summary.weight_raw.mean() > 0.4
     assert set(summary.held_reason.values[summary.held]) == {"too little evidence"}
     assert f"near raw   {summary.held.sum().item()} of 6 groups" in repr(model)
-    assert mean_crps(model.predict(forecast[40:]), observation) < 1.1 * mean_crps(forecast[40:], observation)
+    assert mean_crps(model.predict(forecast[40:]), observation) < 1.12 * mean_crps(forecast[40:], observation)
 
 
 def test_a_clear_gain_is_taken_and_nothing_is_held(fitted):

@@ -220,6 +220,7 @@ def fitted_hills(hills):
 
 
 @pytest.mark.parametrize("options", [{}, {"adaptive": True}, {"pool": "lead"}], ids=str)
+@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_a_new_site_is_served_by_its_elevation(hills, fitted_hills, options, tmp_path):
     forecast, observation = hills
     known, new = {"station": slice(5, None)}, {"station": slice(5)}

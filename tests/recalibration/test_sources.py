@@ -31,6 +31,7 @@ def centres():
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "emos"}, {"adaptive": True}], ids=str)
+@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_two_sources_beat_either_and_a_late_one_costs_only_its_own_worth(centres, options, tmp_path):
     sources, truth = centres
     both = fr.combine(sources)

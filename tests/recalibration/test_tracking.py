@@ -175,14 +175,6 @@ def test_a_code_among_the_historys_members_counts_as_missing(positive):
     xr.testing.assert_allclose(found, model.predict(forecast[-1], history=(forecast.where(is_sound), truth)))
 
 
-def test_a_meter_that_reads_zero_against_the_forecast_is_stuck(positive):
-    forecast, truth, model = positive
-    with pytest.warns(fr.RecalWarning) as caught:
-        found = model.predict(forecast[-1], history=(forecast, truth.where(truth.time < truth.time[-32], 0)))
-    assert "stuck" in str(caught[0].message)
-    assert abs(found.mean("member") - forecast[-1].mean("member")).max() < 1
-
-
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("last", [0, -100])
 def test_a_site_whose_observations_have_stopped_is_stale(positive, last, lazy):

@@ -51,6 +51,7 @@ class Setup:
     factors: tuple[int, ...] = ()  # the number of pooled units of each kind: sites, leads, or pairs of them
     series: int = 1  # in a group: the combinations of its pooled dimensions
     adaptive: bool = False
+    screen: bool = True  # whether values that look like faults are left out
     sites: int = 1  # of the whole model: the combinations of all dimensions but time, lead and member
     leads: int = 1
     neighbours: int = 0  # columns of `Cases.neighbours`

@@ -53,6 +53,8 @@ class Screened:
 
 def screen(cases: Cases, setup: Setup) -> Screened:
     """Leave out absurd members, observations and covariates, and the observations of a stuck sensor."""
+    if not setup.screen:
+        return _as_given(cases, setup.series)
     count = setup.series
     absurd_members = _absurd_members(cases, count)
     members = np.where(absurd_members, np.nan, cases.members) if absurd_members.any() else cases.members
@@ -83,6 +85,19 @@ def screen(cases: Cases, setup: Setup) -> Screened:
     return Screened(clean, findings, fence, vouched, stuck_run)
 
 
+def _as_given(cases: Cases, count: int) -> Screened:
+    """Without faults, and with no limit on later values."""
+    groups = len(cases.present)
+    observation = np.where(np.isnan(cases.members).all(axis=2), np.nan, cases.observation)
+    return Screened(
+        replace(cases, present=~np.isnan(observation), observation=observation),
+        findings=np.zeros((groups, len(Fault), len(Finding._fields))),
+        covariate_fence=np.full((groups, cases.covariates.shape[2], 2), np.nan),
+        forecast_reach=np.zeros((groups, count, 1)),
+        stuck_run=np.full((groups, count), np.inf),
+    )
+
+
 def with_recent_errors(screened: Screened, setup: Setup, known: Array, step: float) -> tuple[Cases, Habits]:
     """The cases with the errors that were known to each, and the habits by which a history is judged.
 
@@ -109,6 +124,8 @@ def _habits(screened: Screened, error: Array, setup: Setup) -> Habits:
     distance = screening.OBSERVATION_GAP * np.fmax(distance, screened.forecast_reach)
     ends = setup.bounds.to_latent(centre + distance * [-1, 1])
     absurd = np.abs(ends - setup.bounds.to_latent(centre)).max(axis=2)
+    if not setup.screen:
+        absurd[:] = np.inf
     has_habits = (known.sum(axis=2) >= _SHORT) & (size > 0)
 
     def limits(own: Array, room: Array | float = 0.0) -> Array:

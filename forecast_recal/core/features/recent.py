@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.compute import Array, compiled, floats
-from forecast_recal.core.features.cases import Setup
+from forecast_recal.core.features.cases import Setup, take_rows
 from forecast_recal.core.state import State, stored
 
-COUNTED, ABSURD, STUCK = 0, 1, 2  # what became of a past case
+COUNTED, ABSURD, STUCK, FOLLOWED = 0, 1, 2, 3  # What became of a past case. The last counts, but is odd.
 AGE = -1  # the last feature
 _FAR_FROM_BOUND = 3.0  # usual errors
+_LASTING = 3  # absurd errors in a row are a new level
 
 
 class Recent(NamedTuple):
@@ -73,13 +74,24 @@ def recent_errors(past: Past, habits: Habits, issue: Array, step: float, setup: 
     `habits` has one entry for each series, and `step` is the usual time between issues.
     """
     error = past.observation - past.mean
-    absurd = np.abs(error - habits.usual_error[:, None]) > habits.absurd_error[:, None]
-    known = np.where(np.isnan(error + past.known) | absurd, np.inf, past.usable)
+    surprise = error - habits.usual_error[:, None]
+    known = np.where(np.isnan(error + past.known), np.inf, past.usable)
     order = np.argsort(known, axis=1, kind="stable")
-    # A variable may rest on its bound for any time, as in a drought or at night, if the forecast is near it.
-    is_far = np.abs(error - habits.usual_error[:, None]) > _FAR_FROM_BOUND * habits.usual_error_size[:, None]
-    ends = np.array([setup.bounds.lower + setup.bound_margin, setup.bounds.upper - setup.bound_margin])
-    is_resting = np.isin(past.observation, setup.bounds.to_latent(ends)) & ~is_far
+    is_resting = _is_on_bound(past.observation, setup)
+
+    # What lasts is real, unless it is one value again and again, away from any bound.
+    side = np.sign(surprise) * (np.abs(surprise) > habits.absurd_error[:, None])
+    length = _run_lengths(side, order)
+    is_one_value = _run_lengths(past.observation, order) >= length
+    is_new_level = (side != 0) & (length >= _LASTING) & (is_resting | ~is_one_value)
+    absurd = (side != 0) & ~is_new_level & ~np.isnan(error)
+    is_against_forecast = is_resting & (np.abs(surprise) > _FAR_FROM_BOUND * habits.usual_error_size[:, None])
+    is_long_rest = is_against_forecast & (
+        _run_lengths(is_against_forecast, order) >= habits.stuck_run[:, None]
+    )
+
+    known[absurd] = np.inf
+    order = np.argsort(known, axis=1, kind="stable")
     could_stick = np.where(is_resting, np.nan, past.observation)
     columns = np.stack([known, error, past.mean, could_stick])
     limits = np.stack([habits.usual_error, habits.usual_error_size, habits.stuck_run], axis=1)
@@ -88,7 +100,31 @@ def recent_errors(past: Past, habits: Habits, issue: Array, step: float, setup: 
     features, revoked = _smooth(columns, order, floats(limits), floats(issue), decays, constants.error_limit)
     features[..., AGE] = (issue - features[..., AGE]) / step
     is_stuck = np.isfinite(revoked) & (revoked <= known)
-    return Digest(features, ABSURD * absurd + STUCK * is_stuck, revoked)
+    fate = np.select([absurd, is_stuck, is_new_level | is_long_rest], [ABSURD, STUCK, FOLLOWED], COUNTED)
+    return Digest(features, fate, revoked)
+
+
+def _is_on_bound(observation: Array, setup: Setup) -> Array:
+    """Zero is a bound too, for a series that has never been below it."""
+    bounds, margin = setup.bounds, setup.bound_margin
+    is_declared = np.isin(
+        observation, bounds.to_latent(np.array([bounds.lower + margin, bounds.upper - margin]))
+    )
+    if bounds.bounded:
+        return is_declared
+    below = np.fmin.reduce(observation, axis=1, keepdims=True, initial=0.0) < 0
+    return np.asarray((observation == 0) & ~below)
+
+
+def _run_lengths(values: Array, order: Array) -> Array:
+    """``(series, case)``: how many equal values in a row end with each case, in this `order`."""
+    ordered, position = take_rows(values, order), np.arange(values.shape[1])
+    is_start = np.ones(values.shape, bool)
+    is_start[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    start = np.maximum.accumulate(position * is_start, axis=1)
+    lengths = np.empty(values.shape, int)
+    np.put_along_axis(lengths, order, position - start + 1, axis=1)
+    return lengths
 
 
 @compiled
