@@ -55,9 +55,8 @@ def assess(record, peers):
         is_shared = getattr(options.get("method", fr.Anchored()), "shared", False)
         leads = {} if is_shared else scored
         model = fr.fit(past[leads], known[leads], bounds=(0 if non_negative else None, None), **options)
-        members = model.predict(
-            test.forecast[leads], members=100, history=(record.forecast, record.observation)
-        )
+        history = (record.forecast, record.observation) if options.get("adaptive") else None
+        members = model.predict(test.forecast[leads], members=100, history=history)
         return members.sel(lead_time=truth.lead_time)
 
     def crps(forecast):
