@@ -220,12 +220,12 @@ def fitted_hills(hills):
 
 
 @pytest.mark.parametrize("options", [{}, {"adaptive": True}, {"pool": "lead"}], ids=str)
-@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_a_new_site_is_served_by_its_elevation(hills, fitted_hills, options, tmp_path):
     forecast, observation = hills
     known, new = {"station": slice(5, None)}, {"station": slice(5)}
     fitted_hills(**options).save(tmp_path / "model.nc")
-    model, history = fr.load(tmp_path / "model.nc"), (forecast[known], observation)
+    model = fr.load(tmp_path / "model.nc")
+    history = (forecast[known], observation) if options.get("adaptive") else None
     with pytest.warns(fr.RecalWarning, match=r"not seen station \['S01'") as caught:
         found = model.predict(forecast[60:], history=history)
     assert len(caught) == 1

@@ -105,9 +105,8 @@ class Ladder:
             quantiles = similar.quantiles(points, expected, levels, setup)
             rungs.append(trust.toward(rungs[-1], quantiles, share))
         if local is not None:
-            rungs.append(
-                trust.toward(rungs[-1], local.features.ensembles.to_latent(local.quantiles), local.share)
-            )
+            quantiles = local.features.ensembles.to_latent(local.quantiles)
+            rungs.append(trust.toward(rungs[-1], quantiles, local.share))
         if local is not None and self.network is not None:
             rungs.append(_corrected(self.network, rungs[-1], local, levels))
         return rungs
