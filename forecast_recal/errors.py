@@ -77,10 +77,10 @@ class Alarm:
     def __init__(self) -> None:
         self._first: dict[str, object] = {}
 
-    def ring(self, message: str) -> None:
+    def ring(self, *phrases: Phrase) -> None:
         ticket = object()
         if self._first.setdefault("ticket", ticket) is ticket:  # One atomic step, and it pickles.
-            warn(message)
+            warn(*phrases)
 
 
 def check_positive(value: object, option: str) -> None:

@@ -22,11 +22,24 @@ def is_unchecked(forecast: xr.DataArray, observation: xr.DataArray) -> bool:
     return bool(stated_units(forecast)) != bool(stated_units(observation))
 
 
+def warn_of_scales(lead: str | None, cases: xr.Dataset, *, is_paired_lazily: bool) -> None:
+    """The checks of a fit, on a `sample`. Pairing has compared the scales of data in memory already."""
+    if is_paired_lazily:
+        _warn_if_apart(cases)
+    _warn_if_accumulated(cases, lead)
+
+
 def warn_if_apart(forecast: xr.DataArray, observation: xr.DataArray) -> None:
-    """Judged on a sample of the cases, on which the `observation` is laid out. Lazy data gives one block."""
-    if not is_unchecked(forecast, observation) or not forecast.size:
+    """The `observation` is laid out on the forecast's cases."""
+    if is_unchecked(forecast, observation) and forecast.size:
+        _warn_if_apart(sample(forecast, observation).compute())
+
+
+def _warn_if_apart(cases: xr.Dataset) -> None:
+    forecast, observation = cases["forecast"], cases["observation"]
+    if not is_unchecked(forecast, observation):
         return
-    pairs = np.reshape(_sample(forecast.variable, observation.variable), (2, -1))
+    pairs = np.reshape([forecast.values, observation.values], (2, -1))
     ours, theirs = pairs[:, np.isfinite(pairs).all(axis=0)]
     if ours.size < 2:
         return
@@ -51,11 +64,16 @@ def _show_units(data: xr.DataArray) -> str:
 
 
 def warn_if_accumulated(forecast: xr.DataArray, observation: xr.DataArray, lead: str | None) -> None:
+    """The `observation` is laid out on the forecast's cases."""
+    if lead is not None and forecast.sizes[lead] >= _FEWEST_LEADS and forecast.size:
+        _warn_if_accumulated(sample(forecast, observation).compute(), lead)
+
+
+def _warn_if_accumulated(cases: xr.Dataset, lead: str | None) -> None:
     """Where the forecast only ever rises with the `lead`, and the observations on its cases do not."""
-    if lead is None or forecast.sizes[lead] < _FEWEST_LEADS or not forecast.size:
+    if lead is None or cases.sizes[lead] < _FEWEST_LEADS:
         return
-    axis = observation.get_axis_num(lead)
-    ours, theirs = (np.diff(each, axis=axis) for each in _sample(forecast.variable, observation.variable))
+    ours, theirs = (cases[name].diff(lead).values for name in ("forecast", "observation"))
     noise = _NOISE * np.nanmax(ours, initial=0)
     only_rises = np.sum(ours > 0) >= _ENOUGH and not np.any(ours < -noise)
     truth_falls = np.sum(theirs < 0) > _FALLING_SHARE * np.sum(np.abs(theirs) > 0)
@@ -63,8 +81,8 @@ def warn_if_accumulated(forecast: xr.DataArray, observation: xr.DataArray, lead:
         warn(f"The forecast never falls from one lead to the next, and the observation does. {DEACCUMULATE}")
 
 
-def _sample(forecast: xr.Variable, observation: xr.Variable) -> tuple[np.ndarray, np.ndarray]:
-    """The members' mean and the observation, in some of the cases."""
+def sample(forecast: xr.DataArray, observation: xr.DataArray) -> xr.Dataset:
+    """The members' mean and the observation, in some of the cases. If lazy, of the first chunk."""
     sizes = dict(observation.sizes)
     for dim, chunks in (forecast.chunksizes or observation.chunksizes).items():
         if dim in sizes:
@@ -75,8 +93,10 @@ def _sample(forecast: xr.Variable, observation: xr.Variable) -> tuple[np.ndarray
         count = min(int(room ** (1 / (len(sizes) - done))), sizes[dim])
         rows[dim] = np.linspace(0, sizes[dim] - 1, count).astype(int)
         room /= len(rows[dim])
-    members, theirs = forecast.isel(rows).compute().astype(float), observation.isel(rows).values
+    members = forecast.variable.isel(rows).astype(float)
     along = [dim for dim in members.dims if dim not in sizes]
     present = members.count(along)
-    ours = (members.sum(along) / present.where(present > 0)).transpose(*observation.dims).values
-    return ours, theirs
+    mean = (members.sum(along) / present.where(present > 0)).transpose(*observation.dims)
+    return xr.Dataset(
+        {"forecast": (mean.dims, mean.data, forecast.attrs), "observation": observation.variable.isel(rows)}
+    )

@@ -18,32 +18,38 @@ Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
 _SCANNED_VALUES = 2**20  # at a time
 
 
+def inspect(data: xr.DataArray, look: Callable[[NDArray[Any], tuple[slice, ...]], None]) -> xr.DataArray:
+    """Return the data, but `look` at its values and their place: at once, or at each chunk on computing."""
+    if data.chunks is None:
+        look(data.values, tuple(slice(0, size) for size in data.shape))
+        return data
+    return data.copy(deep=False, data=data.data.map_blocks(partial(_look_at, look), meta=data.data._meta))
+
+
+def _look_at(look: Callable[..., None], block: NDArray[Any], block_info: Any = None) -> NDArray[Any]:
+    look(block, tuple(slice(*ends) for ends in block_info[0]["array-location"]))
+    return block
+
+
 def refuse(data: xr.DataArray, test: Test, problem: str, *advice: Phrase) -> xr.DataArray:
     """Return the data, but raise where `test` finds a value: at once, or on computing if it is lazy."""
     labels = {dim: plain(data[dim]) for dim in data.dims}
-    check = partial(_check_block, test=test, labels=labels, problem=problem, advice=advice)
-    if data.chunks is None:
-        check(data.values)
-        return data
-    return data.copy(deep=False, data=data.data.map_blocks(check, meta=data.data._meta))
+    return inspect(data, partial(_refuse_block, test, labels, problem, advice))
 
 
-def _check_block(
-    block: NDArray[Any],
-    block_info: Any = None,
-    *,
+def _refuse_block(
     test: Test,
     labels: Mapping[Hashable, NDArray[Any]],
     problem: str,
     advice: tuple[Phrase, ...],
-) -> NDArray[Any]:
+    block: NDArray[Any],
+    where: tuple[slice, ...],
+) -> None:
     if (wrong := test(block)).any():
         first = np.unravel_index(np.argmax(wrong), block.shape)
-        offsets = [start for start, _ in block_info[0]["array-location"]] if block_info else 0
-        index = np.add(first, offsets).astype(int)
+        index = [part.start + position for part, position in zip(where, first, strict=True)]
         place = ", ".join(f"{d}={show_label(labels[d][i])}" for d, i in zip(labels, index, strict=True))
         raise InputError(f"{problem}: {block[first]:g}{' at ' if place else ''}{place}. ", *advice)
-    return block
 
 
 def is_negative(values: NDArray[Any]) -> NDArray[np.bool_]:

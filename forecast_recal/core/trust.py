@@ -26,7 +26,7 @@ def share(losses: Array, weight: Array, clock: Clock) -> Array:
     """
     gains = clock.sums((losses[0] - losses[1:]).transpose(1, 0, 2), weight, weight)
     half, whole = gains.total.T
-    slope = np.maximum(4 * half - whole, 1e-300)
+    slope = np.maximum(np.maximum(4 * half - whole, whole), 1e-300)  # A gain that speeds up counts as steady.
     curvature = np.maximum(8 * half - 4 * whole, 0)
     independent_cases = (weight > 0).sum(axis=1) / gains.inflation[:, 1]
     independent_times = np.minimum(independent_cases, clock.step.max(axis=1) + 1)

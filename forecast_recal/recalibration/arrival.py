@@ -1,6 +1,7 @@
 """Bringing a forecast that the user gave into the form in which a model was fitted."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from forecast_recal.cases import covered, steps, times
 from forecast_recal.cases.attributes import is_recalibrated
 from forecast_recal.cases.roles import Dims
-from forecast_recal.errors import Argument, InputError, warn
+from forecast_recal.cases.validation import inspect
+from forecast_recal.core.compute import Array
+from forecast_recal.errors import Alarm, Argument, InputError, warn
 from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.history import History
@@ -33,7 +36,7 @@ def apply(part: Part, forecast: Any, covariates: Any, history: Any, capacity: An
         warn(
             "The forecast is recalibrated already, and the model was fitted on raw ones. Give it the raw one."
         )
-    _warn_of_empty_runs(frame)
+    frame = _watched_for_empty_runs(frame)
     capacity, most = capacities.for_model(capacity, part), None
     if capacity is not None:
         most = capacities.on_cases(capacity, frame, part.recipe.timezone)
@@ -50,16 +53,33 @@ def apply(part: Part, forecast: Any, covariates: Any, history: Any, capacity: An
     return replace(Relay.of(part, frame, covariates, past, watchful=True), capacity=most)
 
 
-def _warn_of_empty_runs(frame: Frame) -> None:
-    """Lazy data is not read for this."""
-    data, runs = frame.data, frame.line.issue
-    if data.chunks is not None or not data.size:
-        return
-    is_empty = data.variable.isnull().all([dim for dim in data.dims if dim not in runs.dims])
-    if is_empty.any():
-        first = times.show(float(runs.where(is_empty).min()), frame.line.calendar)
-        count = f"{int(is_empty.sum()):,} of {is_empty.size:,} runs"
-        warn(f"The forecast is all NaN in {count}, first in that of {first}. The result is NaN there.")
+def _watched_for_empty_runs(frame: Frame) -> Frame:
+    """The same, with a warning of runs that are all NaN: now, or for lazy data when it is computed."""
+    data, issue = frame.data, frame.line.issue
+    runs = issue.set_dims({dim: data.sizes[dim] if dim in issue.dims else 1 for dim in data.dims})
+    watch = partial(_warn_of_empty_runs, Alarm(), runs.values, data.shape, frame.line.calendar)
+    return replace(frame, data=inspect(data, watch))
+
+
+def _warn_of_empty_runs(
+    alarm: Alarm,
+    issue: Array,
+    shape: tuple[int, ...],
+    calendar: str | None,
+    block: Array,
+    place: tuple[slice, ...],
+) -> None:
+    """A chunk that never has a value, such as one over land, is no news."""
+    within = tuple(axis for axis, size in enumerate(issue.shape) if size == 1)
+    is_whole = all(block.shape[axis] == shape[axis] for axis in within)
+    is_empty = np.isnan(np.fmax.reduce(block, axis=within, keepdims=True)) if block.size else np.False_
+    if is_empty.any() and (is_whole or is_empty.size == 1 or not is_empty.all()):
+        first = times.show(np.broadcast_to(issue, shape)[place].min(where=is_empty, initial=np.inf), calendar)
+        extent = f"in {is_empty.sum():,} of {issue.size:,} runs" if block.shape == shape else "in some runs"
+        places = "" if is_whole else ", at some leads or sites"
+        alarm.ring(
+            f"The forecast is all NaN {extent}{places}, first in that of {first}. The result is NaN there."
+        )
 
 
 def _of_trained_periods(frame: Frame, part: Part) -> Frame:

@@ -7,19 +7,18 @@ import numpy as np
 from forecast_recal.cases.blocks import Arrays, Output
 from forecast_recal.core import masked, point_masses
 from forecast_recal.core.compute import Array
-from forecast_recal.core.features import intake
 from forecast_recal.core.features.cases import Cases, Setup, for_training, training_order
 from forecast_recal.core.features.envelope import Envelope
 from forecast_recal.core.features.gauge import Gauge
-from forecast_recal.core.features.intake import Fault, Finding
+from forecast_recal.core.features.recent import with_recent_errors
 from forecast_recal.core.features.steady import Steady
 from forecast_recal.core.ladder.fitting import fit_short
 from forecast_recal.core.methods.on_ladder import lower_weights
 from forecast_recal.core.methods.protocol import Fit
+from forecast_recal.core.screening import findings
+from forecast_recal.core.screening.training import screen
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
 from forecast_recal.core.tracking import tracker
-from forecast_recal.errors import Alarm
-from forecast_recal.recalibration.faults import first_fault, left_out
 from forecast_recal.recalibration.frame import make_cases
 from forecast_recal.recalibration.part import CONSTANT, FITTED, MIN_CASES, SHORT, TOO_FEW
 from forecast_recal.recalibration.recipe import Recipe
@@ -27,34 +26,30 @@ from forecast_recal.recalibration.recipe import Recipe
 # What a fit finds for its warnings, and a model does not keep.
 HINTS = {
     "piles": Output({"range_end": 2}),  # an extreme on which the observations pile up
-    "findings": Output({"fault": len(Fault), "finding_item": len(Finding._fields)}),
+    "findings": Output(findings.AXES),
 }
 
 _Fitter = Callable[[Cases, Setup, list[SimilarErrors]], Fit]
 
 
-def fit_block(
-    recipe: Recipe, member_sources: Array, alarm: Alarm | None, arrays: Arrays, common: Arrays
-) -> Arrays:
+def fit_block(recipe: Recipe, member_sources: Array, arrays: Arrays, common: Arrays) -> Arrays:
     """The arrays of `part.layout`, the `HINTS` and any lessons.
 
-    `common` holds the dates whose errors history coupling keeps, and any errors of similar cases by fold. The
-    `alarm` is for lazy work, whose hints no one reads.
+    `common` holds the dates whose errors history coupling keeps, and any errors of similar cases by fold.
     """
     setup, shared = recipe.setup, {name: values[0] for name, values in common.items()}
-    screened = intake.screen(make_cases(arrays, member_sources), setup)
-    if alarm is not None and screened.findings[..., 0].any():
-        alarm.ring(left_out(first_fault(screened.findings, recipe)))
+    screened = screen(make_cases(arrays, member_sources), setup)
+    found = findings.summarise(screened.faults, arrays["valid"], arrays["series"], arrays["unit"])
     cases, results = screened.cases, {}
     if recipe.adaptive:
-        cases, habits = intake.with_recent_errors(screened, setup, arrays["known"], recipe.step)
-        results = habits.to_arrays()
+        cases, limits = with_recent_errors(cases, arrays["known"], screened.stuck_run, recipe.step, setup)
+        results = limits.to_arrays()
 
     similar, count = from_model(shared), cases.present.sum(axis=1)
     lowest, highest = masked.extremes(setup.bounds.clip(cases.observation), cases.present).T
     if_short = SHORT if similar else TOO_FEW
     status = np.select([count < MIN_CASES, lowest == highest], [if_short, CONSTANT], FITTED)
-    results |= {"cases": count, "status": status, "findings": screened.findings}
+    results |= {"cases": count, "status": status, "findings": found}
     if CONSTANT in status:
         results |= Steady.of(cases, np.where(status == CONSTANT, lowest, np.nan)).to_arrays()
 

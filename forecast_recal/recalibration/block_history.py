@@ -9,25 +9,28 @@ from forecast_recal.cases.blocks import Arrays
 from forecast_recal.core.compute import Array, floats
 from forecast_recal.core.features import recent
 from forecast_recal.core.features.cases import take_rows
-from forecast_recal.core.features.envelope import Envelope
-from forecast_recal.core.features.recent import Habits, Past
-from forecast_recal.core.features.screening import spelled_like_a_code
 from forecast_recal.core.samples import mean_and_spread
+from forecast_recal.core.screening import findings
+from forecast_recal.core.screening.findings import Fault, Finding
+from forecast_recal.core.screening.history import (
+    ErrorLimits,
+    Judged,
+    Past,
+    Verdict,
+    beyond_bounds,
+    judge,
+    unseen,
+)
+from forecast_recal.core.screening.members import stray_members
 from forecast_recal.core.tracking import tracker
 from forecast_recal.core.tracking.rivals import Adjustment
 from forecast_recal.core.tracking.rules import Rules
 from forecast_recal.core.tracking.tracker import Experience, Schedule
-from forecast_recal.errors import Alarm
+from forecast_recal.errors import Alarm, Phrase
 from forecast_recal.recalibration import faults
-from forecast_recal.recalibration.block_prediction import Predictor, envelope_of
+from forecast_recal.recalibration.block_prediction import Predictor, record_of
 
 PAST = "past_"  # before the name of each input that has the past cases as its first own axis
-FAULTS = (
-    "an error is absurd beside the training's",
-    "the observation is stuck on one value",
-    "a member is spelled like a code",
-    "The history has moved to a new level, or rests on a bound against the forecast",
-)
 STALE_AFTER = 7  # issue intervals without a new verified error
 UNCOVERED = (
     "The covariates lack most of the recent history, so the model cannot check its own past forecasts, "
@@ -47,41 +50,53 @@ class Historian:
 
     def __call__(self, inputs: Arrays, series: Arrays) -> Arrays:
         recipe, issue = self.predictor.recipe, inputs["issue"]
-        given = self._past_arrays(series)
-        habits = Habits.from_arrays(series)
-        member_codes = np.full(given["mean"].shape, np.nan)
-        if recipe.tracking is not None and recipe.screen:
-            given["mean"], member_codes = self._without_codes(given, envelope_of(series))
-        past, is_code = self._past(given, habits)
-        features, fate, revoked = recent.recent_errors(past, habits, issue, recipe.step, recipe.setup)
-        fate[is_code] = recent.ABSURD
-        absurd, stuck, followed = (
-            np.where(fate == each, given["observation"], np.nan)
-            for each in (recent.ABSURD, recent.STUCK, recent.FOLLOWED)
-        )
-        findings = _findings([absurd, stuck, member_codes, followed], given["valid"])
+        given, limits = self._past_arrays(series), ErrorLimits.from_arrays(series)
+        past, judged, found = self._screen(given, limits, record_of(series, recipe))
+        features = recent.recent_errors(past, judged, limits, issue, recipe.step, recipe.setup)
         if self.alarm is not None:
-            self._ring_if_faulty(self.alarm, findings)
+            self._ring_if_faulty(self.alarm, found)
             self._ring_if_stale(self.alarm, features, issue, series["had_errors"])
-        results = {"recent": features, "findings": findings}
+        results = {"recent": features, "findings": found}
         if recipe.tracking is None:
             return results
 
-        counts = np.isin(fate, (recent.COUNTED, recent.FOLLOWED)) & ~np.isnan(past.observation - past.mean)
         is_covered = self._has_covariates(given, series["has_covariate"])
-        counted_from = np.where(counts, past.usable, np.inf)
+        counted_from = np.where(judged.verdict == Verdict.STUCK, np.inf, judged.counts_from)
         is_uncovered = _is_uncovered(counted_from, is_covered, issue, recipe.tracking)
         if self.alarm is not None and is_uncovered.any():
             self.alarm.ring(UNCOVERED)
-        known = np.where(counts & is_covered, past.usable, np.inf)
-        schedule = Schedule.of(known, issue, recipe.tracking, revoked)
-        adjustment = self._track(schedule, given, past, series, recipe.tracking)
+        known = np.where(is_covered, counted_from, np.inf)
+        schedule = Schedule.of(known, issue, recipe.tracking, judged.counts_until)
+        adjustment = self._track(schedule, given, past, judged, series, recipe.tracking)
         return results | {"adjustment": adjustment, "is_uncovered": is_uncovered}
 
-    def _ring_if_faulty(self, alarm: Alarm, findings: Array) -> None:
-        if not np.isnan(findings).all():
-            examples = [_first_found(each, self.calendar) for each in findings.swapaxes(0, 1)]
-            alarm.ring(describe_faults(examples))
+    def _screen(self, given: Arrays, limits: ErrorLimits, record: Array) -> tuple[Past, Judged, Array]:
+        """The past without its faults, what becomes of each case, and the findings."""
+        setup, observation, mean = self.predictor.recipe.setup, given["observation"], given["mean"].copy()
+        found = {}
+        if "members" in given:
+            is_stray = stray_members(given["members"], record[:, None], setup.given_bounds)
+            rows = is_stray.any(axis=2) & ~np.isnan(mean)
+            members = np.where(is_stray[rows], np.nan, floats(given["members"][rows]))
+            mean[rows], _ = mean_and_spread(setup.bounds.to_latent(members))
+            found[Fault.MEMBER] = is_stray & rows[..., None], given["members"]
+
+        is_beyond = beyond_bounds(observation, record, setup)
+        latent = setup.bounds.to_latent(np.where(is_beyond, np.nan, observation))
+        past = Past(mean, latent, given["issue"], given["known"])
+        judged = judge(past, limits, setup, unseen(observation, record))
+        found[Fault.OBSERVATION] = is_beyond | (judged.verdict == Verdict.FAR), observation
+        found[Fault.STUCK] = judged.verdict == Verdict.STUCK, observation
+        found[Fault.NEW_LEVEL] = judged.verdict == Verdict.NEW_LEVEL, observation
+        return past, judged, findings.summarise(found, given["valid"], given["series"], given["unit"])
+
+    def _ring_if_faulty(self, alarm: Alarm, found: Array) -> None:
+        examples = {}
+        for series, fault in np.argwhere(found[..., 0])[::-1]:
+            first = Finding(*found[series, fault])
+            examples[Fault(fault)] = faults.example(first.value, first.valid, "", self.calendar)
+        if examples:
+            alarm.ring(*describe_faults(examples))
 
     def _ring_if_stale(self, alarm: Alarm, features: Array, issue: Array, had_errors: Array) -> None:
         if not issue.size:
@@ -103,17 +118,6 @@ class Historian:
         needs_none = is_there.shape[2] == 0
         return np.asarray((is_there.any(axis=2) | needs_none) & ~is_too_early)
 
-    def _without_codes(self, given: Arrays, envelope: Envelope) -> tuple[Array, Array]:
-        """The ensembles' means without the members that are codes, and each case's code or else NaN."""
-        is_code = envelope.codes(given["members"])
-        rows = is_code.any(axis=2) & ~np.isnan(given["mean"])
-        mean, codes = given["mean"].copy(), np.full(rows.shape, np.nan)
-        members, is_code = floats(given["members"][rows]), is_code[rows]
-        latent = self.predictor.recipe.setup.bounds.to_latent(np.where(is_code, np.nan, members))
-        mean[rows], _ = mean_and_spread(latent)
-        codes[rows] = np.where(is_code, members, -np.inf).max(axis=1, initial=-np.inf)
-        return mean, codes
-
     def _past_arrays(self, series: Arrays) -> Arrays:
         """As ``(series, case, ...)``. Those that hold for all times are repeated, as views."""
         shape = series[PAST + "mean"].shape
@@ -125,29 +129,18 @@ class Historian:
                 arrays[name.removeprefix(PAST)] = np.broadcast_to(values, shape + own).reshape(flat + own)
         return arrays
 
-    def _past(self, given: Arrays, habits: Habits) -> tuple[Past, Array]:
-        """Without the observations that are codes for a missing one, and where those are."""
-        recipe, observation = self.predictor.recipe, given["observation"]
-        bounds, constants = recipe.setup.bounds, recipe.constants
-        latent = bounds.to_latent(observation)
-        # A code need not be absurd. Beyond a bound, it would count as a value on it.
-        is_code = (observation < bounds.lower) | (observation > bounds.upper)
-        surprise = np.abs(latent - given["mean"] - habits.usual_error[:, None])
-        is_surprise = surprise > constants.error_limit * habits.usual_error_size[:, None]
-        is_code |= is_surprise & (latent * (latent - given["mean"]) > 0)  # A price can fall to 99.99.
-        is_code[is_code] = spelled_like_a_code(observation[is_code]) & recipe.screen
-        latent[is_code] = np.nan
-        return Past(given["mean"], latent, given["issue"], given["known"]), is_code
-
-    def _track(self, schedule: Schedule, given: Arrays, past: Past, model: Arrays, rules: Rules) -> Array:
+    def _track(
+        self, schedule: Schedule, given: Arrays, past: Past, judged: Judged, model: Arrays, rules: Rules
+    ) -> Array:
         """``(series, time, item)``: each new forecast's `Adjustment`."""
         if not schedule.rows.size:
             return np.zeros((*schedule.known.shape, len(Adjustment._fields)))
         recipe = self.predictor.recipe
         inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
-        habits = Habits.from_arrays(model)
-        digest = recent.recent_errors(past, habits, inputs["issue"], recipe.step, recipe.setup)
-        inputs["recent"] = digest.features
+        limits = ErrorLimits.from_arrays(model)
+        inputs["recent"] = recent.recent_errors(
+            past, judged, limits, inputs["issue"], recipe.step, recipe.setup
+        )
         state = {name: values for name, values in model.items() if not name.startswith(PAST)}
         replayed = self.predictor.rivals(tracker.LEVELS, inputs, state)
         inflation = np.fmax(model["cases"] / model["effective_cases"], 1.0)
@@ -164,32 +157,20 @@ def _is_uncovered(known: Array, is_covered: Array, issue: Array, rules: Rules) -
     return np.asarray(schedule.sums(votes[..., None], rules)[:, 0, 0] > 0)
 
 
-def _findings(faulty: list[Array], valid: Array) -> Array:
-    """``(series, fault, 2)``: the value and the valid time of the first of each kind. Sound cases are NaN."""
-    findings = np.full((len(valid), len(FAULTS), 2), np.nan)
-    for k, values in enumerate(faulty):
-        if (has_any := ~np.isnan(values).all(axis=1)).any():
-            first = np.argmin(np.where(np.isnan(values), np.inf, valid), axis=1)[:, None]
-            findings[has_any, k] = np.hstack([take_rows(values, first), take_rows(valid, first)])[has_any]
-    return findings
-
-
-def _first_found(findings: Array, calendar: str | None) -> str:
-    found = findings[~np.isnan(findings[:, 1])]
-    return faults.example(found[0, 0], found[0, 1], "", calendar) if len(found) else ""
-
-
-def describe_faults(examples: list[str]) -> str:
-    """The warning, from a `faults.example` of each of the `FAULTS`; empty for one that was not found."""
-    *found, followed = (each and f"{phrase} ({each})" for phrase, each in zip(FAULTS, examples, strict=True))
-    sentences = []
-    if left_out := "; ".join(each for each in found if each):
-        sentences.append(
-            f"Left out of the history: {left_out}. If that marks a missing value, set it to NaN."
-        )
-    if followed:
-        sentences.append(f"{followed}. The forecast follows it. If it is a fault, set it to NaN.")
-    return " ".join(sentences)
+def describe_faults(examples: dict[Fault, str]) -> tuple[Phrase, ...]:
+    """The warning, from a `faults.example` of each kind that was found."""
+    left_out = [
+        f"{phrase} ({examples[fault]})" for fault, phrase in faults.FAULTS.items() if fault in examples
+    ]
+    phrases = faults.left_out(left_out, "history") if left_out else ()
+    if Fault.NEW_LEVEL not in examples:
+        return phrases
+    return (
+        *phrases,
+        f"{' ' if phrases else ''}The history has moved to a new level, or rests on a bound against "
+        f"the forecast ({examples[Fault.NEW_LEVEL]}). The forecast follows it. "
+        "If it is a fault, set it to NaN.",
+    )
 
 
 def describe_staleness(ages: Array, issued: str, step: float, *, is_whole: bool) -> str:

@@ -16,6 +16,7 @@ from forecast_recal.core.features.steady import Steady
 from forecast_recal.core.ladder.prediction import Ladder
 from forecast_recal.core.methods.on_ladder import without_local_fit
 from forecast_recal.core.methods.protocol import Forecaster, Issued
+from forecast_recal.core.screening.members import stray_members
 from forecast_recal.core.shape import coupling
 from forecast_recal.core.similar.model import PREFIX
 from forecast_recal.core.tracking import rivals
@@ -150,18 +151,18 @@ class Predictor:
     def _told(self, block: _Block) -> Array:
         """The block's oddities. Lazy work warns of them here."""
         if self.alarm is not None and block.oddities.any():
-            self.alarm.ring(describe_oddities(block.oddities))
+            self.alarm.ring(*describe_oddities(block.oddities))
         return block.oddities
 
     def _block(self, inputs: Arrays, model: Arrays) -> _Block:
         given, bounds = make_cases(inputs, self.member_sources), self.recipe.setup.bounds
         fitted, envelope = np.isin(model["status"], RECALIBRATED), envelope_of(model)
-        cases, is_code = given, envelope.codes(given.members) & self.recipe.screen
-        if is_code.any():
-            members = np.where(is_code, np.nan, cases.members)
-            cases = replace(cases, members=members, present=np.asarray(~np.isnan(members).all(axis=2)))
+        is_stray = stray_members(
+            given.members, record_of(model, self.recipe)[:, None], self.recipe.setup.given_bounds
+        )
+        cases = replace(given, members=np.where(is_stray, np.nan, given.members)) if is_stray.any() else given
         oddities = envelope.oddities(cases, (bounds.lower, bounds.upper)).astype(np.int8)
-        oddities += np.int8(Oddity.CODE) * is_code.any(axis=2)
+        oddities += np.int8(Oddity.STRAY_MEMBER) * is_stray.any(axis=2)
         members = cases.members
         if not cases.present.all():
             members = np.where(cases.present[..., None], members, 0)
@@ -184,6 +185,11 @@ class Predictor:
                 forecaster = make(arrays, recipe.setup)
                 served.append(_Served(chosen, forecaster, cases.select(groups), Gauge.from_arrays(arrays)))
         return served
+
+
+def record_of(model: Arrays, recipe: Recipe) -> Array:
+    """``(group, 2)``: the range by which new values are screened. NaN leaves them all in."""
+    return np.where(recipe.screen, envelope_of(model).record_range, np.nan)
 
 
 def envelope_of(model: Arrays) -> Envelope:

@@ -9,8 +9,6 @@ import xarray as xr
 from forecast_recal.cases import labels
 from forecast_recal.cases.pairing import lay_out
 from forecast_recal.cases.validation import check_units, check_values, is_negative, refuse
-from forecast_recal.core.compute import Array
-from forecast_recal.core.features.screening import spelled_like_a_code
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.part import Part
@@ -60,17 +58,15 @@ def for_model(given: Any, part: Part) -> Any:
     return part.state[CAPACITY].reset_coords(drop=True) if given is None else given
 
 
+def unit(capacity: xr.Variable | None) -> xr.Variable:
+    """What a modelled value of one stands for in the user's units."""
+    return xr.Variable((), 1.0) if capacity is None else capacity
+
+
 def as_shares(data: xr.DataArray, capacity: xr.Variable) -> xr.DataArray:
-    """Zero where the capacity is. Codes such as −999 stay as they are, to be known as codes."""
-    shares = xr.apply_ufunc(_share, data.variable, capacity, dask="parallelized", output_dtypes=[float])
+    """Zero where the capacity is."""
+    shares = data.variable.astype(float) / capacity.where(capacity != 0, np.inf)
     return data.copy(deep=False, data=shares.transpose(*data.dims).data)
-
-
-def _share(values: Array, capacity: Array) -> Array:
-    shares = np.asarray(values / np.where(capacity == 0, np.inf, capacity))
-    is_code = np.asarray((shares < 0) | (shares > 1))
-    is_code[is_code] = spelled_like_a_code(np.broadcast_to(values, shares.shape)[is_code])
-    return np.where(is_code, values, shares)
 
 
 def frame_as_shares(frame: Frame, capacity: xr.Variable) -> Frame:

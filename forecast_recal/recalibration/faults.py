@@ -7,28 +7,35 @@ import xarray as xr
 
 from forecast_recal.cases import labels, times
 from forecast_recal.cases.covariates import column_owners
-from forecast_recal.core.compute import Array
-from forecast_recal.core.features.intake import Fault, Finding
+from forecast_recal.core.screening.findings import Fault, Finding
+from forecast_recal.errors import Argument, Phrase
 from forecast_recal.recalibration.part import Part
 from forecast_recal.recalibration.recipe import Recipe
 
-_FAULTS = {
-    Fault.OBSERVATION: "the observation is absurd beside the rest",
+HOW_TO_KEEP = (" To keep such values, fit with ", Argument("screen=False", "--no-screen"), ".")
+FAULTS = {
+    Fault.OBSERVATION: "the observation is far from all the rest",
     Fault.STUCK: "the observation is stuck on one value",
-    Fault.MEMBER: "a member is absurd beside the rest",
-    Fault.COVARIATE: "the covariate {covariate!r} is absurd beside the rest",
+    Fault.MEMBER: "a member is far from all the rest",
+    Fault.COVARIATE: "the covariate {covariate!r} is far from all the rest",
 }
 
 
-def left_out(faults: list[str]) -> str:
+def left_out(faults: list[str], of_what: str) -> tuple[Phrase, ...]:
     """The warning for some described faults."""
-    return f"Left out of the training: {'; '.join(faults)}. If that marks a missing value, set it to NaN."
+    return (
+        f"Left out of the {of_what}: {'; '.join(faults)}. If that marks a missing value, set it to NaN, "
+        "or read the file with ",
+        Argument.named("na_values"),
+        ".",
+        *HOW_TO_KEEP,
+    )
 
 
 def describe_faults(part: Part, name: str) -> list[str]:
     """For each kind of fault, how many there are, and the place and time of the first."""
     recipe, texts = part.recipe, []
-    for fault in Fault:
+    for fault in FAULTS:
         findings = part.state["findings"].isel(fault=fault)
         counts = findings.isel(finding_item=0)
         if not counts.any():
@@ -45,14 +52,8 @@ def describe_faults(part: Part, name: str) -> list[str]:
     return texts
 
 
-def first_fault(findings: Array, recipe: Recipe) -> list[str]:
-    """Likewise for one of ``findings: (group, fault, item)``, whose labels are not at hand."""
-    group, fault = np.argwhere(findings[..., 0])[0]
-    return [_describe(Fault(fault), Finding(*findings[group, fault]), recipe, "", "")]
-
-
 def _describe(fault: Fault, first: Finding, recipe: Recipe, extent: str, place: str) -> str:
-    phrase = _FAULTS[fault]
+    phrase = FAULTS[fault]
     if fault is Fault.COVARIATE:
         owner = column_owners(recipe.covariates)[int(first.column)]
         phrase = phrase.format(covariate=list(recipe.covariates)[owner])

@@ -91,7 +91,7 @@ def fit(
             dims=dims,
             **own,
         )
-        training.warn_of_scales()
+        training.scale_check().now()
         trainings.append(training)
         parts.append(_fit_now(training))
     report_problems(parts, "summary()")

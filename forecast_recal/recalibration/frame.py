@@ -15,14 +15,14 @@ from forecast_recal.cases.groups import map_cases
 from forecast_recal.cases.quantiles import UNORDERED, check_ensemble
 from forecast_recal.cases.roles import Dims, Roles, dimension_of
 from forecast_recal.cases.validation import check_forecast
-from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.compute import Array, map_rows
-from forecast_recal.core.features.cases import Cases
-from forecast_recal.core.features.screening import spelled_like_a_code
+from forecast_recal.core.features.cases import Cases, Setup
 from forecast_recal.core.samples import mean_and_spread
+from forecast_recal.core.screening.members import stray_members
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.recalibration.recipe import Recipe
 
+NO_RECORD = xr.Variable("range_end", [np.nan, np.nan])
 _EPOCH_WEEKDAY = 3  # 1970 began on a Thursday, and Monday is 0.
 _BLOCK_VALUES = 3 * 2**20  # See `block_cases`.
 _OTHER_VALUES = 100  # that a case needs, beside its members
@@ -150,10 +150,10 @@ class Frame:
         data = self.data.isel(rows)
         return replace(self, data=data, line=times.timeline(data, self.roles))
 
-    def latent_mean(self, bounds: Bounds, *, without_codes: bool = False) -> xr.Variable:
-        """Each ensemble's mean, on the scale on which it is modelled."""
-        mean = partial(_latent_mean, bounds, without_codes)
-        return map_cases(mean, self.data, core=[[self.member]]).variable
+    def latent_mean(self, setup: Setup, record: xr.Variable = NO_RECORD) -> xr.Variable:
+        """Each ensemble's latent mean, without the members that stray from a `record`'s range."""
+        core = [[self.member], record.dims]
+        return map_cases(partial(_latent_mean, setup), self.data, xr.DataArray(record), core=core).variable
 
     def with_lead_as_dimension(self) -> "Frame":
         """The same, with the lead coordinate as the index of its dimension."""
@@ -208,12 +208,10 @@ def _stack(columns: list[xr.Variable], dim: str) -> xr.Variable:
     )
 
 
-def _latent_mean(bounds: Bounds, without_codes: bool, members: Array) -> Array:
+def _latent_mean(setup: Setup, members: Array, record: Array) -> Array:
     def of_rows(rows: Array) -> Array:
-        if without_codes:
-            suspect = spelled_like_a_code(np.fmax.reduce(np.abs(rows), axis=1))
-            rows[suspect] = np.where(spelled_like_a_code(rows[suspect]), np.nan, rows[suspect])
-        return mean_and_spread(bounds.to_latent(rows))[0]
+        rows[stray_members(rows, record.ravel(), setup.given_bounds)] = np.nan
+        return mean_and_spread(setup.bounds.to_latent(rows))[0]
 
     return map_rows(of_rows, members, core=[1])
 

@@ -17,12 +17,14 @@ from forecast_recal.cases.pairing import observed_with_match
 from forecast_recal.cases.roles import case_dims, group_dims
 from forecast_recal.cases.validation import check_units
 from forecast_recal.core.features import recent
-from forecast_recal.core.features.recent import Habits
+from forecast_recal.core.screening import findings
+from forecast_recal.core.screening.findings import Fault, Finding
+from forecast_recal.core.screening.history import ErrorLimits
 from forecast_recal.core.tracking.rivals import Adjustment
 from forecast_recal.errors import Alarm, Argument, InputError, warn
 from forecast_recal.recalibration import block_history, faults
 from forecast_recal.recalibration import capacity as capacities
-from forecast_recal.recalibration.block_history import FAULTS, PAST, Historian
+from forecast_recal.recalibration.block_history import PAST, Historian
 from forecast_recal.recalibration.frame import Frame, block_cases
 from forecast_recal.recalibration.matching import match_groups, positions, select
 from forecast_recal.recalibration.part import TOO_FEW, is_served
@@ -30,7 +32,6 @@ from forecast_recal.recalibration.placement import Placement
 from forecast_recal.recalibration.recipe import Recipe
 
 _PAST_MEMBER = "_past_member"
-_FINDINGS = Output({"_fault": len(FAULTS), "_item": 2})  # the first one's value and valid time
 _OF_TRAINING = ("cases", "effective_cases", "readiness")
 _TRACKED = {
     "adjustment": Output({"_adjustment": len(Adjustment._fields)}, per_case=True),
@@ -47,11 +48,14 @@ class History:
     known: xr.Variable  # from when each observation was
     mean: xr.Variable  # of each past ensemble, on the latent scale
     recipe: Recipe
+    unit: xr.Variable  # see `capacity.unit`
 
     @classmethod
-    def of(cls, past: Frame, observation: xr.DataArray, known: xr.Variable, recipe: Recipe) -> "History":
-        mean = past.of_sources(recipe.sources).latent_mean(recipe.setup.bounds)
-        return cls(past, observation, known, mean, recipe)
+    def of(
+        cls, past: Frame, observation: xr.DataArray, known: xr.Variable, recipe: Recipe, unit: xr.Variable
+    ) -> "History":
+        mean = past.of_sources(recipe.sources).latent_mean(recipe.setup)
+        return cls(past, observation, known, mean, recipe, unit)
 
     @classmethod
     def given(cls, history: Any, frame: Frame, recipe: Recipe, capacity: Any) -> "History":
@@ -76,6 +80,7 @@ class History:
         check_units(recipe.units, past.data.attrs.get("units"), "model", "history")
         past.check_sources(recipe.sources, "history")
         observation, observed = observed_with_match(past.data, past.roles, history[1], frame.dims)
+        most = None
         if capacity is not None:
             most = capacities.on_cases(capacity, past, recipe.timezone)
             past = capacities.frame_as_shares(past, most)
@@ -83,13 +88,13 @@ class History:
         if is_recalibrated(past.data) and not recipe.second_pass:
             warn("The history holds recalibrated forecasts. An adaptive model needs the raw ones.")
         known = spans.known_times(past.line, observed.end, spans.Span(recipe.delay_months, recipe.delay))
-        return cls.of(past, observation, known, recipe)
+        return cls.of(past, observation, known, recipe, capacities.unit(most))
 
     def for_model(self, recipe: Recipe) -> "History":
         """As a fit of some of the sources sees it."""
         if recipe.sources == self.recipe.sources:
             return self
-        return History.of(self.past, self.observation, self.known, recipe)
+        return History.of(self.past, self.observation, self.known, recipe, self.unit)
 
     def inputs(
         self, placement: Placement, covariates: Any, matrix: xr.Variable, *, watchful: bool
@@ -102,12 +107,12 @@ class History:
         frame, recipe, calendar = placement.frame, self.recipe, self.past.line.calendar
         past_dims = case_dims(self.past.data, self.past.roles)
         per_series = self._by_series(placement, covariates)
-        per_series |= {name: placement.of_series(name) for name in Habits.layout()}
+        per_series |= {name: placement.of_series(name) for name in ErrorLimits.layout()}
         is_tracked = is_served(placement.of_groups("status", TOO_FEW)) & (placement.of_groups("cases", 0) > 0)
         per_series["had_errors"] = is_tracked & (placement.codes["series"] >= 0)
         outputs = {"recent": Output({"_recent": recent.feature_count(recipe.setup)}, per_case=True)}
+        per_series |= placement.state()
         if recipe.tracking is not None:
-            per_series |= placement.state()
             per_series |= {name: placement.of_groups(name, 1) for name in _OF_TRAINING}
             runs = [dim for dim in case_dims(frame.data, frame.roles) if dim in matrix.dims]
             per_series["has_covariate"] = matrix.notnull().any(runs)
@@ -121,7 +126,7 @@ class History:
         results = map_blocks(
             Historian(placement.predictor(self.past, None), len(past_dims), timed, calendar, alarm),
             {"issue": frame.line.issue.copy(data=issue)},
-            {**outputs, "findings": _FINDINGS},
+            {**outputs, "findings": Output(findings.AXES)},
             groups=[str(dim) for dim in frame.data.dims if dim in spanned],
             cases=case_dims(frame.data, frame.roles),
             block_cases=block_cases(len(recipe.members)) * issue.size // (issue.size + past_cases + 1),
@@ -144,6 +149,7 @@ class History:
             "issue": past.line.issue,
             "valid": past.line.valid,
             "known": self.known,
+            "unit": self.unit,
         }
         if self.recipe.tracking is not None:
             arrays |= self._to_replay(placement, covariates)
@@ -206,16 +212,17 @@ class History:
             warn(stale)
 
 
-def _warn_of_faults(findings: xr.Variable, frame: Frame, calendar: str | None) -> None:
-    if findings.isnull().all():
-        return
-    coords = {dim: frame.data[dim].variable for dim in findings.dims if dim in frame.data.dims}
-    labelled, examples = xr.DataArray(findings, coords), [""] * len(FAULTS)
-    for k in range(len(FAULTS)):
-        own = labelled.isel(_fault=k)
-        faulty = own.isel(_item=1).notnull()
-        if faulty.any():
-            index = labels.first_place(faulty)
-            value, valid = map(float, own.isel(index).values)
-            examples[k] = faults.example(value, valid, labels.show_place(own, index), calendar)
-    warn(block_history.describe_faults(examples))
+def _warn_of_faults(found: xr.Variable, frame: Frame, calendar: str | None) -> None:
+    coords = {dim: frame.data[dim].variable for dim in found.dims if dim in frame.data.dims}
+    examples = {}
+    for fault in Fault:
+        own = xr.DataArray(found, coords).isel(fault=fault)
+        is_faulty = own.isel(finding_item=0) > 0
+        if is_faulty.any():
+            index = labels.first_place(is_faulty)
+            first = Finding(*own.isel(index).values)
+            examples[fault] = faults.example(
+                first.value, first.valid, labels.show_place(own, index), calendar
+            )
+    if examples:
+        warn(*block_history.describe_faults(examples))

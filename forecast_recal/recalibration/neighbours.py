@@ -13,7 +13,7 @@ from forecast_recal.cases import labels, progress, times
 from forecast_recal.cases.chunking import map_along
 from forecast_recal.core import masked
 from forecast_recal.core.compute import Array
-from forecast_recal.recalibration.frame import Frame
+from forecast_recal.recalibration.frame import NO_RECORD, Frame
 from forecast_recal.recalibration.recipe import Recipe
 
 _COLUMN, _ENTRY = "_neighbour", "_run_entry"
@@ -26,10 +26,11 @@ def unknown(recipe: Recipe) -> dict[str, xr.Variable]:
     return {"run": xr.Variable(_ENTRY, [np.nan]), "nearby": xr.Variable(_COLUMN, nearby)}
 
 
-def of(frame: Frame, recipe: Recipe, *, lazily: bool = True) -> dict[str, xr.Variable]:
+def of(frame: Frame, recipe: Recipe, record: xr.Variable, *, lazily: bool = True) -> dict[str, xr.Variable]:
     """For each case, the latent means at the model's nearby leads, and last over all its leads.
 
-    Those that the forecast does not have are NaN. Unless `lazily`, lazy members are read for their means
+    Those that the forecast does not have are NaN. Members that stray from the `record` of all groups do not
+    count. Unless `lazily`, lazy members are read for their means
     now, so that no chunk of them later waits in memory for those of the other leads.
     """
     lead = frame.lead_dim
@@ -40,7 +41,7 @@ def of(frame: Frame, recipe: Recipe, *, lazily: bool = True) -> dict[str, xr.Var
     places = labels.positions(given, trained)
     nearby = _nearby(labels.positions(trained, given), places, recipe.constants.neighbour_leads)
 
-    mean = frame.latent_mean(recipe.setup.bounds, without_codes=recipe.screen)
+    mean = frame.latent_mean(recipe.setup, record if recipe.screen else NO_RECORD)
     run = map_along(partial(_entries, places), mean, lead, {_ENTRY: len(given) + 2})
     if run.chunks is not None and not lazily:
         run = run.copy(data=progress.persist(run.data, "reading"))

@@ -10,8 +10,8 @@ from forecast_recal.cases.covariates import COVARIATE
 from forecast_recal.core import stages
 from forecast_recal.core.features.envelope import Envelope
 from forecast_recal.core.features.gauge import Gauge
-from forecast_recal.core.features.recent import Habits
 from forecast_recal.core.features.steady import Steady
+from forecast_recal.core.screening.history import ErrorLimits
 from forecast_recal.core.shared.model import Shared
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors
@@ -74,7 +74,7 @@ def layout(recipe: Recipe) -> dict[str, Slot]:
     """Every array of a group."""
     return {
         **prediction_layout(recipe),
-        **(Habits.layout() if recipe.adaptive else {}),
+        **(ErrorLimits.layout() if recipe.adaptive else {}),
         **({"readiness": Slot((), np.float64)} if recipe.tracking else {}),
         **dict.fromkeys(("first_issue", "last_issue", "effective_cases", *_SCORES), Slot((), np.float64)),
         "covariate_worth": Slot(("given_covariate",), np.float64),

@@ -69,7 +69,7 @@ class Placement:
         return values
 
     def of_series(self, name: str) -> xr.Variable:
-        """Each series' entry in one of the `Habits`. A new series, −1, gets the last; a new group none."""
+        """Each series' entry in one of the `ErrorLimits`. A new series gets the last; a new group none."""
         table, series = self.of_groups(name, 0 if name == "usual_error" else np.inf), self.codes["series"]
         if not series.ndim:
             return table.isel(known_series=int(series))
@@ -78,7 +78,11 @@ class Placement:
     def neighbours(self, runs: Frame) -> dict[str, xr.Variable]:
         """Those of the forecast's or the history's cases, if the model looks at them."""
         recipe = self.part.recipe
-        return neighbours.of(runs, recipe) if self._is_shared else neighbours.unknown(recipe)
+        if not self._is_shared:
+            return neighbours.unknown(recipe)
+        ends = self.part.state["record_range"].variable
+        lowest, highest = ends.fillna(np.inf).min(), ends.fillna(-np.inf).max()
+        return neighbours.of(runs, recipe, xr.Variable.concat([lowest, highest], "range_end"))
 
     def coordinates(self, runs: Frame) -> dict[str, xr.Variable]:
         """Likewise, those that the model remembers of the sites; NaN at others."""

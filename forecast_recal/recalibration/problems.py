@@ -41,7 +41,7 @@ def report_problems(parts: list[Part], where: str) -> None:
                 "See summary(), and check their data."
             )
     if faults:
-        warn(left_out(faults))
+        warn(*left_out(faults, "training"))
     if unfitted:
         warn(f"Not fitted, and passed through raw: {', '.join(unfitted)}. See {where}, or pool them.")
     if empty:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,11 +12,12 @@ import xarray as xr
 
 from forecast_recal.cases import progress
 from forecast_recal.cases.attributes import RECALIBRATED_BY
+from forecast_recal.cases.deferred import Check
 from forecast_recal.cases.quantiles import Levels
 from forecast_recal.cases.roles import case_dims
 from forecast_recal.cases.variables import Data, packed_like
 from forecast_recal.core.compute import Array
-from forecast_recal.errors import Alarm
+from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration import deputies
 from forecast_recal.recalibration.capacity import frame_as_shares
 from forecast_recal.recalibration.fitting import by_name, fit
@@ -23,6 +25,7 @@ from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.history import History
 from forecast_recal.recalibration.part import Part
 from forecast_recal.recalibration.problems import DIAGNOSTICS, report_problems
+from forecast_recal.recalibration.recipe import Recipe
 from forecast_recal.recalibration.relay import Relay
 from forecast_recal.recalibration.training import Training
 
@@ -54,25 +57,32 @@ def replay(
     inspect.signature(fit).bind(forecast, observation, **fit_options)  # Names an unknown option.
     mapped = {name: value for name, value in fit_options.items() if name in _BY_VARIABLE}
     common = {name: value for name, value in fit_options.items() if name not in _BY_VARIABLE}
-    results, fits = {}, []
-    for data, truth, own in by_name(forecast, observation, common.get("dims"), **mapped):
+    results, recipes, diagnostics = {}, [], []
+    variables = by_name(forecast, observation, common.get("dims"), **mapped)
+    for data, truth, own in variables:
         training: Training = Training.of(data, truth, **common, **own)
         player, turns = _Player.of(data, training, common.get("covariates")), turns_of(training)
-        if player.alarm is None:  # Lazy data is not read before its result is.
-            training.warn_of_scales()
-        pieces, checks = [], []
+        pieces, by_turn = [], []
         with progress.bar(len(turns), label, "fit") as shown:
             for turn in turns:
                 piece, part = player.play(turn, request)
                 pieces.append(piece)
-                checks.append(part.state[[*DIAGNOSTICS, *training.recipe.pool]])
+                by_turn.append(part.state[[*DIAGNOSTICS, *training.recipe.pool]])
                 shown.update()
-        result = _joined(pieces, turns).assign_attrs({RECALIBRATED_BY: training.recipe.method.name})
-        results[data.name] = result
-        if result.chunks is None:
-            fits.append(Part(training.recipe, xr.concat(checks, "_refit", **_JOINING)))
-    report_problems(fits, "the coordinate 'recalibrated'")
+        recipes.append(training.recipe)
+        diagnostics.append(xr.concat(by_turn, "_refit", **_JOINING))
+        # Only the last turn waits for the checks, so the others can be written as they are computed.
+        pieces[-1] = training.scale_check().along_with(pieces[-1])
+        if len(recipes) == len(variables):
+            pieces[-1] = Check(partial(_report, recipes), diagnostics).along_with(pieces[-1])
+        results[data.name] = _joined(pieces, turns).assign_attrs(
+            {RECALIBRATED_BY: training.recipe.method.name}
+        )
     return packed_like(forecast, results)
+
+
+def _report(recipes: list[Recipe], *diagnostics: xr.Dataset) -> None:
+    report_problems(list(map(Part, recipes, diagnostics)), "the coordinate 'recalibrated'")
 
 
 class _Player(NamedTuple):
@@ -83,18 +93,15 @@ class _Player(NamedTuple):
     for_late_sources: list[Training]
     covariates: Any
     history: History | None
-    alarm: Alarm | None
 
     @classmethod
     def of(cls, data: xr.DataArray, training: Training, covariates: Any) -> "_Player":
-        is_lazy = any(each.chunks is not None for each in training.inputs.values())
         return cls(
             Frame.of(data, training.frame.dims),
             training,
             deputies.for_late_sources(training, covariates),
             covariates,
             _history_of(training) if training.recipe.adaptive else None,
-            Alarm() if is_lazy else None,
         )
 
     def play(self, turn: Turn, request: Request) -> tuple[xr.DataArray, Part]:
@@ -106,7 +113,7 @@ class _Player(NamedTuple):
         if most is not None:
             most = _rows(most, turn.dim, turn.rows)
             runs = frame_as_shares(runs, most)
-        part = _part_of(self.training, turn).fit(lazily=True, alarm=self.alarm)
+        part = _part_of(self.training, turn).fit(lazily=True)
         is_whole = runs.has_sources(self.training.recipe.sources)
         if is_whole.chunks is not None or not is_whole.all():
             others = (_part_of(each, turn).fit(lazily=True) for each in self.for_late_sources)
@@ -131,7 +138,7 @@ def _history_of(training: Training) -> History:
     observation, known = training.inputs["observation"], training.inputs["known"]
     assert isinstance(observation, xr.DataArray)
     assert isinstance(known, xr.Variable)
-    return History.of(training.frame, observation, known, training.recipe)
+    return History.of(training.frame, observation, known, training.recipe, capacities.unit(training.capacity))
 
 
 def _part_of(training: Training, turn: Turn) -> Training:

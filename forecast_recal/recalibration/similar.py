@@ -12,10 +12,10 @@ from forecast_recal.cases.blocks import Arrays, Output
 from forecast_recal.cases.groups import Labelled, map_blocks
 from forecast_recal.cases.roles import case_dims
 from forecast_recal.core.compute import Array
-from forecast_recal.core.features import intake
 from forecast_recal.core.features.cases import Setup, for_training, training_order
 from forecast_recal.core.folds import FOLDS
 from forecast_recal.core.samples import evenly
+from forecast_recal.core.screening.training import screen
 from forecast_recal.core.similar import fitting, model
 from forecast_recal.core.similar.model import PREFIX
 from forecast_recal.core.state import Slot
@@ -76,7 +76,7 @@ def _fit(setup: Setup, arrays: Arrays, _: Arrays) -> Arrays:
     columns = setup.coordinate_columns
     given = make_cases(arrays | {"covariates": arrays["covariates"][..., list(columns)]}, None)
     setup = replace(setup, coordinate_columns=tuple(range(len(columns))))
-    cases = intake.screen(given, setup).cases
+    cases = screen(given, setup).cases
     if cases.present.sum() < MIN_CASES:
         return {}
     cases = for_training(cases, training_order(cases)[:, : cases.present.sum()])

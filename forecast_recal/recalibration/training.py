@@ -15,6 +15,7 @@ from forecast_recal.cases import cell_bounds, covered, progress, scales, spans, 
 from forecast_recal.cases.attributes import is_recalibrated
 from forecast_recal.cases.blocks import Arrays, Output
 from forecast_recal.cases.covariates import encode, site_coordinates
+from forecast_recal.cases.deferred import Check
 from forecast_recal.cases.groups import Labelled, map_blocks, map_groups
 from forecast_recal.cases.indexers import Match
 from forecast_recal.cases.labels import plain
@@ -28,8 +29,9 @@ from forecast_recal.core.samples import evenly
 from forecast_recal.core.sampling import Sampling
 from forecast_recal.core.shared import lessons, model
 from forecast_recal.core.shared.lessons import Lessons
+from forecast_recal.core.similar.model import PREFIX
 from forecast_recal.core.tracking.rules import Rules
-from forecast_recal.errors import Alarm, InputError, warn
+from forecast_recal.errors import InputError, warn
 from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration import earlier, neighbours, options, similar
 from forecast_recal.recalibration.block_fitting import HINTS, fit_block
@@ -136,20 +138,25 @@ class Training:
             most = capacities.on_cases(capacity, frame, recipe.timezone)
             if gaps := capacities.describe_gaps(most, frame):
                 warn(f"{gaps} Cases without one are left out.")
-            frame, truth = capacities.frame_as_shares(frame, most), capacities.as_shares(truth, most)
-        truth = _within_bounds(truth, recipe)
+            frame, truth = capacities.frame_as_shares(frame, most), _as_checked_shares(truth, most, recipe)
+        elif recipe.bounds != (None, None):
+            problem = f"The observation lies outside the bounds {recipe.bounds}"
+            truth = refuse(
+                truth, partial(options.outside, recipe), problem, "Check the bounds, or set it to NaN."
+            )
         if adaptive:
             frame.require_durations("adaptive=True")
         inputs = frame.inputs(recipe, covariates, {})
         inputs |= {"observation": truth, "known": spans.known_times(frame.line, observed.end, delay)}
+        inputs["unit"] = capacities.unit(most)
         return cls(frame, recipe, inputs, observed, most).arranged(recipe.with_terms(), {})
 
-    def warn_of_scales(self) -> None:
-        """Where the forecast and the observation seem to measure different things."""
+    def scale_check(self) -> Check:
+        """Warns where the forecast and the observation seem to measure different things."""
         forecast, paired = self.frame.data, xr.DataArray(self.inputs["observation"])
-        if paired.chunks is not None or forecast.chunks is not None:  # Pairing leaves lazy data unread.
-            scales.warn_if_apart(forecast, paired)
-        scales.warn_if_accumulated(forecast, paired, self.frame.lead_dim)
+        is_lazy = paired.chunks is not None or forecast.chunks is not None  # Pairing has checked other data.
+        warn_of_scales = partial(scales.warn_of_scales, self.frame.lead_dim, is_paired_lazily=is_lazy)
+        return Check(warn_of_scales, [scales.sample(forecast, paired)])
 
     def arranged(self, recipe: Recipe, inputs: Mapping[str, Labelled]) -> "Training":
         """For this `recipe`: with these `inputs`, and those that follow from its sources and dimensions."""
@@ -165,24 +172,26 @@ class Training:
             return {"earlier_changes": earlier.UNKNOWN}
         return {"earlier_changes": earlier.changes(self.observed, recipe.setup.bounds, runs)}
 
-    def fit(self, *, lazily: bool = False, alarm: Alarm | None = None) -> Part:
+    def fit(self, *, lazily: bool = False) -> Part:
         """Fit every group. Lazy data gives lazy arrays; with `lazily`, nothing at all is read from it yet."""
         data, recipe, setup = self.frame.data, self.recipe, self.recipe.setup
         dates, slots = self._template_dates(), layout(recipe)
         sizes = {**setup.axes, **recipe.method.sizes(setup), "template_date": len(dates)}
-        nearby = neighbours.unknown(recipe)
-        if recipe.shared_terms:
-            nearby = neighbours.of(self.frame.of_sources(recipe.sources), recipe, lazily=lazily)
-            slots |= Lessons.layout()
-            sizes |= lessons.sizes(setup) | model.sizes(setup)
         by_fold = {}
         if stages.SIMILAR_ERRORS in recipe.stages:
             by_fold = similar.fit_by_fold(self.frame, recipe, self.inputs)
         common = xr.Dataset({"dates": dates, **by_fold})
         if not lazily:
             common = progress.compute(common, "learning from all groups")
+        nearby = neighbours.unknown(recipe)
+        if recipe.shared_terms:
+            record = common[PREFIX + "record_range"].variable[-1]
+            record = xr.Variable("range_end", record.data)
+            nearby = neighbours.of(self.frame.of_sources(recipe.sources), recipe, record, lazily=lazily)
+            slots |= Lessons.layout()
+            sizes |= lessons.sizes(setup) | model.sizes(setup)
         state = map_blocks(
-            partial(fit_block, recipe, self.frame.source_numbers(recipe.sources), alarm),
+            partial(fit_block, recipe, self.frame.source_numbers(recipe.sources)),
             self.inputs | nearby,
             {name: Output.of(slot, sizes) for name, slot in slots.items()} | HINTS,
             groups=recipe.groups,
@@ -225,17 +234,18 @@ class Training:
         return map_groups(_spread_dates, inputs, {"dates": dates}, groups=(), cases=dims)["dates"]
 
 
-def _within_bounds(truth: xr.DataArray, recipe: Recipe) -> xr.DataArray:
-    """The same observations, which are refused if any lies well outside."""
-    if recipe.bounds == (None, None):
-        return truth
-    if recipe.has_capacity:
-        problem = "The observation, as a share of the capacity, lies outside 0 to 1"
-        advice = "Check the capacity, or set it to NaN."
-    else:
-        problem = f"The observation lies outside the bounds {recipe.bounds}"
-        advice = "Check the bounds, or set it to NaN."
-    return refuse(truth, partial(options.outside, recipe), problem, advice)
+def _as_checked_shares(truth: xr.DataArray, capacity: xr.Variable, recipe: Recipe) -> xr.DataArray:
+    """The observations as shares of the capacity. They are refused if any lies well outside 0 to 1."""
+    shares = capacities.as_shares(truth, capacity)
+    is_outside = xr.apply_ufunc(
+        partial(options.outside, recipe), shares, dask="parallelized", output_dtypes=[bool]
+    )
+    problem, advice = (
+        "The observation lies outside 0 and the capacity",
+        "Check the capacity, or set it to NaN.",
+    )
+    outside = refuse(truth.where(is_outside), np.isfinite, problem, advice)
+    return shares.where(outside.isnull())
 
 
 def _with_room(fence: xr.Variable, crps: xr.Variable, lead: str) -> xr.Variable:

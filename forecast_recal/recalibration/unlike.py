@@ -10,8 +10,8 @@ from forecast_recal.cases import labels
 from forecast_recal.cases.groups import Labelled
 from forecast_recal.core.compute import Array
 from forecast_recal.core.features.envelope import Oddity
-from forecast_recal.core.features.screening import lone_code
-from forecast_recal.errors import Alarm, warn
+from forecast_recal.errors import Alarm, Phrase, warn
+from forecast_recal.recalibration.faults import HOW_TO_KEEP
 from forecast_recal.recalibration.frame import Frame
 from forecast_recal.recalibration.recipe import Recipe
 
@@ -20,8 +20,8 @@ _PHRASES = {
     Oddity.WIDE: "its spread is far above the training's",
     Oddity.NARROW: "its spread is far below the training's",
     Oddity.FEW_MEMBERS: "nearly all its members are missing",
-    Oddity.COVARIATE: "a covariate is absurd beside the training's, and counts as missing",
-    Oddity.CODE: "a member is spelled like a code, and counts as missing",
+    Oddity.COVARIATE: "a covariate is far from the training's, and counts as missing",
+    Oddity.STRAY_MEMBER: "a member is far from all the others, and counts as missing",
 }
 
 
@@ -42,11 +42,6 @@ class Watch:
             remarks.append(
                 f"it has runs at {_hours(new)}, and the training only at {_hours(recipe.run_hours)}"
             )
-        code = lone_code(frame.data.values) if frame.data.chunks is None else np.nan
-        if not np.isnan(code):
-            remarks.append(
-                f"it holds {code:g}, far from all other values (if that marks a missing value, use NaN)"
-            )
         is_lazy = any(data.chunks is not None for data in inputs)
         return cls(tuple(remarks), Alarm() if is_lazy and not remarks else None)
 
@@ -66,16 +61,20 @@ class Watch:
             if is_replaced.any():
                 warn(_describe_replaced(where(is_replaced)))
         if remarks:
-            warn(_message(remarks))
+            warn(_message(remarks), *_how_to_keep(oddities.values if oddities.chunks is None else 0))
 
 
-def describe_oddities(oddities: Array) -> str:
+def describe_oddities(oddities: Array) -> tuple[Phrase, ...]:
     """The warning for cases whose labels are not at hand."""
     remarks = _remarks(oddities, lambda _: " in some cases")
     texts = [_message(remarks)] if remarks else []
     if (oddities & Oddity.REPLACED.value).any():
         texts.append(_describe_replaced(" in some cases"))
-    return " ".join(texts)
+    return " ".join(texts), *_how_to_keep(oddities)
+
+
+def _how_to_keep(oddities: Array | int) -> tuple[Phrase, ...]:
+    return HOW_TO_KEEP if np.any(oddities & (Oddity.COVARIATE | Oddity.STRAY_MEMBER).value) else ()
 
 
 def _describe_replaced(where: str) -> str:

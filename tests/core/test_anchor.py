@@ -48,7 +48,7 @@ def test_the_member_and_the_covariate_that_matter_are_found(block):
 def test_a_fold_chooses_nothing_by_the_cases_that_it_leaves_out(block):
     cases, setup = block
     features, outcomes = prepare(cases, Ensembles.latent(cases, setup), setup)
-    design = Design.of(full_plan(setup, member_terms=True), features)
+    design = Design.of(full_plan(setup, member_terms=True), features, np.zeros_like(outcomes.value))
     folds, error = (
         blocked_folds(cases.issue, cases.valid, cases.present),
         outcomes.value - features.ensembles.mean,

@@ -5,12 +5,13 @@ import pytest
 from forecast_recal.core.bounds import Bounds
 from forecast_recal.core.features import recent
 from forecast_recal.core.features.cases import Setup
-from forecast_recal.core.features.recent import Habits, Past, Recent
+from forecast_recal.core.features.recent import Recent
+from forecast_recal.core.screening.history import ErrorLimits, Past, Verdict, judge
 
 DAYS = np.arange(120.0)
 SETUP = Setup(120, 1, Bounds())
-UNJUDGED = Habits(*np.array([[0.0], [np.inf], [np.inf], [np.inf]]))
-JUDGED = Habits(*np.array([[0.0], [1.0], [100.0], [20.0]]))
+UNJUDGED = ErrorLimits(*np.array([[0.0], [np.inf], [np.inf], [np.inf]]))
+JUDGED = ErrorLimits(*np.array([[0.0], [1.0], [100.0], [20.0]]))
 
 
 @pytest.fixture
@@ -20,10 +21,10 @@ def series():
     return mean, mean + rng.normal(0.5, 1, len(DAYS))
 
 
-def summarise(mean, observation, habits, lead=2, order=slice(None), setup=SETUP):
+def summarise(mean, observation, limits, lead=2, order=slice(None), setup=SETUP):
     past = Past(*(each[None, order] for each in (mean, observation, DAYS, DAYS + lead)))
-    features, fate, _ = recent.recent_errors(past, habits, DAYS[None], 1.0, setup)
-    return features, fate[0]
+    judged = judge(past, limits, setup, np.zeros(past.mean.shape, bool))
+    return recent.recent_errors(past, judged, limits, DAYS[None], 1.0, setup), judged.verdict[0]
 
 
 @pytest.mark.parametrize(("lead", "wait"), [(0, 1), (1, 1), (2.5, 3)])
@@ -46,7 +47,7 @@ def test_one_large_error_counts_for_a_bounded_amount(series):
     results = [summarise(mean, observation + size * (DAYS == 60), JUDGED) for size in (30, 90, 1000, np.nan)]
     np.testing.assert_allclose(results[0][0], results[1][0])
     assert not results[1][1].any()
-    assert np.flatnonzero(results[2][1] == recent.ABSURD).tolist() == [60]
+    assert np.flatnonzero(results[2][1] == Verdict.FAR).tolist() == [60]
     blank = summarise(mean, np.where(DAYS == 60, np.nan, observation), JUDGED)[0]
     np.testing.assert_array_equal(results[2][0], blank)
 
@@ -60,7 +61,7 @@ def test_a_stuck_run_is_taken_back_once_it_is_known_to_be_one(series):
     np.testing.assert_array_equal(found[0, :known], summarise(mean, stuck, UNJUDGED)[0][0, :known])
     blank = summarise(mean, np.where(inside, np.nan, observation), JUDGED)[0]
     np.testing.assert_array_equal(found[0, known:], blank[0, known:])
-    assert np.flatnonzero(fate == recent.STUCK).tolist() == list(range(69, 90))
+    assert np.flatnonzero(fate == Verdict.STUCK).tolist() == list(range(69, 90))
 
 
 def test_a_drought_is_not_a_stuck_sensor(series):
@@ -68,4 +69,10 @@ def test_a_drought_is_not_a_stuck_sensor(series):
     bounded = Setup(120, 1, Bounds(0))
     assert not summarise(np.where(DAYS > 30, 2.0, series[0]), dry, JUDGED, setup=bounded)[1].any()
     against_the_forecast = summarise(series[0], dry, JUDGED, setup=bounded)[1]
-    assert set(against_the_forecast) == {recent.COUNTED, recent.FOLLOWED}
+    assert set(against_the_forecast) == {Verdict.COUNTS, Verdict.NEW_LEVEL}
+
+
+def test_a_later_value_below_zero_changes_nothing_before_it(series):
+    dry = np.where(DAYS > 30, 0.0, series[1])
+    found, expected = (summarise(series[0], each, JUDGED)[0] for each in (np.append(dry[:-1], -1), dry))
+    np.testing.assert_array_equal(found, expected)

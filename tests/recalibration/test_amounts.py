@@ -77,7 +77,7 @@ def test_a_growing_capacity_is_passed_again(farms, adaptive):
 
 
 def test_an_output_above_the_capacity_is_refused(farms):
-    with pytest.raises(fr.InputError, match="share of the capacity"):
+    with pytest.raises(fr.InputError, match="outside 0 and the capacity: 200"):
         fr.fit(farms[0] * 200, farms[1] * 200, capacity=148)
 
 

@@ -1,5 +1,7 @@
 """Values that look odd but are real, and inputs that a model cannot use. All data is simulated."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,9 +38,9 @@ def test_a_level_that_lasts_is_followed_and_named(options, level):
     model = fr.fit(forecast[:TRAINED], sold, adaptive=True, method=LOCAL, **options)
     sold[CHANGE:] = sold[CHANGE:] + 300 if level == 350 else level
     with pytest.warns(fr.RecalWarning, match="The forecast follows it"):
-        found = model.predict(forecast[CHANGE + 19 :], history=(forecast, sold))
+        found = model.predict(forecast[CHANGE + 22 :], history=(forecast, sold))
     remaining = abs(found.median("member") - level) / abs(50 - level)
-    assert remaining.max() < 0.75  # It never goes back to the old level.
+    assert remaining.max() < 0.35  # It never goes back to the old level.
     assert remaining[-10:].mean() < 0.1
 
 
@@ -76,13 +78,24 @@ def test_without_screening_a_forecast_that_looks_like_a_code_is_a_forecast():
     xr.testing.assert_allclose(found, twin + 1, atol=0.01)
 
 
+@pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("replay", ["backtest", "cross_validate"])
-def test_a_replay_notices_accumulated_totals_as_fit_does(replay):
-    forecast, observation = (abs(each) for each in simulate.temperature(times=400, leads=4, stations=1))
-    totals = forecast.cumsum("lead_time")
+def test_a_replay_gives_the_warnings_of_fit(replay, lazy):
+    forecast, observation = simulate.temperature(times=450, leads=4, stations=2)
+    totals, amounts = abs(forecast).cumsum("lead_time"), observation.clip(min=5)
+    amounts[40, 0] = -999
     turns = {"start": "2021-01-01", "refit_every": "100D"} if replay == "backtest" else {}
-    with pytest.warns(fr.RecalWarning, match="never falls from one lead to the next"):
-        getattr(fr, replay)(totals, observation, method="emos", **turns)
+
+    def warnings_of(call, **options):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            result = call(totals.chunk(station=1) if lazy else totals, amounts, method="emos", **options)
+            if call is not fr.fit:
+                result.compute()
+        return sorted(str(each.message) for each in caught)
+
+    expected = warnings_of(fr.fit)
+    assert len(expected) == 3
+    assert warnings_of(getattr(fr, replay), **turns) == expected
 
 
 def test_inputs_that_the_model_cannot_use_are_named(weather, fitted):
@@ -93,8 +106,118 @@ def test_inputs_that_the_model_cannot_use_are_named(weather, fitted):
         fitted().distribution(forecast, covariates=observation.rename("cloud"))
 
 
-def test_a_run_that_is_all_nan_is_named(weather, fitted):
-    forecast = weather[0]
+@pytest.mark.parametrize("chunks", [None, {"time": 1}, {"station": 1}], ids=str)
+def test_a_run_that_is_all_nan_is_named(weather, fitted, chunks):
+    forecast = weather[0][:6]
     forecast[3] = np.nan
-    with pytest.warns(fr.RecalWarning, match="all NaN in 1 of 200 runs, first in that of 2020-01-04"):
-        fitted().predict(forecast)
+    with pytest.warns(fr.RecalWarning, match="all NaN in .* runs.*, first in that of 2020-01-04") as caught:
+        fitted().predict(forecast if chunks is None else forecast.chunk(chunks)).compute()
+    assert len(caught) == 1
+
+
+def score(forecast, observation, **options):
+    """The CRPS after the training. Any value that is left out gives a warning, and that is an error."""
+    forecast, observation = daily(forecast), daily(observation)
+    covariates = options.get("covariates")
+    model = fr.fit(forecast[:300], observation, **options)
+    assert model.summary().cases == 300
+    return fr.crps(model.predict(forecast[300:], covariates=covariates), observation).mean().item()
+
+
+def demand(rng):
+    level = rng.normal(100, 5, 600)
+    return level[:, None] + rng.normal(0, 3, (600, 10)), rng.normal(level, 5)
+
+
+def as_covariate(values):
+    return daily(values * 1.0).expand_dims("lead_time", 1).rename("offer")
+
+
+@pytest.mark.parametrize("jitter", [0, 0.5])
+def test_prices_that_end_in_99_are_prices(jitter):
+    rng = np.random.default_rng(0)
+    (forecast, sold), on_offer = demand(rng), rng.random(600) < 0.2
+    usual = rng.normal(0, jitter, 600)
+    found, twin = (
+        score(
+            forecast, sold + 40 * on_offer, covariates=as_covariate(np.where(on_offer, 49.99, price + usual))
+        )
+        for price in (99.99, 98.99)
+    )
+    assert found == pytest.approx(twin, rel=0.01)
+    assert found < 1.1 * score(forecast, sold)
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_prices_at_a_cap_that_members_foresaw_count(declared):
+    def with_cap(cap):
+        rng = np.random.default_rng(0)
+        (forecast, price), is_tight = demand(rng), rng.random(600) < 0.04
+        forecast[is_tight[:, None] & (rng.random(forecast.shape) < 0.7)] = cap
+        price[is_tight & (rng.random(600) < 0.7)] = cap
+        return score(forecast, price, bounds=(None, cap if declared else None))
+
+    assert with_cap(999) == pytest.approx(with_cap(998), rel=0.01)
+
+
+def test_a_count_forecast_of_99_is_a_forecast():
+    rng = np.random.default_rng(0)
+    rate = rng.uniform(5, 20, 100)
+    model = fr.fit(daily(rate.round()[:, None]), daily(rng.poisson(rate)), integer=True)
+    with pytest.warns(fr.RecalWarning, match="level is far outside"):
+        medians = model.predict(daily(np.array([[98.0], [99], [100]])), quantiles=0.5)
+    assert medians[0] <= medians[1] <= medians[2]
+
+
+@pytest.mark.parametrize("bounds", [(None, None), (0, None)])
+@pytest.mark.parametrize("factor", [10, 100])
+def test_flagged_promotions_are_learnt(factor, bounds):
+    rng = np.random.default_rng(0)
+    (forecast, sold), is_flagged = demand(rng), np.arange(600) % 25 == 7
+    sold[is_flagged] *= factor
+    found = score(forecast, sold, covariates=as_covariate(is_flagged), bounds=bounds)
+    forecast[is_flagged] *= factor
+    assert found < 2 * score(forecast, sold, bounds=bounds)  # That forecast knew the factor.
+    assert found < 0.04 * factor * 100 / 8
+
+
+@pytest.mark.parametrize("orders", [[60, 150, 90], [120, 120, 120]])
+def test_bulk_orders_in_intermittent_demand_count(orders):
+    rng = np.random.default_rng(0)
+    forecast, sold = rng.uniform(0.4, 0.6, (600, 1)), (rng.random(600) < 0.25) * rng.geometric(0.7, 600)
+    twin = score(forecast, sold, integer=True)
+    sold[[40, 130, 222]] = orders
+    assert score(forecast, sold, integer=True) < 1.1 * twin
+
+
+def test_the_zeros_of_car_parts_count(real):
+    data = real("series/carparts").isel(time=slice(20), lead_time=[0])
+    forecast = (
+        data.forecast.sel(quantile=[0.5], method="nearest").drop_vars("quantile").rename(quantile="member")
+    )
+    summary = fr.fit(forecast, data.observation, integer=True, pool="station", method="emos").summary()
+    assert summary.cases == 20 * data.sizes["station"]
+
+
+@pytest.mark.parametrize("options", [{}, {"capacity": 4000.0}], ids=str)
+def test_a_warning_is_in_the_users_units_and_says_how_to_keep_the_value(options):
+    forecast, sold = sales()
+    sold[30] = 3000
+    with pytest.warns(fr.RecalWarning, match=r"training.*\(3000, .*screen=False"):
+        model = fr.fit(forecast, sold, adaptive=True, method=LOCAL, **options)
+    with pytest.warns(fr.RecalWarning, match=r"history.*\(3000, .*screen=False"):
+        model.predict(forecast[-1], history=(forecast, sold))
+
+
+def test_a_code_in_every_twelfth_observation_is_left_out_of_training_and_history():
+    forecast, sold = sales()
+    faulty, blank = (sold.where(sold.time.dt.dayofyear % 12 > 0, value) for value in (-999, np.nan))
+
+    def predict(observation):
+        model = fr.fit(forecast[:TRAINED], observation, adaptive=True, method=LOCAL)
+        return model.predict(forecast[TRAINED:], history=(forecast, observation))
+
+    with pytest.warns(fr.RecalWarning, match="Left out of the (training|history).*-999") as caught:
+        found = predict(faulty)
+    assert len(caught) == 2
+    xr.testing.assert_allclose(found, predict(blank))

@@ -56,7 +56,7 @@ def test_a_code_in_a_short_and_small_pooled_series_is_named():
     forecast, sold = (by_shop(level[..., None] * rng.lognormal(0, 0.1, (12, 10, n))) for n in (5, 1))
     sold = sold.isel(member=0)
     sold[4, 0] = 9999
-    with pytest.warns(fr.RecalWarning, match="absurd.*9999, shop='shop 0'"):
+    with pytest.warns(fr.RecalWarning, match="far from.*9999, shop='shop 0'"):
         model = fr.fit(forecast, sold, pool="shop")
     assert 0 < model.predict(forecast)[:, 0].min() < model.predict(forecast)[:, 0].max() < 20
 
@@ -76,15 +76,15 @@ def test_a_lazy_backtest_names_a_fault_when_it_is_computed(weather):
     forecast, observation = weather
     observation[50, 1] = 2000
     lazy = fr.backtest(forecast.chunk(station=1), observation, start="2020-06-01", refit_every="30D")
-    with pytest.warns(fr.RecalWarning, match="absurd.*2000.*valid at 2020-02-20") as caught:
+    with pytest.warns(fr.RecalWarning, match="far from.*2000.*station='S02', valid at 2020-02-20") as caught:
         lazy.compute()
     assert len(caught) == 1
 
 
-def test_a_small_code_in_the_history_counts_as_missing(weather, fitted):
+def test_a_code_in_the_history_counts_as_missing(weather, fitted):
     forecast, observation = weather
     model, blank = fitted(150, adaptive=True), observation.copy()
-    observation[197, 1], blank[197, 1] = -99, np.nan
+    observation[197, 1], blank[197, 1] = -999, np.nan
     with pytest.warns(fr.RecalWarning, match="Left out of the history.*-99"):
         found = model.predict(forecast[-1], history=(forecast, observation))
     xr.testing.assert_allclose(found, model.predict(forecast[-1], history=(forecast, blank)))
@@ -95,7 +95,7 @@ def test_a_code_among_new_members_counts_as_missing(weather, fitted):
     model, faulty, blank = fitted(), forecast[-1].copy(), forecast[-1].copy()
     assert model.summary().shared_weight.all()
     faulty[0, 0, 3], blank[0, 0, 3] = -999, np.nan
-    with pytest.warns(fr.RecalWarning, match="member is spelled like a code"):
+    with pytest.warns(fr.RecalWarning, match="member is far from all the others.*screen=False"):
         found = model.predict(faulty)
     np.testing.assert_allclose(np.sort(found), np.sort(model.predict(blank)))
 

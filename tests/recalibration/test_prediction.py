@@ -173,5 +173,5 @@ def test_likely_mistakes_in_the_forecast_are_pointed_out(weather, fitted):
     model = fitted()
     with pytest.warns(fr.RecalWarning, match="recalibrated already"):
         model.predict(model.predict(weather[0]))
-    with pytest.warns(fr.RecalWarning, match="holds -999"):
+    with pytest.warns(fr.RecalWarning, match="member is far from all the others"):
         model.predict(weather[0].where(weather[0].member > 0, -999))

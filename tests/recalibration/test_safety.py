@@ -75,6 +75,8 @@ def wildness(seed):
     assert model.summary().converged
     assert np.isfinite(members).all()
     low, high = min(forecast.min(), truth.min()), max(forecast.max(), truth.max())
+    if model.summary().cases == known.count():  # Large values that it believed are part of the record.
+        high = max(high, known.max())
     return float(max(members.max() - high, low - members.min()) / (high - low))
 
 
@@ -115,7 +117,7 @@ def test_an_absurd_observation_counts_as_missing_and_is_named(
 ):
     forecast, observation = weather
     observation[50, 1] = value
-    with pytest.warns(fr.RecalWarning, match=r"absurd.*station='S02', valid at 2020-02-20") as caught:
+    with pytest.warns(fr.RecalWarning, match=r"far from.*station='S02', valid at 2020-02-20") as caught:
         model = fr.fit(forecast, observation, method=method)
     assert len(caught) == 1
     xr.testing.assert_equal(model.predict(forecast), without_one_observation(method))
@@ -166,7 +168,7 @@ def test_a_stuck_sensor_is_named_and_left_out(weather):
 
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize(
-    ("rows", "value", "fault"), [(190, 2000, "absurd"), (slice(160, None), 7.25, "stuck")]
+    ("rows", "value", "fault"), [(190, 2000, "far from"), (slice(160, None), 7.25, "stuck")]
 )
 @pytest.mark.filterwarnings("ignore:The history is stale")
 def test_a_fault_in_the_history_counts_as_missing_and_is_named(weather, fitted, rows, value, fault, lazy):
@@ -186,9 +188,9 @@ def test_an_absurd_covariate_counts_as_missing_and_is_named():
     forecast, covariates = forecast.isel(lead_time=[8]), covariates[["temperature"]]
     when = (forecast.time[100] + forecast.lead_time[0]).values
     faulty, blank = (covariates.where(covariates.time != when, value) for value in (1e6, np.nan))
-    with pytest.warns(fr.RecalWarning, match=r"covariate 'temperature' is absurd.*1e\+06.*2024-04-10"):
+    with pytest.warns(fr.RecalWarning, match=r"covariate 'temperature' is far from.*1e\+06.*2024-04-10"):
         model = fr.fit(forecast, observation, covariates=faulty)
-    with pytest.warns(fr.RecalWarning, match=r"covariate is absurd.*2024-04-09"):
+    with pytest.warns(fr.RecalWarning, match=r"covariate is far from.*2024-04-09"):
         found = model.predict(forecast, covariates=faulty)
     with pytest.warns(fr.RecalWarning, match="covariate is missing"):
         expected = fr.fit(forecast, observation, covariates=blank).predict(forecast, covariates=blank)

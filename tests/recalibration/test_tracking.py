@@ -170,7 +170,7 @@ def positive():
 def test_a_code_among_the_historys_members_counts_as_missing(positive):
     forecast, truth, model = positive
     is_sound = (forecast.member > 0) | (forecast.time < forecast.time[-6])
-    with pytest.warns(fr.RecalWarning, match=r"a member is spelled like a code \(9999, "):
+    with pytest.warns(fr.RecalWarning, match=r"a member is far from all the rest \(9999, "):
         found = model.predict(forecast[-1], history=(forecast.where(is_sound, 9999), truth))
     xr.testing.assert_allclose(found, model.predict(forecast[-1], history=(forecast.where(is_sound), truth)))
 

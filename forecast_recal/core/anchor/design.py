@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from forecast_recal.core import masked
 from forecast_recal.core.anchor.families import Candidate, Plan, Prior
 from forecast_recal.core.compute import Array, floats
 from forecast_recal.core.features import terms
@@ -15,6 +16,7 @@ LOCATION, SCALE = 0, 1  # the two sides of the regression
 CONSTANT = 0  # the first term
 
 _CONSTANT_BELOW = 1e-6  # A term with a smaller standard deviation does not vary.
+_USUAL_DEVIATION = 1.5  # of errors with no long tail, in typical errors
 _KEPT_OUT = Prior(np.nan, np.nan)
 
 
@@ -28,13 +30,14 @@ class Design:
     usable: Array  # (group, side, term)
     family: Array  # (side, term): a number that those shrunk together share
     evidence: Array  # (side, term)
-    least_penalty: Array  # (side, term)
+    least_penalty: Array  # (group, side, term)
     prior_mean: Array  # (group, side, term)
     candidate: Array  # (term,): the value of its `Candidate`, or zero
     source: Array  # (term,)
 
     @classmethod
-    def of(cls, plan: Plan, features: Features) -> "Design":
+    def of(cls, plan: Plan, features: Features, error: Array) -> "Design":
+        """`error` is that of each case's ensemble mean, in typical errors."""
         families = plan.families
         owner = np.repeat(np.arange(len(families)), [len(family.terms) for family in families])
         values = terms.evaluate(plan.terms, features)
@@ -47,6 +50,10 @@ class Design:
         usable = (varies & available)[:, None] & ~np.isnan(evidence)
         kinds = np.array([each.candidate.value if each.candidate else 0 for each in families])
         sources = np.array([family.source for family in families])
+        # A covariate may explain rare errors that are far above the typical one, as a promotion's are.
+        is_shift_by_covariate = (kinds[owner] == Candidate.COVARIATE.value) & np.array([[True], [False]])
+        rare_errors = np.maximum(masked.deviation(error, features.cases.present) / _USUAL_DEVIATION, 1)
+        size = size * np.where(is_shift_by_covariate, rare_errors[:, None, None], 1)
         return cls(
             values=values,
             centre=centre,

@@ -65,7 +65,7 @@ class AnchorFit(NamedTuple):
 def fit(cases: Cases, ensembles: Ensembles, setup: Setup, plan: Plan) -> AnchorFit:
     """Fit the anchor of a plan. The folds share the units of the terms, and no choice."""
     features, outcomes = prepare(cases, ensembles, setup)
-    design = Design.of(plan, features)
+    design = Design.of(plan, features, (outcomes.value - ensembles.mean) / features.unit)
     folds = blocked_folds(cases.issue, cases.valid, cases.present)
     weight = _recency(cases, plan.memory_years)
     folded = _Validation(features, outcomes, design, folds, weight)

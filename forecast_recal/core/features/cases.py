@@ -72,6 +72,11 @@ class Setup:
         return self.sites * self.leads // self.series
 
     @property
+    def given_bounds(self) -> Bounds:
+        """The least and the greatest possible observation."""
+        return Bounds(self.bounds.lower + self.bound_margin, self.bounds.upper - self.bound_margin)
+
+    @property
     def covariate_count(self) -> int:
         return len(set(self.covariates))
 
@@ -143,6 +148,20 @@ def take_rows(values: Array, rows: Array) -> Array:
     wrapped = rows - rows // cases * cases  # NumPy vectorises this, and not the remainder.
     flat = wrapped + cases * np.arange(len(rows))[:, None]
     return np.asarray(np.take(values.reshape(groups * cases, *values.shape[2:]), flat, axis=0))
+
+
+def by_series(values: Array, count: int) -> Array:
+    """``(group, case, ...)``, in which a group's `count` series take turns, as ``(series, time, ...)``."""
+    groups, cases, *own = values.shape
+    split = values.reshape(groups, cases // count, count, *own)
+    return split.swapaxes(1, 2).reshape(groups * count, cases // count, *own)
+
+
+def by_case(values: Array, count: int) -> Array:
+    """The inverse of `by_series`."""
+    series, times, *own = values.shape
+    split = values.reshape(series // count, count, times, *own)
+    return split.swapaxes(1, 2).reshape(series // count, count * times, *own)
 
 
 def training_order(cases: Cases) -> Array:

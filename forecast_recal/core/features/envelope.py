@@ -8,14 +8,12 @@ import numpy as np
 from forecast_recal.core import masked
 from forecast_recal.core.compute import Array, floats
 from forecast_recal.core.features.cases import YEARS, Cases
-from forecast_recal.core.features.screening import spelled_like_a_code
 from forecast_recal.core.samples import mean_and_spread
 from forecast_recal.core.state import State, stored
 
 _LEVEL_WIDTHS = 2.0  # of the training's range, by which a mean may lie outside it,
 _LEVEL_WIDTHS_AFTER_A_YEAR = 0.5  # and once that has seen every season
 _NEARLY_A_YEAR, _YEAR_OF_CASES = 0.95, 300
-_CODE_SIZE = 1.5  # times the furthest that a mean may lie from zero
 _WIDER = 5.0  # times the widest spread of the training
 _NARROWER = 0.1  # times its narrowest
 _FEWEST_MEMBERS = 8  # Fewer may agree by chance.
@@ -30,7 +28,7 @@ class Oddity(IntFlag):
     NARROW = 4
     FEW_MEMBERS = 8
     COVARIATE = 16
-    CODE = 32
+    STRAY_MEMBER = 32
     REPLACED = 64  # The last guard took a lower rung.
 
 
@@ -60,12 +58,6 @@ class Envelope(State):
         record_range = np.stack([both.min(axis=1), both.max(axis=1)], axis=1)
         covariate_fence = np.full((len(both), cases.covariates.shape[2], 2), np.nan)
         return cls(mean_fence, spread_fence, usual_members, covariate_fence, record_range)
-
-    def codes(self, members: Array) -> Array:
-        """Which of ``members: (group, case, member)`` are codes for a missing value."""
-        found: Array = np.abs(members) > _CODE_SIZE * np.abs(self.mean_fence).max(axis=1)[:, None, None]
-        found[found] = spelled_like_a_code(members[found])
-        return found
 
     def absurd_covariates(self, covariates: Array) -> Array:
         """Which of ``covariates: (group, case, column)`` cannot be real."""

@@ -1,0 +1,120 @@
+"""Values that are far from all the rest of their series.
+
+Distances are in widths: the rest span a range, and a value lies outside it by so many times its width.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core.compute import Array
+
+OBSERVATION_GAP = 4.0
+INPUT_GAP = 12.0  # Forecasts and covariates may rightly hold what never happened.
+REPEATED = 0.25  # a factor on the gap, for a value that comes more often than any other
+_AMOUNT = 16.0  # and above a range that starts at zero, as those of rain and lumpy demand do,
+_LONE_AMOUNT = 2.0  # unless it is one value beyond many
+
+AMPLE_VALUES = 10  # different ones. Fewer show too little of the range.
+_FEWEST_REPEATS = 3
+_WORTH_A_LOOK = 0.25  # A series whose largest gap is a smaller share of its range has no far values.
+
+
+class _Split(NamedTuple):
+    """One series in order of time, cut at a gap."""
+
+    values: Array
+    is_far: Array
+    nearest: float  # of the far values
+    rest: Array  # the different values inside the gap
+    low: float  # with `high`, the range of those and of what is known to be possible
+    high: float
+
+
+def far_values(values: Array, possible: Array, gap: float) -> Array:
+    """Which of ``values: (series, time)`` are far. Those within ``possible: (series, 2)`` never are."""
+    ordered = np.sort(np.hstack([values, possible]), axis=1)
+    largest_gap = np.fmax.reduce(np.diff(ordered, axis=1), axis=1)
+    width = np.fmax.reduce(ordered, axis=1) - ordered[:, 0]
+    is_far = np.zeros(values.shape, bool)
+    for series in np.flatnonzero((largest_gap > _WORTH_A_LOOK * width) & ~np.isnan(possible[:, 0])):
+        rows = np.flatnonzero(~np.isnan(values[series]))
+        low, high = possible[series]
+        while (found := _beyond_first_gap(values[series, rows], low, high, gap)).any():
+            is_far[series, rows[found]] = True
+            rows = rows[~found]
+    return is_far
+
+
+def middle(values: Array) -> Array:
+    """``(series, 2)``: the median of each series' different values, as a range. So a code counts once."""
+    ordered = np.sort(values, axis=1)
+    ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]] = np.nan
+    ordered.sort(axis=1)
+    count = np.sum(~np.isnan(ordered), axis=1, keepdims=True)
+    lower, upper = (np.take_along_axis(ordered, place, axis=1) for place in ((count - 1) // 2, count // 2))
+    return np.repeat(np.where(np.abs(upper) < np.abs(lower), upper, lower), 2, axis=1)
+
+
+def of_few(span: Array, cases: Array) -> Array:
+    """What to take for the range ``span: (..., 2)`` of a few values: from zero, and wider for few `cases`."""
+    from_zero = np.clip(span, [-np.inf, 0], [0, np.inf])
+    return np.asarray(from_zero * AMPLE_VALUES / np.clip(cases, 1, AMPLE_VALUES)[..., None])
+
+
+def is_outside(values: Array, record: Array, gap: float) -> Array:
+    """Which of ``values: (..., value)`` lie `gap` widths outside the range ``record: (..., 2)``."""
+    low, high = record[..., :1], record[..., 1:]
+    below = np.where(high > low, gap * (high - low), np.inf)
+    above = np.where((low >= 0) & (low < high - low), _AMOUNT * below, below)  # It starts near zero.
+    return np.asarray((values < low - below) | (values > high + above))
+
+
+def _beyond_first_gap(values: Array, low: float, high: float, gap: float) -> Array:
+    """The range takes in the values one by one, nearest first, until one is too far outside it."""
+    different = np.unique(values)
+    different = different[np.argsort(np.maximum(low - different, different - high))]
+    lows = np.minimum.accumulate(np.append(low, different))[:-1]
+    highs = np.maximum.accumulate(np.append(high, different))[:-1]
+    outside = np.maximum(lows - different, different - highs)
+    is_minority = np.arange(len(different), 0, -1) <= max(len(different) / 2, 1)
+    for place in np.flatnonzero(is_minority & (outside > REPEATED * gap * (highs - lows))):
+        nearest = different[place]
+        is_far = values >= nearest if nearest > highs[place] else values <= nearest
+        split = _Split(values, is_far, nearest, different[:place], lows[place], highs[place])
+        if outside[place] > gap * _needed_width(split):
+            return np.asarray(is_far)
+    return np.zeros(len(values), bool)
+
+
+def _needed_width(split: _Split) -> float:
+    """The width of the rest, times the factors for how likely the far values are to be real."""
+    low, high, cases = split.low, split.high, np.count_nonzero(split.values[~split.is_far])
+    if split.nearest > 0 and not cases:
+        return np.inf
+    if len(split.rest) < AMPLE_VALUES:
+        low, high = of_few(np.array([low, high]), np.array(cases))
+    width = high - low
+    if low == 0 < split.nearest:
+        is_lone = split.is_far.sum() == 1 and cases >= AMPLE_VALUES
+        width *= _LONE_AMOUNT if is_lone else _AMOUNT
+    return float(width * (REPEATED if _is_repeated(split) else _occasions(split)))
+
+
+def _is_repeated(split: _Split) -> bool:
+    """Whether one far value comes again and again, among values that seldom repeat. A code does that."""
+    others = split.values[~split.is_far & (split.values != 0)]
+    most_often = np.unique(others, return_counts=True)[1].max(initial=0)
+    count = np.sum(split.values == split.nearest)
+    is_common = count >= _FEWEST_REPEATS and count > most_often
+    return bool(is_common and split.nearest != 0 and len(split.rest) >= AMPLE_VALUES)
+
+
+def _occasions(split: _Split) -> int:
+    """Far values bear each other out, if they differ and come at separate times, or last to the end."""
+    far = split.values[split.is_far]
+    if split.nearest == 0:  # a closed shop, or an empty shelf
+        return len(far)
+    different = len(np.unique(far))
+    episodes = int(np.sum(np.diff(split.is_far, prepend=False) & split.is_far))
+    return different if split.is_far[-1] else min(different, episodes)

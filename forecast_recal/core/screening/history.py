@@ -1,0 +1,179 @@
+"""Screening a history. Each case is judged when it becomes known, by the training and the cases before it."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core import masked
+from forecast_recal.core.compute import Array, compiled, floats
+from forecast_recal.core.features.cases import Setup, take_rows
+from forecast_recal.core.screening.far import OBSERVATION_GAP, REPEATED, is_outside
+from forecast_recal.core.state import State, stored
+
+_SHORT = 20  # A series with fewer cases has no limits of its own.
+_LASTING = 3  # far errors in a row are a new level
+_AGAINST_FORECAST = 3.0  # usual errors. A long run on a bound, so far from the forecast, is a new level.
+_BEYOND_BOUND = 0.1  # of the record's range: an observation that is less far beyond a bound counts as on it
+
+
+class Verdict(IntEnum):
+    """What becomes of a past case."""
+
+    COUNTS = 0
+    FAR = 1
+    STUCK = 2
+    NEW_LEVEL = 3  # It counts, and the errors before it no longer do.
+
+
+@dataclass(frozen=True)
+class ErrorLimits(State):
+    """How each series' errors behaved in training, on the latent scale. The last is a new series."""
+
+    usual_error: Array = stored("known_series")
+    usual_error_size: Array = stored("known_series")
+    absurd_error: Array = stored("known_series")  # An error further than this from the usual is far.
+    stuck_run: Array = stored("known_series")  # So many equal observations in a row are stuck.
+
+    @classmethod
+    def of(cls, past: "Past", stuck_run: Array, setup: Setup) -> "ErrorLimits":
+        """A short, still or new series gets the widest limits of its group. `stuck_run` is by group."""
+        error = past.observation - past.mean
+        usual, known = np.nan_to_num(masked.median(error)), ~np.isnan(error)
+        size = masked.mean(np.abs(error - usual[:, None]), known)
+        far = _far_error(past, usual, setup) if setup.screen else np.full_like(size, np.inf)
+        has_limits = (known.sum(axis=1) >= _SHORT) & (size > 0)
+        usual, size, far, has_limits = (
+            each.reshape(stuck_run.shape) for each in (usual, size, far, has_limits)
+        )
+
+        def limits(own: Array, room: Array | float = 0.0) -> Array:
+            widest = np.nan_to_num(masked.extremes(own + room, has_limits)[:, 1:], nan=np.inf)
+            return np.hstack([np.where(has_limits, own, np.fmax(own, widest)), widest])
+
+        return cls(
+            np.pad(usual, ((0, 0), (0, 1))), limits(size), limits(far, np.abs(usual)), limits(stuck_run)
+        )
+
+    def of_trained_series(self) -> "ErrorLimits":
+        """As ``(series,)``, for all groups' series in turn."""
+        return ErrorLimits(*(table[:, :-1].ravel() for table in self.to_arrays().values()))
+
+
+class Past(NamedTuple):
+    """Past cases, as ``(series, case)``, on the latent scale."""
+
+    mean: Array  # of the ensemble
+    observation: Array
+    issue: Array
+    known: Array  # when the observation became known
+
+    @property
+    def usable(self) -> Array:
+        """When each can be used: it is never known to its own issue, even at a lead of zero."""
+        return np.asarray(np.maximum(self.known, np.nextafter(self.issue, np.inf)))
+
+
+class Judged(NamedTuple):
+    """What `judge` makes of a past, ``(series, case)``."""
+
+    verdict: Array
+    counts_from: Array  # infinite for a case that never counts
+    counts_until: Array  # when its run became known to be stuck; else infinite
+
+
+def beyond_bounds(observation: Array, record: Array, setup: Setup) -> Array:
+    """Which of ``observation: (series, case)`` cannot be, given the range ``record: (series, 2)``."""
+    slack = _BEYOND_BOUND * np.diff(record, axis=1)
+    is_beyond = (observation < setup.bounds.lower - slack) | (observation > setup.bounds.upper + slack)
+    return np.asarray(is_beyond & setup.screen)
+
+
+def unseen(observation: Array, record: Array) -> Array:
+    """Likewise, those that are so far outside the record that they are a code if they come twice."""
+    return is_outside(observation, record, REPEATED * OBSERVATION_GAP)
+
+
+def judge(past: Past, limits: ErrorLimits, setup: Setup, is_unseen: Array) -> Judged:
+    """`limits` has one entry for each series. `is_unseen` comes from `unseen`."""
+    known = np.where(np.isnan(past.observation + past.mean + past.known), np.inf, past.usable)
+    order = np.argsort(known, axis=1, kind="stable")
+    observation, mean, in_order = (take_rows(each, order) for each in (past.observation, past.mean, known))
+    edges = setup.bounds.to_latent(np.array([setup.given_bounds.lower, setup.given_bounds.upper]))
+    columns = np.stack(
+        [observation, mean, in_order, np.isin(observation, edges), take_rows(is_unseen, order)]
+    )
+    verdict, until = _judge(floats(columns), floats(np.stack(list(limits.to_arrays().values()), axis=1)))
+
+    verdict, until = (take_rows(each, np.argsort(order, axis=1)) for each in (verdict, until))
+    return Judged(verdict, np.where(verdict == Verdict.FAR, np.inf, known), until)
+
+
+def _far_error(past: Past, usual: Array, setup: Setup) -> Array:
+    """The error of an observation that would have been far in the training."""
+    bounds = setup.bounds
+    values = np.hstack([past.observation, past.mean + usual[:, None]])
+    ends = bounds.from_latent(masked.extremes(values, ~np.isnan(values)))
+    fence = bounds.to_latent(ends + OBSERVATION_GAP * np.diff(ends, axis=1) * [-1, 1])
+    return np.asarray(np.abs(fence - masked.median(past.observation)[:, None]).max(axis=1))
+
+
+@compiled
+def _judge(columns: Array, limits: Array) -> tuple[Array, Array]:
+    """The cases are in the order in which they became known."""
+    verdict, until = np.zeros(columns.shape[1:], np.int8), np.full(columns.shape[1:], np.inf)
+    for s in range(len(limits)):
+        count = np.sum(columns[2, s] < np.inf)
+        observation, mean, known = columns[0, s, :count], columns[1, s, :count], columns[2, s, :count]
+        on_bound, usual, size = columns[3, s, :count] > 0, limits[s, 0], limits[s, 1]
+        _find_far(observation, mean, on_bound, columns[4, s] > 0, usual, limits[s, 2], verdict[s])
+
+        resting = 0  # cases in a row on a bound, far from the forecast
+        run, first, last = 0, 0, 0  # of equal observations, among those that count
+        for case in range(count):
+            if verdict[s, case] == Verdict.FAR:
+                continue
+            if run and observation[case] == observation[last]:
+                run += 1
+            else:
+                run, first = 1, case
+            last = case
+            is_against = abs(observation[case] - mean[case] - usual) > _AGAINST_FORECAST * size
+            resting = resting + 1 if on_bound[case] and is_against else 0
+            if resting == np.ceil(limits[s, 3]):
+                verdict[s, case] = Verdict.NEW_LEVEL
+            elif run >= limits[s, 3] and not on_bound[case]:
+                verdict[s, case] = Verdict.STUCK
+                for earlier in range(first if until[s, first] == np.inf else case, case + 1):
+                    until[s, earlier] = known[case]
+    return verdict, until
+
+
+@compiled
+def _find_far(
+    observation: Array, mean: Array, on_bound: Array, is_unseen: Array, usual: float, far: float, out: Array
+) -> None:
+    """A far error is left out, unless it lasts. Zero joins `on_bound`, until a value below it counts."""
+    level, streak, side, is_signed, suspect = usual, 0, 0.0, False, np.nan
+    for case in range(len(observation)):
+        value, error = observation[case], observation[case] - mean[case]
+        on_bound[case] |= value == 0 and not is_signed
+        limit = max(far, abs(level - usual) / 2)
+        is_odd = min(abs(error - level), abs(error - usual)) > (REPEATED if is_unseen[case] else 1) * limit
+        is_code = is_odd and value == suspect and not on_bound[case]
+        suspect = value if is_odd else suspect
+        if is_code:
+            out[case] = Verdict.FAR
+        elif abs(error - level) <= limit:
+            streak = 0
+        else:
+            streak = streak + 1 if np.sign(error - level) == side else 1
+            side = np.sign(error - level)
+            start = case + 1 - streak
+            forecast_is_code = start > 0 and mean[start - 1] != mean[start] == mean[case]
+            if streak >= _LASTING and not forecast_is_code:
+                out[case], level, streak = Verdict.NEW_LEVEL, error, 0
+            elif abs(error - usual) > far:
+                out[case] = Verdict.FAR
+        is_signed |= value < 0 and out[case] != Verdict.FAR
