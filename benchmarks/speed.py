@@ -22,7 +22,7 @@ from harness import ensemble, peak, race
 from scipy import stats
 
 import forecast_recal as fr
-from forecast_recal.core.compute import threads
+from forecast_recal.core.numerics.threads import threads
 
 FITS = {"`shared=False`": fr.Anchored(shared=False), "default": "anchored"}
 HEADER = "| Work | Peer | Ours | Peer's | Ratio |\n|---|---|---|---|---|"

@@ -13,12 +13,12 @@ import forecast_recal as fr
 
 THRESHOLDS = [0.1, 1.0, 5.0]  # mm
 
-forecast, gauge = fr.simulate.rain()
+forecast, threshold = fr.simulate.rain()
 new = forecast.isel(time=slice(1001, None))
-model = fr.fit(forecast.isel(time=slice(1000)), gauge, bounds=(0, None))
+model = fr.fit(forecast.isel(time=slice(1000)), threshold, bounds=(0, None))
 
 chance = model.distribution(new).exceedance(THRESHOLDS, inclusive=True)
-observed = fr.pair(new, gauge)  # on the forecast's cases, as both libraries need it
+observed = fr.pair(new, threshold)  # on the forecast's cases, as both libraries need it
 happened = (observed >= chance.threshold).where(observed.notnull())
 one_chance, one_event = (each.sel(threshold=1.0, drop=True) for each in (chance, happened))
 

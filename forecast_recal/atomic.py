@@ -32,7 +32,7 @@ def check_target(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def sources_of(*inputs: object) -> tuple[str, ...]:
+def input_files(*inputs: object) -> tuple[str, ...]:
     """The files that labelled arrays, or their coordinates, were read from. Other objects have none."""
     found: list[str] = []
     for data in inputs:

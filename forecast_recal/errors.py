@@ -71,13 +71,13 @@ def warn(*phrases: Phrase) -> None:
     warnings.warn(RecalWarning(*phrases), stacklevel=level)
 
 
-class Alarm:
+class WarnOnce:
     """Warns the first time that it rings. Lazy work meets a problem in many blocks, long after the call."""
 
     def __init__(self) -> None:
         self._first: dict[str, object] = {}
 
-    def ring(self, *phrases: Phrase) -> None:
+    def warn(self, *phrases: Phrase) -> None:
         ticket = object()
         if self._first.setdefault("ticket", ticket) is ticket:  # One atomic step, and it pickles.
             warn(*phrases)

@@ -10,9 +10,9 @@ from click.testing import CliRunner
 from dask.callbacks import Callback
 
 import forecast_recal as fr
-from forecast_recal.cases import chunking
 from forecast_recal.cli import main
-from forecast_recal.recalibration import storage
+from forecast_recal.execution import chunking
+from forecast_recal.recalibration.storage import file as storage_file
 
 CHUNKS = {"time": 120, "station": 1, "member": 6}
 
@@ -123,7 +123,7 @@ def model(options, origin, scheduler, fitted, fitted_lazily, model_file, monkeyp
     if origin == "fitted lazily":
         return fitted_lazily(scheduler, **options)
     if origin == "loaded lazily":
-        monkeypatch.setattr(storage, "_LAZY_BYTES", 0)
+        monkeypatch.setattr(storage_file, "_LAZY_BYTES", 0)
     return fr.load(model_file(**options))
 
 
@@ -178,7 +178,7 @@ def test_no_task_carries_the_whole_model(weather, fitted):
 def test_blocks_are_written_before_the_rest_is_read(tmp_path, monkeypatch, on_disk):
     forecast, observation = fr.simulate.temperature(times=60, leads=8, stations=8, members=11)
     fr.fit(forecast, observation, method="emos").save(tmp_path / "model.nc")
-    monkeypatch.setattr(storage, "_LAZY_BYTES", 0 if on_disk else 2**30)
+    monkeypatch.setattr(storage_file, "_LAZY_BYTES", 0 if on_disk else 2**30)
     monkeypatch.setattr(chunking, "BLOCK_BYTES", 20_000)  # Each block that is read feeds two tasks.
     fr.write(forecast, tmp_path / "forecast.nc")
     held = []

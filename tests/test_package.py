@@ -2,6 +2,7 @@ import ast
 import os
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,8 @@ import forecast_recal as fr
 
 PACKAGE = Path(fr.__file__).parent
 BASE = ["errors", "limits", "atomic"]
-LAYERS = [BASE, ["core"], ["cases"], ["recalibration"], ["verification"], ["io"], ["report"], ["simulate"]]
-LAYERS.append(["cli", "accessor", "__init__", "__main__"])
+LAYERS = [BASE, ["core"], ["execution"], ["labelled"], ["recalibration"], ["verification"], ["io"]]
+LAYERS += [["report"], ["simulate"], ["cli", "accessor", "__init__", "__main__"]]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 
 
@@ -40,6 +41,18 @@ def test_imports_point_down_and_core_needs_no_labels():
             if upward or (layer == "core" and top in ("xarray", "pandas", "dask")):
                 wrong.append(f"{path.relative_to(PACKAGE)} imports {name}")
     assert wrong == []
+
+
+def test_no_import_runs_in_a_circle_between_files_or_between_folders():
+    files = [path.relative_to(PACKAGE).with_suffix("").parts for path in PACKAGE.rglob("*.py")]
+    order = TopologicalSorter()
+    for file in files:
+        for name in imports(PACKAGE.joinpath(*file).with_suffix(".py")):
+            target = tuple(name.split(".")[1:]) if name.startswith("forecast_recal.") else ()
+            apart = [k for k, (a, b) in enumerate(zip(file, target, strict=False)) if a != b]
+            if apart:  # The two files or folders that lie side by side
+                order.add(file[: apart[0] + 1], target[: apart[0] + 1])
+    assert len(list(order.static_order())) > len(files) / 2  # A circle raises an error that names it.
 
 
 def test_the_public_names_are_the_documented_ones():
@@ -75,7 +88,7 @@ for options in ({"adaptive": True}, {"method": "ckme"}):
 
 LAZY_WORK = """
 import threading, time, dask, numpy as np, xarray as xr
-from forecast_recal.cases.groups import map_cases
+from forecast_recal.execution.groups import map_cases
 
 running, most = set(), []
 

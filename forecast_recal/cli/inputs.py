@@ -12,15 +12,15 @@ import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal.atomic import check_target
-from forecast_recal.cases.chunking import block_sizes
-from forecast_recal.cases.periods import issued_since
-from forecast_recal.cases.spans import shifted
-from forecast_recal.cases.variables import pick
 from forecast_recal.cli.messages import printable
 from forecast_recal.cli.options import Command, gathered, numbers
-from forecast_recal.io import reading, sources, writing
-from forecast_recal.io.joining import whole_dims
-from forecast_recal.io.spelling import Where
+from forecast_recal.execution.chunking import block_sizes
+from forecast_recal.io import paths, reading, writing
+from forecast_recal.io.joining.by_label import whole_dims
+from forecast_recal.io.options import Where
+from forecast_recal.labelled.pairing.selection import issued_since
+from forecast_recal.labelled.time.durations import shifted
+from forecast_recal.labelled.variables import pick
 
 Preparer = Callable[[xr.DataArray], xr.DataArray]
 
@@ -94,13 +94,13 @@ class Inputs:
 
     def observation(self, path: str) -> xr.DataArray:
         """The observations, moved by ``--observation-shift``."""
-        spelling: dict[str, Any] = self._spelling | {"encoding": self.observation_encoding or self.encoding}
-        data = reading.open_observation(path, self.observation_var, where=self.observation_where, **spelling)
+        options: dict[str, Any] = self._spelling | {"encoding": self.observation_encoding or self.encoding}
+        data = reading.open_observation(path, self.observation_var, where=self.observation_where, **options)
         return data if self.observation_shift is None else shifted(data, self.observation_shift, self.dims)
 
     def _where_for(self, path: str) -> Where:
         """A raw GRIB file is often scored beside a result in NetCDF, which has nothing to choose among."""
-        if self.where is None or sources.format_of(sources.expand(path)[0]) not in ("NetCDF", "Zarr"):
+        if self.where is None or paths.format_of(paths.expand(path)[0]) not in ("NetCDF", "Zarr"):
             return self.where
         click.echo(
             f"Note: --where does not apply to {printable(path)}, which is no table or GRIB file.", err=True
@@ -180,8 +180,8 @@ def check_output(output: str | None, *inputs: str | None, data: bool = True, lay
     With `data`, it must also be in a format of `write`.
     """
     if output is not None:
-        paths = [path for each in inputs if each for path in _named_sources(each).values() or [each]]
-        sources.refuse_overwrite(output, *paths)
+        files = [path for each in inputs if each for path in _named_sources(each).values() or [each]]
+        paths.refuse_overwrite(output, *files)
         if data:
             writing.check_output(output, layout)
         else:

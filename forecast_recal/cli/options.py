@@ -10,7 +10,7 @@ from typing import Any, cast
 import click
 
 from forecast_recal.errors import InputError
-from forecast_recal.io import sources
+from forecast_recal.io import paths
 
 Command = Callable[..., Any]
 
@@ -81,7 +81,7 @@ def _local(workers: int | None) -> Iterator[None]:
         return
     import dask
 
-    from forecast_recal.core.compute import threads
+    from forecast_recal.core.numerics.threads import threads
 
     with dask.config.set(num_workers=workers), threads(workers):
         yield
@@ -89,7 +89,7 @@ def _local(workers: int | None) -> Iterator[None]:
 
 @contextmanager
 def _cluster(address: str) -> Iterator[None]:
-    distributed = sources.require("distributed", "--scheduler")
+    distributed = paths.require("distributed", "--scheduler")
     try:
         client = distributed.Client(address)
     except (OSError, ValueError) as error:

@@ -7,11 +7,12 @@ from typing import Any
 import click
 import xarray as xr
 
-from forecast_recal.cases import spans, steps
-from forecast_recal.cases.preparation import Preparation
-from forecast_recal.cases.roles import Dims
 from forecast_recal.cli.inputs import Preparer
 from forecast_recal.cli.options import gathered
+from forecast_recal.labelled.prepare import steps
+from forecast_recal.labelled.prepare.preparation import Preparation
+from forecast_recal.labelled.roles import Dims
+from forecast_recal.labelled.time import durations
 
 _OPTIONS = [
     click.option("--at-sites", is_flag=True, help="Interpolate a grid to the observations' places."),
@@ -39,7 +40,7 @@ class Steps:
         method = None
         if self.at_sites or self.nearest:
             method = "nearest" if self.nearest else "linear"
-        reset = None if self.reset_every is None else spans.fixed(self.reset_every, "reset_every")
+        reset = None if self.reset_every is None else durations.fixed(self.reset_every, "reset_every")
         return Preparation(method, self.convert_units, self.deaccumulate or reset is not None, reset)
 
     def toward(self, observed: xr.DataArray, dims: Dims) -> Preparer:

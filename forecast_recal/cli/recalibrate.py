@@ -8,9 +8,6 @@ import click
 import xarray as xr
 
 import forecast_recal as fr
-from forecast_recal.cases.chunking import block_sizes
-from forecast_recal.cases.periods import known_by
-from forecast_recal.cases.roles import find_roles, names
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.messages import printable
 from forecast_recal.cli.notes import check_lazy_scales, note_unmatched
@@ -23,9 +20,12 @@ from forecast_recal.cli.options import (
     together,
 )
 from forecast_recal.cli.preparing import Steps, preparation_options
-from forecast_recal.io.joining import whole_dims
-from forecast_recal.io.layouts import LAYOUTS
-from forecast_recal.io.sources import format_by_suffix
+from forecast_recal.execution.chunking import block_sizes
+from forecast_recal.io.joining.by_label import whole_dims
+from forecast_recal.io.paths import format_by_suffix
+from forecast_recal.io.tables.output.layouts import LAYOUTS
+from forecast_recal.labelled.pairing.selection import known_by
+from forecast_recal.labelled.roles import find_roles, names
 
 _DISTRIBUTION_CASES = 50_000  # in memory at once
 

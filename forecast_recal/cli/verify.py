@@ -7,15 +7,15 @@ import click
 import xarray as xr
 
 import forecast_recal as fr
-from forecast_recal.cases import progress
-from forecast_recal.cases.roles import dimension_of, ensemble, group_dims, resolve
-from forecast_recal.cases.variables import pick
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.messages import printable
 from forecast_recal.cli.notes import check_lazy_scales, note_unmatched, note_unshared
 from forecast_recal.cli.options import command_line, compute_options, threshold_options
 from forecast_recal.cli.preparing import Steps, preparation_options
 from forecast_recal.errors import InputError
+from forecast_recal.execution import progress
+from forecast_recal.labelled.roles import dimension_of, ensemble, group_dims, resolve
+from forecast_recal.labelled.variables import pick
 
 _FORECASTS = click.argument("forecasts", nargs=-1, required=True, metavar="FORECAST...")
 _REFERENCE = click.option(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics.arrays import Array
 
 
 class Slot(NamedTuple):
@@ -26,14 +26,14 @@ class State:
     """The base of a stage's arrays for a block of groups. Each field is `stored`, or another `State`."""
 
     @classmethod
-    def layout(cls) -> dict[str, Slot]:
+    def slots(cls) -> dict[str, Slot]:
         """Every array, those of inner states too."""
         slots = {}
         for each in fields(cls):
             if each.metadata:
                 slots[each.name] = each.metadata["slot"]
             else:
-                slots |= cast(type[State], each.type).layout()
+                slots |= cast(type[State], each.type).slots()
         return slots
 
     @classmethod

@@ -6,8 +6,8 @@ error, so a gain that could be chance moves the forecast little.
 
 import numpy as np
 
-from forecast_recal.core.compute import Array
-from forecast_recal.core.folds import Clock
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.folds import TimeOrder
 
 TRIED = (0.0, 0.5, 1.0)  # the shares whose losses `share` needs
 
@@ -18,18 +18,18 @@ _SHORT_RECORD = 220.0
 _STEPS = 20  # Shares are rounded to 5%. So a hopeless rung is left out, and a sure one counts in full.
 
 
-def share(losses: Array, weight: Array, clock: Clock) -> Array:
+def share(losses: Array, weight: Array, time_order: TimeOrder) -> Array:
     """``(group,)``, from the held-out ``losses: (share, group, case)`` at the shares that were `TRIED`.
 
     The gain of a share s is taken as the parabola g(s) = a·s − c·s²/2, whose best share is a / c. If the
     gain at s = 1 has the standard error e, that of the best share is about e / c.
     """
-    gains = clock.sums((losses[0] - losses[1:]).transpose(1, 0, 2), weight, weight)
+    gains = time_order.sums((losses[0] - losses[1:]).transpose(1, 0, 2), weight, weight)
     half, whole = gains.total.T
     slope = np.maximum(np.maximum(4 * half - whole, whole), 1e-300)  # A gain that speeds up counts as steady.
     curvature = np.maximum(8 * half - 4 * whole, 0)
     independent_cases = (weight > 0).sum(axis=1) / gains.inflation[:, 1]
-    independent_times = np.minimum(independent_cases, clock.step.max(axis=1) + 1)
+    independent_times = np.minimum(independent_cases, time_order.step.max(axis=1) + 1)
     variance = gains.variance[:, 1] * (1 + _SHORT_RECORD / independent_times)
     # Where the gain still rises at s = 1, the loss bends further on, and the parabola misses that.
     doubt = variance / _PRIOR_VARIANCE / np.maximum(curvature, slope)

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from forecast_recal.core import scores, trust
-from forecast_recal.core.compute import Array
-from forecast_recal.core.features.cases import Cases, Setup
-from forecast_recal.core.folds import Clock
-from forecast_recal.core.samples import even_rows, midpoint_levels
+from forecast_recal.core import trust
+from forecast_recal.core.cases import Cases
+from forecast_recal.core.numerics import scores
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.folds import TimeOrder
+from forecast_recal.core.numerics.samples import even_rows, midpoint_levels
+from forecast_recal.core.setup import Setup
 
 LEVELS = midpoint_levels(20)  # at which held-out forecasts are worked out
 MOST_SCORED = 20_000  # cases of one group
@@ -28,4 +30,4 @@ def crps(latent: Array, cases: Cases, setup: Setup) -> Array:
 def share(below: Array, rung: Array, weight: Array, cases: Cases, setup: Setup) -> Array:
     """``(group,)``: how far to go from the held-out quantiles `below` to those of a `rung`."""
     losses = [crps(trust.toward(below, rung, tried), cases, setup) for tried in trust.TRIED]
-    return trust.share(np.array(losses), weight, Clock.of(cases.issue, cases.present))
+    return trust.share(np.array(losses), weight, TimeOrder.of(cases.issue, cases.present))

@@ -9,19 +9,20 @@ from typing import TypeAlias
 import pandas as pd
 import xarray as xr
 
-from forecast_recal.cases import cell_bounds, labels, times
-from forecast_recal.cases.roles import Dims, find_roles, unexplained_dims
 from forecast_recal.errors import InputError
-from forecast_recal.io.arrays import open_arrays, set_aside_metadata
-from forecast_recal.io.columns import variable_argument
-from forecast_recal.io.grib import open_grib
-from forecast_recal.io.joining import join
-from forecast_recal.io.missing_codes import Codes, check_codes, without_codes
-from forecast_recal.io.pieces import FILE_ATTRS, Piece, shared_file_attrs
-from forecast_recal.io.sources import TABLES, Paths, expand, format_of
-from forecast_recal.io.spelling import Spelling, Where
-from forecast_recal.io.table_files import Table, from_frame
-from forecast_recal.io.tables import open_table, read_table
+from forecast_recal.io.arrays.grib import open_grib
+from forecast_recal.io.arrays.netcdf_zarr import open_arrays, set_aside_metadata
+from forecast_recal.io.joining.by_label import join
+from forecast_recal.io.joining.pieces import Piece, shared_file_attrs
+from forecast_recal.io.options import Codes, ReadOptions, Where, check_codes, without_codes
+from forecast_recal.io.paths import TABLES, Paths, expand, format_of
+from forecast_recal.io.tables.columns import variable_argument
+from forecast_recal.io.tables.reading import open_table, read_table
+from forecast_recal.io.tables.table import Table, from_frame
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.attributes import FILE_ATTRS
+from forecast_recal.labelled.roles import Dims, find_roles, unexplained_dims
+from forecast_recal.labelled.time import cell_bounds, times
 
 Sources: TypeAlias = Paths | pd.DataFrame | pd.Series
 Source = Path | Table
@@ -70,9 +71,9 @@ def open_forecast(
         ...     dict(open_forecast(folder).sizes)
         {'issue_time': 1, 'lead': 1, 'member': 2}
     """
-    spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where, issue_time)
+    options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where, issue_time)
     codes = check_codes(na_values)
-    data = _open(_sources(paths), "forecast", variable, spelling, codes)
+    data = _open(_sources(paths), "forecast", variable, options, codes)
     roles = find_roles(data, dims)
     if roles.member is None and not unexplained_dims(data, roles):
         return data.expand_dims(member=[0], axis=-1)
@@ -102,9 +103,9 @@ def open_observation(
         >>> load.item(), load.attrs["units"]
         (1510.5, 'MW')
     """
-    spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where)
+    options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where)
     codes = check_codes(na_values)
-    return _open(_sources(paths), "observation", variable, spelling, codes)
+    return _open(_sources(paths), "observation", variable, options, codes)
 
 
 def open_covariates(
@@ -130,11 +131,11 @@ def open_covariates(
         ...     open_covariates(folder)["holiday"].values.tolist()
         ['New Year', '']
     """
-    spelling = Spelling(dims, lead_units, date_format, decimal, timezone, encoding, where)
+    options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where)
     codes = check_codes(na_values)
     with ExitStack() as opened:
-        pieces = _pieces(_sources(paths), "covariates", None, spelling, opened)
-        arrays = [without_codes(_joined(own, spelling), codes) for own in pieces.values()]
+        pieces = _pieces(_sources(paths), "covariates", None, options, opened)
+        arrays = [without_codes(_joined(own, options), codes) for own in pieces.values()]
     if not arrays:
         raise InputError(f"Found no covariates in {_name(_sources(paths)[0])}, only times and identifiers.")
     result = xr.Dataset()
@@ -165,13 +166,13 @@ def _name(source: Source) -> Path:
 
 
 def _open(
-    files: list[Source], side: str, variable: str | None, spelling: Spelling, codes: list[float]
+    files: list[Source], side: str, variable: str | None, options: ReadOptions, codes: list[float]
 ) -> xr.DataArray:
     with ExitStack() as opened:
-        pieces = _pieces(files, side, variable, spelling, opened)
+        pieces = _pieces(files, side, variable, options, opened)
         from_table = isinstance(files[0], Table) or format_of(files[0]) in TABLES
-        name = _choose(pieces, side, None if from_table else variable, spelling.dims, _name(files[0]))
-        data = without_codes(_joined(pieces[name], spelling), codes)
+        name = _choose(pieces, side, None if from_table else variable, options.dims, _name(files[0]))
+        data = without_codes(_joined(pieces[name], options), codes)
     file_attrs = shared_file_attrs(pieces[name])
     sources = tuple(str(path.resolve()) for path in files if isinstance(path, Path))
     for labelled in (data, *data.coords.variables.values()):  # Results keep their forecast's coordinates.
@@ -181,32 +182,32 @@ def _open(
 
 
 def _pieces(
-    files: list[Source], side: str, variable: str | None, spelling: Spelling, opened: ExitStack
+    files: list[Source], side: str, variable: str | None, options: ReadOptions, opened: ExitStack
 ) -> dict[Hashable, list[Piece]]:
     pieces: dict[Hashable, list[Piece]] = {}
     for path in files:
-        for dataset in _datasets(path, side, variable, spelling, opened):
+        for dataset in _datasets(path, side, variable, options, opened):
             for name, data in dataset.items():
                 pieces.setdefault(name, []).append(Piece(data, _name(path), dataset.attrs))
-    if not pieces and spelling.where:
+    if not pieces and options.where:
         others = " or the other files" if len(files) > 1 else ""
-        raise InputError(f"Nothing in {_name(files[0])}{others} has {dict(spelling.where)}.")
+        raise InputError(f"Nothing in {_name(files[0])}{others} has {dict(options.where)}.")
     return pieces
 
 
 def _datasets(
-    path: Source, side: str, variable: str | None, spelling: Spelling, opened: ExitStack
+    path: Source, side: str, variable: str | None, options: ReadOptions, opened: ExitStack
 ) -> list[xr.Dataset]:
     if isinstance(path, Table):
-        return [read_table(path, side, variable, spelling)]
+        return [read_table(path, side, variable, options)]
     kind = format_of(path)
     if kind in TABLES:
-        return [read_table(open_table(path, kind, side, spelling), side, variable, spelling)]
-    if spelling.issue_time is not None:
+        return [read_table(open_table(path, kind, side, options), side, variable, options)]
+    if options.issue_time is not None:
         raise InputError(f"An issue time can be given only for a table, and {path} is {kind}.")
     if kind == "GRIB":
-        return open_grib(path, variable, spelling.where or {})
-    if spelling.where:
+        return open_grib(path, variable, options.where or {})
+    if options.where:
         raise InputError(
             f"where chooses in tables and GRIB files, and {path} is {kind}. Open it and use .sel."
         )
@@ -214,14 +215,14 @@ def _datasets(
     return [set_aside_metadata(dataset, keep_text=side == "covariates")]
 
 
-def _joined(pieces: list[Piece], spelling: Spelling) -> xr.DataArray:
-    laid_out = [replace(piece, data=_on_issue_time_and_lead(piece.data, spelling)) for piece in pieces]
-    return join(laid_out, spelling.dims)
+def _joined(pieces: list[Piece], options: ReadOptions) -> xr.DataArray:
+    laid_out = [replace(piece, data=_on_issue_time_and_lead(piece.data, options)) for piece in pieces]
+    return join(laid_out, options.dims)
 
 
-def _on_issue_time_and_lead(data: xr.DataArray, spelling: Spelling) -> xr.DataArray:
+def _on_issue_time_and_lead(data: xr.DataArray, options: ReadOptions) -> xr.DataArray:
     """Make leads timedeltas, and index a run that is laid out by valid time by its leads."""
-    roles = find_roles(data, spelling.dims)
+    roles = find_roles(data, options.dims)
     lead = roles.lead
     one_run = roles.time is not None and data[roles.time].ndim == 0
     by_valid_time = roles.valid in data.dims and data[roles.valid].dtype.kind == "M"
@@ -233,8 +234,8 @@ def _on_issue_time_and_lead(data: xr.DataArray, spelling: Spelling) -> xr.DataAr
         return data
     for name in (lead, *cell_bounds.vertices(data, lead)):
         coordinate = data[name].variable.to_base_variable().copy()
-        if spelling.lead_units and coordinate.dtype.kind != "m" and not coordinate.attrs.get("units"):
-            coordinate.attrs["units"] = spelling.lead_units
+        if options.lead_units and coordinate.dtype.kind != "m" and not coordinate.attrs.get("units"):
+            coordinate.attrs["units"] = options.lead_units
         data = data.assign_coords({name: times.as_durations(xr.DataArray(coordinate, name=name))})
     along = [name for name in (roles.time, lead) if name is not None and data[name].ndim]
     if len(along) == 1 and data[along[0]].ndim == 1 and along[0] not in data.dims:

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import xarray as xr
 
-from forecast_recal.atomic import atomic_path, check_target, refuse_inputs, sources_of
-from forecast_recal.cases.chunking import block_sizes
-from forecast_recal.cases.progress import WRITING, store
-from forecast_recal.cases.roles import Dims
+from forecast_recal.atomic import atomic_path, check_target, input_files, refuse_inputs
 from forecast_recal.errors import InputError
-from forecast_recal.io.conventions import WRITTEN, as_cf, as_dataset
-from forecast_recal.io.layouts import Layout, check_layout
-from forecast_recal.io.sources import PathLike, format_by_suffix, require
-from forecast_recal.io.table_writing import write_csv, write_json, write_parquet
-from forecast_recal.io.zarr_stores import finished_on_failure, refuse_foreign_contents
+from forecast_recal.execution.chunking import block_sizes
+from forecast_recal.execution.progress import WRITING, store
+from forecast_recal.io.arrays.conventions import WRITTEN, as_cf, as_dataset
+from forecast_recal.io.arrays.zarr_stores import finished_on_failure, refuse_foreign_contents
+from forecast_recal.io.paths import PathLike, format_by_suffix, require
+from forecast_recal.io.tables.output.files import write_csv, write_json, write_parquet
+from forecast_recal.io.tables.output.layouts import Layout, check_layout
+from forecast_recal.labelled.roles import Dims
 
 _STORED_BYTES = 4 * 2**20  # in a chunk of a NetCDF file
 _NEEDS = {"Zarr": "zarr", "Parquet": "pyarrow"}
@@ -61,7 +61,7 @@ def write(
             "A Model has .save(path), and a Distribution has .quantile(levels) and .sample(size)."
         )
     kind = check_output(path, layout)
-    refuse_inputs(path, sources_of(data))
+    refuse_inputs(path, input_files(data))
     dataset = as_dataset(data, dims)
     if kind in ("NetCDF", "Zarr"):
         dataset = as_cf(dataset, dims, history)

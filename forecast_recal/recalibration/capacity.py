@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels
-from forecast_recal.cases.pairing import lay_out
-from forecast_recal.cases.validation import check_units, check_values, is_negative, refuse
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.recalibration.frame import Frame
-from forecast_recal.recalibration.part import Part
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.checks import check_units, check_values, is_negative, refuse
+from forecast_recal.labelled.pairing.pairs import lay_out
+from forecast_recal.recalibration.forecast import CheckedForecast
+from forecast_recal.recalibration.variable_model import VariableModel
 
 CAPACITY = "capacity"  # the model's array, where it keeps one
 
 Capacity = xr.DataArray | xr.Dataset | float | None
 
 
-def on_cases(given: Any, frame: Frame, timezone: str | None) -> xr.Variable:
+def on_cases(given: Any, frame: CheckedForecast, timezone: str | None) -> xr.Variable:
     """Paired as a covariate is, with only the dimensions along which it varies. NaN where it is not known."""
     if isinstance(given, int | float | np.number):
         given = xr.DataArray(float(given))
@@ -28,7 +28,7 @@ def on_cases(given: Any, frame: Frame, timezone: str | None) -> xr.Variable:
     return lay_out(frame.data, frame.roles, data, frame.dims, owner=CAPACITY, by_day=True, timezone=timezone)
 
 
-def describe_gaps(capacity: xr.Variable, frame: Frame) -> str:
+def describe_gaps(capacity: xr.Variable, frame: CheckedForecast) -> str:
     """A sentence on where the capacity is not known; empty if it always is."""
     lacking = capacity.isnull()
     if not lacking.any():
@@ -41,9 +41,9 @@ def describe_gaps(capacity: xr.Variable, frame: Frame) -> str:
     return f"The capacity is missing for {share}, first at {place or 'all'}.{advice}"
 
 
-def for_model(given: Any, part: Part) -> Any:
+def for_model(given: Any, part: VariableModel) -> Any:
     """The capacity that a prediction goes by; None if the model was fitted without."""
-    if not part.recipe.has_capacity:
+    if not part.spec.has_capacity:
         if given is not None:
             raise InputError(
                 "The model was fitted without a capacity. Leave it out, or fit with ",
@@ -69,5 +69,5 @@ def as_shares(data: xr.DataArray, capacity: xr.Variable) -> xr.DataArray:
     return data.copy(deep=False, data=shares.transpose(*data.dims).data)
 
 
-def frame_as_shares(frame: Frame, capacity: xr.Variable) -> Frame:
+def frame_as_shares(frame: CheckedForecast, capacity: xr.Variable) -> CheckedForecast:
     return replace(frame, data=as_shares(frame.data, capacity))

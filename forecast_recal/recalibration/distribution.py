@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases.attributes import DIFFERENCE
-from forecast_recal.cases.blocks import Output
-from forecast_recal.cases.groups import map_groups
-from forecast_recal.cases.pairing import lay_out
-from forecast_recal.cases.quantiles import LEVEL_ATTRS, check_levels
-from forecast_recal.cases.roles import find_roles
-from forecast_recal.cases.validation import check_choice, check_count, check_units, check_values
-from forecast_recal.cases.variables import merge_variables
-from forecast_recal.core import samples
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics import samples
+from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.verification.summaries import exceeds
 from forecast_recal.errors import InputError
+from forecast_recal.execution.blocks import Output
+from forecast_recal.execution.groups import map_groups
+from forecast_recal.labelled.attributes import DIFFERENCE
+from forecast_recal.labelled.checks import check_choice, check_count, check_units, check_values
+from forecast_recal.labelled.pairing.pairs import lay_out
+from forecast_recal.labelled.quantiles import LEVEL_ATTRS, check_levels
+from forecast_recal.labelled.roles import find_roles
+from forecast_recal.labelled.variables import merge_variables
 
 ATOM = "atom"
 

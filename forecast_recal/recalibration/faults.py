@@ -5,12 +5,13 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels, times
-from forecast_recal.cases.covariates import column_owners
 from forecast_recal.core.screening.findings import Fault, Finding
 from forecast_recal.errors import Argument, Phrase
-from forecast_recal.recalibration.part import Part
-from forecast_recal.recalibration.recipe import Recipe
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.covariates.columns import column_owners
+from forecast_recal.labelled.time import times
+from forecast_recal.recalibration.spec import ModelSpec
+from forecast_recal.recalibration.variable_model import VariableModel
 
 HOW_TO_KEEP = (" To keep such values, fit with ", Argument("screen=False", "--no-screen"), ".")
 FAULTS = {
@@ -32,9 +33,9 @@ def left_out(faults: list[str], of_what: str) -> tuple[Phrase, ...]:
     )
 
 
-def describe_faults(part: Part, name: str) -> list[str]:
+def describe_faults(part: VariableModel, name: str) -> list[str]:
     """For each kind of fault, how many there are, and the place and time of the first."""
-    recipe, texts = part.recipe, []
+    spec, texts = part.spec, []
     for fault in FAULTS:
         findings = part.state["findings"].isel(fault=fault)
         counts = findings.isel(finding_item=0)
@@ -42,22 +43,20 @@ def describe_faults(part: Part, name: str) -> list[str]:
             continue
         group = labels.first_place(counts > 0)
         first = Finding(*findings.isel(group).values)
-        place: dict[Hashable, int] = {
-            dim: position for dim, position in group.items() if dim in recipe.groups
-        }
-        positions = np.unravel_index(int(first.series), recipe.pool_sizes or 1)
-        place |= zip(recipe.pool, map(int, positions), strict=False)
-        extent = f" in {_count(counts, recipe.groups)}{name}"
-        texts.append(_describe(fault, first, recipe, extent, labels.show_place(part.state, place)))
+        place: dict[Hashable, int] = {dim: position for dim, position in group.items() if dim in spec.groups}
+        positions = np.unravel_index(int(first.series), spec.pool_sizes or 1)
+        place |= zip(spec.pool, map(int, positions), strict=False)
+        extent = f" in {_count(counts, spec.groups)}{name}"
+        texts.append(_describe(fault, first, spec, extent, labels.show_place(part.state, place)))
     return texts
 
 
-def _describe(fault: Fault, first: Finding, recipe: Recipe, extent: str, place: str) -> str:
+def _describe(fault: Fault, first: Finding, spec: ModelSpec, extent: str, place: str) -> str:
     phrase = FAULTS[fault]
     if fault is Fault.COVARIATE:
-        owner = column_owners(recipe.covariates)[int(first.column)]
-        phrase = phrase.format(covariate=list(recipe.covariates)[owner])
-    shown = example(float(first.value), float(first.valid), place, recipe.calendar)
+        owner = column_owners(spec.covariates)[int(first.column)]
+        phrase = phrase.format(covariate=list(spec.covariates)[owner])
+    shown = example(float(first.value), float(first.valid), place, spec.calendar)
     return f"{phrase}{extent} ({shown})"
 
 

@@ -8,12 +8,13 @@ from typing import Any, Literal, cast, overload
 import xarray as xr
 
 from forecast_recal.atomic import refuse_inputs
-from forecast_recal.cases.attributes import RECALIBRATED_BY
-from forecast_recal.cases.cell_bounds import self_contained
-from forecast_recal.cases.covariates import given_names, unused_names
-from forecast_recal.cases.quantiles import Levels
-from forecast_recal.cases.roles import Dims, check_dims
-from forecast_recal.cases.variables import (
+from forecast_recal.errors import Argument, InputError, warn
+from forecast_recal.labelled.attributes import RECALIBRATED_BY
+from forecast_recal.labelled.covariates.columns import given_names, unused_names
+from forecast_recal.labelled.quantiles import Levels
+from forecast_recal.labelled.roles import Dims, check_dims
+from forecast_recal.labelled.time.cell_bounds import self_contained
+from forecast_recal.labelled.variables import (
     Data,
     merge_variables,
     packed_like,
@@ -21,14 +22,13 @@ from forecast_recal.cases.variables import (
     split_variables,
     stack_variables,
 )
-from forecast_recal.errors import Argument, InputError, warn
-from forecast_recal.recalibration import storage
-from forecast_recal.recalibration.arrival import apply, prepared
 from forecast_recal.recalibration.capacity import Capacity
 from forecast_recal.recalibration.distribution import Distribution, DistributionSet
-from forecast_recal.recalibration.part import HELD_REASONS, RECALIBRATED, Part
-from forecast_recal.recalibration.recipe import Recipe
-from forecast_recal.recalibration.relay import Relay
+from forecast_recal.recalibration.predict.prepare import apply, prepared
+from forecast_recal.recalibration.predict.routing import Relay
+from forecast_recal.recalibration.spec import ModelSpec
+from forecast_recal.recalibration.storage import file
+from forecast_recal.recalibration.variable_model import HELD_REASONS, RECALIBRATED, VariableModel
 
 Covariates = xr.Dataset | xr.DataArray | Mapping[Any, Any] | Collection[Any] | None
 History = tuple[xr.DataArray | xr.Dataset, xr.DataArray | xr.Dataset]
@@ -47,14 +47,14 @@ class Model:
         (2, 1, 2)
     """
 
-    def __init__(self, parts: Sequence[Part], sources: Sequence[str] = ()) -> None:
+    def __init__(self, parts: Sequence[VariableModel], sources: Sequence[str] = ()) -> None:
         self._parts = tuple(parts)
         self._sources = tuple(sources)  # the files that it was fitted on, or still reads from
 
     @property
     def variables(self) -> tuple[str | None, ...]:
         """The names of the variables that the model was fitted on."""
-        return tuple(part.recipe.name for part in self._parts)
+        return tuple(part.spec.name for part in self._parts)
 
     def predict(
         self,
@@ -144,7 +144,7 @@ class Model:
                   ``held_reason``.
                 - ``converged``: whether the solver did.
         """
-        summaries: dict[Any, xr.Dataset] = {part.recipe.name: part.summary() for part in self._parts}
+        summaries: dict[Any, xr.Dataset] = {part.spec.name: part.summary() for part in self._parts}
         return stack_variables(summaries) if len(summaries) > 1 else next(iter(summaries.values()))
 
     def covariate_worth(self) -> xr.DataArray | xr.Dataset:
@@ -154,13 +154,13 @@ class Model:
         thing share their worth. Spreads and the sites' coordinates are listed too. Several variables give a
         Dataset. `plot.covariate_worth` draws it.
         """
-        worth: dict[Any, xr.DataArray] = {part.recipe.name: part.covariate_worth() for part in self._parts}
+        worth: dict[Any, xr.DataArray] = {part.spec.name: part.covariate_worth() for part in self._parts}
         return xr.Dataset(worth) if len(worth) > 1 else next(iter(worth.values()))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one NetCDF file, whole or not at all."""
         refuse_inputs(path, self._sources)
-        storage.write(self._parts, path)
+        file.write(self._parts, path)
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -169,12 +169,12 @@ class Model:
 
     def _apply(
         self, forecast: Any, covariates: Any, history: Any, capacity: Any, dims: Dims
-    ) -> list[tuple[Any, Part, Relay]]:
+    ) -> list[tuple[Any, VariableModel, Relay]]:
         if history is not None and not (isinstance(history, tuple | list) and len(history) == 2):
             raise InputError("history must be a pair: (past_forecast, past_observation).")
         forecast, dims = self_contained(forecast), self._dims(forecast, dims)
         matched, results = self._match(forecast, dims), []
-        _warn_of_unused([part.recipe for _, part, _ in matched], covariates, history)
+        _warn_of_unused([part.spec for _, part, _ in matched], covariates, history)
         alone = len(matched) == 1
         for name, part, data in matched:
             past = history and [pick(each, name, "history", alone=alone) for each in history]
@@ -187,14 +187,14 @@ class Model:
     def _dims(self, forecast: Any, dims: Dims) -> dict[str, str]:
         """With those that `fit` was given, where the forecast has them."""
         present = (*getattr(forecast, "dims", ()), *getattr(forecast, "coords", ()))
-        kept = {role: name for role, name in self._parts[0].recipe.dims.items() if name in present}
+        kept = {role: name for role, name in self._parts[0].spec.dims.items() if name in present}
         return kept | check_dims(dims)
 
-    def _match(self, forecast: Any, dims: Dims) -> list[tuple[Any, Part, Any]]:
+    def _match(self, forecast: Any, dims: Dims) -> list[tuple[Any, VariableModel, Any]]:
         """The name, the fit and the values of each variable that the model is for."""
         given = split_variables(forecast, dims)
         names = list(given)
-        by_name: dict[Any, Part] = dict(zip(self.variables, self._parts, strict=True))
+        by_name: dict[Any, VariableModel] = dict(zip(self.variables, self._parts, strict=True))
         if len(names) == len(self._parts) == 1:
             by_name = {names[0]: self._parts[0]}
         if not (shared := [name for name in names if name in by_name]):
@@ -206,34 +206,34 @@ class Model:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a model that `Model.save` wrote. No code in the file is run, and a large model opens lazily."""
-    parts = storage.read(path)
-    is_on_disk = any(each.on_disk for part in parts for each in (part, *part.deputies))
+    parts = file.read(path)
+    is_on_disk = any(each.on_disk for part in parts for each in (part, *part.backups))
     return Model(parts, [os.path.abspath(os.path.expanduser(path))] if is_on_disk else [])
 
 
-def _warn_of_unused(recipes: list[Recipe], covariates: Any, history: Any) -> None:
-    if history is not None and not any(recipe.adaptive for recipe in recipes):
+def _warn_of_unused(specs: list[ModelSpec], covariates: Any, history: Any) -> None:
+    if history is not None and not any(spec.adaptive for spec in specs):
         warn(
             "The history is not used, since the model is not adaptive. Fit with ",
             Argument("adaptive=True", "--adaptive"),
             ".",
         )
-    if unused := unused_names(covariates, [recipe.covariates for recipe in recipes]):
+    if unused := unused_names(covariates, [spec.covariates for spec in specs]):
         warn(f"The covariates {unused} are not used, since the model was fitted without them.")
 
 
-def _annotate(result: xr.DataArray, part: Part, relay: Relay) -> xr.DataArray:
-    result = result.assign_attrs({RECALIBRATED_BY: part.recipe.method.name, **part.period})
+def _annotate(result: xr.DataArray, part: VariableModel, relay: Relay) -> xr.DataArray:
+    result = result.assign_attrs({RECALIBRATED_BY: part.spec.method.name, **part.period})
     if part.state["status"].isin(RECALIBRATED).all():
         return result
     return result.assign_coords(recalibrated=relay.recalibrated.compute())
 
 
-def _describe(part: Part) -> list[str]:
-    recipe, summary = part.recipe, part.summary()
-    groups = " × ".join(f"{summary.sizes[dim]} {dim}" for dim in recipe.groups) or "1"
+def _describe(part: VariableModel) -> list[str]:
+    spec, summary = part.spec, part.summary()
+    groups = " × ".join(f"{summary.sizes[dim]} {dim}" for dim in spec.groups) or "1"
     raw, new = (float(summary[name].mean()) for name in ("crps_raw", "crps_recalibrated"))
-    method = [repr(recipe.method), *(name for name in ("adaptive", "integer") if getattr(recipe, name))]
+    method = [repr(spec.method), *(name for name in ("adaptive", "integer") if getattr(spec, name))]
     period = " to ".join(part.period.values())
     rows = {
         "method": ", ".join(method),
@@ -241,22 +241,22 @@ def _describe(part: Part) -> list[str]:
         "short": _describe_short(summary),
         "near raw": _describe_held(summary),
         "shared": f"weight {part.shared_weight:.2f}" if part.shared_weight else "",
-        "sources": ", ".join(map(repr, recipe.sources)),
-        "input": ", ".join(recipe.preparation.names),
-        "pooled": ", ".join(recipe.pool),
+        "sources": ", ".join(map(repr, spec.sources)),
+        "input": ", ".join(spec.preparation.names),
+        "pooled": ", ".join(spec.pool),
         "bounds": _describe_bounds(part),
-        "covariates": ", ".join(map(repr, given_names(recipe.covariates))),
+        "covariates": ", ".join(map(repr, given_names(spec.covariates))),
         "training": f"{period}, up to {int(summary['cases'].max()):,} cases a group",
         "CRPS": f"{raw:.4g} raw, {new:.4g} recalibrated (cross-validated)",
     }
-    title = f"{recipe.name or 'forecast'!r}" + (f" in {recipe.units!r}" if recipe.units else "")
+    title = f"{spec.name or 'forecast'!r}" + (f" in {spec.units!r}" if spec.units else "")
     return [title, *(f"  {key:<11}{value}" for key, value in rows.items() if value)]
 
 
-def _describe_bounds(part: Part) -> str:
-    if part.recipe.has_capacity:
+def _describe_bounds(part: VariableModel) -> str:
+    if part.spec.has_capacity:
         return "0 and the capacity, as a share of which the CRPS is given"
-    return "" if part.recipe.bounds == (None, None) else str(part.recipe.bounds)
+    return "" if part.spec.bounds == (None, None) else str(part.spec.bounds)
 
 
 def _describe_short(summary: xr.Dataset) -> str:

@@ -9,24 +9,28 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels, progress, times
-from forecast_recal.cases.chunking import map_along
-from forecast_recal.core import masked
-from forecast_recal.core.compute import Array
-from forecast_recal.recalibration.frame import NO_RECORD, Frame
-from forecast_recal.recalibration.recipe import Recipe
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.execution import progress
+from forecast_recal.execution.chunking import map_along
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.time import times
+from forecast_recal.recalibration.forecast import NO_RECORD, CheckedForecast
+from forecast_recal.recalibration.spec import ModelSpec
 
 _COLUMN, _ENTRY = "_neighbour", "_run_entry"
 _WHOLE_RUN, _MISSING = -2, -1  # the entries that follow those of the leads
 
 
-def unknown(recipe: Recipe) -> dict[str, xr.Variable]:
+def unknown(spec: ModelSpec) -> dict[str, xr.Variable]:
     """Neighbours that are all missing."""
-    nearby = np.full(recipe.setup.neighbours, _MISSING)
+    nearby = np.full(spec.setup.neighbours, _MISSING)
     return {"run": xr.Variable(_ENTRY, [np.nan]), "nearby": xr.Variable(_COLUMN, nearby)}
 
 
-def of(frame: Frame, recipe: Recipe, record: xr.Variable, *, lazily: bool = True) -> dict[str, xr.Variable]:
+def of(
+    frame: CheckedForecast, spec: ModelSpec, record: xr.Variable, *, lazily: bool = True
+) -> dict[str, xr.Variable]:
     """For each case, the latent means at the model's nearby leads, and last over all its leads.
 
     Those that the forecast does not have are NaN. Members that stray from the `record` of all groups do not
@@ -34,23 +38,23 @@ def of(frame: Frame, recipe: Recipe, record: xr.Variable, *, lazily: bool = True
     now, so that no chunk of them later waits in memory for those of the other leads.
     """
     lead = frame.lead_dim
-    if not recipe.setup.neighbours or lead is None:
-        return unknown(recipe)
+    if not spec.setup.neighbours or lead is None:
+        return unknown(spec)
     given = times.lead_numbers(frame.data[frame.roles.lead])[0].values
-    trained = np.sort(recipe.leads)
+    trained = np.sort(spec.leads)
     places = labels.positions(given, trained)
-    nearby = _nearby(labels.positions(trained, given), places, recipe.constants.neighbour_leads)
+    nearby = _nearby(labels.positions(trained, given), places, spec.constants.neighbour_leads)
 
-    mean = frame.latent_mean(recipe.setup, record if recipe.screen else NO_RECORD)
+    mean = frame.latent_mean(spec.setup, record if spec.screen else NO_RECORD)
     run = map_along(partial(_entries, places), mean, lead, {_ENTRY: len(given) + 2})
     if run.chunks is not None and not lazily:
         run = run.copy(data=progress.persist(run.data, "reading"))
-    if recipe.lead not in recipe.pool:
+    if spec.lead not in spec.pool:
         return {"run": run, "nearby": xr.Variable([lead, _COLUMN], nearby)}
     # A group has every lead, so it would repeat the whole run for each of them.
-    sizes = {lead: len(given), _COLUMN: recipe.setup.neighbours}
+    sizes = {lead: len(given), _COLUMN: spec.setup.neighbours}
     picked = map_along(partial(np.take, indices=nearby, axis=-1), run, _ENTRY, sizes)
-    return {"run": picked, "nearby": xr.Variable(_COLUMN, np.arange(recipe.setup.neighbours))}
+    return {"run": picked, "nearby": xr.Variable(_COLUMN, np.arange(spec.setup.neighbours))}
 
 
 def _nearby(own: Array, places: Array, steps: tuple[int, ...]) -> Array:

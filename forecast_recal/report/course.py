@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import progress, times
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.verification import serial
+from forecast_recal.execution import progress
+from forecast_recal.labelled.time import times
 from forecast_recal.report import periods
 from forecast_recal.verification.common_cases import shared_values
 from forecast_recal.verification.grouping import Grouping

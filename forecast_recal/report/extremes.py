@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import progress
-from forecast_recal.cases.roles import group_dims
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.execution import progress
+from forecast_recal.labelled.roles import group_dims
 from forecast_recal.report import panels, plot, tables
 from forecast_recal.report.findings import LEVEL, Findings
 from forecast_recal.report.panels import Section

@@ -7,11 +7,11 @@ from math import prod
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import progress
-from forecast_recal.cases.roles import dimension_of, group_dims
-from forecast_recal.core.compute import Array
-from forecast_recal.core.samples import evenly
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.errors import InputError
+from forecast_recal.execution import progress
+from forecast_recal.labelled.roles import dimension_of, group_dims
 from forecast_recal.report.course import Course, within_reach
 from forecast_recal.report.sites import BySite
 from forecast_recal.report.text import lead_names, runs, signed, units_text

@@ -10,11 +10,11 @@ import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from forecast_recal.atomic import atomic_path, check_target
-from forecast_recal.cases import times
-from forecast_recal.cases.roles import Dims, names
-from forecast_recal.cases.validation import check_choice
-from forecast_recal.cases.variables import pick
 from forecast_recal.errors import warn
+from forecast_recal.labelled.checks import check_choice
+from forecast_recal.labelled.roles import Dims, names
+from forecast_recal.labelled.time import times
+from forecast_recal.labelled.variables import pick
 from forecast_recal.report import sections, tables
 from forecast_recal.report.extremes import Extremes
 from forecast_recal.report.findings import Findings, site_dims

@@ -10,13 +10,13 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from forecast_recal.cases import times
-from forecast_recal.cases.covariates import COVARIATE
-from forecast_recal.cases.roles import Dims, dimension_of, find_roles, group_dims
-from forecast_recal.cases.validation import check_choice, check_count
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.verification.summaries import quantiles_of
 from forecast_recal.errors import InputError
+from forecast_recal.labelled.checks import check_choice, check_count
+from forecast_recal.labelled.covariates.columns import COVARIATE
+from forecast_recal.labelled.roles import Dims, dimension_of, find_roles, group_dims
+from forecast_recal.labelled.time import times
 from forecast_recal.recalibration.model import Model
 from forecast_recal.report import charts, periods
 from forecast_recal.report.course import Course

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import progress
-from forecast_recal.cases.roles import Dims, group_dims
-from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.errors import InputError
+from forecast_recal.execution import progress
+from forecast_recal.labelled.roles import Dims, group_dims
 from forecast_recal.report import charts, panels
 from forecast_recal.report.panels import Section
 from forecast_recal.report.text import signed, skill_title, with_units

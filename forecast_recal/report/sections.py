@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import progress, times
-from forecast_recal.cases.roles import Dims, dimension_of
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.execution import progress
+from forecast_recal.labelled.roles import Dims, dimension_of
+from forecast_recal.labelled.time import times
 from forecast_recal.report import charts, panels, plot
 from forecast_recal.report.course import Course
 from forecast_recal.report.extremes import Extremes

@@ -8,8 +8,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from forecast_recal.cases import geography, progress
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.execution import progress
+from forecast_recal.labelled import geography
 from forecast_recal.report import charts, panels, tables
 from forecast_recal.report.panels import Section
 from forecast_recal.report.text import label_text, skill_title

@@ -3,8 +3,9 @@
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels, times
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.time import times
 from forecast_recal.verification.events import Event
 
 _UNITS = {"degC": "°C", "degF": "°F", "m s-1": "m/s", "1": ""}

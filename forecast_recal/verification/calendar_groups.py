@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import times
-from forecast_recal.cases.roles import dimension_of
-from forecast_recal.cases.validation import check_choice
 from forecast_recal.errors import InputError
+from forecast_recal.labelled.checks import check_choice
+from forecast_recal.labelled.roles import dimension_of
+from forecast_recal.labelled.time import times
 from forecast_recal.verification.common_cases import select
 from forecast_recal.verification.inputs import Paired
 

@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases.blocks import Output
-from forecast_recal.cases.groups import Labelled
-from forecast_recal.cases.roles import Dims
-from forecast_recal.cases.variables import by_variable
-from forecast_recal.core.compute import Array
-from forecast_recal.core.sampling import Kind, Stated
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.sampling import Kind, Stated
 from forecast_recal.core.verification import skce
 from forecast_recal.errors import InputError
+from forecast_recal.execution.blocks import Output
+from forecast_recal.execution.groups import Labelled
+from forecast_recal.labelled.roles import Dims
+from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification.grouping import (
     STAND_IN_MEMBERS,
     Grouping,

@@ -7,17 +7,18 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import alignment, stamps, times
-from forecast_recal.cases.blocks import Arrays, Output
-from forecast_recal.cases.groups import map_groups
-from forecast_recal.cases.indexers import take
-from forecast_recal.cases.pairing import case_coords, match_sites
-from forecast_recal.cases.quantiles import UNORDERED
-from forecast_recal.cases.roles import Dims, Roles, dimension_of, find_roles
-from forecast_recal.cases.validation import check_units, check_values
-from forecast_recal.cases.variables import ensemble_variables, has_variables, merge_variables, pick
 from forecast_recal.core.verification import climate
 from forecast_recal.errors import InputError
+from forecast_recal.execution.blocks import Arrays, Output
+from forecast_recal.execution.groups import map_groups
+from forecast_recal.labelled.checks import check_units, check_values
+from forecast_recal.labelled.pairing import alignment
+from forecast_recal.labelled.pairing.indexers import take
+from forecast_recal.labelled.pairing.pairs import case_coords, match_sites
+from forecast_recal.labelled.quantiles import UNORDERED
+from forecast_recal.labelled.roles import Dims, Roles, dimension_of, find_roles
+from forecast_recal.labelled.time import stamps, times
+from forecast_recal.labelled.variables import ensemble_variables, has_variables, merge_variables, pick
 
 MEMBERS = 50
 

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import alignment, covered, labels, scales, times
-from forecast_recal.cases.indexers import as_slice
-from forecast_recal.cases.pairing import case_coords
-from forecast_recal.cases.roles import Dims, as_dimension, dimension_of
-from forecast_recal.cases.validation import check_units
-from forecast_recal.cases.variables import pick
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.errors import InputError
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.checks import check_units
+from forecast_recal.labelled.pairing import alignment, scales
+from forecast_recal.labelled.pairing.indexers import as_slice
+from forecast_recal.labelled.pairing.pairs import case_coords
+from forecast_recal.labelled.roles import Dims, as_dimension, dimension_of
+from forecast_recal.labelled.time import periods, times
+from forecast_recal.labelled.variables import pick
 from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, paired
 
 Forecasts = Mapping[str, Any] | Forecast | xr.Dataset
@@ -68,9 +70,9 @@ def on_common_cases(
 def _check_alike(ours: Paired, theirs: Paired, what: str, other: str) -> None:
     """Refuse other units, and warn of other periods."""
     check_units(ours.members.attrs.get("units"), theirs.members.attrs.get("units"), what, other)
-    our_outline = covered.outline(ours.members, ours.roles)
-    their_outline = covered.outline(theirs.members, theirs.roles)
-    covered.warn_if_unlike(our_outline, their_outline, what, other)
+    our_outline = periods.outline(ours.members, ours.roles)
+    their_outline = periods.outline(theirs.members, theirs.roles)
+    periods.warn_if_unlike(our_outline, their_outline, what, other)
 
 
 def _own_dims(forecast: Any, named: Mapping[str, Any], dims: Dims) -> Dims:

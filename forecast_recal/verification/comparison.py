@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 import xarray as xr
 
-from forecast_recal.cases.roles import Dims
-from forecast_recal.cases.variables import by_variable
 from forecast_recal.errors import InputError
+from forecast_recal.labelled.roles import Dims
+from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification import events, scores
 from forecast_recal.verification.common_cases import on_common_cases, shared_values
 from forecast_recal.verification.grouping import Grouping, Pool, adjusted, annotate, check_share

@@ -9,20 +9,21 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import times
-from forecast_recal.cases.blocks import Output
-from forecast_recal.cases.covariates import Layout, column_owners, encode
-from forecast_recal.cases.groups import Labelled
-from forecast_recal.cases.roles import Dims
-from forecast_recal.cases.variables import by_variable
-from forecast_recal.core import point_masses
-from forecast_recal.core.bounds import Bounds
-from forecast_recal.core.compute import Array
-from forecast_recal.core.features.cases import Cases, Setup
-from forecast_recal.core.sampling import Sampling
-from forecast_recal.core.scores import crps
+from forecast_recal.core.cases import Cases
+from forecast_recal.core.numerics import point_masses
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.numerics.sampling import Sampling
+from forecast_recal.core.numerics.scores import crps
+from forecast_recal.core.setup import Setup
 from forecast_recal.core.verification import density
 from forecast_recal.core.verification.crossfit import recalibrated_scores
+from forecast_recal.execution.blocks import Output
+from forecast_recal.execution.groups import Labelled
+from forecast_recal.labelled.covariates.columns import CovariateColumns, column_owners, encode
+from forecast_recal.labelled.roles import Dims
+from forecast_recal.labelled.time import times
+from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification import scores
 from forecast_recal.verification.grouping import STAND_IN_MEMBERS, Grouping, Pool, annotate, as_members
 from forecast_recal.verification.inputs import Forecast, Paired, filled, paired
@@ -87,7 +88,7 @@ def decomposition_of(
         "score": raw,
         "issue": line.issue,
         "valid": line.valid_or_issue,
-        "features": Layout(pairs.members, pairs.roles, dims, None).matrix(features, encoding, {}),
+        "features": CovariateColumns(pairs.members, pairs.roles, dims, None).matrix(features, encoding, {}),
     }
     assert isinstance(pairs.sampling, Sampling)
     setup = Setup(0, pairs.members.sizes[pairs.member], Bounds(), pairs.sampling, column_owners(encoding))

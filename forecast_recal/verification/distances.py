@@ -10,16 +10,17 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal import limits
-from forecast_recal.cases import alignment, labels
-from forecast_recal.cases.blocks import Output
-from forecast_recal.cases.groups import GroupFunction, map_cases, map_groups
-from forecast_recal.cases.quantiles import check_ensemble
-from forecast_recal.cases.roles import Dims, Roles, as_dimension, dimension_of, no_issue_time
-from forecast_recal.cases.validation import check_units
-from forecast_recal.cases.variables import by_variable
-from forecast_recal.core import distance, samples
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics import distance, samples
+from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.errors import InputError, check_positive
+from forecast_recal.execution.blocks import Output
+from forecast_recal.execution.groups import GroupFunction, map_cases, map_groups
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.checks import check_units
+from forecast_recal.labelled.pairing import alignment
+from forecast_recal.labelled.quantiles import check_ensemble
+from forecast_recal.labelled.roles import Dims, Roles, as_dimension, dimension_of, no_issue_time
+from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification.inputs import describe
 
 _MEDIAN_CASES = 5000  # whose distances give the default bandwidth

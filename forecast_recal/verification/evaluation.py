@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases.blocks import Output
-from forecast_recal.cases.roles import Dims, names, resolve
-from forecast_recal.cases.validation import check_choice
-from forecast_recal.cases.variables import ensemble_variables, has_variables, pick, stack_variables
-from forecast_recal.core.compute import Array
-from forecast_recal.core.sampling import Kind
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.sampling import Kind
 from forecast_recal.core.verification import summaries
 from forecast_recal.errors import warn
+from forecast_recal.execution.blocks import Output
+from forecast_recal.labelled.checks import check_choice
+from forecast_recal.labelled.roles import Dims, names, resolve
+from forecast_recal.labelled.variables import ensemble_variables, has_variables, pick, stack_variables
 from forecast_recal.verification import events, scores
 from forecast_recal.verification.calendar_groups import by_calendar
 from forecast_recal.verification.common_cases import (

@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases.groups import map_cases
-from forecast_recal.cases.pairing import lay_out
-from forecast_recal.cases.roles import Dims
-from forecast_recal.cases.validation import check_choice, check_units, check_values
-from forecast_recal.cases.variables import by_variable
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.verification import summaries
 from forecast_recal.errors import InputError
+from forecast_recal.execution.groups import map_cases
+from forecast_recal.labelled.checks import check_choice, check_units, check_values
+from forecast_recal.labelled.pairing.pairs import lay_out
+from forecast_recal.labelled.roles import Dims
+from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification.inputs import (
     Forecast,
     Paired,

@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from forecast_recal.cases import labels, times
-from forecast_recal.cases.blocks import Output
-from forecast_recal.cases.groups import GroupFunction, Labelled, map_groups
-from forecast_recal.cases.roles import Roles, case_dims, group_dims, no_issue_time, resolve
-from forecast_recal.core import samples
-from forecast_recal.core.compute import Array, batches, run
-from forecast_recal.core.sampling import Sampling
+from forecast_recal.core.numerics import samples
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.sampling import Sampling
+from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.verification import serial
 from forecast_recal.errors import InputError
+from forecast_recal.execution.blocks import Output
+from forecast_recal.execution.groups import GroupFunction, Labelled, map_groups
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.roles import Roles, case_dims, group_dims, no_issue_time, resolve
+from forecast_recal.labelled.time import times
 from forecast_recal.verification.inputs import Paired
 
 Pool = str | Iterable[str]

@@ -9,14 +9,15 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases.blocks import Output
-from forecast_recal.cases.groups import Labelled
-from forecast_recal.cases.roles import Dims
-from forecast_recal.cases.validation import check_count
-from forecast_recal.cases.variables import by_variable
-from forecast_recal.core.compute import Array, batches
-from forecast_recal.core.sampling import Kind
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.sampling import Kind
+from forecast_recal.core.numerics.threads import batches
 from forecast_recal.core.verification import ranks
+from forecast_recal.execution.blocks import Output
+from forecast_recal.execution.groups import Labelled
+from forecast_recal.labelled.checks import check_count
+from forecast_recal.labelled.roles import Dims
+from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification.grouping import BATCH_VALUES, Grouping, Pool, as_members, per_case
 from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, describe, paired
 from forecast_recal.verification.weighting import CaseWeights, with_weights

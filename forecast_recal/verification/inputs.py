@@ -7,14 +7,14 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases import labels, quantiles
-from forecast_recal.cases.pairing import observed
-from forecast_recal.cases.roles import Dims, Roles
-from forecast_recal.cases.validation import check_choice, check_forecast, check_values, refuse
-from forecast_recal.core.compute import Array
-from forecast_recal.core.sampling import Kind, Sampling, Stated
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.sampling import Kind, Sampling, Stated
 from forecast_recal.core.verification.summaries import FINE_MEMBERS
 from forecast_recal.errors import InputError
+from forecast_recal.labelled import labels, quantiles
+from forecast_recal.labelled.checks import check_choice, check_forecast, check_values, refuse
+from forecast_recal.labelled.pairing.pairs import observed
+from forecast_recal.labelled.roles import Dims, Roles
 from forecast_recal.recalibration.distribution import ATOM, Distribution
 
 Forecast = xr.DataArray | Distribution

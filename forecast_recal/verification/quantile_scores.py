@@ -5,14 +5,14 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from forecast_recal.cases.blocks import Output
-from forecast_recal.cases.quantiles import LEVEL_ATTRS, Levels, check_levels
-from forecast_recal.cases.roles import QUANTILE, Dims
-from forecast_recal.cases.variables import by_variable
-from forecast_recal.core.compute import Array
-from forecast_recal.core.sampling import Kind, Stated
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.sampling import Kind, Stated
 from forecast_recal.core.verification.summaries import quantiles_of
 from forecast_recal.errors import InputError
+from forecast_recal.execution.blocks import Output
+from forecast_recal.labelled.quantiles import LEVEL_ATTRS, Levels, check_levels
+from forecast_recal.labelled.roles import QUANTILE, Dims
+from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification.grouping import per_case
 from forecast_recal.verification.inputs import Forecast, Paired, describe, paired, units_of
 

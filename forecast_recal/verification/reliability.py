@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
-from forecast_recal.cases.validation import check_count
+from forecast_recal.labelled.checks import check_count
 from forecast_recal.verification.events import Event, probability_of
 from forecast_recal.verification.grouping import Grouping
 from forecast_recal.verification.inputs import Paired

@@ -7,15 +7,15 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal import limits
-from forecast_recal.cases.groups import map_cases
-from forecast_recal.cases.roles import Dims, resolve
-from forecast_recal.cases.validation import check_choice
-from forecast_recal.cases.variables import by_variable
-from forecast_recal.core import scores
-from forecast_recal.core.compute import Array
-from forecast_recal.core.sampling import Stated
+from forecast_recal.core.numerics import scores
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.sampling import Stated
 from forecast_recal.core.verification import density, variogram
 from forecast_recal.errors import InputError, check_positive
+from forecast_recal.execution.groups import map_cases
+from forecast_recal.labelled.checks import check_choice
+from forecast_recal.labelled.roles import Dims, resolve
+from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification.inputs import (
     Forecast,
     Paired,

@@ -6,11 +6,11 @@ from typing import Literal
 
 import xarray as xr
 
-from forecast_recal.cases import geography
-from forecast_recal.cases.pairing import lay_out
-from forecast_recal.cases.roles import resolve
-from forecast_recal.cases.validation import check_values, is_negative, refuse
 from forecast_recal.errors import InputError, warn
+from forecast_recal.labelled import geography
+from forecast_recal.labelled.checks import check_values, is_negative, refuse
+from forecast_recal.labelled.pairing.pairs import lay_out
+from forecast_recal.labelled.roles import resolve
 from forecast_recal.verification.grouping import Pool
 from forecast_recal.verification.inputs import Paired
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from forecast_recal.core.features.cases import Cases
+from forecast_recal.core.cases import Cases
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ import zarr
 
 import forecast_recal as fr
 from forecast_recal.cli import main
-from forecast_recal.io import mosaic
-from forecast_recal.recalibration import storage
+from forecast_recal.io.joining import values as joined_values
+from forecast_recal.recalibration.storage import file as model_file
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ def test_a_store_of_other_variables_is_kept_and_an_earlier_result_is_not(small, 
 
 @pytest.mark.parametrize("used_before", [False, True])
 def test_a_large_model_whose_file_was_replaced_says_so(small, tmp_path, monkeypatch, used_before):
-    monkeypatch.setattr(storage, "_LAZY_BYTES", 0)
+    monkeypatch.setattr(model_file, "_LAZY_BYTES", 0)
     forecast, observation = small
     fr.fit(forecast, observation, method="emos").save(path := tmp_path / "model.nc")
     model = fr.load(path)
@@ -69,7 +69,7 @@ def test_a_lazy_grib_file_survives_a_change_of_folder(data_dir, tmp_path, monkey
     shutil.copy(data_dir / "producers" / "grib" / "forecast_monthly_ukmo.grib", tmp_path / "run.grib")
     monkeypatch.chdir(tmp_path)
     expected = fr.open_forecast("run.grib")
-    monkeypatch.setattr(mosaic, "LOAD_BYTES", 0)
+    monkeypatch.setattr(joined_values, "LOAD_BYTES", 0)
     lazy = fr.open_forecast("run.grib")
     assert lazy.chunks is not None
     monkeypatch.chdir(tmp_path.parent)

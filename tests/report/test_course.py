@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.signal import lfilter
 
 import forecast_recal as fr
-from forecast_recal.cases import chunking
+from forecast_recal.execution import chunking
 from forecast_recal.report import periods
 from forecast_recal.report.course import Course
 from forecast_recal.verification.common_cases import on_common_cases

@@ -76,14 +76,16 @@ def test_the_page_names_the_sites_that_got_worse_and_a_remaining_bias(tmp_path):
 
 
 def test_the_page_on_rain_counts_ties_in_part_and_judges_heavy_rain(tmp_path):
-    raw, gauge = simulate.rain(times=2000)
-    raw, new = raw[1000:], fr.fit(raw[:999], gauge, bounds=(0, None)).predict(raw[1000:], members=50)
-    answer, page = report({"raw": raw, "new": new}, gauge, tmp_path, threshold=[0.1, 5], inclusive=True)
+    raw, threshold = simulate.rain(times=2000)
+    raw, new = raw[1000:], fr.fit(raw[:999], threshold, bounds=(0, None)).predict(raw[1000:], members=50)
+    answer, page = report({"raw": raw, "new": new}, threshold, tmp_path, threshold=[0.1, 5], inclusive=True)
     assert 77 <= int(re.search(r"intervals held (\d+)%", answer)[1]) <= 83
-    heavy = [fr.threshold_weighted_crps(each, gauge, lower=5).mean().item() for each in (new, raw)]
+    heavy = [fr.threshold_weighted_crps(each, threshold, lower=5).mean().item() for each in (new, raw)]
     assert f"over 5 mm alone, its CRPS is {1 - heavy[0] / heavy[1]:.1%} lower" in answer
-    climate = fr.crps(new, gauge).mean() / fr.crps(fr.climatology(gauge, raw), gauge).mean()
+    climate = fr.crps(new, threshold).mean() / fr.crps(fr.climatology(threshold, raw), threshold).mean()
     assert f"{1 - climate.item():.1%} below that of climatology" in answer
-    assert f"<td>{fr.brier_score(new, gauge, threshold=0.1, inclusive=True).mean().item():.4f}</td>" in page
-    seasons = fr.evaluate({"raw": raw, "new": new}, gauge, by="season").skill.sel(forecast="new")
+    assert (
+        f"<td>{fr.brier_score(new, threshold, threshold=0.1, inclusive=True).mean().item():.4f}</td>" in page
+    )
+    seasons = fr.evaluate({"raw": raw, "new": new}, threshold, by="season").skill.sel(forecast="new")
     assert f"to {seasons.max().item():.1%} in {seasons.idxmax().item()}" in answer

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import stats
 
 import forecast_recal as fr
-from forecast_recal.core import filling
+from forecast_recal.core.numerics import filling
 from forecast_recal.verification.grouping import BATCH_VALUES
 
 HUB = np.array([0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99])

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core import masked
 from forecast_recal.core.anchor import logistic, pooling, selection, shrinkage
 from forecast_recal.core.anchor.design import CONSTANT, LOCATION, SCALE, Design
+from forecast_recal.core.anchor.families import Candidate
 from forecast_recal.core.anchor.logistic import Problem, Solution
+from forecast_recal.core.anchor.model import Regression, weighted_totals
 from forecast_recal.core.anchor.pooling import Offsets, Units
-from forecast_recal.core.compute import Array
-from forecast_recal.core.folds import Clock
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.folds import TimeOrder
 
 _ROUGH, _FINE = 0.3, 1e-3  # tolerances: while choices are made, and at the end
 _ROUNDS = 3  # of admitting candidates
@@ -52,7 +54,7 @@ class Estimator:
     design: Design
     error: Array  # (group, case): of the ensemble mean, in typical errors
     censored: Array
-    clock: Clock
+    time_order: TimeOrder
     factors: list[Units]
 
     def estimate(self, weight: Array, allowed: Array, start: Array) -> Estimate:
@@ -103,7 +105,7 @@ class Estimator:
         """Forward selection. A group is done when a round admits nothing."""
         for _ in range(_ROUNDS):
             waiting, parts = usable & ~active, solution.derivatives
-            new = selection.admitted(self.design, waiting, active, parts, problem.weight, self.clock)
+            new = selection.admitted(self.design, waiting, active, parts, problem.weight, self.time_order)
             changed = np.asarray(new.any(axis=(1, 2)))
             if not changed.any():
                 break
@@ -117,8 +119,29 @@ class Estimator:
         inflation = np.ones(active.shape)
         starts = np.flatnonzero(np.diff(design.family[LOCATION], prepend=-1))
         for side, slope in ((LOCATION, parts.location), (SCALE, parts.scale)):
-            sums = self.clock.sums(design.values, slope, weight, active[:, side])
+            sums = self.time_order.sums(design.values, slope, weight, active[:, side])
             variance = np.add.reduceat(sums.variance, starts, axis=1)
             independent = np.add.reduceat(sums.independent, starts, axis=1)
             inflation[:, side] = (variance / (independent + 1e-300))[:, design.family[LOCATION]]
         return np.asarray(np.maximum(inflation, 1.0))
+
+
+_REACH = 0.25  # A covariate counts to this share beyond its range.
+_DEPARTURE = 0.08  # of the log scale from the typical, times the root of the effective cases
+
+
+def bounded(estimate: Estimate, design: Design, trained: Array) -> Regression:
+    """The estimate, with limits from the cases that it was `trained` on."""
+    counts = estimate.theta.any(axis=1) | (estimate.covariate_part != 0)
+    used = np.flatnonzero(counts.any(axis=0))
+    term_range = np.zeros((*design.centre.shape, 2))
+    term_range[:, used] = masked.extremes(np.take(design.values, used, axis=1), trained[:, None])
+    term_range[~counts] = 0
+    term_range += np.diff(term_range, axis=2) * [-_REACH, _REACH] * design.is_a(Candidate.COVARIATE)[:, None]
+
+    # The factors of the scale multiply. So it leaves what the prior expects only as the evidence allows.
+    by_prior = weighted_totals(design.values, design.prior_mean, term_range)[:, SCALE]
+    expected = masked.extremes(by_prior, trained) + estimate.theta[:, SCALE, CONSTANT, None]
+    total_range = np.full((len(trained), 2, 2), [-np.inf, np.inf])
+    total_range[:, SCALE] = expected + np.sqrt(estimate.effective_cases)[:, None] * [-_DEPARTURE, _DEPARTURE]
+    return Regression(estimate.theta, estimate.covariate_part, term_range, total_range)

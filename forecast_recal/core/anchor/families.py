@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core import masked
-from forecast_recal.core.compute import Array
-from forecast_recal.core.features.cases import YEARS, Cases, Setup, Term
+from forecast_recal.core.cases import YEARS, Cases
 from forecast_recal.core.features.terms import COSINE, SINE
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.setup import Setup, Term
 
 # The Wald statistic, per degree of freedom, that a family needs to stay in the regression.
 FREE, LIKELY, DOUBTFUL = 0.0, 1.0, 2.0

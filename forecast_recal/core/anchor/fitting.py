@@ -7,24 +7,27 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from forecast_recal.core import masked, trust, validation
-from forecast_recal.core.anchor import limits, pooling, traits
+from forecast_recal.core import trust, validation
+from forecast_recal.core.anchor import estimation, pooling
 from forecast_recal.core.anchor.design import LOCATION, Design
 from forecast_recal.core.anchor.estimation import Estimate, Estimator
 from forecast_recal.core.anchor.families import Candidate, Plan
 from forecast_recal.core.anchor.model import Anchor, Logistic
-from forecast_recal.core.compute import Array, run
-from forecast_recal.core.features.cases import YEARS, Cases, Setup, take_rows
+from forecast_recal.core.cases import YEARS, Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import Features, Outcomes, prepare
-from forecast_recal.core.folds import Clock, Folds, blocked_folds
-from forecast_recal.core.samples import midpoint_levels
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.arrays import Array, take_rows
+from forecast_recal.core.numerics.folds import Folds, TimeOrder, blocked_folds
+from forecast_recal.core.numerics.samples import midpoint_levels
+from forecast_recal.core.numerics.threads import run
+from forecast_recal.core.setup import Setup
 
 _LEVELS = midpoint_levels(8)  # at which the covariates are judged
 
 
 @dataclass(frozen=True)
-class Trial:
+class CrossValidation:
     """The anchor's cross-validation, from which the later stages learn."""
 
     features: Features
@@ -38,10 +41,10 @@ class Trial:
         """Each case's distribution, from the fold that left it out."""
         return Logistic(*(self.folds.held_out(np.array(each)) for each in zip(*self.by_fold, strict=True)))
 
-    def take(self, rows: Array) -> "Trial":
+    def take(self, rows: Array) -> "CrossValidation":
         """Each group's own ``rows: (group, row)``."""
         train = np.array([take_rows(each, rows) for each in self.folds.train])
-        return Trial(
+        return CrossValidation(
             self.features.take(rows),
             self.outcomes.take(rows),
             take_rows(self.weight, rows),
@@ -55,7 +58,7 @@ class AnchorFit(NamedTuple):
 
     anchor: Anchor
     residual: Array  # (group, case): standardised out-of-fold errors
-    trial: Trial  # on a sample of the cases
+    trial: CrossValidation  # on a sample of the cases
     covariate_share: Array  # (group, column): how far each counts
     covariate_worth: Array  # (group, covariate): the share by which the out-of-fold CRPS rises without it
     effective_cases: Array  # (group,)
@@ -75,7 +78,7 @@ def fit(cases: Cases, ensembles: Ensembles, setup: Setup, plan: Plan) -> AnchorF
     coefficient = whole.theta[:, LOCATION]
     anchor = Anchor(
         features.reference,
-        limits.bounded(whole, design, cases.present),
+        estimation.bounded(whole, design, cases.present),
         term_centre=design.centre,
         term_spread=design.spread,
         missing_variance=coefficient**2 * (design.candidate > 0),
@@ -113,9 +116,9 @@ class _Validation:
         """The estimates, and the share that the covariates have in the last."""
         features, cases = self.features, self.features.cases
         error = (self.outcomes.value - features.ensembles.mean) / features.unit
-        clock = Clock.of(cases.issue, cases.present)
+        time_order = TimeOrder.of(cases.issue, cases.present)
         factors = pooling.factors_of(cases, features.setup.factors)
-        estimator = Estimator(self.design, error, self.outcomes.censored, clock, factors)
+        estimator = Estimator(self.design, error, self.outcomes.censored, time_order, factors)
 
         start = estimator.start(self.weight)
 
@@ -124,7 +127,7 @@ class _Validation:
                 weight, own = self.weight * rows, allowed
                 if factors and not allowed.all():
                     sites = cases.units[..., 0], features.setup.factors[0]
-                    own = allowed | traits.telling(self.design, error, weight, *sites)[:, None]
+                    own = allowed | pooling.useful_traits(self.design, error, weight, *sites)[:, None]
                 return estimator.estimate(weight, own, start)
 
             return run(estimate, self.trained)
@@ -139,16 +142,16 @@ class _Validation:
             return list(map(Estimate.toward, plain, informed, shares))
 
         losses = np.array([self._losses(mixed([np.full(len(error), s)] * len(plain))) for s in trust.TRIED])
-        shares = [trust.share(losses, self.weight * rows, clock) for rows in self.trained]
+        shares = [trust.share(losses, self.weight * rows, time_order) for rows in self.trained]
         return mixed(shares), shares[-1]
 
-    def trial(self, estimates: list[Estimate]) -> Trial:
+    def trial(self, estimates: list[Estimate]) -> CrossValidation:
         def predict(fold: int) -> Logistic:
-            regression = limits.bounded(estimates[fold], self.design, self.trained[fold])
+            regression = estimation.bounded(estimates[fold], self.design, self.trained[fold])
             return regression.distribution(self.design.values, estimates[fold].offsets, self.features)
 
         by_fold = run(predict, range(len(estimates)))
-        return Trial(self.features, self.outcomes, self.weight, self.folds, by_fold)
+        return CrossValidation(self.features, self.outcomes, self.weight, self.folds, by_fold)
 
     def worth(self, estimates: list[Estimate], owners: Array) -> Array:
         """With the terms of each covariate in turn at their average. `owners` gives each term's covariate."""

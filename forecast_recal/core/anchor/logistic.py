@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core import lanes
-from forecast_recal.core.compute import Array, floats, in_place, inner
-from forecast_recal.core.lanes import Lanes
-from forecast_recal.core.linear import (
+from forecast_recal.core.compiled import lanes
+from forecast_recal.core.compiled.kernels import in_place, inner
+from forecast_recal.core.compiled.lanes import Lanes
+from forecast_recal.core.numerics.arrays import Array, floats
+from forecast_recal.core.numerics.linear import (
     Packing,
     combination,
     products,

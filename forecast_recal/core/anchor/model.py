@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from forecast_recal.core import lanes
 from forecast_recal.core.anchor import logistic, pooling
 from forecast_recal.core.anchor.design import LOCATION, SCALE
 from forecast_recal.core.anchor.pooling import Offsets
-from forecast_recal.core.compute import Array, floats, in_place
+from forecast_recal.core.compiled import lanes
+from forecast_recal.core.compiled.kernels import in_place
 from forecast_recal.core.features import terms
-from forecast_recal.core.features.cases import take_rows
 from forecast_recal.core.features.reference import Features, Outcomes, Reference
-from forecast_recal.core.samples import GOLDEN
+from forecast_recal.core.numerics.arrays import Array, floats, take_rows
+from forecast_recal.core.numerics.samples import GOLDEN
 from forecast_recal.core.state import State, stored
 
 _FIRST_SHARE = 0.3  # where the even sequence of imputed levels starts

@@ -6,14 +6,16 @@ Its size comes from the errors of similar cases. A scale of its own, from a few 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtr
 
-from forecast_recal.core import masked
 from forecast_recal.core.anchor import logistic
-from forecast_recal.core.anchor.design import LOCATION
+from forecast_recal.core.anchor.design import LOCATION, Design
+from forecast_recal.core.anchor.families import Candidate
 from forecast_recal.core.anchor.logistic import Problem
-from forecast_recal.core.compute import Array
-from forecast_recal.core.features.cases import Cases
-from forecast_recal.core.folds import FOLDS, time_blocks
+from forecast_recal.core.cases import Cases
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.arrays import Array, take_rows
+from forecast_recal.core.numerics.folds import FOLDS, time_blocks
 
 _SWEEPS = 3
 _PRIOR_CASES = 2.0 ** np.arange(20, -6, -1)  # the strengths of shrinkage that are tried, strongest first
@@ -137,3 +139,34 @@ def look_up(table: Array, units: Array, counts: tuple[int, ...]) -> Offsets:
     slots = np.where(units < 0, starts[1:] - 1, starts[:-1] + units)
     found = table[np.arange(len(table))[:, None, None], :, slots].sum(axis=2)
     return _offsets(found[..., 0], found[..., 1], found[..., 2])
+
+
+_LEVEL = 0.02  # of the test, for all traits together
+_STEADY = 1e-9  # A standardised term that varies less within each site is a trait.
+
+
+def useful_traits(design: Design, error: Array, weight: Array, site: Array, sites: int) -> Array:
+    """``(group, term)``: the traits of sites, such as elevation, that surely go with their median errors.
+
+    A site's own effect says all that a trait does, so it gains nothing on held-out times. It counts for a
+    site that is new or short, and is judged across the sites.
+    """
+    is_trait, chance = np.zeros(design.centre.shape, bool), np.ones(design.centre.shape)
+    counts = weight > 0
+    cases = masked.totals_by(1.0, site, counts, sites)
+    known = cases > 0
+    bias = _standardised(masked.medians_by(error, site, counts, sites), known)
+    freedom = np.maximum(known.sum(axis=1) - 2, 1)
+    for term in np.flatnonzero(design.is_a(Candidate.COVARIATE)):
+        values = design.values[:, term]
+        own = masked.totals_by(values, site, counts, sites) / np.maximum(cases, 1)
+        is_trait[:, term] = masked.mean((values - take_rows(own, site)) ** 2, counts) < _STEADY
+        correlation = masked.mean(_standardised(own, known) * bias, known)
+        statistic = np.abs(correlation) * np.sqrt(freedom / np.maximum(1 - correlation**2, 1e-12))
+        chance[:, term] = np.where(known.sum(axis=1) > 2, 2 * stdtr(freedom, -statistic), 1)
+    return np.asarray(is_trait & (chance * is_trait.sum(axis=1, keepdims=True) < _LEVEL))
+
+
+def _standardised(values: Array, known: Array) -> Array:
+    centred = values - masked.mean(values, known)[:, None]
+    return np.asarray(centred / (masked.deviation(values, known)[:, None] + 1e-12))

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from forecast_recal.core import lanes
 from forecast_recal.core.anchor.design import LOCATION, SCALE, Design
 from forecast_recal.core.anchor.families import Candidate
 from forecast_recal.core.anchor.logistic import Derivatives
-from forecast_recal.core.compute import Array, batches, floats, in_place
-from forecast_recal.core.folds import Clock
-from forecast_recal.core.linear import (
+from forecast_recal.core.compiled import lanes
+from forecast_recal.core.compiled.kernels import in_place
+from forecast_recal.core.numerics.arrays import Array, floats
+from forecast_recal.core.numerics.folds import TimeOrder
+from forecast_recal.core.numerics.linear import (
     Packing,
     combination,
     products,
@@ -19,6 +20,7 @@ from forecast_recal.core.linear import (
     room_for_inverse,
     vector_times,
 )
+from forecast_recal.core.numerics.threads import batches
 
 
 class _Rule(NamedTuple):
@@ -36,13 +38,13 @@ _LEAST_BATCH = 8  # candidates, which share the work on the active terms
 
 
 def admitted(
-    design: Design, waiting: Array, active: Array, parts: Derivatives, weight: Array, clock: Clock
+    design: Design, waiting: Array, active: Array, parts: Derivatives, weight: Array, time_order: TimeOrder
 ) -> Array:
     """Those of the `waiting` coefficients whose member or covariate explains what the `active` ones leave."""
     strength = np.zeros(design.centre.shape)
     sides = {LOCATION: (parts.location, parts.location_location), SCALE: (parts.scale, parts.scale_scale)}
     for side, (slope, curvature) in sides.items():
-        z = _scores(design.values, waiting[:, side], active[:, side], slope, curvature, weight, clock)
+        z = _scores(design.values, waiting[:, side], active[:, side], slope, curvature, weight, time_order)
         strength = np.maximum(strength, z)
 
     passed = np.zeros(strength.shape, bool)
@@ -55,7 +57,13 @@ def admitted(
 
 
 def _scores(
-    values: Array, waiting: Array, active: Array, slope: Array, curvature: Array, weight: Array, clock: Clock
+    values: Array,
+    waiting: Array,
+    active: Array,
+    slope: Array,
+    curvature: Array,
+    weight: Array,
+    time_order: TimeOrder,
 ) -> Array:
     """``(group, term)``: in standard errors, the gradient along what is new in each waiting term."""
     z = np.zeros(waiting.shape)
@@ -65,7 +73,7 @@ def _scores(
     for some in batches(terms.size, max(_BATCH // slope.size, _LEAST_BATCH)):
         tried = terms[some]
         new = _unexplained(values, tried, active, curvature)
-        z[:, tried] = np.abs(clock.sums(new, slope, weight, waiting[:, tried]).z)
+        z[:, tried] = np.abs(time_order.sums(new, slope, weight, waiting[:, tried]).z)
     return z
 
 

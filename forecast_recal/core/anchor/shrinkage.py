@@ -6,10 +6,11 @@ loss. A family survives if its Wald statistic per degree of freedom exceeds the 
 
 import numpy as np
 
-from forecast_recal.core import lanes
 from forecast_recal.core.anchor.logistic import Solution
-from forecast_recal.core.compute import Array, floats, in_place
-from forecast_recal.core.linear import Packing, ridge_inverse, room_for_inverse, vector_times
+from forecast_recal.core.compiled import lanes
+from forecast_recal.core.compiled.kernels import in_place
+from forecast_recal.core.numerics.arrays import Array, floats
+from forecast_recal.core.numerics.linear import Packing, ridge_inverse, room_for_inverse, vector_times
 
 _ROUNDS = 12
 _STRONGEST = 1e3  # times its curvature: a coefficient with a larger penalty is left out

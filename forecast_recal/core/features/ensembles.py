@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from forecast_recal.core.bounds import Bounds
-from forecast_recal.core.compute import Array, floats
-from forecast_recal.core.features.cases import Cases, Setup, take_rows
-from forecast_recal.core.samples import mean_and_spread
+from forecast_recal.core.cases import Cases
+from forecast_recal.core.numerics.arrays import Array, floats, take_rows
+from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.numerics.samples import mean_and_spread
+from forecast_recal.core.setup import Setup
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from itertools import groupby
 
 import numpy as np
 
-from forecast_recal.core import masked
-from forecast_recal.core.compute import Array
-from forecast_recal.core.features.cases import ISSUE_HOUR, VALID_HOUR, WEEKDAY, YEARS, Cases, Term
+from forecast_recal.core.cases import ISSUE_HOUR, VALID_HOUR, WEEKDAY, YEARS, Cases
 from forecast_recal.core.features.recent import Recent
 from forecast_recal.core.features.reference import Features
-from forecast_recal.core.samples import member_quantiles
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.samples import member_quantiles
+from forecast_recal.core.setup import Term
 
 FORMULAS: dict[str, Callable[..., Array]] = {}
 COSINE, SINE = 0.0, 0.25  # phases, in cycles

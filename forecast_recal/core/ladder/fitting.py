@@ -3,20 +3,22 @@
 import numpy as np
 from scipy.special import logit
 
-from forecast_recal.core import masked, scores, trust, validation
+from forecast_recal.core import trust, validation
 from forecast_recal.core.anchor import fitting as anchor_fitting
 from forecast_recal.core.anchor.families import Plan
-from forecast_recal.core.anchor.fitting import Trial
-from forecast_recal.core.compute import Array
-from forecast_recal.core.features.cases import Cases, Setup, take_rows
+from forecast_recal.core.anchor.fitting import CrossValidation
+from forecast_recal.core.cases import Cases
+from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.folds import effective_cases
-from forecast_recal.core.ladder import raw
 from forecast_recal.core.local import residuals
 from forecast_recal.core.local.model import RegressionFit
 from forecast_recal.core.local.sizes import Sizes
-from forecast_recal.core.methods.protocol import Fit
-from forecast_recal.core.shared import lessons
+from forecast_recal.core.network import training_sample
+from forecast_recal.core.numerics import masked, scores
+from forecast_recal.core.numerics.arrays import Array, take_rows
+from forecast_recal.core.numerics.folds import effective_cases
+from forecast_recal.core.protocol import Fit
+from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar import fitting as similar_fitting
 from forecast_recal.core.similar.model import SimilarErrors
 from forecast_recal.core.similar.own_errors import TrainingErrors
@@ -83,7 +85,7 @@ def fit(cases: Cases, setup: Setup, similar: list[SimilarErrors], plan: Plan, *,
 
     arrays |= RegressionFit(fitted.anchor, sizes, share).to_arrays()
     if setup.shared_terms:
-        arrays |= lessons.draw(fitted, ensembles.from_latent(issued), case_share).to_arrays()
+        arrays |= training_sample.draw(fitted, ensembles.from_latent(issued), case_share).to_arrays()
     return Fit(
         arrays,
         fitted.residual,
@@ -94,7 +96,7 @@ def fit(cases: Cases, setup: Setup, similar: list[SimilarErrors], plan: Plan, *,
     )
 
 
-def _held_out_distance(trial: Trial) -> Array:
+def _held_out_distance(trial: CrossValidation) -> Array:
     """How far each case lies beyond the levels that its fold has seen."""
     level, deviation = trial.features.ensembles.mean, trial.features.reference.level_spread
     by_fold = [trust.beyond(level, masked.extremes(level, rows), deviation) for rows in trial.folds.train]

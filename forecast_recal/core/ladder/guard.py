@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from forecast_recal.core.bounds import Bounds
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.bounds import Bounds
 
 PROBES = np.array([0.01, 0.99])  # the levels by which a forecast is judged, whichever are issued
 

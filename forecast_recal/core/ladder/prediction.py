@@ -5,23 +5,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from forecast_recal.core import trust
-from forecast_recal.core.compute import Array, batches, run
-from forecast_recal.core.features.cases import Cases, Constants, Setup
+from forecast_recal.core.cases import Cases
+from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.recent import Recent
-from forecast_recal.core.ladder import guard, raw
+from forecast_recal.core.ladder import guard
 from forecast_recal.core.local.model import LocalForecast, RegressionFit
 from forecast_recal.core.local.version_1 import BlendedRegression
-from forecast_recal.core.methods.protocol import Issued
-from forecast_recal.core.samples import LEVEL_ROUNDING
-from forecast_recal.core.shared import inputs
-from forecast_recal.core.shared.inputs import Local
-from forecast_recal.core.shared.model import Shared
+from forecast_recal.core.network import inputs
+from forecast_recal.core.network.inputs import Local
+from forecast_recal.core.network.model import NetworkStage
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.samples import LEVEL_ROUNDING
+from forecast_recal.core.numerics.threads import batches, run
+from forecast_recal.core.protocol import Issued
+from forecast_recal.core.setup import Constants, Setup
 from forecast_recal.core.similar import model as similar_model
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import SimilarErrors
-from forecast_recal.core.tracking import rivals
-from forecast_recal.core.tracking.rivals import Adjustment
+from forecast_recal.core.tracking import candidates
+from forecast_recal.core.tracking.candidates import Adjustment
 
 _BATCH = 768  # cases whose intermediate results stay in cache
 
@@ -34,7 +37,7 @@ class Ladder:
     record_range: Array  # (group, 2): of the training's forecasts and observations
     similar: tuple[SimilarErrors, OwnErrors] | None
     local: RegressionFit | BlendedRegression | None
-    network: Shared | None
+    network: NetworkStage | None
 
     def quantiles(self, cases: Cases, levels: Array) -> Issued:
         """The quantiles of `distribution` at ascending levels."""
@@ -48,19 +51,19 @@ class Ladder:
         grid, ends = atom_levels(self.setup.constants)
         return self._issued(cases, grid), np.diff(ends, prepend=0.0)
 
-    def rivals(self, cases: Cases, levels: Array) -> Array:
-        """See `tracking.rivals.stack`."""
+    def candidates(self, cases: Cases, levels: Array) -> Array:
+        """See `tracking.candidates.stack`."""
         probed = np.union1d(levels, inputs.PROBES)
 
         def of_batch(rows: slice) -> Array:
             batch = cases.select(slice(None), rows)
             top = self._rungs(batch, Ensembles.latent(batch, self.setup), probed)[-1]
-            return rivals.stack(top[..., np.searchsorted(probed, levels)], batch, levels, self.setup)
+            return candidates.stack(top[..., np.searchsorted(probed, levels)], batch, levels, self.setup)
 
         return np.concatenate(run(of_batch, batches(cases.present.shape[1], _BATCH)), axis=2)
 
     def _issued(self, cases: Cases, levels: Array) -> Issued:
-        probed = np.unique(np.concatenate([levels, inputs.PROBES, rivals.PROBES, guard.PROBES]))
+        probed = np.unique(np.concatenate([levels, inputs.PROBES, candidates.PROBES, guard.PROBES]))
         wanted = np.searchsorted(probed, levels)
 
         def of_batch(rows: slice) -> Issued:
@@ -75,8 +78,8 @@ class Ladder:
         setup, latent = self.setup, Ensembles.latent(cases, self.setup)
         rungs = self._rungs(cases, latent, levels)
         if setup.tracking is not None:
-            stacked = rivals.stack(rungs[-1], cases, levels, setup)
-            probes = np.searchsorted(levels, rivals.PROBES)
+            stacked = candidates.stack(rungs[-1], cases, levels, setup)
+            probes = np.searchsorted(levels, candidates.PROBES)
             rungs.append(Adjustment.of(cases.adjustment).apply(stacked, probes, setup.tracking))
         members = raw.quantiles(latent.ordered, np.zeros(latent.mean.shape), levels)
         limits = guard.limits(_plausible(cases, latent, setup), self.record_range)
@@ -122,7 +125,7 @@ def _plausible(cases: Cases, latent: Ensembles, setup: Setup) -> Array:
     return np.concatenate([cases.members, ends], axis=2)
 
 
-def _corrected(network: Shared, below: Array, local: LocalForecast, levels: Array) -> Array:
+def _corrected(network: NetworkStage, below: Array, local: LocalForecast, levels: Array) -> Array:
     """The network works on the model's scale."""
     features, anchor = local.features, local.anchor
     quantiles = features.ensembles.from_latent(below)

@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logit
 
-from forecast_recal.core import masked, validation
+from forecast_recal.core import validation
 from forecast_recal.core.anchor.families import covers_seasons
 from forecast_recal.core.anchor.fitting import AnchorFit
 from forecast_recal.core.anchor.model import Logistic
-from forecast_recal.core.compute import Array, run
-from forecast_recal.core.features.cases import Setup, take_rows
 from forecast_recal.core.features.reference import Features
-from forecast_recal.core.shape import binned, kernel
-from forecast_recal.core.shape.binned import Embedding, Grid, Moments
-from forecast_recal.core.shape.kernel import Kernel, Points
+from forecast_recal.core.kernel import binned, landmarks
+from forecast_recal.core.kernel.binned import Embedding, Grid, Moments
+from forecast_recal.core.kernel.landmarks import Kernel, Points
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.arrays import Array, take_rows
+from forecast_recal.core.numerics.threads import run
+from forecast_recal.core.setup import Setup
 from forecast_recal.core.state import State
 
 _RIDGE = 8.0  # nλ
@@ -38,8 +40,8 @@ class Shape(State):
 
 def sizes(setup: Setup) -> dict[str, int]:
     """The lengths of the axes of a `Shape`."""
-    context = kernel.SEASON_COLUMNS + len(setup.covariates)
-    return kernel.sizes(int(kernel.landmark_count(setup.cases)), context) | binned.SIZES
+    context = landmarks.SEASON_COLUMNS + len(setup.covariates)
+    return landmarks.sizes(int(landmarks.landmark_count(setup.cases)), context) | binned.SIZES
 
 
 def fit(fitted: AnchorFit) -> tuple[Shape, Array]:
@@ -50,11 +52,11 @@ def fit(fitted: AnchorFit) -> tuple[Shape, Array]:
     trial = fitted.trial
     features, held_out, present = trial.features, trial.held_out, trial.features.cases.present
     setup = features.setup
-    context_weight = kernel.context_weights(covers_seasons(features.cases), fitted.covariate_share)
+    context_weight = landmarks.context_weights(covers_seasons(features.cases), fitted.covariate_share)
     points = Points.of(features, held_out.location, context_weight)
-    landmarks = kernel.choose(points, present, context_weight)
-    whitener = landmarks.whitener(setup.bandwidth)
-    whitened = landmarks.at(points, setup.bandwidth) @ whitener
+    kernel = landmarks.choose(points, present, context_weight)
+    whitener = kernel.whitener(setup.bandwidth)
+    whitened = kernel.at(points, setup.bandwidth) @ whitener
     grid = Grid.of(binned.BINS, binned.KNOTS, setup.constants.knot_reach)
     worth = fitted.effective_cases / present.sum(axis=1)
     # An error that is many times a small scale is no guide to the tail of a large one.
@@ -83,7 +85,7 @@ def fit(fitted: AnchorFit) -> tuple[Shape, Array]:
             quantiles[group, rest[group, :count]] = found[group, 0, :count]
 
     run(predict_fold, range(len(trial.folds.train)))
-    return Shape(landmarks, learn(-1, present, moments).in_kernel_values(whitener)), quantiles
+    return Shape(kernel, learn(-1, present, moments).in_kernel_values(whitener)), quantiles
 
 
 def _toward_logistic(embedding: Embedding, grid: Grid, effective_cases: Array) -> Embedding:

@@ -6,12 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from forecast_recal.core import masked, samples, scores, stages
-from forecast_recal.core.compute import Array, floats
-from forecast_recal.core.features.cases import Cases, Setup, Term
-from forecast_recal.core.folds import effective_cases
-from forecast_recal.core.methods.protocol import Fit, Issued
-from forecast_recal.core.shape.plain import MOST_CASES, Chosen, PlainCKME, Record
+from forecast_recal.core import stages
+from forecast_recal.core.cases import Cases
+from forecast_recal.core.kernel.plain import MOST_CASES, Chosen, PlainCKME, Record
+from forecast_recal.core.numerics import masked, samples, scores
+from forecast_recal.core.numerics.arrays import Array, floats
+from forecast_recal.core.numerics.folds import effective_cases
+from forecast_recal.core.protocol import Fit, Issued
+from forecast_recal.core.setup import Setup, Term
 from forecast_recal.core.similar.model import SimilarErrors
 from forecast_recal.core.state import State, stored
 from forecast_recal.errors import check_positive

@@ -7,12 +7,12 @@ import numpy as np
 
 from forecast_recal.core import stages
 from forecast_recal.core.anchor.families import Plan
-from forecast_recal.core.compute import Array
-from forecast_recal.core.features.cases import Setup, Term
 from forecast_recal.core.ladder.prediction import Ladder, atom_levels
 from forecast_recal.core.local.model import RegressionFit
 from forecast_recal.core.local.version_1 import BlendedRegression
-from forecast_recal.core.shared.model import Shared
+from forecast_recal.core.network.model import NetworkStage
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.setup import Setup, Term
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
 
@@ -50,11 +50,13 @@ class OnLadder:
     def forecaster(self, arrays: Mapping[str, Array], setup: Setup) -> Ladder:
         network = None
         if "shared_weight" in arrays and arrays["shared_weight"][0]:
-            network = Shared.from_arrays({name: arrays[name][0] for name in Shared.layout()})
+            network = NetworkStage.from_arrays({name: arrays[name][0] for name in NetworkStage.slots()})
         local = self.state(setup).from_arrays(arrays)
         similar, record_range = _similar_errors(arrays), arrays["record_range"]
         if similar is not None:
-            both = np.concatenate(np.broadcast_arrays(record_range, similar[0].envelope.record_range), axis=1)
+            both = np.concatenate(
+                np.broadcast_arrays(record_range, similar[0].training_range.record_range), axis=1
+            )
             record_range = np.stack([both.min(axis=1), both.max(axis=1)], axis=1)
         return Ladder(setup, record_range, similar, local, network)
 
@@ -66,7 +68,7 @@ def without_local_fit(arrays: Mapping[str, Array], setup: Setup) -> Ladder:
     """For groups that only the errors of similar cases serve."""
     similar = _similar_errors(arrays)
     assert similar is not None
-    return Ladder(setup, similar[0].envelope.record_range, similar, None, None)
+    return Ladder(setup, similar[0].training_range.record_range, similar, None, None)
 
 
 def lower_weights(arrays: Mapping[str, Array]) -> tuple[Array, Array, Array]:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core import masked
-from forecast_recal.core.compute import Array, compiled, floats
-from forecast_recal.core.features.cases import Setup, take_rows
+from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.arrays import Array, floats, take_rows
 from forecast_recal.core.screening.far import OBSERVATION_GAP, REPEATED, is_outside
+from forecast_recal.core.setup import Setup
 from forecast_recal.core.state import State, stored
 
 _SHORT = 20  # A series with fewer cases has no limits of its own.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from forecast_recal.core.bounds import Bounds
-from forecast_recal.core.compute import Array
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.screening.far import INPUT_GAP, REPEATED, is_outside
 
 _GAP = REPEATED * INPUT_GAP  # The other members speak against it too.

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core import masked
-from forecast_recal.core.bounds import Bounds
-from forecast_recal.core.compute import Array
-from forecast_recal.core.features.cases import Cases, Setup, by_case, by_series, take_rows
+from forecast_recal.core.cases import Cases, by_case, by_series
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.arrays import Array, take_rows
+from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.screening.far import (
     AMPLE_VALUES,
     INPUT_GAP,
@@ -20,6 +20,7 @@ from forecast_recal.core.screening.far import (
 from forecast_recal.core.screening.findings import Fault
 from forecast_recal.core.screening.members import stray_members
 from forecast_recal.core.screening.stuck import stuck_runs
+from forecast_recal.core.setup import Setup
 
 _BEYOND_CHANCE = 4.0  # standard errors, by which a correlation explains far values
 
@@ -33,7 +34,7 @@ class Screened(NamedTuple):
     stuck_run: Array  # (group, series): so many equal observations in a row are stuck
 
 
-class _TimeOrder:
+class _SeriesInTime:
     """Turns ``(group, case)`` into ``(series, time)``, in order with unusable cases last, and back."""
 
     def __init__(self, issue: Array, is_usable: Array, series: int) -> None:
@@ -57,7 +58,7 @@ def screen(cases: Cases, setup: Setup) -> Screened:
         return Screened(as_given, {}, no_fence, np.full((groups, setup.series), np.inf))
 
     forecast = masked.median(cases.members).astype(float)
-    time = _TimeOrder(cases.issue, cases.present, setup.series)
+    time = _SeriesInTime(cases.issue, cases.present, setup.series)
     far_forecast = time.back(_far_forecasts(time.of(forecast), time.of(observation), setup))
     forecast[far_forecast] = observation[far_forecast] = np.nan
 
@@ -96,7 +97,7 @@ def _far_forecasts(forecast: Array, observation: Array, setup: Setup) -> Array:
     return far_values(forecast, np.where(has_scale, possible, np.nan), INPUT_GAP)
 
 
-def _far_observations(cases: Cases, forecast: Array, time: _TimeOrder, setup: Setup) -> Array:
+def _far_observations(cases: Cases, forecast: Array, time: _SeriesInTime, setup: Setup) -> Array:
     """A forecast, a member of the same case, a bound or a covariate explains an observation."""
     observation = cases.observation
     lowest, highest = np.fmin.reduce(cases.members, axis=2), np.fmax.reduce(cases.members, axis=2)
@@ -130,7 +131,7 @@ def _flagged(observation: Array, is_far: Array, covariates: Array) -> list[float
 def _far_covariates(cases: Cases, error: Array) -> tuple[Array, Array]:
     """Which are far, and the fences beyond which a later one is. Errors that go with a value explain it."""
     groups, count, columns = cases.covariates.shape
-    time = _TimeOrder(cases.issue, ~np.isnan(error), 1)
+    time = _SeriesInTime(cases.issue, ~np.isnan(error), 1)
     values = time.of(np.where(np.isnan(error)[..., None], np.nan, cases.covariates))
     values, error = values.transpose(0, 2, 1).reshape(-1, count), time.of(error)
     ends = _range(values)
@@ -162,7 +163,7 @@ def _go_together(is_far: Array, other: Array) -> bool:
 def _stuck(observation: Array, forecast: Array, issue: Array, setup: Setup) -> tuple[Array, Array]:
     """A group that never varies at all is not stuck: it issues its one value."""
     varies = np.diff(_range(observation), axis=1) > 0
-    time = _TimeOrder(issue, ~np.isnan(observation), setup.series)
+    time = _SeriesInTime(issue, ~np.isnan(observation), setup.series)
     ordered = time.of(np.where(varies, observation, np.nan))
     is_never_negative = ~(ordered < 0).any(axis=1, keepdims=True)
     on_bound = _is_on(ordered, setup.given_bounds) | ((ordered == 0) & is_never_negative)

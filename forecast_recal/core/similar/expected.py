@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.compute import Array
-from forecast_recal.core.features.cases import Cases, Setup, take_rows
+from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
+from forecast_recal.core.numerics.arrays import Array, take_rows
+from forecast_recal.core.setup import Setup
 from forecast_recal.core.state import State, stored
 
 LARGEST_ERROR = 20.0  # in sizes: a larger one counts as this much

@@ -4,14 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from forecast_recal.core import masked, trust, validation
-from forecast_recal.core.compute import Array, run
-from forecast_recal.core.features.cases import Cases, Setup
+from forecast_recal.core import trust, validation
+from forecast_recal.core.cases import Cases
+from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.features.envelope import Envelope
-from forecast_recal.core.ladder import raw
-from forecast_recal.core.shape import binned, kernel
-from forecast_recal.core.shape.binned import Grid, Moments
+from forecast_recal.core.features.training_range import TrainingRange
+from forecast_recal.core.kernel import binned, landmarks
+from forecast_recal.core.kernel.binned import Grid, Moments
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.threads import run
+from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar import formulas, model
 from forecast_recal.core.similar.expected import LARGEST_ERROR, Expected
 from forecast_recal.core.similar.model import SimilarErrors
@@ -30,11 +33,11 @@ def fit(cases: Cases, setup: Setup) -> list[SimilarErrors]:
     errors = np.clip(errors, -LARGEST_ERROR, LARGEST_ERROR)
 
     points = model.points(by_fold[-1], expected, cases, ensembles)
-    landmarks = kernel.choose(points, cases.present, model.CONTEXT_WEIGHT)
-    whitener = landmarks.whitener(setup.bandwidth)
-    whitened = landmarks.at(points, setup.bandwidth) @ whitener
+    kernel = landmarks.choose(points, cases.present, model.CONTEXT_WEIGHT)
+    whitener = kernel.whitener(setup.bandwidth)
+    whitened = kernel.at(points, setup.bandwidth) @ whitener
     grid = Grid.of(binned.BINS, binned.KNOTS, setup.constants.knot_reach)
-    envelope = Envelope.of(replace(cases, covariates=cases.covariates[..., :0]))
+    training_range = TrainingRange.of(replace(cases, covariates=cases.covariates[..., :0]))
     trained = [*sample.folds.train, cases.present]
 
     def learn(fold: int) -> SimilarErrors:
@@ -47,7 +50,7 @@ def fit(cases: Cases, setup: Setup) -> list[SimilarErrors]:
         embedding = embedding.in_kernel_values(whitener)
         level_spread = masked.deviation(ensembles.mean, rows) + by_fold[fold].size.size_coefficient[:, 0]
         level_range = masked.extremes(ensembles.mean, rows)
-        stages = by_fold[fold], landmarks, embedding, envelope
+        stages = by_fold[fold], kernel, embedding, training_range
         return SimilarErrors(*stages, level_range, level_spread, share=np.ones(1))
 
     fits = run(learn, range(len(trained)))
@@ -88,7 +91,7 @@ def _held_out_quantiles(
     quantiles = np.empty((*block.shape, len(validation.LEVELS)))
     for fold in np.unique(block):
         rows = block == fold
-        own_points = kernel.Points(*(each[:, rows.ravel()] for each in points))
+        own_points = landmarks.Points(*(each[:, rows.ravel()] for each in points))
         own_expected = Expected(*(each[rows][None] for each in expected))
         quantiles[rows] = fits[fold].quantiles(own_points, own_expected, validation.LEVELS, setup)[0]
     return quantiles

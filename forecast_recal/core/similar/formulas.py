@@ -5,9 +5,9 @@ from itertools import product
 
 import numpy as np
 
-from forecast_recal.core import masked
-from forecast_recal.core.compute import Array
-from forecast_recal.core.folds import FOLDS
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.similar.expected import (
     LARGEST_ERROR,
     CommonBias,

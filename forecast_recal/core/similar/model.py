@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from forecast_recal.core import trust
-from forecast_recal.core.compute import Array
+from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import terms
-from forecast_recal.core.features.cases import Cases, Setup
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.features.envelope import Envelope
-from forecast_recal.core.samples import member_quantiles, midpoint_levels
-from forecast_recal.core.shape import binned, kernel
-from forecast_recal.core.shape.binned import Embedding
-from forecast_recal.core.shape.kernel import Kernel, Points
+from forecast_recal.core.features.training_range import TrainingRange
+from forecast_recal.core.kernel import binned, landmarks
+from forecast_recal.core.kernel.binned import Embedding
+from forecast_recal.core.kernel.landmarks import Kernel, Points
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.samples import member_quantiles, midpoint_levels
+from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.expected import Expected, Formulas
 from forecast_recal.core.state import State, stored
 
@@ -32,7 +33,7 @@ class SimilarErrors(State):
     formulas: Formulas
     kernel: Kernel
     embedding: Embedding
-    envelope: Envelope  # of the sample, for the groups that have none of their own
+    training_range: TrainingRange  # of the sample, for the groups that have none of their own
     level_range: Array = stored("range_end")  # of the latent ensemble means
     level_spread: Array = stored()
     share: Array = stored()  # NaN if all groups together had too few cases
@@ -62,7 +63,7 @@ class SimilarErrors(State):
 def from_model(arrays: Mapping[str, Array]) -> list[SimilarErrors]:
     """One for each row of a model's arrays; none if it lacks the rung, or had too few cases for it."""
     shares = arrays.get(PREFIX + "share", np.empty(0))
-    names = SimilarErrors.layout()
+    names = SimilarErrors.slots()
     rows = np.flatnonzero(~np.isnan(shares))
     return [SimilarErrors.from_arrays({name: arrays[PREFIX + name][[row]] for name in names}) for row in rows]
 
@@ -84,6 +85,6 @@ def sizes(setup: Setup) -> dict[str, int]:
         "size_part": 3,
         "covariate_column": 0,
         "range_end": 2,
-        **kernel.sizes(kernel.MOST_LANDMARKS, CONTEXT_WEIGHT.shape[1]),
+        **landmarks.sizes(landmarks.MOST_LANDMARKS, CONTEXT_WEIGHT.shape[1]),
         **binned.SIZES,
     }

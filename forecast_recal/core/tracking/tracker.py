@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from forecast_recal.core.bounds import Bounds
-from forecast_recal.core.compute import Array, compiled, floats
-from forecast_recal.core.features.cases import take_rows
-from forecast_recal.core.tracking import rivals
-from forecast_recal.core.tracking.rivals import LOWER, MEDIAN, MISS_RATE, PROBES, TINY, UPPER, Adjustment
-from forecast_recal.core.tracking.rules import Rules
+from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.numerics.arrays import Array, floats, take_rows
+from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.setup import TrackingRules
+from forecast_recal.core.tracking import candidates
+from forecast_recal.core.tracking.candidates import LOWER, MEDIAN, MISS_RATE, PROBES, TINY, UPPER, Adjustment
 
 LEVELS = np.union1d(PROBES, [0.2, 0.3, 0.4, 0.6, 0.7, 0.8])  # at which the past is replayed
 
@@ -33,7 +33,9 @@ class Schedule(NamedTuple):
     revoked: Array  # (series, case): from when each no longer counts
 
     @classmethod
-    def of(cls, known: Array, issue: Array, rules: Rules, revoked: Array | float = np.inf) -> "Schedule":
+    def of(
+        cls, known: Array, issue: Array, rules: TrackingRules, revoked: Array | float = np.inf
+    ) -> "Schedule":
         """Only what the window reaches. `known` is infinite for a past case that does not count."""
         order, revoked = np.argsort(known, axis=1, kind="stable"), np.broadcast_to(revoked, known.shape)
         ordered = take_rows(known, order)
@@ -44,13 +46,13 @@ class Schedule(NamedTuple):
         rows = take_rows(order, places)
         return cls(rows, np.ascontiguousarray(count - first), floats(issue), floats(take_rows(revoked, rows)))
 
-    def sums(self, values: Array, rules: Rules) -> Array:
+    def sums(self, values: Array, rules: TrackingRules) -> Array:
         """``(series, time, item)``: of ``values: (series, case, item)`` in each window, without NaN."""
         known_values = np.nan_to_num(floats(values))
         return _window_sums(known_values, self.known, self.issue, self.revoked, _taper(rules))
 
 
-class Experience(NamedTuple):
+class TrainingSummary(NamedTuple):
     """What training says of how readily to follow recent errors, ``(series,)``."""
 
     inflation: Array  # how many cases were worth one independent one
@@ -62,7 +64,7 @@ def readiness(raw_weight: Array) -> Array:
     return np.asarray(np.maximum(1 - raw_weight, _LEAST_READINESS))
 
 
-def _taper(rules: Rules) -> Array:
+def _taper(rules: TrackingRules) -> Array:
     """The weight of each case in a window, from the newest."""
     return np.asarray((1 - np.arange(rules.window) / rules.window) ** rules.taper)
 
@@ -71,9 +73,9 @@ def follow(
     replayed: Array,
     observation: Array,
     schedule: Schedule,
-    training: Experience,
+    training: TrainingSummary,
     bounds: Bounds,
-    rules: Rules,
+    rules: TrackingRules,
 ) -> Adjustment:
     """For the schedule's new forecasts.
 
@@ -89,7 +91,7 @@ def follow(
     readiness = training.readiness[:, None]
     losses, adjustments = [], []
     for shares in rules.mixtures:
-        mixed = rivals.mix(replayed, *shares)
+        mixed = candidates.mix(replayed, *shares)
         record = _Record(mixed[..., np.searchsorted(LEVELS, PROBES)], observation, schedule, bounds, rules)
         excess = np.clip(mixed, *bounds.edges) - observation[..., None]
         losses.append(np.mean(((excess > 0) - LEVELS) * excess, axis=2))
@@ -100,7 +102,7 @@ def follow(
     return Adjustment(*np.einsum("stm,mist->ist", weights, np.array(adjustments)))
 
 
-def _weights(losses: Array, prior: Array, schedule: Schedule, doubt: Array, rules: Rules) -> Array:
+def _weights(losses: Array, prior: Array, schedule: Schedule, doubt: Array, rules: TrackingRules) -> Array:
     """``(series, time, mixture)``, from their ``losses: (series, case, mixture)``."""
     totals = schedule.sums(losses, rules)
     count = schedule.sums(~np.isnan(losses[..., :1]), rules)
@@ -120,41 +122,41 @@ class _Record(NamedTuple):
     observation: Array
     schedule: Schedule
     bounds: Bounds
-    rules: Rules
+    rules: TrackingRules
 
     def shift(self, doubt: Array) -> Array:
         """The mean error of the median, in widths, with bounded influence."""
-        width = rivals.width(self.probed) + TINY
+        width = candidates.width(self.probed) + TINY
         error = np.clip(self.observation - self.probed[..., MEDIAN], -width, width) / width
-        return self._mean(error, self._say[..., MEDIAN], self.rules.shift_prior * doubt) / _CLIPPED_SLOPE
+        return self._mean(error, self._weight[..., MEDIAN], self.rules.shift_prior * doubt) / _CLIPPED_SLOPE
 
     def reach(self) -> Array:
         """The greatest width that the forecasts which were judged can speak for."""
-        return self.rules.reach * self._mean(rivals.width(self.probed), self._say.max(axis=2), TINY)
+        return self.rules.reach * self._mean(candidates.width(self.probed), self._weight.max(axis=2), TINY)
 
     def log_stretch(self, doubt: Array) -> Array:
         """That at which the intervals would have missed as often as they should, less the prior's pull."""
         least, most = self.rules.stretch_range
         tried = np.arange(least, most + _STRETCH_STEP / 2, _STRETCH_STEP)
-        say, median, (low, high) = self._say, self.probed[..., MEDIAN], self.bounds.edges
+        weight, median, (low, high) = self._weight, self.probed[..., MEDIAN], self.bounds.edges
         excess = np.zeros((*median.shape, len(tried)))
         for end, sign, far_edge in ((LOWER, -1, high), (UPPER, 1, low)):
             distance = np.maximum(sign * (self.observation - median) * (self.observation != far_edge), 0)
             needed = np.log(distance + TINY) - np.log(np.abs(self.probed[..., end] - median) + TINY)
             missed = np.clip((needed[..., None] - tried) / (2 * _STRETCH_STEP) + 0.5, 0, 1)
-            excess += say[..., end, None] * (missed - MISS_RATE)
+            excess += weight[..., end, None] * (missed - MISS_RATE)
         balance = self.schedule.sums(excess, self.rules) - self.rules.width_prior * doubt[..., None] * tried
         before_zero = np.clip(balance[..., :-1] / -np.diff(balance, axis=2), 0, 1)  # It falls at every step.
         return np.asarray(least + _STRETCH_STEP * before_zero.sum(axis=2))
 
-    def _mean(self, values: Array, say: Array, prior: Array | float) -> Array:
-        sums = self.schedule.sums(np.stack([say * values, say], axis=2), self.rules)
+    def _mean(self, values: Array, weight: Array, prior: Array | float) -> Array:
+        sums = self.schedule.sums(np.stack([weight * values, weight], axis=2), self.rules)
         return np.asarray(sums[..., 0] / (sums[..., 1] + prior))
 
     @property
-    def _say(self) -> Array:
+    def _weight(self) -> Array:
         """How much each probed quantile's outcome counts."""
-        return rivals.clearance(self.probed, self.bounds)
+        return candidates.clearance(self.probed, self.bounds)
 
 
 @compiled

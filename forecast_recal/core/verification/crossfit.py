@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from forecast_recal.core.compute import Array, batches, run
-from forecast_recal.core.features.cases import Cases, Setup
-from forecast_recal.core.folds import blocked_folds
+from forecast_recal.core.cases import Cases
 from forecast_recal.core.methods.anchored import Anchored
-from forecast_recal.core.samples import midpoint_levels
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.folds import blocked_folds
+from forecast_recal.core.numerics.samples import midpoint_levels
+from forecast_recal.core.numerics.threads import batches, run
+from forecast_recal.core.setup import Setup
 
 # Every setting is spelled out, so that a forecast's decomposition does not move with the default method.
 # A distribution does not say which member is which, so members get no terms.

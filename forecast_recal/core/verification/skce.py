@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core import distance, point_masses, samples
-from forecast_recal.core.bounds import Bounds
-from forecast_recal.core.compute import Array, batches
-from forecast_recal.core.sampling import Kind
+from forecast_recal.core.numerics import distance, point_masses, samples
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.numerics.sampling import Kind
+from forecast_recal.core.numerics.threads import batches
 from forecast_recal.core.verification import ranks
 from forecast_recal.core.verification.serial import FEWEST_TIMES, correlation_time
 

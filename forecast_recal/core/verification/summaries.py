@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from forecast_recal.core import filling, samples
-from forecast_recal.core.compute import Array, compiled, map_rows
-from forecast_recal.core.sampling import Kind, Sampling, Stated
+from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.numerics import filling, samples
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.sampling import Kind, Sampling, Stated
+from forecast_recal.core.numerics.threads import map_rows
 
 FINE_MEMBERS = 100  # that stand for a smooth distribution. Their CRPS is within 0.1% of its.
 

@@ -1,0 +1,1 @@
+"""The energy-distance kernel, and the embeddings that CKME makes with it."""

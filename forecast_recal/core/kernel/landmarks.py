@@ -1,0 +1,124 @@
+"""The energy-distance kernel between ensembles, times a Gaussian one on season and covariates."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core.cases import YEARS
+from forecast_recal.core.compiled import lanes
+from forecast_recal.core.compiled.kernels import in_place
+from forecast_recal.core.features.reference import Features
+from forecast_recal.core.numerics import distance, masked
+from forecast_recal.core.numerics.arrays import Array, floats, take_rows
+from forecast_recal.core.numerics.samples import GOLDEN, member_quantiles, midpoint_levels
+from forecast_recal.core.state import State, stored
+
+LANDMARK_MEMBERS = 12
+MOST_LANDMARKS = 48
+SEASON_COLUMNS = 2  # of the context, before the covariates
+
+_FEWEST_LANDMARKS = 8
+_CASES_PER_LANDMARK = 16
+_MEDIAN_CASES = 100  # whose distances to the landmarks give the median
+_SEASON_WEIGHT = 0.5  # Half a year apart, the kernel falls by e.
+_COVARIATE_WEIGHT = 0.4  # of all together, per standard deviation
+_JITTER = 1e-5
+_FAR = -200.0  # Below this exponent the kernel is zero, since products of such numbers are slow.
+_ROUNDING = 1e-9  # A smaller distance, in typical errors, is none.
+
+
+class Points(NamedTuple):
+    """Cases as the kernel sees them."""
+
+    members: Array  # (group, case, member): ascending, moved to the anchor's location, in typical errors
+    context: Array  # (group, case, column): season and covariates, weighted
+
+    @classmethod
+    def of(cls, features: Features, location: Array, context_weight: Array) -> "Points":
+        ensembles, constants = features.ensembles, features.setup.constants
+        levels = midpoint_levels(min(ensembles.members.shape[2], constants.kernel_members))
+        shift = location - ensembles.mean - features.reference.level_mean[:, None]
+        members = (member_quantiles(ensembles.ordered, levels) + shift[..., None]) / features.unit[..., None]
+        angle = 2 * np.pi * np.nan_to_num(features.cases.calendar[..., YEARS, None])
+        covariates = np.nan_to_num(features.covariates.transpose(0, 2, 1))
+        covariates = np.clip(covariates, -constants.context_limit, constants.context_limit)
+        context = np.concatenate([np.cos(angle), np.sin(angle), covariates], axis=2)
+        return cls(members, context * context_weight[:, None])
+
+
+@dataclass(frozen=True)
+class Kernel(State):
+    """The landmarks that a group's cases are compared with. Those that it does not use are NaN."""
+
+    landmark_members: Array = stored("landmark", "landmark_member", dtype=np.float32)
+    landmark_context: Array = stored("landmark", "context_column", dtype=np.float32)
+    context_weight: Array = stored("context_column")
+    median_distance: Array = stored()
+
+    def at(self, points: Points, bandwidth: float) -> Array:
+        """``(group, case, landmark)``; zero for an unused landmark."""
+        values = distance.to_landmarks(points.members, self.landmark_members)
+        rate = floats(1 / (bandwidth * self.median_distance))
+        _to_kernel(values, rate, floats(points.context), floats(self.landmark_context.mT))
+        return values
+
+    def whitener(self, bandwidth: float) -> Array:
+        """W such that ``at(points) @ W`` are Nyström features (Williams and Seeger 2001)."""
+        among = np.nan_to_num(self.at(Points(self.landmark_members, self.landmark_context), bandwidth))
+        factor = np.linalg.cholesky(among + _JITTER * np.eye(among.shape[1]))
+        return np.asarray(np.linalg.inv(factor).transpose(0, 2, 1))
+
+
+@in_place
+def _to_kernel(distances: Array, rate: Array, context: Array, landmark_context: Array) -> None:
+    """Each distance becomes exp(−rate · distance − |the gap between the contexts|²)."""
+    groups, cases, count = distances.shape
+    for g in range(groups):
+        for case in range(cases):
+            for j in range(0, count, lanes.WIDTH):
+                exponent = -rate[g] * lanes.load(distances, (g, case, j))
+                for column in range(context.shape[2]):
+                    gap = context[g, case, column] - lanes.load(landmark_context, (g, column, j))
+                    exponent -= gap * gap
+                lanes.store(distances, (g, case, j), lanes.where(exponent > _FAR, lanes.exp(exponent), 0.0))
+
+
+def sizes(landmarks: int, context_columns: int) -> dict[str, int]:
+    """The lengths of the axes of a `Kernel`."""
+    return {"landmark": landmarks, "landmark_member": LANDMARK_MEMBERS, "context_column": context_columns}
+
+
+def landmark_count(cases: Array | int) -> Array:
+    """How many landmarks a group with so many cases has."""
+    return np.asarray(np.clip(cases // _CASES_PER_LANDMARK, _FEWEST_LANDMARKS, MOST_LANDMARKS))
+
+
+def context_weights(seasonal: Array, covariate_share: Array) -> Array:
+    """The weights of the season, where it is `seasonal`, and of the covariates that the anchor uses."""
+    season = np.repeat(_SEASON_WEIGHT * seasonal[:, None], SEASON_COLUMNS, axis=1)
+    used = np.maximum(np.count_nonzero(covariate_share, axis=1), 1)[:, None]
+    return np.hstack([season, _COVARIATE_WEIGHT * covariate_share / np.sqrt(used)])
+
+
+def choose(points: Points, present: Array, context_weight: Array) -> Kernel:
+    """One landmark from each stretch of time, at ranks that favour the high and the low cases."""
+    cases = present.sum(axis=1, keepdims=True)
+    count, number = landmark_count(cases), np.arange(int(landmark_count(present.shape[1])))
+    stretch = ((np.arange(present.shape[1]) + 1) * count - 1) // cases
+    level = points.members.mean(axis=2).round(4)  # Rounding settles ties alike in any units.
+    order = np.lexsort((level, stretch), axis=1)
+    start, stop = number * cases // count, (number + 1) * cases // count
+    share = (1 - np.cos(np.pi * (number * GOLDEN % 1))) / 2
+    rank = start + (share * (stop - start)).astype(int)
+    chosen = take_rows(order, np.minimum(rank, cases - 1))
+
+    used = (number < count)[..., None]
+    members = member_quantiles(take_rows(points.members, chosen), midpoint_levels(LANDMARK_MEMBERS))
+    members = np.where(used, members, np.nan).astype(np.float32)
+    context = np.where(used, take_rows(points.context, chosen), np.nan).astype(np.float32)
+
+    sample = (np.arange(_MEDIAN_CASES) * GOLDEN % 1 * cases).astype(int)
+    distances = distance.to_landmarks(take_rows(points.members, sample), members).reshape(len(members), -1)
+    median = masked.median(distances, distances > _ROUNDING)  # Many ensembles may be identical.
+    return Kernel(members, context, context_weight, np.where(np.isnan(median), 1.0, median))

@@ -1,0 +1,1 @@
+"""The fourth rung: one small network that corrects the local forecasts of all groups."""

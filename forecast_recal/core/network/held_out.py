@@ -1,0 +1,121 @@
+"""Judging a committee out of fold."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core.network import inputs, layers, loss
+from forecast_recal.core.network.layers import Batch, Network
+from forecast_recal.core.network.loss import Outcome
+from forecast_recal.core.network.training_sample import NetworkSample
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.numerics.folds import FOLDS, Sums, TimeOrder
+from forecast_recal.core.numerics.samples import evenly
+from forecast_recal.core.numerics.threads import batches
+from forecast_recal.core.setup import Setup, Term
+
+_BATCH = 2048  # lessons whose intermediate results stay in cache
+
+
+@dataclass(frozen=True)
+class HeldOutSet:
+    """Lessons along one axis, each put to the network that did not learn from it."""
+
+    sample: NetworkSample
+    fold: Array
+    bounds: Bounds
+
+    @cached_property
+    def weight(self) -> Array:
+        """``(1, lesson)``, as of one group."""
+        return self.sample.sample_weight[None].astype(float)
+
+    @cached_property
+    def time_order(self) -> TimeOrder:
+        return TimeOrder.of(self.sample.sample_issue[None], self.weight > 0)
+
+    @cached_property
+    def issue_times(self) -> int:
+        return len(np.unique(self.sample.sample_issue))
+
+    def thinned(self, most: int) -> "HeldOutSet":
+        rows = evenly(len(self.fold), most)
+        return HeldOutSet(self.sample.take(rows), self.fold[rows], self.bounds)
+
+    def sums(self, values: Array) -> Sums:
+        """The weighted sum of one value for each lesson."""
+        return self.time_order.sums(values[None, None], self.weight, self.weight)
+
+    def effective_cases(self) -> float:
+        """What the lessons are worth, given that errors persist and that leads and sites share them."""
+        sample = self.sample
+        slope = loss.slope(sample.sample_quantiles, Outcome.of(sample.sample_outcome), self.bounds)
+        independent = self.weight.sum() ** 2 / np.sum(self.weight**2)
+        return float(independent / self.sums(slope.sum(axis=1)).inflation.item())
+
+    def quantiles(self, networks: Network) -> Array:
+        """``(lesson, level)``, standardised."""
+        sample, outputs = self.sample, np.empty((len(self.fold), layers.OUTPUTS), np.float32)
+        for fold in range(FOLDS):
+            own, held_out = networks.one(fold), np.flatnonzero(self.fold == fold)
+            for part in batches(len(held_out), _BATCH):
+                rows = held_out[None, part]
+                batch = Batch(sample.sample_inputs[rows], sample.sample_place[rows])
+                outputs[rows] = layers.forward(own, batch).outputs
+        shift = sample.sample_shift[np.arange(len(outputs)), sample.sample_fold]
+        return layers.corrected(sample.sample_quantiles, shift, outputs)
+
+    def losses(self, quantiles: Array, share: float = 1.0) -> Array:
+        """Of the forecasts that go a `share` of the way from the local ones to `quantiles`."""
+        local = self.sample.sample_quantiles
+        mixed = local + np.float32(share) * (quantiles - local)
+        return loss.value(mixed, Outcome.of(self.sample.sample_outcome), self.bounds)
+
+    def loss_by_fold(self, networks: Network) -> Array:
+        return np.bincount(self.fold, self.losses(self.quantiles(networks)) * self.weight[0], FOLDS)
+
+
+_MOST_COMPARED = 10_000
+_FAMILIAR = 0.02  # An input that was missing this often in training may be missing again.
+_ALWAYS_THERE = -1
+
+
+class Importance(NamedTuple):
+    """What `measure` finds."""
+
+    covariate_worth: Array  # the share by which the networks' loss rises without each
+    input_reliance: Array  # the share of the stage's gain that each input accounts for
+
+
+def measure(
+    judged: HeldOutSet, networks: Network, weight: float, missing_share: Array, setup: Setup
+) -> Importance:
+    """Leave out each covariate in turn, and last the neighbouring leads."""
+    judged = judged.thinned(_MOST_COMPARED)
+    owners = np.array([*(_owner(term, setup) for term in setup.shared_terms), _ALWAYS_THERE])
+
+    def totals(left_out: Array) -> list[float]:
+        """Of the stage with its weight, and of the networks alone."""
+        blind = replace(networks, input_weight=networks.input_weight.copy())
+        blind.input_weight[:, np.flatnonzero(left_out)] = 0
+        quantiles = judged.quantiles(blind)
+        return [judged.losses(quantiles, share) @ judged.weight[0] for share in (weight, 1)]
+
+    local = judged.losses(judged.sample.sample_quantiles) @ judged.weight[0]
+    blended, alone = totals(np.zeros(len(owners), bool))
+    worth, reliance = np.zeros(setup.covariate_count + 1), np.zeros(len(owners))
+    for owner in np.unique(owners[owners != _ALWAYS_THERE]):
+        own = owners == owner
+        blended_without, alone_without = totals(own)
+        worth[owner] = alone_without / alone - 1
+        reliance[own] = np.clip((blended_without - blended) / max(local - blended, 1e-30), 0, 1) / own.sum()
+    return Importance(worth[:-1], reliance * np.maximum(1 - missing_share / _FAMILIAR, 0))
+
+
+def _owner(term: Term, setup: Setup) -> int:
+    if term.name in inputs.OF_COVARIATES:
+        return setup.covariates[int(term.arguments[0])]
+    return setup.covariate_count if term.name == "neighbour" else _ALWAYS_THERE

@@ -1,0 +1,82 @@
+"""A fitted network, and the correction that it gives a local forecast."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from forecast_recal.core import trust
+from forecast_recal.core.features.reference import Features
+from forecast_recal.core.network import inputs, layers
+from forecast_recal.core.network.inputs import Local
+from forecast_recal.core.network.layers import Batch, Network
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.folds import FOLDS
+from forecast_recal.core.setup import Setup
+from forecast_recal.core.state import State, stored
+
+_REACH = 3.5  # standard deviations, at which an input is clipped
+_ROUNDING = 1e-5  # Variation below this share of an input's size, or of one, is not real.
+_MOST_EMBEDDED = 1000  # sites or leads. More have too few lessons each to learn an embedding from.
+
+
+@dataclass(frozen=True)
+class Scaling(State):
+    """What standardises the network's inputs, and holds them to the range of the training."""
+
+    input_centre: Array = stored("shared_input", dtype=np.float32)
+    input_factor: Array = stored("shared_input", dtype=np.float32)  # zero for one that never varied
+    input_range: Array = stored("shared_input", "range_end", dtype=np.float32)
+
+    @classmethod
+    def of(cls, values: Array) -> "Scaling":
+        """From ``values: (case, input)``."""
+        rows = []
+        for column in values.T if len(values) else np.zeros((values.shape[1], 1)):
+            column, known = column.astype(float), ~np.isnan(column)
+            centre, spread = masked.mean(column, known), masked.deviation(column, known)
+            factor = 1 / spread if spread > max(_ROUNDING * abs(centre), 1e-12) else 0.0
+            ends = np.nan_to_num(masked.extremes(column, known) - centre) * factor
+            rows.append([centre, factor, *np.clip(ends, -_REACH, _REACH)])
+        table = np.array(rows, np.float32)
+        return cls(table[:, 0], table[:, 1], table[:, 2:])
+
+    def apply(self, values: Array) -> Array:
+        """A missing input counts as average."""
+        standard: Array = (values.astype(np.float32) - self.input_centre) * self.input_factor
+        standard[np.isnan(standard)] = 0
+        return np.clip(standard, *self.input_range.T, out=standard)
+
+
+@dataclass(frozen=True)
+class NetworkStage(State):
+    """One for a whole model, so its arrays have no axis of groups."""
+
+    scaling: Scaling
+    networks: Network
+    shared_weight: Array = stored()
+    input_reliance: Array = stored("shared_input")  # the share of that weight which a case without it loses
+
+    def correct(self, quantiles: Array, features: Features, local: Local, distance: Array) -> Array:
+        """Move the local ``quantiles: (group, case, level)`` toward the committee's.
+
+        `distance` is how far each case lies beyond the levels that its group has seen.
+        """
+        given = inputs.evaluate(features, local)
+        weight = trust.faded(np.atleast_1d(self.shared_weight), distance)
+        weight *= np.maximum(1 - np.isnan(given) @ self.input_reliance, 0)
+        values = self.scaling.apply(given)
+        batch = Batch(values.reshape(1, -1, values.shape[2]), features.cases.place.reshape(1, -1, 2))
+        # In double precision, so that a case gets the same result in any batch.
+        batch = batch._replace(inputs=batch.inputs.astype(float))
+        outputs = layers.forward(self.networks, batch).outputs.mean(axis=0).reshape(*values.shape[:2], -1)
+        standard = local.standardise(quantiles)
+        change = layers.corrected(standard, local.undo, outputs) - standard
+        return np.asarray(quantiles + (weight * local.width)[..., None] * change)
+
+
+def sizes(setup: Setup) -> dict[str, int]:
+    """The lengths of the axes of a `NetworkStage`."""
+    count = len(setup.shared_terms) + 1
+    sites, leads = (each if 1 < each <= _MOST_EMBEDDED else 0 for each in (setup.sites, setup.leads))
+    return {"shared_input": count, **layers.sizes(FOLDS, count, sites, leads)}

@@ -1,0 +1,1 @@
+"""Scores, distances, samples, folds and threads, on plain arrays. Nothing here knows of a model."""

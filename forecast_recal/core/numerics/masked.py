@@ -1,0 +1,106 @@
+"""Summaries along the last axis, of the entries that count."""
+
+import math
+
+import numpy as np
+
+from forecast_recal.core.compiled import lanes
+from forecast_recal.core.compiled.kernels import in_place
+from forecast_recal.core.numerics.arrays import Array, floats
+
+_LARGE = 0.8  # the quantile that counts as large
+_MOST_LARGE = 5.0
+
+
+def mean(values: Array, weight: Array) -> Array:
+    """The weighted mean. A value without weight may be NaN; without any weight, the mean is zero."""
+    total = np.sum(np.where(weight > 0, values * weight, 0.0), axis=-1)
+    mass = np.sum(weight, axis=-1)
+    return np.asarray(total / np.where(mass > 0, mass, 1))
+
+
+def as_counts(weight: Array) -> Array:
+    """The weights, scaled to sum to the number of equal ones that they are worth (Kish's effective size)."""
+    relative = weight / (weight.max(axis=-1, keepdims=True) + 1e-300)
+    squares = np.sum(relative**2, axis=-1, keepdims=True) + 1e-300
+    return np.asarray(relative * relative.sum(axis=-1, keepdims=True) / squares)
+
+
+def deviation(values: Array, weight: Array) -> Array:
+    """The weighted standard deviation."""
+    centred = values - mean(values, weight)[..., None]
+    return np.asarray(np.sqrt(mean(centred**2, weight)))
+
+
+def extremes(values: Array, counts: Array) -> Array:
+    """The least and the greatest value that `counts`, along a new last axis; NaN without any."""
+    shape = np.broadcast_shapes(values.shape, counts.shape)
+    found = np.empty((*shape[:-1], 2))
+    _extremes(*_as_rows(values, shape), *_as_rows(counts, shape), found.reshape(-1, 2))
+    return found
+
+
+def _as_rows(values: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """A table of the values' own rows, and which of them each row is when they are broadcast to `shape`."""
+    own = values.shape[:-1]
+    numbers = np.arange(math.prod(own)).reshape(own)
+    return floats(values).reshape(numbers.size, shape[-1]), np.broadcast_to(numbers, shape[:-1]).flatten()
+
+
+@in_place
+def _extremes(values: Array, value_row: Array, counts: Array, count_row: Array, out: Array) -> None:
+    for row in range(len(out)):
+        low, high = lanes.full(np.inf), lanes.full(-np.inf)
+        for i in range(0, values.shape[1], lanes.WIDTH):
+            is_counted = lanes.load(counts, (count_row[row], i)) > 0
+            value = lanes.where(is_counted, lanes.load(values, (value_row[row], i)), np.nan)
+            low, high = lanes.minimum(low, value), lanes.maximum(high, value)
+        least, greatest = lanes.least(low), -lanes.least(-1 * high)
+        out[row, 0], out[row, 1] = (least, greatest) if least <= greatest else (np.nan, np.nan)
+
+
+def quantiles(values: Array, counts: Array, levels: Array) -> Array:
+    """Interpolated quantiles of the values that are not NaN and count, along a new last axis."""
+    ordered = np.sort(np.where(counts, values, np.nan), axis=-1)
+    last = np.maximum(np.sum(~np.isnan(ordered), axis=-1, keepdims=True) - 1, 0)
+    position = levels * last
+    below = np.take_along_axis(ordered, np.floor(position).astype(np.intp), axis=-1)
+    above = np.take_along_axis(ordered, np.ceil(position).astype(np.intp), axis=-1)
+    return np.asarray(below + (above - below) * (position % 1))
+
+
+def median(values: Array, counts: Array | bool = True) -> Array:
+    """The median of the values that are not NaN and count."""
+    return quantiles(values, np.asarray(counts), np.array([0.5]))[..., 0]
+
+
+def winsorised_mean(sizes: Array, counts: Array) -> Array:
+    """The mean of sizes, of which none counts for more than a few times a large one. Zeros set no limit."""
+    large = quantiles(sizes, counts & (sizes > 0), np.array([_LARGE]))
+    return mean(np.fmin(sizes, _MOST_LARGE * large), counts)
+
+
+def extremes_by(values: Array, label: Array, mask: Array, count: int) -> Array:
+    """``(group, label, 2)``: the least and greatest value of each of `count` labels. Infinite for none."""
+    lowest, highest = np.full((len(values), count), np.inf), np.full((len(values), count), -np.inf)
+    where = np.nonzero(mask)[0], label[mask]
+    np.minimum.at(lowest, where, values[mask])
+    np.maximum.at(highest, where, values[mask])
+    return np.stack([lowest, highest], axis=2)
+
+
+def totals_by(values: Array | float, label: Array, counts: Array, labels: int) -> Array:
+    """``(group, label)``: the sums of ``values: (group, case)`` over the cases with each of the `labels`."""
+    slot = label + labels * np.arange(len(label))[:, None]
+    return np.bincount(slot.ravel(), (values * counts).ravel(), len(slot) * labels).reshape(-1, labels)
+
+
+def medians_by(values: Array, label: Array, counts: Array, labels: int) -> Array:
+    """Likewise their medians; zero without any."""
+    order = np.lexsort((values, label, ~counts), axis=1)
+    ordered = np.take_along_axis(values, order, axis=1)
+    number = totals_by(1.0, label, counts, labels).astype(np.intp)
+    start = np.cumsum(number, axis=1) - number
+    middles = [np.clip(start + offset, 0, values.shape[1] - 1) for offset in ((number - 1) // 2, number // 2)]
+    low, high = (np.take_along_axis(ordered, each, axis=1) for each in middles)
+    return np.where(number > 0, (low + high) / 2, 0.0)

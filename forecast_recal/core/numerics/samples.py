@@ -1,0 +1,106 @@
+"""Quantiles and summaries of samples. NaN marks a missing member."""
+
+import numpy as np
+
+from forecast_recal.core.compiled import lanes
+from forecast_recal.core.compiled.kernels import compiled, in_place
+from forecast_recal.core.numerics.arrays import Array, floats
+
+GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly over (0, 1), and follow no period.
+LEVEL_ROUNDING = 1e-12  # A level this close to a step of a distribution is on it.
+
+
+def midpoint_levels(count: int) -> Array:
+    """The levels (i − ½) / count, whose quantiles are the best `count` members under the CRPS."""
+    return (np.arange(count) + 0.5) / count
+
+
+def quantiles(atoms: Array, weights: Array, levels: Array) -> Array:
+    """The smallest atom at which the CDF reaches each level.
+
+    ``atoms, weights: (case, atom)`` with atoms ascending, and ``levels: (case, level)``, ascending. Any of
+    the three may have one row, which then serves every case. Weights need not sum to one.
+    """
+    return _quantiles(floats(atoms), floats(weights), floats(levels))
+
+
+@compiled
+def _quantiles(atoms: Array, weights: Array, levels: Array) -> Array:
+    cases = max(len(atoms), len(weights), len(levels)) if len(atoms) and len(weights) else 0
+    out = np.empty((cases, levels.shape[1]))
+    for case in range(cases):
+        x, w, q = atoms[case % len(atoms)], weights[case % len(weights)], levels[case % len(levels)]
+        total = 0.0
+        for i in range(len(x)):
+            total += 0.0 if np.isnan(x[i]) else w[i]
+        i, reached, value = 0, 0.0, np.nan
+        for k in range(len(q)):
+            while i < len(x) and (reached == 0 or reached < (q[k] - LEVEL_ROUNDING) * total):
+                if w[i] > 0 and not np.isnan(x[i]):
+                    reached += w[i]
+                    value = x[i]
+                i += 1
+            out[case, k] = value
+    return out
+
+
+def member_quantiles(ordered: Array, levels: Array) -> Array:
+    """`quantiles` of equally weighted members, ``ordered: (..., member)``, as ``(..., level)``."""
+    count = ordered.shape[-1] - np.isnan(ordered).sum(axis=-1, keepdims=True)
+    rank = np.ceil((levels - LEVEL_ROUNDING) * count).astype(np.intp)
+    first = np.arange(0, ordered.size, ordered.shape[-1]).reshape(count.shape)
+    return np.asarray(np.take(ordered, first + np.maximum(rank - 1, 0)))
+
+
+def evenly(count: int, most: int) -> Array:
+    """At most `most` positions spread over ``range(count)``, jittered so as to follow no period."""
+    if count <= most:
+        return np.arange(count)
+    edges = np.arange(most + 1) * count // most
+    jitter = np.arange(most) * GOLDEN % 1.0
+    positions: Array = edges[:-1] + (jitter * np.diff(edges)).astype(np.int64)
+    return positions
+
+
+def even_rows(counts: Array, size: int) -> Array:
+    """``(group, size)``: rows spread `evenly` over each group's first `counts`, or else its first rows."""
+    return np.array([evenly(max(count, size), size) for count in counts])
+
+
+def mean_and_spread(members: Array) -> tuple[Array, Array]:
+    """The mean and standard deviation of ``members: (case, member)``; NaN without any."""
+    mean, spread = np.empty((2, len(members)))
+    _mean_and_spread(floats(members), mean, spread)
+    return mean, spread
+
+
+@in_place
+def _mean_and_spread(members: Array, mean: Array, spread: Array) -> None:
+    cases, size = members.shape
+    for case in range(cases):
+        count = total = squares = lanes.full(0.0)
+        for i in range(0, size, lanes.WIDTH):
+            value = lanes.where(lanes.positions() < size - i, lanes.load(members, (case, i)), np.nan)
+            count += lanes.where(value == value, 1.0, 0.0)
+            total += lanes.where(value == value, value, 0.0)
+        mean[case] = lanes.total(total) / lanes.total(count)
+        for i in range(0, size, lanes.WIDTH):
+            gap = lanes.where(lanes.positions() < size - i, lanes.load(members, (case, i)) - mean[case], 0.0)
+            squares += lanes.where(gap == gap, gap * gap, 0.0)
+        spread[case] = np.sqrt(lanes.total(squares) / lanes.total(count))
+
+
+def uniforms(keys: Array, count: int) -> Array:
+    """`count` numbers in (0, 1) for each uint64 key, which depend on that key alone (SplitMix64)."""
+    state = keys[..., None] + np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    result: Array = ((scramble(state) >> np.uint64(12)) + 0.5) / 2.0**52
+    return result
+
+
+def scramble(keys: Array) -> Array:
+    """Mix the bits of uint64 keys."""
+    with np.errstate(over="ignore"):
+        keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    mixed: Array = keys ^ (keys >> np.uint64(31))
+    return mixed

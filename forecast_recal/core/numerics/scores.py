@@ -1,0 +1,161 @@
+"""The CRPS and the energy score of weighted samples. NaN marks a missing member.
+
+Both are from Gneiting and Raftery (2007), doi:10.1198/016214506000001437, and their fair forms from
+Ferro (2014), doi:10.1002/qj.2270.
+"""
+
+import numpy as np
+
+from forecast_recal.core.compiled import lanes
+from forecast_recal.core.compiled.kernels import compiled, in_place
+from forecast_recal.core.numerics import sorting
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.threads import map_rows
+
+_BATCH_PRODUCTS = 2**17  # of pairs of members, that stay in cache
+_ROWS_AHEAD = 2 * lanes.WIDTH  # of the members, that are fetched while others are sorted
+_NEAR_TWINS = 1e-6  # a squared distance, over the squared norm
+
+
+def crps(members: Array, observation: Array, weights: Array | None = None, *, fair: bool = False) -> Array:
+    """``members, weights: (..., member)``, ``observation: (...)``; the leading axes broadcast."""
+
+    def equal(x: Array, y: Array) -> Array:
+        out, gaps = np.empty(len(x)), sorting.room(x.shape[1])
+        _crps_equal(x, y, float(fair), sorting.network(len(gaps) // sorting.BLOCK), gaps, out)
+        return out
+
+    def weighted(x: Array, y: Array, w: Array) -> Array:
+        order = np.argsort(x, axis=-1)
+        return _crps_weighted(np.take_along_axis(x, order, -1), y, np.take_along_axis(w, order, -1), fair)
+
+    if weights is None:
+        return map_rows(equal, members, observation, core=(1, 0), overwrites=False)
+    return map_rows(weighted, members, observation, weights, core=(1, 0, 1))
+
+
+@in_place
+def _crps_equal(
+    members: Array, observation: Array, fair: float, network: Array, gaps: Array, out: Array
+) -> None:
+    """Each column of `gaps` holds a case. Missing members sort last, as infinities."""
+    cases, size = members.shape
+    for start in range(0, cases, lanes.WIDTH):
+        observed = lanes.load(observation, start)
+        for i in range(size):
+            lanes.prefetch(members, (start + _ROWS_AHEAD, i * lanes.WIDTH))
+            gap = lanes.load_down(members, (start, i)) - observed
+            lanes.store(gaps, (i, 0), lanes.minimum(lanes.full(np.inf), gap))
+        sorting.sort_columns(gaps, network)
+        count = error = total = moment = lanes.full(0.0)
+        for i in range(size):
+            gap = lanes.load(gaps, (i, 0))
+            known = lanes.where(gap < np.inf, gap, 0.0)
+            count += lanes.where(gap < np.inf, 1.0, 0.0)
+            error += lanes.absolute(known)
+            total += known
+            moment += known * (2 * i + 1)
+        pairs = moment - count * total  # the sum of the distances between members
+        others = count - fair
+        lanes.store(out, start, lanes.where(others > 0, (error - pairs / others) / count, np.nan))
+
+
+@compiled
+def _crps_weighted(ordered: Array, observation: Array, weights: Array, fair: bool) -> Array:
+    scores = np.empty(len(ordered))
+    for case in range(len(ordered)):
+        total = error = pairs = mass = moment = 0.0
+        for i in range(ordered.shape[1]):
+            if np.isnan(ordered[case, i]):
+                break
+            gap, weight = ordered[case, i] - observation[case], weights[case, i]
+            error += weight * abs(gap)
+            pairs += weight * (gap * total - moment)
+            mass += weight * total
+            moment += weight * gap
+            total += weight
+        divisor = 2.0 * mass if fair else total * total
+        scores[case] = error / total - pairs / divisor if divisor > 0 else np.nan
+    return scores
+
+
+def energy_score(
+    members: Array, observation: Array, weights: Array | None = None, *, fair: bool = False
+) -> Array:
+    """``members: (..., member, component)``, ``observation: (..., component)``, ``weights: (..., member)``.
+
+    A member with a missing component is left out.
+    """
+
+    def score(x: Array, y: Array, w: Array) -> Array:
+        errors = _centre(x, y, w)
+        return _energy(x, x @ x.transpose(0, 2, 1), errors, w, fair)
+
+    count, components = members.shape[-2:]
+    weights = np.ones(count) if weights is None else weights
+    size = (
+        _BATCH_PRODUCTS * components // max(count, components, 1)
+    )  # The products hold count² values a case.
+    return map_rows(score, members, observation, weights, core=(2, 1, 1), size=size)
+
+
+@compiled
+def _centre(members: Array, observation: Array, weights: Array) -> Array:
+    """Return each member's distance to the observation.
+
+    In place: subtracts one complete member from all, and zeroes the weights of incomplete ones.
+    """
+    cases, count, components = members.shape
+    errors = np.zeros((cases, count))
+    origin = np.empty(components)
+    for case in range(cases):
+        found = False
+        for i in range(count):
+            total = 0.0
+            for k in range(components):
+                total += (members[case, i, k] - observation[case, k]) ** 2
+            if np.isnan(total):
+                weights[case, i] = 0.0
+                continue
+            errors[case, i] = np.sqrt(total)
+            if not found:
+                found = True
+                for k in range(components):
+                    origin[k] = members[case, i, k]
+            for k in range(components):
+                members[case, i, k] -= origin[k]
+    return errors
+
+
+@compiled
+def _energy(members: Array, products: Array, errors: Array, weights: Array, fair: bool) -> Array:
+    cases, count, components = members.shape
+    scores = np.empty(cases)
+    norms, squares = np.empty(count), np.empty(count)
+    for case in range(cases):
+        total = error = pairs = mass = 0.0
+        for i in range(count):
+            weight = weights[case, i]
+            norms[i] = products[case, i, i]
+            if weight == 0:
+                continue
+            close = 0
+            for j in range(i):
+                squares[j] = norms[i] + norms[j] - 2.0 * products[case, i, j]
+                close += squares[j] < _NEAR_TWINS * norms[i]
+            if close:  # The products of near twins cancel: take those distances directly.
+                for j in range(i):
+                    if squares[j] < _NEAR_TWINS * norms[i]:
+                        squares[j] = 0.0
+                        for k in range(components):
+                            squares[j] += (members[case, i, k] - members[case, j, k]) ** 2
+            row = 0.0
+            for j in range(i):
+                row += weights[case, j] * np.sqrt(squares[j] if weights[case, j] > 0 else 0.0)
+            pairs += weight * row
+            error += weight * errors[case, i]
+            mass += weight * total
+            total += weight
+        divisor = 2.0 * mass if fair else total * total
+        scores[case] = error / total - pairs / divisor if divisor > 0 else np.nan
+    return scores

@@ -1,1 +1,0 @@
-"""The kernel and its embeddings, and the order of the members."""

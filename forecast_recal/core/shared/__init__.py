@@ -1,1 +1,0 @@
-"""The stage that learns across groups: one small network that corrects every local forecast."""

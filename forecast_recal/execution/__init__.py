@@ -1,0 +1,1 @@
+"""Running work on labelled data, in memory or on dask. Only here do the two differ."""

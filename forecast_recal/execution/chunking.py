@@ -1,0 +1,108 @@
+"""How arrays are cut into blocks, for reading, for dask tasks and for writing."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from math import ceil, prod
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+BLOCK_BYTES = 64 * 2**20  # What one task may take in and give out.
+
+Chunks = dict[Hashable, tuple[int, ...]]
+
+
+def block_sizes(
+    sizes: Mapping[Hashable, int], whole: Collection[Hashable], most: int, stored: Mapping[Hashable, int]
+) -> dict[Hashable, int]:
+    """Blocks of at most `most` values, unless one group is larger.
+
+    Outer dimensions are cut first, which keeps reads long. Cuts follow the `stored` chunks for as long as
+    that suffices, since each block that touches a compressed chunk must unpack all of it.
+    """
+    chunks = dict(sizes)
+    for steps in (stored, {}):
+        for dim in sizes:
+            if dim not in whole and (total := prod(chunks.values())) > most:
+                step = steps.get(dim, 1)
+                fitting = chunks[dim] * most // total
+                in_whole_steps = max(fitting // step, 1) * step
+                chunks[dim] = min(chunks[dim], in_whole_steps)
+    return chunks
+
+
+def plan(
+    inputs: Sequence[xr.Variable], loop: Sequence[str], sizes: Mapping[Hashable, int], per_entry: int
+) -> Chunks:
+    """Keep the chunks that the inputs came with, and split those that would not fit in `BLOCK_BYTES`."""
+    chunks: Chunks = {}
+    for dim in loop:
+        given = (data.chunksizes[dim] for data in inputs if data.chunks is not None and dim in data.dims)
+        chunks[dim] = next(given, (sizes[dim],))
+    largest = {dim: max(own) for dim, own in chunks.items()}
+    allowed = block_sizes(largest, (), max(BLOCK_BYTES // max(per_entry, 1), 1), {})
+    return {dim: _split(own, allowed[dim]) for dim, own in chunks.items()}
+
+
+def _split(chunks: tuple[int, ...], most: int) -> tuple[int, ...]:
+    """Each in as few and as equal parts as keep to `most`."""
+    parts: list[int] = []
+    for size in chunks:
+        count = ceil(size / most) if size else 1
+        parts += [(size + place) // count for place in reversed(range(count))]
+    return tuple(parts)
+
+
+def map_along(
+    function: Callable[[NDArray[Any]], NDArray[Any]], data: xr.Variable, dim: str, sizes: Mapping[str, int]
+) -> xr.Variable:
+    """Apply a function that takes `dim` whole, as its last axis, and gives floats along `sizes` instead."""
+    if data.chunks is not None:
+        data = data.chunk({dim: -1})
+    scratch = {f"_new_{name}": size for name, size in sizes.items()}  # One of them may be `dim` again.
+    result: xr.Variable = xr.apply_ufunc(
+        function,
+        data.to_base_variable().astype(float, copy=False),
+        input_core_dims=[[dim]],
+        output_core_dims=[list(scratch)],
+        dask="parallelized",
+        output_dtypes=[float],
+        dask_gufunc_kwargs={"output_sizes": scratch},
+        keep_attrs=False,
+    )
+    kept = result.dims[: result.ndim - len(sizes)]
+    return xr.Variable([*kept, *sizes], result.data)
+
+
+@dataclass(frozen=True)
+class InputSlices:
+    """One block's slices of the inputs that are not dask arrays. They may still be on disk."""
+
+    slices: Mapping[str, xr.Variable]
+    dims: Mapping[str, Sequence[Hashable]]
+
+    def open(self) -> dict[str, NDArray[Any]]:
+        return {name: data.compute().set_dims(self.dims[name]).values for name, data in self.slices.items()}
+
+
+def bundled(inputs: Mapping[str, xr.Variable], dims: Mapping[str, Sequence[Hashable]], chunks: Chunks) -> Any:
+    """A dask array whose blocks are `InputSlices`s, which open to arrays with the given `dims`.
+
+    As arrays of their own, a model's twenty inputs would multiply the tasks by five.
+    """
+    import dask.array
+
+    cuts = [[slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))] for sizes in chunks.values()]
+    name, graph = f"bundle-{uuid4().hex}", {}
+    for index in np.ndindex(*map(len, cuts)):
+        block = {dim: cut[i] for dim, cut, i in zip(chunks, cuts, index, strict=True)}
+        slices = {
+            key: data.isel({dim: block[dim] for dim in data.dims if dim in block and len(chunks[dim]) > 1})
+            for key, data in inputs.items()
+        }
+        graph[(name, *index)] = InputSlices(slices, dims)
+    return dask.array.Array(graph, name, tuple(chunks.values()), meta=np.empty((0,) * len(chunks), object))

@@ -1,0 +1,106 @@
+"""Progress bars for long work, on a terminal and in notebooks."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from threading import RLock
+from typing import Any
+
+# All threads share the settings of dask and of warnings, so writes that set them take turns.
+WRITING = RLock()
+_QUIET_SECONDS = 2  # Shorter work needs no bar.
+
+
+def bar(total: int, label: str | None, unit: str = "group") -> Any:
+    """A bar on standard error that appears once the work has taken a while; none without a label."""
+    with warnings.catch_warnings(action="ignore"):  # Without ipywidgets, tqdm warns and draws text.
+        from tqdm.auto import tqdm
+
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return tqdm(
+        total=total, desc=label, unit=unit, delay=_QUIET_SECONDS, leave=False, disable=not (watched and label)
+    )
+
+
+def compute(collection: Any, label: str) -> Any:
+    """Compute a dask collection, or an xarray object, on the active scheduler while showing progress."""
+    from dask.base import is_dask_collection
+
+    return persist(collection, label).compute() if is_dask_collection(collection) else collection
+
+
+def persist(collection: Any, label: str) -> Any:
+    """Likewise, but the result stays in its chunks, and on the cluster if there is one."""
+    from dask import base
+
+    with _counting_tasks(label) as shown:
+        options = {} if _on_cluster() else {"num_workers": _workers()}
+        (collection,) = base.persist(collection, **options)
+        if _on_cluster() and not shown.disable:
+            from distributed import as_completed, futures_of
+
+            futures = futures_of(collection)
+            shown.total = len(futures)
+            for _ in as_completed(futures):
+                shown.update()
+    return collection
+
+
+def store(write: Callable[..., Any], label: str) -> None:
+    """Call one of xarray's writers on lazy data while showing progress."""
+    from dask import config
+
+    if _on_cluster():
+        compute(write(compute=False), label)
+        return
+    # A deferred write would turn the graph's data into tasks. Local schedulers then read all the input first.
+    with WRITING:
+        pool = _Pool(_workers())
+        try:
+            with config.set(pool=pool), _counting_tasks(label):
+                write()
+        finally:  # After a failure, the running tasks still hold the file.
+            wait(list(pool.running))
+
+
+class _Pool(ThreadPoolExecutor):
+    """It is never shut down: other threads' work may have found it in dask's configuration."""
+
+    def __init__(self, workers: int) -> None:
+        super().__init__(workers)
+        self.running: set[Future[Any]] = set()
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
+        future = super().submit(function, *args, **options)
+        self.running.add(future)
+        future.add_done_callback(self.running.discard)
+        return future
+
+
+def _workers() -> int:
+    """The threads for a local scheduler: those that dask was given, and no more than the package may use."""
+    from dask import config, system
+
+    from forecast_recal.core.numerics.threads import thread_count
+
+    return int(min(config.get("num_workers", None) or system.CPU_COUNT, thread_count()))
+
+
+def _on_cluster() -> bool:
+    from dask.base import get_scheduler
+
+    return hasattr(getattr(get_scheduler(), "__self__", None), "scheduler_info")
+
+
+@contextmanager
+def _counting_tasks(label: str) -> Iterator[Any]:
+    """A bar that follows the tasks of a local scheduler."""
+    from dask.callbacks import Callback
+
+    def start(_: Any, state: Any) -> None:
+        shown.total = shown.n + sum(len(state[key]) for key in ("ready", "waiting", "running"))
+
+    with bar(0, label, "task") as shown, Callback(start_state=start, posttask=lambda *_: shown.update()):
+        yield shown

@@ -1,0 +1,1 @@
+"""NetCDF, Zarr and GRIB files."""

@@ -1,0 +1,176 @@
+"""A result as a Dataset that follows the CF conventions."""
+
+import datetime
+from collections.abc import Hashable, Mapping
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from forecast_recal.errors import InputError
+from forecast_recal.io.arrays.netcdf_zarr import POINTERS
+from forecast_recal.labelled import geography
+from forecast_recal.labelled.attributes import FILE_ATTRS
+from forecast_recal.labelled.labels import plain
+from forecast_recal.labelled.missing import RANGE_ATTRS
+from forecast_recal.labelled.roles import NAMES, STANDARD_NAMES, Dims, find_roles
+from forecast_recal.labelled.time import cell_bounds, times
+
+PROGRAM = "forecast-recal"
+WRITTEN = "forecast_recal_arrays"  # the attribute of a Zarr store that lists what `write` put there
+
+# These describe how the input was stored. Readers would use them to mask or rescale the new values.
+_STORAGE = (*RANGE_ATTRS, "actual_range", "_Unsigned", "least_significant_digit")
+
+
+def as_dataset(data: xr.DataArray | xr.Dataset, dims: Dims) -> xr.Dataset:
+    """A shallow copy with text for names, no stacked dimension, NumPy's types, and times in UTC."""
+    if isinstance(data, xr.DataArray):
+        unnamed = "value" if find_roles(data, dims).member is None else "forecast"
+        data = data.to_dataset(name=unnamed if data.name is None or data.name in data.coords else data.name)
+    stacked = [dim for dim in data.dims if isinstance(data.indexes.get(dim), pd.MultiIndex)]
+    data = data.reset_index(stacked).rename({name: str(name) for name in data if not isinstance(name, str)})
+    converted = {
+        name: xr.Variable(variable.dims, plain(variable), variable.attrs)
+        for name, variable in data.variables.items()
+        if not isinstance(variable.dtype, np.dtype)
+    }
+    return data.assign(converted).copy()
+
+
+def file_attrs(dataset: xr.Dataset) -> dict[Hashable, Any]:
+    """Its own attributes, over the global ones of the files that its forecast came from."""
+    variables = dataset.variables.values()
+    carried = (each.encoding[FILE_ATTRS] for each in variables if FILE_ATTRS in each.encoding)
+    return {**next(carried, {}), **dataset.attrs}
+
+
+def as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
+    """It changes the attributes of `dataset`, which must be a copy."""
+    if slashed := [name for name in (*dataset.variables, *dataset.dims) if "/" in str(name)]:
+        raise InputError(f"NetCDF and Zarr allow no slash in a name, as in {slashed[0]!r}. Rename it.")
+    attrs = file_attrs(dataset)
+    attrs.pop(WRITTEN, None)
+    earlier = [
+        each["history"] for each in (attrs, *(data.attrs for data in dataset.values())) if "history" in each
+    ]
+    for variable in dataset.variables.values():
+        pointers = {key: variable.encoding[key] for key in POINTERS if key in variable.encoding}
+        variable.attrs, variable.encoding = variable.attrs | pointers, {}
+    _name_roles(dataset, dims)
+    _name_places(dataset)
+    dataset = _with_grid_mapping(_with_bounds(dataset))
+    described = {cell_bounds.pointer(each, "bounds") for each in dataset.variables.values()}
+    for name, variable in dataset.variables.items():
+        variable.attrs = _storable(variable.attrs, dataset)
+        if name in dataset.data_vars:
+            variable.attrs = {k: v for k, v in variable.attrs.items() if k not in (*_STORAGE, "history")}
+        if name not in dataset.data_vars or name in described:
+            variable.encoding["_FillValue"] = None
+        if name in dataset.coords and variable.attrs.get("standard_name") in ("altitude", "height"):
+            variable.attrs.setdefault("positive", "up")
+        if name in described:
+            variable.encoding["coordinates"] = None
+        elif not variable.attrs.keys() & {"long_name", "standard_name", "grid_mapping_name"}:
+            variable.attrs["long_name"] = str(name).replace("_", " ")
+    now = datetime.datetime.now(datetime.UTC)
+    line = f"{now:%Y-%m-%dT%H:%M:%SZ} {PROGRAM} {version(PROGRAM)}: {history or 'write'}"
+    lines = "\n".join(dict.fromkeys([*map(str, earlier), line]))
+    title = {"title": f"{', '.join(str(name) for name in dataset if name not in described)}, from {PROGRAM}"}
+    dataset.attrs = title | _storable(attrs, dataset) | {"Conventions": "CF-1.11", "history": lines}
+    return dataset
+
+
+def _name_roles(dataset: xr.Dataset, dims: Dims) -> None:
+    roles = find_roles(dataset, dims)
+    # Without a lead, `time` may as well be the valid time.
+    member = None if roles.has_levels else roles.member
+    named = {"member": member, "lead": roles.lead, "time": roles.time if roles.lead else None}
+    if roles.lead in dataset.variables and str(roles.lead).lower() in NAMES["lead"]:
+        lead = dataset[roles.lead]
+        if lead.dtype.kind in "iuf" and (
+            times.counts_months_from_one(lead.name) or "units" not in lead.attrs
+        ):
+            del named["lead"]  # CF's forecast_period is a duration, and its own name is enough.
+    for role, label in named.items():
+        if label is not None and label in dataset.variables:
+            dataset.variables[label].attrs.setdefault("standard_name", STANDARD_NAMES[role])
+    if member in dataset.variables and dataset[member].dtype.kind in "iuf":
+        dataset.variables[member].attrs.setdefault("units", "1")
+
+
+def _name_places(dataset: xr.Dataset) -> None:
+    """A table's latitudes and longitudes come with no attributes, and CF knows them by their units."""
+    for name, (kind, units) in zip(geography.find(dataset) or (), geography.UNITS.items(), strict=False):
+        if name in dataset.coords and "units" not in dataset[name].attrs:
+            dataset.variables[name].attrs |= {"standard_name": kind, "units": units}
+
+
+def _with_bounds(dataset: xr.Dataset) -> xr.Dataset:
+    """With the vertices of each coordinate as one variable, in its units."""
+    kept = set()
+    for name in list(dataset.coords):
+        if name not in dataset.coords or not (names := cell_bounds.vertices(dataset, name)):
+            continue
+        parent, each = dataset.variables[name], [dataset.variables[vertex] for vertex in names]
+        if any(set(vertex.dims) - set(parent.dims) for vertex in each):  # CF has no form for these.
+            kept |= set(names)
+            continue
+        dim = "bnds" if len(names) == 2 else f"vertices_{len(names)}"
+        stacked = np.stack([vertex.set_dims(parent.sizes).values for vertex in each], axis=-1)
+        bounds = xr.Variable((*parent.dims, dim), stacked)
+        if parent.dtype.kind in "mMO":
+            bounds = _in_units_of(parent, bounds)
+        dataset = dataset.drop_vars(names).assign({parent.attrs["bounds"]: bounds})
+    orphans = [
+        name for name, each in dataset.coords.items() if cell_bounds.is_vertex(each) and name not in kept
+    ]
+    return dataset.drop_vars(orphans)
+
+
+def _in_units_of(parent: xr.Variable, bounds: xr.Variable) -> xr.Variable:
+    """Bounds of times as plain numbers. It sets the encoding of the `parent` to match."""
+    if parent.dtype.kind == "m":
+        seconds = times.lead_numbers(xr.DataArray(bounds))[0]
+        parent.encoding |= {"units": "hours", "dtype": "float64"}
+        return seconds / times.HOUR
+    seconds, calendar = times.to_numbers(bounds)
+    parent.encoding |= {"units": times.EPOCH, "dtype": "float64"}
+    if parent.dtype.kind == "M":
+        parent.encoding["calendar"] = calendar
+    return seconds
+
+
+def _with_grid_mapping(dataset: xr.Dataset) -> xr.Dataset:
+    """Scores have the grid of their forecast too. The mapping itself is no coordinate."""
+    mappings = [name for name, each in dataset.coords.items() if "grid_mapping_name" in each.attrs]
+    if len(mappings) == 1:
+        spatial = {dim for dim in dataset.dims if _is_horizontal(dataset[dim])}
+        described = {cell_bounds.pointer(each, "bounds") for each in dataset.variables.values()}
+        for name, data in dataset.items():
+            if spatial & set(data.dims) and name not in described:
+                dataset.variables[name].attrs.setdefault("grid_mapping", mappings[0])
+    for name in mappings:
+        if name not in dataset.dims:
+            dataset = dataset.reset_coords([name])
+            dataset.variables[name].encoding["coordinates"] = None
+    return dataset
+
+
+def _is_horizontal(coordinate: xr.DataArray) -> bool:
+    name = str(coordinate.attrs.get("standard_name", ""))
+    return name.startswith(("projection_", "grid_l")) or coordinate.attrs.get("axis") in ("X", "Y")
+
+
+def _storable(attrs: Mapping[Any, Any], dataset: xr.Dataset) -> dict[Hashable, Any]:
+    """Attributes as text and numbers, without those that point to a variable that is gone."""
+    kept: dict[Hashable, Any] = {}
+    for key, value in attrs.items():
+        named = str(value).replace(":", "").split() if key in POINTERS else []
+        dangling = any(name not in dataset.variables and f"{name}_0" not in dataset.coords for name in named)
+        unnamed = key == "standard_name" and value == "unknown"  # From cfgrib; CF has no such name.
+        if value is not None and not dangling and not unnamed:
+            kept[str(key)] = value if np.asarray(value).dtype.kind in "iufU" else str(value)
+    return kept

@@ -1,0 +1,100 @@
+"""Opening one NetCDF file or Zarr store, without reading its values."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import xarray as xr
+
+from forecast_recal.errors import InputError
+from forecast_recal.io.paths import require
+from forecast_recal.labelled.labels import is_identifier, is_place
+from forecast_recal.labelled.time import cell_bounds, times
+
+POINTERS = ("bounds", "climatology", "grid_mapping", "ancillary_variables")  # attributes that name variables
+
+
+@contextmanager
+def readable(path: Path, kind: str) -> Iterator[None]:
+    """Report whatever goes wrong as a fault of the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Each library has errors of its own for a damaged file.
+        reason = getattr(error, "strerror", None) or str(error).split(". ")[0]
+        raise InputError(f"Cannot read {path} as {kind}: {reason}. Is it complete, and {kind}?") from error
+
+
+def open_arrays(path: Path, kind: str) -> xr.Dataset:
+    """The file's contents, with their bounds as coordinates."""
+    # Durations stay numbers, or sunshine in hours would stop being a value to recalibrate.
+    options = {"decode_timedelta": False, "decode_times": False, "cache": False}
+    if kind == "Zarr":
+        require("zarr", "Reading Zarr")
+    with readable(path, kind), warnings.catch_warnings():
+        warnings.simplefilter("ignore", xr.SerializationWarning)
+        if kind == "Zarr":
+            opened = xr.open_dataset(path, engine="zarr", consolidated=False, **options)  # type: ignore[arg-type]
+        else:
+            _refuse_cut_classic(path)
+            opened = xr.open_dataset(path, engine="netcdf4", **options)  # type: ignore[arg-type]
+        dataset: xr.Dataset = cell_bounds.self_contained(opened)
+        timed = {name: each for name, each in dataset.variables.items() if _counts_from_a_date(each)}
+        dataset = dataset.assign_coords({name: _as_dates(each) for name, each in timed.items()})
+    dataset.set_close(opened.close)
+    return dataset
+
+
+def _counts_from_a_date(variable: xr.Variable) -> bool:
+    return variable.dtype.kind in "iuf" and " since " in str(variable.attrs.get("units", ""))
+
+
+def _as_dates(variable: xr.Variable) -> xr.Variable:
+    """Times that cannot be decoded stay numbers, which are an error only where they are used."""
+    own = variable.to_base_variable()
+    if str(own.attrs.get("calendar")) in ("360", "365"):  # as the IRI Data Library writes them
+        own.attrs = own.attrs | {"calendar": f"{own.attrs['calendar']}_day"}
+    with suppress(ValueError, OverflowError, TypeError):
+        months = times.decode_months(own)
+        return xr.coders.CFDatetimeCoder().decode(own).compute() if months is None else months
+    return variable
+
+
+def _refuse_cut_classic(path: Path) -> None:
+    """The NetCDF library makes up values past the end of a NetCDF 3 file. SciPy's reader notices."""
+    with path.open("rb") as file:
+        if file.read(4) not in (b"CDF\x01", b"CDF\x02"):
+            return
+        from scipy.io import netcdf_file
+
+        file.seek(0)
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                netcdf_file(file, mmap=True).close()
+                return
+            except (ValueError, TypeError, IndexError):
+                pass  # Raised below, so that the half-built reader is freed while warnings are off.
+    raise OSError("it ends before its values do")
+
+
+def set_aside_metadata(dataset: xr.Dataset, *, keep_text: bool) -> xr.Dataset:
+    """Leave as data variables only what could be a forecast, an observation or a covariate."""
+    described = {
+        name
+        for variable in dataset.variables.values()
+        for key in POINTERS
+        for name in str(variable.attrs.get(key, "")).split()
+    }
+    widest = max((data.ndim for data in dataset.values()), default=0)
+    coords = [
+        name
+        for name, data in dataset.items()
+        if data.dtype.kind not in ("fiubOSUT" if keep_text else "fiub")
+        or (keep_text and is_identifier(data))
+        or (data.ndim < widest and (data.ndim == 0 or is_identifier(data) or is_place(name)))
+        or data.attrs.get("standard_name") in ("forecast_period", "realization")
+    ]
+    dataset = dataset.set_coords(coords)
+    return dataset.drop_vars(described & set(map(str, dataset.data_vars)))

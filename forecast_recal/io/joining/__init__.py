@@ -1,0 +1,1 @@
+"""Joining one variable's pieces, from many files."""

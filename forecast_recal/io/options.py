@@ -1,0 +1,70 @@
+"""The options of the readers."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.errors import InputError
+from forecast_recal.labelled.checks import check_choice
+from forecast_recal.labelled.roles import Dims
+
+Where = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a file may leave unsaid about how it is written, and which part of it is wanted."""
+
+    dims: Dims = None
+    lead_units: str | None = None
+    date_format: str | None = None
+    decimal: str | None = None
+    timezone: str | None = None
+    encoding: str | None = None
+    where: Where = None
+    issue_time: Any = None
+
+    def __post_init__(self) -> None:
+        check_choice(self.decimal, (None, ".", ","), "decimal")
+        if not isinstance(self.where, Mapping | None):
+            raise InputError(f'where is {self.where!r}. It must map keys to values, as in {{"level": 500}}.')
+
+
+def is_among(value: Any, wanted: Any) -> bool:
+    """Whether `where` asks for a value. It is compared as text, in which 500 and 500.0 are the same."""
+    several = wanted if isinstance(wanted, list | tuple | set | range) else [wanted]
+    return str(value).removesuffix(".0") in {str(each).removesuffix(".0") for each in several}
+
+
+Codes = float | Iterable[float] | None
+
+_FLOAT32_ERROR = 1.2e-7  # A code such as −99.9 may have been stored in single precision.
+
+
+def check_codes(given: Codes) -> list[float]:
+    """One number, or several."""
+    several = (
+        []
+        if given is None
+        else given
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else [given]
+    )
+    try:
+        return [float(each) for each in several]
+    except (TypeError, ValueError):
+        raise InputError(f"na_values is {given!r}. It must be numbers, such as [-999, 9999.9].") from None
+
+
+def without_codes(data: xr.DataArray, codes: list[float]) -> xr.DataArray:
+    """With NaN in their place. Lazy data stays lazy, and text is left as it is."""
+    if data.dtype.kind not in "fiu":
+        return data
+    for code in codes:
+        tolerance = _FLOAT32_ERROR * abs(code)
+        is_code = data == code if np.isinf(code) else abs(data.astype(float) - code) <= tolerance
+        data = data.where(~is_code)
+    return data

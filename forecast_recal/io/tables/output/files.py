@@ -1,0 +1,66 @@
+"""Tables as CSV, JSON and Parquet files."""
+
+import gzip
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.io.paths import require
+from forecast_recal.io.tables.output.layouts import Layout, frames, text_attrs
+from forecast_recal.io.tables.table import FORMULA
+from forecast_recal.labelled.roles import Dims
+
+_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
+
+
+def as_text(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
+    risky = isinstance(cell, str) and FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if risky else cell
+
+
+def write_csv(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> None:
+    """Write UTF-8 text with ISO 8601 times, and units in the header."""
+    separator = "\t" if path.suffix.lower() == ".tsv" else ","
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "wt", encoding="utf-8", newline="") as file:
+        for number, frame in enumerate(frames(dataset, dims, layout, units=True, iso=True)):
+            for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
+                frame[name] = frame[name].map({cell: as_text(cell) for cell in frame[name].unique()})
+            header = [as_text(name) for name in frame] if number == 0 else False
+            frame.to_csv(file, sep=separator, index=False, header=header, lineterminator="\n")
+
+
+def write_json(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> None:
+    """Write a list of rows, with null for a missing value."""
+    with path.open("w", encoding="utf-8") as file:
+        separator = "\n"
+        file.write("[")
+        for frame in frames(dataset, dims, layout, units=False, iso=True):
+            known = frame.notna() & ~frame.isin([np.inf, -np.inf])
+            for row in frame.astype(object).where(known, None).to_dict("records"):
+                file.write(separator + json.dumps(row, ensure_ascii=False, default=str))
+                separator = ",\n"
+        file.write("\n]\n")
+
+
+def write_parquet(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> None:
+    """Write typed columns, with the variables' attributes where pandas keeps a frame's."""
+    pyarrow = require("pyarrow", "Writing Parquet")
+    from pyarrow import parquet
+
+    attrs = text_attrs(dataset)
+    tables = (
+        pyarrow.Table.from_pandas(frame, preserve_index=False)
+        for frame in frames(dataset, dims, layout, units=False, iso=False)
+    )
+    first = next(tables)
+    schema = first.schema.with_metadata({**first.schema.metadata, "PANDAS_ATTRS": json.dumps(attrs)})
+    with parquet.ParquetWriter(path, schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)

@@ -1,0 +1,261 @@
+"""A forecast as a table in the layout of its users: wide, long, a forecast hub's or Nixtla's."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from forecast_recal import limits
+from forecast_recal.errors import Argument, InputError
+from forecast_recal.execution.progress import compute
+from forecast_recal.io.arrays.conventions import as_dataset, file_attrs
+from forecast_recal.io.tables import forms
+from forecast_recal.io.tables.dialects import (
+    HORIZON,
+    HORIZON_NUMBER,
+    HUBVERSE,
+    ISSUE_TITLE,
+    NIXTLA,
+    OUTPUT_ID,
+    OUTPUT_TYPE,
+)
+from forecast_recal.io.tables.forms import Form, label_key
+from forecast_recal.io.tables.level_columns import surround_the_median
+from forecast_recal.io.tables.output.plain import in_rows, plain_frames
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.attributes import FORM
+from forecast_recal.labelled.checks import check_choice
+from forecast_recal.labelled.labels import TARGET
+from forecast_recal.labelled.quantiles import levels_of
+from forecast_recal.labelled.roles import Dims, Roles, dimension_of, ensemble, group_dims
+from forecast_recal.labelled.time import times
+
+LAYOUTS = ("wide", "long", HUBVERSE, NIXTLA)
+Layout = Literal["wide", "long", "hubverse", "nixtla"] | None
+
+_LEVEL_TITLES = ("q", "percentile", "level", "tau", "prob")  # how those of a long table begin
+_WEEK = 7 * times.DAY
+
+
+def to_frame(data: xr.DataArray | xr.Dataset, *, layout: Layout = None, dims: Dims = None) -> pd.DataFrame:
+    """A result as a pandas DataFrame, which `open_forecast` reads again.
+
+    Args:
+        data: A forecast, scores or any other labelled result. A layout needs one forecast.
+        layout: ``"wide"`` has a column for each member or level, and ``"long"`` a row. ``"hubverse"`` and
+            ``"nixtla"`` are those of forecast hubs and of statsforecast. A forecast that was read from a
+            table of that layout gets its columns again, and cases without values are left out. None is the
+            table of `write`.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Examples:
+        >>> coords = {"time": pd.to_datetime(["2024-03-01"]), "quantile": [0.1, 0.9]}
+        >>> to_frame(xr.DataArray([[48.0, 55.0]], coords, name="load"), layout="wide").columns.tolist()
+        ['time', 'load_q10', 'load_q90']
+    """
+    if not isinstance(data, xr.DataArray | xr.Dataset):
+        raise InputError(f"Cannot make a table of a {type(data).__name__}, only of a DataArray or a Dataset.")
+    check_layout(layout)
+    dataset = as_dataset(data, dims)
+    frame = pd.concat(frames(dataset, dims, layout, units=False, iso=False), ignore_index=True)
+    frame.attrs = text_attrs(dataset)
+    return frame
+
+
+def check_layout(layout: Layout) -> None:
+    check_choice(layout, (None, *LAYOUTS), "layout")
+
+
+def text_attrs(dataset: xr.Dataset) -> dict[str, dict[Hashable, str]]:
+    """Each variable's attributes that are text, as a DataFrame keeps them."""
+    return {
+        str(name): {key: value for key, value in data.attrs.items() if isinstance(value, str)}
+        for name, data in dataset.items()
+    }
+
+
+def frames(
+    dataset: xr.Dataset, dims: Dims, layout: Layout, *, units: bool, iso: bool
+) -> Iterator[pd.DataFrame]:
+    """The table, a few rows at a time. The options are those of `plain_frames`."""
+    total = sum(data.size for data in dataset.values())
+    limits.refuse_above(total, limits.TABLE_CELLS, "values to write as a table", "Write NetCDF or Zarr.")
+    attrs, dataset = file_attrs(dataset), compute(dataset, "Computing")
+    if layout is None:
+        return plain_frames(dataset, dims, units=units, iso=iso)
+    if len(dataset.data_vars) != 1:
+        raise InputError(
+            f"The layout {layout!r} is for one forecast, not {list(dataset.data_vars)}. Select one."
+        )
+    forecast = _Forecast(*ensemble(next(iter(dataset.values())), dims))
+    if layout == NIXTLA and not forecast.roles.has_levels:
+        raise InputError(
+            "The layout 'nixtla' holds intervals. Issue some with ", Argument.named("quantiles"), "."
+        )
+    form = Form.from_text(attrs[FORM]) if FORM in attrs else None
+    if form is None or form.layout != layout or not forecast.fits(form):
+        form = forecast.usual_form(layout, units=units)
+    return forecast.frames(form)
+
+
+@dataclass(frozen=True)
+class _Forecast:
+    data: xr.DataArray
+    roles: Roles
+    along: str  # the dimension of the members or the levels
+
+    @property
+    def sites(self) -> list[str]:
+        return [
+            dim
+            for dim in group_dims(self.data, self.roles)
+            if dim != dimension_of(self.data, self.roles.lead)
+        ]
+
+    @property
+    def ids(self) -> list[Any]:
+        own = (
+            levels_of(self.data, self.along) if self.roles.has_levels else labels.plain(self.data[self.along])
+        )
+        return list(own.tolist())
+
+    def fits(self, form: Form) -> bool:
+        """Whether the form tells all its cases apart, and wants no coordinate that is gone."""
+        held = set(form.columns.values()) - set(form.constants)
+        named = {each for each in held if not each.startswith("<")}
+        one_run = dimension_of(self.data, self.roles.time) is None or self.data[self.roles.time].size == 1
+        has_runs = forms.TIME in held or {forms.VALID, forms.LEAD} <= held or one_run
+        return set(self.sites) <= named <= set(self.data.coords) and has_runs
+
+    def usual_form(self, layout: str, *, units: bool) -> Form:
+        name, has_lead = str(self.data.name), self.roles.lead is not None
+        if layout == HUBVERSE:
+            sites = {"location": self.sites[0]} if len(self.sites) == 1 else {dim: dim for dim in self.sites}
+            constants = {} if TARGET in self.data.coords else {TARGET: name}
+            held = {"reference_date": forms.TIME, TARGET: TARGET, HORIZON: forms.LEAD, **sites}
+            held |= {"target_end_date": forms.VALID, OUTPUT_TYPE: forms.KIND, OUTPUT_ID: forms.ALONG}
+            return Form(layout, held | {"value": forms.VALUE}, constants)
+        if layout == NIXTLA:
+            if len(self.sites) > 1:
+                raise InputError(
+                    f"The layout 'nixtla' has one column of series, not {self.sites}. Join them."
+                )
+            held = {"unique_id": self.sites[0] if self.sites else "unique_id", "ds": forms.VALID}
+            held |= {ISSUE_TITLE: forms.TIME} if has_lead else {}
+            return Form(layout, held | {name: forms.VALUES}, {} if self.sites else {"unique_id": name})
+        held = {"issue_time": forms.TIME, "valid_time": forms.VALID} if has_lead else {"time": forms.TIME}
+        held |= {dim: dim for dim in self.sites}
+        suffix = f" [{self.data.attrs['units']}]" if units and self.data.attrs.get("units") else ""
+        if layout == "long":
+            along = "quantile" if self.roles.has_levels else "member"
+            return Form(layout, held | {along: forms.ALONG, name + suffix: forms.VALUE})
+        titles = {label_key(label): self._title(layout, label) + suffix for label in self.ids}
+        return Form(layout, held | {name: forms.VALUES}, titles=titles)
+
+    def frames(self, form: Form) -> Iterator[pd.DataFrame]:
+        columns: dict[str, xr.Variable] = {}
+        values = self._values(form)
+        for title, held in form.columns.items():
+            if held in (forms.VALUE, forms.VALUES):
+                columns |= values
+            else:
+                own = self._along_title(title) if held == forms.ALONG and form.layout == "long" else title
+                columns[own] = (
+                    xr.Variable((), form.constants[title])
+                    if title in form.constants
+                    else self._column(held, form)
+                )
+        first = self.sites if form.layout == NIXTLA else []
+        order = dict.fromkeys([*first, *(dim for dim in self.data.dims if dim != self.along)])
+        order |= dict.fromkeys([self.along] if forms.VALUE in form.columns.values() else [])
+        is_count = form.layout == HUBVERSE and not (self.data % 1 > 0).any() and not np.isinf(self.data).any()
+        for frame in in_rows(columns, {dim: self.data.sizes[dim] for dim in order}):
+            for title in frame.select_dtypes("datetime") if form.timezone else ():
+                frame[title] = frame[title].dt.tz_localize("UTC").dt.tz_convert(form.timezone)
+            for title in form.date_titles:
+                frame[title] = frame[title].dt.date
+            frame = frame.dropna(how="all", subset=list(values))
+            yield frame.astype(dict.fromkeys(values, int)) if is_count else frame
+
+    def _along_title(self, title: str) -> str:
+        """A long table's own, unless it held members and now holds levels, or the reverse."""
+        if (title.lower().startswith(_LEVEL_TITLES)) == self.roles.has_levels:
+            return title
+        return "quantile" if self.roles.has_levels else "member"
+
+    def _values(self, form: Form) -> dict[str, xr.Variable]:
+        variable = self.data.variable
+        if title := next((title for title, held in form.columns.items() if held == forms.VALUE), None):
+            return {title: variable}
+        by_label = {label_key(label): (k, label) for k, label in enumerate(self.ids)}
+        is_same = by_label.keys() <= form.titles.keys()
+        order = [title for title in form.columns if title in form.titles.values()]
+        found = {
+            form.titles[key] if is_same else self._title(form.layout, label): variable.isel({self.along: k})
+            for key, (k, label) in by_label.items()
+        }
+        return {title: found[title] for title in dict.fromkeys([*order, *found]) if title in found}
+
+    def _title(self, layout: str, label: Any) -> str:
+        name = self.data.name
+        if not self.roles.has_levels:
+            return f"{name}_member_{label_key(label)}"
+        if layout != NIXTLA:
+            is_clear = surround_the_median(np.array(self.ids))
+            return f"{name}_q{100 * label:g}" if is_clear else f"{name}_q{label:.10g}"
+        return (
+            str(name)
+            if label == 0.5
+            else f"{name}-{'lo' if label < 0.5 else 'hi'}-{200 * abs(label - 0.5):g}"
+        )
+
+    def _column(self, held: str, form: Form) -> xr.Variable:
+        if held == forms.ALONG:
+            return self._ids(form)
+        if held == forms.KIND:
+            return xr.Variable((), "quantile" if self.roles.has_levels else "sample")
+        if held == forms.LEAD:
+            return self._leads(form)
+        if held not in (forms.TIME, forms.VALID):
+            return xr.Variable(self.data[held].dims, labels.plain(self.data[held]))
+        line = times.timeline(self.data, self.roles)
+        numbers = line.issue if held == forms.TIME else line.valid
+        if numbers is None:
+            raise InputError(f"The layout {form.layout!r} needs valid times. Give the leads their units.")
+        return _whole(xr.Variable(numbers.dims, times.to_dates(numbers.values, line.calendar)))
+
+    def _ids(self, form: Form) -> xr.Variable:
+        """Levels on the table's own scale, or members. A hub's samples that were a site's own stay so."""
+        ids = xr.Variable(self.along, self.ids)
+        title = next(title for title, held in form.columns.items() if held == forms.ALONG)
+        if self.roles.has_levels and title.lower().startswith("percentile"):
+            ids = _whole((100 * ids).round(8))
+        elif form.has_own_samples and not self.roles.has_levels:
+            sizes = {dim: self.data.sizes[dim] for dim in (*self.sites, self.along)}
+            ids = xr.Variable(sizes, 1 + np.arange(prod(sizes.values())).reshape(*sizes.values()))
+        return ids.astype(str) if title in form.text_titles else ids
+
+    def _leads(self, form: Form) -> xr.Variable:
+        """In the table's own units. A hub's are weeks, or days where those are not whole."""
+        if HORIZON_NUMBER in self.data.coords:
+            return _whole(self.data[HORIZON_NUMBER].variable.to_base_variable())
+        if self.roles.lead is None:
+            return xr.Variable((), 0)
+        numbers, unit = times.lead_numbers(self.data[self.roles.lead])
+        if form.lead_units is not None:
+            return _whole(numbers / times.lead_numbers(xr.DataArray(1, attrs={"units": form.lead_units}))[0])
+        if unit != "seconds":
+            return _whole(numbers)
+        if form.layout == HUBVERSE:
+            return _whole(numbers / (times.DAY if (numbers % _WEEK).any() else _WEEK))
+        return xr.Variable(numbers.dims, np.char.mod("%gh", numbers.values / times.HOUR))
+
+
+def _whole(values: xr.Variable) -> xr.Variable:
+    """As integers, if they are floats that all are."""
+    is_whole = values.dtype.kind == "f" and bool((values % 1 == 0).all())
+    return values.astype(int) if is_whole else values

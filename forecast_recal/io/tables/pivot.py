@@ -1,0 +1,193 @@
+"""The array that a table's rows span."""
+
+import unicodedata
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal import limits
+from forecast_recal.errors import InputError
+from forecast_recal.io.tables import cells, columns
+from forecast_recal.io.tables.codes import Coded
+from forecast_recal.io.tables.columns import Column
+from forecast_recal.io.tables.table import Table
+from forecast_recal.labelled import labels
+
+_ROW_NUMBERS = ("id", "row_id", "record_id")
+_MOST_PLACES_PER_ROW = 8  # Beyond that, only the places that are taken get a number.
+_LEAST_SPLIT = 1.5  # A column tells series apart if it multiplies the places by this,
+_FULL_SPLIT = 0.75  # and one of numbers if also by this share of its different values.
+
+
+@dataclass(frozen=True)
+class _Places:
+    """A number for each row, which it shares with those in the same place."""
+
+    numbers: NDArray[np.intp]
+    bound: int  # They are all less.
+
+    def split_by(self, column: Coded) -> "_Places":
+        numbers = self.numbers * len(column.found)
+        numbers += column.codes
+        bound = self.bound * len(column.found)
+        if bound > _MOST_PLACES_PER_ROW * len(numbers):
+            numbers, taken = Coded.of(numbers)
+            bound = len(taken)
+        return _Places(numbers, bound)
+
+    @cached_property
+    def count(self) -> int:
+        is_taken = np.zeros(self.bound, bool)
+        is_taken[self.numbers] = True
+        return int(np.count_nonzero(is_taken))
+
+
+class Pivot:
+    """The dimensions that a table's rows span, and each row's place along them."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.codes: dict[str, NDArray[np.intp]] = {}
+        self.coords: dict[Hashable, xr.Variable] = {}
+        self._places = _Places(np.zeros(len(table.frame), np.intp), 1)
+
+    @property
+    def sizes(self) -> dict[Hashable, int]:
+        return {dim: self.coords[dim].size for dim in self.codes}
+
+    def add(self, dim: str, column: Coded, attrs: Mapping[str, str] | None = None) -> None:
+        """Add a dimension, with the column's values in ascending order."""
+        ranks, ascending = pd.factorize(column.found, sort=True)
+        self.codes[dim] = ranks[column.codes]
+        self.coords[dim] = xr.Variable(dim, np.asarray(ascending), attrs)
+        self._places = self._places.split_by(column)
+
+    def adopt(self, other: "Pivot", rows: NDArray[np.intp]) -> None:
+        """Take the dimensions and coordinates of another grid, in which `rows` stand for these rows."""
+        for dim, codes in other.codes.items():
+            self.codes[dim] = codes[rows]
+            self._places = self._places.split_by(Coded(self.codes[dim], other.coords[dim].values))
+        self.coords |= other.coords
+
+    def repeated(self) -> NDArray[np.bool_]:
+        """The rows whose place an earlier row has."""
+        return np.asarray(pd.Index(self._places.numbers).duplicated())
+
+    def places(self, more: Coded | None = None) -> int:
+        """How many places the rows take, if one `more` column were a dimension too."""
+        return self._places.count if more is None else self._places.split_by(more).count
+
+    def refuse_twins(self, title: str, column: Coded) -> None:
+        """Raise for labels such as "North" and "north." that never meet: they are one series, split."""
+        codes, found = column
+        if found.dtype != object:
+            return
+        simple = [columns.simplify(unicodedata.normalize("NFKC", str(label))) or label for label in found]
+        kinds, spellings = Coded.of(np.array(simple, object))
+        if len(spellings) == len(found) or self.places(Coded(kinds[codes], spellings)) < self.places(column):
+            return
+        twins = np.flatnonzero(kinds == np.bincount(kinds).argmax())
+        by_frequency = twins[np.argsort(np.bincount(codes)[twins], kind="stable")]
+        rare, usual = by_frequency[0], by_frequency[-1]
+        problem = f"is spelled {found[usual]!r} in other rows. Use one spelling, or clearly different names."
+        self.table.refuse(title, codes == rare, problem)
+
+    def describe(self, name: str, values: NDArray[Any], dims: list[str]) -> bool:
+        """Add a coordinate along `dims`, if they determine its values."""
+        index = tuple(self.codes[dim] for dim in dims)
+        dense = np.zeros([self.sizes[dim] for dim in dims], values.dtype)
+        if values.dtype.kind in "mM":
+            dense[...] = np.array("NaT", values.dtype)
+        dense[index] = values if dims else values[0]
+        if determined := not _differ(dense[index], values).any():
+            self.coords[name] = xr.Variable(dims, dense)
+        return determined
+
+    def spread(self, values: NDArray[Any], repeats: bool) -> xr.DataArray:
+        """The rows' values as an array. With `repeats`, rows may share a place if they agree."""
+        shape = (*self.sizes.values(), *values.shape[1:])
+        limits.refuse_above(prod(shape), limits.TABLE_CELLS, "cells", "Split the table.")
+        dense = np.full(shape, "" if values.dtype == object else np.nan, values.dtype)
+        index = tuple(self.codes.values())
+        dense[index] = values
+        if self.places() == len(values):
+            return self._labelled(dense)
+        wrong = _differ(dense[index], values) if repeats else self.repeated()
+        if wrong.any():
+            self._refuse_duplicate(int(np.argmax(wrong)), against_last=repeats)
+        return self._labelled(dense)
+
+    def _refuse_duplicate(self, row: int, *, against_last: bool) -> NoReturn:
+        """Name a row, and the first or the last in its place."""
+        numbers = self._places.numbers
+        same_place = np.flatnonzero(numbers == numbers[row])
+        other = same_place[-1] if against_last else same_place[0]
+        first, second = self.table.frame.index[sorted([row, other])]
+        place = []
+        for dim, codes in self.codes.items():
+            label = self.coords[dim].values[codes[row]]
+            place.append(f"{dim}={labels.show_label(label)}")
+        raise InputError(
+            f"{self.table.path}, lines {first} and {second}: duplicate rows for "
+            f"{', '.join(place)}. Remove one, or name the column that tells them apart series_id, member "
+            "or lead. Local times need their UTC offset where the clocks go back."
+        )
+
+    def _labelled(self, dense: NDArray[Any]) -> xr.DataArray:
+        return xr.DataArray(dense, self.coords, [*self.codes, "_columns"][: dense.ndim])
+
+
+def _differ(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray((ours != theirs) & ~(pd.isna(ours) & pd.isna(theirs)))
+
+
+def add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[Column]) -> None:
+    """Make dimensions of the columns that tell series apart, and coordinates of those that describe them.
+
+    A column whose title does not say so must show it, by splitting the rows into series that run side by
+    side. Otherwise a remark or a flag could hide duplicate rows. `measured` columns are the last resort.
+    """
+    series: list[str] = []
+    rows, places = len(pivot.table.frame), pivot.places()
+    for each in [*sorted(candidates, key=lambda each: not columns.is_series(each)), *measured]:
+        named = columns.is_series(each) and each.name != "year"
+        if each in measured and places == rows:
+            break
+        column = _series_labels(pivot.table, each, needed=named and places < rows)
+        if column is None:
+            continue
+        count = len(column.found)
+        is_constant = count == 1 and not named
+        if is_constant and labels.is_place(each.name):  # that of a single station
+            pivot.describe(each.name, column.by_row(), series[:1])
+        if is_constant or any(pivot.describe(each.name, column.by_row(), [dim]) for dim in series):
+            continue
+        if named:
+            wanted = (
+                count < rows or each.name not in _ROW_NUMBERS or max(pivot.sizes.values(), default=1) == 1
+            )
+        else:
+            least = max(_LEAST_SPLIT, _FULL_SPLIT * count) if each in measured else _LEAST_SPLIT
+            wanted = places < rows and pivot.places(column) >= least * places
+        if wanted:
+            pivot.refuse_twins(each.title, column)
+            pivot.add(each.name, column)
+            series.append(each.name)
+            places = pivot.places()
+
+
+def _series_labels(table: Table, each: Column, *, needed: bool) -> Coded | None:
+    """A column's labels; None if some are empty and the rows can do without them."""
+    column = table.frame[each.title]
+    if not needed and cells.is_empty(column).any():
+        return None
+    if labels.is_place(each.name) and cells.is_numeric(column):
+        return Coded.of(cells.numbers(table, [each.title], table.likely_decimal)[each.title])
+    return cells.labels(table, each.title)

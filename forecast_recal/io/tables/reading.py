@@ -1,0 +1,208 @@
+"""Tables as labelled arrays. Long ones have a row per member, wide ones a column per member."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal import limits
+from forecast_recal.errors import InputError, warn
+from forecast_recal.io.options import ReadOptions, is_among
+from forecast_recal.io.tables import cells, columns, dialects
+from forecast_recal.io.tables.columns import Column
+from forecast_recal.io.tables.forms import Form
+from forecast_recal.io.tables.level_columns import quantile_columns
+from forecast_recal.io.tables.pivot import Pivot
+from forecast_recal.io.tables.sorted_columns import SortedColumns
+from forecast_recal.io.tables.table import PERIOD_TITLES, Table, read_parquet
+from forecast_recal.io.tables.text.parsing import read_csv
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.attributes import FORM
+from forecast_recal.labelled.checks import check_units
+from forecast_recal.labelled.covariates.columns import HOLIDAY
+from forecast_recal.labelled.roles import QUANTILE
+
+_NEAR = 2.0  # spreads from the ensemble's centre. A member's usual distance is 0.7.
+
+
+def open_table(path: Path, kind: str, side: str, options: ReadOptions) -> Table:
+    """The cells of a file."""
+    marks = [
+        lambda title: columns.column(title, options.dims).role in ("time", "valid", "clock"),
+        lambda title: columns.simplify(title) == PERIOD_TITLES[1],
+        lambda title: side == "covariates" and columns.is_series(columns.column(title, options.dims)),
+    ]
+    chosen_by = {columns.simplify(key) for key in options.where or ()}
+
+    def is_label(title: str) -> bool:
+        each = columns.column(title, options.dims)
+        is_key = each.name in (*chosen_by, *PERIOD_TITLES, dialects.OUTPUT_ID)
+        return is_key or each.role is not None or columns.is_series(each)
+
+    return read_parquet(path) if kind == "Parquet" else read_csv(path, marks, is_label, options)
+
+
+def read_table(table: Table, side: str, variable: str | None, options: ReadOptions) -> xr.Dataset:
+    """The table's "forecast" or "observation" as a Dataset's one variable, or all its "covariates"."""
+    if table.frame.empty:
+        raise InputError(f"{table.path} has a header but no rows.")
+    table = _chosen_rows(table, options)
+    if table.frame.empty:
+        return xr.Dataset()
+    if side == "forecast":
+        return _forecast(table, variable, options)
+    if side == "observation":
+        return _observation(table, variable, options)
+    return _covariates(table, options)
+
+
+def _observation(table: Table, variable: str | None, options: ReadOptions) -> xr.Dataset:
+    sorted_columns = SortedColumns.of(table, options, needs_time=True)
+    chosen = columns.observation_column(sorted_columns.free, variable, table.path, sorted_columns.measured)
+    values = cells.numbers(table, [chosen.title], options.decimal)
+    pivot = sorted_columns.pivot([chosen], with_members=False, numbers_may_split=True)
+    data = _column_array(sorted_columns, pivot, chosen, values[chosen.title])
+    if labels.TARGET in table.frame and labels.TARGET not in (chosen.name, *pivot.coords):
+        targets = set(cells.distinct_text(table.frame[labels.TARGET])[1])
+        if len(targets) == 1:
+            data = data.assign_coords({labels.TARGET: targets.pop()})
+    return xr.Dataset({chosen.name: data})
+
+
+def _covariates(table: Table, options: ReadOptions) -> xr.Dataset:
+    sorted_columns = SortedColumns.of(table, options, needs_time=False)
+    texts = [
+        each
+        for each in sorted_columns.free
+        if each not in sorted_columns.numeric and not columns.is_series(each)
+    ]
+    chosen = [each for each in sorted_columns.free if each in sorted_columns.measured or each in texts]
+    values: dict[str, NDArray[Any]] = {each.title: cells.text(table.frame[each.title]) for each in texts}
+    values |= cells.numbers(table, [each.title for each in sorted_columns.measured], options.decimal)
+    pivot = sorted_columns.pivot(chosen, with_members=True, numbers_may_split=False)
+    has_only_dates = not chosen and len(pivot.sizes) == 1 and sorted_columns.roles.keys() & {"time", "valid"}
+    if has_only_dates:
+        return xr.Dataset({HOLIDAY: pivot.spread(np.ones(len(table.frame)), repeats=True)})
+    arrays = {each.name: _column_array(sorted_columns, pivot, each, values[each.title]) for each in chosen}
+    return xr.Dataset(arrays).transpose(..., sorted_columns.names["member"], missing_dims="ignore")
+
+
+def _column_array(
+    sorted_columns: SortedColumns, pivot: Pivot, column: Column, values: NDArray[Any]
+) -> xr.DataArray:
+    """What stands beside a long forecast comes again with each member or level."""
+    data = pivot.spread(values, repeats=sorted_columns.along is not None)
+    return data.assign_attrs(_attrs(sorted_columns.table, column.name, [column]))
+
+
+def _forecast(given: Table, variable: str | None, options: ReadOptions) -> xr.Dataset:
+    dialect = dialects.of_forecast(given, variable, options)
+    table = dialect.table
+    sorted_columns = SortedColumns.of(table, options, needs_time=True)
+    if dialect.name == dialects.HUBVERSE and dialects.HORIZON in given.frame:
+        sorted_columns = replace(sorted_columns, names={**sorted_columns.names, "lead": dialects.HORIZON})
+    is_long = sorted_columns.along is not None
+    quantiles = None if is_long else quantile_columns(sorted_columns.free, variable, table.path)
+    if quantiles is not None:
+        name, by_level = quantiles
+        dim = QUANTILE
+        chosen, ids = list(by_level.values()), np.array(list(by_level))
+    else:
+        name, members = columns.forecast_columns(
+            sorted_columns.free, variable, is_long, table.path, sorted_columns.measured
+        )
+        dim = sorted_columns.names["member"]
+        chosen, ids = list(members.values()), _member_labels(list(members))
+    limits.refuse_above(len(chosen), limits.MEMBERS, "members", "Use a sample of them.")
+    values = cells.numbers(table, [each.title for each in chosen], options.decimal)
+    # Beside a point forecast, an unknown column of numbers may as well count the members.
+    pivot = sorted_columns.pivot(chosen, with_members=True, numbers_may_split=is_long or len(chosen) > 1)
+    if variable is None and not (quantiles and dialect.name):
+        unused = [
+            each for each in sorted_columns.measured if each not in chosen and each.name not in pivot.coords
+        ]
+        _warn_of_unused(table, unused, values)
+
+    if is_long:
+        data = pivot.spread(values[chosen[0].title], repeats=False)
+    else:
+        order = np.argsort(ids, kind="stable")
+        in_order = np.stack([values[chosen[place].title] for place in order]).T
+        data = pivot.spread(in_order, repeats=False).rename(_columns=dim)
+        data = data.assign_coords({dim: ids[order]})
+    data = data.transpose(..., dim).assign_attrs(_attrs(table, name, chosen))
+    if dialect.target is not None:
+        data = data.assign_coords({labels.TARGET: dialect.target})
+    by_id = dict(zip(ids.tolist(), chosen, strict=True))
+    form = Form.of(given, dialect, sorted_columns, by_id, set(map(str, data.coords)))
+    return xr.Dataset({name: data}, attrs={FORM: form.to_text()})
+
+
+def _attrs(table: Table, name: str, own: Sequence[Column]) -> dict[str, Any]:
+    for each in own[1:]:
+        check_units(own[0].units, each.units, f"column {own[0].title!r}", f"column {each.title!r}")
+    stored = {columns.simplify(str(key)): value for key, value in table.frame.attrs.items()}
+    kept = stored.get(columns.simplify(name))
+    attrs = dict(kept) if isinstance(kept, dict) else {}
+    if own[0].units:
+        attrs["units"] = own[0].units
+    return attrs
+
+
+def _chosen_rows(table: Table, options: ReadOptions) -> Table:
+    """Those that `where` asks for."""
+    frame = table.frame
+    for key, wanted in (options.where or {}).items():
+        every = [columns.column(title, options.dims) for title in frame]
+        title = columns.pick(every, key, "where", table.path).title
+        codes, found = cells.distinct_text(frame[title])
+        is_wanted = np.array([is_among(label, wanted) for label in found], bool)
+        frame = frame[is_wanted[codes]]
+    return replace(table, frame=frame)
+
+
+def _warn_of_unused(table: Table, unused: Sequence[Column], members: Mapping[str, NDArray[Any]]) -> None:
+    """Name the columns whose titles are those of a forecast, or whose numbers lie among the members."""
+    suspects = [each for each in unused if not columns.is_beside_forecast(each)]
+    if not suspects:
+        return
+    rows = cells.sampled_rows(len(table.frame))
+    sample = replace(table, frame=table.frame.iloc[rows])
+    ensemble = pd.DataFrame({title: own[rows] for title, own in members.items()})
+    titles = [
+        each.title for each in suspects if columns.names_forecast(each) or _is_near(sample, each, ensemble)
+    ]
+    if titles:
+        warn(
+            f"In {table.path}, the columns {labels.show_labels(titles, 10)} look like part of the "
+            "forecast, and are not used. Name the members, as a,b,c, with ",
+            columns.variable_argument("forecast"),
+            ".",
+        )
+
+
+def _is_near(table: Table, column: Column, ensemble: Any) -> bool:
+    """Whether a column's numbers lie among those of the `ensemble`, a frame with the table's rows."""
+    try:
+        own = cells.numbers(table, [column.title], table.likely_decimal)[column.title]
+    except InputError:
+        return False
+    has_spread = ensemble.count(axis=1).to_numpy() > 1
+    compared = has_spread & ~np.isnan(own)
+    if not compared.any():
+        return False
+    members = ensemble[compared]
+    distance = (members.median(axis=1) - own[compared]).abs()
+    return bool(distance.median() < _NEAR * members.std(axis=1).median())
+
+
+def _member_labels(found: list[str]) -> NDArray[Any]:
+    if len(found) == 1 and not found[0].isdecimal():
+        return np.array([0])
+    counted = all(label.isdecimal() for label in found) and len(set(map(int, found))) == len(found)
+    return np.array([int(label) for label in found] if counted else found)

@@ -1,0 +1,73 @@
+"""A table's cells under their titles, and those of a Parquet file or a DataFrame."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pandas as pd
+
+from forecast_recal import limits
+from forecast_recal.errors import InputError, Phrase
+from forecast_recal.io.paths import require
+
+FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")  # What a spreadsheet would run, after any earlier escapes.
+PERIOD_TITLES = ("period_start", "period_end")
+TOO_LARGE = "Split the table, or convert it to NetCDF or Zarr."
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's cells. The frame's index holds the line numbers, for messages."""
+
+    frame: Any
+    path: Path
+    separator: str | None = None  # None unless it was a text file
+    decimal: str | None = None  # the mark with which pandas read some of that file's columns
+
+    @property
+    def has_decimal_point(self) -> bool:
+        """Whether the separator shows it: spreadsheets that write a decimal comma use neither."""
+        return self.separator in (",", " ")
+
+    @property
+    def likely_decimal(self) -> str | None:
+        """The mark for numbers that the `decimal` option is not about. Semicolons leave it open."""
+        return None if self.separator == ";" else "."
+
+    def refuse(self, title: str, wrong: Any, *problem: Phrase) -> NoReturn:
+        """Raise for the first cell of a column that `wrong` marks."""
+        line, cell = next(iter(self.frame[title][wrong].items()))
+        place = f"{'line' if self.separator else 'row'} {line}, column {title!r}"
+        raise InputError(f"{self.path}, {place}: {str(cell)[:60]!r} ", *problem)
+
+
+def read_parquet(path: Path) -> Table:
+    """A Parquet file's columns, with a named index among them."""
+    pyarrow = require("pyarrow", "Reading Parquet")
+    from pyarrow import parquet
+
+    try:
+        shape = parquet.read_metadata(path)
+        cells = shape.num_rows * shape.num_columns
+        frame = pd.read_parquet(path) if cells <= limits.TABLE_CELLS else None
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+    limits.refuse_above(cells, limits.TABLE_CELLS, f"cells in {path}", TOO_LARGE)
+    assert frame is not None
+    return from_frame(frame, path)
+
+
+def from_frame(given: Any, path: Path = Path("the DataFrame")) -> Table:
+    """The columns of a DataFrame or Series, with its index among them if that has a name or holds times."""
+    frame = pd.DataFrame(given)
+    limits.refuse_above(frame.size, limits.TABLE_CELLS, f"cells in {path}", TOO_LARGE)
+    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and frame.index.name is None:
+        frame = frame.rename_axis("time")
+    is_kept = any(frame.index.names) and not set(frame.index.names) <= set(frame.columns)
+    frame = frame.reset_index(drop=not is_kept).rename(columns=str)
+    for title, kind in frame.dtypes.items():
+        if isinstance(kind, pd.PeriodDtype):
+            frame[title] = frame[title].dt.to_timestamp()
+    frame.attrs = given.attrs
+    return Table(frame.set_axis(range(1, len(frame) + 1)), path)

@@ -1,0 +1,1 @@
+"""From a CSV file's text to its cells."""

@@ -1,0 +1,82 @@
+"""Where a text table's header is, and what separates its cells."""
+
+import csv
+import re
+from collections.abc import Callable, Sequence
+from itertools import compress
+from pathlib import Path
+from typing import NamedTuple
+
+from forecast_recal.errors import Argument, InputError
+from forecast_recal.labelled.labels import show_labels
+
+MOST_TITLE_ROWS = 100
+
+_SEPARATORS = ",;\t|"
+_LONGEST_TITLE = 100_000  # characters. The csv module refuses a much longer cell.
+_COMMENT = re.compile(r"# *\w")  # A lone # may title the row numbers.
+# A comment's sign stays with its first word, a date with its time, and a title with its units.
+_SPACED_CELL = re.compile(r'"[^"]*"|\d{4}-\d\d-\d\d +\d\d?:\d\d\S*|(?:# *)?\S+(?: [(\[][^()\[\]]*[)\]])?')
+
+Marks = Sequence[Callable[[str], bool]]
+
+
+class Header(NamedTuple):
+    """The row of titles."""
+
+    line: int  # from one
+    cells: list[str]
+    separator: str
+
+    @property
+    def width(self) -> int:
+        """How many titles it has."""
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def find_header(lines: list[str], marks: Marks, path: Path) -> Header:
+    """The row with a title that one of the `marks` knows. An earlier mark counts before a later one."""
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        for separator in _SEPARATORS:
+            reader = csv.reader([line[:_LONGEST_TITLE]], delimiter=separator, skipinitialspace=True)
+            rows.append(Header(number, next(reader, []), separator))
+    if not any(row.width for row in rows):
+        raise InputError(f"{path} is empty.")
+    widest = max(rows, key=lambda row: row.width)
+    least = min(widest.width, 2)  # A list of holidays has one column.
+    # Comments last, and wide rows first, since a title such as "Date,2024-01-31" can look like a header.
+    likeliest = sorted(rows, key=lambda row: (bool(_COMMENT.match(lines[row.line - 1])), -row.width))
+    for mark in marks:
+        for row in likeliest:
+            if row.width >= least and any(map(mark, row.cells)):
+                return row
+    raise InputError(
+        f"{path} has no header with a time column, such as issue_time, valid_time or date, among "
+        f"{show_labels(widest.cells, 8)}. Name it with ",
+        Argument.entry("dims", "time", "NAME"),
+        ". Columns are separated by commas, semicolons, tabs or spaces.",
+    )
+
+
+def with_tabs(line: str) -> str:
+    """A line whose cells are separated by spaces, with tabs instead."""
+    return "\t".join(_spaced_cells(line)) + "\n"
+
+
+def _spaced_cells(line: str) -> list[str]:
+    bare = re.sub(r"(?<=\S) +# .*", "", line)  # a comment after the cells
+    return _SPACED_CELL.findall(re.sub(r"(?i)^(#? *)date +time\b", r"\1datetime", bare))
+
+
+def is_spaced(lines: list[str], marks: Marks) -> bool:
+    """Whether the rows have no other separator, and spaces split them into as many cells as a header."""
+    is_row = [bool(line.strip()) and not line.lstrip().startswith("#") for line in lines]
+    rows = list(compress(lines, is_row))
+    if not rows or re.search("[,;|]", rows[-1].partition(" # ")[0]) or all("\t" in row for row in rows[-2:]):
+        return False
+    width = len(_spaced_cells(rows[-1]))
+    titles = (_spaced_cells(line) for line in lines)
+    return width > 1 and any(
+        len(own) == width and any(any(map(mark, own)) for mark in marks) for own in titles
+    )

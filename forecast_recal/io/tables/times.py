@@ -1,0 +1,210 @@
+"""A table's issue times, leads and periods."""
+
+import re
+import zoneinfo
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal.errors import Argument, InputError
+from forecast_recal.io.options import ReadOptions
+from forecast_recal.io.tables import cells, columns
+from forecast_recal.io.tables.codes import Coded, combinations
+from forecast_recal.io.tables.columns import Column
+from forecast_recal.io.tables.dates import Dates, dates
+from forecast_recal.io.tables.pivot import Pivot
+from forecast_recal.io.tables.table import Table
+from forecast_recal.labelled.time import cell_bounds, times
+
+_CLOCK_CHANGE = np.timedelta64(1, "h")
+_DAY = np.timedelta64(1, "D")
+
+
+@dataclass(frozen=True)
+class _Leads:
+    values: NDArray[Any]
+    attrs: Mapping[str, str] = field(default_factory=dict)
+
+
+def add_times(
+    pivot: Pivot,
+    roles: Mapping[str, Column],
+    names: Mapping[str, str],
+    options: ReadOptions,
+    keys: Sequence[Column],
+    ends: Sequence[Column],
+) -> None:
+    """Add the issue time, the lead, and the valid times unless those two imply them.
+
+    The `keys` columns tell rows apart, and `ends` are those of each row's period, if there are any.
+    """
+    table = pivot.table
+    dated = [roles[role] for role in ("time", "valid") if role in roles]
+    read = {each: _dates(table, each, options, keys) for each in (*dated, *ends)}
+    codes = [own for own, _ in read.values()]
+    if "lead" in roles:
+        codes.append(cells.codes_of(table.frame[roles["lead"].title])[0])
+    if not codes:
+        return
+    # Rows that agree in all their times are worked out once, as the first of them.
+    stand_ins, rows = combinations(codes)
+    distinct = Pivot(replace(table, frame=table.frame.iloc[rows]))
+    found = {each: own.at(places[rows]) for each, (places, own) in read.items()}
+    _add_distinct_times(distinct, roles, names, options, found, ends)
+    pivot.adopt(distinct, stand_ins)
+
+
+def _add_distinct_times(
+    pivot: Pivot,
+    roles: Mapping[str, Column],
+    names: Mapping[str, str],
+    options: ReadOptions,
+    found: Mapping[Column, Dates],
+    ends: Sequence[Column],
+) -> None:
+    table = pivot.table
+    issue = found[roles["time"]] if "time" in roles else None
+    valid = found[roles["valid"]] if "valid" in roles else None
+    if issue is not None and valid is not None and issue.utc.dtype != valid.utc.dtype:
+        raise InputError(f"{table.path}: one time column holds dates and the other plain numbers.")
+    lead = None
+    if "lead" in roles:
+        lead = _stated_leads(table, roles["lead"], names["lead"], options)
+        if valid is not None and lead.values.dtype.kind == "m" and valid.utc.dtype.kind == "M":
+            issue = issue or Dates(valid.utc - lead.values, valid.clock - lead.values)
+            lead = _checked_leads(table, roles["valid"], issue, lead, valid)
+        elif issue and valid and valid.utc.dtype.kind == "M" and lead.attrs.get("units") == "months":
+            lead = _in_months(lead.values, issue, valid)
+    elif issue is not None and valid is not None:
+        lead = _leads_between(issue, valid)
+    if issue is None and lead is not None:
+        raise InputError(f"{table.path} has leads but no issue time. Add one, or give the leads' units.")
+    if (first := issue or valid) is None:
+        return
+    pivot.add(names["time"], Coded.of(first.utc))
+    if lead is not None:
+        pivot.add(names["lead"], Coded.of(lead.values), lead.attrs)
+        is_implied = lead.values.dtype.kind == "m" or "lead" not in roles
+        if valid is not None and (not is_implied or lead.attrs.items() >= times.STATED_VALID.items()):
+            pivot.describe("valid_time", valid.utc, [names["time"], names["lead"]])
+    if ends:
+        _add_periods(pivot, names, [found[each].utc for each in ends], first.utc)
+
+
+def _dates(
+    table: Table, each: Column, options: ReadOptions, keys: Sequence[Column]
+) -> tuple[NDArray[np.intp], Dates]:
+    """A title such as "time (UTC)" or "time (Europe/Berlin)" overrides the option; "time (CET)" needs it."""
+    note, zone = each.units or "", options.timezone
+    if columns.simplify(each.title).endswith(("_utc", "_gmt")):
+        zone = "UTC"
+    elif re.fullmatch(r"[A-Z][a-z]{2,}/[A-Z][\w/+-]+", note) and note in zoneinfo.available_timezones():
+        zone = note
+    local = bool(re.search(r"\b[a-z]{1,3}t\b|local|(utc|gmt) ?[+-]", note, re.IGNORECASE))
+    moves_along = ("time", "clock", "valid") if each.role is None else ()
+    others = [key for key in keys if key is not each and key.role not in moves_along]
+    if each.role in ("valid", "clock") and any(key.role == "time" for key in others):
+        others = [key for key in others if key.role != "lead"]  # It counts the rows of one run.
+    titles = [key.title for key in others]
+    return dates(table, each.title, options.date_format, zone, local=local, keys=titles)
+
+
+def _stated_leads(table: Table, column: Column, name: str, options: ReadOptions) -> _Leads:
+    values, units = cells.leads(table, column.title, options.decimal)
+    units = units or column.units or options.lead_units
+    if values.dtype.kind == "m" or not units:
+        return _Leads(values)
+    lead = times.as_durations(xr.DataArray(values, name=name, attrs={"units": units}))
+    return _Leads(lead.values, lead.attrs)
+
+
+def _checked_leads(table: Table, column: Column, issue: Dates, lead: _Leads, valid: Dates) -> _Leads:
+    """Daily leads may be off by a clock change, on a few days."""
+    gap = np.abs(issue.utc + lead.values - valid.utc)
+    is_daily = len(np.unique(lead.values % _DAY)) == 1
+    is_local = is_daily and (
+        np.all(issue.clock + lead.values == valid.clock) or _has_clock_change(valid.utc, issue.utc)
+    )
+    if (wrong := (gap != 0) & ~(is_local & (gap == _CLOCK_CHANGE))).any():
+        table.refuse(column.title, wrong, "is not the issue time plus the lead. Keep one of the two.")
+    return _Leads(lead.values, times.STATED_VALID if gap.any() else {})
+
+
+def _has_clock_change(*sides: NDArray[Any]) -> bool:
+    """Whether daily times in UTC come at two hours of the day, as those of a local clock do."""
+    return any(len(np.unique(_time_of_day(each))) == 2 for each in sides)
+
+
+def _time_of_day(stamps: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(stamps - stamps.astype("M8[D]"))
+
+
+def _leads_between(issue: Dates, valid: Dates) -> _Leads:
+    """The differences: in months for monthly data, and on the local clock for daily data."""
+    elapsed = valid.utc - issue.utc
+    if issue.utc.dtype.kind != "M":
+        return _Leads(elapsed)
+    if not _is_one_clock(issue, valid):
+        issue, valid = Dates(issue.utc, issue.utc), Dates(valid.utc, valid.utc)
+    if len(np.unique(_time_of_day(valid.clock))) > 1:
+        return _Leads(elapsed)
+    on_clock = valid.clock - issue.clock
+    local = times.STATED_VALID if (on_clock != elapsed).any() else {}
+    if not on_clock.any() or (months := _months_between(issue.clock, valid.clock)) is None:
+        return _Leads(on_clock, local)
+    return _in_months(months, issue, valid)
+
+
+def _is_one_clock(issue: Dates, valid: Dates) -> bool:
+    """Whether the two columns' offsets differ only by a clock change."""
+    ours, theirs = issue.clock - issue.utc, valid.clock - valid.utc
+    may_be_one = (ours == theirs).any() or (ours.any() and theirs.any())
+    return bool(may_be_one and (np.abs(ours - theirs) <= _CLOCK_CHANGE).all())
+
+
+def _in_months(months: NDArray[Any], issue: Dates, valid: Dates) -> _Leads:
+    start = times.to_numbers(xr.Variable("row", issue.utc))[0]
+    reached = times.add_months(start, xr.Variable("row", months), times.STANDARD)
+    is_implied = np.array_equal(times.to_dates(reached.values, times.STANDARD), valid.utc)
+    return _Leads(months, {"units": "months", **({} if is_implied else times.STATED_VALID)})
+
+
+def _months_between(issue: NDArray[Any], valid: NDArray[Any]) -> NDArray[Any] | None:
+    """None unless each side keeps to one day of the month, which may be the last."""
+    is_last = []
+    for side in (issue, valid):
+        day = side.astype("M8[D]")
+        from_start, to_end = day - day.astype("M8[M]"), (day.astype("M8[M]") + 1).astype("M8[D]") - day
+        if np.ptp(from_start) and not (to_end == _DAY).all():
+            return None
+        is_last.append((to_end == _DAY).all())
+    months = (valid.astype("M8[M]") - issue.astype("M8[M]")).astype(int)
+    # With several runs, a lead of several lengths shows it. One run must keep its day of the month.
+    is_same_day = (issue - issue.astype("M8[M]") == valid - valid.astype("M8[M]")).all() or all(is_last)
+    is_several = len(np.unique(valid - issue)) > len(np.unique(months))
+    return months if is_same_day or is_several else None
+
+
+def _add_periods(
+    pivot: Pivot, names: Mapping[str, str], ends: list[NDArray[Any]], issue: NDArray[Any]
+) -> None:
+    """As the bounds of the lead, or of the time if there is none."""
+    time, lead = names["time"], names["lead"]
+    has_lead = lead in pivot.codes
+    parent, stem = (lead, f"{lead}_bnds") if has_lead else (time, f"{time}_bnds")
+    for k, values in enumerate(ends):
+        name, own = f"{stem}_{k}", values - issue if has_lead else values
+        if not (
+            pivot.describe(name, own, [parent]) or (has_lead and pivot.describe(name, own, [time, lead]))
+        ):
+            raise InputError(
+                f"{pivot.table.path} has several periods for one time. Keep one kind, with ",
+                Argument.named("where"),
+                ".",
+            )
+        pivot.coords[name].attrs[cell_bounds.VERTEX_OF] = stem
+    pivot.coords[parent].attrs["bounds"] = stem

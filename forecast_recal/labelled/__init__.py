@@ -1,0 +1,1 @@
+"""Users' labelled arrays: their roles, labels and units, and the checks on them."""

@@ -1,0 +1,126 @@
+"""Checks that every public call makes on its input."""
+
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal import limits
+from forecast_recal.core.numerics.threads import batches, run
+from forecast_recal.errors import InputError, Phrase
+from forecast_recal.labelled import missing, units
+from forecast_recal.labelled.labels import plain, refuse_duplicates, show_label
+from forecast_recal.labelled.roles import Dims, Roles, ensemble
+
+Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
+_SCANNED_VALUES = 2**20  # at a time
+
+
+def inspect(data: xr.DataArray, look: Callable[[NDArray[Any], tuple[slice, ...]], None]) -> xr.DataArray:
+    """Return the data, but `look` at its values and their place: at once, or at each chunk on computing."""
+    if data.chunks is None:
+        look(data.values, tuple(slice(0, size) for size in data.shape))
+        return data
+    return data.copy(deep=False, data=data.data.map_blocks(partial(_look_at, look), meta=data.data._meta))
+
+
+def _look_at(look: Callable[..., None], block: NDArray[Any], block_info: Any = None) -> NDArray[Any]:
+    look(block, tuple(slice(*ends) for ends in block_info[0]["array-location"]))
+    return block
+
+
+def refuse(data: xr.DataArray, test: Test, problem: str, *advice: Phrase) -> xr.DataArray:
+    """Return the data, but raise where `test` finds a value: at once, or on computing if it is lazy."""
+    labels = {dim: plain(data[dim]) for dim in data.dims}
+    return inspect(data, partial(_refuse_block, test, labels, problem, advice))
+
+
+def _refuse_block(
+    test: Test,
+    labels: Mapping[Hashable, NDArray[Any]],
+    problem: str,
+    advice: tuple[Phrase, ...],
+    block: NDArray[Any],
+    where: tuple[slice, ...],
+) -> None:
+    if (wrong := test(block)).any():
+        first = np.unravel_index(np.argmax(wrong), block.shape)
+        index = [part.start + position for part, position in zip(where, first, strict=True)]
+        place = ", ".join(f"{d}={show_label(labels[d][i])}" for d, i in zip(labels, index, strict=True))
+        raise InputError(f"{problem}: {block[first]:g}{' at ' if place else ''}{place}. ", *advice)
+
+
+def is_negative(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """A test for `refuse`."""
+    return values < 0
+
+
+def check_values(data: Any, what: str) -> xr.DataArray:
+    """Return the data if it is a DataArray of numbers that are finite or NaN."""
+    if not isinstance(data, xr.DataArray):
+        raise InputError(f"The {what} is a {type(data).__name__}. It must be an xarray DataArray or Dataset.")
+    if data.dtype.kind not in "fiub":
+        raise InputError(f"The {what} holds values of type {data.dtype}. It must hold numbers.")
+    if packed := [name for name in ("scale_factor", "add_offset") if name in data.attrs]:
+        raise InputError(f"The {what} is still packed: it has {packed[0]!r}. Use xarray.decode_cf first.")
+    checked = missing.masked(data, what)
+    if checked.dtype.kind != "f":
+        return checked
+    return refuse(checked, _infinite, f"The {what} has an infinite value", "Use NaN for a missing one.")
+
+
+def _infinite(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where values are infinite. Few arrays have any, so they are first scanned on all cores, in cache."""
+    flat = values.ravel("K")
+    found = run(lambda part: np.isinf(flat[part]).any(), batches(flat.size, _SCANNED_VALUES))
+    return np.isinf(values) if any(found) else np.zeros((), bool)
+
+
+def check_forecast(forecast: Any, dims: Dims = None) -> tuple[xr.DataArray, Roles, str]:
+    """Return the checked forecast with its members as a dimension, its roles, and that dimension's name."""
+    if not isinstance(forecast, xr.DataArray):
+        check_values(forecast, "forecast")
+    forecast, roles, member = ensemble(forecast, dims)
+    limits.refuse_above(forecast.sizes[member], limits.MEMBERS, "members", "Use a sample of them.")
+    if not forecast.sizes[member]:
+        raise InputError(f"The forecast has no members: {member!r} is empty.")
+    check_distinct(forecast, roles)
+    return check_values(forecast, "forecast"), roles, member
+
+
+def check_distinct(forecast: xr.DataArray, roles: Roles) -> None:
+    """Raise if an issue time or a lead comes twice along its dimension."""
+    for name, what in ((roles.time, "issue times"), (roles.lead, "leads")):
+        if name is not None and name in forecast.dims:
+            refuse_duplicates(plain(forecast[name]), f"{what} in the forecast")
+
+
+def check_units(ours: Any, theirs: Any, what: str = "forecast", other: str = "observation") -> None:
+    """Raise if both units are given and are not spellings of one unit."""
+    first, second = (str(each or "").strip() for each in (ours, theirs))
+    if first == second or {first, second} & {"", "unknown"} or units.are_same(first, second):
+        return
+    advice = "Convert one of them"
+    if units.conversion(first, second) is not None:
+        flag = " or --convert-units" if (what, other) == ("forecast", "observation") else ""
+        advice += f" with convert_units{flag}"
+    raise InputError(
+        f"The {what} is in {first!r} and the {other} in {second!r}. {advice}, "
+        "or correct its 'units' attribute."
+    )
+
+
+def check_choice(value: Any, choices: tuple[Any, ...], option: str) -> None:
+    """Raise unless `value` is one of `choices`."""
+    if not isinstance(value, Hashable) or value not in choices:
+        raise InputError(f"{option} is {value!r}. It must be one of {', '.join(map(repr, choices))}.")
+
+
+def check_count(value: Any, option: str, most: int = limits.MEMBERS) -> int:
+    """Return `value` if it is a whole number from 1 to `most`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 1 <= value <= most:
+        raise InputError(f"{option} is {value!r}. It must be a whole number from 1 to {most:,}.")
+    return int(value)

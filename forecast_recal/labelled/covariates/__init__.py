@@ -1,0 +1,1 @@
+"""Covariates, as columns of numbers on a forecast's cases."""

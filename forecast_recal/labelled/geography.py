@@ -1,0 +1,137 @@
+"""Latitudes and longitudes: finding them, and the areas of a grid's cells."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from forecast_recal.labelled import labels
+
+Array = NDArray[Any]
+Labelled = xr.DataArray | xr.Dataset
+
+_NAMES = {
+    "latitude": ("latitude", "lat", "nav_lat", "xlat", "station_latitude", "station_lat"),
+    "longitude": ("longitude", "lon", "long", "nav_lon", "xlong", "station_longitude", "station_lon"),
+}
+UNITS = {"latitude": "degrees_north", "longitude": "degrees_east"}
+_ROW_POINTS = 4  # Points that share their latitude with so many, on average, are a grid's.
+_HOLE, _NEARBY_ROWS = 1.75, 3  # No grid's spacing changes by this factor within so many rows.
+_FULL_CIRCLE = 360.0
+_SAME_POINT = 0.002  # degrees. GRIB 1 rounds to half of that.
+
+
+def find(data: Labelled) -> tuple[str, str] | None:
+    """The names of the latitude and the longitude, by CF's attributes or else by name."""
+    north, east = (_find(data, kind) for kind in _NAMES)
+    return None if north is None or east is None else (north, east)
+
+
+def latitude(data: Labelled) -> str | None:
+    """The name of the latitude, with or without a longitude."""
+    return _find(data, "latitude")
+
+
+def _find(data: Labelled, kind: str) -> str | None:
+    variables = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
+    numeric = {str(name): each.attrs for name, each in variables.items() if each.dtype.kind in "fiu"}
+    marked = [name for name, attrs in numeric.items() if attrs.get("standard_name") == kind]
+    named = [name for name in numeric if name.lower() in _NAMES[kind]]
+    measured = [name for name, attrs in numeric.items() if attrs.get("units") == UNITS[kind]]
+    return next(iter([*marked, *named, *measured]), None)
+
+
+def degrees(angle: xr.DataArray) -> xr.Variable:
+    """A latitude or longitude, in memory. ICON's own grid has them in radians."""
+    values: xr.Variable = angle.variable.to_base_variable().compute().astype(float)
+    return values * (180 / np.pi) if str(angle.attrs.get("units")).lower().startswith("rad") else values
+
+
+def positions(data: Labelled, names: tuple[str, str]) -> tuple[xr.Variable, xr.Variable]:
+    """The latitude and the longitude of each place, in memory and along the same dimensions."""
+    latitude, longitude = (degrees(data[name]) for name in names)
+    sizes = dict(latitude.sizes) | dict(longitude.sizes)
+    return latitude.set_dims(sizes), longitude.set_dims(sizes)
+
+
+def spans(data: Labelled) -> tuple[Hashable, ...]:
+    """The dimensions along which latitude or longitude vary."""
+    return tuple(dict.fromkeys(dim for name in find(data) or () for dim in data[name].dims))
+
+
+def is_grid(data: Labelled) -> bool:
+    """Whether its places are those of a grid, which may be a reduced one, and not stations."""
+    names, dims = find(data), spans(data)
+    if names is None or len(dims) != 1:
+        return len(dims) > 1
+    is_named = dims[0] in data.coords and labels.is_identifier(data[dims[0]])
+    return not is_named and data.sizes[dims[0]] >= _ROW_POINTS * len(np.unique(data[names[0]]))
+
+
+def on_sphere(latitude: Array, longitude: Array) -> Array:
+    """``(..., 3)``: unit vectors."""
+    north, east = np.radians(latitude), np.radians(longitude)
+    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
+
+
+def areas(grid: Labelled) -> xr.Variable:
+    """In proportion to those of its cells. They vary only along the dimensions of the latitude."""
+    north, names = degrees(grid[latitude(grid)]), find(grid)
+    if north.ndim > 1 and names is not None:
+        north, east = positions(grid, names)
+        along, across = np.gradient(on_sphere(north.values, east.values), axis=(-3, -2))
+        return xr.Variable(north.dims, np.linalg.norm(np.cross(along, across), axis=-1))
+    rows, row = np.unique(north.values, return_inverse=True)
+    width: Array | float = 1.0
+    if names is not None and grid[names[1]].dims == north.dims:  # The points are in one list.
+        width = _row_spacing(row, degrees(grid[names[1]]).values)
+    height = _row_heights(rows)
+    return xr.Variable(north.dims, (np.cos(np.radians(rows)) * height * width)[row])
+
+
+def _row_heights(rows: Array) -> Array | float:
+    """From halfway to one neighbour to halfway to the other, relative to the mean step."""
+    gaps = _without_holes(np.diff(rows))
+    if not gaps.size:
+        return 1.0
+    below, above = np.append(gaps[0], gaps), np.append(gaps, gaps[-1])
+    return np.asarray((below + above) / 2 / gaps.mean())
+
+
+def _row_spacing(row: Array, longitudes: Array) -> Array:
+    """The least step in longitude within each row, which differs between those of a reduced grid."""
+    order = np.lexsort((longitudes, row))
+    steps, own = np.diff(longitudes[order]), row[order][1:]
+    is_within = (np.diff(row[order]) == 0) & (steps > 0)
+    spacing = np.full(row.max() + 1, _FULL_CIRCLE)
+    np.minimum.at(spacing, own[is_within], steps[is_within])
+    return _without_holes(np.where(spacing < _FULL_CIRCLE, spacing, spacing.min()))
+
+
+def _without_holes(steps: Array) -> Array:
+    """A step that is far longer than one nearby spans points that were left out, such as those at sea."""
+    if not steps.size:
+        return steps
+    padded = np.pad(steps, _NEARBY_ROWS, mode="edge")
+    least = sliding_window_view(padded, 2 * _NEARBY_ROWS + 1).min(axis=1)
+    return np.where(steps > _HOLE * least, least, steps)
+
+
+def are_among(data: Labelled, other: Labelled) -> bool:
+    """Whether each of its places is one of the other's."""
+    from scipy.spatial import KDTree
+
+    points = []
+    for each in (data, other):
+        if (names := find(each)) is None:
+            return False
+        north, east = positions(each, names)
+        vectors = on_sphere(north.values.ravel(), east.values.ravel())
+        points.append(vectors[np.isfinite(vectors).all(axis=1)])
+    if np.array_equal(points[0], points[1]):
+        return True
+    distances, _ = KDTree(points[1]).query(points[0])
+    return bool((distances < np.radians(_SAME_POINT)).all())

@@ -1,0 +1,115 @@
+"""The values that CF declares missing (section 2.5.1), and that xarray leaves as numbers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import netCDF4
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal.errors import WarnOnce
+
+RANGE_ATTRS = ("valid_min", "valid_max", "valid_range")
+
+
+@dataclass(frozen=True)
+class Validity:
+    """Which of a variable's decoded values are real."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    unwritten: float = np.nan  # what the NetCDF library gives where nothing was stored
+    margin: float = 0.0  # half of a packing step
+
+    @classmethod
+    def of(cls, variable: xr.Variable) -> "Validity":
+        """From its attributes, and from the encoding that xarray noted when it decoded it."""
+        encoding = variable.encoding
+        stored = np.dtype(encoding.get("dtype", variable.dtype))
+        if stored.kind not in "iuf":
+            return cls()
+        stated = dict(zip(RANGE_ATTRS[:2], np.ravel(variable.attrs.get("valid_range", [])), strict=False))
+        stated = {key: variable.attrs[key] for key in RANGE_ATTRS[:2] if key in variable.attrs} | stated
+        scale = float(np.ravel(encoding.get("scale_factor", 1.0))[0])
+        low, high = -np.inf, np.inf
+        for key, given in stated.items():
+            limit = np.ravel(given)[0]
+            if limit.dtype.kind not in "iuf":
+                continue
+            # CF wants the limits as stored. Some producers give unpacked ones, in a type that shows it.
+            is_packed = stored.kind == "f" or limit.dtype.kind != "f"
+            value = _unpacked(limit, stored, encoding) if is_packed else float(limit)
+            is_flipped = is_packed and scale < 0
+            if (key == "valid_min") != is_flipped:
+                low = value
+            else:
+                high = value
+        is_netcdf = "source" in encoding and "compressors" not in encoding
+        fill = netCDF4.default_fillvals.get(stored.str[1:])
+        unwritten = np.nan
+        if is_netcdf and fill is not None and "_FillValue" not in encoding:
+            unwritten = _unpacked(np.array(fill, stored)[()], stored, encoding)
+        return cls(low, high, unwritten, abs(scale) / 2 if stored.kind != "f" else 0.0)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(np.isinf(self.low) and np.isinf(self.high) and np.isnan(self.unwritten))
+
+    def excludes(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        """Where values are missing."""
+        found = (values >= self.unwritten - self.margin) & (values <= self.unwritten + self.margin)
+        if np.isfinite([self.low, self.high]).any():
+            found |= (values < self.low - self.margin) | (values > self.high + self.margin)
+        return np.asarray(found)
+
+    def apply(self, values: NDArray[Any]) -> NDArray[Any]:
+        """With NaN for those. The same array, if there are none."""
+        if self.is_open or not (found := self.excludes(values)).any():
+            return values
+        return np.where(found, np.float32("nan"), values)
+
+
+def _unpacked(number: Any, stored: np.dtype[Any], encoding: Mapping[Any, Any]) -> float:
+    value = float(number)
+    if str(encoding.get("_Unsigned", "")).lower() == "true" and value < 0:
+        value += 2 ** (8 * stored.itemsize)
+    scale = np.ravel(encoding.get("scale_factor", 1))[0]
+    offset = np.ravel(encoding.get("add_offset", 0))[0]
+    return value * float(scale) + float(offset)
+
+
+def masked(data: xr.DataArray, what: str) -> xr.DataArray:
+    """An array that the user opened or made, with NaN for what it declares missing.
+
+    A valid range outlives a change of units. So it always brings a warning, and it counts only while xarray's
+    encoding shows that the values come from a file.
+    """
+    validity, attrs = Validity.of(data.variable), dict(data.attrs)
+    if not validity.is_open:
+        mask = partial(_mask_block, validity, "dtype" in data.encoding, what, WarnOnce())
+        if data.chunks is None:
+            data = data.copy(deep=False, data=mask(data.values))
+        else:
+            values = data.data.astype(np.result_type(np.float32, data.dtype))
+            data = data.copy(deep=False, data=values.map_blocks(mask, meta=values._meta))
+    for name in ("_FillValue", "missing_value"):
+        if name in attrs and not np.isnan(attrs[name]).all():
+            data = data.where(~data.isin(attrs.pop(name)))
+            data.attrs = attrs
+    return data
+
+
+def _mask_block(
+    validity: Validity, is_from_file: bool, what: str, once: WarnOnce, values: NDArray[Any]
+) -> NDArray[Any]:
+    is_ranged = np.isfinite([validity.low, validity.high]).any()
+    if is_ranged and replace(validity, unwritten=np.nan).excludes(values).any():
+        once.warn(
+            f"Some of the {what} lies outside its valid range, {validity.low:g} to {validity.high:g}, and "
+            f"{'counts as missing' if is_from_file else 'counts all the same'}. If its units have changed, "
+            "remove that attribute."
+        )
+    return validity.apply(values) if is_from_file else values

@@ -1,0 +1,150 @@
+"""Where a forecast's leads and issue times stand among those of anything else; −1 where nowhere.
+
+Observations, covariates, models, histories and other forecasts are all aligned here.
+"""
+
+from collections.abc import Hashable
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal.errors import InputError, warn
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.roles import Roles
+from forecast_recal.labelled.time import times
+
+
+def leads(
+    wanted: xr.DataArray, available: xr.DataArray, owner: str, *, units_may_lack: bool = False
+) -> xr.Variable:
+    """However each side writes them. With `units_may_lack`, plain numbers match numbers in any unit."""
+    ours, unit = times.lead_numbers(wanted)
+    theirs, own_unit = times.lead_numbers(available)
+    labels.refuse_duplicates(theirs.values, f"leads in the {owner}", available.values)
+    _check_lead_units(wanted, available, (unit, own_unit), owner, units_may_lack=units_may_lack)
+    if unit != own_unit:
+        ours, theirs = wanted.variable, available.variable
+    return xr.Variable(wanted.dims, labels.positions(theirs.values.ravel(), ours.values))
+
+
+def _check_lead_units(
+    wanted: xr.DataArray, available: xr.DataArray, units: tuple[str, str], owner: str, *, units_may_lack: bool
+) -> None:
+    """The `units` are those that `times.lead_numbers` finds on each side."""
+    unit, own_unit = units
+    are_numbers = "m" not in (wanted.dtype.kind, available.dtype.kind)
+    match_by_label = units_may_lack and are_numbers and "steps" in units
+    if unit != own_unit and not match_by_label:
+        raise InputError(
+            f"The forecast's leads count in {unit}, and those of the {owner} in {own_unit}. "
+            "Give both the same units."
+        )
+    if _count_differently(wanted.name, available.name):
+        _check_beside_forecast_month(available if times.counts_months_from_one(wanted.name) else wanted)
+
+
+def _count_differently(lead: Hashable, other_lead: Hashable) -> bool:
+    """Whether just one of two leads is a ``forecastMonth``."""
+    if lead is None or other_lead is None:
+        return False
+    return times.counts_months_from_one(lead) != times.counts_months_from_one(other_lead)
+
+
+def _check_beside_forecast_month(lead: xr.DataArray) -> None:
+    """Object if the first entry of another lead suggests that it counts otherwise than it is taken to."""
+    numbers, unit = times.lead_numbers(lead)
+    first = numbers.values.min(initial=np.inf)
+    if unit == "steps" and first == 0:
+        raise InputError(
+            f"A forecastMonth counts from 1, and {lead.name!r} has a 0 and no units. If that is the month of "
+            'the start, give it the units "months".'
+        )
+    if unit == "months" and first == 1 and numbers.size > 1:  # One lead may be a selection.
+        warn(
+            f"{lead.name!r} in months counts from 0, so its 1 is matched with forecastMonth 2. If its 1 is "
+            "the month of the start, rename it to forecastMonth."
+        )
+
+
+def refuse_lagged_starts(forecast: xr.DataArray, roles: Roles, other_lead: Hashable, owner: str) -> None:
+    """After a lagged start, forecastMonth 1 is the next month, and a lead of 0 months is still this one."""
+    if not _count_differently(roles.lead, other_lead) or roles.time is None:
+        return
+    issue, calendar = times.to_numbers(forecast[roles.time])
+    if calendar is None:
+        return
+    is_lagged = (times.first_forecast_month(issue, calendar) > issue).values
+    if is_lagged.any():
+        raise InputError(
+            f"The forecast has {roles.lead!r} and the {owner} {other_lead!r}. They count from different "
+            f"months in a run that starts within one, such as that of "
+            f"{times.show(issue.values[is_lagged][0], calendar)}. Give both the same kind of lead."
+        )
+
+
+def with_leads_like(data: xr.DataArray, name: str, like: xr.DataArray, owner: str) -> xr.DataArray:
+    """With its lead `name` counted as the lead `like` is, so that it may take that one's name."""
+    lead = data[name]
+    if labels.is_text(lead) or labels.is_text(like):
+        return data
+    months, own_unit = times.lead_numbers(lead)
+    _, unit = times.lead_numbers(like)
+    _check_lead_units(like, lead, (unit, own_unit), owner, units_may_lack=True)
+    if not unit == own_unit == "months" or _scale(lead) == _scale(like):
+        return data
+    at_zero, per_label = _scale(like)
+    numbers = (months.values - at_zero) / per_label
+    if not (numbers % 1).any():
+        numbers = numbers.astype(int)
+    attrs = {key: value for key, value in lead.attrs.items() if key != "units"}
+    if "units" in like.attrs:
+        attrs["units"] = like.attrs["units"]
+    return data.assign_coords({name: (lead.dims, numbers, attrs)})
+
+
+def _scale(lead: xr.DataArray) -> tuple[float, float]:
+    """The months that the label 0 of a lead stands for, and those from one whole label to the next."""
+    months, _ = times.lead_numbers(xr.DataArray([0, 1], name=lead.name, attrs=lead.attrs))
+    zero, one = months.values
+    return zero, one - zero
+
+
+def issue_times(
+    wanted: xr.Variable, calendar: str | None, available: xr.DataArray, owner: str
+) -> xr.Variable:
+    """The `wanted` ones are numbers in a `calendar`, as `times.to_numbers` gives them."""
+    theirs, own_calendar = times.to_numbers(available)
+    labels.refuse_duplicates(theirs.values, f"times in the {owner}", labels.plain(available))
+    ours = times.convert(wanted.values, calendar, own_calendar)
+    return xr.Variable(wanted.dims, instants(theirs.values.ravel(), ours, own_calendar, owner))
+
+
+def instants(
+    available: NDArray[np.float64], wanted: NDArray[np.float64], calendar: str | None, owner: str
+) -> NDArray[np.intp]:
+    """Among times that are numbers in one calendar."""
+    if calendar is None and (available % 1).any():  # Fractions of years are rounded in different ways.
+        return labels.match("time", available, np.ravel(wanted), owner).reshape(np.shape(wanted))
+    return labels.positions(available, np.asarray(wanted))
+
+
+def of_role(role: str, wanted: xr.DataArray, available: xr.DataArray, owner: str) -> xr.Variable:
+    """`issue_times` for the role "time", and otherwise `leads`."""
+    if role == "time":
+        return issue_times(*times.to_numbers(wanted), available, owner)
+    return leads(wanted, available, owner)
+
+
+def along(
+    dim: Hashable, forecast: xr.DataArray, roles: Roles, other: xr.DataArray, owner: str
+) -> NDArray[np.intp]:
+    """On a dimension that both have under one name, whatever it holds."""
+    is_labelled = dim in forecast.coords and dim in other.coords
+    if not is_labelled or (labels.is_text(forecast[dim]) and labels.is_text(other[dim])):
+        return labels.locate(forecast, dim, other, owner)
+    if dim == roles.time:
+        return np.asarray(of_role("time", forecast[dim], other[dim], owner).values)
+    if dim == roles.lead:
+        return np.asarray(leads(forecast[dim], other[dim], owner, units_may_lack=True).values)
+    return labels.locate(forecast, dim, other, owner)

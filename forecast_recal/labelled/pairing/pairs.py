@@ -1,0 +1,216 @@
+"""Laying observations out on a forecast's cases."""
+
+from collections.abc import Collection, Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.errors import InputError, warn
+from forecast_recal.labelled import geography, labels
+from forecast_recal.labelled.checks import check_distinct, check_units, check_values
+from forecast_recal.labelled.pairing import scales
+from forecast_recal.labelled.pairing.indexers import Match
+from forecast_recal.labelled.pairing.time_matching import MatchRules, match_times
+from forecast_recal.labelled.roles import Dims, Roles, as_dimension, find_roles
+from forecast_recal.labelled.time import durations, times
+from forecast_recal.labelled.variables import by_variable
+
+
+@by_variable
+def pair(
+    forecast: xr.DataArray,
+    observation: xr.DataArray,
+    *,
+    shift: times.Duration | None = None,
+    dims: Dims = None,
+) -> xr.DataArray:
+    """The observation of each forecast case, NaN where there is none.
+
+    An observation with no lead, or only a lead of zero, is matched on valid time, and so is one whose runs
+    and steps give each valid time once. Others are matched on issue time and lead. Where both sides say
+    which period a value covers, the periods are matched. All other dimensions are matched by label.
+
+    Args:
+        forecast: The forecast whose cases are wanted.
+        observation: The observations.
+        shift: A duration added to the observation's times first, such as ``"12h"``.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Examples:
+        >>> import pandas as pd
+        >>> days = pd.date_range("2020-01-01", periods=3)
+        >>> coords = {"time": days[:2], "lead": pd.to_timedelta(["1D", "2D"])}
+        >>> forecast = xr.DataArray(np.zeros((2, 2)), coords).expand_dims(member=3)
+        >>> pair(forecast, xr.DataArray([10.0, 11.0, 12.0], {"time": days})).values.tolist()
+        [[11.0, 12.0], [12.0, nan]]
+    """
+    if not isinstance(forecast, xr.DataArray):
+        check_values(forecast, "forecast")
+    check_distinct(forecast, roles := find_roles(forecast, dims))
+    if shift is not None and isinstance(observation, xr.DataArray):
+        observation = durations.shifted(check_values(observation, "observation"), shift, dims)
+    return _paired(forecast, roles, observation, dims)[0]
+
+
+def observed(forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims) -> xr.DataArray:
+    """`pair`, for a forecast whose roles are known. The result has every dimension but the member."""
+    return observed_with_match(forecast, roles, observation, dims)[0]
+
+
+def observed_with_match(
+    forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims
+) -> tuple[xr.DataArray, Match]:
+    """`observed`, and where each case stands in the observation."""
+    paired, found = _paired(forecast, roles, observation, dims)
+    if forecast.chunks is None and paired.chunks is None:
+        scales.warn_if_apart(forecast, paired)
+    return paired, found
+
+
+def _paired(forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims) -> tuple[xr.DataArray, Match]:
+    if isinstance(observation, int | float | np.number):
+        observation = xr.DataArray(observation)
+    observation = check_values(observation, "observation")
+    check_units(forecast.attrs.get("units"), observation.attrs.get("units"))
+    found = match(forecast, roles, observation, dims, MatchRules(is_truth=True))
+    sizes = {dim: size for dim, size in forecast.sizes.items() if dim != roles.member}
+    values = found.values().set_dims(sizes)
+    paired = xr.DataArray(
+        values, case_coords(forecast, roles), name=observation.name, attrs=observation.attrs
+    )
+    return paired, found
+
+
+def describe_unmatched(
+    forecast: xr.DataArray, other: xr.DataArray, dims: Dims, rules: MatchRules
+) -> list[str]:
+    """For each dimension in which some labels find no partner, how many, with an example."""
+    roles, notes = find_roles(forecast, dims), []
+    found = match(forecast, roles, other, dims, rules)
+    for dim, where in found.indexers.items():
+        if (lacking := where < 0).any():
+            first = labels.show_place(forecast, labels.first_place(xr.DataArray(lacking)))
+            what = " × ".join(map(str, where.dims))
+            notes.append(
+                f"{int(lacking.sum()):,} of the forecast's {where.size:,} entries of {what} are not in the "
+                f"{rules.owner}, first {first}."
+            )
+        spare = np.setdiff1d(np.arange(found.data.sizes[dim]), where.values)
+        if spare.size and dim not in found.timed and where.ndim:
+            first = labels.show_place(found.data, {dim: spare[0]})
+            notes.append(
+                f"{spare.size:,} of {found.data.sizes[dim]:,} entries of {dim} in the {rules.owner} are "
+                f"not in the forecast, first {first}."
+            )
+    return notes
+
+
+def case_coords(forecast: xr.DataArray, roles: Roles) -> xr.Coordinates:
+    """The forecast's coordinates, without those of its members."""
+    of_members = [name for name, c in forecast.coords.items() if roles.member in (name, *c.dims)]
+    return forecast.coords.to_dataset().drop_vars(of_members).coords
+
+
+def lay_out(
+    forecast: xr.DataArray,
+    roles: Roles,
+    data: xr.DataArray,
+    dims: Dims,
+    *,
+    owner: str = "observation",
+    by_day: bool = False,
+    timezone: str | None = None,
+) -> xr.Variable:
+    """Numeric `data` on the forecast's cases, with only the dimensions along which it varies."""
+    return match(forecast, roles, data, dims, MatchRules(owner, False, by_day, timezone)).values()
+
+
+def match(forecast: xr.DataArray, roles: Roles, data: xr.DataArray, dims: Dims, rules: MatchRules) -> Match:
+    """Where each of the forecast's cases stands in `data`."""
+    owner = rules.owner
+    labels.check_scalars(forecast, data, owner)
+    own = find_roles(data, dims)
+    if own.member in data.dims and data.sizes[own.member] > 1:
+        raise InputError(
+            f"The {owner} has members, along {own.member!r}. Are the forecast and the {owner} swapped?"
+        )
+    for ours, theirs in ((roles.time, own.time), (roles.lead, own.lead)):
+        _refuse_unlabelled(forecast, ours, data, theirs, owner)
+    found = match_times(forecast, roles, data, own, rules)
+    data, by_site = match_sites(forecast, roles, found.data, tuple(found.indexers), owner)
+    return replace(found, data=data, indexers={**found.indexers, **by_site}, timed=tuple(found.indexers))
+
+
+def match_sites(
+    forecast: xr.DataArray, roles: Roles, data: xr.DataArray, timed_dims: Collection[Hashable], owner: str
+) -> tuple[xr.DataArray, dict[Hashable, xr.Variable]]:
+    """`data`, indexed as the forecast is, and where the forecast's labels stand on its other dimensions."""
+    for dim in forecast.dims:  # One site selected from the observation does not stand for all.
+        timed = dim in (roles.member, roles.time, roles.lead, roles.valid)
+        if not timed and dim in data.coords and data[dim].ndim == 0:
+            data = as_dimension(data, str(dim))
+    for name, ids in data.coords.items():  # A table is indexed by the ids that a NetCDF file only carries.
+        unmatched = ids.ndim == 1 and ids.dims[0] not in (*forecast.dims, *forecast.coords, *timed_dims)
+        if unmatched and ids.dims[0] in data.dims and name in forecast.coords and labels.is_identifier(ids):
+            data = as_dimension(data, str(name))
+    _warn_of_other_grid(forecast, data, owner)
+    untimed = [dim for dim in data.dims if dim not in timed_dims]
+    return data, {dim: _match_dimension(forecast, data, dim, owner) for dim in untimed}
+
+
+def _warn_of_other_grid(forecast: xr.DataArray, data: xr.DataArray, owner: str) -> None:
+    """Curvilinear grids are matched by position, if they have no other labels."""
+    dims = geography.spans(forecast)
+    is_unlabelled = len(dims) > 1 and not any(dim in forecast.coords for dim in dims)
+    if is_unlabelled and set(geography.spans(data)) == set(dims) and not geography.are_among(forecast, data):
+        warn(
+            f"The forecast and the {owner} have different latitudes and longitudes, and are matched by "
+            "position. Take one to the other's grid with at_sites or --at-sites."
+        )
+
+
+def _refuse_unlabelled(
+    forecast: xr.DataArray, name: str | None, data: xr.DataArray, own_name: str | None, owner: str
+) -> None:
+    """Times or leads without labels are matched by position, which takes equal lengths."""
+    if name in forecast.dims and own_name in data.dims:
+        ours, theirs = forecast.sizes[name], data.sizes[own_name]
+        if ours != theirs and not (name in forecast.coords and own_name in data.coords):
+            raise InputError(
+                f"{name!r} has {ours} entries in the forecast and {theirs} in the {owner}, and no labels on "
+                "both sides to match them by. Add labels with assign_coords."
+            )
+
+
+def _match_dimension(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable, owner: str) -> xr.Variable:
+    if dim in forecast.dims:
+        found = labels.locate(forecast, dim, data, owner)
+    elif dim in forecast.coords and dim in data.coords and forecast[dim].ndim <= 1:
+        found = labels.match(dim, data[dim], np.atleast_1d(forecast[dim].values), owner)
+        labels.check_identifiers(forecast, data, dim, found, owner)
+    elif data.sizes[dim] == 1 and not _is_one_of_several(forecast, data, dim):
+        labels.check_scalars(forecast, data.isel({dim: 0}), owner)
+        return xr.Variable((), 0)
+    else:
+        advice = "Rename it, or select one entry."
+        if geography.is_grid(forecast):
+            advice = "Take the grid to those sites with at_sites or --at-sites."
+        raise InputError(
+            f"The {owner} has the dimension {dim!r}, which the forecast, with {forecast.dims}, lacks. "
+            f"{advice}"
+        )
+    if found.size and (found < 0).all():
+        labels.nothing_shared(repr(dim), labels.plain(forecast[dim]), labels.plain(data[dim]), owner)
+    return xr.Variable(forecast[dim].dims, found.reshape(forecast[dim].shape))
+
+
+def _is_one_of_several(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable) -> bool:
+    """Whether `dim` names one site, while the forecast has several along a dimension of another name."""
+    if geography.is_grid(forecast) and geography.spans(data) == (dim,):
+        return True
+    return labels.is_identifier(data[dim]) and any(
+        size > 1 and other not in data.dims and labels.is_identifier(forecast[other])
+        for other, size in forecast.sizes.items()
+    )

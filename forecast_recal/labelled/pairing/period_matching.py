@@ -1,0 +1,216 @@
+"""Pairing a forecast with its truth by the periods that they cover, and objecting where those differ."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal.atomic import input_files
+from forecast_recal.errors import InputError, warn
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.attributes import is_recalibrated
+from forecast_recal.labelled.pairing.indexers import Match, take
+from forecast_recal.labelled.roles import Roles, dimension_of
+from forecast_recal.labelled.time import cell_bounds, periods, stamps, times
+from forecast_recal.labelled.time.durations import SHIFTED_BY
+from forecast_recal.labelled.time.periods import DEACCUMULATE, Period
+
+_LONGER = 1.5  # A period this many of the observation's steps long is not one of them.
+_SLACK = 1.0  # seconds: some end a day at 23:59:59
+
+
+@dataclass(frozen=True)
+class TimedData:
+    """A forecast or its truth, with its times."""
+
+    data: xr.DataArray
+    roles: Roles
+    line: times.Timeline
+    period: Period | None
+
+    @classmethod
+    def of(cls, data: xr.DataArray, roles: Roles, line: times.Timeline, *, with_period: bool) -> "TimedData":
+        return cls(data, roles, line, periods.period(data, roles, line) if with_period else None)
+
+    @property
+    def statistic(self) -> str | None:
+        return periods.statistic(self.data, self.roles)
+
+    @property
+    def is_monthly(self) -> bool:
+        lead = self.roles.lead
+        return lead is not None and times.lead_numbers(self.data[lead])[1] == "months"
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether the user has computed with it since it was read. Its bounds may then be out of date."""
+        is_raw = not is_recalibrated(self.data)
+        return is_raw and not self.data.encoding and bool(input_files(self.data))
+
+    @property
+    def is_restamped(self) -> bool:
+        """Whether its times were moved: by ``shift``, or out of their periods. The stamps then decide."""
+        if any(SHIFTED_BY in each.attrs for each in self.data.coords.variables.values()):
+            return True
+        period, valid = self.period, self.line.valid
+        if period is None or valid is None:
+            return False
+        return bool(((valid < period.start - _SLACK) | (valid > period.end + _SLACK)).any())
+
+    def in_calendar_of(self, other: "TimedData", own: xr.Variable) -> NDArray[Any]:
+        return np.asarray(times.convert(own.values, self.line.calendar, other.line.calendar))
+
+    def period_keys(
+        self, sizes: Mapping[Any, int], like: "TimedData | None" = None
+    ) -> NDArray[np.complex128]:
+        """Each period as one value, start + end × i, in minutes of the calendar of `like`."""
+        assert self.period is not None
+        ends = (self.period.start, self.period.end)
+        start, end = (self.in_calendar_of(like or self, each.set_dims(sizes)) for each in ends)
+        return np.asarray(np.round(start / times.MINUTE) + 1j * np.round(end / times.MINUTE))
+
+    def example(self, owner: str) -> str:
+        """A sentence on its last period, if it has any."""
+        if self.period is None or not self.period.end.size:
+            return ""
+        start, end = (
+            each.set_dims(self.period.length.sizes).values.flat[-1]
+            for each in (self.period.start, self.period.end)
+        )
+        return (
+            f" The {owner} has, for example, {periods.show(self.statistic, start, end, self.line.calendar)}."
+        )
+
+
+def match_periods(ours: TimedData, theirs: TimedData) -> NDArray[np.intp] | None:
+    """Positions in a series of truths, by period or else by its end; None if periods do not settle it."""
+    if ours.period is None or theirs.period is None or ours.is_restamped or theirs.is_restamped:
+        return None
+    assert ours.line.valid is not None
+    wanted = ours.period_keys(ours.line.valid.sizes, theirs)
+    available = theirs.period_keys(theirs.line.issue.sizes)
+    shown = times.to_dates(theirs.line.issue.values, theirs.line.calendar)
+    labels.refuse_duplicates(available, "periods in the observation", shown)
+    found = labels.positions(available, wanted)
+    ends, first = np.unique(available.imag, return_index=True)
+    by_end = np.append(first, -1)[labels.positions(ends, wanted.imag)]
+    found = np.where(found < 0, by_end, found)
+    return found if (found >= 0).any() else None
+
+
+def check_periods(ours: TimedData, theirs: TimedData, found: Match) -> Match:
+    """Warn of pairs that cover different periods. Unequal sums are refused, or left out if few."""
+    paired = _paired_period(ours, theirs, found)
+    if ours.period is None or paired is None:
+        _warn_of_statistics(ours, theirs)
+        _warn_of_finer_steps(ours, theirs)
+        if paired is not None:
+            _warn_of_unstated(ours, theirs, paired)
+        stated = ours.period or paired
+        return replace(found, end=None if stated is None else stated.end)
+
+    own, is_paired = ours.period, paired.length.notnull()
+    is_empty = is_paired & (own.length == 0) & (paired.length > 0)  # such as rain until lead 0
+    other_length = (abs(own.length - paired.length) > _SLACK) & ~is_empty
+    other_end = (abs(own.end - paired.end) > _SLACK) & ~is_empty & (not theirs.is_restamped)
+    refused = is_empty
+    computed = [side.data for side in (ours, theirs) if side.is_computed]
+    if other_length.any() and periods.SUM in (ours.statistic, theirs.statistic) and not computed:
+        _refuse_other_sums(ours, theirs, paired, other_length)
+        refused = refused | other_length
+    elif (differs := other_length | other_end).any():
+        stale = [
+            name for data in computed for name, each in data.coords.items() if cell_bounds.is_vertex(each)
+        ]
+        advice = f" If you have changed what the values cover, use .drop_vars({stale})." if stale else ""
+        warn(f"{_contrast(ours, theirs, paired, differs)} They are paired all the same.{advice}")
+    else:
+        _warn_of_statistics(ours, theirs)
+    end = times.later_of(own.end, paired.end)
+    return replace(found, refused=refused if refused.any() else None, end=end)
+
+
+def _paired_period(ours: TimedData, theirs: TimedData, found: Match) -> Period | None:
+    """The truth's periods on the forecast's cases, and in its calendar."""
+    if theirs.period is None or not set(theirs.period.length.dims) <= set(found.indexers):
+        return None
+    sizes = {dim: found.data.sizes[dim] for dim in found.indexers}
+    ends = (take(each.set_dims(sizes), found.indexers) for each in (theirs.period.start, theirs.period.end))
+    return Period(*(each.copy(data=theirs.in_calendar_of(ours, each)) for each in ends))
+
+
+def _refuse_other_sums(ours: TimedData, theirs: TimedData, paired: Period, is_wrong: xr.Variable) -> None:
+    lead = dimension_of(ours.data, ours.roles.lead)
+    cases = [dim for dim in is_wrong.dims if dim != lead]
+    is_right = paired.length.notnull() & ~is_wrong
+    contrast = _contrast(ours, theirs, paired, is_wrong)
+    if (is_wrong.any(cases) & ~is_right.any(cases)).any():
+        advice = "Make the sums cover the same periods, or keep the leads at which they do."
+        raise InputError(f"{contrast} {_on_running_totals(ours) or advice}")
+    warn(f"{contrast} Those {int(is_wrong.sum()):,} of {is_wrong.size:,} times count as not observed.")
+
+
+def _contrast(ours: TimedData, theirs: TimedData, paired: Period, differs: xr.Variable) -> str:
+    first = labels.first_place(xr.DataArray(differs))
+
+    def shown(side: TimedData, period: Period | None) -> str:
+        assert period is not None
+        start, end = (float(each.isel(first, missing_dims="ignore")) for each in (period.start, period.end))
+        return periods.show(side.statistic, start, end, ours.line.calendar)
+
+    return f"The forecast has {shown(ours, ours.period)}, where the observation has {shown(theirs, paired)}."
+
+
+def _usual_length(side: TimedData) -> float | None:
+    return None if side.period is None or not side.period.end.size else float(side.period.length.median())
+
+
+def _warn_of_unstated(ours: TimedData, theirs: TimedData, paired: Period) -> None:
+    """Only the observation states its period. A forecast's usually ends at its valid time."""
+    kind, valid = ours.statistic, ours.line.valid
+    if kind in (None, periods.POINT) or valid is None:
+        return
+    if kind == periods.SUM and "GRIB_stepType" in ours.data.attrs and "cell_methods" not in ours.data.attrs:
+        advice = "Open the GRIB file with open_forecast, which reads its step ranges."
+    elif ((paired.length < times.DAY - times.HOUR) & (paired.end > valid + _SLACK)).any():
+        advice = "Those end after the forecast's valid times. Give it bounds, or shift the observation."
+    else:
+        return
+    own = periods.show_length(kind, None)
+    warn(f"The forecast has {own} that it does not state.{theirs.example('observation')} {advice}")
+
+
+def _warn_of_statistics(ours: TimedData, theirs: TimedData) -> None:
+    def kind(side: TimedData) -> str | None:  # GRIB 1 calls monthly means instants too.
+        is_instant = side.data.attrs.get("GRIB_stepType") == "instant" and side.period is None
+        return side.statistic or (periods.POINT if is_instant and not side.is_computed else None)
+
+    if None not in (kind(ours), kind(theirs)) and kind(ours) != kind(theirs):
+        own, other = (periods.show_length(kind(side), _usual_length(side)) for side in (ours, theirs))
+        warn(f"The forecast has {own} where the observation has {other}. They are paired all the same.")
+
+
+def _warn_of_finer_steps(ours: TimedData, theirs: TimedData) -> None:
+    """An observation that states no period is hardly of one longer than its own steps."""
+    if ours.period is None or theirs.line.valid is None or theirs.line.valid is not theirs.line.issue:
+        return
+    longest, step = float(ours.period.length.max()), stamps.usual_step(theirs.line.issue.values)
+    if longest > _LONGER * step:
+        warn(
+            f"The forecast has {periods.show_length(ours.statistic, longest)}, and the observation has a "
+            f"value every {times.show_duration(step)}, for no stated period. Check that both cover the same. "
+            f"{_on_running_totals(ours)}".strip()
+        )
+
+
+def _on_running_totals(ours: TimedData) -> str:
+    """Advice, if the periods of several leads start at one time."""
+    lead = dimension_of(ours.data, ours.roles.lead)
+    if ours.period is None or lead not in ours.period.length.dims:
+        return ""
+    starts = ours.period.start.set_dims(ours.period.length.sizes)
+    later, earlier = starts[{lead: slice(1, None)}], starts[{lead: slice(-1)}]
+    return DEACCUMULATE if (later == earlier).any() else ""

@@ -1,0 +1,244 @@
+"""Finding a forecast's times and leads in an observation or a covariate."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal.errors import InputError
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.pairing import alignment
+from forecast_recal.labelled.pairing.indexers import Match
+from forecast_recal.labelled.pairing.period_matching import TimedData, check_periods, match_periods
+from forecast_recal.labelled.roles import Roles, as_dimension, dimension_of
+from forecast_recal.labelled.time import periods, stamps, times
+
+_RUN_AND_STEP = "_run_and_step"
+
+
+@dataclass(frozen=True)
+class MatchRules:
+    """What is being matched with the forecast, and how."""
+
+    owner: str = "observation"
+    # A truth's periods matter, and its runs do not. From a later run, a covariate would leak the future.
+    is_truth: bool = False
+    by_day: bool = False  # whether data that is stamped at midnight only holds for the whole day
+    timezone: str | None = None  # of those days
+
+
+def match_times(
+    forecast: xr.DataArray, roles: Roles, data: xr.DataArray, own: Roles, rules: MatchRules
+) -> Match:
+    """Along the dimensions of `data` that hold its times and leads."""
+    if roles.time is None or not (own.time or own.valid):
+        found = Match(data)
+        if roles.lead is not None and own.lead is not None:
+            found = _match_leads(forecast, roles.lead, data, own.lead, rules.owner)
+        if rules.is_truth:
+            periods.warn_if_unlike(
+                periods.outline(forecast, roles), periods.outline(data, own), "forecast", rules.owner
+            )
+        return found
+    if roles.year and not own.year and not times.has_calendar_years(forecast, roles):
+        raise InputError(
+            f"The forecast's hindcast years are a count, {labels.show_labels(forecast[roles.year].values)}. "
+            f"Label them with calendar years, or give the {rules.owner} the same 'year' dimension."
+        )
+    line = times.timeline(forecast, roles, hindcast=own.year is None)
+    ours = TimedData.of(forecast, roles, line, with_period=rules.is_truth)
+    has_lead = own.lead is not None and bool(times.lead_numbers(data[own.lead])[0].values.any())
+    if has_lead and _has_runs(data, own):
+        found, theirs = _match_runs(ours, data, own, rules)
+    else:
+        found, theirs = _match_valid_times(ours, _by_valid_time(ours, data, own, has_lead, rules), rules)
+    if not rules.is_truth:
+        return found
+    found = check_periods(ours, theirs, found)
+    if found.end is not None and roles.year and own.year and line.valid is not None:
+        in_own_years = _valid(times.timeline(forecast, roles), roles, rules)
+        return replace(found, end=found.end - line.valid + in_own_years)
+    return found
+
+
+def _has_runs(data: xr.DataArray, own: Roles) -> bool:
+    """Whether it has issue times, and its leads do not merely vary along those."""
+    if own.time is None:
+        return False
+    time_dim = dimension_of(data, own.time)
+    return time_dim is None or time_dim != dimension_of(data, own.lead)
+
+
+def _match_leads(forecast: xr.DataArray, name: str, data: xr.DataArray, own_name: str, owner: str) -> Match:
+    data = as_dimension(data, own_name)
+    found = alignment.leads(forecast[name], data[own_name], owner, units_may_lack=True)
+    if found.size and (found < 0).all():
+        labels.nothing_shared("lead", forecast[name].values, data[own_name].values, owner)
+    return Match(data, {own_name: found})
+
+
+def _match_runs(
+    ours: TimedData, data: xr.DataArray, own: Roles, rules: MatchRules
+) -> tuple[Match, TimedData]:
+    """On issue time and lead; or on valid time, for a truth that `_is_a_series`."""
+    assert own.time is not None
+    assert own.lead is not None
+    issue, calendar = times.to_numbers(data[own.time])
+    runs = alignment.issue_times(ours.line.issue, ours.line.calendar, data[own.time], rules.owner)
+    is_dated = calendar is not None and ours.line.valid is not None and not np.isnan(issue.values).any()
+    if rules.is_truth and is_dated and own.year is None:
+        theirs = TimedData.of(data, own, times.timeline(data, own), with_period=True)
+        if _is_a_series(ours, theirs, has_common_run=bool((runs >= 0).any())):
+            return _match_valid_times(ours, _as_series(theirs), rules)
+
+    found = Match(data)
+    if ours.roles.lead is not None:
+        alignment.refuse_lagged_starts(ours.data, ours.roles, own.lead, rules.owner)
+        found = _match_leads(ours.data, ours.roles.lead, data, own.lead, rules.owner)
+    data = as_dimension(found.data, own.time)
+    if runs.size and (runs < 0).all():
+        hint = (
+            f" The {rules.owner} has leads, so it is matched on issue time and lead. To match it on valid "
+            "time, lay it out by that, with one value for each."
+        )
+        wanted = times.convert(ours.line.issue.values, ours.line.calendar, calendar)
+        _nothing_shared("issue time", wanted, issue.values, calendar, rules.owner, hint)
+    found = Match(data, {**found.indexers, own.time: runs})
+    if not (rules.is_truth and is_dated):
+        return found, TimedData(data, own, times.Timeline(issue, None, calendar, False), None)
+    return found, TimedData.of(data, own, times.timeline(data, own, hindcast=False), with_period=True)
+
+
+def _is_a_series(ours: TimedData, theirs: TimedData, *, has_common_run: bool) -> bool:
+    """Whether to take a truth by run and step as one series in valid time.
+
+    One run or one step of the forecast's own is not: it may be a selection of totals since the start.
+    """
+    issue, valid = theirs.line.issue, theirs.line.valid
+    if valid is None or ours.line.valid is None:
+        return False
+    keys = valid.values if theirs.period is None else theirs.period_keys(valid.sizes)
+    if len(np.unique(keys)) < keys.size:
+        return False
+    if not has_common_run:
+        return True
+    wanted = ours.line.valid.copy(data=ours.in_calendar_of(theirs, ours.line.valid))
+    run = ours.line.issue.copy(data=ours.in_calendar_of(theirs, ours.line.issue))
+    in_own_run = np.isin((wanted + 1j * run).values, (valid + 1j * issue).values).sum()
+    in_any_run = np.isin(wanted.values, valid.values).sum()
+    return 1 < issue.size < valid.size and bool(in_any_run > in_own_run)
+
+
+def _as_series(theirs: TimedData) -> TimedData:
+    """With the runs and steps along one dimension."""
+    assert theirs.line.valid is not None
+    dims, data = theirs.line.valid.sizes, theirs.data
+
+    def flat(values: xr.Variable) -> xr.Variable:
+        return xr.Variable(_RUN_AND_STEP, values.set_dims(dims).values.ravel())
+
+    coords = {name: c.variable for name, c in data.coords.items() if not set(c.dims) & set(dims)}
+    values = (
+        data.variable.stack({_RUN_AND_STEP: list(dims)}) if dims else data.expand_dims(_RUN_AND_STEP).variable
+    )
+    valid = flat(theirs.line.valid)
+    period = theirs.period and periods.Period(flat(theirs.period.start), flat(theirs.period.end))
+    line = replace(theirs.line, issue=valid, valid=valid)
+    series = xr.DataArray(values, coords, attrs=data.attrs)
+    series.encoding = data.encoding
+    return TimedData(series, theirs.roles, line, period)
+
+
+def _by_valid_time(
+    ours: TimedData, data: xr.DataArray, own: Roles, has_lead: bool, rules: MatchRules
+) -> TimedData:
+    """Data without runs of its own, with its valid times as a dimension."""
+    roles = ours.roles
+    if has_lead:
+        axis = own.valid or own.time
+    elif roles.lead in ours.data.dims and roles.lead not in ours.data.coords and roles.valid is None:
+        raise InputError(
+            f"The leads have no labels, so the valid times needed to match the {rules.owner} are unknown. "
+            f"Label {roles.lead!r} with assign_coords."
+        )
+    else:
+        axis = own.valid if own.valid and data[own.valid].ndim <= 1 else own.time or own.valid
+        if own.lead in data.dims and data.sizes[own.lead] == 1:
+            data = data.isel({own.lead: 0})
+            axis = own.time or axis
+    assert axis is not None
+    data = as_dimension(data, axis)
+    valid, calendar = times.to_numbers(data[axis])
+    line = times.Timeline(valid, valid, calendar, False)
+    return TimedData.of(data, replace(own, lead=None, valid=axis), line, with_period=rules.is_truth)
+
+
+def _match_valid_times(ours: TimedData, theirs: TimedData, rules: MatchRules) -> tuple[Match, TimedData]:
+    valid, calendar = _valid(ours.line, ours.roles, rules), theirs.line.calendar
+    axis, available = theirs.line.issue.dims[0], theirs.line.issue.values
+    wanted = ours.in_calendar_of(theirs, valid)
+    found = match_periods(ours, theirs)
+    if found is None and ours.is_monthly:
+        found = _match_months(theirs, wanted)
+    if found is None:
+        labels.refuse_duplicates(available, f"times in the {rules.owner}", labels.plain(theirs.data[axis]))
+        found = _match_stamps(ours, available, wanted, calendar, rules)
+        if found.size and (found < 0).all():
+            is_stated = ours.period is not None and theirs.period is not None
+            hint = "" if is_stated else stamps.offset_hint(available, wanted, calendar)
+            hint = ours.example("forecast") + theirs.example(rules.owner) + hint
+            _nothing_shared("valid time", wanted, available, calendar, rules.owner, hint)
+        if rules.is_truth and calendar is not None:
+            stamps.warn_of_near_misses(available, wanted, found, calendar, rules.owner)
+    return Match(theirs.data, {axis: xr.Variable(valid.dims, found)}), theirs
+
+
+def _match_months(theirs: TimedData, wanted: NDArray[Any]) -> NDArray[np.intp] | None:
+    """By the month in which each period has its middle; None if that settles nothing."""
+    period, calendar = theirs.period, theirs.line.calendar
+    if period is None or not calendar or theirs.is_restamped:
+        return None
+    middles = (period.start + period.end) / 2
+    found = stamps.by_month(middles.values, wanted, calendar)
+    return found if found is not None and (found >= 0).any() else None
+
+
+def _match_stamps(
+    ours: TimedData, available: NDArray[Any], wanted: NDArray[Any], calendar: str | None, rules: MatchRules
+) -> NDArray[np.intp]:
+    if rules.by_day and calendar:
+        for days in (available, times.local(available, calendar, rules.timezone)):
+            if not np.nansum(days % times.DAY):
+                available = days
+                wanted = times.local(wanted, calendar, rules.timezone) // times.DAY * times.DAY
+                break
+    found = alignment.instants(available, wanted, calendar, rules.owner)
+    if (found >= 0).all() or calendar is None or ours.roles.lead is None:
+        return found
+    if ours.is_monthly:
+        loose = stamps.by_month(available, wanted, calendar)
+    else:
+        loose = stamps.by_local_day(available, wanted)
+    return found if loose is None else np.where(found < 0, loose, found)
+
+
+def _valid(line: times.Timeline, roles: Roles, rules: MatchRules) -> xr.Variable:
+    if line.valid is None:
+        raise InputError(
+            f"The leads are plain steps, so the valid times needed to match the {rules.owner} are unknown. "
+            f'Give them units, as in forecast[{roles.lead!r}].attrs["units"] = "hours", '
+            "or with --lead-units."
+        )
+    return line.valid
+
+
+def _nothing_shared(
+    what: str, ours: NDArray[Any], theirs: NDArray[Any], calendar: str | None, owner: str, hint: str
+) -> None:
+    shown = [
+        times.to_dates(np.unique(side[~np.isnan(side)]), calendar)
+        for side in (np.ravel(ours), np.ravel(theirs))
+    ]
+    labels.nothing_shared(what, shown[0], shown[1], owner, hint)

@@ -1,0 +1,1 @@
+"""Times, leads, durations, and the periods that values cover."""

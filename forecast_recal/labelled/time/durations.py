@@ -1,0 +1,148 @@
+"""Lengths of time that users give: fixed durations, or calendar months."""
+
+import datetime
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from forecast_recal.errors import Argument, InputError
+from forecast_recal.labelled.roles import Dims, find_roles
+from forecast_recal.labelled.time import cell_bounds, times
+
+SHIFTED_BY = "shifted_by"  # the attribute of a time coordinate that the user had moved
+
+# The abbreviations are pandas's. Its `Timedelta` would take "MS" for milliseconds.
+_MONTHS = {
+    **dict.fromkeys(["MS", "ME", "mo", "mon", "month"], 1),
+    **dict.fromkeys(["Q", "QS", "QE", "quarter"], 3),
+    **dict.fromkeys(["Y", "YS", "YE", "AS", "y", "yr", "year"], 12),
+}
+_OFFSETS = {"Month": 1, "Quarter": 3, "Year": 12}  # as pandas's classes begin
+
+
+@dataclass(frozen=True)
+class Span:
+    """Whole calendar months, and then seconds."""
+
+    months: int = 0
+    seconds: float = 0.0
+
+    def __neg__(self) -> "Span":
+        return Span(-self.months, -self.seconds)
+
+    def after(self, start: xr.Variable, calendar: str | None) -> xr.Variable:
+        """The times this long after `start`."""
+        if self.months and calendar is not None:
+            start = times.add_months(start, self.months, calendar)
+        return start + self.seconds
+
+    def count(self, start: float, ends: NDArray[Any], calendar: str | None) -> NDArray[Any]:
+        """How many whole spans lie between `start` and each end; negative for an end before it."""
+        if not self.months or calendar is None:
+            return np.asarray((ends - start) // self.seconds)
+        most = (ends.max() - start) // (times.SHORTEST_MONTH * self.months)
+        steps = xr.Variable("step", np.arange(most + 1))
+        edges = times.add_months(xr.Variable((), start), steps * self.months, calendar) + steps * self.seconds
+        return np.asarray(np.searchsorted(edges.values, ends, side="right") - 1)
+
+
+def parse(value: times.Duration, option: str) -> Span:
+    """Such as "12h", "2MS", "6 months", "P1Y", a timedelta or a pandas offset."""
+    try:
+        months = _months(value)
+        span = Span(seconds=_seconds(value)) if months is None else Span(months)
+    except (ValueError, TypeError):
+        span = Span(seconds=np.nan)
+    if np.isnan(span.seconds):
+        raise InputError(
+            Argument.subject(option),
+            f' is {value!r}. It must be a duration with a unit, such as "12h", "30D" or "2 months".',
+        )
+    return span
+
+
+def _months(value: Any) -> int | None:
+    if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] in ("M", "Y"):
+        return int(value.astype("m8[M]").astype(int))
+    if type(value) is pd.DateOffset and value.kwds and value.kwds.keys() <= {"months", "years"}:
+        return int(value.n * (value.kwds.get("months", 0) + 12 * value.kwds.get("years", 0)))
+    if isinstance(value, pd.offsets.BaseOffset):
+        size = _OFFSETS.get(re.sub("(Begin|End)$", "", type(value).__name__))
+        return size and size * int(value.n)
+    if not isinstance(value, str):
+        return None
+    if iso := re.fullmatch(r"P(?=\d)(?:(\d+)Y)?(?:(\d+)M)?", value):
+        return 12 * int(iso[1] or 0) + int(iso[2] or 0)
+    if words := re.fullmatch(r"([+-]?)(\d*) ?([A-Za-z]+)", value.strip()):
+        size = _MONTHS.get(words[3]) or _MONTHS.get(words[3].lower().removesuffix("s"))
+        return size and size * int(words[1] + (words[2] or "1"))
+    return None
+
+
+def _seconds(value: Any) -> float:
+    if type(value) is pd.DateOffset:
+        value = value.n * datetime.timedelta(**value.kwds)
+    elif isinstance(value, pd.offsets.BaseOffset):
+        value = value.freqstr if value.n != 1 else f"1{value.freqstr}"
+    if isinstance(value, str):
+        may_be_months = re.search(r"\d ?M[Ss]?(?![A-Za-z])", value.partition("T")[0])
+        if may_be_months or not re.search("[A-Za-z:]", value):
+            raise ValueError
+        value = re.sub(r"(?<=[\d ])[dwH]\b", lambda unit: unit[0].swapcase(), value)
+    elif not isinstance(value, datetime.timedelta | np.timedelta64):
+        raise ValueError
+    return float(pd.Timedelta(value).total_seconds())
+
+
+def positive(value: times.Duration, option: str) -> Span:
+    """As `parse`, for a span that must be above zero."""
+    span = parse(value, option)
+    if span.months <= 0 and span.seconds <= 0:
+        raise InputError(Argument.subject(option), f" is {value!r}. It must be a positive duration.")
+    return span
+
+
+def delay(value: times.Duration | None) -> Span:
+    """The option ``observation_delay``."""
+    span = Span() if value is None else parse(value, "observation_delay")
+    if span.months < 0 or span.seconds < 0:
+        raise InputError(Argument.subject("observation_delay"), f" is {value!r}. It cannot be negative.")
+    return span
+
+
+def known_times(line: times.Timeline, end: xr.Variable | None, wait: Span) -> xr.Variable:
+    """When each observation is known: a `wait` after its valid time, or the later `end` of its period."""
+    valid = line.valid_or_issue
+    over = valid if end is None else times.later_of(valid, end)
+    return wait.after(over, line.calendar)
+
+
+def shifted(data: xr.DataArray, shift: times.Duration | float, dims: Dims = None) -> xr.DataArray:
+    """The data with `shift` added to its issue and valid times, and to their bounds."""
+    roles = find_roles(data, dims)
+    if not (names := [name for name in (roles.time, roles.valid) if name is not None]):
+        raise InputError(f"A shift needs times, and there are none among {data.dims}.")
+    for name in [*names, *(vertex for each in names for vertex in cell_bounds.vertices(data, each))]:
+        numbers, calendar = times.to_numbers(data[name])
+        if calendar is None:
+            moved = numbers + times.instant(shift, None, "shift")
+        else:
+            moved = parse(shift, "shift").after(numbers, calendar)
+        attrs = data[name].attrs | {SHIFTED_BY: str(shift)}
+        data = data.assign_coords({name: (numbers.dims, times.to_dates(moved.values, calendar), attrs)})
+    return data
+
+
+def fixed(given: times.Duration, option: str) -> float:
+    """A positive duration that is no calendar step, in seconds."""
+    span = positive(given, option)
+    if span.months:
+        raise InputError(
+            Argument.subject(option), f' is {given!r}. It must have a fixed length, such as "6h".'
+        )
+    return span.seconds

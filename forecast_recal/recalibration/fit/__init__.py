@@ -1,0 +1,1 @@
+"""`fit`, step by step. Start at `steps.py`."""

@@ -1,0 +1,42 @@
+"""Fitting the network, once every group has its local fit."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.core.network import fitting, model, training
+from forecast_recal.core.network.training_sample import MOST_SAMPLED, NetworkSample
+from forecast_recal.core.setup import Setup
+from forecast_recal.execution import progress
+from forecast_recal.execution.blocks import Arrays, Output
+from forecast_recal.execution.groups import map_blocks
+from forecast_recal.recalibration.spec import ModelSpec
+from forecast_recal.recalibration.variable_model import network_slots
+
+
+def add_shared_stage(state: Mapping[str, xr.Variable], spec: ModelSpec) -> dict[str, xr.Variable]:
+    """The arrays of a model, with the network in place of the `NetworkSample`. Lazy ones stay lazy."""
+    setup, score = spec.setup, state["crps_recalibrated"]
+    sizes = setup.axes | model.sizes(setup)
+    outputs = {name: Output.of(slot, sizes) for name, slot in network_slots(spec).items()}
+    fitted = map_blocks(
+        partial(_fit, setup, score.shape, score.chunks is None),
+        {name: state[name] for name in NetworkSample.slots()},
+        outputs | {"loss_ratio": Output(dict(zip(spec.groups, score.shape, strict=True)))},
+        groups=(),
+        cases=spec.groups,
+        block_cases=1,
+    )
+    fitted["crps_recalibrated"] = score * fitted.pop("loss_ratio")
+    return {name: values for name, values in state.items() if name not in NetworkSample.slots()} | fitted
+
+
+def _fit(setup: Setup, groups: tuple[int, ...], is_shown: bool, arrays: Arrays, _: Arrays) -> Arrays:
+    sample = NetworkSample.from_arrays({name: values[0] for name, values in arrays.items()})
+    rounds = len(training.rounds(min(sample.sample_weight.size, MOST_SAMPLED)))
+    with progress.bar(rounds, "learning across groups" if is_shown else None, "round") as shown:
+        state, loss_ratio, worth = fitting.fit(sample, setup, shown.update)
+    results = state.to_arrays() | {"loss_ratio": loss_ratio.reshape(groups), "shared_worth": worth}
+    return {name: np.asarray(values)[None] for name, values in results.items()}

@@ -1,0 +1,88 @@
+"""Fitting the errors of similar cases, on a bounded sample of all groups, before any local fit."""
+
+from dataclasses import replace
+from functools import partial
+from math import prod
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.core.cases import for_training, training_order
+from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.folds import FOLDS
+from forecast_recal.core.numerics.samples import evenly
+from forecast_recal.core.screening.training import screen
+from forecast_recal.core.setup import Setup
+from forecast_recal.core.similar import fitting, model
+from forecast_recal.core.similar.model import PREFIX
+from forecast_recal.core.state import Slot
+from forecast_recal.execution.blocks import Arrays, Output
+from forecast_recal.execution.groups import Labelled, map_blocks
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.roles import case_dims
+from forecast_recal.labelled.time import times
+from forecast_recal.recalibration import neighbours
+from forecast_recal.recalibration.forecast import CheckedForecast, make_cases
+from forecast_recal.recalibration.spec import ModelSpec
+from forecast_recal.recalibration.variable_model import MIN_CASES, similar_slots
+
+FOLD = PREFIX + "fold"  # Its last entry is the fit of all cases.
+
+_MOST_CASES = 20_000
+_AMPLE_RUNS = 100  # of a series. More series are then worth more than more runs.
+
+
+def fit_by_fold(
+    frame: CheckedForecast, spec: ModelSpec, inputs: dict[str, Labelled]
+) -> dict[str, xr.Variable]:
+    """The arrays of `similar_slots`, along `FOLD`. They are NaN if the sample has too few cases."""
+    series_dims = sorted(spec.sizes)
+    rows = _sample(frame, spec)
+    sample = {name: each.isel(rows, missing_dims="ignore") for name, each in inputs.items()}
+    shape = [len(rows[dim]) for dim in series_dims]
+    sample["series"] = xr.Variable(series_dims, np.arange(prod(shape)).reshape(shape))
+    sizes = {PREFIX + axis: size for axis, size in model.sizes(spec.setup).items()} | {FOLD: FOLDS + 1}
+    slots = {name: Slot((FOLD, *slot.axes), slot.dtype) for name, slot in similar_slots(spec).items()}
+    sites = prod(len(rows[dim]) for dim in spec.site_dims)
+    return map_blocks(
+        partial(_fit, replace(spec.setup, series=prod(shape), sites=sites)),
+        sample | neighbours.unknown(spec),
+        {name: Output.of(slot, sizes) for name, slot in slots.items()},
+        groups=(),
+        cases=case_dims(frame.data, frame.roles, series_dims),
+        block_cases=1,
+    )
+
+
+def _sample(frame: CheckedForecast, spec: ModelSpec) -> dict[str, Array]:
+    """Positions along the dimensions of the series and of the runs, whatever order their labels are in."""
+    data, run_dims = frame.data, case_dims(frame.data, frame.roles)
+    runs = min(prod(data.sizes[dim] for dim in run_dims), _AMPLE_RUNS)
+    rows: dict[str, Array] = {}
+    for dims, most in ((sorted(spec.sizes), _MOST_CASES / runs), (run_dims, _MOST_CASES)):
+        for done, dim in enumerate(sorted(dims, key=data.sizes.__getitem__)):
+            room = most / prod(map(len, rows.values()))
+            count = max(int(room ** (1 / (len(dims) - done))), 1)  # as many for each dimension that is left
+            rows[dim] = np.sort(_in_order(frame, dim)[evenly(data.sizes[dim], count)])
+    return rows
+
+
+def _in_order(frame: CheckedForecast, dim: str) -> Array:
+    """The positions along a dimension, by their labels."""
+    if frame.line.issue.dims == (dim,):
+        return np.argsort(frame.line.issue.values, kind="stable")
+    if dim == frame.lead_dim:
+        return np.argsort(times.lead_numbers(frame.data[dim])[0].values, kind="stable")
+    return labels.sorting_order(frame.data[dim])
+
+
+def _fit(setup: Setup, arrays: Arrays, _: Arrays) -> Arrays:
+    columns = setup.coordinate_columns
+    given = make_cases(arrays | {"covariates": arrays["covariates"][..., list(columns)]}, None)
+    setup = replace(setup, coordinate_columns=tuple(range(len(columns))))
+    cases = screen(given, setup).cases
+    if cases.present.sum() < MIN_CASES:
+        return {}
+    cases = for_training(cases, training_order(cases)[:, : cases.present.sum()])
+    by_fold = [each.to_arrays() for each in fitting.fit(cases, setup)]
+    return {PREFIX + name: np.stack([each[name] for each in by_fold], axis=1) for name in by_fold[0]}

@@ -1,0 +1,1 @@
+"""`Model.predict`, step by step. Start at `steps.py`."""

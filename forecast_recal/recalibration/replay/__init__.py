@@ -1,0 +1,1 @@
+"""`backtest` and `cross_validate`, which fit and predict many times."""

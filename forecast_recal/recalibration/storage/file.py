@@ -1,0 +1,135 @@
+"""The model file: NetCDF-4, with one group of arrays for each variable. See docs/model-format.md."""
+
+import json
+import os
+from collections.abc import Hashable, Sequence
+from importlib import metadata
+from pathlib import Path
+
+import xarray as xr
+
+from forecast_recal.atomic import atomic_path
+from forecast_recal.core import stages
+from forecast_recal.core.features.terms import FORMULAS
+from forecast_recal.errors import InputError
+from forecast_recal.execution.chunking import block_sizes
+from forecast_recal.recalibration.spec import ModelSpec
+from forecast_recal.recalibration.storage import format_1, format_2
+from forecast_recal.recalibration.storage.on_disk import FileStamp
+from forecast_recal.recalibration.variable_model import VariableModel, group_slots, shared_slots
+
+FORMAT = "forecast_recal model"
+VERSION = 3
+_MIGRATIONS = {1: format_1.migrate, 2: format_2.migrate}
+_LAZY_BYTES = 64 * 2**20  # Larger models stay on disk until they are used.
+_CHUNK_BYTES = 2**20  # A task reads only the chunks of its own groups.
+
+
+def write(parts: Sequence[VariableModel], path: str | os.PathLike[str]) -> None:
+    """Write the parts of a model, whole or not at all."""
+    with atomic_path(path) as scratch:
+        header = {"format": FORMAT, "format_version": VERSION, "variable_count": len(parts)}
+        header["package_version"] = metadata.version("forecast-recal")
+        xr.Dataset(attrs=header).to_netcdf(scratch, engine="netcdf4")
+        for number, part in enumerate(parts):
+            _write_part(part, scratch, f"variable_{number}")
+
+
+def _write_part(part: VariableModel, path: Path, group: str) -> None:
+    attrs = {"recipe": json.dumps(part.spec.to_plain()), "deputy_count": len(part.backups)}
+    state = part.state.drop_encoding().assign_attrs(attrs)
+    # Checksums catch a damaged file. Storage chunks follow the groups, for slicing.
+    encoding = {
+        name: {"fletcher32": True, "chunksizes": _storage_chunks(array, part.spec.groups)}
+        for name, array in state.items()
+        if array.ndim and array.size
+    }
+    state.to_netcdf(path, "a", group=group, engine="netcdf4", encoding=encoding)
+    for number, backup in enumerate(part.backups):
+        _write_part(backup, path, f"{group}_deputy_{number}")
+
+
+def _storage_chunks(array: xr.DataArray, groups: tuple[str, ...]) -> list[int]:
+    whole = [dim for dim in array.dims if dim not in groups]
+    sizes = block_sizes(array.sizes, whole, _CHUNK_BYTES // array.dtype.itemsize, {})
+    return [max(size, 1) for size in sizes.values()]
+
+
+def read(path: str | os.PathLike[str]) -> list[VariableModel]:
+    """Read the parts of a model, and check that each has the arrays that its method needs."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}.")
+    stamp = FileStamp.of(path)
+    try:
+        with xr.open_dataset(path, engine="netcdf4", decode_cf=False) as root:
+            header = root.attrs
+        if str(header.get("format")) != FORMAT:
+            raise InputError(
+                f"{path} is not a forecast_recal model. Give a file written by fit or Model.save."
+            )
+        version = header["format_version"]
+        if version > VERSION:
+            raise InputError(
+                f"{path} has model format {version}, which is newer than this version's "
+                f"format {VERSION}. Upgrade forecast_recal."
+            )
+        groups = [f"variable_{number}" for number in range(header["variable_count"])]
+        parts = [_read_part(stamp, group, version) for group in groups]
+        stamp.check()
+        return parts
+    except InputError:
+        raise
+    except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is not a whole forecast_recal model: "
+            f"it is truncated, damaged or of another kind ({error})."
+        ) from error
+
+
+def _read_part(stamp: FileStamp, group: str, version: int) -> VariableModel:
+    path, coder = stamp.path, xr.coders.CFTimedeltaCoder(decode_via_units=False)
+    with xr.open_dataset(path, engine="netcdf4", group=group, decode_timedelta=coder, cache=False) as stored:
+        plain = json.loads(stored.attrs.pop("recipe"))
+        deputy_count = stored.attrs.pop("deputy_count") if version > 1 else 0
+        is_large = stored.nbytes >= _LAZY_BYTES
+        _check_stages(plain.get("stages", {}), path)
+        if version < VERSION:
+            spec, state = _MIGRATIONS[version](plain, stored)
+        else:
+            spec, state = ModelSpec.from_plain(plain), stored
+        _check(spec, state)
+        small = [name for name in state.variables if not is_large or _is_always_loaded(name, state, spec)]
+        for each in small:
+            state.variables[each].load()
+    state = state.assign({name: stamp.guard(state.variables[name]) for name in state if name not in small})
+    backups = tuple(_read_part(stamp, f"{group}_deputy_{number}", version) for number in range(deputy_count))
+    return VariableModel(spec, state, len(small) < len(state.variables), backups)
+
+
+def _check_stages(versions: dict[str, int], path: Path) -> None:
+    for name, version in versions.items():
+        if version > stages.NEWEST.get(name, 0):
+            raise InputError(
+                f"{path} has version {version} of the stage {name!r}, which is newer than this package. "
+                "Upgrade forecast_recal."
+            )
+
+
+def _is_always_loaded(name: Hashable, state: xr.Dataset, spec: ModelSpec) -> bool:
+    """Labels, arrays of one value a group, and those that all groups share."""
+    is_one_a_group = set(state.variables[name].dims) <= set(spec.groups)
+    return name in state.coords or is_one_a_group or name in shared_slots(spec)
+
+
+def _check(spec: ModelSpec, state: xr.Dataset) -> None:
+    expected = {name: (*spec.groups, *slot.axes) for name, slot in group_slots(spec).items()}
+    expected |= {name: slot.axes for name, slot in shared_slots(spec).items()}
+    for name, dims in expected.items():
+        if state[name].dims != dims:
+            raise ValueError(f"{name} has the dimensions {state[name].dims}")
+    for axis, size in spec.setup.axes.items():
+        if state.sizes.get(axis, size) != size:
+            raise ValueError(f"{axis} has {state.sizes[axis]} entries, not {size}")
+    if unknown := {term.name for term in (*spec.terms, *spec.shared_terms)} - FORMULAS.keys():
+        raise ValueError(f"it has the unknown terms {sorted(unknown)}")

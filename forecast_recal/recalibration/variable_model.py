@@ -1,0 +1,149 @@
+"""The fitted model of one variable."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.core import stages
+from forecast_recal.core.features.constant_groups import ConstantGroup
+from forecast_recal.core.features.reporting_threshold import ReportingThreshold
+from forecast_recal.core.features.training_range import TrainingRange
+from forecast_recal.core.network.model import NetworkStage
+from forecast_recal.core.screening.history import ErrorLimits
+from forecast_recal.core.similar.expected import OwnErrors
+from forecast_recal.core.similar.model import PREFIX, SimilarErrors
+from forecast_recal.core.state import Slot
+from forecast_recal.labelled.covariates.columns import COVARIATE
+from forecast_recal.labelled.time import times
+from forecast_recal.recalibration.spec import ModelSpec, method_settings
+
+MIN_CASES = 30  # in a group. A fit on fewer would mostly learn their noise.
+# A group has its own fit; or passes raw; or issues one value; or has only the errors of similar cases.
+FITTED, TOO_FEW, CONSTANT, SHORT = 0, 1, 2, 3
+RECALIBRATED = (FITTED, SHORT)
+_TOO_FEW = f"too few cases, under {MIN_CASES}"
+REASONS = ("", _TOO_FEW, "observations that never vary", _TOO_FEW)
+HELD_REASONS = ("", "too little evidence", "the raw forecast does as well")
+
+_HELD_WEIGHT = 0.5  # of the uncorrected raw ensemble, from which a group counts as held near it
+_AMPLE_CASES = 100  # effective ones: with so many, it is not for want of evidence
+_SCORES = ("crps_raw", "crps_recalibrated")
+
+
+def is_served(status: xr.Variable) -> xr.Variable:
+    """Which groups neither pass raw nor issue one value."""
+    found: xr.Variable = (status == FITTED) | (status == SHORT)
+    return found
+
+
+def prediction_slots(spec: ModelSpec) -> dict[str, Slot]:
+    """The arrays that turn a group's cases into forecasts."""
+    return {
+        **spec.method.state(spec.setup).slots(),
+        **(OwnErrors.slots() if stages.SIMILAR_ERRORS in spec.stages else {}),
+        **TrainingRange.slots(),
+        **ConstantGroup.slots(),
+        **ReportingThreshold.slots(),
+        "status": Slot((), np.int8),
+        "template": Slot(("template_date", "pooled_unit"), np.float32),
+    }
+
+
+def similar_slots(spec: ModelSpec) -> dict[str, Slot]:
+    """The arrays of the errors of similar cases, which have no group dimensions."""
+    slots = {}
+    for name, slot in SimilarErrors.slots().items() if stages.SIMILAR_ERRORS in spec.stages else ():
+        slots[PREFIX + name] = Slot(tuple(PREFIX + axis for axis in slot.axes), slot.dtype)
+    return slots
+
+
+def network_slots(spec: ModelSpec) -> dict[str, Slot]:
+    """Likewise those of the network."""
+    worth = Slot(("given_covariate",), np.float64)
+    return {**NetworkStage.slots(), "shared_worth": worth} if spec.shared_terms else {}
+
+
+def shared_slots(spec: ModelSpec) -> dict[str, Slot]:
+    """Every array that has no group dimensions."""
+    return similar_slots(spec) | network_slots(spec)
+
+
+def group_slots(spec: ModelSpec) -> dict[str, Slot]:
+    """Every array of a group."""
+    return {
+        **prediction_slots(spec),
+        **(ErrorLimits.slots() if spec.adaptive else {}),
+        **({"readiness": Slot((), np.float64)} if spec.tracking else {}),
+        **dict.fromkeys(("first_issue", "last_issue", "effective_cases", *_SCORES), Slot((), np.float64)),
+        "covariate_worth": Slot(("given_covariate",), np.float64),
+        "cases": Slot((), np.int32),
+        "converged": Slot((), np.int8),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class VariableModel:
+    """A recipe, and arrays over the groups."""
+
+    spec: ModelSpec
+    state: xr.Dataset
+    on_disk: bool = False  # whether its large arrays are read from the model's file as they are needed
+    backups: tuple["VariableModel", ...] = ()  # see `recalibration.backups`
+
+    @property
+    def period(self) -> dict[str, str]:
+        """The first and last issue time of the training, as attributes."""
+        first, last = np.nanmin(self.state["first_issue"].values), np.nanmax(self.state["last_issue"].values)
+        calendar = self.spec.calendar
+        return {"training_start": times.show(first, calendar), "training_end": times.show(last, calendar)}
+
+    @property
+    def shared_weight(self) -> float:
+        """How far the forecasts go from the local fits to the shared network."""
+        return float(self.state.get("shared_weight", 0.0))
+
+    @property
+    def serves_new_places(self) -> bool:
+        """Whether it has the errors of similar cases, which need nothing of a site or lead."""
+        share = self.state.get(PREFIX + "share")
+        return share is not None and share.chunks is None and bool(share.notnull())
+
+    def covariate_worth(self) -> xr.DataArray:
+        """See `Model.covariate_worth`."""
+        names = list(self.spec.covariates)
+        fitted = self.state["status"].values == FITTED
+        worth = self.state["covariate_worth"].values[fitted].sum(axis=0) / max(fitted.sum(), 1)
+        if self.shared_weight:
+            worth += self.shared_weight * (self.state["shared_worth"].values - worth)
+        attrs = {"long_name": "Rise in out-of-fold CRPS without the covariate", "units": "1"}
+        return xr.DataArray(worth, {COVARIATE: np.array(names, str)}, name="covariate_worth", attrs=attrs)
+
+    def summary(self) -> xr.Dataset:
+        """See `Model.summary`."""
+        spec, status = self.spec, self.state["status"].compute()
+        summary = self.state[["cases", "effective_cases", *_SCORES]].compute().copy(deep=True)
+        recalibrated = status.isin(RECALIBRATED)
+        small = {str(key): each.values for key, each in self.state.items() if each.dims in (status.dims, ())}
+        for name, values in spec.method.summary(small, spec.setup).items():
+            summary[name] = status.copy(data=values).where(recalibrated)
+        for name, source in (("training_start", "first_issue"), ("training_end", "last_issue")):
+            summary[name] = status.dims, times.to_dates(self.state[source].values, spec.calendar)
+        for name, value in method_settings(spec.method).items():
+            if isinstance(value, float) and name not in summary:
+                summary[name] = xr.full_like(status, value, float).where(status == FITTED)
+        if "shared" in method_settings(spec.method):
+            summary["shared_weight"] = xr.full_like(status, self.shared_weight, float).where(status == FITTED)
+        summary["fitted"] = status == FITTED
+        summary["recalibrated"] = recalibrated
+        summary["reason"] = status.dims, np.array(REASONS)[status.values]
+        summary["converged"] = self.state["converged"].compute() == 1
+        uncorrected = 1 - self.shared_weight * summary["fitted"]
+        summary["held"] = summary.get("weight_raw", 0) * uncorrected >= _HELD_WEIGHT
+        is_ample = np.fmin(summary["effective_cases"].values, summary["cases"].values) >= _AMPLE_CASES
+        reason = np.where(summary["held"].values, np.where(is_ample, 2, 1), 0)
+        summary["held_reason"] = status.dims, np.array(HELD_REASONS)[reason]
+        units = "1" if spec.has_capacity else spec.units
+        for name in _SCORES:
+            summary[name].attrs = {"units": units} if units else {}
+        return summary.drop_attrs(deep=False).assign_attrs(method=repr(spec.method))

@@ -1,0 +1,232 @@
+"""GRIB files, simulated from the samples of ecCodes."""
+
+import eccodes
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from click.testing import CliRunner
+
+import forecast_recal as fr
+from forecast_recal.cli import main
+
+HOUR = np.timedelta64(1, "h")
+GRID = {
+    "Ni": 2,
+    "Nj": 2,
+    "latitudeOfFirstGridPointInDegrees": 51,
+    "latitudeOfLastGridPointInDegrees": 50,
+    "longitudeOfFirstGridPointInDegrees": 8,
+    "longitudeOfLastGridPointInDegrees": 9,
+    "iDirectionIncrementInDegrees": 1,
+    "jDirectionIncrementInDegrees": 1,
+}
+
+
+def message(value, step, number=1, name="2t", kind=None, date=20240101, time=0, **keys):
+    """One field. A `step` such as "0-6" is a range, of the `kind` accum unless another is given."""
+    handle = eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib2")
+    is_range = "-" in str(step)
+    template = (8 if is_range else 0) if number is None else (11 if is_range else 1)
+    settings = {**GRID, "productDefinitionTemplateNumber": template, "dataDate": date, "dataTime": time}
+    settings |= {"shortName": name} | ({"stepType": kind or "accum"} if is_range else {})
+    settings |= {"stepRange": str(step)} | ({} if number is None else {"number": number}) | keys
+    for key, each in settings.items():
+        eccodes.codes_set(handle, key, each)
+    eccodes.codes_set_values(handle, np.full(4, float(value)))
+    encoded = eccodes.codes_get_message(handle)
+    eccodes.codes_release(handle)
+    return encoded
+
+
+def save(path, *messages):
+    path.write_bytes(b"".join(messages))
+    return path
+
+
+def rain(path, *ranges):
+    """A perfect forecast of one unit an hour."""
+    fields = [message(b - a, f"{a}-{b}", number, "tp") for a, b in ranges for number in (1, 2)]
+    return fr.open_forecast(save(path, *fields))
+
+
+def threshold(path, hours, method="sum", stamp=1):
+    ends = pd.date_range("2024-01-01", periods=8, freq=f"{hours}h")
+    bounds = np.stack([ends - hours * HOUR, ends], axis=1)
+    totals = ("time", np.full(8, float(hours)), {"cell_methods": f"time: {method}"})
+    time = ("time", bounds[:, stamp], {"bounds": "time_bnds"})
+    dataset = xr.Dataset({"rain": totals, "time_bnds": (("time", "nv"), bounds)}, {"time": time})
+    dataset.to_netcdf(path, encoding={"time": {"units": "hours since 2024-01-01"}})
+    return fr.open_observation(path)
+
+
+@pytest.mark.parametrize(
+    ("ranges", "hours", "named"),
+    [
+        (
+            [(0, 3), (0, 6), (6, 9), (6, 12)],
+            3,
+            "6 hours, from 2024-01-01T00:00.*3 hours, from 2024-01-01T03:00",
+        ),
+        ([(0, 6), (0, 12), (0, 18)], 6, "sum over 12 hours.*sum over 6 hours"),
+    ],
+)
+def test_sums_over_other_periods_are_refused_with_both(tmp_path, ranges, hours, named):
+    forecast, observation = rain(tmp_path / "a.grib2", *ranges), threshold(tmp_path / "b.nc", hours)
+    for call in (fr.crps, fr.fit, fr.evaluate):
+        with pytest.raises(fr.InputError, match=named):
+            call(forecast, observation)
+    assert (fr.crps(forecast.isel(step=0), observation) == 0).all()
+
+
+@pytest.mark.parametrize("stamp", [0, 1])
+def test_equal_periods_pair_wherever_they_are_stamped(tmp_path, stamp):
+    forecast = rain(tmp_path / "a.grib2", (0, 0), (0, 6), (6, 12))
+    observation = threshold(tmp_path / "b.nc", 6, stamp=stamp)
+    paired = fr.pair(forecast, observation.copy(data=np.arange(8.0)))
+    np.testing.assert_array_equal(paired[:, 0, 0], [np.nan, 1, 2])
+
+
+def test_a_maximum_against_a_mean_is_named(tmp_path):
+    forecast = fr.open_forecast(save(tmp_path / "a.grib2", message(1, "0-6", kind="max")))
+    with pytest.warns(fr.RecalWarning, match=r"maximum over 6 hours.*mean over 6 hours"):
+        fr.crps(forecast, threshold(tmp_path / "b.nc", 6, "mean"))
+
+
+def test_totals_since_the_start_against_a_finer_series_of_no_stated_period_warn(tmp_path):
+    plain = threshold(tmp_path / "b.nc", 6).drop_attrs().reset_coords(drop=True)
+    with pytest.warns(fr.RecalWarning, match=r"sum over 12 hours.*every 6 hours"):
+        fr.crps(rain(tmp_path / "a.grib2", (0, 6), (0, 12)), plain)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr", ".csv", ".parquet"])
+def test_the_period_survives_writing(tmp_path, suffix):
+    fr.write(rain(tmp_path / "a.grib2", (0, 6), (0, 12)), path := tmp_path / f"out{suffix}")
+    with pytest.raises(fr.InputError, match=r"over 12 hours.*over 6 hours"):
+        fr.crps(fr.open_forecast(path), threshold(tmp_path / "b.nc", 6))
+    if suffix == ".nc":
+        stored = xr.load_dataset(path, decode_cf=False)
+        assert stored.step.attrs["units"] == "hours"
+        assert stored[stored.step.attrs["bounds"]].values.tolist() == [[0, 6], [0, 12]]
+        assert stored.tp.attrs["cell_methods"] == "step: sum"
+
+
+def test_a_truth_by_run_and_step_pairs_on_valid_time(tmp_path):
+    fields = [
+        message(hour + step, f"{step - 1}-{step}", None, "tp", time=100 * hour)
+        for hour in (6, 18)
+        for step in range(1, 13)
+    ]
+    truth = fr.open_observation(save(tmp_path / "truth.grib2", *fields))
+    forecast = rain(tmp_path / "a.grib2", (2, 3), (8, 9), (23, 24))
+    np.testing.assert_array_equal(fr.pair(forecast, truth)[:, 0, 0], [np.nan, 9, 24])
+
+
+def test_gefs_names_and_a_control_without_a_number(tmp_path):
+    for name, number in (("gec00", None), ("gep01", 1), ("gep02", 2)):
+        for step in (6, 12):
+            field = message(step + (number or 0), f"{step - 6}-{step}", number, "tp")
+            save(tmp_path / f"{name}.t00z.pgrb2a.0p50.f{step:03}", field)
+    (tmp_path / "gep01.t00z.pgrb2a.0p50.f006.idx").write_text("1:0:d=2024010100")
+    for paths in (tmp_path, tmp_path / "ge*"):
+        forecast = fr.open_forecast(paths).isel(latitude=0, longitude=0).transpose("step", "number")
+        assert forecast.values.tolist() == [[6, 7, 8], [12, 13, 14]]
+        assert (forecast.step_bnds_0 / HOUR).values.tolist() == [0, 6]
+
+
+def test_a_control_without_a_number_in_the_same_file(tmp_path):
+    path = save(tmp_path / "a.grib2", message(5, 6, None), message(6, 6, 1), message(7, 6, 2))
+    assert fr.open_forecast(path).isel(latitude=0, longitude=0).values.tolist() == [5, 6, 7]
+
+
+def test_a_mean_of_the_members_is_no_control(tmp_path):
+    save(tmp_path / "geavg.f006", message(5, 6, None, productDefinitionTemplateNumber=2))
+    save(tmp_path / "gep01.f006", message(6, 6, 1))
+    with pytest.raises(fr.InputError, match=r"geavg.*mean or spread"):
+        fr.open_forecast(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("key", "first", "second"),
+    [("generatingProcessIdentifier", 1, 2), ("centre", "ecmf", "edzw"), ("stepRange", "0-12", "6-12")],
+)
+def test_two_messages_for_one_field_are_told_apart_by_where(tmp_path, key, first, second):
+    fields = [message(value, "0-12", name="tp", **{key: own}) for value, own in ((1, first), (2, second))]
+    path = save(tmp_path / "a.grib2", *fields)
+    if key == "centre":
+        path = save(path, *(message(value, 6, centre=own) for value, own in ((1, first), (2, second))))
+    with pytest.raises(fr.InputError, match=f'two messages.*where={{"{key}": "?{first}'):
+        fr.open_forecast(path)
+    assert (fr.open_forecast(path, where={key: second}) == 2).all()
+
+
+def test_a_repeated_message_counts_once_unless_its_values_differ(tmp_path):
+    assert (fr.open_forecast(save(tmp_path / "a.grib2", message(1, 6), message(1, 6))) == 1).all()
+    with pytest.raises(fr.InputError, match="different values"):
+        fr.open_forecast(save(tmp_path / "a.grib2", message(1, 6), message(2, 6)))
+
+
+def test_one_name_on_two_level_types(tmp_path):
+    aloft = message(250, 6, name="t", typeOfLevel="isobaricInhPa", level=500)
+    path = save(tmp_path / "a.grib2", aloft, message(280, 6, name="t"), message(3, 6, name="10u"))
+    with pytest.raises(fr.InputError, match=r"level types.*where="):
+        fr.open_forecast(path, "t")
+    assert (fr.open_forecast(path, "u10") == 3).all()
+    assert (fr.open_forecast(path, where={"typeOfLevel": "isobaricInhPa", "level": 500}) == 250).all()
+    with pytest.raises(fr.InputError, match="Nothing in"):
+        fr.open_forecast(path, where={"typeOfLevel": "tropopause"})
+    (tmp_path / "b.csv").write_text("time,t\n2024-01-01 06:00,279\n")
+    arguments = [str(path), str(tmp_path / "b.csv"), "--where", "typeOfLevel=surface", "--forecast-var", "t"]
+    assert CliRunner().invoke(main, ["score", *arguments, "-o", str(tmp_path / "c.csv")]).exit_code == 0
+    assert pd.read_csv(tmp_path / "c.csv").filter(like="crps").iloc[0, 0] == 1
+
+
+@pytest.mark.parametrize("order", ["step", "member", "run"])
+def test_a_file_cut_between_messages_warns(tmp_path, order):
+    fields = {
+        "step": [message(1, step, number) for step in (6, 12) for number in (1, 2, 3)],
+        "member": [message(1, step, number) for number in (1, 2, 3) for step in (6, 12)],
+        "run": [message(1, 6, number, time=time) for time in (0, 1200) for number in (1, 2, 3)],
+    }[order]
+    assert fr.open_forecast(save(tmp_path / "whole.grib2", *fields)).notnull().all()
+    with pytest.warns(fr.RecalWarning, match="2 of 3 members"):
+        fr.open_forecast(save(tmp_path / "cut.grib2", *fields[:-1]))
+
+
+def test_a_lagged_monthly_ensemble_pairs_with_its_own_months(data_dir, tmp_path):
+    path = data_dir / "producers" / "grib" / "forecast_monthly_ukmo.grib"
+    forecast = fr.open_forecast(path)
+    options = {"indexpath": "", "time_dims": ("indexing_time", "forecastMonth")}
+    np.testing.assert_array_equal(forecast, xr.load_dataarray(path, engine="cfgrib", backend_kwargs=options))
+    assert forecast.notnull().all()
+    months = xr.DataArray(np.arange(1.0, 7), {"time": pd.date_range("2016-01", periods=6, freq="MS")})
+    months = months.assign_attrs(units="K")
+    for suffix in (".nc", ".csv"):
+        fr.write(forecast, tmp_path / f"again{suffix}")
+        paired = fr.pair(fr.open_forecast(tmp_path / f"again{suffix}"), months).isel(latitude=0, longitude=0)
+        assert paired.transpose("time", ...).values.tolist() == [[1, 2, 3], [2, 3, 4]]
+
+
+def test_a_forecast_that_the_user_has_differenced_gets_a_warning_and_its_score(tmp_path):
+    by_step = rain(tmp_path / "a.grib2", (0, 6), (0, 12), (0, 18)).diff("step")
+    observation = threshold(tmp_path / "b.nc", 6)
+    with pytest.warns(fr.RecalWarning, match=r"drop_vars\(\['step_bnds_0', 'step_bnds_1'\]\)"):
+        assert (fr.crps(by_step, observation) == 0).all()
+    assert (fr.crps(by_step.drop_vars(["step_bnds_0", "step_bnds_1"]), observation) == 0).all()
+
+
+def test_a_forecast_without_its_step_range_warns_beside_sums(tmp_path):
+    observation = threshold(tmp_path / "b.nc", 6)
+    rain(path := tmp_path / "a.grib2", (0, 6), (0, 12))
+    with pytest.warns(fr.RecalWarning, match="open_forecast"):
+        fr.crps(xr.load_dataarray(path, engine="cfgrib", indexpath="", decode_timedelta=True), observation)
+    with pytest.warns(fr.RecalWarning, match=r"at an instant.*sum over 6 hours"):
+        fr.crps(fr.open_forecast(save(path, message(1, 6))), observation)
+
+
+def test_members_over_different_periods_are_refused(tmp_path):
+    paths = [
+        save(tmp_path / f"{k}.grib2", message(1, step, k, "tp")) for k, step in enumerate(["0-6", "3-6"])
+    ]
+    with pytest.raises(fr.InputError, match=r"'number'.*3 hours.*6 hours"):
+        fr.crps(fr.open_forecast(paths), threshold(tmp_path / "b.nc", 6))

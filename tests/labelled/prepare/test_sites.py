@@ -1,0 +1,140 @@
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import forecast_recal as fr
+from forecast_recal.labelled.prepare import steps
+from forecast_recal.labelled.prepare.preparation import Preparation
+
+
+def field(latitude, longitude):
+    return np.sin(np.radians(latitude)) + np.cos(np.radians(latitude)) * np.sin(np.radians(longitude + 30))
+
+
+def grid_of(latitudes, longitudes):
+    coords = {"latitude": np.asarray(latitudes, float), "longitude": np.asarray(longitudes, float)}
+    return xr.DataArray(field(coords["latitude"][:, None], coords["longitude"]), coords, attrs={"units": "K"})
+
+
+def sites_at(latitudes, longitudes):
+    places = {"latitude": ("station", latitudes), "longitude": ("station", longitudes)}
+    return xr.Dataset(coords={"station": [f"s{k}" for k in range(len(latitudes))], **places})
+
+
+@pytest.mark.parametrize("method", ["linear", "nearest"])
+def test_inside_a_grid_it_is_xarrays_interpolation(method):
+    rng, grid = np.random.default_rng(0), grid_of([60, 57, 55, 50, 49], [0, 2, 3, 7])
+    sites = sites_at(rng.uniform(49, 60, 50), rng.uniform(0, 7, 50))
+    found = fr.at_sites(grid.T, sites, method=method)
+    np.testing.assert_allclose(
+        found, grid.interp(latitude=sites.latitude, longitude=sites.longitude, method=method)
+    )
+    assert found.attrs["units"] == "K"
+    assert found.latitude.equals(sites.latitude)
+
+
+@pytest.mark.parametrize(
+    "longitudes",
+    [
+        np.arange(0, 360),
+        np.arange(-180, 180),
+        np.arange(0, 361),
+        np.arange(179.5, -180, -1),
+        np.r_[350:360, 0:11],
+    ],
+)
+def test_either_convention_and_its_seam_give_the_field(longitudes):
+    is_global = len(longitudes) > 300
+    east = [-0.4, 359.7, 0.2, 5.0, *([179.8, -179.9, 180.0] if is_global else [])]
+    north = [50.3, -20.0, 0.5, 89.9 if is_global else 10, *([10.0] * 3 * is_global)]
+    found = fr.at_sites(grid_of(np.arange(89.5, -90, -1), longitudes), sites_at(north, east))
+    np.testing.assert_allclose(found, field(np.array(north), np.array(east)), atol=6e-3)
+
+
+def curvilinear():
+    row, column = np.meshgrid(np.arange(20.0), np.arange(30.0), indexing="ij")
+    places = {"lat": (("y", "x"), 45 + row / 2 + column / 10), "lon": (("y", "x"), (355 + column / 2) % 360)}
+    return xr.DataArray(np.arange(600.0).reshape(20, 30), places, ("y", "x"))
+
+
+def reduced():
+    rows = [(north, int(60 * np.cos(np.radians(north))) + 4) for north in np.arange(87, -90, -6)]
+    north = np.concatenate([np.full(count, each) for each, count in rows])
+    east = np.concatenate([np.arange(count) * 360 / count for _, count in rows])
+    places = {"latitude": ("values", north), "longitude": ("values", east)}
+    return xr.DataArray(np.arange(len(north), dtype=float), places, "values")
+
+
+@pytest.mark.parametrize(
+    ("grid", "north", "east"), [(curvilinear(), (48, 54), (-4, 9)), (reduced(), (-90, 90), (-180, 180))]
+)
+def test_other_grids_give_the_nearest_point_on_the_sphere(grid, north, east):
+    rng = np.random.default_rng(0)
+    sites = sites_at(rng.uniform(*north, 300), rng.uniform(*east, 300))
+    a, b = (np.radians(each.values.reshape(-1, 1)) for each in grid.coords.values())
+    c, d = np.radians(sites.latitude.values), np.radians(sites.longitude.values)
+    closeness = np.sin(a) * np.sin(c) + np.cos(a) * np.cos(c) * np.cos(b - d)
+    np.testing.assert_array_equal(fr.at_sites(grid, sites), closeness.argmax(axis=0))
+
+
+@pytest.mark.parametrize("method", ["linear", "nearest"])
+@pytest.mark.parametrize("grid", [grid_of(range(45, 56), np.r_[355:360, 0:10]), curvilinear()])
+def test_a_site_outside_is_nan_with_a_warning(grid, method):
+    sites = sites_at([50, 50, 30, np.nan, 50], [1, 12, 1, 1, 181])
+    with pytest.warns(fr.RecalWarning, match=r"4 of 5 sites.*station='s1'"):
+        assert fr.at_sites(grid, sites, method=method).notnull().values.tolist() == [True] + [False] * 4
+
+
+def test_a_missing_neighbour_does_not_spoil_a_site_on_a_grid_point():
+    grid = grid_of([1, 2], [1, 2])
+    assert fr.at_sites(grid.where(grid == grid[0, 0]), sites_at([1], [1])).item() == grid[0, 0]
+
+
+def test_it_is_lazy_and_takes_datasets_and_tables_of_sites():
+    grid = grid_of(range(10), range(10)).expand_dims(time=4)
+    sites = pd.DataFrame({"lat": [1.5, 8.2], "lon": [4.5, 0.1]}, pd.Index(["a", "b"], name="station"))
+    with dask.config.set(scheduler=pytest.fail):
+        lazy = fr.at_sites(
+            xr.Dataset({"t": grid.chunk(time=2, latitude=2), "run": ("time", range(4))}), sites
+        )
+    xr.testing.assert_allclose(lazy.t.compute(), fr.at_sites(grid, sites))
+    assert set(lazy) == {"t", "run"}
+
+
+def test_a_real_grib_file(data_dir):
+    grid = fr.open_forecast(data_dir / "producers" / "grib" / "wgust_ens.grib")
+    point = grid.isel(latitude=7, longitude=3)
+    found = fr.at_sites(grid, sites_at([point.latitude.item()], [point.longitude.item()]))
+    np.testing.assert_allclose(found.squeeze(), point)
+
+
+def test_sites_without_places_are_refused(weather):
+    with pytest.raises(fr.InputError, match="sites have no latitude"):
+        fr.at_sites(grid_of([1, 2], [1, 2]), weather[1])
+
+
+def test_places_in_radians():
+    north, east = np.meshgrid(np.arange(0.0, 80, 2), np.arange(0.0, 20, 2))
+    coords = {
+        name: ("cell", np.radians(own.ravel()), {"standard_name": kind, "units": "radian"})
+        for name, kind, own in (("clat", "latitude", north), ("clon", "longitude", east))
+    }
+    sites = xr.Dataset({"latitude": ("station", [50.1, 1.3]), "longitude": ("station", [10.0, 0.2])})
+    assert fr.at_sites(xr.DataArray(north.ravel(), coords, "cell"), sites).values.tolist() == [50, 2]
+
+
+def test_two_curvilinear_grids_of_one_shape_are_not_taken_for_one():
+    north, east = np.meshgrid(np.arange(40.0, 50), np.arange(10.0), indexing="ij")
+
+    def field(shift):
+        coords = {"latitude": (("y", "x"), north + shift), "longitude": (("y", "x"), east)}
+        return xr.DataArray(north + shift, coords, ("y", "x"))
+
+    forecast, observation = field(0).expand_dims(member=2), field(2)
+    with pytest.warns(fr.RecalWarning, match="matched by position"):
+        fr.crps(forecast, observation)
+    with pytest.warns(fr.RecalWarning, match="outside the grid"):
+        moved = steps.repeat(Preparation(at_sites="nearest"), forecast, observation, None, None)
+    assert fr.crps(moved, observation)[:8].max() == 0
