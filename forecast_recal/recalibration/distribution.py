@@ -19,7 +19,7 @@ from forecast_recal.labelled.checks import check_choice, check_count, check_unit
 from forecast_recal.labelled.pairing.pairs import lay_out
 from forecast_recal.labelled.quantiles import LEVEL_ATTRS, check_levels
 from forecast_recal.labelled.roles import find_roles
-from forecast_recal.labelled.variables import merge_variables
+from forecast_recal.labelled.variables import merge_variables, pick
 
 ATOM = "atom"
 
@@ -46,19 +46,42 @@ class Distribution:
         return f"<forecast_recal.Distribution {self.atoms.name or ''} ({sizes})>"
 
     def quantile(self, q: float | Sequence[float] | Array) -> xr.DataArray:
-        """The smallest value y with P(Y ≤ y) ≥ q. Several levels add the dimension ``quantile``."""
+        """The smallest value y with P(Y ≤ y) ≥ q.
+
+        Args:
+            q: One level from 0 to 1, or a list of them.
+
+        Returns:
+            The quantiles of each case. A list of levels adds the dimension ``quantile``.
+        """
         levels = check_levels(q, "Quantile levels")
         result = self._map(partial(_quantiles, levels.ravel()), "quantile", levels.size)
         result = result.assign_coords(quantile=("quantile", levels.ravel(), LEVEL_ATTRS))
         return result if levels.ndim else result.isel(quantile=0)
 
     def cdf(self, x: Values) -> xr.DataArray:
-        """P(Y ≤ x). A list adds the dimension ``threshold``; a DataArray is paired as in `pair`."""
+        """The probability P(Y ≤ x).
+
+        Args:
+            x: The threshold, in the forecast's units. A list adds the dimension ``threshold``. A DataArray is
+                paired with the cases as in `pair`.
+
+        Returns:
+            The probability for each case. It is NaN where the forecast or the threshold is missing.
+        """
         threshold = self._threshold(x)
         return self._probability(self.atoms <= threshold, threshold, "cdf")
 
     def exceedance(self, x: Values, *, inclusive: bool = False) -> xr.DataArray:
-        """P(Y > x), or P(Y ≥ x) if `inclusive`, with `x` as in `cdf`."""
+        """The probability P(Y > x).
+
+        Args:
+            x: As in `cdf`.
+            inclusive: Whether a value on the threshold counts too, which gives P(Y ≥ x).
+
+        Returns:
+            The probability for each case. It is NaN where the forecast or the threshold is missing.
+        """
         check_choice(inclusive, (False, True), "inclusive")
         threshold = self._threshold(x)
         event = xr.apply_ufunc(
@@ -73,16 +96,32 @@ class Distribution:
         )
 
     def mean(self) -> xr.DataArray:
-        """The expected value."""
+        """The expected value.
+
+        Returns:
+            The mean of each case, in the forecast's units.
+        """
         return self._like_atoms((self.atoms * self.weights).sum(ATOM, skipna=False))
 
     def std(self) -> xr.DataArray:
-        """The standard deviation."""
+        """The spread about the `mean`.
+
+        Returns:
+            The standard deviation of each case, in the forecast's units.
+        """
         variance = ((self.atoms - self.mean()) ** 2 * self.weights).sum(ATOM, skipna=False)
         return self._like_atoms(variance**0.5).assign_attrs(_as_spread(self.atoms.attrs))
 
     def sample(self, size: int, *, seed: int = 0) -> xr.DataArray:
-        """`size` random members, independent between cases and unchanged by chunking or subsetting."""
+        """Draw random members. The cases are drawn independently, so the members are no trajectories.
+
+        Args:
+            size: The number of members.
+            seed: Sets the draws. A case gets the same ones however the forecast is chunked or subset.
+
+        Returns:
+            An ensemble, whose member dimension is named as the forecast's was.
+        """
         size = check_count(size, "size")
         result = self._map(partial(_sample, size, seed), self._member, size)
         return result.assign_coords({self._member: np.arange(size)}).assign_attrs(ensemble_sampling="random")
@@ -134,7 +173,6 @@ class DistributionSet:
     """The `Distribution` of each variable of a Dataset, as ``distributions[name]``.
 
     It has the attributes and methods of a `Distribution`, which here give Datasets, and the scores take it.
-    A threshold may be a Dataset too.
     """
 
     data_vars: Mapping[Hashable, Distribution]
@@ -145,20 +183,87 @@ class DistributionSet:
     def __repr__(self) -> str:
         return "\n".join(map(repr, self.data_vars.values()))
 
-    def __getattr__(self, verb: str) -> Any:
-        if verb in ("atoms", "weights"):
-            return merge_variables({name: getattr(each, verb) for name, each in self.data_vars.items()})
-        if verb.startswith("_") or not hasattr(Distribution, verb):
-            raise AttributeError(f"A DistributionSet has no {verb!r}.")
+    @property
+    def atoms(self) -> xr.Dataset:
+        """The values of each variable."""
+        return merge_variables({name: each.atoms for name, each in self.data_vars.items()})
 
-        def by_variable(*args: Any, **options: Any) -> xr.Dataset:
-            results = {}
-            for name, each in self.data_vars.items():
-                own = (value[name] if isinstance(value, xr.Dataset) else value for value in args)
-                results[name] = getattr(each, verb)(*own, **options)
-            return merge_variables(results)
+    @property
+    def weights(self) -> xr.Dataset:
+        """The probabilities of the `atoms`."""
+        return merge_variables({name: each.weights for name, each in self.data_vars.items()})
 
-        return by_variable
+    def quantile(self, q: float | Sequence[float] | Array) -> xr.Dataset:
+        """The smallest value y with P(Y ≤ y) ≥ q.
+
+        Args:
+            q: As in `Distribution.quantile`.
+
+        Returns:
+            The quantiles of each variable.
+        """
+        return merge_variables({name: each.quantile(q) for name, each in self.data_vars.items()})
+
+    def cdf(self, x: Values | xr.Dataset) -> xr.Dataset:
+        """The probability P(Y ≤ x).
+
+        Args:
+            x: As in `Distribution.cdf`, or a Dataset with a threshold for each variable.
+
+        Returns:
+            The probabilities for each variable.
+        """
+        return merge_variables({name: self[name].cdf(own) for name, own in self._thresholds(x).items()})
+
+    def exceedance(self, x: Values | xr.Dataset, *, inclusive: bool = False) -> xr.Dataset:
+        """The probability P(Y > x).
+
+        Args:
+            x: As in `cdf`.
+            inclusive: As in `Distribution.exceedance`.
+
+        Returns:
+            The probabilities for each variable.
+        """
+        return merge_variables(
+            {
+                name: self[name].exceedance(own, inclusive=inclusive)
+                for name, own in self._thresholds(x).items()
+            }
+        )
+
+    def mean(self) -> xr.Dataset:
+        """The expected value.
+
+        Returns:
+            The means of each variable.
+        """
+        return merge_variables({name: each.mean() for name, each in self.data_vars.items()})
+
+    def std(self) -> xr.Dataset:
+        """The spread about the `mean`.
+
+        Returns:
+            The standard deviations of each variable.
+        """
+        return merge_variables({name: each.std() for name, each in self.data_vars.items()})
+
+    def sample(self, size: int, *, seed: int = 0) -> xr.Dataset:
+        """Draw random members.
+
+        Args:
+            size: The number of members.
+            seed: As in `Distribution.sample`.
+
+        Returns:
+            An ensemble of each variable.
+        """
+        return merge_variables({name: each.sample(size, seed=seed) for name, each in self.data_vars.items()})
+
+    def _thresholds(self, x: Values | xr.Dataset) -> dict[Hashable, Values]:
+        if not isinstance(x, xr.Dataset):
+            return dict.fromkeys(self.data_vars, x)
+        return {name: pick(x, name, "threshold", alone=len(self.data_vars) == 1) for name in self.data_vars}
 
 
 def _as_spread(attrs: Mapping[Hashable, Any]) -> dict[str, str]:
