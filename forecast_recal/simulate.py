@@ -16,7 +16,19 @@ def _persistent(noise: np.ndarray, memory: float, axis: int) -> np.ndarray:
 def temperature(
     *, times: int = 900, leads: int = 5, stations: int = 4, members: int = 20, seed: int = 0
 ) -> tuple[xr.DataArray, xr.DataArray]:
-    """A daily temperature ensemble that is biased and too narrow, and its observations by valid time."""
+    """A daily temperature ensemble that is biased and too narrow.
+
+    Args:
+        times: The number of daily issue times.
+        leads: The number of leads, which are 1, 2, … days.
+        stations: The number of stations.
+        members: The number of members.
+        seed: Sets the random numbers.
+
+    Returns:
+        The forecast ``(time, lead_time, station, member)`` and the observations ``(time, station)`` by valid
+        time. Both are in °C.
+    """
     rng = np.random.default_rng(seed)
     days = np.arange(times + leads)
     season = np.cos(2 * np.pi * days / 365.25)[:, None]
@@ -44,7 +56,16 @@ def temperature(
 
 
 def rain(*, times: int = 1500, members: int = 20, seed: int = 0) -> tuple[xr.DataArray, xr.DataArray]:
-    """A day-ahead rain ensemble that drizzles too often and is too sure, and its observations."""
+    """A day-ahead rain ensemble that drizzles too often and is too sure.
+
+    Args:
+        times: The number of daily issue times.
+        members: The number of members.
+        seed: Sets the random numbers.
+
+    Returns:
+        The forecast ``(time, member)`` and the observations ``(time,)`` by valid time. Both are in mm.
+    """
     rng = np.random.default_rng(seed)
     signal = _persistent(rng.normal(0, 1.2, times), 0.4, 0)
     truth = np.maximum(signal + 0.8 * rng.logistic(0, 0.55, times), 0) ** 2
@@ -57,9 +78,18 @@ def rain(*, times: int = 1500, members: int = 20, seed: int = 0) -> tuple[xr.Dat
 
 
 def rain_grid(*, times: int = 200, stations: int = 12, seed: int = 0) -> tuple[xr.DataArray, xr.DataArray]:
-    """A centre's grid of rain in metres since the start, and gauges with millimetres per six hours.
+    """A centre's grid of rain, and gauges within it.
 
     The forecast drizzles too often and is too sure, and each gauge catches a share of its own.
+
+    Args:
+        times: The number of daily issue times.
+        stations: The number of gauges.
+        seed: Sets the random numbers.
+
+    Returns:
+        The forecast ``(time, member, step, latitude, longitude)`` in metres since the start of the run, and
+        the gauges ``(time, station)`` in millimetres per six hours.
     """
     rng, leads, members = np.random.default_rng(seed), 4, 10
     north, east = np.arange(54.0, 47, -1), np.arange(-2.0, 7)
@@ -97,9 +127,17 @@ def rain_grid(*, times: int = 200, stations: int = 12, seed: int = 0) -> tuple[x
 
 
 def demand(*, times: int = 700, seed: int = 0) -> tuple[xr.DataArray, xr.DataArray, xr.Dataset]:
-    """A point forecast of tomorrow's 24 hourly loads, issued at noon; the loads; and covariates.
+    """A point forecast of tomorrow's 24 hourly loads, issued at noon.
 
     The forecast underrates heating and knows nothing of holidays, and its errors last all day.
+
+    Args:
+        times: The number of daily issue times.
+        seed: Sets the random numbers.
+
+    Returns:
+        The forecast ``(time, lead_time, member)`` with one member, the observed loads, and the covariates
+        ``temperature`` and ``holiday``. Loads and covariates are by valid time. Loads are in MW.
     """
     rng = np.random.default_rng(seed)
     days, hours = np.arange(times)[:, None], np.arange(24)
@@ -123,10 +161,18 @@ def demand(*, times: int = 700, seed: int = 0) -> tuple[xr.DataArray, xr.DataArr
 
 
 def bimodal(cases: int = 2000, *, seed: int = 0) -> tuple[xr.DataArray, xr.DataArray, xr.DataArray]:
-    """A narrow forecast of an outcome that splits in two; its observations; 400 draws from the truth.
+    """A narrow forecast of an outcome that splits in two.
 
     With x uniform on (−2, 2) and g = 1.5 max(x, 0), the outcome is x ± g + 0.25 ε, and the forecast is 30
     draws from N(x, 0.01 (0.0625 + g²)).
+
+    Args:
+        cases: The number of daily issue times.
+        seed: Sets the random numbers. It also moves the dates, so that samples of one size do not overlap.
+
+    Returns:
+        The forecast ``(time, member)``, the observations ``(time,)``, and a perfect forecast whose 400
+        members are drawn as the outcome is.
     """
     rng = np.random.default_rng(seed)
     x = rng.uniform(-2, 2, (cases, 1))

@@ -1,5 +1,6 @@
-"""The code in the README, the manual and the examples runs."""
+"""The code in the README, the manual and the examples runs, and the public functions are documented."""
 
+import inspect
 import os
 import re
 import runpy
@@ -12,6 +13,7 @@ import matplotlib.pyplot as plt
 import pytest
 from click.testing import CliRunner
 
+import forecast_recal as fr
 from forecast_recal.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -76,3 +78,36 @@ def test_the_grid_example_runs_on_its_cluster():
     assert re.search(
         r"32 groups: \d+% to", subprocess.run(command, capture_output=True, text=True, check=True).stdout
     )
+
+
+def public_functions():
+    """By their names in the manual, with the public methods."""
+    owners = {"": (fr, fr.__all__), "plot.": (fr.plot, fr.plot.__all__)}
+    owners["simulate."] = (fr.simulate, dir(fr.simulate))
+    for kind in (fr.Model, fr.Distribution, fr.DistributionSet):
+        owners[f"{kind.__name__}."] = (kind, dir(kind))
+    return {
+        prefix + name: getattr(owner, name)
+        for prefix, (owner, names) in owners.items()
+        for name in names
+        if not name.startswith("_") and inspect.isroutine(getattr(owner, name))
+    }
+
+
+def section(function, title):
+    """The indented lines under a heading of the docstring."""
+    found = re.search(rf"^{title}:\n((?: .*\n?)+)", inspect.getdoc(function) or "", re.MULTILINE)
+    return found[1] if found else ""
+
+
+FUNCTIONS = public_functions()
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_public_function_documents_its_arguments_and_its_result(name):
+    function = FUNCTIONS[name]
+    signature = inspect.signature(function)
+    documented = re.findall(r"^    \*{0,2}(\w+): \S", section(function, "Args"), re.MULTILINE)
+    assert sorted(documented) == sorted(signature.parameters.keys() - {"self"})
+    if signature.return_annotation not in (None, "None"):
+        assert section(function, "Returns"), "Returns is missing"

@@ -1,8 +1,4 @@
-"""Plots of forecasts and their verification.
-
-Each function draws on `ax`, or on a new figure, and returns the axes. `forecasts` is one ensemble or
-`Distribution`, or several by name, such as ``{"raw": raw, "recalibrated": calibrated}``.
-"""
+"""Plots of forecasts and their verification."""
 
 from collections.abc import Mapping
 
@@ -51,6 +47,16 @@ def fan_chart(
 
     Select one issue time to draw along the leads, or one lead to draw along the valid times.
 
+    Args:
+        forecasts: Ensembles, quantiles or `Distribution`s by name, as in ``{"raw": raw, "new": new}``, or one
+            forecast by itself.
+        observation: Paired with each as in `pair`.
+        ax: The axes to draw on. By default, those of a new figure.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        The axes that were drawn on.
+
     Examples:
         >>> from matplotlib.figure import Figure
         >>> from forecast_recal import simulate
@@ -93,9 +99,16 @@ def _along_valid_time(ax: Axes, pairs: Paired) -> Array:
 def score_by_lead(
     evaluation: xr.Dataset, *, score: str = "crps", ax: Axes | None = None, dims: Dims = None
 ) -> Axes:
-    """One variable of `evaluate`'s result against the lead time. The CRPS has its 95% confidence interval.
+    """A score against the lead time. The CRPS has its 95% confidence interval.
 
-    Pool the sites in `evaluate`, or select one, first.
+    Args:
+        evaluation: The result of `evaluate`. Pool the sites there, or select one.
+        score: The variable to draw, such as ``"skill"`` or ``"coverage"``.
+        ax: As in `fan_chart`.
+        dims: As in `fan_chart`.
+
+    Returns:
+        The axes that were drawn on.
     """
     if not isinstance(evaluation, xr.Dataset) or FORECAST not in evaluation.dims:
         raise InputError("score_by_lead draws the result of evaluate. Call that first.")
@@ -139,6 +152,9 @@ def score_by_time(
         interval: The probability of the central interval whose coverage is drawn.
         ax: The axes to draw on. By default, those of a new figure.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        The axes that were drawn on.
 
     Examples:
         >>> from matplotlib.figure import Figure
@@ -185,7 +201,18 @@ def rank_histogram(
     ax: Axes | None = None,
     dims: Dims = None,
 ) -> Axes:
-    """The rank histogram of all cases, relative to that of a calibrated ensemble of the same size."""
+    """The rank histogram of all cases, relative to that of a calibrated ensemble of the same size.
+
+    Args:
+        forecasts: As in `fan_chart`.
+        observation: Paired with each as in `pair`.
+        weights: As in `evaluate`.
+        ax: As in `fan_chart`.
+        dims: As in `fan_chart`.
+
+    Returns:
+        The axes that were drawn on.
+    """
     found = _all_together(forecasts, observation, weights, dims)
     counts = {name: ranks_of(own, _groups(own)).compute() for name, own in found.items()}
     return charts.histogram(
@@ -202,7 +229,19 @@ def pit_histogram(
     ax: Axes | None = None,
     dims: Dims = None,
 ) -> Axes:
-    """The PIT histogram of all cases. A U means too little spread, and a slope a bias."""
+    """The PIT histogram of all cases. A U means too little spread, and a slope a bias.
+
+    Args:
+        forecasts: As in `fan_chart`.
+        observation: Paired with each as in `pair`.
+        bins: The number of equal bins between 0 and 1.
+        weights: As in `evaluate`.
+        ax: As in `fan_chart`.
+        dims: As in `fan_chart`.
+
+    Returns:
+        The axes that were drawn on.
+    """
     return pit_chart_of(_axes(ax), _all_together(forecasts, observation, weights, dims), bins)
 
 
@@ -227,7 +266,20 @@ def reliability(
 ) -> Axes:
     """How often the value was above `threshold`, against the forecast probability of that, over all cases.
 
-    Bars are 95% confidence intervals. `inclusive` and `weights` are as in `evaluate`.
+    Bars are 95% confidence intervals.
+
+    Args:
+        forecasts: As in `fan_chart`.
+        observation: Paired with each as in `pair`.
+        threshold: One number, in the forecast's units.
+        inclusive: Whether a value on the threshold counts as above it.
+        bins: The number of equal bins of probability, at most 100.
+        weights: As in `evaluate`.
+        ax: As in `fan_chart`.
+        dims: As in `fan_chart`.
+
+    Returns:
+        The axes that were drawn on.
     """
     if np.ndim(threshold):
         raise InputError("A reliability diagram is for one threshold. Give one number.")
@@ -243,7 +295,16 @@ def reliability_chart_of(ax: Axes, found: Mapping[str, Paired], event: Event, bi
 
 
 def decomposition(result: xr.Dataset, *, ax: Axes | None = None, dims: Dims = None) -> Axes:
-    """The terms of `decompose`'s result as stacked bars, by lead time or its one other dimension."""
+    """The terms of a score as stacked bars.
+
+    Args:
+        result: The result of `decompose`. It may vary along one dimension, such as the lead time.
+        ax: As in `fan_chart`.
+        dims: As in `fan_chart`.
+
+    Returns:
+        The axes that were drawn on.
+    """
     if not isinstance(result, xr.Dataset) or "calibration_error" not in result:
         raise InputError("decomposition draws the result of decompose. Call that first.")
     ax = _axes(ax)
@@ -251,7 +312,16 @@ def decomposition(result: xr.Dataset, *, ax: Axes | None = None, dims: Dims = No
 
 
 def covariate_worth(worth: Model | xr.DataArray, *, most: int = 20, ax: Axes | None = None) -> Axes:
-    """`Model.covariate_worth` as bars, up to `most` of them. It takes that result, or the model."""
+    """What each covariate is worth, as bars from the largest down.
+
+    Args:
+        worth: A model of one variable, or the result of `Model.covariate_worth` for one variable.
+        most: The greatest number of bars.
+        ax: As in `fan_chart`.
+
+    Returns:
+        The axes that were drawn on.
+    """
     values = worth.covariate_worth() if isinstance(worth, Model) else worth
     if not isinstance(values, xr.DataArray) or values.dims != (COVARIATE,):
         raise InputError("covariate_worth draws Model.covariate_worth() of one variable. Select one.")
@@ -263,7 +333,17 @@ def covariate_worth(worth: Model | xr.DataArray, *, most: int = 20, ax: Axes | N
 def density(
     forecasts: Forecasts, observation: xr.DataArray, *, ax: Axes | None = None, dims: Dims = None
 ) -> Axes:
-    """The kernel density of each forecast of one case. A point mass, such as no rain, is given apart."""
+    """The kernel density of each forecast. A point mass, such as no rain, is given apart.
+
+    Args:
+        forecasts: As in `fan_chart`, with one case selected.
+        observation: Paired with each as in `pair`.
+        ax: As in `fan_chart`.
+        dims: As in `fan_chart`.
+
+    Returns:
+        The axes that were drawn on.
+    """
     found = on_common_cases(forecasts, observation, dims=dims)
     first = next(iter(found.values()))
     for own in found.values():

@@ -30,16 +30,19 @@ _KEPT_ATTRS = ("units", "standard_name", "long_name", "cell_methods")
 def climatology(
     observation: xr.DataArray | xr.Dataset, like: xr.DataArray | xr.Dataset, *, dims: Dims = None
 ) -> xr.DataArray | xr.Dataset:
-    """A reference ensemble on the cases of the forecast `like`, from the same season and hour in other years.
+    """A reference ensemble, from the observations of the same season and hour in other years.
 
-    Its members are 50 quantiles of the site's observations within 15 days of the valid date, or in the same
-    month for monthly ones, leaving out the half year on either side. Where there are none, it is NaN.
-    Observations by lead count only for their own lead. Later years count too, so a trend flatters it.
+    It takes the site's observations within 15 days of the valid date, or in the same month for monthly
+    ones, and leaves out the half year on either side. Observations by lead count only for their own lead.
+    Later years count too, so a trend flatters it.
 
     Args:
         observation: The whole record. It need not reach the forecast's times.
         like: The forecast whose cases are wanted.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        An ensemble of 50 quantiles on the cases of `like`. It is NaN where there are no such observations.
 
     Examples:
         >>> from forecast_recal import simulate

@@ -33,8 +33,15 @@ def energy_distance(a: xr.DataArray, b: xr.DataArray, *, dims: Dims = None) -> x
 
         D = E|M − N| − (E|M − M′| + E|N − N′|) / 2 = ∫ (F_a − F_b)² dx
 
-    The member counts may differ, and missing members are left out. The result is on the cases of `a`,
-    with NaN where `b` has none.
+    Missing members are left out.
+
+    Args:
+        a: An ensemble or quantiles.
+        b: Another, in the same units. It is matched by label, and its number of members may differ.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        The distance for each case of `a`, in its units. It is NaN where `b` lacks the case.
 
     Examples:
         >>> a, b = xr.DataArray([1.0, 3.0], dims="member"), xr.DataArray([2.0], dims="member")
@@ -51,10 +58,16 @@ def energy_distance(a: xr.DataArray, b: xr.DataArray, *, dims: Dims = None) -> x
 def pairwise_energy_distance(
     forecast: xr.DataArray, other: xr.DataArray | None = None, *, dims: Dims = None
 ) -> xr.DataArray:
-    """The `energy_distance` between the ensembles of all pairs of issue times, for each group.
+    """The `energy_distance` between the ensembles of all pairs of issue times.
 
-    Rows are the forecast's issue times. Columns, named like them with ``_other`` added, are those of
-    `other`, or of the forecast again.
+    Args:
+        forecast: An ensemble or quantiles, with issue times.
+        other: The ensemble to measure against. By default the forecast itself.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        A matrix for each group. Its rows are the forecast's issue times. Its columns are those of `other`,
+        along a dimension with ``_other`` added to the name, such as ``time_other``.
 
     Examples:
         >>> forecast = xr.DataArray([[1.0, 3.0], [2.0, 2.0]], dims=["time", "member"])
@@ -73,10 +86,17 @@ def energy_kernel(
     bandwidth: float | None = None,
     dims: Dims = None,
 ) -> xr.DataArray:
-    """The kernel exp(−D / σ), laid out as in `pairwise_energy_distance`.
+    """The kernel exp(−D / σ), where D is the `pairwise_energy_distance`.
 
-    `bandwidth` is σ, in the forecast's units. By default it is the median positive distance between the
-    ensembles of `forecast` in each group.
+    Args:
+        forecast: As in `pairwise_energy_distance`.
+        other: As in `pairwise_energy_distance`.
+        bandwidth: The scale σ, in the forecast's units. By default it is the median positive distance between
+            the ensembles of `forecast` in each group.
+        dims: As in `crps`.
+
+    Returns:
+        Values from 0 to 1, laid out as in `pairwise_energy_distance`.
 
     Examples:
         >>> forecast = xr.DataArray([[1.0, 3.0], [2.0, 2.0]], dims=["time", "member"])

@@ -57,12 +57,21 @@ def brier_score(
     member_weights: Weights = None,
     dims: Dims = None,
 ) -> xr.DataArray:
-    """The Brier score of the event that the value is above `threshold`, or if `inclusive` also on it.
+    """The Brier score of the event that the value is above a threshold.
 
         BS = (Σᵢ wᵢ 1{xᵢ > t} − 1{y > t})²
 
-    A list of thresholds adds the dimension ``threshold``. A DataArray, such as one warning level for each
-    station, is paired with the cases as an observation is. The other arguments are those of `crps`.
+    Args:
+        forecast: An ensemble, quantiles or a `Distribution`.
+        observation: Paired with the forecast as in `pair`.
+        threshold: The value t, or a list of them. A DataArray, such as one warning level for each station, is
+            paired with the cases as an observation is.
+        inclusive: Whether a value on the threshold counts as above it.
+        member_weights: As in `crps`.
+        dims: As in `crps`.
+
+    Returns:
+        The score of each case, from 0 to 1. A list of thresholds adds the dimension ``threshold``.
 
     Examples:
         >>> rain = xr.DataArray([0.0, 0.0, 0.0, 2.0], dims="member")
@@ -90,8 +99,20 @@ def threshold_weighted_crps(
         twCRPS = ∫ (F(t) − 1{y ≤ t})² dt
 
     It judges the forecast of heavy rain, say, on all days (Gneiting and Ranjan 2011,
-    doi:10.1198/jbes.2010.08110). Scoring only the days on which that fell would reward crying wolf. A
-    DataArray is paired as an observation is. The other arguments are those of `crps`.
+    doi:10.1198/jbes.2010.08110). Scoring only the days on which that fell would reward crying wolf.
+
+    Args:
+        forecast: An ensemble, quantiles or a `Distribution`.
+        observation: Paired with the forecast as in `pair`.
+        lower: Where the integral starts, by default at −∞. A DataArray is paired as an observation is.
+        upper: Where it ends, by default at +∞. It is given as `lower` is, and must lie above it.
+        fair: As in `crps`.
+        member_weights: As in `crps`.
+        sampling: As in `crps`.
+        dims: As in `crps`.
+
+    Returns:
+        The score of each case, in the forecast's units.
 
     Examples:
         >>> float(threshold_weighted_crps(xr.DataArray([0.0, 14.0], dims="member"), 3.0, lower=10))

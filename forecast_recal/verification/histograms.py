@@ -35,22 +35,23 @@ def rank_histogram(
     weights: CaseWeights = None,
     dims: Dims = None,
 ) -> xr.DataArray:
-    """How often the observation takes each `rank`, from 1 to m + 1, among the m members, in each group.
+    """How often the observation takes each rank among the m members.
 
     A case that ties with members is shared evenly among the ranks that it could take, so counts need not be
     whole, and dry days look flat. A case with missing members is shared among the ranks at its level.
 
-    The coordinate `expected` holds the shares of a calibrated forecast: 1 / (m + 1) each for random members,
-    (½, 1, …, 1, ½) / m for members that are quantiles, and the gaps between a quantile forecast's levels. A
-    `Distribution` is taken as 20 quantiles.
-
     Args:
-        forecast: An ensemble, quantiles or a `Distribution`.
+        forecast: An ensemble, quantiles or a `Distribution`, which is taken as 20 quantiles.
         observation: Paired with the forecast as in `pair`.
         sampling: ``"random"`` or ``"quantiles"``, to override the attribute ``ensemble_sampling``.
         pool: Dimensions to count together.
         weights: As in `evaluate`. The counts still add up to the number of cases.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        Each group's counts along ``rank``, from 1 to m + 1. The coordinate ``expected`` holds the shares of a
+        calibrated forecast: 1 / (m + 1) each for random members, (½, 1, …, 1, ½) / m for members that are
+        quantiles, and the gaps between a quantile forecast's levels.
 
     Examples:
         >>> forecast = xr.DataArray([[0.0, 0.0, 1.0], [1.0, 2.0, 3.0]], dims=["time", "member"])
@@ -80,11 +81,23 @@ def pit_histogram(
     weights: CaseWeights = None,
     dims: Dims = None,
 ) -> xr.DataArray:
-    """How often the probability integral transform F(y) falls in each of `bins` equal bins, in each group.
+    """How often the probability integral transform F(y) falls in each bin.
 
     Each case is spread evenly from P(Y < y) to P(Y ≤ y), or for an ensemble over the levels that its rank
-    stands for. So a calibrated forecast is flat, whatever its size and its ties. The dimension `pit` holds
-    the bins' centres. The other arguments are those of `rank_histogram`.
+    stands for. So a calibrated forecast is flat, whatever its size and its ties.
+
+    Args:
+        forecast: An ensemble, quantiles or a `Distribution`.
+        observation: Paired with the forecast as in `pair`.
+        bins: The number of equal bins between 0 and 1.
+        sampling: As in `rank_histogram`.
+        pool: As in `rank_histogram`.
+        weights: As in `rank_histogram`.
+        dims: As in `crps`.
+
+    Returns:
+        Each group's counts along ``pit``, which holds the bins' centres. The coordinate ``expected`` holds
+        the shares of a calibrated forecast.
 
     Examples:
         >>> forecast = xr.DataArray([[1.0, 2.0, 3.0]], dims=["time", "member"])

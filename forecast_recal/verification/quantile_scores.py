@@ -21,7 +21,7 @@ from forecast_recal.verification.inputs import Forecast, Paired, describe, paire
 def quantile_score(
     forecast: Forecast, observation: xr.DataArray, *, levels: Levels | None = None, dims: Dims = None
 ) -> xr.DataArray:
-    """The pinball loss of each case at each level τ, along the dimension ``quantile``.
+    """The pinball loss of each case at each level τ.
 
         QS = (1{y < q} − τ) (q − y)
 
@@ -30,8 +30,12 @@ def quantile_score(
     Args:
         forecast: Quantiles, an ensemble or a `Distribution`. An ensemble is interpolated between its members.
         observation: Paired with the forecast as in `pair`.
-        levels: From 0 to 1. By default a quantile forecast's own.
+        levels: The levels τ, from 0 to 1. By default a quantile forecast's own; other forecasts need them.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        The loss of each case, in the forecast's units. Unless `levels` is one number, the levels lie along
+        the dimension ``quantile``.
 
     Examples:
         >>> forecast = xr.DataArray([8.0, 10.0, 12.0], {"quantile": [0.25, 0.5, 0.75]})
@@ -52,12 +56,21 @@ def quantile_score(
 def weighted_interval_score(
     forecast: Forecast, observation: xr.DataArray, *, levels: Levels | None = None, dims: Dims = None
 ) -> xr.DataArray:
-    """Twice the mean `quantile_score` over the levels, with the same arguments.
+    """Twice the mean `quantile_score` over the levels.
 
         WIS = 2 / K Σₖ (1{y < qₖ} − τₖ) (qₖ − y)
 
     For a median and central intervals this is the score of Bracher et al. (2021,
     doi:10.1371/journal.pcbi.1008618), which forecast hubs use. With many even levels it nears the CRPS.
+
+    Args:
+        forecast: As in `quantile_score`.
+        observation: Paired with the forecast as in `pair`.
+        levels: As in `quantile_score`.
+        dims: As in `crps`.
+
+    Returns:
+        The score of each case, in the forecast's units.
 
     Examples:
         >>> forecast = xr.DataArray([8.0, 10.0, 12.0], {"quantile": [0.25, 0.5, 0.75]})

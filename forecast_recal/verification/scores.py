@@ -42,7 +42,7 @@ def crps(
 
         CRPS = Σᵢ wᵢ |xᵢ − y| − ½ Σᵢⱼ wᵢ wⱼ |xᵢ − xⱼ|
 
-    Missing members are left out and the other weights renormalised. A missing observation gives NaN.
+    Missing members are left out and the other weights renormalised.
 
     Args:
         forecast: An ensemble, quantiles or a `Distribution`.
@@ -52,6 +52,9 @@ def crps(
         member_weights: One non-negative weight per member, as a list or a DataArray.
         sampling: ``"random"`` or ``"quantiles"``, to override the attribute ``ensemble_sampling``.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        The score of each case, in the forecast's units. It is NaN where the observation is missing.
 
     Examples:
         >>> float(crps(xr.DataArray([1.0, 3.0], dims="member"), xr.DataArray(2.0)))
@@ -79,12 +82,24 @@ def energy_score(
     sampling: SamplingName = None,
     dims: Dims = None,
 ) -> xr.DataArray:
-    """The energy score of the vectors that the dimensions `over` form.
+    """The energy score, which is the CRPS of vectors.
 
         ES = Σᵢ wᵢ ‖xᵢ − y‖ − ½ Σᵢⱼ wᵢ wⱼ ‖xᵢ − xⱼ‖
 
-    A member that lacks a component is left out. A component missing from the observation, or from every
-    member, gives NaN. The other arguments are those of `crps`.
+    A member that lacks a component is left out.
+
+    Args:
+        forecast: An ensemble. Quantiles and a `Distribution` have no trajectories, and are refused.
+        observation: Paired with the forecast as in `pair`.
+        over: The dimensions that form a vector, such as ``"station"``.
+        fair: As in `crps`.
+        member_weights: As in `crps`. They must not vary along `over`.
+        sampling: As in `crps`.
+        dims: As in `crps`.
+
+    Returns:
+        The score of each vector, in the forecast's units. It is NaN where a component is missing from the
+        observation, or where no member is complete.
 
     Examples:
         >>> forecast = xr.DataArray([[3.0, 4.0]], dims=["member", "site"])
@@ -113,13 +128,25 @@ def variogram_score(
     member_weights: Weights = None,
     dims: Dims = None,
 ) -> xr.DataArray:
-    """The variogram score of the vectors that the dimensions `over` form, with p = `order`.
+    """The variogram score, which judges the differences between a vector's components.
 
         VS = Σₖₗ (|yₖ − yₗ|ᵖ − Σᵢ wᵢ |xᵢₖ − xᵢₗ|ᵖ)²
 
     The sum is over all ordered pairs of components, so time grows with the square of their number. It
     notices wrong correlations better than the energy score does, and a bias common to all components not
-    at all. Missing values and the other arguments are as in `energy_score`.
+    at all.
+
+    Args:
+        forecast: As in `energy_score`.
+        observation: Paired with the forecast as in `pair`.
+        over: As in `energy_score`.
+        order: The power p, which must be positive.
+        member_weights: As in `energy_score`.
+        dims: As in `crps`.
+
+    Returns:
+        The score of each vector, in the forecast's units to the power 2p. Missing values are treated as in
+        `energy_score`.
 
     Examples:
         >>> forecast = xr.DataArray([[0.0, 4.0]], dims=["member", "site"])
@@ -157,9 +184,8 @@ def log_score(
         LS = −ln Σᵢ wᵢ φ((y − xᵢ) / h) / h,    h = s (3m / 4)^(−1/5)
 
     The bandwidth h follows Silverman's rule, as ``scipy.stats.gaussian_kde`` has it: s is the members'
-    standard deviation and m = 1 / Σwᵢ² their effective number. Members without spread have no density,
-    and give NaN. The score is harsh outside a small ensemble's range, and does not suit a variable with a
-    point mass, such as rain: use the CRPS there.
+    standard deviation and m = 1 / Σwᵢ² their effective number. The score is harsh outside a small
+    ensemble's range, and does not suit a variable with a point mass, such as rain: use the CRPS there.
 
     Args:
         forecast: An ensemble, quantiles or a `Distribution`.
@@ -167,6 +193,9 @@ def log_score(
         bandwidth: A fixed h, in the forecast's units.
         member_weights: One non-negative weight per member, as a list or a DataArray.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        The score of each case. It is NaN where the members have no spread and no `bandwidth` is given.
 
     Examples:
         >>> round(float(log_score(xr.DataArray([0.0], dims="member"), xr.DataArray(0.0), bandwidth=1.0)), 3)

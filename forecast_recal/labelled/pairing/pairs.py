@@ -26,7 +26,7 @@ def pair(
     shift: times.Duration | None = None,
     dims: Dims = None,
 ) -> xr.DataArray:
-    """The observation of each forecast case, NaN where there is none.
+    """The observation of each forecast case.
 
     An observation with no lead, or only a lead of zero, is matched on valid time, and so is one whose runs
     and steps give each valid time once. Others are matched on issue time and lead. Where both sides say
@@ -37,6 +37,9 @@ def pair(
         observation: The observations.
         shift: A duration added to the observation's times first, such as ``"12h"``.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        The observations, with every dimension of the forecast but the members. A case without one is NaN.
 
     Examples:
         >>> import pandas as pd

@@ -26,8 +26,7 @@ def deaccumulate(forecast: Data, *, reset_every: times.Duration | None = None, d
     """Totals since the start, or since the last reset, as totals since the previous lead.
 
     The leads' bounds say where a total starts; `open_forecast` reads them from GRIB and CF files. Without
-    any, totals start at lead zero, and one that falls is an error. A lead of zero, which covers no time, is
-    dropped, and the others get their periods as bounds. Lazy data stays lazy. A model that is fitted on
+    any, totals start at lead zero, and a total of water that falls is an error. A model that is fitted on
     the result takes this step itself.
 
     Args:
@@ -35,6 +34,10 @@ def deaccumulate(forecast: Data, *, reset_every: times.Duration | None = None, d
             ``cell_methods`` name another statistic than a sum, or whose units are a state's, such as K.
         reset_every: For totals without bounds that start again, such as ``"6h"``.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        The amount in each period, with the periods as the leads' bounds. A lead of zero covers no time, and
+        is dropped. Lazy data stays lazy.
 
     Examples:
         >>> import pandas as pd

@@ -25,7 +25,6 @@ SOURCE, SOURCE_MEMBER = "source", "source_member"  # the coordinates along the m
 def combine(forecasts: Mapping[str, Data], *, dims: Dims = None) -> Data:
     """One ensemble from the forecasts of several sources, such as centres or models.
 
-    The members are numbered anew. The coordinates ``source`` and ``source_member`` say where each comes from.
     `fit` learns each source's bias and worth, and `Model.predict` takes any subset of the sources.
 
     Issue times, leads and sites are joined by label, and are NaN where a source lacks them. Dimensions take
@@ -35,6 +34,10 @@ def combine(forecasts: Mapping[str, Data], *, dims: Dims = None) -> Data:
     Args:
         forecasts: By the name of their source. They must be in the same units.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, in the sources that have them.
+
+    Returns:
+        The members of all sources, numbered anew. The coordinates ``source`` and ``source_member`` say where
+        each comes from.
 
     Examples:
         >>> from forecast_recal import simulate

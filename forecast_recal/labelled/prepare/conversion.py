@@ -15,10 +15,18 @@ _OF_OLD_UNITS = (*RANGE_ATTRS, "actual_range", "GRIB_units")
 
 
 def convert_units(data: Data, units: str) -> Data:
-    """The data in other `units`, as CF writes them. Lazy data stays lazy.
+    """Convert data to other units.
 
-    Liquid water also converts between mass per area and depth, so 1 kg m-2 is 1 mm. In a Dataset, the
-    variables that can be converted are. A model that is fitted on the result converts new forecasts itself.
+    Liquid water also converts between mass per area and depth, so 1 kg m-2 is 1 mm. A model that is fitted
+    on the result converts new forecasts itself.
+
+    Args:
+        data: Values with the attribute ``units``. In a Dataset, variables that cannot be converted stay as
+            they are, but at least one must convert.
+        units: The new units as CF writes them, such as ``"degC"``.
+
+    Returns:
+        The data in the new units. Lazy data stays lazy.
 
     Examples:
         >>> convert_units(xr.DataArray([273.15, 293.15], attrs={"units": "K"}), "degC").values.tolist()

@@ -25,8 +25,8 @@ def at_sites(
 ) -> Data:
     """The grid at the ``latitude`` and ``longitude`` of `sites`, which may be the observation.
 
-    A site outside the grid is NaN, with a warning. Lazy data stays lazy. No allowance is made for height: a
-    fit learns each site's bias. A model that is fitted on the result takes new grids to its sites itself.
+    No allowance is made for height: a fit learns each site's bias. A model that is fitted on the result
+    takes new grids to its sites itself.
 
     Args:
         grid: With latitudes in either order, and longitudes in either convention. In a Dataset, every
@@ -34,6 +34,10 @@ def at_sites(
         sites: Anything with those coordinates, or a DataFrame with those columns and the sites as its index.
         method: ``"linear"`` in latitude and longitude, or the ``"nearest"`` point. A curvilinear or reduced
             grid always gives the nearest.
+
+    Returns:
+        The values, with the sites' dimensions in place of the grid's. A site outside the grid is NaN, with a
+        warning. Lazy data stays lazy.
 
     Examples:
         >>> grid = xr.DataArray([[0.0, 2.0], [4.0, 6.0]], {"latitude": [51, 50], "longitude": [359, 1]})
