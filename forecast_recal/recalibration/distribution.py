@@ -249,7 +249,10 @@ class DistributionSet:
         return merge_variables({name: each.std() for name, each in self.data_vars.items()})
 
     def sample(self, size: int, *, seed: int = 0) -> xr.Dataset:
-        """Draw random members.
+        """Draw random members of each variable.
+
+        The variables share their random numbers, so a member that is high in one is high in all. For
+        independent draws, sample each variable with a seed of its own.
 
         Args:
             size: The number of members.
