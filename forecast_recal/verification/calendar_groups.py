@@ -24,8 +24,8 @@ def by_calendar(summarise: Summary, found: Mapping[str, Paired], parts: Sequence
     if not parts:
         return summarise(found)
     part, *others = parts
-    numbers = numbers_of(next(iter(found.values())), part)
-    is_counted = _weights(next(iter(found.values()))) > 0
+    first = next(iter(found.values()))
+    numbers, is_counted = _part_of_valid_time(first, part), first.case_weights > 0
     distinct = [each for each in np.unique(numbers.values) if ((numbers == each) & is_counted).any()]
     results = [by_calendar(summarise, _only(found, numbers == each), others) for each in distinct]
     if part in results[0].coords:
@@ -45,8 +45,8 @@ def by_calendar(summarise: Summary, found: Mapping[str, Paired], parts: Sequence
     return joined.transpose(*results[0]["count"].dims[:1], ...)
 
 
-def numbers_of(pairs: Paired, part: str) -> xr.Variable:
-    """That part of each case's valid time. Seasons count from winter."""
+def _part_of_valid_time(pairs: Paired, part: str) -> xr.Variable:
+    """As a number for each case. Seasons count from winter."""
     check_choice(part, PARTS, "by")
     line = times.timeline(pairs.members, pairs.roles)
     if line.valid is None or (line.calendar is None and part != "year"):
@@ -62,14 +62,10 @@ def numbers_of(pairs: Paired, part: str) -> xr.Variable:
     return months % 12 + 1 if part == "month" else months // 12
 
 
-def _weights(pairs: Paired) -> xr.Variable:
-    return xr.Variable((), 1.0) if pairs.case_weights is None else pairs.case_weights
-
-
 def _only(found: Mapping[str, Paired], is_chosen: xr.Variable) -> dict[str, Paired]:
     """The issue times with any chosen case. Their other cases get no weight."""
     first = next(iter(found.values()))
-    time, weights = dimension_of(first.members, first.roles.time), _weights(first) * is_chosen
+    time, weights = dimension_of(first.members, first.roles.time), first.case_weights * is_chosen
     index = {}
     if time is not None:
         index[time] = np.flatnonzero(is_chosen.any([dim for dim in is_chosen.dims if dim != time]).values)

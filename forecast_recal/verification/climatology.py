@@ -82,20 +82,18 @@ def _of_variable(observation: xr.DataArray, like: xr.DataArray | xr.Dataset, dim
         wanted = xr.Variable(_WHEN, distinct)
         place = {_WHEN: line.valid.copy(data=position.reshape(line.valid.shape))}
 
-    clock = _Clock.of(record.valid.values, line.calendar)
-    years = np.concatenate([clock.years(each).values.ravel() for each in (record.valid, wanted)])
+    step = stamps.usual_step(record.valid.values)
+    past_years, wanted_years = (_years(each, line.calendar, step) for each in (record.valid, wanted))
+    past_hours, wanted_hours = (_hours(each, line.calendar, step) for each in (record.valid, wanted))
+    years = np.append(past_years, wanted_years)
     if np.nanmax(years) - np.nanmin(years) < 1 - climate.WINDOW:
         raise InputError("A climatology needs observations from other years, and there is less than one.")
     member = "member" if roles.has_levels or roles.member is None else roles.member
     members = map_groups(
         _members,
-        {"wanted_years": clock.years(wanted), "wanted_hours": clock.hours(wanted)},
+        {"wanted_years": wanted_years, "wanted_hours": wanted_hours},
         {"members": Output({member: MEMBERS}, per_case=True)},
-        per_group={
-            "values": record.values,
-            "years": clock.years(record.valid),
-            "hours": clock.hours(record.valid),
-        },
+        per_group={"values": record.values, "years": past_years, "hours": past_hours},
         groups=[str(dim) for dim in record.values.dims if dim != _PAST],
         cases=[str(dim) for dim in wanted.dims if dim not in record.lead],
     )["members"].isel(place)
@@ -152,26 +150,19 @@ def _leads(
     return {dim: alignment.leads(forecast[roles.lead], data[own.lead], "observation", units_may_lack=True)}
 
 
-class _Clock(NamedTuple):
-    """Tells times as finely as the observations do."""
+def _years(valid: xr.Variable, calendar: str | None, step: float) -> xr.Variable:
+    """Times in years. They are counted in whole months if the observations' `step` is that long."""
+    if calendar is None:
+        return valid
+    if step >= _MONTHLY:
+        return valid.copy(data=times.month_numbers(valid.values, calendar) / 12)
+    return valid / times.year_length(calendar)
 
-    calendar: str | None
-    step: float
 
-    @classmethod
-    def of(cls, valid: np.ndarray, calendar: str | None) -> "_Clock":
-        return cls(calendar, stamps.usual_step(valid))
-
-    def years(self, numbers: xr.Variable) -> xr.Variable:
-        if self.calendar is None:
-            return numbers
-        if self.step >= _MONTHLY:
-            return numbers.copy(data=times.month_numbers(numbers.values, self.calendar) / 12)
-        return numbers / times.year_length(self.calendar)
-
-    def hours(self, numbers: xr.Variable) -> xr.Variable:
-        has_hours = self.calendar is not None and self.step < _DAILY
-        return numbers // times.HOUR % 24 * has_hours
+def _hours(valid: xr.Variable, calendar: str | None, step: float) -> xr.Variable:
+    """The hour of the day, or zero if the observations' `step` is a day or more."""
+    has_hours = calendar is not None and step < _DAILY
+    return valid // times.HOUR % 24 * has_hours
 
 
 def _members(arrays: Arrays) -> Arrays:

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -21,6 +21,7 @@ from forecast_recal.labelled.variables import pick
 from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, paired
 
 Forecasts = Mapping[str, Any] | Forecast | xr.Dataset
+Positions = dict[Hashable, xr.Variable]  # of one forecast's labels along another's dimensions; -1 if absent
 
 
 def by_name(forecasts: Forecasts) -> dict[str, Any]:
@@ -92,7 +93,7 @@ def select(pairs: Paired, index: Mapping[Any, Any]) -> Paired:
     """The cases at some positions."""
     members, observation = pairs.members.isel(index), pairs.observation.isel(index)
     weights = None if pairs.weights is None else pairs.weights.isel(index)
-    by_case = None if pairs.case_weights is None else pairs.case_weights.isel(index, missing_dims="ignore")
+    by_case = pairs.case_weights.isel(index, missing_dims="ignore")
     return replace(pairs, members=members, observation=observation, weights=weights, case_weights=by_case)
 
 
@@ -104,81 +105,62 @@ def _with_dimension(pairs: Paired, name: Hashable) -> Paired:
     return replace(pairs, members=members, observation=observation, weights=weights)
 
 
-class _Overlap(NamedTuple):
-    """Two forecasts, and where the first one's entries stand along the second's dimensions so far."""
+def _intersect(ours: Paired, theirs: Paired, first: str, second: str) -> tuple[Paired, Paired]:
+    """The forecasts named `first` and `second` on the labels that both have."""
+    owner = f"forecast {second!r}"
+    labels.check_scalars(ours.observation, theirs.observation, owner)
+    alignment.refuse_lagged_starts(ours.members, ours.roles, theirs.roles.lead, owner)
+    found: Positions = {}
+    for role in ("time", "lead"):
+        our_name, their_name = getattr(ours.roles, role), getattr(theirs.roles, role)
+        if our_name and their_name and ours.members[our_name].ndim != theirs.members[their_name].ndim:
+            ours, theirs = _with_dimension(ours, our_name), _with_dimension(theirs, their_name)
+        found |= _match_role(ours, theirs, first, second, role, found)
 
-    ours: Paired
-    theirs: Paired
-    names: tuple[str, str]
-    found: dict[Hashable, xr.Variable]
-
-    @property
-    def owner(self) -> str:
-        return f"forecast {self.names[1]!r}"
-
-    def with_dimensions(self, our_name: Hashable, their_name: Hashable) -> "_Overlap":
-        return self._replace(
-            ours=_with_dimension(self.ours, our_name), theirs=_with_dimension(self.theirs, their_name)
-        )
-
-    def refuse_if_disjoint(
-        self, found: xr.Variable, what: str, our_name: Hashable, their_name: Hashable
-    ) -> None:
-        if (found < 0).all():
-            ours = labels.plain(self.ours.members[our_name])
-            theirs = labels.plain(self.theirs.members[their_name])
-            labels.nothing_shared(what, ours, theirs, self.owner, subject=f"forecast {self.names[0]!r}")
-
-
-def _intersect(ours: Paired, theirs: Paired, first: str, name: str) -> tuple[Paired, Paired]:
-    overlap = _Overlap(ours, theirs, (first, name), {})
-    labels.check_scalars(ours.observation, theirs.observation, overlap.owner)
-    alignment.refuse_lagged_starts(ours.members, ours.roles, theirs.roles.lead, overlap.owner)
-    overlap = _match_role(overlap, "time", "issue time")
-    overlap = _match_role(overlap, "lead", "lead")
-    overlap = _match_sites(overlap)
-
-    renames = {dim: where.dims[0] for dim, where in overlap.found.items()}
-    our_index = {where.dims[0]: as_slice(np.flatnonzero(where >= 0)) for where in overlap.found.values()}
-    their_index = {dim: as_slice(where.values[where.values >= 0]) for dim, where in overlap.found.items()}
-    ours = select(overlap.ours, our_index)
-    return ours, _relabel(select(overlap.theirs, their_index), ours, renames)
-
-
-def _match_role(overlap: _Overlap, role: str, what: str) -> _Overlap:
-    first, second = overlap.names
-    our_name, their_name = getattr(overlap.ours.roles, role), getattr(overlap.theirs.roles, role)
-    if our_name is None or their_name is None:
-        if dimension_of(overlap.ours.members, our_name) or dimension_of(overlap.theirs.members, their_name):
-            raise InputError(f"Only one of {first!r} and {second!r} has {what}s. Give both their {what}.")
-        return overlap
-    if overlap.ours.members[our_name].ndim != overlap.theirs.members[their_name].ndim:
-        overlap = overlap.with_dimensions(our_name, their_name)
-    wanted, available = overlap.ours.members[our_name], overlap.theirs.members[their_name]
-    dim = dimension_of(overlap.theirs.members, their_name)
-    if dim in overlap.found:  # The lead varies along the issue times, which are matched already.
-        runs = overlap.found[dim].values
-        ours, theirs = times.lead_numbers(wanted)[0].values, times.lead_numbers(available)[0].values
-        if not np.array_equal(ours[runs >= 0], theirs[runs[runs >= 0]]):
-            raise InputError(f"{first!r} and {second!r} have different leads at the same issue times.")
-        return overlap
-    found = alignment.of_role(role, wanted, available, overlap.owner)
-    overlap.refuse_if_disjoint(found, what, our_name, their_name)
-    return overlap if dim is None else overlap._replace(found={**overlap.found, dim: found})
-
-
-def _match_sites(overlap: _Overlap) -> _Overlap:
-    timed = {*overlap.found, *(where.dims[0] for where in overlap.found.values())}
-    for dim in dict.fromkeys([*overlap.ours.observation.dims, *overlap.theirs.observation.dims]):
+    timed = {*found, *(where.dims[0] for where in found.values())}
+    for dim in dict.fromkeys([*ours.observation.dims, *theirs.observation.dims]):
         if dim in timed:
             continue
-        overlap = overlap.with_dimensions(dim, dim)
-        ours, theirs = overlap.ours.observation, overlap.theirs.observation
-        if dim in ours.dims and dim in theirs.dims:
-            found = xr.Variable([dim], labels.locate(ours, dim, theirs, overlap.owner))
-            overlap.refuse_if_disjoint(found, repr(dim), dim, dim)
-            overlap = overlap._replace(found={**overlap.found, dim: found})
-    return overlap
+        ours, theirs = _with_dimension(ours, dim), _with_dimension(theirs, dim)
+        if dim in ours.observation.dims and dim in theirs.observation.dims:
+            found[dim] = xr.Variable([dim], labels.locate(ours.observation, dim, theirs.observation, owner))
+            if (found[dim] < 0).all():
+                _refuse_disjoint(repr(dim), ours.members[dim], theirs.members[dim], first, second)
+
+    renames = {dim: where.dims[0] for dim, where in found.items()}
+    our_index = {where.dims[0]: as_slice(np.flatnonzero(where >= 0)) for where in found.values()}
+    their_index = {dim: as_slice(where.values[where.values >= 0]) for dim, where in found.items()}
+    ours = select(ours, our_index)
+    return ours, _relabel(select(theirs, their_index), ours, renames)
+
+
+def _match_role(
+    ours: Paired, theirs: Paired, first: str, second: str, role: str, earlier: Positions
+) -> Positions:
+    """Match the issue times or the leads. The result is empty if that leaves nothing to select."""
+    what = "issue time" if role == "time" else role
+    our_name, their_name = getattr(ours.roles, role), getattr(theirs.roles, role)
+    dim = dimension_of(theirs.members, their_name)
+    if our_name is None or their_name is None:
+        if dimension_of(ours.members, our_name) or dim:
+            raise InputError(f"Only one of {first!r} and {second!r} has {what}s. Give both their {what}.")
+        return {}
+    wanted, available = ours.members[our_name], theirs.members[their_name]
+    if dim in earlier:  # The lead varies along the issue times, which are matched already.
+        runs = earlier[dim].values
+        our_leads, their_leads = times.lead_numbers(wanted)[0].values, times.lead_numbers(available)[0].values
+        if not np.array_equal(our_leads[runs >= 0], their_leads[runs[runs >= 0]]):
+            raise InputError(f"{first!r} and {second!r} have different leads at the same issue times.")
+        return {}
+    found = alignment.of_role(role, wanted, available, f"forecast {second!r}")
+    if (found < 0).all():
+        _refuse_disjoint(what, wanted, available, first, second)
+    return {} if dim is None else {dim: found}
+
+
+def _refuse_disjoint(what: str, ours: xr.DataArray, theirs: xr.DataArray, first: str, second: str) -> None:
+    subject, owner = f"forecast {first!r}", f"forecast {second!r}"
+    labels.nothing_shared(what, labels.plain(ours), labels.plain(theirs), owner, subject=subject)
 
 
 def _relabel(theirs: Paired, ours: Paired, renames: Mapping[Hashable, Hashable]) -> Paired:

@@ -49,8 +49,8 @@ def energy_distance(a: xr.DataArray, b: xr.DataArray, *, dims: Dims = None) -> x
         0.5
     """
     a, roles, member = check_ensemble(a, dims)
-    b, other_member = _second(a, roles, b, dims)
-    score = map_cases(distance.paired, a, b, core=[(member,), (other_member,)])
+    b = _second(a, roles, b, dims)
+    score = map_cases(distance.paired, a, b, core=[(member,), (_OTHER_MEMBER,)])
     return describe(score, "energy_distance", "energy distance", a.attrs.get("units"))
 
 
@@ -126,7 +126,7 @@ def _kernel(bandwidth: float | None, arrays: dict[str, Array]) -> dict[str, Arra
 
 def _second(
     first: xr.DataArray, roles: Roles, second: xr.DataArray, dims: Dims, column: str | None = None
-) -> tuple[xr.DataArray, str]:
+) -> xr.DataArray:
     """A second ensemble on the first one's labels; with `column`, its issue times go there instead."""
     present = {role: name for role, name in (dims or {}).items() if name in getattr(second, "dims", ())}
     second, own, member = check_ensemble(second, present)
@@ -142,7 +142,7 @@ def _second(
         elif dim in first.coords and first[dim].ndim == 0:
             found = _shared(as_dimension(first, dim), roles, second, dim)
             second = second.isel({dim: found[0]})
-    return second, _OTHER_MEMBER
+    return second
 
 
 def _named_like(
@@ -185,12 +185,12 @@ def _matrix(
     inputs = {"forecast": forecast.transpose(..., row, member)}
     columns = forecast.rename({row: column})
     if other is not None:
-        columns, other_member = _second(forecast, roles, other, dims, column)
-        if column not in columns.dims or not set(columns.dims) <= {*groups, column, other_member}:
+        columns = _second(forecast, roles, other, dims, column)
+        if column not in columns.dims or not set(columns.dims) <= {*groups, column, _OTHER_MEMBER}:
             raise InputError(
                 f"other has the dimensions {other.dims}. It needs issue times, and groups among {groups}."
             )
-        inputs["other"] = columns.transpose(..., column, other_member)
+        inputs["other"] = columns.transpose(..., column, _OTHER_MEMBER)
     sizes = {row: forecast.sizes[row], column: columns.sizes[column]}
     at_once = 1 if forecast.chunks else prod(forecast.sizes[dim] for dim in groups)
     limits.refuse_above(

@@ -1,7 +1,7 @@
 """A forecast, its weights and its observations, checked and aligned for verification."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -32,7 +32,7 @@ class Paired:
     roles: Roles
     member: str
     sampling: Kind
-    case_weights: xr.Variable | None = None  # along some of the observation's dimensions; None if equal
+    case_weights: xr.Variable = field(default_factory=lambda: xr.Variable((), 1.0))  # along some dimensions
 
 
 def paired(

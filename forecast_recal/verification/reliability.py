@@ -31,9 +31,9 @@ def reliability_of(pairs: Paired, event: Event, bins: int) -> xr.Dataset:
     cases = by_time.sum(times) ** 2 / squares.where(squares > 0)  # Kish's effective number
 
     frequency = grouping.mean(happened.where(inside))
-    pull = _Z**2 / cases
-    centre = (frequency + pull / 2) / (1 + pull)
-    margin = (pull * frequency * (1 - frequency) + pull**2 / 4) ** 0.5 / (1 + pull)
+    shrinkage = _Z**2 / cases
+    centre = (frequency + shrinkage / 2) / (1 + shrinkage)
+    margin = (shrinkage * frequency * (1 - frequency) + shrinkage**2 / 4) ** 0.5 / (1 + shrinkage)
     curve = {
         "count": (inside & (grouping.weights > 0)).sum(probability.dims),
         "probability": grouping.mean(probability.where(inside)),
