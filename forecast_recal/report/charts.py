@@ -171,7 +171,7 @@ def along_times(ax: Axes, numbers: Array, calendar: str | None, title: str) -> A
     return numbers if calendar is None else np.asarray(_EPOCH_YEAR + numbers / times.year_length(calendar))
 
 
-def course(
+def through_time(
     ax: Axes, x: Array, stretch: Array, series: Mapping[str, Array], title: str, colour: Colours
 ) -> Axes:
     """Each forecast's value in each period. The line is broken wherever `stretch` changes."""
@@ -193,10 +193,10 @@ def coverage(
     interval: float,
     colour: Colours,
 ) -> Axes:
-    """`course` of the shares in the central `interval`. A lower `nominal` gets a line of its own."""
+    """`through_time` of the shares in the central `interval`. A lower `nominal` gets a line of its own."""
     shares_about(ax, interval)
     ax.set_ylim(0, 1)
-    course(ax, x, stretch, series, f"Observations in the central {100 * interval:g}% interval", colour)
+    through_time(ax, x, stretch, series, f"Observations in the central {100 * interval:g}% interval", colour)
     legend = ax.get_legend()
     assert legend is not None
     for name, text in zip(series, legend.get_texts(), strict=True):
@@ -212,9 +212,9 @@ def shares_about(ax: Axes, level: float) -> None:
     ax.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def histogram(ax: Axes, counts: Mapping[str, xr.DataArray], x_title: str, colour: Colours) -> Axes:
+def histogram(ax: Axes, counts: Mapping[str, xr.DataArray], x_title: str) -> Axes:
     """Counts over what a calibrated forecast would have, on bins as wide as that share."""
-    handles: dict[str, Any] = {}
+    colour, handles = colours(counts), dict[str, Any]()
     for name, own in counts.items():
         expected = own["expected"].values
         ratio, edges = own.values / max(own.values.sum(), 1) / expected, np.append(0, np.cumsum(expected))
@@ -225,10 +225,10 @@ def histogram(ax: Axes, counts: Mapping[str, xr.DataArray], x_title: str, colour
     return finish(ax, handles, "Cases ÷ expected", x_title)
 
 
-def reliability(ax: Axes, curves: Mapping[str, xr.Dataset], event: str, colour: Colours) -> Axes:
+def reliability(ax: Axes, curves: Mapping[str, xr.Dataset], event: str) -> Axes:
     """Observed frequency against forecast probability. A marker's area follows its number of cases."""
     ax.plot([0, 1], [0, 1], **_GUIDE)
-    handles: dict[str, Any] = {}
+    colour, handles = colours(curves), dict[str, Any]()
     for name, curve in curves.items():
         filled = curve.isel(bin=curve["count"].values > 0)
         count, x, y = (filled[key].values for key in ("count", "probability", "frequency"))

@@ -12,7 +12,7 @@ from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
 from forecast_recal.labelled.roles import dimension_of, group_dims
-from forecast_recal.report.course import Course, within_reach
+from forecast_recal.report.by_period import ByPeriod, nominal_coverage
 from forecast_recal.report.sites import BySite
 from forecast_recal.report.text import lead_names, runs, signed, units_text
 from forecast_recal.verification.calibration import calibration_of
@@ -42,9 +42,9 @@ class Findings:
     sites: tuple[str, ...]  # their dimensions
     lead: xr.DataArray | None
     units: str
-    course: Course | None  # None where the record is too short
+    by_period: ByPeriod | None  # None where the record is too short
     by_site: BySite | None  # None where there are few sites
-    nominal: dict[str, float]  # the probability of each forecast's intervals, as in `Course`
+    nominal: dict[str, float]  # the probability of each forecast's intervals, as in `ByPeriod`
 
     @classmethod
     def of(
@@ -54,7 +54,7 @@ class Findings:
         roles, lead, sites = first.roles, dimension_of(first.members, first.roles.lead), site_dims(first)
         evaluation = evaluation_of(found, reference=reference, over=over, pool=sites)
         crps = shared_values({name: crps_of(own) for name, own in found.items()})
-        nominal = {name: within_reach(own, evaluation.attrs["interval"]) for name, own in found.items()}
+        nominal = {name: nominal_coverage(own, evaluation.attrs["interval"]) for name, own in found.items()}
         evaluation = progress.compute(_with_ties_in_part(evaluation, found, crps, nominal), "Scoring")
         if not evaluation["count"].any():
             raise InputError("No case has every forecast and an observation, so there is nothing to report.")
@@ -85,7 +85,7 @@ class Findings:
             sites=sites,
             lead=None if roles.lead is None else first.members[roles.lead],
             units=units_text(units_of(first)),
-            course=Course.of(found, evaluation.attrs["interval"]),
+            by_period=ByPeriod.of(found, evaluation.attrs["interval"]),
             by_site=by_site,
             nominal=nominal,
         )
@@ -96,19 +96,14 @@ class Findings:
 
     def answer(self, name: str, further: list[str]) -> tuple[str, list[str]]:
         """A headline on one forecast, and the sentences that back it, among them some `further` ones."""
+        closing = [*further, *self._on_bias(name), *self._on_calibration(name)]
         if name == self.reference:
             headline = f"“{name}” has a mean CRPS of {self._amount(self._mean(name, 'crps'))}."
-            return headline, [
-                *self._on_intervals(name),
-                *further,
-                *self._on_bias(name),
-                *self._on_calibration(name),
-            ]
+            return headline, [*self._on_intervals(name), *closing]
         details = [self._on_scores(name), *self._on_intervals(name), *self._on_leads(name)]
         if self.by_site is not None:
             details.append(self.by_site.sentence(name))
-        details += [*further, *self._on_bias(name), *self._on_calibration(name)]
-        return self._headline(name), details
+        return self._headline(name), [*details, *closing]
 
     def _change(self, name: str, key: str) -> float:
         """The difference over all leads, or an end of its interval, as a share of the reference's CRPS."""
@@ -164,9 +159,9 @@ class Findings:
         return [f"{found}: it is too {'low' if bias < 0 else 'high'}."]
 
     def _on_calibration(self, name: str) -> list[str]:
-        if self.course is None or name not in self.course.covered:
+        if self.by_period is None or name not in self.by_period.covered:
             return [self.miscalibration(name)]
-        return [self.miscalibration(name), self.course.latest(name)]
+        return [self.miscalibration(name), self.by_period.latest(name)]
 
     def miscalibration(self, name: str) -> str:
         """Whether the calibration test rejects a forecast, and where."""
@@ -213,7 +208,7 @@ def _with_ties_in_part(
     crps: Mapping[str, xr.DataArray],
     nominal: Mapping[str, float],
 ) -> xr.Dataset:
-    """With the coverage of `Course`. Otherwise every dry day would count as covered."""
+    """With the coverage of `ByPeriod`. Otherwise every dry day would count as covered."""
     shares = []
     for name, pairs in found.items():
         grouping = Grouping.of(crps[name], pairs.roles, site_dims(pairs), pairs.case_weights)

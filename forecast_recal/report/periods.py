@@ -6,7 +6,7 @@ import numpy as np
 
 from forecast_recal.core.numerics.arrays import Array
 
-FEWEST_PERIODS = 3  # Fewer show no course through time.
+FEWEST_PERIODS = 3  # Fewer show no change through time.
 FEWEST_TIMES = 30  # in a period. The cases of one issue time share its weather, however many they are.
 FEWEST_CASES = 90  # in a period. An 80% coverage then has a standard error of about 4 points, at best.
 _MOST_PERIODS = 24  # roughly. A longer record gets steadier points, and not more of them.

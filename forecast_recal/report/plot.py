@@ -15,7 +15,7 @@ from forecast_recal.labelled.roles import Dims, dimension_of, find_roles, group_
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration.model import Model
 from forecast_recal.report import charts, periods
-from forecast_recal.report.course import Course
+from forecast_recal.report.by_period import ByPeriod
 from forecast_recal.report.smoothing import Smoothed
 from forecast_recal.report.text import event_text, quantity, skill_title, with_units
 from forecast_recal.verification.common_cases import Forecasts, on_common_cases
@@ -169,28 +169,27 @@ def score_by_time(
     check_choice(reference, tuple(found), "reference")
     if score == "skill" and len(found) == 1:
         raise InputError('Skill needs two forecasts, as in {"raw": raw, "recalibrated": calibrated}.')
-    course = Course.of(found, check_share(interval, "interval"))
-    if course is None:
+    by_period = ByPeriod.of(found, check_share(interval, "interval"))
+    if by_period is None:
         raise InputError(
             f"The record is too short to draw through time. It needs {periods.FEWEST_PERIODS} periods, each "
             f"of {periods.FEWEST_TIMES} verified issue times and {periods.FEWEST_CASES} cases. Use evaluate."
         )
-    if score == "coverage" and not course.covered:
+    if score == "coverage" and not by_period.covered:
         raise InputError('A forecast of one member has no interval to cover with. Use score="crps".')
-    return course_chart_of(_axes(ax), course, score, reference)
+    return time_chart_of(_axes(ax), by_period, score, reference)
 
 
-def course_chart_of(ax: Axes, course: Course, score: str, reference: str) -> Axes:
-    """`score_by_time` of a course that is already computed."""
-    x = charts.along_times(ax, course.issue[course.periods.middle], course.calendar, "Issue time")
-    stretch, colours = course.periods.stretch, charts.colours(course.crps)
+def time_chart_of(ax: Axes, means: ByPeriod, score: str, reference: str) -> Axes:
+    """`score_by_time` of scores that are already computed."""
+    x = charts.along_times(ax, means.issue[means.periods.middle], means.calendar, "Issue time")
+    stretch, colours = means.periods.stretch, charts.colours(means.crps)
     if score == "coverage":
-        return charts.coverage(ax, x, stretch, course.coverage(), course.nominal, course.interval, colours)
+        return charts.coverage(ax, x, stretch, means.coverage(), means.nominal, means.interval, colours)
     if score == "skill":
         charts.shares_about(ax, 0)
-        title = skill_title(reference)
-        return charts.course(ax, x, stretch, course.skill(reference), title, colours)
-    return charts.course(ax, x, stretch, course.mean_crps(), with_units("CRPS", course.units), colours)
+        return charts.through_time(ax, x, stretch, means.skill(reference), skill_title(reference), colours)
+    return charts.through_time(ax, x, stretch, means.mean_crps(), with_units("CRPS", means.units), colours)
 
 
 def rank_histogram(
@@ -215,9 +214,7 @@ def rank_histogram(
     """
     found = _all_together(forecasts, observation, weights, dims)
     counts = {name: ranks_of(own, _groups(own)).compute() for name, own in found.items()}
-    return charts.histogram(
-        _axes(ax), counts, "Rank of the observation (0 lowest, 1 highest)", charts.colours(found)
-    )
+    return charts.histogram(_axes(ax), counts, "Rank of the observation (0 lowest, 1 highest)")
 
 
 def pit_histogram(
@@ -248,9 +245,7 @@ def pit_histogram(
 def pit_chart_of(ax: Axes, found: Mapping[str, Paired], bins: int) -> Axes:
     """`pit_histogram` of paired forecasts."""
     counts = {name: pit_of(own, _groups(own), bins).compute() for name, own in found.items()}
-    return charts.histogram(
-        ax, counts, "Forecast probability of less than was observed", charts.colours(found)
-    )
+    return charts.histogram(ax, counts, "Forecast probability of less than was observed")
 
 
 def reliability(
@@ -291,7 +286,7 @@ def reliability_chart_of(ax: Axes, found: Mapping[str, Paired], event: Event, bi
     """`reliability` of paired forecasts."""
     curves = {name: reliability_of(own, event, bins).compute() for name, own in found.items()}
     words = event_text(event, units_of(next(iter(found.values()))))
-    return charts.reliability(ax, curves, words, charts.colours(found))
+    return charts.reliability(ax, curves, words)
 
 
 def decomposition(result: xr.Dataset, *, ax: Axes | None = None, dims: Dims = None) -> Axes:

@@ -12,7 +12,7 @@ from forecast_recal.execution import progress
 from forecast_recal.labelled.roles import Dims, dimension_of
 from forecast_recal.labelled.time import times
 from forecast_recal.report import charts, panels, plot
-from forecast_recal.report.course import Course
+from forecast_recal.report.by_period import ByPeriod
 from forecast_recal.report.extremes import Extremes
 from forecast_recal.report.findings import Findings
 from forecast_recal.report.panels import Section
@@ -28,8 +28,8 @@ _FAN_TIMES = 45  # More would blur on a phone.
 _FAN_LEADS = 5  # With fewer, the example runs through time.
 _FAN_GAP = 5  # usual steps between issues
 _PIT_BINS = 10
-_COURSE_HEIGHT = 2.1  # inches. The panels through time are stacked, so that their dates line up.
-_COURSE_TITLE = 26  # characters in a line of such a panel's axis title
+_TIME_PANEL_HEIGHT = 2.1  # inches. The panels through time are stacked, so that their dates line up.
+_TIME_PANEL_TITLE = 26  # characters in a line of such a panel's axis title
 
 
 def every(findings: Findings, seasons: Seasons, extremes: Extremes, dims: Dims) -> Iterator[Section]:
@@ -40,8 +40,8 @@ def every(findings: Findings, seasons: Seasons, extremes: Extremes, dims: Dims) 
         for name in findings.overall:
             yield findings.by_site.section(name, len(findings.overall) == 1)
     yield from seasons.sections()
-    if findings.course is not None:
-        yield _through_time(findings.course, findings.reference)
+    if findings.by_period is not None:
+        yield _through_time(findings.by_period, findings.reference)
     yield from _example(findings.sample)
     yield extremes.section()
     yield _calibration(findings, dims)
@@ -63,23 +63,23 @@ def _by_lead(findings: Findings, dims: Dims) -> Section:
     return Section("By lead time", caption, [panels.of(charts.lift_legend(ax)) for ax in axes])
 
 
-def _through_time(course: Course, reference: str) -> Section:
+def _through_time(by_period: ByPeriod, reference: str) -> Section:
     scores = ["crps"]
     caption = "Each point takes one period's leads and sites together."
-    if course.covered:
+    if by_period.covered:
         scores.insert(0, "coverage")
         caption += " A calibrated forecast stays near the dashed 80%, and one that has gone stale falls away."
-    for name, nominal in course.nominal.items():
-        if nominal < course.interval:
+    for name, nominal in by_period.nominal.items():
+        if nominal < by_period.interval:
             caption += f" “{name}” has few members, so their range is used: it should hold {nominal:.0%}."
-    if len(course.crps) > 1:
+    if len(by_period.crps) > 1:
         scores.append("skill")
         caption += " The CRPS also follows how hard a period was to forecast; its reduction does so less."
-    figure = panels.new_figure(0.6 + _COURSE_HEIGHT * len(scores))
+    figure = panels.new_figure(0.6 + _TIME_PANEL_HEIGHT * len(scores))
     axes = figure.subplots(len(scores), sharex=True, squeeze=False)[:, 0]
     for ax, score in zip(axes, scores, strict=True):
-        plot.course_chart_of(ax, course, score, reference)
-        ax.set_ylabel(fill(ax.get_ylabel(), _COURSE_TITLE), parse_math=False)
+        plot.time_chart_of(ax, by_period, score, reference)
+        ax.set_ylabel(fill(ax.get_ylabel(), _TIME_PANEL_TITLE), parse_math=False)
         ax.label_outer()
     figure.align_ylabels()
     return Section("Through time", caption, [panels.of(axes[0], is_wide=True)])

@@ -22,11 +22,12 @@ _FEWEST_MAPPED = 8
 _FEWEST_CASES = 10  # at a site, unless most have fewer. With one or two, a ratio of scores is chance.
 _LISTED = 10  # of the sites that got worse
 _COLOURED_SHARE = 0.98  # of the sites. A few extreme ones must not wash out the rest.
-_LEAST_REACH = 0.02  # of the colour scale
+_LEAST_LIMIT = 0.02  # of the colour scale
 _ROUNDING = 1e-6  # A smaller change is none, as where the raw forecast was passed through.
 _NARROWEST = 0.2  # that a degree of longitude is drawn, or a polar map would be a sliver
 _MAP_HEIGHT = 4.2  # inches
-_MAP_INK, _DOT_SIZES, _LEAST_RINGED = 12_000, (2, 60), 5  # square points: of all dots together, and of one
+_TOTAL_DOT_AREA = 12_000  # square points, of all dots together
+_DOT_SIZES, _LEAST_RINGED = (2, 60), 5  # square points, of one dot
 _LOSS_COLOUR = "#C0392B"
 
 
@@ -104,8 +105,8 @@ class BySite:
         return rows
 
 
-def _reach(skill: Array) -> float:
-    return float(max(np.nanquantile(np.abs(skill), _COLOURED_SHARE), _LEAST_REACH))
+def _colour_limit(skill: Array) -> float:
+    return float(max(np.nanquantile(np.abs(skill), _COLOURED_SHARE), _LEAST_LIMIT))
 
 
 def _map(skill: xr.DataArray, title: str) -> Axes:
@@ -113,7 +114,7 @@ def _map(skill: xr.DataArray, title: str) -> Axes:
     assert names is not None
     north, east = (each.transpose(*skill.dims).values for each in geography.positions(skill, names))
     east, values, ax = _in_one_piece(east), skill.values, panels.new_axes(_MAP_HEIGHT)
-    style = {"cmap": "RdBu", "vmin": -_reach(values), "vmax": _reach(values)}
+    style = {"cmap": "RdBu", "vmin": -_colour_limit(values), "vmax": _colour_limit(values)}
     if all(skill[name].ndim == 1 for name in names) and skill.ndim == 2 and min(skill.shape) > 1:
         ordered = skill.assign_coords({names[1]: _in_one_piece(skill[names[1]].values)}).sortby(list(names))
         ordered = ordered.transpose(*geography.spans(skill))
@@ -122,7 +123,7 @@ def _map(skill: xr.DataArray, title: str) -> Axes:
         order = np.argsort(-values, axis=None)  # The sites that lose are drawn last.
         order = order[~np.isnan(values.ravel()[order])]
         x, y, colours = (each.ravel()[order] for each in (east, north, values))
-        size = float(np.clip(_MAP_INK / len(order), *_DOT_SIZES))
+        size = float(np.clip(_TOTAL_DOT_AREA / len(order), *_DOT_SIZES))
         loses = colours < -_ROUNDING
         edges = np.where(loses, _LOSS_COLOUR, "#595959")
         widths = np.where(loses, 1.0, 0.3) * (size > _LEAST_RINGED)

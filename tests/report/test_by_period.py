@@ -16,7 +16,7 @@ from scipy.signal import lfilter
 import forecast_recal as fr
 from forecast_recal.execution import chunking
 from forecast_recal.report import periods
-from forecast_recal.report.course import Course
+from forecast_recal.report.by_period import ByPeriod
 from forecast_recal.verification.common_cases import on_common_cases
 
 
@@ -40,7 +40,7 @@ def curves(ax):
 
 
 def latest(forecast, observation):
-    return Course.of(on_common_cases(forecast, observation), 0.8).latest("forecast")
+    return ByPeriod.of(on_common_cases(forecast, observation), 0.8).latest("forecast")
 
 
 def test_each_period_has_the_scores_of_the_cases_that_all_forecasts_share():

@@ -1,4 +1,4 @@
-"""Coverage and score through time, which show when a model has gone stale."""
+"""Coverage and score in each period, which show when a model has gone stale."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _DIGITS = 9  # Nine members mark exactly 80%, whatever the rounding.
 
 
 @dataclass(frozen=True)
-class Course:
+class ByPeriod:
     """Totals over all leads and sites. Each array is ``(time,)``, for the issue times that are verified."""
 
     issue: Array  # ascending, as numbers
@@ -37,16 +37,16 @@ class Course:
     units: str | None
 
     @classmethod
-    def of(cls, found: Mapping[str, Paired], interval: float) -> "Course | None":
-        """On the cases that all forecasts share. None if they are too few to show a course."""
+    def of(cls, found: Mapping[str, Paired], interval: float) -> "ByPeriod | None":
+        """On the cases that all forecasts share. None if they are too few to fill the periods."""
         first = next(iter(found.values()))
         issue = Grouping.of(first.observation, first.roles, ()).issue()
         crps = shared_values({name: crps_of(own) for name, own in found.items()})
         scored = next(iter(crps.values())).notnull()
-        reach = {name: within_reach(own, interval) for name, own in found.items()}
-        nominal = {name: share for name, share in reach.items() if share > 0}
+        possible = {name: nominal_coverage(own, interval) for name, own in found.items()}
+        nominal = {name: share for name, share in possible.items() if share > 0}
 
-        weight = scored * Grouping.of(scored, first.roles, (), first.case_weights).weights
+        weight = scored * first.case_weights
         values = {("count", ""): weight > 0, ("weight", ""): weight}
         for name in found:
             values["crps", name] = crps[name] * weight
@@ -120,7 +120,7 @@ def _by_issue_time(
     return distinct, {key: np.bincount(position, sums[key].values.ravel()) for key in values}
 
 
-def within_reach(pairs: Paired, interval: float) -> float:
+def nominal_coverage(pairs: Paired, interval: float) -> float:
     """`interval`, or the range of the members if they are too few to mark it. That of one member is zero.
 
     Otherwise a miss, however far, would count in part, and a small ensemble would look well calibrated.
