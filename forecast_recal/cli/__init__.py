@@ -7,7 +7,7 @@ import click
 
 from forecast_recal.cli.messages import plain_messages
 
-_HOMES = {
+_MODULES = {
     "demo": "demo",
     "fit": "recalibrate",
     "apply": "recalibrate",
@@ -19,12 +19,12 @@ _HOMES = {
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_HOMES)
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _HOMES:
+        if cmd_name not in _MODULES:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{_HOMES[cmd_name]}"), cmd_name)
+        command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
         return command
 
     def main(self, *args: Any, **options: Any) -> Any:

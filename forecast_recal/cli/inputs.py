@@ -50,15 +50,15 @@ class Inputs:
     covariates_where: Where = None
 
     @property
-    def _spelling(self) -> dict[str, Any]:
+    def _read_options(self) -> dict[str, Any]:
         names = ("dims", "lead_units", "date_format", "decimal", "encoding", "na_values")
         return {name: getattr(self, name) for name in names} | {"timezone": self.table_timezone}
 
     def covariates(self, paths: tuple[str, ...]) -> xr.Dataset | None:
         """The covariates in any number of files."""
-        return (
-            reading.open_covariates(paths, where=self.covariates_where, **self._spelling) if paths else None
-        )
+        if not paths:
+            return None
+        return reading.open_covariates(paths, where=self.covariates_where, **self._read_options)
 
     def capacity(self, given: str | None) -> xr.DataArray | float | None:
         """A number, or the one variable of a file."""
@@ -66,7 +66,7 @@ class Inputs:
             return None
         if re.fullmatch(r"\d+(\.\d*)?", given):
             return float(given)
-        found = reading.open_covariates(given, **self._spelling)
+        found = reading.open_covariates(given, **self._read_options)
         return pick(found, "capacity", "capacity", alone=True)  # type: ignore[no-any-return]
 
     def forecast(self, argument: str, prepare: Preparer | None = None) -> xr.DataArray:
@@ -78,7 +78,7 @@ class Inputs:
                 self.forecast_var,
                 where=self._where_for(path),
                 issue_time=self.issue_time,
-                **self._spelling,
+                **self._read_options,
             )
             for name, path in (named or {"": argument}).items()
         }
@@ -94,7 +94,8 @@ class Inputs:
 
     def observation(self, path: str) -> xr.DataArray:
         """The observations, moved by ``--observation-shift``."""
-        options: dict[str, Any] = self._spelling | {"encoding": self.observation_encoding or self.encoding}
+        encoding = self.observation_encoding or self.encoding
+        options: dict[str, Any] = self._read_options | {"encoding": encoding}
         data = reading.open_observation(path, self.observation_var, where=self.observation_where, **options)
         return data if self.observation_shift is None else shifted(data, self.observation_shift, self.dims)
 
@@ -138,8 +139,8 @@ def _where_option(flag: str, text: str) -> Command:
     return click.option(flag, metavar="KEY=VALUE", multiple=True, callback=_parse_where, help=text)
 
 
-_SINCE = click.option("--since", metavar="DATE", help="Keep the issue times from this one on.")
-_READING = [
+_OPTIONS = [
+    click.option("--since", metavar="DATE", help="Keep the issue times from this one on."),
     click.option("--forecast-var", metavar="NAME", help="The forecast's variable or column."),
     click.option("--observation-var", metavar="NAME", help="The observation's variable or column."),
     click.option("--observation-shift", metavar="DURATION", help="Add this to the observations' times."),
@@ -171,7 +172,7 @@ _READING = [
 ]
 
 
-input_options = gathered([_SINCE, *_READING], "inputs", Inputs)
+input_options = gathered(_OPTIONS, "inputs", Inputs)
 
 
 def check_output(output: str | None, *inputs: str | None, data: bool = True, layout: Any = None) -> None:

@@ -1,9 +1,9 @@
 """Options that several commands take: lists of numbers, thresholds, and where the work runs."""
 
+import inspect
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
 from functools import wraps
 from typing import Any, cast
 
@@ -37,15 +37,15 @@ def together(options: Sequence[Command]) -> Command:
     return add
 
 
-def gathered(options: Sequence[Command], name: str, kind: Any) -> Command:
-    """Likewise, but the command gets them as one argument `name`: a dataclass `kind` with a field each."""
+def gathered(options: Sequence[Command], name: str, build: Callable[..., Any]) -> Command:
+    """Likewise, but the options go to `build`, and the command gets its result as the argument `name`."""
 
     def add(command: Command) -> Command:
         @together(options)
         @wraps(command)
         def wrapper(**given: Any) -> Any:
-            own = {field.name: given.pop(field.name) for field in fields(kind)}
-            return command(**given, **{name: kind(**own)})
+            own = {key: given.pop(key) for key in inspect.signature(build).parameters}
+            return command(**given, **{name: build(**own)})
 
         return cast(Command, wrapper)
 

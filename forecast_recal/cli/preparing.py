@@ -1,8 +1,6 @@
 """The flags that bring a centre's grid to the observations' sites, units and periods."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import click
 import xarray as xr
@@ -25,32 +23,19 @@ _OPTIONS = [
 ]
 
 
-@dataclass(frozen=True)
-class Steps:
-    """What the flags ask for."""
-
-    at_sites: bool
-    nearest: bool
-    convert_units: bool
-    deaccumulate: bool
-    reset_every: str | None
-
-    @property
-    def _preparation(self) -> Preparation:
-        method = None
-        if self.at_sites or self.nearest:
-            method = "nearest" if self.nearest else "linear"
-        reset = None if self.reset_every is None else durations.fixed(self.reset_every, "reset_every")
-        return Preparation(method, self.convert_units, self.deaccumulate or reset is not None, reset)
-
-    def toward(self, observed: xr.DataArray, dims: Dims) -> Preparer:
-        """What takes the steps with a forecast that still needs them."""
-        units = observed.attrs.get("units")
-        return partial(steps.repeat, self._preparation, sites=observed, units=units, dims=dims)
-
-    def covariates(self, given: xr.Dataset | None, observed: xr.DataArray) -> Any:
-        """At the sites too, if they lie on a grid."""
-        return steps.covariates_at_sites(self._preparation, given, observed)
+def _preparation(
+    at_sites: bool, nearest: bool, convert_units: bool, deaccumulate: bool, reset_every: str | None
+) -> Preparation:
+    method = None
+    if at_sites or nearest:
+        method = "nearest" if nearest else "linear"
+    reset = None if reset_every is None else durations.fixed(reset_every, "reset_every")
+    return Preparation(method, convert_units, deaccumulate or reset is not None, reset)
 
 
-preparation_options = gathered(_OPTIONS, "steps", Steps)
+preparation_options = gathered(_OPTIONS, "preparation", _preparation)
+
+
+def preparer(preparation: Preparation, observed: xr.DataArray, dims: Dims) -> Preparer:
+    """A function that takes the steps which a forecast still needs to match the observations."""
+    return partial(steps.repeat, preparation, sites=observed, units=observed.attrs.get("units"), dims=dims)

@@ -19,12 +19,14 @@ from forecast_recal.cli.options import (
     threshold_options,
     together,
 )
-from forecast_recal.cli.preparing import Steps, preparation_options
+from forecast_recal.cli.preparing import preparation_options, preparer
 from forecast_recal.execution.chunking import block_sizes
 from forecast_recal.io.joining.by_label import whole_dims
 from forecast_recal.io.paths import format_by_suffix
 from forecast_recal.io.tables.output.layouts import LAYOUTS
 from forecast_recal.labelled.pairing.selection import known_by
+from forecast_recal.labelled.prepare.preparation import Preparation
+from forecast_recal.labelled.prepare.steps import covariates_at_sites
 from forecast_recal.labelled.roles import find_roles, names
 
 _DISTRIBUTION_CASES = 50_000  # in memory at once
@@ -104,8 +106,8 @@ _FIT_OPTIONS = [
 ]
 
 
-def _for_python(
-    inputs: Inputs, steps: Steps, observed: xr.DataArray, options: dict[str, Any]
+def _fit_keywords(
+    inputs: Inputs, preparation: Preparation, observed: xr.DataArray, options: dict[str, Any]
 ) -> dict[str, Any]:
     """The keywords of `fit` and `backtest` that the flags stand for."""
     keywords = {key: value for key, value in options.items() if key not in ("lower", "upper", "shared")}
@@ -114,7 +116,7 @@ def _for_python(
     return keywords | {
         "bounds": (options["lower"], options["upper"]),
         "pool": names(part for given in options["pool"] for part in given.split(",")),
-        "covariates": steps.covariates(inputs.covariates(options["covariates"]), observed),
+        "covariates": covariates_at_sites(preparation, inputs.covariates(options["covariates"]), observed),
         "capacity": inputs.capacity(options["capacity"]),
         "dims": inputs.dims,
     }
@@ -134,7 +136,7 @@ def fit(
     observation: str,
     output: str,
     until: str | None,
-    steps: Steps,
+    preparation: Preparation,
     inputs: Inputs,
     **options: Any,
 ) -> None:
@@ -148,11 +150,11 @@ def fit(
     if (claimed := format_by_suffix(Path(output))) not in (None, "NetCDF"):
         raise click.UsageError(f"A model file is NetCDF, not {claimed}. End its name in .nc.")
     observed = inputs.observation(observation)
-    past = inputs.forecast(forecast, steps.toward(observed, inputs.dims))
+    past = inputs.forecast(forecast, preparer(preparation, observed, inputs.dims))
     note_unmatched(past, observed, inputs.dims)
     if until is not None:
         past, observed = known_by(past, observed, until, options["observation_delay"], inputs.dims)
-    model = fr.fit(past, observed, **_for_python(inputs, steps, observed, options))
+    model = fr.fit(past, observed, **_fit_keywords(inputs, preparation, observed, options))
     model.save(output)
     click.echo("\n".join(map(printable, repr(model).split("\n"))))
 
@@ -260,15 +262,21 @@ def apply(
 @input_options
 @compute_options
 def backtest(
-    forecast: str, observation: str, output: str, layout: Any, steps: Steps, inputs: Inputs, **options: Any
+    forecast: str,
+    observation: str,
+    output: str,
+    layout: Any,
+    preparation: Preparation,
+    inputs: Inputs,
+    **options: Any,
 ) -> None:
     """Recalibrate the past, using only what was known at each issue time."""
     check_output(
         output, forecast, observation, *options["covariates"], *_files(options["capacity"]), layout=layout
     )
     observed = inputs.observation(observation)
-    past = inputs.forecast(forecast, steps.toward(observed, inputs.dims))
+    past = inputs.forecast(forecast, preparer(preparation, observed, inputs.dims))
     note_unmatched(past, observed, inputs.dims)
     check_lazy_scales(past, observed, inputs.dims)
-    result = fr.backtest(past, observed, **_for_python(inputs, steps, observed, options))
+    result = fr.backtest(past, observed, **_fit_keywords(inputs, preparation, observed, options))
     fr.write(result, output, layout=layout, dims=inputs.dims, history=command_line())

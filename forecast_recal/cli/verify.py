@@ -11,9 +11,10 @@ from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.messages import printable
 from forecast_recal.cli.notes import check_lazy_scales, note_unmatched, note_unshared
 from forecast_recal.cli.options import command_line, compute_options, threshold_options
-from forecast_recal.cli.preparing import Steps, preparation_options
+from forecast_recal.cli.preparing import preparation_options, preparer
 from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
+from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.roles import dimension_of, ensemble, group_dims, resolve
 from forecast_recal.labelled.variables import pick
 
@@ -29,7 +30,7 @@ _WEIGHTS = click.option("--weights", metavar="area|equal|FILE", help="What each 
 
 
 def _open(
-    paths: tuple[str, ...], observation: str, reference: str | None, steps: Steps, inputs: Inputs
+    paths: tuple[str, ...], observation: str, reference: str | None, preparation: Preparation, inputs: Inputs
 ) -> tuple[dict[str, xr.DataArray], xr.DataArray, str | None]:
     """The forecasts, named after their files; the observations; and the name of the reference.
 
@@ -41,7 +42,8 @@ def _open(
     if len(set(names.values())) < len(paths):
         names = {path: path for path in paths}
     observed = inputs.observation(observation)
-    named = {name: inputs.forecast(path, steps.toward(observed, inputs.dims)) for path, name in names.items()}
+    prepare = preparer(preparation, observed, inputs.dims)
+    named = {name: inputs.forecast(path, prepare) for path, name in names.items()}
     first, *others = named
     note_unmatched(named[first], observed, inputs.dims)
     check_lazy_scales(named[first], observed, inputs.dims)
@@ -105,14 +107,14 @@ def score(
     thresholds: list[float] | None,
     inclusive: bool,
     interval: float,
-    steps: Steps,
+    preparation: Preparation,
     inputs: Inputs,
 ) -> None:
     """Score forecasts by lead time, on the cases that they share."""
     from forecast_recal.verification.calendar_groups import PARTS
 
     check_output(output, *forecasts, observation, None if weights in _NAMED_WEIGHTS else weights)
-    named, observed, reference = _open(forecasts, observation, reference, steps, inputs)
+    named, observed, reference = _open(forecasts, observation, reference, preparation, inputs)
     first, roles, _ = ensemble(next(iter(named.values())), inputs.dims)
     wanted = [part for each in by for part in each.split(",")]
     parts = [name for name in wanted if name in PARTS and name not in group_dims(first, roles)]
@@ -169,13 +171,13 @@ def report(
     weights: str | None,
     by: tuple[str, ...],
     thresholds: list[float] | None,
-    steps: Steps,
+    preparation: Preparation,
     inputs: Inputs,
     **options: Any,
 ) -> None:
     """Write an HTML page that compares forecasts. Give the raw one first."""
     check_output(output, *forecasts, observation, None if weights in _NAMED_WEIGHTS else weights, data=False)
-    named, observed, reference = _open(forecasts, observation, reference, steps, inputs)
+    named, observed, reference = _open(forecasts, observation, reference, preparation, inputs)
     options |= {"weights": _weights(weights, inputs), "by": by or "season"}
     options["threshold"] = thresholds or options["threshold"]
     answer = fr.write_report(
