@@ -1,91 +1,14 @@
-"""Units as CF and forecasters write them, read by Pint."""
+"""Units as CF and forecasters write them, read by Pint with the help of ``units.toml``."""
 
 import re
-from functools import cache, partial
+import tomllib
+from functools import cache
+from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numpy as np
 
-_DIMENSIONLESS = ("unitless", "dimensionless", "none", "-", "(0 - 1)", "0-1")
-# Whole units, in lower case. By the book, C is a coulomb, mb a millibarn and kt a kilotonne.
-_SPELLINGS = {
-    **dict.fromkeys(_DIMENSIONLESS, "1"),
-    **dict.fromkeys(["c", "oc", "ºc", "° c", "centigrade", "degrees centigrade", "k @ 273.15"], "degC"),
-    **dict.fromkeys(["f", "ºf", "° f"], "degF"),
-    **dict.fromkeys(["mb", "mbar", "hpa"], "hPa"),
-    **dict.fromkeys(["kt", "kts", "kn"], "knot"),
-    **dict.fromkeys(["kmh", "kph"], "km/h"),
-    **dict.fromkeys(["gpm", "m of water equivalent"], "m"),
-    **dict.fromkeys(["deg", "degree true"], "degree"),
-    "mps": "m/s",
-}
-# Words of UDUNITS, which CF follows, that Pint lacks or tells apart. Any letter case will do, except
-# within (?-i:...), where another case is another unit: nT is a nanotesla.
-_ALIASES = {
-    r"(deg(ree)?s?[_ ]*|°)c|(deg(ree)?s?[_ ]+)?celsius(es)?|℃": "degC",
-    r"(deg(ree)?s?[_ ]*|°)f|(deg(ree)?s?[_ ]+)?fahrenheits?|℉": "degF",
-    r"(deg(ree)?s?[_ ]*|°)k|(deg(ree)?s?[_ ]+)?kelvins?": "kelvin",
-    r"(deg(ree)?s?[_ ]*|°)r|(deg(ree)?s?[_ ]+)?rankines?": "degR",
-    r"degrees?[_ ]*(n|e|t|north|east|true)|(arc|angular)_degrees?|°": "degree",
-    r"degrees?[_ ]*(w|west)": "degree_west",
-    "['\N{PRIME}]": "arc_minute",
-    '["\N{DOUBLE PRIME}]': "arc_second",
-    r"rotations?": "circle",
-    r"rotations?_per_second|(?-i:[rc]ps)": "revolutions_per_second",
-    r"(international_)?(feet|foot)": "foot",
-    r"international_(inch|yard|mile|knot)(e?s)?": r"\1",
-    r"knot_international": "knot",
-    r"nmiles?": "nautical_mile",
-    r"us_(survey|statute)_miles?": "survey_mile",
-    r"us_survey_(foot|feet)": "survey_foot",
-    r"(us_)?liquid_pints?": "pint",
-    r"liquid_ounces?|oz": "US_fluid_ounce",
-    r"uk_liquid_ounces?": "UK_fluid_ounce",
-    r"(?-i:Tbl)|tblsp": "tablespoon",
-    r"tropical_years?": "year",
-    r"(metric_ton|tonne)s?": "tonne",
-    r"atomic_?mass_?units?": "unified_atomic_mass_unit",
-    r"(kilogram|gram|ounce|pound|ton)s?_force": r"force_\1",
-    r"(mm|cm|in)[_ ]?hg|(millimeter|inch)(e?s)?_hg(_0c|_32f)?": r"\1\2_Hg",
-    r"inches_((H2O|Hg)_\d+F)": r"inch_\1",
-    r"torr": "mmHg",
-    r"mercur(y|ies)_(0C|32F)|conventional_mercur(y|ies)|(?-i:Hg)": "mercury_0C",
-    r"mercuries_60F": "mercury_60F",
-    r"conventional_waters?|H2O": "water",
-    r"waters?_(4C|39F)": "water_4C",
-    r"(perm|water)s_(23C|60F)": r"\1_\2",
-    r"cmH2O": "cm_H2O",
-    r"feet_water|(foot|feet|ft)_?H2O": "foot_water",
-    r"it_btus?|btus": "Btu",
-    r"it_calories?": "calorie",
-    r"us_therms?": "therm",
-    r"tons_TNT": "ton_TNT",
-    r"shaft_horsepowers?": "horsepower",
-    r"tons_of_refrigeration": "refrigeration_ton",
-    r"voltamperes?": "volt_ampere",
-    r"c12_faradays?": "faraday",
-    "(?-i:\N{OHM SIGN})": "ohm",
-    r"(?-i:sb)": "stilb",
-    r"(?-i:ph)": "phot",
-    r"(?-i:nt)": "nit",
-    r"apostilbs?": "blondel",
-    r"einsteins?": "mole",
-    r"nucleons?|nuc": "molecule",
-    r"dynamics?|(?-i:gp)": "geopotential",
-    r"potential_vorticity_units?": "PVU",
-    r"pp([mbtq])v?": r"pp\1",
-    r"%": "percent",
-    r"per": "/",
-}
 _LETTER = r"[^\W\d¹²³]"
-_DEFINITIONS = (
-    "ppb = 1e-9",
-    "ppt = 1e-12",
-    "ppq = 1e-15",
-    "dobson = 446.2 * micromole / meter ** 2 = DU",
-    "PVU = 1e-6 * kelvin * meter ** 2 / kilogram / second",
-    "degree_west = -degree",
-)
 _WORD = re.compile(rf"(?![eE][+-]?\d){_LETTER}+")  # but not the exponent of a number
 _REWRITES = {  # from the grammar of UDUNITS to that of Pint, in turn
     r"/ *(\d+) *(h|hr|hours|d|days|min)$": r"/(\1 \2)",  # as in mm/6h
@@ -97,7 +20,7 @@ _REWRITES = {  # from the grammar of UDUNITS to that of Pint, in turn
 }
 _WHOLE_NUMBER = re.compile(r"(?<![\w.])(?<![eE][+-])\d+(?![\d.eE])")
 _LONGEST_SYMBOL = 3  # letters. Longer words are names, as are these:
-_SHORT_NAMES = ("day", "bar", "sec", "ton", "erg", "are")
+_SHORT_NAMES = ("day", "deg", "bar", "sec", "ton", "erg", "are")
 _WATER_DENSITY = "1000 kg / m ** 3"
 _DIGITS = 12  # that are kept of a factor, so that kelvin to Celsius has a factor of exactly one
 
@@ -153,30 +76,49 @@ def _rounded(value: float) -> float:
 
 def _plain_text(units: str) -> str:
     """Without spaces, and with long words in lower case and the singular."""
-    text = re.sub(r"\w{5,}", lambda word: word[0].lower().removesuffix("s"), _without_aliases(units))
+    text = re.sub(r"\w{5,}", lambda word: word[0].lower().removesuffix("s"), _respelled(units))
     return text.replace(" ", "").replace("€", "EUR")
 
 
 @cache
-def _without_aliases(units: str) -> str:
+def _respelled(units: str) -> str:
     """With one name for each unit, which is Pint's if that has the unit."""
-    text = _SPELLINGS.get(units.strip().lower(), units.strip())
-    for alias, name in _ALIASES.items():
-        as_word = f"(?<!{_LETTER})(?:{alias})(?!{_LETTER})"
-        text = re.sub(as_word, partial(_renamed, name), text, flags=re.IGNORECASE)
+    text = units.strip()
+    for name, spellings in _table()["whole"].items():
+        if text.lower() in spellings:
+            return str(name)
+    for pattern, name in _spellings():
+        text = pattern.sub(name, text)
     return text
 
 
-def _renamed(name: str, found: re.Match[str]) -> str:
-    """The name, in which any parts that it takes from the alias are in lower case."""
-    return re.sub(r"\\(\d)", lambda group: (found[int(group[1])] or "").lower(), name)
+@cache
+def _spellings() -> list[tuple[re.Pattern[str], str]]:
+    """A pattern for each spelling, with its unit. The longest come first: "inch Hg 0C" before "Hg"."""
+    names: dict[str, str] = {}
+    for name, symbols in _table()["symbols"].items():
+        names |= {re.escape(symbol): name for symbol in symbols}
+    for name, spellings in _table()["names"].items():
+        names |= {_name_pattern(spelling): name for spelling in spellings}
+    longest_first = sorted(names, key=len, reverse=True)
+    return [(re.compile(f"(?<!{_LETTER}){each}(?!{_LETTER})"), names[each]) for each in longest_first]
+
+
+def _name_pattern(spelling: str) -> str:
+    """It matches any letter case, plurals, and words that are joined in any way."""
+    words = [re.escape(word) + ("(?:e?s)?" if _is_name(word) else "") for word in spelling.split()]
+    return f"(?i:{'[_ ]*'.join(words)})"
+
+
+def _is_name(word: str) -> bool:
+    return len(word) > _LONGEST_SYMBOL or word.lower() in _SHORT_NAMES
 
 
 def _parse(units: str) -> tuple[float, Any] | None:
     """As a number and a unit, such as 0.1 and degC."""
     from pint.util import ParserHelper
 
-    text = _without_aliases(units)
+    text = _respelled(units)
     for pattern, replacement in _REWRITES.items():
         text = re.sub(pattern, replacement, text)
     text = _WHOLE_NUMBER.sub(r"\g<0>.0", text)  # A tower of powers then overflows at once.
@@ -192,9 +134,7 @@ def _parse(units: str) -> tuple[float, Any] | None:
 
 def _in_known_case(word: str) -> str:
     """Names count in any letter case, and symbols only in their own."""
-    lower = word.lower()
-    is_name = len(word) > _LONGEST_SYMBOL or lower in _SHORT_NAMES
-    return lower if is_name and not _registry().parse_unit_name(word) else word
+    return word.lower() if _is_name(word) and not _registry().parse_unit_name(word) else word
 
 
 @cache
@@ -202,6 +142,11 @@ def _registry() -> Any:
     import pint  # It takes half a second, and most calls compare equal text.
 
     registry: Any = pint.UnitRegistry(on_redefinition="ignore")
-    for definition in _DEFINITIONS:
+    for definition in _table()["definitions"]:
         registry.define(definition)
     return registry
+
+
+@cache
+def _table() -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath("units.toml").read_text(encoding="utf-8"))
