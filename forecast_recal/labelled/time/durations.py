@@ -16,13 +16,8 @@ from forecast_recal.labelled.time import cell_bounds, times
 
 SHIFTED_BY = "shifted_by"  # the attribute of a time coordinate that the user had moved
 
-# The abbreviations are pandas's. Its `Timedelta` would take "MS" for milliseconds.
-_MONTHS = {
-    **dict.fromkeys(["MS", "ME", "mo", "mon", "month"], 1),
-    **dict.fromkeys(["Q", "QS", "QE", "quarter"], 3),
-    **dict.fromkeys(["Y", "YS", "YE", "AS", "y", "yr", "year"], 12),
-}
-_OFFSETS = {"Month": 1, "Quarter": 3, "Year": 12}  # as pandas's classes begin
+# The months in pandas's frequencies. Its `Timedelta` would take "MS" for milliseconds.
+_FREQUENCIES = {"MS": 1, "ME": 1, "Q": 3, "QS": 3, "QE": 3, "YS": 12, "YE": 12, "AS": 12}
 
 
 @dataclass(frozen=True)
@@ -54,9 +49,8 @@ class Span:
 def parse(value: times.Duration, option: str) -> Span:
     """Such as "12h", "2MS", "6 months", "P1Y", a timedelta or a pandas offset."""
     try:
-        months = _months(value)
-        span = Span(seconds=_seconds(value)) if months is None else Span(months)
-    except (ValueError, TypeError):
+        span = _span(value)
+    except (ValueError, TypeError, NotImplementedError):  # Some offsets have no code.
         span = Span(seconds=np.nan)
     if np.isnan(span.seconds):
         raise InputError(
@@ -66,37 +60,37 @@ def parse(value: times.Duration, option: str) -> Span:
     return span
 
 
-def _months(value: Any) -> int | None:
-    if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] in ("M", "Y"):
-        return int(value.astype("m8[M]").astype(int))
-    if type(value) is pd.DateOffset and value.kwds and value.kwds.keys() <= {"months", "years"}:
-        return int(value.n * (value.kwds.get("months", 0) + 12 * value.kwds.get("years", 0)))
-    if isinstance(value, pd.offsets.BaseOffset):
-        size = _OFFSETS.get(re.sub("(Begin|End)$", "", type(value).__name__))
-        return size and size * int(value.n)
-    if not isinstance(value, str):
-        return None
-    if iso := re.fullmatch(r"P(?=\d)(?:(\d+)Y)?(?:(\d+)M)?", value):
-        return 12 * int(iso[1] or 0) + int(iso[2] or 0)
-    if words := re.fullmatch(r"([+-]?)(\d*) ?([A-Za-z]+)", value.strip()):
-        size = _MONTHS.get(words[3]) or _MONTHS.get(words[3].lower().removesuffix("s"))
-        return size and size * int(words[1] + (words[2] or "1"))
-    return None
-
-
-def _seconds(value: Any) -> float:
-    if type(value) is pd.DateOffset:
-        value = value.n * datetime.timedelta(**value.kwds)
-    elif isinstance(value, pd.offsets.BaseOffset):
-        value = value.freqstr if value.n != 1 else f"1{value.freqstr}"
+def _span(value: Any) -> Span:
     if isinstance(value, str):
-        may_be_months = re.search(r"\d ?M[Ss]?(?![A-Za-z])", value.partition("T")[0])
-        if may_be_months or not re.search("[A-Za-z:]", value):
-            raise ValueError
-        value = re.sub(r"(?<=[\d ])[dwH]\b", lambda unit: unit[0].swapcase(), value)
-    elif not isinstance(value, datetime.timedelta | np.timedelta64):
+        return _span_of_text(value)
+    if type(value) is pd.DateOffset:
+        if value.kwds and value.kwds.keys() <= {"months", "years"}:
+            return Span(value.n * int(value.kwds.get("months", 0) + 12 * value.kwds.get("years", 0)))
+        return _span(value.n * datetime.timedelta(**value.kwds))
+    if isinstance(value, pd.offsets.BaseOffset):
+        months = _FREQUENCIES.get(value.rule_code.partition("-")[0])  # as in QS-JAN
+        return Span(value.n * months) if months else _span_of_text(f"{value.n}{value.rule_code}")
+    if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] in ("M", "Y"):
+        return _span_of_text(str(value))  # "2 months"
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return Span(seconds=pd.Timedelta(value).total_seconds())
+    raise TypeError
+
+
+def _span_of_text(text: str) -> Span:
+    """Months are read here, and all else by pandas."""
+    if iso := re.fullmatch(r"P(?=\d)(?:(\d+)Y)?(?:(\d+)M)?", text):
+        return Span(12 * int(iso[1] or 0) + int(iso[2] or 0))
+    if words := re.fullmatch(r"([+-]?)(\d*) ?([A-Za-z]+)", text.strip()):
+        sign, count, unit = words.groups()
+        if months := _FREQUENCIES.get(unit) or times.months_in(unit):
+            return Span(months * int(sign + (count or "1")))
+    may_be_months = re.search(r"\d ?M[Ss]?(?![A-Za-z])", text.partition("T")[0])
+    has_unit = re.search("[A-Za-z:]", text)
+    if may_be_months or not has_unit:
         raise ValueError
-    return float(pd.Timedelta(value).total_seconds())
+    text = re.sub(r"(?<=[\d ])[dwH]\b", lambda unit: unit[0].swapcase(), text)  # pandas deprecates these.
+    return Span(seconds=pd.Timedelta(text).total_seconds())
 
 
 def positive(value: times.Duration, option: str) -> Span:

@@ -30,6 +30,7 @@ STANDARD = "proleptic_gregorian"
 # Marks leads that do not quite give the valid times, as across a clock change. Their coordinate then does.
 STATED_VALID = {"valid_times": "stated"}
 EPOCH = "seconds since 1970-01-01"
+# The units of time, in lower case and the singular: those of a fixed length, and those of the calendar.
 _SECONDS = {
     **dict.fromkeys(["s", "sec", "second"], 1.0),
     **dict.fromkeys(["min", "minute"], MINUTE),
@@ -37,7 +38,7 @@ _SECONDS = {
     **dict.fromkeys(["d", "day"], DAY),
     **{"pentad": 5 * DAY, "week": 7 * DAY, "millisecond": 1e-3, "microsecond": 1e-6, "nanosecond": 1e-9},
 }
-_MONTHS = {"month": 1, "season": 3, "year": 12, "yr": 12}
+_MONTHS = {"mo": 1, "mon": 1, "month": 1, "quarter": 3, "season": 3, "y": 12, "yr": 12, "year": 12}
 _STEPS = ("", "1", "step")
 _FIRST_YEAR = 1000  # Smaller labels of hindcasts are a count.
 
@@ -169,6 +170,11 @@ def counts_months_from_one(name: Hashable) -> bool:
     return str(name).lower() == "forecastmonth"
 
 
+def months_in(unit: str) -> int | None:
+    """How many months a unit such as "Years" has; None unless it is one of the calendar."""
+    return _MONTHS.get(unit.strip().lower().removesuffix("s"))
+
+
 def lead_numbers(lead: xr.DataArray) -> tuple[xr.Variable, str]:
     """Return the leads as float64, and their unit: "seconds", "months" or "steps"."""
     values = np.asarray(lead.values)
@@ -236,7 +242,7 @@ def month_numbers(numbers: NDArray[Any], calendar: str) -> NDArray[np.float64]:
 def decode_months(time: xr.Variable) -> xr.Variable | None:
     """Times in "months since" or "years since" a date, as calendar steps; None for other units."""
     unit, _, origin = str(time.attrs["units"]).partition(" since ")
-    if (size := _MONTHS.get(unit.strip().lower().removesuffix("s"))) is None:
+    if (size := months_in(unit)) is None:
         return None
     first = cftime.num2date(0, f"days since {origin}", time.attrs.get("calendar", "standard"))
     start, calendar = to_numbers(xr.Variable((), np.array(first)))
