@@ -1,6 +1,6 @@
 """The options of the readers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,9 @@ from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.roles import Dims
 
 Where = Mapping[str, Any] | None
+Codes = float | Iterable[float] | None
+
+_FLOAT32_ERROR = 1.2e-7  # A code such as −99.9 may have been stored in single precision.
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class ReadOptions:
     timezone: str | None = None
     encoding: str | None = None
     where: Where = None
+    missing_codes: Sequence[float] = ()
     issue_time: Any = None
 
     def __post_init__(self) -> None:
@@ -39,27 +43,18 @@ def is_among(value: Any, wanted: Any) -> bool:
     return str(value).removesuffix(".0") in {str(each).removesuffix(".0") for each in several}
 
 
-Codes = float | Iterable[float] | None
-
-_FLOAT32_ERROR = 1.2e-7  # A code such as −99.9 may have been stored in single precision.
-
-
 def check_codes(given: Codes) -> list[float]:
-    """One number, or several."""
-    several = (
-        []
-        if given is None
-        else given
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else [given]
-    )
+    """The option ``na_values`` as a list. It may be one number, or several."""
+    if given is None:
+        return []
+    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     try:
         return [float(each) for each in several]
     except (TypeError, ValueError):
         raise InputError(f"na_values is {given!r}. It must be numbers, such as [-999, 9999.9].") from None
 
 
-def without_codes(data: xr.DataArray, codes: list[float]) -> xr.DataArray:
+def without_codes(data: xr.DataArray, codes: Sequence[float]) -> xr.DataArray:
     """With NaN in their place. Lazy data stays lazy, and text is left as it is."""
     if data.dtype.kind not in "fiu":
         return data

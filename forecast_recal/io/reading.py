@@ -1,6 +1,6 @@
 """Forecasts, observations and covariates from users' files."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -17,19 +17,18 @@ from forecast_recal.io.joining.pieces import Piece, shared_file_attrs
 from forecast_recal.io.options import Codes, ReadOptions, Where, check_codes, without_codes
 from forecast_recal.io.paths import TABLES, Paths, expand, format_of
 from forecast_recal.io.tables.columns import variable_argument
-from forecast_recal.io.tables.reading import open_table, read_table
-from forecast_recal.io.tables.table import Table, from_frame
+from forecast_recal.io.tables.reading import open_csv, read_table
+from forecast_recal.io.tables.table import Table, from_frame, read_parquet
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import FILE_ATTRS
 from forecast_recal.labelled.roles import Dims, find_roles, unexplained_dims
 from forecast_recal.labelled.time import cell_bounds, times
 
-Sources: TypeAlias = Paths | pd.DataFrame | pd.Series
-Source = Path | Table
+PathsOrFrames: TypeAlias = Paths | pd.DataFrame | pd.Series
 
 
 def open_forecast(
-    paths: Sources,
+    paths: PathsOrFrames,
     variable: str | None = None,
     *,
     dims: Dims = None,
@@ -64,6 +63,9 @@ def open_forecast(
         na_values: Numbers that mean a missing value, such as ``[-999]``. For packed data, give them as they
             are after unpacking.
 
+    Returns:
+        The forecast, with a dimension of members or quantile levels. Leads of a fixed length are timedeltas.
+
     Examples:
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -71,9 +73,11 @@ def open_forecast(
         ...     dict(open_forecast(folder).sizes)
         {'issue_time': 1, 'lead': 1, 'member': 2}
     """
-    options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where, issue_time)
     codes = check_codes(na_values)
-    data = _open(_sources(paths), "forecast", variable, options, codes)
+    options = ReadOptions(
+        dims, lead_units, date_format, decimal, timezone, encoding, where, codes, issue_time
+    )
+    data = _open(paths, "forecast", variable, options)
     roles = find_roles(data, dims)
     if roles.member is None and not unexplained_dims(data, roles):
         return data.expand_dims(member=[0], axis=-1)
@@ -81,7 +85,7 @@ def open_forecast(
 
 
 def open_observation(
-    paths: Sources,
+    paths: PathsOrFrames,
     variable: str | None = None,
     *,
     dims: Dims = None,
@@ -93,7 +97,23 @@ def open_observation(
     where: Where = None,
     na_values: Codes = (),
 ) -> xr.DataArray:
-    """Read observations, with the arguments of `open_forecast`. Their variable is the one without members.
+    """Read observations, from any format that `open_forecast` reads.
+
+    Args:
+        paths: As in `open_forecast`.
+        variable: Needed where several variables or columns could be the observation. The default is the one
+            without members.
+        dims: As in `open_forecast`.
+        lead_units: As in `open_forecast`.
+        date_format: As in `open_forecast`.
+        decimal: As in `open_forecast`.
+        timezone: As in `open_forecast`.
+        encoding: As in `open_forecast`.
+        where: As in `open_forecast`.
+        na_values: As in `open_forecast`.
+
+    Returns:
+        The observations, with the labels and the units that the files give.
 
     Examples:
         >>> import tempfile
@@ -103,13 +123,13 @@ def open_observation(
         >>> load.item(), load.attrs["units"]
         (1510.5, 'MW')
     """
-    options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where)
     codes = check_codes(na_values)
-    return _open(_sources(paths), "observation", variable, options, codes)
+    options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where, codes)
+    return _open(paths, "observation", variable, options)
 
 
 def open_covariates(
-    paths: Sources,
+    paths: PathsOrFrames,
     *,
     dims: Dims = None,
     lead_units: str | None = None,
@@ -120,9 +140,23 @@ def open_covariates(
     where: Where = None,
     na_values: Codes = (),
 ) -> xr.Dataset:
-    """Read every variable or column as a covariate, with the arguments of `open_forecast`.
+    """Read every variable or column as a covariate, from any format that `open_forecast` reads.
 
     Text is categorical. Files may have different time steps, such as hourly temperature and daily holidays.
+
+    Args:
+        paths: As in `open_forecast`.
+        dims: As in `open_forecast`.
+        lead_units: As in `open_forecast`.
+        date_format: As in `open_forecast`.
+        decimal: As in `open_forecast`.
+        timezone: As in `open_forecast`.
+        encoding: As in `open_forecast`.
+        where: As in `open_forecast`.
+        na_values: As in `open_forecast`.
+
+    Returns:
+        A variable for each covariate. One whose times differ from the first's has its own time dimension.
 
     Examples:
         >>> import tempfile
@@ -131,21 +165,19 @@ def open_covariates(
         ...     open_covariates(folder)["holiday"].values.tolist()
         ['New Year', '']
     """
-    options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where)
     codes = check_codes(na_values)
+    options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where, codes)
+    files = _files(paths, options)
     with ExitStack() as opened:
-        pieces = _pieces(_sources(paths), "covariates", None, options, opened)
-        arrays = [without_codes(_joined(own, options), codes) for own in pieces.values()]
+        pieces = _pieces(files, "covariates", None, options, opened)
+        arrays = [_joined(own, options) for own in pieces.values()]
     if not arrays:
-        raise InputError(f"Found no covariates in {_name(_sources(paths)[0])}, only times and identifiers.")
+        raise InputError(f"Found no covariates in {_name(files[0])}, only times and identifiers.")
     result = xr.Dataset()
     for data in arrays:
         time = find_roles(data, dims).time
-        if (
-            time in data.dims
-            and time in result.dims
-            and not result[time].variable.equals(data[time].variable)
-        ):
+        is_shared = time in data.dims and time in result.dims
+        if is_shared and not result[time].variable.equals(data[time].variable):
             # One time axis for all would make a daily covariate look hourly.
             data = data.rename({time: f"{time}_{data.name}"})
             data[f"{time}_{data.name}"].attrs["standard_name"] = "forecast_reference_time"
@@ -153,42 +185,42 @@ def open_covariates(
     return result
 
 
-def _sources(given: Sources) -> list[Source]:
-    """Each file that is meant, and the cells of each DataFrame."""
+def _files(given: PathsOrFrames, options: ReadOptions) -> Sequence[Path | Table]:
+    """Each file that is meant. A DataFrame counts as a table's file that is already open."""
     several = given if isinstance(given, list | tuple) else [given]
     if several and all(isinstance(each, pd.DataFrame | pd.Series) for each in several):
-        return [from_frame(each) for each in several]
-    return [*expand(given)]
+        return [from_frame(each, options) for each in several]
+    return expand(given)
 
 
-def _name(source: Source) -> Path:
-    return source.path if isinstance(source, Table) else source
+def _name(file: Path | Table) -> Path:
+    return file.path if isinstance(file, Table) else file
 
 
-def _open(
-    files: list[Source], side: str, variable: str | None, options: ReadOptions, codes: list[float]
-) -> xr.DataArray:
+def _open(given: PathsOrFrames, side: str, variable: str | None, options: ReadOptions) -> xr.DataArray:
+    files = _files(given, options)
     with ExitStack() as opened:
         pieces = _pieces(files, side, variable, options, opened)
         from_table = isinstance(files[0], Table) or format_of(files[0]) in TABLES
         name = _choose(pieces, side, None if from_table else variable, options.dims, _name(files[0]))
-        data = without_codes(_joined(pieces[name], options), codes)
+        data = _joined(pieces[name], options)
     file_attrs = shared_file_attrs(pieces[name])
-    sources = tuple(str(path.resolve()) for path in files if isinstance(path, Path))
+    paths = tuple(str(file.resolve()) for file in files if isinstance(file, Path))
     for labelled in (data, *data.coords.variables.values()):  # Results keep their forecast's coordinates.
-        labelled.encoding["sources"] = sources
+        labelled.encoding["sources"] = paths
         labelled.encoding[FILE_ATTRS] = file_attrs
     return data
 
 
 def _pieces(
-    files: list[Source], side: str, variable: str | None, options: ReadOptions, opened: ExitStack
+    files: Sequence[Path | Table], side: str, variable: str | None, options: ReadOptions, opened: ExitStack
 ) -> dict[Hashable, list[Piece]]:
+    """By variable, what each file holds of it."""
     pieces: dict[Hashable, list[Piece]] = {}
-    for path in files:
-        for dataset in _datasets(path, side, variable, options, opened):
+    for file in files:
+        for dataset in _datasets(file, side, variable, options, opened):
             for name, data in dataset.items():
-                pieces.setdefault(name, []).append(Piece(data, _name(path), dataset.attrs))
+                pieces.setdefault(name, []).append(Piece(data, _name(file), dataset.attrs))
     if not pieces and options.where:
         others = " or the other files" if len(files) > 1 else ""
         raise InputError(f"Nothing in {_name(files[0])}{others} has {dict(options.where)}.")
@@ -196,32 +228,33 @@ def _pieces(
 
 
 def _datasets(
-    path: Source, side: str, variable: str | None, options: ReadOptions, opened: ExitStack
+    file: Path | Table, side: str, variable: str | None, options: ReadOptions, opened: ExitStack
 ) -> list[xr.Dataset]:
-    if isinstance(path, Table):
-        return [read_table(path, side, variable, options)]
-    kind = format_of(path)
+    if isinstance(file, Table):
+        return [read_table(file, side, variable)]
+    kind = format_of(file)
     if kind in TABLES:
-        return [read_table(open_table(path, kind, side, options), side, variable, options)]
+        table = read_parquet(file, options) if kind == "Parquet" else open_csv(file, side, options)
+        return [read_table(table, side, variable)]
     if options.issue_time is not None:
-        raise InputError(f"An issue time can be given only for a table, and {path} is {kind}.")
+        raise InputError(f"An issue time can be given only for a table, and {file} is {kind}.")
     if kind == "GRIB":
-        return open_grib(path, variable, options.where or {})
+        return open_grib(file, variable, options.where or {})
     if options.where:
         raise InputError(
-            f"where chooses in tables and GRIB files, and {path} is {kind}. Open it and use .sel."
+            f"where chooses in tables and GRIB files, and {file} is {kind}. Open it and use .sel."
         )
-    dataset = opened.enter_context(open_arrays(path, kind))
+    dataset = opened.enter_context(open_arrays(file, kind))
     return [set_aside_metadata(dataset, keep_text=side == "covariates")]
 
 
 def _joined(pieces: list[Piece], options: ReadOptions) -> xr.DataArray:
-    laid_out = [replace(piece, data=_on_issue_time_and_lead(piece.data, options)) for piece in pieces]
-    return join(laid_out, options.dims)
+    indexed = [replace(piece, data=_on_issue_time_and_lead(piece.data, options)) for piece in pieces]
+    return without_codes(join(indexed, options.dims), options.missing_codes)
 
 
 def _on_issue_time_and_lead(data: xr.DataArray, options: ReadOptions) -> xr.DataArray:
-    """Make leads timedeltas, and index a run that is laid out by valid time by its leads."""
+    """Make leads timedeltas, and index a run by its leads if it comes indexed by valid time."""
     roles = find_roles(data, options.dims)
     lead = roles.lead
     one_run = roles.time is not None and data[roles.time].ndim == 0

@@ -19,6 +19,7 @@ from forecast_recal.labelled.roles import Dims
 
 _STORED_BYTES = 4 * 2**20  # in a chunk of a NetCDF file
 _NEEDS = {"Zarr": "zarr", "Parquet": "pyarrow"}
+_TABLE_WRITERS = {"CSV": write_csv, "Parquet": write_parquet, "JSON": write_json}
 
 
 def write(
@@ -73,9 +74,7 @@ def write(
         elif kind == "Zarr":
             _write_zarr(dataset, scratch)
         else:
-            {"CSV": write_csv, "Parquet": write_parquet, "JSON": write_json}[kind](
-                dataset, scratch, dims, layout
-            )
+            _TABLE_WRITERS[kind](dataset, scratch, dims, layout)
 
 
 def check_output(path: PathLike, layout: Layout = None) -> str:

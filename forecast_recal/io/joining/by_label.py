@@ -44,14 +44,13 @@ def join(pieces: Sequence[Piece], dims: Dims) -> xr.DataArray:
     for name in first.data.coords:
         if name not in axes and (coordinate := _coordinate(name, pieces, places, sizes)) is not None:
             coords[name] = coordinate
-    tiles = [
+    files = [
         FileValues(piece.data.variable, place, piece.path)
         for piece, place in zip(pieces, places, strict=True)
     ]
-    values = JoinedArray(tiles, sizes).array(whole_dims(first.data, dims), find_roles(first.data, dims).lead)
-    attrs = {
-        key: value for key, value in first.data.attrs.items() if key not in RANGE_ATTRS
-    }  # It is applied.
+    values = JoinedArray(files, sizes).array(whole_dims(first.data, dims), roles.lead)
+    # The valid range is applied as the values are read.
+    attrs = {key: value for key, value in first.data.attrs.items() if key not in RANGE_ATTRS}
     return xr.DataArray(values, coords, list(sizes), first.data.name, attrs)
 
 

@@ -32,10 +32,10 @@ class FileValues:
 class JoinedArray:
     """Slices like an array. A slice is one dask task however many files it crosses, so none is rechunked."""
 
-    def __init__(self, tiles: Sequence[FileValues], sizes: Mapping[Hashable, int]) -> None:
-        self.tiles, self.sizes = tiles, dict(sizes)
+    def __init__(self, files: Sequence[FileValues], sizes: Mapping[Hashable, int]) -> None:
+        self.files, self.sizes = files, dict(sizes)
         self.shape, self.ndim = tuple(sizes.values()), len(sizes)
-        kinds = {tile.variable.dtype for tile in tiles}
+        kinds = {file.variable.dtype for file in files}
         self.numeric = all(kind.kind in "fiub" for kind in kinds)
         self.dtype = np.result_type(np.float32, *kinds) if self.numeric else np.dtype(object)
 
@@ -45,7 +45,7 @@ class JoinedArray:
             return self[(slice(None),) * self.ndim]
         import dask.array
 
-        first = self.tiles[0]
+        first = self.files[0]
         stored = {dim: len(place) for dim, place in first.places.items()}
         stored |= first.variable.encoding.get("preferred_chunks", {})
         chunks = block_sizes(self.sizes, [*whole, lead], _ALL_LEADS_BYTES // self.dtype.itemsize, stored)
@@ -60,28 +60,28 @@ class JoinedArray:
         result = np.full(
             [entries.size for entries in wanted.values()], np.nan if self.numeric else "", self.dtype
         )
-        for tile in self.tiles:
-            source, target = {}, []
+        for file in self.files:
+            taken, target = {}, []
             for dim, entries in wanted.items():
                 own = into = np.arange(entries.size)
-                if dim in tile.places:
-                    _, own, into = np.intersect1d(tile.places[dim], entries, True, return_indices=True)
-                if dim in tile.variable.dims:
-                    source[dim] = _as_slice(own if dim in tile.places else entries.ravel())
+                if dim in file.places:
+                    _, own, into = np.intersect1d(file.places[dim], entries, True, return_indices=True)
+                if dim in file.variable.dims:
+                    taken[dim] = _as_slice(own if dim in file.places else entries.ravel())
                 target.append(into)
             if all(into.size for into in target):
                 runs = tuple(map(_as_slice, target))
                 index = runs if all(isinstance(run, slice) for run in runs) else np.ix_(*target)
-                result[index] = self._read(tile, source)
+                result[index] = self._read(file, taken)
         result[result == _NEVER_WRITTEN] = np.nan
         return result.reshape([size for entries in wanted.values() for size in entries.shape])
 
-    def _read(self, tile: FileValues, source: Mapping[Hashable, Any]) -> NDArray[Any]:
+    def _read(self, file: FileValues, taken: Mapping[Hashable, Any]) -> NDArray[Any]:
         try:
-            values = np.asarray(tile.variable.isel(source).compute().set_dims(list(self.sizes)).values)
+            values = np.asarray(file.variable.isel(taken).compute().set_dims(list(self.sizes)).values)
         except (OSError, RuntimeError) as error:
-            raise InputError(f"Cannot read the values in {tile.path}: {error}. Is it complete?") from error
-        return Validity.of(tile.variable).apply(values)
+            raise InputError(f"Cannot read the values in {file.path}: {error}. Is it complete?") from error
+        return Validity.of(file.variable).apply(values)
 
 
 def _as_slice(positions: NDArray[np.intp]) -> slice | NDArray[np.intp]:

@@ -1,20 +1,23 @@
-"""Numbers, durations and labels from a table's cells. What could be read two ways is refused."""
+"""Numbers, text and labels from a table's cells. What could be read two ways is refused."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.errors import Argument, InputError
+from forecast_recal.errors import Argument
 from forecast_recal.io.tables.codes import Coded
-from forecast_recal.io.tables.table import FORMULA, Table
-from forecast_recal.labelled.time import durations, times
+from forecast_recal.io.tables.formulas import unescape
+from forecast_recal.io.tables.table import Table
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-", "--", "–", "—")
+
+_Values = TypeVar("_Values", NDArray[Any], xr.Variable)
 
 _SAMPLED_ROWS = 1000
 _MARKS = (".", ",")
@@ -46,25 +49,29 @@ def codes_of(column: Any) -> tuple[NDArray[np.intp], Any]:
     return codes, found[is_used]
 
 
-def _factorized(column: Any) -> tuple[NDArray[np.intp], list[str]]:
+def single_spaced(cell: str) -> str:
+    return " ".join(cell.split())
+
+
+def _as_label(cell: str) -> str:
+    return unicodedata.normalize("NFC", unescape(cell.strip()))
+
+
+def _as_number(cell: str) -> str:
+    simple = single_spaced(cell).lower().replace("−", "-")
+    return "" if simple in MISSING else simple
+
+
+def distinct_text(
+    column: Any, tidy: Callable[[str], str] = _as_label
+) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """Like `codes_of`, with each distinct cell as `tidy` text. A missing one is empty."""
     codes, cells = codes_of(column)
     known = np.where(pd.isna(cells), "", np.asarray(cells, object))
-    return codes, list(map(str, known))
+    return codes, np.array([tidy(str(cell)) for cell in known], object)
 
 
-def distinct(column: Any) -> tuple[NDArray[np.intp], Any]:
-    """Each distinct cell once, with single spaces between its words, and where each row's stands."""
-    codes, cells = _factorized(column)
-    return codes, pd.Series([" ".join(cell.split()) for cell in cells], dtype=object)
-
-
-def _number_text(column: Any) -> tuple[NDArray[np.intp], list[str]]:
-    codes, cells = _factorized(column)
-    simple = [" ".join(cell.split()).lower().replace("−", "-") for cell in cells]
-    return codes, ["" if cell in MISSING else cell for cell in simple]
-
-
-def _parsed(cells: Sequence[str], decimal: str) -> NDArray[np.float64]:
+def _parsed(cells: Iterable[str], decimal: str) -> NDArray[np.float64]:
     """NaN where a cell is not a finite number with this decimal mark."""
 
     def plain(cell: str) -> str:
@@ -86,31 +93,35 @@ def is_numeric(column: Any, *, units: bool = False) -> bool:
     """Whether most of a column is numbers, perhaps with `units`, so that any other cell is a mistake."""
     if not _is_text(column):
         return bool(column.dtype.kind in "fiub")
-    codes, cells = _number_text(column.iloc[sampled_rows(len(column))])
+    codes, cells = distinct_text(column.iloc[sampled_rows(len(column))], _as_number)
     bare = [_UNITS.sub("", cell) for cell in cells] if units else cells
     fits = ~np.all([np.isnan(_parsed(bare, mark)) for mark in _MARKS], axis=0)
-    is_given = np.array(cells) != ""
-    return bool(2 * fits[codes].sum() >= is_given[codes].sum())
+    return bool(2 * fits[codes].sum() >= (cells != "")[codes].sum())
 
 
 def numbers(table: Table, titles: Sequence[str], decimal: str | None) -> dict[str, NDArray[np.float64]]:
     """Columns as float64. They share one decimal mark: `decimal`, or the only one that fits them all."""
     written = [title for title in titles if _is_text(table.frame[title])]
     found = {title: _typed_numbers(table, title) for title in titles if title not in written}
-    if written and decimal is None and any(map(_has_fractions, found.values())):
-        decimal = table.decimal
+    if written and decimal is None and any(map(has_fractions, found.values())):
+        decimal = table.parsed_decimal
     found |= _written_numbers(table, written, [decimal] if decimal else _MARKS)
     return {title: found[title] for title in titles}
 
 
-def _has_fractions(values: NDArray[np.float64]) -> bool:
+def has_fractions(values: Any) -> bool:
     return bool((values % 1 > 0).any())
+
+
+def as_integers_if_whole(values: _Values) -> _Values:
+    is_whole = values.dtype.kind == "f" and bool((values % 1 == 0).all())
+    return values.astype(int) if is_whole else values
 
 
 def _typed_numbers(table: Table, title: str) -> NDArray[np.float64]:
     values: NDArray[np.float64] = table.frame[title].to_numpy(float, na_value=np.nan)
-    if table.separator and np.isinf(values).any():
-        table.refuse(title, np.isinf(values), "is not a finite number. Leave a missing value empty.")
+    if table.separator:
+        table.refuse_any(title, np.isinf(values), "is not a finite number. Leave a missing value empty.")
     return values
 
 
@@ -118,41 +129,22 @@ def _written_numbers(
     table: Table, titles: Sequence[str], marks: Sequence[str]
 ) -> dict[str, NDArray[np.float64]]:
     """Columns of text, read with the one of the decimal `marks` that they all allow."""
-    texts = {title: _number_text(table.frame[title]) for title in titles}
+    texts = {title: distinct_text(table.frame[title], _as_number) for title in titles}
     readings = {}
     for title, (codes, cells) in texts.items():
-        is_given = np.array(cells) != ""
         readings[title] = {mark: _parsed(cells, mark) for mark in marks}
-        is_wrong = {mark: np.isnan(readings[title][mark]) & is_given for mark in marks}
+        is_wrong = {mark: np.isnan(readings[title][mark]) & (cells != "") for mark in marks}
         best = min(marks, key=lambda mark: is_wrong[mark].sum())
-        if is_wrong[best].any():
-            problem = f"is not a finite number with the decimal mark {best!r}. Leave a missing value empty."
-            table.refuse(title, is_wrong[best][codes], problem)
+        problem = f"is not a finite number with the decimal mark {best!r}. Leave a missing value empty."
+        table.refuse_any(title, is_wrong[best], problem, codes=codes)
         marks = [mark for mark in marks if not is_wrong[mark].any()]
-    found = {}
-    for title, (codes, cells) in texts.items():
-        if len(marks) > 1:
-            _refuse_two_readings(table, title, codes, cells)
-        found[title] = readings[title][marks[0]][codes]
-    return found
-
-
-def _refuse_two_readings(table: Table, title: str, codes: NDArray[np.intp], cells: Sequence[str]) -> None:
-    doubtful = set("," if table.has_decimal_point else _MARKS)
-    is_unclear = np.array([not doubtful.isdisjoint(cell) for cell in cells])
-    if is_unclear.any():
-        problem = (
-            "has a decimal or a thousands mark. Give the decimal one with ",
-            Argument.named("decimal"),
-            ".",
-        )
-        table.refuse(title, is_unclear[codes], *problem)
-
-
-def distinct_text(column: Any) -> tuple[NDArray[np.intp], NDArray[Any]]:
-    """Like `distinct`, but only trimmed, and without apostrophes that keep a spreadsheet from running it."""
-    codes, cells = _factorized(column)
-    return codes, np.array([unicodedata.normalize("NFC", unescape(cell.strip())) for cell in cells], object)
+    if len(marks) > 1:
+        doubtful = set("," if table.has_decimal_point else _MARKS)
+        problem = "has a decimal or a thousands mark. Give the decimal one with "
+        for title, (codes, cells) in texts.items():
+            is_unclear = [not doubtful.isdisjoint(cell) for cell in cells]
+            table.refuse_any(title, is_unclear, problem, Argument.named("decimal"), ".", codes=codes)
+    return {title: readings[title][marks[0]][codes] for title, (codes, _) in texts.items()}
 
 
 def text(column: Any) -> NDArray[Any]:
@@ -161,12 +153,8 @@ def text(column: Any) -> NDArray[Any]:
     return np.asarray(cells[codes])
 
 
-def is_empty(column: Any) -> NDArray[np.bool_]:
-    """Which rows have nothing in a column."""
-    if not _is_text(column):
-        return np.asarray(column.isna())
-    codes, cells = distinct_text(column)
-    return np.asarray((cells == "")[codes])
+def has_empty_cell(column: Any) -> bool:
+    return bool("" in distinct_text(column)[1] if _is_text(column) else column.isna().any())
 
 
 def has_cells(column: Any) -> bool:
@@ -174,54 +162,18 @@ def has_cells(column: Any) -> bool:
     return not _is_text(column) or bool(column.ne("").any())
 
 
-def unescape(cell: str) -> str:
-    """The inverse of `table_writing.as_text`."""
-    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
-
-
 def labels(table: Table, title: str) -> Coded:
     """Identifiers: numbers if each is written as a plain number, so that 007 stays text."""
     column = table.frame[title]
     codes, found = distinct_text(column)
-    if (found == "").any():
-        table.refuse(title, (found == "")[codes], "is empty, but every row needs a label here. Fill it in.")
+    problem = "is empty, but every row needs a label here. Fill it in."
+    table.refuse_any(title, found == "", problem, codes=codes)
     if not _is_text(column):
         found = codes_of(column)[1].to_numpy()
-        is_whole = table.separator and not (found % 1).any()
-        return Coded.merged(codes, found.astype(int) if is_whole else found)
+        return Coded.merged(codes, as_integers_if_whole(found) if table.separator else found)
     for pattern, kind in _LABEL_KINDS:
         if table.separator and all(map(pattern.fullmatch, found)):
             converted = np.array([kind(cell) for cell in found])
             if len(set(converted)) == len(set(found)):
                 return Coded.merged(codes, converted)
     return Coded.merged(codes, found)
-
-
-def leads(table: Table, title: str, decimal: str | None) -> tuple[NDArray[Any], str | None]:
-    """Leads as numbers, or as timedeltas where the cells carry units. With them "months", if they say so."""
-    column, units = table.frame[title], None
-    values: NDArray[Any]
-    if column.dtype.kind == "m":
-        values = column.to_numpy("m8[ns]")
-    elif is_numeric(column):
-        values = numbers(table, [title], decimal)[title]
-        values = values if (values % 1).any() else values.astype(int)
-    else:
-        codes, cells = distinct(column)
-        spans_found = np.array([_months_and_seconds(cell) for cell in cells])
-        months, seconds = spans_found[codes].T
-        if np.nansum(months) and not np.any(seconds):
-            values, units = months.astype(int), "months"
-        else:
-            values = times.to_timedeltas(np.where(months == 0, seconds, np.nan))
-    if pd.isna(values).any():
-        table.refuse(title, pd.isna(values), "is not a lead, such as 24 or 24h.")
-    return values, units
-
-
-def _months_and_seconds(cell: str) -> tuple[float, float]:
-    try:
-        span = durations.parse(re.sub(r"^\d+:\d\d$", r"\g<0>:00", cell), "lead")
-    except InputError:
-        return np.nan, np.nan
-    return span.months, span.seconds

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.io.tables.cells import unescape
+from forecast_recal.io.tables.formulas import unescape
 from forecast_recal.labelled.labels import is_elevation, names_identifier, show_labels
 from forecast_recal.labelled.roles import NAMES, QUANTILE_DIMS, Dims
 
@@ -114,8 +114,7 @@ def find_role_columns(columns: Sequence[Column], dims: Dims, path: Path) -> dict
     found: dict[str, Column] = {}
     for role in _ROLES:
         own = [each for each in columns if each.role == role]
-        chosen = simplify((dims or {}).get(role, ""))
-        own = [each for each in own if chosen in (each.name, simplify(each.title))] or own
+        own = _named(own, (dims or {}).get(role, "")) or own
         if len(own) > 1:
             raise InputError(
                 f"In {path}, {own[0].title!r} and {own[1].title!r} could both hold the "

@@ -2,16 +2,16 @@
 
 import re
 import zoneinfo
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forecast_recal.errors import Argument, InputError, Phrase
-from forecast_recal.io.tables.cells import distinct
-from forecast_recal.io.tables.clock_changes import from_clock
+from forecast_recal.errors import Argument, InputError
+from forecast_recal.io.tables.cells import distinct_text, single_spaced
 from forecast_recal.io.tables.codes import Coded
 from forecast_recal.io.tables.table import Table
 
@@ -22,6 +22,7 @@ _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b,?"
 _ZONE = r"\d:?\d\d(?:\.\d+)? ?(?:[AP]M )?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _OFFSET = r"([+-])(\d\d):?(\d\d)?$"
+_AROUND = np.timedelta64(2, "h")  # The rows this near a clock change show the order and the step.
 
 
 class Dates(NamedTuple):
@@ -35,28 +36,18 @@ class Dates(NamedTuple):
 
 
 def dates(
-    table: Table,
-    title: str,
-    date_format: str | None,
-    timezone: str | None,
-    *,
-    local: bool,
-    keys: Sequence[str],
+    table: Table, title: str, timezone: str | None, *, local: bool, keys: Sequence[str]
 ) -> tuple[NDArray[np.intp], Dates]:
     """Where each row's time stands among a column's times, and those.
 
     `local` times are known not to be in UTC, so they need an offset or a `timezone`.
     The other columns `keys` tell apart the series whose rows follow one another in time.
     """
-    codes, cells = distinct(table.frame[title])
-    if table.frame[title].dtype.kind == "M":
-        date_format = None
-
-    def check(wrong: Any, *problem: Phrase) -> None:
-        if np.any(wrong):
-            table.refuse(title, np.asarray(wrong, bool)[codes], *problem)
-
-    check(cells == "", "is empty, but every row needs a time. Fill it in, or remove the row.")
+    codes, texts = distinct_text(table.frame[title], single_spaced)
+    cells = pd.Series(texts, dtype=object)
+    date_format = None if table.frame[title].dtype.kind == "M" else table.options.date_format
+    refuse_any = partial(table.refuse_any, title, codes=codes)
+    refuse_any(cells == "", "is empty, but every row needs a time. Fill it in, or remove the row.")
     if date_format is not None:
         zoned = np.full(len(cells), "%z" in date_format.lower())
     elif all(map(_COUNT.fullmatch, cells.values)):
@@ -65,26 +56,18 @@ def dates(
     elif all(map(_PLAIN_ISO.fullmatch, cells.values)):
         zoned = np.zeros(len(cells), bool)
     else:
-        cells = _as_iso(cells, check)
+        cells = _as_iso(cells, refuse_any)
         zoned = cells.str.contains(rf"[ T].*{_ZONE}").to_numpy(bool)
     if timezone is None and (local or zoned.any()):
         reason = "its title names one" if local else "other rows have one"
-        check(
-            ~zoned,
-            f"has no time zone, though {reason}. Give it with ",
-            Argument.named("timezone", "--table-timezone"),
-            ".",
-        )
+        option = Argument.named("timezone", "--table-timezone")
+        refuse_any(~zoned, f"has no time zone, though {reason}. Give it with ", option, ".")
 
     result = np.full(len(cells), np.datetime64("NaT", "ns"))
     result[zoned] = _parsed(cells[zoned], date_format, has_zone=True)
     result[~zoned] = _parsed(cells[~zoned], date_format, has_zone=False)
-    check(
-        np.isnat(result),
-        "is not a date. Write it as 2020-01-31 12:00, or give its form with ",
-        _DATE_FORMAT,
-        ".",
-    )
+    problem = "is not a date. Write it as 2020-01-31 12:00, or give its form with "
+    refuse_any(np.isnat(result), problem, _DATE_FORMAT, ".")
     if timezone is None:
         clock = result.copy()
         clock[zoned] += _offsets(cells[zoned])
@@ -92,10 +75,9 @@ def dates(
     zone = _zone(timezone)
     utc = result[codes]  # by row, since their order places the hour that comes twice
     is_clock = ~zoned[codes]
-    utc[is_clock] = from_clock(utc[is_clock], zone, table.frame.loc[is_clock, list(keys)])
-    if np.isnat(utc).any():
-        problem = f"falls in a clock change in {timezone}. Add its offset, such as +01:00."
-        table.refuse(title, np.isnat(utc), problem)
+    utc[is_clock] = _from_clock(utc[is_clock], zone, table.frame.loc[is_clock, list(keys)])
+    problem = f"falls in a clock change in {timezone}. Add its offset, such as +01:00."
+    table.refuse_any(title, np.isnat(utc), problem)
     codes, utc = Coded.of(utc)
     on_clock = pd.DatetimeIndex(utc, tz="UTC").tz_convert(zone).tz_localize(None)
     return codes, Dates(utc, on_clock.to_numpy("M8[ns]"))
@@ -127,7 +109,7 @@ def _zone(name: str) -> zoneinfo.ZoneInfo:
         raise InputError(f"{name!r} is not a time zone. Give one such as 'Europe/Berlin'.") from None
 
 
-def _as_iso(cells: Any, check: Any) -> Any:
+def _as_iso(cells: Any, refuse_any: Callable[..., None]) -> Any:
     """Respell the dates that have one reading as ISO 8601."""
     cells = cells.str.upper().str.replace(r" ?(UTC|GMT)$", "Z", regex=True)
     cells = cells.str.replace(r"^(\d{4})[./](\d\d?)[./](\d\d?)\b", r"\1-\2-\3", regex=True)
@@ -136,7 +118,7 @@ def _as_iso(cells: Any, check: Any) -> Any:
     parts = cells.str.extract(_YEAR_LAST).astype(float)
     day_first, month_first = (parts[0] > 12).any(), (parts[1] > 12).any()
     if day_first == month_first:
-        check(
+        refuse_any(
             parts[0].notna() & (parts[0] != parts[1]),
             "could have the day or the month first. Say which with ",
             _DATE_FORMAT,
@@ -157,3 +139,47 @@ def _from_words(cell: str) -> str:
         except ValueError:
             return cell
     return cell if re.match(r"\d{4}-\d\d?(-|$)|\d{8}($|[T ])", cell) else ""
+
+
+def _from_clock(clock: NDArray[Any], zone: zoneinfo.ZoneInfo, series: Any) -> NDArray[Any]:
+    """In UTC. NaT for a time that the clocks skip, or that the order of its rows does not place.
+
+    The frame `series` has the columns that tell the rows' series apart.
+    """
+    early, late = (
+        pd.DatetimeIndex(clock)
+        .tz_localize(zone, ambiguous=np.full(len(clock), is_summer), nonexistent="NaT")
+        .tz_convert(None)
+        .to_numpy("M8[ns]")
+        for is_summer in (True, False)
+    )
+    early, late = np.minimum(early, late), np.maximum(early, late)
+    is_double = early < late
+    result = np.where(is_double, np.datetime64("NaT", "ns"), early)
+    for week in np.unique(early[is_double].astype("M8[W]")):
+        changing = early[is_double & (early.astype("M8[W]") == week)]
+        rows = np.flatnonzero((late >= changing.min() - _AROUND) & (early <= changing.max() + _AROUND))
+        keys = [np.zeros(len(rows)), *(series[title].to_numpy()[rows] for title in series)]
+        for places in pd.Series(rows).groupby(keys, sort=False, dropna=False).indices.values():
+            own = rows[places]
+            if is_double[own].any() and (found := _in_order(early[own], late[own])) is not None:
+                result[own] = found
+    return result
+
+
+def _in_order(early: NDArray[Any], late: NDArray[Any]) -> NDArray[Any] | None:
+    """The one reading of a series' rows in which time runs forward, or else backward."""
+    forward = _readings(early, late)
+    backward = [each[::-1] for each in _readings(early[::-1], late[::-1])]
+    readings = forward or backward
+    if len(readings) > 1 and len(early) > 1:  # The rows begin or end in the hour, or skip part of it.
+        steps = [np.unique(np.abs(np.diff(each))) for each in readings]
+        least = min(own.min() for own in steps)
+        readings = [each for each, own in zip(readings, steps, strict=True) if own.max() == least]
+    return readings[0] if len(readings) == 1 else None
+
+
+def _readings(early: NDArray[Any], late: NDArray[Any]) -> list[NDArray[Any]]:
+    """Those that ascend, with the clocks going back before one of the rows."""
+    each = np.unique([np.concatenate([early[:k], late[k:]]) for k in range(len(early) + 1)], axis=0)
+    return [own for own in each if (own[1:] > own[:-1]).all()]

@@ -1,13 +1,12 @@
 """The tables of forecast hubs and of Nixtla's libraries, brought into the form of any other."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.io.options import ReadOptions
 from forecast_recal.io.tables import cells, columns
 from forecast_recal.io.tables.dates import dates
 from forecast_recal.io.tables.level_columns import interval_families
@@ -29,26 +28,25 @@ class Dialect:
     """A forecast's table, and what was taken out of it."""
 
     table: Table
-    name: str | None = None
+    layout: str | None = None  # None unless it is a hub's or Nixtla's
     target: str | None = None
-    renamed: dict[str, str] = field(default_factory=dict)  # new titles, by the file's own
     has_own_samples: bool = False
 
 
-def of_forecast(table: Table, variable: str | None, options: ReadOptions) -> Dialect:
+def of_forecast(table: Table, variable: str | None) -> Dialect:
     """With an issue time, if it is given or a live forecast implies it."""
-    every = [columns.column(title, options.dims) for title in table.frame]
+    every, issue = table.columns, table.options.issue_time
     if {OUTPUT_TYPE, OUTPUT_ID} <= set(table.frame):
         return _hubverse(table, any(each.role == "valid" for each in every))
     has_intervals = bool(interval_families(every))
     is_nixtla = has_intervals or {"unique_id", "ds"} <= set(table.frame)
     has_issue = any(each.role in ("time", "lead") for each in every)
-    if options.issue_time is not None:
-        if has_issue:
-            raise InputError(f"{table.path} has issue times or leads of its own. Leave out the issue time.")
-        table = _with_issue(table, _given_issue(options.issue_time))
+    if issue is not None and has_issue:
+        raise InputError(f"{table.path} has issue times or leads of its own. Leave out the issue time.")
+    if issue is not None:
+        table = _with_issue(table, _given_issue(issue))
     elif has_intervals and not has_issue and _is_live(table.frame, variable):
-        table = _with_issue(table, _step_before(table, options))
+        table = _with_issue(table, _step_before(table))
     return Dialect(table, NIXTLA if is_nixtla else None)
 
 
@@ -78,8 +76,10 @@ def _hubverse(table: Table, has_valid: bool) -> Dialect:
                 ".",
             )
     frame = frame.drop(columns=[OUTPUT_TYPE, TARGET], errors="ignore")
-    renamed = {OUTPUT_ID: usable[0]}
-    frame = frame.drop(columns=OUTPUT_ID) if usable[0] in _POINT_TYPES else frame.rename(columns=renamed)
+    if usable[0] in _POINT_TYPES:
+        frame = frame.drop(columns=OUTPUT_ID)
+    else:
+        frame = frame.rename(columns={OUTPUT_ID: usable[0]})
     if HORIZON in frame:
         frame = frame.assign(**{HORIZON_NUMBER: frame[HORIZON]})
         if has_valid:  # With both dates, the leads are durations, whatever the hub counts in.
@@ -92,7 +92,7 @@ def _hubverse(table: Table, has_valid: bool) -> Dialect:
             frame = frame.assign(sample=numbers.astype(str) if table.separator else numbers)
     if "reference_date" in frame:  # Some hubs also say on which day a forecast was made.
         frame = frame.drop(columns="forecast_date", errors="ignore")
-    return Dialect(replace(table, frame=frame), HUBVERSE, targets[0], renamed, has_own_samples)
+    return Dialect(replace(table, frame=frame), HUBVERSE, targets[0], has_own_samples)
 
 
 def _sample_numbers(frame: Any) -> Any:
@@ -114,10 +114,10 @@ def _with_issue(table: Table, issue: Any) -> Table:
     return replace(table, frame=table.frame.assign(**{ISSUE_TITLE: issue}))
 
 
-def _step_before(table: Table, options: ReadOptions) -> Any:
+def _step_before(table: Table) -> Any:
     """Each series' cutoff as cross-validation gives it: one step before its first time."""
     keys = [title for title in ("unique_id",) if title in table.frame]
-    codes, found = dates(table, "ds", options.date_format, options.timezone, local=False, keys=keys)
+    codes, found = dates(table, "ds", table.options.timezone, local=False, keys=keys)
     utc, clock = found.at(codes)
     series = table.frame[keys[0]].to_numpy() if keys else np.zeros(len(utc))
     distinct = np.unique(clock[series == pd.Series(series).mode()[0]])  # Series may end on different days.
@@ -131,7 +131,7 @@ def _step_before(table: Table, options: ReadOptions) -> Any:
     if clock.dtype.kind != "M":
         return (first - np.diff(distinct).min()).to_numpy()
     issue = first - _step(pd.DatetimeIndex(distinct))
-    if options.timezone is not None:
+    if table.options.timezone is not None:
         return issue.to_numpy()
     return pd.DatetimeIndex(issue - (clock - utc)[np.argmin(clock)], tz="UTC").array
 

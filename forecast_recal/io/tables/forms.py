@@ -8,9 +8,9 @@ from typing import Any
 
 from pandas.api.types import infer_dtype
 
-from forecast_recal.io.tables import cells, columns
+from forecast_recal.io.tables import cells
 from forecast_recal.io.tables.columns import Column
-from forecast_recal.io.tables.dialects import HORIZON, OUTPUT_ID, OUTPUT_TYPE, Dialect
+from forecast_recal.io.tables.dialects import HORIZON, HUBVERSE, OUTPUT_ID, OUTPUT_TYPE, Dialect
 from forecast_recal.io.tables.sorted_columns import SortedColumns
 from forecast_recal.io.tables.table import Table
 
@@ -34,53 +34,6 @@ class Form:
     text_titles: list[str] = field(default_factory=list)  # of typed columns that held numbers as text
     date_titles: list[str] = field(default_factory=list)  # and of those that held dates without times
 
-    @classmethod
-    def of(
-        cls,
-        given: Table,
-        dialect: Dialect,
-        sorted_columns: SortedColumns,
-        chosen: Mapping[Any, Column],
-        coords: Collection[str],
-    ) -> "Form":
-        """`chosen` holds the columns of values, by member or level, and `coords` names the coordinates."""
-        is_long = sorted_columns.along is not None
-        held = {each.title: f"<{role}>" for role, each in sorted_columns.roles.items()}
-        if not sorted_columns.roles.keys() & {"time", "lead"}:
-            held = dict.fromkeys(held, TIME)
-        held |= {each.title: VALUE if is_long else VALUES for each in chosen.values()}
-        if sorted_columns.along is not None:
-            held[sorted_columns.along.title] = ALONG
-        if dialect.renamed:
-            held |= {OUTPUT_ID: ALONG, OUTPUT_TYPE: KIND, HORIZON: LEAD}
-        kept, constants = {}, {}
-        for title in given.frame:
-            name = columns.column(title, sorted_columns.options.dims).name
-            if title in held or name in coords:
-                kept[title] = held.get(title, name)
-            elif not cells.is_numeric(given.frame[title]) and given.frame[title].nunique(dropna=False) == 1:
-                kept[title], constants[title] = title, cells.text(given.frame[title].iloc[:1])[0]
-        lead = sorted_columns.roles.get("lead")
-        typed = {} if given.separator else kept
-        texts, dates = [], []
-        for title, holds in typed.items():
-            kind = infer_dtype(given.frame[title])
-            if kind == "string" and holds == ALONG:
-                texts.append(title)
-            elif kind == "date" and holds in (TIME, VALID):
-                dates.append(title)
-        return cls(
-            layout=dialect.name or ("long" if is_long else "wide"),
-            columns=kept,
-            constants=constants,
-            titles={} if is_long else {label_key(label): each.title for label, each in chosen.items()},
-            lead_units=None if lead is None else lead.units or sorted_columns.options.lead_units,
-            timezone=_timezone(sorted_columns),
-            has_own_samples=dialect.has_own_samples,
-            text_titles=texts,
-            date_titles=dates,
-        )
-
     def to_text(self) -> str:
         return json.dumps(asdict(self))
 
@@ -89,16 +42,53 @@ class Form:
         return cls(**json.loads(text))
 
 
+def form_of(
+    given: Table,
+    dialect: Dialect,
+    sorted_columns: SortedColumns,
+    chosen: Mapping[Any, Column],
+    coords: Collection[str],
+) -> Form:
+    """`chosen` holds the columns of values, by member or level, and `coords` names the coordinates."""
+    frame, roles, along = given.frame, sorted_columns.roles, sorted_columns.along
+    held = {each.title: f"<{role}>" for role, each in roles.items()}
+    if not roles.keys() & {"time", "lead"}:
+        held = dict.fromkeys(held, TIME)
+    held |= {each.title: VALUE if along else VALUES for each in chosen.values()}
+    if along:
+        held[along.title] = ALONG
+    if dialect.layout == HUBVERSE:
+        held |= {OUTPUT_ID: ALONG, OUTPUT_TYPE: KIND, HORIZON: LEAD}
+    kept, constants = {}, {}
+    for each in given.columns:
+        title = each.title
+        if title in held or each.name in coords:
+            kept[title] = held.get(title, each.name)
+        elif not cells.is_numeric(frame[title]) and frame[title].nunique(dropna=False) == 1:
+            kept[title], constants[title] = title, cells.text(frame[title].iloc[:1])[0]
+    types = {} if given.separator else {title: infer_dtype(frame[title]) for title in kept}
+    lead = roles.get("lead")
+    return Form(
+        layout=dialect.layout or ("long" if along else "wide"),
+        columns=kept,
+        constants=constants,
+        titles={} if along else {label_key(label): each.title for label, each in chosen.items()},
+        lead_units=None if lead is None else lead.units or given.options.lead_units,
+        timezone=_timezone(dialect.table, roles.get("valid") or roles["time"]),
+        has_own_samples=dialect.has_own_samples,
+        text_titles=[title for title in types if types[title] == "string" and kept[title] == ALONG],
+        date_titles=[title for title in types if types[title] == "date" and kept[title] in (TIME, VALID)],
+    )
+
+
 def label_key(label: Any) -> str:
-    """A member or a level, as `Form.titles` knows it."""
+    """A member or a level, as a title and `Form.titles` spell it."""
     return f"{label:g}" if isinstance(label, float) else str(label)
 
 
-def _timezone(sorted_columns: SortedColumns) -> str | None:
+def _timezone(table: Table, time: Column) -> str | None:
     """The zone in which the times were given; UTC if they only carried offsets."""
-    column = sorted_columns.table.frame[
-        (sorted_columns.roles.get("valid") or sorted_columns.roles["time"]).title
-    ]
+    column = table.frame[time.title]
     typed = str(getattr(column.dtype, "tz", ""))
-    zone = sorted_columns.options.timezone or (typed if "/" in typed else None)
+    zone = table.options.timezone or (typed if "/" in typed else None)
     return zone or ("UTC" if re.search(r":\d\d ?(Z|[+-]\d\d:?\d\d)$", str(column.iloc[0])) else None)

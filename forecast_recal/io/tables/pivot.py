@@ -1,7 +1,7 @@
 """The array that a table's rows span."""
 
 import unicodedata
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -14,16 +14,12 @@ from numpy.typing import NDArray
 
 from forecast_recal import limits
 from forecast_recal.errors import InputError
-from forecast_recal.io.tables import cells, columns
+from forecast_recal.io.tables import columns
 from forecast_recal.io.tables.codes import Coded
-from forecast_recal.io.tables.columns import Column
 from forecast_recal.io.tables.table import Table
 from forecast_recal.labelled import labels
 
-_ROW_NUMBERS = ("id", "row_id", "record_id")
 _MOST_PLACES_PER_ROW = 8  # Beyond that, only the places that are taken get a number.
-_LEAST_SPLIT = 1.5  # A column tells series apart if it multiplies the places by this,
-_FULL_SPLIT = 0.75  # and one of numbers if also by this share of its different values.
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ class Pivot:
     def sizes(self) -> dict[Hashable, int]:
         return {dim: self.coords[dim].size for dim in self.codes}
 
-    def add(self, dim: str, column: Coded, attrs: Mapping[str, str] | None = None) -> None:
+    def add(self, dim: str, column: Coded, attrs: Mapping[Any, str] | None = None) -> None:
         """Add a dimension, with the column's values in ascending order."""
         ranks, ascending = pd.factorize(column.found, sort=True)
         self.codes[dim] = ranks[column.codes]
@@ -70,15 +66,11 @@ class Pivot:
         self._places = self._places.split_by(column)
 
     def adopt(self, other: "Pivot", rows: NDArray[np.intp]) -> None:
-        """Take the dimensions and coordinates of another grid, in which `rows` stand for these rows."""
+        """Take the dimensions and coordinates of another pivot, in which `rows` stand for these rows."""
         for dim, codes in other.codes.items():
             self.codes[dim] = codes[rows]
             self._places = self._places.split_by(Coded(self.codes[dim], other.coords[dim].values))
         self.coords |= other.coords
-
-    def repeated(self) -> NDArray[np.bool_]:
-        """The rows whose place an earlier row has."""
-        return np.asarray(pd.Index(self._places.numbers).duplicated())
 
     def places(self, more: Coded | None = None) -> int:
         """How many places the rows take, if one `more` column were a dimension too."""
@@ -97,7 +89,7 @@ class Pivot:
         by_frequency = twins[np.argsort(np.bincount(codes)[twins], kind="stable")]
         rare, usual = by_frequency[0], by_frequency[-1]
         problem = f"is spelled {found[usual]!r} in other rows. Use one spelling, or clearly different names."
-        self.table.refuse(title, codes == rare, problem)
+        self.table.refuse_any(title, codes == rare, problem)
 
     def describe(self, name: str, values: NDArray[Any], dims: list[str]) -> bool:
         """Add a coordinate along `dims`, if they determine its values."""
@@ -117,12 +109,11 @@ class Pivot:
         dense = np.full(shape, "" if values.dtype == object else np.nan, values.dtype)
         index = tuple(self.codes.values())
         dense[index] = values
-        if self.places() == len(values):
-            return self._labelled(dense)
-        wrong = _differ(dense[index], values) if repeats else self.repeated()
-        if wrong.any():
-            self._refuse_duplicate(int(np.argmax(wrong)), against_last=repeats)
-        return self._labelled(dense)
+        if self.places() < len(values):
+            wrong = _differ(dense[index], values) if repeats else pd.Index(self._places.numbers).duplicated()
+            if wrong.any():
+                self._refuse_duplicate(int(np.argmax(wrong)), against_last=repeats)
+        return xr.DataArray(dense, self.coords, [*self.codes, "_columns"][: dense.ndim])
 
     def _refuse_duplicate(self, row: int, *, against_last: bool) -> NoReturn:
         """Name a row, and the first or the last in its place."""
@@ -140,54 +131,6 @@ class Pivot:
             "or lead. Local times need their UTC offset where the clocks go back."
         )
 
-    def _labelled(self, dense: NDArray[Any]) -> xr.DataArray:
-        return xr.DataArray(dense, self.coords, [*self.codes, "_columns"][: dense.ndim])
-
 
 def _differ(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray((ours != theirs) & ~(pd.isna(ours) & pd.isna(theirs)))
-
-
-def add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[Column]) -> None:
-    """Make dimensions of the columns that tell series apart, and coordinates of those that describe them.
-
-    A column whose title does not say so must show it, by splitting the rows into series that run side by
-    side. Otherwise a remark or a flag could hide duplicate rows. `measured` columns are the last resort.
-    """
-    series: list[str] = []
-    rows, places = len(pivot.table.frame), pivot.places()
-    for each in [*sorted(candidates, key=lambda each: not columns.is_series(each)), *measured]:
-        named = columns.is_series(each) and each.name != "year"
-        if each in measured and places == rows:
-            break
-        column = _series_labels(pivot.table, each, needed=named and places < rows)
-        if column is None:
-            continue
-        count = len(column.found)
-        is_constant = count == 1 and not named
-        if is_constant and labels.is_place(each.name):  # that of a single station
-            pivot.describe(each.name, column.by_row(), series[:1])
-        if is_constant or any(pivot.describe(each.name, column.by_row(), [dim]) for dim in series):
-            continue
-        if named:
-            wanted = (
-                count < rows or each.name not in _ROW_NUMBERS or max(pivot.sizes.values(), default=1) == 1
-            )
-        else:
-            least = max(_LEAST_SPLIT, _FULL_SPLIT * count) if each in measured else _LEAST_SPLIT
-            wanted = places < rows and pivot.places(column) >= least * places
-        if wanted:
-            pivot.refuse_twins(each.title, column)
-            pivot.add(each.name, column)
-            series.append(each.name)
-            places = pivot.places()
-
-
-def _series_labels(table: Table, each: Column, *, needed: bool) -> Coded | None:
-    """A column's labels; None if some are empty and the rows can do without them."""
-    column = table.frame[each.title]
-    if not needed and cells.is_empty(column).any():
-        return None
-    if labels.is_place(each.name) and cells.is_numeric(column):
-        return Coded.of(cells.numbers(table, [each.title], table.likely_decimal)[each.title])
-    return cells.labels(table, each.title)

@@ -15,11 +15,12 @@ from forecast_recal.errors import InputError, warn
 from forecast_recal.io.options import ReadOptions, is_among
 from forecast_recal.io.tables import cells, columns, dialects
 from forecast_recal.io.tables.columns import Column
-from forecast_recal.io.tables.forms import Form
+from forecast_recal.io.tables.dimensions import find_dimensions
+from forecast_recal.io.tables.forms import form_of
 from forecast_recal.io.tables.level_columns import quantile_columns
 from forecast_recal.io.tables.pivot import Pivot
-from forecast_recal.io.tables.sorted_columns import SortedColumns
-from forecast_recal.io.tables.table import PERIOD_TITLES, Table, read_parquet
+from forecast_recal.io.tables.sorted_columns import SortedColumns, sort_columns
+from forecast_recal.io.tables.table import PERIOD_TITLES, Table
 from forecast_recal.io.tables.text.parsing import read_csv
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import FORM
@@ -30,42 +31,41 @@ from forecast_recal.labelled.roles import QUANTILE
 _NEAR = 2.0  # spreads from the ensemble's centre. A member's usual distance is 0.7.
 
 
-def open_table(path: Path, kind: str, side: str, options: ReadOptions) -> Table:
-    """The cells of a file."""
-    marks = [
+def open_csv(path: Path, side: str, options: ReadOptions) -> Table:
+    """The cells of a text table. Its header is the row that names a time, or else a covariate's series."""
+    header_tests = [
         lambda title: columns.column(title, options.dims).role in ("time", "valid", "clock"),
         lambda title: columns.simplify(title) == PERIOD_TITLES[1],
         lambda title: side == "covariates" and columns.is_series(columns.column(title, options.dims)),
     ]
-    chosen_by = {columns.simplify(key) for key in options.where or ()}
+    keys = {*map(columns.simplify, options.where or ()), *PERIOD_TITLES, dialects.OUTPUT_ID}
 
     def is_label(title: str) -> bool:
         each = columns.column(title, options.dims)
-        is_key = each.name in (*chosen_by, *PERIOD_TITLES, dialects.OUTPUT_ID)
-        return is_key or each.role is not None or columns.is_series(each)
+        return each.name in keys or each.role is not None or columns.is_series(each)
 
-    return read_parquet(path) if kind == "Parquet" else read_csv(path, marks, is_label, options)
+    return read_csv(path, header_tests, is_label, options)
 
 
-def read_table(table: Table, side: str, variable: str | None, options: ReadOptions) -> xr.Dataset:
+def read_table(table: Table, side: str, variable: str | None) -> xr.Dataset:
     """The table's "forecast" or "observation" as a Dataset's one variable, or all its "covariates"."""
     if table.frame.empty:
         raise InputError(f"{table.path} has a header but no rows.")
-    table = _chosen_rows(table, options)
+    table = _chosen_rows(table)
     if table.frame.empty:
         return xr.Dataset()
     if side == "forecast":
-        return _forecast(table, variable, options)
+        return _forecast(table, variable)
     if side == "observation":
-        return _observation(table, variable, options)
-    return _covariates(table, options)
+        return _observation(table, variable)
+    return _covariates(table)
 
 
-def _observation(table: Table, variable: str | None, options: ReadOptions) -> xr.Dataset:
-    sorted_columns = SortedColumns.of(table, options, needs_time=True)
+def _observation(table: Table, variable: str | None) -> xr.Dataset:
+    sorted_columns = sort_columns(table, needs_time=True)
     chosen = columns.observation_column(sorted_columns.free, variable, table.path, sorted_columns.measured)
-    values = cells.numbers(table, [chosen.title], options.decimal)
-    pivot = sorted_columns.pivot([chosen], with_members=False, numbers_may_split=True)
+    values = cells.numbers(table, [chosen.title], table.options.decimal)
+    pivot = find_dimensions(sorted_columns, [chosen], with_members=False, numbers_may_split=True)
     data = _column_array(sorted_columns, pivot, chosen, values[chosen.title])
     if labels.TARGET in table.frame and labels.TARGET not in (chosen.name, *pivot.coords):
         targets = set(cells.distinct_text(table.frame[labels.TARGET])[1])
@@ -74,17 +74,14 @@ def _observation(table: Table, variable: str | None, options: ReadOptions) -> xr
     return xr.Dataset({chosen.name: data})
 
 
-def _covariates(table: Table, options: ReadOptions) -> xr.Dataset:
-    sorted_columns = SortedColumns.of(table, options, needs_time=False)
-    texts = [
-        each
-        for each in sorted_columns.free
-        if each not in sorted_columns.numeric and not columns.is_series(each)
-    ]
+def _covariates(table: Table) -> xr.Dataset:
+    sorted_columns = sort_columns(table, needs_time=False)
+    texts = [each for each in sorted_columns.labelling if each not in sorted_columns.numeric]
+    texts = [each for each in texts if not columns.is_series(each)]
     chosen = [each for each in sorted_columns.free if each in sorted_columns.measured or each in texts]
     values: dict[str, NDArray[Any]] = {each.title: cells.text(table.frame[each.title]) for each in texts}
-    values |= cells.numbers(table, [each.title for each in sorted_columns.measured], options.decimal)
-    pivot = sorted_columns.pivot(chosen, with_members=True, numbers_may_split=False)
+    values |= cells.numbers(table, [each.title for each in sorted_columns.measured], table.options.decimal)
+    pivot = find_dimensions(sorted_columns, chosen, with_members=True, numbers_may_split=False)
     has_only_dates = not chosen and len(pivot.sizes) == 1 and sorted_columns.roles.keys() & {"time", "valid"}
     if has_only_dates:
         return xr.Dataset({HOLIDAY: pivot.spread(np.ones(len(table.frame)), repeats=True)})
@@ -100,11 +97,11 @@ def _column_array(
     return data.assign_attrs(_attrs(sorted_columns.table, column.name, [column]))
 
 
-def _forecast(given: Table, variable: str | None, options: ReadOptions) -> xr.Dataset:
-    dialect = dialects.of_forecast(given, variable, options)
+def _forecast(given: Table, variable: str | None) -> xr.Dataset:
+    dialect = dialects.of_forecast(given, variable)
     table = dialect.table
-    sorted_columns = SortedColumns.of(table, options, needs_time=True)
-    if dialect.name == dialects.HUBVERSE and dialects.HORIZON in given.frame:
+    sorted_columns = sort_columns(table, needs_time=True)
+    if dialect.layout == dialects.HUBVERSE and dialects.HORIZON in given.frame:
         sorted_columns = replace(sorted_columns, names={**sorted_columns.names, "lead": dialects.HORIZON})
     is_long = sorted_columns.along is not None
     quantiles = None if is_long else quantile_columns(sorted_columns.free, variable, table.path)
@@ -119,10 +116,11 @@ def _forecast(given: Table, variable: str | None, options: ReadOptions) -> xr.Da
         dim = sorted_columns.names["member"]
         chosen, ids = list(members.values()), _member_labels(list(members))
     limits.refuse_above(len(chosen), limits.MEMBERS, "members", "Use a sample of them.")
-    values = cells.numbers(table, [each.title for each in chosen], options.decimal)
+    values = cells.numbers(table, [each.title for each in chosen], table.options.decimal)
     # Beside a point forecast, an unknown column of numbers may as well count the members.
-    pivot = sorted_columns.pivot(chosen, with_members=True, numbers_may_split=is_long or len(chosen) > 1)
-    if variable is None and not (quantiles and dialect.name):
+    numbers_may_split = is_long or len(chosen) > 1
+    pivot = find_dimensions(sorted_columns, chosen, with_members=True, numbers_may_split=numbers_may_split)
+    if variable is None and not (quantiles and dialect.layout):
         unused = [
             each for each in sorted_columns.measured if each not in chosen and each.name not in pivot.coords
         ]
@@ -139,7 +137,7 @@ def _forecast(given: Table, variable: str | None, options: ReadOptions) -> xr.Da
     if dialect.target is not None:
         data = data.assign_coords({labels.TARGET: dialect.target})
     by_id = dict(zip(ids.tolist(), chosen, strict=True))
-    form = Form.of(given, dialect, sorted_columns, by_id, set(map(str, data.coords)))
+    form = form_of(given, dialect, sorted_columns, by_id, set(map(str, data.coords)))
     return xr.Dataset({name: data}, attrs={FORM: form.to_text()})
 
 
@@ -154,12 +152,11 @@ def _attrs(table: Table, name: str, own: Sequence[Column]) -> dict[str, Any]:
     return attrs
 
 
-def _chosen_rows(table: Table, options: ReadOptions) -> Table:
+def _chosen_rows(table: Table) -> Table:
     """Those that `where` asks for."""
     frame = table.frame
-    for key, wanted in (options.where or {}).items():
-        every = [columns.column(title, options.dims) for title in frame]
-        title = columns.pick(every, key, "where", table.path).title
+    for key, wanted in (table.options.where or {}).items():
+        title = columns.pick(table.columns, key, "where", table.path).title
         codes, found = cells.distinct_text(frame[title])
         is_wanted = np.array([is_among(label, wanted) for label in found], bool)
         frame = frame[is_wanted[codes]]

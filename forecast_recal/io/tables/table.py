@@ -1,29 +1,35 @@
 """A table's cells under their titles, and those of a Parquet file or a DataFrame."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from forecast_recal import limits
 from forecast_recal.errors import InputError, Phrase
+from forecast_recal.io.options import ReadOptions
 from forecast_recal.io.paths import require
+from forecast_recal.io.tables.columns import Column, column
 
-FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")  # What a spreadsheet would run, after any earlier escapes.
 PERIOD_TITLES = ("period_start", "period_end")
 TOO_LARGE = "Split the table, or convert it to NetCDF or Zarr."
 
 
 @dataclass(frozen=True)
 class Table:
-    """A file's cells. The frame's index holds the line numbers, for messages."""
+    """A file's cells, and how to read them. The frame's index holds the line numbers, for messages."""
 
     frame: Any
     path: Path
+    options: ReadOptions
     separator: str | None = None  # None unless it was a text file
-    decimal: str | None = None  # the mark with which pandas read some of that file's columns
+    parsed_decimal: str | None = None  # the mark with which pandas read some of that file's columns
+
+    @property
+    def columns(self) -> list[Column]:
+        return [column(title, self.options.dims) for title in self.frame]
 
     @property
     def has_decimal_point(self) -> bool:
@@ -35,33 +41,40 @@ class Table:
         """The mark for numbers that the `decimal` option is not about. Semicolons leave it open."""
         return None if self.separator == ";" else "."
 
-    def refuse(self, title: str, wrong: Any, *problem: Phrase) -> NoReturn:
-        """Raise for the first cell of a column that `wrong` marks."""
-        line, cell = next(iter(self.frame[title][wrong].items()))
+    def refuse_any(self, title: str, wrong: Any, *problem: Phrase, codes: Any = slice(None)) -> None:
+        """Raise for the first cell of a column that `wrong` marks, if there is one.
+
+        It marks the rows, or else the distinct cells, to which the rows' `codes` point.
+        """
+        if not np.any(wrong):
+            return
+        line, cell = next(iter(self.frame[title][np.asarray(wrong, bool)[codes]].items()))
         place = f"{'line' if self.separator else 'row'} {line}, column {title!r}"
         raise InputError(f"{self.path}, {place}: {str(cell)[:60]!r} ", *problem)
 
 
-def read_parquet(path: Path) -> Table:
+def read_parquet(path: Path, options: ReadOptions) -> Table:
     """A Parquet file's columns, with a named index among them."""
     pyarrow = require("pyarrow", "Reading Parquet")
     from pyarrow import parquet
 
     try:
         shape = parquet.read_metadata(path)
-        cells = shape.num_rows * shape.num_columns
-        frame = pd.read_parquet(path) if cells <= limits.TABLE_CELLS else None
+        _refuse_large(shape.num_rows * shape.num_columns, path)
+        frame = pd.read_parquet(path)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+    return from_frame(frame, options, path)
+
+
+def _refuse_large(cells: int, path: Path) -> None:
     limits.refuse_above(cells, limits.TABLE_CELLS, f"cells in {path}", TOO_LARGE)
-    assert frame is not None
-    return from_frame(frame, path)
 
 
-def from_frame(given: Any, path: Path = Path("the DataFrame")) -> Table:
+def from_frame(given: Any, options: ReadOptions, path: Path = Path("the DataFrame")) -> Table:
     """The columns of a DataFrame or Series, with its index among them if that has a name or holds times."""
     frame = pd.DataFrame(given)
-    limits.refuse_above(frame.size, limits.TABLE_CELLS, f"cells in {path}", TOO_LARGE)
+    _refuse_large(frame.size, path)
     if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and frame.index.name is None:
         frame = frame.rename_axis("time")
     is_kept = any(frame.index.names) and not set(frame.index.names) <= set(frame.columns)
@@ -70,4 +83,4 @@ def from_frame(given: Any, path: Path = Path("the DataFrame")) -> Table:
         if isinstance(kind, pd.PeriodDtype):
             frame[title] = frame[title].dt.to_timestamp()
     frame.attrs = given.attrs
-    return Table(frame.set_axis(range(1, len(frame) + 1)), path)
+    return Table(frame.set_axis(range(1, len(frame) + 1)), path, options)

@@ -3,48 +3,33 @@
 import re
 import zoneinfo
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.io.options import ReadOptions
 from forecast_recal.io.tables import cells, columns
 from forecast_recal.io.tables.codes import Coded, combinations
 from forecast_recal.io.tables.columns import Column
 from forecast_recal.io.tables.dates import Dates, dates
 from forecast_recal.io.tables.pivot import Pivot
+from forecast_recal.io.tables.sorted_columns import SortedColumns
 from forecast_recal.io.tables.table import Table
-from forecast_recal.labelled.time import cell_bounds, times
+from forecast_recal.labelled.time import cell_bounds, durations, times
 
 _CLOCK_CHANGE = np.timedelta64(1, "h")
 _DAY = np.timedelta64(1, "D")
 
 
-@dataclass(frozen=True)
-class _Leads:
-    values: NDArray[Any]
-    attrs: Mapping[str, str] = field(default_factory=dict)
-
-
-def add_times(
-    pivot: Pivot,
-    roles: Mapping[str, Column],
-    names: Mapping[str, str],
-    options: ReadOptions,
-    keys: Sequence[Column],
-    ends: Sequence[Column],
-) -> None:
-    """Add the issue time, the lead, and the valid times unless those two imply them.
-
-    The `keys` columns tell rows apart, and `ends` are those of each row's period, if there are any.
-    """
-    table = pivot.table
+def add_times(pivot: Pivot, sorted_columns: SortedColumns) -> None:
+    """Add the issue time, the lead, and the valid times unless those two imply them."""
+    table, roles = pivot.table, sorted_columns.roles
     dated = [roles[role] for role in ("time", "valid") if role in roles]
-    read = {each: _dates(table, each, options, keys) for each in (*dated, *ends)}
+    read = {each: _dates(table, each, sorted_columns.keys) for each in (*dated, *sorted_columns.ends)}
     codes = [own for own, _ in read.values()]
     if "lead" in roles:
         codes.append(cells.codes_of(table.frame[roles["lead"].title])[0])
@@ -54,27 +39,20 @@ def add_times(
     stand_ins, rows = combinations(codes)
     distinct = Pivot(replace(table, frame=table.frame.iloc[rows]))
     found = {each: own.at(places[rows]) for each, (places, own) in read.items()}
-    _add_distinct_times(distinct, roles, names, options, found, ends)
+    _add_distinct_times(distinct, sorted_columns, found)
     pivot.adopt(distinct, stand_ins)
 
 
-def _add_distinct_times(
-    pivot: Pivot,
-    roles: Mapping[str, Column],
-    names: Mapping[str, str],
-    options: ReadOptions,
-    found: Mapping[Column, Dates],
-    ends: Sequence[Column],
-) -> None:
-    table = pivot.table
+def _add_distinct_times(pivot: Pivot, sorted_columns: SortedColumns, found: Mapping[Column, Dates]) -> None:
+    table, roles, names = pivot.table, sorted_columns.roles, sorted_columns.names
     issue = found[roles["time"]] if "time" in roles else None
     valid = found[roles["valid"]] if "valid" in roles else None
     if issue is not None and valid is not None and issue.utc.dtype != valid.utc.dtype:
         raise InputError(f"{table.path}: one time column holds dates and the other plain numbers.")
     lead = None
     if "lead" in roles:
-        lead = _stated_leads(table, roles["lead"], names["lead"], options)
-        if valid is not None and lead.values.dtype.kind == "m" and valid.utc.dtype.kind == "M":
+        lead = _stated_leads(table, roles["lead"], names["lead"])
+        if valid is not None and lead.dtype.kind == "m" and valid.utc.dtype.kind == "M":
             issue = issue or Dates(valid.utc - lead.values, valid.clock - lead.values)
             lead = _checked_leads(table, roles["valid"], issue, lead, valid)
         elif issue and valid and valid.utc.dtype.kind == "M" and lead.attrs.get("units") == "months":
@@ -88,18 +66,16 @@ def _add_distinct_times(
     pivot.add(names["time"], Coded.of(first.utc))
     if lead is not None:
         pivot.add(names["lead"], Coded.of(lead.values), lead.attrs)
-        is_implied = lead.values.dtype.kind == "m" or "lead" not in roles
+        is_implied = lead.dtype.kind == "m" or "lead" not in roles
         if valid is not None and (not is_implied or lead.attrs.items() >= times.STATED_VALID.items()):
             pivot.describe("valid_time", valid.utc, [names["time"], names["lead"]])
-    if ends:
-        _add_periods(pivot, names, [found[each].utc for each in ends], first.utc)
+    if ends := [found[each].utc for each in sorted_columns.ends]:
+        _add_periods(pivot, names, ends, first.utc)
 
 
-def _dates(
-    table: Table, each: Column, options: ReadOptions, keys: Sequence[Column]
-) -> tuple[NDArray[np.intp], Dates]:
+def _dates(table: Table, each: Column, keys: Sequence[Column]) -> tuple[NDArray[np.intp], Dates]:
     """A title such as "time (UTC)" or "time (Europe/Berlin)" overrides the option; "time (CET)" needs it."""
-    note, zone = each.units or "", options.timezone
+    note, zone = each.units or "", table.options.timezone
     if columns.simplify(each.title).endswith(("_utc", "_gmt")):
         zone = "UTC"
     elif re.fullmatch(r"[A-Z][a-z]{2,}/[A-Z][\w/+-]+", note) and note in zoneinfo.available_timezones():
@@ -110,28 +86,50 @@ def _dates(
     if each.role in ("valid", "clock") and any(key.role == "time" for key in others):
         others = [key for key in others if key.role != "lead"]  # It counts the rows of one run.
     titles = [key.title for key in others]
-    return dates(table, each.title, options.date_format, zone, local=local, keys=titles)
+    return dates(table, each.title, zone, local=local, keys=titles)
 
 
-def _stated_leads(table: Table, column: Column, name: str, options: ReadOptions) -> _Leads:
-    values, units = cells.leads(table, column.title, options.decimal)
-    units = units or column.units or options.lead_units
+def _stated_leads(table: Table, column: Column, name: str) -> xr.Variable:
+    """As timedeltas, if the cells, the title or the option give them a fixed length. Otherwise as numbers."""
+    title, written = column.title, table.frame[column.title]
+    units = column.units or table.options.lead_units
+    if written.dtype.kind == "m":
+        values = written.to_numpy("m8[ns]")
+    elif cells.is_numeric(written):
+        values = cells.as_integers_if_whole(cells.numbers(table, [title], table.options.decimal)[title])
+    else:
+        codes, texts = cells.distinct_text(written, cells.single_spaced)
+        months, seconds = np.array([_months_and_seconds(text) for text in texts])[codes].T
+        if np.nansum(months) and not np.any(seconds):
+            values, units = months.astype(int), "months"
+        else:
+            values = times.to_timedeltas(np.where(months == 0, seconds, np.nan))
+    table.refuse_any(title, pd.isna(values), "is not a lead, such as 24 or 24h.")
     if values.dtype.kind == "m" or not units:
-        return _Leads(values)
-    lead = times.as_durations(xr.DataArray(values, name=name, attrs={"units": units}))
-    return _Leads(lead.values, lead.attrs)
+        return xr.Variable("row", values)
+    return times.as_durations(xr.DataArray(values, dims="row", name=name, attrs={"units": units}))
 
 
-def _checked_leads(table: Table, column: Column, issue: Dates, lead: _Leads, valid: Dates) -> _Leads:
+def _months_and_seconds(cell: str) -> tuple[float, float]:
+    try:
+        span = durations.parse(re.sub(r"^\d+:\d\d$", r"\g<0>:00", cell), "lead")
+    except InputError:
+        return np.nan, np.nan
+    return span.months, span.seconds
+
+
+def _checked_leads(
+    table: Table, column: Column, issue: Dates, lead: xr.Variable, valid: Dates
+) -> xr.Variable:
     """Daily leads may be off by a clock change, on a few days."""
     gap = np.abs(issue.utc + lead.values - valid.utc)
     is_daily = len(np.unique(lead.values % _DAY)) == 1
     is_local = is_daily and (
         np.all(issue.clock + lead.values == valid.clock) or _has_clock_change(valid.utc, issue.utc)
     )
-    if (wrong := (gap != 0) & ~(is_local & (gap == _CLOCK_CHANGE))).any():
-        table.refuse(column.title, wrong, "is not the issue time plus the lead. Keep one of the two.")
-    return _Leads(lead.values, times.STATED_VALID if gap.any() else {})
+    is_wrong = (gap != 0) & ~(is_local & (gap == _CLOCK_CHANGE))
+    table.refuse_any(column.title, is_wrong, "is not the issue time plus the lead. Keep one of the two.")
+    return xr.Variable("row", lead.values, times.STATED_VALID if gap.any() else {})
 
 
 def _has_clock_change(*sides: NDArray[Any]) -> bool:
@@ -143,19 +141,19 @@ def _time_of_day(stamps: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(stamps - stamps.astype("M8[D]"))
 
 
-def _leads_between(issue: Dates, valid: Dates) -> _Leads:
+def _leads_between(issue: Dates, valid: Dates) -> xr.Variable:
     """The differences: in months for monthly data, and on the local clock for daily data."""
     elapsed = valid.utc - issue.utc
     if issue.utc.dtype.kind != "M":
-        return _Leads(elapsed)
+        return xr.Variable("row", elapsed)
     if not _is_one_clock(issue, valid):
         issue, valid = Dates(issue.utc, issue.utc), Dates(valid.utc, valid.utc)
     if len(np.unique(_time_of_day(valid.clock))) > 1:
-        return _Leads(elapsed)
+        return xr.Variable("row", elapsed)
     on_clock = valid.clock - issue.clock
     local = times.STATED_VALID if (on_clock != elapsed).any() else {}
     if not on_clock.any() or (months := _months_between(issue.clock, valid.clock)) is None:
-        return _Leads(on_clock, local)
+        return xr.Variable("row", on_clock, local)
     return _in_months(months, issue, valid)
 
 
@@ -166,25 +164,22 @@ def _is_one_clock(issue: Dates, valid: Dates) -> bool:
     return bool(may_be_one and (np.abs(ours - theirs) <= _CLOCK_CHANGE).all())
 
 
-def _in_months(months: NDArray[Any], issue: Dates, valid: Dates) -> _Leads:
+def _in_months(months: NDArray[Any], issue: Dates, valid: Dates) -> xr.Variable:
     start = times.to_numbers(xr.Variable("row", issue.utc))[0]
     reached = times.add_months(start, xr.Variable("row", months), times.STANDARD)
     is_implied = np.array_equal(times.to_dates(reached.values, times.STANDARD), valid.utc)
-    return _Leads(months, {"units": "months", **({} if is_implied else times.STATED_VALID)})
+    return xr.Variable("row", months, {"units": "months", **({} if is_implied else times.STATED_VALID)})
 
 
 def _months_between(issue: NDArray[Any], valid: NDArray[Any]) -> NDArray[Any] | None:
     """None unless each side keeps to one day of the month, which may be the last."""
-    is_last = []
-    for side in (issue, valid):
-        day = side.astype("M8[D]")
-        from_start, to_end = day - day.astype("M8[M]"), (day.astype("M8[M]") + 1).astype("M8[D]") - day
-        if np.ptp(from_start) and not (to_end == _DAY).all():
-            return None
-        is_last.append((to_end == _DAY).all())
+    first, second = pd.DatetimeIndex(issue), pd.DatetimeIndex(valid)
+    if not all(side.day.nunique() == 1 or side.is_month_end.all() for side in (first, second)):
+        return None
     months = (valid.astype("M8[M]") - issue.astype("M8[M]")).astype(int)
     # With several runs, a lead of several lengths shows it. One run must keep its day of the month.
-    is_same_day = (issue - issue.astype("M8[M]") == valid - valid.astype("M8[M]")).all() or all(is_last)
+    are_ends = first.is_month_end.all() and second.is_month_end.all()
+    is_same_day = are_ends or (issue - issue.astype("M8[M]") == valid - valid.astype("M8[M]")).all()
     is_several = len(np.unique(valid - issue)) > len(np.unique(months))
     return months if is_same_day or is_several else None
 

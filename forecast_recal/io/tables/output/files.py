@@ -2,25 +2,15 @@
 
 import gzip
 import json
-import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from forecast_recal.io.paths import require
+from forecast_recal.io.tables.formulas import escape
 from forecast_recal.io.tables.output.layouts import Layout, frames, text_attrs
-from forecast_recal.io.tables.table import FORMULA
 from forecast_recal.labelled.roles import Dims
-
-_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
-
-
-def as_text(cell: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would take for a formula."""
-    risky = isinstance(cell, str) and FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
-    return f"'{cell}" if risky else cell
 
 
 def write_csv(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> None:
@@ -30,8 +20,8 @@ def write_csv(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> No
     with opener(path, "wt", encoding="utf-8", newline="") as file:
         for number, frame in enumerate(frames(dataset, dims, layout, units=True, iso=True)):
             for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
-                frame[name] = frame[name].map({cell: as_text(cell) for cell in frame[name].unique()})
-            header = [as_text(name) for name in frame] if number == 0 else False
+                frame[name] = frame[name].map({cell: escape(cell) for cell in frame[name].unique()})
+            header = [escape(name) for name in frame] if number == 0 else False
             frame.to_csv(file, sep=separator, index=False, header=header, lineterminator="\n")
 
 

@@ -14,6 +14,7 @@ from forecast_recal.errors import Argument, InputError
 from forecast_recal.execution.progress import compute
 from forecast_recal.io.arrays.conventions import as_dataset, file_attrs
 from forecast_recal.io.tables import forms
+from forecast_recal.io.tables.cells import as_integers_if_whole, has_fractions
 from forecast_recal.io.tables.dialects import (
     HORIZON,
     HORIZON_NUMBER,
@@ -25,7 +26,7 @@ from forecast_recal.io.tables.dialects import (
 )
 from forecast_recal.io.tables.forms import Form, label_key
 from forecast_recal.io.tables.level_columns import surround_the_median
-from forecast_recal.io.tables.output.plain import in_rows, plain_frames
+from forecast_recal.io.tables.output.plain import in_rows, member_title, plain_frames, units_suffix
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import FORM
 from forecast_recal.labelled.checks import check_choice
@@ -51,6 +52,9 @@ def to_frame(data: xr.DataArray | xr.Dataset, *, layout: Layout = None, dims: Di
             table of that layout gets its columns again, and cases without values are left out. None is the
             table of `write`.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        The table, with times as datetimes. Its ``attrs`` hold each variable's attributes that are text.
 
     Examples:
         >>> coords = {"time": pd.to_datetime(["2024-03-01"]), "quantile": [0.1, 0.9]}
@@ -110,18 +114,18 @@ class _Forecast:
 
     @property
     def sites(self) -> list[str]:
-        return [
-            dim
-            for dim in group_dims(self.data, self.roles)
-            if dim != dimension_of(self.data, self.roles.lead)
-        ]
+        lead = dimension_of(self.data, self.roles.lead)
+        return [dim for dim in group_dims(self.data, self.roles) if dim != lead]
 
     @property
     def ids(self) -> list[Any]:
-        own = (
-            levels_of(self.data, self.along) if self.roles.has_levels else labels.plain(self.data[self.along])
-        )
-        return list(own.tolist())
+        if self.roles.has_levels:
+            return list(levels_of(self.data, self.along).tolist())
+        return list(labels.plain(self.data[self.along]).tolist())
+
+    @property
+    def along_title(self) -> str:
+        return "quantile" if self.roles.has_levels else "member"
 
     def fits(self, form: Form) -> bool:
         """Whether the form tells all its cases apart, and wants no coordinate that is gone."""
@@ -149,10 +153,9 @@ class _Forecast:
             return Form(layout, held | {name: forms.VALUES}, {} if self.sites else {"unique_id": name})
         held = {"issue_time": forms.TIME, "valid_time": forms.VALID} if has_lead else {"time": forms.TIME}
         held |= {dim: dim for dim in self.sites}
-        suffix = f" [{self.data.attrs['units']}]" if units and self.data.attrs.get("units") else ""
+        suffix = units_suffix(self.data) if units else ""
         if layout == "long":
-            along = "quantile" if self.roles.has_levels else "member"
-            return Form(layout, held | {along: forms.ALONG, name + suffix: forms.VALUE})
+            return Form(layout, held | {self.along_title: forms.ALONG, name + suffix: forms.VALUE})
         titles = {label_key(label): self._title(layout, label) + suffix for label in self.ids}
         return Form(layout, held | {name: forms.VALUES}, titles=titles)
 
@@ -162,17 +165,18 @@ class _Forecast:
         for title, held in form.columns.items():
             if held in (forms.VALUE, forms.VALUES):
                 columns |= values
+            elif title in form.constants:
+                columns[title] = xr.Variable((), form.constants[title])
+            elif held == forms.ALONG and form.layout == "long":
+                # The table's own title stays, unless it held members and now holds levels, or the reverse.
+                still_fits = title.lower().startswith(_LEVEL_TITLES) == self.roles.has_levels
+                columns[title if still_fits else self.along_title] = self._ids(form)
             else:
-                own = self._along_title(title) if held == forms.ALONG and form.layout == "long" else title
-                columns[own] = (
-                    xr.Variable((), form.constants[title])
-                    if title in form.constants
-                    else self._column(held, form)
-                )
+                columns[title] = self._column(held, form)
         first = self.sites if form.layout == NIXTLA else []
         order = dict.fromkeys([*first, *(dim for dim in self.data.dims if dim != self.along)])
         order |= dict.fromkeys([self.along] if forms.VALUE in form.columns.values() else [])
-        is_count = form.layout == HUBVERSE and not (self.data % 1 > 0).any() and not np.isinf(self.data).any()
+        is_count = form.layout == HUBVERSE and not has_fractions(self.data) and not np.isinf(self.data).any()
         for frame in in_rows(columns, {dim: self.data.sizes[dim] for dim in order}):
             for title in frame.select_dtypes("datetime") if form.timezone else ():
                 frame[title] = frame[title].dt.tz_localize("UTC").dt.tz_convert(form.timezone)
@@ -180,12 +184,6 @@ class _Forecast:
                 frame[title] = frame[title].dt.date
             frame = frame.dropna(how="all", subset=list(values))
             yield frame.astype(dict.fromkeys(values, int)) if is_count else frame
-
-    def _along_title(self, title: str) -> str:
-        """A long table's own, unless it held members and now holds levels, or the reverse."""
-        if (title.lower().startswith(_LEVEL_TITLES)) == self.roles.has_levels:
-            return title
-        return "quantile" if self.roles.has_levels else "member"
 
     def _values(self, form: Form) -> dict[str, xr.Variable]:
         variable = self.data.variable
@@ -203,15 +201,12 @@ class _Forecast:
     def _title(self, layout: str, label: Any) -> str:
         name = self.data.name
         if not self.roles.has_levels:
-            return f"{name}_member_{label_key(label)}"
+            return member_title(name, label)
         if layout != NIXTLA:
             is_clear = surround_the_median(np.array(self.ids))
             return f"{name}_q{100 * label:g}" if is_clear else f"{name}_q{label:.10g}"
-        return (
-            str(name)
-            if label == 0.5
-            else f"{name}-{'lo' if label < 0.5 else 'hi'}-{200 * abs(label - 0.5):g}"
-        )
+        side = "lo" if label < 0.5 else "hi"
+        return str(name) if label == 0.5 else f"{name}-{side}-{200 * abs(label - 0.5):g}"
 
     def _column(self, held: str, form: Form) -> xr.Variable:
         if held == forms.ALONG:
@@ -226,14 +221,14 @@ class _Forecast:
         numbers = line.issue if held == forms.TIME else line.valid
         if numbers is None:
             raise InputError(f"The layout {form.layout!r} needs valid times. Give the leads their units.")
-        return _whole(xr.Variable(numbers.dims, times.to_dates(numbers.values, line.calendar)))
+        return as_integers_if_whole(xr.Variable(numbers.dims, times.to_dates(numbers.values, line.calendar)))
 
     def _ids(self, form: Form) -> xr.Variable:
         """Levels on the table's own scale, or members. A hub's samples that were a site's own stay so."""
         ids = xr.Variable(self.along, self.ids)
         title = next(title for title, held in form.columns.items() if held == forms.ALONG)
         if self.roles.has_levels and title.lower().startswith("percentile"):
-            ids = _whole((100 * ids).round(8))
+            ids = as_integers_if_whole((100 * ids).round(8))
         elif form.has_own_samples and not self.roles.has_levels:
             sizes = {dim: self.data.sizes[dim] for dim in (*self.sites, self.along)}
             ids = xr.Variable(sizes, 1 + np.arange(prod(sizes.values())).reshape(*sizes.values()))
@@ -242,20 +237,15 @@ class _Forecast:
     def _leads(self, form: Form) -> xr.Variable:
         """In the table's own units. A hub's are weeks, or days where those are not whole."""
         if HORIZON_NUMBER in self.data.coords:
-            return _whole(self.data[HORIZON_NUMBER].variable.to_base_variable())
+            return as_integers_if_whole(self.data[HORIZON_NUMBER].variable.to_base_variable())
         if self.roles.lead is None:
             return xr.Variable((), 0)
         numbers, unit = times.lead_numbers(self.data[self.roles.lead])
         if form.lead_units is not None:
-            return _whole(numbers / times.lead_numbers(xr.DataArray(1, attrs={"units": form.lead_units}))[0])
+            one_unit, _ = times.lead_numbers(xr.DataArray(1, attrs={"units": form.lead_units}))
+            return as_integers_if_whole(numbers / one_unit)
         if unit != "seconds":
-            return _whole(numbers)
+            return as_integers_if_whole(numbers)
         if form.layout == HUBVERSE:
-            return _whole(numbers / (times.DAY if (numbers % _WEEK).any() else _WEEK))
+            return as_integers_if_whole(numbers / (times.DAY if (numbers % _WEEK).any() else _WEEK))
         return xr.Variable(numbers.dims, np.char.mod("%gh", numbers.values / times.HOUR))
-
-
-def _whole(values: xr.Variable) -> xr.Variable:
-    """As integers, if they are floats that all are."""
-    is_whole = values.dtype.kind == "f" and bool((values % 1 == 0).all())
-    return values.astype(int) if is_whole else values

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from forecast_recal.io.tables.cells import as_integers_if_whole
+from forecast_recal.io.tables.forms import label_key
 from forecast_recal.io.tables.table import PERIOD_TITLES
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.roles import NAMES, Dims, Roles, find_roles
@@ -22,20 +24,18 @@ def plain_frames(dataset: xr.Dataset, dims: Dims, *, units: bool, iso: bool) -> 
     member = roles.member if roles.member in dataset.dims and not roles.has_levels else None
     sizes = {dim: size for dim, size in dataset.sizes.items() if dim != member}
 
-    columns = label_columns(dataset, dims, member, iso=iso)
+    columns = _label_columns(dataset, dims, member, iso)
     for name, data in dataset.items():
-        unit = f" [{data.attrs['units']}]" if units and data.attrs.get("units") else ""
+        suffix = units_suffix(data) if units else ""
         if member in data.dims:
-            for position, label in enumerate(member_labels(dataset[member].values)):
-                columns[f"{name}_member_{label}{unit}"] = data.variable.isel({member: position})
+            for position, label in enumerate(labels.plain(dataset[member].values).tolist()):
+                columns[member_title(name, label) + suffix] = data.variable.isel({member: position})
         else:
-            columns[f"{name}{unit}"] = xr.Variable(data.dims, _label_column(data, False, iso)[1])
+            columns[f"{name}{suffix}"] = _writable(data.variable, iso)
     return in_rows(columns, sizes)
 
 
-def label_columns(
-    dataset: xr.Dataset, dims: Dims, member: str | None, *, iso: bool
-) -> dict[str, xr.Variable]:
+def _label_columns(dataset: xr.Dataset, dims: Dims, member: str | None, iso: bool) -> dict[str, xr.Variable]:
     """The columns that say which case a row is, by title. Those along `member` are left out."""
     roles = find_roles(dataset, dims)
     # A table has no standard names, so a role that was found by one needs a title that says it.
@@ -53,8 +53,13 @@ def label_columns(
         coordinate = dataset[name]
         wanted = coordinate.ndim or name in (roles.time, roles.lead) or labels.is_identifier(coordinate)
         if wanted and member not in coordinate.dims and not cell_bounds.is_vertex(coordinate):
-            title, values = _label_column(coordinate.rename(titles.get(name, name)), name == roles.lead, iso)
-            columns[title] = xr.Variable(coordinate.dims, values)
+            title = str(titles.get(name, name))
+            is_duration = coordinate.dtype.kind in "iufm" and not times.counts_months_from_one(title)
+            if name == roles.lead and is_duration:
+                columns |= _lead_column(coordinate.rename(title))
+            else:
+                in_hours = iso and coordinate.dtype.kind == "m"
+                columns[f"{title}_hours" if in_hours else title] = _writable(coordinate.variable, iso)
     return columns | _period_columns(dataset, roles, iso)
 
 
@@ -84,32 +89,36 @@ def _period_columns(dataset: xr.Dataset, roles: Roles, iso: bool) -> dict[str, x
         return {}
     columns = {}
     for title, each in zip(PERIOD_TITLES, (period.start, period.end), strict=True):
-        dates = xr.DataArray(times.to_dates(each.values, line.calendar))
-        columns[title] = xr.Variable(each.dims, _label_column(dates, False, iso)[1])
+        columns[title] = _writable(xr.Variable(each.dims, times.to_dates(each.values, line.calendar)), iso)
     return columns
 
 
-def member_labels(values: np.ndarray) -> list[str]:
-    return [
-        f"{label:g}" if isinstance(label, float) else str(label) for label in labels.plain(values).tolist()
-    ]
+def member_title(name: Hashable, label: object) -> str:
+    return f"{name}_member_{label_key(label)}"
 
 
-def _label_column(data: xr.DataArray, is_lead: bool, iso: bool) -> tuple[str, np.ndarray]:
-    """A column's title and values. A lead is a number, with its unit in the title."""
-    title, values = str(data.name), labels.plain(data.values)
-    if is_lead and values.dtype.kind in "iufm" and not times.counts_months_from_one(title):
-        numbers, unit = times.lead_numbers(data)
-        values = numbers.values
-        if unit == "seconds":
-            unit = "minutes" if (values % 3600).any() else "hours"
-            values = values / (60 if unit == "minutes" else 3600)
-        whole = not (values % 1).any()
-        return title if unit == "steps" else f"{title}_{unit}", values.astype(int) if whole else values
+def units_suffix(data: xr.DataArray) -> str:
+    """The end of a title, such as " [MW]"."""
+    return f" [{data.attrs['units']}]" if data.attrs.get("units") else ""
+
+
+def _lead_column(lead: xr.DataArray) -> dict[str, xr.Variable]:
+    """The leads as numbers, with their unit in the title."""
+    numbers, unit = times.lead_numbers(lead)
+    if unit == "seconds":
+        unit, size = ("minutes", times.MINUTE) if (numbers % times.HOUR).any() else ("hours", times.HOUR)
+        numbers = numbers / size
+    title = str(lead.name) if unit == "steps" else f"{lead.name}_{unit}"
+    return {title: as_integers_if_whole(numbers)}
+
+
+def _writable(variable: xr.Variable, iso: bool) -> xr.Variable:
+    """With cftime dates as text. With `iso` all dates are, and durations are hours."""
+    values = labels.plain(variable.values)
     if values.dtype.kind == "M" and iso:
-        return title, np.where(np.isnat(values), "", np.datetime_as_string(values, unit="s"))
-    if values.dtype.kind == "m" and iso:
-        return f"{title}_hours", values / np.timedelta64(1, "h")
-    if values.size and isinstance(values.flat[0], cftime.datetime):
-        return title, np.vectorize(cftime.datetime.isoformat, otypes=[object])(values)
-    return title, values
+        values = np.where(np.isnat(values), "", np.datetime_as_string(values, unit="s"))
+    elif values.dtype.kind == "m" and iso:
+        values = values / np.timedelta64(1, "h")
+    elif values.size and isinstance(values.flat[0], cftime.datetime):
+        values = np.vectorize(cftime.datetime.isoformat, otypes=[object])(values)
+    return xr.Variable(variable.dims, values)

@@ -15,7 +15,6 @@ from forecast_recal.errors import Argument, InputError
 from forecast_recal.io.tables.table import TOO_LARGE
 from forecast_recal.io.tables.text import headers
 
-_UTF_8 = "utf-8-sig"  # with or without the mark that Windows puts first
 _BLOCK_CHARACTERS = 2**19  # enough to hide the cost of each call to NumPy
 
 
@@ -31,6 +30,10 @@ class Text:
     def _is_compressed(self) -> bool:
         return self.path.suffix.lower() == ".gz"
 
+    @property
+    def _encoding(self) -> str:
+        return self.encoding or "utf-8-sig"  # with or without the mark that Windows puts first
+
     @contextmanager
     def open(self) -> Iterator[Iterator[str]]:
         """Its lines."""
@@ -39,7 +42,7 @@ class Text:
 
     def _file(self) -> IO[str]:
         opener: Any = gzip.open if self._is_compressed else open
-        return cast(IO[str], opener(self.path, "rt", encoding=self.encoding or _UTF_8))
+        return cast(IO[str], opener(self.path, "rt", encoding=self._encoding))
 
     def blocks(self, after: int) -> Iterator[str]:
         """The lines below the first few, many at a time. Each ends in a newline."""
@@ -58,11 +61,7 @@ class Text:
             with self.open() as lines:
                 return {"filepath_or_buffer": StringIO("".join(lines))}
         compression = "gzip" if self._is_compressed else None
-        return {
-            "filepath_or_buffer": self.path,
-            "compression": compression,
-            "encoding": self.encoding or _UTF_8,
-        }
+        return {"filepath_or_buffer": self.path, "compression": compression, "encoding": self._encoding}
 
     def head(self) -> list[str]:
         with self.open() as file:

@@ -18,7 +18,8 @@ _COMMENT = re.compile(r"# *\w")  # A lone # may title the row numbers.
 # A comment's sign stays with its first word, a date with its time, and a title with its units.
 _SPACED_CELL = re.compile(r'"[^"]*"|\d{4}-\d\d-\d\d +\d\d?:\d\d\S*|(?:# *)?\S+(?: [(\[][^()\[\]]*[)\]])?')
 
-Marks = Sequence[Callable[[str], bool]]
+# Each says whether a title shows that its row is the header. An earlier test counts before a later one.
+HeaderTests = Sequence[Callable[[str], bool]]
 
 
 class Header(NamedTuple):
@@ -34,8 +35,8 @@ class Header(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def find_header(lines: list[str], marks: Marks, path: Path) -> Header:
-    """The row with a title that one of the `marks` knows. An earlier mark counts before a later one."""
+def find_header(lines: list[str], tests: HeaderTests, path: Path) -> Header:
+    """The row with a title that passes one of the `tests`."""
     rows = []
     for number, line in enumerate(lines, start=1):
         for separator in _SEPARATORS:
@@ -47,9 +48,9 @@ def find_header(lines: list[str], marks: Marks, path: Path) -> Header:
     least = min(widest.width, 2)  # A list of holidays has one column.
     # Comments last, and wide rows first, since a title such as "Date,2024-01-31" can look like a header.
     likeliest = sorted(rows, key=lambda row: (bool(_COMMENT.match(lines[row.line - 1])), -row.width))
-    for mark in marks:
+    for test in tests:
         for row in likeliest:
-            if row.width >= least and any(map(mark, row.cells)):
+            if row.width >= least and any(map(test, row.cells)):
                 return row
     raise InputError(
         f"{path} has no header with a time column, such as issue_time, valid_time or date, among "
@@ -69,7 +70,7 @@ def _spaced_cells(line: str) -> list[str]:
     return _SPACED_CELL.findall(re.sub(r"(?i)^(#? *)date +time\b", r"\1datetime", bare))
 
 
-def is_spaced(lines: list[str], marks: Marks) -> bool:
+def is_spaced(lines: list[str], tests: HeaderTests) -> bool:
     """Whether the rows have no other separator, and spaces split them into as many cells as a header."""
     is_row = [bool(line.strip()) and not line.lstrip().startswith("#") for line in lines]
     rows = list(compress(lines, is_row))
@@ -78,5 +79,5 @@ def is_spaced(lines: list[str], marks: Marks) -> bool:
     width = len(_spaced_cells(rows[-1]))
     titles = (_spaced_cells(line) for line in lines)
     return width > 1 and any(
-        len(own) == width and any(any(map(mark, own)) for mark in marks) for own in titles
+        len(own) == width and any(any(map(test, own)) for test in tests) for own in titles
     )

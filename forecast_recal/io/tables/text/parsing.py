@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from forecast_recal.io.tables.codes import Coded, combinations
 from forecast_recal.io.tables.table import Table
 from forecast_recal.io.tables.text import headers
 from forecast_recal.io.tables.text.files import Text
-from forecast_recal.io.tables.text.headers import Header, Marks
+from forecast_recal.io.tables.text.headers import Header, HeaderTests
 from forecast_recal.io.tables.text.rows import Rows, find_rows
 
 _SAMPLED_ROWS = 120  # that show which columns hold plain numbers
@@ -33,70 +33,68 @@ _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _SPELLED_MISSING = sorted({"NaN", *cells.MISSING, *map(str.upper, cells.MISSING)})
 
 
-def read_csv(path: Path, marks: Marks, is_label: Callable[[str], bool], options: ReadOptions) -> Table:
-    """A text table, whose header has a title that one of the `marks` knows.
+def read_csv(path: Path, tests: HeaderTests, is_label: Callable[[str], bool], options: ReadOptions) -> Table:
+    """A text table, whose header has a title that passes one of the `tests`.
 
     Columns of plain numbers come as floats, unless their title `is_label`. All others come as categories.
     """
     text = Text(path, options.encoding)
     text.check()
-    text = replace(text, is_spaced=headers.is_spaced(text.head(), marks))
-    header = headers.find_header(text.head(), marks, path)
-    body = _Body(text, header, find_rows(text, header))
-    table = Table(None, path, " " if text.is_spaced else header.separator)
+    text = replace(text, is_spaced=headers.is_spaced(text.head(), tests))
+    header = headers.find_header(text.head(), tests, path)
+    rows = find_rows(text, header)
+    parse = partial(_parse, text, header, rows)
+    table = Table(None, path, options, " " if text.is_spaced else header.separator)
 
-    sample = body.parse(most_rows=_SAMPLED_ROWS)
+    sample = parse(most_rows=_SAMPLED_ROWS)
     candidates = [place for place in sample if not is_label(header.cells[place])]
     samples = {place: set(_strings(sample[place])) for place in candidates}
     stated = options.decimal or ("." if table.has_decimal_point else None)
     decimal, numeric = _columns_of_numbers(samples, stated)
     try:
-        columns = body.parse(numeric, decimal)
+        columns = parse(numeric, decimal)
     except InputError:
         raise
     except ValueError:  # A later cell is no plain number. If its column is used, `cells.numbers` judges it.
-        columns = body.parse()
+        columns = parse()
     typed = dict(zip(columns, run(_typed, list(columns.values())), strict=True))
-    frame = pd.DataFrame(typed, body.rows.lines, copy=False)
+    frame = pd.DataFrame(typed, rows.lines, copy=False)
     frame.columns = [header.cells[place].strip() for place in columns]
-    return replace(table, frame=frame, decimal=decimal)
+    return replace(table, frame=frame, parsed_decimal=decimal)
 
 
-@dataclass(frozen=True)
-class _Body:
-    """What is under the header."""
-
-    text: Text
-    header: Header
-    rows: Rows
-
-    def parse(
-        self, numeric: Sequence[int] = (), decimal: str = ".", most_rows: int | None = None
-    ) -> dict[int, NDArray[Any]]:
-        """The columns that have a title, by their place. Those in `numeric` are read as floats."""
-        rows, above = self.rows, self.header.line
-        titled = [place for place, title in enumerate(self.header.cells) if title.strip()]
-        if not len(rows.lines):
-            return dict.fromkeys(titled, np.empty(0))
-        skipped = [*range(above), *np.add(rows.skipped, above)]
-        kinds = dict(enumerate(map(_text_type, rows.sizes))) | dict.fromkeys(numeric, "float64")
-        frame = pd.read_csv(
-            **self.text.for_pandas(),
-            sep=self.header.separator,
-            header=None,
-            names=list(kinds),
-            skiprows=skipped if rows.skipped else above,  # Given a count, pandas reads on several threads.
-            skip_blank_lines=False,
-            skipinitialspace=rows.is_padded,  # It slows pandas by a third.
-            nrows=most_rows,
-            dtype=kinds,
-            decimal=decimal,
-            keep_default_na=False,
-            na_values=dict.fromkeys(numeric, _SPELLED_MISSING),
-        )
-        if len(frame) != len(rows.lines[:most_rows]):
-            raise InputError(f"{self.text.path} has an open quote above its header. Remove those lines.")
-        return {place: frame[place].to_numpy() for place in titled}
+def _parse(
+    text: Text,
+    header: Header,
+    rows: Rows,
+    numeric: Sequence[int] = (),
+    decimal: str = ".",
+    most_rows: int | None = None,
+) -> dict[int, NDArray[Any]]:
+    """The columns that have a title, by their place. Those in `numeric` are read as floats."""
+    above = header.line
+    titled = [place for place, title in enumerate(header.cells) if title.strip()]
+    if not len(rows.lines):
+        return dict.fromkeys(titled, np.empty(0))
+    skipped = [*range(above), *np.add(rows.skipped, above)]
+    kinds = dict(enumerate(map(_text_type, rows.sizes))) | dict.fromkeys(numeric, "float64")
+    frame = pd.read_csv(
+        **text.for_pandas(),
+        sep=header.separator,
+        header=None,
+        names=list(kinds),
+        skiprows=skipped if rows.skipped else above,  # Given a count, pandas reads on several threads.
+        skip_blank_lines=False,
+        skipinitialspace=rows.is_padded,  # It slows pandas by a third.
+        nrows=most_rows,
+        dtype=kinds,
+        decimal=decimal,
+        keep_default_na=False,
+        na_values=dict.fromkeys(numeric, _SPELLED_MISSING),
+    )
+    if len(frame) != len(rows.lines[:most_rows]):
+        raise InputError(f"{text.path} has an open quote above its header. Remove those lines.")
+    return {place: frame[place].to_numpy() for place in titled}
 
 
 def _text_type(size: int) -> str:
@@ -113,21 +111,17 @@ def _pandas_keeps_bytes() -> bool:
 
 
 def _typed(column: NDArray[Any]) -> Any:
-    """Text as categories."""
+    """Cells that are strings or bytes, as categories."""
     if column.dtype.kind == "f":
         return column
-    codes, found = _coded_text(column)
-    return pd.Categorical.from_codes(codes, pd.Index(found, dtype=object), validate=False)
-
-
-def _coded_text(column: NDArray[Any]) -> Coded:
-    """Of cells that are strings or bytes."""
-    if column.dtype.kind != "S":
-        return Coded.of(column)
-    word = np.dtype(f"u{min(column.itemsize, np.uint64().itemsize)}")
-    words = np.ascontiguousarray(column).view(word).reshape(len(column), -1)
-    codes, rows = combinations(list(words.T))
-    return Coded(codes, np.array(_strings(column[rows]), object))
+    if column.dtype.kind == "S":
+        word = np.dtype(f"u{min(column.itemsize, np.uint64().itemsize)}")
+        words = np.ascontiguousarray(column).view(word).reshape(len(column), -1)
+        codes, rows = combinations(list(words.T))
+        found = column[rows]
+    else:
+        codes, found = Coded.of(column)
+    return pd.Categorical.from_codes(codes, pd.Index(_strings(found), dtype=object), validate=False)
 
 
 def _strings(column: NDArray[Any]) -> list[str]:

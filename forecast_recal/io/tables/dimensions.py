@@ -1,0 +1,105 @@
+"""Which of a table's columns become dimensions: the times, the members or levels, and the series."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from forecast_recal import limits
+from forecast_recal.errors import InputError
+from forecast_recal.io.tables import cells, columns
+from forecast_recal.io.tables.codes import Coded
+from forecast_recal.io.tables.columns import Column
+from forecast_recal.io.tables.dialects import HORIZON_NUMBER
+from forecast_recal.io.tables.level_columns import levels_in
+from forecast_recal.io.tables.pivot import Pivot
+from forecast_recal.io.tables.sorted_columns import SortedColumns
+from forecast_recal.io.tables.table import Table
+from forecast_recal.io.tables.times import add_times
+from forecast_recal.labelled import labels
+
+_ROW_NUMBERS = ("id", "row_id", "record_id")
+_LEAST_SPLIT = 1.5  # A column tells series apart if it multiplies the places by this,
+_FULL_SPLIT = 0.75  # and one of numbers if also by this share of its different values.
+
+
+def find_dimensions(
+    sorted_columns: SortedColumns, chosen: Sequence[Column], *, with_members: bool, numbers_may_split: bool
+) -> Pivot:
+    """Those of the values in the `chosen` columns."""
+    table, names = sorted_columns.table, sorted_columns.names
+    pivot = Pivot(table)
+    add_times(pivot, sorted_columns)
+    if HORIZON_NUMBER in table.frame and names["lead"] in pivot.sizes:
+        pivot.describe(HORIZON_NUMBER, cells.labels(table, HORIZON_NUMBER).by_row(), [names["lead"]])
+    if sorted_columns.along is not None and with_members:
+        pivot.add(names["member"], _members_or_levels(pivot, sorted_columns.along))
+    labelling = [each for each in sorted_columns.labelling if each not in chosen]
+    spare = [each for each in sorted_columns.measured if each not in chosen and numbers_may_split]
+    _add_series(pivot, labelling, spare)
+    limits.refuse_sparse(pivot.sizes, len(table.frame), f"The table {table.path}")
+    return pivot
+
+
+def _members_or_levels(pivot: Pivot, along: Column) -> Coded:
+    """Each row's member, or its level as a number."""
+    table = pivot.table
+    ids = cells.labels(table, along.title)
+    if along.role is not None:
+        pivot.refuse_twins(along.title, ids)
+        return ids
+    if ids.found.dtype.kind in "iuf":
+        return ids
+    if cells.is_numeric(table.frame[along.title]):
+        has_comma = any("," in each for each in ids.found)  # A level has no thousands.
+        mark = table.options.decimal or ("," if has_comma else ".")
+        return Coded.of(cells.numbers(table, [along.title], mark)[along.title])
+    if (levels := levels_in(ids.found.tolist())) is None:
+        shown = labels.show_labels(np.sort(ids.found))
+        raise InputError(f"{table.path} has the levels {shown}. Write them as 0.1.")
+    whole = 100 if along.name.startswith("percentile") else 1
+    return Coded.merged(ids.codes, whole * np.array(levels))
+
+
+def _add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[Column]) -> None:
+    """Make dimensions of the columns that tell series apart, and coordinates of those that describe them.
+
+    A column whose title does not say so must show it, by splitting the rows into series that run side by
+    side. Otherwise a remark or a flag could hide duplicate rows. `measured` columns are the last resort.
+    """
+    series: list[str] = []
+    rows, places = len(pivot.table.frame), pivot.places()
+    for each in [*sorted(candidates, key=lambda each: not columns.is_series(each)), *measured]:
+        named = columns.is_series(each) and each.name != "year"
+        if each in measured and places == rows:
+            break
+        column = _series_labels(pivot.table, each, needed=named and places < rows)
+        if column is None:
+            continue
+        count = len(column.found)
+        is_constant = count == 1 and not named
+        if is_constant and labels.is_place(each.name):  # that of a single station
+            pivot.describe(each.name, column.by_row(), series[:1])
+        if is_constant or any(pivot.describe(each.name, column.by_row(), [dim]) for dim in series):
+            continue
+        if named:
+            wanted = (
+                count < rows or each.name not in _ROW_NUMBERS or max(pivot.sizes.values(), default=1) == 1
+            )
+        else:
+            least = max(_LEAST_SPLIT, _FULL_SPLIT * count) if each in measured else _LEAST_SPLIT
+            wanted = places < rows and pivot.places(column) >= least * places
+        if wanted:
+            pivot.refuse_twins(each.title, column)
+            pivot.add(each.name, column)
+            series.append(each.name)
+            places = pivot.places()
+
+
+def _series_labels(table: Table, each: Column, *, needed: bool) -> Coded | None:
+    """A column's labels; None if some are empty and the rows can do without them."""
+    column = table.frame[each.title]
+    if not needed and cells.has_empty_cell(column):
+        return None
+    if labels.is_place(each.name) and cells.is_numeric(column):
+        return Coded.of(cells.numbers(table, [each.title], table.likely_decimal)[each.title])
+    return cells.labels(table, each.title)
