@@ -57,6 +57,14 @@ def _split(chunks: tuple[int, ...], most: int) -> tuple[int, ...]:
     return tuple(parts)
 
 
+def first_chunk_sizes(*arrays: xr.DataArray) -> dict[Hashable, int]:
+    """Along the first array's dimensions, those of the first chunk of the last array that has chunks."""
+    chunks: Mapping[Hashable, tuple[int, ...]] = next(
+        (each.chunksizes for each in arrays[::-1] if each.chunksizes), {}
+    )
+    return {dim: chunks[dim][0] if dim in chunks else size for dim, size in arrays[0].sizes.items()}
+
+
 def map_along(
     function: Callable[[NDArray[Any]], NDArray[Any]], data: xr.Variable, dim: str, sizes: Mapping[str, int]
 ) -> xr.Variable:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from threading import RLock
+from threading import RLock, current_thread, main_thread
 from typing import Any
 
 # All threads share the settings of dask and of warnings, so writes that set them take turns.
@@ -18,21 +18,27 @@ def bar(total: int, label: str | None, unit: str = "group") -> Any:
     with warnings.catch_warnings(action="ignore"):  # Without ipywidgets, tqdm warns and draws text.
         from tqdm.auto import tqdm
 
+    is_task = current_thread() is not main_thread()  # Its scheduler has a bar already.
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     return tqdm(
-        total=total, desc=label, unit=unit, delay=_QUIET_SECONDS, leave=False, disable=not (watched and label)
+        total=total,
+        desc=label,
+        unit=unit,
+        delay=_QUIET_SECONDS,
+        leave=False,
+        disable=is_task or not (watched and label),
     )
 
 
 def compute(collection: Any, label: str) -> Any:
     """Compute a dask collection, or an xarray object, on the active scheduler while showing progress."""
-    from dask.base import is_dask_collection
-
-    return persist(collection, label).compute() if is_dask_collection(collection) else collection
+    return persist(collection, label).compute() if _is_lazy(collection) else collection
 
 
 def persist(collection: Any, label: str) -> Any:
     """Likewise, but the result stays in its chunks, and on the cluster if there is one."""
+    if not _is_lazy(collection):
+        return collection
     from dask import base
 
     with _counting_tasks(label) as shown:
@@ -77,6 +83,12 @@ class _Pool(ThreadPoolExecutor):
         self.running.add(future)
         future.add_done_callback(self.running.discard)
         return future
+
+
+def _is_lazy(collection: Any) -> bool:
+    from dask.base import is_dask_collection
+
+    return is_dask_collection(collection)
 
 
 def _workers() -> int:

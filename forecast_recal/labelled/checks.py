@@ -11,25 +11,13 @@ from numpy.typing import NDArray
 from forecast_recal import limits
 from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.errors import InputError, Phrase
+from forecast_recal.execution.lazy import inspect
 from forecast_recal.labelled import missing, units
 from forecast_recal.labelled.labels import plain, refuse_duplicates, show_label
 from forecast_recal.labelled.roles import Dims, Roles, ensemble
 
 Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
 _SCANNED_VALUES = 2**20  # at a time
-
-
-def inspect(data: xr.DataArray, look: Callable[[NDArray[Any], tuple[slice, ...]], None]) -> xr.DataArray:
-    """Return the data, but `look` at its values and their place: at once, or at each chunk on computing."""
-    if data.chunks is None:
-        look(data.values, tuple(slice(0, size) for size in data.shape))
-        return data
-    return data.copy(deep=False, data=data.data.map_blocks(partial(_look_at, look), meta=data.data._meta))
-
-
-def _look_at(look: Callable[..., None], block: NDArray[Any], block_info: Any = None) -> NDArray[Any]:
-    look(block, tuple(slice(*ends) for ends in block_info[0]["array-location"]))
-    return block
 
 
 def refuse(data: xr.DataArray, test: Test, problem: str, *advice: Phrase) -> xr.DataArray:

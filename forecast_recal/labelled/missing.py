@@ -90,11 +90,9 @@ def masked(data: xr.DataArray, what: str) -> xr.DataArray:
     validity, attrs = Validity.of(data.variable), dict(data.attrs)
     if not validity.is_open:
         mask = partial(_mask_block, validity, "dtype" in data.encoding, what, WarnOnce())
-        if data.chunks is None:
-            data = data.copy(deep=False, data=mask(data.values))
-        else:
-            values = data.data.astype(np.result_type(np.float32, data.dtype))
-            data = data.copy(deep=False, data=values.map_blocks(mask, meta=values._meta))
+        values = data.variable.astype(np.result_type(np.float32, data.dtype), copy=False)
+        values = xr.apply_ufunc(mask, values, dask="parallelized", output_dtypes=[values.dtype])
+        data = data.copy(deep=False, data=values.data)
     for name in ("_FillValue", "missing_value"):
         if name in attrs and not np.isnan(attrs[name]).all():
             data = data.where(~data.isin(attrs.pop(name)))

@@ -18,32 +18,34 @@ CAPACITY = "capacity"  # the model's array, where it keeps one
 Capacity = xr.DataArray | xr.Dataset | float | None
 
 
-def on_cases(given: Any, frame: CheckedForecast, timezone: str | None) -> xr.Variable:
+def on_cases(given: Any, forecast: CheckedForecast, timezone: str | None) -> xr.Variable:
     """Paired as a covariate is, with only the dimensions along which it varies. NaN where it is not known."""
     if isinstance(given, int | float | np.number):
         given = xr.DataArray(float(given))
     data = check_values(given, CAPACITY).compute()
     data = refuse(data, is_negative, "The capacity is negative", "Correct it.")
-    check_units(frame.data.attrs.get("units"), data.attrs.get("units"), other=CAPACITY)
-    return lay_out(frame.data, frame.roles, data, frame.dims, owner=CAPACITY, by_day=True, timezone=timezone)
+    check_units(forecast.data.attrs.get("units"), data.attrs.get("units"), other=CAPACITY)
+    return lay_out(
+        forecast.data, forecast.roles, data, forecast.dims, owner=CAPACITY, by_day=True, timezone=timezone
+    )
 
 
-def describe_gaps(capacity: xr.Variable, frame: CheckedForecast) -> str:
+def describe_gaps(capacity: xr.Variable, forecast: CheckedForecast) -> str:
     """A sentence on where the capacity is not known; empty if it always is."""
     lacking = capacity.isnull()
     if not lacking.any():
         return ""
-    place = labels.show_place(frame.data, labels.first_place(xr.DataArray(lacking)))
+    place = labels.show_place(forecast.data, labels.first_place(xr.DataArray(lacking)))
     share = f"{float(lacking.mean()):.1%} of the cases"
     advice = ""
-    if frame.roles.time in lacking.dims:
+    if forecast.roles.time in lacking.dims:
         advice = " If it holds until its next date, fill it forward to each day."
     return f"The capacity is missing for {share}, first at {place or 'all'}.{advice}"
 
 
-def for_model(given: Any, part: VariableModel) -> Any:
+def for_model(given: Any, model: VariableModel) -> Any:
     """The capacity that a prediction goes by; None if the model was fitted without."""
-    if not part.spec.has_capacity:
+    if not model.spec.has_capacity:
         if given is not None:
             raise InputError(
                 "The model was fitted without a capacity. Leave it out, or fit with ",
@@ -51,11 +53,11 @@ def for_model(given: Any, part: VariableModel) -> Any:
                 ".",
             )
         return None
-    if given is None and CAPACITY not in part.state:
+    if given is None and CAPACITY not in model.state:
         raise InputError(
             "The model's capacity varies in time. Pass it again, with ", Argument.named("capacity"), "."
         )
-    return part.state[CAPACITY].reset_coords(drop=True) if given is None else given
+    return model.state[CAPACITY].reset_coords(drop=True) if given is None else given
 
 
 def unit(capacity: xr.Variable | None) -> xr.Variable:
@@ -69,5 +71,5 @@ def as_shares(data: xr.DataArray, capacity: xr.Variable) -> xr.DataArray:
     return data.copy(deep=False, data=shares.transpose(*data.dims).data)
 
 
-def frame_as_shares(frame: CheckedForecast, capacity: xr.Variable) -> CheckedForecast:
-    return replace(frame, data=as_shares(frame.data, capacity))
+def forecast_as_shares(forecast: CheckedForecast, capacity: xr.Variable) -> CheckedForecast:
+    return replace(forecast, data=as_shares(forecast.data, capacity))

@@ -33,11 +33,11 @@ def left_out(faults: list[str], of_what: str) -> tuple[Phrase, ...]:
     )
 
 
-def describe_faults(part: VariableModel, name: str) -> list[str]:
+def describe_faults(model: VariableModel, name: str) -> list[str]:
     """For each kind of fault, how many there are, and the place and time of the first."""
-    spec, texts = part.spec, []
+    spec, texts = model.spec, []
     for fault in FAULTS:
-        findings = part.state["findings"].isel(fault=fault)
+        findings = model.state["findings"].isel(fault=fault)
         counts = findings.isel(finding_item=0)
         if not counts.any():
             continue
@@ -47,7 +47,7 @@ def describe_faults(part: VariableModel, name: str) -> list[str]:
         positions = np.unravel_index(int(first.series), spec.pool_sizes or 1)
         place |= zip(spec.pool, map(int, positions), strict=False)
         extent = f" in {_count(counts, spec.groups)}{name}"
-        texts.append(_describe(fault, first, spec, extent, labels.show_place(part.state, place)))
+        texts.append(_describe(fault, first, spec, extent, labels.show_place(model.state, place)))
     return texts
 
 
@@ -62,8 +62,8 @@ def _describe(fault: Fault, first: Finding, spec: ModelSpec, extent: str, place:
 
 def example(value: float, valid: float, place: str, calendar: str | None) -> str:
     """One faulty value, in words."""
-    parts = [f"{value:g}", place, f"valid at {times.show(valid, calendar)}"]
-    return ", ".join(part for part in parts if part)
+    models = [f"{value:g}", place, f"valid at {times.show(valid, calendar)}"]
+    return ", ".join(model for model in models if model)
 
 
 def _count(counts: xr.DataArray, groups: tuple[str, ...]) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,22 +9,16 @@ import xarray as xr
 
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics.arrays import Array
-from forecast_recal.core.numerics.samples import mean_and_spread
-from forecast_recal.core.numerics.threads import map_rows
-from forecast_recal.core.screening.members import stray_members
-from forecast_recal.core.setup import Setup
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.execution.groups import map_cases
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_forecast
 from forecast_recal.labelled.covariates.columns import CovariateColumns
 from forecast_recal.labelled.prepare.combining import SOURCE_MEMBER, sources_along
 from forecast_recal.labelled.quantiles import UNORDERED, check_ensemble
-from forecast_recal.labelled.roles import Dims, Roles, dimension_of
+from forecast_recal.labelled.roles import Dims, Roles, dimension_of, find_roles
 from forecast_recal.labelled.time import stamps, times
 from forecast_recal.recalibration.spec import ModelSpec
 
-NO_RECORD = xr.Variable("range_end", [np.nan, np.nan])
 _EPOCH_WEEKDAY = 3  # 1970 began on a Thursday, and Monday is 0.
 _BLOCK_VALUES = 3 * 2**20  # See `block_cases`.
 _OTHER_VALUES = 100  # that a case needs, beside its members
@@ -69,6 +62,12 @@ class CheckedForecast:
     @property
     def lead_dim(self) -> str | None:
         return dimension_of(self.data, self.roles.lead)
+
+    @property
+    def level_dim(self) -> str:
+        """That of a quantile forecast, as it was given."""
+        assert self.stated is not None
+        return str(find_roles(self.stated, self.dims).member)
 
     @property
     def has_no_order(self) -> bool:
@@ -148,15 +147,9 @@ class CheckedForecast:
 
     def select(self, rows: Mapping[str, Array]) -> "CheckedForecast":
         """Some positions along some dimensions."""
-        if not rows:
-            return self
         data = self.data.isel(rows)
-        return replace(self, data=data, line=times.timeline(data, self.roles))
-
-    def latent_mean(self, setup: Setup, record: xr.Variable = NO_RECORD) -> xr.Variable:
-        """Each ensemble's latent mean, without the members that stray from a `record`'s range."""
-        core = [[self.member], record.dims]
-        return map_cases(partial(_latent_mean, setup), self.data, xr.DataArray(record), core=core).variable
+        stated = None if self.stated is None else self.stated.isel(rows, missing_dims="ignore")
+        return replace(self, data=data, stated=stated, line=times.timeline(data, self.roles))
 
     def with_lead_as_dimension(self) -> "CheckedForecast":
         """The same, with the lead coordinate as the index of its dimension."""
@@ -211,25 +204,17 @@ def _stack(columns: list[xr.Variable], dim: str) -> xr.Variable:
     )
 
 
-def _latent_mean(setup: Setup, members: Array, record: Array) -> Array:
-    def of_rows(rows: Array) -> Array:
-        rows[stray_members(rows, record.ravel(), setup.given_bounds)] = np.nan
-        return mean_and_spread(setup.bounds.to_latent(rows))[0]
-
-    return map_rows(of_rows, members, core=[1])
-
-
 def place_codes(
     positions: Mapping[str, xr.Variable], spec: ModelSpec, trained: xr.DataArray | xr.Dataset
 ) -> dict[str, xr.Variable]:
     """The inputs that say where cases belong, from their `positions` along the dimensions of `trained`."""
-    factors = [unit_codes(dims, positions, spec) for dims in spec.factors]
+    factors = [_unit_codes(dims, positions, spec) for dims in spec.factors]
     ranks = {dim: _ranks(trained[dim], where) for dim, where in positions.items()}
     lead = tuple(dim for dim in spec.sizes if dim == spec.lead)
     return {
-        "series": unit_codes(spec.pool, positions, spec),
+        "series": _unit_codes(spec.pool, positions, spec),
         "units": _stack(factors, "_factor") if factors else xr.Variable("_factor", np.empty(0, int)),
-        "place": _stack([unit_codes(dims, ranks, spec) for dims in (spec.site_dims, lead)], "_place"),
+        "place": _stack([_unit_codes(dims, ranks, spec) for dims in (spec.site_dims, lead)], "_place"),
     }
 
 
@@ -239,7 +224,7 @@ def _ranks(coordinate: xr.DataArray, where: xr.Variable) -> xr.Variable:
     return xr.Variable(where.dims, np.append(ranks, -1)[where.values])
 
 
-def unit_codes(dims: tuple[str, ...], positions: Mapping[str, xr.Variable], spec: ModelSpec) -> xr.Variable:
+def _unit_codes(dims: tuple[str, ...], positions: Mapping[str, xr.Variable], spec: ModelSpec) -> xr.Variable:
     """Number the combinations of some dimensions; −1 where the model has not seen an entry."""
     code = xr.Variable((), 0)
     for dim in dims:

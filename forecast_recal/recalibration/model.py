@@ -2,33 +2,27 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, cast, overload
 
 import xarray as xr
 
 from forecast_recal.atomic import refuse_inputs
-from forecast_recal.errors import Argument, InputError, warn
-from forecast_recal.labelled.attributes import RECALIBRATED_BY
-from forecast_recal.labelled.covariates.columns import given_names, unused_names
+from forecast_recal.labelled.covariates.columns import given_names
 from forecast_recal.labelled.quantiles import Levels
-from forecast_recal.labelled.roles import Dims, check_dims
-from forecast_recal.labelled.time.cell_bounds import self_contained
+from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.variables import (
     Data,
     merge_variables,
     packed_like,
-    pick,
-    split_variables,
     stack_variables,
 )
 from forecast_recal.recalibration.capacity import Capacity
 from forecast_recal.recalibration.distribution import Distribution, DistributionSet
-from forecast_recal.recalibration.predict.prepare import apply, prepared
-from forecast_recal.recalibration.predict.routing import Relay
-from forecast_recal.recalibration.spec import ModelSpec
+from forecast_recal.recalibration.predict import steps
+from forecast_recal.recalibration.predict.check import Inputs, Request, check
+from forecast_recal.recalibration.predict.prepare import repeat_steps
 from forecast_recal.recalibration.storage import file
-from forecast_recal.recalibration.variable_model import HELD_REASONS, RECALIBRATED, VariableModel
+from forecast_recal.recalibration.variable_model import HELD_REASONS, VariableModel
 
 Covariates = xr.Dataset | xr.DataArray | Mapping[Any, Any] | Collection[Any] | None
 History = tuple[xr.DataArray | xr.Dataset, xr.DataArray | xr.Dataset]
@@ -47,14 +41,14 @@ class Model:
         (2, 1, 2)
     """
 
-    def __init__(self, parts: Sequence[VariableModel], sources: Sequence[str] = ()) -> None:
-        self._parts = tuple(parts)
-        self._sources = tuple(sources)  # the files that it was fitted on, or still reads from
+    def __init__(self, models: Sequence[VariableModel], files: Sequence[str] = ()) -> None:
+        self._models = tuple(models)
+        self._files = tuple(files)  # that it was fitted on, or still reads from
 
     @property
     def variables(self) -> tuple[str | None, ...]:
         """The names of the variables that the model was fitted on."""
-        return tuple(part.spec.name for part in self._parts)
+        return tuple(model.spec.name for model in self._models)
 
     def predict(
         self,
@@ -86,11 +80,14 @@ class Model:
                 at each issue time is used. 365 verified runs are enough, and `covariates` must cover them.
             capacity: As in `fit`, for the history too. By default the one that the model keeps.
             dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``. Those given to `fit` are kept.
+
+        Returns:
+            The members or the quantiles: a DataArray or a Dataset, as the forecast is, and lazy if that is.
         """
-        results = {}
-        for name, part, relay in self._apply(forecast, covariates, history, capacity, dims):
-            results[name] = _annotate(relay.predict(members, coupling, quantiles), part, relay)
-        return packed_like(forecast, results)
+        inputs = Inputs(forecast, covariates, history, capacity, dims)
+        return packed_like(
+            forecast, steps.predict(self._models, inputs, Request(members, quantiles, coupling))
+        )
 
     @overload
     def distribution(self, forecast: xr.DataArray, **options: Any) -> Distribution: ...
@@ -105,20 +102,37 @@ class Model:
         capacity: Capacity = None,
         dims: Dims = None,
     ) -> Distribution | DistributionSet:
-        """The recalibrated distribution of each case. Arguments are as in `predict`."""
-        results = {}
-        for name, part, relay in self._apply(forecast, covariates, history, capacity, dims):
-            result = relay.distribution()
-            results[name] = replace(result, atoms=_annotate(result.atoms, part, relay))
+        """The recalibrated distribution of each case.
+
+        Args:
+            forecast: New forecasts, with any number of members or levels.
+            covariates: As in `predict`.
+            history: As in `predict`.
+            capacity: As in `predict`.
+            dims: As in `predict`.
+
+        Returns:
+            A `Distribution`, or for a Dataset a `DistributionSet`.
+        """
+        results = steps.distribution(self._models, Inputs(forecast, covariates, history, capacity, dims))
         return results[forecast.name] if isinstance(forecast, xr.DataArray) else DistributionSet(results)
 
     def prepare(self, forecast: Data, *, dims: Dims = None) -> Data:
         """The raw forecast after any `at_sites`, `convert_units` and `deaccumulate` that the training's had.
 
         `predict` and `distribution` do this themselves. Use it to score the raw forecast beside theirs.
+
+        Args:
+            forecast: As it would be given to `predict`.
+            dims: As in `predict`.
+
+        Returns:
+            The forecast at the model's sites, in its units, and as amounts.
         """
-        forecast, dims = self_contained(forecast), self._dims(forecast, dims)
-        results = {name: prepared(part, data, dims) for name, part, data in self._match(forecast, dims)}
+        checked = check(self._models, Inputs(forecast, dims=dims))
+        results = {
+            name: repeat_steps(model, own.forecast, own.dims) for name, (model, own) in checked.items()
+        }
         whole: Any = (
             results[forecast.name] if isinstance(forecast, xr.DataArray) else merge_variables(results)
         )
@@ -144,107 +158,67 @@ class Model:
                   ``held_reason``.
                 - ``converged``: whether the solver did.
         """
-        summaries: dict[Any, xr.Dataset] = {part.spec.name: part.summary() for part in self._parts}
+        summaries: dict[Any, xr.Dataset] = {model.spec.name: model.summary() for model in self._models}
         return stack_variables(summaries) if len(summaries) > 1 else next(iter(summaries.values()))
 
     def covariate_worth(self) -> xr.DataArray | xr.Dataset:
         """For each covariate, the share by which the out-of-fold CRPS rises when it is held at its average.
 
         So 0.03 is 3%, as a mean over the groups. The model is not refitted, and covariates that say the same
-        thing share their worth. Spreads and the sites' coordinates are listed too. Several variables give a
-        Dataset. `plot.covariate_worth` draws it.
+        thing share their worth. Spreads and the sites' coordinates are listed too.
+        `plot.covariate_worth` draws it.
+
+        Returns:
+            The shares along the dimension ``covariate``. Several variables give a Dataset.
         """
-        worth: dict[Any, xr.DataArray] = {part.spec.name: part.covariate_worth() for part in self._parts}
+        worth: dict[Any, xr.DataArray] = {model.spec.name: model.covariate_worth() for model in self._models}
         return xr.Dataset(worth) if len(worth) > 1 else next(iter(worth.values()))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one NetCDF file, whole or not at all."""
-        refuse_inputs(path, self._sources)
-        file.write(self._parts, path)
+        """Write the model to one NetCDF file, whole or not at all.
+
+        Args:
+            path: The file. An existing one is replaced, unless the model was fitted on it or reads from it.
+        """
+        refuse_inputs(path, self._files)
+        file.write(self._models, path)
 
     def __repr__(self) -> str:
         return "\n".join(
-            ["<forecast_recal.Model>", *(line for part in self._parts for line in _describe(part))]
+            ["<forecast_recal.Model>", *(line for model in self._models for line in _describe(model))]
         )
-
-    def _apply(
-        self, forecast: Any, covariates: Any, history: Any, capacity: Any, dims: Dims
-    ) -> list[tuple[Any, VariableModel, Relay]]:
-        if history is not None and not (isinstance(history, tuple | list) and len(history) == 2):
-            raise InputError("history must be a pair: (past_forecast, past_observation).")
-        forecast, dims = self_contained(forecast), self._dims(forecast, dims)
-        matched, results = self._match(forecast, dims), []
-        _warn_of_unused([part.spec for _, part, _ in matched], covariates, history)
-        alone = len(matched) == 1
-        for name, part, data in matched:
-            past = history and [pick(each, name, "history", alone=alone) for each in history]
-            most = capacity
-            if isinstance(capacity, xr.Dataset):
-                most = pick(capacity, name, "capacity", alone=True) if alone else capacity.get(name)
-            results.append((name, part, apply(part, data, covariates, past, most, dims)))
-        return results
-
-    def _dims(self, forecast: Any, dims: Dims) -> dict[str, str]:
-        """With those that `fit` was given, where the forecast has them."""
-        present = (*getattr(forecast, "dims", ()), *getattr(forecast, "coords", ()))
-        kept = {role: name for role, name in self._parts[0].spec.dims.items() if name in present}
-        return kept | check_dims(dims)
-
-    def _match(self, forecast: Any, dims: Dims) -> list[tuple[Any, VariableModel, Any]]:
-        """The name, the fit and the values of each variable that the model is for."""
-        given = split_variables(forecast, dims)
-        names = list(given)
-        by_name: dict[Any, VariableModel] = dict(zip(self.variables, self._parts, strict=True))
-        if len(names) == len(self._parts) == 1:
-            by_name = {names[0]: self._parts[0]}
-        if not (shared := [name for name in names if name in by_name]):
-            raise InputError(
-                f"The model is for {list(self.variables)}, and the forecast has {names}. Rename it."
-            )
-        return [(name, by_name[name], given[name]) for name in shared]
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a model that `Model.save` wrote. No code in the file is run, and a large model opens lazily."""
-    parts = file.read(path)
-    is_on_disk = any(each.on_disk for part in parts for each in (part, *part.backups))
-    return Model(parts, [os.path.abspath(os.path.expanduser(path))] if is_on_disk else [])
+    """Open a model that `Model.save` wrote. No code in the file is run, and a large model opens lazily.
+
+    Args:
+        path: The file, of this or any earlier release.
+
+    Returns:
+        The model. It predicts the same values as the one that was saved.
+    """
+    models = file.read(path)
+    is_on_disk = any(each.on_disk for model in models for each in (model, *model.backups))
+    return Model(models, [os.path.abspath(os.path.expanduser(path))] if is_on_disk else [])
 
 
-def _warn_of_unused(specs: list[ModelSpec], covariates: Any, history: Any) -> None:
-    if history is not None and not any(spec.adaptive for spec in specs):
-        warn(
-            "The history is not used, since the model is not adaptive. Fit with ",
-            Argument("adaptive=True", "--adaptive"),
-            ".",
-        )
-    if unused := unused_names(covariates, [spec.covariates for spec in specs]):
-        warn(f"The covariates {unused} are not used, since the model was fitted without them.")
-
-
-def _annotate(result: xr.DataArray, part: VariableModel, relay: Relay) -> xr.DataArray:
-    result = result.assign_attrs({RECALIBRATED_BY: part.spec.method.name, **part.period})
-    if part.state["status"].isin(RECALIBRATED).all():
-        return result
-    return result.assign_coords(recalibrated=relay.recalibrated.compute())
-
-
-def _describe(part: VariableModel) -> list[str]:
-    spec, summary = part.spec, part.summary()
+def _describe(model: VariableModel) -> list[str]:
+    spec, summary = model.spec, model.summary()
     groups = " × ".join(f"{summary.sizes[dim]} {dim}" for dim in spec.groups) or "1"
     raw, new = (float(summary[name].mean()) for name in ("crps_raw", "crps_recalibrated"))
     method = [repr(spec.method), *(name for name in ("adaptive", "integer") if getattr(spec, name))]
-    period = " to ".join(part.period.values())
+    period = " to ".join(model.period.values())
     rows = {
         "method": ", ".join(method),
         "groups": f"{groups}; {int(summary['fitted'].sum())} of {summary['fitted'].size} fitted",
         "short": _describe_short(summary),
         "near raw": _describe_held(summary),
-        "shared": f"weight {part.shared_weight:.2f}" if part.shared_weight else "",
+        "shared": f"weight {model.shared_weight:.2f}" if model.shared_weight else "",
         "sources": ", ".join(map(repr, spec.sources)),
         "input": ", ".join(spec.preparation.names),
         "pooled": ", ".join(spec.pool),
-        "bounds": _describe_bounds(part),
+        "bounds": _describe_bounds(model),
         "covariates": ", ".join(map(repr, given_names(spec.covariates))),
         "training": f"{period}, up to {int(summary['cases'].max()):,} cases a group",
         "CRPS": f"{raw:.4g} raw, {new:.4g} recalibrated (cross-validated)",
@@ -253,10 +227,10 @@ def _describe(part: VariableModel) -> list[str]:
     return [title, *(f"  {key:<11}{value}" for key, value in rows.items() if value)]
 
 
-def _describe_bounds(part: VariableModel) -> str:
-    if part.spec.has_capacity:
+def _describe_bounds(model: VariableModel) -> str:
+    if model.spec.has_capacity:
         return "0 and the capacity, as a share of which the CRPS is given"
-    return "" if part.spec.bounds == (None, None) else str(part.spec.bounds)
+    return "" if model.spec.bounds == (None, None) else str(model.spec.bounds)
 
 
 def _describe_short(summary: xr.Dataset) -> str:

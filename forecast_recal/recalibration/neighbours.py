@@ -11,12 +11,18 @@ import xarray as xr
 
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.samples import mean_and_spread
+from forecast_recal.core.numerics.threads import map_rows
+from forecast_recal.core.screening.members import stray_members
+from forecast_recal.core.setup import Setup
 from forecast_recal.execution import progress
 from forecast_recal.execution.chunking import map_along
+from forecast_recal.execution.groups import map_cases
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.time import times
-from forecast_recal.recalibration.forecast import NO_RECORD, CheckedForecast
+from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.spec import ModelSpec
+from forecast_recal.recalibration.variable_model import VariableModel
 
 _COLUMN, _ENTRY = "_neighbour", "_run_entry"
 _WHOLE_RUN, _MISSING = -2, -1  # the entries that follow those of the leads
@@ -28,8 +34,17 @@ def unknown(spec: ModelSpec) -> dict[str, xr.Variable]:
     return {"run": xr.Variable(_ENTRY, [np.nan]), "nearby": xr.Variable(_COLUMN, nearby)}
 
 
+def for_model(model: VariableModel, runs: CheckedForecast) -> dict[str, xr.Variable]:
+    """Those of a forecast or its history, if the model looks at them."""
+    if not model.uses_network:
+        return unknown(model.spec)
+    ends = model.state["record_range"].variable
+    record = xr.Variable.concat([ends.fillna(np.inf).min(), ends.fillna(-np.inf).max()], "range_end")
+    return of(runs, model.spec, record)
+
+
 def of(
-    frame: CheckedForecast, spec: ModelSpec, record: xr.Variable, *, lazily: bool = True
+    forecast: CheckedForecast, spec: ModelSpec, record: xr.Variable, *, lazily: bool = True
 ) -> dict[str, xr.Variable]:
     """For each case, the latent means at the model's nearby leads, and last over all its leads.
 
@@ -37,17 +52,20 @@ def of(
     count. Unless `lazily`, lazy members are read for their means
     now, so that no chunk of them later waits in memory for those of the other leads.
     """
-    lead = frame.lead_dim
+    lead = forecast.lead_dim
     if not spec.setup.neighbours or lead is None:
         return unknown(spec)
-    given = times.lead_numbers(frame.data[frame.roles.lead])[0].values
+    given = times.lead_numbers(forecast.data[forecast.roles.lead])[0].values
     trained = np.sort(spec.leads)
     places = labels.positions(given, trained)
     nearby = _nearby(labels.positions(trained, given), places, spec.constants.neighbour_leads)
 
-    mean = frame.latent_mean(spec.setup, record if spec.screen else NO_RECORD)
+    core = [[forecast.member], record.dims]
+    mean = map_cases(
+        partial(_latent_mean, spec.setup), forecast.data, xr.DataArray(record), core=core
+    ).variable
     run = map_along(partial(_entries, places), mean, lead, {_ENTRY: len(given) + 2})
-    if run.chunks is not None and not lazily:
+    if not lazily:
         run = run.copy(data=progress.persist(run.data, "reading"))
     if spec.lead not in spec.pool:
         return {"run": run, "nearby": xr.Variable([lead, _COLUMN], nearby)}
@@ -55,6 +73,15 @@ def of(
     sizes = {lead: len(given), _COLUMN: spec.setup.neighbours}
     picked = map_along(partial(np.take, indices=nearby, axis=-1), run, _ENTRY, sizes)
     return {"run": picked, "nearby": xr.Variable(_COLUMN, np.arange(spec.setup.neighbours))}
+
+
+def _latent_mean(setup: Setup, members: Array, record: Array) -> Array:
+    def of_rows(rows: Array) -> Array:
+        if setup.screen:
+            rows[stray_members(rows, record.ravel(), setup.given_bounds)] = np.nan
+        return mean_and_spread(setup.bounds.to_latent(rows))[0]
+
+    return map_rows(of_rows, members, core=[1])
 
 
 def _nearby(own: Array, places: Array, steps: tuple[int, ...]) -> Array:

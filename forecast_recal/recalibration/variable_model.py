@@ -14,6 +14,7 @@ from forecast_recal.core.screening.history import ErrorLimits
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors
 from forecast_recal.core.state import Slot
+from forecast_recal.execution.lazy import may_be_any
 from forecast_recal.labelled.covariates.columns import COVARIATE
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration.spec import ModelSpec, method_settings
@@ -84,12 +85,12 @@ def group_slots(spec: ModelSpec) -> dict[str, Slot]:
 
 @dataclass(frozen=True, eq=False)
 class VariableModel:
-    """A recipe, and arrays over the groups."""
+    """The spec of a fit, and its arrays over the groups."""
 
     spec: ModelSpec
     state: xr.Dataset
     on_disk: bool = False  # whether its large arrays are read from the model's file as they are needed
-    backups: tuple["VariableModel", ...] = ()  # see `recalibration.backups`
+    backups: tuple["VariableModel", ...] = ()  # further fits; see `predict.routing`
 
     @property
     def period(self) -> dict[str, str]:
@@ -107,7 +108,11 @@ class VariableModel:
     def serves_new_places(self) -> bool:
         """Whether it has the errors of similar cases, which need nothing of a site or lead."""
         share = self.state.get(PREFIX + "share")
-        return share is not None and share.chunks is None and bool(share.notnull())
+        return share is not None and may_be_any(share.notnull())
+
+    @property
+    def uses_network(self) -> bool:
+        return bool(self.spec.shared_terms) and may_be_any(self.state["shared_weight"] > 0)
 
     def covariate_worth(self) -> xr.DataArray:
         """See `Model.covariate_worth`."""

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal.errors import InputError, warn
+from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled.roles import Roles
 from forecast_recal.labelled.time import times
 
@@ -30,7 +31,7 @@ def parse(dates: Any) -> xr.DataArray | None:
 
 def is_list(data: xr.DataArray, line: times.Timeline | None) -> bool:
     """Whether a covariate is dates alone, or names or flags a few of a forecast's days and omits the rest."""
-    days = _days(data) if data.chunks is None else None
+    days = unless_lazy(_days, data)
     if days is None or _is_bare(data):
         return days is not None
     listed = np.unique(times.to_numbers(days)[0].values)

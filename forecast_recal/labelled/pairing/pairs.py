@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.errors import InputError, warn
+from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled import geography, labels
 from forecast_recal.labelled.checks import check_distinct, check_units, check_values
 from forecast_recal.labelled.pairing import scales
@@ -54,25 +55,20 @@ def pair(
     check_distinct(forecast, roles := find_roles(forecast, dims))
     if shift is not None and isinstance(observation, xr.DataArray):
         observation = durations.shifted(check_values(observation, "observation"), shift, dims)
-    return _paired(forecast, roles, observation, dims)[0]
+    return observed_with_match(forecast, roles, observation, dims)[0]
 
 
 def observed(forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims) -> xr.DataArray:
     """`pair`, for a forecast whose roles are known. The result has every dimension but the member."""
-    return observed_with_match(forecast, roles, observation, dims)[0]
+    paired, _ = observed_with_match(forecast, roles, observation, dims)
+    unless_lazy(scales.warn_if_apart, forecast, paired)
+    return paired
 
 
 def observed_with_match(
     forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims
 ) -> tuple[xr.DataArray, Match]:
-    """`observed`, and where each case stands in the observation."""
-    paired, found = _paired(forecast, roles, observation, dims)
-    if forecast.chunks is None and paired.chunks is None:
-        scales.warn_if_apart(forecast, paired)
-    return paired, found
-
-
-def _paired(forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims) -> tuple[xr.DataArray, Match]:
+    """The observation of each case, and where each case stands in the observation."""
     if isinstance(observation, int | float | np.number):
         observation = xr.DataArray(observation)
     observation = check_values(observation, "observation")

@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.errors import warn
+from forecast_recal.execution.chunking import first_chunk_sizes
 from forecast_recal.labelled.attributes import stated_units
 from forecast_recal.labelled.time.periods import DEACCUMULATE
 
@@ -22,10 +23,9 @@ def is_unchecked(forecast: xr.DataArray, observation: xr.DataArray) -> bool:
     return bool(stated_units(forecast)) != bool(stated_units(observation))
 
 
-def warn_of_scales(lead: str | None, cases: xr.Dataset, *, is_paired_lazily: bool) -> None:
-    """The checks of a fit, on a `sample`. Pairing has compared the scales of data in memory already."""
-    if is_paired_lazily:
-        _warn_if_apart(cases)
+def warn_of_scales(lead: str | None, cases: xr.Dataset) -> None:
+    """Both checks, on a `sample`."""
+    _warn_if_apart(cases)
     _warn_if_accumulated(cases, lead)
 
 
@@ -83,10 +83,7 @@ def _warn_if_accumulated(cases: xr.Dataset, lead: str | None) -> None:
 
 def sample(forecast: xr.DataArray, observation: xr.DataArray) -> xr.Dataset:
     """The members' mean and the observation, in some of the cases. If lazy, of the first chunk."""
-    sizes = dict(observation.sizes)
-    for dim, chunks in (forecast.chunksizes or observation.chunksizes).items():
-        if dim in sizes:
-            sizes[dim] = chunks[0]
+    sizes = first_chunk_sizes(observation, forecast)
     # Short dimensions come first, and leave the room that they do not need to the others.
     rows, room = {}, float(_SAMPLE)
     for done, dim in enumerate(sorted(sizes, key=sizes.__getitem__)):

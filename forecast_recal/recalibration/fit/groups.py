@@ -1,8 +1,10 @@
-"""Fitting one block of groups, on plain arrays."""
+"""Step 4: each group's own fit, a block of groups at a time."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+import xarray as xr
 
 from forecast_recal.core.cases import Cases, for_training, training_order
 from forecast_recal.core.features.constant_groups import ConstantGroup
@@ -11,8 +13,11 @@ from forecast_recal.core.features.reporting_threshold import ReportingThreshold
 from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.ladder.fitting import fit_short
 from forecast_recal.core.methods.on_ladder import lower_weights
+from forecast_recal.core.network import model, training_sample
+from forecast_recal.core.network.training_sample import NetworkSample
 from forecast_recal.core.numerics import masked, point_masses
 from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.protocol import Fit
 from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.training import screen
@@ -20,9 +25,21 @@ from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
 from forecast_recal.core.tracking import tracker
 from forecast_recal.execution.blocks import Arrays, Output
-from forecast_recal.recalibration.forecast import make_cases
+from forecast_recal.execution.groups import map_blocks, map_groups
+from forecast_recal.labelled.roles import case_dims
+from forecast_recal.recalibration import neighbours
+from forecast_recal.recalibration.fit.prepare import TrainingData
+from forecast_recal.recalibration.fit.similar_errors import FOLD
+from forecast_recal.recalibration.forecast import block_cases, make_cases
 from forecast_recal.recalibration.spec import ModelSpec
-from forecast_recal.recalibration.variable_model import CONSTANT, FITTED, MIN_CASES, SHORT, TOO_FEW
+from forecast_recal.recalibration.variable_model import (
+    CONSTANT,
+    FITTED,
+    MIN_CASES,
+    SHORT,
+    TOO_FEW,
+    group_slots,
+)
 
 # What a fit finds for its warnings, and a model does not keep.
 HINTS = {
@@ -30,14 +47,41 @@ HINTS = {
     "findings": Output(findings.AXES),
 }
 
+_TEMPLATE_DATES = 400  # whose errors a model keeps for history coupling. Each adds to its file.
+_NEGLIGIBLE = 0.25  # of the greatest raw CRPS among a site's leads
 _Fitter = Callable[[Cases, Setup, list[SimilarErrors]], Fit]
 
 
-def fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: Arrays) -> Arrays:
-    """The arrays of `part.slots`, the `HINTS` and any lessons.
+def fit_groups(training: TrainingData, similar: xr.Dataset, *, lazily: bool) -> dict[str, xr.Variable]:
+    """The arrays of `group_slots`, the `HINTS`, and the `NetworkSample` if the model has a network."""
+    forecast, spec, setup = training.forecast, training.spec, training.spec.setup
+    dates, slots = _template_dates(training), group_slots(spec)
+    sizes = {**setup.axes, **spec.method.sizes(setup), "template_date": len(dates)}
+    nearby = neighbours.unknown(spec)
+    if spec.shared_terms:
+        record = xr.Variable("range_end", similar[PREFIX + "record_range"].isel({FOLD: -1}).data)
+        nearby = neighbours.of(forecast.of_sources(spec.sources), spec, record, lazily=lazily)
+        slots |= NetworkSample.slots()
+        sizes |= training_sample.sizes(setup) | model.sizes(setup)
+    common = {str(name): each.variable for name, each in similar.items()}
+    common["dates"] = dates if lazily else dates.compute()
+    arrays = map_blocks(
+        partial(_fit_block, spec, forecast.source_numbers(spec.sources)),
+        training.inputs | nearby,
+        {name: Output.of(slot, sizes) for name, slot in slots.items()} | HINTS,
+        groups=spec.groups,
+        cases=case_dims(forecast.data, forecast.roles, spec.pool),
+        block_cases=block_cases(len(spec.members) + len(spec.terms)),
+        per_group=common,
+        label="fitting",
+    )
+    if spec.lead in spec.groups:
+        arrays["steady_fence"] = _with_room(arrays["steady_fence"], arrays["crps_raw"], spec.lead)
+    return arrays
 
-    `common` holds the dates whose errors history coupling keeps, and any errors of similar cases by fold.
-    """
+
+def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: Arrays) -> Arrays:
+    """`common` holds the dates whose errors order members, and any errors of similar cases by fold."""
     setup, shared = spec.setup, {name: values[0] for name, values in common.items()}
     screened = screen(make_cases(arrays, member_sources), setup)
     found = findings.summarise(screened.faults, arrays["valid"], arrays["series"], arrays["unit"])
@@ -93,6 +137,33 @@ def _fit(fitter: _Fitter, setup: Setup, similar: list[SimilarErrors], dates: Arr
         "template": residual.reshape(len(order), -1, setup.series)[:, dates],
         "piles": point_masses.at_ends(observed, cases.present),
     }
+
+
+def _template_dates(training: TrainingData) -> xr.Variable:
+    """Positions, among the flattened issue times, of the dates that history coupling draws on."""
+    dims = case_dims(training.forecast.data, training.forecast.roles)
+    issue = training.forecast.line.issue.set_dims({dim: training.forecast.data.sizes[dim] for dim in dims})
+    truth = training.inputs["observation"]
+    seen = truth.notnull().any([dim for dim in truth.dims if dim not in dims])
+    dates = Output({"template_date": min(issue.size, _TEMPLATE_DATES)}, dtype=np.int64)
+    inputs = {"issue": issue, "seen": seen}
+    return map_groups(_spread_dates, inputs, {"dates": dates}, groups=(), cases=dims)["dates"]
+
+
+def _with_room(fence: xr.Variable, crps: xr.Variable, lead: str) -> xr.Variable:
+    """A night's forecast may always have been zero. One that is small beside the day's errors is like it."""
+    room = _NEGLIGIBLE * crps.fillna(0).max(lead)
+    widened: xr.Variable = fence + room * xr.Variable("range_end", [-1, 1])
+    return widened
+
+
+def _spread_dates(arrays: Arrays) -> Arrays:
+    """Evenly over those with an observation. If these are too few, some come twice."""
+    order = np.argsort(arrays["issue"])
+    usable = order[arrays["seen"][order]] if arrays["seen"].any() else order
+    count = min(len(order), _TEMPLATE_DATES)
+    places = evenly(len(usable), count) if len(usable) >= count else np.arange(count) * len(usable) // count
+    return {"dates": usable[places]}
 
 
 def _unfilled(like: Array, groups: int) -> Array:

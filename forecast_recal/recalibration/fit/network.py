@@ -1,4 +1,4 @@
-"""Fitting the network, once every group has its local fit."""
+"""Step 5: fitting the network, once every group has its local fit."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -16,13 +16,15 @@ from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import network_slots
 
 
-def add_shared_stage(state: Mapping[str, xr.Variable], spec: ModelSpec) -> dict[str, xr.Variable]:
+def fit_network(state: Mapping[str, xr.Variable], spec: ModelSpec) -> dict[str, xr.Variable]:
     """The arrays of a model, with the network in place of the `NetworkSample`. Lazy ones stay lazy."""
+    if not spec.shared_terms:
+        return dict(state)
     setup, score = spec.setup, state["crps_recalibrated"]
     sizes = setup.axes | model.sizes(setup)
     outputs = {name: Output.of(slot, sizes) for name, slot in network_slots(spec).items()}
     fitted = map_blocks(
-        partial(_fit, setup, score.shape, score.chunks is None),
+        partial(_fit, setup, score.shape),
         {name: state[name] for name in NetworkSample.slots()},
         outputs | {"loss_ratio": Output(dict(zip(spec.groups, score.shape, strict=True)))},
         groups=(),
@@ -33,10 +35,10 @@ def add_shared_stage(state: Mapping[str, xr.Variable], spec: ModelSpec) -> dict[
     return {name: values for name, values in state.items() if name not in NetworkSample.slots()} | fitted
 
 
-def _fit(setup: Setup, groups: tuple[int, ...], is_shown: bool, arrays: Arrays, _: Arrays) -> Arrays:
+def _fit(setup: Setup, groups: tuple[int, ...], arrays: Arrays, _: Arrays) -> Arrays:
     sample = NetworkSample.from_arrays({name: values[0] for name, values in arrays.items()})
     rounds = len(training.rounds(min(sample.sample_weight.size, MOST_SAMPLED)))
-    with progress.bar(rounds, "learning across groups" if is_shown else None, "round") as shown:
+    with progress.bar(rounds, "learning across groups", "round") as shown:
         state, loss_ratio, worth = fitting.fit(sample, setup, shown.update)
     results = state.to_arrays() | {"loss_ratio": loss_ratio.reshape(groups), "shared_worth": worth}
     return {name: np.asarray(values)[None] for name, values in results.items()}

@@ -5,8 +5,8 @@ import numpy as np
 from forecast_recal.core import stages
 from forecast_recal.errors import Argument, InputError, Phrase, warn
 from forecast_recal.recalibration.faults import describe_faults, left_out
+from forecast_recal.recalibration.fit.check import bounds_argument
 from forecast_recal.recalibration.fit.groups import HINTS
-from forecast_recal.recalibration.fit.options import bounds_argument
 from forecast_recal.recalibration.variable_model import (
     CONSTANT,
     FITTED,
@@ -20,29 +20,29 @@ from forecast_recal.recalibration.variable_model import (
 DIAGNOSTICS = ("status", "cases", "converged", *HINTS)  # the arrays that `report_problems` reads
 
 
-def report_problems(parts: list[VariableModel], where: str) -> None:
+def report_problems(models: list[VariableModel], where: str) -> None:
     """Raise if a variable has no fitted group. Warn once of each other kind of problem."""
     unfitted, empty, steady, faults = [], [], [], []
-    for part in parts:
-        status = part.state["status"].values
-        name = f" of {part.spec.name!r}" if len(parts) > 1 else ""
+    for model in models:
+        status = model.state["status"].values
+        name = f" of {model.spec.name!r}" if len(models) > 1 else ""
         reasons = "; ".join(
             f"{np.sum(status == k)} with {REASONS[k]}" for k in (TOO_FEW, CONSTANT) if k in status
         )
-        faults += describe_faults(part, name)
+        faults += describe_faults(model, name)
         if not np.isin(status, RECALIBRATED).any():
             lost = f" Left out: {'; '.join(faults)}." if faults else ""
-            raise InputError(f"No group{name} can be fitted: {reasons} ", *_advice(part), lost)
+            raise InputError(f"No group{name} can be fitted: {reasons} ", *_advice(model), lost)
         if TOO_FEW in status:
             unfitted.append(
                 f"{np.sum(status == TOO_FEW)} of {status.size} groups{name} with {REASONS[TOO_FEW]}"
             )
-        if without := np.sum((status == SHORT) & (part.state["cases"].values == 0)):
+        if without := np.sum((status == SHORT) & (model.state["cases"].values == 0)):
             empty.append(f"{without} of {status.size} groups{name}")
         if CONSTANT in status:
             steady.append(f"{np.sum(status == CONSTANT)} of {status.size} groups{name}")
-        _warn_of_piles(part, name)
-        stalled = np.sum((status == FITTED) & (part.state["converged"].values == 0))
+        _warn_of_piles(model, name)
+        stalled = np.sum((status == FITTED) & (model.state["converged"].values == 0))
         if stalled:
             warn(
                 f"The fit did not converge in {stalled} of {status.size} groups{name}. "
@@ -61,9 +61,9 @@ def report_problems(parts: list[VariableModel], where: str) -> None:
         )
 
 
-def _advice(part: VariableModel) -> tuple[Phrase, ...]:
-    spec = part.spec
-    cases = part.state["cases"]
+def _advice(model: VariableModel) -> tuple[Phrase, ...]:
+    spec = model.spec
+    cases = model.state["cases"]
     if stages.SIMILAR_ERRORS in spec.stages or not spec.groups:
         return (f"({cases.sum(spec.groups).values.max()} cases in all). Give more history.",)
     example = next((dim for dim in spec.groups if dim != spec.lead), spec.lead)
@@ -74,11 +74,11 @@ def _advice(part: VariableModel) -> tuple[Phrase, ...]:
     )
 
 
-def _warn_of_piles(part: VariableModel, name: str) -> None:
+def _warn_of_piles(model: VariableModel, name: str) -> None:
     for side, (extreme, pick) in enumerate({"minimum": np.min, "maximum": np.max}.items()):
-        values = part.state["piles"].values[..., side]
-        if part.spec.bounds[side] is None and np.isfinite(values).any():
-            suggested = list(part.spec.bounds)
+        values = model.state["piles"].values[..., side]
+        if model.spec.bounds[side] is None and np.isfinite(values).any():
+            suggested = list(model.spec.bounds)
             suggested[side] = float(f"{pick(values[np.isfinite(values)]):.6g}")
             warn(
                 f"The observations{name} pile up on their {extreme}. If that is a physical limit, fit with ",

@@ -1,4 +1,4 @@
-"""Fitting the errors of similar cases, on a bounded sample of all groups, before any local fit."""
+"""Step 3: fitting the errors of similar cases, on a bounded sample of all groups."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core import stages
 from forecast_recal.core.cases import for_training, training_order
 from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.folds import FOLDS
@@ -17,11 +18,12 @@ from forecast_recal.core.similar import fitting, model
 from forecast_recal.core.similar.model import PREFIX
 from forecast_recal.core.state import Slot
 from forecast_recal.execution.blocks import Arrays, Output
-from forecast_recal.execution.groups import Labelled, map_blocks
+from forecast_recal.execution.groups import map_blocks
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.roles import case_dims
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration import neighbours
+from forecast_recal.recalibration.fit.prepare import TrainingData
 from forecast_recal.recalibration.forecast import CheckedForecast, make_cases
 from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import MIN_CASES, similar_slots
@@ -32,48 +34,50 @@ _MOST_CASES = 20_000
 _AMPLE_RUNS = 100  # of a series. More series are then worth more than more runs.
 
 
-def fit_by_fold(
-    frame: CheckedForecast, spec: ModelSpec, inputs: dict[str, Labelled]
-) -> dict[str, xr.Variable]:
+def fit_similar_errors(training: TrainingData) -> xr.Dataset:
     """The arrays of `similar_slots`, along `FOLD`. They are NaN if the sample has too few cases."""
+    forecast, spec, inputs = training.forecast, training.spec, training.inputs
+    if stages.SIMILAR_ERRORS not in spec.stages:
+        return xr.Dataset()
     series_dims = sorted(spec.sizes)
-    rows = _sample(frame, spec)
+    rows = _sample(forecast, spec)
     sample = {name: each.isel(rows, missing_dims="ignore") for name, each in inputs.items()}
     shape = [len(rows[dim]) for dim in series_dims]
     sample["series"] = xr.Variable(series_dims, np.arange(prod(shape)).reshape(shape))
     sizes = {PREFIX + axis: size for axis, size in model.sizes(spec.setup).items()} | {FOLD: FOLDS + 1}
     slots = {name: Slot((FOLD, *slot.axes), slot.dtype) for name, slot in similar_slots(spec).items()}
     sites = prod(len(rows[dim]) for dim in spec.site_dims)
-    return map_blocks(
+    arrays = map_blocks(
         partial(_fit, replace(spec.setup, series=prod(shape), sites=sites)),
         sample | neighbours.unknown(spec),
         {name: Output.of(slot, sizes) for name, slot in slots.items()},
         groups=(),
-        cases=case_dims(frame.data, frame.roles, series_dims),
+        cases=case_dims(forecast.data, forecast.roles, series_dims),
         block_cases=1,
     )
+    return xr.Dataset(arrays)
 
 
-def _sample(frame: CheckedForecast, spec: ModelSpec) -> dict[str, Array]:
+def _sample(forecast: CheckedForecast, spec: ModelSpec) -> dict[str, Array]:
     """Positions along the dimensions of the series and of the runs, whatever order their labels are in."""
-    data, run_dims = frame.data, case_dims(frame.data, frame.roles)
+    data, run_dims = forecast.data, case_dims(forecast.data, forecast.roles)
     runs = min(prod(data.sizes[dim] for dim in run_dims), _AMPLE_RUNS)
     rows: dict[str, Array] = {}
     for dims, most in ((sorted(spec.sizes), _MOST_CASES / runs), (run_dims, _MOST_CASES)):
         for done, dim in enumerate(sorted(dims, key=data.sizes.__getitem__)):
             room = most / prod(map(len, rows.values()))
             count = max(int(room ** (1 / (len(dims) - done))), 1)  # as many for each dimension that is left
-            rows[dim] = np.sort(_in_order(frame, dim)[evenly(data.sizes[dim], count)])
+            rows[dim] = np.sort(_in_order(forecast, dim)[evenly(data.sizes[dim], count)])
     return rows
 
 
-def _in_order(frame: CheckedForecast, dim: str) -> Array:
+def _in_order(forecast: CheckedForecast, dim: str) -> Array:
     """The positions along a dimension, by their labels."""
-    if frame.line.issue.dims == (dim,):
-        return np.argsort(frame.line.issue.values, kind="stable")
-    if dim == frame.lead_dim:
-        return np.argsort(times.lead_numbers(frame.data[dim])[0].values, kind="stable")
-    return labels.sorting_order(frame.data[dim])
+    if forecast.line.issue.dims == (dim,):
+        return np.argsort(forecast.line.issue.values, kind="stable")
+    if dim == forecast.lead_dim:
+        return np.argsort(times.lead_numbers(forecast.data[dim])[0].values, kind="stable")
+    return labels.sorting_order(forecast.data[dim])
 
 
 def _fit(setup: Setup, arrays: Arrays, _: Arrays) -> Arrays:

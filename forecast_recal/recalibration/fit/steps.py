@@ -1,24 +1,25 @@
-"""Fitting a model."""
+"""`fit`, and the steps by which one variable is fitted. Each has a module of its own beside this one."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from forecast_recal.atomic import input_files
 from forecast_recal.core.protocol import Method
-from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
+from forecast_recal.labelled.labels import plain
+from forecast_recal.labelled.pairing.pairs import case_coords
 from forecast_recal.labelled.roles import Dims
-from forecast_recal.labelled.time import times
-from forecast_recal.labelled.time.cell_bounds import self_contained
-from forecast_recal.labelled.variables import pick, split_variables
-from forecast_recal.recalibration.capacity import Capacity
-from forecast_recal.recalibration.fit.data import TrainingData, for_late_sources
-from forecast_recal.recalibration.fit.groups import HINTS
-from forecast_recal.recalibration.fit.options import Limits
+from forecast_recal.labelled.time import cell_bounds, times
+from forecast_recal.recalibration.capacity import CAPACITY, Capacity
+from forecast_recal.recalibration.fit.check import Limits, Options, by_variable, check
+from forecast_recal.recalibration.fit.groups import HINTS, fit_groups
+from forecast_recal.recalibration.fit.network import fit_network
+from forecast_recal.recalibration.fit.prepare import TrainingData, prepare
 from forecast_recal.recalibration.fit.problems import report_problems
+from forecast_recal.recalibration.fit.similar_errors import FOLD, fit_similar_errors
 from forecast_recal.recalibration.model import Covariates, Model
 from forecast_recal.recalibration.variable_model import RECALIBRATED, VariableModel
 
@@ -44,7 +45,7 @@ def fit(
     A group with fewer than 30 cases gets no fit of its own. The default method serves it with the errors of
     similar cases in all groups; the others pass its raw forecast through, with a warning. A group whose
     observations never vary issues that value, while its forecast stays like those of its training. Values
-    that are absurd beside the rest, and those of a stuck sensor, are left out, and one warning names the
+    that are far from all the rest, and those of a stuck sensor, are left out, and one warning names the
     first of each kind.
 
     Args:
@@ -69,6 +70,9 @@ def fit(
         screen: False uses every finite value as it is, also later in `Model.predict` and its history.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
+    Returns:
+        The fitted `Model`, in memory.
+
     Examples:
         >>> from forecast_recal import simulate
         >>> forecast, observation = simulate.temperature(times=200, leads=2, stations=1)
@@ -76,73 +80,67 @@ def fit(
         >>> bool((summary.crps_recalibrated < summary.crps_raw).all())
         True
     """
-    trainings, parts = [], []
-    by_variable = {"method": method, "bounds": bounds, "integer": integer, "capacity": capacity}
-    for data, truth, own in by_name(forecast, observation, dims, **by_variable):
-        training = TrainingData.of(
-            data,
-            truth,
-            pool=pool,
-            covariates=covariates,
-            adaptive=adaptive,
-            observation_delay=observation_delay,
-            timezone=timezone,
-            screen=screen,
-            dims=dims,
-            **own,
-        )
+    options = Options(
+        method,
+        bounds,
+        pool,
+        covariates,
+        adaptive,
+        observation_delay,
+        timezone,
+        integer,
+        capacity,
+        screen,
+        dims,
+    )
+    trainings, models = [], []
+    for given, observed, own_options in by_variable(forecast, observation, options):
+        checked, spec = check(given, own_options)
+        training = prepare(checked, spec, observed, own_options)
         training.scale_check().now()
         trainings.append(training)
-        parts.append(_fit_now(training))
-    report_problems(parts, "summary()")
+        models.append(fit_stages(training))
+    report_problems(models, "summary()")
     finished = [
-        _with_deputies(part, training, covariates) for part, training in zip(parts, trainings, strict=True)
+        _with_backups(model, training, covariates) for model, training in zip(models, trainings, strict=True)
     ]
-    given = covariates.values() if isinstance(covariates, Mapping) else [covariates]
-    return Model(finished, input_files(forecast, observation, *given))
+    given_covariates = covariates.values() if isinstance(covariates, Mapping) else [covariates]
+    return Model(finished, input_files(forecast, observation, *given_covariates))
 
 
-def _fit_now(training: TrainingData) -> VariableModel:
-    part = training.fit()
-    return VariableModel(part.spec, progress.compute(part.state, "fitting"))
+def fit_stages(training: TrainingData, *, lazily: bool = False) -> VariableModel:
+    """Fit the rungs in turn. With `lazily`, lazy data is not read yet, and gives a model of lazy arrays."""
+    similar = fit_similar_errors(training)
+    if not lazily:
+        similar = progress.compute(similar, "learning from all groups")
+    by_group = fit_groups(training, similar, lazily=lazily)
+    arrays = fit_network(by_group, training.spec)
+    state = _label(arrays, similar, training)
+    return VariableModel(training.spec, state if lazily else progress.compute(state, "fitting"))
 
 
-def _with_deputies(part: VariableModel, training: TrainingData, covariates: Covariates) -> VariableModel:
-    """The part as a model keeps it. A deputy with too few cases is left out."""
-    fitted = map(_fit_now, for_late_sources(training, covariates))
+def _label(arrays: dict[str, xr.Variable], similar: xr.Dataset, training: TrainingData) -> xr.Dataset:
+    """All the model's arrays, with the labels of its sites and leads, and a capacity that is only by site."""
+    spec, data, roles = training.spec, training.forecast.data, training.forecast.roles
+    arrays = arrays | {str(name): each.variable.isel({FOLD: -1}) for name, each in similar.items()}
+    dims, coords = {*spec.groups, *spec.pool}, {}
+    for name, coordinate in case_coords(data, roles).items():
+        is_of_times = name in (roles.time, roles.valid) or cell_bounds.is_vertex(coordinate)
+        if set(coordinate.dims) <= dims and not is_of_times and name not in arrays:
+            coords[name] = xr.Variable(coordinate.dims, plain(coordinate), coordinate.attrs)
+    for dim in spec.pool:
+        coords.setdefault(dim, xr.Variable(dim, np.arange(data.sizes[dim])))
+    if training.capacity is not None and set(training.capacity.dims) <= dims:
+        arrays[CAPACITY] = training.capacity
+    return xr.Dataset(arrays, coords)
+
+
+def _with_backups(model: VariableModel, training: TrainingData, covariates: Covariates) -> VariableModel:
+    """The model as it is kept. A backup fit with too few cases is left out."""
+    fitted = map(fit_stages, training.for_late_sources(covariates))
     kept = tuple(_without_hints(each) for each in fitted if each.state["status"].isin(RECALIBRATED).any())
-    return replace(_without_hints(part), backups=kept)
+    return replace(_without_hints(model), backups=kept)
 
 
-def _without_hints(part: VariableModel) -> VariableModel:
-    return VariableModel(part.spec, part.state.drop_vars(list(HINTS)))
-
-
-def by_name(
-    forecast: Any, observation: Any, dims: Dims, **options: Any
-) -> list[tuple[Any, Any, dict[str, Any]]]:
-    """Each forecast variable, its observation, and its entry of the options that may be mappings."""
-    given = split_variables(self_contained(forecast), dims)
-    names = list(given)
-    if isinstance(capacity := options.get("capacity"), xr.Dataset) and len(names) == 1:
-        options["capacity"] = pick(capacity, names[0], "capacity", alone=True)
-    for option, value in options.items():
-        if isinstance(value, Mapping) and (unknown := [name for name in value if name not in names]):
-            advice = " For one value at each site, give a DataArray." if option == "capacity" else ""
-            raise InputError(f"{option} names {unknown}, but the forecast's variables are {names}.{advice}")
-    found = []
-    for name, data in given.items():
-        observed = pick(observation, name, "observation", alone=len(names) == 1)
-        found.append((data, observed, _options_of(name, options)))
-    return found
-
-
-def _options_of(name: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    """A variable that a mapping leaves out gets the option's default."""
-    own = {}
-    for option, value in options.items():
-        if not isinstance(value, Mapping):
-            own[option] = value
-        elif name in value:
-            own[option] = value[name]
-    return own
+def _without_hints(model: VariableModel) -> VariableModel:
+    return VariableModel(model.spec, model.state.drop_vars(list(HINTS)))

@@ -1,149 +1,185 @@
-"""Where a forecast's leads, sites and members stand in a model, and the model's arrays there."""
+"""A forecast beside one fit: the inputs of each case, and the model's arrays for its group."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from forecast_recal.core.features.constant_groups import ConstantGroup
+from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.network.model import NetworkStage
+from forecast_recal.core.numerics import samples
 from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.similar.expected import OwnErrors
-from forecast_recal.errors import InputError, WarnOnce
+from forecast_recal.execution.blocks import BlockFunction, Output
+from forecast_recal.execution.groups import Labelled, map_blocks
+from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled import labels
-from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.roles import case_dims, group_dims
+from forecast_recal.labelled.time import times
 from forecast_recal.recalibration import neighbours
-from forecast_recal.recalibration.forecast import CheckedForecast, place_codes
-from forecast_recal.recalibration.predict.block_margins import Predictor
-from forecast_recal.recalibration.predict.positions import match_groups, positions, select
-from forecast_recal.recalibration.variable_model import SHORT, VariableModel, prediction_slots, similar_slots
+from forecast_recal.recalibration.forecast import CheckedForecast, block_cases, place_codes
+from forecast_recal.recalibration.predict.margin_blocks import BlockPredictor
+from forecast_recal.recalibration.predict.positions import (
+    Positions,
+    find_entries,
+    matched_dims,
+    refuse_other_places,
+    select,
+)
+from forecast_recal.recalibration.predict.prepare import Prepared
+from forecast_recal.recalibration.predict.warning import warn_of_covariate_gaps
+from forecast_recal.recalibration.variable_model import (
+    SHORT,
+    TOO_FEW,
+    VariableModel,
+    prediction_slots,
+    similar_slots,
+)
 
-# What a new site or lead has in place of the arrays that are read for a group without a local fit
-_OF_NEW_GROUP = {"status": SHORT, **dict.fromkeys([*OwnErrors.slots(), "template", "least_amount"], np.nan)}
-_ADVICE = "Select the ones it has, or refit with them, or with that dimension pooled."
+# These arrays are read for a group without a fit of its own too. They are NaN for a new one.
+_UNKNOWN_IF_NEW = {
+    *OwnErrors.slots(),
+    *TrainingRange.slots(),
+    *ConstantGroup.slots(),
+    "template",
+    "least_amount",
+}
 
 
 @dataclass(frozen=True)
-class Placement:
-    """A forecast, matched with the model's groups and pooled entries."""
+class MatchedForecast:
+    """All that the later steps need. Its arrays lie along the forecast's dimensions."""
 
-    part: VariableModel
-    frame: CheckedForecast
-    found: dict[str, xr.Variable]  # along the group dimensions, from `find_groups`
-    pooled: dict[str, xr.Variable]  # likewise along the pooled ones; −1 for a new entry
-    cases: tuple[str, ...]  # the forecast's dimensions that hold one group's cases
+    model: VariableModel
+    forecast: CheckedForecast  # with only the members of the model's sources
+    groups: Positions
+    case_dims: tuple[str, ...]  # the forecast's dimensions that hold one group's cases
+    is_served: xr.Variable  # the cases for which this fit is used
+    gives_warnings: bool
+    codes: dict[str, xr.Variable]  # see `place_codes`
+    inputs: dict[str, Labelled]  # see `make_cases`
 
     @classmethod
-    def of(cls, part: VariableModel, frame: CheckedForecast, found: dict[str, xr.Variable]) -> "Placement":
-        pooled = _positions(part, frame, part.spec.pool)
-        cases = case_dims(frame.data, frame.roles, _dims_of(pooled))
-        _refuse_other_places(part, frame, {*cases, *_dims_of(found)})
-        return cls(part, frame, found, pooled, cases)
-
-    @cached_property
-    def codes(self) -> dict[str, xr.Variable]:
-        """See `place_codes`."""
-        return place_codes(self.found | self.pooled, self.part.spec, self.part.state)
+    def of(
+        cls,
+        model: VariableModel,
+        groups: Positions,
+        is_served: xr.Variable,
+        prepared: Prepared,
+        *,
+        is_first: bool,
+    ) -> "MatchedForecast":
+        """Only the first match of a forecast gives warnings."""
+        spec, forecast = model.spec, prepared.forecast.of_sources(model.spec.sources)
+        pooled = find_entries(model, forecast, spec.pool)
+        cases = case_dims(forecast.data, forecast.roles, _dims_of(pooled))
+        refuse_other_places(model, forecast, {*cases, *_dims_of(groups)})
+        codes = place_codes(groups | pooled, spec, model.state)
+        inputs = forecast.inputs(spec, prepared.covariates, remembered_coordinates(model, forecast))
+        if is_first:
+            unless_lazy(lambda columns: warn_of_covariate_gaps(columns, spec, forecast), inputs["covariates"])
+        inputs |= codes | neighbours.for_model(model, forecast)
+        return cls(
+            model, forecast, groups, cases, is_served, is_first and prepared.gives_warnings, codes, inputs
+        )
 
     @property
-    def _is_shared(self) -> bool:
-        part = self.part
-        if not part.spec.shared_terms:
-            return False
-        return part.state["shared_weight"].chunks is not None or part.shared_weight > 0
+    def arrays(self) -> dict[str, xr.Variable]:
+        """The model's arrays that a `BlockPredictor` takes."""
+        model = self.model
+        own = {
+            name: self.of_groups(name, np.nan if name in _UNKNOWN_IF_NEW else None)
+            for name in prediction_slots(model.spec)
+        }
+        shared = [*similar_slots(model.spec), *(NetworkStage.slots() if model.uses_network else ())]
+        return own | {"status": self.status} | {name: model.state[name].variable for name in shared}
 
-    def state(self) -> dict[str, xr.Variable]:
-        """The arrays that a `Predictor` takes, along the forecast's dimensions."""
-        spec = self.part.spec
-        state = {name: self.of_groups(name, _OF_NEW_GROUP.get(name)) for name in prediction_slots(spec)}
-        shared = [*similar_slots(spec), *(NetworkStage.slots() if self._is_shared else ())]
-        return state | {name: self.part.state[name].variable for name in shared}
+    @property
+    def status(self) -> xr.Variable:
+        """How each group is served. A new one is like a short one, if the model can serve those."""
+        return self.of_groups("status", SHORT if self.model.serves_new_places else TOO_FEW)
 
-    def of_groups(self, name: str, of_new: float | None) -> xr.Variable:
-        """One array there. A new site or lead gets the value `of_new`, or with None that of any group."""
-        values = select(self.part.state[name].variable, self.found)
-        for where in self.found.values():
-            if of_new is not None and (where < 0).any():
-                values = values.where(where >= 0, of_new)
+    def of_groups(self, name: str, if_new: float | None) -> xr.Variable:
+        """One of the model's arrays. A new site or lead gets the value `if_new`, or with None any group's."""
+        values = select(self.model.state[name].variable, self.groups)
+        for where in self.groups.values():
+            if if_new is not None and (where < 0).any():
+                values = values.where(where >= 0, if_new)
         return values
 
-    def of_series(self, name: str) -> xr.Variable:
-        """Each series' entry in one of the `ErrorLimits`. A new series gets the last; a new group none."""
-        table, series = self.of_groups(name, 0 if name == "usual_error" else np.inf), self.codes["series"]
-        if not series.ndim:
-            return table.isel(known_series=int(series))
-        return table.isel(known_series=series.values.ravel()).unstack(known_series=dict(series.sizes))
+    @property
+    def keys(self) -> xr.Variable:
+        """A number for each case that depends on its labels alone, as dimensions or as scalars."""
+        forecast, spec = self.forecast, self.model.spec
+        data, lead = forecast.data, forecast.roles.lead
+        names = {*matched_dims(self.model, forecast), *spec.pool, *group_dims(data, forecast.roles)}
+        names -= {spec.lead, lead, forecast.lead_dim}
+        parts = [times.lead_numbers(data[lead])[0]] if lead else []
+        parts += [
+            data[name].variable for name in sorted(map(str, names)) if name in (*data.dims, *data.coords)
+        ]
+        key = hashed(forecast.line.issue)
+        for each in parts:
+            key = key.copy(data=samples.scramble(key.values)) ^ hashed(each)
+        return key
 
-    def neighbours(self, runs: CheckedForecast) -> dict[str, xr.Variable]:
-        """Those of the forecast's or the history's cases, if the model looks at them."""
-        spec = self.part.spec
-        if not self._is_shared:
-            return neighbours.unknown(spec)
-        ends = self.part.state["record_range"].variable
-        lowest, highest = ends.fillna(np.inf).min(), ends.fillna(-np.inf).max()
-        return neighbours.of(runs, spec, xr.Variable.concat([lowest, highest], "range_end"))
-
-    def coordinates(self, runs: CheckedForecast) -> dict[str, xr.Variable]:
-        """Likewise, those that the model remembers of the sites; NaN at others."""
-        part, remembered = self.part, {}
-        for name, entry in part.spec.covariates.items():
-            if "coordinate" in entry and name in part.state.coords:
-                stored = part.state[name].variable.to_base_variable().astype(float)
-                found = _positions(part, runs, tuple(map(str, stored.dims)))
-                values = stored.isel(found)
-                for where in found.values():
-                    values = values.where(where >= 0)
-                remembered[name] = values
-        return remembered
-
-    def predictor(self, runs: CheckedForecast, once: WarnOnce | None) -> Predictor:
-        """Likewise, what turns blocks of their cases into forecasts."""
-        spec = self.part.spec
+    def predictor(self, runs: CheckedForecast) -> BlockPredictor:
+        """For the cases of the forecast, or of its history."""
+        spec = self.model.spec
         places = _member_places(spec.members, runs.member_labels)
-        return Predictor(spec, places, runs.source_numbers(spec.sources), once, runs.has_no_order)
+        return BlockPredictor(spec, places, runs.source_numbers(spec.sources), runs.has_no_order)
+
+    def map(
+        self,
+        function: BlockFunction,
+        per_case: dict[str, Labelled],
+        per_group: dict[str, xr.Variable],
+        outputs: dict[str, Output],
+    ) -> dict[str, xr.Variable]:
+        """`map_blocks`, for a function that treats each case by itself."""
+        widest = max(size for output in outputs.values() for size in output.sizes.values())
+        return map_blocks(
+            function,
+            per_case,
+            outputs,
+            groups=[
+                str(dim)
+                for dim in self.forecast.data.dims
+                if dim not in (*self.case_dims, self.forecast.member)
+            ],
+            cases=self.case_dims,
+            block_cases=block_cases(widest),
+            per_group=per_group,
+            independent_cases=True,
+            label="predicting",
+        )
 
 
-def _positions(part: VariableModel, frame: CheckedForecast, dims: tuple[str, ...]) -> dict[str, xr.Variable]:
-    found = {}
-    for dim in dims:
-        where = positions(frame, part.state[dim], dim, dim == part.spec.lead, "model")
-        found[dim] = xr.Variable((), -1) if where is None else where
-    return found
+def remembered_coordinates(model: VariableModel, runs: CheckedForecast) -> dict[str, xr.Variable]:
+    """The sites' coordinates as the model knows them, for a forecast or its history; NaN at new sites."""
+    remembered = {}
+    for name, entry in model.spec.covariates.items():
+        if "coordinate" in entry and name in model.state.coords:
+            stored = model.state[name].variable.to_base_variable().astype(float)
+            found = find_entries(model, runs, map(str, stored.dims))
+            values = stored.isel(found)
+            for where in found.values():
+                values = values.where(where >= 0)
+            remembered[name] = values
+    return remembered
 
 
-def _dims_of(found: dict[str, xr.Variable]) -> list[str]:
+def hashed(values: xr.Variable) -> xr.Variable:
+    """A uint64 for each label."""
+    flat = labels.plain(values.values).ravel()
+    flat = flat.astype(object) if flat.dtype.kind in "UT" else flat
+    return xr.Variable(values.dims, pd.util.hash_array(flat).reshape(values.shape))
+
+
+def _dims_of(found: Positions) -> list[str]:
     return [str(dim) for where in found.values() for dim in where.dims]
-
-
-def find_groups(part: VariableModel, frame: CheckedForecast) -> dict[str, xr.Variable]:
-    """Where the forecast's leads and sites stand among the model's groups. Raises if the two do not match."""
-    spec, skeleton = part.spec, part.state["status"]
-    check_units(spec.units, frame.data.attrs.get("units"), "model", "forecast")
-    if (spec.calendar is None) != (frame.line.calendar is None):
-        raise InputError("One of the model and the forecast has dates, and the other plain numbers as times.")
-    labels.check_scalars(frame.data, skeleton, "model")
-    may_be_new = [dim for dim in spec.groups if part.serves_new_places and spec.sizes[dim] > 1]
-    return match_groups(frame, skeleton, matched_dims(part, frame), spec.lead, "model", _ADVICE, may_be_new)
-
-
-def matched_dims(part: VariableModel, frame: CheckedForecast) -> list[str]:
-    """The group dimensions, and the one lead or site that a model was fitted on: it serves that one only."""
-    spec, skeleton = part.spec, part.state["status"]
-    selected = [name for name in skeleton.coords if name == spec.lead or name in frame.data.dims]
-    return list(dict.fromkeys([*spec.groups, *(str(name) for name in selected if not skeleton[name].ndim)]))
-
-
-def _refuse_other_places(part: VariableModel, frame: CheckedForecast, matched: set[str]) -> None:
-    """A further dimension may hold scenarios, but not leads or sites."""
-    data, known = frame.data, matched | set(matched_dims(part, frame))
-    for dim in group_dims(data, frame.roles):
-        unknown_lead = dim == frame.lead_dim and part.spec.lead is None
-        is_site = labels.is_identifier(data[dim]) or dim in ("lat", "lon", "latitude", "longitude")
-        if dim not in known and data.sizes[dim] > 1 and (unknown_lead or is_site):
-            raise InputError(
-                f"The model has not seen {dim} {labels.show_labels(data[dim].values)}. {_ADVICE}"
-            )
 
 
 def _member_places(trained: tuple[str, ...], given: tuple[str, ...]) -> Array:

@@ -7,18 +7,67 @@ import xarray as xr
 
 from forecast_recal.errors import InputError
 from forecast_recal.labelled import labels
+from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.pairing import alignment
-from forecast_recal.labelled.roles import as_dimension
+from forecast_recal.labelled.roles import as_dimension, group_dims
 from forecast_recal.recalibration.forecast import CheckedForecast
+from forecast_recal.recalibration.variable_model import VariableModel
+
+# For each dimension of a model or a history, where the forecast's entries stand along it; −1 if nowhere.
+Positions = dict[str, xr.Variable]
+_ADVICE = "Select the ones it has, or refit with them, or with that dimension pooled."
+
+
+def find_groups(model: VariableModel, forecast: CheckedForecast, *, leaves_new: bool) -> Positions:
+    """Among the model's groups. `leaves_new` allows new ones, which another fit will serve."""
+    spec, skeleton = model.spec, model.state["status"]
+    check_units(spec.units, forecast.data.attrs.get("units"), "model", "forecast")
+    if (spec.calendar is None) != (forecast.line.calendar is None):
+        raise InputError("One of the model and the forecast has dates, and the other plain numbers as times.")
+    labels.check_scalars(forecast.data, skeleton, "model")
+    may_be_new = [
+        dim for dim in spec.groups if leaves_new or (model.serves_new_places and spec.sizes[dim] > 1)
+    ]
+    return match_groups(
+        forecast, skeleton, matched_dims(model, forecast), spec.lead, "model", _ADVICE, may_be_new
+    )
+
+
+def find_entries(model: VariableModel, forecast: CheckedForecast, dims: Iterable[str]) -> Positions:
+    """Along some of the model's dimensions, where any entry may be new."""
+    found = {}
+    for dim in dims:
+        where = positions(forecast, model.state[dim], dim, dim == model.spec.lead, "model")
+        found[dim] = xr.Variable((), -1) if where is None else where
+    return found
+
+
+def matched_dims(part: VariableModel, forecast: CheckedForecast) -> list[str]:
+    """The group dimensions, and the one lead or site that a model was fitted on: it serves that one only."""
+    spec, skeleton = part.spec, part.state["status"]
+    selected = [name for name in skeleton.coords if name == spec.lead or name in forecast.data.dims]
+    return list(dict.fromkeys([*spec.groups, *(str(name) for name in selected if not skeleton[name].ndim)]))
+
+
+def refuse_other_places(part: VariableModel, forecast: CheckedForecast, matched: set[str]) -> None:
+    """A further dimension may hold scenarios, but not leads or sites."""
+    data, known = forecast.data, matched | set(matched_dims(part, forecast))
+    for dim in group_dims(data, forecast.roles):
+        unknown_lead = dim == forecast.lead_dim and part.spec.lead is None
+        is_site = labels.is_identifier(data[dim]) or dim in ("lat", "lon", "latitude", "longitude")
+        if dim not in known and data.sizes[dim] > 1 and (unknown_lead or is_site):
+            raise InputError(
+                f"The model has not seen {dim} {labels.show_labels(data[dim].values)}. {_ADVICE}"
+            )
 
 
 def positions(
-    frame: CheckedForecast, other: xr.DataArray, dim: str, is_lead: bool, owner: str
+    forecast: CheckedForecast, other: xr.DataArray, dim: str, is_lead: bool, owner: str
 ) -> xr.Variable | None:
     """Where the forecast's entries stand along `dim` of `other`: −1 if nowhere, None if unlabelled."""
-    data = frame.data
-    if is_lead and frame.roles.lead is not None:
-        return alignment.leads(data[frame.roles.lead], other[dim], owner)
+    data = forecast.data
+    if is_lead and forecast.roles.lead is not None:
+        return alignment.leads(data[forecast.roles.lead], other[dim], owner)
     if dim in data.dims:
         return xr.Variable(dim, labels.locate(data, dim, other, owner))
     if dim in data.coords and data[dim].ndim <= 1:
@@ -28,7 +77,7 @@ def positions(
 
 
 def match_groups(
-    frame: CheckedForecast,
+    forecast: CheckedForecast,
     skeleton: xr.DataArray,
     dims: Iterable[str],
     lead: str | None,
@@ -43,17 +92,17 @@ def match_groups(
     found = {}
     for dim in dims:
         other = as_dimension(skeleton, dim)
-        where = positions(frame, other, dim, dim == lead, owner)
+        where = positions(forecast, other, dim, dim == lead, owner)
         if where is None and other.sizes[dim] > 1:
             raise InputError(
                 f"The {owner} has {dim} {labels.show_labels(other[dim].values)}, and the forecast does "
                 f"not say which it is for. Give it a {dim!r} coordinate."
             )
         if where is not None and dim not in may_be_new and (unseen := where.values < 0).any():
-            name = frame.roles.lead if dim == lead else dim
+            name = forecast.roles.lead if dim == lead else dim
             raise InputError(
                 f"The {owner} has not seen {name} "
-                f"{labels.show_labels(labels.plain(frame.data[name])[unseen])}; "
+                f"{labels.show_labels(labels.plain(forecast.data[name])[unseen])}; "
                 f"it has {labels.show_labels(labels.plain(other[dim]))}. {advice}"
             )
         if dim in skeleton.dims:

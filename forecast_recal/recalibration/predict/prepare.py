@@ -1,67 +1,123 @@
-"""Bringing a forecast that the user gave into the form in which a model was fitted."""
+"""Step 2: bringing one variable's forecast and history into the form in which its model was fitted."""
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.errors import Argument, InputError, WarnOnce, warn
+from forecast_recal.execution.lazy import inspect, unless_lazy
 from forecast_recal.labelled.attributes import is_recalibrated
-from forecast_recal.labelled.checks import inspect
+from forecast_recal.labelled.checks import check_units
+from forecast_recal.labelled.pairing import scales
+from forecast_recal.labelled.pairing.pairs import observed_with_match
 from forecast_recal.labelled.prepare import steps
 from forecast_recal.labelled.roles import Dims
-from forecast_recal.labelled.time import periods, times
+from forecast_recal.labelled.time import durations, periods, times
 from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration.forecast import CheckedForecast
-from forecast_recal.recalibration.predict.history import History
-from forecast_recal.recalibration.predict.routing import Relay
+from forecast_recal.recalibration.predict.check import Inputs
 from forecast_recal.recalibration.variable_model import VariableModel
 
 
-def prepared(part: VariableModel, forecast: Any, dims: Dims) -> Any:
-    """After the steps that the training forecasts had undergone, as far as it still needs them."""
-    return steps.repeat(part.spec.preparation, forecast, part.state, part.spec.units, dims)
+class History(NamedTuple):
+    """Past forecasts, and their observations on the same cases."""
+
+    forecast: CheckedForecast
+    observation: xr.DataArray
+    known: xr.Variable  # from when each observation was
+    capacity: xr.Variable | None
 
 
-def apply(
-    part: VariableModel, forecast: Any, covariates: Any, history: Any, capacity: Any, dims: Any
-) -> Relay:
-    """Match a forecast that the user gave with a model."""
-    frame = CheckedForecast.of(prepared(part, forecast, dims), dims)
-    if history is not None:
-        history = prepared(part, history[0], dims), history[1]
-    covariates = steps.covariates_at_sites(part.spec.preparation, covariates, part.state)
-    frame = _as_trained(frame, part)
-    frame = _of_trained_periods(frame, part)
-    if is_recalibrated(frame.data) and not part.spec.second_pass:
+class Prepared(NamedTuple):
+    """One variable's inputs. With a `capacity`, the forecast and the history are shares of it."""
+
+    model: VariableModel
+    forecast: CheckedForecast
+    covariates: Any
+    history: History | None  # for an adaptive model
+    capacity: xr.Variable | None  # on the forecast's cases
+    gives_warnings: bool = True  # A replay gives those of its fits instead.
+
+
+def prepare(model: VariableModel, inputs: Inputs) -> Prepared:
+    """Repeat the training's steps from a grid, check the forecast, and pair the history."""
+    spec = model.spec
+    forecast = CheckedForecast.of(repeat_steps(model, inputs.forecast, inputs.dims), inputs.dims)
+    covariates = steps.covariates_at_sites(spec.preparation, inputs.covariates, model.state)
+    forecast = _with_trained_periods(_with_trained_leads(forecast, model), model)
+    forecast = _watched_for_empty_runs(forecast)
+    if is_recalibrated(forecast.data) and not spec.second_pass:
         warn(
             "The forecast is recalibrated already, and the model was fitted on raw ones. Give it the raw one."
         )
-    frame = _watched_for_empty_runs(frame)
-    capacity, most = capacities.for_model(capacity, part), None
-    if capacity is not None:
-        most = capacities.on_cases(capacity, frame, part.spec.timezone)
-        if gaps := capacities.describe_gaps(most, frame):
+
+    given_capacity, capacity = capacities.for_model(inputs.capacity, model), None
+    if given_capacity is not None:
+        capacity = capacities.on_cases(given_capacity, forecast, spec.timezone)
+        if gaps := capacities.describe_gaps(capacity, forecast):
             raise InputError(
                 f"{gaps} Give it for each site and valid time, with ", Argument.named("capacity"), "."
             )
-        frame = capacities.frame_as_shares(frame, most)
-    past = History.given(history, frame, part.spec, capacity) if part.spec.adaptive else None
-    if past and past.past.roles.year in frame.data.coords and frame.roles.year is None:  # One hindcast year.
-        frame = replace(
-            frame, line=times.timeline(frame.data, replace(frame.roles, year=past.past.roles.year))
+        forecast = capacities.forecast_as_shares(forecast, capacity)
+
+    history = _prepare_history(model, inputs.history, forecast, given_capacity) if spec.adaptive else None
+    year = history and history.forecast.roles.year
+    if year in forecast.data.coords and forecast.roles.year is None:  # It is one year of that hindcast.
+        forecast = replace(forecast, line=times.timeline(forecast.data, replace(forecast.roles, year=year)))
+    return Prepared(model, forecast, covariates, history, capacity)
+
+
+def repeat_steps(model: VariableModel, forecast: Any, dims: Dims) -> Any:
+    """After the steps that the training forecasts had undergone, as far as it still needs them."""
+    return steps.repeat(model.spec.preparation, forecast, model.state, model.spec.units, dims)
+
+
+def _prepare_history(model: VariableModel, given: Any, forecast: CheckedForecast, capacity: Any) -> History:
+    spec, dims = model.spec, forecast.dims
+    if given is None:
+        raise InputError(
+            "The model is adaptive, so it needs recent errors. Pass ",
+            Argument("history=(past_forecast, past_observation)", "--history FORECAST OBSERVATION"),
+            ".",
         )
-    return replace(Relay.of(part, frame, covariates, past, watchful=True), capacity=most)
+    try:
+        past = CheckedForecast.of(repeat_steps(model, given[0], dims), dims).with_lead_as_dimension()
+        past.require_durations("An adaptive model")
+    except InputError as error:
+        raise InputError(
+            "history must be (forecast, observation). In its first part: ", *error.phrases
+        ) from None
+    forecast.require_durations("An adaptive model")
+    for dim in spec.site_dims:
+        if forecast.data.sizes.get(dim, 1) > 1 and dim not in (*past.data.dims, *past.data.coords):
+            warn(f"The history has no {dim!r}, so every {dim} follows the same errors.")
+    check_units(spec.units, past.data.attrs.get("units"), "model", "history")
+    past.check_sources(spec.sources, "history")
+    if is_recalibrated(past.data) and not spec.second_pass:
+        warn("The history holds recalibrated forecasts. An adaptive model needs the raw ones.")
+
+    observation, observed = observed_with_match(past.data, past.roles, given[1], dims)
+    unless_lazy(scales.warn_if_apart, past.data, observation)
+    if capacity is not None:
+        capacity = capacities.on_cases(capacity, past, spec.timezone)
+        past, observation = (
+            capacities.forecast_as_shares(past, capacity),
+            capacities.as_shares(observation, capacity),
+        )
+    known = durations.known_times(past.line, observed.end, durations.Span(spec.delay_months, spec.delay))
+    return History(past, observation, known, capacity)
 
 
-def _watched_for_empty_runs(frame: CheckedForecast) -> CheckedForecast:
+def _watched_for_empty_runs(forecast: CheckedForecast) -> CheckedForecast:
     """The same, with a warning of runs that are all NaN: now, or for lazy data when it is computed."""
-    data, issue = frame.data, frame.line.issue
+    data, issue = forecast.data, forecast.line.issue
     runs = issue.set_dims({dim: data.sizes[dim] if dim in issue.dims else 1 for dim in data.dims})
-    watch = partial(_warn_of_empty_runs, WarnOnce(), runs.values, data.shape, frame.line.calendar)
-    return replace(frame, data=inspect(data, watch))
+    watch = partial(_warn_of_empty_runs, WarnOnce(), runs.values, data.shape, forecast.line.calendar)
+    return replace(forecast, data=inspect(data, watch))
 
 
 def _warn_of_empty_runs(
@@ -85,36 +141,36 @@ def _warn_of_empty_runs(
         )
 
 
-def _of_trained_periods(frame: CheckedForecast, part: VariableModel) -> CheckedForecast:
+def _with_trained_periods(forecast: CheckedForecast, part: VariableModel) -> CheckedForecast:
     """After a step that a run lacks, its totals give an amount over two periods. That counts as missing."""
-    trained, given = part.spec.periods, periods.outline(frame.data, frame.roles)
+    trained, given = part.spec.periods, periods.outline(forecast.data, forecast.roles)
     unlike = periods.unlike_leads(trained, given)
     if not (unlike and part.spec.preparation.deaccumulate):
         periods.warn_if_unlike(trained, given, "training", "forecast")
-        return frame
-    leads = times.lead_numbers(frame.data[frame.roles.lead])[0]
+        return forecast
+    leads = times.lead_numbers(forecast.data[forecast.roles.lead])[0]
     first, (ours, theirs) = next(iter(unlike.items()))
     warn(
         f"At the lead of {times.show_duration(first)}, the forecast's amount covers "
         f"{times.show_duration(theirs)} and the training's {times.show_duration(ours)}, so the result is "
         "NaN there. Give the run the same steps as the training."
     )
-    values = frame.data.variable.where(leads.copy(data=~np.isin(leads, list(unlike))))
-    return replace(frame, data=frame.data.copy(deep=False, data=values.data))
+    values = forecast.data.variable.where(leads.copy(data=~np.isin(leads, list(unlike))))
+    return replace(forecast, data=forecast.data.copy(deep=False, data=values.data))
 
 
-def _as_trained(frame: CheckedForecast, part: VariableModel) -> CheckedForecast:
+def _with_trained_leads(forecast: CheckedForecast, part: VariableModel) -> CheckedForecast:
     """With its leads counted as the model's were."""
-    spec, lead = part.spec, frame.roles.lead
+    spec, lead = part.spec, forecast.roles.lead
     if lead is None:
-        return frame
+        return forecast
     if spec.ignores_forecast_month:
-        as_any_lead = replace(frame.roles, lead=spec.lead and "_lead")
-        line = times.timeline(frame.data.rename({lead: "_lead"}), as_any_lead)
-        return replace(frame, roles=replace(frame.roles, lead=spec.lead and lead), line=line)
+        as_any_lead = replace(forecast.roles, lead=spec.lead and "_lead")
+        line = times.timeline(forecast.data.rename({lead: "_lead"}), as_any_lead)
+        return replace(forecast, roles=replace(forecast.roles, lead=spec.lead and lead), line=line)
     if spec.lead in part.state.coords:
-        ours, theirs = (times.lead_numbers(each)[1] for each in (frame.data[lead], part.state[spec.lead]))
+        ours, theirs = (times.lead_numbers(each)[1] for each in (forecast.data[lead], part.state[spec.lead]))
         if {ours, theirs} == {"months", "seconds"}:  # One run's table does not show which it means.
-            converted = times.with_leads_in(frame.data, frame.roles, theirs)
-            return frame if converted is None else replace(frame, data=converted)
-    return frame
+            converted = times.with_leads_in(forecast.data, forecast.roles, theirs)
+            return forecast if converted is None else replace(forecast, data=converted)
+    return forecast

@@ -11,7 +11,8 @@ from forecast_recal.labelled.quantiles import Levels
 from forecast_recal.labelled.roles import dimension_of
 from forecast_recal.labelled.time import durations, times
 from forecast_recal.labelled.variables import Data
-from forecast_recal.recalibration.fit.data import TrainingData
+from forecast_recal.recalibration.fit.prepare import TrainingData
+from forecast_recal.recalibration.predict.check import Request
 from forecast_recal.recalibration.replay.splits import Split, replay
 
 
@@ -44,6 +45,9 @@ def backtest(
         coupling: As in `Model.predict`.
         **fit_options: Passed to `fit`.
 
+    Returns:
+        The recalibrated forecast, as `Model.predict` lays it out, with the coordinate ``recalibrated``.
+
     Examples:
         >>> from forecast_recal import simulate
         >>> forecast, observation = simulate.temperature(times=120, leads=1, stations=1)
@@ -52,28 +56,30 @@ def backtest(
     """
     every = durations.positive(refit_every, "refit_every")
     length = None if window is None else durations.positive(window, "window")
-    turns = partial(_turns, start, every, length)
-    return replay(forecast, observation, turns, (members, coupling, quantiles), fit_options, "backtesting")
+    splits = partial(_splits, start, every, length)
+    return replay(
+        forecast, observation, splits, Request(members, quantiles, coupling), fit_options, "backtesting"
+    )
 
 
-def _turns(
+def _splits(
     start: times.Date, every: durations.Span, length: durations.Span | None, training: TrainingData
 ) -> list[Split]:
     """One for each refit, with the training data as it stood then."""
-    frame, calendar = training.frame, training.frame.line.calendar
-    frame.require_durations("backtest")
-    time = dimension_of(frame.data, frame.roles.time)
-    if time is None or frame.roles.year is not None:
+    forecast, calendar = training.forecast, training.forecast.line.calendar
+    forecast.require_durations("backtest")
+    time = dimension_of(forecast.data, forecast.roles.time)
+    if time is None or forecast.roles.year is not None:
         raise InputError(
             "backtest needs one dimension of issue times, with no hindcast 'year' beside it. "
             "For hindcasts, use cross_validate."
         )
-    issue, first = frame.line.issue.values, times.instant(start, calendar, "start")
+    issue, first = forecast.line.issue.values, times.instant(start, calendar, "start")
     if not issue.min() < first <= issue.max():
         span = " to ".join(times.show(end, calendar) for end in (issue.min(), issue.max()))
         raise InputError(f"start is {start!r}. It must lie inside the issue times, {span}, after the first.")
 
-    period, turns = every.count(first, issue, calendar), []
+    period, splits = every.count(first, issue, calendar), []
     for number in np.unique(period[period >= 0]):
         rows = np.flatnonzero(period == number)
         now = issue[rows].min()
@@ -81,8 +87,8 @@ def _turns(
         past = np.flatnonzero((issue < now) & (issue >= since))
         if not past.size:  # A fit needs a case, although its observation is hidden.
             past = np.array([issue.argmin()])
-        turns.append(Split(time, rows, past, partial(_is_known, since, now)))
-    return turns
+        splits.append(Split(time, rows, past, partial(_is_known, since, now)))
+    return splits
 
 
 def _is_known(since: float, now: float, inputs: dict[str, Any]) -> Any:

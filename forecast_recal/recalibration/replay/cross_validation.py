@@ -12,7 +12,8 @@ from forecast_recal.labelled.quantiles import Levels
 from forecast_recal.labelled.roles import dimension_of
 from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import Data
-from forecast_recal.recalibration.fit.data import TrainingData
+from forecast_recal.recalibration.fit.prepare import TrainingData
+from forecast_recal.recalibration.predict.check import Request
 from forecast_recal.recalibration.replay.splits import Split, replay
 
 
@@ -39,31 +40,34 @@ def cross_validate(
         coupling: As in `Model.predict`.
         **fit_options: Passed to `fit`.
 
+    Returns:
+        The recalibrated forecast, as `Model.predict` lays it out, with the coordinate ``recalibrated``.
+
     Examples:
         >>> from forecast_recal import simulate
         >>> forecast, observation = simulate.temperature(times=500, leads=1, stations=1)
         >>> cross_validate(forecast, observation, method="emos").sizes["time"]
         500
     """
-    request = (members, coupling, quantiles)
-    return replay(forecast, observation, _turns, request, fit_options, "cross-validating")
+    request = Request(members, quantiles, coupling)
+    return replay(forecast, observation, _splits, request, fit_options, "cross-validating")
 
 
-def _turns(training: TrainingData) -> list[Split]:
-    frame, valid = training.frame, training.inputs["valid"]
-    dim = frame.roles.year or dimension_of(frame.data, frame.roles.time)
-    years = frame.data[dim].values if frame.roles.year else _years(frame.line)
+def _splits(training: TrainingData) -> list[Split]:
+    forecast, valid = training.forecast, training.paired["valid"]
+    dim = forecast.roles.year or dimension_of(forecast.data, forecast.roles.time)
+    years = forecast.data[dim].values if forecast.roles.year else _years(forecast.line)
     distinct = np.unique(years)
     if dim is None or len(distinct) < 2:
         raise InputError("cross_validate needs issue times in at least two years. Use backtest within one.")
     limits.refuse_above(len(distinct), limits.YEARS, "years", "Times that are plain numbers count as years.")
-    turns = []
+    splits = []
     for year in distinct:
         rows = np.flatnonzero(years == year)
         spanned = valid.isel({dim: rows}).values
         is_usable = partial(_is_outside, spanned.min(), spanned.max())
-        turns.append(Split(dim, rows, np.flatnonzero(years != year), is_usable))
-    return turns
+        splits.append(Split(dim, rows, np.flatnonzero(years != year), is_usable))
+    return splits
 
 
 def _years(line: times.Timeline) -> np.ndarray:

@@ -1,37 +1,36 @@
-"""Recalibrating a record in turns, each by a model that was fitted on other cases."""
+"""Recalibrating a record split by split, each by a model that was fitted on other cases."""
 
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.execution import progress
-from forecast_recal.execution.lazy import Check
+from forecast_recal.execution.lazy import Check, may_be_any
 from forecast_recal.labelled.attributes import RECALIBRATED_BY
-from forecast_recal.labelled.quantiles import Levels
 from forecast_recal.labelled.roles import case_dims
 from forecast_recal.labelled.variables import Data, packed_like
-from forecast_recal.recalibration import capacity as capacities
-from forecast_recal.recalibration.capacity import frame_as_shares
-from forecast_recal.recalibration.fit.data import TrainingData, for_late_sources
+from forecast_recal.recalibration.capacity import forecast_as_shares
+from forecast_recal.recalibration.fit.check import Options, by_variable, check
+from forecast_recal.recalibration.fit.prepare import TrainingData, prepare
 from forecast_recal.recalibration.fit.problems import DIAGNOSTICS, report_problems
-from forecast_recal.recalibration.fit.steps import by_name, fit
+from forecast_recal.recalibration.fit.steps import fit, fit_stages
 from forecast_recal.recalibration.forecast import CheckedForecast
-from forecast_recal.recalibration.predict.history import History
-from forecast_recal.recalibration.predict.routing import Relay
+from forecast_recal.recalibration.predict import labelling, margins
+from forecast_recal.recalibration.predict.check import Request
+from forecast_recal.recalibration.predict.history import add_history
+from forecast_recal.recalibration.predict.ordering import order
+from forecast_recal.recalibration.predict.prepare import History, Prepared
+from forecast_recal.recalibration.predict.routing import match, merge
 from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import VariableModel
 
-Labelled = TypeVar("Labelled", bound=xr.DataArray | xr.Variable)
-Request = tuple[int | None, str, Levels | None]  # the members, coupling and quantiles of `Model.predict`
-
-_BY_VARIABLE = ("method", "bounds", "integer", "capacity")  # the options of `fit` that may be mappings
 _JOINING: dict[str, Any] = {"coords": "minimal", "compat": "override"}
 
 
@@ -47,103 +46,94 @@ class Split(NamedTuple):
 def replay(
     forecast: Data,
     observation: Any,
-    turns_of: Callable[[TrainingData], list[Split]],
+    splits_of: Callable[[TrainingData], list[Split]],
     request: Request,
     fit_options: dict[str, Any],
-    label: str,
+    caption: str,
 ) -> Data:
-    """The forecasts of all turns, in the order of the record. `label` is the caption of the progress bar."""
+    """The forecasts of all splits, in the order of the record. `caption` is that of the progress bar."""
     inspect.signature(fit).bind(forecast, observation, **fit_options)  # Names an unknown option.
-    mapped = {name: value for name, value in fit_options.items() if name in _BY_VARIABLE}
-    common = {name: value for name, value in fit_options.items() if name not in _BY_VARIABLE}
+    variables = by_variable(forecast, observation, Options(**fit_options))
     results, specs, diagnostics = {}, [], []
-    variables = by_name(forecast, observation, common.get("dims"), **mapped)
-    for data, truth, own in variables:
-        training: TrainingData = TrainingData.of(data, truth, **common, **own)
-        player, turns = _Player.of(data, training, common.get("covariates")), turns_of(training)
-        pieces, by_turn = [], []
-        with progress.bar(len(turns), label, "fit") as shown:
-            for turn in turns:
-                piece, part = player.play(turn, request)
-                pieces.append(piece)
-                by_turn.append(part.state[[*DIAGNOSTICS, *training.spec.pool]])
+    for given, observed, options in variables:
+        training = prepare(*check(given, options), observed, options)
+        backups, splits = training.for_late_sources(options.covariates), splits_of(training)
+        record = CheckedForecast.of(given, options.dims)
+        pieces, by_split = [], []
+        with progress.bar(len(splits), caption, "fit") as shown:
+            for split in splits:
+                prepared = _fit_split(split, record, training, backups, options.covariates)
+                pieces.append(_issue(prepared, request, split))
+                by_split.append(prepared.model.state[[*DIAGNOSTICS, *training.spec.pool]])
                 shown.update()
         specs.append(training.spec)
-        diagnostics.append(xr.concat(by_turn, "_refit", **_JOINING))
-        # Only the last turn waits for the checks, so the others can be written as they are computed.
+        diagnostics.append(xr.concat(by_split, "_refit", **_JOINING))
+        # Only the last split waits for the checks, so the others can be written as they are computed.
         pieces[-1] = training.scale_check().along_with(pieces[-1])
         if len(specs) == len(variables):
             pieces[-1] = Check(partial(_report, specs), diagnostics).along_with(pieces[-1])
-        results[data.name] = _joined(pieces, turns).assign_attrs({RECALIBRATED_BY: training.spec.method.name})
+        results[given.name] = _joined(pieces, splits).assign_attrs(
+            {RECALIBRATED_BY: training.spec.method.name}
+        )
     return packed_like(forecast, results)
+
+
+def _fit_split(
+    split: Split,
+    record: CheckedForecast,
+    training: TrainingData,
+    backups: list[TrainingData],
+    covariates: Any,
+) -> Prepared:
+    """The split's runs, ready to be issued by a fit of what it may learn from."""
+    runs, capacity = record.select({split.dim: split.rows}), training.capacity
+    if capacity is not None:
+        capacity = capacity.isel({split.dim: split.rows}, missing_dims="ignore")
+        runs = forecast_as_shares(runs, capacity)
+    model = fit_stages(_known_to(split, training), lazily=True)
+    if may_be_any(~runs.has_sources(training.spec.sources)):
+        model = replace(
+            model, backups=tuple(fit_stages(_known_to(split, each), lazily=True) for each in backups)
+        )
+    observation, known = (
+        xr.DataArray(training.paired["observation"]),
+        xr.as_variable(training.paired["known"]),
+    )
+    history = History(training.forecast, observation, known, training.capacity)
+    return Prepared(model, runs, covariates, history, capacity, gives_warnings=False)
+
+
+def _issue(prepared: Prepared, request: Request, split: Split) -> xr.DataArray:
+    """The later steps of `predict`, with a flag on each run."""
+    matches, recalibrated = match(prepared)
+    values, levels = [], request.levels(prepared.forecast)
+    for matched in matches:
+        matched = add_history(matched, prepared)
+        values.append(order(matched, margins.quantiles(matched, levels), request))
+    result = labelling.label(merge(matches, values), prepared, recalibrated, request)
+    by_run = recalibrated.set_dims({split.dim: len(split.rows), **recalibrated.sizes})
+    return result.assign_coords(recalibrated=labelling.flag(by_run))
+
+
+def _known_to(split: Split, training: TrainingData) -> TrainingData:
+    """What the split may learn from."""
+    rows = {split.dim: split.trained_rows}
+    paired = {name: data.isel(rows, missing_dims="ignore") for name, data in training.paired.items()}
+    paired["observation"] = paired["observation"].where(split.is_usable(paired))
+    forecast = training.forecast.select(rows)
+    count = prod(
+        forecast.data.sizes[dim] for dim in case_dims(forecast.data, forecast.roles, training.spec.pool)
+    )
+    spec = replace(training.spec, cases=count, step=forecast.step)
+    runs = {split.dim: np.union1d(split.trained_rows, split.rows)}
+    return TrainingData(forecast, spec, paired, training.observed, None, runs)
 
 
 def _report(specs: list[ModelSpec], *diagnostics: xr.Dataset) -> None:
     report_problems(list(map(VariableModel, specs, diagnostics)), "the coordinate 'recalibrated'")
 
 
-class _Player(NamedTuple):
-    """What all turns of one variable share."""
-
-    frame: CheckedForecast  # as it was given
-    training: TrainingData
-    for_late_sources: list[TrainingData]
-    covariates: Any
-    history: History | None
-
-    @classmethod
-    def of(cls, data: xr.DataArray, training: TrainingData, covariates: Any) -> "_Player":
-        return cls(
-            CheckedForecast.of(data, training.frame.dims),
-            training,
-            for_late_sources(training, covariates),
-            covariates,
-            _history_of(training) if training.spec.adaptive else None,
-        )
-
-    def play(self, turn: Split, request: Request) -> tuple[xr.DataArray, VariableModel]:
-        """The turn's forecasts, and the fit that made them."""
-        stated, most = self.frame.stated, self.training.capacity
-        runs = self.frame.select({turn.dim: turn.rows})
-        if stated is not None:
-            runs = replace(runs, stated=_rows(stated, turn.dim, turn.rows))
-        if most is not None:
-            most = _rows(most, turn.dim, turn.rows)
-            runs = frame_as_shares(runs, most)
-        part = _part_of(self.training, turn).fit(lazily=True)
-        is_whole = runs.has_sources(self.training.spec.sources)
-        if is_whole.chunks is not None or not is_whole.all():
-            others = (_part_of(each, turn).fit(lazily=True) for each in self.for_late_sources)
-            part = replace(part, backups=tuple(others))
-        relay = Relay.of(part, runs, self.covariates, self.history, watchful=False)
-        flag = relay.recalibrated.set_dims({turn.dim: len(turn.rows), **relay.recalibrated.sizes})
-        return replace(relay, capacity=most).predict(*request).assign_coords(recalibrated=flag), part
-
-
-def _joined(pieces: list[xr.DataArray], turns: list[Split]) -> xr.DataArray:
-    result = xr.concat(pieces, turns[0].dim, join="override", **_JOINING)
-    order = np.concatenate([turn.rows for turn in turns])
-    return result.isel({turns[0].dim: np.argsort(order)}) if (np.diff(order) < 0).any() else result
-
-
-def _rows(data: Labelled, dim: str, rows: Array) -> Labelled:
-    selected: Labelled = data.isel({dim: rows}, missing_dims="ignore")  # type: ignore[assignment]
-    return selected
-
-
-def _history_of(training: TrainingData) -> History:
-    observation, known = training.inputs["observation"], training.inputs["known"]
-    assert isinstance(observation, xr.DataArray)
-    assert isinstance(known, xr.Variable)
-    return History.of(training.frame, observation, known, training.spec, capacities.unit(training.capacity))
-
-
-def _part_of(training: TrainingData, turn: Split) -> TrainingData:
-    """What the turn may learn from."""
-    inputs = {name: _rows(data, turn.dim, turn.trained_rows) for name, data in training.inputs.items()}
-    inputs["observation"] = inputs["observation"].where(turn.is_usable(inputs))
-    frame = training.frame.select({turn.dim: turn.trained_rows})
-    count = prod(frame.data.sizes[dim] for dim in case_dims(frame.data, frame.roles, training.spec.pool))
-    spec = replace(training.spec, cases=count, step=frame.step)
-    inputs |= training.earlier_changes(spec, {turn.dim: np.union1d(turn.trained_rows, turn.rows)})
-    return TrainingData(frame, spec, inputs, training.observed)
+def _joined(pieces: list[xr.DataArray], splits: list[Split]) -> xr.DataArray:
+    result = xr.concat(pieces, splits[0].dim, join="override", **_JOINING)
+    rows = np.concatenate([split.rows for split in splits])
+    return result.isel({splits[0].dim: np.argsort(rows)}) if (np.diff(rows) < 0).any() else result

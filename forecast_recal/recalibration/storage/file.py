@@ -25,28 +25,28 @@ _LAZY_BYTES = 64 * 2**20  # Larger models stay on disk until they are used.
 _CHUNK_BYTES = 2**20  # A task reads only the chunks of its own groups.
 
 
-def write(parts: Sequence[VariableModel], path: str | os.PathLike[str]) -> None:
+def write(models: Sequence[VariableModel], path: str | os.PathLike[str]) -> None:
     """Write the parts of a model, whole or not at all."""
     with atomic_path(path) as scratch:
-        header = {"format": FORMAT, "format_version": VERSION, "variable_count": len(parts)}
+        header = {"format": FORMAT, "format_version": VERSION, "variable_count": len(models)}
         header["package_version"] = metadata.version("forecast-recal")
         xr.Dataset(attrs=header).to_netcdf(scratch, engine="netcdf4")
-        for number, part in enumerate(parts):
-            _write_part(part, scratch, f"variable_{number}")
+        for number, model in enumerate(models):
+            _write_model(model, scratch, f"variable_{number}")
 
 
-def _write_part(part: VariableModel, path: Path, group: str) -> None:
-    attrs = {"recipe": json.dumps(part.spec.to_plain()), "deputy_count": len(part.backups)}
-    state = part.state.drop_encoding().assign_attrs(attrs)
+def _write_model(model: VariableModel, path: Path, group: str) -> None:
+    attrs = {"recipe": json.dumps(model.spec.to_plain()), "deputy_count": len(model.backups)}
+    state = model.state.drop_encoding().assign_attrs(attrs)
     # Checksums catch a damaged file. Storage chunks follow the groups, for slicing.
     encoding = {
-        name: {"fletcher32": True, "chunksizes": _storage_chunks(array, part.spec.groups)}
+        name: {"fletcher32": True, "chunksizes": _storage_chunks(array, model.spec.groups)}
         for name, array in state.items()
         if array.ndim and array.size
     }
     state.to_netcdf(path, "a", group=group, engine="netcdf4", encoding=encoding)
-    for number, backup in enumerate(part.backups):
-        _write_part(backup, path, f"{group}_deputy_{number}")
+    for number, backup in enumerate(model.backups):
+        _write_model(backup, path, f"{group}_deputy_{number}")
 
 
 def _storage_chunks(array: xr.DataArray, groups: tuple[str, ...]) -> list[int]:
@@ -75,9 +75,9 @@ def read(path: str | os.PathLike[str]) -> list[VariableModel]:
                 f"format {VERSION}. Upgrade forecast_recal."
             )
         groups = [f"variable_{number}" for number in range(header["variable_count"])]
-        parts = [_read_part(stamp, group, version) for group in groups]
+        models = [_read_model(stamp, group, version) for group in groups]
         stamp.check()
-        return parts
+        return models
     except InputError:
         raise
     except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
@@ -87,7 +87,7 @@ def read(path: str | os.PathLike[str]) -> list[VariableModel]:
         ) from error
 
 
-def _read_part(stamp: FileStamp, group: str, version: int) -> VariableModel:
+def _read_model(stamp: FileStamp, group: str, version: int) -> VariableModel:
     path, coder = stamp.path, xr.coders.CFTimedeltaCoder(decode_via_units=False)
     with xr.open_dataset(path, engine="netcdf4", group=group, decode_timedelta=coder, cache=False) as stored:
         plain = json.loads(stored.attrs.pop("recipe"))
@@ -103,7 +103,7 @@ def _read_part(stamp: FileStamp, group: str, version: int) -> VariableModel:
         for each in small:
             state.variables[each].load()
     state = state.assign({name: stamp.guard(state.variables[name]) for name in state if name not in small})
-    backups = tuple(_read_part(stamp, f"{group}_deputy_{number}", version) for number in range(deputy_count))
+    backups = tuple(_read_model(stamp, f"{group}_deputy_{number}", version) for number in range(deputy_count))
     return VariableModel(spec, state, len(small) < len(state.variables), backups)
 
 

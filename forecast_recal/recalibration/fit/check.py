@@ -1,0 +1,178 @@
+"""Step 1: checking a forecast and the options of its fit, and noting both in a `ModelSpec`."""
+
+import zoneinfo
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from forecast_recal import limits
+from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.numerics.sampling import Sampling
+from forecast_recal.core.setup import TrackingRules
+from forecast_recal.errors import Argument, InputError
+from forecast_recal.labelled.attributes import is_recalibrated
+from forecast_recal.labelled.checks import check_choice
+from forecast_recal.labelled.covariates.columns import encode, site_coordinates
+from forecast_recal.labelled.prepare.preparation import Preparation
+from forecast_recal.labelled.roles import Dims, case_dims, check_dims, group_dims, resolve
+from forecast_recal.labelled.time import cell_bounds, durations, periods, times
+from forecast_recal.labelled.variables import pick, split_variables
+from forecast_recal.recalibration.forecast import CheckedForecast
+from forecast_recal.recalibration.spec import ModelSpec, resolve_method
+
+Limits = tuple[float | None, float | None]
+_BY_VARIABLE = ("method", "bounds", "integer", "capacity")  # the options that may be mappings
+
+
+class Options(NamedTuple):
+    """The keyword arguments of `fit`."""
+
+    method: Any = "anchored"
+    bounds: Any = (None, None)
+    pool: str | Iterable[str] = ()
+    covariates: Any = None
+    adaptive: bool = False
+    observation_delay: times.Duration | None = None
+    timezone: str | None = None
+    integer: Any = False
+    capacity: Any = None
+    screen: bool = True
+    dims: Dims = None
+
+
+def by_variable(forecast: Any, observation: Any, options: Options) -> list[tuple[Any, Any, Options]]:
+    """Each variable's forecast, observation and options. One that a mapping leaves out gets the default."""
+    variables = split_variables(cell_bounds.self_contained(forecast), options.dims)
+    names, alone = list(variables), len(variables) == 1
+    if isinstance(options.capacity, xr.Dataset) and alone:
+        options = options._replace(capacity=pick(options.capacity, names[0], "capacity", alone=True))
+    mappings = {key: value for key in _BY_VARIABLE if isinstance(value := getattr(options, key), Mapping)}
+    for key, mapping in mappings.items():
+        if unknown := [name for name in mapping if name not in names]:
+            advice = " For one value at each site, give a DataArray." if key == "capacity" else ""
+            raise InputError(f"{key} names {unknown}, but the forecast's variables are {names}.{advice}")
+    found = []
+    for name, data in variables.items():
+        own = {key: mapping.get(name, Options._field_defaults[key]) for key, mapping in mappings.items()}
+        found.append((data, pick(observation, name, "observation", alone=alone), options._replace(**own)))
+    return found
+
+
+def check(given: Any, options: Options) -> tuple[CheckedForecast, ModelSpec]:
+    """One variable's forecast, and the spec of its model."""
+    forecast = CheckedForecast.of(given, options.dims).with_lead_as_dimension()
+    data, roles = forecast.data, forecast.roles
+    if stacked := [dim for dim, index in data.indexes.items() if isinstance(index, pd.MultiIndex)]:
+        raise InputError(f"{stacked[0]!r} is a stacked dimension. Use .unstack() or .reset_index() first.")
+    pooled = tuple(
+        dim for dim in resolve(data, roles, options.pool, "pool") if dim not in case_dims(data, roles)
+    )
+    count = prod(data.sizes[dim] for dim in case_dims(data, roles, pooled))
+    limits.refuse_above(count, limits.CASES_PER_GROUP, "cases in one group", "Pool less, or use fewer times.")
+    if not data.size:
+        raise InputError(f"The forecast is empty: its sizes are {dict(data.sizes)}.")
+    check_choice(options.adaptive, (False, True), "adaptive")
+    check_choice(options.integer, (False, True), "integer")
+    check_choice(options.screen, (False, True), "screen")
+    delay, groups = durations.delay(options.observation_delay), group_dims(data, roles, pooled)
+    leads = times.lead_numbers(data[roles.lead])[0].values.tolist() if forecast.lead_dim else []
+    spec = ModelSpec(
+        name=None if data.name is None else str(data.name),
+        units=str(data.attrs["units"]) if "units" in data.attrs else None,
+        standard_name=forecast.standard_name,
+        sampling=Sampling.of(data.attrs),
+        method=resolve_method(options.method),
+        bounds=_implied_bounds(options.bounds, options.integer, options.capacity is not None),
+        integer=bool(options.integer),
+        has_capacity=options.capacity is not None,
+        adaptive=bool(options.adaptive),
+        screen=bool(options.screen),
+        tracking=TrackingRules() if options.adaptive else None,
+        delay=delay.seconds,
+        delay_months=delay.months,
+        timezone=_check_timezone(options.timezone),
+        covariates=encode(options.covariates, options.dims, forecast.line),
+        dims=check_dims(options.dims),
+        second_pass=is_recalibrated(data),
+        lead=roles.lead,
+        groups=groups,
+        pool=pooled,
+        pool_sizes=tuple(data.sizes[dim] for dim in pooled),
+        cases=count,
+        members=forecast.member_labels,
+        calendar=forecast.line.calendar,
+        step=forecast.step,
+        group_sizes=tuple(data.sizes[dim] for dim in groups),
+        leads=tuple(leads),
+        run_hours=forecast.run_hours,
+        preparation=Preparation.of(data),
+        periods=periods.outline(data, roles),
+        sources=forecast.sources if 1 < len(forecast.sources) <= limits.SOURCES else (),
+    )
+    _check_capabilities(spec)
+    if spec.method.shared_terms(spec.setup):
+        placing = site_coordinates(data, options.covariates, spec.site_dims)
+        further = {name: entry for name, entry in placing.items() if name not in spec.covariates}
+        spec = replace(spec, covariates=spec.covariates | further)
+    return forecast, spec.with_terms()
+
+
+def _check_capabilities(spec: ModelSpec) -> None:
+    method = spec.method
+    if (spec.covariates and not method.takes_covariates) or (spec.adaptive and not method.takes_history):
+        raise InputError(
+            f'method="{method.name}" uses the ensemble alone. For covariates or adaptive, use "anchored".'
+        )
+
+
+def _implied_bounds(given: Any, integer: bool, has_capacity: bool) -> Limits:
+    """Counts start at zero, unless a lower bound is given, which may be −inf. Shares lie between 0 and 1."""
+    lower, upper = _check_bounds(given)
+    if has_capacity:
+        if lower not in (None, 0) or upper is not None:
+            raise InputError(
+                "With a capacity the variable lies between 0 and that. Leave out ",
+                bounds_argument(lower, upper),
+                ".",
+            )
+        return 0.0, 1.0
+    if integer and (given is None or given[0] is None):
+        return _check_bounds((0, upper))
+    return lower, upper
+
+
+def _check_bounds(bounds: Any) -> Limits:
+    try:
+        lower, upper = (None, None) if bounds is None else map(_limit, bounds)
+        edges = Bounds.of(lower, upper)
+        if edges.lower < edges.upper:
+            return lower, upper
+    except (TypeError, ValueError):
+        pass
+    raise InputError(
+        f"bounds is {bounds!r}. It must be (lower, upper) with lower < upper, and None for no bound."
+    )
+
+
+def _limit(given: Any) -> float | None:
+    return None if given is None or np.isinf(given) else float(given)
+
+
+def _check_timezone(timezone: str | None) -> str | None:
+    try:
+        return None if timezone is None else zoneinfo.ZoneInfo(str(timezone)).key
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(f'timezone is {timezone!r}. It must be a name such as "Europe/Berlin".') from None
+
+
+def bounds_argument(lower: float | None, upper: float | None) -> Argument:
+    """For a message."""
+    flags = [
+        f"{flag} {bound}" for flag, bound in (("--lower", lower), ("--upper", upper)) if bound is not None
+    ]
+    return Argument(f"bounds={(lower, upper)}", " ".join(flags))

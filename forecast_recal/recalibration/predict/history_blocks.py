@@ -1,0 +1,121 @@
+"""What a block of series learns from its history, on plain arrays."""
+
+from math import prod
+
+import numpy as np
+
+from forecast_recal.core.features import recent
+from forecast_recal.core.numerics.arrays import Array, take_rows
+from forecast_recal.core.numerics.samples import mean_and_spread
+from forecast_recal.core.screening import findings
+from forecast_recal.core.screening.findings import Fault
+from forecast_recal.core.screening.history import (
+    ErrorLimits,
+    Judged,
+    Past,
+    Verdict,
+    beyond_bounds,
+    judge,
+    unseen,
+)
+from forecast_recal.core.screening.members import stray_members
+from forecast_recal.core.setup import Setup, TrackingRules
+from forecast_recal.core.tracking import tracker
+from forecast_recal.core.tracking.candidates import Adjustment
+from forecast_recal.core.tracking.tracker import Schedule, TrainingSummary
+from forecast_recal.execution.blocks import Arrays
+from forecast_recal.recalibration.predict.margin_blocks import BlockPredictor, record_of
+
+PAST = "past_"  # before the name of each input that has the past cases as its first own axes
+
+
+def follow_block(
+    predictor: BlockPredictor, past_axes: int, is_timed: Array, new: Arrays, series: Arrays
+) -> Arrays:
+    """The outputs of `add_history`.
+
+    Args:
+        predictor: For the past forecasts.
+        past_axes: How many axes hold the past cases.
+        is_timed: Which of the covariates' columns vary in time.
+        new: The issue times of the new forecasts.
+        series: Each series' past, and its model.
+    """
+    spec, issue, rules = predictor.spec, new["issue"], predictor.spec.tracking
+    given = _past_arrays(series, past_axes)
+    model = {name: values for name, values in series.items() if not name.startswith(PAST)}
+    limits = ErrorLimits.from_arrays(model)
+    past, judged, found = _screen(given, limits, record_of(model, spec), spec.setup)
+    features = recent.recent_errors(past, judged, limits, issue, spec.step, spec.setup)
+    age = np.nan_to_num(features[:, issue[0].argmax(), recent.AGE], nan=np.inf)
+    results = {"recent": features, "findings": found, "age": np.where(model["had_errors"], age, np.nan)}
+    if rules is None:
+        return results
+
+    is_covered = _has_covariates(given, is_timed, model["has_covariate"])
+    counts_from = np.where(judged.verdict == Verdict.STUCK, np.inf, judged.counts_from)
+    schedule = Schedule.of(np.where(is_covered, counts_from, np.inf), issue, rules, judged.counts_until)
+    results["is_uncovered"] = _is_uncovered(counts_from, is_covered, issue, rules)
+    if not schedule.rows.size:
+        return results | {"adjustment": np.zeros((*issue.shape, len(Adjustment._fields)))}
+
+    inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
+    inputs["recent"] = recent.recent_errors(past, judged, limits, inputs["issue"], spec.step, spec.setup)
+    reissued = predictor.candidates(tracker.LEVELS, inputs, model)
+    training = TrainingSummary(np.fmax(model["cases"] / model["effective_cases"], 1.0), model["readiness"])
+    observation = take_rows(past.observation, schedule.rows)
+    adjustment = tracker.follow(reissued, observation, schedule, training, spec.setup.bounds, rules)
+    return results | {"adjustment": np.stack(adjustment, axis=2)}
+
+
+def _past_arrays(series: Arrays, past_axes: int) -> Arrays:
+    """As ``(series, case, ...)``. Those that hold for all times are repeated, as views."""
+    shape = series[PAST + "observation"].shape
+    arrays = {}
+    for name, values in series.items():
+        if name.startswith(PAST):
+            own = values.shape[1 + past_axes :]
+            repeated = np.broadcast_to(values, shape + own)
+            arrays[name.removeprefix(PAST)] = repeated.reshape(shape[0], prod(shape[1:]), *own)
+    return arrays
+
+
+def _screen(given: Arrays, limits: ErrorLimits, record: Array, setup: Setup) -> tuple[Past, Judged, Array]:
+    """The past without its faults, what becomes of each case, and the findings."""
+    members, observation = given["members"], given["observation"]
+    is_stray = stray_members(members, record[:, None], setup.given_bounds)
+    latent_members = setup.bounds.to_latent(members)
+    latent_members[is_stray] = np.nan
+    mean = mean_and_spread(latent_members.reshape(-1, members.shape[2]))[0].reshape(observation.shape)
+
+    is_beyond = beyond_bounds(observation, record, setup)
+    latent = setup.bounds.to_latent(np.where(is_beyond, np.nan, observation))
+    past = Past(mean, latent, given["issue"], given["known"])
+    judged = judge(past, limits, setup, unseen(observation, record))
+    faults = {
+        Fault.MEMBER: (is_stray & ~np.isnan(observation)[..., None], members),
+        Fault.OBSERVATION: (is_beyond | (judged.verdict == Verdict.FAR), observation),
+        Fault.STUCK: (judged.verdict == Verdict.STUCK, observation),
+        Fault.NEW_LEVEL: (judged.verdict == Verdict.NEW_LEVEL, observation),
+    }
+    return past, judged, findings.summarise(faults, given["valid"], given["series"], given["unit"])
+
+
+def _has_covariates(given: Arrays, is_timed: Array, is_given_now: Array) -> Array:
+    """The past cases that can be issued again fairly.
+
+    They have some covariate that varies in time, and precede none of those that the new forecasts have.
+    """
+    is_there = ~np.isnan(given["covariates"][..., is_timed])
+    issue = given["issue"][..., None]
+    first = np.where(is_there, issue, np.inf).min(axis=1, keepdims=True, initial=np.inf)
+    is_too_early = ((issue < first) & is_given_now[:, None, is_timed]).any(axis=2)
+    needs_none = is_there.shape[2] == 0
+    return np.asarray((is_there.any(axis=2) | needs_none) & ~is_too_early)
+
+
+def _is_uncovered(known: Array, is_covered: Array, issue: Array, rules: TrackingRules) -> Array:
+    """Whether the covariates lack most of what the last forecast's intervals would have rested on."""
+    schedule = Schedule.of(known, issue.max(axis=1, keepdims=True), rules)
+    votes = np.where(take_rows(is_covered, schedule.rows), -1.0, 1.0)
+    return np.asarray(schedule.sums(votes[..., None], rules)[:, 0, 0] > 0)
