@@ -1,5 +1,7 @@
 import ast
 import os
+import re
+import shutil
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -55,6 +57,13 @@ def test_no_import_runs_in_a_circle_between_files_or_between_folders():
     assert len(list(order.static_order())) > len(files) / 2  # A circle raises an error that names it.
 
 
+def test_only_execution_asks_whether_data_is_lazy():
+    asking = [
+        path for path in PACKAGE.rglob("*.py") if re.search(r"\.chunk(s|sizes)\b", path.read_text("utf-8"))
+    ]
+    assert {path.parent.name for path in asking} == {"execution"}
+
+
 def test_the_public_names_are_the_documented_ones():
     page = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
     documented = {line.rsplit(".", 1)[1] for line in page.splitlines() if line.startswith(":::")}
@@ -84,6 +93,36 @@ for options in ({"adaptive": True}, {"method": "ckme"}):
     log = python(code, NUMBA_DEBUG_CACHE="1")
     assert "data loaded" in log
     assert "data saved" not in log
+
+
+def test_a_change_to_a_part_of_a_kernel_is_compiled_anew(tmp_path, monkeypatch):
+    shutil.copytree(PACKAGE, tmp_path / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.chdir(tmp_path)
+    code = """
+import numpy as np
+from forecast_recal.core.numerics.samples import mean_and_spread
+print(mean_and_spread(np.array([[1.0, 3.0]]))[0].item())
+"""
+    assert float(python(code, NUMBA_CACHE_DIR="cache")) == 2
+    part = tmp_path / PACKAGE.name / "core" / "compiled" / "lane_code.py"
+    part.write_text(part.read_text("utf-8").replace("DoubleType()(-0.0)", "DoubleType()(1.0)"), "utf-8")
+    assert float(python(code, NUMBA_CACHE_DIR="cache")) == pytest.approx(5 / 3)
+
+
+def test_without_the_compiler_the_results_are_the_same():
+    code = """
+import warnings
+import forecast_recal as fr
+from forecast_recal import simulate
+warnings.simplefilter("error", RuntimeWarning)
+pair = simulate.temperature(times=40, leads=1, stations=1, members=5)
+for options in ({"adaptive": True}, {"method": "ckme"}):
+    members = fr.fit(*pair, **options).predict(pair[0][-5:], members=5, history=pair)
+    print(fr.crps(members, pair[1]).mean().item())
+    print(fr.energy_score(members, pair[1], over="lead").mean().item())
+"""
+    plain, compiled = (list(map(float, python(code, NUMBA_DISABLE_JIT=off).split())) for off in "10")
+    assert plain == pytest.approx(compiled, rel=1e-5)
 
 
 LAZY_WORK = """

@@ -14,7 +14,7 @@ import forecast_recal as fr
 from forecast_recal.atomic import check_target
 from forecast_recal.cli.messages import printable
 from forecast_recal.cli.options import Command, gathered, numbers
-from forecast_recal.execution.chunking import block_sizes
+from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.io import paths, reading, writing
 from forecast_recal.io.joining.by_label import whole_dims
 from forecast_recal.io.options import Where
@@ -87,9 +87,9 @@ class Inputs:
         data = fr.combine(opened, dims=self.dims) if named else opened[""]
         data = data if self.since is None else issued_since(data, self.since, self.dims)
         context = click.get_current_context(silent=True)
-        if data.chunks is None and context and context.params.get("scheduler"):
+        if context and context.params.get("scheduler"):
             most = max(data.size // _CLUSTER_BLOCKS, 1)  # Only dask arrays go to the cluster.
-            data = data.chunk(block_sizes(data.sizes, whole_dims(data, self.dims), most, {}))
+            data = in_blocks(data, data, whole_dims(data, self.dims), most)
         return data
 
     def observation(self, path: str) -> xr.DataArray:

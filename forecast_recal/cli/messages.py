@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import click
@@ -23,8 +24,10 @@ def _line(message: object) -> str:
     return printable(" ".join(text.split("\n")))
 
 
-def _show(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {_line(message)}", err=True)
+def _show_once(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
+    if (line := _line(message)) not in shown:
+        shown.add(line)
+        click.echo(f"Warning: {line}", err=True)
 
 
 def _terminate(number: int, _: Any) -> None:
@@ -36,7 +39,7 @@ def plain_messages() -> Iterator[None]:
     """Shorten a user's mistakes and the warnings, and let a terminated command remove its scratch files."""
     with warnings.catch_warnings(), ExitStack() as restore:
         warnings.simplefilter("default", RecalWarning)
-        warnings.showwarning = _show
+        warnings.showwarning = partial(_show_once, set())
         if threading.current_thread() is threading.main_thread():
             previous = signal.signal(signal.SIGTERM, _terminate)
             restore.callback(signal.signal, signal.SIGTERM, previous)

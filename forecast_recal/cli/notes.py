@@ -30,9 +30,9 @@ def _note(forecast: xr.DataArray, other: xr.DataArray, dims: Dims, rules: MatchR
             click.echo(f"Note: {printable(line)}", err=True)
 
 
-def check_lazy_scales(forecast: xr.DataArray, observation: xr.DataArray, dims: Dims) -> None:
-    """The functions leave lazy data unread, and so cannot see that it is on another scale."""
-    if (forecast.chunks or observation.chunks) and scales.is_unchecked(forecast, observation):
+def check_scales(forecast: xr.DataArray, observation: xr.DataArray, dims: Dims) -> None:
+    """The scores leave lazy data unread, and so may not see that it is on another scale."""
+    if scales.is_unchecked(forecast, observation):
         with warnings.catch_warnings(action="ignore"):
             paired = pairs.observed(forecast, find_roles(forecast, dims), observation, dims)
         scales.warn_if_apart(forecast, paired)

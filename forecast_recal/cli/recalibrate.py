@@ -10,7 +10,7 @@ import xarray as xr
 import forecast_recal as fr
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.messages import printable
-from forecast_recal.cli.notes import check_lazy_scales, note_unmatched
+from forecast_recal.cli.notes import note_unmatched
 from forecast_recal.cli.options import (
     Command,
     command_line,
@@ -20,7 +20,7 @@ from forecast_recal.cli.options import (
     together,
 )
 from forecast_recal.cli.preparing import preparation_options, preparer
-from forecast_recal.execution.chunking import block_sizes
+from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.io.joining.by_label import whole_dims
 from forecast_recal.io.paths import format_by_suffix
 from forecast_recal.io.tables.output.layouts import LAYOUTS
@@ -164,9 +164,7 @@ def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
     data = forecast if isinstance(forecast, xr.DataArray) else next(iter(forecast.values()))
     member = find_roles(data, inputs.dims).member
     most = _DISTRIBUTION_CASES * data.sizes.get(member, 1)
-    if data.chunks is not None or data.size <= most:
-        return forecast
-    return forecast.chunk(block_sizes(data.sizes, whole_dims(data, inputs.dims), most, {}))
+    return forecast if data.size <= most else in_blocks(forecast, data, whole_dims(data, inputs.dims), most)
 
 
 @click.command()
@@ -277,6 +275,5 @@ def backtest(
     observed = inputs.observation(observation)
     past = inputs.forecast(forecast, preparer(preparation, observed, inputs.dims))
     note_unmatched(past, observed, inputs.dims)
-    check_lazy_scales(past, observed, inputs.dims)
     result = fr.backtest(past, observed, **_fit_keywords(inputs, preparation, observed, options))
     fr.write(result, output, layout=layout, dims=inputs.dims, history=command_line())

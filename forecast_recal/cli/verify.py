@@ -9,7 +9,7 @@ import xarray as xr
 import forecast_recal as fr
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.messages import printable
-from forecast_recal.cli.notes import check_lazy_scales, note_unmatched, note_unshared
+from forecast_recal.cli.notes import check_scales, note_unmatched, note_unshared
 from forecast_recal.cli.options import command_line, compute_options, threshold_options
 from forecast_recal.cli.preparing import preparation_options, preparer
 from forecast_recal.errors import InputError
@@ -46,7 +46,7 @@ def _open(
     named = {name: inputs.forecast(path, prepare) for path, name in names.items()}
     first, *others = named
     note_unmatched(named[first], observed, inputs.dims)
-    check_lazy_scales(named[first], observed, inputs.dims)
+    check_scales(named[first], observed, inputs.dims)
     for name in others:
         note_unshared(named[first], named[name], name, inputs.dims)
     return named, observed, reference and names.get(reference, reference)

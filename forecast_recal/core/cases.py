@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array, take_rows
+from forecast_recal.core.arrays import Array, take_rows
 
 YEARS, WEEKDAY, ISSUE_HOUR, VALID_HOUR = range(4)  # the columns of `Cases.calendar`
 SITE, LEAD = range(2)  # the columns of `Cases.place`

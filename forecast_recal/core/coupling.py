@@ -6,7 +6,7 @@ errors, it is a Schaake shuffle (Clark et al. 2004, Journal of Hydrometeorology 
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.samples import uniforms
 
 _HOPS = (0.382, 0.618, 0.146, 0.854)  # to another date, as shares of the record. They follow no period.

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.setup import Setup, Term
 from forecast_recal.core.similar.model import SimilarErrors
 from forecast_recal.core.state import State

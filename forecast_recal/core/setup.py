@@ -47,7 +47,7 @@ class Constants:
     grid_steps: int = 400  # between the atoms of a distribution, apart from those of the tails
     grid_tail: tuple[float, ...] = (2e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 1.75e-3)
     most_atoms: int = 5000  # Past this, training cases of plain CKME with neighbouring values share an atom.
-    neighbour_leads: tuple[int, ...] = (-2, -1, 1, 2)  # that the shared network sees, from its own
+    neighbour_leads: tuple[int, ...] = (-2, -1, 1, 2)  # that the network sees, from its own
     jitter: float = 1e-10  # on the diagonal of plain CKME's kernel among its landmarks
 
 
@@ -69,7 +69,7 @@ class Setup:
     neighbours: int = 0  # columns of `Cases.neighbours`
     sources: int = 0  # that the members come from, if they were combined
     terms: tuple[Term, ...] = ()  # of the anchor
-    shared_terms: tuple[Term, ...] = ()  # of the shared network; none without it
+    shared_terms: tuple[Term, ...] = ()  # of the network; none without it
     constants: Constants = field(default_factory=Constants)
     tracking: TrackingRules | None = None
     bound_margin: float = 0.0  # how far inside the bounds the least and the greatest observation lie

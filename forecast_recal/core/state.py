@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 
 
 class Slot(NamedTuple):

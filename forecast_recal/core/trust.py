@@ -6,7 +6,7 @@ error, so a gain that could be chance moves the forecast little.
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.folds import TimeOrder
 
 TRIED = (0.0, 0.5, 1.0)  # the shares whose losses `share` needs

@@ -3,9 +3,9 @@
 import numpy as np
 
 from forecast_recal.core import trust
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics import scores
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.folds import TimeOrder
 from forecast_recal.core.numerics.samples import even_rows, midpoint_levels
 from forecast_recal.core.setup import Setup

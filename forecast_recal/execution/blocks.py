@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.threads import as_task, batches, run, thread_count
 from forecast_recal.core.state import Slot
 from forecast_recal.execution.progress import bar

@@ -1,6 +1,6 @@
 """How arrays are cut into blocks, for reading, for dask tasks and for writing."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from math import ceil, prod
@@ -55,6 +55,40 @@ def _split(chunks: tuple[int, ...], most: int) -> tuple[int, ...]:
         count = ceil(size / most) if size else 1
         parts += [(size + place) // count for place in reversed(range(count))]
     return tuple(parts)
+
+
+def in_blocks(data: Any, like: xr.DataArray, whole: Collection[Hashable], most: int) -> Any:
+    """An array or a Dataset, in blocks of at most `most` values of `like`. Lazy data keeps its own."""
+    return data if like.chunks is not None else data.chunk(block_sizes(like.sizes, whole, most, {}))
+
+
+def storage_chunks(variable: xr.Variable, most_bytes: int) -> tuple[int, ...] | None:
+    """For a NetCDF file: parts of the dask blocks, so that each of those is written in a few long runs."""
+    if variable.chunks is None or not variable.size or variable.dtype.kind not in "iuf":
+        return None
+    blocks = {dim: max(own) for dim, own in variable.chunksizes.items()}
+    return tuple(block_sizes(blocks, (), most_bytes // variable.dtype.itemsize, {}).values())
+
+
+def with_equal_chunks(dataset: xr.Dataset) -> xr.Dataset:
+    """As Zarr needs them."""
+    lazy = {name: each for name, each in dataset.variables.items() if each.chunks is not None}
+    return dataset.assign(
+        {
+            name: each.chunk({dim: max(own) for dim, own in each.chunksizes.items()})
+            for name, each in lazy.items()
+        }
+    )
+
+
+def chunked_like(data: xr.DataArray, others: Iterable[Any]) -> xr.DataArray:
+    """With the chunks of the first lazy array among the `others`, along the dimensions that they share."""
+    like = next((each for each in others if getattr(each, "chunks", None)), None)
+    if like is None:
+        return data
+    return data.chunk(
+        {dim: like.chunksizes[dim] for dim, size in data.sizes.items() if like.sizes.get(dim) == size}
+    )
 
 
 def first_chunk_sizes(*arrays: xr.DataArray) -> dict[Hashable, int]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.threads import as_task
 from forecast_recal.execution.blocks import Arrays, BlockFunction, Output, Task
 from forecast_recal.execution.chunking import InputSlices, bundled, plan

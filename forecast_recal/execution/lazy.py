@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.errors import Phrase, WarnOnce
 
 Place = tuple[slice, ...]  # of a chunk in its array

@@ -54,8 +54,11 @@ def persist(collection: Any, label: str) -> Any:
     return collection
 
 
-def store(write: Callable[..., Any], label: str) -> None:
-    """Call one of xarray's writers on lazy data while showing progress."""
+def store(dataset: Any, write: Callable[..., Any], label: str) -> None:
+    """Call one of a Dataset's writers. Lazy data shows its progress."""
+    if not _is_lazy(dataset):
+        write()
+        return
     from dask import config
 
     if _on_cluster():

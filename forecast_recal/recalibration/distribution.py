@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import samples
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.verification.summaries import exceeds
 from forecast_recal.errors import InputError
 from forecast_recal.execution.blocks import Output

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_forecast

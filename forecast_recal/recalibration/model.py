@@ -10,12 +10,7 @@ from forecast_recal.atomic import refuse_inputs
 from forecast_recal.labelled.covariates.columns import given_names
 from forecast_recal.labelled.quantiles import Levels
 from forecast_recal.labelled.roles import Dims
-from forecast_recal.labelled.variables import (
-    Data,
-    merge_variables,
-    packed_like,
-    stack_variables,
-)
+from forecast_recal.labelled.variables import Data, merge_variables, packed_like, stack_variables
 from forecast_recal.recalibration.capacity import Capacity
 from forecast_recal.recalibration.distribution import Distribution, DistributionSet
 from forecast_recal.recalibration.predict import steps

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.numerics.threads import map_rows
 from forecast_recal.core.screening.members import stray_members

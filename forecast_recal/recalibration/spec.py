@@ -120,7 +120,7 @@ class ModelSpec:
         )
 
     def to_plain(self) -> dict[str, Any]:
-        """The recipe as values that JSON can hold."""
+        """The spec as values that JSON can hold."""
         return {
             **{each.name: getattr(self, each.name) for each in fields(self)},
             "method": self.method.name,

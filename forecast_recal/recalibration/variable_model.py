@@ -101,7 +101,7 @@ class VariableModel:
 
     @property
     def shared_weight(self) -> float:
-        """How far the forecasts go from the local fits to the shared network."""
+        """How far the forecasts go from the local fits to the network."""
         return float(self.state.get("shared_weight", 0.0))
 
     @property

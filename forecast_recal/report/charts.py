@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, MultipleLocator, PercentFormatter
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.labelled.roles import find_roles
 from forecast_recal.labelled.time import times
 from forecast_recal.report.smoothing import Smoothed

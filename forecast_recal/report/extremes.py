@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.execution import progress
 from forecast_recal.labelled.roles import group_dims
 from forecast_recal.report import panels, plot, tables

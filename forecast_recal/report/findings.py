@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.errors import InputError
 from forecast_recal.execution import progress

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 
 FEWEST_PERIODS = 3  # Fewer show no change through time.
 FEWEST_TIMES = 30  # in a period. The cases of one issue time share its weather, however many they are.

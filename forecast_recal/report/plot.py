@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.verification.summaries import quantiles_of
 from forecast_recal.errors import InputError
 from forecast_recal.labelled.checks import check_choice, check_count

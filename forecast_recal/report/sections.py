@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.execution import progress
 from forecast_recal.labelled.roles import Dims, dimension_of
 from forecast_recal.labelled.time import times

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import point_masses
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.verification.density import silverman
 from forecast_recal.core.verification.summaries import normalised
 

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.time import times
 from forecast_recal.verification.events import Event

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind, Stated
 from forecast_recal.core.verification import skce
 from forecast_recal.errors import InputError

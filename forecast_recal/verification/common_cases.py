@@ -3,13 +3,16 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.errors import InputError
+from forecast_recal.execution.chunking import chunked_like
+from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.pairing import alignment, scales
@@ -46,19 +49,16 @@ def on_common_cases(
     }
     variable = getattr(next(iter(named.values())), "name", None)
     observation = pick(observation, variable, "observation", alone=True)
-    lazy = next((data for data in named.values() if getattr(data, "chunks", None)), None)
-    if lazy is not None and isinstance(observation, xr.DataArray) and observation.chunks is None:
+    if isinstance(observation, xr.DataArray):
         # Paired lazily, the observations are not copied whole, as float64, for each forecast.
-        shared = (dim for dim in observation.dims if lazy.sizes.get(dim) == observation.sizes[dim])
-        observation = observation.chunk({dim: lazy.chunksizes[dim] for dim in shared})
+        observation = chunked_like(observation, [observation, *named.values()])
     found = {
         name: paired(forecast, observation, sampling=sampling, dims=_own_dims(forecast, named, dims))
         for name, forecast in named.items()
     }
     for pairs in found.values():
-        if pairs.members.chunks is None and pairs.observation.chunks is None:
-            lead = dimension_of(pairs.members, pairs.roles.lead)
-            scales.warn_if_accumulated(pairs.members, pairs.observation, lead)
+        lead = dimension_of(pairs.members, pairs.roles.lead)
+        unless_lazy(partial(scales.warn_if_accumulated, lead=lead), pairs.members, pairs.observation)
     first, *others = found
     for name in others:
         _check_alike(found[first], found[name], f"forecast {first!r}", f"forecast {name!r}")
@@ -205,8 +205,7 @@ def in_sample(found: Mapping[str, Paired]) -> list[str]:
             continue
         line = times.timeline(pairs.members, pairs.roles)
         issue = line.issue
-        if pairs.observation.chunks is None:
-            observed = pairs.observation.variable.notnull()
+        if (observed := unless_lazy(xr.Variable.notnull, pairs.observation.variable)) is not None:
             issue = issue.where(observed.any([dim for dim in observed.dims if dim not in issue.dims]))
         scored = np.unique(issue.values[~np.isnan(issue.values)])
         if inside := _count_between(scored, str(start), str(end), line.calendar):

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics import point_masses
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.core.numerics.scores import crps

@@ -10,11 +10,12 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal import limits
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import distance, samples
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.errors import InputError, check_positive
 from forecast_recal.execution.blocks import Output
 from forecast_recal.execution.groups import GroupFunction, map_cases, map_groups
+from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.pairing import alignment
@@ -192,7 +193,7 @@ def _matrix(
             )
         inputs["other"] = columns.transpose(..., column, _OTHER_MEMBER)
     sizes = {row: forecast.sizes[row], column: columns.sizes[column]}
-    at_once = 1 if forecast.chunks else prod(forecast.sizes[dim] for dim in groups)
+    at_once = unless_lazy(lambda data: prod(data.sizes[dim] for dim in groups), forecast) or 1
     limits.refuse_above(
         at_once * prod(sizes.values()),
         limits.PAIRWISE_ENTRIES,

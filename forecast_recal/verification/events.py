@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.verification import summaries
 from forecast_recal.errors import InputError
 from forecast_recal.execution.groups import map_cases

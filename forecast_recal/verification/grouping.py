@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import samples
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.verification import serial
 from forecast_recal.errors import InputError
 from forecast_recal.execution.blocks import Output
+from forecast_recal.execution.chunking import chunked_like
 from forecast_recal.execution.groups import GroupFunction, Labelled, map_groups
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.roles import Roles, case_dims, group_dims, no_issue_time, resolve
@@ -110,8 +111,7 @@ def adjusted(p_value: xr.DataArray) -> xr.DataArray:
     """The p-values after false-discovery control across all their groups."""
     dims = list(map(str, p_value.dims))
     result = map_groups(_adjust, {"p": p_value}, {"p": Output(per_case=True)}, groups=(), cases=dims)
-    adjusted = result["p"] if p_value.chunks is None else result["p"].chunk(p_value.chunksizes)
-    return p_value.copy(data=adjusted.data)
+    return chunked_like(p_value.copy(data=result["p"].data), [p_value])
 
 
 def _adjust(arrays: dict[str, Array]) -> dict[str, Array]:

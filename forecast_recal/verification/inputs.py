@@ -7,10 +7,11 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind, Sampling, Stated
 from forecast_recal.core.verification.summaries import FINE_MEMBERS
 from forecast_recal.errors import InputError
+from forecast_recal.execution.lazy import may_be_any
 from forecast_recal.labelled import labels, quantiles
 from forecast_recal.labelled.checks import check_choice, check_forecast, check_values, refuse
 from forecast_recal.labelled.pairing.pairs import observed
@@ -87,7 +88,7 @@ def _weights(given: Weights, members: xr.DataArray, member: str) -> xr.DataArray
         )
     weights = check_values(given, "member_weights")
     weights = refuse(weights, _unusable, "member_weights has a negative or missing value", "Use 0 or more.")
-    if weights.chunks is None and not weights.values.any():
+    if not may_be_any(weights > 0):
         raise InputError("member_weights are all zero. At least one must be positive.")
     for dim in weights.dims:
         found = labels.locate(members, dim, weights, "member_weights")

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal import limits
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import scores
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.sampling import Stated
 from forecast_recal.core.verification import density, variogram
 from forecast_recal.errors import InputError, check_positive

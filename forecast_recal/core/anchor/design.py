@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from forecast_recal.core.anchor.families import Candidate, Plan, Prior
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.features import terms
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array, floats
 from forecast_recal.core.numerics.samples import mean_and_spread
 
 LOCATION, SCALE = 0, 1  # the two sides of the regression

@@ -11,8 +11,8 @@ from forecast_recal.core.anchor.families import Candidate
 from forecast_recal.core.anchor.logistic import Problem, Solution
 from forecast_recal.core.anchor.model import Regression, weighted_totals
 from forecast_recal.core.anchor.pooling import Offsets, Units
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.folds import TimeOrder
 
 _ROUGH, _FINE = 0.3, 1e-3  # tolerances: while choices are made, and at the end

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import YEARS, Cases
 from forecast_recal.core.features.terms import COSINE, SINE
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.setup import Setup, Term
 
 # The Wald statistic, per degree of freedom, that a family needs to stay in the regression.

@@ -13,11 +13,11 @@ from forecast_recal.core.anchor.design import LOCATION, Design
 from forecast_recal.core.anchor.estimation import Estimate, Estimator
 from forecast_recal.core.anchor.families import Candidate, Plan
 from forecast_recal.core.anchor.model import Anchor, Logistic
+from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.cases import YEARS, Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import Features, Outcomes, prepare
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array, take_rows
 from forecast_recal.core.numerics.folds import Folds, TimeOrder, blocked_folds
 from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.core.numerics.threads import run

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import in_place, inner
 from forecast_recal.core.compiled.lanes import Lanes
-from forecast_recal.core.numerics.arrays import Array, floats
 from forecast_recal.core.numerics.linear import (
     Packing,
     combination,

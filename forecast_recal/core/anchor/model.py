@@ -10,11 +10,11 @@ from scipy.special import expit, logit
 from forecast_recal.core.anchor import logistic, pooling
 from forecast_recal.core.anchor.design import LOCATION, SCALE
 from forecast_recal.core.anchor.pooling import Offsets
+from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import in_place
 from forecast_recal.core.features import terms
 from forecast_recal.core.features.reference import Features, Outcomes, Reference
-from forecast_recal.core.numerics.arrays import Array, floats, take_rows
 from forecast_recal.core.numerics.samples import GOLDEN
 from forecast_recal.core.state import State, stored
 

@@ -12,9 +12,9 @@ from forecast_recal.core.anchor import logistic
 from forecast_recal.core.anchor.design import LOCATION, Design
 from forecast_recal.core.anchor.families import Candidate
 from forecast_recal.core.anchor.logistic import Problem
+from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array, take_rows
 from forecast_recal.core.numerics.folds import FOLDS, time_blocks
 
 _SWEEPS = 3

@@ -8,9 +8,9 @@ from scipy.special import ndtri
 from forecast_recal.core.anchor.design import LOCATION, SCALE, Design
 from forecast_recal.core.anchor.families import Candidate
 from forecast_recal.core.anchor.logistic import Derivatives
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import in_place
-from forecast_recal.core.numerics.arrays import Array, floats
 from forecast_recal.core.numerics.folds import TimeOrder
 from forecast_recal.core.numerics.linear import (
     Packing,

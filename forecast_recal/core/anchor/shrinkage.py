@@ -7,9 +7,9 @@ loss. A family survives if its Wald statistic per degree of freedom exceeds the 
 import numpy as np
 
 from forecast_recal.core.anchor.logistic import Solution
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import in_place
-from forecast_recal.core.numerics.arrays import Array, floats
 from forecast_recal.core.numerics.linear import Packing, ridge_inverse, room_for_inverse, vector_times
 
 _ROUNDS = 12

@@ -10,13 +10,19 @@ The body of each function here says what it means, in NumPy. Its decorator says 
 import numpy as np
 from numba import types
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.compiled import lane_code
 from forecast_recal.core.compiled.lane_code import EXP_LIMIT, NUMBERS, compiled_as
-from forecast_recal.core.numerics.arrays import Array
 
 WIDTH = lane_code.WIDTH
 Lanes = Array
 Index = int | tuple[int, ...]
+
+
+class _Value(np.ndarray):
+    """Compiled lanes are values, so ``+=`` must not change another name for them."""
+
+    __iadd__, __isub__ = np.ndarray.__add__, np.ndarray.__sub__  # type: ignore[assignment]
 
 
 def padded(length: int) -> int:
@@ -66,7 +72,7 @@ def store(array: Array, index: Index, values: Lanes) -> None:
 @compiled_as(NUMBERS, lane_code.full)
 def full(value: float) -> Lanes:
     """One number in every lane."""
-    return np.full(WIDTH, value, float)
+    return np.full(WIDTH, value, float).view(_Value)
 
 
 @compiled_as(NUMBERS, lane_code.positions)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array, floats
 from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.state import State, stored
 

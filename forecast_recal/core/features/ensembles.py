@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.cases import Cases
-from forecast_recal.core.numerics.arrays import Array, floats, take_rows
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.setup import Setup

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import logit
 
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled.kernels import in_place
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.numerics.arrays import Array, floats
 from forecast_recal.core.setup import Setup
 
 _SCALE_PER_SIZE = 1 / (2 * np.log(2))  # of a logistic distribution, over its mean absolute value

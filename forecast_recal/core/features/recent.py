@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.cases import Cases, by_case, by_series
 from forecast_recal.core.compiled.kernels import compiled
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.numerics.arrays import Array, floats, take_rows
 from forecast_recal.core.screening.history import ErrorLimits, Judged, Past, Verdict, judge
 from forecast_recal.core.setup import Setup
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.state import State, stored
 
 _FEWEST_TIES = 10  # on zero, and on the least amount

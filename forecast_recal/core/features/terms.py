@@ -10,11 +10,11 @@ from itertools import groupby
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import ISSUE_HOUR, VALID_HOUR, WEEKDAY, YEARS, Cases
 from forecast_recal.core.features.recent import Recent
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.samples import member_quantiles
 from forecast_recal.core.setup import Term
 

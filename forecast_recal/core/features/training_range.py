@@ -5,9 +5,9 @@ from enum import IntFlag
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.cases import YEARS, Cases
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array, floats
 from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.state import State, stored
 
@@ -65,7 +65,7 @@ class TrainingRange(State):
         return np.asarray((covariates < fence[..., 0]) | (covariates > fence[..., 1]))
 
     def unusual(self, cases: Cases, bounds: tuple[float, float]) -> Array:
-        """``(group, case)``: the sum of each present case's `Oddity` flags."""
+        """``(group, case)``: the sum of each present case's `Unusual` flags."""
         mean, spread, count = _summaries(cases.members)
         # Members that agree on a bound, as on a dry day, are no surprise.
         could_differ = (count >= _FEWEST_MEMBERS) & (mean - spread > bounds[0]) & (mean + spread < bounds[1])

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import in_place, inner
 from forecast_recal.core.kernel.nystrom import project_rows
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array, floats
 from forecast_recal.core.numerics.linear import ridge_inverse, room_for_inverse, vector_times
 from forecast_recal.core.state import State, stored
 

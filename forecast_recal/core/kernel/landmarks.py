@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.cases import YEARS
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import in_place
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.numerics import distance, masked
-from forecast_recal.core.numerics.arrays import Array, floats, take_rows
 from forecast_recal.core.numerics.samples import GOLDEN, member_quantiles, midpoint_levels
 from forecast_recal.core.state import State, stored
 

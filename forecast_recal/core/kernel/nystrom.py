@@ -7,8 +7,8 @@ doi:10.1007/BF00938486.
 import numpy as np
 from scipy.linalg import lapack
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.compiled.kernels import in_place
-from forecast_recal.core.numerics.arrays import Array
 
 
 def pivots(kernel: Array, tolerance: float) -> Array:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.compiled.kernels import compiled
 from forecast_recal.core.kernel.nystrom import pivots, project_rows, whitener
 from forecast_recal.core.numerics import distance, samples
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.setup import Constants

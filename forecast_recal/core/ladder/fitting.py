@@ -7,6 +7,7 @@ from forecast_recal.core import trust, validation
 from forecast_recal.core.anchor import fitting as anchor_fitting
 from forecast_recal.core.anchor.families import Plan
 from forecast_recal.core.anchor.fitting import CrossValidation
+from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
@@ -15,7 +16,6 @@ from forecast_recal.core.local.model import RegressionFit
 from forecast_recal.core.local.sizes import Sizes
 from forecast_recal.core.network import training_sample
 from forecast_recal.core.numerics import masked, scores
-from forecast_recal.core.numerics.arrays import Array, take_rows
 from forecast_recal.core.numerics.folds import effective_cases
 from forecast_recal.core.protocol import Fit
 from forecast_recal.core.setup import Setup

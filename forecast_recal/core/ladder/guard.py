@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 
 PROBES = np.array([0.01, 0.99])  # the levels by which a forecast is judged, whichever are issued

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from forecast_recal.core import trust
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
@@ -15,7 +16,6 @@ from forecast_recal.core.local.version_1 import BlendedRegression
 from forecast_recal.core.network import inputs
 from forecast_recal.core.network.inputs import Local
 from forecast_recal.core.network.model import NetworkStage
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.samples import LEVEL_ROUNDING
 from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.protocol import Issued

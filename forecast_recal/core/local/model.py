@@ -8,12 +8,12 @@ from scipy.special import logit
 
 from forecast_recal.core import trust
 from forecast_recal.core.anchor.model import Anchor, Logistic
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.local.residuals import Shape
 from forecast_recal.core.local.sizes import Sizes
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.expected import Expected
 from forecast_recal.core.state import State, stored

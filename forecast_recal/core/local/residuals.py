@@ -9,12 +9,12 @@ from forecast_recal.core import validation
 from forecast_recal.core.anchor.families import covers_seasons
 from forecast_recal.core.anchor.fitting import AnchorFit
 from forecast_recal.core.anchor.model import Logistic
+from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.kernel import binned, landmarks
 from forecast_recal.core.kernel.binned import Embedding, Grid, Moments
 from forecast_recal.core.kernel.landmarks import Kernel, Points
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array, take_rows
 from forecast_recal.core.numerics.threads import run
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.state import State

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array, take_rows
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.expected import Expected
 from forecast_recal.core.state import State, stored

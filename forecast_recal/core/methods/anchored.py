@@ -8,6 +8,7 @@ import numpy as np
 
 from forecast_recal.core import stages
 from forecast_recal.core.anchor.families import Plan, full_plan
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.ladder import fitting
 from forecast_recal.core.local import residuals
@@ -15,7 +16,6 @@ from forecast_recal.core.local.model import KernelFit
 from forecast_recal.core.local.version_1 import BlendedKernels
 from forecast_recal.core.methods.on_ladder import OnLadder, lower_weights
 from forecast_recal.core.network import inputs
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.protocol import Fit
 from forecast_recal.core.setup import Setup, Term
 from forecast_recal.core.similar.model import SimilarErrors

@@ -7,10 +7,10 @@ from typing import ClassVar
 import numpy as np
 
 from forecast_recal.core import stages
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.kernel.plain import MOST_CASES, Chosen, PlainCKME, Record
 from forecast_recal.core.numerics import masked, samples, scores
-from forecast_recal.core.numerics.arrays import Array, floats
 from forecast_recal.core.numerics.folds import effective_cases
 from forecast_recal.core.protocol import Fit, Issued
 from forecast_recal.core.setup import Setup, Term

@@ -6,12 +6,12 @@ from typing import ClassVar
 
 from forecast_recal.core import stages
 from forecast_recal.core.anchor.families import Plan, full_plan, textbook_plan
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.ladder import fitting
 from forecast_recal.core.local.model import RegressionFit
 from forecast_recal.core.local.version_1 import BlendedRegression
 from forecast_recal.core.methods.on_ladder import OnLadder, lower_weights
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.protocol import Fit
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.model import SimilarErrors

@@ -7,11 +7,11 @@ import numpy as np
 
 from forecast_recal.core import stages
 from forecast_recal.core.anchor.families import Plan
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.ladder.prediction import Ladder, atom_levels
 from forecast_recal.core.local.model import RegressionFit
 from forecast_recal.core.local.version_1 import BlendedRegression
 from forecast_recal.core.network.model import NetworkStage
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.setup import Setup, Term
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model

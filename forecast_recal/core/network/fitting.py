@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core import trust
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.network import held_out, model, training
 from forecast_recal.core.network.held_out import HeldOutSet
 from forecast_recal.core.network.layers import Network
 from forecast_recal.core.network.model import NetworkStage, Scaling
 from forecast_recal.core.network.training_sample import MOST_SAMPLED, NetworkSample
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.setup import Setup
@@ -24,7 +24,7 @@ _PRIOR = 0.5  # the penalty on the weights, per input and over the effective cas
 _PATIENCE = 3  # checks without a gain, after which training stops
 _LEAST_STEPS = 250  # Before that, a network may stall and then still learn.
 _LEAST_GAIN = 1e-3  # as a share of the loss
-_MOST_CHECKED = 30_000  # lessons that are scored at each check
+_MOST_CHECKED = 30_000  # cases that are scored at each check
 
 
 class NetworkFit(NamedTuple):
@@ -36,7 +36,7 @@ class NetworkFit(NamedTuple):
 
 
 def fit(by_group: NetworkSample, setup: Setup, on_check: Callable[[], object] = lambda: None) -> NetworkFit:
-    """Learn from the lessons of all groups. `on_check` is called after each round of training."""
+    """Learn from the cases of all groups. `on_check` is called after each round of training."""
     sizes, groups = model.sizes(setup), len(by_group.sample_weight)
     sample, group = _in_one_row(by_group)
     scaling = Scaling.of(sample.sample_inputs)
@@ -82,7 +82,7 @@ def _ratio_by_group(losses: list[Array], judged: HeldOutSet, group: Array, group
 def _stop_early(
     rounds: Iterable[tuple[int, Network]], judged: HeldOutSet, on_check: Callable[[], object]
 ) -> tuple[Network, Network]:
-    """The best committee, and one to judge it by: each of its networks stopped where the other folds say."""
+    """The best networks, and some to judge them by: each of those stopped where the other folds say."""
     checkpoints, curve = [], []
     for steps, networks in rounds:
         checkpoints.append(networks)
@@ -97,7 +97,7 @@ def _stop_early(
 
 
 def _in_one_row(by_group: NetworkSample) -> tuple[NetworkSample, Array]:
-    """The lessons that are filled, in order of issue and place, and the group of each."""
+    """The cases that are filled, in order of issue and place, and the group of each."""
     flat = NetworkSample.from_arrays(
         {name: values.reshape(-1, *values.shape[2:]) for name, values in by_group.to_arrays().items()}
     )
@@ -108,6 +108,6 @@ def _in_one_row(by_group: NetworkSample) -> tuple[NetworkSample, Array]:
 
 
 def _one_from_each(checkpoints: list[Network], chosen: Array) -> Network:
-    """Network k of the committee ``chosen[k]``."""
+    """Network k of the checkpoint ``chosen[k]``."""
     parts = [checkpoints[position].one(k).to_arrays() for k, position in enumerate(chosen)]
     return Network.from_arrays({name: np.concatenate([each[name] for each in parts]) for name in parts[0]})

@@ -1,4 +1,4 @@
-"""Judging a committee out of fold."""
+"""Judging the fold networks on held-out cases, and measuring what their gain rests on."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,23 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.network import inputs, layers, loss
 from forecast_recal.core.network.layers import Batch, Network
 from forecast_recal.core.network.loss import Outcome
 from forecast_recal.core.network.training_sample import NetworkSample
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.folds import FOLDS, Sums, TimeOrder
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.numerics.threads import batches
 from forecast_recal.core.setup import Setup, Term
 
-_BATCH = 2048  # lessons whose intermediate results stay in cache
+_BATCH = 2048  # cases whose intermediate results stay in cache
 
 
 @dataclass(frozen=True)
 class HeldOutSet:
-    """Lessons along one axis, each put to the network that did not learn from it."""
+    """Cases along one axis, each put to the network that did not learn from it."""
 
     sample: NetworkSample
     fold: Array
@@ -30,7 +30,7 @@ class HeldOutSet:
 
     @cached_property
     def weight(self) -> Array:
-        """``(1, lesson)``, as of one group."""
+        """``(1, case)``, as of one group."""
         return self.sample.sample_weight[None].astype(float)
 
     @cached_property
@@ -46,18 +46,18 @@ class HeldOutSet:
         return HeldOutSet(self.sample.take(rows), self.fold[rows], self.bounds)
 
     def sums(self, values: Array) -> Sums:
-        """The weighted sum of one value for each lesson."""
+        """The weighted sum of one value for each case."""
         return self.time_order.sums(values[None, None], self.weight, self.weight)
 
     def effective_cases(self) -> float:
-        """What the lessons are worth, given that errors persist and that leads and sites share them."""
+        """What the cases are worth, given that errors persist and that leads and sites share them."""
         sample = self.sample
         slope = loss.slope(sample.sample_quantiles, Outcome.of(sample.sample_outcome), self.bounds)
         independent = self.weight.sum() ** 2 / np.sum(self.weight**2)
         return float(independent / self.sums(slope.sum(axis=1)).inflation.item())
 
     def quantiles(self, networks: Network) -> Array:
-        """``(lesson, level)``, standardised."""
+        """``(case, level)``, standardised."""
         sample, outputs = self.sample, np.empty((len(self.fold), layers.OUTPUTS), np.float32)
         for fold in range(FOLDS):
             own, held_out = networks.one(fold), np.flatnonzero(self.fold == fold)

@@ -1,13 +1,13 @@
-"""What the shared network sees of a case."""
+"""What the network sees of a case."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from forecast_recal.core.anchor.families import SPREAD_FLOOR, recent_families, waves
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.features import terms
 from forecast_recal.core.features.reference import Features
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.setup import Setup, Term
 
 PROBES = np.array([0.125, 0.475, 0.525, 0.875])  # the levels that give a forecast its median and width

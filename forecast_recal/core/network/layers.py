@@ -1,4 +1,4 @@
-"""A committee of small networks, in NumPy: one hidden layer, a linear path, and embeddings of site and lead.
+"""One small network for each fold, in NumPy: one hidden layer, a linear path, and embeddings of site and lead.
 
 Each gives a shift, and a log stretch for each side of the median, of a forecast's standardised quantiles. The
 design follows Rasp and Lerch (2018), doi:10.1175/MWR-D-18-0187.1.
@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import LEAD, SITE
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.state import State, stored
 
 HIDDEN = 64
@@ -38,7 +38,7 @@ class Network(State):
         return replace(self, input_weight=weight)
 
     def one(self, number: int) -> "Network":
-        """A committee of that network alone."""
+        """That network alone."""
         return Network.from_arrays({name: each[[number]] for name, each in self.to_arrays().items()})
 
 

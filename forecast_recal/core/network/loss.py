@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core import validation
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.samples import midpoint_levels
 

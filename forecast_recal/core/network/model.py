@@ -5,19 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from forecast_recal.core import trust
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.network import inputs, layers
 from forecast_recal.core.network.inputs import Local
 from forecast_recal.core.network.layers import Batch, Network
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.state import State, stored
 
 _REACH = 3.5  # standard deviations, at which an input is clipped
 _ROUNDING = 1e-5  # Variation below this share of an input's size, or of one, is not real.
-_MOST_EMBEDDED = 1000  # sites or leads. More have too few lessons each to learn an embedding from.
+_MOST_EMBEDDED = 1000  # sites or leads. More have too few cases each to learn an embedding from.
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class NetworkStage(State):
     input_reliance: Array = stored("shared_input")  # the share of that weight which a case without it loses
 
     def correct(self, quantiles: Array, features: Features, local: Local, distance: Array) -> Array:
-        """Move the local ``quantiles: (group, case, level)`` toward the committee's.
+        """Move the local ``quantiles: (group, case, level)`` toward the networks'.
 
         `distance` is how far each case lies beyond the levels that its group has seen.
         """

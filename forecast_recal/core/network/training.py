@@ -1,4 +1,4 @@
-"""Training the committee by Adam (Kingma and Ba 2015, arXiv:1412.6980), each network on its own lessons."""
+"""Training the fold networks by Adam (Kingma and Ba 2015, arXiv:1412.6980), each network on its own cases."""
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.network import layers, loss
 from forecast_recal.core.network.layers import Batch, Network
 from forecast_recal.core.network.loss import Outcome
 from forecast_recal.core.network.training_sample import NetworkSample
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 
 _BATCHES = 40  # in an epoch, as far as this range of their sizes allows
 _BATCH_RANGE = (128, 256)
 _RATE = 3e-3
 _MOMENTS = (0.9, 0.99)
-_LEAST_NOISE = 1e-4  # of a gradient. Weights that no lesson touches settle, and do not jitter.
+_LEAST_NOISE = 1e-4  # of a gradient. Weights that no case touches settle, and do not jitter.
 _AVERAGING = 4.0  # The weights that count are a mean over about the last quarter of the steps.
 _STEPS = np.geomspace(16, 4000, 15).astype(int)
 _EPOCHS = (0.3, 40.0)  # the least and the most,
@@ -46,7 +46,7 @@ class _Weights(NamedTuple):
 
 
 def rounds(sample: int) -> Array:
-    """The numbers of steps after which training on so many lessons may stop."""
+    """The numbers of steps after which training on so many cases may stop."""
     least, most = np.array(_EPOCHS) * sample / _batch_size(sample)
     return np.asarray(_STEPS[(least <= _STEPS) & (max(most, _AMPLE_STEPS) >= _STEPS)])
 
@@ -56,14 +56,14 @@ def _batch_size(sample: int) -> int:
 
 
 def untrained(sizes: Mapping[str, int]) -> Network:
-    """A committee that changes nothing."""
+    """Networks that change nothing."""
     return _Weights.zeros(sizes).network
 
 
 def train(
     sample: NetworkSample, trained: Array, penalty: float, bounds: Bounds, sizes: Mapping[str, int]
 ) -> Iterator[Network]:
-    """The committee after each of its `rounds`. Network k learns from the lessons ``trained[k]``.
+    """The networks after each of their `rounds`. Network k learns from the cases ``trained[k]``.
 
     The `penalty` is on half the squared weights, beside the mean loss.
     """
@@ -114,7 +114,7 @@ def _start(rng: np.random.Generator, sample: NetworkSample, sizes: Mapping[str, 
 
 
 def _draw(rng: np.random.Generator, chances: Array, steps: int) -> Array:
-    """``(step, network, case)``: a shuffled sample, which holds each lesson as often as its weight says."""
+    """``(step, network, case)``: a shuffled sample, which holds each case as often as its weight says."""
     size = _batch_size(chances.shape[1])
     count = steps * size
     rows = [np.searchsorted(own, (np.arange(count) + rng.random()) * own[-1] / count) for own in chances]

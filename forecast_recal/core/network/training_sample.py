@@ -1,4 +1,4 @@
-"""The sample of each group's out-of-fold forecasts from which the shared network learns."""
+"""The sample of each group's out-of-fold forecasts from which the network learns."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,13 @@ from forecast_recal.core import validation
 from forecast_recal.core.anchor.families import covers_seasons
 from forecast_recal.core.anchor.fitting import AnchorFit
 from forecast_recal.core.anchor.model import Logistic
+from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.cases import LEAD, SITE, Cases
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.network import inputs
 from forecast_recal.core.network.inputs import Local
 from forecast_recal.core.network.loss import LEVELS, Outcome
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array, take_rows
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.numerics.samples import GOLDEN
 from forecast_recal.core.setup import Setup
@@ -49,7 +49,7 @@ class NetworkSample(State):
     sample_fold: Array = stored("sample_case", dtype=np.int8)  # that left it out
 
     def take(self, rows: Array) -> "NetworkSample":
-        """Some lessons, once they are laid out along one axis."""
+        """Some cases, once they are laid out along one axis."""
         return NetworkSample.from_arrays({name: values[rows] for name, values in self.to_arrays().items()})
 
 

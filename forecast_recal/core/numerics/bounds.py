@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 
 _FLOAT32_ERROR = 1.2e-7
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import compiled, in_place
-from forecast_recal.core.numerics.arrays import Array, floats
 from forecast_recal.core.numerics.threads import batches, map_rows, run
 
 _BLOCK = 384  # ensembles in one sweep, whose sums then stay in cache

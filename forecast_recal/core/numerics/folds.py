@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import in_place, inner
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array, floats
 
 FOLDS = 5
 _MOST_PERSISTENT = 0.95  # A higher correlation from one time to the next cannot be told from a trend.

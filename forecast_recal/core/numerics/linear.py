@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import inner
 from forecast_recal.core.compiled.lanes import WIDTH, Lanes
-from forecast_recal.core.numerics.arrays import Array
 
 _RUN = 1024  # cases whose terms stay in cache
 _TILE = 4  # The sums for so many rows and columns stay in registers.

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import in_place
-from forecast_recal.core.numerics.arrays import Array, floats
 
 _LARGE = 0.8  # the quantile that counts as large
 _MOST_LARGE = 5.0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 
 _FEWEST = 10  # values on one end,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import compiled, in_place
-from forecast_recal.core.numerics.arrays import Array, floats
 
 GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly over (0, 1), and follow no period.
 LEVEL_ROUNDING = 1e-12  # A level this close to a step of a distribution is on it.

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 
 
 class Sampling(Enum):

@@ -6,10 +6,10 @@ Ferro (2014), doi:10.1002/qj.2270.
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import compiled, in_place
 from forecast_recal.core.numerics import sorting
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.threads import map_rows
 
 _BATCH_PRODUCTS = 2**17  # of pairs of members, that stay in cache

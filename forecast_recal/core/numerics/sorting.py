@@ -8,10 +8,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import inner
 from forecast_recal.core.compiled.lanes import Lanes
-from forecast_recal.core.numerics.arrays import Array
 
 BLOCK = 4  # rows
 

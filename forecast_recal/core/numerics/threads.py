@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from forecast_recal.core.numerics.arrays import Array, floats
+from forecast_recal.core.arrays import Array, floats
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

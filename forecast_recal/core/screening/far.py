@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 
 OBSERVATION_GAP = 4.0
 INPUT_GAP = 12.0  # Forecasts and covariates may rightly hold what never happened.

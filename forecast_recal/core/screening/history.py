@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.compiled.kernels import compiled
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array, floats, take_rows
 from forecast_recal.core.screening.far import OBSERVATION_GAP, REPEATED, is_outside
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.state import State, stored

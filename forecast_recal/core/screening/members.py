@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.screening.far import INPUT_GAP, REPEATED, is_outside
 

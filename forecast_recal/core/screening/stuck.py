@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 
 _SHORTEST_RUN = 20  # equal observations in a row,
 _TIMES_USUAL = 15.0  # which are this many times as long as such runs usually are,

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.cases import Cases, by_case, by_series
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array, take_rows
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.screening.far import (
     AMPLE_VALUES,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from forecast_recal.core import trust, validation
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
@@ -12,7 +13,6 @@ from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.kernel import binned, landmarks
 from forecast_recal.core.kernel.binned import Grid, Moments
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.threads import run
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar import formulas, model

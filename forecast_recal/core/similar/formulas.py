@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.similar.expected import (
     LARGEST_ERROR,

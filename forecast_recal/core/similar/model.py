@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from forecast_recal.core import trust
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import terms
 from forecast_recal.core.features.ensembles import Ensembles
@@ -13,7 +14,6 @@ from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.kernel import binned, landmarks
 from forecast_recal.core.kernel.binned import Embedding
 from forecast_recal.core.kernel.landmarks import Kernel, Points
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.samples import member_quantiles, midpoint_levels
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.expected import Expected, Formulas
@@ -51,7 +51,7 @@ class SimilarErrors(State):
     def share_of(self, ensembles: Ensembles, own_distance: Array | float, setup: Setup) -> Array:
         """``(group, case)``: the share, which fades beyond the levels of the training.
 
-        Other groups' levels vouch for nothing beyond those that a series with its own fit has seen.
+        Other groups' levels say nothing beyond those that a series with its own fit has seen.
         `own_distance` is how far each case lies beyond them, or zero where there is no such fit.
         """
         distance = trust.beyond(ensembles.mean, self.level_range, self.level_spread)

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit, ndtri
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.recent import Recent
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.setup import Setup, TrackingRules
 
-COUNT = 3  # of the rivals
+COUNT = 3  # of the candidates
 MISS_RATE = 0.1  # on each side of the interval that is tracked
 PROBES = np.array([MISS_RATE, 0.5, 1 - MISS_RATE])
 LOWER, MEDIAN, UPPER = range(3)  # among the probes
@@ -67,7 +67,7 @@ def clearance(probed: Array, bounds: Bounds) -> Array:
 
 
 def stack(own: Array, cases: Cases, levels: Array, setup: Setup) -> Array:
-    """``(rival, group, case, level)``: the model's `own` quantiles, the raw ones, and the recent errors'.
+    """``(candidate, group, case, level)``: the model's `own` quantiles, the raw ones, and the recent errors'.
 
     The last is logistic about the ensemble mean, and rests on nothing that was learnt in training.
     The `levels` include the `PROBES`.

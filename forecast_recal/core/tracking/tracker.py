@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.compiled.kernels import compiled
-from forecast_recal.core.numerics.arrays import Array, floats, take_rows
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.setup import TrackingRules
 from forecast_recal.core.tracking import candidates
@@ -80,7 +80,7 @@ def follow(
     """For the schedule's new forecasts.
 
     Args:
-        replayed: ``(rival, series, case, level)`` at the `LEVELS`, as from `rivals.stack`. It may be NaN.
+        replayed: ``(candidate, series, case, level)`` at the `LEVELS`, as from `candidates.stack`. It may be NaN.
         observation: ``(series, case)``, latent.
         schedule: Says which of those cases each forecast knew.
         training: What the fit found out about each series.

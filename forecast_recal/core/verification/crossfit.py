@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.methods.anchored import Anchored
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.core.numerics.threads import batches, run

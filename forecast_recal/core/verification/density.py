@@ -6,7 +6,7 @@ The bandwidth is from Silverman (1986), Density Estimation for Statistics and Da
 import numpy as np
 from scipy.special import logsumexp
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.threads import map_rows
 from forecast_recal.core.verification.summaries import normalised
 

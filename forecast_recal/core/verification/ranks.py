@@ -9,7 +9,7 @@ After Czado et al. (2009), doi:10.1111/j.1541-0420.2009.01191.x.
 
 import numpy as np
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind
 from forecast_recal.core.verification.summaries import normalised
 

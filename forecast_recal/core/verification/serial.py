@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, special
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 
 FEWEST_TIMES = 8  # No test is made on fewer issue times.
 _FREEDOM = 0.4  # The rule of Lazarus et al. (2018), doi:10.1080/07350015.2018.1506926.

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import distance, point_masses, samples
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.sampling import Kind
 from forecast_recal.core.numerics.threads import batches

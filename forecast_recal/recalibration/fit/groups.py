@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases, for_training, training_order
 from forecast_recal.core.features.constant_groups import ConstantGroup
 from forecast_recal.core.features.recent import with_recent_errors
@@ -16,7 +17,6 @@ from forecast_recal.core.methods.on_ladder import lower_weights
 from forecast_recal.core.network import model, training_sample
 from forecast_recal.core.network.training_sample import NetworkSample
 from forecast_recal.core.numerics import masked, point_masses
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.protocol import Fit
 from forecast_recal.core.screening import findings
@@ -42,7 +42,7 @@ from forecast_recal.recalibration.variable_model import (
 )
 
 # What a fit finds for its warnings, and a model does not keep.
-HINTS = {
+FOR_WARNINGS = {
     "piles": Output({"range_end": 2}),  # an extreme on which the observations pile up
     "findings": Output(findings.AXES),
 }
@@ -53,7 +53,7 @@ _Fitter = Callable[[Cases, Setup, list[SimilarErrors]], Fit]
 
 
 def fit_groups(training: TrainingData, similar: xr.Dataset, *, lazily: bool) -> dict[str, xr.Variable]:
-    """The arrays of `group_slots`, the `HINTS`, and the `NetworkSample` if the model has a network."""
+    """The arrays of `group_slots`, the `FOR_WARNINGS`, and the `NetworkSample` if the model has a network."""
     forecast, spec, setup = training.forecast, training.spec, training.spec.setup
     dates, slots = _template_dates(training), group_slots(spec)
     sizes = {**setup.axes, **spec.method.sizes(setup), "template_date": len(dates)}
@@ -68,7 +68,7 @@ def fit_groups(training: TrainingData, similar: xr.Dataset, *, lazily: bool) -> 
     arrays = map_blocks(
         partial(_fit_block, spec, forecast.source_numbers(spec.sources)),
         training.inputs | nearby,
-        {name: Output.of(slot, sizes) for name, slot in slots.items()} | HINTS,
+        {name: Output.of(slot, sizes) for name, slot in slots.items()} | FOR_WARNINGS,
         groups=spec.groups,
         cases=case_dims(forecast.data, forecast.roles, spec.pool),
         block_cases=block_cases(len(spec.members) + len(spec.terms)),

@@ -10,8 +10,8 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core import stages
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.errors import warn
 from forecast_recal.execution.chunking import map_along

@@ -6,7 +6,7 @@ from forecast_recal.core import stages
 from forecast_recal.errors import Argument, InputError, Phrase, warn
 from forecast_recal.recalibration.faults import describe_faults, left_out
 from forecast_recal.recalibration.fit.check import bounds_argument
-from forecast_recal.recalibration.fit.groups import HINTS
+from forecast_recal.recalibration.fit.groups import FOR_WARNINGS
 from forecast_recal.recalibration.variable_model import (
     CONSTANT,
     FITTED,
@@ -17,12 +17,12 @@ from forecast_recal.recalibration.variable_model import (
     VariableModel,
 )
 
-DIAGNOSTICS = ("status", "cases", "converged", *HINTS)  # the arrays that `report_problems` reads
+DIAGNOSTICS = ("status", "cases", "converged", *FOR_WARNINGS)  # the arrays that `report_problems` reads
 
 
 def report_problems(models: list[VariableModel], where: str) -> None:
     """Raise if a variable has no fitted group. Warn once of each other kind of problem."""
-    unfitted, empty, steady, faults = [], [], [], []
+    unfitted, empty, constant, faults = [], [], [], []
     for model in models:
         status = model.state["status"].values
         name = f" of {model.spec.name!r}" if len(models) > 1 else ""
@@ -40,7 +40,7 @@ def report_problems(models: list[VariableModel], where: str) -> None:
         if without := np.sum((status == SHORT) & (model.state["cases"].values == 0)):
             empty.append(f"{without} of {status.size} groups{name}")
         if CONSTANT in status:
-            steady.append(f"{np.sum(status == CONSTANT)} of {status.size} groups{name}")
+            constant.append(f"{np.sum(status == CONSTANT)} of {status.size} groups{name}")
         _warn_of_piles(model, name)
         stalled = np.sum((status == FITTED) & (model.state["converged"].values == 0))
         if stalled:
@@ -54,9 +54,9 @@ def report_problems(models: list[VariableModel], where: str) -> None:
         warn(f"Not fitted, and passed through raw: {', '.join(unfitted)}. See {where}, or pool them.")
     if empty:
         warn(f"No forecast has an observation in {', '.join(empty)}. They get what the other groups share.")
-    if steady:
+    if constant:
         warn(
-            f"Not fitted, as they have {REASONS[CONSTANT]}: {', '.join(steady)}. They issue that value "
+            f"Not fitted, as they have {REASONS[CONSTANT]}: {', '.join(constant)}. They issue that value "
             "while their forecast stays like those of the training, and otherwise the raw forecast."
         )
 

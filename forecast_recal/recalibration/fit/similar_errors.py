@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core import stages
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import for_training, training_order
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.screening.training import screen

@@ -15,7 +15,7 @@ from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.time import cell_bounds, times
 from forecast_recal.recalibration.capacity import CAPACITY, Capacity
 from forecast_recal.recalibration.fit.check import Limits, Options, by_variable, check
-from forecast_recal.recalibration.fit.groups import HINTS, fit_groups
+from forecast_recal.recalibration.fit.groups import FOR_WARNINGS, fit_groups
 from forecast_recal.recalibration.fit.network import fit_network
 from forecast_recal.recalibration.fit.prepare import TrainingData, prepare
 from forecast_recal.recalibration.fit.problems import report_problems
@@ -138,9 +138,9 @@ def _label(arrays: dict[str, xr.Variable], similar: xr.Dataset, training: Traini
 def _with_backups(model: VariableModel, training: TrainingData, covariates: Covariates) -> VariableModel:
     """The model as it is kept. A backup fit with too few cases is left out."""
     fitted = map(fit_stages, training.for_late_sources(covariates))
-    kept = tuple(_without_hints(each) for each in fitted if each.state["status"].isin(RECALIBRATED).any())
-    return replace(_without_hints(model), backups=kept)
+    kept = tuple(_as_kept(each) for each in fitted if each.state["status"].isin(RECALIBRATED).any())
+    return replace(_as_kept(model), backups=kept)
 
 
-def _without_hints(model: VariableModel) -> VariableModel:
-    return VariableModel(model.spec, model.state.drop_vars(list(HINTS)))
+def _as_kept(model: VariableModel) -> VariableModel:
+    return VariableModel(model.spec, model.state.drop_vars(list(FOR_WARNINGS)))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.errors import Argument, InputError, warn
 from forecast_recal.labelled.checks import check_choice, check_count

@@ -4,8 +4,8 @@ from math import prod
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.features import recent
-from forecast_recal.core.numerics.arrays import Array, take_rows
 from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.findings import Fault

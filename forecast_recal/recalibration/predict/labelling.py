@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.execution.lazy import may_be_any
 from forecast_recal.labelled.attributes import RECALIBRATED_BY

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.constant_groups import ConstantGroup
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
@@ -12,7 +13,6 @@ from forecast_recal.core.features.training_range import TrainingRange, Unusual
 from forecast_recal.core.ladder.prediction import Ladder
 from forecast_recal.core.methods.on_ladder import without_local_fit
 from forecast_recal.core.numerics import filling, samples
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.protocol import Forecaster, Issued
 from forecast_recal.core.screening.members import stray_members
 from forecast_recal.core.similar.model import PREFIX
@@ -91,7 +91,7 @@ class BlockPredictor:
         return {"values": atoms, "weights": weights, "unusual": block.unusual}
 
     def candidates(self, levels: Array, inputs: Arrays, model: Arrays) -> Array:
-        """``(rival, group, case, level)``: what a tracking model chooses among. NaN if it was not fitted."""
+        """``(candidate, group, case, level)``: what a tracking model chooses among. NaN if it was not fitted."""
         block = self._block(inputs, model)
         stacked = np.full((candidates.COUNT, *block.present.shape, len(levels)), np.nan)
         for served in block.served:

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal import limits
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.execution.blocks import BlockFunction, Output
 from forecast_recal.execution.lazy import unless_lazy, with_warning
 from forecast_recal.labelled.pairing.pairs import case_coords

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.features.constant_groups import ConstantGroup
 from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.network.model import NetworkStage
 from forecast_recal.core.numerics import samples
-from forecast_recal.core.numerics.arrays import Array
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.execution.blocks import BlockFunction, Output
 from forecast_recal.execution.groups import Labelled, map_blocks

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core import coupling
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.core.numerics.threads import batches, run
@@ -70,8 +70,8 @@ def _order_block(
     quantiles, raw = cases["quantiles"], cases["raw"]
     count, members = quantiles.shape[2], quantiles.copy()
     keeps_raw = ~np.isin(model["status"], RECALIBRATED) & (count == raw.shape[2]) & (not has_no_order)
-    is_raw = keeps_raw[:, None] & ~cases["is_constant"]
-    members[is_raw] = np.clip(raw[is_raw], bounds.lower, bounds.upper)
+    if (is_raw := keeps_raw[:, None] & ~cases["is_constant"]).any():
+        members[is_raw] = np.clip(raw[is_raw], bounds.lower, bounds.upper)
     groups, rows = np.nonzero(~np.isnan(quantiles[..., 0]) & ~keeps_raw[:, None])
 
     def order_batch(batch: slice) -> None:

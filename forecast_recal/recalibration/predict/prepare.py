@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.errors import Argument, InputError, WarnOnce, warn
 from forecast_recal.execution.lazy import inspect, unless_lazy
 from forecast_recal.labelled.attributes import is_recalibrated

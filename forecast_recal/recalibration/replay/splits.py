@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.execution import progress
 from forecast_recal.execution.lazy import Check, may_be_any
 from forecast_recal.labelled.attributes import RECALIBRATED_BY
@@ -56,7 +56,8 @@ def replay(
     variables = by_variable(forecast, observation, Options(**fit_options))
     results, specs, diagnostics = {}, [], []
     for given, observed, options in variables:
-        training = prepare(*check(given, options), observed, options)
+        checked, spec = check(given, options)
+        training: TrainingData = prepare(checked, spec, observed, options)
         backups, splits = training.for_late_sources(options.covariates), splits_of(training)
         record = CheckedForecast.of(given, options.dims)
         pieces, by_split = [], []
@@ -64,17 +65,15 @@ def replay(
             for split in splits:
                 prepared = _fit_split(split, record, training, backups, options.covariates)
                 pieces.append(_issue(prepared, request, split))
-                by_split.append(prepared.model.state[[*DIAGNOSTICS, *training.spec.pool]])
+                by_split.append(prepared.model.state[[*DIAGNOSTICS, *spec.pool]])
                 shown.update()
-        specs.append(training.spec)
+        specs.append(spec)
         diagnostics.append(xr.concat(by_split, "_refit", **_JOINING))
         # Only the last split waits for the checks, so the others can be written as they are computed.
         pieces[-1] = training.scale_check().along_with(pieces[-1])
         if len(specs) == len(variables):
             pieces[-1] = Check(partial(_report, specs), diagnostics).along_with(pieces[-1])
-        results[given.name] = _joined(pieces, splits).assign_attrs(
-            {RECALIBRATED_BY: training.spec.method.name}
-        )
+        results[given.name] = _joined(pieces, splits).assign_attrs({RECALIBRATED_BY: spec.method.name})
     return packed_like(forecast, results)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.numerics.arrays import Array
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.setup import Term
 from forecast_recal.labelled.time.times import counts_months_from_one
 from forecast_recal.recalibration.spec import ModelSpec
@@ -44,7 +44,7 @@ _UNLIMITED = (-np.inf, np.inf)
 
 
 def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[ModelSpec, xr.Dataset]:
-    """One variable's recipe and arrays. The large arrays are kept as they are, on disk if they were."""
+    """One variable's spec and arrays. The large arrays are kept as they are, on disk if they were."""
     new_keys: dict[str, Any] = {
         "standard_name": None,
         "sampling": "random",

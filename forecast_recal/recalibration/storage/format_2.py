@@ -12,7 +12,7 @@ _LOCAL_WEIGHTS = ("weight_pooled_residuals", "weight_kernel_residuals", "weight_
 
 
 def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[ModelSpec, xr.Dataset]:
-    """One variable's recipe and arrays. The large arrays are kept as they are, on disk if they were."""
+    """One variable's spec and arrays. The large arrays are kept as they are, on disk if they were."""
     state = stored.assign(record_range=stored["mean_fence"])
     if plain["tracking"] is not None:
         rules = dict(plain["tracking"])

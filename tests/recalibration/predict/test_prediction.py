@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import properscoring
 import pytest
 import xarray as xr
@@ -167,6 +168,23 @@ def test_renumbered_members_do_not_take_each_others_terms(weather):
     model = fr.fit(forecast, observation)
     shifted, unrelated = (model.predict(forecast.assign_coords(member=forecast.member + k)) for k in (1, 100))
     np.testing.assert_array_equal(shifted, unrelated)
+
+
+def test_history_coupling_gives_members_the_joint_shape_of_past_errors():
+    """Two sites' errors go together only when they are high, so a flipped template would show."""
+    rng = np.random.default_rng(0)
+    errors = rng.normal(size=(400, 2))
+    is_high = rng.random(400) < 0.2
+    errors = np.where(is_high[:, None], rng.uniform(2, 4, (400, 1)), errors.clip(max=1.9))
+    coords = {"time": pd.date_range("2020-01-01", periods=400), "station": ["a", "b"]}
+    signal = xr.DataArray(rng.normal(0, 5, (400, 2)), coords)
+    forecast = signal.expand_dims(member=[0])
+    model = fr.fit(forecast, signal + errors, method="emos")
+    members = model.predict(forecast.isel(time=-1), members=400, coupling="history").values
+    ranks = members.argsort(axis=0).argsort(axis=0) + 1
+    both_high, both_low = (np.mean(side.all(axis=1)) for side in (ranks > 360, ranks <= 40))
+    assert both_high > 0.08
+    assert both_low < 0.04
 
 
 def test_likely_mistakes_in_the_forecast_are_pointed_out(weather, fitted):
