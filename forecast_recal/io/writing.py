@@ -8,7 +8,7 @@ import xarray as xr
 
 from forecast_recal.atomic import atomic_path, check_target, input_files, refuse_inputs
 from forecast_recal.errors import InputError
-from forecast_recal.execution.chunking import block_sizes
+from forecast_recal.execution.chunking import storage_chunks, with_equal_chunks
 from forecast_recal.execution.progress import WRITING, store
 from forecast_recal.io.arrays.conventions import WRITTEN, as_cf, as_dataset
 from forecast_recal.io.arrays.zarr_stores import finished_on_failure, refuse_foreign_contents
@@ -93,25 +93,14 @@ def check_output(path: PathLike, layout: Layout = None) -> str:
 
 def _write_netcdf(dataset: xr.Dataset, scratch: Path) -> None:
     for variable in dataset.variables.values():
-        if variable.chunks is not None and variable.size and variable.dtype.kind in "iuf":
-            variable.encoding["chunksizes"] = _stored_chunks(variable)
-    if any(variable.chunks is not None for variable in dataset.variables.values()):
-        store(partial(dataset.to_netcdf, scratch, engine="netcdf4"), "Writing")
-    else:
-        dataset.to_netcdf(scratch, engine="netcdf4")
+        if chunks := storage_chunks(variable, _STORED_BYTES):
+            variable.encoding["chunksizes"] = chunks
+    store(dataset, partial(dataset.to_netcdf, scratch, engine="netcdf4"), "Writing")
 
 
 def _write_zarr(dataset: xr.Dataset, scratch: Path) -> None:
     dataset.attrs[WRITTEN] = "\n".join(map(str, dataset.variables))
-    for name, data in dataset.variables.items():
-        if data.chunks is not None:  # Zarr needs equal chunks.
-            dataset[name] = data.chunk({dim: max(sizes) for dim, sizes in data.chunksizes.items()})
+    dataset = with_equal_chunks(dataset)
     with WRITING, warnings.catch_warnings(), finished_on_failure():
         warnings.filterwarnings("ignore", message=".*Zarr (V3|format 3) specification")
-        store(partial(dataset.to_zarr, scratch), "Writing")
-
-
-def _stored_chunks(variable: xr.Variable) -> tuple[int, ...]:
-    """Parts of the dask blocks, so that each of those is written in a few long runs."""
-    blocks = {dim: max(own) for dim, own in variable.chunksizes.items()}
-    return tuple(block_sizes(blocks, (), _STORED_BYTES // variable.dtype.itemsize, {}).values())
+        store(dataset, partial(dataset.to_zarr, scratch), "Writing")

@@ -1,4 +1,4 @@
-"""One small network for each fold, in NumPy: one hidden layer, a linear path, and embeddings of site and lead.
+"""A small network for each fold, in NumPy: a hidden layer, a linear path, and embeddings of site and lead.
 
 Each gives a shift, and a log stretch for each side of the median, of a forecast's standardised quantiles. The
 design follows Rasp and Lerch (2018), doi:10.1175/MWR-D-18-0187.1.

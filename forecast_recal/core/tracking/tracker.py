@@ -80,7 +80,7 @@ def follow(
     """For the schedule's new forecasts.
 
     Args:
-        replayed: ``(candidate, series, case, level)`` at the `LEVELS`, as from `candidates.stack`. It may be NaN.
+        replayed: ``(candidate, series, case, level)`` at the `LEVELS`, from `candidates.stack`, or NaN.
         observation: ``(series, case)``, latent.
         schedule: Says which of those cases each forecast knew.
         training: What the fit found out about each series.

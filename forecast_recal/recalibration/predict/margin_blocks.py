@@ -91,7 +91,7 @@ class BlockPredictor:
         return {"values": atoms, "weights": weights, "unusual": block.unusual}
 
     def candidates(self, levels: Array, inputs: Arrays, model: Arrays) -> Array:
-        """``(candidate, group, case, level)``: what a tracking model chooses among. NaN if it was not fitted."""
+        """``(candidate, group, case, level)``: what a tracking model chooses among; NaN if unfitted."""
         block = self._block(inputs, model)
         stacked = np.full((candidates.COUNT, *block.present.shape, len(levels)), np.nan)
         for served in block.served:
