@@ -39,7 +39,7 @@ def input_files(*inputs: object) -> tuple[str, ...]:
         if isinstance(data, xr.DataArray | xr.Dataset):
             variables = (data if isinstance(data, xr.Dataset) else data.coords).variables
             for encoding in [data.encoding, *(variable.encoding for variable in variables.values())]:
-                found += [encoding.get("source", ""), *encoding.get("sources", ())]
+                found += [encoding.get("source", ""), *encoding.get("input_files", ())]
     return tuple(dict.fromkeys(str(source) for source in found if source))
 
 

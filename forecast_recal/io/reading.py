@@ -207,7 +207,7 @@ def _open(given: PathsOrFrames, side: str, variable: str | None, options: ReadOp
     file_attrs = shared_file_attrs(pieces[name])
     paths = tuple(str(file.resolve()) for file in files if isinstance(file, Path))
     for labelled in (data, *data.coords.variables.values()):  # Results keep their forecast's coordinates.
-        labelled.encoding["sources"] = paths
+        labelled.encoding["input_files"] = paths
         labelled.encoding[FILE_ATTRS] = file_attrs
     return data
 

@@ -126,8 +126,8 @@ def by_variable(
             result = stack_variables(
                 {name: one(forecast[name], name, len(variables) == 1) for name in variables}
             )
-        if isinstance(result, xr.DataArray | xr.Dataset) and (sources := input_files(*given.values())):
-            result.encoding["sources"] = sources  # So that `write` does not replace them.
+        if isinstance(result, xr.DataArray | xr.Dataset) and (files := input_files(*given.values())):
+            result.encoding["input_files"] = files  # So that `write` does not replace them.
         return result
 
     return cast(VariableWise[First, Options, Result], wrapper)

@@ -151,14 +151,11 @@ def _minimise(
         step, trial, gradient = vectors[0, :size], vectors[1, :size], vectors[2, :size]
         best, halvings, share = np.inf, 0, 0.0
         for attempt in range(steps + 1):
-            squares = lanes.full(0.0)
-            for j in range(0, size, lanes.WIDTH):
-                moved = lanes.load(theta, j)
-                if attempt:
-                    moved -= share * lanes.load(step, j)
-                lanes.store(trial, j, moved)
-                squares += lanes.load(ridge, j) * moved * moved
-            loss = lanes.total(squares) / 2 + _evaluate(terms[g], data[g], guards[g], sides, trial, parts[g])
+            squares = 0.0
+            for j in range(size):
+                trial[j] = theta[j] - share * step[j] if attempt else theta[j]
+                squares += ridge[j] * trial[j] * trial[j]
+            loss = squares / 2 + _evaluate(terms[g], data[g], guards[g], sides, trial, parts[g])
             if attempt == steps or halvings == _MOST_HALVINGS:
                 break
             if not loss < best:
@@ -239,7 +236,7 @@ def _accumulate(terms: Array, used: Sides, parts: Array, gradient: Array, hessia
         for other in range(side + 1):
             products(terms, rows, used[other], parts[2 + side + other], hessian, top, other * len(used[0]))
         for j in range(len(rows)):
-            total = lanes.full(0.0)
-            for i in range(0, terms.shape[1], lanes.WIDTH):
-                total += lanes.load(terms, (rows[j], i)) * lanes.load(parts, (side, i))
-            gradient[top + j] = lanes.total(total)
+            total = 0.0
+            for i in range(terms.shape[1]):
+                total += terms[rows[j], i] * parts[side, i]
+            gradient[top + j] = total

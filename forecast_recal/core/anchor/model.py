@@ -11,7 +11,6 @@ from forecast_recal.core.anchor import logistic, pooling
 from forecast_recal.core.anchor.design import LOCATION, SCALE
 from forecast_recal.core.anchor.pooling import Offsets
 from forecast_recal.core.arrays import Array, floats, take_rows
-from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import in_place
 from forecast_recal.core.features import terms
 from forecast_recal.core.features.reference import Features, Outcomes, Reference
@@ -121,6 +120,5 @@ def _add_terms(values: Array, coefficient: Array, term_range: Array, totals: Arr
                 factor, low, high = coefficient[g, side, j], term_range[g, j, 0], term_range[g, j, 1]
                 if factor == 0:
                     continue
-                for i in range(0, cases, lanes.WIDTH):
-                    held = lanes.minimum(lanes.maximum(lanes.load(values, (g, j, i)), low), high)
-                    lanes.store(totals, (g, side, i), lanes.load(totals, (g, side, i)) + factor * held)
+                for i in range(cases):
+                    totals[g, side, i] += factor * min(max(values[g, j, i], low), high)

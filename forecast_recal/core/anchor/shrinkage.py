@@ -8,7 +8,6 @@ import numpy as np
 
 from forecast_recal.core.anchor.logistic import Solution
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import in_place
 from forecast_recal.core.numerics.linear import Packing, ridge_inverse, room_for_inverse, vector_times
 
@@ -56,8 +55,8 @@ def _iterate(
         own, penalty, theta = family[g], penalties[g, :size], thetas[g, :size]
         pull = pulls[:size]  # Each solution is this times an inverse.
         vector_times(theta, hessian[g], pull)
-        for i in range(0, size, lanes.WIDTH):
-            lanes.store(pull, i, lanes.load(pull, i) + lanes.load(penalty, i) * lanes.load(theta, i))
+        for i in range(size):
+            pull[i] += penalty[i] * theta[i]
         for turn in range(_ROUNDS + 1):
             ridge_inverse(hessian[g], penalty, inverse)
             vector_times(pull, inverse, theta)

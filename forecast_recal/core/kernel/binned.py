@@ -110,10 +110,10 @@ def embed(
     groups, count, size = *targets.shape[:2], features.shape[2]
     order, share = np.argsort(targets, axis=2), floats(weight / total[:, 0])
     knots = np.empty((groups, count, len(grid.knots)))
-    sums = np.zeros((groups, count, len(grid.edges) - 1, lanes.padded(size)))
+    sums = np.zeros((groups, count, len(grid.edges) - 1, size))
     _summarise(floats(features), floats(targets), order, share, *grid, knots, sums)
     widths = np.diff(grid.edges)
-    covariance = total[..., None] * (sums[..., :size].mT - centre[..., None] * widths)
+    covariance = total[..., None] * (sums.mT - centre[..., None] * widths)
     coefficient = np.empty(covariance.shape)
     penalties = np.outer(ridges, np.ones(size))
     _solve(floats(gram), penalties, floats(covariance), coefficient, room_for_inverse(size))
@@ -182,9 +182,8 @@ def _sum_by_bin(
             share = (min(stop, edges[b + 1]) - max(start, edges[b])) / (stop - start)
             for position in range(first, last + 1):
                 case = order[position]
-                for j in range(0, features.shape[1], lanes.WIDTH):
-                    more = share * weight[case] * lanes.load(features, (case, j))
-                    lanes.store(sums, (b, j), lanes.load(sums, (b, j)) + more)
+                for j in range(features.shape[1]):
+                    sums[b, j] += share * weight[case] * features[case, j]
             if stop <= edges[b + 1] or b == len(sums) - 1:
                 break
             b += 1

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import in_place, inner
 from forecast_recal.core.numerics import masked
 
@@ -100,7 +99,7 @@ class TimeOrder:
         last two.
         """
         wanted = np.ones(values.shape[:2], bool) if wanted is None else np.ascontiguousarray(wanted)
-        out, room = np.zeros((len(Sums._fields), *wanted.shape)), lanes.table(3, values.shape[2])
+        out, room = np.zeros((len(Sums._fields), *wanted.shape)), np.zeros((3, values.shape[2]))
         values, factor, weight = map(floats, (values, factor, weight))
         _sums(values, factor, weight, wanted, self.step, self._period_edges, out, room)
         return Sums(*out)
@@ -135,26 +134,23 @@ def _sums(
     for g in range(groups):
         times = edges[g, -1]
         by_case, by_time, share = room[0], room[1, :times], room[2, :times]
-        masses = lanes.full(0.0)
-        for i in range(0, cases, lanes.WIDTH):
-            masses += lanes.load(weight, (g, i))
-            lanes.store(share, i, lanes.full(0.0))
-        mass = lanes.total(masses)
+        mass = 0.0
+        for i in range(cases):
+            mass += weight[g, i]
+        for t in range(times):
+            share[t] = 0.0
         _add_by_time(weight[g], step[g], share)
         freedom = max(1 - _scatter(share, edges[g]) / (mass * mass), _LEAST_FREEDOM)
         for row in range(rows):
             if not wanted[g, row]:
                 continue
-            totals = squares = lanes.full(0.0)
-            for i in range(0, cases, lanes.WIDTH):
-                value = lanes.load(values, (g, row, i)) * lanes.load(factor, (g, i))
-                lanes.store(by_case, i, value)
-                totals += value
-                squares += value * value
-            total, independent = lanes.total(totals), lanes.total(squares)
-            # What each time holds, beyond its share of the total
-            for t in range(0, len(share), lanes.WIDTH):
-                lanes.store(by_time, t, -total / mass * lanes.load(share, t))
+            total = independent = 0.0
+            for i in range(cases):
+                value = by_case[i] = values[g, row, i] * factor[g, i]
+                total += value
+                independent += value * value
+            for t in range(times):  # What each time holds, beyond its share of the total
+                by_time[t] = -total / mass * share[t]
             _add_by_time(by_case, step[g], by_time)
             between_periods = _scatter(by_time, edges[g]) / freedom
             out[0, g, row], out[2, g, row] = total, independent
@@ -172,22 +168,22 @@ def _scatter(by_time: Array, edges: Array) -> float:
     """The sum of the squares of the periods' totals."""
     squares = 0.0
     for period in range(len(edges) - 1):
-        totals, stop = lanes.full(0.0), edges[period + 1]
-        for t in range(edges[period], stop, lanes.WIDTH):
-            totals += lanes.where(lanes.positions() < stop - t, lanes.load(by_time, t), 0.0)
-        squares += lanes.total(totals) * lanes.total(totals)
+        total = 0.0
+        for t in range(np.uint64(edges[period]), np.uint64(edges[period + 1])):
+            total += by_time[t]
+        squares += total * total
     return squares
 
 
 @inner
 def _autoregressive_variance(anomalies: Array) -> float:
     """The variance of the sum of an AR(1) process like these."""
-    squares = lagged = lanes.full(0.0)
-    for t in range(0, len(anomalies), lanes.WIDTH):
-        own = lanes.load(anomalies, t)
-        squares += own * own
-        lagged += own * lanes.load(anomalies, t + 1)
-    correlation = lanes.total(lagged) / (lanes.total(squares) + 1e-300)
+    squares = lagged = 0.0
+    for t in range(len(anomalies)):
+        squares += anomalies[t] * anomalies[t]
+    for t in range(len(anomalies) - 1):
+        lagged += anomalies[t] * anomalies[t + 1]
+    correlation = lagged / (squares + 1e-300)
     correlation += (1 + 3 * correlation) / len(anomalies)  # Kendall's correction for the mean's removal
     correlation = min(max(correlation, 0.0), _MOST_PERSISTENT)
-    return lanes.total(squares) * (1 + correlation) / (1 - correlation)
+    return squares * (1 + correlation) / (1 - correlation)

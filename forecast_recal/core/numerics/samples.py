@@ -3,7 +3,6 @@
 import numpy as np
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled import lanes
 from forecast_recal.core.compiled.kernels import compiled, in_place
 
 GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly over (0, 1), and follow no period.
@@ -76,18 +75,17 @@ def mean_and_spread(members: Array) -> tuple[Array, Array]:
 
 @in_place
 def _mean_and_spread(members: Array, mean: Array, spread: Array) -> None:
-    cases, size = members.shape
-    for case in range(cases):
-        count = total = squares = lanes.full(0.0)
-        for i in range(0, size, lanes.WIDTH):
-            value = lanes.where(lanes.positions() < size - i, lanes.load(members, (case, i)), np.nan)
-            count += lanes.where(value == value, 1.0, 0.0)
-            total += lanes.where(value == value, value, 0.0)
-        mean[case] = lanes.total(total) / lanes.total(count)
-        for i in range(0, size, lanes.WIDTH):
-            gap = lanes.where(lanes.positions() < size - i, lanes.load(members, (case, i)) - mean[case], 0.0)
-            squares += lanes.where(gap == gap, gap * gap, 0.0)
-        spread[case] = np.sqrt(lanes.total(squares) / lanes.total(count))
+    for case in range(len(members)):
+        count = total = squares = 0.0
+        for i in range(members.shape[1]):
+            is_known = not np.isnan(members[case, i])
+            count += 1.0 if is_known else 0.0
+            total += members[case, i] if is_known else 0.0
+        centre = total / count
+        for i in range(members.shape[1]):
+            gap = members[case, i] - centre
+            squares += 0.0 if np.isnan(gap) else gap * gap
+        mean[case], spread[case] = centre, np.sqrt(squares / count)
 
 
 def uniforms(keys: Array, count: int) -> Array:

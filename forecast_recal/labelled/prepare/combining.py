@@ -102,7 +102,7 @@ def _combine(forecasts: Mapping[str, xr.DataArray], dims: Dims) -> xr.DataArray:
         }
     )
     if files := input_files(*forecasts.values()):
-        result[member].encoding["sources"] = result.encoding["sources"] = files
+        result[member].encoding["input_files"] = result.encoding["input_files"] = files
     return result
 
 

@@ -56,8 +56,8 @@ def replay(
     variables = by_variable(forecast, observation, Options(**fit_options))
     results, specs, diagnostics = {}, [], []
     for given, observed, options in variables:
-        checked, spec = check(given, options)
-        training: TrainingData = prepare(checked, spec, observed, options)
+        training = prepare(*check(given, options), observed, options)
+        spec = training.spec
         backups, splits = training.for_late_sources(options.covariates), splits_of(training)
         record = CheckedForecast.of(given, options.dims)
         pieces, by_split = [], []

@@ -66,7 +66,7 @@ def test_sharing_atoms_between_neighbouring_observations_costs_no_skill():
     forecast, observation, _ = simulate.bimodal(3000)
     model = fr.fit(forecast[:2000], observation, method=fr.CKME(1.0, 1.0))
     expected = fr.crps(model.distribution(forecast[2000:]), observation).mean().item()
-    (part,) = model._parts
+    (part,) = model._models
     spec = replace(part.spec, constants=Constants(most_atoms=500))
     merged = fr.Model([replace(part, spec=spec)]).distribution(forecast[2000:])
     assert merged.atoms.sizes["atom"] == 500

@@ -160,7 +160,7 @@ def test_the_cross_validated_score_is_that_of_new_cases(three_windows):
 def test_a_wild_rung_gives_way_with_a_warning(weather, fitted, tmp_path, lazy):
     fitted().save(tmp_path / "model.nc")
     model, forecast = fr.load(tmp_path / "model.nc"), weather[0]
-    model._parts[0].state["target_quantile"][:, 1] *= 1e9
+    model._models[0].state["target_quantile"][:, 1] *= 1e9
     with pytest.warns(fr.RecalWarning, match="out of all proportion"):
         found = model.predict(forecast.chunk(time=100) if lazy else forecast).compute()
     assert abs(found - forecast.mean("member")).max() < 20

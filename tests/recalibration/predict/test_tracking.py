@@ -110,7 +110,7 @@ def test_a_run_is_the_same_alone_and_needs_only_so_much_history(options):
 def test_tracking_sees_only_what_was_known():
     forecast, truth = world(3, lead=3)
     model = fr.fit(forecast[:TRAINED], truth, adaptive=True, observation_delay="2D", method=LOCAL)
-    untracked = fr.Model([replace(part, spec=replace(part.spec, tracking=None)) for part in model._parts])
+    untracked = fr.Model([replace(part, spec=replace(part.spec, tracking=None)) for part in model._models])
 
     def effect(first_changed):
         later = xr.DataArray(np.arange(DAYS) >= first_changed, dims="time")
