@@ -60,7 +60,7 @@ def for_model(given: Any, model: VariableModel) -> Any:
     return model.state[CAPACITY].reset_coords(drop=True) if given is None else given
 
 
-def unit(capacity: xr.Variable | None) -> xr.Variable:
+def or_one(capacity: xr.Variable | None) -> xr.Variable:
     """What a modelled value of one stands for in the user's units."""
     return xr.Variable((), 1.0) if capacity is None else capacity
 

@@ -48,7 +48,7 @@ class CrossValidation:
             self.features.take(rows),
             self.outcomes.take(rows),
             take_rows(self.weight, rows),
-            Folds(take_rows(self.folds.block, rows), train),
+            Folds(take_rows(self.folds.left_out_by, rows), train),
             [each.take(rows) for each in self.by_fold],
         )
 

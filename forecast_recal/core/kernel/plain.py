@@ -131,7 +131,7 @@ class PlainCKME:
     ) -> tuple[float, float, float]:
         """The bandwidth and ridge with the least out-of-fold CRPS on the `scored` cases, and that CRPS."""
         split = blocked_folds(cases.issue[None], cases.valid[None], np.ones((1, len(cases.issue)), bool))
-        block, train = split.block[0], split.train[: split.block.max() + 1, 0]
+        block, train = split.left_out_by[0], split.train[: split.left_out_by.max() + 1, 0]
 
         @cache
         def folds(bandwidth: float) -> list[tuple[Array, ...]]:

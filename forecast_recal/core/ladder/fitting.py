@@ -35,8 +35,8 @@ class _SecondRung:
         """The ladder up to this rung, held out, for the `scored_rows`."""
         errors, rows = self._errors, validation.scored_rows(self._errors.cases)
         scored = self.expected.take(rows), errors.cases.take(rows), errors.ensembles.take(rows)
-        block = take_rows(errors.folds.block, rows)
-        return similar_fitting.held_out(self._fits, *scored, block, own_distance, errors.setup)
+        left_out_by = take_rows(errors.folds.left_out_by, rows)
+        return similar_fitting.held_out(self._fits, *scored, left_out_by, own_distance, errors.setup)
 
 
 def fit_short(cases: Cases, setup: Setup, similar: list[SimilarErrors]) -> Fit:

@@ -73,7 +73,7 @@ def fit(fitted: AnchorFit) -> tuple[Shape, Array]:
         return _toward_logistic(embedding, grid, worth * rows.sum(axis=1))
 
     def predict_fold(fold: int) -> None:
-        train, is_test = trial.folds.train[fold], (trial.folds.block == fold) & present
+        train, is_test = trial.folds.train[fold], (trial.folds.left_out_by == fold) & present
         is_left_out, counts = present & ~train, is_test.sum(axis=1)
         # The cases that the fold does not learn from, and first among them those that it predicts
         rest = np.lexsort((~is_left_out, ~is_test), axis=1)[:, : (is_left_out | is_test).sum(axis=1).max()]

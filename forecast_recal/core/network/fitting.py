@@ -49,7 +49,7 @@ def fit(by_group: NetworkSample, setup: Setup, on_check: Callable[[], object] = 
     sample = replace(sample, sample_inputs=scaling.apply(sample.sample_inputs))
     everywhere = np.ones((1, len(group)), bool)
     folds = blocked_folds(sample.sample_issue[None], sample.sample_valid[None], everywhere)
-    judged = HeldOutSet(sample, folds.block[0], setup.bounds)
+    judged = HeldOutSet(sample, folds.left_out_by[0], setup.bounds)
     if len(group) < _FEWEST_SAMPLED or judged.issue_times < _FEWEST_TIMES:
         return nothing
 

@@ -96,7 +96,7 @@ def draw(fitted: AnchorFit, held_out: Array, share: Array) -> NetworkSample:
         sample_outcome=np.stack(outcome, axis=2),
         sample_shift=shift.transpose(1, 2, 0),
         sample_stretch=stretch.transpose(1, 2, 0),
-        sample_fold=trial.folds.block,
+        sample_fold=trial.folds.left_out_by,
     )
 
 

@@ -39,12 +39,12 @@ def time_blocks(times: Array) -> Array:
 class Folds(NamedTuple):
     """Which fold predicts each case, and which cases each fold learns from."""
 
-    block: Array  # (group, case)
+    left_out_by: Array  # (group, case): the number of that fold
     train: Array  # (fold, group, case)
 
     def held_out(self, by_fold: Array) -> Array:
         """From ``(fold, group, case)``, each case's value in the fold that left it out."""
-        return np.asarray(np.take_along_axis(by_fold, self.block[None], axis=0)[0])
+        return np.asarray(np.take_along_axis(by_fold, self.left_out_by[None], axis=0)[0])
 
 
 def blocked_folds(issue: Array, valid: Array, present: Array) -> Folds:

@@ -55,7 +55,7 @@ def fit(cases: Cases, setup: Setup) -> list[SimilarErrors]:
 
     fits = run(learn, range(len(trained)))
     below = raw.with_size(ensembles, expected.full_size, validation.LEVELS, setup)
-    rung = _held_out_quantiles(fits, expected, cases, ensembles, sample.folds.block, setup)
+    rung = _held_out_quantiles(fits, expected, cases, ensembles, sample.folds.left_out_by, setup)
     share = validation.share(below, rung, 1.0 * cases.present, cases, setup)
     return [replace(each, share=share) for each in fits]
 
@@ -65,16 +65,16 @@ def held_out(
     expected: Expected,
     cases: Cases,
     ensembles: Ensembles,
-    block: Array,
+    left_out_by: Array,
     own_distance: Array | float,
     setup: Setup,
 ) -> Array:
-    """``(group, case, level)``: the ladder up to this rung, from the fold that left each `block` out."""
+    """``(group, case, level)``: the ladder up to this rung, from the fold that left each case out."""
     below = raw.with_size(ensembles, expected.full_size, validation.LEVELS, setup)
     if not fits[-1].share:
         return below
-    rung = _held_out_quantiles(fits, expected, cases, ensembles, block, setup)
-    share = np.choose(block, [each.share_of(ensembles, own_distance, setup) for each in fits])
+    rung = _held_out_quantiles(fits, expected, cases, ensembles, left_out_by, setup)
+    share = np.choose(left_out_by, [each.share_of(ensembles, own_distance, setup) for each in fits])
     return trust.toward(below, rung, share)
 
 
@@ -83,14 +83,14 @@ def _held_out_quantiles(
     expected: Expected,
     cases: Cases,
     ensembles: Ensembles,
-    block: Array,
+    left_out_by: Array,
     setup: Setup,
 ) -> Array:
     """Those of the rung alone."""
     points = model.points(fits[-1].formulas, expected, cases, ensembles)
-    quantiles = np.empty((*block.shape, len(validation.LEVELS)))
-    for fold in np.unique(block):
-        rows = block == fold
+    quantiles = np.empty((*left_out_by.shape, len(validation.LEVELS)))
+    for fold in np.unique(left_out_by):
+        rows = left_out_by == fold
         own_points = landmarks.Points(*(each[:, rows.ravel()] for each in points))
         own_expected = Expected(*(each[rows][None] for each in expected))
         quantiles[rows] = fits[fold].quantiles(own_points, own_expected, validation.LEVELS, setup)[0]

@@ -29,10 +29,10 @@ def recalibrated_scores(cases: Cases, setup: Setup, score: Callable[[Array, Arra
     def work(fold: int) -> None:
         arrays = ESTIMATOR.fit(cases.select(slice(None), folds.train[fold, 0]), setup, []).arrays
         forecaster = ESTIMATOR.forecaster(arrays | {"record_range": np.full((1, 2), np.nan)}, setup)
-        test = np.flatnonzero(folds.block[0] == fold)
+        test = np.flatnonzero(folds.left_out_by[0] == fold)
         for rows in batches(len(test), _BATCH):
             part = cases.select(slice(None), test[rows])
             result[test[rows]] = score(forecaster.quantiles(part, _LEVELS).values[0], part.observation[0])
 
-    run(work, range(folds.block.max() + 1))
+    run(work, range(folds.left_out_by.max() + 1))
     return result

@@ -84,7 +84,7 @@ def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: A
     """`common` holds the dates whose errors order members, and any errors of similar cases by fold."""
     setup, shared = spec.setup, {name: values[0] for name, values in common.items()}
     screened = screen(make_cases(arrays, member_sources), setup)
-    found = findings.summarise(screened.faults, arrays["valid"], arrays["series"], arrays["unit"])
+    found = findings.summarise(screened.faults, arrays["valid"], arrays["series"], arrays["capacity"])
     cases, results = screened.cases, {}
     if spec.adaptive:
         cases, limits = with_recent_errors(cases, arrays["known"], screened.stuck_run, spec.step, setup)

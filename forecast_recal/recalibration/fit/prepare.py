@@ -107,7 +107,7 @@ def prepare(forecast: CheckedForecast, spec: ModelSpec, observation: Any, option
         forecast.require_durations("adaptive=True")
     known = durations.known_times(forecast.line, observed.end, durations.Span(spec.delay_months, spec.delay))
     paired = forecast.inputs(spec, options.covariates, {})
-    paired |= {"observation": truth, "known": known, "unit": capacities.unit(capacity)}
+    paired |= {"observation": truth, "known": known, "capacity": capacities.or_one(capacity)}
     return TrainingData(forecast, spec, paired, observed, capacity, runs={})
 
 

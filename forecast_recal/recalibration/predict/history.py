@@ -97,7 +97,7 @@ def _past_by_series(matched: MatchedForecast, history: History, covariates: Any)
         "issue": past.line.issue,
         "valid": past.line.valid_or_issue,
         "known": history.known,
-        "unit": capacity.unit(history.capacity),
+        "capacity": capacity.or_one(history.capacity),
     }
     if matched.model.spec.tracking is not None:
         arrays |= _inputs_to_reissue(matched, past, covariates)

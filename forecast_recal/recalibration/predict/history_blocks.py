@@ -98,7 +98,7 @@ def _screen(given: Arrays, limits: ErrorLimits, record: Array, setup: Setup) -> 
         Fault.STUCK: (judged.verdict == Verdict.STUCK, observation),
         Fault.NEW_LEVEL: (judged.verdict == Verdict.NEW_LEVEL, observation),
     }
-    return past, judged, findings.summarise(faults, given["valid"], given["series"], given["unit"])
+    return past, judged, findings.summarise(faults, given["valid"], given["series"], given["capacity"])
 
 
 def _has_covariates(given: Arrays, is_timed: Array, is_given_now: Array) -> Array:

@@ -56,8 +56,8 @@ def replay(
     variables = by_variable(forecast, observation, Options(**fit_options))
     results, specs, diagnostics = {}, [], []
     for given, observed, options in variables:
-        training = prepare(*check(given, options), observed, options)
-        spec = training.spec
+        checked, spec = check(given, options)
+        training = prepare(checked, spec, observed, options)
         backups, splits = training.for_late_sources(options.covariates), splits_of(training)
         record = CheckedForecast.of(given, options.dims)
         pieces, by_split = [], []
@@ -65,7 +65,7 @@ def replay(
             for split in splits:
                 prepared = _fit_split(split, record, training, backups, options.covariates)
                 pieces.append(_issue(prepared, request, split))
-                by_split.append(prepared.model.state[[*DIAGNOSTICS, *spec.pool]])
+                by_split.append(prepared.model.state[[*DIAGNOSTICS, *training.spec.pool]])
                 shown.update()
         specs.append(spec)
         diagnostics.append(xr.concat(by_split, "_refit", **_JOINING))

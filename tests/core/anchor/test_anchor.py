@@ -61,7 +61,7 @@ def test_a_fold_chooses_nothing_by_the_cases_that_it_leaves_out(block):
         return estimator.estimate(weight, everything, estimator.start(weight))
 
     misleading = 5 * (cases.covariates[..., 0] + cases.members[..., 0] + cases.series)
-    ours, theirs = estimate(error), estimate(error + misleading * (folds.block == 1))
+    ours, theirs = estimate(error), estimate(error + misleading * (folds.left_out_by == 1))
     np.testing.assert_allclose(ours.theta, theirs.theta, atol=1e-12)
     np.testing.assert_allclose(ours.offsets, theirs.offsets, atol=1e-12)
 
