@@ -33,6 +33,7 @@ PRINTED = {
     "rain_probabilities": r"Dry: [56]\d% forecast, [56]\d% observed",
     "statsforecast_intervals": r"peak held on [78]\d%",
     "station_temperature": "“recalibrated” is better than “raw”",
+    "wind_direction": r"raw: circular CRPS 2\d\.\d degrees\n.*recalibrated: circular CRPS 1[3-6]\.",
 }
 
 

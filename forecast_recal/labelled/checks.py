@@ -13,6 +13,7 @@ from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.errors import InputError, Phrase
 from forecast_recal.execution.lazy import inspect
 from forecast_recal.labelled import missing, units
+from forecast_recal.labelled.directions import refuse_directions
 from forecast_recal.labelled.labels import plain, refuse_duplicates, show_label
 from forecast_recal.labelled.roles import Dims, Roles, ensemble
 
@@ -67,11 +68,18 @@ def _infinite(values: NDArray[Any]) -> NDArray[np.bool_]:
     return np.isinf(values) if any(found) else np.zeros((), bool)
 
 
-def check_forecast(forecast: Any, dims: Dims = None) -> tuple[xr.DataArray, Roles, str]:
-    """Return the checked forecast with its members as a dimension, its roles, and that dimension's name."""
+def check_forecast(
+    forecast: Any, dims: Dims = None, *, takes_directions: bool = False
+) -> tuple[xr.DataArray, Roles, str]:
+    """Return the checked forecast with its members as a dimension, its roles, and that dimension's name.
+
+    Directions are refused unless the caller takes them. Their quantiles always are: a circle has no order.
+    """
     if not isinstance(forecast, xr.DataArray):
         check_values(forecast, "forecast")
     forecast, roles, member = ensemble(forecast, dims)
+    if roles.has_levels or not takes_directions:
+        refuse_directions(forecast, "forecast")
     limits.refuse_above(forecast.sizes[member], limits.MEMBERS, "members", "Use a sample of them.")
     if not forecast.sizes[member]:
         raise InputError(f"The forecast has no members: {member!r} is empty.")

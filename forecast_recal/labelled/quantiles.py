@@ -97,9 +97,11 @@ def at_levels(forecast: xr.DataArray, dim: str, wanted: Array) -> xr.Variable:
     return map_along(fill, forecast.variable, dim, {QUANTILE: len(wanted)})
 
 
-def check_ensemble(forecast: Any, dims: Dims) -> tuple[xr.DataArray, Roles, str]:
+def check_ensemble(
+    forecast: Any, dims: Dims, *, takes_directions: bool = False
+) -> tuple[xr.DataArray, Roles, str]:
     """As `check_forecast`, with a quantile forecast filled in as members."""
-    data, roles, member = check_forecast(forecast, dims)
+    data, roles, member = check_forecast(forecast, dims, takes_directions=takes_directions)
     if not roles.has_levels:
         return data, roles, member
     ordered, levels = in_order(data, member)

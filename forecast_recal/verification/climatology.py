@@ -12,6 +12,7 @@ from forecast_recal.errors import InputError
 from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.groups import map_groups
 from forecast_recal.labelled.checks import check_units, check_values
+from forecast_recal.labelled.directions import refuse_directions
 from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.pairing.indexers import take
 from forecast_recal.labelled.pairing.pairs import case_coords, match_sites
@@ -69,6 +70,8 @@ class _Record(NamedTuple):
 
 def _of_variable(observation: xr.DataArray, like: xr.DataArray | xr.Dataset, dims: Dims) -> xr.DataArray:
     forecast, observation = check_values(like, "forecast"), check_values(observation, "observation")
+    refuse_directions(forecast, "forecast")
+    refuse_directions(observation, "observation")
     check_units(forecast.attrs.get("units"), observation.attrs.get("units"))
     roles = find_roles(forecast, dims)
     line = times.timeline(forecast, roles)

@@ -13,7 +13,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import chunked_like
 from forecast_recal.execution.lazy import unless_lazy
-from forecast_recal.labelled import labels
+from forecast_recal.labelled import directions, labels
 from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.pairing import alignment, scales
 from forecast_recal.labelled.pairing.indexers import as_slice
@@ -41,7 +41,12 @@ def by_name(forecasts: Forecasts) -> dict[str, Any]:
 
 
 def on_common_cases(
-    forecasts: Forecasts, observation: Any, *, sampling: SamplingName = None, dims: Dims = None
+    forecasts: Forecasts,
+    observation: Any,
+    *,
+    sampling: SamplingName = None,
+    dims: Dims = None,
+    takes_directions: bool = False,
 ) -> dict[str, Paired]:
     """Pair each forecast, and keep the labels that all have, in the order and the names of the first."""
     named = {
@@ -53,7 +58,13 @@ def on_common_cases(
         # Paired lazily, the observations are not copied whole, as float64, for each forecast.
         observation = chunked_like(observation, [observation, *named.values()])
     found = {
-        name: paired(forecast, observation, sampling=sampling, dims=_own_dims(forecast, named, dims))
+        name: paired(
+            forecast,
+            observation,
+            sampling=sampling,
+            dims=_own_dims(forecast, named, dims),
+            takes_directions=takes_directions,
+        )
         for name, forecast in named.items()
     }
     for pairs in found.values():
@@ -65,7 +76,17 @@ def on_common_cases(
         found[first], found[name] = _intersect(found[first], found[name], first, name)
     for name in others[:-1]:  # The later ones may have narrowed the first.
         found[name] = _intersect(found[first], found[name], first, name)[1]
-    return found
+    return _on_one_circle(found)
+
+
+def _on_one_circle(found: Mapping[str, Paired]) -> dict[str, Paired]:
+    """All hold directions if one says so, since arithmetic may have lost another's attributes."""
+    arrays = [data for pairs in found.values() for data in (pairs.members, pairs.observation)]
+    if any(pairs.roles.has_levels for pairs in found.values()):
+        for data in arrays:
+            directions.refuse_directions(data, "forecast")
+    full_turn = directions.full_turn(*arrays)
+    return {name: replace(pairs, full_turn=full_turn) for name, pairs in found.items()}
 
 
 def _check_alike(ours: Paired, theirs: Paired, what: str, other: str) -> None:

@@ -50,6 +50,7 @@ def compare(
         observation: Paired with each as in `pair`.
         score: ``"crps"``, ``"log"``, ``"brier"``, ``"weighted_interval"``, ``"energy"`` or ``"variogram"``.
             By default the CRPS, or the weighted interval score at its levels if a forecast is quantiles.
+            Directions have only the CRPS.
         over: The dimensions that form the vector of the energy or the variogram score.
         threshold: The threshold of the Brier score.
         inclusive: Whether a value on it counts as above.
@@ -70,7 +71,10 @@ def compare(
         >>> bool(result.upper < 0), bool(result.p_value < 0.001)
         (True, True)
     """
-    found = weighted(on_common_cases({"a": a, "b": b}, observation, dims=dims), weights, pool)
+    found = on_common_cases(
+        {"a": a, "b": b}, observation, dims=dims, takes_directions=score in (None, "crps")
+    )
+    found = weighted(found, weights, pool)
     levels = stated_levels(*found.values())
     if score is None:
         score = "crps" if levels is None else "weighted_interval"

@@ -94,7 +94,7 @@ def evaluate(
         with `over`, `energy_score` and `energy_skill`; with `threshold`, `brier_score`, `brier_skill` and the
         observed `event_frequency`; with `weights`, their sum, `weight`; and if a forecast is given as
         quantiles, `weighted_interval_score` and `weighted_interval_skill`, for all at the levels of the
-        first such.
+        first such. Directions get only the count, the circular CRPS with its interval, and the skill.
 
     Examples:
         >>> wide = xr.DataArray([[0.0, 4.0]], dims=["time", "member"])
@@ -104,12 +104,14 @@ def evaluate(
     """
     named = by_name(forecasts)
     event = None if threshold is None else events.Event(threshold, inclusive)
+    crps_will_do = over is None and event is None
     summarise = partial(
         evaluation_of, reference=reference, over=over, pool=pool, interval=interval, event=event
     )
 
     def one(own: Forecasts, truth: xr.DataArray | xr.Dataset) -> xr.Dataset:
-        found = weighted(on_common_cases(own, truth, sampling=sampling, dims=dims), weights, pool)
+        found = on_common_cases(own, truth, sampling=sampling, dims=dims, takes_directions=crps_will_do)
+        found = weighted(found, weights, pool)
         for caution in in_sample(found):
             warn(caution)
         result = by_calendar(summarise, found, names(by))
@@ -206,15 +208,22 @@ def overall(evaluation: xr.Dataset, score: str = "crps") -> xr.DataArray:
 
 def _summary(pairs: Paired, crps: xr.DataArray, grouping: Grouping, interval: float) -> xr.Dataset:
     test = grouping.mean_test(crps, _CONFIDENCE)
-    values = per_case(partial(_describe, pairs.sampling, interval), pairs, dict.fromkeys(_MEANS, Output()))
-    means = {name: grouping.mean(own.where(crps.notnull())) for name, own in zip(_MEANS, values, strict=True)}
-    rmse, spread = means.pop("squared_error") ** 0.5, means.pop("variance") ** 0.5
     row = test[["count"]].assign(
         crps=test["mean"], crps_lower=test["lower"].clip(0), crps_upper=test["upper"]
     )
-    row = row.assign(means | {"rmse": rmse, "spread": spread, "spread_error_ratio": ratio(spread, rmse)})
+    if pairs.full_turn is None:
+        row = row.assign(_errors_and_spread(pairs, crps.notnull(), grouping, interval))
     row[WEIGHT] = grouping.weight_of(crps).sum(grouping.cases)
     return row.transpose(*grouping.groups)
+
+
+def _errors_and_spread(
+    pairs: Paired, is_scored: xr.DataArray, grouping: Grouping, interval: float
+) -> dict[str, xr.DataArray]:
+    values = per_case(partial(_describe, pairs.sampling, interval), pairs, dict.fromkeys(_MEANS, Output()))
+    means = {name: grouping.mean(own.where(is_scored)) for name, own in zip(_MEANS, values, strict=True)}
+    rmse, spread = means.pop("squared_error") ** 0.5, means.pop("variance") ** 0.5
+    return means | {"rmse": rmse, "spread": spread, "spread_error_ratio": ratio(spread, rmse)}
 
 
 def _describe(sampling: Kind, interval: float, members: Array, weights: Array, y: Array) -> list[Array]:

@@ -12,7 +12,7 @@ from forecast_recal.core.numerics.sampling import Kind, Sampling, Stated
 from forecast_recal.core.verification.summaries import FINE_MEMBERS
 from forecast_recal.errors import InputError
 from forecast_recal.execution.lazy import may_be_any
-from forecast_recal.labelled import labels, quantiles
+from forecast_recal.labelled import directions, labels, quantiles
 from forecast_recal.labelled.checks import check_choice, check_forecast, check_values, refuse
 from forecast_recal.labelled.pairing.pairs import observed
 from forecast_recal.labelled.roles import Dims, Roles
@@ -34,6 +34,7 @@ class Paired:
     member: str
     sampling: Kind
     case_weights: xr.Variable = field(default_factory=lambda: xr.Variable((), 1.0))  # along some dimensions
+    full_turn: float | None = None  # 360 or 2π, for directions
 
 
 def paired(
@@ -43,16 +44,18 @@ def paired(
     member_weights: Weights = None,
     sampling: SamplingName = None,
     dims: Dims = None,
+    takes_directions: bool = False,
 ) -> Paired:
-    """Check a forecast and pair it with its observations."""
+    """Check a forecast and pair it with its observations. Directions are refused, by default."""
     check_choice(sampling, (None, "random", "quantiles"), "sampling")
     if isinstance(forecast, Distribution):
         if member_weights is not None:
             raise InputError("A Distribution has weights of its own. Leave out member_weights.")
         members, roles, member = check_forecast(forecast.atoms, {**forecast._dims, "member": ATOM})
         truth = observed(members, roles, observation, {**forecast._dims, **(dims or {})})
+        directions.refuse_directions(truth, "observation")
         return Paired(members, truth, forecast.weights, roles, member, Sampling.ATOMS)
-    members, roles, member = check_forecast(forecast, dims)
+    members, roles, member = check_forecast(forecast, dims, takes_directions=takes_directions)
     kind: Kind = Sampling.of(members.attrs, sampling)
     if roles.has_levels:
         if member_weights is not None:
@@ -61,7 +64,11 @@ def paired(
         kind = Stated(tuple(levels.tolist()))
     weights = None if member_weights is None else _weights(member_weights, members, member)
     truth = observed(members, roles, observation, dims)
-    return Paired(members, truth, weights, roles, member, kind)
+    if roles.has_levels or not takes_directions:
+        directions.refuse_directions(truth, "observation")
+    return Paired(
+        members, truth, weights, roles, member, kind, full_turn=directions.full_turn(members, truth)
+    )
 
 
 def filled(pairs: Paired) -> Paired:

@@ -10,7 +10,7 @@ from forecast_recal import limits
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import scores
 from forecast_recal.core.numerics.sampling import Stated
-from forecast_recal.core.verification import density, variogram
+from forecast_recal.core.verification import circular, density, variogram
 from forecast_recal.errors import InputError, check_positive
 from forecast_recal.execution.groups import map_cases
 from forecast_recal.labelled.checks import check_choice
@@ -44,6 +44,10 @@ def crps(
 
     Missing members are left out and the other weights renormalised.
 
+    For a direction, |·| is the angle between the two, the shorter way round (Grimit et al. 2006,
+    doi:10.1256/qj.05.235). A variable is one if the CF ``standard_name`` of the forecast or the observation
+    says so, as ``wind_from_direction`` does. It must have members, in degrees unless its units are radians.
+
     Args:
         forecast: An ensemble, quantiles or a `Distribution`.
         observation: Paired with the forecast as in `pair`.
@@ -59,16 +63,28 @@ def crps(
     Examples:
         >>> float(crps(xr.DataArray([1.0, 3.0], dims="member"), xr.DataArray(2.0)))
         0.5
+        >>> north = xr.DataArray([355.0], dims="member", attrs={"standard_name": "wind_from_direction"})
+        >>> float(crps(north, xr.DataArray(5.0)))
+        10.0
     """
-    pairs = paired(forecast, observation, member_weights=member_weights, sampling=sampling, dims=dims)
+    pairs = paired(
+        forecast,
+        observation,
+        member_weights=member_weights,
+        sampling=sampling,
+        dims=dims,
+        takes_directions=True,
+    )
     return crps_of(pairs, fair)
 
 
 def crps_of(pairs: Paired, fair: bool = False) -> xr.DataArray:
     """`crps` of a paired forecast."""
     _check_fair(pairs, fair)
-    score = _score(partial(scores.crps, fair=fair), pairs)
-    return describe(score, "crps", f"{'fair ' * fair}continuous ranked probability score", units_of(pairs))
+    function, name = partial(scores.crps, fair=fair), "continuous ranked probability score"
+    if pairs.full_turn is not None:
+        function, name = partial(circular.crps, full_turn=pairs.full_turn, fair=fair), f"circular {name}"
+    return describe(_score(function, pairs), "crps", "fair " * fair + name, units_of(pairs))
 
 
 @by_variable

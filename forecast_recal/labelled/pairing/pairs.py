@@ -11,6 +11,7 @@ from forecast_recal.errors import InputError, warn
 from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled import geography, labels
 from forecast_recal.labelled.checks import check_distinct, check_units, check_values
+from forecast_recal.labelled.directions import refuse_directions
 from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.pairing.indexers import Match
 from forecast_recal.labelled.pairing.time_matching import MatchRules, match_times
@@ -55,23 +56,25 @@ def pair(
     check_distinct(forecast, roles := find_roles(forecast, dims))
     if shift is not None and isinstance(observation, xr.DataArray):
         observation = durations.shifted(check_values(observation, "observation"), shift, dims)
-    return observed_with_match(forecast, roles, observation, dims)[0]
+    return observed_with_match(forecast, roles, observation, dims, takes_directions=True)[0]
 
 
 def observed(forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims) -> xr.DataArray:
     """`pair`, for a forecast whose roles are known. The result has every dimension but the member."""
-    paired, _ = observed_with_match(forecast, roles, observation, dims)
+    paired, _ = observed_with_match(forecast, roles, observation, dims, takes_directions=True)
     unless_lazy(scales.warn_if_apart, forecast, paired)
     return paired
 
 
 def observed_with_match(
-    forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims
+    forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims, *, takes_directions: bool = False
 ) -> tuple[xr.DataArray, Match]:
     """The observation of each case, and where each case stands in the observation."""
     if isinstance(observation, int | float | np.number):
         observation = xr.DataArray(observation)
     observation = check_values(observation, "observation")
+    if not takes_directions:
+        refuse_directions(observation, "observation")
     check_units(forecast.attrs.get("units"), observation.attrs.get("units"))
     found = match(forecast, roles, observation, dims, MatchRules(is_truth=True))
     sizes = {dim: size for dim, size in forecast.sizes.items() if dim != roles.member}

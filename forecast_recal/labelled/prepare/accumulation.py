@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.labelled import units
 from forecast_recal.labelled.checks import check_distinct, refuse
+from forecast_recal.labelled.directions import holds_directions, refuse_directions
 from forecast_recal.labelled.prepare import preparation
 from forecast_recal.labelled.roles import Dims, Roles, as_dimension, dimension_of, find_roles
 from forecast_recal.labelled.time import cell_bounds, durations, periods, times
@@ -53,13 +54,14 @@ def deaccumulate(forecast: Data, *, reset_every: times.Duration | None = None, d
 def _is_total(dims: Dims, data: xr.DataArray) -> bool:
     roles = find_roles(data, dims)
     own_units = str(data.attrs.get("units") or "1")
-    is_state = any(units.conversion(own_units, each) for each in _STATE_UNITS)
+    is_state = holds_directions(data) or any(units.conversion(own_units, each) for each in _STATE_UNITS)
     kind = periods.statistic(data, roles)
     return roles.lead is not None and (kind == periods.SUM or (kind is None and not is_state))
 
 
 def amounts(reset: float | None, dims: Dims, data: xr.DataArray) -> xr.DataArray:
     """`deaccumulate` of one variable, with the time between resets in seconds."""
+    refuse_directions(data, "forecast")
     roles = _checked_roles(data, dims)
     assert roles.lead is not None
     totals = data if data[roles.lead].ndim else as_dimension(data, roles.lead)

@@ -112,7 +112,7 @@ def _with_members(data: xr.DataArray, name: str, dims: Dims) -> tuple[xr.DataArr
     own = {role: dim for role, dim in (dims or {}).items() if dim in data.dims or dim in data.coords}
     if find_roles(data, own).member is None:
         data = data.expand_dims("member", axis=-1)
-    data, roles, _ = check_ensemble(data, own)
+    data, roles, _ = check_ensemble(data, own, takes_directions=True)
     return _with_lead_as_duration(data, roles), roles
 
 

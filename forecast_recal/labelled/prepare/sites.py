@@ -1,16 +1,17 @@
 """A grid's values at sites."""
 
 from collections.abc import Hashable
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import Argument, InputError, warn
 from forecast_recal.labelled import geography, labels
 from forecast_recal.labelled.checks import check_choice
+from forecast_recal.labelled.directions import holds_directions, refuse_directions
 from forecast_recal.labelled.prepare import preparation, stencils
 from forecast_recal.labelled.variables import Data
 
@@ -33,7 +34,7 @@ def at_sites(
             variable that lies on the grid.
         sites: Anything with those coordinates, or a DataFrame with those columns and the sites as its index.
         method: ``"linear"`` in latitude and longitude, or the ``"nearest"`` point. A curvilinear or reduced
-            grid always gives the nearest.
+            grid always gives the nearest. Directions cannot be interpolated, and need ``"nearest"``.
 
     Returns:
         The values, with the sites' dimensions in place of the grid's. A site outside the grid is NaN, with a
@@ -46,6 +47,11 @@ def at_sites(
         [3.0]
     """
     check_choice(method, ("linear", "nearest"), "method")
+    return to_sites(grid, sites, method, for_directions=method)
+
+
+def to_sites(grid: Data, sites: Any, method: str, *, for_directions: str) -> Data:
+    """`at_sites`, with a method of their own for the variables that are directions."""
     if not isinstance(grid, xr.DataArray | xr.Dataset):
         raise InputError(f"The grid is a {type(grid).__name__}. It must be an xarray DataArray or Dataset.")
     names, spatial, places = geography.find(grid), geography.spans(grid), _places(sites)
@@ -55,9 +61,14 @@ def at_sites(
         raise InputError(
             f"The sites' places vary along {shared[0]!r}, as the grid does. Give each one place."
         )
-    indexers, weights = _stencil(grid, names, places, nearest=method == "nearest")
+    stencil = cache(partial(_stencil, grid, names, places))
+    _, weights = stencil(nearest=method == "nearest")
     _warn_of_outside(weights.isnull().any(_CORNER), places)
-    step = partial(_interpolated, indexers, weights, places, method)
+
+    def step(data: xr.DataArray) -> xr.DataArray:
+        own = for_directions if holds_directions(data) else method
+        return _interpolated(*stencil(nearest=own == "nearest"), places, own, data)
+
     return preparation.each_variable(step, grid, lambda each: set(spatial) <= set(each.dims))
 
 
@@ -126,6 +137,9 @@ def _interpolated(
     method: str,
     data: xr.DataArray,
 ) -> xr.DataArray:
+    if weights.sizes[_CORNER] > 1:
+        nearest = Argument('method="nearest"', "--nearest")
+        refuse_directions(data, "grid", "The nearest point is safe, with ", nearest, ". ")
     corners = data.variable.isel(indexers)
     values = (corners * weights.astype(np.result_type(data, np.float32))).sum(_CORNER, skipna=False)
     own_names = {_apart(dim): dim for dim in places.dims}

@@ -11,7 +11,7 @@ from forecast_recal.labelled.checks import check_values
 from forecast_recal.labelled.prepare import accumulation
 from forecast_recal.labelled.prepare.conversion import convert_units
 from forecast_recal.labelled.prepare.preparation import Preparation
-from forecast_recal.labelled.prepare.sites import at_sites
+from forecast_recal.labelled.prepare.sites import at_sites, to_sites
 from forecast_recal.labelled.roles import Dims, find_roles
 from forecast_recal.labelled.time import periods
 
@@ -34,12 +34,14 @@ def repeat(steps: Preparation, forecast: Any, sites: Any, units: str | None, dim
 
 
 def covariates_at_sites(steps: Preparation, covariates: Any, sites: Any) -> Any:
-    """Those that lie on a grid, where the forecast did."""
+    """Those that lie on a grid, where the forecast did. A direction is that of the nearest point."""
     if steps.at_sites is None:
         return covariates
     if isinstance(covariates, xr.DataArray | xr.Dataset):
         is_grid = geography.is_grid(covariates) and not _is_at(covariates, sites)
-        return at_sites(covariates, sites, method=steps.at_sites) if is_grid else covariates  # type: ignore[arg-type, type-var]
+        if is_grid:
+            return to_sites(covariates, sites, steps.at_sites, for_directions="nearest")  # type: ignore[type-var]
+        return covariates
     if isinstance(covariates, Mapping):
         return {name: covariates_at_sites(steps, each, sites) for name, each in covariates.items()}
     return covariates

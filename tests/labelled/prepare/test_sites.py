@@ -7,6 +7,7 @@ import xarray as xr
 import forecast_recal as fr
 from forecast_recal.labelled.prepare import steps
 from forecast_recal.labelled.prepare.preparation import Preparation
+from forecast_recal.labelled.prepare.steps import covariates_at_sites
 
 
 def field(latitude, longitude):
@@ -138,3 +139,14 @@ def test_two_curvilinear_grids_of_one_shape_are_not_taken_for_one():
     with pytest.warns(fr.RecalWarning, match="outside the grid"):
         moved = steps.repeat(Preparation(at_sites="nearest"), forecast, observation, None, None)
     assert fr.crps(moved, observation)[:8].max() == 0
+
+
+def test_a_direction_is_never_interpolated():
+    speed = xr.DataArray([[350.0, 10.0], [350.0, 10.0]], {"latitude": [50, 51], "longitude": [0, 1]})
+    grid = xr.Dataset({"speed": speed, "wdir": speed.assign_attrs(standard_name="wind_from_direction")})
+    sites = xr.Dataset(coords={"latitude": ("station", [50.25]), "longitude": ("station", [0.25])})
+    with pytest.raises(fr.InputError, match=r"'wdir' is a direction.*nearest"):
+        fr.at_sites(grid, sites)
+    assert fr.at_sites(grid, sites, method="nearest").wdir.item() == 350
+    covariates = covariates_at_sites(Preparation(at_sites="linear"), grid, sites)
+    assert (covariates.speed.item(), covariates.wdir.item()) == (265, 350)
