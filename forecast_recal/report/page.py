@@ -20,6 +20,7 @@ from forecast_recal.report.extremes import Extremes
 from forecast_recal.report.findings import Findings, site_dims
 from forecast_recal.report.seasons import Seasons
 from forecast_recal.report.text import quantity
+from forecast_recal.report.trajectories import Trajectories
 from forecast_recal.verification.calendar_groups import PARTS
 from forecast_recal.verification.common_cases import Forecasts, in_sample, on_common_cases
 from forecast_recal.verification.evaluation import FORECAST
@@ -42,6 +43,8 @@ def write_report(
     dims: Dims = None,
 ) -> str:
     """Write an HTML page that says which forecast is better, where and when, and whether it is calibrated.
+
+    With members and several leads, it also checks their totals and peaks over the leads.
 
     Args:
         forecasts: Ensembles, quantiles or `Distribution`s by name, as in ``{"raw": raw, "new": new}``.
@@ -83,10 +86,14 @@ def write_report(
     record = pick(observation, first.members.name, "observation", alone=True)
     seasons = Seasons.of(found, record, findings.reference, names(by), dims)
     extremes = Extremes.of(found, findings, threshold, inclusive)
+    trajectories = Trajectories.of(found)
     answers = [
-        findings.answer(name, [*seasons.sentences(name), *extremes.sentences(name)])
+        findings.answer(
+            name, [*seasons.sentences(name), *extremes.sentences(name), *trajectories.sentences(name)]
+        )
         for name in findings.overall or found
     ]
+    on_reference = [findings.miscalibration(findings.reference), *trajectories.sentences(findings.reference)]
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
@@ -95,8 +102,8 @@ def write_report(
         scope=_scope(findings, first) + _on_weights(weights),
         cautions=cautions,
         answers=answers,
-        on_reference=findings.miscalibration(findings.reference) if findings.overall else "",
-        sections=list(sections.every(findings, seasons, extremes, dims)),
+        on_reference=" ".join(on_reference) if findings.overall else "",
+        sections=[*sections.every(findings, seasons, extremes, dims), *trajectories.sections()],
         table=tables.rows(findings.evaluation, None if findings.lead is None else str(findings.lead.name)),
         totals=tables.totals(findings.evaluation),
         units=findings.units,

@@ -1,0 +1,135 @@
+"""Totals and peaks over the leads, which are right only if each member is a plausible trajectory."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.core.numerics.sampling import Sampling
+from forecast_recal.execution import progress
+from forecast_recal.labelled.quantiles import UNORDERED
+from forecast_recal.labelled.roles import dimension_of, group_dims
+from forecast_recal.report.by_period import nominal_coverage
+from forecast_recal.report.panels import Section
+from forecast_recal.report.tables import usual_format
+from forecast_recal.report.text import with_units
+from forecast_recal.verification.common_cases import shared_values
+from forecast_recal.verification.grouping import Grouping
+from forecast_recal.verification.histograms import coverage_of
+from forecast_recal.verification.inputs import Paired, units_of
+from forecast_recal.verification.scores import crps_of
+
+_REDUCTIONS = {"total": xr.DataArray.sum, "peak": xr.DataArray.max}
+_INTERVAL = 0.9
+_CLEARLY_OFF = 0.05  # With many runs a few points are beyond chance, and yet no reason to act.
+_CONFIDENCE = 0.99  # Each forecast is tested twice, and a page has several.
+
+
+class _Result(NamedTuple):
+    """Of one forecast's totals, or of its peaks."""
+
+    crps: float
+    coverage: float
+    nominal: float  # the probability of the interval; zero for one member
+    is_off: bool
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    """Results over all sites, on the runs that the observations and all these forecasts have complete."""
+
+    results: dict[tuple[str, str], _Result]  # by "total" or "peak", and by forecast
+    left_out: list[str]  # the forecasts that have no trajectories
+    leads: int
+    runs: int  # Each site counts by itself.
+    units: str | None
+
+    @classmethod
+    def of(cls, found: Mapping[str, Paired]) -> "Trajectories":
+        """It has no results unless there are several leads, and a forecast with trajectories."""
+        first = next(iter(found.values()))
+        lead = dimension_of(first.members, first.roles.lead)
+        pool = group_dims(first.members, first.roles)
+        usable = {name: own for name, own in found.items() if _has_trajectories(own)}
+        if lead is None or lead not in pool or first.members.sizes[lead] < 2 or not usable:
+            return cls({}, [], 0, 0, None)
+        grouping = Grouping.of(first.observation, first.roles, pool, first.case_weights).without([lead])
+        results = {}
+        for quantity in _REDUCTIONS:
+            reduced = {name: _reduced(own, quantity, lead) for name, own in usable.items()}
+            for name, crps in shared_values({name: crps_of(own) for name, own in reduced.items()}).items():
+                nominal = nominal_coverage(reduced[name], _INTERVAL)
+                covered = coverage_of(reduced[name], nominal).where(crps.notnull())
+                means = grouping.mean_test(covered, _CONFIDENCE).assign(crps=grouping.mean(crps))
+                means = progress.compute(means, f"Scoring {quantity}s")
+                is_off = _is_off(means, nominal, usable[name])
+                results[quantity, name] = _Result(float(means["crps"]), float(means["mean"]), nominal, is_off)
+        left_out = [name for name in found if name not in usable]
+        return cls(results, left_out, first.members.sizes[lead], int(means["count"]), units_of(first))
+
+    def sentences(self, name: str) -> list[str]:
+        """A finding, if a forecast's intervals are clearly off."""
+        off = {quantity: own for (quantity, each), own in self.results.items() if each == name and own.is_off}
+        if not off:
+            return []
+        nominal = next(iter(off.values())).nominal
+        held = " and ".join(
+            f"{own.coverage:.0%} of the observed {quantity}s" for quantity, own in off.items()
+        )
+        return [
+            f"Over the {self.leads} leads together, the {nominal:.0%} intervals of “{name}” held {held}: "
+            f"that is clearly not {nominal:.0%}."
+        ]
+
+    def sections(self) -> Iterator[Section]:
+        if not self.results:
+            return
+        if not self.runs:
+            caption = f"No run has forecasts and observations at all {self.leads} leads, so none is scored."
+            yield Section("Totals and peaks", caption, [])
+            return
+        caption = (
+            f"Each member's sum and its highest value over the {self.leads} leads are scored against the "
+            "observed ones. They can be wrong although each lead is calibrated, if the members do not vary "
+            f"from lead to lead as the observations do. Only complete runs count, which gives "
+            f"{self.runs:,} of each."
+        )
+        if any(0 < own.nominal < _INTERVAL for own in self.results.values()):
+            caption += f" Too few members to mark a {_INTERVAL:.0%} interval give their range."
+        for name in self.left_out:
+            caption += f" “{name}” has no trajectories, and is left out."
+        yield Section("Totals and peaks", caption, [], self._rows())
+
+    def _rows(self) -> list[list[str]]:
+        spec = usual_format(np.array([own.crps for own in self.results.values()]))
+        rows = [["over the leads", "forecast", with_units("CRPS", self.units), "interval", "held"]]
+        for (quantity, name), own in self.results.items():
+            shares = [f"{own.nominal:.0%}", f"{own.coverage:.1%}"] if own.nominal else ["-", "-"]
+            rows.append([quantity, name, format(own.crps, spec), *shares])
+        return rows
+
+
+def _has_trajectories(pairs: Paired) -> bool:
+    """Quantiles and a `Distribution` have none, nor do members that were filled in lead by lead."""
+    is_unordered = pairs.members.attrs.items() >= UNORDERED.items()
+    return not (pairs.roles.has_levels or pairs.sampling.is_exact or is_unordered)
+
+
+def _reduced(pairs: Paired, quantity: str, lead: str) -> Paired:
+    """NaN where a lead is missing. Totals and peaks of quantiles are no quantiles, so they count as draws."""
+    members, observation = (
+        _REDUCTIONS[quantity](data, lead, skipna=False) for data in (pairs.members, pairs.observation)
+    )
+    return replace(pairs, members=members, observation=observation, sampling=Sampling.RANDOM)
+
+
+def _is_off(coverage: xr.Dataset, nominal: float, pairs: Paired) -> bool:
+    """Whether the result of a `mean_test` is both far from the `nominal`, and beyond chance."""
+    count = pairs.members.sizes[pairs.member]
+    # Where the leads move as one, quantiles stay quantiles, and the same ranks hold more than among draws.
+    most = nominal if pairs.sampling.is_random else nominal * (count + 1) / count
+    is_low = coverage["mean"] < nominal - _CLEARLY_OFF and coverage["upper"] < nominal
+    is_high = coverage["mean"] > most + _CLEARLY_OFF and coverage["lower"] > most
+    return bool(is_low or is_high)
