@@ -70,7 +70,7 @@ _COUPLING = click.option(
     type=click.Choice(["auto", "ensemble", "history"]),
     default="auto",
     show_default=True,
-    help="What orders the members into trajectories: the raw ensemble, or past errors.",
+    help="What orders the members into trajectories: the raw ensemble, past errors, or as the fit chose.",
 )
 _FIT_OPTIONS = [
     click.option(
@@ -96,6 +96,11 @@ _FIT_OPTIONS = [
         show_default=True,
         help="Leave out values that look like faults, now and in later runs.",
     ),
+    click.option(
+        "--ordered",
+        metavar="lead|NAMES",
+        help="lead, for a total that never falls. Or variables that never cross, lowest first.",
+    ),
     click.option("--adaptive", is_flag=True, help="Follow the bias and width of the most recent errors."),
     click.option(
         "--observation-delay", metavar="DURATION", help="How long an observation takes to be known."
@@ -113,6 +118,8 @@ def _fit_keywords(
     keywords = {key: value for key, value in options.items() if key not in ("lower", "upper", "shared")}
     if options["method"] == "anchored":
         keywords["method"] = fr.Anchored(shared=options["shared"])
+    if "," in (options["ordered"] or ""):
+        keywords["ordered"] = options["ordered"].split(",")
     return keywords | {
         "bounds": (options["lower"], options["upper"]),
         "pool": names(part for given in options["pool"] for part in given.split(",")),

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
+import numpy as np
+
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.setup import Setup, Term
@@ -11,12 +13,26 @@ from forecast_recal.core.similar.model import SimilarErrors
 from forecast_recal.core.state import State
 
 
+class HeldOut(NamedTuple):
+    """A logistic forecast of each training case, ``(group, case)``, on the latent scale."""
+
+    location: Array
+    scale: Array
+    residual: Array  # the observation's, standardised
+
+    @classmethod
+    def of(cls, observed: Array, location: Array, size: Array) -> "HeldOut":
+        """For errors of this mean absolute `size`."""
+        scale = size / np.log(4)
+        return cls(location, scale, (observed - location) / scale)
+
+
 @dataclass(frozen=True)
 class Fit:
     """A fitted block of groups. The scores and counts are ``(group,)``."""
 
     arrays: dict[str, Array]
-    residual: Array  # (group, case): standardised errors, whose ranks order members under history coupling
+    held_out: HeldOut  # from which the order of the members is learnt
     crps_raw: Array  # on the cases that cross-validation scored
     crps_recalibrated: Array
     effective_cases: Array

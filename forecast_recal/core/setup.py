@@ -74,6 +74,7 @@ class Setup:
     tracking: TrackingRules | None = None
     bound_margin: float = 0.0  # how far inside the bounds the least and the greatest observation lie
     coordinate_columns: tuple[int, ...] = ()  # those of the covariates that say where a site is
+    position_columns: tuple[int, ...] = ()  # where the latitude and the longitude stand among those
     stages: Mapping[str, int] = field(default_factory=dict)  # the version of each
     bandwidth: float = 2.0  # of the kernels, in median distances
     ridge: float = 1.0  # a factor on their penalties

@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from forecast_recal.core.numerics.sphere import on_sphere
 from forecast_recal.labelled import labels
 
 Array = NDArray[Any]
@@ -69,12 +70,6 @@ def is_grid(data: Labelled) -> bool:
         return len(dims) > 1
     is_named = dims[0] in data.coords and labels.is_identifier(data[dims[0]])
     return not is_named and data.sizes[dims[0]] >= _ROW_POINTS * len(np.unique(data[names[0]]))
-
-
-def on_sphere(latitude: Array, longitude: Array) -> Array:
-    """``(..., 3)``: unit vectors."""
-    north, east = np.radians(latitude), np.radians(longitude)
-    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=-1)
 
 
 def areas(grid: Labelled) -> xr.Variable:

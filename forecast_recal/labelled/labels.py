@@ -40,6 +40,13 @@ def plain(values: Any) -> NDArray[Any]:
     return labels
 
 
+def hashed(values: xr.Variable) -> xr.Variable:
+    """A uint64 for each label."""
+    flat = plain(values.values).ravel()
+    flat = flat.astype(object) if flat.dtype.kind in "UT" else flat
+    return xr.Variable(values.dims, pd.util.hash_array(flat).reshape(values.shape))
+
+
 def is_text(coordinate: xr.DataArray) -> bool:
     """Whether its labels are strings, in any of the ways that arrays hold those."""
     if coordinate.dtype.kind not in "OSUT" or not coordinate.size:

@@ -9,6 +9,7 @@ import xarray as xr
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
+from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_forecast
@@ -73,6 +74,11 @@ class CheckedForecast:
     def has_no_order(self) -> bool:
         """Whether its members were filled in from quantiles, and so are no trajectories."""
         return self.data.attrs.items() >= UNORDERED.items()
+
+    @property
+    def may_be_sorted(self) -> bool:
+        """Whether its members are quantiles, which may or may not have been ordered into trajectories."""
+        return self.has_no_order or not Sampling.of(self.data.attrs).is_random
 
     @property
     def standard_name(self) -> str | None:
@@ -251,6 +257,7 @@ def make_cases(arrays: Mapping[str, Array], member_sources: Array | None) -> Cas
         adjustment=arrays.get("adjustment", np.empty((*shape, 0))),
         observation=arrays.get("observation", np.full(shape, np.nan)),
         earlier_changes=arrays.get("earlier_changes", np.empty((*shape, 0))),
+        borrowed_bias=arrays.get("borrowed_bias", np.zeros((*shape, 2))),
         member_sources=member_sources,
     )
 

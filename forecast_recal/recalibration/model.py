@@ -17,7 +17,7 @@ from forecast_recal.recalibration.predict import steps
 from forecast_recal.recalibration.predict.check import Inputs, Request, check
 from forecast_recal.recalibration.predict.prepare import repeat_steps
 from forecast_recal.recalibration.storage import file
-from forecast_recal.recalibration.variable_model import HELD_REASONS, VariableModel
+from forecast_recal.recalibration.variable_model import COUPLING, HELD_REASONS, VariableModel
 
 Covariates = xr.Dataset | xr.DataArray | Mapping[Any, Any] | Collection[Any] | None
 History = tuple[xr.DataArray | xr.Dataset, xr.DataArray | xr.Dataset]
@@ -68,8 +68,8 @@ class Model:
             members: How many to issue. By default the forecast's count, or 50 if that is under 10.
             quantiles: Issue these levels instead, along a last dimension ``quantile``.
             coupling: ``"ensemble"`` takes the order of the raw members, and ``"history"`` that of training
-                errors on shared past dates. ``"auto"`` takes history if there are under 10 raw members
-                and more are issued, and for quantiles: stated ones, or members in sorted order.
+                errors on shared past dates. ``"auto"`` takes the mix of the two that did best on held-out
+                runs. Where it gained there, it also gives up exact quantiles for smoother members.
             covariates: Those that the model was fitted with.
             history: Past ``(forecast, observation)``, which an adaptive model needs. Only what was known
                 at each issue time is used. 365 verified runs are enough, and `covariates` must cover them.
@@ -147,6 +147,8 @@ class Model:
                 - ``weight_raw``, ``weight_similar_errors`` and the weights of the local fit, which sum to
                   one. Prediction uses them within the training's range, and moves toward raw beyond it.
                 - ``shared_weight``: how far that forecast then follows the network's correction of it.
+                - ``coupling_raw_share``: how far the members' order comes from the raw members, and not from
+                  past errors. ``coupling_smoothing``: how far they depart from exact quantiles, to be smooth.
                 - ``fitted``, for a group with its own fit, and otherwise the ``reason``. ``recalibrated``
                   also counts those that have only the errors of similar cases.
                 - ``held``, where the uncorrected raw forecast has half the weight or more, with the
@@ -210,6 +212,8 @@ def _describe(model: VariableModel) -> list[str]:
         "short": _describe_short(summary),
         "near raw": _describe_held(summary),
         "shared": f"weight {model.shared_weight:.2f}" if model.shared_weight else "",
+        "members": _describe_coupling(model),
+        "ordered": spec.ordered if isinstance(spec.ordered, str) else " ≤ ".join(spec.ordered or ()),
         "sources": ", ".join(map(repr, spec.sources)),
         "input": ", ".join(spec.preparation.names),
         "pooled": ", ".join(spec.pool),
@@ -220,6 +224,14 @@ def _describe(model: VariableModel) -> list[str]:
     }
     title = f"{spec.name or 'forecast'!r}" + (f" in {spec.units!r}" if spec.units else "")
     return [title, *(f"  {key:<11}{value}" for key, value in rows.items() if value)]
+
+
+def _describe_coupling(model: VariableModel) -> str:
+    if COUPLING not in model.state:
+        return ""
+    raw_share, smoothing = model.state[COUPLING].values
+    source = {1: "the raw members", 0: "past errors"}.get(raw_share, "the raw members and past errors")
+    return f"in the order of {source}" + (f", smoothed by {smoothing:.0%}" if smoothing else "")
 
 
 def _describe_bounds(model: VariableModel) -> str:

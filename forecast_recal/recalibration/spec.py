@@ -5,6 +5,7 @@ from functools import cached_property
 from math import prod
 from typing import Any
 
+from forecast_recal.core import stages
 from forecast_recal.core.methods.anchored import Anchored
 from forecast_recal.core.methods.ckme import CKME
 from forecast_recal.core.methods.emos import EMOS
@@ -13,7 +14,7 @@ from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.core.protocol import Method
 from forecast_recal.core.setup import Constants, Setup, Term, TrackingRules
 from forecast_recal.errors import InputError
-from forecast_recal.labelled.covariates.columns import Encoding, column_owners
+from forecast_recal.labelled.covariates.columns import Encoding, column_owners, position_names
 from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.time.periods import PeriodSummary
 
@@ -58,6 +59,7 @@ class ModelSpec:
     tracking: TrackingRules | None = None  # of an adaptive model, from format 2 on
     delay_months: int = 0
     integer: bool = False
+    ordered: str | tuple[str, ...] | None = None  # "lead", or variables from the lowest up
     screen: bool = True  # whether values that look like faults are left out
     has_capacity: bool = False  # The variable is then modelled as a share of it, and `bounds` are 0 and 1.
     periods: PeriodSummary = field(default_factory=PeriodSummary)  # that the training forecasts covered
@@ -81,11 +83,27 @@ class ModelSpec:
         """Those of them that are not the lead's."""
         return tuple(sorted(dim for dim in self.sizes if dim != self.lead))
 
+    @property
+    def position_names(self) -> tuple[str, ...]:
+        """The coordinates that are the sites' latitude and longitude, if they have both."""
+        return position_names(self.covariates)
+
+    @property
+    def learns_from_nearby(self) -> bool:
+        """Whether a site without observations takes a bias from those near it."""
+        return stages.SIMILAR_ERRORS in self.stages and bool(self.position_names)
+
+    @property
+    def has_coupling(self) -> bool:
+        """Whether its fit chose how to order members. That of an earlier release did not."""
+        return stages.ORDERING in self.stages
+
     def with_terms(self) -> "ModelSpec":
         """The same, with the stages and the terms that its method asks for."""
         method, setup = self.method, self.setup
         terms, shared_terms = method.terms(setup), method.shared_terms(setup)
-        return replace(self, stages=method.stages(setup), terms=terms, shared_terms=shared_terms)
+        versions = method.stages(setup) | {stages.ORDERING: stages.NEWEST[stages.ORDERING]}
+        return replace(self, stages=versions, terms=terms, shared_terms=shared_terms)
 
     @cached_property
     def setup(self) -> Setup:
@@ -93,6 +111,7 @@ class ModelSpec:
         bounds = Bounds.of(*self.bounds)
         margin = _HALF_A_COUNT if self.integer and not self.has_capacity else 0.0
         owners, entries = column_owners(self.covariates), list(self.covariates.values())
+        coordinates = [name for name, entry in self.covariates.items() if "coordinate" in entry]
         settings = method_settings(self.method)
         return Setup(
             cases=self.cases,
@@ -114,6 +133,7 @@ class ModelSpec:
             constants=self.constants,
             tracking=self.tracking,
             coordinate_columns=tuple(k for k, owner in enumerate(owners) if "coordinate" in entries[owner]),
+            position_columns=tuple(map(coordinates.index, self.position_names)),
             stages=self.stages,
             bandwidth=settings.get("bandwidth") or Setup.bandwidth,
             ridge=(settings.get("ridge") or Setup.ridge) if settings.get("kernel", True) else _EQUAL_WEIGHTS,

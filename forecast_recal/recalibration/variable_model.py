@@ -10,6 +10,7 @@ from forecast_recal.core.features.constant_groups import ConstantGroup
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
 from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.network.model import NetworkStage
+from forecast_recal.core.ordering.coupling import Coupling
 from forecast_recal.core.screening.history import ErrorLimits
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors
@@ -26,6 +27,8 @@ RECALIBRATED = (FITTED, SHORT)
 _TOO_FEW = f"too few cases, under {MIN_CASES}"
 REASONS = ("", _TOO_FEW, "observations that never vary", _TOO_FEW)
 HELD_REASONS = ("", "too little evidence", "the raw forecast does as well")
+
+COUPLING = "coupling"  # the array that holds the fields of a `Coupling`
 
 _HELD_WEIGHT = 0.5  # of the uncorrected raw ensemble, from which a group counts as held near it
 _AMPLE_CASES = 100  # effective ones: with so many, it is not for want of evidence
@@ -47,7 +50,6 @@ def prediction_slots(spec: ModelSpec) -> dict[str, Slot]:
         **ConstantGroup.slots(),
         **ReportingThreshold.slots(),
         "status": Slot((), np.int8),
-        "template": Slot(("template_date", "pooled_unit"), np.float32),
     }
 
 
@@ -67,13 +69,15 @@ def network_slots(spec: ModelSpec) -> dict[str, Slot]:
 
 def shared_slots(spec: ModelSpec) -> dict[str, Slot]:
     """Every array that has no group dimensions."""
-    return similar_slots(spec) | network_slots(spec)
+    coupling = {COUPLING: Slot(("coupling_item",), np.float64)} if spec.has_coupling else {}
+    return similar_slots(spec) | network_slots(spec) | coupling
 
 
 def group_slots(spec: ModelSpec) -> dict[str, Slot]:
     """Every array of a group."""
     return {
         **prediction_slots(spec),
+        "template": Slot(("template_date", "pooled_unit"), np.float32),
         **(ErrorLimits.slots() if spec.adaptive else {}),
         **({"readiness": Slot((), np.float64)} if spec.tracking else {}),
         **dict.fromkeys(("first_issue", "last_issue", "effective_cases", *_SCORES), Slot((), np.float64)),
@@ -139,6 +143,9 @@ class VariableModel:
                 summary[name] = xr.full_like(status, value, float).where(status == FITTED)
         if "shared" in method_settings(spec.method):
             summary["shared_weight"] = xr.full_like(status, self.shared_weight, float).where(status == FITTED)
+        if COUPLING in self.state:
+            for name, value in zip(Coupling._fields, self.state[COUPLING].values, strict=True):
+                summary[f"coupling_{name}"] = xr.full_like(status, value, float).where(recalibrated)
         summary["fitted"] = status == FITTED
         summary["recalibrated"] = recalibrated
         summary["reason"] = status.dims, np.array(REASONS)[status.values]

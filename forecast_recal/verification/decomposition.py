@@ -139,6 +139,7 @@ def _mean_scores(setup: Setup, name: str, arrays: dict[str, Array]) -> dict[str,
         place=np.zeros((*shape, 2), int),
         neighbours=nothing,
         earlier_changes=nothing,
+        borrowed_bias=np.zeros((*shape, 2)),
         observation=observation[None],
     )
     if name == "crps":  # A point mass, such as dry days, is part of P(Y | Q). It has no density.

@@ -23,6 +23,7 @@ def make_cases():
             "neighbours": np.empty((*shape, 0)),
             "recent": np.empty((*shape, 0)),
             "earlier_changes": np.zeros((*shape, 2)),
+            "borrowed_bias": np.zeros((*shape, 2)),
             "adjustment": np.empty((*shape, 0)),
         }
         return Cases(members=members, observation=observation, **fields | given)

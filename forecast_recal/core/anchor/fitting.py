@@ -57,7 +57,8 @@ class AnchorFit(NamedTuple):
     """A fitted anchor, and what was learnt on the way."""
 
     anchor: Anchor
-    residual: Array  # (group, case): standardised out-of-fold errors
+    held_out: Logistic
+    residual: Array  # (group, case): its standardised errors
     trial: CrossValidation  # on a sample of the cases
     covariate_share: Array  # (group, column): how far each counts
     covariate_worth: Array  # (group, covariate): the share by which the out-of-fold CRPS rises without it
@@ -89,6 +90,7 @@ def fit(cases: Cases, ensembles: Ensembles, setup: Setup, plan: Plan) -> AnchorF
     columns = [k for k, term in enumerate(plan.terms) if term.name == "covariate"]
     return AnchorFit(
         anchor,
+        trial.held_out,
         trial.held_out.residuals(outcomes),
         sample,
         whole.theta[..., columns].any(axis=1) * share[:, None],

@@ -17,7 +17,7 @@ from forecast_recal.core.local.sizes import Sizes
 from forecast_recal.core.network import training_sample
 from forecast_recal.core.numerics import masked, scores
 from forecast_recal.core.numerics.folds import effective_cases
-from forecast_recal.core.protocol import Fit
+from forecast_recal.core.protocol import Fit, HeldOut
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar import fitting as similar_fitting
 from forecast_recal.core.similar.model import SimilarErrors
@@ -43,13 +43,13 @@ def fit_short(cases: Cases, setup: Setup, similar: list[SimilarErrors]) -> Fit:
     """For groups that have too few cases for a local fit. `similar` holds that rung's fit for each fold."""
     latent = Ensembles.latent(cases, setup)
     second = _SecondRung(similar, cases, latent, setup)
-    residual = (setup.bounds.to_latent(cases.observation) - second.expected.location) / second.expected.size
-    groups = len(residual)
+    observed, expected = setup.bounds.to_latent(cases.observation), second.expected
+    held_out, groups = HeldOut.of(observed, expected.location, expected.full_size), len(observed)
     return Fit(
         second.own.to_arrays(),
-        residual,
+        held_out,
         *_mean_scores(second.quantiles(0.0), cases.take(validation.scored_rows(cases)), setup),
-        effective_cases(residual, cases.issue, cases.present),
+        effective_cases(held_out.residual, cases.issue, cases.present),
         converged=np.ones(groups, bool),
         covariate_worth=np.zeros((groups, setup.covariate_count)),
     )
@@ -64,6 +64,8 @@ def fit(cases: Cases, setup: Setup, similar: list[SimilarErrors], plan: Plan, *,
         ensembles = sizes.apply(latent, cases.series, second.expected.size)
 
     fitted = anchor_fitting.fit(cases, ensembles, setup, plan)
+    location = ensembles.centre + ensembles.size * fitted.held_out.location
+    held_out = HeldOut(location, ensembles.size * fitted.held_out.scale, fitted.residual)
     trial, arrays = fitted.trial, second.own.to_arrays() if second else {}
     standard = logit(validation.LEVELS)
     if has_kernel:
@@ -88,7 +90,7 @@ def fit(cases: Cases, setup: Setup, similar: list[SimilarErrors], plan: Plan, *,
         arrays |= training_sample.draw(fitted, ensembles.from_latent(issued), case_share).to_arrays()
     return Fit(
         arrays,
-        fitted.residual,
+        held_out,
         *_mean_scores(issued, scored, setup),
         fitted.effective_cases,
         fitted.converged,

@@ -49,6 +49,7 @@ class RegressionFit(State):
         anchor = self.anchor.predict(features)
         distance = trust.beyond(ensembles.mean, reference.level_range, reference.level_spread)
         quantiles = anchor.at(self.residuals(features, anchor, levels))
+        quantiles += (cases.borrowed_bias[..., 0] / ensembles.size)[..., None]  # for a new pooled site
         return LocalForecast(features, anchor, quantiles, trust.faded(self.local_share, distance), distance)
 
     def residuals(self, features: Features, anchor: Logistic, levels: Array) -> Array:

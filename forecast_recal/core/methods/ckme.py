@@ -9,10 +9,11 @@ import numpy as np
 from forecast_recal.core import stages
 from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.cases import Cases
+from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.kernel.plain import MOST_CASES, Chosen, PlainCKME, Record
 from forecast_recal.core.numerics import masked, samples, scores
 from forecast_recal.core.numerics.folds import effective_cases
-from forecast_recal.core.protocol import Fit, Issued
+from forecast_recal.core.protocol import Fit, HeldOut, Issued
 from forecast_recal.core.setup import Setup, Term
 from forecast_recal.core.similar.model import SimilarErrors
 from forecast_recal.core.state import State, stored
@@ -106,7 +107,7 @@ class CKME:
         residual = cases.observation - masked.mean(cases.members, ~np.isnan(cases.members))
         return Fit(
             state.to_arrays(),
-            residual,
+            _with_usual_errors(cases, setup),
             np.array(raw),
             np.array(recalibrated),
             effective_cases(residual, cases.issue, cases.present),
@@ -146,6 +147,14 @@ class _Forecaster:
     def _predict(self, cases: Cases, reduce: Callable[[Array, Array], Array]) -> list[tuple[Array, Array]]:
         groups = enumerate(cases.members)
         return [self.plain.predict(self.state.of_group(k), members, reduce) for k, members in groups]
+
+
+def _with_usual_errors(cases: Cases, setup: Setup) -> HeldOut:
+    """The ensemble mean with each group's mean error and size of error, which stands in for the kernel."""
+    observed, mean = setup.bounds.to_latent(cases.observation), Ensembles.latent(cases, setup).mean
+    location = mean + masked.mean(observed - mean, cases.present)[:, None]
+    size = masked.mean(np.abs(observed - location), cases.present)[:, None] + 1e-100
+    return HeldOut.of(observed, location, np.broadcast_to(size, location.shape))
 
 
 def _padded(values: Array, size: int) -> Array:

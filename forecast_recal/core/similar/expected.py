@@ -12,6 +12,7 @@ from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.setup import Setup
+from forecast_recal.core.similar.slopes import Slopes
 from forecast_recal.core.state import State, stored
 
 LARGEST_ERROR = 20.0  # in sizes: a larger one counts as this much
@@ -26,8 +27,17 @@ class OwnErrors(State):
     own_cases: Array = stored("pooled_unit")
     own_bias: Array = stored("pooled_unit")  # its mean error, beyond the common bias
     own_size: Array = stored("pooled_unit")  # its mean absolute error, over the common size
+    own_level: Array = stored("pooled_unit")  # the mean of its ensemble means
+    own_slope: Array = stored(
+        "pooled_unit"
+    )  # what the bias gains with each departure from that, beyond the line
+    own_mean_error: Array = stored("pooled_unit")  # beyond the bias that a new series would get
     earlier_cases: Array = stored("pooled_unit")  # how many changes were observed before the first forecast
     earlier_size: Array = stored("pooled_unit")  # their mean size, over the common size
+
+    def slope_part(self, level: Array) -> Array:
+        """What each case's departure adds to the bias. The arrays must be by case."""
+        return np.asarray(self.own_slope * (level - self.own_level))
 
     def of_cases(self, series: Array) -> "OwnErrors":
         """Nothing is known of a new series, −1, nor where the arrays are NaN."""
@@ -67,6 +77,10 @@ class CommonBias(State):
         centred = np.clip(np.nan_to_num(inputs - self.bias_centre[0]), *self.bias_range[0].T)
         change = np.where(is_new, centred @ self.bias_new_slope[0], centred @ self.bias_slope[0])
         return np.asarray(change + self.bias_offset)
+
+    def held_level(self, ensembles: Ensembles) -> Array:
+        """The ensemble means, within the range that the line has seen."""
+        return np.asarray(np.clip(ensembles.mean, *(self.bias_centre[0, 0] + self.bias_range[0, 0])))
 
 
 def bias_inputs(cases: Cases, ensembles: Ensembles, setup: Setup) -> Array:
@@ -140,11 +154,15 @@ class Formulas(State):
     bias: CommonBias
     size: CommonSize
     credibility: Credibility
+    slopes: Slopes
 
     def expect(self, own: OwnErrors, cases: Cases, ensembles: Ensembles, setup: Setup) -> Expected:
         """`own` is by series."""
         own, credibility = own.of_cases(cases.series), self.credibility
         common_bias = self.bias.of(bias_inputs(cases, ensembles, setup), is_new=own.own_cases == 0)
-        bias = common_bias + credibility.bias(own)
+        borrowed, explained = np.moveaxis(cases.borrowed_bias, 2, 0)
+        bias = (
+            common_bias + credibility.bias(own) + own.slope_part(self.bias.held_level(ensembles)) + borrowed
+        )
         size = self.size.of(ensembles, setup) * credibility.size_factor(own)
-        return Expected(ensembles.mean + bias, size, credibility.doubt(own))
+        return Expected(ensembles.mean + bias, size, credibility.doubt(own) * (1 - explained))

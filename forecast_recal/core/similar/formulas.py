@@ -17,15 +17,17 @@ from forecast_recal.core.similar.expected import (
     OwnErrors,
 )
 from forecast_recal.core.similar.own_errors import TrainingErrors, deviation
+from forecast_recal.core.similar.slopes import Slopes
 
 _TURNS = 3  # between the bias and the size, each of which needs the other
 _SIZE_STEPS = 15
 _LEAST_ERROR = 0.01  # in sizes, that each case counts for. It keeps the size of exact forecasts above zero.
 _HUBER = 1.5  # in sizes: a larger error pulls on the bias no harder
 # The choices for a `Credibility`, the most cautious first. One spike can rule a series' mean absolute
-# error, so the common size always counts for a few dozen cases.
+# error, so the common size always counts for a few cases.
 _BIAS_CASES = 2.0 ** np.arange(10, -5, -1)
-_SIZE_CASES = 2.0 ** np.arange(8, 4, -1)
+_SIZE_CASES = 2.0 ** np.arange(8, 1, -1)
+_SLOPE_SHARES = (0.0, 0.5, 1.0)
 _EARLIER_WORTH = (0.0, 1 / 16, 1 / 4, 1.0, 4.0)
 
 
@@ -43,16 +45,32 @@ def fit(sample: TrainingErrors) -> list[Formulas]:
     credibility = _choose_for_bias(sample, residual, usual)
     biases = [_fit_bias(sample, residual, usual, rows, credibility.bias_cases.item()) for rows in trained]
 
-    by_fold, residual = sample.with_biases(biases)
-    own = sample.held_out(by_fold)
-    deviations = deviation(residual, own, credibility)
+    by_fold, _ = sample.with_biases(biases)
+    slopes, residual = _with_slopes(sample, biases, credibility, usual)
+    deviations = deviation(residual, sample.held_out(by_fold), credibility)
     size = _fit_size(size, sample, deviations, present)
     sizes = [_fit_size(size, sample, deviations, rows) for rows in trained]
 
     common = np.array([each.of(sample.ensembles, sample.setup) for each in sizes])
     own = sample.held_out(sample.with_sizes(by_fold, deviations, common))
     credibility = _choose_for_size(credibility, deviations / sample.folds.held_out(common), own, present)
-    return [Formulas(*each, credibility) for each in zip(biases, sizes, strict=True)]
+    return [
+        Formulas(bias, size, credibility, each)
+        for bias, size, each in zip(biases, sizes, slopes, strict=True)
+    ]
+
+
+def _with_slopes(
+    sample: TrainingErrors, biases: list[CommonBias], credibility: Credibility, size: Array
+) -> tuple[list[Slopes], Array]:
+    """The slopes, as far as they lower the held-out absolute error; and the errors beyond them."""
+    by_fold, beyond_line = sample.with_biases(biases)
+    own_bias, whole = credibility.bias(sample.held_out(by_fold)), sample.fit_slopes(size)
+    choices = [[each.times(share) for each in whole] for share in _SLOPE_SHARES]
+    residuals = [beyond_line - sample.with_slopes(by_fold, biases, each)[1] for each in choices]
+    losses = [np.abs((each - own_bias) / size)[sample.cases.present].mean() for each in residuals]
+    best = _first_best(losses)
+    return choices[best], residuals[best]
 
 
 def _fit_bias(

@@ -16,6 +16,7 @@ from forecast_recal.core.kernel.binned import Embedding
 from forecast_recal.core.kernel.landmarks import Kernel, Points
 from forecast_recal.core.numerics.samples import member_quantiles, midpoint_levels
 from forecast_recal.core.setup import Setup
+from forecast_recal.core.similar import slopes
 from forecast_recal.core.similar.expected import Expected, Formulas
 from forecast_recal.core.state import State, stored
 
@@ -79,10 +80,12 @@ def points(formulas: Formulas, expected: Expected, cases: Cases, ensembles: Ense
 
 
 def sizes(setup: Setup) -> dict[str, int]:
-    """The lengths of the axes of `SimilarErrors`."""
+    """The lengths of the axes of `SimilarErrors`, for the setup of its sample."""
     return {
         "bias_input": 1 + len(setup.coordinate_columns),
         "size_part": 3,
+        "slope_place": setup.series if setup.position_columns else setup.leads,
+        "slope_axis": slopes.AXES,
         "covariate_column": 0,
         "range_end": 2,
         **landmarks.sizes(landmarks.MOST_LANDMARKS, CONTEXT_WEIGHT.shape[1]),

@@ -1,6 +1,6 @@
 """Measuring each series' own errors in training: from all its cases, and without each block of time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import FOLDS, Folds, blocked_folds, time_steps
 from forecast_recal.core.setup import Setup
+from forecast_recal.core.similar import slopes
 from forecast_recal.core.similar.expected import (
     LARGEST_ERROR,
     CommonBias,
@@ -20,6 +21,7 @@ from forecast_recal.core.similar.expected import (
     OwnErrors,
     bias_inputs,
 )
+from forecast_recal.core.similar.slopes import Slopes
 
 _BIAS_REACH = 4.0  # times a series' mean absolute error: a larger one pulls on its bias no harder
 
@@ -79,20 +81,49 @@ class TrainingErrors:
         tables = zip(*(each.to_arrays().values() for each in by_fold), strict=True)
         return OwnErrors(*(np.array(table)[self._own_block, groups, self.cases.series] for table in tables))
 
+    @cached_property
+    def positions(self) -> Array:
+        """``(group, series, axis)``."""
+        return slopes.positions(self.cases, self.setup)
+
     def with_biases(self, common: list[CommonBias]) -> tuple[list[OwnErrors], Array]:
-        """Each series' bias, and each case's error beyond its fold's `common` bias. Sizes stay zero."""
+        """Each series' bias, and each case's error beyond its fold's `common` bias. The rest stays zero."""
         residuals = np.array([self.error - each.of(self.bias_inputs) for each in common])
         by_fold = []
         for residual, rows in zip(residuals, self._apart, strict=True):
             count = self._totals(1.0, rows)
-            mean_size = self._totals(np.abs(residual), rows) / np.maximum(count, 1)
-            reach = _BIAS_REACH * take_rows(mean_size, self.cases.series)
-            bias = self._totals(np.clip(residual, -reach, reach), rows) / np.maximum(count, 1)
-            by_fold.append(OwnErrors(count, bias, *np.zeros((3, *count.shape))))
+            bias = self._mean_error(residual, rows, count)
+            by_fold.append(OwnErrors(count, bias, *np.zeros((len(OwnErrors.slots()) - 2, *count.shape))))
         is_new = self.held_out(by_fold).own_cases == 0
         if is_new.any():
             residuals = np.array([self.error - each.of(self.bias_inputs, is_new) for each in common])
         return by_fold, self.folds.held_out(residuals)
+
+    def with_slopes(
+        self, by_fold: list[OwnErrors], lines: list[CommonBias], slopes: list[Slopes]
+    ) -> tuple[list[OwnErrors], Array]:
+        """With each series' level and slope too; and what they add to each case's held-out bias."""
+        found = []
+        for own, rows, line, each in zip(by_fold, self._apart, lines, slopes, strict=True):
+            level = self._totals(self.ensembles.mean, rows) / np.maximum(own.own_cases, 1)
+            slope = np.maximum(each.at(self.positions), -1)  # A higher forecast never means a lower outcome.
+            beyond_line = (slope - line.bias_slope[0, 0]) * (own.own_cases > 0)
+            found.append(replace(own, own_level=level, own_slope=beyond_line))
+        level = self.folds.held_out(np.array([line.held_level(self.ensembles) for line in lines]))
+        return found, self.held_out(found).slope_part(level)
+
+    def fit_slopes(self, size: Array) -> list[Slopes]:
+        """From each case's departure from its series' means, of the forecast and of the error."""
+        found, series = [], self.cases.series
+        for rows in self._apart:
+            count = np.maximum(self._totals(1.0, rows), 1)
+            departure, error = (
+                (each - take_rows(self._totals(each, rows) / count, series)) / size
+                for each in (self.ensembles.mean, self.error)
+            )
+            damping = np.sqrt(_BIAS_REACH / np.maximum(np.abs(error), _BIAS_REACH))
+            found.append(Slopes.of(self.positions, series, departure * damping, error * damping, rows))
+        return found
 
     def with_sizes(self, by_fold: list[OwnErrors], deviation: Array, common: Array) -> list[OwnErrors]:
         """With the sizes too, from each case's held-out `deviation` and each fold's `common` size of it."""
@@ -104,20 +135,34 @@ class TrainingErrors:
         for own, size, rows in zip(by_fold, common, self._apart, strict=True):
             total = self._totals(np.minimum(deviation, LARGEST_ERROR * size), rows)
             own_size = total / (self._totals(size, rows) + 1e-300)
-            measured.append(OwnErrors(own.own_cases, own.own_bias, own_size, earlier_cases, earlier_size))
+            measured.append(
+                replace(own, own_size=own_size, earlier_cases=earlier_cases, earlier_size=earlier_size)
+            )
         return measured
 
     def measure(self, formulas: list[Formulas]) -> tuple[OwnErrors, Expected]:
         """Each series' errors in all cases, and what the fold that left a case out expects of it."""
         credibility = formulas[-1].credibility
-        by_fold, residual = self.with_biases([each.bias for each in formulas])
-        own = self.held_out(by_fold)
+        lines = [each.bias for each in formulas]
+        by_fold, residual = self.with_biases(lines)
+        by_fold, slope_part = self.with_slopes(by_fold, lines, [each.slopes for each in formulas])
+        own, residual = self.held_out(by_fold), residual - slope_part
         common = np.array([each.size.of(self.ensembles, self.setup) for each in formulas])
         by_fold = self.with_sizes(by_fold, deviation(residual, own, credibility), common)
 
         location = self.ensembles.mean + (self.error - residual) + credibility.bias(own)
         size = self.folds.held_out(common) * credibility.size_factor(self.held_out(by_fold))
-        return by_fold[-1], Expected(location, size, credibility.doubt(own))
+        as_if_new = self.error - formulas[-1].bias.of(self.bias_inputs, is_new=True)
+        mean_error = self._mean_error(as_if_new, self.cases.present, by_fold[-1].own_cases)
+        return replace(by_fold[-1], own_mean_error=mean_error), Expected(
+            location, size, credibility.doubt(own)
+        )
+
+    def _mean_error(self, error: Array, rows: Array, count: Array) -> Array:
+        """Each series' mean, on which a far error has a bounded pull."""
+        mean_size = self._totals(np.abs(error), rows) / np.maximum(count, 1)
+        reach = _BIAS_REACH * take_rows(mean_size, self.cases.series)
+        return np.asarray(self._totals(np.clip(error, -reach, reach), rows) / np.maximum(count, 1))
 
     def _totals(self, values: Array | float, rows: Array) -> Array:
         return masked.totals_by(values, self.cases.series, rows, self.setup.series)

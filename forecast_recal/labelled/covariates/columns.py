@@ -115,6 +115,21 @@ def site_coordinates(forecast: xr.DataArray, covariates: Any, sites: Collection[
     return encoding
 
 
+def plausible(name: str, coordinate: xr.Variable) -> xr.Variable:
+    """A site's height or degrees, with NaN where the value cannot be one."""
+    low, high = _ELEVATIONS if labels.is_elevation(name) else _DEGREES
+    values: xr.Variable = coordinate.where((coordinate >= low) & (coordinate <= high))
+    return values
+
+
+def position_names(encoding: Encoding) -> tuple[str, ...]:
+    """The sites' latitude and longitude, or nothing without both."""
+    places = [name for name, entry in encoding.items() if "coordinate" in entry and labels.is_place(name)]
+    north = [name for name in places if name.lower().endswith(("lat", "latitude"))]
+    east = [name for name in places if name not in north]
+    return (north[0], east[0]) if north and east else ()
+
+
 def given_names(encoding: Encoding) -> list[str]:
     """The covariates that the user passes."""
     return [name for name, entry in encoding.items() if not entry.keys() & {"spread_of", "coordinate"}]
@@ -243,6 +258,4 @@ class CovariateColumns:
             values = xr.Variable((), np.nan)
         if name in remembered:  # They may be written otherwise now, such as in another range of longitudes.
             values = remembered[name].where(remembered[name].notnull(), values)
-        low, high = _ELEVATIONS if labels.is_elevation(name) else _DEGREES
-        plausible: xr.Variable = values.where((values >= low) & (values <= high))
-        return plausible
+        return plausible(name, values)

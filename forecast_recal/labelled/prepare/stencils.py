@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forecast_recal.labelled import geography, labels
+from forecast_recal.core.numerics.sphere import on_sphere
+from forecast_recal.labelled import labels
 
 Array = NDArray[Any]
 
@@ -75,10 +76,10 @@ def among_points(latitudes: Array, longitudes: Array, sites: tuple[Array, Array]
     """The nearest point of a curvilinear or reduced grid, on the sphere."""
     from scipy.spatial import KDTree
 
-    vectors = geography.on_sphere(latitudes, longitudes)
+    vectors = on_sphere(latitudes, longitudes)
     known = np.flatnonzero(np.isfinite(vectors).all(axis=-1))
     points = vectors.reshape(-1, 3)[known]
-    tree, wanted = KDTree(points, balanced_tree=False), geography.on_sphere(*sites)
+    tree, wanted = KDTree(points, balanced_tree=False), on_sphere(*sites)
     distance, found = tree.query(np.nan_to_num(wanted))
     neighbours = tree.query(points[found], [min(_NEIGHBOURS + 1, len(points))])[0][:, 0]
     places = np.unravel_index(known[found], latitudes.shape)

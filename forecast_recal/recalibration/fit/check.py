@@ -23,6 +23,7 @@ from forecast_recal.labelled.roles import Dims, case_dims, check_dims, group_dim
 from forecast_recal.labelled.time import cell_bounds, durations, periods, times
 from forecast_recal.labelled.variables import pick, split_variables
 from forecast_recal.recalibration.forecast import CheckedForecast
+from forecast_recal.recalibration.ordered import check_option
 from forecast_recal.recalibration.spec import ModelSpec, resolve_method
 
 Limits = tuple[float | None, float | None]
@@ -41,6 +42,7 @@ class Options(NamedTuple):
     timezone: str | None = None
     integer: Any = False
     capacity: Any = None
+    ordered: Any = None
     screen: bool = True
     dims: Dims = None
 
@@ -51,6 +53,7 @@ def by_variable(forecast: Any, observation: Any, options: Options) -> list[tuple
     names, alone = list(variables), len(variables) == 1
     if isinstance(options.capacity, xr.Dataset) and alone:
         options = options._replace(capacity=pick(options.capacity, names[0], "capacity", alone=True))
+    options = options._replace(ordered=check_option(options.ordered, variables))
     mappings = {key: value for key in _BY_VARIABLE if isinstance(value := getattr(options, key), Mapping)}
     for key, mapping in mappings.items():
         if unknown := [name for name in mapping if name not in names]:
@@ -89,6 +92,7 @@ def check(given: Any, options: Options) -> tuple[CheckedForecast, ModelSpec]:
         method=resolve_method(options.method),
         bounds=_implied_bounds(options.bounds, options.integer, options.capacity is not None),
         integer=bool(options.integer),
+        ordered=options.ordered,
         has_capacity=options.capacity is not None,
         adaptive=bool(options.adaptive),
         screen=bool(options.screen),

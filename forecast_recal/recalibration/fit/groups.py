@@ -17,17 +17,18 @@ from forecast_recal.core.methods.on_ladder import lower_weights
 from forecast_recal.core.network import model, training_sample
 from forecast_recal.core.network.training_sample import NetworkSample
 from forecast_recal.core.numerics import masked, point_masses
-from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.protocol import Fit
 from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.training import screen
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
+from forecast_recal.core.state import Slot
 from forecast_recal.core.tracking import tracker
 from forecast_recal.execution.blocks import Arrays, Output
-from forecast_recal.execution.groups import map_blocks, map_groups
+from forecast_recal.execution.groups import map_blocks
 from forecast_recal.labelled.roles import case_dims
 from forecast_recal.recalibration import neighbours
+from forecast_recal.recalibration.fit.dates import DATE, TRIAL_RUN, Dates
 from forecast_recal.recalibration.fit.prepare import TrainingData
 from forecast_recal.recalibration.fit.similar_errors import FOLD
 from forecast_recal.recalibration.forecast import block_cases, make_cases
@@ -46,17 +47,19 @@ FOR_WARNINGS = {
     "piles": Output({"range_end": 2}),  # an extreme on which the observations pile up
     "findings": Output(findings.AXES),
 }
+FOR_TRIAL = ("trial_location", "trial_scale", "trial_observation")  # likewise for the choice of a coupling
 
-_TEMPLATE_DATES = 400  # whose errors a model keeps for history coupling. Each adds to its file.
 _NEGLIGIBLE = 0.25  # of the greatest raw CRPS among a site's leads
 _Fitter = Callable[[Cases, Setup, list[SimilarErrors]], Fit]
 
 
-def fit_groups(training: TrainingData, similar: xr.Dataset, *, lazily: bool) -> dict[str, xr.Variable]:
-    """The arrays of `group_slots`, the `FOR_WARNINGS`, and the `NetworkSample` if the model has a network."""
+def fit_groups(
+    training: TrainingData, similar: xr.Dataset, dates: Dates, *, lazily: bool
+) -> dict[str, xr.Variable]:
+    """The arrays of `group_slots`, those `FOR_WARNINGS` and `FOR_TRIAL`, and any `NetworkSample`."""
     forecast, spec, setup = training.forecast, training.spec, training.spec.setup
-    dates, slots = _template_dates(training), group_slots(spec)
-    sizes = {**setup.axes, **spec.method.sizes(setup), "template_date": len(dates)}
+    slots = group_slots(spec) | dict.fromkeys(FOR_TRIAL, Slot((TRIAL_RUN, "pooled_unit"), np.float64))
+    sizes = {**setup.axes, **spec.method.sizes(setup), DATE: len(dates.template), TRIAL_RUN: len(dates.trial)}
     nearby = neighbours.unknown(spec)
     if spec.shared_terms:
         record = xr.Variable("range_end", similar[PREFIX + "record_range"].isel({FOLD: -1}).data)
@@ -64,7 +67,7 @@ def fit_groups(training: TrainingData, similar: xr.Dataset, *, lazily: bool) -> 
         slots |= NetworkSample.slots()
         sizes |= training_sample.sizes(setup) | model.sizes(setup)
     common = {str(name): each.variable for name, each in similar.items()}
-    common["dates"] = dates if lazily else dates.compute()
+    common |= {DATE: dates.template, TRIAL_RUN: xr.Variable(TRIAL_RUN, dates.trial)}
     arrays = map_blocks(
         partial(_fit_block, spec, forecast.source_numbers(spec.sources)),
         training.inputs | nearby,
@@ -81,7 +84,7 @@ def fit_groups(training: TrainingData, similar: xr.Dataset, *, lazily: bool) -> 
 
 
 def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: Arrays) -> Arrays:
-    """`common` holds the dates whose errors order members, and any errors of similar cases by fold."""
+    """`common` holds the `Dates`, and any errors of similar cases by fold."""
     setup, shared = spec.setup, {name: values[0] for name, values in common.items()}
     screened = screen(make_cases(arrays, member_sources), setup)
     found = findings.summarise(screened.faults, arrays["valid"], arrays["series"], arrays["capacity"])
@@ -102,7 +105,7 @@ def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: A
     for kind, fitter in fitters.items():
         if (chosen := (status == kind) & (count > 0)).any():
             groups = slice(None) if chosen.all() else chosen
-            fitted = _fit(fitter, setup, similar, shared["dates"], cases.select(groups))
+            fitted = _fit(fitter, setup, similar, shared, cases.select(groups))
             if kind == FITTED:
                 fitted["covariate_fence"] = screened.covariate_fence[groups]
             for name, values in fitted.items():
@@ -116,12 +119,18 @@ def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: A
     return results
 
 
-def _fit(fitter: _Fitter, setup: Setup, similar: list[SimilarErrors], dates: Array, given: Cases) -> Arrays:
+def _fit(fitter: _Fitter, setup: Setup, similar: list[SimilarErrors], dates: Arrays, given: Cases) -> Arrays:
     order = training_order(given)
     cases = for_training(given, order)
     fitted = fitter(cases, setup, similar)
-    residual = np.full(order.shape, np.nan)
-    residual[np.nonzero(cases.present)[0], order[cases.present]] = fitted.residual[cases.present]
+
+    def on_dates(values: Array, axis: str) -> Array:
+        """``(group, date, series)``, from values in the order of the training."""
+        as_given = np.full(order.shape, np.nan)
+        as_given[np.nonzero(cases.present)[0], order[cases.present]] = values[cases.present]
+        return as_given.reshape(len(order), -1, setup.series)[:, dates[axis]]
+
+    for_trial = fitted.held_out.location, fitted.held_out.scale, cases.observation
     observed = setup.bounds.clip(cases.observation)
     return {
         **fitted.arrays,
@@ -134,20 +143,10 @@ def _fit(fitter: _Fitter, setup: Setup, similar: list[SimilarErrors], dates: Arr
         "effective_cases": fitted.effective_cases,
         "covariate_worth": fitted.covariate_worth,
         "converged": fitted.converged,
-        "template": residual.reshape(len(order), -1, setup.series)[:, dates],
+        "template": on_dates(fitted.held_out.residual, DATE),
+        **{name: on_dates(values, TRIAL_RUN) for name, values in zip(FOR_TRIAL, for_trial, strict=True)},
         "piles": point_masses.at_ends(observed, cases.present),
     }
-
-
-def _template_dates(training: TrainingData) -> xr.Variable:
-    """Positions, among the flattened issue times, of the dates that history coupling draws on."""
-    dims = case_dims(training.forecast.data, training.forecast.roles)
-    issue = training.forecast.line.issue.set_dims({dim: training.forecast.data.sizes[dim] for dim in dims})
-    truth = training.inputs["observation"]
-    seen = truth.notnull().any([dim for dim in truth.dims if dim not in dims])
-    dates = Output({"template_date": min(issue.size, _TEMPLATE_DATES)}, dtype=np.int64)
-    inputs = {"issue": issue, "seen": seen}
-    return map_groups(_spread_dates, inputs, {"dates": dates}, groups=(), cases=dims)["dates"]
 
 
 def _with_room(fence: xr.Variable, crps: xr.Variable, lead: str) -> xr.Variable:
@@ -155,15 +154,6 @@ def _with_room(fence: xr.Variable, crps: xr.Variable, lead: str) -> xr.Variable:
     room = _NEGLIGIBLE * crps.fillna(0).max(lead)
     widened: xr.Variable = fence + room * xr.Variable("range_end", [-1, 1])
     return widened
-
-
-def _spread_dates(arrays: Arrays) -> Arrays:
-    """Evenly over those with an observation. If these are too few, some come twice."""
-    order = np.argsort(arrays["issue"])
-    usable = order[arrays["seen"][order]] if arrays["seen"].any() else order
-    count = min(len(order), _TEMPLATE_DATES)
-    places = evenly(len(usable), count) if len(usable) >= count else np.arange(count) * len(usable) // count
-    return {"dates": usable[places]}
 
 
 def _unfilled(like: Array, groups: int) -> Array:

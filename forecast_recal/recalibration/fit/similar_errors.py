@@ -44,11 +44,11 @@ def fit_similar_errors(training: TrainingData) -> xr.Dataset:
     sample = {name: each.isel(rows, missing_dims="ignore") for name, each in inputs.items()}
     shape = [len(rows[dim]) for dim in series_dims]
     sample["series"] = xr.Variable(series_dims, np.arange(prod(shape)).reshape(shape))
-    sizes = {PREFIX + axis: size for axis, size in model.sizes(spec.setup).items()} | {FOLD: FOLDS + 1}
+    setup = replace(spec.setup, series=prod(shape), sites=prod(len(rows[dim]) for dim in spec.site_dims))
+    sizes = {PREFIX + axis: size for axis, size in model.sizes(setup).items()} | {FOLD: FOLDS + 1}
     slots = {name: Slot((FOLD, *slot.axes), slot.dtype) for name, slot in similar_slots(spec).items()}
-    sites = prod(len(rows[dim]) for dim in spec.site_dims)
     arrays = map_blocks(
-        partial(_fit, replace(spec.setup, series=prod(shape), sites=sites)),
+        partial(_fit, setup),
         sample | neighbours.unknown(spec),
         {name: Output.of(slot, sizes) for name, slot in slots.items()},
         groups=(),

@@ -1,7 +1,7 @@
-"""`fit`, and the steps by which one variable is fitted. Each has a module of its own beside this one."""
+"""`fit`, and the steps by which its variables are fitted. Each has a module of its own beside this one."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -9,18 +9,22 @@ import xarray as xr
 from forecast_recal.atomic import input_files
 from forecast_recal.core.protocol import Method
 from forecast_recal.execution import progress
+from forecast_recal.execution.lazy import Check
 from forecast_recal.labelled.labels import plain
 from forecast_recal.labelled.pairing.pairs import case_coords
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.time import cell_bounds, times
 from forecast_recal.recalibration.capacity import CAPACITY, Capacity
 from forecast_recal.recalibration.fit.check import Limits, Options, by_variable, check
+from forecast_recal.recalibration.fit.dates import choose_dates
 from forecast_recal.recalibration.fit.groups import FOR_WARNINGS, fit_groups
 from forecast_recal.recalibration.fit.network import fit_network
+from forecast_recal.recalibration.fit.ordering import try_couplings, with_best_coupling
 from forecast_recal.recalibration.fit.prepare import TrainingData, prepare
 from forecast_recal.recalibration.fit.problems import report_problems
 from forecast_recal.recalibration.fit.similar_errors import FOLD, fit_similar_errors
 from forecast_recal.recalibration.model import Covariates, Model
+from forecast_recal.recalibration.ordered import check_observed
 from forecast_recal.recalibration.variable_model import RECALIBRATED, VariableModel
 
 
@@ -37,6 +41,7 @@ def fit(
     timezone: str | None = None,
     integer: bool | Mapping[str, bool] = False,
     capacity: Capacity = None,
+    ordered: Literal["lead"] | Sequence[str] | None = None,
     screen: bool = True,
     dims: Dims = None,
 ) -> Model:
@@ -67,6 +72,8 @@ def fit(
         capacity: The variable lies between 0 and this, and is fitted as a share of it. It is paired as a
             covariate is. The model keeps one that varies only by site; one that varies in time is passed
             again to `Model.predict`. For a Dataset, it may be a Dataset of some of the variables.
+        ordered: ``"lead"`` for a total since the start of the run, so that no member or quantile falls along
+            the lead. Or variables of a Dataset, lowest first, so that they never cross.
         screen: False uses every finite value as it is, also later in `Model.predict` and its history.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
@@ -90,33 +97,61 @@ def fit(
         timezone,
         integer,
         capacity,
+        ordered,
         screen,
         dims,
     )
-    trainings, models = [], []
-    for given, observed, own_options in by_variable(forecast, observation, options):
-        checked, spec = check(given, own_options)
-        training = prepare(checked, spec, observed, own_options)
-        training.scale_check().now()
-        trainings.append(training)
-        models.append(fit_stages(training))
+    trainings = check_and_prepare(forecast, observation, options)
+    for each in checks_of_values(trainings):
+        each.now()
+    models = fit_stages(trainings)
     report_problems(models, "summary()")
-    finished = [
-        _with_backups(model, training, covariates) for model, training in zip(models, trainings, strict=True)
-    ]
+    backups = fit_backups([training.for_late_sources(covariates) for training in trainings])
+    finished = [_as_kept(model, own) for model, own in zip(models, backups, strict=True)]
     given_covariates = covariates.values() if isinstance(covariates, Mapping) else [covariates]
     return Model(finished, input_files(forecast, observation, *given_covariates))
 
 
-def fit_stages(training: TrainingData, *, lazily: bool = False) -> VariableModel:
-    """Fit the rungs in turn. With `lazily`, lazy data is not read yet, and gives a model of lazy arrays."""
-    similar = fit_similar_errors(training)
-    if not lazily:
-        similar = progress.compute(similar, "learning from all groups")
-    by_group = fit_groups(training, similar, lazily=lazily)
-    arrays = fit_network(by_group, training.spec)
-    state = _label(arrays, similar, training)
-    return VariableModel(training.spec, state if lazily else progress.compute(state, "fitting"))
+def check_and_prepare(forecast: Any, observation: Any, options: Options) -> list[TrainingData]:
+    """Each variable's data."""
+    variables = by_variable(forecast, observation, options)
+    return [prepare(*check(given, own), observed, own) for given, observed, own in variables]
+
+
+def checks_of_values(trainings: Sequence[TrainingData]) -> list[Check]:
+    """Those that must read the data."""
+    specs, observed = [each.spec for each in trainings], [each.paired["observation"] for each in trainings]
+    return [*(each.scale_check() for each in trainings), check_observed(specs, observed)]
+
+
+def fit_stages(trainings: Sequence[TrainingData], *, lazily: bool = False) -> list[VariableModel]:
+    """Each variable's model. With `lazily`, lazy data is not read yet, and gives models of lazy arrays."""
+
+    def now(data: Any, caption: str) -> Any:
+        return data if lazily else progress.compute(data, caption)
+
+    models = []
+    for training in trainings:
+        dates = choose_dates(training, trainings)
+        dates = dates._replace(template=now(dates.template, "reading"))
+        similar = now(fit_similar_errors(training), "learning from all groups")
+        arrays = fit_groups(training, similar, dates, lazily=lazily)
+        arrays = fit_network(arrays, training.spec)
+        arrays = try_couplings(arrays, training, dates)
+        models.append(VariableModel(training.spec, now(_label(arrays, similar, training), "fitting")))
+    return with_best_coupling(models)
+
+
+def fit_backups(
+    trainings: Sequence[Sequence[TrainingData]], *, lazily: bool = False
+) -> list[list[VariableModel]]:
+    """Each variable's backup fits, from its `for_late_sources`. Those of the same sources go together."""
+    backups: list[list[VariableModel]] = [[] for _ in trainings]
+    for sources in dict.fromkeys(each.spec.sources for own in trainings for each in own):
+        same = {k: each for k, own in enumerate(trainings) for each in own if each.spec.sources == sources}
+        for k, model in zip(same, fit_stages(list(same.values()), lazily=lazily), strict=True):
+            backups[k].append(model)
+    return backups
 
 
 def _label(arrays: dict[str, xr.Variable], similar: xr.Dataset, training: TrainingData) -> xr.Dataset:
@@ -135,12 +170,7 @@ def _label(arrays: dict[str, xr.Variable], similar: xr.Dataset, training: Traini
     return xr.Dataset(arrays, coords)
 
 
-def _with_backups(model: VariableModel, training: TrainingData, covariates: Covariates) -> VariableModel:
-    """The model as it is kept. A backup fit with too few cases is left out."""
-    fitted = map(fit_stages, training.for_late_sources(covariates))
-    kept = tuple(_as_kept(each) for each in fitted if each.state["status"].isin(RECALIBRATED).any())
-    return replace(_as_kept(model), backups=kept)
-
-
-def _as_kept(model: VariableModel) -> VariableModel:
-    return VariableModel(model.spec, model.state.drop_vars(list(FOR_WARNINGS)))
+def _as_kept(model: VariableModel, backups: Sequence[VariableModel] = ()) -> VariableModel:
+    """Without what only warnings need, or a backup fit that had too few cases."""
+    kept = tuple(_as_kept(each) for each in backups if each.state["status"].isin(RECALIBRATED).any())
+    return VariableModel(model.spec, model.state.drop_vars(list(FOR_WARNINGS)), backups=kept)

@@ -24,7 +24,8 @@ from forecast_recal.recalibration import capacity, neighbours
 from forecast_recal.recalibration.forecast import CheckedForecast, block_cases
 from forecast_recal.recalibration.predict import warning
 from forecast_recal.recalibration.predict.history_blocks import PAST, follow_block
-from forecast_recal.recalibration.predict.matching import MatchedForecast, remembered_coordinates
+from forecast_recal.recalibration.predict.matching import MatchedForecast
+from forecast_recal.recalibration.predict.new_sites import BORROWED, site_coordinates
 from forecast_recal.recalibration.predict.positions import Positions, match_groups, positions, select
 from forecast_recal.recalibration.predict.prepare import History, Prepared
 from forecast_recal.recalibration.variable_model import is_served
@@ -110,7 +111,11 @@ def _past_by_series(matched: MatchedForecast, history: History, covariates: Any)
         return select(xr.Variable([renamed.get(str(dim), dim) for dim in data.dims], data.data), found)
 
     arranged = {name: arrange(data, found) for name, data in arrays.items()}
-    arranged |= {name: arrange(data, {}) for name, data in matched.codes.items()}
+    of_series = {
+        name: xr.as_variable(matched.inputs[name])
+        for name in {*matched.codes, BORROWED} & matched.inputs.keys()
+    }
+    arranged |= {name: arrange(data, {}) for name, data in of_series.items()}
     for where in found.values():
         if (where.values < 0).any():
             arranged["observation"] = arranged["observation"].where(where >= 0)
@@ -124,7 +129,7 @@ def _inputs_to_reissue(
     model, spec = matched.model, matched.model.spec
     columns = CovariateColumns(past.data, past.roles, past.dims, spec.timezone, spec.sources)
     try:
-        matrix = columns.matrix(covariates, spec.covariates, remembered_coordinates(model, past))
+        matrix = columns.matrix(covariates, spec.covariates, site_coordinates(model, past))
     except InputError:  # They suit the new forecast, so they only lack the history.
         matrix = columns.unknown(spec.covariates)
     return {

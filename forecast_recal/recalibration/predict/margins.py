@@ -8,6 +8,7 @@ import xarray as xr
 
 from forecast_recal import limits
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.ladder.prediction import atom_levels
 from forecast_recal.execution.blocks import BlockFunction, Output
 from forecast_recal.execution.lazy import unless_lazy, with_warning
 from forecast_recal.labelled.pairing.pairs import case_coords
@@ -40,10 +41,15 @@ def atoms(matched: MatchedForecast) -> tuple[xr.Variable, xr.Variable]:
     """The values and the weights of each case's distribution, along `ATOM`."""
     forecast, spec = matched.forecast, matched.model.spec
     members = forecast.data.sizes[forecast.member]
-    size = max(spec.method.atom_count(spec.setup), members)
+    levels, ends = atom_levels(spec.constants)
+    size = len(levels) if spec.ordered else max(spec.method.atom_count(spec.setup), members)
     cases_at_once = unless_lazy(lambda data: data.size // members, forecast.data) or 0
     advice = "Pass forecast.chunk(), and the distribution is worked out piece by piece."
     limits.refuse_above(cases_at_once * size, limits.DISTRIBUTION_ATOMS, f"atoms, at {size:,} a case", advice)
+    if spec.ordered:  # Atoms can be sorted across cases only if they all stand for the same levels.
+        at_levels = quantiles(matched, levels).values
+        values = xr.Variable([*at_levels.dims[:-1], ATOM], at_levels.data)
+        return values, 0 * values + xr.Variable(ATOM, np.diff(ends, prepend=0.0))
     outputs = dict.fromkeys(("values", "weights"), Output({ATOM: size}, per_case=True))
     results = _map(matched, partial(matched.predictor(forecast).atoms, size), outputs)
     return results["values"], results["weights"]

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
@@ -21,6 +20,7 @@ from forecast_recal.labelled.time import times
 from forecast_recal.recalibration import neighbours
 from forecast_recal.recalibration.forecast import CheckedForecast, block_cases, place_codes
 from forecast_recal.recalibration.predict.margin_blocks import BlockPredictor
+from forecast_recal.recalibration.predict.new_sites import Sites, site_coordinates
 from forecast_recal.recalibration.predict.positions import (
     Positions,
     find_entries,
@@ -43,7 +43,6 @@ _UNKNOWN_IF_NEW = {
     *OwnErrors.slots(),
     *TrainingRange.slots(),
     *ConstantGroup.slots(),
-    "template",
     "least_amount",
 }
 
@@ -55,6 +54,7 @@ class MatchedForecast:
     model: VariableModel
     forecast: CheckedForecast  # with only the members of the model's sources
     groups: Positions
+    sites: Sites
     case_dims: tuple[str, ...]  # the forecast's dimensions that hold one group's cases
     is_served: xr.Variable  # the cases for which this fit is used
     gives_warnings: bool
@@ -77,13 +77,13 @@ class MatchedForecast:
         cases = case_dims(forecast.data, forecast.roles, _dims_of(pooled))
         refuse_other_places(model, forecast, {*cases, *_dims_of(groups)})
         codes = place_codes(groups | pooled, spec, model.state)
-        inputs = forecast.inputs(spec, prepared.covariates, remembered_coordinates(model, forecast))
+        inputs = forecast.inputs(spec, prepared.covariates, site_coordinates(model, forecast))
         if is_first:
             unless_lazy(lambda columns: warn_of_covariate_gaps(columns, spec, forecast), inputs["covariates"])
-        inputs |= codes | neighbours.for_model(model, forecast)
-        return cls(
-            model, forecast, groups, cases, is_served, is_first and prepared.gives_warnings, codes, inputs
-        )
+        sites = Sites(model, forecast, groups | pooled)
+        inputs |= codes | neighbours.for_model(model, forecast) | sites.borrowed_bias()
+        gives_warnings = is_first and prepared.gives_warnings
+        return cls(model, forecast, groups, sites, cases, is_served, gives_warnings, codes, inputs)
 
     @property
     def arrays(self) -> dict[str, xr.Variable]:
@@ -120,9 +120,9 @@ class MatchedForecast:
         parts += [
             data[name].variable for name in sorted(map(str, names)) if name in (*data.dims, *data.coords)
         ]
-        key = hashed(forecast.line.issue)
+        key = labels.hashed(forecast.line.issue)
         for each in parts:
-            key = key.copy(data=samples.scramble(key.values)) ^ hashed(each)
+            key = key.copy(data=samples.scramble(key.values)) ^ labels.hashed(each)
         return key
 
     def predictor(self, runs: CheckedForecast) -> BlockPredictor:
@@ -155,27 +155,6 @@ class MatchedForecast:
             independent_cases=True,
             label="predicting",
         )
-
-
-def remembered_coordinates(model: VariableModel, runs: CheckedForecast) -> dict[str, xr.Variable]:
-    """The sites' coordinates as the model knows them, for a forecast or its history; NaN at new sites."""
-    remembered = {}
-    for name, entry in model.spec.covariates.items():
-        if "coordinate" in entry and name in model.state.coords:
-            stored = model.state[name].variable.to_base_variable().astype(float)
-            found = find_entries(model, runs, map(str, stored.dims))
-            values = stored.isel(found)
-            for where in found.values():
-                values = values.where(where >= 0)
-            remembered[name] = values
-    return remembered
-
-
-def hashed(values: xr.Variable) -> xr.Variable:
-    """A uint64 for each label."""
-    flat = labels.plain(values.values).ravel()
-    flat = flat.astype(object) if flat.dtype.kind in "UT" else flat
-    return xr.Variable(values.dims, pd.util.hash_array(flat).reshape(values.shape))
 
 
 def _dims_of(found: Positions) -> list[str]:

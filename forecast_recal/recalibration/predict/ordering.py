@@ -1,96 +1,98 @@
 """Step 6: ordering each case's quantiles, so that a member is a trajectory across leads and sites."""
 
-from enum import Enum, auto
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core import coupling
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
-from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.core.numerics.threads import batches, run
+from forecast_recal.core.ordering import coupling, past_errors
+from forecast_recal.core.ordering.coupling import Coupling
 from forecast_recal.errors import InputError
 from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.groups import Labelled
-from forecast_recal.recalibration.forecast import CheckedForecast
+from forecast_recal.labelled.labels import hashed
 from forecast_recal.recalibration.predict.check import FEW_MEMBERS, Request
 from forecast_recal.recalibration.predict.margins import LEVEL, Quantiles
-from forecast_recal.recalibration.predict.matching import MatchedForecast, hashed
-from forecast_recal.recalibration.variable_model import RECALIBRATED
+from forecast_recal.recalibration.predict.matching import MatchedForecast
+from forecast_recal.recalibration.variable_model import COUPLING, RECALIBRATED
 
 _BATCH_VALUES = 2**16  # at a time, so that they stay in cache
 
 
-class _Template(Enum):
-    """What gives the members their ranks."""
-
-    ENSEMBLE = auto()
-    ENSEMBLE_UNLESS_SORTED = auto()  # Sorted quantiles say nothing of trajectories.
-    HISTORY = auto()
-
-
 def order(matched: MatchedForecast, quantiles: Quantiles, request: Request) -> xr.Variable:
     """The values along `LEVEL`, as members. Where quantiles were asked for, they stay ascending."""
-    forecast, count = matched.forecast, quantiles.values.sizes[LEVEL]
+    forecast, model, count = matched.forecast, matched.model, quantiles.values.sizes[LEVEL]
     if not request.is_for_members(forecast):
         return quantiles.values
-    template = _choose_template(forecast, count, request.coupling)
+    if request.coupling == "ensemble" and forecast.stated is not None:
+        raise InputError('Quantiles have no order to take. Leave out coupling="ensemble".')
     per_case: dict[str, Labelled] = {
         "quantiles": quantiles.values,
         "is_constant": quantiles.is_constant,
         "raw": forecast.data,
-        "series": matched.codes["series"],
         "time_key": hashed(forecast.line.issue),
         "key": matched.keys,
     }
-    per_group = {"status": matched.status, "past_errors": matched.of_groups("template", np.nan)}
-    function = partial(_order_block, template, matched.model.spec.setup.bounds, forecast.has_no_order)
+    paths = past_errors.paths_for(count, model.spec.cases // model.spec.setup.series)
+    template = matched.sites.past_errors(paths)
+    per_group = {"status": matched.status, "template": template}
+    wanted = request.coupling
+    if wanted == "auto" and model.spec.has_coupling:
+        per_group[COUPLING] = model.state[COUPLING].variable
+    elif wanted == "auto" and forecast.data.sizes[forecast.member] < min(FEW_MEMBERS, count):
+        wanted = "history"  # A model from before couplings were chosen goes by the number of members.
+    block = _BlockOrder(wanted, model.spec.setup.bounds, forecast.has_no_order, forecast.may_be_sorted)
     outputs = {"members": Output({LEVEL: count}, per_case=True)}
-    return matched.map(function, per_case, per_group, outputs)["members"]
-
-
-def _choose_template(forecast: CheckedForecast, count: int, wanted: str) -> _Template:
-    if wanted == "ensemble" and forecast.stated is not None:
-        raise InputError('Quantiles have no order to take. Leave out coupling="ensemble".')
-    if wanted != "auto":
-        return _Template[wanted.upper()]
-    if forecast.has_no_order or forecast.data.sizes[forecast.member] < min(FEW_MEMBERS, count):
-        return _Template.HISTORY
-    return (
-        _Template.ENSEMBLE if Sampling.of(forecast.data.attrs).is_random else _Template.ENSEMBLE_UNLESS_SORTED
+    by_series = replace(
+        matched, case_dims=tuple(dim for dim in matched.case_dims if dim not in template.dims)
     )
+    return by_series.map(block.members, per_case, per_group, outputs)["members"]
 
 
-def _order_block(
-    template: _Template, bounds: Bounds, has_no_order: bool, cases: Arrays, model: Arrays
-) -> Arrays:
-    """A group that was not fitted keeps its raw members as they are, if as many are wanted."""
-    quantiles, raw = cases["quantiles"], cases["raw"]
-    count, members = quantiles.shape[2], quantiles.copy()
-    keeps_raw = ~np.isin(model["status"], RECALIBRATED) & (count == raw.shape[2]) & (not has_no_order)
-    if (is_raw := keeps_raw[:, None] & ~cases["is_constant"]).any():
-        members[is_raw] = np.clip(raw[is_raw], bounds.lower, bounds.upper)
-    groups, rows = np.nonzero(~np.isnan(quantiles[..., 0]) & ~keeps_raw[:, None])
+@dataclass(frozen=True)
+class _BlockOrder:
+    """The members of one block of groups, on plain arrays."""
 
-    def order_batch(batch: slice) -> None:
-        own = groups[batch], rows[batch]
-        ranks = coupling.ensemble_template(raw[own], count)
-        if (by_history := _goes_by_history(template, raw[own])).any():
-            series, time_keys = cases["series"][own], cases["time_key"][own]
-            past = coupling.history_template(model["past_errors"], own[0], series, time_keys, count)
-            by_history &= ~np.isnan(past).all(axis=1) | has_no_order
-            ranks = np.where(by_history[:, None], past, ranks)
-        members[own] = coupling.couple(quantiles[own], ranks, cases["key"][own])
+    wanted: str  # the coupling
+    bounds: Bounds
+    has_no_order: bool
+    may_be_sorted: bool
 
-    run(order_batch, batches(len(groups), _BATCH_VALUES // count))
-    return {"members": members}
+    def members(self, cases: Arrays, model: Arrays) -> Arrays:
+        """A group that was not fitted keeps its raw members as they are, if as many are wanted."""
+        quantiles, raw = cases["quantiles"], cases["raw"]
+        count, members = quantiles.shape[2], quantiles.copy()
+        keeps_raw = (
+            ~np.isin(model["status"], RECALIBRATED) & (count == raw.shape[2]) & (not self.has_no_order)
+        )
+        if (is_raw := keeps_raw[:, None] & ~cases["is_constant"]).any():
+            members[is_raw] = np.clip(raw[is_raw], self.bounds.lower, self.bounds.upper)
+        groups, rows = np.nonzero(~np.isnan(quantiles[..., 0]) & ~keeps_raw[:, None])
 
+        def order_batch(batch: slice) -> None:
+            own = groups[batch], rows[batch]
+            past = past_errors.draw(model["template"], own[0], cases["time_key"][own], count)
+            if COUPLING in model:
+                latent = coupling.with_order(
+                    self.bounds.to_latent(raw[own]), may_be_sorted=self.may_be_sorted
+                )
+                chosen = Coupling(*model[COUPLING][0])
+                members[own] = chosen.members(quantiles[own], coupling.repeated(latent, count), past)
+            else:
+                members[own] = coupling.couple(
+                    quantiles[own], self._one_of(raw[own], past), cases["key"][own]
+                )
 
-def _goes_by_history(template: _Template, raw: Array) -> Array:
-    """``(case,)``, for ``raw: (case, member)``."""
-    if template is not _Template.ENSEMBLE_UNLESS_SORTED:
-        return np.full(len(raw), template is _Template.HISTORY)
-    steps = np.diff(raw, axis=1)
-    return np.asarray(~(steps < 0).any(axis=1) | ~(steps > 0).any(axis=1))
+        run(order_batch, batches(len(groups), _BATCH_VALUES // count))
+        return {"members": members}
+
+    def _one_of(self, raw: Array, past: Array) -> Array:
+        """Each case's template, where it is the raw members or the past errors alone."""
+        by_history = np.full(len(raw), self.wanted == "history")
+        if self.wanted == "auto" and self.may_be_sorted:
+            by_history = coupling.is_sorted(raw)
+        by_history &= ~np.isnan(past).all(axis=1) | self.has_no_order
+        return np.where(by_history[:, None], past, coupling.repeated(raw, past.shape[1]))

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.errors import InputError
-from forecast_recal.labelled import labels
+from forecast_recal.labelled import geography, labels
 from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.roles import as_dimension, group_dims
@@ -28,9 +28,18 @@ def find_groups(model: VariableModel, forecast: CheckedForecast, *, leaves_new: 
     may_be_new = [
         dim for dim in spec.groups if leaves_new or (model.serves_new_places and spec.sizes[dim] > 1)
     ]
-    return match_groups(
-        forecast, skeleton, matched_dims(model, forecast), spec.lead, "model", _ADVICE, may_be_new
-    )
+    elsewhere = spec.site_dims if is_elsewhere(model, forecast) else ()
+    dims = [dim for dim in matched_dims(model, forecast) if dim not in elsewhere]
+    found = match_groups(forecast, skeleton, dims, spec.lead, "model", _ADVICE, may_be_new)
+    return found | {dim: xr.Variable((), -1) for dim in elsewhere if dim in spec.groups}
+
+
+def is_elsewhere(model: VariableModel, forecast: CheckedForecast) -> bool:
+    """Whether it is for places that only their coordinates tell, such as a grid for a model of stations."""
+    data, spec = forecast.data, model.spec
+    has_own_sites = any(dim in data.dims or dim in data.coords for dim in spec.site_dims)
+    is_able = spec.learns_from_nearby and model.serves_new_places
+    return is_able and not has_own_sites and geography.find(data) is not None
 
 
 def find_entries(model: VariableModel, forecast: CheckedForecast, dims: Iterable[str]) -> Positions:
@@ -52,6 +61,8 @@ def matched_dims(part: VariableModel, forecast: CheckedForecast) -> list[str]:
 def refuse_other_places(part: VariableModel, forecast: CheckedForecast, matched: set[str]) -> None:
     """A further dimension may hold scenarios, but not leads or sites."""
     data, known = forecast.data, matched | set(matched_dims(part, forecast))
+    if is_elsewhere(part, forecast):
+        known |= set(map(str, geography.spans(data)))
     for dim in group_dims(data, forecast.roles):
         unknown_lead = dim == forecast.lead_dim and part.spec.lead is None
         is_site = labels.is_identifier(data[dim]) or dim in ("lat", "lon", "latitude", "longitude")

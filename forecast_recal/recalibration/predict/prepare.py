@@ -12,6 +12,7 @@ from forecast_recal.errors import Argument, InputError, WarnOnce, warn
 from forecast_recal.execution.lazy import inspect, unless_lazy
 from forecast_recal.labelled.attributes import is_recalibrated
 from forecast_recal.labelled.checks import check_units
+from forecast_recal.labelled.directions import refuse_standard_name
 from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.pairing.pairs import observed_with_match
 from forecast_recal.labelled.prepare import steps
@@ -46,6 +47,7 @@ class Prepared(NamedTuple):
 def prepare(model: VariableModel, inputs: Inputs) -> Prepared:
     """Repeat the training's steps from a grid, check the forecast, and pair the history."""
     spec = model.spec
+    refuse_standard_name(spec.standard_name, spec.name, "model")
     forecast = CheckedForecast.of(repeat_steps(model, inputs.forecast, inputs.dims), inputs.dims)
     covariates = steps.covariates_at_sites(spec.preparation, inputs.covariates, model.state)
     forecast = _with_trained_periods(_with_trained_leads(forecast, model), model)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -15,13 +15,21 @@ from forecast_recal.execution import progress
 from forecast_recal.execution.lazy import Check, may_be_any
 from forecast_recal.labelled.attributes import RECALIBRATED_BY
 from forecast_recal.labelled.roles import case_dims
-from forecast_recal.labelled.variables import Data, packed_like
+from forecast_recal.labelled.time.cell_bounds import self_contained
+from forecast_recal.labelled.variables import Data, packed_like, split_variables
 from forecast_recal.recalibration.capacity import forecast_as_shares
-from forecast_recal.recalibration.fit.check import Options, by_variable, check
-from forecast_recal.recalibration.fit.prepare import TrainingData, prepare
+from forecast_recal.recalibration.fit.check import Options
+from forecast_recal.recalibration.fit.prepare import TrainingData
 from forecast_recal.recalibration.fit.problems import DIAGNOSTICS, report_problems
-from forecast_recal.recalibration.fit.steps import fit, fit_stages
+from forecast_recal.recalibration.fit.steps import (
+    check_and_prepare,
+    checks_of_values,
+    fit,
+    fit_backups,
+    fit_stages,
+)
 from forecast_recal.recalibration.forecast import CheckedForecast
+from forecast_recal.recalibration.ordered import uncrossed
 from forecast_recal.recalibration.predict import labelling, margins
 from forecast_recal.recalibration.predict.check import Request
 from forecast_recal.recalibration.predict.history import add_history
@@ -43,6 +51,18 @@ class Split(NamedTuple):
     is_usable: Callable[[dict[str, Any]], Any]  # which observations, given the training's inputs
 
 
+@dataclass(frozen=True)
+class _Variable:
+    """One variable's inputs, and what its splits have given so far."""
+
+    record: CheckedForecast  # as it was given
+    training: TrainingData
+    for_late_sources: list[TrainingData]
+    splits: list[Split]
+    pieces: list[xr.DataArray] = field(default_factory=list)
+    diagnostics: list[xr.Dataset] = field(default_factory=list)
+
+
 def replay(
     forecast: Data,
     observation: Any,
@@ -53,53 +73,67 @@ def replay(
 ) -> Data:
     """The forecasts of all splits, in the order of the record. `caption` is that of the progress bar."""
     inspect.signature(fit).bind(forecast, observation, **fit_options)  # Names an unknown option.
-    variables = by_variable(forecast, observation, Options(**fit_options))
-    results, specs, diagnostics = {}, [], []
-    for given, observed, options in variables:
-        checked, spec = check(given, options)
-        training = prepare(checked, spec, observed, options)
-        backups, splits = training.for_late_sources(options.covariates), splits_of(training)
-        record = CheckedForecast.of(given, options.dims)
-        pieces, by_split = [], []
-        with progress.bar(len(splits), caption, "fit") as shown:
-            for split in splits:
-                prepared = _fit_split(split, record, training, backups, options.covariates)
-                pieces.append(_issue(prepared, request, split))
-                by_split.append(prepared.model.state[[*DIAGNOSTICS, *training.spec.pool]])
-                shown.update()
-        specs.append(spec)
-        diagnostics.append(xr.concat(by_split, "_refit", **_JOINING))
-        # Only the last split waits for the checks, so the others can be written as they are computed.
-        pieces[-1] = training.scale_check().along_with(pieces[-1])
-        if len(specs) == len(variables):
-            pieces[-1] = Check(partial(_report, specs), diagnostics).along_with(pieces[-1])
-        results[given.name] = _joined(pieces, splits).assign_attrs({RECALIBRATED_BY: spec.method.name})
-    return packed_like(forecast, results)
-
-
-def _fit_split(
-    split: Split,
-    record: CheckedForecast,
-    training: TrainingData,
-    backups: list[TrainingData],
-    covariates: Any,
-) -> Prepared:
-    """The split's runs, ready to be issued by a fit of what it may learn from."""
-    runs, capacity = record.select({split.dim: split.rows}), training.capacity
-    if capacity is not None:
-        capacity = capacity.isel({split.dim: split.rows}, missing_dims="ignore")
-        runs = forecast_as_shares(runs, capacity)
-    model = fit_stages(_known_to(split, training), lazily=True)
-    if may_be_any(~runs.has_sources(training.spec.sources)):
-        model = replace(
-            model, backups=tuple(fit_stages(_known_to(split, each), lazily=True) for each in backups)
-        )
-    observation, known = (
-        xr.DataArray(training.paired["observation"]),
-        xr.as_variable(training.paired["known"]),
+    return packed_like(
+        forecast, _replay(forecast, observation, splits_of, request, Options(**fit_options), caption)
     )
-    history = History(training.forecast, observation, known, training.capacity)
-    return Prepared(model, runs, covariates, history, capacity, gives_warnings=False)
+
+
+def _replay(
+    forecast: Any,
+    observation: Any,
+    splits_of: Callable[[TrainingData], list[Split]],
+    request: Request,
+    options: Options,
+    caption: str,
+) -> dict[Any, xr.DataArray]:
+    trainings = check_and_prepare(forecast, observation, options)
+    given = split_variables(self_contained(forecast), options.dims)
+    records = [CheckedForecast.of(each, options.dims) for each in given.values()]
+    variables = [
+        _Variable(record, training, training.for_late_sources(options.covariates), splits_of(training))
+        for record, training in zip(records, trainings, strict=True)
+    ]
+    with progress.bar(len(variables[0].splits), caption, "fit") as shown:
+        for splits in zip(*(each.splits for each in variables), strict=True):
+            for variable, split, model in zip(variables, splits, _fit(variables, splits), strict=True):
+                variable.pieces.append(_issue(_prepared(variable, split, model, options), request, split))
+                variable.diagnostics.append(model.state[[*DIAGNOSTICS, *model.spec.pool]])
+            shown.update()
+
+    specs = [training.spec for training in trainings]
+    diagnostics = [xr.concat(each.diagnostics, "_refit", **_JOINING) for each in variables]
+    # Only the last split waits for the checks, so the others can be written as they are computed.
+    last = variables[-1].pieces
+    for check in (*checks_of_values(trainings), Check(partial(_report, specs), diagnostics)):
+        last[-1] = check.along_with(last[-1])
+    results = {name: _joined(variable) for name, variable in zip(given, variables, strict=True)}
+    return uncrossed(results, specs, records)
+
+
+def _fit(variables: list[_Variable], splits: tuple[Split, ...]) -> list[VariableModel]:
+    """Each variable's model of what its split may learn from, with backup fits if its runs need them."""
+    trainings, backups = [], []
+    for variable, split in zip(variables, splits, strict=True):
+        trainings.append(_known_to(split, variable.training))
+        runs = variable.record.select({split.dim: split.rows})
+        is_late = may_be_any(~runs.has_sources(variable.training.spec.sources))
+        backups.append([_known_to(split, each) for each in variable.for_late_sources if is_late])
+    fitted = zip(fit_stages(trainings, lazily=True), fit_backups(backups, lazily=True), strict=True)
+    return [replace(model, backups=tuple(own)) for model, own in fitted]
+
+
+def _prepared(variable: _Variable, split: Split, model: VariableModel, options: Options) -> Prepared:
+    """The split's runs, ready to be issued."""
+    training, rows = variable.training, {split.dim: split.rows}
+    runs, capacity = variable.record.select(rows), training.capacity
+    if capacity is not None:
+        capacity = capacity.isel(rows, missing_dims="ignore")
+        runs = forecast_as_shares(runs, capacity)
+    observation = xr.DataArray(training.paired["observation"])
+    history = History(
+        training.forecast, observation, xr.as_variable(training.paired["known"]), training.capacity
+    )
+    return Prepared(model, runs, options.covariates, history, capacity, gives_warnings=False)
 
 
 def _issue(prepared: Prepared, request: Request, split: Split) -> xr.DataArray:
@@ -132,7 +166,8 @@ def _report(specs: list[ModelSpec], *diagnostics: xr.Dataset) -> None:
     report_problems(list(map(VariableModel, specs, diagnostics)), "the coordinate 'recalibrated'")
 
 
-def _joined(pieces: list[xr.DataArray], splits: list[Split]) -> xr.DataArray:
-    result = xr.concat(pieces, splits[0].dim, join="override", **_JOINING)
-    rows = np.concatenate([split.rows for split in splits])
-    return result.isel({splits[0].dim: np.argsort(rows)}) if (np.diff(rows) < 0).any() else result
+def _joined(variable: _Variable) -> xr.DataArray:
+    dim, rows = variable.splits[0].dim, np.concatenate([split.rows for split in variable.splits])
+    result = xr.concat(variable.pieces, dim, join="override", **_JOINING)
+    result = result.assign_attrs({RECALIBRATED_BY: variable.training.spec.method.name})
+    return result.isel({dim: np.argsort(rows)}) if (np.diff(rows) < 0).any() else result

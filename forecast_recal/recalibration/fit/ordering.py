@@ -1,0 +1,122 @@
+"""Step 6: completing the past errors that order members, and choosing the coupling on held-out runs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from math import prod
+from operator import add
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.core.arrays import Array
+from forecast_recal.core.numerics.samples import evenly
+from forecast_recal.core.ordering import coupling, past_errors, trial
+from forecast_recal.core.setup import Setup
+from forecast_recal.execution.blocks import Arrays, Output
+from forecast_recal.execution.chunking import map_along
+from forecast_recal.execution.groups import map_blocks, map_groups
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.roles import case_dims
+from forecast_recal.recalibration.by_series import pooled, unpooled
+from forecast_recal.recalibration.fit.dates import DATE, TRIAL_CASES, TRIAL_RUN, Dates
+from forecast_recal.recalibration.fit.groups import FOR_TRIAL
+from forecast_recal.recalibration.fit.prepare import TrainingData
+from forecast_recal.recalibration.spec import ModelSpec
+from forecast_recal.recalibration.variable_model import COUPLING, VariableModel
+
+_LOSS, _CANDIDATE = "coupling_loss", "_candidate"
+_STRETCH = 16  # neighbouring sites, at most, that are tried together
+_BLOCK_SERIES = 2_000
+
+
+def try_couplings(
+    arrays: dict[str, xr.Variable], training: TrainingData, dates: Dates
+) -> dict[str, xr.Variable]:
+    """The arrays of a model, with the completed template, and with losses in place of those `FOR_TRIAL`."""
+    spec, forecast = training.spec, training.forecast
+    template = _completed(unpooled(arrays["template"], spec), training)
+
+    run_dims = case_dims(forecast.data, forecast.roles)
+    positions = (
+        np.unravel_index(dates.trial, [forecast.data.sizes[dim] for dim in run_dims]) if run_dims else ()
+    )
+    runs = {dim: xr.Variable(TRIAL_RUN, each) for dim, each in zip(run_dims, positions, strict=True)}
+    sample = _sample(training, len(dates.trial))
+
+    def of_sample(values: xr.Variable) -> xr.Variable:
+        """``(*sites, lead, ...)``."""
+        values = values.isel(sample).isel(runs, missing_dims="ignore")
+        return values.transpose(*sample, TRIAL_RUN, ..., missing_dims="ignore")
+
+    inputs = {name: of_sample(unpooled(arrays[name], spec)) for name in FOR_TRIAL}
+    inputs |= {"raw": of_sample(training.inputs["members"].variable), "paths": of_sample(template)}  # type: ignore[union-attr]
+    inputs["dates"] = dates.template
+    series = prod(map(len, sample.values()))
+    shape = series // spec.setup.leads, spec.setup.leads, len(dates.trial)
+    function = partial(_losses, spec.setup, forecast.may_be_sorted, shape, dates.trial, dates.issue)
+    outputs = {_LOSS: Output({_CANDIDATE: len(trial.CANDIDATES)})}
+    losses = map_groups(function, {}, outputs, groups=(), cases=(), per_group=inputs)
+    kept = {name: values for name, values in arrays.items() if name not in FOR_TRIAL}
+    return kept | losses | {"template": pooled(template, spec)}
+
+
+def with_best_coupling(models: Sequence[VariableModel]) -> list[VariableModel]:
+    """All variables get the same one, so that their members belong together."""
+    losses = reduce(add, (model.state[_LOSS].variable for model in models))
+    best = map_along(trial.best, losses, _CANDIDATE, {"coupling_item": len(coupling.Coupling._fields)})
+    return [replace(each, state=each.state.drop_vars(_LOSS).assign({COUPLING: best})) for each in models]
+
+
+def _longest_last(spec: ModelSpec) -> list[str]:
+    """The dimensions of the sites."""
+    return sorted(spec.site_dims, key=spec.sizes.__getitem__)
+
+
+def _completed(errors: xr.Variable, training: TrainingData) -> xr.Variable:
+    """Sites borrow along their longest dimension, in the order of its labels."""
+    along = _longest_last(training.spec)[-1:]
+    order = labels.sorting_order(training.forecast.data[along[0]]) if along else np.zeros(1, int)
+    dates = errors.sizes[DATE]
+    paths = dates * past_errors.copy_count(dates, len(order))
+    return map_blocks(
+        partial(_complete_block, order),
+        {"errors": errors},
+        {"paths": Output({DATE: paths}, per_case=True, dtype=np.float32)},
+        groups=[dim for dim in training.spec.sizes if dim not in along],
+        cases=along,
+        block_cases=_BLOCK_SERIES,
+    )["paths"]
+
+
+def _complete_block(order: Array, arrays: Arrays, _: Arrays) -> Arrays:
+    return {"paths": past_errors.completed(arrays["errors"][:, order])[:, np.argsort(order)]}
+
+
+def _sample(training: TrainingData, runs: int) -> dict[str, Array]:
+    """Positions along the series' dimensions: a few stretches of neighbouring sites, and last every lead."""
+    spec = training.spec
+    rows: dict[str, Array] = {}
+    room = max(TRIAL_CASES // (runs * spec.setup.leads), 2)
+    for dim in reversed(_longest_last(spec)):
+        order = labels.sorting_order(training.forecast.data[dim])
+        stretch = 1 if rows else min(len(order), room, _STRETCH)
+        is_last = len(rows) == len(spec.site_dims) - 1
+        count = max(room // stretch if is_last else int((room // stretch) ** 0.5), 1)
+        starts = evenly(len(order) // stretch, count) * stretch
+        rows[dim] = order[(starts[:, None] + np.arange(stretch)).ravel()]
+        room //= len(rows[dim])
+    leads = {spec.lead: np.argsort(spec.leads)} if spec.lead and spec.lead in spec.sizes else {}
+    return dict(reversed(rows.items())) | leads
+
+
+def _losses(
+    setup: Setup, may_be_sorted: bool, shape: tuple[int, int, int], runs: Array, issue: Array, arrays: Arrays
+) -> Arrays:
+    """`shape` is ``(site, lead, run)``."""
+    location, scale, observation = (np.moveaxis(arrays[name].reshape(shape), 2, 0) for name in FOR_TRIAL)
+    raw = np.moveaxis(arrays["raw"].reshape(*shape, -1), 2, 0)
+    raw = coupling.with_order(setup.bounds.to_latent(raw), may_be_sorted=may_be_sorted)
+    held_out = trial.Runs(location, scale, observation, raw, issue[runs])
+    paths = arrays["paths"].reshape(*shape[:2], -1)
+    return {_LOSS: trial.losses(held_out, paths, issue[arrays["dates"]], setup.bounds)}
