@@ -126,6 +126,40 @@ def rain_grid(*, times: int = 200, stations: int = 12, seed: int = 0) -> tuple[x
     return forecast, observation.assign_coords({name: ("station", own) for name, own in places.items()})
 
 
+def seasonal(*, years: int = 28, members: int = 15, seed: int = 0) -> tuple[xr.DataArray, xr.DataArray]:
+    """A global hindcast of a season's temperature, with skill in the tropics and none near the poles.
+
+    Each point has a bias of its own.
+
+    Args:
+        years: The number of yearly issue times.
+        members: The number of members.
+        seed: Sets the random numbers.
+
+    Returns:
+        The forecast ``(time, lat, lon, member)`` and the observations ``(time, lat, lon)`` by valid time.
+        Both are in °C.
+    """
+    rng, north, east = np.random.default_rng(seed), np.arange(-70.0, 71, 10), np.arange(0.0, 360, 15)
+    shape = len(north), len(east)
+
+    def fields(*leading: int) -> np.ndarray:
+        noise = _persistent(_persistent(rng.normal(size=(*leading, *shape)), 0.5, -1), 0.5, -2)
+        return np.asarray(noise / noise.std())
+
+    climate = 30 * np.cos(np.radians(north))[:, None] - 5 + 2 * fields()
+    signal, skill = fields(years), np.exp(-((north[:, None] / 30) ** 2))
+    truth = climate + skill * signal + 0.6 * fields(years)
+    values = climate + 2 * fields() + signal + 0.4 * fields(members, years)
+
+    dates, lead = pd.date_range("1991-11-01", periods=years, freq="YS-NOV"), pd.Timedelta(days=75)
+    grid, attrs = {"lat": north, "lon": east}, {"long_name": "simulated winter temperature", "units": "degC"}
+    coords = {"time": dates, **grid, "member": np.arange(members)}
+    forecast = xr.DataArray(np.moveaxis(values, 0, -1), coords, name="t2m", attrs=attrs)
+    observation = xr.DataArray(truth, {"time": dates + lead, **grid}, name="t2m", attrs=attrs)
+    return forecast.assign_coords(lead_time=lead), observation
+
+
 def demand(*, times: int = 700, seed: int = 0) -> tuple[xr.DataArray, xr.DataArray, xr.Dataset]:
     """A point forecast of tomorrow's 24 hourly loads, issued at noon.
 

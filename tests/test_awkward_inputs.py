@@ -14,7 +14,9 @@ from forecast_recal import simulate
 
 def recalibrate(forecast, observation):
     """With independent groups, so that one can be compared with and without the others."""
-    return fr.fit(forecast, observation, method=fr.Anchored(shared=False)).predict(forecast)
+    return fr.fit(forecast, observation, method=fr.Anchored(shared=False)).predict(
+        forecast, coupling="ensemble"
+    )
 
 
 SCORES = {

@@ -24,6 +24,7 @@ PAGES = [
     if BLOCK.search(page.read_text("utf-8"))
 ]
 PRINTED = {
+    "seasonal_terciles": r"tropics +0\.3\d +0\.[45]\d\nelsewhere +-0\.[2-9]\d +0\.0\d",
     "batch_evaluation": r"forecast *\nanchored ",
     "calibration_and_sharpness": r"emos +0\.5.*\nanchored +0\.4",
     "cancelling_errors": r"raw: CRPS 0\.\d+, p = 0\.000",

@@ -100,13 +100,13 @@ def test_a_change_to_a_part_of_a_kernel_is_compiled_anew(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = """
 import numpy as np
-from forecast_recal.core.numerics.samples import mean_and_spread
-print(mean_and_spread(np.array([[1.0, 3.0]]))[0].item())
+from forecast_recal.core.numerics.masked import extremes
+print(extremes(np.array([1.0, 3.0]), np.ones(2))[0])
 """
-    assert float(python(code, NUMBA_CACHE_DIR="cache")) == 2
-    part = tmp_path / PACKAGE.name / "core" / "compiled" / "lane_code.py"
-    part.write_text(part.read_text("utf-8").replace("DoubleType()(-0.0)", "DoubleType()(1.0)"), "utf-8")
-    assert float(python(code, NUMBA_CACHE_DIR="cache")) == pytest.approx(5 / 3)
+    assert float(python(code, NUMBA_CACHE_DIR="cache")) == 1
+    part = tmp_path / PACKAGE.name / "core" / "compiled" / "lanes.py"
+    part.write_text(part.read_text("utf-8").replace("lane_code.minimum", "lane_code.maximum"), "utf-8")
+    assert float(python(code, NUMBA_CACHE_DIR="cache")) != 1
 
 
 def test_without_the_compiler_the_results_are_the_same():

@@ -3,15 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.ordering import crossing
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.execution.chunking import map_along
+from forecast_recal.execution.blocks import Arrays, BlockFunction, Output
+from forecast_recal.execution.groups import map_blocks
 from forecast_recal.execution.lazy import Check
 from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.time import times
@@ -22,6 +25,7 @@ LEAD = "lead"
 
 _OPTION = Argument.named("ordered")
 _VARIABLE = "_ordered_variable"
+_BLOCK_VALUES = 2**18
 _MOST_FALLS = 0.25  # of the observations, for each rise. A few are faults or rounding.
 
 
@@ -84,7 +88,7 @@ def _refuse_falls(problem: str, *counts: xr.Dataset) -> None:
 def uncrossed(
     results: Mapping[Any, xr.DataArray], specs: Sequence[ModelSpec], forecasts: Sequence[CheckedForecast]
 ) -> dict[Any, xr.DataArray]:
-    """Each variable's members, quantiles or atoms, sorted as its model says."""
+    """Each variable's members, quantiles or atoms, in the order that its model states."""
     ordered, results = specs[0].ordered, dict(results)
     if ordered == LEAD:
         return {name: _along_lead(results[name], each) for name, each in zip(results, forecasts, strict=True)}
@@ -94,8 +98,7 @@ def uncrossed(
         bounds = [Bounds.of(*spec.bounds) for _, spec in chosen]
         lower, upper = np.array([(each.lower, each.upper) for each in bounds]).T
         stacked = xr.Variable.concat([results[key].variable for key, _ in chosen], _VARIABLE)
-        sort = partial(crossing.sorted_within, lower, upper)
-        stacked = map_along(sort, stacked, _VARIABLE, {_VARIABLE: len(chosen)})
+        stacked = _map(partial(_within, lower, upper), stacked, _VARIABLE, forecasts[0].member)
         for number, (key, _) in enumerate(chosen):
             results[key] = _with_values(results[key], stacked.isel({_VARIABLE: number}))
     return results
@@ -105,8 +108,32 @@ def _along_lead(result: xr.DataArray, forecast: CheckedForecast) -> xr.DataArray
     if (dim := forecast.lead_dim) is None:
         return result
     order = np.argsort(times.lead_numbers(forecast.data[forecast.roles.lead])[0].values)
-    sort = partial(crossing.sorted_by, order)
-    return _with_values(result, map_along(sort, result.variable, dim, {dim: len(order)}))
+    return _with_values(result, _map(partial(_in_order, order), result.variable, dim, forecast.member))
+
+
+def _map(function: BlockFunction, values: xr.Variable, along: str, member: str) -> xr.Variable:
+    """For a function of ``(run, position, member)``. A quantile or an atom is treated as a lone member."""
+    has_members = member in values.dims
+    sizes = {along: values.sizes[along], member: values.sizes.get(member, 1)}
+    others = {str(dim): size for dim, size in values.sizes.items() if dim not in sizes}
+    result = map_blocks(
+        function,
+        {},
+        {"values": Output(sizes)},
+        groups=list(others),
+        cases=(),
+        block_cases=_BLOCK_VALUES // prod(sizes.values()),
+        per_group={"values": values.set_dims(others | sizes)},
+    )["values"]
+    return result if has_members else result.isel({member: 0})
+
+
+def _in_order(order: Array, _: Arrays, arrays: Arrays) -> Arrays:
+    return {"values": crossing.uncrossed(arrays["values"][:, order])[:, np.argsort(order)]}
+
+
+def _within(lower: Array, upper: Array, _: Arrays, arrays: Arrays) -> Arrays:
+    return {"values": crossing.within(crossing.uncrossed(arrays["values"]), lower, upper)}
 
 
 def _with_values(result: xr.DataArray, values: xr.Variable) -> xr.DataArray:

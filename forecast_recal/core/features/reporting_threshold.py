@@ -11,12 +11,17 @@ from forecast_recal.core.state import State, stored
 _FEWEST_TIES = 10  # on zero, and on the least amount
 _LEAST_SHARE = 0.03  # of the cases above zero, that have the least amount
 _SAME, _NEXT = 1.001, 1.5  # times that amount: up to where a value is it, and up to where one rounds to it
+_TRACE = 0.1  # of the least amount
 _DIGITS = 6  # Those beyond are the error of float32.
 
 
 @dataclass(frozen=True)
 class ReportingThreshold(State):
-    """Where many observations lie on it, "at least" and "over" that amount are far apart. Elsewhere NaN."""
+    """Where many observations lie on it, "at least" and "over" that amount are far apart.
+
+    Where few do, it is a fraction of the least amount, so that a mere trace still counts as dry. A group
+    that is seldom dry has NaN.
+    """
 
     least_amount: Array = stored()
 
@@ -31,7 +36,8 @@ class ReportingThreshold(State):
         is_common = on_least >= np.maximum(_FEWEST_TIES, _LEAST_SHARE * np.isfinite(wet).sum(axis=1))
         has_zeros = np.sum(observed == 0, axis=1) >= _FEWEST_TIES
         rounded = np.array([float(f"{each:.{_DIGITS}g}") for each in least[:, 0]])
-        return cls(np.where(is_clear & is_common & has_zeros, rounded, np.nan))
+        amount = np.where(is_clear & is_common, rounded, _TRACE * rounded)
+        return cls(np.where(has_zeros & np.isfinite(amount), amount, np.nan))
 
     def read(self, values: Array) -> Array:
         """``values: (group, case, level)``, with those near or below the least amount rounded as it would."""

@@ -1,19 +1,57 @@
-"""Keeping values in a stated order, by sorting them (Chernozhukov et al. 2010, doi:10.3982/ECTA7880)."""
+"""Keeping values in a stated order: along the lead, or from one variable to the next.
+
+Quantiles are sorted (Chernozhukov et al. 2010, doi:10.3982/ECTA7880). Members then trade values within each
+case, so they still hold those quantiles.
+"""
+
+import heapq
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import Array, floats
+from forecast_recal.core.compiled.kernels import compiled
 
 
-def sorted_by(order: Array, values: Array) -> Array:
-    """The values, ascending along the positions `order` of their last axis. NaN keeps its place."""
-    arranged = values[..., order]
+def uncrossed(values: Array) -> Array:
+    """``values: (run, position, member)``, with every member ascending along the positions. NaN stays."""
+    is_complete = ~np.isnan(values).any(axis=2, keepdims=True)
+    complete = np.where(is_complete, values, np.nan)
+    quantiles, ranks = _ascending(np.sort(complete)), np.argsort(np.argsort(complete, kind="stable"))
+    dealt = _deal(floats(quantiles), np.ascontiguousarray(ranks))
+    return _ascending(np.where(is_complete, dealt, values))  # for cases that lack some members
+
+
+def within(values: Array, lower: Array, upper: Array) -> Array:
+    """Ascending ``values: (run, position, member)``, held to each position's bounds. They still ascend."""
+    lowest, highest = np.maximum.accumulate(lower), np.minimum.accumulate(upper[::-1])[::-1]
+    return np.asarray(np.clip(values, lowest[:, None], highest[:, None]))
+
+
+def _ascending(values: Array) -> Array:
+    """Sorted along the positions, around any NaN."""
+    arranged = values.swapaxes(1, 2).copy()
     ascending = np.sort(arranged)
     arranged[~np.isnan(arranged)] = ascending[~np.isnan(ascending)]
-    return arranged[..., np.argsort(order)]
+    return arranged.swapaxes(1, 2)
 
 
-def sorted_within(lower: Array, upper: Array, values: Array) -> Array:
-    """Likewise from first to last, where each position has its own bounds."""
-    lowest, highest = np.maximum.accumulate(lower), np.minimum.accumulate(upper[::-1])[::-1]
-    return np.asarray(np.clip(sorted_by(np.arange(len(lower)), values), lowest, highest))
+@compiled
+def _deal(quantiles: Array, ranks: Array) -> Array:
+    """Each quantile, lowest first, goes to the member of lowest rank whose last value does not exceed it."""
+    runs, positions, count = quantiles.shape
+    members = np.full(quantiles.shape, np.nan)
+    for run in range(runs):
+        last = np.full(count, -np.inf)
+        for position in range(positions):
+            if np.isnan(quantiles[run, position, 0]):
+                continue
+            by_last, admitted = np.argsort(last), 1
+            waiting = [(ranks[run, position, by_last[0]], by_last[0])]
+            for value in quantiles[run, position]:
+                while admitted < count and last[by_last[admitted]] <= value:
+                    member = by_last[admitted]
+                    heapq.heappush(waiting, (ranks[run, position, member], member))
+                    admitted += 1
+                members[run, position, heapq.heappop(waiting)[1]] = value
+            last = members[run, position]
+    return members

@@ -9,6 +9,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import scores
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.samples import evenly, midpoint_levels
+from forecast_recal.core.numerics.threads import run
 from forecast_recal.core.ordering import coupling
 from forecast_recal.core.ordering.coupling import Coupling
 
@@ -55,15 +56,20 @@ def losses(runs: Runs, paths: Array, date_issues: Array, bounds: Bounds) -> Arra
     raw = coupling.repeated(runs.raw[is_scored], count)
     chosen = _far_paths(runs.issue, date_issues, paths.shape[2], count)
     past = np.moveaxis(paths[..., chosen], 2, 0)[is_scored]
-    observation, members = np.where(is_scored, runs.observation, np.nan), np.full(latent.shape, np.nan)
-    for number in np.flatnonzero(np.isfinite(found)):
+    observation = np.where(is_scored, runs.observation, np.nan)
+
+    def loss(number: int) -> float:
+        members = np.full(latent.shape, np.nan)
         members[is_scored] = CANDIDATES[number].members(quantiles, raw, past)
         products = [
             _log_crps(*pair)
             for axis in axes
             for pair in zip(_products(members, axis), _products(observation, axis), strict=True)
         ]
-        found[number] = np.mean(products) + _log_crps(members, observation)
+        return float(np.mean(products) + _log_crps(members, observation))
+
+    tried = np.flatnonzero(np.isfinite(found))
+    found[tried] = run(loss, tried.tolist())
     return found
 
 

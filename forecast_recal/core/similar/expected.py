@@ -27,6 +27,7 @@ class OwnErrors(State):
     own_cases: Array = stored("pooled_unit")
     own_bias: Array = stored("pooled_unit")  # its mean error, beyond the common bias
     own_size: Array = stored("pooled_unit")  # its mean absolute error, over the common size
+    own_common_size: Array = stored("pooled_unit")  # the mean of that common size
     own_level: Array = stored("pooled_unit")  # the mean of its ensemble means
     own_slope: Array = stored(
         "pooled_unit"
@@ -139,7 +140,18 @@ class Credibility(State):
             1 / np.where(own.own_cases > 0, own.own_cases + self.bias_cases, self.bias_new_cases)
         )
 
-    def size_factor(self, own: OwnErrors) -> Array:
+    def size(self, own: OwnErrors, common: Array) -> Array:
+        """The `common` size times the series' factor.
+
+        A series whose small forecasts missed by many times their size need not miss so when they are large.
+        So what a factor adds stops growing beyond the series' usual size.
+        """
+        factor = self._size_factor(own)
+        return np.asarray(
+            np.minimum(factor * common, common + np.maximum(factor - 1, 0) * own.own_common_size)
+        )
+
+    def _size_factor(self, own: OwnErrors) -> Array:
         """What to multiply the common size by: a weighted mean of one, and the series' two measures."""
         earlier_cases = self.earlier_worth * own.earlier_cases
         earlier_size = np.minimum(self.earlier_factor * own.earlier_size, LARGEST_ERROR)
@@ -164,5 +176,5 @@ class Formulas(State):
         bias = (
             common_bias + credibility.bias(own) + own.slope_part(self.bias.held_level(ensembles)) + borrowed
         )
-        size = self.size.of(ensembles, setup) * credibility.size_factor(own)
+        size = credibility.size(own, self.size.of(ensembles, setup))
         return Expected(ensembles.mean + bias, size, credibility.doubt(own) * (1 - explained))

@@ -24,9 +24,9 @@ _SIZE_STEPS = 15
 _LEAST_ERROR = 0.01  # in sizes, that each case counts for. It keeps the size of exact forecasts above zero.
 _HUBER = 1.5  # in sizes: a larger error pulls on the bias no harder
 # The choices for a `Credibility`, the most cautious first. One spike can rule a series' mean absolute
-# error, so the common size always counts for a few cases.
+# error, so the common size always counts for some cases.
 _BIAS_CASES = 2.0 ** np.arange(10, -5, -1)
-_SIZE_CASES = 2.0 ** np.arange(8, 1, -1)
+_SIZE_CASES = 2.0 ** np.arange(8, 3, -1)
 _SLOPE_SHARES = (0.0, 0.5, 1.0)
 _EARLIER_WORTH = (0.0, 1 / 16, 1 / 4, 1.0, 4.0)
 
@@ -53,7 +53,7 @@ def fit(sample: TrainingErrors) -> list[Formulas]:
 
     common = np.array([each.of(sample.ensembles, sample.setup) for each in sizes])
     own = sample.held_out(sample.with_sizes(by_fold, deviations, common))
-    credibility = _choose_for_size(credibility, deviations / sample.folds.held_out(common), own, present)
+    credibility = _choose_for_size(credibility, deviations, sample.folds.held_out(common), own, present)
     return [
         Formulas(bias, size, credibility, each)
         for bias, size, each in zip(biases, sizes, slopes, strict=True)
@@ -66,11 +66,12 @@ def _with_slopes(
     """The slopes, as far as they lower the held-out absolute error; and the errors beyond them."""
     by_fold, beyond_line = sample.with_biases(biases)
     own_bias, whole = credibility.bias(sample.held_out(by_fold)), sample.fit_slopes(size)
-    choices = [[each.times(share) for each in whole] for share in _SLOPE_SHARES]
-    residuals = [beyond_line - sample.with_slopes(by_fold, biases, each)[1] for each in choices]
+    by_series = np.array([each.at(sample.positions) for each in whole])
+    parts = (sample.with_slopes(by_fold, biases, list(share * by_series))[1] for share in _SLOPE_SHARES)
+    residuals = [beyond_line - each for each in parts]
     losses = [np.abs((each - own_bias) / size)[sample.cases.present].mean() for each in residuals]
     best = _first_best(losses)
-    return choices[best], residuals[best]
+    return [each.times(_SLOPE_SHARES[best]) for each in whole], residuals[best]
 
 
 def _fit_bias(
@@ -164,15 +165,20 @@ def _choose_for_bias(sample: TrainingErrors, residual: Array, size: Array) -> Cr
     return replace(choices[for_known], bias_new_cases=choices[for_new].bias_cases)
 
 
-def _choose_for_size(start: Credibility, relative: Array, own: OwnErrors, present: Array) -> Credibility:
-    """That under which the held-out deviations, `relative` to the common size, are likeliest."""
+def _choose_for_size(
+    start: Credibility, deviations: Array, common: Array, own: OwnErrors, present: Array
+) -> Credibility:
+    """That under which the held-out `deviations` are likeliest."""
     factor = 1 / (masked.mean(own.earlier_size, present & (own.earlier_cases > 0)) + 1e-100)
     choices = [
         replace(start, size_cases=np.array([cases]), earlier_worth=np.array([worth]), earlier_factor=factor)
         for cases, worth in product(_SIZE_CASES, _EARLIER_WORTH)
     ]
-    sizes = (each.size_factor(own)[present] for each in choices)
-    losses = [np.mean(np.log(size) + np.minimum(relative[present] / size, LARGEST_ERROR)) for size in sizes]
+    sizes = (each.size(own, common)[present] for each in choices)
+    losses = [
+        np.mean(np.log(size / common[present]) + np.minimum(deviations[present] / size, LARGEST_ERROR))
+        for size in sizes
+    ]
     return choices[_first_best(losses)]
 
 

@@ -100,13 +100,13 @@ class TrainingErrors:
         return by_fold, self.folds.held_out(residuals)
 
     def with_slopes(
-        self, by_fold: list[OwnErrors], lines: list[CommonBias], slopes: list[Slopes]
+        self, by_fold: list[OwnErrors], lines: list[CommonBias], slopes: list[Array]
     ) -> tuple[list[OwnErrors], Array]:
         """With each series' level and slope too; and what they add to each case's held-out bias."""
         found = []
         for own, rows, line, each in zip(by_fold, self._apart, lines, slopes, strict=True):
             level = self._totals(self.ensembles.mean, rows) / np.maximum(own.own_cases, 1)
-            slope = np.maximum(each.at(self.positions), -1)  # A higher forecast never means a lower outcome.
+            slope = np.maximum(each, -1)  # A higher forecast never means a lower outcome.
             beyond_line = (slope - line.bias_slope[0, 0]) * (own.own_cases > 0)
             found.append(replace(own, own_level=level, own_slope=beyond_line))
         level = self.folds.held_out(np.array([line.held_level(self.ensembles) for line in lines]))
@@ -130,13 +130,20 @@ class TrainingErrors:
         present, earlier = self.cases.present, self.cases.earlier_changes
         count = np.maximum(self._totals(1.0, present), 1)
         earlier_cases, change = (self._totals(earlier[..., k], present) / count for k in range(2))
-        earlier_size = change / (self._totals(common[-1], present) / count + 1e-300)
+        usual = self._totals(common[-1], present) / count
+        earlier_size = change / (usual + 1e-300)
         measured = []
         for own, size, rows in zip(by_fold, common, self._apart, strict=True):
             total = self._totals(np.minimum(deviation, LARGEST_ERROR * size), rows)
             own_size = total / (self._totals(size, rows) + 1e-300)
             measured.append(
-                replace(own, own_size=own_size, earlier_cases=earlier_cases, earlier_size=earlier_size)
+                replace(
+                    own,
+                    own_size=own_size,
+                    own_common_size=usual,
+                    earlier_cases=earlier_cases,
+                    earlier_size=earlier_size,
+                )
             )
         return measured
 
@@ -145,13 +152,15 @@ class TrainingErrors:
         credibility = formulas[-1].credibility
         lines = [each.bias for each in formulas]
         by_fold, residual = self.with_biases(lines)
-        by_fold, slope_part = self.with_slopes(by_fold, lines, [each.slopes for each in formulas])
+        by_fold, slope_part = self.with_slopes(
+            by_fold, lines, [each.slopes.at(self.positions) for each in formulas]
+        )
         own, residual = self.held_out(by_fold), residual - slope_part
         common = np.array([each.size.of(self.ensembles, self.setup) for each in formulas])
         by_fold = self.with_sizes(by_fold, deviation(residual, own, credibility), common)
 
         location = self.ensembles.mean + (self.error - residual) + credibility.bias(own)
-        size = self.folds.held_out(common) * credibility.size_factor(self.held_out(by_fold))
+        size = credibility.size(self.held_out(by_fold), self.folds.held_out(common))
         as_if_new = self.error - formulas[-1].bias.of(self.bias_inputs, is_new=True)
         mean_error = self._mean_error(as_if_new, self.cases.present, by_fold[-1].own_cases)
         return replace(by_fold[-1], own_mean_error=mean_error), Expected(

@@ -1,6 +1,9 @@
 """Saying what a fit could not use, or could not do."""
 
+from functools import partial
+
 import numpy as np
+import xarray as xr
 
 from forecast_recal.core import stages
 from forecast_recal.errors import Argument, InputError, Phrase, warn
@@ -24,41 +27,41 @@ def report_problems(models: list[VariableModel], where: str) -> None:
     """Raise if a variable has no fitted group. Warn once of each other kind of problem."""
     unfitted, empty, constant, faults = [], [], [], []
     for model in models:
-        status = model.state["status"].values
+        status, count = model.state["status"], partial(_count_groups, model)
         name = f" of {model.spec.name!r}" if len(models) > 1 else ""
-        reasons = "; ".join(
-            f"{np.sum(status == k)} with {REASONS[k]}" for k in (TOO_FEW, CONSTANT) if k in status
-        )
+        of_all = f"of {model.spec.setup.groups} groups{name}"
         faults += describe_faults(model, name)
-        if not np.isin(status, RECALIBRATED).any():
+        if not status.isin(RECALIBRATED).any():
+            reasons = "; ".join(
+                f"{count(status == k)} with {REASONS[k]}" for k in (TOO_FEW, CONSTANT) if k in status
+            )
             lost = f" Left out: {'; '.join(faults)}." if faults else ""
             raise InputError(f"No group{name} can be fitted: {reasons} ", *_advice(model), lost)
-        if TOO_FEW in status:
-            unfitted.append(
-                f"{np.sum(status == TOO_FEW)} of {status.size} groups{name} with {REASONS[TOO_FEW]}"
-            )
-        if without := np.sum((status == SHORT) & (model.state["cases"].values == 0)):
-            empty.append(f"{without} of {status.size} groups{name}")
-        if CONSTANT in status:
-            constant.append(f"{np.sum(status == CONSTANT)} of {status.size} groups{name}")
+        if too_few := count(status == TOO_FEW):
+            unfitted.append(f"{too_few} {of_all} with {REASONS[TOO_FEW]}")
+        if without := count((status == SHORT) & (model.state["cases"] == 0)):
+            empty.append(f"{without} {of_all}")
+        if never_vary := count(status == CONSTANT):
+            constant.append(f"{never_vary} {of_all}")
         _warn_of_piles(model, name)
-        stalled = np.sum((status == FITTED) & (model.state["converged"].values == 0))
-        if stalled:
-            warn(
-                f"The fit did not converge in {stalled} of {status.size} groups{name}. "
-                "See summary(), and check their data."
-            )
+        if stalled := count((status == FITTED) & (model.state["converged"] == 0)):
+            warn(f"The fit did not converge in {stalled} {of_all}. See summary(), and check their data.")
     if faults:
         warn(*left_out(faults, "training"))
     if unfitted:
         warn(f"Not fitted, and passed through raw: {', '.join(unfitted)}. See {where}, or pool them.")
     if empty:
-        warn(f"No forecast has an observation in {', '.join(empty)}. They get what the other groups share.")
+        warn(f"No forecast has an observation in {', '.join(empty)}. They learn from the other groups.")
     if constant:
         warn(
             f"Not fitted, as they have {REASONS[CONSTANT]}: {', '.join(constant)}. They issue that value "
             "while their forecast stays like those of the training, and otherwise the raw forecast."
         )
+
+
+def _count_groups(model: VariableModel, found: xr.DataArray) -> int:
+    """In a replay, each group counts once, however many of its fits have the problem."""
+    return int(found.any([dim for dim in found.dims if dim not in model.spec.groups]).sum())
 
 
 def _advice(model: VariableModel) -> tuple[Phrase, ...]:

@@ -17,7 +17,7 @@ def model(request, fitted):
 
 def test_output_is_laid_out_like_the_input_with_its_ranks(model, weather):
     forecast = weather[0].transpose("member", "station", "time", "lead_time").astype("float32")
-    calibrated = forecast.recal.predict(model)
+    calibrated = forecast.recal.predict(model, coupling="ensemble")
     xr.testing.assert_identical(calibrated.coords.to_dataset(), forecast.coords.to_dataset())
     assert (calibrated.dims, calibrated.name, calibrated.dtype) == (forecast.dims, "t2m", float)
     assert (calibrated.units, calibrated.ensemble_sampling) == ("degC", "quantiles")
@@ -27,7 +27,9 @@ def test_output_is_laid_out_like_the_input_with_its_ranks(model, weather):
 
 def test_members_are_the_distributions_quantiles(model, weather):
     quantiles = model.distribution(weather[0]).quantile((np.arange(7) + 0.5) / 7)
-    np.testing.assert_allclose(np.sort(model.predict(weather[0], members=7)), quantiles, rtol=1e-12)
+    np.testing.assert_allclose(
+        np.sort(model.predict(weather[0], members=7, coupling="history")), quantiles, rtol=1e-12
+    )
 
 
 def test_any_member_count_goes_in(model):
@@ -37,7 +39,7 @@ def test_any_member_count_goes_in(model):
     assert abs(many.mean("member") - few.mean("member")).mean() < 0.4
 
 
-@pytest.mark.parametrize("coupling", ["ensemble", "history"])
+@pytest.mark.parametrize("coupling", ["auto", "ensemble", "history"])
 @pytest.mark.filterwarnings("ignore:The forecast is unlike")  # Rounding leaves some cases no spread.
 @pytest.mark.parametrize("method", [LOCAL, "ckme", "emos"], ids=str)
 def test_one_scalar_case_equals_its_part_of_the_whole(weather, fitted, method, coupling):
