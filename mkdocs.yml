@@ -11,6 +11,7 @@ nav:
   - The maths: method.md
   - Verification: verification.md
   - Daily operation: operation.md
+  - Warnings: warnings.md
   - Scaling out: scaling.md
   - Commands: commands.md
   - API: api.md

@@ -7,7 +7,7 @@ import shlex
 import warnings
 from numbers import Real
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Argument(NamedTuple):
@@ -38,6 +38,47 @@ def _flag(name: str) -> str:
 
 
 Phrase = str | Argument
+# Programs rely on these names, and docs/warnings.md explains each.
+WarningCode = Literal[
+    "already_recalibrated",
+    "constant_group",
+    "control_assumed",
+    "crossing_quantiles",
+    "dropped_variables",
+    "empty_run",
+    "faulty_history",
+    "faulty_training",
+    "forecast_replaced",
+    "history_without_sites",
+    "in_sample",
+    "missing_capacity",
+    "missing_covariate",
+    "missing_members",
+    "missing_weights",
+    "month_numbering",
+    "new_category",
+    "new_sites",
+    "no_observations",
+    "not_converged",
+    "not_fitted",
+    "other_grid",
+    "other_period",
+    "other_scale",
+    "other_variable",
+    "outside_grid",
+    "outside_valid_range",
+    "running_total",
+    "stale_history",
+    "uncovered_history",
+    "unmatched_labels",
+    "unmatched_times",
+    "unstated_bound",
+    "unused_columns",
+    "unused_covariates",
+    "unused_history",
+    "unusual_forecast",
+    "unweighted_grid",
+]
 
 
 class Message(Exception):
@@ -59,28 +100,37 @@ class InputError(Message, ValueError):
 
 
 class RecalWarning(Message, UserWarning):
-    """The result stands, but may not be what was meant."""
+    """The result stands, but may not be what was meant.
+
+    Attributes:
+        code: A short name for the kind of warning, such as ``"stale_history"``. It stays the same in later
+            releases, while the message may change.
+    """
+
+    def __init__(self, *phrases: Phrase, code: str = "") -> None:
+        super().__init__(*phrases)
+        self.code = code
 
 
-def warn(*phrases: Phrase) -> None:
+def warn(code: WarningCode, *phrases: Phrase) -> None:
     """Issue a `RecalWarning` that points at the first caller outside the package."""
     package = str(Path(__file__).parent)
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(RecalWarning(*phrases), stacklevel=level)
+    warnings.warn(RecalWarning(*phrases, code=code), stacklevel=level)
 
 
 class WarnOnce:
-    """Warns the first time that it rings. Lazy work meets a problem in many blocks, long after the call."""
+    """Warns only the first time. Lazy work meets a problem in many blocks, long after the call."""
 
     def __init__(self) -> None:
         self._first: dict[str, object] = {}
 
-    def warn(self, *phrases: Phrase) -> None:
+    def warn(self, code: WarningCode, *phrases: Phrase) -> None:
         ticket = object()
         if self._first.setdefault("ticket", ticket) is ticket:  # One atomic step, and it pickles.
-            warn(*phrases)
+            warn(code, *phrases)
 
 
 def check_positive(value: object, option: str) -> None:

@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import matplotlib.pyplot as plt
 import pytest
@@ -15,6 +16,7 @@ from click.testing import CliRunner
 
 import forecast_recal as fr
 from forecast_recal.cli import main
+from forecast_recal.errors import WarningCode
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -44,6 +46,11 @@ def scratch(tmp_path, monkeypatch):
     plt.switch_backend("agg")
     yield
     plt.close("all")
+
+
+def test_the_manual_lists_each_warning_code():
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "warnings.md").read_text("utf-8"), re.MULTILINE)
+    assert sorted(listed) == sorted(get_args(WarningCode))
 
 
 def skip_without_statsforecast(path):

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.errors import Phrase, WarnOnce
+from forecast_recal.errors import Phrase, WarningCode, WarnOnce
 
 Place = tuple[slice, ...]  # of a chunk in its array
 Result = TypeVar("Result")
@@ -39,14 +39,17 @@ def _look_at(look: Callable[[Array, Place], None], block: Array, block_info: Any
 
 
 def with_warning(
-    values: xr.Variable, notes: xr.DataArray, describe: Callable[[xr.DataArray, bool], Sequence[Phrase]]
+    values: xr.Variable,
+    notes: xr.DataArray,
+    code: WarningCode,
+    describe: Callable[[xr.DataArray, bool], Sequence[Phrase]],
 ) -> xr.Variable:
     """The same values, with one warning from the first chunk of `notes` that gives reason for it.
 
     `describe` gets that chunk with its labels, and whether it is whole. If all is well, it gives nothing.
     """
     labels = {dim: notes[dim].variable for dim in notes.dims}
-    read = inspect(notes, partial(_warn_of_chunk, describe, labels, WarnOnce()))
+    read = inspect(notes, partial(_warn_of_chunk, code, describe, labels, WarnOnce()))
     if read.chunks is None:
         return values
     own_dims = [dim for dim in notes.dims if dim not in values.dims]
@@ -62,6 +65,7 @@ def with_warning(
 
 
 def _warn_of_chunk(
+    code: WarningCode,
     describe: Callable[..., Sequence[Phrase]],
     labels: dict[Any, xr.Variable],
     once: WarnOnce,
@@ -71,7 +75,7 @@ def _warn_of_chunk(
     coords = {dim: own[part] for (dim, own), part in zip(labels.items(), place, strict=True)}
     is_whole = block.shape == tuple(own.size for own in labels.values())
     if phrases := describe(xr.DataArray(block, coords, list(labels)), is_whole):
-        once.warn(*phrases)
+        once.warn(code, *phrases)
 
 
 def _first(values: Array, _: Array) -> Array:

@@ -130,7 +130,7 @@ def match(name: Hashable, available: Any, wanted: Any, owner: str) -> NDArray[np
     if (found >= 0).any() and (found < 0).any():
         example = _respelled(wanted[found < 0], np.delete(available, found[found >= 0]))
         if example:
-            warn(f"Some {name!r} labels find no partner in the {owner}.{example}")
+            warn("unmatched_labels", f"Some {name!r} labels find no partner in the {owner}.{example}")
     if (found >= 0).all() or not available.size or not kinds <= set("iuf"):
         return found
     return _match_nearby(name, available, wanted, found)
@@ -244,7 +244,10 @@ def check_scalars(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owne
     targets = [plain(each[TARGET]) for each in (forecast, other) if TARGET in each.coords]
     if len(targets) == 2 and not any(each.ndim for each in targets) and disagree(TARGET, *targets):
         first, second = (show_label(each[()]) for each in targets)
-        warn(f"The forecast's target is {first}, and the {owner}'s is {second}. Are they one quantity?")
+        warn(
+            "other_variable",
+            f"The forecast's target is {first}, and the {owner}'s is {second}. Are they one quantity?",
+        )
     for name, ours in forecast.coords.items():
         if ours.ndim or not is_identifier(ours) or name not in other.coords:
             continue

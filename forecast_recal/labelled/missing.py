@@ -106,8 +106,9 @@ def _mask_block(
     is_ranged = np.isfinite([validity.low, validity.high]).any()
     if is_ranged and replace(validity, unwritten=np.nan).excludes(values).any():
         once.warn(
+            "outside_valid_range",
             f"Some of the {what} lies outside its valid range, {validity.low:g} to {validity.high:g}, and "
             f"{'counts as missing' if is_from_file else 'counts all the same'}. If its units have changed, "
-            "remove that attribute."
+            "remove that attribute.",
         )
     return validity.apply(values) if is_from_file else values

@@ -65,7 +65,7 @@ def _in_order(levels: Array, once: WarnOnce, values: Array) -> Array:
 
     if (crossing := filling.is_crossing(values)).any():
         example = labels.show_labels(values[crossing][0])
-        once.warn(f"Quantiles cross in some cases, as in {example}. They are sorted.")
+        once.warn("crossing_quantiles", f"Quantiles cross in some cases, as in {example}. They are sorted.")
     return filling.in_order(values, levels)
 
 

@@ -77,10 +77,11 @@ def write_report(
     found = on_common_cases(forecasts, observation, dims=dims)
     first = next(iter(found.values()))
     cautions = in_sample(found)
-    if weights is None and (caution := unweighted(first, site_dims(first))):
-        cautions.append(caution)
     for caution in cautions:
-        warn(caution)
+        warn("in_sample", caution)
+    if weights is None and (caution := unweighted(first, site_dims(first))):
+        warn("unweighted_grid", caution)
+        cautions.append(caution)
     found = weighted(found, weights, ())
     findings = Findings.of(found, reference, over)
     record = pick(observation, first.members.name, "observation", alone=True)

@@ -113,7 +113,7 @@ def evaluate(
         found = on_common_cases(own, truth, sampling=sampling, dims=dims, takes_directions=crps_will_do)
         found = weighted(found, weights, pool)
         for caution in in_sample(found):
-            warn(caution)
+            warn("in_sample", caution)
         result = by_calendar(summarise, found, names(by))
         return result if weights is not None else result.drop_vars(WEIGHT)
 

@@ -33,11 +33,14 @@ def with_weights(pairs: Paired, weights: CaseWeights, pool: Pool) -> Paired:
         )
         by_case = lay_out(pairs.members, pairs.roles, given, None, owner="weights", by_day=True).compute()
         if by_case.isnull().any():
-            warn(f"{float(by_case.isnull().mean()):.1%} of the cases have no weight, and are left out.")
+            warn(
+                "missing_weights",
+                f"{float(by_case.isnull().mean()):.1%} of the cases have no weight, and are left out.",
+            )
         return replace(pairs, case_weights=by_case.fillna(0).astype(float))
     if weights is None:
         if caution := unweighted(pairs, pool):
-            warn(caution)
+            warn("unweighted_grid", caution)
         return pairs
     if not isinstance(weights, str) or weights not in ("area", "equal"):
         raise InputError(f'weights is {weights!r}. It must be "area", "equal" or a DataArray.')

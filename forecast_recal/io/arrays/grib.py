@@ -179,8 +179,9 @@ def _warn_of_lacking_members(headers: Any, stream: Any, subject: str) -> None:
         last = counts[is_short].index[-1]
         field = _describe(stream[headers["offset"][last]])
         warn(
+            "missing_members",
             f"{subject} has {counts[last]} of {usual[last]} members for {field}. Is the file complete? "
-            "The others count as missing."
+            "The others count as missing.",
         )
 
 

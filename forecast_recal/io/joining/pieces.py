@@ -125,7 +125,10 @@ def _as_control(piece: Piece, numbered: Piece, member: str) -> Piece:
     if member not in numbered.data.coords or numbered.data[member].dtype.kind not in "iuf":
         return piece
     if "GRIB_paramId" not in piece.data.attrs:
-        warn(f"{piece.path} has no {member!r}, unlike {numbered.path}. It is taken as the control, member 0.")
+        warn(
+            "control_assumed",
+            f"{piece.path} has no {member!r}, unlike {numbered.path}. It is taken as the control, member 0.",
+        )
     return replace(piece, data=piece.data.assign_coords({member: ((), 0, numbered.data[member].attrs)}))
 
 

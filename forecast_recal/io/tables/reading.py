@@ -176,6 +176,7 @@ def _warn_of_unused(table: Table, unused: Sequence[Column], members: Mapping[str
     ]
     if titles:
         warn(
+            "unused_columns",
             f"In {table.path}, the columns {labels.show_labels(titles, 10)} look like part of the "
             "forecast, and are not used. Name the members, as a,b,c, with ",
             columns.variable_argument("forecast"),

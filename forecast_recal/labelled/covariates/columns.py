@@ -230,7 +230,10 @@ class CovariateColumns:
     def _spread(self, data: xr.DataArray, owner: str) -> xr.Variable:
         member = _member_dim(data, self.dims)
         if member is None:
-            warn(f"The {owner} had members in training, and has none now. Its spread counts as average.")
+            warn(
+                "missing_covariate",
+                f"The {owner} had members in training, and has none now. Its spread counts as average.",
+            )
             return xr.Variable((), np.nan)
         data = self._of_sources(check_values(data, owner)).astype(float)
         count = data.count(member)
@@ -242,7 +245,10 @@ class CovariateColumns:
         codes = pd.Index(categories).get_indexer(_text(data).ravel()).reshape(data.shape)
         if (codes < 0).any():
             new = np.unique(_text(data)[codes < 0]).tolist()[:5]
-            warn(f"The {owner} has categories not seen in training, {new}. They count as average.")
+            warn(
+                "new_category",
+                f"The {owner} has categories not seen in training, {new}. They count as average.",
+            )
         values = self._on_cases(xr.DataArray(codes, data.coords, data.dims), owner)
         return [(values == code).where(values >= 0) for code in range(len(categories))]
 

@@ -56,7 +56,10 @@ def flag(
     clock = times.convert(times.local(line.valid.values, line.calendar, timezone), line.calendar, calendar)
     last = np.nanmax(listed.values, initial=-np.inf)
     if listed.size and np.nanmax(clock, initial=-np.inf) > last + _ENDED:
-        warn(f"The {owner} ends on {times.show(last, calendar)}, over a year too early. Extend it.")
+        warn(
+            "missing_covariate",
+            f"The {owner} ends on {times.show(last, calendar)}, over a year too early. Extend it.",
+        )
     return line.valid.copy(data=np.isin(clock // times.DAY * times.DAY, listed.values))
 
 

@@ -62,8 +62,9 @@ def _check_beside_forecast_month(lead: xr.DataArray) -> None:
         )
     if unit == "months" and first == 1 and numbers.size > 1:  # One lead may be a selection.
         warn(
+            "month_numbering",
             f"{lead.name!r} in months counts from 0, so its 1 is matched with forecastMonth 2. If its 1 is "
-            "the month of the start, rename it to forecastMonth."
+            "the month of the start, rename it to forecastMonth.",
         )
 
 

@@ -168,8 +168,9 @@ def _warn_of_other_grid(forecast: xr.DataArray, data: xr.DataArray, owner: str) 
     is_unlabelled = len(dims) > 1 and not any(dim in forecast.coords for dim in dims)
     if is_unlabelled and set(geography.spans(data)) == set(dims) and not geography.are_among(forecast, data):
         warn(
+            "other_grid",
             f"The forecast and the {owner} have different latitudes and longitudes, and are matched by "
-            "position. Take one to the other's grid with at_sites or --at-sites."
+            "position. Take one to the other's grid with at_sites or --at-sites.",
         )
 
 

@@ -126,7 +126,10 @@ def check_periods(ours: TimedData, theirs: TimedData, found: Match) -> Match:
             name for data in computed for name, each in data.coords.items() if cell_bounds.is_vertex(each)
         ]
         advice = f" If you have changed what the values cover, use .drop_vars({stale})." if stale else ""
-        warn(f"{_contrast(ours, theirs, paired, differs)} They are paired all the same.{advice}")
+        warn(
+            "other_period",
+            f"{_contrast(ours, theirs, paired, differs)} They are paired all the same.{advice}",
+        )
     else:
         _warn_of_statistics(ours, theirs)
     end = times.later_of(own.end, paired.end)
@@ -150,7 +153,10 @@ def _refuse_other_sums(ours: TimedData, theirs: TimedData, paired: Period, is_wr
     if (is_wrong.any(cases) & ~is_right.any(cases)).any():
         advice = "Make the sums cover the same periods, or keep the leads at which they do."
         raise InputError(f"{contrast} {_on_running_totals(ours) or advice}")
-    warn(f"{contrast} Those {int(is_wrong.sum()):,} of {is_wrong.size:,} times count as not observed.")
+    warn(
+        "other_period",
+        f"{contrast} Those {int(is_wrong.sum()):,} of {is_wrong.size:,} times count as not observed.",
+    )
 
 
 def _contrast(ours: TimedData, theirs: TimedData, paired: Period, differs: xr.Variable) -> str:
@@ -180,7 +186,10 @@ def _warn_of_unstated(ours: TimedData, theirs: TimedData, paired: Period) -> Non
     else:
         return
     own = periods.show_length(kind, None)
-    warn(f"The forecast has {own} that it does not state.{theirs.example('observation')} {advice}")
+    warn(
+        "other_period",
+        f"The forecast has {own} that it does not state.{theirs.example('observation')} {advice}",
+    )
 
 
 def _warn_of_statistics(ours: TimedData, theirs: TimedData) -> None:
@@ -190,7 +199,10 @@ def _warn_of_statistics(ours: TimedData, theirs: TimedData) -> None:
 
     if None not in (kind(ours), kind(theirs)) and kind(ours) != kind(theirs):
         own, other = (periods.show_length(kind(side), _usual_length(side)) for side in (ours, theirs))
-        warn(f"The forecast has {own} where the observation has {other}. They are paired all the same.")
+        warn(
+            "other_period",
+            f"The forecast has {own} where the observation has {other}. They are paired all the same.",
+        )
 
 
 def _warn_of_finer_steps(ours: TimedData, theirs: TimedData) -> None:
@@ -200,9 +212,10 @@ def _warn_of_finer_steps(ours: TimedData, theirs: TimedData) -> None:
     longest, step = float(ours.period.length.max()), stamps.usual_step(theirs.line.issue.values)
     if longest > _LONGER * step:
         warn(
+            "other_period",
             f"The forecast has {periods.show_length(ours.statistic, longest)}, and the observation has a "
             f"value every {times.show_duration(step)}, for no stated period. Check that both cover the same. "
-            f"{_on_running_totals(ours)}".strip()
+            f"{_on_running_totals(ours)}".strip(),
         )
 
 

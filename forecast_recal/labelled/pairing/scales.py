@@ -52,9 +52,10 @@ def _warn_if_apart(cases: xr.Dataset) -> None:
     if is_offset or is_multiple:
         own, other = _show_units(forecast), _show_units(observation)
         warn(
+            "other_scale",
             f"The forecast, {own}, averages {ours.mean():.4g}, and the observation, {other}, "
             f"{theirs.mean():.4g}. They seem to be on different scales. Convert one of them: scores compare "
-            "the bare numbers, and a model issues the observation's scale under the forecast's units."
+            "the bare numbers, and a model issues the observation's scale under the forecast's units.",
         )
 
 
@@ -78,7 +79,10 @@ def _warn_if_accumulated(cases: xr.Dataset, lead: str | None) -> None:
     only_rises = np.sum(ours > 0) >= _ENOUGH and not np.any(ours < -noise)
     truth_falls = np.sum(theirs < 0) > _FALLING_SHARE * np.sum(np.abs(theirs) > 0)
     if only_rises and truth_falls:
-        warn(f"The forecast never falls from one lead to the next, and the observation does. {DEACCUMULATE}")
+        warn(
+            "running_total",
+            f"The forecast never falls from one lead to the next, and the observation does. {DEACCUMULATE}",
+        )
 
 
 def sample(forecast: xr.DataArray, observation: xr.DataArray) -> xr.Dataset:

@@ -56,7 +56,10 @@ def each_variable(
     changed = {dim for name in chosen for dim in whole[name].dims if not _keeps(whole, results[name], dim)}
     rest = whole.drop_vars(chosen).drop_dims(changed, errors="ignore")
     if lost := [name for name in whole if name not in chosen and name not in rest]:
-        warn(f"The step does not apply to {show_labels(lost)}, which the result lacks. Keep them apart.")
+        warn(
+            "dropped_variables",
+            f"The step does not apply to {show_labels(lost)}, which the result lacks. Keep them apart.",
+        )
     stale = {coordinate for each in results.values() for coordinate in each.coords}
     return xr.Dataset({**rest.drop_vars(stale, errors="ignore").data_vars, **results}, attrs=data.attrs)
 

@@ -125,8 +125,9 @@ def _warn_of_outside(is_outside: xr.Variable, places: xr.Dataset) -> None:
     place = labels.show_place(places, {dim: first[_apart(dim)] for dim in places.dims})
     count = f"{int(is_outside.sum()):,} of {is_outside.size:,}"
     warn(
+        "outside_grid",
         f"{count} sites lie outside the grid or have no place, and are NaN. "
-        f"The first is {place or 'the only'}."
+        f"The first is {place or 'the only'}.",
     )
 
 

@@ -136,6 +136,7 @@ def warn_if_unlike(ours: PeriodSummary, theirs: PeriodSummary, what: str, other:
         lengths = [(None, None)]
     if lengths:
         warn(
+            "other_period",
             f"The {what} has {show_length(ours.statistic, lengths[0][0])} where the {other} has "
-            f"{show_length(theirs.statistic, lengths[0][1])}. Convert one of them."
+            f"{show_length(theirs.statistic, lengths[0][1])}. Convert one of them.",
         )

@@ -68,8 +68,9 @@ def warn_of_near_misses(
     if is_near.any():
         ours, theirs = (times.show(each[is_near][0], calendar) for each in (missed, stamps[nearest]))
         warn(
+            "unmatched_times",
             f"{is_near.sum():,} valid times find no partner in the {owner}, which has an unused time "
-            f"close by, as {theirs} beside {ours}. If they mean the same, stamp them alike."
+            f"close by, as {theirs} beside {ours}. If they mean the same, stamp them alike.",
         )
 
 

@@ -97,7 +97,7 @@ def prepare(forecast: CheckedForecast, spec: ModelSpec, observation: Any, option
     if spec.has_capacity:
         capacity = capacities.on_cases(options.capacity, forecast, spec.timezone)
         if gaps := capacities.describe_gaps(capacity, forecast):
-            warn(f"{gaps} Cases without one are left out.")
+            warn("missing_capacity", f"{gaps} Cases without one are left out.")
         forecast = capacities.forecast_as_shares(forecast, capacity)
         truth = _as_checked_shares(truth, capacity, spec)
     elif spec.bounds != (None, None):

@@ -45,17 +45,27 @@ def report_problems(models: list[VariableModel], where: str) -> None:
             constant.append(f"{never_vary} {of_all}")
         _warn_of_piles(model, name)
         if stalled := count((status == FITTED) & (model.state["converged"] == 0)):
-            warn(f"The fit did not converge in {stalled} {of_all}. See summary(), and check their data.")
+            warn(
+                "not_converged",
+                f"The fit did not converge in {stalled} {of_all}. See summary(), and check their data.",
+            )
     if faults:
-        warn(*left_out(faults, "training"))
+        warn("faulty_training", *left_out(faults, "training"))
     if unfitted:
-        warn(f"Not fitted, and passed through raw: {', '.join(unfitted)}. See {where}, or pool them.")
+        warn(
+            "not_fitted",
+            f"Not fitted, and passed through raw: {', '.join(unfitted)}. See {where}, or pool them.",
+        )
     if empty:
-        warn(f"No forecast has an observation in {', '.join(empty)}. They learn from the other groups.")
+        warn(
+            "no_observations",
+            f"No forecast has an observation in {', '.join(empty)}. They learn from the other groups.",
+        )
     if constant:
         warn(
+            "constant_group",
             f"Not fitted, as they have {REASONS[CONSTANT]}: {', '.join(constant)}. They issue that value "
-            "while their forecast stays like those of the training, and otherwise the raw forecast."
+            "while their forecast stays like those of the training, and otherwise the raw forecast.",
         )
 
 
@@ -84,6 +94,7 @@ def _warn_of_piles(model: VariableModel, name: str) -> None:
             suggested = list(model.spec.bounds)
             suggested[side] = float(f"{pick(values[np.isfinite(values)]):.6g}")
             warn(
+                "unstated_bound",
                 f"The observations{name} pile up on their {extreme}. If that is a physical limit, fit with ",
                 bounds_argument(*suggested),
                 ".",

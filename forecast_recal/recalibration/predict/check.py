@@ -102,9 +102,13 @@ def _models_by_name(models: Sequence[VariableModel], names: list[Any]) -> dict[A
 def _warn_of_unused(models: list[VariableModel], covariates: Any, history: Any) -> None:
     if history is not None and not any(model.spec.adaptive for model in models):
         warn(
+            "unused_history",
             "The history is not used, since the model is not adaptive. Fit with ",
             Argument("adaptive=True", "--adaptive"),
             ".",
         )
     if unused := unused_names(covariates, [model.spec.covariates for model in models]):
-        warn(f"The covariates {unused} are not used, since the model was fitted without them.")
+        warn(
+            "unused_covariates",
+            f"The covariates {unused} are not used, since the model was fitted without them.",
+        )

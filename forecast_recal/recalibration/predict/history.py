@@ -13,7 +13,7 @@ from forecast_recal.core.features import recent
 from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.history import ErrorLimits
 from forecast_recal.core.tracking.candidates import Adjustment
-from forecast_recal.errors import InputError
+from forecast_recal.errors import InputError, WarningCode
 from forecast_recal.execution.blocks import Output
 from forecast_recal.execution.groups import map_blocks
 from forecast_recal.execution.lazy import with_warning
@@ -163,13 +163,13 @@ def _with_warnings(
 ) -> xr.Variable:
     """The recent errors, with a warning of faults, of covariates that lack the history, and of its age."""
     issued = times.show(forecast.line.issue.values.max(), forecast.line.calendar)
-    describers: dict[str, Any] = {
-        "findings": partial(warning.describe_history_faults, calendar),
-        "is_uncovered": warning.describe_uncovered,
-        "age": partial(warning.describe_staleness, issued, step),
-    }
+    describers: list[tuple[str, WarningCode, Any]] = [
+        ("findings", "faulty_history", partial(warning.describe_history_faults, calendar)),
+        ("is_uncovered", "uncovered_history", warning.describe_uncovered),
+        ("age", "stale_history", partial(warning.describe_staleness, issued, step)),
+    ]
     coords = {dim: forecast.data[dim].variable for dim in results["age"].dims}
     values = results["recent"]
-    for name, describe in describers.items():
-        values = with_warning(values, xr.DataArray(results[name], coords), describe)
+    for name, code, describe in describers:
+        values = with_warning(values, xr.DataArray(results[name], coords), code, describe)
     return values

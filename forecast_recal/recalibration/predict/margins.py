@@ -65,6 +65,7 @@ def _map(
         forecast = matched.forecast
         unusual = xr.DataArray(results["unusual"], case_coords(forecast.data, forecast.roles))
         remarks = warning.remarks_on_whole(forecast, matched.model.spec)
-        for describe in (warning.describe_replaced, partial(warning.describe_unusual, remarks)):
-            results["values"] = with_warning(results["values"], unusual, describe)
+        values = with_warning(results["values"], unusual, "forecast_replaced", warning.describe_replaced)
+        describe = partial(warning.describe_unusual, remarks)
+        results["values"] = with_warning(values, unusual, "unusual_forecast", describe)
     return results

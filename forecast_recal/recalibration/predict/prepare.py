@@ -54,7 +54,8 @@ def prepare(model: VariableModel, inputs: Inputs) -> Prepared:
     forecast = _watched_for_empty_runs(forecast)
     if is_recalibrated(forecast.data) and not spec.second_pass:
         warn(
-            "The forecast is recalibrated already, and the model was fitted on raw ones. Give it the raw one."
+            "already_recalibrated",
+            "The forecast is recalibrated already, and the model was fitted on raw ones. Give the raw one.",
         )
 
     given_capacity, capacity = capacities.for_model(inputs.capacity, model), None
@@ -96,11 +97,17 @@ def _prepare_history(model: VariableModel, given: Any, forecast: CheckedForecast
     forecast.require_durations("An adaptive model")
     for dim in spec.site_dims:
         if forecast.data.sizes.get(dim, 1) > 1 and dim not in (*past.data.dims, *past.data.coords):
-            warn(f"The history has no {dim!r}, so every {dim} follows the same errors.")
+            warn(
+                "history_without_sites",
+                f"The history has no {dim!r}, so every {dim} follows the same errors.",
+            )
     check_units(spec.units, past.data.attrs.get("units"), "model", "history")
     past.check_sources(spec.sources, "history")
     if is_recalibrated(past.data) and not spec.second_pass:
-        warn("The history holds recalibrated forecasts. An adaptive model needs the raw ones.")
+        warn(
+            "already_recalibrated",
+            "The history holds recalibrated forecasts. An adaptive model needs the raw ones.",
+        )
 
     observation, observed = observed_with_match(past.data, past.roles, given[1], dims)
     unless_lazy(scales.warn_if_apart, past.data, observation)
@@ -139,7 +146,8 @@ def _warn_of_empty_runs(
         extent = f"in {is_empty.sum():,} of {issue.size:,} runs" if block.shape == shape else "in some runs"
         places = "" if is_whole else ", at some leads or sites"
         once.warn(
-            f"The forecast is all NaN {extent}{places}, first in that of {first}. The result is NaN there."
+            "empty_run",
+            f"The forecast is all NaN {extent}{places}, first in that of {first}. The result is NaN there.",
         )
 
 
@@ -153,9 +161,10 @@ def _with_trained_periods(forecast: CheckedForecast, part: VariableModel) -> Che
     leads = times.lead_numbers(forecast.data[forecast.roles.lead])[0]
     first, (ours, theirs) = next(iter(unlike.items()))
     warn(
+        "other_period",
         f"At the lead of {times.show_duration(first)}, the forecast's amount covers "
         f"{times.show_duration(theirs)} and the training's {times.show_duration(ours)}, so the result is "
-        "NaN there. Give the run the same steps as the training."
+        "NaN there. Give the run the same steps as the training.",
     )
     values = forecast.data.variable.where(leads.copy(data=~np.isin(leads, list(unlike))))
     return replace(forecast, data=forecast.data.copy(deep=False, data=values.data))

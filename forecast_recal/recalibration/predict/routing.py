@@ -76,7 +76,10 @@ def _candidates(model: VariableModel, forecast: CheckedForecast) -> list[_Candid
             f"{name} {labels.show_labels(labels.plain(forecast.data[name])[~own.values])}"
             for name, own in seen.items()
         )
-        warn(f"The model has not seen {' or '.join(new)}. There it goes by its other leads and sites.")
+        warn(
+            "new_sites",
+            f"The model has not seen {' or '.join(new)}. There it goes by its other leads and sites.",
+        )
     return candidates
 
 

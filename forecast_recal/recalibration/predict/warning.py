@@ -119,11 +119,17 @@ def warn_of_covariate_gaps(columns: xr.Variable, spec: ModelSpec, forecast: Chec
     timed = [dim for dim in missing.dims if dim in (*forecast.line.issue.dims, forecast.lead_dim)]
     sites = [dim for dim in missing.dims[:-1] if dim not in timed]
     if timed and (share := float(missing.all(sites).any(COVARIATE).mean())):
-        warn(f"A covariate is missing for {share:.1%} of the valid times. There it counts as average.")
+        warn(
+            "missing_covariate",
+            f"A covariate is missing for {share:.1%} of the valid times. There it counts as average.",
+        )
     elif sites and (lacking := missing.all(timed).any(COVARIATE)).any():
         place = labels.show_place(forecast.data, labels.first_place(xr.DataArray(lacking)))
         count = f"{int(lacking.sum()):,} of {lacking.size:,}"
-        warn(f"A covariate is missing at {count} sites, first at {place}. There it counts as average.")
+        warn(
+            "missing_covariate",
+            f"A covariate is missing at {count} sites, first at {place}. There it counts as average.",
+        )
 
 
 def _where(flags: xr.DataArray, flag: Unusual, is_whole: bool) -> str:
