@@ -21,6 +21,8 @@ from .recalibration.model import Model as Model
 from .recalibration.model import load as load
 from .recalibration.replay.backtest import backtest as backtest
 from .recalibration.replay.cross_validation import cross_validate as cross_validate
+from .recalibration.state import State as State
+from .recalibration.state import load_state as load_state
 from .report import plot as plot
 from .report.page import write_report as write_report
 from .verification.calibration import calibration_test as calibration_test

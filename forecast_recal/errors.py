@@ -99,6 +99,12 @@ class InputError(Message, ValueError):
     """The input cannot be used as it is. The message says why, and what to do."""
 
 
+class NothingShared(InputError):
+    """Two inputs have no label in common."""
+
+    what = ""  # the kind of label
+
+
 class RecalWarning(Message, UserWarning):
     """The result stands, but may not be what was meant.
 

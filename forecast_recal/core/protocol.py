@@ -10,7 +10,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.setup import Setup, Term
 from forecast_recal.core.similar.model import SimilarErrors
-from forecast_recal.core.state import State
+from forecast_recal.core.stage_arrays import StageArrays
 
 
 class HeldOut(NamedTuple):
@@ -73,7 +73,7 @@ class Method(Protocol):
     def shared_terms(self, setup: Setup) -> tuple[Term, ...]:
         """Likewise, the inputs of the network. A method without that stage has none."""
 
-    def state(self, setup: Setup) -> type[State]:
+    def state(self, setup: Setup) -> type[StageArrays]:
         """What a group's own fit leaves."""
 
     def sizes(self, setup: Setup) -> dict[str, int]:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.threads import as_task, batches, run, thread_count
-from forecast_recal.core.state import Slot
+from forecast_recal.core.stage_arrays import Slot
 from forecast_recal.execution.progress import bar
 
 Arrays = dict[str, Array]

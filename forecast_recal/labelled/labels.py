@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import InputError, NothingShared, warn
 
 TARGET = "target"  # the coordinate that says what a forecast hub's table is of
 SAME_PLACE = 1e-3  # degrees, to which GRIB 1 rounds
@@ -289,7 +289,9 @@ def nothing_shared(
     subject: str = "forecast",
 ) -> NoReturn:
     """Raise, since the `subject` and the `owner` have no label of this kind in common."""
-    raise InputError(
+    error = NothingShared(
         f"No {what} in common: the {subject} has {show_labels(ours.ravel())} and the {owner} "
         f"{show_labels(theirs.ravel())}.{hint or _respelled(ours, theirs)}"
     )
+    error.what = what
+    raise error

@@ -6,7 +6,7 @@ from typing import Any, Literal, cast, overload
 
 import xarray as xr
 
-from forecast_recal.atomic import refuse_inputs
+from forecast_recal.atomic import input_files, refuse_inputs
 from forecast_recal.labelled.covariates.columns import given_names
 from forecast_recal.labelled.quantiles import Levels
 from forecast_recal.labelled.roles import Dims
@@ -16,11 +16,13 @@ from forecast_recal.recalibration.distribution import Distribution, Distribution
 from forecast_recal.recalibration.predict import steps
 from forecast_recal.recalibration.predict.check import Inputs, Request, check
 from forecast_recal.recalibration.predict.prepare import repeat_steps
+from forecast_recal.recalibration.predict.update import update
+from forecast_recal.recalibration.state import State, contents
 from forecast_recal.recalibration.storage import file
 from forecast_recal.recalibration.variable_model import COUPLING, HELD_REASONS, VariableModel
 
 Covariates = xr.Dataset | xr.DataArray | Mapping[Any, Any] | Collection[Any] | None
-History = tuple[xr.DataArray | xr.Dataset, xr.DataArray | xr.Dataset]
+History = State | tuple[xr.DataArray | xr.Dataset, xr.DataArray | xr.Dataset]
 
 
 class Model:
@@ -71,8 +73,9 @@ class Model:
                 errors on shared past dates. ``"auto"`` takes the mix of the two that did best on held-out
                 runs. Where it gained there, it also gives up exact quantiles for smoother members.
             covariates: Those that the model was fitted with.
-            history: Past ``(forecast, observation)``, which an adaptive model needs. Only what was known
-                at each issue time is used. 365 verified runs are enough, and `covariates` must cover them.
+            history: What an adaptive model needs of the past: a `State`, or ``(forecast, observation)``. Only
+                what was known at each issue time is used. In a pair, 365 verified runs are enough, and
+                `covariates` must cover them.
             capacity: As in `fit`, for the history too. By default the one that the model keeps.
             dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``. Those given to `fit` are kept.
 
@@ -111,6 +114,36 @@ class Model:
         """
         results = steps.distribution(self._models, Inputs(forecast, covariates, history, capacity, dims))
         return results[forecast.name] if isinstance(forecast, xr.DataArray) else DistributionSet(results)
+
+    def update(
+        self,
+        forecast: xr.DataArray | xr.Dataset,
+        observation: xr.DataArray | xr.Dataset,
+        *,
+        state: State | None = None,
+        covariates: Covariates = None,
+        capacity: Capacity = None,
+        dims: Dims = None,
+    ) -> State:
+        """What an adaptive model needs of the past, after these runs and observations.
+
+        Giving the same input twice changes nothing. An observation that comes late counts, and a revised one
+        replaces the first.
+
+        Args:
+            forecast: Raw runs: any archive at first, and afterwards the new ones.
+            observation: Any that have come. They are paired with these runs, and with those in the state.
+            state: That of the last update, which is left as it is.
+            covariates: Those that the model was fitted with, for these runs.
+            capacity: As in `predict`, for these runs.
+            dims: As in `predict`.
+
+        Returns:
+            A new `State`, to pass to `predict` as the `history`.
+        """
+        kept = {} if state is None else contents(state, self._models)
+        runs = update(self._models, Inputs(forecast, covariates, None, capacity, dims), observation, kept)
+        return State(runs, (*self._files, *input_files(forecast, observation, covariates, capacity)))
 
     def prepare(self, forecast: Data, *, dims: Dims = None) -> Data:
         """The raw forecast after any `at_sites`, `convert_units` and `deaccumulate` that the training's had.

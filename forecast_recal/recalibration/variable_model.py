@@ -14,7 +14,7 @@ from forecast_recal.core.ordering.coupling import Coupling
 from forecast_recal.core.screening.history import ErrorLimits
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors
-from forecast_recal.core.state import Slot
+from forecast_recal.core.stage_arrays import Slot
 from forecast_recal.execution.lazy import may_be_any
 from forecast_recal.labelled.covariates.columns import COVARIATE
 from forecast_recal.labelled.time import times

@@ -15,7 +15,7 @@ from forecast_recal.core.compiled.kernels import in_place
 from forecast_recal.core.features import terms
 from forecast_recal.core.features.reference import Features, Outcomes, Reference
 from forecast_recal.core.numerics.samples import GOLDEN
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _FIRST_SHARE = 0.3  # where the even sequence of imputed levels starts
 _END_LEVEL = 1e-6  # the furthest that is imputed
@@ -47,7 +47,7 @@ class Logistic(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Regression(State):
+class Regression(StageArrays):
     """Coefficients of standardised terms, and the limits within which the training supports them."""
 
     coefficient: Array = stored("side", "anchor_term")  # of the shift in typical errors, and of the log scale
@@ -68,7 +68,7 @@ class Regression(State):
 
 
 @dataclass(frozen=True)
-class Anchor(State):
+class Anchor(StageArrays):
     """All that is kept of a fitted anchor."""
 
     reference: Reference

@@ -8,13 +8,13 @@ from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.samples import mean_and_spread
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _ROOM = 0.5  # of the range of the training's ensemble means, by which a new one may lie outside it
 
 
 @dataclass(frozen=True)
-class ConstantGroup(State):
+class ConstantGroup(StageArrays):
     """The one value that was observed, and the ensemble means that it is issued for. NaN in other groups."""
 
     steady_value: Array = stored()

@@ -10,7 +10,7 @@ from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.setup import Setup
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _OWN_BIAS_CASES = 5  # A series with fewer has the bias of its group.
 _ROUNDING = 1e-9  # Variation below this share of a value's size is not real.
@@ -19,7 +19,7 @@ _LEAST_LEVEL_SPREAD = 1e-3  # in typical errors, for a forecast that never varie
 
 
 @dataclass(frozen=True)
-class Reference(State):
+class Reference(StageArrays):
     """The centres and units of a group's inputs, on the model's scale."""
 
     level_mean: Array = stored()  # of the ensemble means

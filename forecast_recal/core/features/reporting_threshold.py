@@ -6,7 +6,7 @@ import numpy as np
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _FEWEST_TIES = 10  # on zero, and on the least amount
 _LEAST_SHARE = 0.03  # of the cases above zero, that have the least amount
@@ -16,7 +16,7 @@ _DIGITS = 6  # Those beyond are the error of float32.
 
 
 @dataclass(frozen=True)
-class ReportingThreshold(State):
+class ReportingThreshold(StageArrays):
     """Where many observations lie on it, "at least" and "over" that amount are far apart.
 
     Where few do, it is a fraction of the least amount, so that a mere trace still counts as dry. A group

@@ -9,7 +9,7 @@ from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.cases import YEARS, Cases
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.samples import mean_and_spread
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _LEVEL_WIDTHS = 2.0  # of the training's range, by which a mean may lie outside it,
 _LEVEL_WIDTHS_AFTER_A_YEAR = 0.5  # and once that has seen every season
@@ -33,7 +33,7 @@ class Unusual(IntFlag):
 
 
 @dataclass(frozen=True)
-class TrainingRange(State):
+class TrainingRange(StageArrays):
     """The limits of the ordinary, in the variable's own units. NaN sets none."""
 
     mean_fence: Array = stored("range_end")

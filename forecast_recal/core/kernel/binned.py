@@ -16,7 +16,7 @@ from forecast_recal.core.compiled.kernels import in_place, inner
 from forecast_recal.core.kernel.nystrom import project_rows
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.linear import ridge_inverse, room_for_inverse, vector_times
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 BINS = 24
 KNOTS = 151
@@ -40,7 +40,7 @@ class Grid(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Embedding(State):
+class Embedding(StageArrays):
     """For each target, its training distribution, and the mass of its bins as a function of features."""
 
     target_quantile: Array = stored("embedded_target", "level_knot", dtype=np.float32)

@@ -12,7 +12,7 @@ from forecast_recal.core.compiled.kernels import in_place
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.numerics import distance, masked
 from forecast_recal.core.numerics.samples import GOLDEN, member_quantiles, midpoint_levels
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 LANDMARK_MEMBERS = 12
 MOST_LANDMARKS = 48
@@ -48,7 +48,7 @@ class Points(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Kernel(State):
+class Kernel(StageArrays):
     """The landmarks that a group's cases are compared with. Those that it does not use are NaN."""
 
     landmark_members: Array = stored("landmark", "landmark_member", dtype=np.float32)

@@ -16,7 +16,7 @@ from forecast_recal.core.local.residuals import Shape
 from forecast_recal.core.local.sizes import Sizes
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.expected import Expected
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 
 class LocalForecast(NamedTuple):
@@ -30,7 +30,7 @@ class LocalForecast(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RegressionFit(State):
+class RegressionFit(StageArrays):
     """The anchor alone, with its logistic shape."""
 
     anchor: Anchor

@@ -17,14 +17,14 @@ from forecast_recal.core.kernel.landmarks import Kernel, Points
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.threads import run
 from forecast_recal.core.setup import Setup
-from forecast_recal.core.state import State
+from forecast_recal.core.stage_arrays import StageArrays
 
 _RIDGE = 8.0  # nλ
 _LOGISTIC_CASES = 10.0  # The anchor's own shape counts for as much as this many independent residuals.
 
 
 @dataclass(frozen=True)
-class Shape(State):
+class Shape(StageArrays):
     """The kernel, and the embedding of the residuals."""
 
     kernel: Kernel

@@ -13,11 +13,11 @@ from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.expected import Expected
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 
 @dataclass(frozen=True)
-class Sizes(State):
+class Sizes(StageArrays):
     """Each series' centre and size on the latent scale. The size is NaN for one that had no cases."""
 
     series_centre: Array = stored("pooled_unit")

@@ -21,7 +21,7 @@ from forecast_recal.core.local.residuals import Shape
 from forecast_recal.core.local.sizes import Sizes
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.expected import Expected
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _SMALLEST_LEVEL = 1e-6  # as a share of the smallest series'
 _STRANGE_SPREAD = (1.5, 4.0)  # times the widest of the training, over which the terms of spread fade out
@@ -29,7 +29,7 @@ _OF_SPREAD = ("log_spread", "member")
 
 
 @dataclass(frozen=True)
-class BlendedRegression(State):
+class BlendedRegression(StageArrays):
     """A blend of the raw ensemble and the anchor."""
 
     anchor: Anchor

@@ -16,12 +16,12 @@ from forecast_recal.core.numerics.folds import effective_cases
 from forecast_recal.core.protocol import Fit, HeldOut, Issued
 from forecast_recal.core.setup import Setup, Term
 from forecast_recal.core.similar.model import SimilarErrors
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 from forecast_recal.errors import check_positive
 
 
 @dataclass(frozen=True)
-class CKMEState(State):
+class CKMEState(StageArrays):
     """The training cases, sorted by their observation and padded with NaN, and the settings."""
 
     training_members: Array = stored("training_case", "training_member")

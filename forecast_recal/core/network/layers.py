@@ -11,7 +11,7 @@ import numpy as np
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import LEAD, SITE
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 HIDDEN = 64
 EMBEDDING = 3  # numbers for each site, and for each lead
@@ -22,7 +22,7 @@ _LIMITS = np.array([4.0, 1.5, 1.5], np.float32)  # which the outputs approach an
 
 
 @dataclass(frozen=True)
-class Network(State):
+class Network(StageArrays):
     """The weights. Their first axis counts the networks. The last row of an embedding is for a new entry."""
 
     site_embedding: Array = stored("network", "known_site", "embedding_item", dtype=np.float32)

@@ -13,7 +13,7 @@ from forecast_recal.core.network.layers import Batch, Network
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.setup import Setup
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _REACH = 3.5  # standard deviations, at which an input is clipped
 _ROUNDING = 1e-5  # Variation below this share of an input's size, or of one, is not real.
@@ -21,7 +21,7 @@ _MOST_EMBEDDED = 1000  # sites or leads. More have too few cases each to learn a
 
 
 @dataclass(frozen=True)
-class Scaling(State):
+class Scaling(StageArrays):
     """What standardises the network's inputs, and holds them to the range of the training."""
 
     input_centre: Array = stored("shared_input", dtype=np.float32)
@@ -49,7 +49,7 @@ class Scaling(State):
 
 
 @dataclass(frozen=True)
-class NetworkStage(State):
+class NetworkStage(StageArrays):
     """One for a whole model, so its arrays have no axis of groups."""
 
     scaling: Scaling

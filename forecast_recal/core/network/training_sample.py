@@ -18,7 +18,7 @@ from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.numerics.samples import GOLDEN
 from forecast_recal.core.setup import Setup
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 MOST_SAMPLED = 120_000  # of all groups together
 
@@ -28,7 +28,7 @@ _WEEKLY_EVIDENCE = 20.0  # about a Wald statistic
 
 
 @dataclass(frozen=True)
-class NetworkSample(State):
+class NetworkSample(StageArrays):
     """Out-of-fold forecasts, what the network would have seen of them, and their outcomes."""
 
     sample_weight: Array = stored(

@@ -11,7 +11,7 @@ from forecast_recal.core.compiled.kernels import compiled
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.screening.far import OBSERVATION_GAP, REPEATED, is_outside
 from forecast_recal.core.setup import Setup
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _SHORT = 20  # A series with fewer cases has no limits of its own.
 _LASTING = 3  # far errors in a row are a new level
@@ -29,7 +29,7 @@ class Verdict(IntEnum):
 
 
 @dataclass(frozen=True)
-class ErrorLimits(State):
+class ErrorLimits(StageArrays):
     """How each series' errors behaved in training, on the latent scale. The last is a new series."""
 
     usual_error: Array = stored("known_series")

@@ -13,7 +13,7 @@ from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.slopes import Slopes
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 LARGEST_ERROR = 20.0  # in sizes: a larger one counts as this much
 
@@ -21,7 +21,7 @@ _LEAST_SIZE = 0.01  # far below the lowest level of the training, as a share of 
 
 
 @dataclass(frozen=True)
-class OwnErrors(State):
+class OwnErrors(StageArrays):
     """What is known of each series, ``(group, series)``, or of each case's series, ``(group, case)``."""
 
     own_cases: Array = stored("pooled_unit")
@@ -64,7 +64,7 @@ class Expected(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CommonBias(State):
+class CommonBias(StageArrays):
     """A straight line in the ensemble mean and the sites' coordinates. Its arrays have one row."""
 
     bias_centre: Array = stored("bias_input")
@@ -91,7 +91,7 @@ def bias_inputs(cases: Cases, ensembles: Ensembles, setup: Setup) -> Array:
 
 
 @dataclass(frozen=True)
-class CommonSize(State):
+class CommonSize(StageArrays):
     """A constant, plus parts that grow with the level and with the spread. Its arrays have one row."""
 
     size_coefficient: Array = stored("size_part")
@@ -118,7 +118,7 @@ class CommonSize(State):
 
 
 @dataclass(frozen=True)
-class Credibility(State):
+class Credibility(StageArrays):
     """What a series' own errors are worth beside the common formulas. Its arrays have one row.
 
     The weights are those of Bühlmann (1967), doi:10.1017/S0515036100008989.
@@ -160,7 +160,7 @@ class Credibility(State):
 
 
 @dataclass(frozen=True)
-class Formulas(State):
+class Formulas(StageArrays):
     """All that turns a forecast, and its series' own errors, into what to expect."""
 
     bias: CommonBias

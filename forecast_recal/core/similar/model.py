@@ -18,7 +18,7 @@ from forecast_recal.core.numerics.samples import member_quantiles, midpoint_leve
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar import slopes
 from forecast_recal.core.similar.expected import Expected, Formulas
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 PREFIX = "similar_"  # of the names of its arrays and their axes, in a model
 CONTEXT_WEIGHT = np.array([[0.5, 1.0, 1.0]])  # of the log lead, the log size, and the doubt about the bias
@@ -28,7 +28,7 @@ _MEMBERS = 8  # Larger ensembles enter the kernel as this many quantiles.
 
 
 @dataclass(frozen=True)
-class SimilarErrors(State):
+class SimilarErrors(StageArrays):
     """One for a whole model. Its arrays have one row in place of the groups."""
 
     formulas: Formulas

@@ -13,7 +13,7 @@ from forecast_recal.core.cases import LEAD, Cases
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.sphere import nearest, on_sphere
 from forecast_recal.core.setup import Setup
-from forecast_recal.core.state import State, stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 AXES = 4  # of a position
 
@@ -35,7 +35,7 @@ def positions(cases: Cases, setup: Setup) -> Array:
 
 
 @dataclass(frozen=True)
-class Slopes(State):
+class Slopes(StageArrays):
     """The sums of a regression at each position in a sample. Its arrays have one row."""
 
     slope_position: Array = stored("slope_place", "slope_axis")

@@ -22,7 +22,7 @@ from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.training import screen
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
-from forecast_recal.core.state import Slot
+from forecast_recal.core.stage_arrays import Slot
 from forecast_recal.core.tracking import tracker
 from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.groups import map_blocks

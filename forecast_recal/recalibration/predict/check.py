@@ -16,6 +16,7 @@ from forecast_recal.labelled.roles import Dims, check_dims
 from forecast_recal.labelled.time.cell_bounds import self_contained
 from forecast_recal.labelled.variables import pick, split_variables
 from forecast_recal.recalibration.forecast import CheckedForecast
+from forecast_recal.recalibration.state import State, contents
 from forecast_recal.recalibration.variable_model import VariableModel
 
 FEW_MEMBERS = 10  # Fewer raw members than this cannot order a larger ensemble.
@@ -64,17 +65,20 @@ class Request:
 def check(models: Sequence[VariableModel], inputs: Inputs) -> dict[Any, tuple[VariableModel, Inputs]]:
     """For each of the forecast's variables that has a model, that model and the variable's own inputs."""
     forecast, covariates, history, capacity, dims = inputs
-    if history is not None and not (isinstance(history, tuple | list) and len(history) == 2):
-        raise InputError("history must be a pair: (past_forecast, past_observation).")
+    is_pair = isinstance(history, tuple | list) and len(history) == 2
+    if not (history is None or is_pair or isinstance(history, State)):
+        raise InputError("history must be a State, or a pair: (past_forecast, past_observation).")
     forecast = self_contained(forecast)
     dims = _with_roles_of_fit(dims, forecast, models[0])
     variables = split_variables(forecast, dims)
     by_name = _models_by_name(models, list(variables))
     _warn_of_unused(list(by_name.values()), covariates, history)
 
+    if isinstance(history, State):
+        history = contents(history, models) if models[0].spec.adaptive else None
     alone, checked = len(by_name) == 1, {}
     for name, model in by_name.items():
-        own_history = history and [pick(each, name, "history", alone=alone) for each in history]
+        own_history = [pick(each, name, "history", alone=alone) for each in history] if is_pair else history
         own_capacity = capacity
         if isinstance(capacity, xr.Dataset):
             own_capacity = pick(capacity, name, "capacity", alone=True) if alone else capacity.get(name)

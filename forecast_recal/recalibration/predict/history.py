@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.features import recent
 from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.history import ErrorLimits
+from forecast_recal.core.setup import TrackingRules
 from forecast_recal.core.tracking.candidates import Adjustment
 from forecast_recal.errors import InputError, WarningCode
 from forecast_recal.execution.blocks import Output
@@ -33,45 +35,71 @@ from forecast_recal.recalibration.variable_model import is_served
 
 def add_history(matched: MatchedForecast, prepared: Prepared) -> MatchedForecast:
     """With the inputs "recent" and, for a model that tracks, "adjustment"."""
-    history, forecast, spec = prepared.history, matched.forecast, matched.model.spec
-    if history is None or not spec.adaptive:
+    if prepared.history_of is None:
         return matched
-    past = history.forecast.of_sources(spec.sources)
+    history, forecast, spec = prepared.history_of(matched.model), matched.forecast, matched.model.spec
+    is_timed = timed_columns(prepared.covariates, spec.covariates, forecast.dims)
+    # The faults in a state were named when they came.
+    is_news = xr.Variable((), history.replayed is None)
+    results = _follow(matched, history, prepared.covariates, is_news, is_timed, spec.tracking)
+    if matched.gives_warnings and forecast.line.issue.size:
+        results["recent"] = _with_warnings(results, forecast, history.forecast.line.calendar, spec.step)
+    added = {name: results[name] for name in ("recent", "adjustment") if name in results}
+    return replace(matched, inputs=matched.inputs | added)
+
+
+def add_recent_errors(matched: MatchedForecast, history: History, is_news: xr.Variable) -> MatchedForecast:
+    """With the input "recent" alone, from a state. It warns of faults among the cases that are news."""
+    results = _follow(matched, history, None, is_news, np.zeros(0, bool), rules=None)
+    coords = {dim: matched.forecast.data[dim].variable for dim in results["age"].dims}
+    describe = partial(warning.describe_history_faults, history.forecast.line.calendar)
+    errors = with_warning(
+        results["recent"], xr.DataArray(results["findings"], coords), "faulty_history", describe
+    )
+    return replace(matched, inputs=matched.inputs | {"recent": errors})
+
+
+def _follow(
+    matched: MatchedForecast,
+    history: History,
+    covariates: Any,
+    is_news: xr.Variable,
+    is_timed: Array,
+    rules: TrackingRules | None,
+) -> dict[str, xr.Variable]:
+    """The outputs of `follow_block`."""
+    forecast, spec, past = matched.forecast, matched.model.spec, history.forecast
     past_dims = case_dims(past.data, past.roles)
-    per_series = _past_by_series(matched, history._replace(forecast=past), prepared.covariates)
-    per_series |= _model_by_series(matched)
+    per_series = _past_by_series(matched, history, covariates, is_news, tracks=rules is not None)
+    per_series |= _model_by_series(matched, reissues=history.replayed is None)
     outputs = {
         "recent": Output({"_recent": recent.feature_count(spec.setup)}, per_case=True),
         "findings": Output(findings.AXES),
         "age": Output(),
         "is_uncovered": Output(dtype=np.bool_),
     }
-    if spec.tracking is not None:
+    if rules is not None:
         outputs["adjustment"] = Output({"_adjustment": len(Adjustment._fields)}, per_case=True)
 
-    is_timed = timed_columns(prepared.covariates, spec.covariates, forecast.dims)
     issue = times.convert(forecast.line.issue.values, forecast.line.calendar, past.line.calendar)
     past_cases = prod(past.data.sizes[dim] for dim in past_dims)
     series_dims = {dim for data in per_series.values() for dim in data.dims}
-    results = map_blocks(
-        partial(follow_block, matched.predictor(past), len(past_dims), is_timed),
+    return map_blocks(
+        partial(follow_block, matched.predictor(past), len(past_dims), is_timed, rules),
         {"issue": forecast.line.issue.copy(data=issue)},
         outputs,
         groups=[str(dim) for dim in forecast.data.dims if dim in series_dims],
         cases=case_dims(forecast.data, forecast.roles),
-        block_cases=block_cases(len(spec.members)) * issue.size // (issue.size + past_cases + 1),
+        block_cases=block_cases(past.data.sizes[past.member]) * issue.size // (issue.size + past_cases + 1),
         per_group=per_series,
     )
-    if matched.gives_warnings and issue.size:
-        results["recent"] = _with_warnings(results, forecast, past.line.calendar, spec.step)
-    added = {name: results[name] for name, output in outputs.items() if output.per_case}
-    return replace(matched, inputs=matched.inputs | added)
 
 
-def _model_by_series(matched: MatchedForecast) -> dict[str, xr.Variable]:
+def _model_by_series(matched: MatchedForecast, *, reissues: bool) -> dict[str, xr.Variable]:
     """What the model knows of each of the forecast's series."""
     forecast, series = matched.forecast, matched.codes["series"]
-    arrays = matched.arrays | {name: _error_limit(matched, name) for name in ErrorLimits.slots()}
+    arrays = matched.arrays if reissues else matched.screening_arrays
+    arrays |= {name: _error_limit(matched, name) for name in ErrorLimits.slots()}
     arrays["had_errors"] = is_served(matched.status) & (matched.of_groups("cases", 0) > 0) & (series >= 0)
     if matched.model.spec.tracking is not None:
         arrays |= {name: matched.of_groups(name, 1) for name in ("cases", "effective_cases", "readiness")}
@@ -89,19 +117,24 @@ def _error_limit(matched: MatchedForecast, name: str) -> xr.Variable:
     return table.isel(known_series=series.values.ravel()).unstack(known_series=dict(series.sizes))
 
 
-def _past_by_series(matched: MatchedForecast, history: History, covariates: Any) -> dict[str, xr.Variable]:
+def _past_by_series(
+    matched: MatchedForecast, history: History, covariates: Any, is_news: xr.Variable, *, tracks: bool
+) -> dict[str, xr.Variable]:
     """The past cases of each of the forecast's series, along dimensions of their own."""
     past, found = history.forecast, _find_series(matched, history)
     arrays = {
-        "members": past.data.variable,
+        "is_news": is_news,
         "observation": history.observation.variable,
         "issue": past.line.issue,
         "valid": past.line.valid_or_issue,
         "known": history.known,
         "capacity": capacity.or_one(history.capacity),
     }
-    if matched.model.spec.tracking is not None:
-        arrays |= _inputs_to_reissue(matched, past, covariates)
+    if history.replayed is not None:
+        arrays |= {name: each for name, each in history.replayed.items() if tracks or name == "mean"}
+    else:
+        arrays["members"] = past.data.variable
+        arrays |= _inputs_to_reissue(matched, past, covariates) if tracks else {}
     past_dims = case_dims(past.data, past.roles)
     renamed = {dim: f"_past_{dim}" for dim in (*past_dims, past.member)}
 

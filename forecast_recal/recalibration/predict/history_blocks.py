@@ -20,17 +20,23 @@ from forecast_recal.core.screening.history import (
 )
 from forecast_recal.core.screening.members import stray_members
 from forecast_recal.core.setup import Setup, TrackingRules
-from forecast_recal.core.tracking import tracker
+from forecast_recal.core.tracking import candidates, tracker
 from forecast_recal.core.tracking.candidates import Adjustment
 from forecast_recal.core.tracking.tracker import Schedule, TrainingSummary
 from forecast_recal.execution.blocks import Arrays
 from forecast_recal.recalibration.predict.margin_blocks import BlockPredictor, record_of
 
 PAST = "past_"  # before the name of each input that has the past cases as its first own axes
+CANDIDATE_VALUES = candidates.COUNT * len(tracker.LEVELS)  # that a state keeps of a case
 
 
 def follow_block(
-    predictor: BlockPredictor, past_axes: int, is_timed: Array, new: Arrays, series: Arrays
+    predictor: BlockPredictor,
+    past_axes: int,
+    is_timed: Array,
+    rules: TrackingRules | None,
+    new: Arrays,
+    series: Arrays,
 ) -> Arrays:
     """The outputs of `add_history`.
 
@@ -38,10 +44,11 @@ def follow_block(
         predictor: For the past forecasts.
         past_axes: How many axes hold the past cases.
         is_timed: Which of the covariates' columns vary in time.
+        rules: Those for an adjustment, if one is wanted.
         new: The issue times of the new forecasts.
         series: Each series' past, and its model.
     """
-    spec, issue, rules = predictor.spec, new["issue"], predictor.spec.tracking
+    spec, issue = predictor.spec, new["issue"]
     given = _past_arrays(series, past_axes)
     model = {name: values for name, values in series.items() if not name.startswith(PAST)}
     limits = ErrorLimits.from_arrays(model)
@@ -52,16 +59,25 @@ def follow_block(
     if rules is None:
         return results
 
-    is_covered = _has_covariates(given, is_timed, model["has_covariate"])
+    is_from_state = "members" not in given
+    is_covered = (
+        given["is_covered"] > 0 if is_from_state else _has_covariates(given, is_timed, model["has_covariate"])
+    )
     counts_from = np.where(judged.verdict == Verdict.STUCK, np.inf, judged.counts_from)
     schedule = Schedule.of(np.where(is_covered, counts_from, np.inf), issue, rules, judged.counts_until)
     results["is_uncovered"] = _is_uncovered(counts_from, is_covered, issue, rules)
     if not schedule.rows.size:
         return results | {"adjustment": np.zeros((*issue.shape, len(Adjustment._fields)))}
 
-    inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
-    inputs["recent"] = recent.recent_errors(past, judged, limits, inputs["issue"], spec.step, spec.setup)
-    reissued = predictor.candidates(tracker.LEVELS, inputs, model)
+    if is_from_state:
+        stored = (
+            take_rows(given["candidates"], schedule.rows) + take_rows(past.mean, schedule.rows)[..., None]
+        )
+        reissued = np.moveaxis(stored.reshape(*schedule.rows.shape, candidates.COUNT, -1), 2, 0)
+    else:
+        inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
+        inputs["recent"] = recent.recent_errors(past, judged, limits, inputs["issue"], spec.step, spec.setup)
+        reissued = predictor.candidates(tracker.LEVELS, inputs, model)
     training = TrainingSummary(np.fmax(model["cases"] / model["effective_cases"], 1.0), model["readiness"])
     observation = take_rows(past.observation, schedule.rows)
     adjustment = tracker.follow(reissued, observation, schedule, training, spec.setup.bounds, rules)
@@ -80,13 +96,23 @@ def _past_arrays(series: Arrays, past_axes: int) -> Arrays:
     return arrays
 
 
+def latent_mean(members: Array, record: Array, setup: Setup) -> tuple[Array, Array]:
+    """The mean of ``members: (series, case, member)`` without the stray ones; and which those are."""
+    is_stray = stray_members(members, record[:, None], setup.given_bounds)
+    latent = setup.bounds.to_latent(members)
+    latent[is_stray] = np.nan
+    return mean_and_spread(latent.reshape(-1, members.shape[2]))[0].reshape(members.shape[:2]), is_stray
+
+
 def _screen(given: Arrays, limits: ErrorLimits, record: Array, setup: Setup) -> tuple[Past, Judged, Array]:
     """The past without its faults, what becomes of each case, and the findings."""
-    members, observation = given["members"], given["observation"]
-    is_stray = stray_members(members, record[:, None], setup.given_bounds)
-    latent_members = setup.bounds.to_latent(members)
-    latent_members[is_stray] = np.nan
-    mean = mean_and_spread(latent_members.reshape(-1, members.shape[2]))[0].reshape(observation.shape)
+    observation = given["observation"]
+    if "members" in given:
+        members = given["members"]
+        mean, is_stray = latent_mean(members, record, setup)
+    else:  # A state has only their mean.
+        mean = given["mean"]
+        members, is_stray = mean[..., None], np.zeros((*mean.shape, 1), bool)
 
     is_beyond = beyond_bounds(observation, record, setup)
     latent = setup.bounds.to_latent(np.where(is_beyond, np.nan, observation))
@@ -98,7 +124,9 @@ def _screen(given: Arrays, limits: ErrorLimits, record: Array, setup: Setup) -> 
         Fault.STUCK: (judged.verdict == Verdict.STUCK, observation),
         Fault.NEW_LEVEL: (judged.verdict == Verdict.NEW_LEVEL, observation),
     }
-    return past, judged, findings.summarise(faults, given["valid"], given["series"], given["capacity"])
+    is_news = given["is_news"][..., None]
+    news = {fault: (np.atleast_3d(where) & is_news, values) for fault, (where, values) in faults.items()}
+    return past, judged, findings.summarise(news, given["valid"], given["series"], given["capacity"])
 
 
 def _has_covariates(given: Arrays, is_timed: Array, is_given_now: Array) -> Array:

@@ -1,6 +1,7 @@
 """A forecast beside one fit: the inputs of each case, and the model's arrays for its group."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -11,6 +12,7 @@ from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.network.model import NetworkStage
 from forecast_recal.core.numerics import samples
 from forecast_recal.core.similar.expected import OwnErrors
+from forecast_recal.core.similar.model import PREFIX
 from forecast_recal.execution.blocks import BlockFunction, Output
 from forecast_recal.execution.groups import Labelled, map_blocks
 from forecast_recal.execution.lazy import unless_lazy
@@ -85,6 +87,19 @@ class MatchedForecast:
         gives_warnings = is_first and prepared.gives_warnings
         return cls(model, forecast, groups, sites, cases, is_served, gives_warnings, codes, inputs)
 
+    @classmethod
+    def on_own_groups(
+        cls, model: VariableModel, forecast: CheckedForecast, columns: xr.Variable
+    ) -> "MatchedForecast":
+        """For a forecast on the model's own leads and sites, whose covariates are `columns` already."""
+        spec = model.spec
+        found = {dim: xr.Variable(dim, np.arange(size)) for dim, size in spec.sizes.items()}
+        groups, codes = {dim: found[dim] for dim in spec.groups}, place_codes(found, spec, model.state)
+        sites, cases = Sites(model, forecast, found), case_dims(forecast.data, forecast.roles, spec.pool)
+        inputs = forecast.inputs(replace(spec, covariates={}), None, {}) | {"covariates": columns}
+        inputs |= codes | neighbours.for_model(model, forecast) | sites.borrowed_bias()
+        return cls(model, forecast, groups, sites, cases, xr.Variable((), True), False, codes, inputs)
+
     @property
     def arrays(self) -> dict[str, xr.Variable]:
         """The model's arrays that a `BlockPredictor` takes."""
@@ -95,6 +110,13 @@ class MatchedForecast:
         }
         shared = [*similar_slots(model.spec), *(NetworkStage.slots() if model.uses_network else ())]
         return own | {"status": self.status} | {name: model.state[name].variable for name in shared}
+
+    @property
+    def screening_arrays(self) -> dict[str, xr.Variable]:
+        """Those of them that `record_of` takes."""
+        ranges, state = TrainingRange.slots(), self.model.state
+        shared = {PREFIX + name: state[PREFIX + name].variable for name in ranges if PREFIX + name in state}
+        return {name: self.of_groups(name, np.nan) for name in ranges} | shared | {"status": self.status}
 
     @property
     def status(self) -> xr.Variable:
@@ -134,12 +156,12 @@ class MatchedForecast:
     def map(
         self,
         function: BlockFunction,
-        per_case: dict[str, Labelled],
+        per_case: Mapping[str, Labelled],
         per_group: dict[str, xr.Variable],
         outputs: dict[str, Output],
     ) -> dict[str, xr.Variable]:
         """`map_blocks`, for a function that treats each case by itself."""
-        widest = max(size for output in outputs.values() for size in output.sizes.values())
+        widest = max((size for output in outputs.values() for size in output.sizes.values()), default=1)
         return map_blocks(
             function,
             per_case,

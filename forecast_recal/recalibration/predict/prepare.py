@@ -1,5 +1,6 @@
 """Step 2: bringing one variable's forecast and history into the form in which its model was fitted."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,13 +15,15 @@ from forecast_recal.labelled.attributes import is_recalibrated
 from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.directions import refuse_standard_name
 from forecast_recal.labelled.pairing import scales
-from forecast_recal.labelled.pairing.pairs import observed_with_match
+from forecast_recal.labelled.pairing.pairs import case_coords, observed_with_match
 from forecast_recal.labelled.prepare import steps
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.time import durations, periods, times
 from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.predict.check import Inputs
+from forecast_recal.recalibration.recent_runs import REPLAYED, RecentRuns
+from forecast_recal.recalibration.storage.state_file import FitName
 from forecast_recal.recalibration.variable_model import VariableModel
 
 
@@ -31,6 +34,18 @@ class History(NamedTuple):
     observation: xr.DataArray
     known: xr.Variable  # from when each observation was
     capacity: xr.Variable | None
+    replayed: Mapping[str, xr.Variable] | None = None  # from a state, in place of the forecast's values
+
+    @classmethod
+    def of_state(cls, fit: VariableModel, runs: RecentRuns) -> "History":
+        cases, past = runs.cases(fit), runs.past.variables
+        observation = xr.DataArray(past["observation"], case_coords(cases.data, cases.roles))
+        replayed = {name: past[name] for name in REPLAYED if name in past}
+        return cls(cases, observation, past["known"], past.get("capacity"), replayed)
+
+    def for_fit(self, fit: VariableModel) -> "History":
+        """With only the members of its sources."""
+        return self._replace(forecast=self.forecast.of_sources(fit.spec.sources))
 
 
 class Prepared(NamedTuple):
@@ -39,13 +54,35 @@ class Prepared(NamedTuple):
     model: VariableModel
     forecast: CheckedForecast
     covariates: Any
-    history: History | None  # for an adaptive model
+    history_of: Callable[[VariableModel], History] | None  # for each fit of an adaptive model
     capacity: xr.Variable | None  # on the forecast's cases
     gives_warnings: bool = True  # A replay gives those of its fits instead.
 
 
 def prepare(model: VariableModel, inputs: Inputs) -> Prepared:
-    """Repeat the training's steps from a grid, check the forecast, and pair the history."""
+    """`prepare_runs`, with the history that an adaptive model needs."""
+    prepared = prepare_runs(model, inputs)
+    forecast = prepared.forecast
+    if not model.spec.adaptive:
+        return prepared
+    if isinstance(inputs.history, Mapping):
+        forecast.require_durations("An adaptive model")
+        return prepared._replace(history_of=partial(_from_state, inputs.history))
+    history = _prepare_history(model, inputs.history, forecast, capacities.for_model(inputs.capacity, model))
+    year = history.forecast.roles.year
+    if year in forecast.data.coords and forecast.roles.year is None:  # It is one year of that hindcast.
+        forecast = replace(forecast, line=times.timeline(forecast.data, replace(forecast.roles, year=year)))
+    return prepared._replace(forecast=forecast, history_of=history.for_fit)
+
+
+def _from_state(kept: Mapping[FitName, RecentRuns], fit: VariableModel) -> History:
+    if (runs := kept.get(FitName.of(fit))) is None:
+        raise InputError(f"The state has no runs of {fit.spec.name!r}. Update it with that variable first.")
+    return History.of_state(fit, runs)
+
+
+def prepare_runs(model: VariableModel, inputs: Inputs) -> Prepared:
+    """Repeat the training's steps from a grid, and check the forecast."""
     spec = model.spec
     refuse_standard_name(spec.standard_name, spec.name, "model")
     forecast = CheckedForecast.of(repeat_steps(model, inputs.forecast, inputs.dims), inputs.dims)
@@ -67,11 +104,7 @@ def prepare(model: VariableModel, inputs: Inputs) -> Prepared:
             )
         forecast = capacities.forecast_as_shares(forecast, capacity)
 
-    history = _prepare_history(model, inputs.history, forecast, given_capacity) if spec.adaptive else None
-    year = history and history.forecast.roles.year
-    if year in forecast.data.coords and forecast.roles.year is None:  # It is one year of that hindcast.
-        forecast = replace(forecast, line=times.timeline(forecast.data, replace(forecast.roles, year=year)))
-    return Prepared(model, forecast, covariates, history, capacity)
+    return Prepared(model, forecast, covariates, None, capacity)
 
 
 def repeat_steps(model: VariableModel, forecast: Any, dims: Dims) -> Any:
@@ -85,7 +118,7 @@ def _prepare_history(model: VariableModel, given: Any, forecast: CheckedForecast
         raise InputError(
             "The model is adaptive, so it needs recent errors. Pass ",
             Argument("history=(past_forecast, past_observation)", "--history FORECAST OBSERVATION"),
-            ".",
+            ", or the state that update makes.",
         )
     try:
         past = CheckedForecast.of(repeat_steps(model, given[0], dims), dims).with_lead_as_dimension()

@@ -133,7 +133,7 @@ def _prepared(variable: _Variable, split: Split, model: VariableModel, options: 
     history = History(
         training.forecast, observation, xr.as_variable(training.paired["known"]), training.capacity
     )
-    return Prepared(model, runs, options.covariates, history, capacity, gives_warnings=False)
+    return Prepared(model, runs, options.covariates, history.for_fit, capacity, gives_warnings=False)
 
 
 def _issue(prepared: Prepared, request: Request, split: Split) -> xr.DataArray:

@@ -17,13 +17,13 @@ class Slot(NamedTuple):
 
 
 def stored(*axes: str, dtype: type = np.float64) -> Any:
-    """Declare a field of a `State` as the array ``(group, *axes)``."""
+    """Declare a field of a `StageArrays` as the array ``(group, *axes)``."""
     return field(metadata={"slot": Slot(axes, dtype)})
 
 
 @dataclass(frozen=True)
-class State:
-    """The base of a stage's arrays for a block of groups. Each field is `stored`, or another `State`."""
+class StageArrays:
+    """A stage's arrays for a block of groups. Each field is `stored`, or holds further `StageArrays`."""
 
     @classmethod
     def slots(cls) -> dict[str, Slot]:
@@ -33,7 +33,7 @@ class State:
             if each.metadata:
                 slots[each.name] = each.metadata["slot"]
             else:
-                slots |= cast(type[State], each.type).slots()
+                slots |= cast(type[StageArrays], each.type).slots()
         return slots
 
     @classmethod
@@ -44,7 +44,7 @@ class State:
             if each.metadata:
                 values[each.name] = arrays[each.name]
             else:
-                values[each.name] = cast(type[State], each.type).from_arrays(arrays)
+                values[each.name] = cast(type[StageArrays], each.type).from_arrays(arrays)
         return cls(**values)
 
     def to_arrays(self) -> dict[str, Array]:
