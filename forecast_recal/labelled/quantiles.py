@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from forecast_recal import limits
 from forecast_recal.errors import InputError, WarnOnce
 from forecast_recal.execution.chunking import map_along
 from forecast_recal.labelled import labels
@@ -29,6 +30,7 @@ def check_levels(given: Any, option: str) -> Array:
     is_list = levels.dtype.kind in "fiu" and levels.ndim <= 1 and levels.size > 0
     if not (is_list and ((levels >= 0) & (levels <= 1)).all()):
         raise InputError(f"{option} must be levels from 0 to 1, not {given!r}.")
+    limits.refuse_above(levels.size, limits.LEVELS, "quantile levels", "Ask for fewer.")
     return levels.astype(str).astype(float)  # float32 0.1 means 0.1
 
 
