@@ -4,13 +4,16 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import xarray as xr
 
 from forecast_recal.errors import InputError
+
+_APPROVE: ContextVar[Callable[[], None]] = ContextVar("approve", default=lambda: None)
 
 
 def is_zarr_store(path: Path) -> bool:
@@ -53,6 +56,16 @@ def refuse_inputs(path: str | os.PathLike[str], inputs: Iterable[str | os.PathLi
 
 
 @contextmanager
+def approved_by(approve: Callable[[], None]) -> Iterator[None]:
+    """Within the block, call `approve` before a finished file is moved into place. It raises to refuse."""
+    token = _APPROVE.set(approve)
+    try:
+        yield
+    finally:
+        _APPROVE.reset(token)
+
+
+@contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path beside `path`, and move it into place if the block succeeds.
 
@@ -63,6 +76,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     scratch, previous = folder / target.name, folder / f"{target.name}.previous"
     try:
         yield scratch
+        _APPROVE.get()()
         for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
             with file.open("rb+") as written:
                 os.fsync(written.fileno())

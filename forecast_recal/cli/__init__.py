@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from forecast_recal.cli.messages import plain_messages
+from forecast_recal.cli.messages import plain_messages, tolerate_any_encoding
 
 _MODULES = {
     "demo": "demo",
@@ -28,6 +28,7 @@ class _Commands(click.Group):
         return command
 
     def main(self, *args: Any, **options: Any) -> Any:
+        tolerate_any_encoding()
         # On Windows, click would expand a quoted pattern into many arguments.
         return super().main(*args, **{**options, "windows_expand_args": False})
 
@@ -37,7 +38,14 @@ class _Commands(click.Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with plain_messages():
+        from forecast_recal.cli.job import running
+
+        arguments = ctx.meta["arguments"]
+        name = next((word for word in arguments if word != "--"), "")
+        if (command := self.get_command(ctx, name)) is None:
+            with plain_messages():
+                return super().invoke(ctx)
+        with running(command, arguments[arguments.index(name) + 1 :]) as ctx.obj:
             return super().invoke(ctx)
 
 

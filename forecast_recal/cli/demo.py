@@ -6,6 +6,7 @@ import click
 
 import forecast_recal as fr
 from forecast_recal.atomic import atomic_path
+from forecast_recal.cli.job import job_options, say
 from forecast_recal.cli.verify import show
 
 _TRAINING_DAYS = 730
@@ -21,6 +22,7 @@ _TRAINING_DAYS = 730
     metavar="FOLDER",
     help="Where the files go. Their names start with demo_.",
 )
+@job_options
 def demo(output: Path) -> None:
     """Recalibrate, score and report on a simulated ensemble."""
     from matplotlib.figure import Figure
@@ -34,7 +36,7 @@ def demo(output: Path) -> None:
     raw = forecast.isel(time=slice(_TRAINING_DAYS + 5, None))
     both = {"raw": raw, "recalibrated": model.predict(raw)}
     evaluation = fr.evaluate(both, observation, over="station", pool="station")
-    click.echo("Scores on a further simulated year; the energy score is over the stations:\n")
+    say("Scores on a further simulated year; the energy score is over the stations:\n")
     show(evaluation, "lead_time")
 
     model.save(output / "demo_model.nc")
@@ -52,6 +54,4 @@ def demo(output: Path) -> None:
     with atomic_path(output / "demo_before_after.png") as scratch:
         figure.savefig(scratch, dpi=130)
     answer = fr.write_report(both, observation, output / "demo_report.html", over="station")
-    click.echo(
-        f"\n{answer}\n\nThe NetCDF files and a picture are in {output}. Open {output / 'demo_report.html'}"
-    )
+    say(f"\n{answer}\n\nThe NetCDF files and a picture are in {output}. Open {output / 'demo_report.html'}")

@@ -1,7 +1,5 @@
 """The options for reading files, and the inputs that they describe."""
 
-import glob
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ import forecast_recal as fr
 from forecast_recal.atomic import check_target
 from forecast_recal.cli.messages import printable
 from forecast_recal.cli.options import Command, gathered, numbers
+from forecast_recal.cli.sources import named_sources, paths_in
 from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.io import paths, reading, writing
 from forecast_recal.io.joining.by_label import whole_dims
@@ -25,7 +24,6 @@ from forecast_recal.labelled.variables import pick
 Preparer = Callable[[xr.DataArray], xr.DataArray]
 
 _CLUSTER_BLOCKS = 64  # of a forecast in memory: several for each worker of a usual cluster
-_SOURCE = re.compile(r",(\w[\w.-]*)=")
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class Inputs:
 
     def forecast(self, argument: str, prepare: Preparer | None = None) -> xr.DataArray:
         """The forecast in a file, folder or pattern, or of several sources, from ``--since`` on."""
-        named = _named_sources(argument)
+        named = named_sources(argument)
         opened = {
             name: reading.open_forecast(
                 path,
@@ -107,16 +105,6 @@ class Inputs:
             f"Note: --where does not apply to {printable(path)}, which is no table or GRIB file.", err=True
         )
         return None
-
-
-def _named_sources(argument: str) -> dict[str, str]:
-    """The paths in ``NAME=PATH,NAME=PATH``; none if the argument is itself a path or pattern."""
-    if not _SOURCE.match(f",{argument}") or os.path.exists(argument) or glob.glob(argument):
-        return {}
-    names, paths = (_SOURCE.split(f",{argument}")[start::2] for start in (1, 2))
-    if len(set(names)) < len(names):
-        raise click.UsageError(f"{argument!r} names a source twice.")
-    return dict(zip(names, paths, strict=True))
 
 
 def _parse_dims(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
@@ -181,7 +169,7 @@ def check_output(output: str | None, *inputs: str | None, data: bool = True, lay
     With `data`, it must also be in a format of `write`.
     """
     if output is not None:
-        files = [path for each in inputs if each for path in _named_sources(each).values() or [each]]
+        files = [path for each in inputs if each for path in paths_in(each)]
         paths.refuse_overwrite(output, *files)
         if data:
             writing.check_output(output, layout)

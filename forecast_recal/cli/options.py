@@ -3,13 +3,13 @@
 import inspect
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from typing import Any, cast
 
 import click
 
-from forecast_recal.errors import InputError
+from forecast_recal.cli.job import current_job
 from forecast_recal.io import paths
 
 Command = Callable[..., Any]
@@ -87,15 +87,11 @@ def _local(workers: int | None) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _cluster(address: str) -> Iterator[None]:
-    distributed = paths.require("distributed", "--scheduler")
-    try:
-        client = distributed.Client(address)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot reach a dask scheduler at {address!r}: {error}") from error
-    with client:
-        yield
+def _cluster(address: str) -> AbstractContextManager[None]:
+    paths.require("distributed", "--scheduler")
+    from forecast_recal.cli.cluster import connected
+
+    return connected(address, current_job())
 
 
 def command_line() -> str:

@@ -9,7 +9,7 @@ import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
-from forecast_recal.cli.messages import printable
+from forecast_recal.cli.job import job_options, say
 from forecast_recal.cli.notes import note_unmatched
 from forecast_recal.cli.options import (
     Command,
@@ -138,6 +138,7 @@ def _fit_keywords(
 @preparation_options
 @input_options
 @compute_options
+@job_options
 def fit(
     forecast: str,
     observation: str,
@@ -163,7 +164,7 @@ def fit(
         past, observed = known_by(past, observed, until, options["observation_delay"], inputs.dims)
     model = fr.fit(past, observed, **_fit_keywords(inputs, preparation, observed, options))
     model.save(output)
-    click.echo("\n".join(map(printable, repr(model).split("\n"))))
+    say(repr(model))
 
 
 def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
@@ -193,6 +194,7 @@ def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
 )
 @input_options
 @compute_options
+@job_options
 def apply(
     model: str,
     forecast: str,
@@ -266,6 +268,7 @@ def apply(
 @preparation_options
 @input_options
 @compute_options
+@job_options
 def backtest(
     forecast: str,
     observation: str,

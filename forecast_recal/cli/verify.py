@@ -8,6 +8,7 @@ import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
+from forecast_recal.cli.job import job_options, say
 from forecast_recal.cli.messages import printable
 from forecast_recal.cli.notes import check_scales, note_unmatched, note_unshared
 from forecast_recal.cli.options import command_line, compute_options, threshold_options
@@ -68,8 +69,8 @@ def show(evaluation: xr.Dataset, lead: str | None) -> None:
     from forecast_recal.report import tables
 
     for table in filter(None, [tables.rows(evaluation, lead), tables.event_rows(evaluation)]):
-        click.echo(tables.aligned([list(map(printable, row)) for row in table]) + "\n")
-    click.echo("\n".join(map(printable, tables.totals(evaluation))))
+        say(tables.aligned([list(map(printable, row)) for row in table]) + "\n")
+    say("\n".join(map(printable, tables.totals(evaluation))))
 
 
 @click.command()
@@ -96,6 +97,7 @@ def show(evaluation: xr.Dataset, lead: str | None) -> None:
 @preparation_options
 @input_options
 @compute_options
+@job_options
 def score(
     forecasts: tuple[str, ...],
     observation: str,
@@ -162,6 +164,7 @@ def score(
 @preparation_options
 @input_options
 @compute_options
+@job_options
 def report(
     forecasts: tuple[str, ...],
     observation: str,
@@ -183,4 +186,4 @@ def report(
     answer = fr.write_report(
         named, observed, output, reference=reference, over=over or None, dims=inputs.dims, **options
     )
-    click.echo("\n".join(map(printable, answer.split("\n"))))
+    say(answer)

@@ -1,3 +1,4 @@
+import io
 import os
 import shlex
 import signal
@@ -24,6 +25,7 @@ def folder(tmp_path_factory):
     for name, data in {
         "f.nc": forecast,
         "f.zarr": forecast,
+        "東京.nc": forecast,
         "o.nc": observation,
         "kelvin.nc": observation.assign_attrs(units="K"),
         "noon.nc": observation.assign_coords(time=observation.time + np.timedelta64(12, "h")),
@@ -118,6 +120,21 @@ def test_names_cannot_steer_the_terminal(tmp_path, line):
     result = run(line.format(shlex.quote(str(tmp_path))))
     assert r"\x1b[2J" in result.stdout
     assert all(shown.isprintable() for shown in result.stdout.split("\n"))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp437", "latin-1"])
+@pytest.mark.parametrize("line", ["report f.nc o.nc -o {}/r.html", "score 東京.nc o.nc"])
+def test_standard_output_may_have_any_encoding(tmp_path, monkeypatch, encoding, line):
+    pipe = io.TextIOWrapper(io.BytesIO(), encoding)
+    monkeypatch.setattr(sys, "stdout", pipe)
+    main(shlex.split(line.format(shlex.quote(str(tmp_path)))), standalone_mode=False)
+    assert pipe.buffer.getvalue()
+
+
+def test_levels_have_a_limit_as_members_have():
+    model, forecast = fr.load("m.nc"), fr.open_forecast("f.nc")
+    with pytest.raises(fr.InputError, match="3,000,000 quantile levels; the limit is 10,000"):
+        model.predict(forecast, quantiles=np.linspace(0, 1, 3_000_000))
 
 
 def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
