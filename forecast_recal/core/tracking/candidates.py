@@ -20,8 +20,7 @@ LOWER, MEDIAN, UPPER = range(3)  # among the probes
 TINY = 1e-300  # keeps a ratio of zeros at zero
 
 _SLOW = slice(-2, None)  # the half-lives of the recent errors that their forecast rests on
-_BOUND_WIDTHS = 1.0  # A quantile this far inside the bounds is clear of them.
-_PROBED_WIDTH = 2 * ndtri(1 - MISS_RATE)  # between the outer probes, in standard deviations
+PROBED_WIDTH = 2 * ndtri(1 - MISS_RATE)  # between the outer probes, in standard deviations
 _LOGISTIC_WIDTH = np.pi / np.sqrt(3)  # the standard deviation, over the scale
 _LOGISTIC_SIZE = 2 * np.log(2)  # and the mean absolute value
 
@@ -55,14 +54,14 @@ class Adjustment(NamedTuple):
 
 def width(probed: Array) -> Array:
     """About a standard deviation, from the quantiles at the `PROBES`."""
-    return np.asarray((probed[..., UPPER] - probed[..., LOWER]) / _PROBED_WIDTH)
+    return np.asarray((probed[..., UPPER] - probed[..., LOWER]) / PROBED_WIDTH)
 
 
 def clearance(probed: Array, bounds: Bounds) -> Array:
-    """From zero for a probed quantile on a bound, whose outcome ties with it, to one well inside."""
+    """From zero for a probed quantile on a bound, whose outcome ties with it, to one a width inside."""
     low, high = bounds.edges
     room = np.minimum(probed - low, high - probed)
-    enough = _BOUND_WIDTHS * width(probed)[..., None]
+    enough = width(probed)[..., None]
     return np.asarray(np.clip(room, 0, enough) / (enough + TINY))
 
 

@@ -11,14 +11,17 @@ import numpy as np
 from scipy.special import softmax
 
 from forecast_recal.core.arrays import Array, floats, take_rows
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled.kernels import compiled, in_place
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.setup import TrackingRules
-from forecast_recal.core.tracking import candidates
-from forecast_recal.core.tracking.candidates import LOWER, MEDIAN, MISS_RATE, PROBES, TINY, UPPER, Adjustment
+from forecast_recal.core.tracking.candidates import MISS_RATE, PROBED_WIDTH, PROBES, TINY, Adjustment
 
 LEVELS = np.union1d(PROBES, [0.2, 0.3, 0.4, 0.6, 0.7, 0.8])  # at which the past is replayed
 
+_MIDDLE = len(LEVELS) // 2
+# What is summed over the past cases: the pinball loss, the clipped error of the median in widths, the width,
+# and last for each stretch how much more often than it should the interval would have missed.
+_LOSS, _COUNT, _ERROR, _ERROR_WEIGHT, _WIDTH, _WIDTH_WEIGHT, _EXCESS = range(7)
 _STRETCH_STEP = 0.15  # between the log stretches that are tried. A miss fades out over two steps.
 _LEAST_READINESS = 0.15
 _CLIPPED_SLOPE = 0.68  # how fast the mean of normal errors that are clipped at one follows their bias
@@ -47,9 +50,8 @@ class Schedule(NamedTuple):
         return cls(rows, np.ascontiguousarray(count - first), floats(issue), floats(take_rows(revoked, rows)))
 
     def sums(self, values: Array, rules: TrackingRules) -> Array:
-        """``(series, time, item)``: of ``values: (series, case, item)`` in each window, without NaN."""
-        known_values = np.nan_to_num(floats(values))
-        return _window_sums(known_values, self.known, self.issue, self.revoked, _taper(rules))
+        """``(series, time, item)``: of ``values: (series, case, item)`` in each window."""
+        return _window_sums(floats(values), self.known, self.issue, self.revoked, _taper(rules))
 
 
 class TrainingSummary(NamedTuple):
@@ -89,23 +91,28 @@ def follow(
     """
     doubt = np.sqrt(training.inflation)[:, None]
     readiness = training.readiness[:, None]
-    losses, adjustments = [], []
+    least, most = rules.stretch_range
+    stretches = np.arange(least, most + _STRETCH_STEP / 2, _STRETCH_STEP)
+    replayed, observation = floats(replayed), floats(observation)
+    items = np.empty((*observation.shape, _EXCESS + len(stretches)))
+    by_mixture, adjustments = [], []
     for shares in rules.mixtures:
-        mixed = candidates.mix(replayed, *shares)
-        record = _Record(mixed[..., np.searchsorted(LEVELS, PROBES)], observation, schedule, bounds, rules)
-        excess = np.clip(mixed, *bounds.edges) - observation[..., None]
-        losses.append(np.mean(((excess > 0) - LEVELS) * excess, axis=2))
-        own = (*shares, record.shift(doubt / readiness), record.log_stretch(doubt), record.reach())
-        adjustments.append(np.broadcast_arrays(*own))
+        _judge_mixture(replayed, observation, *shares, *bounds.edges, stretches, items)
+        sums = schedule.sums(items, rules)
+        shift = sums[..., _ERROR] / (sums[..., _ERROR_WEIGHT] + rules.shift_prior * doubt / readiness)
+        # The greatest width that the forecasts which were judged can speak for
+        reach = rules.reach * sums[..., _WIDTH] / (sums[..., _WIDTH_WEIGHT] + TINY)
+        log_stretch = _balanced(sums[..., _EXCESS:], stretches, rules.width_prior * doubt)
+        adjustments.append(np.broadcast_arrays(*shares, shift / _CLIPPED_SLOPE, log_stretch, reach))
+        by_mixture.append(sums[..., _LOSS])
+        count = sums[..., _COUNT, None]
     prior = np.array(rules.mixture_prior) * readiness[..., None] ** (np.array(rules.mixtures)[:, 1] > 0)
-    weights = _weights(np.stack(losses, axis=2), prior, schedule, doubt, rules)
+    weights = _weights(np.stack(by_mixture, axis=2), count, prior, doubt, rules)
     return Adjustment(*np.einsum("stm,mist->ist", weights, np.array(adjustments)))
 
 
-def _weights(losses: Array, prior: Array, schedule: Schedule, doubt: Array, rules: TrackingRules) -> Array:
-    """``(series, time, mixture)``, from their ``losses: (series, case, mixture)``."""
-    totals = schedule.sums(losses, rules)
-    count = schedule.sums(~np.isnan(losses[..., :1]), rules)
+def _weights(totals: Array, count: Array, prior: Array, doubt: Array, rules: TrackingRules) -> Array:
+    """``(series, time, mixture)``, from their total losses over `count` cases."""
     best = totals.min(axis=2, keepdims=True)
     # Where one is nearly perfect, as in a drought, the ratio to its loss alone would be noise.
     regret = count * (totals - best) / ((best + totals[..., :1]) / 2 + TINY)
@@ -115,48 +122,61 @@ def _weights(losses: Array, prior: Array, schedule: Schedule, doubt: Array, rule
     return np.asarray(weights + untried * (np.eye(weights.shape[2])[0] - weights))
 
 
-class _Record(NamedTuple):
-    """How one mixture did. Its methods give ``(series, time)``."""
+def _balanced(excess: Array, stretches: Array, prior: Array) -> Array:
+    """The log stretch at which the intervals would have missed as often as they should, less a `prior`."""
+    balance = excess - prior[..., None] * stretches
+    before_zero = np.clip(balance[..., :-1] / -np.diff(balance, axis=2), 0, 1)  # It falls at every step.
+    return np.asarray(stretches[0] + _STRETCH_STEP * before_zero.sum(axis=2))
 
-    probed: Array  # (series, case, probe)
-    observation: Array
-    schedule: Schedule
-    bounds: Bounds
-    rules: TrackingRules
 
-    def shift(self, doubt: Array) -> Array:
-        """The mean error of the median, in widths, with bounded influence."""
-        width = candidates.width(self.probed) + TINY
-        error = np.clip(self.observation - self.probed[..., MEDIAN], -width, width) / width
-        return self._mean(error, self._weight[..., MEDIAN], self.rules.shift_prior * doubt) / _CLIPPED_SLOPE
+@in_place
+def _judge_mixture(
+    replayed: Array,
+    observation: Array,
+    raw_share: float,
+    recent_share: float,
+    low: float,
+    high: float,
+    stretches: Array,
+    items: Array,
+) -> None:
+    """Each past case's `items` for one mixture, between the bounds `low` and `high`. Zeros if it has none."""
+    for s in range(len(items)):
+        for case in range(items.shape[1]):
+            observed, out = observation[s, case], items[s, case]
+            loss = lower = median = upper = 0.0
+            for k in range(len(LEVELS)):
+                own = replayed[0, s, case, k]
+                mixed = own + raw_share * (replayed[1, s, case, k] - own)
+                mixed += recent_share * (replayed[2, s, case, k] - own)
+                excess = (low if mixed < low else high if mixed > high else mixed) - observed
+                loss += ((1.0 if excess > 0 else 0.0) - LEVELS[k]) * excess
+                lower = mixed if k == 0 else lower
+                median = mixed if k == _MIDDLE else median
+                upper = mixed
+            for item in range(len(out)):
+                out[item] = 0.0
+            if np.isnan(loss):
+                continue
 
-    def reach(self) -> Array:
-        """The greatest width that the forecasts which were judged can speak for."""
-        return self.rules.reach * self._mean(candidates.width(self.probed), self._weight.max(axis=2), TINY)
+            # An outcome counts as far as its quantile is clear of the bounds; see `candidates.clearance`.
+            width = (upper - lower) / PROBED_WIDTH
+            of_lower = min(max(min(lower - low, high - lower), 0.0), width) / (width + TINY)
+            of_median = min(max(min(median - low, high - median), 0.0), width) / (width + TINY)
+            of_upper = min(max(min(upper - low, high - upper), 0.0), width) / (width + TINY)
+            error = observed - median
+            out[_LOSS], out[_COUNT] = loss / len(LEVELS), 1.0
+            out[_ERROR] = of_median * min(max(error / (width + TINY), -1.0), 1.0)
+            out[_ERROR_WEIGHT], out[_WIDTH_WEIGHT] = of_median, max(of_lower, of_median, of_upper)
+            out[_WIDTH] = out[_WIDTH_WEIGHT] * width
 
-    def log_stretch(self, doubt: Array) -> Array:
-        """That at which the intervals would have missed as often as they should, less the prior's pull."""
-        least, most = self.rules.stretch_range
-        tried = np.arange(least, most + _STRETCH_STEP / 2, _STRETCH_STEP)
-        weight, median, (low, high) = self._weight, self.probed[..., MEDIAN], self.bounds.edges
-        excess = np.zeros((*median.shape, len(tried)))
-        for end, sign, far_edge in ((LOWER, -1, high), (UPPER, 1, low)):
-            distance = np.maximum(sign * (self.observation - median) * (self.observation != far_edge), 0)
-            needed = np.log(distance + TINY) - np.log(np.abs(self.probed[..., end] - median) + TINY)
-            missed = np.clip((needed[..., None] - tried) / (2 * _STRETCH_STEP) + 0.5, 0, 1)
-            excess += weight[..., end, None] * (missed - MISS_RATE)
-        balance = self.schedule.sums(excess, self.rules) - self.rules.width_prior * doubt[..., None] * tried
-        before_zero = np.clip(balance[..., :-1] / -np.diff(balance, axis=2), 0, 1)  # It falls at every step.
-        return np.asarray(least + _STRETCH_STEP * before_zero.sum(axis=2))
-
-    def _mean(self, values: Array, weight: Array, prior: Array | float) -> Array:
-        sums = self.schedule.sums(np.stack([weight * values, weight], axis=2), self.rules)
-        return np.asarray(sums[..., 0] / (sums[..., 1] + prior))
-
-    @property
-    def _weight(self) -> Array:
-        """How much each probed quantile's outcome counts."""
-        return candidates.clearance(self.probed, self.bounds)
+            # Only the end on the observation's side can miss it.
+            weight, end, far_bound = (of_upper, upper, low) if error > 0 else (of_lower, lower, high)
+            distance = 0.0 if observed == far_bound else abs(error)
+            needed = np.log((distance + TINY) / (abs(end - median) + TINY))
+            for k in range(len(stretches)):
+                missed = min(max((needed - stretches[k]) / (2 * _STRETCH_STEP) + 0.5, 0.0), 1.0)
+                out[_EXCESS + k] = weight * missed - (of_lower + of_upper) * MISS_RATE
 
 
 @compiled
