@@ -1,5 +1,6 @@
 """Latitudes and longitudes: finding them, and the areas of a grid's cells."""
 
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -19,6 +20,8 @@ _NAMES = {
     "longitude": ("longitude", "lon", "long", "nav_lon", "xlong", "station_longitude", "station_lon"),
 }
 UNITS = {"latitude": "degrees_north", "longitude": "degrees_east"}
+_UNIT_SPELLINGS = {"latitude": r"degrees?_?(north|N)", "longitude": r"degrees?_?(east|E)"}  # CF's
+_MAP_AXES = ("grid_l", "projection_")  # how their standard names begin
 _ROW_POINTS = 4  # Points that share their latitude with so many, on average, are a grid's.
 _HOLE, _NEARBY_ROWS = 1.75, 3  # No grid's spacing changes by this factor within so many rows.
 _FULL_CIRCLE = 360.0
@@ -38,11 +41,35 @@ def latitude(data: Labelled) -> str | None:
 
 def _find(data: Labelled, kind: str) -> str | None:
     variables = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
-    numeric = {str(name): each.attrs for name, each in variables.items() if each.dtype.kind in "fiu"}
+    numeric = {
+        str(name): each.attrs
+        for name, each in variables.items()
+        if each.dtype.kind in "fiu" and not is_map_axis(data, name)
+    }
     marked = [name for name, attrs in numeric.items() if attrs.get("standard_name") == kind]
     named = [name for name in numeric if name.lower() in _NAMES[kind]]
-    measured = [name for name, attrs in numeric.items() if attrs.get("units") == UNITS[kind]]
+    measured = [
+        name
+        for name, attrs in numeric.items()
+        if re.fullmatch(_UNIT_SPELLINGS[kind], str(attrs.get("units")))
+    ]
     return next(iter([*marked, *named, *measured]), None)
+
+
+def is_map_axis(data: Labelled, name: Hashable) -> bool:
+    """Whether a coordinate is an axis of a rotated or projected grid, even if it is called ``lat``."""
+    variables = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
+    if name not in variables:
+        return False
+    attrs = variables[name].attrs
+    standard_name = str(attrs.get("standard_name"))
+    if standard_name in _NAMES:
+        return False
+    if standard_name.startswith(_MAP_AXES) or "rotated" in str(attrs.get("long_name")).lower():
+        return True
+    mappings = {each.attrs.get("grid_mapping_name") for each in variables.values()}
+    is_mapped = "rotated_latitude_longitude" in mappings or str(attrs.get("units")) in ("m", "km")
+    return is_mapped and name in data.dims and labels.is_place(name)
 
 
 def degrees(angle: xr.DataArray) -> xr.Variable:

@@ -1,4 +1,4 @@
-"""The values that CF declares missing (section 2.5.1), and that xarray leaves as numbers."""
+"""What xarray leaves undone: the values that CF declares missing (section 2.5.1), and exact unpacking."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,16 +13,42 @@ from numpy.typing import NDArray
 from forecast_recal.errors import WarnOnce
 
 RANGE_ATTRS = ("valid_min", "valid_max", "valid_range")
+_UNPACKING_ERROR = 4e-7  # of the numbers that are added, after a few steps in float32
+_STEP_DIGITS = 6  # that are kept below a packing step
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Whole numbers times a `scale`, plus an `offset`."""
+
+    scale: float
+    offset: float
+
+    def exact(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The decimals that unpacked values stand for: 3 × 0.1 is 0.3, and not 0.30000000000000004."""
+        steps = np.rint((values.astype(float) - self.offset) / self.scale)
+        digits = _STEP_DIGITS - int(np.log10(abs(self.scale)))
+        meant = np.round(steps * _as_decimal(self.scale) + _as_decimal(self.offset), digits)
+        # An encoding can outlive its values, so only rounding errors are corrected.
+        error = _UNPACKING_ERROR * (abs(meant) + abs(self.offset))
+        return np.where(np.isclose(values, meant, rtol=0, atol=error), meant, values).astype(values.dtype)
+
+
+def _as_decimal(number: float) -> float:
+    """float32 0.1 means 0.1."""
+    single = np.float32(number)
+    return float(str(single)) if float(single) == number else number
 
 
 @dataclass(frozen=True)
 class Validity:
-    """Which of a variable's decoded values are real."""
+    """Which of a variable's decoded values are real, and what exactly they are."""
 
     low: float = -np.inf
     high: float = np.inf
     unwritten: float = np.nan  # what the NetCDF library gives where nothing was stored
     margin: float = 0.0  # half of a packing step
+    packing: Packing | None = None
 
     @classmethod
     def of(cls, variable: xr.Variable) -> "Validity":
@@ -48,15 +74,22 @@ class Validity:
             else:
                 high = value
         is_netcdf = "source" in encoding and "compressors" not in encoding
-        fill = netCDF4.default_fillvals.get(stored.str[1:])
+        # By NetCDF's conventions, bytes have no default fill value: all 256 may be data.
+        fill = netCDF4.default_fillvals.get(stored.str[1:]) if stored.itemsize > 1 else None
         unwritten = np.nan
         if is_netcdf and fill is not None and "_FillValue" not in encoding:
             unwritten = _unpacked(np.array(fill, stored)[()], stored, encoding)
-        return cls(low, high, unwritten, abs(scale) / 2 if stored.kind != "f" else 0.0)
+        if stored.kind == "f":
+            return cls(low, high, unwritten)
+        offset = _unpacked(0, stored, encoding)
+        is_scaled = variable.dtype.kind == "f" and 0 < abs(scale) < np.inf and (scale, offset) != (1, 0)
+        return cls(low, high, unwritten, abs(scale) / 2, Packing(scale, offset) if is_scaled else None)
 
     @property
     def is_open(self) -> bool:
-        return bool(np.isinf(self.low) and np.isinf(self.high) and np.isnan(self.unwritten))
+        """Whether all values stay as they are."""
+        has_range = np.isfinite([self.low, self.high]).any()
+        return bool(not has_range and np.isnan(self.unwritten) and self.packing is None)
 
     def excludes(self, values: NDArray[Any]) -> NDArray[np.bool_]:
         """Where values are missing."""
@@ -66,7 +99,9 @@ class Validity:
         return np.asarray(found)
 
     def apply(self, values: NDArray[Any]) -> NDArray[Any]:
-        """With NaN for those. The same array, if there are none."""
+        """With NaN for those. The same array, if there are none and it was not packed."""
+        if self.packing is not None:
+            values = self.packing.exact(values)
         if self.is_open or not (found := self.excludes(values)).any():
             return values
         return np.where(found, np.float32("nan"), values)

@@ -1,12 +1,13 @@
 """Which dimension holds the members, the issue times and the leads."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 import xarray as xr
 
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.labelled import labels
+from forecast_recal.labelled import geography, labels
 
 Dims = Mapping[str, str] | None
 
@@ -43,7 +44,11 @@ NAMES = {
 }
 QUANTILE = "quantile"
 QUANTILE_DIMS = (QUANTILE, "quantiles", "quantile_level", "percentile", "percentiles")
-_PLACE_DIMS = ("x", "y", "rlat", "rlon", "level", "height", "spot_index", "point", "values", "zone", "region")
+_PLACE_DIMS = re.compile(
+    r"(n|r|n_|grid_)?(x|y|lat|lon|latitude|longitude|cell|point|station|site)s?(_\d)?"
+    r"|n[ij]|[xy]c|south_north|west_east|level|height|spot_index|values|zone|region",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -123,19 +128,24 @@ def ensemble(forecast: xr.DataArray, dims: Dims = None) -> tuple[xr.DataArray, R
         raise InputError(
             f"No member dimension among {forecast.dims}. Name it with ",
             Argument.entry("dims", "member", spare[-1]),
-            ', or for a point forecast add one with .expand_dims("member").',
+            ' if that holds members. For a point forecast, add one with .expand_dims("member").',
         )
     return as_dimension(forecast, roles.member), roles, roles.member
 
 
 def unexplained_dims(data: xr.DataArray, roles: Roles) -> list[Hashable]:
     """Those that hold neither times nor places, and so might hold members."""
-    known = (dimension_of(data, roles.time), dimension_of(data, roles.lead), roles.year, *_PLACE_DIMS)
-    return [
-        dim
-        for dim in data.dims
-        if not (dim in known or labels.is_place(dim) or labels.is_identifier(data[dim]))
-    ]
+    known = (dimension_of(data, roles.time), dimension_of(data, roles.lead), roles.year)
+    return [dim for dim in data.dims if dim not in known and not _holds_places(data, dim)]
+
+
+def _holds_places(data: xr.DataArray, dim: Hashable) -> bool:
+    """By the latitudes and longitudes along it, by CF's attributes, or else by its name."""
+    if dim in geography.spans(data) or geography.is_map_axis(data, dim):
+        return True
+    if data[dim].attrs.get("axis") in ("X", "Y", "Z") or labels.is_identifier(data[dim]):
+        return True
+    return labels.is_place(dim) or bool(_PLACE_DIMS.fullmatch(str(dim)))
 
 
 def as_dimension(data: xr.DataArray, name: str) -> xr.DataArray:

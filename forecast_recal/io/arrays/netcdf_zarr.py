@@ -9,6 +9,7 @@ import xarray as xr
 
 from forecast_recal.errors import InputError
 from forecast_recal.io.paths import require
+from forecast_recal.labelled import geography
 from forecast_recal.labelled.labels import is_identifier, is_place
 from forecast_recal.labelled.time import cell_bounds, times
 
@@ -88,12 +89,15 @@ def set_aside_metadata(dataset: xr.Dataset, *, keep_text: bool) -> xr.Dataset:
         for name in str(variable.attrs.get(key, "")).split()
     }
     widest = max((data.ndim for data in dataset.values()), default=0)
+    places = geography.find(dataset) or ()
     coords = [
         name
         for name, data in dataset.items()
         if data.dtype.kind not in ("fiubOSUT" if keep_text else "fiub")
         or (keep_text and is_identifier(data))
-        or (data.ndim < widest and (data.ndim == 0 or is_identifier(data) or is_place(name)))
+        or (
+            data.ndim < widest and (data.ndim == 0 or is_identifier(data) or is_place(name) or name in places)
+        )
         or data.attrs.get("standard_name") in ("forecast_period", "realization")
     ]
     dataset = dataset.set_coords(coords)

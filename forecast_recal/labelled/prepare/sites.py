@@ -29,6 +29,9 @@ def at_sites(
     No allowance is made for height: a fit learns each site's bias. A model that is fitted on the result
     takes new grids to its sites itself.
 
+    Of the points around a site, only those that have values count. So a station on the coast gets a value
+    from a grid whose sea is masked. With ``method="nearest"`` it gets that of the nearest point, even if NaN.
+
     Args:
         grid: With latitudes in either order, and longitudes in either convention. In a Dataset, every
             variable that lies on the grid.
@@ -56,13 +59,16 @@ def to_sites(grid: Data, sites: Any, method: str, *, for_directions: str) -> Dat
         raise InputError(f"The grid is a {type(grid).__name__}. It must be an xarray DataArray or Dataset.")
     names, spatial, places = geography.find(grid), geography.spans(grid), _places(sites)
     if names is None or not spatial:
-        raise InputError(f"The grid has no latitude and longitude along its dimensions, {tuple(grid.dims)}.")
+        raise InputError(
+            f"The grid has no latitude and longitude along its dimensions, {tuple(grid.dims)}. A rotated or "
+            "projected grid needs the true ones of its points, as coordinates beside its axes."
+        )
     if shared := [dim for dim in places.dims if dim in grid.dims and dim not in spatial]:
         raise InputError(
             f"The sites' places vary along {shared[0]!r}, as the grid does. Give each one place."
         )
     stencil = cache(partial(_stencil, grid, names, places))
-    _, weights = stencil(nearest=method == "nearest")
+    _, weights, _ = stencil(nearest=method == "nearest")
     _warn_of_outside(weights.isnull().any(_CORNER), places)
 
     def step(data: xr.DataArray) -> xr.DataArray:
@@ -94,8 +100,8 @@ def _describes(coordinate: xr.DataArray) -> bool:
 
 def _stencil(
     grid: xr.DataArray | xr.Dataset, names: tuple[str, str], places: xr.Dataset, *, nearest: bool
-) -> tuple[dict[Hashable, xr.Variable], xr.Variable]:
-    """The positions along the grid's dimensions, and their weights, along the sites' and `_CORNER`."""
+) -> tuple[dict[Hashable, xr.Variable], xr.Variable, bool]:
+    """The parts of a `Stencil`, along the sites' dimensions and `_CORNER`."""
     site_names = geography.find(places)
     assert site_names is not None
     north, east = geography.positions(places, site_names)
@@ -105,12 +111,13 @@ def _stencil(
         stencil = stencils.on_axes(latitudes, longitudes, sites, nearest=nearest)
     else:
         latitude, longitude = geography.positions(grid, names)
-        stencil = stencils.among_points(latitude.values, longitude.values, sites)
+        stencil = stencils.among_points(latitude.values, longitude.values, sites, nearest=nearest)
 
     def labelled(values: np.ndarray) -> xr.Variable:
         return xr.Variable([*map(_apart, north.dims), _CORNER], values.reshape(*north.shape, -1))
 
-    return dict(zip(spatial, map(labelled, stencil.places), strict=True)), labelled(stencil.weights)
+    indexers = dict(zip(spatial, map(labelled, stencil.places), strict=True))
+    return indexers, labelled(stencil.weights), stencil.is_ranking
 
 
 def _apart(dim: Hashable) -> str:
@@ -134,15 +141,20 @@ def _warn_of_outside(is_outside: xr.Variable, places: xr.Dataset) -> None:
 def _interpolated(
     indexers: dict[Hashable, xr.Variable],
     weights: xr.Variable,
+    is_ranking: bool,
     places: xr.Dataset,
     method: str,
     data: xr.DataArray,
 ) -> xr.DataArray:
-    if weights.sizes[_CORNER] > 1:
+    if weights.sizes[_CORNER] > 1 and not is_ranking:
         nearest = Argument('method="nearest"', "--nearest")
         refuse_directions(data, "grid", "The nearest point is safe, with ", nearest, ". ")
     corners = data.variable.isel(indexers)
-    values = (corners * weights.astype(np.result_type(data, np.float32))).sum(_CORNER, skipna=False)
+    weights = corners.notnull() * weights.astype(np.result_type(data, np.float32))
+    if is_ranking:
+        weights = (weights > 0) & (weights == weights.max(_CORNER, skipna=False))
+    total = weights.sum(_CORNER, skipna=False).astype(np.result_type(data, np.float32))
+    values = (corners.fillna(0) * weights).sum(_CORNER, skipna=False) / total.where(total > 0)
     own_names = {_apart(dim): dim for dim in places.dims}
     coords = {
         name: each.variable

@@ -12,6 +12,7 @@ Array = NDArray[Any]
 
 _GAP = 1.5  # A step between longitudes that is this many times any other is where the grid ends.
 _NEIGHBOURS = 8  # of a point: on a square grid, the furthest lies a diagonal away
+_CORNERS = 4  # of a cell
 _REACH = 0.55  # of a cell's diagonal, within which a site belongs to the nearest point
 
 
@@ -20,6 +21,7 @@ class Stencil(NamedTuple):
 
     places: tuple[Array, ...]  # along each of the grid's dimensions
     weights: Array
+    is_ranking: bool = False  # whether only the heaviest point with a value counts
 
 
 def on_axes(latitudes: Array, longitudes: Array, sites: tuple[Array, Array], *, nearest: bool) -> Stencil:
@@ -67,26 +69,37 @@ def _along(axis: Array, sites: Array, nearest: bool) -> Stencil:
     if nearest:
         return Stencil((np.round(position).astype(int)[:, None],), np.where(is_inside, 1.0, np.nan)[:, None])
     # On a grid line, both corners are that line: a missing neighbour must not count.
+    position = position.round(9)
     places = np.stack([np.floor(position), np.ceil(position)], axis=1).astype(int)
     share = np.where(is_inside, position % 1, np.nan)
     return Stencil((places,), np.stack([1 - share, share], axis=1))
 
 
-def among_points(latitudes: Array, longitudes: Array, sites: tuple[Array, Array]) -> Stencil:
-    """The nearest point of a curvilinear or reduced grid, on the sphere."""
+def among_points(
+    latitudes: Array, longitudes: Array, sites: tuple[Array, Array], *, nearest: bool
+) -> Stencil:
+    """The nearest point of a curvilinear or reduced grid, on the sphere.
+
+    Unless `nearest` is asked for, the next ones within a cell's diagonal stand in where that has no value.
+    """
     from scipy.spatial import KDTree
 
     vectors = on_sphere(latitudes, longitudes)
     known = np.flatnonzero(np.isfinite(vectors).all(axis=-1))
     points = vectors.reshape(-1, 3)[known]
     tree, wanted = KDTree(points, balanced_tree=False), on_sphere(*sites)
-    distance, found = tree.query(np.nan_to_num(wanted))
+    ranks = np.arange(1 if nearest else min(_CORNERS, len(points))) + 1
+    distances, candidates = tree.query(np.nan_to_num(wanted), ranks)
+    distance, found = distances[:, 0], candidates[:, 0]
     neighbours = tree.query(points[found], [min(_NEIGHBOURS + 1, len(points))])[0][:, 0]
     places = np.unravel_index(known[found], latitudes.shape)
     of_cell = _diagonal(vectors, places) if latitudes.ndim > 1 else _row_step(latitudes)
     diagonal = np.fmax(neighbours, of_cell)
     is_inside = (distance <= _REACH * diagonal) & np.isfinite(wanted).all(axis=1)
-    return Stencil(tuple(each[:, None] for each in places), np.where(is_inside, 1.0, np.nan)[:, None])
+    is_on_point = distance < np.radians(labels.SAME_PLACE)
+    reach = np.where(is_on_point, distance, diagonal)
+    weights = np.where(is_inside[:, None], (distances <= reach[:, None]) / ranks, np.nan)
+    return Stencil(np.unravel_index(known[candidates], latitudes.shape), weights, is_ranking=True)
 
 
 def _diagonal(vectors: Array, places: tuple[Array, ...]) -> Array:

@@ -164,3 +164,71 @@ def test_the_amount_after_a_missing_step_is_not_issued():
         found = model.predict(grid[-1].drop_isel(step=2))
     assert found.sel(step="18h").isnull().all()
     xr.testing.assert_allclose(found.sel(step="6h"), model.predict(grid[-1]).sel(step="6h"))
+
+
+@pytest.mark.parametrize(
+    ("name", "attrs"),
+    [
+        ("t", {"standard_name": "air_temperature_anomaly"}),
+        ("t", {"standard_name": "dew_point_depression"}),
+        ("t", {"standard_name": "air_temperature standard_error"}),
+        ("t", {"standard_name": "difference_between_sea_surface_temperature_and_air_temperature"}),
+        ("t", {"standard_name": "air_temperature", "cell_methods": "time: range"}),
+        ("t", {"cell_methods": "realization: standard_deviation"}),
+        ("t", {"long_name": "2 metre temperature anomaly"}),
+        ("sst_anom", {}),
+    ],
+)
+def test_a_difference_is_known_by_its_names(name, attrs):
+    celsius = fr.convert_units(xr.DataArray([1.5], name=name, attrs={"units": "K", **attrs}), "degC")
+    assert (celsius.item(), celsius.units_metadata) == (1.5, "temperature: difference")
+    assert fr.convert_units(celsius, "degF").item() == pytest.approx(2.7)
+
+
+@pytest.mark.parametrize("long_name", ["Bias-corrected temperature", "Medium-range temperature"])
+def test_a_temperature_keeps_its_offset(long_name):
+    given = xr.DataArray([0.0, 10.0], attrs={"units": "degC", "long_name": long_name})
+    np.testing.assert_allclose(fr.convert_units(given, "K"), [273.15, 283.15])
+
+
+@pytest.mark.parametrize(("name", "value"), [("t2m", 1.5), ("anomaly_corrected", 280.0)])
+def test_kelvin_that_belie_their_name_are_refused_until_it_is_stated(name, value):
+    given = xr.DataArray([value, np.nan], name=name, attrs={"units": "K"})
+    for each in (given, given.chunk()):
+        with pytest.raises(fr.InputError, match="units_metadata"):
+            fr.convert_units(each, "degC").compute()
+    stated = given.assign_attrs(units_metadata="temperature: on_scale")
+    assert fr.convert_units(stated, "degC")[0] == pytest.approx(value - 273.15)
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        {"standard_name": "surface_snow_thickness"},
+        {"standard_name": "thickness_of_snowfall_amount"},
+        {"standard_name": "sea_ice_thickness"},
+        {"standard_name": "cloud_base_altitude"},
+        {"long_name": "Snow depth"},
+    ],
+)
+def test_only_a_depth_of_liquid_water_is_a_mass(attrs):
+    depth = xr.DataArray([1.5], attrs={"units": "m", **attrs})
+    with pytest.raises(fr.InputError, match="density"):
+        fr.convert_units(depth, "kg m-2")
+    assert fr.convert_units(depth, "cm") == 150
+    both = fr.convert_units(
+        xr.Dataset({"depth": depth, "tp": depth.drop_attrs().assign_attrs(units="m")}), "kg m-2"
+    )
+    assert (both.depth.item(), both.tp.item()) == (1.5, 1500)
+
+
+@pytest.mark.parametrize(
+    ("attrs", "new", "expected"),
+    [
+        ({"units": "m", "standard_name": "lwe_thickness_of_surface_snow_amount"}, "kg m-2", 1500),
+        ({"units": "m of water equivalent", "long_name": "Snow depth"}, "kg m-2", 1500),
+        ({"units": "kg m-2", "standard_name": "surface_snow_amount"}, "mm", 1.5),
+    ],
+)
+def test_the_water_in_snow_converts(attrs, new, expected):
+    assert fr.convert_units(xr.DataArray(1.5, attrs=attrs), new) == expected

@@ -150,3 +150,40 @@ def test_a_direction_is_never_interpolated():
     assert fr.at_sites(grid, sites, method="nearest").wdir.item() == 350
     covariates = covariates_at_sites(Preparation(at_sites="linear"), grid, sites)
     assert (covariates.speed.item(), covariates.wdir.item()) == (265, 350)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_only_the_points_with_values_count(lazy):
+    grid = xr.DataArray(np.float32([[1, 2], [3, np.nan]]), {"latitude": [0, 1], "longitude": [0, 1]})
+    grid = xr.concat([grid, grid * np.nan], "time")
+    found = fr.at_sites(grid.chunk(1) if lazy else grid, sites_at([0.1, 1], [0.1, 1]))
+    expected = np.average([1, 2, 3], weights=[0.81, 0.09, 0.09])
+    np.testing.assert_allclose(found, [[expected, np.nan], [np.nan, np.nan]], rtol=1e-6)
+    assert found.dtype == np.float32
+
+
+def test_a_curvilinear_grid_gives_the_nearest_point_with_a_value():
+    grid = curvilinear()
+    north, east = grid.lat[5, 15].item(), grid.lon[5, 15].item()
+    masked, sites = grid.where(grid != grid[5, 15].item()), sites_at([north, north], [east + 0.1, east])
+    np.testing.assert_array_equal(fr.at_sites(masked, sites), [grid[5, 16], np.nan])
+    assert fr.at_sites(masked, sites, method="nearest").isnull().all()
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        [{"standard_name": "grid_latitude"}, {"standard_name": "grid_longitude"}],
+        [{"standard_name": "projection_y_coordinate"}, {"standard_name": "projection_x_coordinate"}],
+        [{"long_name": "latitude in rotated pole grid"}, {"long_name": "rotated longitude"}],
+        [{"units": "km"}, {"units": "km"}],
+    ],
+)
+def test_the_axes_of_a_rotated_or_projected_grid_are_no_latitudes(marks):
+    grid = grid_of([0, 1], [0, 1])
+    grid.latitude.attrs, grid.longitude.attrs = marks
+    with pytest.raises(fr.InputError, match="rotated or projected"):
+        fr.at_sites(grid, sites_at([0.5], [0.5]))
+    north, east = np.meshgrid([50.0, 51], [10.0, 11], indexing="ij")
+    true = {"a": (grid.dims, north, {"units": "degree_N"}), "b": (grid.dims, east, {"units": "degree_E"})}
+    assert fr.at_sites(grid.assign_coords(true), sites_at([51], [10])).item() == grid[1, 0]
