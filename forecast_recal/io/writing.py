@@ -1,6 +1,5 @@
 """Results as files, written whole or not at all."""
 
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -8,10 +7,11 @@ import xarray as xr
 
 from forecast_recal.atomic import atomic_path, check_target, input_files, refuse_inputs
 from forecast_recal.errors import InputError
-from forecast_recal.execution.chunking import storage_chunks, with_equal_chunks
-from forecast_recal.execution.progress import WRITING, store
+from forecast_recal.execution.chunking import storage_chunks
+from forecast_recal.execution.progress import store
+from forecast_recal.execution.zarr_writes import write_zarr
 from forecast_recal.io.arrays.conventions import WRITTEN, as_cf, as_dataset
-from forecast_recal.io.arrays.zarr_stores import finished_on_failure, refuse_foreign_contents
+from forecast_recal.io.arrays.zarr_stores import refuse_foreign_contents
 from forecast_recal.io.paths import PathLike, format_by_suffix, require
 from forecast_recal.io.tables.output.files import write_csv, write_json, write_parquet
 from forecast_recal.io.tables.output.layouts import Layout, check_layout
@@ -100,7 +100,4 @@ def _write_netcdf(dataset: xr.Dataset, scratch: Path) -> None:
 
 def _write_zarr(dataset: xr.Dataset, scratch: Path) -> None:
     dataset.attrs[WRITTEN] = "\n".join(map(str, dataset.variables))
-    dataset = with_equal_chunks(dataset)
-    with WRITING, warnings.catch_warnings(), finished_on_failure():
-        warnings.filterwarnings("ignore", message=".*Zarr (V3|format 3) specification")
-        store(dataset, partial(dataset.to_zarr, scratch), "Writing")
+    write_zarr(dataset, scratch, "Writing")

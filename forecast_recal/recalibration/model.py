@@ -220,7 +220,10 @@ class Model:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a model that `Model.save` wrote. No code in the file is run, and a large model opens lazily.
+    """Open a model from `Model.save`, or a `store` from `fit`. No code in it is run.
+
+    A large model opens lazily.
+
 
     Args:
         path: The file, of this or any earlier release.

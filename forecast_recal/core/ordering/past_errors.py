@@ -18,16 +18,15 @@ def copy_count(dates: int, sites: int) -> int:
     return min(ceil(_AMPLE_PATHS / dates), sites)
 
 
-def completed(errors: Array) -> Array:
+def completed(errors: Array, copies: int) -> Array:
     """``(..., site, path)`` as normal scores, from the standardised ``errors: (..., site, date)``.
 
     A site takes what it lacks from another, and then further paths from others, which follow its own. All
     sites look equally far along the axis, so a borrowed path keeps its date, and the shape of its field.
     """
-    sites, dates = errors.shape[-2:]
+    sites = errors.shape[-2]
     for power in range((sites - 1).bit_length()):
         errors = np.where(np.isnan(errors), np.roll(errors, 2**power, axis=-2), errors)
-    copies = copy_count(dates, sites)
     borrowed = [np.roll(errors, copy * sites // copies, axis=-2) for copy in range(copies)]
     return _normal_scores(np.concatenate(borrowed, axis=-1))
 

@@ -1,9 +1,6 @@
 """Replacing a Zarr store without loss or litter."""
 
-import asyncio
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -50,19 +47,3 @@ def _is_zarr_array(node: Path) -> bool:
 
 def _written_here(root: Path) -> list[str]:
     return str(_zarr_metadata(root).get("attributes", {}).get(WRITTEN, "")).splitlines()
-
-
-@contextmanager
-def finished_on_failure() -> Iterator[None]:
-    """If one write fails, wait for the others that Zarr has begun. They would bring a removed folder back."""
-    from zarr.core.sync import sync
-
-    async def others() -> None:
-        while running := asyncio.all_tasks() - {asyncio.current_task()}:
-            await asyncio.wait(running)
-
-    try:
-        yield
-    except BaseException:
-        sync(others())
-        raise

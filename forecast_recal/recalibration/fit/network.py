@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from functools import partial
+from math import ceil
 
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.network import fitting, model, training
 from forecast_recal.core.network.training_sample import MOST_SAMPLED, NetworkSample
+from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.setup import Setup
 from forecast_recal.execution import progress
 from forecast_recal.execution.blocks import Arrays, Output
@@ -23,16 +26,25 @@ def fit_network(state: Mapping[str, xr.Variable], spec: ModelSpec) -> dict[str, 
     setup, score = spec.setup, state["crps_recalibrated"]
     sizes = setup.axes | model.sizes(setup)
     outputs = {name: Output.of(slot, sizes) for name, slot in network_slots(spec).items()}
+    rows = _sampled_groups(spec)
+    sample = {name: state[name].isel(rows) for name in NetworkSample.slots()}
+    shape = score.isel(rows).shape
+    outputs["loss_ratio"] = Output(dict(zip(spec.groups, shape, strict=True)))
     fitted = map_blocks(
-        partial(_fit, setup, score.shape),
-        {name: state[name] for name in NetworkSample.slots()},
-        outputs | {"loss_ratio": Output(dict(zip(spec.groups, score.shape, strict=True)))},
-        groups=(),
-        cases=spec.groups,
-        block_cases=1,
+        partial(_fit, setup, shape), sample, outputs, groups=(), cases=spec.groups, block_cases=1
     )
-    fitted["crps_recalibrated"] = score * fitted.pop("loss_ratio")
+    ratio = fitted.pop("loss_ratio")
+    fitted["crps_recalibrated"] = score * (ratio.mean() if rows else ratio)
     return {name: values for name, values in state.items() if name not in NetworkSample.slots()} | fitted
+
+
+def _sampled_groups(spec: ModelSpec) -> dict[str, Array]:
+    """Positions along the sites of a vast grid, each of whose groups gives one case. Else nothing."""
+    dims = [dim for dim in spec.site_dims if dim in spec.groups]
+    if spec.setup.groups <= 2 * MOST_SAMPLED or not dims:
+        return {}
+    share = (2 * MOST_SAMPLED / spec.setup.groups) ** (1 / len(dims))
+    return {dim: evenly(spec.sizes[dim], ceil(share * spec.sizes[dim])) for dim in dims}
 
 
 def _fit(setup: Setup, groups: tuple[int, ...], arrays: Arrays, _: Arrays) -> Arrays:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from math import prod
+from math import ceil, prod
 from operator import add
 
 import numpy as np
@@ -17,6 +17,7 @@ from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.chunking import map_along
 from forecast_recal.execution.groups import map_blocks, map_groups
 from forecast_recal.labelled import labels
+from forecast_recal.labelled.pairing.indexers import as_slice
 from forecast_recal.labelled.roles import case_dims
 from forecast_recal.recalibration.by_series import pooled, unpooled
 from forecast_recal.recalibration.fit.dates import DATE, TRIAL_CASES, TRIAL_RUN, Dates
@@ -27,7 +28,7 @@ from forecast_recal.recalibration.variable_model import COUPLING, VariableModel
 
 _LOSS, _CANDIDATE = "coupling_loss", "_candidate"
 _STRETCH = 16  # neighbouring sites, at most, that are tried together
-_BLOCK_SERIES = 2_000
+_BLOCK_SERIES = 1_500  # enough for a row of a global grid at 0.25°
 
 
 def try_couplings(
@@ -74,23 +75,29 @@ def _longest_last(spec: ModelSpec) -> list[str]:
 
 
 def _completed(errors: xr.Variable, training: TrainingData) -> xr.Variable:
-    """Sites borrow along their longest dimension, in the order of its labels."""
-    along = _longest_last(training.spec)[-1:]
+    """Sites borrow within a bounded part of their longest dimension, in the order of its labels."""
+    spec, along = training.spec, _longest_last(training.spec)[-1:]
     order = labels.sorting_order(training.forecast.data[along[0]]) if along else np.zeros(1, int)
-    dates = errors.sizes[DATE]
-    paths = dates * past_errors.copy_count(dates, len(order))
-    return map_blocks(
-        partial(_complete_block, order),
-        {"errors": errors},
-        {"paths": Output({DATE: paths}, per_case=True, dtype=np.float32)},
-        groups=[dim for dim in training.spec.sizes if dim not in along],
-        cases=along,
-        block_cases=_BLOCK_SERIES,
-    )["paths"]
+    parts, dates = np.array_split(order, ceil(len(order) / _BLOCK_SERIES)), errors.sizes[DATE]
+    copies = past_errors.copy_count(dates, len(parts[-1]))
+    completed = [
+        map_blocks(
+            partial(_complete_block, copies),
+            {"errors": errors.isel(dict.fromkeys(along, as_slice(part)))},
+            {"paths": Output({DATE: dates * copies}, per_case=True, dtype=np.float32)},
+            groups=[dim for dim in spec.sizes if dim not in along],
+            cases=along,
+            block_cases=_BLOCK_SERIES,
+        )["paths"]
+        for part in parts
+    ]
+    if not along:
+        return completed[0]
+    return xr.Variable.concat(completed, along[0]).isel({along[0]: as_slice(np.argsort(order))})  # type: ignore[no-any-return]
 
 
-def _complete_block(order: Array, arrays: Arrays, _: Arrays) -> Arrays:
-    return {"paths": past_errors.completed(arrays["errors"][:, order])[:, np.argsort(order)]}
+def _complete_block(copies: int, arrays: Arrays, _: Arrays) -> Arrays:
+    return {"paths": past_errors.completed(arrays["errors"], copies)}
 
 
 def _sample(training: TrainingData, runs: int) -> dict[str, Array]:

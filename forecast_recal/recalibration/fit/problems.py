@@ -27,7 +27,7 @@ def report_problems(models: list[VariableModel], where: str) -> None:
     """Raise if a variable has no fitted group. Warn once of each other kind of problem."""
     unfitted, empty, constant, faults = [], [], [], []
     for model in models:
-        status, count = model.state["status"], partial(_count_groups, model)
+        status, count = model.state["status"].compute(), partial(_count_groups, model)
         name = f" of {model.spec.name!r}" if len(models) > 1 else ""
         of_all = f"of {model.spec.setup.groups} groups{name}"
         faults += describe_faults(model, name)

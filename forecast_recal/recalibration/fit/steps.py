@@ -1,6 +1,7 @@
 """`fit`, and the steps by which its variables are fitted. Each has a module of its own beside this one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,11 +10,13 @@ import xarray as xr
 from forecast_recal.atomic import input_files
 from forecast_recal.core.protocol import Method
 from forecast_recal.execution import progress
+from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.execution.lazy import Check
 from forecast_recal.labelled.labels import plain
 from forecast_recal.labelled.pairing.pairs import case_coords
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.time import cell_bounds, times
+from forecast_recal.labelled.variables import split_variables
 from forecast_recal.recalibration.capacity import CAPACITY, Capacity
 from forecast_recal.recalibration.fit.check import Limits, Options, by_variable, check
 from forecast_recal.recalibration.fit.dates import choose_dates
@@ -25,7 +28,11 @@ from forecast_recal.recalibration.fit.problems import report_problems
 from forecast_recal.recalibration.fit.similar_errors import FOLD, fit_similar_errors
 from forecast_recal.recalibration.model import Covariates, Model
 from forecast_recal.recalibration.ordered import check_observed
+from forecast_recal.recalibration.storage import file
+from forecast_recal.recalibration.storage.store import new_store
 from forecast_recal.recalibration.variable_model import RECALIBRATED, VariableModel
+
+SetAside = Callable[[Mapping[str, xr.Variable]], dict[str, xr.Variable]]
 
 
 def fit(
@@ -43,6 +50,7 @@ def fit(
     capacity: Capacity = None,
     ordered: Literal["lead"] | Sequence[str] | None = None,
     screen: bool = True,
+    store: str | os.PathLike[str] | None = None,
     dims: Dims = None,
 ) -> Model:
     """Learn the distribution of the observation given the forecast, for each lead time and site.
@@ -75,10 +83,12 @@ def fit(
         ordered: ``"lead"`` for a total since the start of the run, so that no member or quantile falls along
             the lead. Or variables of a Dataset, lowest first, so that they never cross.
         screen: False uses every finite value as it is, also later in `Model.predict` and its history.
+        store: A name that ends in ``.zarr``. The model is written there as it is fitted, and is never whole
+            in memory. The store appears whole or not at all, and `load` opens it.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
     Returns:
-        The fitted `Model`, in memory.
+        The fitted `Model`: in memory, or as loaded from the `store`.
 
     Examples:
         >>> from forecast_recal import simulate
@@ -101,15 +111,33 @@ def fit(
         screen,
         dims,
     )
+    given_covariates = covariates.values() if isinstance(covariates, Mapping) else [covariates]
+    files = input_files(forecast, observation, *given_covariates)
+    if store is None:
+        return Model(_fit(forecast, observation, options, None), files)
+    with new_store(store, files) as new:
+        new.write(_fit(_in_blocks(forecast, options), observation, options, new.set_aside))
+    return Model(file.read(store), (*files, os.path.abspath(os.path.expanduser(store))))
+
+
+def _fit(
+    forecast: Any, observation: Any, options: Options, set_aside: SetAside | None
+) -> list[VariableModel]:
     trainings = check_and_prepare(forecast, observation, options)
     for each in checks_of_values(trainings):
         each.now()
-    models = fit_stages(trainings)
+    models = fit_stages(trainings, set_aside=set_aside)
     report_problems(models, "summary()")
-    backups = fit_backups([training.for_late_sources(covariates) for training in trainings])
-    finished = [_as_kept(model, own) for model, own in zip(models, backups, strict=True)]
-    given_covariates = covariates.values() if isinstance(covariates, Mapping) else [covariates]
-    return Model(finished, input_files(forecast, observation, *given_covariates))
+    backups = fit_backups(
+        [each.for_late_sources(options.covariates) for each in trainings], set_aside=set_aside
+    )
+    return [_as_kept(model, own) for model, own in zip(models, backups, strict=True)]
+
+
+def _in_blocks(forecast: Any, options: Options) -> Any:
+    """Lazy, so that its model is too. Chunks that are too large for a task are split later."""
+    like = next(iter(split_variables(forecast, options.dims).values()))
+    return in_blocks(forecast, like, like.dims, like.size) if isinstance(like, xr.DataArray) else forecast
 
 
 def check_and_prepare(forecast: Any, observation: Any, options: Options) -> list[TrainingData]:
@@ -124,8 +152,14 @@ def checks_of_values(trainings: Sequence[TrainingData]) -> list[Check]:
     return [*(each.scale_check() for each in trainings), check_observed(specs, observed)]
 
 
-def fit_stages(trainings: Sequence[TrainingData], *, lazily: bool = False) -> list[VariableModel]:
-    """Each variable's model. With `lazily`, lazy data is not read yet, and gives models of lazy arrays."""
+def fit_stages(
+    trainings: Sequence[TrainingData], *, lazily: bool = False, set_aside: SetAside | None = None
+) -> list[VariableModel]:
+    """Each variable's model.
+
+    With `lazily`, lazy data is not read yet, and gives models of lazy arrays. With `set_aside`, the groups'
+    arrays are computed by that, and the model is lazy from there on.
+    """
 
     def now(data: Any, caption: str) -> Any:
         return data if lazily else progress.compute(data, caption)
@@ -135,21 +169,21 @@ def fit_stages(trainings: Sequence[TrainingData], *, lazily: bool = False) -> li
         dates = choose_dates(training, trainings)
         dates = dates._replace(template=now(dates.template, "reading"))
         similar = now(fit_similar_errors(training), "learning from all groups")
-        arrays = fit_groups(training, similar, dates, lazily=lazily)
+        arrays = fit_groups(training, similar, dates, lazily=lazily or bool(set_aside))
+        arrays = set_aside(arrays) if set_aside else arrays
         arrays = fit_network(arrays, training.spec)
         arrays = try_couplings(arrays, training, dates)
-        models.append(VariableModel(training.spec, now(_label(arrays, similar, training), "fitting")))
+        state = _label(arrays, similar, training)
+        models.append(VariableModel(training.spec, state if set_aside else now(state, "fitting")))
     return with_best_coupling(models)
 
 
-def fit_backups(
-    trainings: Sequence[Sequence[TrainingData]], *, lazily: bool = False
-) -> list[list[VariableModel]]:
+def fit_backups(trainings: Sequence[Sequence[TrainingData]], **options: Any) -> list[list[VariableModel]]:
     """Each variable's backup fits, from its `for_late_sources`. Those of the same sources go together."""
     backups: list[list[VariableModel]] = [[] for _ in trainings]
     for sources in dict.fromkeys(each.spec.sources for own in trainings for each in own):
         same = {k: each for k, own in enumerate(trainings) for each in own if each.spec.sources == sources}
-        for k, model in zip(same, fit_stages(list(same.values()), lazily=lazily), strict=True):
+        for k, model in zip(same, fit_stages(list(same.values()), **options), strict=True):
             backups[k].append(model)
     return backups
 

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
+from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
 from forecast_recal.execution.lazy import Check, may_be_any
 from forecast_recal.labelled.attributes import RECALIBRATED_BY
@@ -73,6 +74,8 @@ def replay(
 ) -> Data:
     """The forecasts of all splits, in the order of the record. `caption` is that of the progress bar."""
     inspect.signature(fit).bind(forecast, observation, **fit_options)  # Names an unknown option.
+    if fit_options.pop("store", None) is not None:
+        raise InputError("A replay keeps no model, so it has no use for a store. Leave that out.")
     return packed_like(
         forecast, _replay(forecast, observation, splits_of, request, Options(**fit_options), caption)
     )

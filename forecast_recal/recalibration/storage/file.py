@@ -1,14 +1,15 @@
-"""The model file: NetCDF-4, with one group of arrays for each variable. See docs/model-format.md."""
+"""The model file: NetCDF-4 or Zarr, with one group of arrays for each variable. See docs/model-format.md."""
 
 import json
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import xarray as xr
 
-from forecast_recal.atomic import atomic_path
+from forecast_recal.atomic import atomic_path, is_zarr_store
 from forecast_recal.core import stages
 from forecast_recal.core.features.terms import FORMULAS
 from forecast_recal.errors import InputError
@@ -20,6 +21,7 @@ from forecast_recal.recalibration.variable_model import VariableModel, group_slo
 
 FORMAT = "forecast_recal model"
 VERSION = 3
+FILE_COUNT = "file_count"  # an attribute of a store
 _MIGRATIONS = {1: format_1.migrate, 2: format_2.migrate}
 _LAZY_BYTES = 64 * 2**20  # Larger models stay on disk until they are used.
 _CHUNK_BYTES = 2**20  # A task reads only the chunks of its own groups.
@@ -28,25 +30,56 @@ _CHUNK_BYTES = 2**20  # A task reads only the chunks of its own groups.
 def write(models: Sequence[VariableModel], path: str | os.PathLike[str]) -> None:
     """Write the parts of a model, whole or not at all."""
     with atomic_path(path) as scratch:
-        header = {"format": FORMAT, "format_version": VERSION, "variable_count": len(models)}
-        header["package_version"] = metadata.version("forecast-recal")
-        xr.Dataset(attrs=header).to_netcdf(scratch, engine="netcdf4")
-        for number, model in enumerate(models):
-            _write_model(model, scratch, f"variable_{number}")
+        xr.Dataset(attrs=header(models)).to_netcdf(scratch, engine="netcdf4")
+        for group, spec, state in groups(models):
+            # Checksums catch a damaged file. Storage chunks follow the groups, for slicing.
+            encoding = {
+                name: {"fletcher32": True, "chunksizes": _storage_chunks(array, spec.groups)}
+                for name, array in state.items()
+                if array.ndim and array.size
+            }
+            state.to_netcdf(scratch, "a", group=group, engine="netcdf4", encoding=encoding)
 
 
-def _write_model(model: VariableModel, path: Path, group: str) -> None:
-    attrs = {"recipe": json.dumps(model.spec.to_plain()), "deputy_count": len(model.backups)}
-    state = model.state.drop_encoding().assign_attrs(attrs)
-    # Checksums catch a damaged file. Storage chunks follow the groups, for slicing.
-    encoding = {
-        name: {"fletcher32": True, "chunksizes": _storage_chunks(array, model.spec.groups)}
-        for name, array in state.items()
-        if array.ndim and array.size
+def header(models: Sequence[VariableModel]) -> dict[str, Any]:
+    """The attributes of the root."""
+    version = metadata.version("forecast-recal")
+    return {
+        "format": FORMAT,
+        "format_version": VERSION,
+        "variable_count": len(models),
+        "package_version": version,
     }
-    state.to_netcdf(path, "a", group=group, engine="netcdf4", encoding=encoding)
-    for number, backup in enumerate(model.backups):
-        _write_model(backup, path, f"{group}_deputy_{number}")
+
+
+def groups(models: Sequence[VariableModel]) -> Iterator[tuple[str, ModelSpec, xr.Dataset]]:
+    """The name, the spec and the contents of each group below it."""
+    for number, model in enumerate(models):
+        name = f"variable_{number}"
+        fits = {name: model} | {f"{name}_deputy_{k}": each for k, each in enumerate(model.backups)}
+        for group, fit in fits.items():
+            attrs = {"recipe": json.dumps(fit.spec.to_plain()), "deputy_count": len(fit.backups)}
+            yield group, fit.spec, fit.state.drop_encoding().assign_attrs(attrs)
+
+
+def count_files(store: Path) -> int:
+    """Zarr reads a chunk that is lost as NaN, so a store says how many files its groups have."""
+    return sum(len(files) for group in store.glob("variable_*") for _, _, files in os.walk(group))
+
+
+def is_model_store(path: Path) -> bool:
+    return is_zarr_store(path) and _read_header(path).get("format") == FORMAT
+
+
+def _open(path: Path, **options: Any) -> xr.Dataset:
+    if path.is_dir():
+        return xr.open_dataset(path, engine="zarr", consolidated=False, **options)
+    return xr.open_dataset(path, engine="netcdf4", **options)
+
+
+def _read_header(path: Path) -> dict[Hashable, Any]:
+    with _open(path, decode_cf=False) as root:
+        return dict(root.attrs)
 
 
 def _storage_chunks(array: xr.DataArray, groups: tuple[str, ...]) -> list[int]:
@@ -58,24 +91,24 @@ def _storage_chunks(array: xr.DataArray, groups: tuple[str, ...]) -> list[int]:
 def read(path: str | os.PathLike[str]) -> list[VariableModel]:
     """Read the parts of a model, and check that each has the arrays that its method needs."""
     path = Path(path).expanduser()
-    if not path.is_file():
+    if not (path.is_file() or is_zarr_store(path)):
         raise InputError(f"There is no model file {path}.")
     stamp = FileStamp.of(path)
     try:
-        with xr.open_dataset(path, engine="netcdf4", decode_cf=False) as root:
-            header = root.attrs
-        if str(header.get("format")) != FORMAT:
+        stated = _read_header(path)
+        if str(stated.get("format")) != FORMAT:
             raise InputError(
                 f"{path} is not a forecast_recal model. Give a file written by fit or Model.save."
             )
-        version = header["format_version"]
+        version = stated["format_version"]
         if version > VERSION:
             raise InputError(
                 f"{path} has model format {version}, which is newer than this version's "
                 f"format {VERSION}. Upgrade forecast_recal."
             )
-        groups = [f"variable_{number}" for number in range(header["variable_count"])]
-        models = [_read_model(stamp, group, version) for group in groups]
+        if path.is_dir() and count_files(path) < stated[FILE_COUNT]:
+            raise ValueError("some of its files are missing")
+        models = [_read_model(stamp, f"variable_{k}", version) for k in range(stated["variable_count"])]
         stamp.check()
         return models
     except InputError:
@@ -89,7 +122,7 @@ def read(path: str | os.PathLike[str]) -> list[VariableModel]:
 
 def _read_model(stamp: FileStamp, group: str, version: int) -> VariableModel:
     path, coder = stamp.path, xr.coders.CFTimedeltaCoder(decode_via_units=False)
-    with xr.open_dataset(path, engine="netcdf4", group=group, decode_timedelta=coder, cache=False) as stored:
+    with _open(path, group=group, decode_timedelta=coder, cache=False) as stored:
         plain = json.loads(stored.attrs.pop("recipe"))
         deputy_count = stored.attrs.pop("deputy_count") if version > 1 else 0
         is_large = stored.nbytes >= _LAZY_BYTES
