@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import click
@@ -13,10 +15,12 @@ from forecast_recal.atomic import check_target
 from forecast_recal.cli.messages import printable
 from forecast_recal.cli.options import Command, gathered, numbers
 from forecast_recal.cli.sources import named_sources, paths_in
+from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.io import paths, reading, writing
 from forecast_recal.io.joining.by_label import whole_dims
 from forecast_recal.io.options import Where
+from forecast_recal.io.tables.columns import variable_argument
 from forecast_recal.labelled.pairing.selection import issued_since
 from forecast_recal.labelled.time.durations import shifted
 from forecast_recal.labelled.variables import pick
@@ -28,10 +32,14 @@ _CLUSTER_BLOCKS = 64  # of a forecast in memory: several for each worker of a us
 
 @dataclass(frozen=True)
 class Inputs:
-    """Opens files as the options of `input_options` say."""
+    """Opens files as the options of `input_options` say. `variables.read_each` gives one for each variable.
 
-    forecast_var: str | None = None
-    observation_var: str | None = None
+    Attributes:
+        usual_name: The variable to take from a file that leaves a choice, if no option names one.
+    """
+
+    forecast_vars: tuple[str, ...] = ()
+    observation_vars: tuple[str, ...] = ()
     observation_shift: str | None = None
     since: str | None = None
     dims: dict[str, str] | None = None
@@ -46,6 +54,7 @@ class Inputs:
     where: Where = None
     observation_where: Where = None
     covariates_where: Where = None
+    usual_name: str | None = None
 
     @property
     def _read_options(self) -> dict[str, Any]:
@@ -70,16 +79,7 @@ class Inputs:
     def forecast(self, argument: str, prepare: Preparer | None = None) -> xr.DataArray:
         """The forecast in a file, folder or pattern, or of several sources, from ``--since`` on."""
         named = named_sources(argument)
-        opened = {
-            name: reading.open_forecast(
-                path,
-                self.forecast_var,
-                where=self._where_for(path),
-                issue_time=self.issue_time,
-                **self._read_options,
-            )
-            for name, path in (named or {"": argument}).items()
-        }
+        opened = {name: self._source(path) for name, path in (named or {"": argument}).items()}
         if prepare is not None:  # Each source may have its own grid and units.
             opened = {name: prepare(each) for name, each in opened.items()}
         data = fr.combine(opened, dims=self.dims) if named else opened[""]
@@ -94,8 +94,26 @@ class Inputs:
         """The observations, moved by ``--observation-shift``."""
         encoding = self.observation_encoding or self.encoding
         options: dict[str, Any] = self._read_options | {"encoding": encoding}
-        data = reading.open_observation(path, self.observation_var, where=self.observation_where, **options)
+        read = partial(reading.open_observation, path, where=self.observation_where, **options)
+        data = self._chosen(read, self.observation_vars)
         return data if self.observation_shift is None else shifted(data, self.observation_shift, self.dims)
+
+    def _source(self, path: str) -> xr.DataArray:
+        own: dict[str, Any] = {"where": self._where_for(path), "issue_time": self.issue_time}
+        read = partial(reading.open_forecast, path, **own, **self._read_options)
+        return self._chosen(read, self.forecast_vars)
+
+    def _chosen(self, read: Callable[[str | None], xr.DataArray], names: tuple[str, ...]) -> xr.DataArray:
+        """The variable that is named, or else the file's obvious one, or else the usual one."""
+        if names:
+            return read(names[0])
+        try:
+            return read(None)
+        except InputError as error:
+            if self.usual_name is not None and asks_for_name(error):
+                with suppress(InputError):  # The first error says what to do.
+                    return read(self.usual_name)
+            raise
 
     def _where_for(self, path: str) -> Where:
         """A raw GRIB file is often scored beside a result in NetCDF, which has nothing to choose among."""
@@ -105,6 +123,11 @@ class Inputs:
             f"Note: --where does not apply to {printable(path)}, which is no table or GRIB file.", err=True
         )
         return None
+
+
+def asks_for_name(error: InputError) -> bool:
+    """Whether the error is that a file has several variables to choose from."""
+    return any(variable_argument(side) in error.phrases for side in ("forecast", "observation"))
 
 
 def _parse_dims(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
@@ -129,8 +152,20 @@ def _where_option(flag: str, text: str) -> Command:
 
 _OPTIONS = [
     click.option("--since", metavar="DATE", help="Keep the issue times from this one on."),
-    click.option("--forecast-var", metavar="NAME", help="The forecast's variable or column."),
-    click.option("--observation-var", metavar="NAME", help="The observation's variable or column."),
+    click.option(
+        "--forecast-var",
+        "forecast_vars",
+        metavar="NAME",
+        multiple=True,
+        help="The forecast's variable or column. Repeatable.",
+    ),
+    click.option(
+        "--observation-var",
+        "observation_vars",
+        metavar="NAME",
+        multiple=True,
+        help="The observation's, in the same order.",
+    ),
     click.option("--observation-shift", metavar="DURATION", help="Add this to the observations' times."),
     click.option(
         "--dims",

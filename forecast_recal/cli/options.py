@@ -44,7 +44,7 @@ def gathered(options: Sequence[Command], name: str, build: Callable[..., Any]) -
         @together(options)
         @wraps(command)
         def wrapper(**given: Any) -> Any:
-            own = {key: given.pop(key) for key in inspect.signature(build).parameters}
+            own = {key: given.pop(key) for key in inspect.signature(build).parameters if key in given}
             return command(**given, **{name: build(**own)})
 
         return cast(Command, wrapper)

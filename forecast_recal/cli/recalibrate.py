@@ -20,6 +20,7 @@ from forecast_recal.cli.options import (
     together,
 )
 from forecast_recal.cli.preparing import preparation_options, preparer
+from forecast_recal.cli.variables import joined, joined_pairs, read_each, read_for
 from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.io.joining.by_label import whole_dims
 from forecast_recal.io.paths import format_by_suffix
@@ -111,15 +112,38 @@ _FIT_OPTIONS = [
 ]
 
 
+def _training(
+    forecast: str,
+    observation: str,
+    preparation: Preparation,
+    inputs: Inputs,
+    options: dict[str, Any],
+    until: str | None = None,
+) -> tuple[Any, Any, dict[str, Any]]:
+    """The forecast and the observations of each variable, and the keywords of `fit` and `backtest`."""
+
+    def read(own: Inputs) -> tuple[xr.DataArray, xr.DataArray]:
+        observed = own.observation(observation)
+        return own.forecast(forecast, preparer(preparation, observed, own.dims)), observed
+
+    ordered = options["ordered"].split(",") if "," in (options["ordered"] or "") else []
+    pairs = read_each(read, inputs, forecast, ordered)
+    for name, (past, observed) in pairs.items():
+        note_unmatched(past, observed, inputs.dims)
+        if until is not None:
+            pairs[name] = known_by(past, observed, until, options["observation_delay"], inputs.dims)
+    past, observed = joined_pairs(pairs)
+    keywords = _fit_keywords(inputs, preparation, observed, options)
+    return past, observed, keywords | {"ordered": ordered or options["ordered"]}
+
+
 def _fit_keywords(
     inputs: Inputs, preparation: Preparation, observed: xr.DataArray, options: dict[str, Any]
 ) -> dict[str, Any]:
-    """The keywords of `fit` and `backtest` that the flags stand for."""
+    """Those that the flags stand for."""
     keywords = {key: value for key, value in options.items() if key not in ("lower", "upper", "shared")}
     if options["method"] == "anchored":
         keywords["method"] = fr.Anchored(shared=options["shared"])
-    if "," in (options["ordered"] or ""):
-        keywords["ordered"] = options["ordered"].split(",")
     return keywords | {
         "bounds": (options["lower"], options["upper"]),
         "pool": names(part for given in options["pool"] for part in given.split(",")),
@@ -157,14 +181,30 @@ def fit(
     )
     if (claimed := format_by_suffix(Path(output))) not in (None, "NetCDF"):
         raise click.UsageError(f"A model file is NetCDF, not {claimed}. End its name in .nc.")
-    observed = inputs.observation(observation)
-    past = inputs.forecast(forecast, preparer(preparation, observed, inputs.dims))
-    note_unmatched(past, observed, inputs.dims)
-    if until is not None:
-        past, observed = known_by(past, observed, until, options["observation_delay"], inputs.dims)
-    model = fr.fit(past, observed, **_fit_keywords(inputs, preparation, observed, options))
+    past, observed, keywords = _training(forecast, observation, preparation, inputs, options, until)
+    model = fr.fit(past, observed, **keywords)
     model.save(output)
     say(repr(model))
+
+
+def _prepared(model: "fr.Model", path: str, own: Inputs) -> xr.DataArray:
+    """One variable's forecast, after the steps that those of the training had."""
+
+    def prepare(raw: xr.DataArray) -> xr.DataArray:
+        if len(model.variables) > 1 and own.forecast_vars[0] in model.variables:
+            raw = raw.rename(own.forecast_vars[0])  # A table's reader simplifies names.
+        return model.prepare(raw, dims=own.dims)
+
+    return own.forecast(path, prepare)
+
+
+def _pair_for(model: "fr.Model", forecast: str, observation: str, inputs: Inputs) -> tuple[Any, Any]:
+    """Past runs of the model's variables, and their observations."""
+
+    def read(own: Inputs) -> tuple[xr.DataArray, xr.DataArray]:
+        return _prepared(model, forecast, own), own.observation(observation)
+
+    return joined_pairs(read_for(model, read, inputs, forecast))
 
 
 def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
@@ -225,24 +265,12 @@ def apply(
         raise click.UsageError("--quantiles writes no members, so leave out --members and --coupling.")
     check_output(output, model, forecast, *covariates, *(history or ()), *_files(capacity), layout=layout)
     fitted = fr.load(model)
-    # A model of several variables takes each by its name.
-    several = fitted.variables if len(fitted.variables) > 1 and inputs.forecast_var is None else ()
-
-    def read(side: str, path: str, given: Inputs) -> Any:
-        def one(name: str | None) -> Any:
-            own = given if name is None else replace(given, forecast_var=name, observation_var=name)
-            if side == "observation":
-                return own.observation(path)
-            return own.forecast(path, lambda raw: fitted.prepare(raw.rename(name or raw.name), dims=own.dims))
-
-        return xr.Dataset({name: one(name) for name in several}) if several else one(None)
-
     context: dict[str, Any] = {"covariates": inputs.covariates(covariates), "dims": inputs.dims}
     context["capacity"] = inputs.capacity(capacity)
     if history is not None:
         earlier = replace(inputs, since=None, issue_time=None)
-        context["history"] = read("forecast", history[0], earlier), read("observation", history[1], earlier)
-    raw = read("forecast", forecast, inputs)
+        context["history"] = _pair_for(fitted, *history, earlier)
+    raw = joined(read_for(fitted, lambda own: _prepared(fitted, forecast, own), inputs, forecast))
     if thresholds is None:
         result = fitted.predict(raw, members=members, quantiles=quantiles, coupling=coupling, **context)
     else:
@@ -282,8 +310,6 @@ def backtest(
     check_output(
         output, forecast, observation, *options["covariates"], *_files(options["capacity"]), layout=layout
     )
-    observed = inputs.observation(observation)
-    past = inputs.forecast(forecast, preparer(preparation, observed, inputs.dims))
-    note_unmatched(past, observed, inputs.dims)
-    result = fr.backtest(past, observed, **_fit_keywords(inputs, preparation, observed, options))
+    past, observed, keywords = _training(forecast, observation, preparation, inputs, options)
+    result = fr.backtest(past, observed, **keywords)
     fr.write(result, output, layout=layout, dims=inputs.dims, history=command_line())

@@ -1,23 +1,28 @@
 """The commands that score forecasts."""
 
+from contextlib import ExitStack
+from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import click
 import xarray as xr
 
 import forecast_recal as fr
+from forecast_recal.atomic import atomic_path
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.job import job_options, say
 from forecast_recal.cli.messages import printable
 from forecast_recal.cli.notes import check_scales, note_unmatched, note_unshared
 from forecast_recal.cli.options import command_line, compute_options, threshold_options
 from forecast_recal.cli.preparing import preparation_options, preparer
+from forecast_recal.cli.variables import read_each
 from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
 from forecast_recal.labelled.prepare.preparation import Preparation
-from forecast_recal.labelled.roles import dimension_of, ensemble, group_dims, resolve
-from forecast_recal.labelled.variables import pick
+from forecast_recal.labelled.roles import Dims, dimension_of, ensemble, group_dims, resolve
+from forecast_recal.labelled.variables import pick, stack_variables
 
 _FORECASTS = click.argument("forecasts", nargs=-1, required=True, metavar="FORECAST...")
 _REFERENCE = click.option(
@@ -30,27 +35,38 @@ _NAMED_WEIGHTS = ("area", "equal")
 _WEIGHTS = click.option("--weights", metavar="area|equal|FILE", help="What each site or case counts for.")
 
 
+class _Compared(NamedTuple):
+    """One variable's forecasts, named after their files; its observations; and the name of the reference."""
+
+    named: dict[str, xr.DataArray]
+    observed: xr.DataArray
+    reference: str | None
+
+
 def _open(
     paths: tuple[str, ...], observation: str, reference: str | None, preparation: Preparation, inputs: Inputs
-) -> tuple[dict[str, xr.DataArray], xr.DataArray, str | None]:
-    """The forecasts, named after their files; the observations; and the name of the reference.
-
-    It notes whatever finds no partner in the observations or in another forecast.
-    """
+) -> dict[str, _Compared]:
+    """By variable. It notes whatever finds no partner in the observations or in another forecast."""
     if len(set(paths)) < len(paths):
         raise click.UsageError("A forecast is given twice.")
     names = {path: _name_of(Path(path)) for path in paths}
     if len(set(names.values())) < len(paths):
         names = {path: path for path in paths}
-    observed = inputs.observation(observation)
-    prepare = preparer(preparation, observed, inputs.dims)
-    named = {name: inputs.forecast(path, prepare) for path, name in names.items()}
-    first, *others = named
-    note_unmatched(named[first], observed, inputs.dims)
-    check_scales(named[first], observed, inputs.dims)
-    for name in others:
-        note_unshared(named[first], named[name], name, inputs.dims)
-    return named, observed, reference and names.get(reference, reference)
+
+    def read(own: Inputs) -> _Compared:
+        observed = own.observation(observation)
+        prepare = preparer(preparation, observed, own.dims)
+        named = {name: own.forecast(path, prepare) for path, name in names.items()}
+        return _Compared(named, observed, reference and names.get(reference, reference))
+
+    variables = read_each(read, inputs, paths[0])
+    for named, observed, _ in variables.values():
+        first, *others = named
+        note_unmatched(named[first], observed, inputs.dims)
+        check_scales(named[first], observed, inputs.dims)
+        for name in others:
+            note_unshared(named[first], named[name], name, inputs.dims)
+    return variables
 
 
 def _name_of(path: Path) -> str:
@@ -107,40 +123,46 @@ def score(
     by: tuple[str, ...],
     weights: str | None,
     thresholds: list[float] | None,
-    inclusive: bool,
-    interval: float,
     preparation: Preparation,
     inputs: Inputs,
+    **options: Any,
 ) -> None:
     """Score forecasts by lead time, on the cases that they share."""
+    check_output(output, *forecasts, observation, None if weights in _NAMED_WEIGHTS else weights)
+    variables = _open(forecasts, observation, reference, preparation, inputs)
+    options |= {"weights": _weights(weights, inputs), "threshold": thresholds, "over": over or None}
+    results: dict[Any, xr.Dataset] = {}
+    leads = {}
+    for name, compared in variables.items():
+        results[name], leads[name] = _evaluate(compared, by, inputs.dims, options)
+    are_several = len(results) > 1
+    if output is not None:
+        whole = stack_variables(results) if are_several else next(iter(results.values()))
+        fr.write(whole, output, dims=inputs.dims, history=command_line())
+    for name, result in results.items():
+        if are_several:
+            say(f"\n{printable(name)}")
+        show(result, leads[name])
+
+
+def _evaluate(
+    compared: _Compared, by: tuple[str, ...], dims: Dims, options: dict[str, Any]
+) -> tuple[xr.Dataset, str | None]:
+    """One variable's scores, and the name of their lead."""
     from forecast_recal.verification.calendar_groups import PARTS
 
-    check_output(output, *forecasts, observation, None if weights in _NAMED_WEIGHTS else weights)
-    named, observed, reference = _open(forecasts, observation, reference, preparation, inputs)
-    first, roles, _ = ensemble(next(iter(named.values())), inputs.dims)
+    named, observed, reference = compared
+    first, roles, _ = ensemble(next(iter(named.values())), dims)
     wanted = [part for each in by for part in each.split(",")]
     parts = [name for name in wanted if name in PARTS and name not in group_dims(first, roles)]
-    dims = resolve(first, roles, [name for name in wanted if name not in parts], "--by")
-    kept = (dimension_of(first, roles.lead), *dims)
-    result = fr.evaluate(
-        named,
-        observed,
-        weights=_weights(weights, inputs),
-        by=parts,
-        threshold=thresholds,
-        inclusive=inclusive,
-        reference=reference,
-        over=over or None,
-        pool=[dim for dim in group_dims(first, roles) if dim not in kept],
-        interval=interval,
-        dims=inputs.dims,
-    )
+    apart = resolve(first, roles, [name for name in wanted if name not in parts], "--by")
+    kept = (dimension_of(first, roles.lead), *apart)
+    pool = [dim for dim in group_dims(first, roles) if dim not in kept]
+    result = fr.evaluate(named, observed, by=parts, reference=reference, pool=pool, dims=dims, **options)
     result = progress.compute(result, "Scoring")
     if not result["count"].any():
         raise InputError("No case has every forecast and an observation, so there is nothing to score.")
-    if output is not None:
-        fr.write(result, output, dims=inputs.dims, history=command_line())
-    show(result, roles.lead if roles.lead in result.coords else None)
+    return result, roles.lead if roles.lead in result.coords else None
 
 
 @click.command()
@@ -180,10 +202,35 @@ def report(
 ) -> None:
     """Write an HTML page that compares forecasts. Give the raw one first."""
     check_output(output, *forecasts, observation, None if weights in _NAMED_WEIGHTS else weights, data=False)
-    named, observed, reference = _open(forecasts, observation, reference, preparation, inputs)
-    options |= {"weights": _weights(weights, inputs), "by": by or "season"}
+    variables = _open(forecasts, observation, reference, preparation, inputs)
+    options |= {"weights": _weights(weights, inputs), "by": by or "season", "over": over or None}
     options["threshold"] = thresholds or options["threshold"]
-    answer = fr.write_report(
-        named, observed, output, reference=reference, over=over or None, dims=inputs.dims, **options
-    )
-    say(answer)
+
+    def write(compared: _Compared, path: str | Path) -> str:
+        named, observed, reference = compared
+        return fr.write_report(named, observed, path, reference=reference, dims=inputs.dims, **options)
+
+    if len(variables) == 1:
+        say(write(next(iter(variables.values())), output))
+        return
+    pages = _pages(Path(output), list(variables))
+    answers = []
+    with ExitStack() as pending:  # No page appears until all are written.
+        pending.enter_context(atomic_path(output)).write_text(_index(pages), encoding="utf-8")
+        for name, page in pages.items():
+            check_output(str(page), *forecasts, observation, data=False)
+            answer = write(variables[name], pending.enter_context(atomic_path(page)))
+            answers.append(f"{name}, in {page}\n{answer}")
+    say("\n\n".join(answers))
+
+
+def _pages(output: Path, names: list[str]) -> dict[str, Path]:
+    """Where each variable's page goes."""
+    return {name: output.with_stem(f"{output.stem}_{quote(name, safe='')}") for name in names}
+
+
+def _index(pages: dict[str, Path]) -> str:
+    """A page that links to each variable's."""
+    links = [f'<li><a href="{quote(page.name)}">{escape(name)}</a></li>' for name, page in pages.items()]
+    head = '<!DOCTYPE html>\n<meta charset="utf-8">\n<title>Forecast verification</title>'
+    return "\n".join([head, "<h1>Forecast verification</h1>", "<ul>", *links, "</ul>\n"])

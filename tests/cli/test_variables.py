@@ -1,0 +1,124 @@
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from click.testing import CliRunner
+from xarray.testing import assert_allclose
+
+import forecast_recal as fr
+from forecast_recal import simulate
+from forecast_recal.cli import main
+
+ORDER = ["dew_point", "temperature"]
+
+
+def run(line, status=0):
+    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+    assert result.exit_code == status, result.stderr
+    return result
+
+
+def load(path):
+    return xr.load_dataset(path, decode_timedelta=True)
+
+
+@pytest.fixture(scope="module")
+def both():
+    pair = simulate.temperature(times=70, leads=2, stations=2, members=10)
+    below = [data.copy(data=np.minimum(data.values, 0.8 * data.values + 1)) for data in pair]
+    return [
+        xr.Dataset({"dew_point": low, "temperature": high}) for low, high in zip(below, pair, strict=True)
+    ]
+
+
+@pytest.fixture(autouse=True)
+def files(both, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for suffix in ("nc", "csv"):
+        fr.write(both[0], f"f.{suffix}")
+        fr.write(both[1], f"o.{suffix}")
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        "f.nc o.nc",
+        "f.csv o.csv",
+        "f.nc o.csv --forecast-var dew_point,temperature",
+        "f.csv o.nc --forecast-var dew_point --forecast-var temperature",
+        "f.nc named.nc --forecast-var dew_point,temperature --observation-var td,t",
+    ],
+)
+def test_ordered_variables_are_fitted_and_applied_as_in_python(both, inputs):
+    fr.write(both[1].rename(dew_point="td", temperature="t"), "named.nc")
+    run(f"fit {inputs} --ordered dew_point,temperature --method emos -o model.nc")
+    run("apply model.nc f.nc -o out.nc")
+    assert_allclose(load("out.nc"), fr.fit(*both, method="emos", ordered=ORDER).predict(both[0]))
+
+
+@pytest.mark.parametrize("suffix", ["nc", "csv"])
+def test_apply_takes_the_variable_of_the_model_from_each_file(both, suffix):
+    run("fit f.nc o.nc --forecast-var temperature --adaptive --method emos -o model.nc")
+    run(f"apply model.nc f.{suffix} --history f.{suffix} o.{suffix} --since 2020-03-01 -o out.nc")
+    forecast, observation = (data.temperature for data in both)
+    late = forecast.sel(time=slice("2020-03-01", None))
+    expected = fr.load("model.nc").predict(late, history=(forecast, observation))
+    np.testing.assert_allclose(load("out.nc").temperature.transpose(*expected.dims), expected)
+
+
+def test_apply_takes_some_of_the_variables(both):
+    run("fit f.nc o.nc --method emos --until 2020-03-01 -o model.nc")
+    run("apply model.nc f.nc --forecast-var dew_point -o out.nc")
+    assert_allclose(load("out.nc"), fr.load("model.nc").predict(both[0][["dew_point"]]))
+
+
+def test_variables_in_files_of_their_own_may_differ_in_height(both):
+    Path("runs").mkdir()
+    for height, name in enumerate(ORDER):
+        fr.write(both[0][name].assign_coords(height=height), f"runs/{name}.nc")
+    run("fit runs o.nc --method emos -o model.nc")
+    run("apply model.nc runs -o out.nc")
+    assert_allclose(load("out.nc"), fr.fit(*both, method="emos").predict(both[0]))
+
+
+def test_backtest_takes_all_variables(both):
+    run("backtest f.nc o.nc --method emos --start 2020-03-01 --refit-every 30D -o out.nc")
+    assert_allclose(load("out.nc"), fr.backtest(*both, method="emos", start="2020-03-01", refit_every="30D"))
+
+
+def test_score_takes_all_variables(both):
+    lines = run("score f.nc o.nc -o scores.nc").stdout.splitlines()
+    for name in ORDER:
+        assert name in lines
+        expected = fr.crps(both[0][name], both[1][name]).mean(["time", "station"])
+        np.testing.assert_allclose(load("scores.nc").crps.sel(variable=name).squeeze(), expected)
+
+
+def test_report_has_a_page_for_each_variable_or_none(both):
+    warm = both[0].assign(temperature=(both[0].temperature + 273).drop_attrs(deep=False))
+    fr.write(warm, "warm.nc")
+    run("report warm.nc o.nc --strict", 1)
+    assert not list(Path().glob("*.html"))
+    run("report f.nc o.nc --strict")
+    for name in ORDER:
+        assert f'href="report_{name}.html"' in Path("report.html").read_text("utf-8")
+        assert Path(f"report_{name}.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("score f.nc one.nc", "Choose among them with --forecast-var"),
+        ("score f.csv o.nc", "--forecast-var"),
+        ("score f.nc o.nc --observation-var temperature", "Name one with --forecast-var"),
+        ("score f.nc o.nc --forecast-var dew_point,temperature --observation-var t", "for each"),
+        ("score f.nc o.nc --forecast-var dew_point,dew_point", "twice"),
+    ],
+)
+def test_an_unclear_choice_is_refused(both, line, message):
+    fr.write(both[1].temperature, "one.nc")
+    result = CliRunner().invoke(main, line, catch_exceptions=False)
+    assert result.exit_code in (1, 2)
+    assert message in result.stderr
