@@ -10,6 +10,7 @@ from forecast_recal.cli.messages import plain_messages, tolerate_any_encoding
 _MODULES = {
     "demo": "demo",
     "fit": "recalibrate",
+    "update": "recalibrate",
     "apply": "recalibrate",
     "backtest": "recalibrate",
     "score": "verify",

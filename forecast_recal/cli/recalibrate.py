@@ -207,12 +207,51 @@ def _pair_for(model: "fr.Model", forecast: str, observation: str, inputs: Inputs
     return joined_pairs(read_for(model, read, inputs, forecast))
 
 
+def _context(inputs: Inputs, covariates: tuple[str, ...], capacity: str | None) -> dict[str, Any]:
+    """The keywords that `update`, `predict` and `distribution` share."""
+    return {"covariates": inputs.covariates(covariates), "capacity": inputs.capacity(capacity), "dims": inputs.dims}
+
+
 def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
     """A distribution has hundreds of atoms a case, so that of a large forecast is worked out in pieces."""
     data = forecast if isinstance(forecast, xr.DataArray) else next(iter(forecast.values()))
     member = find_roles(data, inputs.dims).member
     most = _DISTRIBUTION_CASES * data.sizes.get(member, 1)
     return forecast if data.size <= most else in_blocks(forecast, data, whole_dims(data, inputs.dims), most)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("forecast")
+@click.argument("observation")
+@click.option("--state", required=True, metavar="FILE", help="The state to update. It is created if absent.")
+@_COVARIATES
+@_CAPACITY
+@input_options
+@compute_options
+@job_options
+def update(
+    model: str,
+    forecast: str,
+    observation: str,
+    state: str,
+    covariates: tuple[str, ...],
+    capacity: str | None,
+    inputs: Inputs,
+) -> None:
+    """Add runs and observations to the state of an adaptive model.
+
+    The first update takes any archive. Later ones need only the new run and the latest observations.
+    """
+    check_output(state, model, forecast, observation, *covariates, *_files(capacity), data=False)
+    if (claimed := format_by_suffix(Path(state))) not in (None, "NetCDF"):
+        raise click.UsageError(f"A state file is NetCDF, not {claimed}. End its name in .nc.")
+    fitted = fr.load(model)
+    earlier = fr.load_state(state) if Path(state).expanduser().exists() else None
+    runs, observed = _pair_for(fitted, forecast, observation, inputs)
+    updated = fitted.update(runs, observed, state=earlier, **_context(inputs, covariates, capacity))
+    updated.save(state)
+    say(repr(updated))
 
 
 @click.command()
@@ -232,6 +271,7 @@ def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
     metavar="FORECAST OBSERVATION",
     help="The recent past, which an adaptive model needs.",
 )
+@click.option("--state", metavar="FILE", help="A state from update, in place of --history.")
 @input_options
 @compute_options
 @job_options
@@ -248,6 +288,7 @@ def apply(
     covariates: tuple[str, ...],
     capacity: str | None,
     history: tuple[str, str] | None,
+    state: str | None,
     inputs: Inputs,
 ) -> None:
     """Recalibrate a forecast with a saved model.
@@ -263,10 +304,14 @@ def apply(
         raise click.UsageError("--inclusive needs --thresholds.")
     if quantiles is not None and (members is not None or coupling != "auto"):
         raise click.UsageError("--quantiles writes no members, so leave out --members and --coupling.")
-    check_output(output, model, forecast, *covariates, *(history or ()), *_files(capacity), layout=layout)
+    if history is not None and state is not None:
+        raise click.UsageError("Give --state or --history, not both.")
+    past = history or ([state] if state else [])
+    check_output(output, model, forecast, *covariates, *past, *_files(capacity), layout=layout)
     fitted = fr.load(model)
-    context: dict[str, Any] = {"covariates": inputs.covariates(covariates), "dims": inputs.dims}
-    context["capacity"] = inputs.capacity(capacity)
+    context = _context(inputs, covariates, capacity)
+    if state is not None:
+        context["history"] = fr.load_state(state)
     if history is not None:
         earlier = replace(inputs, since=None, issue_time=None)
         context["history"] = _pair_for(fitted, *history, earlier)

@@ -111,7 +111,7 @@ def test_report_has_a_page_for_each_variable_or_none(both):
     ("line", "message"),
     [
         ("score f.nc one.nc", "Choose among them with --forecast-var"),
-        ("score f.csv o.nc", "--forecast-var"),
+        ("score f.csv one.nc", "Name one with --forecast-var"),
         ("score f.nc o.nc --observation-var temperature", "Name one with --forecast-var"),
         ("score f.nc o.nc --forecast-var dew_point,temperature --observation-var t", "for each"),
         ("score f.nc o.nc --forecast-var dew_point,dew_point", "twice"),
