@@ -209,7 +209,11 @@ def _pair_for(model: "fr.Model", forecast: str, observation: str, inputs: Inputs
 
 def _context(inputs: Inputs, covariates: tuple[str, ...], capacity: str | None) -> dict[str, Any]:
     """The keywords that `update`, `predict` and `distribution` share."""
-    return {"covariates": inputs.covariates(covariates), "capacity": inputs.capacity(capacity), "dims": inputs.dims}
+    return {
+        "covariates": inputs.covariates(covariates),
+        "capacity": inputs.capacity(capacity),
+        "dims": inputs.dims,
+    }
 
 
 def _in_blocks(forecast: Any, inputs: Inputs) -> Any:

@@ -61,7 +61,9 @@ def deliver(forecast, observation, day):
 
 def assert_like_the_whole_history(flags=""):
     run(f"apply model.nc today.nc --history all_runs.nc all_observed.nc -o expected.nc {flags}")
-    found, expected = (xr.load_dataset(f"{name}.nc", decode_timedelta=True) for name in ("calibrated", "expected"))
+    found, expected = (
+        xr.load_dataset(f"{name}.nc", decode_timedelta=True) for name in ("calibrated", "expected")
+    )
     assert list(found) == list(expected)
     for name, members in expected.items():
         assert (abs(found[name] - members) < 0.01 * members.std("member")).all()
@@ -133,7 +135,11 @@ def test_a_run_that_is_too_warm_fails(record):
         ("update model.nc today.nc latest.csv --state new.csv", 2, "is NetCDF"),
         ("apply model.nc today.nc --state state.nc -o state.nc", 1, "would overwrite"),
         ("apply model.nc today.nc --state none.nc -o out.nc", 1, "No such file"),
-        ("apply model.nc today.nc --state state.nc --history archive.nc observed.nc -o out.nc", 2, "not both"),
+        (
+            "apply model.nc today.nc --state state.nc --history archive.nc observed.nc -o out.nc",
+            2,
+            "not both",
+        ),
     ],
 )
 def test_a_mistake_changes_no_file(record, line, status, message):

@@ -84,8 +84,11 @@ def test_variables_in_files_of_their_own_may_differ_in_height(both):
 
 
 def test_backtest_takes_all_variables(both):
-    run("backtest f.nc o.nc --method emos --start 2020-03-01 --refit-every 30D -o out.nc")
-    assert_allclose(load("out.nc"), fr.backtest(*both, method="emos", start="2020-03-01", refit_every="30D"))
+    run("backtest f.nc o.nc --adaptive --method emos --start 2020-03-01 --refit-every 30D -o out.nc")
+    assert_allclose(
+        load("out.nc"),
+        fr.backtest(*both, adaptive=True, method="emos", start="2020-03-01", refit_every="30D"),
+    )
 
 
 def test_score_takes_all_variables(both):
