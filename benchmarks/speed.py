@@ -1,6 +1,6 @@
 """The package beside its peers, warm, through the labelled interface, on simulated ensembles.
 
-python benchmarks/speed.py [pairwise crps energy default ckme groups one_run covariates tables]
+python benchmarks/speed.py [pairwise crps energy default ckme groups one_run daily categories covariates tables]
 """
 
 import sys
@@ -130,6 +130,44 @@ def one_run():
         show(f"Predict one run, {name}, 2,000 groups × 51", "2,000 cases of one group", *times)
 
 
+def daily():
+    """Both are in memory, so the time that an archive takes to read is not counted."""
+    forecast, observation = ensemble(400, 51, 1000, dtype=np.float32)
+    forecast = forecast.assign_coords(
+        lead_time=pd.Timedelta(days=1), time=forecast.time - pd.Timedelta(days=1)
+    )
+    model, today = fr.fit(forecast[:200], observation, adaptive=True), forecast[-1]
+    state = model.update(forecast[:-1], observation[:-2])
+
+    def from_state():
+        return model.predict(today, history=model.update(today, observation[-2:-1], state=state))
+
+    def from_history():
+        return model.predict(today, history=(forecast[-366:], observation))
+
+    assert (abs(from_state() - from_history()) < 0.01 * from_history().std("member")).all()
+    with tempfile.TemporaryDirectory() as folder:
+        sizes = []
+        for each in (model, state):
+            each.save(path := Path(folder, "saved.nc"))
+            sizes.append(path.stat().st_size / 1e6)
+    work = "`update` and `predict`, one run, 1,000 groups × 51; {:.0f} kB a group in the model and {:.0f} in the state"
+    show(work.format(*sizes), "`predict` with the whole history", *race(from_state, from_history))
+
+
+def categories():
+    forecast, observation = ensemble(200, 11)
+    codes = np.random.default_rng(1).integers(0, 60, (10, 200))
+    effects = np.random.default_rng(2).normal(size=60)
+    observation = observation + effects[codes[:5]].sum(axis=0) / 2
+    texts = [(f"x{k}", observation.copy(data=own.astype(str))) for k, own in enumerate(codes)]
+    one, five, ten = race(
+        *(partial(fr.fit, forecast, observation, covariates=dict(texts[:n])) for n in (1, 5, 10))
+    )
+    show("Fit with five text covariates of 60 categories, 200 cases", "With one", five, one)
+    show("Fit with ten of them", "With one", ten, one)
+
+
 def covariates():
     """Three of them explain part of the error."""
     forecast, observation = ensemble(730, 11)
@@ -158,7 +196,19 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", DeprecationWarning)
     every = {
         work.__name__: work
-        for work in (pairwise, crps, energy, default, ckme, groups, one_run, covariates, tables)
+        for work in (
+            pairwise,
+            crps,
+            energy,
+            default,
+            ckme,
+            groups,
+            one_run,
+            daily,
+            categories,
+            covariates,
+            tables,
+        )
     }
     print(HEADER)
     for name in sys.argv[1:] or every:
