@@ -40,6 +40,7 @@ def _flag(name: str) -> str:
 Phrase = str | Argument
 # Programs rely on these names, and docs/warnings.md explains each.
 WarningCode = Literal[
+    "absent_zeros",
     "already_recalibrated",
     "constant_group",
     "control_assumed",

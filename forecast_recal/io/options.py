@@ -1,7 +1,9 @@
 """The options of the readers."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -30,9 +32,12 @@ class ReadOptions:
     where: Where = None
     missing_codes: Sequence[float] = ()
     issue_time: Any = None
+    fill: float | None = None
 
     def __post_init__(self) -> None:
         check_choice(self.decimal, (None, ".", ","), "decimal")
+        if self.fill is not None and not (isinstance(self.fill, Real) and math.isfinite(self.fill)):
+            raise InputError(f"fill is {self.fill!r}. It must be a number, such as 0.")
         if not isinstance(self.where, Mapping | None):
             raise InputError(f'where is {self.where!r}. It must map keys to values, as in {{"level": 500}}.')
 

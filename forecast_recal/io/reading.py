@@ -16,6 +16,7 @@ from forecast_recal.io.joining.by_label import join
 from forecast_recal.io.joining.pieces import Piece, shared_file_attrs
 from forecast_recal.io.options import Codes, ReadOptions, Where, check_codes, without_codes
 from forecast_recal.io.paths import TABLES, Paths, expand, format_of
+from forecast_recal.io.tables import gaps
 from forecast_recal.io.tables.columns import variable_argument
 from forecast_recal.io.tables.reading import open_csv, read_table
 from forecast_recal.io.tables.table import Table, from_frame, read_parquet
@@ -96,6 +97,7 @@ def open_observation(
     encoding: str | None = None,
     where: Where = None,
     na_values: Codes = (),
+    fill: float | None = None,
 ) -> xr.DataArray:
     """Read observations, from any format that `open_forecast` reads.
 
@@ -111,6 +113,8 @@ def open_observation(
         encoding: As in `open_forecast`.
         where: As in `open_forecast`.
         na_values: As in `open_forecast`.
+        fill: The value of a step for which a table has no row, such as 0 for a day without sales. It holds
+            from a series' first row to the table's last time. An empty cell stays missing.
 
     Returns:
         The observations, with the labels and the units that the files give.
@@ -124,7 +128,7 @@ def open_observation(
         (1510.5, 'MW')
     """
     codes = check_codes(na_values)
-    options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where, codes)
+    options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where, codes, fill=fill)
     return _open(paths, "observation", variable, options)
 
 
@@ -201,14 +205,28 @@ def _open(given: PathsOrFrames, side: str, variable: str | None, options: ReadOp
     files = _files(given, options)
     with ExitStack() as opened:
         pieces = _pieces(files, side, variable, options, opened)
+        rows = pieces.pop(gaps.ROWS, [])
         from_table = isinstance(files[0], Table) or format_of(files[0]) in TABLES
         name = _choose(pieces, side, None if from_table else variable, options.dims, _name(files[0]))
         data = _joined(pieces[name], options)
+    if len(rows) == len(pieces[name]):
+        data = _with_gaps_settled(data, rows, options)
+    elif options.fill is not None:
+        raise InputError(gaps.FILL, " is for tables, whose rows may be absent. For an array, use .fillna.")
     file_attrs = shared_file_attrs(pieces[name])
     paths = tuple(str(file.resolve()) for file in files if isinstance(file, Path))
     for labelled in (data, *data.coords.variables.values()):  # Results keep their forecast's coordinates.
         labelled.encoding["input_files"] = paths
         labelled.encoding[FILE_ATTRS] = file_attrs
+    return data
+
+
+def _with_gaps_settled(data: xr.DataArray, rows: list[Piece], options: ReadOptions) -> xr.DataArray:
+    """Fill the steps for which the tables have no `rows`, or else warn if they look like zeros."""
+    has_row = _joined(rows, replace(options, missing_codes=()))
+    if options.fill is not None:
+        return gaps.filled(data, has_row, options.fill, options.dims, rows[0].path)
+    gaps.warn_of_absent_zeros(data, has_row, options.dims, rows[0].path)
     return data
 
 

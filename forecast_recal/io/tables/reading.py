@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from forecast_recal import limits
 from forecast_recal.errors import InputError, warn
 from forecast_recal.io.options import ReadOptions, is_among
-from forecast_recal.io.tables import cells, columns, dialects
+from forecast_recal.io.tables import cells, columns, dialects, gaps
 from forecast_recal.io.tables.columns import Column
 from forecast_recal.io.tables.dimensions import find_dimensions
 from forecast_recal.io.tables.forms import form_of
@@ -48,7 +48,10 @@ def open_csv(path: Path, side: str, options: ReadOptions) -> Table:
 
 
 def read_table(table: Table, side: str, variable: str | None) -> xr.Dataset:
-    """The table's "forecast" or "observation" as a Dataset's one variable, or all its "covariates"."""
+    """The table's "forecast" or "observation" as a Dataset's variable, or all its "covariates".
+
+    An observation comes with the variable `gaps.ROWS`.
+    """
     if table.frame.empty:
         raise InputError(f"{table.path} has a header but no rows.")
     table = _chosen_rows(table)
@@ -71,7 +74,8 @@ def _observation(table: Table, variable: str | None) -> xr.Dataset:
         targets = set(cells.distinct_text(table.frame[labels.TARGET])[1])
         if len(targets) == 1:
             data = data.assign_coords({labels.TARGET: targets.pop()})
-    return xr.Dataset({chosen.name: data})
+    rows = pivot.spread(np.ones(len(table.frame), np.float32), repeats=True)
+    return xr.Dataset({chosen.name: data, gaps.ROWS: rows})
 
 
 def _covariates(table: Table) -> xr.Dataset:

@@ -1,0 +1,62 @@
+"""Tables that have no row where nothing happened."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import forecast_recal as fr
+
+
+def sales(freq="D", **options):
+    counts = np.random.default_rng(0).poisson(0.65, 60)
+    counts[[0, -1]] = 1
+    return pd.DataFrame({"date": pd.date_range("2024-01-01", periods=60, freq=freq, **options), "y": counts})
+
+
+@pytest.mark.parametrize("freq", ["15min", "h", "D", "W", "MS", "ME", "QS", "BME", pd.DateOffset(months=1)])
+def test_filling_gives_the_table_with_its_zeros(freq):
+    whole = sales(freq)
+    assert fr.open_observation(whole[whole.y > 0], fill=0).equals(fr.open_observation(whole))
+
+
+def test_days_on_a_local_clock_are_filled_across_its_change():
+    days = pd.date_range("2024-03-28", periods=8, tz="Europe/Berlin")
+    whole = pd.DataFrame({"date": days, "y": [1, 0, 0, 2, 3, 0, 0, 1]})
+    assert fr.open_observation(whole[whole.y > 0], fill=0).equals(fr.open_observation(whole))
+
+
+def test_a_series_is_filled_from_its_first_row_and_a_missing_value_stays(tmp_path):
+    (tmp_path / "a.csv").write_text("date,item_id,y\n2024-01-01,a,1\n2024-01-02,a,\n2024-01-03,b,-9\n")
+    (tmp_path / "b.csv").write_text("date,item_id,y (kg)\n2024-01-05,b,2\n")
+    found = fr.open_observation(tmp_path, fill=0, na_values=[-9]).transpose("item_id", "time")
+    np.testing.assert_array_equal(found, [[1, np.nan, 0, 0, 0], [np.nan, np.nan, np.nan, 0, 2]])
+
+
+def test_filling_keeps_the_name_and_the_units():
+    found = fr.open_observation(sales().rename(columns={"y": "Sold (kg)"}).iloc[[0, 1, 5]], fill=0)
+    assert (found.name, found.attrs["units"]) == ("sold", "kg")
+
+
+def test_counts_with_gaps_and_no_zero_warn():
+    with pytest.warns(fr.RecalWarning, match="fill=0") as caught:
+        fr.open_observation(sales().query("y > 0"))
+    assert caught[0].message.code == "absent_zeros"
+
+
+@pytest.mark.parametrize("freq", ["B", "MS"])
+def test_weekends_and_short_months_are_no_gaps(freq):
+    fr.open_observation(sales(freq).assign(y=3))
+
+
+def test_what_cannot_be_filled_is_refused(weather, tmp_path):
+    events = pd.DataFrame({"time": ["2024-01-01 09:13", "2024-01-01 11:00", "2024-01-02 08:41"], "y": 1})
+    fr.write(weather[1], tmp_path / "a.nc")
+    for given, message in (
+        (events, "regular times"),
+        (sales().assign(lead_days=1), "has leads"),
+        (tmp_path / "a.nc", "for tables"),
+    ):
+        with pytest.raises(fr.InputError, match=message):
+            fr.open_observation(given, fill=0)
+    with pytest.raises(fr.InputError, match="must be a number"):
+        fr.open_observation(sales(), fill="ffill")
