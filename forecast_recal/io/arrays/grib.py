@@ -4,6 +4,7 @@ cfgrib lays messages out by time, step, member and level. It keeps the first of 
 step's start. So the headers are read here first, and it is handed sets of messages that it lays out rightly.
 """
 
+import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ from forecast_recal.errors import Argument, InputError, Phrase, warn
 from forecast_recal.io.arrays.netcdf_zarr import readable
 from forecast_recal.io.options import is_among
 from forecast_recal.io.paths import require
+from forecast_recal.labelled.attributes import DIFFERENCE
 from forecast_recal.labelled.labels import show_labels
 from forecast_recal.labelled.time import cell_bounds, times
 from forecast_recal.labelled.time.periods import GRIB_STATISTICS
@@ -46,27 +48,32 @@ _FIELD = ["run", "end", *_PLACE_KEYS[1:]]  # what an ensemble's members share
 # What may tell two messages for one field apart.
 _TELLING_KEYS = (
     *("centre", "origin", "subCentre", "generatingProcessIdentifier", "system", "method", "expver", "stream"),
-    *("dataType", "stepType", "stepRange", "paramId", "dataDate", "derivedForecast", "percentileValue"),
+    *("dataType", "stepType", "stepRange", "paramId", "dataDate", "derivedForecast", "clusterIdentifier"),
+    *("probabilityType", "lowerLimit", "upperLimit", "scaledValueOfLowerLimit", "scaledValueOfUpperLimit"),
 )
 _NONE = "none"
+# By the codes of the calendar's units: their months, and the days that ecCodes counts for one.
+_CALENDAR_UNITS = {3: (1, 30), 4: (12, 365), 5: (120, 3650), 6: (360, 10950), 7: (1200, 36500)}
+_SECONDS_CODE = 13
+_ERROR_TEMPLATE, _ERROR_PROCESSES = 7, (6, 7)
+_SPREADS = (2, 4, 7)  # among the codes of derivedForecast
+_PROBABILITY, _PERCENTILE = "probability", "percentile"
 
 
 class _Messages(Mapping[Any, Any]):
-    """Some of a file's messages, by their offsets. Each is read when it is asked for."""
+    """Some of a file's messages, by their offsets, with some keys replaced. Each is read when asked for."""
 
-    def __init__(self, stream: Any, offsets: list[Any]) -> None:
-        self.stream, self.offsets = stream, offsets
+    def __init__(self, stream: Any, replaced: dict[Any, dict[str, Any]]) -> None:
+        self.stream, self.replaced = stream, replaced
 
     def __getitem__(self, offset: Any) -> Any:
-        message = self.stream[offset]
-        start = _start_month(message)
-        return message if start is None else ChainMap({"dataDate": start, "dataTime": 0}, message)
+        return ChainMap(self.replaced[offset], self.stream[offset])
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.offsets)
+        return iter(self.replaced)
 
     def __len__(self) -> int:
-        return len(self.offsets)
+        return len(self.replaced)
 
 
 def _start_month(header: Mapping[str, Any]) -> int | None:
@@ -91,10 +98,10 @@ def open_grib(path: Path, variable: str | None, where: Mapping[str, Any]) -> lis
             headers = headers[headers["name"] == variable]
         datasets = []
         for name, own in headers.groupby("name", sort=False):
-            own = _checked(own, stream, f"{name!r} in {path}")
+            own = _checked(_in_one_unit(own), stream, f"{name!r} in {path}")
             datasets += [
                 _open(stream, each)
-                for _, each in own.groupby([*_KIND_KEYS, "has_number", "is_monthly"], sort=False)
+                for _, each in own.groupby([*_KIND_KEYS, "has_number", "is_monthly", "in_months"], sort=False)
             ]
     return datasets
 
@@ -104,26 +111,104 @@ def _is_wanted(message: Any, where: Mapping[str, Any]) -> bool:
 
 
 def _header(offset: Any, message: Any, cfgrib: Any) -> dict[str, Any]:
+    """A message's keys. Its "start" and "end" are in seconds, or for a monthly product its month."""
     header = {key: message.get(key, _NONE) for key in (*_KIND_KEYS, *_PLACE_KEYS, *_TIME_KEYS)}
-    name, month = message.get("cfVarName", "unknown"), _start_month(header)
+    month, product = _start_month(header), _product(message)
     if month is None:
-        unit = cfgrib.cfmessage.GRIB_STEP_UNITS_TO_SECONDS[header["stepUnits:int"]]
-        run, start, end = (
-            (header["dataDate"], header["dataTime"]),
-            header["startStep:int"] * unit,
-            header["endStep:int"] * unit,
-        )
+        run = (header["dataDate"], header["dataTime"])
+        steps = _steps(message, cfgrib)
     else:
-        run, start, end = (month, 0), header["forecastMonth"], header["forecastMonth"]
-    return header | {
+        run = (month, 0)
+        steps = {"start": header["forecastMonth"], "end": header["forecastMonth"], "by_calendar": False}
+    if product == _PERCENTILE:  # They are laid out as members are.
+        header["number"] = _percentile(message)
+    return {
+        **header,
+        **steps,
         "offset": offset,
-        "name": message["shortName"] if name in ("unknown", "undef") else name,
+        "name": _name(message, product),
+        "product": product,
         "run": run,
-        "start": start,
-        "end": end,
         "has_number": header["number"] != _NONE,
         "is_monthly": month is not None,
     }
+
+
+def _product(message: Any) -> str:
+    """What a message holds of its parameter, unless that is plain values.
+
+    ecCodes gives all these the parameter's own name and units.
+    """
+    if message.get("probabilityType") is not None or message.get("dataType") == "ep":
+        return _PROBABILITY
+    if _percentile(message) is not None:
+        return _PERCENTILE
+    if message.get("clusterIdentifier") is not None:
+        return "cluster"
+    is_error = message.get("typeOfGeneratingProcess:int") in _ERROR_PROCESSES
+    return "error" if is_error or message.get("productDefinitionTemplateNumber") == _ERROR_TEMPLATE else ""
+
+
+def _percentile(message: Any) -> Any:
+    if parts := message.get("totalNumberOfQuantiles"):
+        return 100 * message["quantileValue"] / parts
+    return message.get("percentileValue")
+
+
+def _name(message: Any, product: str) -> str:
+    """A product is a variable of its own, such as t2m_probability, so it never joins the members."""
+    name = message.get("cfVarName", "unknown")
+    name = message["shortName"] if name in ("unknown", "undef") else name
+    is_own_parameter = re.search("(?i)probab|at least|(less|greater) than", message.get("name", ""))
+    return f"{name}_{product}" if product and not is_own_parameter else str(name)
+
+
+def _steps(message: Any, cfgrib: Any) -> dict[str, Any]:
+    """The seconds from the run to a step's start and end, and whether it is stated in months or years."""
+    unit = cfgrib.cfmessage.GRIB_STEP_UNITS_TO_SECONDS[message["stepUnits:int"]]
+    start, end = message["startStep:int"] * unit, message["endStep:int"] * unit
+    start_code = message.get("indicatorOfUnitOfTimeRange:int")
+    length_code = np.ravel(message.get("indicatorOfUnitForTimeRange:int", start_code))[0]
+    by_calendar = start_code in _CALENDAR_UNITS or length_code in _CALENDAR_UNITS
+    if by_calendar:
+        issue = _issue((message["dataDate"], message["dataTime"]))
+        first = _after(issue, start, start_code)
+        last = _after(first, end - start, length_code)
+        if start_code in _CALENDAR_UNITS and length_code == start_code:  # February must not shorten March.
+            last = _after(issue, end, start_code)
+        start, end = first - issue, last - issue
+    return {"start": start, "end": end, "by_calendar": by_calendar}
+
+
+def _issue(run: tuple[int, int]) -> float:
+    return float(pd.Timestamp(f"{run[0]:08}T{run[1]:04}").timestamp())
+
+
+def _after(time: float, seconds: float, code: Any) -> float:
+    """The time a step later, for a step as ecCodes gives it: with 30 days for each month."""
+    if code not in _CALENDAR_UNITS:
+        return time + seconds
+    months, days = _CALENDAR_UNITS[code]
+    return _months_after(time, months * seconds / (days * times.DAY))
+
+
+def _months_after(time: float, months: float) -> float:
+    return float(times.add_months(xr.Variable((), time), months, times.STANDARD))
+
+
+def _in_one_unit(headers: Any) -> Any:
+    """One variable's headers. Its steps become months if some are stated so, and all are whole months."""
+    if not headers["by_calendar"].any():
+        return headers.assign(in_months=False)
+    issue = xr.Variable("message", [_issue(run) for run in headers["run"]])
+    months = {}
+    for key in ("start", "end"):
+        seconds = xr.Variable("message", headers[key].to_numpy(float))
+        counts = (seconds / (times.year_length(times.STANDARD) / 12)).round()
+        if (times.add_months(issue, counts, times.STANDARD) != issue + seconds).any():
+            return headers.assign(in_months=False)
+        months[key] = counts.values.astype(int)
+    return headers.assign(**months, in_months=True)
 
 
 def _checked(headers: Any, stream: Any, subject: str) -> Any:
@@ -186,25 +271,70 @@ def _warn_of_lacking_members(headers: Any, stream: Any, subject: str) -> None:
 
 
 def _open(stream: Any, headers: Any) -> xr.Dataset:
-    is_monthly = headers["is_monthly"].iloc[0]
+    first = headers.iloc[0]
     dataset = xr.open_dataset(
-        _Messages(stream, headers["offset"].tolist()),  # type: ignore[arg-type]
+        _Messages(stream, {each["offset"]: _replaced(each) for each in headers.to_dict("records")}),  # type: ignore[arg-type]
         engine="cfgrib",
-        time_dims=("time", "forecastMonth" if is_monthly else "step"),
+        time_dims=("time", "forecastMonth" if first["is_monthly"] else "step"),
         read_keys=["derivedForecast"],
         errors="raise",
         decode_timedelta=False,
         cache=False,
     )
     dataset.attrs.pop("history", None)  # It tells of this call.
+    dataset = _described(dataset, first["name"], first["product"])
+    return dataset if first["is_monthly"] else _with_steps(dataset, headers)
+
+
+def _replaced(header: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that cfgrib must be told, to lay a message out rightly."""
+    keys: dict[str, Any] = {}
+    if header["product"] == _PERCENTILE:
+        keys["number"] = header["number"]
+    if header["is_monthly"]:
+        keys |= {"dataDate": header["run"][0], "dataTime": 0}
+    elif header["in_months"] or header["by_calendar"]:  # `_with_steps` labels the months.
+        keys |= {"endStep:int": header["end"], "stepUnits:int": _SECONDS_CODE}
+    return keys
+
+
+def _described(dataset: xr.Dataset, name: str, product: str) -> xr.Dataset:
+    """With the name and the attributes of what its one variable really holds."""
+    ((given, data),) = dataset.items()
+    is_spread = data.attrs.get("GRIB_derivedForecast") in _SPREADS or data.attrs.get("GRIB_dataType") == "es"
+    if (is_spread or product == "error") and data.attrs.get("units") == "K":
+        data.attrs["units_metadata"] = DIFFERENCE
+    if not product:
+        return dataset
+    if product != _PERCENTILE and given != name:
+        data.attrs["long_name"] = f"{data.attrs['long_name']}: {product}"
+        data.attrs.pop("standard_name", None)
+    if product == _PROBABILITY:
+        data.attrs["units"] = "%"
+    if product == _PERCENTILE:
+        levels = np.atleast_1d(dataset["number"])
+        dataset = dataset if "number" in dataset.dims else dataset.expand_dims("number")
+        dataset = dataset.rename(number=_PERCENTILE).assign_coords({_PERCENTILE: levels})
+        dataset[_PERCENTILE].attrs = {"units": "%"}
+    return dataset.rename({given: name})
+
+
+def _with_steps(dataset: xr.Dataset, headers: Any) -> xr.Dataset:
+    """With the steps' ranges as their bounds, and with steps in months labelled so."""
+    ranges, step = headers.drop_duplicates("end").sort_values("end"), dataset["step"]
+    start, end = (ranges[key].to_numpy(float).reshape(step.shape) for key in ("start", "end"))
+    if headers["in_months"].iloc[0]:
+        months = {"units": "months"}
+        ends = [xr.Variable(step.dims, each.astype(int), months) for each in (start, end)]
+        # Monthly observations are stamped within their month, so a range is labelled by its last month.
+        lead = np.maximum(start, end - 1).astype(int)
+        dataset = dataset.drop_vars("valid_time").assign_coords(step=(step.dims, lead, step.attrs | months))
+    else:
+        ends = [xr.Variable(step.dims, times.to_timedeltas(each)) for each in (start, end)]
     statistic = GRIB_STATISTICS.get(headers["stepType"].iloc[0])
-    if is_monthly or statistic is None:
+    if statistic is None:
         return dataset
     for data in dataset.values():
         data.attrs["cell_methods"] = f"step: {statistic}"
-    ranges, step = headers.drop_duplicates("end").sort_values("end"), dataset["step"]
-    ends = (times.to_timedeltas(ranges[key].to_numpy(float)).reshape(step.shape) for key in ("start", "end"))
-    bounded: xr.Dataset = cell_bounds.with_vertices(
-        dataset, "step", [xr.Variable(step.dims, each) for each in ends]
-    )
+    bounded: xr.Dataset = cell_bounds.with_vertices(dataset, "step", ends)
     return bounded

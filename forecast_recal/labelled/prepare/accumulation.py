@@ -72,6 +72,8 @@ def amounts(reset: float | None, dims: Dims, data: xr.DataArray) -> xr.DataArray
         raise InputError('reset_every needs leads that are durations. Give them units, such as "hours".')
     ends = numbers.values
     stated = _stated_starts(totals, roles, dim, ends) if unit == "seconds" else None
+    if unit == "months" and (vertices := cell_bounds.vertices(totals, roles.lead)):
+        stated, ends = (times.lead_numbers(totals[name])[0].values for name in vertices)
     starts = stated if stated is not None else _assumed_starts(ends, reset)
 
     # Each total loses that of the previous lead, if that started at the same time.
@@ -88,7 +90,7 @@ def amounts(reset: float | None, dims: Dims, data: xr.DataArray) -> xr.DataArray
         earlier = earlier.where(~is_first, totals.variable.isel({dim: 0}).fillna(0))
     result = totals.isel({dim: kept})
     result = _differences(result, earlier, may_reset=stated is None)
-    if unit == "seconds":
+    if unit == "seconds" or stated is not None:
         new_starts = np.where(goes_on, ends[before], starts[kept])
         result = _with_periods(result, roles, dim, new_starts, ends[kept])
     if periods.statistic(data, roles) is None:
@@ -175,6 +177,9 @@ def _with_periods(data: xr.DataArray, roles: Roles, dim: str, starts: Array, end
         data = data.drop_vars(cell_bounds.vertices(data, name))
     lead = data[roles.lead]
     data = data.assign_coords({roles.lead: times.as_durations(lead)})
-    vertices = [xr.Variable(dim, times.to_timedeltas(each)) for each in (starts, ends)]
+    if times.lead_numbers(lead)[1] == "months":
+        vertices = [xr.Variable(dim, each, {"units": "months"}) for each in (starts, ends)]
+    else:
+        vertices = [xr.Variable(dim, times.to_timedeltas(each)) for each in (starts, ends)]
     bounded: xr.DataArray = cell_bounds.with_vertices(data, roles.lead, vertices)
     return bounded

@@ -230,3 +230,107 @@ def test_members_over_different_periods_are_refused(tmp_path):
     ]
     with pytest.raises(fr.InputError, match=r"'number'.*3 hours.*6 hours"):
         fr.crps(fr.open_forecast(paths), threshold(tmp_path / "b.nc", 6))
+
+
+HOURS, DAYS, MONTHS, YEARS = 1, 2, 3, 4  # GRIB's codes
+
+
+def by_calendar(value, start, length=None, units=(MONTHS, MONTHS), **keys):
+    steps = {"indicatorOfUnitOfTimeRange": units[0], "forecastTime": start}
+    if length is not None:
+        steps |= {"indicatorOfUnitForTimeRange": units[1], "lengthOfTimeRange": length}
+    return message(value, 0 if length is None else "0-6", **keys, **steps)
+
+
+def valid_days(forecast):
+    days = pd.date_range("2023", "2027")
+    found = fr.pair(forecast, xr.DataArray(np.arange(len(days)), {"time": days}))
+    return days[found[..., 0, 0].values.astype(int).ravel()].strftime("%Y-%m-%d").tolist()
+
+
+@pytest.mark.parametrize(
+    ("unit", "expected"),
+    [
+        (MONTHS, ["2023-02-01", "2023-03-01", "2024-03-01", "2024-04-01"]),
+        (YEARS, ["2024-01-01", "2025-01-01", "2025-02-01", "2026-02-01"]),
+    ],
+)
+@pytest.mark.parametrize("together", [True, False])
+def test_steps_in_months_and_years_follow_the_calendar(tmp_path, unit, expected, together):
+    fields = [
+        by_calendar(1, step, units=[unit], date=date) for date in (20230101, 20240201) for step in (1, 2)
+    ]
+    for k, each in enumerate([b"".join(fields)] if together else fields):
+        save(tmp_path / f"{k}.grib2", each)
+    assert valid_days(fr.open_forecast(tmp_path)) == expected
+
+
+def test_steps_in_months_beside_others_keep_their_days(tmp_path):
+    path = save(tmp_path / "a.grib2", message(1, 24), by_calendar(1, 1), by_calendar(1, 3))
+    assert valid_days(fr.open_forecast(path)) == ["2024-01-02", "2024-02-01", "2024-04-01"]
+
+
+def test_steps_in_months_of_the_first_edition(tmp_path):
+    handle = eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib1")
+    for key, each in {"dataDate": 20230101, "dataTime": 0, "unitOfTimeRange": MONTHS, "P1": 2}.items():
+        eccodes.codes_set(handle, key, each)
+    path = save(tmp_path / "a.grib", eccodes.codes_get_message(handle))
+    eccodes.codes_release(handle)
+    assert valid_days(fr.open_forecast(path)) == ["2023-03-01"]
+
+
+@pytest.mark.parametrize(("unit", "starts"), [(MONTHS, [0, 1, 2]), (DAYS, [0, 31, 60])])
+@pytest.mark.parametrize("has_bounds", [True, False])
+def test_monthly_means_pair_with_their_own_months(tmp_path, unit, starts, has_bounds):
+    fields = [by_calendar(k, start, 1, (unit, MONTHS), kind="avg") for k, start in enumerate(starts)]
+    forecast = fr.open_forecast(save(tmp_path / "a.grib2", *fields))
+    edges = pd.date_range("2024-01", periods=7, freq="MS")
+    months = xr.Dataset({"t": ("time", np.arange(6.0), {"units": "K"})}, {"time": edges[:-1]})
+    if has_bounds:
+        months["bounds"] = (("time", "nv"), np.stack([edges[:-1], edges[1:]], axis=1))
+        months = months.assign_coords(time=("time", edges[1:], {"bounds": "bounds"}))
+    assert (fr.crps(forecast, months) == 0).all()
+    fr.write(forecast, tmp_path / "a.nc")
+    assert (fr.crps(fr.open_forecast(tmp_path / "a.nc"), months) == 0).all()
+
+
+def test_totals_over_months_are_deaccumulated(tmp_path):
+    fields = [by_calendar(total, 0, k + 1, name="tp") for k, total in enumerate([1, 3, 7])]
+    amounts = fr.deaccumulate(fr.open_forecast(save(tmp_path / "a.grib2", *fields)))
+    months = xr.DataArray([1.0, 2, 4], {"time": pd.date_range("2024-01", periods=3, freq="MS")})
+    assert fr.crps(amounts, months)[:, 0, 0].values.tolist() == [0, 0, 0]
+
+
+def product(value, template, **keys):
+    return message(value, 6, None, productDefinitionTemplateNumber=template, **keys)
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize(
+    ("template", "keys"),
+    [(3, {}), (5, {}), (6, {"percentileValue": 90}), (7, {}), (86, {"totalNumberOfQuantiles": 4})],
+)
+def test_other_products_never_join_the_members(tmp_path, together, template, keys):
+    fields = [product(35, template, **keys), message(280, 6, 1), message(281, 6, 2)]
+    for k, each in enumerate([b"".join(fields)] if together else fields):
+        save(tmp_path / f"{k}.grib2", each)
+    assert fr.open_forecast(tmp_path, "t2m").isel(latitude=0, longitude=0).values.tolist() == [280, 281]
+
+
+def test_a_probability_is_in_percent(tmp_path):
+    found = fr.open_forecast(save(tmp_path / "a.grib2", product(35, 5)))
+    assert (found.name, found.units, found.max()) == ("t2m_probability", "%", 35)
+    with pytest.raises(fr.InputError, match="'%'"):
+        fr.crps(found, xr.DataArray(280.0, attrs={"units": "K"}))
+    limits = [product(35, 5, scaleFactorOfLowerLimit=0, scaledValueOfLowerLimit=k) for k in (273, 283)]
+    with pytest.raises(fr.InputError, match=r'where=\{"lowerLimit": 273'):
+        fr.open_forecast(save(tmp_path / "a.grib2", *limits))
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_percentiles_are_a_quantile_forecast(tmp_path, together):
+    fields = [message(5, 6, None), *(product(270 + k / 10, 6, percentileValue=k) for k in (90, 10, 50))]
+    for k, each in enumerate([b"".join(fields)] if together else fields):
+        save(tmp_path / f"{k}.grib2", each)
+    forecast = fr.open_forecast(tmp_path).isel(latitude=0, longitude=0)
+    np.testing.assert_allclose(fr.quantile_score(forecast, 275.0), [0.4, 0, 0.4])
