@@ -49,6 +49,7 @@ WarningCode = Literal[
     "empty_run",
     "faulty_history",
     "faulty_training",
+    "filled_quantiles",
     "forecast_replaced",
     "history_without_sites",
     "in_sample",

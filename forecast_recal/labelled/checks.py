@@ -109,6 +109,14 @@ def check_units(ours: Any, theirs: Any, what: str = "forecast", other: str = "ob
     )
 
 
+def as_array(given: Any) -> NDArray[Any]:
+    """An option as an array. What cannot be one, such as a Dataset, gives one that holds no numbers."""
+    try:
+        return np.asarray(given)
+    except (TypeError, ValueError):
+        return np.array(None)
+
+
 def check_choice(value: Any, choices: tuple[Any, ...], option: str) -> None:
     """Raise unless `value` is one of `choices`."""
     if not isinstance(value, Hashable) or value not in choices:

@@ -12,11 +12,12 @@ from forecast_recal import limits
 from forecast_recal.errors import InputError, WarnOnce
 from forecast_recal.execution.chunking import map_along
 from forecast_recal.labelled import labels
-from forecast_recal.labelled.checks import check_forecast
+from forecast_recal.labelled.checks import as_array, check_forecast
 from forecast_recal.labelled.roles import QUANTILE, Dims, Roles
 
 LEVEL_ATTRS = {"long_name": "quantile level", "units": "1"}
 UNORDERED = {"member_order": "none"}  # marks members that are no trajectories
+FILLED = "filled in between and beyond the stated ones"
 _FILLED_MEMBERS = (50, 200)  # the fewest and the most. The outermost of 50 stand at the levels 0.01 and 0.99.
 _LEAST_TAIL = 1e-6  # No count of members reaches the levels 0 and 1.
 
@@ -26,7 +27,7 @@ Levels = float | Sequence[float] | Array
 
 def check_levels(given: Any, option: str) -> Array:
     """Levels that the user asks for, as an array of no or one dimension."""
-    levels = np.asarray(given)
+    levels = as_array(given)
     is_list = levels.dtype.kind in "fiu" and levels.ndim <= 1 and levels.size > 0
     if not (is_list and ((levels >= 0) & (levels <= 1)).all()):
         raise InputError(f"{option} must be levels from 0 to 1, not {given!r}.")
@@ -52,22 +53,45 @@ def levels_of(forecast: xr.DataArray, dim: str) -> Array:
     return np.asarray(levels)
 
 
-def in_order(forecast: xr.DataArray, dim: str) -> tuple[xr.DataArray, Array]:
-    """The forecast with ascending levels and values, and the levels. Crossing quantiles get a warning."""
+def in_order(forecast: xr.DataArray, dim: str, *, is_scored: bool = False) -> tuple[xr.DataArray, Array]:
+    """The forecast with ascending levels and values, and the levels.
+
+    Crossing quantiles get a warning. Missing ones are filled in, with a warning if it `is_scored`.
+    """
     levels = levels_of(forecast, dim)
     order = np.argsort(levels)
     ascending = forecast if (np.diff(order) == 1).all() else forecast.isel({dim: order})
-    sort = partial(_in_order, levels[order], WarnOnce())
+    sort = partial(_in_order, levels[order], WarnOnce(), WarnOnce() if is_scored else None)
     values = map_along(sort, ascending.variable, dim, {dim: len(levels)})
     return ascending.copy(deep=False, data=values.transpose(*forecast.dims).data), levels[order]
 
 
-def _in_order(levels: Array, once: WarnOnce, values: Array) -> Array:
+def show_levels(levels: Sequence[float]) -> str:
+    """Such as "3 quantiles, from 0.1 to 0.9"."""
+    if len(levels) == 1:
+        return f"only the quantile at {levels[0]:g}"
+    return f"{len(levels)} quantiles, from {min(levels):g} to {max(levels):g}"
+
+
+def _warn_of_gaps(once: WarnOnce, levels: Array, values: Array) -> None:
+    is_missing = np.isnan(values)
+    gaps = is_missing[~is_missing.all(axis=-1)].any(axis=0)
+    if gaps.any():
+        once.warn(
+            "filled_quantiles",
+            f"Some cases lack their quantiles at {labels.show_labels(levels[gaps])}. Those are {FILLED}, and "
+            "scored as if they were forecast. To avoid that, keep only complete levels or cases.",
+        )
+
+
+def _in_order(levels: Array, once: WarnOnce, of_gaps: WarnOnce | None, values: Array) -> Array:
     from forecast_recal.core.numerics import filling  # Not at the top: --help does without Numba.
 
     if (crossing := filling.is_crossing(values)).any():
         example = labels.show_labels(values[crossing][0])
         once.warn("crossing_quantiles", f"Quantiles cross in some cases, as in {example}. They are sorted.")
+    if of_gaps is not None:
+        _warn_of_gaps(of_gaps, levels, values)
     return filling.in_order(values, levels)
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
+from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
+from forecast_recal.labelled.checks import as_array
 from forecast_recal.labelled.roles import group_dims
 from forecast_recal.report import panels, plot, tables
 from forecast_recal.report.findings import LEVEL, Findings
@@ -48,7 +50,9 @@ class Extremes:
         first = next(iter(found.values()))
         observed = next(iter(findings.sample.values())).observation.values
         observed = observed[~np.isnan(observed)]
-        thresholds = _usual_thresholds(observed, inclusive) if given is None else np.unique(given)
+        thresholds = _usual_thresholds(observed, inclusive) if given is None else np.unique(as_array(given))
+        if thresholds.dtype.kind not in "fiu":
+            raise InputError("A report's threshold must be a number, or a list of them.")
         pool = group_dims(first.members, first.roles)
         scores = evaluation_of(
             found, reference=findings.reference, pool=pool, event=Event(thresholds, inclusive)

@@ -22,9 +22,11 @@ from forecast_recal.report.seasons import Seasons
 from forecast_recal.report.text import quantity
 from forecast_recal.report.trajectories import Trajectories
 from forecast_recal.verification.calendar_groups import PARTS
+from forecast_recal.verification.caveats import caveats, warn_of_wide_interval
 from forecast_recal.verification.common_cases import Forecasts, in_sample, on_common_cases
 from forecast_recal.verification.evaluation import FORECAST
 from forecast_recal.verification.inputs import Paired
+from forecast_recal.verification.quantile_scores import warn_of_unshared_levels
 from forecast_recal.verification.weighting import CaseWeights, unweighted, weighted
 
 
@@ -84,6 +86,8 @@ def write_report(
         cautions.append(caution)
     found = weighted(found, weights, ())
     findings = Findings.of(found, reference, over)
+    warn_of_unshared_levels(*found.values())
+    warn_of_wide_interval(found, findings.evaluation.attrs["interval"])
     record = pick(observation, first.members.name, "observation", alone=True)
     seasons = Seasons.of(found, record, findings.reference, names(by), dims)
     extremes = Extremes.of(found, findings, threshold, inclusive)
@@ -102,6 +106,7 @@ def write_report(
         title=title or f"Forecast verification: {quantity(first.members)}".removesuffix(": forecast"),
         scope=_scope(findings, first) + _on_weights(weights),
         cautions=cautions,
+        caveats=caveats(found),
         answers=answers,
         on_reference=" ".join(on_reference) if findings.overall else "",
         sections=[*sections.every(findings, seasons, extremes, dims), *trajectories.sections()],

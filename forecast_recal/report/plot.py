@@ -276,7 +276,7 @@ def reliability(
     Returns:
         The axes that were drawn on.
     """
-    if np.ndim(threshold):
+    if isinstance(threshold, xr.Dataset) or np.ndim(threshold):
         raise InputError("A reliability diagram is for one threshold. Give one number.")
     found = _all_together(forecasts, observation, weights, dims)
     return reliability_chart_of(_axes(ax), found, Event(threshold, inclusive), bins)

@@ -3,7 +3,6 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from forecast_recal.execution.chunking import chunked_like
 from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled import directions, labels
 from forecast_recal.labelled.checks import check_units
-from forecast_recal.labelled.pairing import alignment, scales
+from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.pairing.indexers import as_slice
 from forecast_recal.labelled.pairing.pairs import case_coords
 from forecast_recal.labelled.roles import Dims, as_dimension, dimension_of
@@ -67,15 +66,14 @@ def on_common_cases(
         )
         for name, forecast in named.items()
     }
-    for pairs in found.values():
-        lead = dimension_of(pairs.members, pairs.roles.lead)
-        unless_lazy(partial(scales.warn_if_accumulated, lead=lead), pairs.members, pairs.observation)
+    sizes = {name: pairs.observation.size for name, pairs in found.items()}
     first, *others = found
     for name in others:
         _check_alike(found[first], found[name], f"forecast {first!r}", f"forecast {name!r}")
         found[first], found[name] = _intersect(found[first], found[name], first, name)
     for name in others[:-1]:  # The later ones may have narrowed the first.
         found[name] = _intersect(found[first], found[name], first, name)[1]
+    found = {name: replace(own, unshared=sizes[name] - own.observation.size) for name, own in found.items()}
     return _on_one_circle(found)
 
 

@@ -12,10 +12,15 @@ from forecast_recal.errors import InputError
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification import events, scores
+from forecast_recal.verification.caveats import with_caveats
 from forecast_recal.verification.common_cases import on_common_cases, shared_values
 from forecast_recal.verification.grouping import Grouping, Pool, adjusted, annotate, check_share
 from forecast_recal.verification.inputs import Forecast, Paired
-from forecast_recal.verification.quantile_scores import interval_score_of, stated_levels
+from forecast_recal.verification.quantile_scores import (
+    interval_score_of,
+    stated_levels,
+    warn_of_unshared_levels,
+)
 from forecast_recal.verification.weighting import CaseWeights, weighted
 
 _ROUNDING = 1e-12  # of a score. A smaller difference is no evidence, however steady.
@@ -49,8 +54,8 @@ def compare(
         b: Another. Its period, its members and the names of its roles may differ.
         observation: Paired with each as in `pair`.
         score: ``"crps"``, ``"log"``, ``"brier"``, ``"weighted_interval"``, ``"energy"`` or ``"variogram"``.
-            By default the CRPS, or the weighted interval score at its levels if a forecast is quantiles.
-            Directions have only the CRPS.
+            By default the CRPS, or the weighted interval score if a forecast is quantiles, at the levels that
+            such forecasts share. Directions have only the CRPS.
         over: The dimensions that form the vector of the energy or the variogram score.
         threshold: The threshold of the Brier score.
         inclusive: Whether a value on it counts as above.
@@ -62,7 +67,8 @@ def compare(
     Returns:
         For each group `difference` (negative where `a` is better), its interval from `lower` to `upper`, the
         two-sided `p_value`, `p_adjusted` (Benjamini–Hochberg, across the groups), `score_a`, `score_b` and
-        `count`. A group with fewer than 8 issue times has no interval and no p-value.
+        `count`. A group with fewer than 8 issue times has no interval and no p-value. The attribute
+        ``comment`` is as in `evaluate`.
 
     Examples:
         >>> from forecast_recal import simulate
@@ -82,6 +88,9 @@ def compare(
     _check_option(score, "over", over, is_needed=name in ("energy", "variogram"))
     _check_option(score, "threshold", threshold, is_needed=name == "brier")
 
+    if name == "weighted_interval":
+        warn_of_unshared_levels(*found.values())
+
     def scored(pairs: Paired) -> xr.DataArray:
         if threshold is not None:
             return events.brier_of(pairs, events.Event(threshold, inclusive), dims)
@@ -97,7 +106,7 @@ def compare(
 
     first, second = shared_values({key: scored(pairs) for key, pairs in found.items()}).values()
     grouping = Grouping.of(first, found["a"].roles, pool, found["a"].case_weights)
-    return difference_of(first, second, grouping, confidence)
+    return with_caveats(difference_of(first, second, grouping, confidence), found)
 
 
 def _check_option(score: str, option: str, value: object, *, is_needed: bool) -> None:

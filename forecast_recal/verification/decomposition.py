@@ -26,7 +26,7 @@ from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification import scores
 from forecast_recal.verification.grouping import STAND_IN_MEMBERS, Grouping, Pool, annotate, as_members
-from forecast_recal.verification.inputs import Forecast, Paired, filled, paired
+from forecast_recal.verification.inputs import Forecast, Paired, filled, noting_filling, paired
 
 FEWEST_CASES = 60  # With fewer, the folds of the recalibration are too small to learn from.
 
@@ -70,7 +70,8 @@ def decompose(
         >>> bool(result.calibration_error > 0.3 * result.score)
         True
     """
-    return decomposition_of(paired(forecast, observation, dims=dims), features, score, pool, dims)
+    pairs = paired(forecast, observation, dims=dims)
+    return noting_filling(decomposition_of(pairs, features, score, pool, dims), pairs)
 
 
 def decomposition_of(

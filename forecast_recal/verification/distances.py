@@ -19,8 +19,15 @@ from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.pairing import alignment
-from forecast_recal.labelled.quantiles import check_ensemble
-from forecast_recal.labelled.roles import Dims, Roles, as_dimension, dimension_of, no_issue_time
+from forecast_recal.labelled.quantiles import FILLED, check_ensemble
+from forecast_recal.labelled.roles import (
+    QUANTILE_DIMS,
+    Dims,
+    Roles,
+    as_dimension,
+    dimension_of,
+    no_issue_time,
+)
 from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification.inputs import describe
 
@@ -49,10 +56,10 @@ def energy_distance(a: xr.DataArray, b: xr.DataArray, *, dims: Dims = None) -> x
         >>> float(energy_distance(a, b))
         0.5
     """
-    a, roles, member = check_ensemble(a, dims)
-    b = _second(a, roles, b, dims)
-    score = map_cases(distance.paired, a, b, core=[(member,), (_OTHER_MEMBER,)])
-    return describe(score, "energy_distance", "energy distance", a.attrs.get("units"))
+    first, roles, member = check_ensemble(a, dims)
+    second = _second(first, roles, b, dims)
+    score = map_cases(distance.paired, first, second, core=[(member,), (_OTHER_MEMBER,)])
+    return _noting_filling(describe(score, "energy_distance", "energy distance", a.attrs.get("units")), a, b)
 
 
 @by_variable
@@ -76,7 +83,8 @@ def pairwise_energy_distance(
         [[0.0, 0.5], [0.5, 0.0]]
     """
     matrix = _matrix(_distances, forecast, other, dims)
-    return describe(matrix, "energy_distance", "energy distance", forecast.attrs.get("units"))
+    matrix = describe(matrix, "energy_distance", "energy distance", forecast.attrs.get("units"))
+    return _noting_filling(matrix, forecast, other)
 
 
 @by_variable
@@ -107,7 +115,13 @@ def energy_kernel(
     if bandwidth is not None:
         check_positive(bandwidth, "bandwidth")
     matrix = _matrix(partial(_kernel, bandwidth), forecast, other, dims)
-    return describe(matrix, "energy_kernel", "energy-distance kernel", "1")
+    return _noting_filling(describe(matrix, "energy_kernel", "energy-distance kernel", "1"), forecast, other)
+
+
+def _noting_filling(result: xr.DataArray, *given: xr.DataArray | None) -> xr.DataArray:
+    dims = {str(dim).lower() for each in given if each is not None for dim in each.dims}
+    is_filled = not dims.isdisjoint(QUANTILE_DIMS)
+    return result.assign_attrs(comment=f"Quantiles are {FILLED}.") if is_filled else result
 
 
 def _distances(arrays: dict[str, Array]) -> dict[str, Array]:

@@ -16,6 +16,7 @@ from forecast_recal.labelled.roles import Dims, names, resolve
 from forecast_recal.labelled.variables import ensemble_variables, has_variables, pick, stack_variables
 from forecast_recal.verification import events, scores
 from forecast_recal.verification.calendar_groups import by_calendar
+from forecast_recal.verification.caveats import warn_of_wide_interval, with_caveats
 from forecast_recal.verification.common_cases import (
     Forecasts,
     by_name,
@@ -33,7 +34,11 @@ from forecast_recal.verification.grouping import (
     skill_of,
 )
 from forecast_recal.verification.inputs import Paired, SamplingName, units_of
-from forecast_recal.verification.quantile_scores import interval_score_of, stated_levels
+from forecast_recal.verification.quantile_scores import (
+    interval_score_of,
+    stated_levels,
+    warn_of_unshared_levels,
+)
 from forecast_recal.verification.weighting import CaseWeights, weighted
 
 FORECAST = "forecast"
@@ -93,8 +98,9 @@ def evaluate(
         that the members promise, allowing for their number; `spread_error_ratio`; `coverage` and `width`;
         with `over`, `energy_score` and `energy_skill`; with `threshold`, `brier_score`, `brier_skill` and the
         observed `event_frequency`; with `weights`, their sum, `weight`; and if a forecast is given as
-        quantiles, `weighted_interval_score` and `weighted_interval_skill`, for all at the levels of the
-        first such. Directions get only the count, the circular CRPS with its interval, and the skill.
+        quantiles, `weighted_interval_score` and `weighted_interval_skill`, for all at the levels that such
+        forecasts share. Directions get only the count, the circular CRPS with its interval, and the skill.
+        The attribute ``comment`` tells of quantiles that were filled in, and of missing members and cases.
 
     Examples:
         >>> wide = xr.DataArray([[0.0, 4.0]], dims=["time", "member"])
@@ -114,7 +120,9 @@ def evaluate(
         found = weighted(found, weights, pool)
         for caution in in_sample(found):
             warn("in_sample", caution)
-        result = by_calendar(summarise, found, names(by))
+        result = with_caveats(by_calendar(summarise, found, names(by)), found)
+        warn_of_unshared_levels(*found.values())
+        warn_of_wide_interval(found, interval)
         return result if weights is not None else result.drop_vars(WEIGHT)
 
     first = next((data for data in named.values() if has_variables(data)), None)
@@ -126,7 +134,11 @@ def evaluate(
     for variable in variables:
         own = {name: choose(data, variable, f"forecast {name!r}") for name, data in named.items()}
         results[variable] = one(own, choose(observation, variable, "observation"))
-    return stack_variables(results)
+    comments = [
+        f"{name}: {each.attrs['comment']}" for name, each in results.items() if "comment" in each.attrs
+    ]
+    stacked = stack_variables(results)
+    return stacked.assign_attrs(comment=" ".join(comments)) if comments else stacked
 
 
 def evaluation_of(

@@ -11,7 +11,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.verification import summaries
 from forecast_recal.errors import InputError
 from forecast_recal.execution.groups import map_cases
-from forecast_recal.labelled.checks import check_choice, check_units, check_values
+from forecast_recal.labelled.checks import as_array, check_choice, check_units, check_values
 from forecast_recal.labelled.pairing.pairs import lay_out
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.variables import by_variable
@@ -22,6 +22,8 @@ from forecast_recal.verification.inputs import (
     Weights,
     describe,
     filled,
+    noting_filling,
+    own_variable,
     paired,
     units_of,
 )
@@ -29,7 +31,8 @@ from forecast_recal.verification.scores import crps_of
 
 THRESHOLD = "threshold"
 
-Threshold = float | Sequence[float] | Array | xr.DataArray
+Threshold = float | Sequence[float] | Array | xr.DataArray | xr.Dataset
+_ROUNDING = 2.5e-7  # of a threshold. A value this near is on it, as 0.4 − 0.1 is on 0.3 even in float32.
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def brier_score(
         forecast: An ensemble, quantiles or a `Distribution`.
         observation: Paired with the forecast as in `pair`.
         threshold: The value t, or a list of them. A DataArray, such as one warning level for each station, is
-            paired with the cases as an observation is.
+            paired with the cases as an observation is. A Dataset holds those of each variable, by name.
         inclusive: Whether a value on the threshold counts as above it.
         member_weights: As in `crps`.
         dims: As in `crps`.
@@ -129,18 +132,19 @@ def weighted_crps_of(
     low, high = _range_end(lower, -np.inf, pairs, dims), _range_end(upper, np.inf, pairs, dims)
     if THRESHOLD in (*low.dims, *high.dims) or (low >= high).any():
         raise InputError("lower and upper must each be one number or a DataArray, with lower below upper.")
-    pairs = filled(pairs)
+    whole = filled(pairs)
     members, observation = (
-        each.clip(low, high, keep_attrs=True) for each in (pairs.members, pairs.observation)
+        each.clip(low, high, keep_attrs=True) for each in (whole.members, whole.observation)
     )
-    score = crps_of(replace(pairs, members=members, observation=observation), fair)
-    return describe(
+    score = crps_of(replace(whole, members=members, observation=observation), fair)
+    score = describe(
         score, "threshold_weighted_crps", f"threshold-weighted {score.long_name}", units_of(pairs)
     )
+    return noting_filling(score, pairs)
 
 
 def _range_end(given: Threshold | None, open_end: float, pairs: Paired, dims: Dims) -> xr.DataArray:
-    if given is None or np.array_equal(given, open_end):
+    if given is None or (not isinstance(given, xr.Dataset) and np.array_equal(given, open_end)):
         return xr.DataArray(open_end)
     return _on_cases(given, pairs, dims)
 
@@ -148,12 +152,14 @@ def _range_end(given: Threshold | None, open_end: float, pairs: Paired, dims: Di
 def brier_of(pairs: Paired, event: Event, dims: Dims = None) -> xr.DataArray:
     """`brier_score` of a paired forecast."""
     probability, happened = probability_of(pairs, event, dims)
-    return describe((probability - happened) ** 2, "brier_score", "Brier score", "1")
+    return noting_filling(describe((probability - happened) ** 2, "brier_score", "Brier score", "1"), pairs)
 
 
 def probability_of(pairs: Paired, event: Event, dims: Dims = None) -> tuple[xr.DataArray, xr.DataArray]:
     """The event's forecast probability, and 1 where it was observed and 0 where not."""
     level = _on_cases(event.threshold, pairs, dims)
+    margin = _ROUNDING * abs(level)
+    level = level - margin if event.inclusive else level + margin
     pairs, weights = filled(pairs), [] if pairs.weights is None else [pairs.weights]
     core = [(pairs.member,), (), *[(pairs.member,)] * len(weights)]
     exceedance = partial(summaries.exceedance, inclusive=event.inclusive)
@@ -165,11 +171,13 @@ def probability_of(pairs: Paired, event: Event, dims: Dims = None) -> tuple[xr.D
 
 def _on_cases(threshold: Threshold, pairs: Paired, dims: Dims) -> xr.DataArray:
     units = units_of(pairs)
+    if isinstance(threshold, xr.Dataset):
+        threshold = own_variable(threshold, pairs.members, THRESHOLD)
     if isinstance(threshold, xr.DataArray) and threshold.dims != (THRESHOLD,):
         check_units(units, threshold.attrs.get("units"), other=THRESHOLD)
         given = check_values(threshold, THRESHOLD)
         return xr.DataArray(lay_out(pairs.members, pairs.roles, given, dims, owner=THRESHOLD))
-    values = np.asarray(threshold)
+    values = as_array(threshold)
     if values.dtype.kind not in "fiu" or values.ndim > 1 or not np.isfinite(values).all():
         raise InputError(f"threshold is {threshold!r}. It must be a number, a list of them or a DataArray.")
     if not values.ndim:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -13,14 +13,17 @@ from forecast_recal.core.verification.summaries import FINE_MEMBERS
 from forecast_recal.errors import InputError
 from forecast_recal.execution.lazy import may_be_any
 from forecast_recal.labelled import directions, labels, quantiles
-from forecast_recal.labelled.checks import check_choice, check_forecast, check_values, refuse
+from forecast_recal.labelled.checks import as_array, check_choice, check_forecast, check_values, refuse
+from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.pairing.pairs import observed
-from forecast_recal.labelled.roles import Dims, Roles
+from forecast_recal.labelled.roles import Dims, Roles, dimension_of
+from forecast_recal.labelled.variables import pick
 from forecast_recal.recalibration.distribution import ATOM, Distribution
 
 Forecast = xr.DataArray | Distribution
 Weights = xr.DataArray | Sequence[float] | Array | None
 SamplingName = Literal["random", "quantiles"] | None
+Result = TypeVar("Result", xr.DataArray, xr.Dataset)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Paired:
     sampling: Kind
     case_weights: xr.Variable = field(default_factory=lambda: xr.Variable((), 1.0))  # along some dimensions
     full_turn: float | None = None  # 360 or 2π, for directions
+    unshared: int = 0  # cases that were dropped, since another forecast lacks their labels
 
 
 def paired(
@@ -54,18 +58,20 @@ def paired(
         members, roles, member = check_forecast(forecast.atoms, {**forecast._dims, "member": ATOM})
         truth = observed(members, roles, observation, {**forecast._dims, **(dims or {})})
         directions.refuse_directions(truth, "observation")
+        members = scales.watched_for_totals(members, truth, dimension_of(members, roles.lead))
         return Paired(members, truth, forecast.weights, roles, member, Sampling.ATOMS)
     members, roles, member = check_forecast(forecast, dims, takes_directions=takes_directions)
     kind: Kind = Sampling.of(members.attrs, sampling)
     if roles.has_levels:
         if member_weights is not None:
             raise InputError("Quantiles have the weights that their levels give. Leave out member_weights.")
-        members, levels = quantiles.in_order(members, member)
+        members, levels = quantiles.in_order(members, member, is_scored=True)
         kind = Stated(tuple(levels.tolist()))
     weights = None if member_weights is None else _weights(member_weights, members, member)
     truth = observed(members, roles, observation, dims)
     if roles.has_levels or not takes_directions:
         directions.refuse_directions(truth, "observation")
+    members = scales.watched_for_totals(members, truth, dimension_of(members, roles.lead))
     return Paired(
         members, truth, weights, roles, member, kind, full_turn=directions.full_turn(members, truth)
     )
@@ -82,8 +88,10 @@ def filled(pairs: Paired) -> Paired:
 
 
 def _weights(given: Weights, members: xr.DataArray, member: str) -> xr.DataArray:
+    if isinstance(given, xr.Dataset):
+        given = own_variable(given, members, "member_weights")
     if not isinstance(given, xr.DataArray):
-        values = np.asarray(given)
+        values = as_array(given)
         if values.shape != (members.sizes[member],):
             raise InputError(
                 f"member_weights has the shape {values.shape}, but there are {members.sizes[member]} members."
@@ -107,6 +115,12 @@ def _weights(given: Weights, members: xr.DataArray, member: str) -> xr.DataArray
     return xr.DataArray(weights.variable)
 
 
+def own_variable(given: xr.Dataset, members: xr.DataArray, option: str) -> xr.DataArray:
+    """Of an option that is a Dataset, the variable that has the forecast's name."""
+    chosen: xr.DataArray = pick(given, members.name, option, alone=members.name is None)
+    return chosen
+
+
 def _unusable(weights: Array) -> Array:
     return ~(weights >= 0)
 
@@ -115,6 +129,14 @@ def describe(score: xr.DataArray, name: str, long_name: str, units: str | None) 
     """Give a result its own name and units."""
     score.attrs = {"long_name": long_name, **({"units": units} if units else {})}
     return score.rename(name)
+
+
+def noting_filling(score: Result, pairs: Paired) -> Result:
+    """With a comment, if it takes a whole distribution where the forecast states only some quantiles."""
+    if not isinstance(pairs.sampling, Stated):
+        return score
+    levels = quantiles.show_levels(pairs.sampling.levels)
+    return score.assign_attrs(comment=f"The forecast states {levels}. Other values are {quantiles.FILLED}.")
 
 
 def units_of(pairs: Paired) -> str | None:

@@ -8,9 +8,10 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind, Stated
 from forecast_recal.core.verification.summaries import quantiles_of
-from forecast_recal.errors import InputError
+from forecast_recal.errors import InputError, warn
 from forecast_recal.execution.blocks import Output
-from forecast_recal.labelled.quantiles import LEVEL_ATTRS, Levels, check_levels
+from forecast_recal.labelled.labels import show_labels
+from forecast_recal.labelled.quantiles import FILLED, LEVEL_ATTRS, Levels, check_levels
 from forecast_recal.labelled.roles import QUANTILE, Dims
 from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification.grouping import per_case
@@ -31,6 +32,7 @@ def quantile_score(
         forecast: Quantiles, an ensemble or a `Distribution`. An ensemble is interpolated between its members.
         observation: Paired with the forecast as in `pair`.
         levels: The levels τ, from 0 to 1. By default a quantile forecast's own; other forecasts need them.
+            A level that a quantile forecast does not state is filled in, with a warning.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
     Returns:
@@ -88,13 +90,37 @@ def interval_score_of(pairs: Paired, levels: Array) -> xr.DataArray:
 
 
 def stated_levels(*found: Paired) -> Array | None:
-    """Those of the first quantile forecast among several, on which all are then scored."""
-    return next((np.array(each.sampling.levels) for each in found if isinstance(each.sampling, Stated)), None)
+    """Those that all the quantile forecasts among several state. If they share none, those of the first."""
+    stated = [each.sampling.levels for each in found if isinstance(each.sampling, Stated)]
+    if not stated:
+        return None
+    shared = set(stated[0]).intersection(*stated)
+    return np.array(sorted(shared or stated[0]))
+
+
+def warn_of_unshared_levels(*found: Paired) -> None:
+    """If the `stated_levels` must be filled in for some of the forecasts."""
+    if (levels := stated_levels(*found)) is not None:
+        for pairs in found:
+            _warn_of_unstated(pairs, levels)
+
+
+def _warn_of_unstated(pairs: Paired, levels: Array) -> None:
+    if not isinstance(pairs.sampling, Stated):
+        return
+    if (unstated := np.setdiff1d(levels.round(10), pairs.sampling.levels)).size:
+        warn(
+            "filled_quantiles",
+            f"A forecast is scored at the levels {show_labels(unstated)}, which it does not state. Its "
+            f"quantiles there are {FILLED}.",
+        )
 
 
 def _chosen(levels: Levels | None, pairs: Paired) -> Array:
     if levels is not None:
-        return check_levels(levels, "levels")
+        chosen = check_levels(levels, "levels")
+        _warn_of_unstated(pairs, chosen)
+        return chosen
     if (own := stated_levels(pairs)) is None:
         raise InputError("The forecast has no levels of its own. Give them, as in levels=[0.1, 0.5, 0.9].")
     return own

@@ -23,6 +23,7 @@ from forecast_recal.verification.inputs import (
     Weights,
     describe,
     filled,
+    noting_filling,
     paired,
     units_of,
 )
@@ -42,7 +43,8 @@ def crps(
 
         CRPS = Σᵢ wᵢ |xᵢ − y| − ½ Σᵢⱼ wᵢ wⱼ |xᵢ − xⱼ|
 
-    Missing members are left out and the other weights renormalised.
+    Missing members are left out and the other weights renormalised. A quantile forecast is filled in between
+    and beyond its levels, as the result's ``comment`` says. `weighted_interval_score` takes it as it is.
 
     For a direction, |·| is the angle between the two, the shorter way round (Grimit et al. 2006,
     doi:10.1256/qj.05.235). A variable is one if the CF ``standard_name`` of the forecast or the observation
@@ -84,7 +86,8 @@ def crps_of(pairs: Paired, fair: bool = False) -> xr.DataArray:
     function, name = partial(scores.crps, fair=fair), "continuous ranked probability score"
     if pairs.full_turn is not None:
         function, name = partial(circular.crps, full_turn=pairs.full_turn, fair=fair), f"circular {name}"
-    return describe(_score(function, pairs), "crps", "fair " * fair + name, units_of(pairs))
+    score = describe(_score(function, pairs), "crps", "fair " * fair + name, units_of(pairs))
+    return noting_filling(score, pairs)
 
 
 @by_variable
@@ -225,7 +228,7 @@ def log_of(pairs: Paired, bandwidth: float | None = None) -> xr.DataArray:
     if bandwidth is not None:
         check_positive(bandwidth, "bandwidth")
     score = _score(partial(density.log_score, bandwidth=bandwidth), pairs)
-    return describe(score, "log_score", "logarithmic score", "1")
+    return noting_filling(describe(score, "log_score", "logarithmic score", "1"), pairs)
 
 
 def short_name(score: str, choices: tuple[str, ...]) -> str:

@@ -1,11 +1,16 @@
 """Noticing that a forecast and its observations are on different scales, where their labels do not say so."""
 
+from functools import partial
+
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.errors import warn
 from forecast_recal.execution.chunking import first_chunk_sizes
+from forecast_recal.execution.lazy import Check
 from forecast_recal.labelled.attributes import stated_units
+from forecast_recal.labelled.labels import plain
 from forecast_recal.labelled.time.periods import DEACCUMULATE
 
 _SAMPLE = 20_000  # cases
@@ -13,9 +18,13 @@ _ENOUGH = 30  # Fewer cases than this say little of the spread, or of how large 
 _APART = 2.5  # standard deviations between the means. Fahrenheit against Celsius gives about 3.
 _APART_IF_FEW = 20.0
 _FACTOR = 8.0  # between the sizes: below the 10 of cm against mm, and above any model's bias
-_FALLING_SHARE = 0.2  # of the observations' changes from lead to lead. Amounts have about a half.
-_FEWEST_LEADS = 3
+_FALLING_SHARE = 0.2  # of the changes of amounts, at least. It is usually about a half.
+_LARGER, _LARGER_IF_RESET = 1.25, 3.0  # A total is so many times the amounts. A steady trend is not.
 _NOISE = 0.01  # of the greatest rise: a total may fall by so much through packing
+_ADVICE = {
+    "forecast": DEACCUMULATE,
+    "observation": "Take the observation's differences in time first, as with .diff.",
+}
 
 
 def is_unchecked(forecast: xr.DataArray, observation: xr.DataArray) -> bool:
@@ -26,7 +35,7 @@ def is_unchecked(forecast: xr.DataArray, observation: xr.DataArray) -> bool:
 def warn_of_scales(lead: str | None, cases: xr.Dataset) -> None:
     """Both checks, on a `sample`."""
     _warn_if_apart(cases)
-    _warn_if_accumulated(cases, lead)
+    _warn_of_running_total(lead, cases)
 
 
 def warn_if_apart(forecast: xr.DataArray, observation: xr.DataArray) -> None:
@@ -64,29 +73,51 @@ def _show_units(data: xr.DataArray) -> str:
     return f"in {units!r}" if units else "without units"
 
 
-def warn_if_accumulated(forecast: xr.DataArray, observation: xr.DataArray, lead: str | None) -> None:
-    """The `observation` is laid out on the forecast's cases."""
-    if lead is not None and forecast.sizes[lead] >= _FEWEST_LEADS and forecast.size:
-        _warn_if_accumulated(sample(forecast, observation).compute(), lead)
+def watched_for_totals(forecast: xr.DataArray, observation: xr.DataArray, lead: str | None) -> xr.DataArray:
+    """The same forecast, with a warning if one side is a running total: now, or if lazy when computed.
+
+    The `observation` is laid out on the forecast's cases.
+    """
+    if not forecast.size:
+        return forecast
+    return Check(partial(_warn_of_running_total, lead), [sample(forecast, observation)]).along_with(forecast)
 
 
-def _warn_if_accumulated(cases: xr.Dataset, lead: str | None) -> None:
-    """Where the forecast only ever rises with the `lead`, and the observations on its cases do not."""
-    if lead is None or cases.sizes[lead] < _FEWEST_LEADS:
-        return
-    ours, theirs = (cases[name].diff(lead).values for name in ("forecast", "observation"))
-    noise = _NOISE * np.nanmax(ours, initial=0)
-    only_rises = np.sum(ours > 0) >= _ENOUGH and not np.any(ours < -noise)
-    truth_falls = np.sum(theirs < 0) > _FALLING_SHARE * np.sum(np.abs(theirs) > 0)
-    if only_rises and truth_falls:
-        warn(
-            "running_total",
-            f"The forecast never falls from one lead to the next, and the observation does. {DEACCUMULATE}",
-        )
+def _warn_of_running_total(lead: str | None, cases: xr.Dataset) -> None:
+    """Where one side adds up, from lead to lead or from run to run, and the other does not."""
+    along = [dim for dim in cases.dims if dim == lead or cases[dim].dtype.kind == "M"]
+    for side, other in (("forecast", "observation"), ("observation", "forecast")):
+        for dim in along:
+            if _is_total_of(*(cases[name].transpose(dim, ...).values for name in (side, other))):
+                warn(
+                    "running_total",
+                    f"The {side} seems to be a running total: it keeps rising along {dim!r}, and the {other} "
+                    f"does not. {_ADVICE[side]}",
+                )
+                return
+
+
+def _is_total_of(totals: Array, amounts: Array) -> bool:
+    """Whether the first rise along their first axis, as sums of the second would. They may start again."""
+    is_known = ~np.isnan(totals + amounts)
+    totals, amounts = (np.where(is_known, each, np.nan) for each in (totals, amounts))
+    (rises, own_falls), (_, falls) = _rises_and_falls(totals), _rises_and_falls(amounts)
+    if rises < _ENOUGH or falls < _FALLING_SHARE or own_falls > falls / 2:
+        return False
+    factor = _LARGER_IF_RESET if own_falls else _LARGER
+    return bool(np.nanmean(totals[1:]) > factor * np.nanmean(abs(amounts[1:])))
+
+
+def _rises_and_falls(values: Array) -> tuple[int, float]:
+    """How many changes along the first axis are rises, and what share of them are falls."""
+    changes = np.diff(values, axis=0)
+    rises = int(np.sum(changes > 0))
+    falls = int(np.sum(changes < -_NOISE * np.nanmax(changes, initial=0)))
+    return rises, falls / max(rises + falls, 1)
 
 
 def sample(forecast: xr.DataArray, observation: xr.DataArray) -> xr.Dataset:
-    """The members' mean and the observation, in some of the cases. If lazy, of the first chunk."""
+    """The members' mean and the observation, in some of the cases, in order. If lazy, of the first chunk."""
     sizes = first_chunk_sizes(observation, forecast)
     # Short dimensions come first, and leave the room that they do not need to the others.
     rows, room = {}, float(_SAMPLE)
@@ -98,6 +129,10 @@ def sample(forecast: xr.DataArray, observation: xr.DataArray) -> xr.Dataset:
     along = [dim for dim in members.dims if dim not in sizes]
     present = members.count(along)
     mean = (members.sum(along) / present.where(present > 0)).transpose(*observation.dims)
-    return xr.Dataset(
-        {"forecast": (mean.dims, mean.data, forecast.attrs), "observation": observation.variable.isel(rows)}
-    )
+    values = {
+        "forecast": (mean.dims, mean.data, forecast.attrs),
+        "observation": observation.variable.isel(rows),
+    }
+    sortable = [dim for dim in rows if dim in forecast.coords and forecast[dim].dtype.kind in "mMiuf"]
+    cases = xr.Dataset(values, {dim: plain(forecast[dim])[rows[dim]] for dim in sortable})
+    return cases.sortby(sortable) if sortable else cases

@@ -1,0 +1,57 @@
+"""A running total is noticed where it is paired with amounts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import forecast_recal as fr
+
+CALLS = {
+    "crps": fr.crps,
+    "lazy": lambda forecast, gauge: fr.crps(forecast.chunk(time=100), gauge).compute(),
+    "evaluate": fr.evaluate,
+    "ranks": fr.rank_histogram,
+    "fit": lambda forecast, gauge: fr.fit(forecast, gauge, method="emos", bounds=(0, None)),
+}
+
+
+def rain(leads=4):
+    rng, stamps = np.random.default_rng(0), pd.date_range("2020", periods=810, freq="6h")
+    gauge = xr.DataArray(rng.gamma(0.5, 4, 810) * (rng.random(810) < 0.5), {"time": stamps})
+    coords = {"time": stamps[:800:4], "lead": pd.to_timedelta(6 * np.arange(1, leads + 1), "h")}
+    noise = xr.DataArray(rng.gamma(4, 0.25, (200, leads, 5)), coords, ["time", "lead", "member"])
+    return (fr.pair(noise, gauge) + 0.1) * noise, gauge
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_either_side_is_noticed_by_every_call(call):
+    forecast, gauge = rain()
+    call(forecast, gauge)
+    for side, given in (
+        ("forecast", (forecast.cumsum("lead"), gauge)),
+        ("observation", (forecast, gauge.cumsum())),
+    ):
+        with pytest.warns(fr.RecalWarning) as caught:
+            call(*given)
+        assert any(f"The {side} seems to be a running total" in str(each.message) for each in caught)
+
+
+def test_few_leads_resets_and_any_order_are_noticed():
+    forecast, gauge = rain()
+    by_month = gauge.groupby("time.month").map(xr.DataArray.cumsum)
+    for given in (
+        (forecast[:, :2].cumsum("lead"), gauge),
+        (forecast.cumsum("lead")[:, ::-1], gauge),
+        (forecast[:, 0], gauge.cumsum()),
+        (forecast, by_month),
+    ):
+        with pytest.warns(fr.RecalWarning, match="running total"):
+            fr.crps(*given)
+
+
+def test_totals_on_both_sides_a_bias_and_a_trend_are_not():
+    forecast, gauge = rain()
+    fr.crps(forecast.cumsum("lead"), fr.pair(forecast, gauge).cumsum("lead"))
+    fr.crps(5 * forecast, gauge)
+    fr.crps(forecast * 0 + 100 + xr.DataArray(np.arange(4.0), dims="lead"), gauge + 100)

@@ -1,0 +1,108 @@
+"""A score says what it rests on."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import stats
+
+import forecast_recal as fr
+
+DAYS = pd.date_range("2020", periods=200)
+TRUTH = xr.DataArray(np.random.default_rng(0).normal(size=200), {"time": DAYS})
+
+
+def quantiles(*levels):
+    return xr.DataArray(stats.norm.ppf(levels), {"quantile": list(levels)}).expand_dims(time=DAYS).copy()
+
+
+def test_scores_of_the_whole_distribution_say_that_it_was_filled_in():
+    forecast = quantiles(0.1, 0.5, 0.9)
+    for result in (
+        fr.crps(forecast, TRUTH),
+        fr.log_score(forecast, TRUTH),
+        fr.brier_score(forecast, TRUTH, threshold=2),
+        fr.threshold_weighted_crps(forecast, TRUTH, lower=2),
+        fr.energy_distance(forecast, forecast),
+        fr.evaluate(forecast, TRUTH),
+    ):
+        assert "filled in" in result.comment
+    assert "comment" not in fr.weighted_interval_score(forecast, TRUTH).attrs
+    assert "comment" not in fr.evaluate(forecast.rename(quantile="member"), TRUTH).attrs
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_forecasts_are_compared_at_the_levels_that_both_state(step):
+    few, many = quantiles(0.1, 0.5, 0.9), quantiles(0.01, 0.1, 0.3, 0.5, 0.9, 0.99)
+    many[:, -1] = 50
+    a, b = (few, many)[::step]
+    expected = fr.weighted_interval_score(few, TRUTH).mean().item()
+    np.testing.assert_allclose(fr.evaluate({"a": a, "b": b}, TRUTH).weighted_interval_score, expected)
+    result = fr.compare(a, b, TRUTH)
+    assert result.difference == 0
+    assert "score takes 3 quantiles" in result.comment
+
+
+def test_a_level_that_was_not_forecast_gets_a_warning():
+    three, quartiles = quantiles(0.1, 0.5, 0.9), quantiles(0.25, 0.75)
+    with pytest.warns(fr.RecalWarning, match=r"\[0\.99\], which it does not state"):
+        fr.quantile_score(three, TRUTH, levels=[0.5, 0.99])
+    with pytest.warns(fr.RecalWarning, match="does not state"):
+        fr.compare(three, quartiles, TRUTH)
+    with pytest.warns(fr.RecalWarning, match="80% interval reaches beyond"):
+        fr.evaluate(quartiles, TRUTH)
+    fr.evaluate(quartiles, TRUTH, interval=0.5)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_missing_quantile_gets_a_warning_and_a_missing_case_no_score(lazy):
+    forecast = quantiles(0.1, 0.5, 0.9)
+    forecast[0] = np.nan
+    assert fr.weighted_interval_score(forecast, TRUTH)[0].isnull()
+    forecast[1, 2] = np.nan
+    with pytest.warns(fr.RecalWarning, match=r"lack their quantiles at \[0\.9\]"):
+        fr.weighted_interval_score(forecast.chunk(quantile=1) if lazy else forecast, TRUTH).compute()
+
+
+def test_missing_members_and_cases_are_counted(tmp_path):
+    whole = quantiles(0.1, 0.5, 0.9).rename(quantile="member")
+    holed = whole[5:].copy()
+    holed[:10], holed[10:17, 0] = np.nan, np.nan
+    comment = fr.evaluate({"whole": whole, "holed": holed}, TRUTH).comment
+    fr.write_report({"whole": whole, "holed": holed}, TRUTH, tmp_path / "a.html")
+    for text in (comment, (tmp_path / "a.html").read_text("utf-8")):
+        assert "5 cases of" in text
+        assert "missing in 10 of the 195" in text
+        assert "some members in 7 of the 195" in text
+
+
+def test_each_variable_takes_its_own_threshold():
+    members = quantiles(0.1, 0.5, 0.9).rename(quantile="member")
+    forecast, truth = xr.Dataset({"a": members, "b": members}), xr.Dataset({"a": TRUTH, "b": TRUTH})
+    limits = xr.Dataset({"b": 1.0, "a": 0.0})
+    for score, option in ((fr.brier_score, "threshold"), (fr.threshold_weighted_crps, "lower")):
+        found = score(forecast, truth, **{option: limits})
+        for name, limit in limits.items():
+            np.testing.assert_array_equal(found[name], score(members, TRUTH, **{option: limit.item()}))
+    assert fr.evaluate(forecast, truth, threshold=limits).event_frequency.values.ravel().tolist() == [
+        pytest.approx((limit < TRUTH).mean()) for limit in (0, 1)
+    ]
+    with pytest.raises(fr.InputError, match="threshold has no variable 'b'"):
+        fr.brier_score(forecast, truth, threshold=limits[["a"]])
+
+
+def test_options_that_hold_no_numbers_are_refused(tmp_path):
+    forecast, limits = quantiles(0.1, 0.5, 0.9), xr.Dataset({"a": 0.0, "b": 1.0})
+    with pytest.raises(fr.InputError, match="threshold is"):
+        fr.brier_score(forecast, TRUTH, threshold=[1, [2, 3]])
+    with pytest.raises(fr.InputError, match="levels must"):
+        fr.quantile_score(forecast, TRUTH, levels=limits)
+    with pytest.raises(fr.InputError, match="threshold must"):
+        fr.write_report(forecast, TRUTH, tmp_path / "a.html", threshold=limits)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_a_difference_on_a_threshold_is_not_over_it(kind):
+    never, amount = xr.DataArray([0.0], dims="member"), xr.DataArray(kind(0.4) - kind(0.1))
+    assert fr.brier_score(never, amount, threshold=0.3) == 0
+    assert fr.brier_score(never, amount, threshold=0.3, inclusive=True) == 1
