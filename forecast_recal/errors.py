@@ -42,6 +42,7 @@ Phrase = str | Argument
 WarningCode = Literal[
     "absent_zeros",
     "already_recalibrated",
+    "before_issue_time",
     "constant_group",
     "control_assumed",
     "crossing_quantiles",
@@ -78,6 +79,8 @@ WarningCode = Literal[
     "unused_columns",
     "unused_covariates",
     "unused_history",
+    "unused_rows",
+    "unused_timezone",
     "unusual_forecast",
     "unweighted_grid",
 ]

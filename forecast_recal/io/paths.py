@@ -62,9 +62,12 @@ def format_of(path: Path) -> str:
 def expand(paths: Paths) -> list[Path]:
     """The files behind a path, a glob pattern, a folder, or several of them."""
     found: list[Path] = []
-    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+    for given in paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]:
         if not isinstance(given, str | os.PathLike):
-            raise InputError(f"Expected the path of a file, not a {type(given).__name__}.")
+            raise InputError(
+                f"Expected the path of a file, not a {type(given).__name__}. A table in memory must be a "
+                "DataFrame of pandas or polars."
+            )
         path = Path(given).expanduser()
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
         if not matches:

@@ -10,16 +10,18 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal.errors import InputError
+from forecast_recal.io.arrays import runs
 from forecast_recal.io.arrays.grib import open_grib
 from forecast_recal.io.arrays.netcdf_zarr import open_arrays, set_aside_metadata
 from forecast_recal.io.joining.by_label import join
 from forecast_recal.io.joining.pieces import Piece, shared_file_attrs
 from forecast_recal.io.options import Codes, ReadOptions, Where, check_codes, without_codes
 from forecast_recal.io.paths import TABLES, Paths, expand, format_of
+from forecast_recal.io.stated_zones import check_array_zone
 from forecast_recal.io.tables import gaps
 from forecast_recal.io.tables.columns import variable_argument
 from forecast_recal.io.tables.reading import open_csv, read_table
-from forecast_recal.io.tables.table import Table, from_frame, read_parquet
+from forecast_recal.io.tables.table import Table, from_frame, is_foreign_frame, read_parquet
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import FILE_ATTRS
 from forecast_recal.labelled.roles import Dims, find_roles, unexplained_dims
@@ -48,7 +50,7 @@ def open_forecast(
     one member. Up to 128 MB is loaded; more stays on disk, as dask blocks of whole groups.
 
     Args:
-        paths: A file, a folder, a glob pattern or a pandas DataFrame, or a list of them.
+        paths: A file, a folder, a glob pattern or a DataFrame of pandas or polars, or a list of them.
         variable: Needed where several variables or columns could be the forecast. For a wide table, the
             stem that its member columns share, or their titles joined by commas.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
@@ -59,8 +61,8 @@ def open_forecast(
         encoding: That of a table, such as ``"cp1252"`` or ``"utf-16"``. The default is UTF-8.
         where: Keeps the rows of a table, or the messages of a GRIB file, that have a value or one of a list:
             ``{"typeOfLevel": "surface"}``.
-        issue_time: That of a table with valid times only. For Nixtla's live output with intervals, the
-            default is one step before its first time, as in its cross-validation.
+        issue_time: That of a table with valid times only. For Nixtla's live output, the default is one
+            step before its first time, as in its cross-validation.
         na_values: Numbers that mean a missing value, such as ``[-999]``. For packed data, give them as they
             are after unpacking.
 
@@ -192,7 +194,9 @@ def open_covariates(
 def _files(given: PathsOrFrames, options: ReadOptions) -> Sequence[Path | Table]:
     """Each file that is meant. A DataFrame counts as a table's file that is already open."""
     several = given if isinstance(given, list | tuple) else [given]
-    if several and all(isinstance(each, pd.DataFrame | pd.Series) for each in several):
+    if several and all(
+        isinstance(each, pd.DataFrame | pd.Series) or is_foreign_frame(each) for each in several
+    ):
         return [from_frame(each, options) for each in several]
     return expand(given)
 
@@ -208,7 +212,7 @@ def _open(given: PathsOrFrames, side: str, variable: str | None, options: ReadOp
         rows = pieces.pop(gaps.ROWS, [])
         from_table = isinstance(files[0], Table) or format_of(files[0]) in TABLES
         name = _choose(pieces, side, None if from_table else variable, options.dims, _name(files[0]))
-        data = _joined(pieces[name], options)
+        data = _joined(pieces[name], options, is_forecast=side == "forecast")
     if len(rows) == len(pieces[name]):
         data = _with_gaps_settled(data, rows, options)
     elif options.fill is not None:
@@ -263,24 +267,30 @@ def _datasets(
             f"where chooses in tables and GRIB files, and {file} is {kind}. Open it and use .sel."
         )
     dataset = opened.enter_context(open_arrays(file, kind))
+    check_array_zone(dataset, file)
+    if side == "forecast":
+        dataset = runs.with_scalar_issue_time(dataset, options.dims)
     return [set_aside_metadata(dataset, keep_text=side == "covariates")]
 
 
-def _joined(pieces: list[Piece], options: ReadOptions) -> xr.DataArray:
-    indexed = [replace(piece, data=_on_issue_time_and_lead(piece.data, options)) for piece in pieces]
-    return without_codes(join(indexed, options.dims), options.missing_codes)
+def _joined(pieces: list[Piece], options: ReadOptions, *, is_forecast: bool = False) -> xr.DataArray:
+    indexed = [
+        replace(piece, data=_on_issue_time_and_lead(piece.data, options, is_forecast)) for piece in pieces
+    ]
+    data = runs.from_issue_time_on(join(indexed, options.dims))
+    return without_codes(data, options.missing_codes)
 
 
-def _on_issue_time_and_lead(data: xr.DataArray, options: ReadOptions) -> xr.DataArray:
+def _on_issue_time_and_lead(data: xr.DataArray, options: ReadOptions, is_forecast: bool) -> xr.DataArray:
     """Make leads timedeltas, and index a run by its leads if it comes indexed by valid time."""
     roles = find_roles(data, options.dims)
     lead = roles.lead
     one_run = roles.time is not None and data[roles.time].ndim == 0
     by_valid_time = roles.valid in data.dims and data[roles.valid].dtype.kind == "M"
-    if lead is None and one_run and by_valid_time and roles.member is not None:
-        lead = "lead_time"
+    if lead is None and one_run and by_valid_time and (is_forecast or roles.member is not None):
+        lead = runs.LEAD
         data = data.assign_coords({lead: (data[roles.valid] - data[roles.time]).variable})
-        data[lead].attrs = {}
+        data[lead].attrs = dict(runs.DERIVED)
     if lead is None or lead not in data.coords:
         return data
     for name in (lead, *cell_bounds.vertices(data, lead)):

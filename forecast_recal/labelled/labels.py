@@ -262,12 +262,27 @@ def check_scalars(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owne
             check_identifiers(forecast, other, dim, found, owner)
 
 
+def shared_identifier(dim: Hashable, *sides: xr.DataArray | xr.Dataset) -> Hashable | None:
+    """A coordinate that tells apart all entries of `dim` on every side. One with a CF role goes first."""
+    names = [name for name, each in sides[0].coords.items() if name != dim and is_identifier(each)]
+    for name in sorted(names, key=lambda name: "cf_role" not in sides[0][name].attrs):
+        is_along = all(name in side.coords and side[name].dims == (dim,) for side in sides)
+        if is_along and all(pd.Index(unpadded(side[name])).is_unique for side in sides):
+            return name
+    return None
+
+
 def locate(
     data: xr.DataArray, dim: Hashable, other: xr.DataArray | xr.Dataset, owner: str
 ) -> NDArray[np.intp]:
     """Where each label of the forecast's `dim` stands in `other`; −1 if nowhere."""
     if dim in data.coords and dim in other.coords:
         found = match(dim, other[dim], data[dim], owner)
+    elif (name := shared_identifier(dim, data, other)) is not None:
+        found = match(name, other[name], data[name], owner)
+        if (found < 0).all():
+            nothing_shared(repr(name), plain(data[name]), plain(other[name]), owner)
+        return found
     elif data.sizes[dim] == other.sizes[dim]:
         found = np.arange(data.sizes[dim])
     else:

@@ -66,3 +66,31 @@ def test_improver_folders_pair_on_valid_time_and_site(producers):
     np.testing.assert_array_equal(fr.pair(forecast, truth), [day.air_temperature for day in days])
     calibrated = fr.fit(forecast, truth, pool="spot_index").predict(forecast)
     assert fr.crps(calibrated, truth).mean() < fr.crps(forecast, truth).mean()
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_fews_runs_pair_with_their_gauges_by_id(producers, count):
+    paths = sorted((producers / "fews").glob("*Q_fs*"))[:count]
+    with pytest.warns(fr.RecalWarning, match="before its issue time"):
+        forecast = fr.open_forecast(paths)
+    gauges = fr.open_observation(producers / "fews" / "Q_m*")
+    scores = fr.crps(forecast, gauges.isel(stations=[2, 1, 0]))
+    assert scores.lead_time.min() == np.timedelta64(0, "h")
+
+    run = xr.load_dataset(paths[-1])
+    issue, lead = run.analysis_time.values[0], np.timedelta64(48, "h")
+    members = run.Q_fs.sel(time=issue + lead).isel(stations=1).values.astype(float)
+    observed = gauges.sel(time=issue + lead).isel(stations=1).item()
+    expected = np.abs(members - observed).mean() - np.abs(members - members[:, None]).mean() / 2
+    assert scores.analysis_time.max() == issue
+    assert scores.sel(lead_time=lead).isel(stations=1).values.ravel()[-1] == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*before its issue time")
+def test_fews_runs_may_differ_in_their_stations(producers, tmp_path):
+    paths = sorted((producers / "fews").glob("*Q_fs*"))[:2]
+    for path, order in zip(paths, ([1], [1, 0]), strict=True):
+        xr.load_dataset(path).isel(stations=order).to_netcdf(tmp_path / path.name)
+    gauges = fr.open_observation(producers / "fews" / "Q_m*")
+    found, whole = (fr.crps(fr.open_forecast(each), gauges) for each in (tmp_path, paths))
+    np.testing.assert_array_equal(found.sel(stations="H-RN-0689"), whole.isel(stations=1))

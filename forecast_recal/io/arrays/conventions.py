@@ -91,7 +91,7 @@ def _name_roles(dataset: xr.Dataset, dims: Dims) -> None:
     if roles.lead in dataset.variables and str(roles.lead).lower() in NAMES["lead"]:
         lead = dataset[roles.lead]
         if lead.dtype.kind in "iuf" and (
-            times.counts_months_from_one(lead.name) or "units" not in lead.attrs
+            times.counts_months_from_one(lead.name) or lead.attrs.get("units") in (None, times.BUSINESS_DAYS)
         ):
             del named["lead"]  # CF's forecast_period is a duration, and its own name is enough.
     for role, label in named.items():

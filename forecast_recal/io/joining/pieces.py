@@ -5,14 +5,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from forecast_recal.errors import Argument, InputError, warn
+from forecast_recal.io.tables.forms import Form
+from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import FORM
 from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.labels import TARGET
-from forecast_recal.labelled.roles import Dims, find_roles
-from forecast_recal.labelled.time import cell_bounds, periods, times
+from forecast_recal.labelled.roles import Dims, Roles, find_roles
+from forecast_recal.labelled.time import cell_bounds, periods, schedules, times
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ def made_alike(pieces: Sequence[Piece], dims: Dims) -> list[Piece]:
             for piece, name in zip(pieces, members, strict=True)
         ]
     alike.insert(0, alike.pop(best))
+    alike = _with_site_labels(alike)
     return [_with_bounds_of(first, piece) for piece in _with_stated_valid(_with_one_unit(alike, dims), dims)]
 
 
@@ -73,15 +77,21 @@ def _target(piece: Piece) -> str | None:
 
 
 def _with_one_unit(pieces: list[Piece], dims: Dims) -> list[Piece]:
-    """One run's table does not show whether its lead is a month or 30 days. Several together do."""
+    """One run's table does not show whether its lead is a month or 30 days. Several together do.
+
+    Nor does it show whether it counts business days.
+    """
     roles = [find_roles(piece.data, dims) for piece in pieces]
     units = [
         times.lead_numbers(piece.data[own.lead])[1] if own.lead else None
         for piece, own in zip(pieces, roles, strict=True)
     ]
-    if not {"months", "seconds"} <= set(units):
+    found = [unit for unit in ("months", times.BUSINESS_DAYS, "seconds") if unit in units]
+    if found and "months" not in found and (counted := _in_business_days(pieces, roles)):
+        return counted
+    if len(found) < 2:
         return pieces
-    for wanted in ("months", "seconds"):
+    for wanted in found:
         converted = [
             piece.data if unit == wanted else times.with_leads_in(piece.data, own, wanted)
             for piece, own, unit in zip(pieces, roles, units, strict=True)
@@ -92,10 +102,50 @@ def _with_one_unit(pieces: list[Piece], dims: Dims) -> list[Piece]:
                 for piece, data in zip(pieces, converted, strict=True)
                 if data is not None
             ]
-    in_months, in_seconds = (pieces[units.index(unit)].path for unit in ("months", "seconds"))
-    raise InputError(
-        f"The leads of {in_months} are months, and those of {in_seconds} are not. Read them apart."
-    )
+    first, second = (pieces[units.index(unit)].path for unit in found[:2])
+    raise InputError(f"The leads of {first} are {found[0]}, and those of {second} are not. Read them apart.")
+
+
+def _in_business_days(pieces: list[Piece], roles: list[Roles]) -> list[Piece] | None:
+    """Tables of one run each, if their dates show together that they count business days."""
+    issue, valid = [], []
+    for piece, own in zip(pieces, roles, strict=True):
+        if (
+            FORM not in piece.file_attrs
+            or own.lead is None
+            or Form.from_text(piece.file_attrs[FORM]).states_leads
+        ):
+            return None
+        line = times.timeline(piece.data, own)
+        if line.issue.size != 1 or line.valid is None or line.calendar is None:
+            return None
+        valid.append(times.to_dates(line.valid.values.ravel(), line.calendar))
+        issue.append(times.to_dates(line.issue.values.repeat(line.valid.size), line.calendar))
+    counts = schedules.business_leads(np.concatenate(issue), np.concatenate(valid), are_steps=False)
+    if counts is None:
+        return None
+    by_piece = np.split(counts, np.cumsum([len(each) for each in valid])[:-1])
+    if any(len(set(own)) < len(own) for own in by_piece):  # Several times of one day.
+        return None
+    return [
+        replace(piece, data=times.with_business_leads(piece.data, own, leads))
+        for piece, own, leads in zip(pieces, roles, by_piece, strict=True)
+    ]
+
+
+def _with_site_labels(pieces: list[Piece]) -> list[Piece]:
+    """Where files differ in the sites along a dimension without labels, their identifiers label it."""
+    for dim in pieces[0].data.dims:
+        name = labels.shared_identifier(dim, *(piece.data for piece in pieces))
+        if name is None or any(dim in piece.data.coords for piece in pieces):
+            continue
+        ids = [labels.unpadded(piece.data[name]) for piece in pieces]
+        if not all(np.array_equal(ids[0], own) for own in ids):
+            pieces = [
+                replace(piece, data=piece.data.assign_coords({dim: own}))
+                for piece, own in zip(pieces, ids, strict=True)
+            ]
+    return pieces
 
 
 def _with_stated_valid(pieces: list[Piece], dims: Dims) -> list[Piece]:

@@ -44,7 +44,7 @@ _SERIES = (
     "variable",
     "spot_index",
 )
-_OBSERVED = re.compile(r"(^|_)(obs|observed|observations?|actuals?|truth|measured)($|_)|^y$")
+_OBSERVED = re.compile(r"(^|_)(obs|observed|observations?|actuals?|truth|measured)($|_)|^(y|oracle_value)$")
 _FORECAST = ("forecast", "prediction", "predicted", "yhat", "fcst")
 _CONTROL = ("control", "ctrl", "ctr", "cf")
 _FORECAST_WORDS = {*_FORECAST, *_CONTROL, "ctl", "fc", "hres", "det", "deterministic", "member", "mem", "ens"}
@@ -53,7 +53,13 @@ _MEMBER_STEM = re.compile(
     r"(^|_)(m|mem|mbr|member|e|ens|ensemble|s|sample|scenario|sim|path|draw|run|model|fc|forecast|realization)$|^$"
 )
 _CAPITAL_WORD = re.compile(r"[a-z][A-Z][a-z]*\d+$")  # as in tempM1
-_LEAD_UNIT = re.compile(r"(.+)_(s|seconds?|min|minutes?|h|hrs?|hours?|d|days?|weeks?|months?|years?)")
+_LEAD_UNIT = re.compile(
+    r"(.+?)_(s|seconds?|min|minutes?|h|hrs?|hours?|d|(?:business_|working_)?days?|weeks?|months?|years?)"
+)
+_MODEL_ORDER = re.compile(
+    r"[^\s(\[]+(\([\d,. ]+\)|\(.*=.*\)|\[\d+\])+"
+)  # as in GARCH(1,1), which has no units
+_INTERVAL_END = re.compile(r"(?:(.+)_)?(?:lower|upper|lwr|upr)(?:_bound|_limit)?")
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,8 @@ def simplify(text: str) -> str:
 def column(title: str, dims: Dims) -> Column:
     """Read one title."""
     text, units = unescape(title.strip()), None
-    if bracket := re.fullmatch(r"(.+?)\s*(?:\[(.*)\]|\((.*)\))", text):
+    bracket = re.fullmatch(r"(.+?)\s*(?:\[(.*)\]|\((.*)\))", text)
+    if bracket and not _MODEL_ORDER.fullmatch(text):
         text, units = bracket[1], bracket[2] or bracket[3]
     name = simplify(text).removesuffix("_utc")
     given = {simplify(value): role for role, value in (dims or {}).items()}
@@ -104,6 +111,18 @@ def names_forecast(each: Column) -> bool:
     """Whether a title is that of a member or a run."""
     stem = re.sub(r"_?\d+$", "", each.name)
     return bool(_FORECAST_WORDS & set(stem.split("_")) or (stem != each.name and _MEMBER_STEM.search(stem)))
+
+
+def interval_stem(each: Column) -> str | None:
+    """What a title such as yhat_lower is an end of: "" if it does not say, and None if it is no end."""
+    parts = _INTERVAL_END.fullmatch(each.name)
+    return parts and (parts[1] or "")
+
+
+def is_stem_of(each: Column, name: str) -> bool:
+    """Whether the members' titles begin with this one, as load_m1 and load_member_1 do with load."""
+    rest = simplify(name).removeprefix(each.name)
+    return rest[:1] in ("", "_") and bool(_MEMBER_STEM.fullmatch(rest))
 
 
 def find_role_columns(columns: Sequence[Column], dims: Dims, path: Path) -> dict[str, Column]:
@@ -166,9 +185,13 @@ def forecast_columns(
         for each in columns:
             if each.name in _CONTROL:
                 family[each.name if "0" in family else "0"] = each
+    for each in columns:  # Open-Meteo's control has no suffix, and the others count from member01.
+        family = families.get(f"{each.name}_member", {})
+        if "01" in family and "00" not in family and family["01"].name.endswith("_member01"):
+            family.setdefault("0", each)
     if variable is not None:
         own = members_of(variable, families)
-        if own is not None and not _named(columns, variable):
+        if own is not None and set(_named(columns, variable)) <= set(families[own].values()):
             return variable, families[own]
         wanted = [variable] if long or _named(columns, variable) else variable.split(",")
         chosen = [pick(columns, title, "forecast", path) for title in wanted]

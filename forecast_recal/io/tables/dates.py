@@ -1,7 +1,7 @@
 """Times from a table's cells. What could be read two ways is refused."""
 
+import datetime
 import re
-import zoneinfo
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,9 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forecast_recal.errors import Argument, InputError
+from forecast_recal.io.stated_zones import TIMEZONE, warn_of_table_zone
 from forecast_recal.io.tables.cells import distinct_text, single_spaced
 from forecast_recal.io.tables.codes import Coded
 from forecast_recal.io.tables.table import Table
+from forecast_recal.labelled.time import zones
 
 _DATE_FORMAT = Argument.named("date_format")
 _FIRST_YEAR, _LAST_YEAR = 1678, 2261  # the whole years that a count of nanoseconds reaches
@@ -22,6 +24,8 @@ _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b,?"
 _ZONE = r"\d:?\d\d(?:\.\d+)? ?(?:[AP]M )?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _OFFSET = r"([+-])(\d\d):?(\d\d)?$"
+_MONTHS = "JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC"
+_DATE_WORD = re.compile(rf"({_MONTHS}|MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|[AP]M|ST|ND|RD|TH|AT|OF|T|Z|UTC|GMT")
 _AROUND = np.timedelta64(2, "h")  # The rows this near a clock change show the order and the step.
 
 
@@ -60,19 +64,24 @@ def dates(
         zoned = cells.str.contains(rf"[ T].*{_ZONE}").to_numpy(bool)
     if timezone is None and (local or zoned.any()):
         reason = "its title names one" if local else "other rows have one"
-        option = Argument.named("timezone", "--table-timezone")
-        refuse_any(~zoned, f"has no time zone, though {reason}. Give it with ", option, ".")
+        refuse_any(~zoned, f"has no time zone, though {reason}. Give it with ", TIMEZONE, ".")
 
     result = np.full(len(cells), np.datetime64("NaT", "ns"))
     result[zoned] = _parsed(cells[zoned], date_format, has_zone=True)
     result[~zoned] = _parsed(cells[~zoned], date_format, has_zone=False)
+    names_zone = np.isnat(result)
+    names_zone[names_zone] = [zones.named_in(text) is not None for text in texts[names_zone]]
+    problem = "names its zone in a way that is not read. Write the offset, as in 2020-01-31 12:00+01:00."
+    refuse_any(names_zone & (date_format is None), problem)
     problem = "is not a date. Write it as 2020-01-31 12:00, or give its form with "
     refuse_any(np.isnat(result), problem, _DATE_FORMAT, ".")
     if timezone is None:
+        if not zoned.any():
+            warn_of_table_zone(table)
         clock = result.copy()
         clock[zoned] += _offsets(cells[zoned])
         return codes, Dates(result, clock)
-    zone = _zone(timezone)
+    zone = zones.parse(timezone)
     utc = result[codes]  # by row, since their order places the hour that comes twice
     is_clock = ~zoned[codes]
     utc[is_clock] = _from_clock(utc[is_clock], zone, table.frame.loc[is_clock, list(keys)])
@@ -102,16 +111,11 @@ def _offsets(cells: Any) -> NDArray[np.timedelta64]:
     return np.asarray(np.where(sign == "-", -size, size).astype(int).astype("m8[m]"))
 
 
-def _zone(name: str) -> zoneinfo.ZoneInfo:
-    try:
-        return zoneinfo.ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise InputError(f"{name!r} is not a time zone. Give one such as 'Europe/Berlin'.") from None
-
-
 def _as_iso(cells: Any, refuse_any: Callable[..., None]) -> Any:
     """Respell the dates that have one reading as ISO 8601."""
-    cells = cells.str.upper().str.replace(r" ?(UTC|GMT)$", "Z", regex=True)
+    cells = cells.map(zones.with_iso_offset).str.upper()
+    cells = cells.str.replace(r"([+-]\d\d:\d\d)\[.*\]$", r"\1", regex=True)  # RFC 9557 adds the region.
+    cells = cells.str.replace(r" ?(UTC|GMT)$", "Z", regex=True)
     cells = cells.str.replace(r"^(\d{4})[./](\d\d?)[./](\d\d?)\b", r"\1-\2-\3", regex=True)
     compact = r"^((?:19|20)\d\d)(\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?$"
     cells = cells.str.replace(compact, lambda m: "{}-{}-{} {}:{}:{}".format(*m.groups("00")), regex=True)
@@ -130,9 +134,10 @@ def _as_iso(cells: Any, refuse_any: Callable[..., None]) -> Any:
 
 def _from_words(cell: str) -> str:
     """A date with a month's name or a 12-hour clock; other text is left for the ISO parser to refuse."""
-    named = re.search(r"\b(JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)", cell)
-    twelve = re.match(r"\d{4}-\d\d?-\d\d? .*[AP]M$", cell)
-    complete = re.search(r"\b\d{4}\b", cell) and not re.search(r":\d\d ?(?![AP]M$|Z$)[A-Z]+$", cell)
+    named = re.search(rf"\b({_MONTHS})", cell)
+    twelve = re.match(r"\d{4}-\d\d?-\d\d? .*[AP]M ?(Z|[+-][\d:]+)?$", cell)
+    # pandas would pass over another word, such as the zone CEST.
+    complete = re.search(r"\b\d{4}\b", cell) and all(map(_DATE_WORD.fullmatch, re.findall("[A-Z]+", cell)))
     if (named or twelve) and complete:
         try:
             return str(pd.Timestamp(cell).isoformat())
@@ -141,7 +146,7 @@ def _from_words(cell: str) -> str:
     return cell if re.match(r"\d{4}-\d\d?(-|$)|\d{8}($|[T ])", cell) else ""
 
 
-def _from_clock(clock: NDArray[Any], zone: zoneinfo.ZoneInfo, series: Any) -> NDArray[Any]:
+def _from_clock(clock: NDArray[Any], zone: datetime.tzinfo, series: Any) -> NDArray[Any]:
     """In UTC. NaT for a time that the clocks skip, or that the order of its rows does not place.
 
     The frame `series` has the columns that tell the rows' series apart.

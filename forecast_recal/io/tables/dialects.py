@@ -1,5 +1,6 @@
 """The tables of forecast hubs and of Nixtla's libraries, brought into the form of any other."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,20 +8,20 @@ import numpy as np
 import pandas as pd
 
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.io.tables import cells, columns
+from forecast_recal.io.tables import columns, hubs
 from forecast_recal.io.tables.dates import dates
+from forecast_recal.io.tables.hubs import HORIZON, HORIZON_NUMBER, OUTPUT_ID, SAMPLE
 from forecast_recal.io.tables.level_columns import interval_families
 from forecast_recal.io.tables.table import Table
-from forecast_recal.labelled.labels import TARGET, show_labels
+from forecast_recal.labelled.time import schedules, zones
 
 HUBVERSE, NIXTLA = "hubverse", "nixtla"
-OUTPUT_TYPE, OUTPUT_ID, HORIZON = "output_type", "output_type_id", "horizon"
-HORIZON_NUMBER = "horizon_number"  # the coordinate that keeps a hub's own count of its leads
 ISSUE_TITLE = "cutoff"
 
-_ARCHIVE_TIMES = 30  # A named model with so many times and no cutoff may be a record to fit on, and no run.
-_SPREAD_TYPES = ("quantile", "sample")
-_POINT_TYPES = ("median", "mean")
+# With so many times and no cutoff, a table may be a record to fit on, and no run.
+_ARCHIVE_TIMES = 30  # if the user names its model, or its title is not a model's
+_POINT_ARCHIVE_TIMES = 200  # for a model's point forecast: more than a week of hours
+_QUANTILE_TITLE = re.compile(r".+_ql[\d.]+")  # as neuralforecast writes it
 
 
 @dataclass(frozen=True)
@@ -30,84 +31,71 @@ class Dialect:
     table: Table
     layout: str | None = None  # None unless it is a hub's or Nixtla's
     target: str | None = None
-    has_own_samples: bool = False
+    has_own_samples: bool = False  # whether each series had sample ids of its own
+    has_lead_samples: bool = False  # and each lead
 
 
 def of_forecast(table: Table, variable: str | None) -> Dialect:
     """With an issue time, if it is given or a live forecast implies it."""
     every, issue = table.columns, table.options.issue_time
-    if {OUTPUT_TYPE, OUTPUT_ID} <= set(table.frame):
+    if hubs.is_hub(table):
         return _hubverse(table, any(each.role == "valid" for each in every))
-    has_intervals = bool(interval_families(every))
-    is_nixtla = has_intervals or {"unique_id", "ds"} <= set(table.frame)
+    is_nixtla = bool(interval_families(every)) or {"unique_id", "ds"} <= set(table.frame)
     has_issue = any(each.role in ("time", "lead") for each in every)
     if issue is not None and has_issue:
         raise InputError(f"{table.path} has issue times or leads of its own. Leave out the issue time.")
     if issue is not None:
         table = _with_issue(table, _given_issue(issue))
-    elif has_intervals and not has_issue and _is_live(table.frame, variable):
+    elif is_nixtla and not has_issue and _is_live(table, variable):
         table = _with_issue(table, _step_before(table))
     return Dialect(table, NIXTLA if is_nixtla else None)
 
 
-def _is_live(frame: Any, variable: str | None) -> bool:
+def _is_live(table: Table, variable: str | None) -> bool:
+    frame, every = table.frame, table.columns
     if "ds" not in frame or "y" in frame:
         return False
-    return variable is None or frame["ds"].nunique() < _ARCHIVE_TIMES
+    count = frame["ds"].nunique()
+    if interval_families(every) or any(map(_QUANTILE_TITLE.fullmatch, frame)):
+        return variable is None or count < _ARCHIVE_TIMES
+    has_members = any(each.role == "member" for each in every) or columns.member_families(every)[1]
+    if has_members or count == 1:  # Nixtla writes no members, and one time shows no step.
+        return False
+    is_of_model = variable is None and not any(map(columns.names_forecast, every))
+    return bool(count < (_POINT_ARCHIVE_TIMES if is_of_model else _ARCHIVE_TIMES))
 
 
 def _hubverse(table: Table, has_valid: bool) -> Dialect:
-    """Rows of one target and one output type. Probabilities of categories are no forecast of this kind."""
-    frame = table.frame
-    types = cells.text(frame[OUTPUT_TYPE])
-    usable = [kind for kind in _SPREAD_TYPES if kind in types]
-    usable = usable or [kind for kind in _POINT_TYPES if kind in types]
-    if not usable:
-        raise InputError(
-            f"{table.path} has only {show_labels(np.unique(types))} rows, and no quantiles or samples."
-        )
-    frame = frame[np.isin(types, usable)]
-    targets = np.unique(cells.distinct_text(frame[TARGET])[1]).tolist() if TARGET in frame else [None]
-    for key, found in ((TARGET, targets), (OUTPUT_TYPE, usable)):
-        if len(found) > 1:
-            raise InputError(
-                f"{table.path} has rows with the {key}s {show_labels(found)}. Choose with ",
-                Argument.entry("where", key, found[0]),
-                ".",
-            )
-    frame = frame.drop(columns=[OUTPUT_TYPE, TARGET], errors="ignore")
-    if usable[0] in _POINT_TYPES:
+    frame, kind, target = hubs.forecast_rows(table)
+    if kind in hubs.POINT_TYPES:
         frame = frame.drop(columns=OUTPUT_ID)
     else:
-        frame = frame.rename(columns={OUTPUT_ID: usable[0]})
+        frame = frame.rename(columns={OUTPUT_ID: kind})
     if HORIZON in frame:
         frame = frame.assign(**{HORIZON_NUMBER: frame[HORIZON]})
         if has_valid:  # With both dates, the leads are durations, whatever the hub counts in.
             frame = frame.drop(columns=HORIZON)
-    has_own_samples = False
-    if "sample" in frame:
-        numbers = _sample_numbers(frame)
-        has_own_samples = bool(numbers.max() < frame["sample"].nunique())
-        if has_own_samples:
+    by_series = by_lead = False
+    if kind == SAMPLE:
+        numbers, by_series, by_lead = hubs.renumbered_samples(frame)
+        if by_series or by_lead:
             frame = frame.assign(sample=numbers.astype(str) if table.separator else numbers)
     if "reference_date" in frame:  # Some hubs also say on which day a forecast was made.
         frame = frame.drop(columns="forecast_date", errors="ignore")
-    return Dialect(replace(table, frame=frame), HUBVERSE, targets[0], has_own_samples)
-
-
-def _sample_numbers(frame: Any) -> Any:
-    """Hubs may number their samples on through the locations. Here each location's count from one."""
-    along = [title for title in frame if columns.column(title, None).role in ("lead", "valid")]
-    series = [title for title in frame if title not in (*along, HORIZON_NUMBER, "sample", "value")]
-    by_series = frame.astype({"sample": object}).groupby(series, dropna=False, observed=True)
-    return by_series["sample"].transform(lambda own: pd.factorize(own)[0] + 1)
+    return Dialect(replace(table, frame=frame), HUBVERSE, target, by_series, by_lead)
 
 
 def _given_issue(given: Any) -> Any:
+    if isinstance(given, str):
+        given = zones.with_iso_offset(given)
     try:
+        if isinstance(given, str) and zones.named_in(given):
+            raise ValueError  # pandas would pass over a zone such as CEST.
         return given if isinstance(given, int) else pd.Timestamp(given)
     except (ValueError, TypeError):
-        raise InputError(f"issue_time is {given!r}. It must be a date such as 2020-01-31T12:00.") from None
+        raise InputError(
+            f"issue_time is {given!r}. It must be a date such as 2020-01-31T12:00 or 2020-01-31T12:00+01:00."
+        ) from None
 
 
 def _with_issue(table: Table, issue: Any) -> Table:
@@ -130,15 +118,7 @@ def _step_before(table: Table) -> Any:
     first = pd.Series(clock).groupby(series).transform("min")
     if clock.dtype.kind != "M":
         return (first - np.diff(distinct).min()).to_numpy()
-    issue = first - _step(pd.DatetimeIndex(distinct))
+    issue = first - schedules.step_of(distinct)
     if table.options.timezone is not None:
         return issue.to_numpy()
     return pd.DatetimeIndex(issue - (clock - utc)[np.argmin(clock)], tz="UTC").array
-
-
-def _step(stamps: Any) -> Any:
-    """Between ascending times: in months if they are all first or all last days."""
-    months = int(np.diff(stamps.year * 12 + stamps.month).min())
-    if months and stamps.is_month_end.all():
-        return pd.offsets.MonthEnd(months)
-    return pd.DateOffset(months=months) if months and stamps.is_month_start.all() else np.diff(stamps).min()

@@ -9,7 +9,7 @@ from forecast_recal.errors import InputError
 from forecast_recal.io.tables import cells, columns
 from forecast_recal.io.tables.codes import Coded
 from forecast_recal.io.tables.columns import Column
-from forecast_recal.io.tables.dialects import HORIZON_NUMBER
+from forecast_recal.io.tables.hubs import HORIZON_NUMBER
 from forecast_recal.io.tables.level_columns import levels_in
 from forecast_recal.io.tables.pivot import Pivot
 from forecast_recal.io.tables.sorted_columns import SortedColumns

@@ -10,7 +10,8 @@ from pandas.api.types import infer_dtype
 
 from forecast_recal.io.tables import cells
 from forecast_recal.io.tables.columns import Column
-from forecast_recal.io.tables.dialects import HORIZON, HUBVERSE, OUTPUT_ID, OUTPUT_TYPE, Dialect
+from forecast_recal.io.tables.dialects import HUBVERSE, NIXTLA, Dialect
+from forecast_recal.io.tables.hubs import HORIZON, OUTPUT_ID, OUTPUT_TYPE, usual_title
 from forecast_recal.io.tables.sorted_columns import SortedColumns
 from forecast_recal.io.tables.table import Table
 
@@ -33,6 +34,14 @@ class Form:
     has_own_samples: bool = False  # whether a hub's sample ids differed between the sites
     text_titles: list[str] = field(default_factory=list)  # of typed columns that held numbers as text
     date_titles: list[str] = field(default_factory=list)  # and of those that held dates without times
+    has_lead_samples: bool = False  # whether a hub's sample ids differed between the leads
+    point_title: str | None = None  # that of Nixtla's point forecast, with which its intervals' titles begin
+    integer_types: dict[str, str] = field(default_factory=dict)  # such as int32, by a typed column's title
+
+    @property
+    def states_leads(self) -> bool:
+        """Whether the table had a column of leads, and not just two times."""
+        return LEAD in self.columns.values()
 
     def to_text(self) -> str:
         return json.dumps(asdict(self))
@@ -62,12 +71,15 @@ def form_of(
     kept, constants = {}, {}
     for each in given.columns:
         title = each.title
-        if title in held or each.name in coords:
-            kept[title] = held.get(title, each.name)
+        usual = usual_title(title) if dialect.layout == HUBVERSE else title
+        if usual in held or each.name in coords:
+            kept[title] = held.get(usual, each.name)
         elif not cells.is_numeric(frame[title]) and frame[title].nunique(dropna=False) == 1:
             kept[title], constants[title] = title, cells.text(frame[title].iloc[:1])[0]
     types = {} if given.separator else {title: infer_dtype(frame[title]) for title in kept}
+    integers = [title for title in types if frame[title].dtype.kind == "i"]
     lead = roles.get("lead")
+    is_point = dialect.layout == NIXTLA and along is None and len(chosen) == 1
     return Form(
         layout=dialect.layout or ("long" if along else "wide"),
         columns=kept,
@@ -78,6 +90,9 @@ def form_of(
         has_own_samples=dialect.has_own_samples,
         text_titles=[title for title in types if types[title] == "string" and kept[title] == ALONG],
         date_titles=[title for title in types if types[title] == "date" and kept[title] in (TIME, VALID)],
+        has_lead_samples=dialect.has_lead_samples,
+        point_title=next(iter(chosen.values())).title if is_point else None,
+        integer_types={title: f"int{8 * frame[title].dtype.itemsize}" for title in integers},
     )
 
 

@@ -81,7 +81,7 @@ def quantile_columns(
 
     Beside members, quantiles are taken for their summary.
     """
-    if variable is not None and "," in variable:
+    if variable is not None and "," in re.sub(r"\(.*?\)", "", variable):  # GARCH(1,1) is one model.
         listed = set(map(simplify, variable.split(",")))
         columns, variable = [each for each in columns if each.name in listed], None
     families = interval_families(columns) or _level_families(columns)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from forecast_recal import limits
 from forecast_recal.errors import InputError, warn
 from forecast_recal.io.options import ReadOptions, is_among
-from forecast_recal.io.tables import cells, columns, dialects, gaps
+from forecast_recal.io.tables import cells, columns, dialects, gaps, hubs
 from forecast_recal.io.tables.columns import Column
 from forecast_recal.io.tables.dimensions import find_dimensions
 from forecast_recal.io.tables.forms import form_of
@@ -38,7 +38,7 @@ def open_csv(path: Path, side: str, options: ReadOptions) -> Table:
         lambda title: columns.simplify(title) == PERIOD_TITLES[1],
         lambda title: side == "covariates" and columns.is_series(columns.column(title, options.dims)),
     ]
-    keys = {*map(columns.simplify, options.where or ()), *PERIOD_TITLES, dialects.OUTPUT_ID}
+    keys = {*map(columns.simplify, options.where or ()), *PERIOD_TITLES, hubs.OUTPUT_ID}
 
     def is_label(title: str) -> bool:
         each = columns.column(title, options.dims)
@@ -60,7 +60,7 @@ def read_table(table: Table, side: str, variable: str | None) -> xr.Dataset:
     if side == "forecast":
         return _forecast(table, variable)
     if side == "observation":
-        return _observation(table, variable)
+        return _observation(hubs.observed_rows(table), variable)
     return _covariates(table)
 
 
@@ -105,8 +105,8 @@ def _forecast(given: Table, variable: str | None) -> xr.Dataset:
     dialect = dialects.of_forecast(given, variable)
     table = dialect.table
     sorted_columns = sort_columns(table, needs_time=True)
-    if dialect.layout == dialects.HUBVERSE and dialects.HORIZON in given.frame:
-        sorted_columns = replace(sorted_columns, names={**sorted_columns.names, "lead": dialects.HORIZON})
+    if dialect.layout == dialects.HUBVERSE and hubs.HORIZON_NUMBER in table.frame:
+        sorted_columns = replace(sorted_columns, names={**sorted_columns.names, "lead": hubs.HORIZON})
     is_long = sorted_columns.along is not None
     quantiles = None if is_long else quantile_columns(sorted_columns.free, variable, table.path)
     if quantiles is not None:
@@ -128,7 +128,7 @@ def _forecast(given: Table, variable: str | None) -> xr.Dataset:
         unused = [
             each for each in sorted_columns.measured if each not in chosen and each.name not in pivot.coords
         ]
-        _warn_of_unused(table, unused, values)
+        _warn_of_unused(table, unused, name, {} if quantiles else values)
 
     if is_long:
         data = pivot.spread(values[chosen[0].title], repeats=False)
@@ -162,21 +162,36 @@ def _chosen_rows(table: Table) -> Table:
     for key, wanted in (table.options.where or {}).items():
         title = columns.pick(table.columns, key, "where", table.path).title
         codes, found = cells.distinct_text(frame[title])
-        is_wanted = np.array([is_among(label, wanted) for label in found], bool)
+        if hubs.usual_title(title) == hubs.OUTPUT_TYPE:
+            is_wanted = np.array([is_among(each, wanted) or is_among(each.lower(), wanted) for each in found])
+        else:
+            is_wanted = np.array([is_among(label, wanted) for label in found], bool)
         frame = frame[is_wanted[codes]]
     return replace(table, frame=frame)
 
 
-def _warn_of_unused(table: Table, unused: Sequence[Column], members: Mapping[str, NDArray[Any]]) -> None:
+def _warn_of_unused(
+    table: Table, unused: Sequence[Column], name: str, members: Mapping[str, NDArray[Any]]
+) -> None:
     """Name the columns whose titles are those of a forecast, or whose numbers lie among the members."""
+    if ends := [each.title for each in unused if columns.interval_stem(each) in (name, "")]:
+        warn(
+            "unused_columns",
+            f"In {table.path}, the columns {labels.show_labels(ends, 10)} look like the ends of an interval, "
+            "and are not used, since they state no level. Title them and the median by level: q10, q50 and "
+            "q90 for an 80% interval, which is Prophet's default.",
+        )
     suspects = [each for each in unused if not columns.is_beside_forecast(each)]
+    suspects = [each for each in suspects if columns.interval_stem(each) is None]
     if not suspects:
         return
     rows = cells.sampled_rows(len(table.frame))
     sample = replace(table, frame=table.frame.iloc[rows])
     ensemble = pd.DataFrame({title: own[rows] for title, own in members.items()})
     titles = [
-        each.title for each in suspects if columns.names_forecast(each) or _is_near(sample, each, ensemble)
+        each.title
+        for each in suspects
+        if columns.names_forecast(each) or columns.is_stem_of(each, name) or _is_near(sample, each, ensemble)
     ]
     if titles:
         warn(
@@ -193,6 +208,8 @@ def _is_near(table: Table, column: Column, ensemble: Any) -> bool:
     try:
         own = cells.numbers(table, [column.title], table.likely_decimal)[column.title]
     except InputError:
+        return False
+    if ensemble.empty:
         return False
     has_spread = ensemble.count(axis=1).to_numpy() > 1
     compared = has_spread & ~np.isnan(own)

@@ -8,7 +8,7 @@ import numpy as np
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.io.tables import cells, columns
 from forecast_recal.io.tables.columns import Column
-from forecast_recal.io.tables.dialects import HORIZON_NUMBER
+from forecast_recal.io.tables.hubs import HORIZON_NUMBER
 from forecast_recal.io.tables.level_columns import levels_in, surround_the_median
 from forecast_recal.io.tables.table import PERIOD_TITLES, Table
 from forecast_recal.labelled import labels

@@ -26,6 +26,7 @@ class Table:
     options: ReadOptions
     separator: str | None = None  # None unless it was a text file
     parsed_decimal: str | None = None  # the mark with which pandas read some of that file's columns
+    notes: tuple[str, ...] = ()  # that file's title rows and comments
 
     @property
     def columns(self) -> list[Column]:
@@ -71,9 +72,23 @@ def _refuse_large(cells: int, path: Path) -> None:
     limits.refuse_above(cells, limits.TABLE_CELLS, f"cells in {path}", TOO_LARGE)
 
 
+def is_foreign_frame(given: Any) -> bool:
+    """Whether it is a table that can become a pandas DataFrame, as those of polars and pyarrow can."""
+    return hasattr(given, "to_pandas") and hasattr(given, "schema")
+
+
 def from_frame(given: Any, options: ReadOptions, path: Path = Path("the DataFrame")) -> Table:
     """The columns of a DataFrame or Series, with its index among them if that has a name or holds times."""
+    if is_foreign_frame(given):
+        require("pyarrow", "Reading a polars frame")
+        given = given.to_pandas()
     frame = pd.DataFrame(given)
+    if frame.columns.nlevels > 1:
+        raise InputError(
+            f"The columns of {path} have several levels, such as {frame.columns[0]}. Give them one. Of "
+            f"sktime's predict_quantiles, pass one variable, as in frame[{frame.columns[0][0]!r}], and its "
+            "cutoff as issue_time=."
+        )
     _refuse_large(frame.size, path)
     if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and frame.index.name is None:
         frame = frame.rename_axis("time")

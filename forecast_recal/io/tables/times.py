@@ -1,7 +1,6 @@
 """A table's issue times, leads and periods."""
 
 import re
-import zoneinfo
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,10 +15,11 @@ from forecast_recal.io.tables import cells, columns
 from forecast_recal.io.tables.codes import Coded, combinations
 from forecast_recal.io.tables.columns import Column
 from forecast_recal.io.tables.dates import Dates, dates
+from forecast_recal.io.tables.dialects import ISSUE_TITLE
 from forecast_recal.io.tables.pivot import Pivot
 from forecast_recal.io.tables.sorted_columns import SortedColumns
 from forecast_recal.io.tables.table import Table
-from forecast_recal.labelled.time import cell_bounds, durations, times
+from forecast_recal.labelled.time import cell_bounds, durations, schedules, times, zones
 
 _CLOCK_CHANGE = np.timedelta64(1, "h")
 _DAY = np.timedelta64(1, "D")
@@ -56,9 +56,11 @@ def _add_distinct_times(pivot: Pivot, sorted_columns: SortedColumns, found: Mapp
             issue = issue or Dates(valid.utc - lead.values, valid.clock - lead.values)
             lead = _checked_leads(table, roles["valid"], issue, lead, valid)
         elif issue and valid and valid.utc.dtype.kind == "M" and lead.attrs.get("units") == "months":
-            lead = _in_months(lead.values, issue, valid)
+            lead = _in_calendar_steps(lead.values, "months", issue, valid)
+        elif issue and valid and lead.attrs.get("units") == times.BUSINESS_DAYS:
+            lead = _in_calendar_steps(lead.values, times.BUSINESS_DAYS, issue, valid)
     elif issue is not None and valid is not None:
-        lead = _leads_between(issue, valid)
+        lead = _leads_between(issue, valid, are_steps=roles["time"].name == ISSUE_TITLE)
     if issue is None and lead is not None:
         raise InputError(f"{table.path} has leads but no issue time. Add one, or give the leads' units.")
     if (first := issue or valid) is None:
@@ -74,11 +76,11 @@ def _add_distinct_times(pivot: Pivot, sorted_columns: SortedColumns, found: Mapp
 
 
 def _dates(table: Table, each: Column, keys: Sequence[Column]) -> tuple[NDArray[np.intp], Dates]:
-    """A title such as "time (UTC)" or "time (Europe/Berlin)" overrides the option; "time (CET)" needs it."""
+    """A title such as "time (UTC)" or "time (UTC+2)" overrides the option; "time (CET)" needs it."""
     note, zone = each.units or "", table.options.timezone
     if columns.simplify(each.title).endswith(("_utc", "_gmt")):
         zone = "UTC"
-    elif re.fullmatch(r"[A-Z][a-z]{2,}/[A-Z][\w/+-]+", note) and note in zoneinfo.available_timezones():
+    elif zones.exact(note):
         zone = note
     local = bool(re.search(r"\b[a-z]{1,3}t\b|local|(utc|gmt) ?[+-]", note, re.IGNORECASE))
     moves_along = ("time", "clock", "valid") if each.role is None else ()
@@ -107,7 +109,10 @@ def _stated_leads(table: Table, column: Column, name: str) -> xr.Variable:
     table.refuse_any(title, pd.isna(values), "is not a lead, such as 24 or 24h.")
     if values.dtype.kind == "m" or not units:
         return xr.Variable("row", values)
-    return times.as_durations(xr.DataArray(values, dims="row", name=name, attrs={"units": units}))
+    lead = xr.DataArray(values, dims="row", name=name, attrs={"units": units})
+    if times.lead_numbers(lead)[1] == times.BUSINESS_DAYS:
+        lead.attrs["units"] = times.BUSINESS_DAYS
+    return times.as_durations(lead)
 
 
 def _months_and_seconds(cell: str) -> tuple[float, float]:
@@ -141,8 +146,8 @@ def _time_of_day(stamps: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(stamps - stamps.astype("M8[D]"))
 
 
-def _leads_between(issue: Dates, valid: Dates) -> xr.Variable:
-    """The differences: in months for monthly data, and on the local clock for daily data."""
+def _leads_between(issue: Dates, valid: Dates, *, are_steps: bool) -> xr.Variable:
+    """The differences: in months for monthly data, and in local days or business days for daily data."""
     elapsed = valid.utc - issue.utc
     if issue.utc.dtype.kind != "M":
         return xr.Variable("row", elapsed)
@@ -152,9 +157,11 @@ def _leads_between(issue: Dates, valid: Dates) -> xr.Variable:
         return xr.Variable("row", elapsed)
     on_clock = valid.clock - issue.clock
     local = times.STATED_VALID if (on_clock != elapsed).any() else {}
-    if not on_clock.any() or (months := _months_between(issue.clock, valid.clock)) is None:
-        return xr.Variable("row", on_clock, local)
-    return _in_months(months, issue, valid)
+    if on_clock.any() and (months := _months_between(issue.clock, valid.clock)) is not None:
+        return _in_calendar_steps(months, "months", issue, valid)
+    if (days := schedules.business_leads(issue.clock, valid.clock, are_steps=are_steps)) is not None:
+        return _in_calendar_steps(days, times.BUSINESS_DAYS, issue, valid)
+    return xr.Variable("row", on_clock, local)
 
 
 def _is_one_clock(issue: Dates, valid: Dates) -> bool:
@@ -164,22 +171,22 @@ def _is_one_clock(issue: Dates, valid: Dates) -> bool:
     return bool(may_be_one and (np.abs(ours - theirs) <= _CLOCK_CHANGE).all())
 
 
-def _in_months(months: NDArray[Any], issue: Dates, valid: Dates) -> xr.Variable:
+def _in_calendar_steps(counts: NDArray[Any], units: str, issue: Dates, valid: Dates) -> xr.Variable:
     start = times.to_numbers(xr.Variable("row", issue.utc))[0]
-    reached = times.add_months(start, xr.Variable("row", months), times.STANDARD)
+    reached = times.after_lead(start, xr.Variable("row", counts), units, times.STANDARD)
     is_implied = np.array_equal(times.to_dates(reached.values, times.STANDARD), valid.utc)
-    return xr.Variable("row", months, {"units": "months", **({} if is_implied else times.STATED_VALID)})
+    return xr.Variable("row", counts, {"units": units, **({} if is_implied else times.STATED_VALID)})
 
 
 def _months_between(issue: NDArray[Any], valid: NDArray[Any]) -> NDArray[Any] | None:
-    """None unless each side keeps to one day of the month, which may be the last."""
+    """None unless each side keeps to one day of the month, such as its last day or last business day."""
     first, second = pd.DatetimeIndex(issue), pd.DatetimeIndex(valid)
-    if not all(side.day.nunique() == 1 or side.is_month_end.all() for side in (first, second)):
+    if not all(side.day.nunique() == 1 or schedules.month_anchor(side.values) for side in (first, second)):
         return None
     months = (valid.astype("M8[M]") - issue.astype("M8[M]")).astype(int)
     # With several runs, a lead of several lengths shows it. One run must keep its day of the month.
-    are_ends = first.is_month_end.all() and second.is_month_end.all()
-    is_same_day = are_ends or (issue - issue.astype("M8[M]") == valid - valid.astype("M8[M]")).all()
+    is_anchored = schedules.month_anchor(np.append(issue, valid)) is not None
+    is_same_day = is_anchored or (issue - issue.astype("M8[M]") == valid - valid.astype("M8[M]")).all()
     is_several = len(np.unique(valid - issue)) > len(np.unique(months))
     return months if is_same_day or is_several else None
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 _HOUR, _DAY = np.timedelta64(1, "h"), np.timedelta64(1, "D")
 _MONTHLY = (pd.offsets.MonthEnd, pd.offsets.MonthBegin, pd.offsets.BMonthEnd, pd.offsets.BMonthBegin)
+_HOLIDAYS_IN_A_ROW, _HOLIDAY_SHARE = 2, 0.1
 _MOST_STEPS_PER_TIME = 1000  # Beyond that, the times are those of events.
 
 
@@ -66,3 +67,50 @@ def _monthly(stamps: NDArray[Any]) -> NDArray[Any] | None:
     counts = range(0, months[-1] - months[0] + 1, np.gcd.reduce(np.diff(months)))
     offsets = [anchor(count) if anchor else pd.DateOffset(months=count) for count in counts]
     return np.array([dates[0] + offset for offset in offsets], stamps.dtype)
+
+
+def business_leads(issue: NDArray[Any], valid: NDArray[Any], *, are_steps: bool) -> NDArray[Any] | None:
+    """The leads in business days, if there are then fewer different ones than in days. Otherwise None.
+
+    Leads that `are_steps` of a series, as Nixtla's are, need only skip a weekend.
+    """
+    first, last = issue.astype("M8[D]"), valid.astype("M8[D]")
+    days = (last - first).astype(int)
+    open_days = np.union1d(first, last)
+    if (days < 0).any() or len(np.unique((open_days - open_days[0]).astype(int) % 7)) == 7:
+        return None
+    counts = []
+    if np.is_busday(last).all():
+        counts.append(np.busday_count(first + 1, last + 1))
+    holidays = _HOLIDAY_SHARE * len(open_days) + (_HOLIDAYS_IN_A_ROW if are_steps else 0)
+    if _lacks_only(holidays, open_days):  # This also serves a week from Sunday to Thursday.
+        counts.append(np.searchsorted(open_days, last) - np.searchsorted(open_days, first))
+    if not counts:
+        return None
+    best = min(counts, key=lambda own: (len(np.unique(own)), own.max()))
+    is_simpler = len(np.unique(best)) < len(np.unique(days))
+    skips_weekend = np.is_busday(last).all() and (counts[0] < days).any()
+    is_unbroken = best.max() == len(np.unique(best))
+    return best if is_simpler or (are_steps and skips_weekend and is_unbroken) else None
+
+
+def _lacks_only(holidays: float, days: NDArray[Any]) -> bool:
+    """Whether some ascending days are as many as the weekdays among them, but for so many `holidays`."""
+    absent = np.busday_count(days[0], days[-1] + 1) - len(days)
+    return bool((np.diff(days) == _DAY).any() and absent <= holidays)
+
+
+def step_of(stamps: NDArray[Any]) -> Any:
+    """From one of several ascending times to the next, as a pandas offset or a duration."""
+    shortest = np.diff(stamps).min()
+    anchor = month_anchor(stamps)
+    months = int(np.diff(stamps.astype("M8[M]").astype(int)).min())
+    if anchor and months:
+        return anchor(months)
+    days = stamps.astype("M8[D]")
+    if np.is_busday(days).all():
+        is_daily = np.busday_count(days[:-1], days[1:]).min() == 1 and shortest >= _DAY
+        skips_weekend = np.busday_count(days[0], days[-1]) < (days[-1] - days[0]) / _DAY
+        if is_daily and skips_weekend:
+            return pd.offsets.BDay()
+    return shortest

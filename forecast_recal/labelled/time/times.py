@@ -39,6 +39,8 @@ _SECONDS = {
     **{"pentad": 5 * DAY, "week": 7 * DAY, "millisecond": 1e-3, "microsecond": 1e-6, "nanosecond": 1e-9},
 }
 _MONTHS = {"mo": 1, "mon": 1, "month": 1, "quarter": 3, "season": 3, "y": 12, "yr": 12, "year": 12}
+BUSINESS_DAYS = "business_days"  # Monday to Friday. Across a holiday, the valid times are stated.
+_BUSINESS_DAYS = ("business_day", "business day", "working_day", "working day")
 _STEPS = ("", "1", "step")
 _FIRST_YEAR = 1000  # Smaller labels of hindcasts are a count.
 
@@ -176,7 +178,7 @@ def months_in(unit: str) -> int | None:
 
 
 def lead_numbers(lead: xr.DataArray) -> tuple[xr.Variable, str]:
-    """Return the leads as float64, and their unit: "seconds", "months" or "steps"."""
+    """Return the leads as float64, and their unit: "seconds", "months", "business_days" or "steps"."""
     values = np.asarray(lead.values)
     if values.dtype.kind == "O" and values.size and isinstance(values.flat[0], datetime.timedelta):
         values = values.astype("m8[us]")
@@ -194,10 +196,12 @@ def lead_numbers(lead: xr.DataArray) -> tuple[xr.Variable, str]:
         return xr.Variable(lead.dims, np.round(scaled, 0 if _SECONDS[unit] > 1 else 3)), "seconds"
     if unit in _MONTHS:
         return numbers * _MONTHS[unit], "months"
+    if unit in _BUSINESS_DAYS:
+        return numbers, BUSINESS_DAYS
     if unit not in _STEPS:
         raise InputError(
             f"The lead {lead.name!r} has the units {lead.attrs['units']!r}. "
-            "Use seconds, minutes, hours, days, weeks, months or years."
+            "Use seconds, minutes, hours, days, business days, weeks, months or years."
         )
     return numbers, "steps"
 
@@ -268,8 +272,23 @@ def has_stated_valid(data: xr.DataArray, roles: Roles) -> bool:
     return None not in (roles.lead, roles.valid) and data[roles.lead].attrs.items() >= STATED_VALID.items()
 
 
+def _days(numbers: NDArray[Any]) -> NDArray[np.datetime64]:
+    return np.asarray(numbers // DAY).astype(np.int64).astype("M8[D]")
+
+
+def _add_business_days(issue: NDArray[Any], counts: NDArray[Any]) -> NDArray[Any]:
+    """From a Saturday or a Sunday, the first is Monday."""
+    reached = np.busday_offset(_days(issue), np.asarray(counts).astype(int), roll="backward")
+    return np.where(counts == 0, issue, reached.astype(np.int64) * DAY + issue % DAY)
+
+
 def after_lead(issue: xr.Variable, lead: xr.Variable, unit: str, calendar: str) -> xr.Variable:
-    """The times that leads in "seconds" or "months" reach."""
+    """The times that leads in "seconds", "months" or "business_days" reach."""
+    if unit == BUSINESS_DAYS:
+        if calendar != STANDARD or (lead.values % 1).any():
+            raise InputError("Leads in business days must be whole, and need the standard calendar.")
+        reached: xr.Variable = xr.apply_ufunc(_add_business_days, issue, lead)
+        return reached
     return issue + lead if unit == "seconds" else add_months(issue, lead, calendar)
 
 
@@ -320,9 +339,13 @@ def timeline(data: xr.DataArray, roles: Roles, *, hindcast: bool = True) -> Time
 
 
 def with_leads_in(data: xr.DataArray, roles: Roles, unit: str) -> xr.DataArray | None:
-    """One run, with leads in "months" or "seconds" that reach the same times; None if there are none such."""
+    """With leads in another unit of `lead_numbers` that reach the same times; None if there are none such."""
     line = timeline(data, roles)
-    if line.issue.size != 1 or line.valid is None or line.calendar is None or roles.lead not in data.coords:
+    if line.valid is None or line.calendar is None or roles.lead not in data.coords or unit == "steps":
+        return None
+    if unit == BUSINESS_DAYS:
+        return _with_business_leads(data, roles, line)
+    if line.issue.size != 1:
         return None
     dims = data[roles.lead].dims
     issue, valid = line.issue.squeeze(), xr.Variable(dims, line.valid.values.reshape(data[roles.lead].shape))
@@ -334,6 +357,33 @@ def with_leads_in(data: xr.DataArray, roles: Roles, unit: str) -> xr.DataArray |
         (add_months(issue, lead, line.calendar, keep_ends=ends) == valid).all() for ends in (True, False)
     )
     return data.assign_coords({roles.lead: lead}) if is_same else None
+
+
+def _with_business_leads(data: xr.DataArray, roles: Roles, line: Timeline) -> xr.DataArray | None:
+    """None unless all valid times are on weekdays, and each lead has one count in all runs."""
+    assert line.valid is not None
+    lead = data[roles.lead]
+    runs = [dim for dim in line.valid.dims if dim not in lead.dims]
+    valid = line.valid.transpose(*runs, *lead.dims)
+    issue = line.issue.set_dims(valid.sizes).transpose(*valid.dims)
+    first, last = _days(issue.values), _days(valid.values)
+    counts = np.busday_count(first + 1, last + 1).reshape(-1, lead.size)
+    is_one_to_one = (counts == counts[0]).all() and len(set(counts[0])) == lead.size
+    if line.calendar != STANDARD or not is_one_to_one or not np.is_busday(last).all():
+        return None
+    return with_business_leads(data, roles, counts[0].reshape(lead.shape))
+
+
+def with_business_leads(data: xr.DataArray, roles: Roles, counts: NDArray[Any]) -> xr.DataArray:
+    """With these `counts` as its leads. The valid times stay, and are stated if the counts miss them."""
+    line = timeline(data, roles)
+    assert line.valid is not None
+    lead = xr.Variable(data[roles.lead].dims, counts, {"units": BUSINESS_DAYS})
+    if (after_lead(line.issue, lead, BUSINESS_DAYS, STANDARD) == line.valid).all():
+        return data.assign_coords({roles.lead: lead})
+    lead.attrs |= STATED_VALID
+    valid = (line.valid.dims, to_dates(line.valid.values, STANDARD))
+    return data.assign_coords({roles.lead: lead, roles.valid or "valid_time": valid})
 
 
 def local(numbers: NDArray[Any], calendar: str | None, timezone: str | None) -> NDArray[Any]:

@@ -46,11 +46,18 @@ def write_parquet(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -
     attrs = text_attrs(dataset)
     tables = (
         pyarrow.Table.from_pandas(frame, preserve_index=False)
-        for frame in frames(dataset, dims, layout, units=False, iso=False)
+        for frame in frames(dataset, dims, layout, units=False, iso=False, typed=True)
     )
     first = next(tables)
-    schema = first.schema.with_metadata({**first.schema.metadata, "PANDAS_ATTRS": json.dumps(attrs)})
+    # pandas 3 gives large strings, which readers take for another type than the files beside them have.
+    fields = [
+        each.with_type(pyarrow.string()) if each.type == pyarrow.large_string() else each
+        for each in first.schema
+    ]
+    schema = pyarrow.schema(fields).with_metadata(
+        {**first.schema.metadata, "PANDAS_ATTRS": json.dumps(attrs)}
+    )
     with parquet.ParquetWriter(path, schema) as writer:
-        writer.write_table(first)
+        writer.write_table(first.cast(schema))
         for table in tables:
-            writer.write_table(table)
+            writer.write_table(table.cast(schema))

@@ -1,7 +1,7 @@
 """A forecast as a table in the layout of its users: wide, long, a forecast hub's or Nixtla's."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Literal
 
@@ -15,16 +15,9 @@ from forecast_recal.execution.progress import compute
 from forecast_recal.io.arrays.conventions import as_dataset, file_attrs
 from forecast_recal.io.tables import forms
 from forecast_recal.io.tables.cells import as_integers_if_whole, has_fractions
-from forecast_recal.io.tables.dialects import (
-    HORIZON,
-    HORIZON_NUMBER,
-    HUBVERSE,
-    ISSUE_TITLE,
-    NIXTLA,
-    OUTPUT_ID,
-    OUTPUT_TYPE,
-)
+from forecast_recal.io.tables.dialects import HUBVERSE, ISSUE_TITLE, NIXTLA
 from forecast_recal.io.tables.forms import Form, label_key
+from forecast_recal.io.tables.hubs import HORIZON, HORIZON_NUMBER, LOCATION, OUTPUT_ID, OUTPUT_TYPE
 from forecast_recal.io.tables.level_columns import surround_the_median
 from forecast_recal.io.tables.output.plain import in_rows, member_title, plain_frames, units_suffix
 from forecast_recal.labelled import labels
@@ -83,9 +76,9 @@ def text_attrs(dataset: xr.Dataset) -> dict[str, dict[Hashable, str]]:
 
 
 def frames(
-    dataset: xr.Dataset, dims: Dims, layout: Layout, *, units: bool, iso: bool
+    dataset: xr.Dataset, dims: Dims, layout: Layout, *, units: bool, iso: bool, typed: bool = False
 ) -> Iterator[pd.DataFrame]:
-    """The table, a few rows at a time. The options are those of `plain_frames`."""
+    """The table, a few rows at a time. `typed` is for Parquet, and the other options are `plain_frames`'."""
     total = sum(data.size for data in dataset.values())
     limits.refuse_above(total, limits.TABLE_CELLS, "values to write as a table", "Write NetCDF or Zarr.")
     attrs, dataset = file_attrs(dataset), compute(dataset, "Computing")
@@ -103,6 +96,8 @@ def frames(
     form = Form.from_text(attrs[FORM]) if FORM in attrs else None
     if form is None or form.layout != layout or not forecast.fits(form):
         form = forecast.usual_form(layout, units=units)
+    if typed and layout == HUBVERSE:
+        return forecast.with_hub_types(form)
     return forecast.frames(form)
 
 
@@ -185,6 +180,23 @@ class _Forecast:
             frame = frame.dropna(how="all", subset=list(values))
             yield frame.astype(dict.fromkeys(values, int)) if is_count else frame
 
+    def with_hub_types(self, form: Form) -> Iterator[pd.DataFrame]:
+        """The `frames`, with dates that have no time of day, locations as text, and values as doubles."""
+        timed = [title for title, held in form.columns.items() if held in (forms.TIME, forms.VALID)]
+        stamps = {title: self._column(form.columns[title], form).values for title in timed}
+        dated = [title for title in timed if stamps[title].dtype.kind == "M" and not form.timezone]
+        dated = [title for title in dated if (stamps[title] == stamps[title].astype("M8[D]")).all()]
+        types: dict[str, Any] = {}
+        for title, held in form.columns.items():
+            if held == forms.VALUE:
+                types[title] = float
+            elif title.lower() == LOCATION:
+                types[title] = str
+            elif held == forms.LEAD and title in form.integer_types:
+                types[title] = form.integer_types[title]
+        for frame in self.frames(replace(form, date_titles=dated)):
+            yield frame.astype(types)
+
     def _values(self, form: Form) -> dict[str, xr.Variable]:
         variable = self.data.variable
         if title := next((title for title, held in form.columns.items() if held == forms.VALUE), None):
@@ -193,13 +205,15 @@ class _Forecast:
         is_same = by_label.keys() <= form.titles.keys()
         order = [title for title in form.columns if title in form.titles.values()]
         found = {
-            form.titles[key] if is_same else self._title(form.layout, label): variable.isel({self.along: k})
+            form.titles[key] if is_same else self._title(form.layout, label, form.point_title): variable.isel(
+                {self.along: k}
+            )
             for key, (k, label) in by_label.items()
         }
         return {title: found[title] for title in dict.fromkeys([*order, *found]) if title in found}
 
-    def _title(self, layout: str, label: Any) -> str:
-        name = self.data.name
+    def _title(self, layout: str, label: Any, stem: str | None = None) -> str:
+        name = stem or self.data.name
         if not self.roles.has_levels:
             return member_title(name, label)
         if layout != NIXTLA:
@@ -224,13 +238,16 @@ class _Forecast:
         return as_integers_if_whole(xr.Variable(numbers.dims, times.to_dates(numbers.values, line.calendar)))
 
     def _ids(self, form: Form) -> xr.Variable:
-        """Levels on the table's own scale, or members. A hub's samples that were a site's own stay so."""
+        """Levels on the table's own scale, or members. A hub's samples stay apart where they were."""
         ids = xr.Variable(self.along, self.ids)
         title = next(title for title, held in form.columns.items() if held == forms.ALONG)
         if self.roles.has_levels and title.lower().startswith("percentile"):
             ids = as_integers_if_whole((100 * ids).round(8))
-        elif form.has_own_samples and not self.roles.has_levels:
-            sizes = {dim: self.data.sizes[dim] for dim in (*self.sites, self.along)}
+        elif (form.has_own_samples or form.has_lead_samples) and not self.roles.has_levels:
+            lead = dimension_of(self.data, self.roles.lead)
+            apart = self.sites if form.has_own_samples else []
+            apart += [lead] if lead and form.has_lead_samples else []
+            sizes = {dim: self.data.sizes[dim] for dim in (*apart, self.along)}
             ids = xr.Variable(sizes, 1 + np.arange(prod(sizes.values())).reshape(*sizes.values()))
         return ids.astype(str) if title in form.text_titles else ids
 

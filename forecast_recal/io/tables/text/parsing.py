@@ -60,7 +60,8 @@ def read_csv(path: Path, tests: HeaderTests, is_label: Callable[[str], bool], op
     typed = dict(zip(columns, run(_typed, list(columns.values())), strict=True))
     frame = pd.DataFrame(typed, rows.lines, copy=False)
     frame.columns = [header.cells[place].strip() for place in columns]
-    return replace(table, frame=frame, parsed_decimal=decimal)
+    above = replace(text, is_spaced=False).head()[: header.line - 1]
+    return replace(table, frame=frame, parsed_decimal=decimal, notes=(*above, *rows.comments))
 
 
 def _parse(

@@ -30,6 +30,7 @@ class Rows:
     skipped: list[int]  # the places, from zero, of those that are empty, a comment, or the header again
     sizes: list[int]  # by column, a number of UTF-8 bytes that no cell exceeds
     is_padded: bool  # whether a cell begins with a space
+    comments: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,19 +52,21 @@ def find_rows(text: Text, header: Header) -> Rows:
 
     first_line = header.line + 1
     ends_row = np.ones(len(is_plain), bool)
-    skipped = []
+    skipped, comments = [], []
     continued = 0  # the lines so far that end inside a quoted cell
     for first, last, row in _rows_at(np.flatnonzero(~is_plain) + first_line, text, header):
         ends_row[first - first_line : last - first_line] = False
         if _is_filler(row, header.cells, is_spaced=text.is_spaced):
             skipped.append(first - first_line - continued)
             ends_row[last - first_line] = False
+            if row and row[0].startswith("#"):
+                comments.append(" ".join(row))
         else:
             _check_width(row, header, f"{text.path}, line {last}")
             _widen(sizes, row, breaks=last - first)
         continued += last - first
     is_padded = any(block.is_padded for block in blocks)
-    return Rows(np.flatnonzero(ends_row) + first_line, skipped, sizes, is_padded)
+    return Rows(np.flatnonzero(ends_row) + first_line, skipped, sizes, is_padded, tuple(comments))
 
 
 def _survey(block: str, header: Header) -> _Block:
