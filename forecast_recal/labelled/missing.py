@@ -49,6 +49,7 @@ class Validity:
     unwritten: float = np.nan  # what the NetCDF library gives where nothing was stored
     margin: float = 0.0  # half of a packing step
     packing: Packing | None = None
+    is_unsigned: bool = False  # whether signed bytes stand for 0 to 255, which only their range says
 
     @classmethod
     def of(cls, variable: xr.Variable) -> "Validity":
@@ -83,7 +84,19 @@ class Validity:
             return cls(low, high, unwritten)
         offset = _unpacked(0, stored, encoding)
         is_scaled = variable.dtype.kind == "f" and 0 < abs(scale) < np.inf and (scale, offset) != (1, 0)
-        return cls(low, high, unwritten, abs(scale) / 2, Packing(scale, offset) if is_scaled else None)
+        packing = Packing(scale, offset) if is_scaled else None
+        is_unsigned = (
+            stored == np.int8 and low >= offset and _unpacked(128, stored, encoding) <= high < np.inf
+        )
+        return cls(low, high, unwritten, abs(scale) / 2, packing, bool(is_unsigned and scale > 0))
+
+    def meant(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The values that the decoded ones stand for."""
+        if self.is_unsigned:
+            packing = self.packing or Packing(1.0, 0.0)
+            is_negative = values < packing.offset - self.margin
+            values = values + np.float32(256 * packing.scale) * is_negative
+        return values if self.packing is None else self.packing.exact(values)
 
     @property
     def is_open(self) -> bool:
@@ -100,8 +113,7 @@ class Validity:
 
     def apply(self, values: NDArray[Any]) -> NDArray[Any]:
         """With NaN for those. The same array, if there are none and it was not packed."""
-        if self.packing is not None:
-            values = self.packing.exact(values)
+        values = self.meant(values)
         if self.is_open or not (found := self.excludes(values)).any():
             return values
         return np.where(found, np.float32("nan"), values)
@@ -139,7 +151,7 @@ def _mask_block(
     validity: Validity, is_from_file: bool, what: str, once: WarnOnce, values: NDArray[Any]
 ) -> NDArray[Any]:
     is_ranged = np.isfinite([validity.low, validity.high]).any()
-    if is_ranged and replace(validity, unwritten=np.nan).excludes(values).any():
+    if is_ranged and replace(validity, unwritten=np.nan).excludes(validity.meant(values)).any():
         once.warn(
             "outside_valid_range",
             f"Some of the {what} lies outside its valid range, {validity.low:g} to {validity.high:g}, and "

@@ -66,3 +66,11 @@ def test_a_point_forecast_on_a_grid_gets_one_member(tmp_path, dims, has_places):
     assert fr.open_forecast(tmp_path / "a.nc").dims == ("time", "lead", *dims, "member")
     with pytest.raises(fr.InputError, match='"NAME"'):
         fr.crps(dataset.set_coords(set(dataset) - {"sst"}).sst, 1.0)
+
+
+@pytest.mark.parametrize("opened", [fr.open_observation, xr.load_dataarray])
+@pytest.mark.parametrize("attrs", [{"_Unsigned": "true"}, {"valid_range": np.int16([0, 255])}])
+def test_signed_bytes_may_stand_for_unsigned_ones(tmp_path, opened, attrs):
+    path = save(tmp_path / "a.nc", np.uint8([0, 129, 255]).view(np.int8), **attrs)
+    zero = xr.DataArray(np.zeros((3, 1)), dims=["time", "member"])
+    assert fr.crps(zero, opened(path)).values.tolist() == [0, 129, 255]
