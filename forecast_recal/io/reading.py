@@ -13,11 +13,11 @@ from forecast_recal.errors import InputError
 from forecast_recal.io.arrays import runs
 from forecast_recal.io.arrays.grib import open_grib
 from forecast_recal.io.arrays.netcdf_zarr import open_arrays, set_aside_metadata
+from forecast_recal.io.arrays.stated_zones import check_array_zone
 from forecast_recal.io.joining.by_label import join
 from forecast_recal.io.joining.pieces import Piece, shared_file_attrs
 from forecast_recal.io.options import Codes, ReadOptions, Where, check_codes, without_codes
 from forecast_recal.io.paths import TABLES, Paths, expand, format_of
-from forecast_recal.io.stated_zones import check_array_zone
 from forecast_recal.io.tables import gaps
 from forecast_recal.io.tables.columns import variable_argument
 from forecast_recal.io.tables.reading import open_csv, read_table

@@ -11,9 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.io.stated_zones import TIMEZONE, warn_of_table_zone
 from forecast_recal.io.tables.cells import distinct_text, single_spaced
 from forecast_recal.io.tables.codes import Coded
+from forecast_recal.io.tables.stated_zones import TIMEZONE, warn_of_table_zone
 from forecast_recal.io.tables.table import Table
 from forecast_recal.labelled.time import zones
 
@@ -22,10 +22,13 @@ _FIRST_YEAR, _LAST_YEAR = 1678, 2261  # the whole years that a count of nanoseco
 _COUNT = re.compile(r"-?\d{1,4}(\.0)?")
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b,?"
-_ZONE = r"\d:?\d\d(?:\.\d+)? ?(?:[AP]M )?(?:Z|[+-]\d\d(?::?\d\d)?)$"
-_OFFSET = r"([+-])(\d\d):?(\d\d)?$"
+_ZONE = r"\d:?\d\d(?:\.\d+)? ?(?:[AP]M )?(?:Z|[+-]\d(?:\d|\d?:?\d\d)?)$"
+_OFFSET = r"([+-])(\d\d??):?(\d\d)?$"
+_NAME_AFTER_OFFSET = r"(:\d\d ?[+-]\d\d:?\d\d) ?(?:\[.*\]|\(.*\)|[A-Z]{3,5})$"  # as in +02:00[Europe/Berlin]
 _MONTHS = "JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC"
-_DATE_WORD = re.compile(rf"({_MONTHS}|MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|[AP]M|ST|ND|RD|TH|AT|OF|T|Z|UTC|GMT")
+_DATE_WORD = re.compile(
+    rf"({_MONTHS}|MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|[AP]M|H|ST|ND|RD|TH|AT|OF|T|Z|UTC|GMT"
+)
 _AROUND = np.timedelta64(2, "h")  # The rows this near a clock change show the order and the step.
 
 
@@ -114,7 +117,7 @@ def _offsets(cells: Any) -> NDArray[np.timedelta64]:
 def _as_iso(cells: Any, refuse_any: Callable[..., None]) -> Any:
     """Respell the dates that have one reading as ISO 8601."""
     cells = cells.map(zones.with_iso_offset).str.upper()
-    cells = cells.str.replace(r"([+-]\d\d:\d\d)\[.*\]$", r"\1", regex=True)  # RFC 9557 adds the region.
+    cells = cells.str.replace(_NAME_AFTER_OFFSET, r"\1", regex=True)
     cells = cells.str.replace(r" ?(UTC|GMT)$", "Z", regex=True)
     cells = cells.str.replace(r"^(\d{4})[./](\d\d?)[./](\d\d?)\b", r"\1-\2-\3", regex=True)
     compact = r"^((?:19|20)\d\d)(\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?$"
@@ -137,7 +140,9 @@ def _from_words(cell: str) -> str:
     named = re.search(rf"\b({_MONTHS})", cell)
     twelve = re.match(r"\d{4}-\d\d?-\d\d? .*[AP]M ?(Z|[+-][\d:]+)?$", cell)
     # pandas would pass over another word, such as the zone CEST.
-    complete = re.search(r"\b\d{4}\b", cell) and all(map(_DATE_WORD.fullmatch, re.findall("[A-Z]+", cell)))
+    complete = re.search(r"\b\d{4}\b", cell) and all(
+        map(_DATE_WORD.fullmatch, re.findall("Z[+-]|[A-Z]+", cell))
+    )
     if (named or twelve) and complete:
         try:
             return str(pd.Timestamp(cell).isoformat())

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.io.tables import columns, hubs
+from forecast_recal.io.tables import cells, columns, hubs
 from forecast_recal.io.tables.dates import dates
 from forecast_recal.io.tables.hubs import HORIZON, HORIZON_NUMBER, OUTPUT_ID, SAMPLE
 from forecast_recal.io.tables.level_columns import interval_families
@@ -21,7 +21,7 @@ ISSUE_TITLE = "cutoff"
 # With so many times and no cutoff, a table may be a record to fit on, and no run.
 _ARCHIVE_TIMES = 30  # if the user names its model, or its title is not a model's
 _POINT_ARCHIVE_TIMES = 200  # for a model's point forecast: more than a week of hours
-_QUANTILE_TITLE = re.compile(r".+_ql[\d.]+")  # as neuralforecast writes it
+_QUANTILE_TITLE = re.compile(r".+[_ ]ql[\d.]+", re.IGNORECASE)  # as neuralforecast writes it
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def of_forecast(table: Table, variable: str | None) -> Dialect:
     every, issue = table.columns, table.options.issue_time
     if hubs.is_hub(table):
         return _hubverse(table, any(each.role == "valid" for each in every))
-    is_nixtla = bool(interval_families(every)) or {"unique_id", "ds"} <= set(table.frame)
+    is_nixtla = bool(interval_families(every)) or {"unique_id", "ds"} <= _titles(table).keys()
     has_issue = any(each.role in ("time", "lead") for each in every)
     if issue is not None and has_issue:
         raise InputError(f"{table.path} has issue times or leads of its own. Leave out the issue time.")
@@ -51,11 +51,16 @@ def of_forecast(table: Table, variable: str | None) -> Dialect:
     return Dialect(table, NIXTLA if is_nixtla else None)
 
 
+def _titles(table: Table) -> dict[str, str]:
+    """Each column's title, by its name."""
+    return {each.name: each.title for each in table.columns}
+
+
 def _is_live(table: Table, variable: str | None) -> bool:
-    frame, every = table.frame, table.columns
-    if "ds" not in frame or "y" in frame:
+    frame, every, titles = table.frame, table.columns, _titles(table)
+    if "ds" not in titles or "y" in titles:
         return False
-    count = frame["ds"].nunique()
+    count = frame[titles["ds"]].nunique()
     if interval_families(every) or any(map(_QUANTILE_TITLE.fullmatch, frame)):
         return variable is None or count < _ARCHIVE_TIMES
     has_members = any(each.role == "member" for each in every) or columns.member_families(every)[1]
@@ -104,10 +109,11 @@ def _with_issue(table: Table, issue: Any) -> Table:
 
 def _step_before(table: Table) -> Any:
     """Each series' cutoff as cross-validation gives it: one step before its first time."""
-    keys = [title for title in ("unique_id",) if title in table.frame]
-    codes, found = dates(table, "ds", table.options.timezone, local=False, keys=keys)
+    titles = _titles(table)
+    keys = [titles["unique_id"]] if "unique_id" in titles else []
+    codes, found = dates(table, titles["ds"], table.options.timezone, local=False, keys=keys)
     utc, clock = found.at(codes)
-    series = table.frame[keys[0]].to_numpy() if keys else np.zeros(len(utc))
+    series = cells.text(table.frame[keys[0]]) if keys else np.zeros(len(utc))
     distinct = np.unique(clock[series == pd.Series(series).mode()[0]])  # Series may end on different days.
     if len(distinct) < 2:
         raise InputError(

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import pandas as pd
 from pandas.api.types import infer_dtype
 
 from forecast_recal.io.tables import cells
@@ -35,6 +36,7 @@ class Form:
     text_titles: list[str] = field(default_factory=list)  # of typed columns that held numbers as text
     date_titles: list[str] = field(default_factory=list)  # and of those that held dates without times
     has_lead_samples: bool = False  # whether a hub's sample ids differed between the leads
+    has_text_ids: bool = False  # whether some of a hub's output type ids were no numbers
     point_title: str | None = None  # that of Nixtla's point forecast, with which its intervals' titles begin
     integer_types: dict[str, str] = field(default_factory=dict)  # such as int32, by a typed column's title
 
@@ -91,9 +93,16 @@ def form_of(
         text_titles=[title for title in types if types[title] == "string" and kept[title] == ALONG],
         date_titles=[title for title in types if types[title] == "date" and kept[title] in (TIME, VALID)],
         has_lead_samples=dialect.has_lead_samples,
+        has_text_ids=dialect.layout == HUBVERSE and _has_text_ids(given),
         point_title=next(iter(chosen.values())).title if is_point else None,
         integer_types={title: f"int{8 * frame[title].dtype.itemsize}" for title in integers},
     )
+
+
+def _has_text_ids(hub: Table) -> bool:
+    title = next(title for title in hub.frame if usual_title(title) == OUTPUT_ID)
+    ids = [each for each in cells.distinct_text(hub.frame[title])[1] if each.lower() not in cells.MISSING]
+    return bool(pd.isna(pd.to_numeric(ids, errors="coerce")).any())
 
 
 def label_key(label: Any) -> str:

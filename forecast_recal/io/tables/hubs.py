@@ -87,8 +87,7 @@ def renumbered_samples(frame: Any) -> tuple[Any, bool, bool]:
     """
     along = [title for title in frame if columns.column(title, None).role in ("lead", "valid")]
     others = [title for title in frame if title not in (*along, HORIZON_NUMBER, SAMPLE, "value")]
-    ids = pd.Series(cells.codes_of(frame[SAMPLE])[0])
-    ids = pd.Series(pd.factorize(ids)[0])  # in the order of the rows
+    ids = _groups(frame, [SAMPLE])
     series, leads = _groups(frame, others), _groups(frame, along)
     leads_of_id = leads.groupby([series, ids]).transform("nunique")
     has_paths = leads_of_id.groupby(series).transform("max") > 1
@@ -99,10 +98,11 @@ def renumbered_samples(frame: Any) -> tuple[Any, bool, bool]:
 
 
 def _groups(frame: Any, titles: list[str]) -> Any:
-    """A number for each row, which it shares with the rows that agree in some columns."""
+    """A number for each row, in order of appearance. Rows that agree in some columns share it."""
     if not titles:
         return pd.Series(np.zeros(len(frame), int))
-    return frame.groupby(titles, dropna=False, observed=True).ngroup().reset_index(drop=True)
+    as_text = pd.DataFrame({title: cells.text(frame[title]) for title in titles})
+    return as_text.groupby(titles, sort=False).ngroup()
 
 
 def observed_rows(given: Table) -> Table:
@@ -121,4 +121,6 @@ def observed_rows(given: Table) -> Table:
     repeating = [OUTPUT_TYPE, OUTPUT_ID]
     if any(each.role in ("valid", "clock") for each in table.columns):
         repeating += [each.title for each in table.columns if each.role in ("time", "lead")]
-    return replace(table, frame=frame.drop(columns=repeating, errors="ignore").drop_duplicates())
+    frame = frame.drop(columns=repeating, errors="ignore")
+    as_text = pd.DataFrame({title: cells.text(frame[title]) for title in frame})
+    return replace(table, frame=frame[~as_text.duplicated().to_numpy()])

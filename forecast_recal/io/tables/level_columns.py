@@ -21,7 +21,7 @@ _LEVEL = re.compile(
     r"(?P<suffix>_[a-z]\w*)?",
     re.IGNORECASE,
 )
-_INTERVAL = re.compile(rf"(?P<stem>.+)-(?P<side>lo|hi)-{_NUMBER}")
+_INTERVAL = re.compile(rf"(?P<stem>.+)[- ](?P<side>lo|hi)[- ]{_NUMBER}", re.IGNORECASE)
 _ALL_PERCENTILES = list(range(1, 100))
 _SHORTEST_COUNT = 3  # p1 and p2 are usual levels.
 
@@ -113,11 +113,11 @@ def interval_families(columns: Sequence[Column]) -> dict[str, Family]:
     for each in columns:
         if parts := _INTERVAL.fullmatch(each.title):
             half = float(parts["number"]) / 200
-            level = round(0.5 - half if parts["side"] == "lo" else 0.5 + half, 10)
+            level = round(0.5 - half if parts["side"].lower() == "lo" else 0.5 + half, 10)
             families.setdefault(parts["stem"], {})[level] = each
-    by_title = {each.title: each for each in columns}
+    by_title = {simplify(each.title): each for each in columns}
     for model, family in families.items():
-        if centre := by_title.get(f"{model}-median") or by_title.get(model):
+        if centre := by_title.get(simplify(f"{model} median")) or by_title.get(simplify(model)):
             family[0.5] = centre
     return families
 

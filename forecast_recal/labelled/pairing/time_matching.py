@@ -96,7 +96,9 @@ def _match_runs(
     found = Match(data)
     if ours.roles.lead is not None:
         alignment.refuse_lagged_starts(ours.data, ours.roles, own.lead, rules.owner)
-        found = _match_leads(ours.data, ours.roles.lead, data, own.lead, rules.owner)
+        found = _match_leads(
+            _counted_like(ours, data[own.lead]), ours.roles.lead, data, own.lead, rules.owner
+        )
     data = as_dimension(found.data, own.time)
     if runs.size and (runs < 0).all():
         hint = (
@@ -109,6 +111,15 @@ def _match_runs(
     if not (rules.is_truth and is_dated):
         return found, TimedData(data, own, times.Timeline(issue, None, calendar, False), None)
     return found, TimedData.of(data, own, times.timeline(data, own, hindcast=False), with_period=True)
+
+
+def _counted_like(ours: TimedData, lead: xr.DataArray) -> xr.DataArray:
+    """The forecast. A run within one week does not show whether it counts days or business days."""
+    unit, wanted = (times.lead_numbers(each)[1] for each in (ours.data[ours.roles.lead], lead))
+    if {unit, wanted} != {"seconds", times.BUSINESS_DAYS}:
+        return ours.data
+    converted = times.with_leads_in(ours.data, ours.roles, wanted)
+    return ours.data if converted is None else converted
 
 
 def _is_a_series(ours: TimedData, theirs: TimedData, *, has_common_run: bool) -> bool:

@@ -71,3 +71,9 @@ def test_live_output_was_issued_on_the_business_day_before(start, count):
     live = fr.open_forecast(pd.DataFrame({"unique_id": "a", "ds": WEEKDAYS[start:][:count], "ETS": 1.0}))
     assert live.cutoff.values[0] == WEEKDAYS[start - 1]
     assert live.lead_time.values.tolist() == list(range(1, count + 1))
+
+
+@pytest.mark.parametrize("start", [0, 3, 4])
+def test_one_run_pairs_with_the_observations_of_many(start):
+    many = fr.open_observation(runs(WEEKDAYS, (1, 2)), "forecast")
+    assert fr.crps(fr.open_forecast(runs(WEEKDAYS, (1, 2), [start])), many).values.tolist() == [[0, 0]]

@@ -95,9 +95,10 @@ def nixtla(*titles, **more):
     return pd.DataFrame({"unique_id": "a", "ds": days, **more} | {t: k + 1.0 for k, t in enumerate(titles)})
 
 
-@pytest.mark.parametrize("titles", [["ETS"], ["NHITS_ql0.1", "NHITS_ql0.5", "NHITS_ql0.9"]])
-def test_live_output_of_any_kind_gets_a_cutoff(titles):
-    found = fr.open_forecast(nixtla(*titles))
+@pytest.mark.parametrize("spell", [str, str.upper])
+@pytest.mark.parametrize("titles", [["ETS"], ["M-lo-80", "M-hi-80"], ["NHITS_ql0.1", "NHITS_ql0.9"]])
+def test_live_output_of_any_kind_gets_a_cutoff(titles, spell):
+    found = fr.open_forecast(nixtla(*titles).assign(unique_id=["a", "a ", "a"]).rename(columns=spell))
     assert found.cutoff.values[0] == np.datetime64("2024-01-01")
     assert found.lead_time.dt.days.values.tolist() == [1, 2, 3]
 
@@ -152,3 +153,9 @@ def test_another_column_without_a_suffix_may_be_the_observation_and_is_named(ste
     table = pd.DataFrame({"time": ["2024-01-01"], "load": 50, f"{stem}1": 1, f"{stem}2": 2})
     with pytest.warns(fr.RecalWarning, match=r"\['load'\]"):
         assert fr.open_forecast(table).values.tolist() == [[1, 2]]
+
+
+def test_levels_beside_categories_stay_text_in_parquet(tmp_path):
+    pd.concat([hub(), hub("pmf", ["low"]).assign(target="trend")]).to_csv(tmp_path / "in.csv", index=False)
+    fr.write(fr.open_forecast(tmp_path / "in.csv"), tmp_path / "out.parquet", layout="hubverse")
+    assert set(pd.read_parquet(tmp_path / "out.parquet").output_type_id) == {"0.1", "0.9"}

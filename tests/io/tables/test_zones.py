@@ -37,11 +37,17 @@ def read(tmp_path):
         "7/18/2023, 11:00:00 PM GMT+2",
         "2023-07-18 23:00 UTC+2",
         "18.07.2023 23:00 GMT+2",
+        "2023-07-18 23:00+2:00",
+        "2023-07-18 23:00:00 +0200 CEST",
         "2023-07-18T23:00:00+02:00[Europe/Berlin]",
     ],
 )
 def test_an_offset_in_a_cell_has_its_sign(read, cell):
     assert read(f'time,y\n"{cell}",1.5\n') == UTC
+
+
+def test_a_short_offset_is_not_shifted_again_by_the_option(read):
+    assert read("time,y\n2023-07-18 23:00 +2,1.5\n", timezone="Europe/Berlin") == UTC
 
 
 @pytest.mark.parametrize(
@@ -99,3 +105,9 @@ def test_the_zone_of_a_netcdf_file_is_used_or_named(tmp_path):
         time_of("CEST")
     with pytest.warns(fr.RecalWarning, match="CEST"):
         time_of("", time_zone="CEST")
+
+
+def test_times_are_written_on_the_clock_that_was_given():
+    table = pd.DataFrame({"time": ["2023-07-18 23:00"], "m1": 1.0, "m2": 2.0})
+    written = fr.to_frame(fr.open_forecast(table, timezone="GMT+2"), layout="wide")
+    assert str(written.time[0]) == "2023-07-18 23:00:00+02:00"

@@ -26,7 +26,7 @@ from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.labels import TARGET
 from forecast_recal.labelled.quantiles import levels_of
 from forecast_recal.labelled.roles import Dims, Roles, dimension_of, ensemble, group_dims
-from forecast_recal.labelled.time import times
+from forecast_recal.labelled.time import times, zones
 
 LAYOUTS = ("wide", "long", HUBVERSE, NIXTLA)
 Layout = Literal["wide", "long", "hubverse", "nixtla"] | None
@@ -172,9 +172,10 @@ class _Forecast:
         order = dict.fromkeys([*first, *(dim for dim in self.data.dims if dim != self.along)])
         order |= dict.fromkeys([self.along] if forms.VALUE in form.columns.values() else [])
         is_count = form.layout == HUBVERSE and not has_fractions(self.data) and not np.isinf(self.data).any()
+        zone = zones.parse(form.timezone) if form.timezone else None
         for frame in in_rows(columns, {dim: self.data.sizes[dim] for dim in order}):
-            for title in frame.select_dtypes("datetime") if form.timezone else ():
-                frame[title] = frame[title].dt.tz_localize("UTC").dt.tz_convert(form.timezone)
+            for title in frame.select_dtypes("datetime") if zone else ():
+                frame[title] = frame[title].dt.tz_localize("UTC").dt.tz_convert(zone)
             for title in form.date_titles:
                 frame[title] = frame[title].dt.date
             frame = frame.dropna(how="all", subset=list(values))
@@ -190,7 +191,7 @@ class _Forecast:
         for title, held in form.columns.items():
             if held == forms.VALUE:
                 types[title] = float
-            elif title.lower() == LOCATION:
+            elif title.lower() == LOCATION or (held == forms.ALONG and form.has_text_ids):
                 types[title] = str
             elif held == forms.LEAD and title in form.integer_types:
                 types[title] = form.integer_types[title]
