@@ -1,6 +1,6 @@
 """The package beside its peers, warm, through the labelled interface, on simulated ensembles.
 
-python benchmarks/speed.py [pairwise crps energy default ckme groups one_run daily categories covariates tables]
+python benchmarks/speed.py [WORK ...], where each names a function below, such as crps or daily
 """
 
 import sys
@@ -147,12 +147,10 @@ def daily():
 
     assert (abs(from_state() - from_history()) < 0.01 * from_history().std("member")).all()
     with tempfile.TemporaryDirectory() as folder:
-        sizes = []
-        for each in (model, state):
-            each.save(path := Path(folder, "saved.nc"))
-            sizes.append(path.stat().st_size / 1e6)
-    work = "`update` and `predict`, one run, 1,000 groups × 51; {:.0f} kB a group in the model and {:.0f} in the state"
-    show(work.format(*sizes), "`predict` with the whole history", *race(from_state, from_history))
+        state.save(path := Path(folder, "state.nc"))
+        size = path.stat().st_size / 1e6
+    work = f"`update` and `predict`, one run, 1,000 groups × 51, from a state of {size:.0f} kB a group"
+    show(work, "`predict` with the whole history", *race(from_state, from_history))
 
 
 def categories():

@@ -15,7 +15,7 @@ from forecast_recal.errors import InputError
 from forecast_recal.execution.blocks import Output
 from forecast_recal.execution.groups import map_groups
 from forecast_recal.labelled.attributes import DIFFERENCE
-from forecast_recal.labelled.checks import check_choice, check_count, check_units, check_values
+from forecast_recal.labelled.checks import as_array, check_choice, check_count, check_units, check_values
 from forecast_recal.labelled.pairing.pairs import lay_out
 from forecast_recal.labelled.quantiles import LEVEL_ATTRS, check_levels
 from forecast_recal.labelled.roles import find_roles
@@ -280,7 +280,7 @@ def _as_spread(attrs: Mapping[Hashable, Any]) -> dict[str, str]:
 
 
 def _numbers(given: Any, what: str) -> Array:
-    values = np.asarray(given)
+    values = as_array(given)
     if values.dtype.kind not in "fiu" or values.ndim > 1:
         raise InputError(f"{what} must be a number or a list of numbers, not {given!r}.")
     return values.astype(float)

@@ -21,6 +21,7 @@ _SEASONAL_YEARS = 1.5  # In less, the season cannot be told from the weather of 
 _WEEKLY_DAYS = 20  # Nor, in less than this, a weekday or an hour from the weather that it happened to have.
 _LEAST_HALF_LIFE = 2.0  # in issue intervals, with which recent errors fade across a gap
 _LOG_FLOOR = 0.1  # under a size whose logarithm is a term
+_CASES_FOR_SCALE = 10  # in each category. Fewer say nothing of its scale, and make the fit slow.
 _MEMORY_YEARS = 3.0
 _SEASONAL_MONTHS = 11  # of the twelve, that a record must have seen
 SPREAD_FLOOR, _HIGH_FLOOR, _TEXTBOOK_FLOOR = 0.3, 1.0, 0.02  # under the spread, in typical spreads
@@ -196,16 +197,20 @@ def _columns_by_covariate(setup: Setup) -> dict[int, list[int]]:
     return columns
 
 
-def _covariate_family(terms: Iterable[Term], evidence: float, owner: int) -> Family:
-    location, scale = Prior(evidence, SHIFT), Prior(DOUBTFUL, SLIGHT_STRETCH)
+def _covariate_family(
+    terms: Iterable[Term], evidence: float, owner: int, *, stretches: bool = True
+) -> Family:
+    location, scale = Prior(evidence, SHIFT), Prior(DOUBTFUL, SLIGHT_STRETCH) if stretches else None
     return Family(tuple(terms), location, scale, candidate=Candidate.COVARIATE, source=owner)
 
 
 def _covariate_families(setup: Setup) -> list[Family]:
-    return [
-        _covariate_family((Term("covariate", (column,)) for column in columns), LIKELY, owner)
-        for owner, columns in _columns_by_covariate(setup).items()
-    ]
+    families = []
+    for owner, columns in _columns_by_covariate(setup).items():
+        terms = (Term("covariate", (column,)) for column in columns)
+        stretches = setup.cases >= _CASES_FOR_SCALE * len(columns)
+        families.append(_covariate_family(terms, LIKELY, owner, stretches=stretches))
+    return families
 
 
 def _covariate_bends(setup: Setup) -> list[Family]:

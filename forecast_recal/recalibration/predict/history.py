@@ -35,7 +35,7 @@ from forecast_recal.recalibration.variable_model import is_served
 
 def add_history(matched: MatchedForecast, prepared: Prepared) -> MatchedForecast:
     """With the inputs "recent" and, for a model that tracks, "adjustment"."""
-    if prepared.history_of is None:
+    if prepared.history_of is None or not matched.model.spec.adaptive:
         return matched
     history, forecast, spec = prepared.history_of(matched.model), matched.forecast, matched.model.spec
     is_timed = timed_columns(prepared.covariates, spec.covariates, forecast.dims)

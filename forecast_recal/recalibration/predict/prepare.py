@@ -144,6 +144,7 @@ def _prepare_history(model: VariableModel, given: Any, forecast: CheckedForecast
 
     observation, observed = observed_with_match(past.data, past.roles, given[1], dims)
     unless_lazy(scales.warn_if_apart, past.data, observation)
+    past = replace(past, data=scales.watched_for_totals(past.data, observation, past.lead_dim))
     if capacity is not None:
         capacity = capacities.on_cases(capacity, past, spec.timezone)
         past, observation = (
