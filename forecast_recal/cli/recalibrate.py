@@ -156,7 +156,7 @@ def _fit_keywords(
 @click.command()
 @click.argument("forecast")
 @click.argument("observation")
-@_output("The model file to write, which is NetCDF.")
+@_output("The model to write: .nc, or .zarr for one that is too large for memory.")
 @together(_FIT_OPTIONS)
 @click.option("--until", metavar="DATE", help="Keep the observations known by this time.")
 @preparation_options
@@ -179,11 +179,14 @@ def fit(
     check_output(
         output, forecast, observation, *options["covariates"], *_files(options["capacity"]), data=False
     )
-    if (claimed := format_by_suffix(Path(output))) not in (None, "NetCDF"):
-        raise click.UsageError(f"A model file is NetCDF, not {claimed}. End its name in .nc.")
+    if (claimed := format_by_suffix(Path(output))) not in (None, "NetCDF", "Zarr"):
+        raise click.UsageError(f"A model file is NetCDF or Zarr, not {claimed}. End its name in .nc or .zarr.")
     past, observed, keywords = _training(forecast, observation, preparation, inputs, options, until)
-    model = fr.fit(past, observed, **keywords)
-    model.save(output)
+    if claimed == "Zarr":
+        model = fr.fit(past, observed, store=output, **keywords)
+    else:
+        model = fr.fit(past, observed, **keywords)
+        model.save(output)
     say(repr(model))
 
 

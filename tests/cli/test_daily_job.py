@@ -88,6 +88,16 @@ def test_the_job_takes_several_variables(record):
     assert_like_the_whole_history()
 
 
+def test_the_model_may_be_a_store(record):
+    run("fit archive.nc observed.nc --adaptive -o model.zarr")
+    run("update model.zarr archive.nc observed.nc --state own.nc")
+    deliver(*record, FIRST_DAY)
+    run("update model.zarr today.nc latest.csv --state own.nc")
+    run("apply model.zarr today.nc --state own.nc --strict -o calibrated.nc")
+    assert Path("model.zarr").is_dir()
+    assert_like_the_whole_history()
+
+
 def test_old_covariates_and_capacities_are_not_needed(record):
     forecast, observation = (data.copy(data=data.values + 40) for data in record)
     days = observation.time

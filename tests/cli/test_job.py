@@ -85,6 +85,7 @@ def test_without_strict_a_warning_is_listed_and_the_output_written():
         ("apply m.nc {} -o out.zarr", "unusual_forecast"),
         ("apply m.nc {} -o out.csv --thresholds 5", "unusual_forecast"),
         ("fit {} o.nc -o out.nc --method emos", "other_scale"),
+        ("fit {} o.nc -o out.zarr --method emos", "other_scale"),
         ("backtest {} o.nc -o out.nc --method emos --start 2020-02-20 --refit-every 30D", "other_scale"),
         ("score {} o.nc", "other_scale"),
         ("score {} o.nc -o out.json", "other_scale"),
@@ -120,6 +121,14 @@ def test_the_warnings_of_a_cluster_count_for_their_own_job_each_time(cluster):
         assert not Path("out.nc").exists()
     assert run(f"apply m.nc f.nc {flags}").exit_code == 0
     assert codes() == []
+
+
+def test_a_store_is_fitted_and_applied_on_a_cluster(cluster):
+    fit = f"o.nc --method emos -o m.zarr --strict --scheduler {cluster}"
+    assert run(f"fit warm.nc {fit}").exit_code == 1
+    assert not Path("m.zarr").exists()
+    assert run(f"fit f.nc {fit}").exit_code == 0
+    assert run(f"apply m.zarr f.nc -o out.nc --strict --scheduler {cluster}").exit_code == 0
 
 
 def test_the_warnings_of_another_client_do_not_count(cluster):
