@@ -41,6 +41,7 @@ class Inputs:
     forecast_vars: tuple[str, ...] = ()
     observation_vars: tuple[str, ...] = ()
     observation_shift: str | None = None
+    fill: float | None = None
     since: str | None = None
     dims: dict[str, str] | None = None
     lead_units: str | None = None
@@ -93,7 +94,7 @@ class Inputs:
     def observation(self, path: str) -> xr.DataArray:
         """The observations, moved by ``--observation-shift``."""
         encoding = self.observation_encoding or self.encoding
-        options: dict[str, Any] = self._read_options | {"encoding": encoding}
+        options: dict[str, Any] = self._read_options | {"encoding": encoding, "fill": self.fill}
         read = partial(reading.open_observation, path, where=self.observation_where, **options)
         data = self._chosen(read, self.observation_vars)
         return data if self.observation_shift is None else shifted(data, self.observation_shift, self.dims)
@@ -167,6 +168,9 @@ _OPTIONS = [
         help="The observation's, in the same order.",
     ),
     click.option("--observation-shift", metavar="DURATION", help="Add this to the observations' times."),
+    click.option(
+        "--fill", type=float, metavar="VALUE", help="The observation where a table has no row, such as 0."
+    ),
     click.option(
         "--dims",
         metavar="ROLE=NAME",

@@ -1,6 +1,7 @@
 """The commands that fit a model and issue recalibrated forecasts."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -132,7 +133,7 @@ def _training(
         note_unmatched(past, observed, inputs.dims)
         if until is not None:
             pairs[name] = known_by(past, observed, until, options["observation_delay"], inputs.dims)
-    past, observed = joined_pairs(pairs)
+    past, observed = joined_pairs(pairs, inputs.dims)
     keywords = _fit_keywords(inputs, preparation, observed, options)
     return past, observed, keywords | {"ordered": ordered or options["ordered"]}
 
@@ -180,7 +181,9 @@ def fit(
         output, forecast, observation, *options["covariates"], *_files(options["capacity"]), data=False
     )
     if (claimed := format_by_suffix(Path(output))) not in (None, "NetCDF", "Zarr"):
-        raise click.UsageError(f"A model file is NetCDF or Zarr, not {claimed}. End its name in .nc or .zarr.")
+        raise click.UsageError(
+            f"A model file is NetCDF or Zarr, not {claimed}. End its name in .nc or .zarr."
+        )
     past, observed, keywords = _training(forecast, observation, preparation, inputs, options, until)
     if claimed == "Zarr":
         model = fr.fit(past, observed, store=output, **keywords)
@@ -207,7 +210,7 @@ def _pair_for(model: "fr.Model", forecast: str, observation: str, inputs: Inputs
     def read(own: Inputs) -> tuple[xr.DataArray, xr.DataArray]:
         return _prepared(model, forecast, own), own.observation(observation)
 
-    return joined_pairs(read_for(model, read, inputs, forecast))
+    return joined_pairs(read_for(model, read, inputs, forecast), inputs.dims)
 
 
 def _context(inputs: Inputs, covariates: tuple[str, ...], capacity: str | None) -> dict[str, Any]:
@@ -322,7 +325,8 @@ def apply(
     if history is not None:
         earlier = replace(inputs, since=None, issue_time=None)
         context["history"] = _pair_for(fitted, *history, earlier)
-    raw = joined(read_for(fitted, lambda own: _prepared(fitted, forecast, own), inputs, forecast))
+    runs = read_for(fitted, partial(_prepared, fitted, forecast), inputs, forecast)
+    raw = joined(runs, inputs.dims)
     if thresholds is None:
         result = fitted.predict(raw, members=members, quantiles=quantiles, coupling=coupling, **context)
     else:

@@ -1,7 +1,8 @@
 """Which variables a command works on, and joining them."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
+from itertools import permutations
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +16,8 @@ from forecast_recal.errors import InputError
 from forecast_recal.io import paths
 from forecast_recal.io.arrays.grib import open_grib
 from forecast_recal.io.arrays.netcdf_zarr import open_arrays, set_aside_metadata
-from forecast_recal.labelled.roles import find_roles
+from forecast_recal.labelled.roles import Dims, find_roles
+from forecast_recal.labelled.time import cell_bounds, periods
 
 Read = TypeVar("Read")
 
@@ -99,26 +101,55 @@ def _with_members(forecast: str, inputs: Inputs) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def joined(arrays: Mapping[str, xr.DataArray]) -> Any:
+def joined(arrays: Mapping[str, xr.DataArray], dims: Dims) -> Any:
     """The one array, or a Dataset of several. That lacks the heights and levels in which they differ."""
     if len(arrays) == 1:
         return next(iter(arrays.values()))
-    first: dict[Hashable, xr.Variable] = {}
-    differing = set()
-    for data in arrays.values():
-        for name, label in data.coords.variables.items():
-            is_level = label.ndim == 0 and label.dtype.kind in "fiu"
-            if is_level and not first.setdefault(name, label).equals(label):
-                differing.add(name)
+    levels = [name for name in unshared_labels(arrays.values()) if _is_level(name, arrays.values())]
+    arrays = {name: data.drop_vars(levels, errors="ignore") for name, data in arrays.items()}
     try:
-        return xr.Dataset({name: data.drop_vars(differing, errors="ignore") for name, data in arrays.items()})
+        return _with_own_periods(xr.Dataset(arrays), arrays, dims)
     except ValueError as error:
         cause = str(error).split(". ")[0]
         raise InputError(f"Cannot join {', '.join(arrays)}: {cause}. Take them one at a time.") from error
 
 
-def joined_pairs(pairs: Mapping[str, tuple[xr.DataArray, xr.DataArray]]) -> tuple[Any, Any]:
+def unshared_labels(parts: Collection[xr.DataArray] | Collection[xr.Dataset]) -> set[Hashable]:
+    """The coordinates, apart from dimensions, that some parts lack or have with other values."""
+    unshared = set()
+    for part, other in permutations([each.coords.variables for each in parts], 2):
+        for name, label in part.items():
+            if name not in label.dims and not (name in other and label.equals(other[name])):
+                unshared.add(name)
+    return unshared
+
+
+def _is_level(name: Hashable, arrays: Collection[xr.DataArray]) -> bool:
+    labels = [data[name] for data in arrays if name in data.coords]
+    return all(label.ndim == 0 and label.dtype.kind in "fiu" for label in labels)
+
+
+def _with_own_periods(dataset: xr.Dataset, arrays: Mapping[str, xr.DataArray], dims: Dims) -> xr.Dataset:
+    """A Dataset's times have one set of bounds, so a variable that had none must say that it is instants."""
+    roles = {name: find_roles(data, dims) for name, data in arrays.items()}
+    bounded = [name for name, data in arrays.items() if periods.has_bounds(data, roles[name])]
+    if not bounded:
+        return dataset
+    for name, label in arrays[bounded[0]].coords.items():
+        if stem := cell_bounds.pointer(label, "bounds"):
+            dataset = dataset.assign_coords({name: dataset[name].assign_attrs(bounds=stem).variable})
+    for name in arrays.keys() - bounded:
+        statistic = periods.statistic(arrays[name], roles[name])
+        if statistic is None:
+            methods = f"{dataset[name].attrs.get('cell_methods', '')} time: {periods.POINT}"
+            dataset[name] = dataset[name].assign_attrs(cell_methods=methods.strip())
+        elif statistic != periods.POINT:
+            raise ValueError(f"{bounded[0]} states its periods, and {name} does not")
+    return dataset
+
+
+def joined_pairs(pairs: Mapping[str, tuple[xr.DataArray, xr.DataArray]], dims: Dims) -> tuple[Any, Any]:
     """Likewise for each variable's forecast and observation."""
-    forecast = joined({name: pair[0] for name, pair in pairs.items()})
-    observation = joined({name: pair[1] for name, pair in pairs.items()})
+    forecast = joined({name: pair[0] for name, pair in pairs.items()}, dims)
+    observation = joined({name: pair[1] for name, pair in pairs.items()}, dims)
     return forecast, observation

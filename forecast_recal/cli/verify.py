@@ -17,7 +17,7 @@ from forecast_recal.cli.messages import printable
 from forecast_recal.cli.notes import check_scales, note_unmatched, note_unshared
 from forecast_recal.cli.options import command_line, compute_options, threshold_options
 from forecast_recal.cli.preparing import preparation_options, preparer
-from forecast_recal.cli.variables import read_each
+from forecast_recal.cli.variables import read_each, unshared_labels
 from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
 from forecast_recal.labelled.prepare.preparation import Preparation
@@ -131,18 +131,23 @@ def score(
     check_output(output, *forecasts, observation, None if weights in _NAMED_WEIGHTS else weights)
     variables = _open(forecasts, observation, reference, preparation, inputs)
     options |= {"weights": _weights(weights, inputs), "threshold": thresholds, "over": over or None}
-    results: dict[Any, xr.Dataset] = {}
-    leads = {}
+    results, leads = {}, {}
     for name, compared in variables.items():
         results[name], leads[name] = _evaluate(compared, by, inputs.dims, options)
     are_several = len(results) > 1
     if output is not None:
-        whole = stack_variables(results) if are_several else next(iter(results.values()))
+        whole = _stacked(results) if are_several else next(iter(results.values()))
         fr.write(whole, output, dims=inputs.dims, history=command_line())
     for name, result in results.items():
         if are_several:
             say(f"\n{printable(name)}")
         show(result, leads[name])
+
+
+def _stacked(results: dict[str, xr.Dataset]) -> xr.Dataset:
+    """Along ``variable``, without the labels that only some have, such as a height."""
+    unshared = unshared_labels(results.values())
+    return stack_variables({name: own.drop_vars(unshared, errors="ignore") for name, own in results.items()})
 
 
 def _evaluate(

@@ -113,6 +113,16 @@ def test_producers_files_are_fitted_and_applied(data_dir, forecast, observation,
     assert calibrated.notnull().all()
 
 
+def test_fill_stands_for_the_rows_that_a_table_lacks(small):
+    sales = (small[1] - small[1].median()).round().clip(min=0)
+    rows = sales.to_dataframe().reset_index()
+    is_kept = (rows.t2m > 0) | rows.time.isin(sales.time.values[[0, -1]])
+    assert not is_kept.all()
+    rows.to_csv("all.csv", index=False)
+    rows[is_kept].to_csv("some.csv", index=False)
+    assert run("score forecast.nc some.csv --fill 0").stdout == run("score forecast.nc all.csv").stdout
+
+
 def test_codes_can_be_declared_and_screening_turned_off(small):
     fr.write(small[1].where(small[1].time != small[1].time[9], -999), "coded.nc")
     for flags, cases in (("--na-values -999,9999", 79), ("--no-screen", 80)):

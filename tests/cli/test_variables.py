@@ -10,7 +10,11 @@ from xarray.testing import assert_allclose
 import forecast_recal as fr
 from forecast_recal import simulate
 from forecast_recal.cli import main
+from forecast_recal.cli.variables import joined
+from forecast_recal.labelled.roles import find_roles
+from forecast_recal.labelled.time import cell_bounds, periods
 
+HOUR = np.timedelta64(1, "h")
 ORDER = ["dew_point", "temperature"]
 
 
@@ -77,10 +81,26 @@ def test_apply_takes_some_of_the_variables(both):
 def test_variables_in_files_of_their_own_may_differ_in_height(both):
     Path("runs").mkdir()
     for height, name in enumerate(ORDER):
-        fr.write(both[0][name].assign_coords(height=height), f"runs/{name}.nc")
+        fr.write(both[0][name].assign_coords({"height": height, f"{name}_level": 2}), f"runs/{name}.nc")
+    run("score runs o.nc -o scores.nc")
     run("fit runs o.nc --method emos -o model.nc")
     run("apply model.nc runs -o out.nc")
     assert_allclose(load("out.nc"), fr.fit(*both, method="emos").predict(both[0]))
+
+
+@pytest.mark.parametrize("names", ["rain,temperature", "temperature,rain"])
+def test_each_variable_keeps_its_own_period(both, names):
+    temperature = both[0].temperature
+    lead = temperature.lead_time.variable
+    rain = cell_bounds.with_vertices(temperature.rename("rain"), "lead_time", [lead - 6 * HOUR, lead])
+    own = {"rain": rain.assign_attrs(cell_methods="time: sum"), "temperature": temperature}
+    whole = joined({name: own[name] for name in names.split(",")}, None)
+
+    def lengths(data):
+        return periods.outline(data, find_roles(data, None)).lengths
+
+    assert lengths(whole.rain) == lengths(rain) != ()
+    assert lengths(whole.temperature) == ()
 
 
 def test_backtest_takes_all_variables(both):
