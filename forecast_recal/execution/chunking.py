@@ -71,14 +71,15 @@ def storage_chunks(variable: xr.Variable, most_bytes: int) -> tuple[int, ...] | 
 
 
 def with_equal_chunks(dataset: xr.Dataset) -> xr.Dataset:
-    """As Zarr needs them."""
+    """As Zarr needs them. An empty array is put in memory, or xarray would compute its whole graph apart."""
+
+    def rechunked(variable: xr.Variable) -> xr.Variable:
+        if not variable.size:
+            return variable.copy(data=np.empty(variable.shape, variable.dtype))
+        return variable.chunk({dim: max(own) for dim, own in variable.chunksizes.items()})
+
     lazy = {name: each for name, each in dataset.variables.items() if each.chunks is not None}
-    return dataset.assign(
-        {
-            name: each.chunk({dim: max(own) for dim, own in each.chunksizes.items()})
-            for name, each in lazy.items()
-        }
-    )
+    return dataset.assign({name: rechunked(each) for name, each in lazy.items()})
 
 
 def chunked_like(data: xr.DataArray, others: Iterable[Any]) -> xr.DataArray:

@@ -15,7 +15,9 @@ _QUIET_SECONDS = 2  # Shorter work needs no bar.
 
 def bar(total: int, label: str | None, unit: str = "group") -> Any:
     """A bar on standard error that appears once the work has taken a while; none without a label."""
-    with warnings.catch_warnings(action="ignore"):  # Without ipywidgets, tqdm warns and draws text.
+    from tqdm import TqdmWarning
+
+    with warnings.catch_warnings(action="ignore", category=TqdmWarning):  # Without ipywidgets, it draws text.
         from tqdm.auto import tqdm
 
     is_task = current_thread() is not main_thread()  # Its scheduler has a bar already.
