@@ -92,6 +92,7 @@ def test_a_given_issue_time_has_its_sign():
     assert fr.open_forecast(table, issue_time="18 Jul 2023 23:00 GMT+2").cutoff.values[0] == UTC
 
 
+@pytest.mark.filterwarnings("ignore:Parsed string:FutureWarning")  # pandas 2 names the zone too.
 def test_the_zone_of_a_netcdf_file_is_used_or_named(tmp_path):
     def time_of(zone, **attrs):
         time = ("time", [0], {"units": f"hours since 2023-07-18 23:00:00 {zone}".strip()})
