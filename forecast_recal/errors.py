@@ -42,6 +42,7 @@ Phrase = str | Argument
 WarningCode = Literal[
     "absent_zeros",
     "already_recalibrated",
+    "assumed_cutoff",
     "before_issue_time",
     "constant_group",
     "control_assumed",

@@ -142,6 +142,8 @@ def score(
         if are_several:
             say(f"\n{printable(name)}")
         show(result, leads[name])
+        if "comment" in result.attrs:
+            click.echo(f"Note: {printable(result.attrs['comment'])}", err=True)
 
 
 def _stacked(results: dict[str, xr.Dataset]) -> xr.Dataset:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forecast_recal.errors import Argument, InputError
+from forecast_recal.errors import Argument, InputError, warn
 from forecast_recal.io.tables import cells, columns, hubs
 from forecast_recal.io.tables.dates import dates
 from forecast_recal.io.tables.hubs import HORIZON, HORIZON_NUMBER, OUTPUT_ID, SAMPLE
@@ -67,7 +67,15 @@ def _is_live(table: Table, variable: str | None) -> bool:
     if has_members or count == 1:  # Nixtla writes no members, and one time shows no step.
         return False
     is_of_model = variable is None and not any(map(columns.names_forecast, every))
-    return bool(count < (_POINT_ARCHIVE_TIMES if is_of_model else _ARCHIVE_TIMES))
+    is_live = bool(count < (_POINT_ARCHIVE_TIMES if is_of_model else _ARCHIVE_TIMES))
+    if is_live and count >= _ARCHIVE_TIMES:
+        warn(
+            "assumed_cutoff",
+            f"{table.path} has {count} times and no cutoff, and is read as one run. If it is one, give ",
+            Argument.named("issue_time"),
+            ". If it is a record of past forecasts, name its forecast column, or add their cutoffs.",
+        )
+    return is_live
 
 
 def _hubverse(table: Table, has_valid: bool) -> Dialect:

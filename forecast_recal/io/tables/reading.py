@@ -19,6 +19,7 @@ from forecast_recal.io.tables.dimensions import find_dimensions
 from forecast_recal.io.tables.forms import form_of
 from forecast_recal.io.tables.level_columns import quantile_columns
 from forecast_recal.io.tables.pivot import Pivot
+from forecast_recal.io.tables.revisions import latest_rows
 from forecast_recal.io.tables.sorted_columns import SortedColumns, sort_columns
 from forecast_recal.io.tables.table import PERIOD_TITLES, Table
 from forecast_recal.io.tables.text.parsing import read_csv
@@ -60,7 +61,7 @@ def read_table(table: Table, side: str, variable: str | None) -> xr.Dataset:
     if side == "forecast":
         return _forecast(table, variable)
     if side == "observation":
-        return _observation(hubs.observed_rows(table), variable)
+        return _observation(latest_rows(hubs.observed_rows(table)), variable)
     return _covariates(table)
 
 

@@ -215,7 +215,7 @@ def _with_trained_leads(forecast: CheckedForecast, part: VariableModel) -> Check
         return replace(forecast, roles=replace(forecast.roles, lead=spec.lead and lead), line=line)
     if spec.lead in part.state.coords:
         ours, theirs = (times.lead_numbers(each)[1] for each in (forecast.data[lead], part.state[spec.lead]))
-        if {ours, theirs} == {"months", "seconds"}:  # One run's table does not show which it means.
+        if ours != theirs and "steps" not in (ours, theirs):  # One run does not show which it means.
             converted = times.with_leads_in(forecast.data, forecast.roles, theirs)
             return forecast if converted is None else replace(forecast, data=converted)
     return forecast

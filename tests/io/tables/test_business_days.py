@@ -77,3 +77,18 @@ def test_live_output_was_issued_on_the_business_day_before(start, count):
 def test_one_run_pairs_with_the_observations_of_many(start):
     many = fr.open_observation(runs(WEEKDAYS, (1, 2)), "forecast")
     assert fr.crps(fr.open_forecast(runs(WEEKDAYS, (1, 2), [start])), many).values.tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize("start", ["2024-04-01", "2024-04-02", "2024-04-04"])
+def test_each_lead_of_a_live_run_gets_its_own_correction(start):
+    rng = np.random.default_rng(0)
+    truth = pd.DataFrame({"ds": WEEKDAYS, "y": rng.normal(100, 1, len(WEEKDAYS))})
+    rows = [
+        (WEEKDAYS[k], WEEKDAYS[k + lead], rng.normal(truth.y[k + lead] + 10 * (-1) ** lead * lead))
+        for k in range(57)
+        for lead in (1, 2, 3)
+    ]
+    past = pd.DataFrame(rows, columns=["cutoff", "ds", "ETS"]).assign(unique_id="a")
+    model = fr.fit(fr.open_forecast(past), fr.open_observation(truth), method="emos")
+    live = pd.DataFrame({"unique_id": "a", "ds": pd.bdate_range(start, periods=3), "ETS": [90.0, 120, 70]})
+    np.testing.assert_allclose(model.predict(fr.open_forecast(live), quantiles=[0.5]), 100, atol=1)
