@@ -32,6 +32,13 @@ def test_a_replay_counts_each_group_once(hindcast):
         fr.cross_validate(forecast, observation, method="emos")
 
 
+def test_a_model_of_a_grid_says_how_to_get_a_list_of_places(hindcast):
+    forecast, observation = (each.isel(lat=[0, 1], lon=[0, 1, 2]) for each in hindcast)
+    places = xr.DataArray([0, 1], dims="station")
+    with pytest.raises(fr.InputError, match="at_sites"):
+        fr.fit(forecast, observation).predict(forecast.isel(lat=places, lon=places))
+
+
 def true_bias(latitude, longitude):
     """Hills and hollows, which no straight line follows."""
     return 2 * np.sin(2 * latitude) * np.cos(2 * longitude)

@@ -31,6 +31,14 @@ def find_groups(model: VariableModel, forecast: CheckedForecast, *, leaves_new: 
     elsewhere = spec.site_dims if is_elsewhere(model, forecast) else ()
     dims = [dim for dim in matched_dims(model, forecast) if dim not in elsewhere]
     found = match_groups(forecast, skeleton, dims, spec.lead, "model", _ADVICE, may_be_new)
+    along = [
+        each for dim in spec.site_dims if dim in forecast.data.coords for each in forecast.data[dim].dims
+    ]
+    if len(set(along)) < len(along):
+        raise InputError(
+            f"The model is for a grid of {' and '.join(spec.site_dims)}, and the forecast is a list of "
+            "places. Predict on the grid, and then take the result to them with at_sites."
+        )
     return found | {dim: xr.Variable((), -1) for dim in elsewhere if dim in spec.groups}
 
 
