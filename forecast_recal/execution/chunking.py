@@ -129,7 +129,13 @@ class InputSlices:
     dims: Mapping[str, Sequence[Hashable]]
 
     def open(self) -> dict[str, NDArray[Any]]:
-        return {name: data.compute().set_dims(self.dims[name]).values for name, data in self.slices.items()}
+        return {name: _with_axes(data, self.dims[name]) for name, data in self.slices.items()}
+
+
+def _with_axes(data: xr.Variable, dims: Sequence[Hashable]) -> NDArray[Any]:
+    """As ``set_dims`` gives it, in a fraction of the time. A model has dozens of arrays."""
+    values = data.values.transpose([data.dims.index(dim) for dim in dims if dim in data.dims])
+    return np.expand_dims(values, [axis for axis, dim in enumerate(dims) if dim not in data.dims])
 
 
 def bundled(inputs: Mapping[str, xr.Variable], dims: Mapping[str, Sequence[Hashable]], chunks: Chunks) -> Any:

@@ -66,7 +66,7 @@ def map_blocks(
     task = Task(
         function=function,
         names=list(inputs),
-        lazy=[name for name, data in inputs.items() if data.chunks is not None],
+        lazy=[name for name, data in inputs.items() if data.__dask_graph__() is not None],
         per_case_count=len(per_case),
         outputs=outputs,
         group_axes=len(groups),

@@ -31,7 +31,9 @@ class Packing:
         meant = np.round(steps * _as_decimal(self.scale) + _as_decimal(self.offset), digits)
         # An encoding can outlive its values, so only rounding errors are corrected.
         error = _UNPACKING_ERROR * (abs(meant) + abs(self.offset))
-        return np.where((meant - error <= values) & (values <= meant + error), meant, values).astype(values.dtype)
+        return np.where((meant - error <= values) & (values <= meant + error), meant, values).astype(
+            values.dtype
+        )
 
 
 def _as_decimal(number: float) -> float:

@@ -38,7 +38,7 @@ def for_model(model: VariableModel, runs: CheckedForecast) -> dict[str, xr.Varia
     """Those of a forecast or its history, if the model looks at them."""
     if not model.uses_network:
         return unknown(model.spec)
-    ends = model.state["record_range"].variable
+    ends = model.state.variables["record_range"]
     record = xr.Variable.concat([ends.fillna(np.inf).min(), ends.fillna(-np.inf).max()], "range_end")
     return of(runs, model.spec, record)
 

@@ -61,9 +61,10 @@ def _as_forecast(model: VariableModel, values: xr.DataArray, runs: xr.Dataset) -
         return numbers.copy(data=times.to_dates(numbers.values, spec.calendar))
 
     # A lead that a run lacked has no times of its own.
-    by_lead = times.timeline(data, Roles(MEMBER, RUN, spec.lead, None, None)).valid_or_issue
     valid = runs["valid"].variable
-    valid = valid.where(valid.notnull(), by_lead)
+    if np.isnan(valid.values).any():
+        by_lead = times.timeline(data, Roles(MEMBER, RUN, spec.lead, None, None)).valid_or_issue
+        valid = valid.where(valid.notnull(), by_lead)
     data = data.assign_coords({_VALID: as_dates(valid)})
     if "period_start" in runs:
         offsets = (runs[name].variable - valid for name in ("period_start", "period_end"))

@@ -109,13 +109,13 @@ class MatchedForecast:
             for name in prediction_slots(model.spec)
         }
         shared = [*similar_slots(model.spec), *(NetworkStage.slots() if model.uses_network else ())]
-        return own | {"status": self.status} | {name: model.state[name].variable for name in shared}
+        return own | {"status": self.status} | {name: model.state.variables[name] for name in shared}
 
     @property
     def screening_arrays(self) -> dict[str, xr.Variable]:
         """Those of them that `record_of` takes."""
         ranges, state = TrainingRange.slots(), self.model.state
-        shared = {PREFIX + name: state[PREFIX + name].variable for name in ranges if PREFIX + name in state}
+        shared = {PREFIX + name: state.variables[PREFIX + name] for name in ranges if PREFIX + name in state}
         return {name: self.of_groups(name, np.nan) for name in ranges} | shared | {"status": self.status}
 
     @property
@@ -125,7 +125,7 @@ class MatchedForecast:
 
     def of_groups(self, name: str, if_new: float | None) -> xr.Variable:
         """One of the model's arrays. A new site or lead gets the value `if_new`, or with None any group's."""
-        values = select(self.model.state[name].variable, self.groups)
+        values = select(self.model.state.variables[name], self.groups)
         for where in self.groups.values():
             if if_new is not None and (where < 0).any():
                 values = values.where(where >= 0, if_new)

@@ -33,7 +33,7 @@ def site_coordinates(model: VariableModel, runs: CheckedForecast) -> dict[str, x
     found = {}
     for name, entry in model.spec.covariates.items():
         if "coordinate" in entry and name in model.state.coords:
-            stored = model.state[name].variable.to_base_variable().astype(float)
+            stored = model.state.variables[name].to_base_variable().astype(float)
             where = find_entries(model, runs, map(str, stored.dims))
             is_new = reduce(or_, (each < 0 for each in where.values()))
             found[name] = stored.isel(where).where(~is_new, _as_given(name, stored, model.spec, runs.data))
@@ -66,7 +66,7 @@ class Sites:
 
     def of_series(self, name: str) -> xr.Variable:
         """One of the model's arrays by series, on the forecast's dimensions. It is NaN for a new one."""
-        return _taken(unpooled(self.model.state[name].variable, self.model.spec), self.found)
+        return _taken(unpooled(self.model.state.variables[name], self.model.spec), self.found)
 
     def borrowed_bias(self) -> dict[str, xr.Variable]:
         """The input for the series that have no errors of their own; none if there are no such series."""
@@ -133,7 +133,7 @@ class Sites:
     def _by_site(self, name: str) -> xr.Variable:
         """One of the model's arrays, at all its own sites and at the forecast's leads."""
         spec = self.model.spec
-        values = unpooled(self.model.state[name].variable, spec).transpose(*spec.site_dims, ...)
+        values = unpooled(self.model.state.variables[name], spec).transpose(*spec.site_dims, ...)
         values = xr.Variable([self._renamed.get(str(dim), dim) for dim in values.dims], values.data)
         return _taken(values, {dim: where for dim, where in self.found.items() if dim == spec.lead})
 

@@ -41,7 +41,7 @@ def order(matched: MatchedForecast, quantiles: Quantiles, request: Request) -> x
     per_group = {"status": matched.status, "template": template}
     wanted = request.coupling
     if wanted == "auto" and model.spec.has_coupling:
-        per_group[COUPLING] = model.state[COUPLING].variable
+        per_group[COUPLING] = model.state.variables[COUPLING]
     elif wanted == "auto" and forecast.data.sizes[forecast.member] < min(FEW_MEMBERS, count):
         wanted = "history"  # A model from before couplings were chosen goes by the number of members.
     block = _BlockOrder(wanted, model.spec.setup.bounds, forecast.has_no_order, forecast.may_be_sorted)

@@ -67,7 +67,7 @@ def _candidates(model: VariableModel, forecast: CheckedForecast) -> list[_Candid
         is_own_place = ~is_seen if each.spec.for_new_places else is_seen
         if is_own_place.any():
             groups = find_groups(each, forecast, leaves_new=has_fit_for_new and not each.spec.for_new_places)
-            is_fitted = is_served(select(each.state["status"].variable, groups))
+            is_fitted = is_served(select(each.state.variables["status"], groups))
             is_fitted = reduce(or_, (where < 0 for where in groups.values()), is_fitted)
             is_able = forecast.has_sources(each.spec.sources) & is_own_place
             candidates.append(_Candidate(each, groups, is_able, is_fitted & is_own_place))

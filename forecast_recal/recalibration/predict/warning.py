@@ -62,7 +62,7 @@ def describe_replaced(flags: xr.DataArray, is_whole: bool) -> list[Phrase]:
 def describe_history_faults(calendar: str | None, findings: xr.DataArray, _: bool) -> list[Phrase]:
     """From each series' `Finding` of each `Fault`."""
     examples = {}
-    for fault in Fault:
+    for fault in Fault if findings.values.any() else ():
         own = findings.isel(fault=fault)
         if (is_faulty := own.isel(finding_item=0) > 0).any():
             index = labels.first_place(is_faulty)
