@@ -20,7 +20,8 @@ _APART_IF_FEW = 20.0
 _FACTOR = 8.0  # between the sizes: below the 10 of cm against mm, and above any model's bias
 _FALLING_SHARE = 0.2  # of the changes of amounts, at least. It is usually about a half.
 _LARGER, _LARGER_IF_RESET = 1.25, 3.0  # A total is so many times the amounts. A steady trend is not.
-_NOISE = 0.01  # of the greatest rise: a total may fall by so much through packing
+_NOISE = 0.01  # of a large rise: a total may fall by so much through packing
+_LARGE = 0.9  # the quantile that counts as large. A promotion or a code lies beyond it.
 _ADVICE = {
     "forecast": DEACCUMULATE,
     "observation": "Take the observation's differences in time first, as with .diff.",
@@ -105,15 +106,26 @@ def _is_total_of(totals: Array, amounts: Array) -> bool:
     if rises < _ENOUGH or falls < _FALLING_SHARE or own_falls > falls / 2:
         return False
     factor = _LARGER_IF_RESET if own_falls else _LARGER
-    return bool(np.nanmean(totals[1:]) > factor * np.nanmean(abs(amounts[1:])))
+    return bool(_usual_size(totals[1:]) > factor * _usual_size(amounts[1:]))
 
 
 def _rises_and_falls(values: Array) -> tuple[int, float]:
     """How many changes along the first axis are rises, and what share of them are falls."""
     changes = np.diff(values, axis=0)
     rises = int(np.sum(changes > 0))
-    falls = int(np.sum(changes < -_NOISE * np.nanmax(changes, initial=0)))
+    falls = int(np.sum(changes < -_NOISE * _large(changes)))
     return rises, falls / max(rises + falls, 1)
+
+
+def _large(values: Array) -> float:
+    """Among the positive values; zero without any."""
+    positive = values[values > 0]
+    return float(np.quantile(positive, _LARGE)) if positive.size else 0.0
+
+
+def _usual_size(values: Array) -> float:
+    sizes = np.abs(values)
+    return float(np.nanmean(np.minimum(sizes, _large(sizes))))
 
 
 def sample(forecast: xr.DataArray, observation: xr.DataArray) -> xr.Dataset:

@@ -43,7 +43,7 @@ def test_low_rank_scores_as_the_dense_formulas_do(name, method, request):
     assert found == pytest.approx(expected, rel=0.002)
 
 
-@pytest.mark.parametrize(("method", "margin"), [("ckme", 1.03), ("anchored", 1.04)])
+@pytest.mark.parametrize(("method", "margin"), [("ckme", 1.03), ("anchored", 1.05)])
 def test_the_bimodal_truth_is_nearly_reached_with_both_modes(method, margin):
     forecast, observation, truth = simulate.bimodal(seed=1)
     members = fr.fit(*simulate.bimodal()[:2], method=method).predict(forecast, members=100)

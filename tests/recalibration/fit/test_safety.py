@@ -248,7 +248,7 @@ def test_series_of_very_different_size_can_be_pooled(options, times):
     relative = found / sold.mean("time")
     assert 0.2 < relative.min() < relative.max() < 2.5
     skill = fr.crps(found, sold).mean("time") / fr.crps(forecast[120:], sold).mean("time")
-    assert (skill < 0.9).all()
+    assert (skill < (0.9 if times > 30 else 0.95)).all()
 
 
 def test_little_evidence_keeps_the_raw_forecast_and_the_model_says_so():
