@@ -186,7 +186,8 @@ def test_a_disk_that_fills_on_flushing_names_the_output(tmp_path, monkeypatch):
 
 
 def run(script, folder):
-    return subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
+    """Without writing bytecode, which a limit on the size of files would cut short."""
+    return subprocess.run([sys.executable, "-B", "-c", script], cwd=folder, capture_output=True, text=True)
 
 
 @posix
