@@ -19,6 +19,7 @@ _APART = 2.5  # standard deviations between the means. Fahrenheit against Celsiu
 _APART_IF_FEW = 20.0
 _FACTOR = 8.0  # between the sizes: below the 10 of cm against mm, and above any model's bias
 _FALLING_SHARE = 0.2  # of the changes of amounts, at least. It is usually about a half.
+_MOST_RESETS = 1 / 3  # of the changes of a total
 _LARGER, _LARGER_IF_RESET = 1.25, 3.0  # A total is so many times the amounts. A steady trend is not.
 _NOISE = 0.01  # of a large rise: a total may fall by so much through packing
 _LARGE = 0.9  # the quantile that counts as large. A promotion or a code lies beyond it.
@@ -103,7 +104,7 @@ def _is_total_of(totals: Array, amounts: Array) -> bool:
     is_known = ~np.isnan(totals + amounts)
     totals, amounts = (np.where(is_known, each, np.nan) for each in (totals, amounts))
     (rises, own_falls), (_, falls) = _rises_and_falls(totals), _rises_and_falls(amounts)
-    if rises < _ENOUGH or falls < _FALLING_SHARE or own_falls > falls / 2:
+    if rises < _ENOUGH or falls < _FALLING_SHARE or own_falls > min(falls / 2, _MOST_RESETS):
         return False
     factor = _LARGER_IF_RESET if own_falls else _LARGER
     return bool(_usual_size(totals[1:]) > factor * _usual_size(amounts[1:]))
