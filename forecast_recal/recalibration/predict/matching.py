@@ -29,6 +29,7 @@ from forecast_recal.recalibration.predict.positions import (
     matched_dims,
     refuse_other_places,
     select,
+    select_or,
 )
 from forecast_recal.recalibration.predict.prepare import Prepared
 from forecast_recal.recalibration.predict.warning import warn_of_covariate_gaps
@@ -125,11 +126,8 @@ class MatchedForecast:
 
     def of_groups(self, name: str, if_new: float | None) -> xr.Variable:
         """One of the model's arrays. A new site or lead gets the value `if_new`, or with None any group's."""
-        values = select(self.model.state.variables[name], self.groups)
-        for where in self.groups.values():
-            if if_new is not None and (where < 0).any():
-                values = values.where(where >= 0, if_new)
-        return values
+        values = self.model.state.variables[name]
+        return select(values, self.groups) if if_new is None else select_or(values, self.groups, if_new)
 
     @property
     def keys(self) -> xr.Variable:

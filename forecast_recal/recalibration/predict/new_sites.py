@@ -19,7 +19,7 @@ from forecast_recal.labelled import geography, labels
 from forecast_recal.labelled.covariates.columns import plausible
 from forecast_recal.recalibration.by_series import unpooled
 from forecast_recal.recalibration.forecast import CheckedForecast
-from forecast_recal.recalibration.predict.positions import Positions, find_entries, select
+from forecast_recal.recalibration.predict.positions import Positions, find_entries, select_or
 from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import VariableModel
 
@@ -66,7 +66,7 @@ class Sites:
 
     def of_series(self, name: str) -> xr.Variable:
         """One of the model's arrays by series, on the forecast's dimensions. It is NaN for a new one."""
-        return _taken(unpooled(self.model.state.variables[name], self.model.spec), self.found)
+        return select_or(unpooled(self.model.state.variables[name], self.model.spec), self.found, np.nan)
 
     def borrowed_bias(self) -> dict[str, xr.Variable]:
         """The input for the series that have no errors of their own; none if there are no such series."""
@@ -135,7 +135,9 @@ class Sites:
         spec = self.model.spec
         values = unpooled(self.model.state.variables[name], spec).transpose(*spec.site_dims, ...)
         values = xr.Variable([self._renamed.get(str(dim), dim) for dim in values.dims], values.data)
-        return _taken(values, {dim: where for dim, where in self.found.items() if dim == spec.lead})
+        return select_or(
+            values, {dim: where for dim, where in self.found.items() if dim == spec.lead}, np.nan
+        )
 
     @cached_property
     def _points(self) -> tuple[Array, Array, dict[str, int]] | None:
@@ -160,14 +162,6 @@ def _table(names: list[str | None], coordinates: Mapping[Any, xr.Variable], size
             values = plausible(name, coordinates[name].to_base_variable().astype(float))
             table[:, column] = values.set_dims(sizes).values.ravel()
     return table
-
-
-def _taken(values: xr.Variable, found: Positions) -> xr.Variable:
-    values = select(values, found)
-    for where in found.values():
-        if (where < 0).any():
-            values = values.where(where >= 0)
-    return values
 
 
 def _borrow(known: Array, wanted: Array, shape: tuple[int, ...], arrays: Arrays) -> Arrays:

@@ -129,6 +129,15 @@ def match_groups(
     return found
 
 
+def select_or(data: xr.Variable, found: Positions, if_new: float) -> xr.Variable:
+    """`select`, with the value `if_new` for an entry that was not found."""
+    values = select(data, found)
+    for where in found.values():
+        if (where < 0).any():
+            values = values.where(where >= 0, if_new)
+    return values
+
+
 def select(data: xr.Variable, found: Mapping[str, xr.Variable]) -> xr.Variable:
     """Take the matched entries, under the forecast's dimension names."""
     found = {dim: where for dim, where in found.items() if dim in data.dims}
