@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.compiler import Compiler
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -37,10 +38,21 @@ def inner(function: Kernel) -> Kernel:
     """Likewise, for a part of such kernels, which is cached with them. From Python it runs uncompiled."""
     if numba.config.DISABLE_JIT:
         return function
-    kernel = numba.njit(**_OPTIONS, _nrt=False, no_cpython_wrapper=True, forceinline=True)(function)
+    kernel = numba.njit(
+        **_OPTIONS, _nrt=False, no_cpython_wrapper=True, forceinline=True, pipeline_class=_PartCompiler
+    )(function)
     # Numba then takes the function for the kernel, to which its type holds only a weak reference.
     vars(function).update(_numba_type_=numba.typeof(kernel), kernel=kernel)
     return function
+
+
+class _PartCompiler(Compiler):  # type: ignore[misc]
+    """Leaves a part to be optimised within its kernel. Numba would also do that at each level on the way."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        self.state.library._optimize_final_module = lambda: None
+        return super().compile_extra(function)
 
 
 def _cached(function: Callable[..., Any], **options: Any) -> Any:

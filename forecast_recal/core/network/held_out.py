@@ -9,12 +9,11 @@ import numpy as np
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.network import inputs, layers, loss
 from forecast_recal.core.network.layers import Batch, Network
-from forecast_recal.core.network.loss import Outcome
 from forecast_recal.core.network.training_sample import NetworkSample
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.folds import FOLDS, Sums, TimeOrder
 from forecast_recal.core.numerics.samples import evenly
-from forecast_recal.core.numerics.threads import batches
+from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.setup import Setup, Term
 
 _BATCH = 2048  # cases whose intermediate results stay in cache
@@ -52,19 +51,22 @@ class HeldOutSet:
     def effective_cases(self) -> float:
         """What the cases are worth, given that errors persist and that leads and sites share them."""
         sample = self.sample
-        slope = loss.slope(sample.sample_quantiles, Outcome.of(sample.sample_outcome), self.bounds)
+        slope = loss.of(sample.sample_quantiles, sample.sample_outcome, self.bounds).slope
         independent = self.weight.sum() ** 2 / np.sum(self.weight**2)
-        return float(independent / self.sums(slope.sum(axis=1)).inflation.item())
+        return float(independent / self.sums(slope).inflation.item())
 
     def quantiles(self, networks: Network) -> Array:
         """``(case, level)``, standardised."""
         sample, outputs = self.sample, np.empty((len(self.fold), layers.OUTPUTS), np.float32)
-        for fold in range(FOLDS):
+
+        def of_fold(fold: int) -> None:
             own, held_out = networks.one(fold), np.flatnonzero(self.fold == fold)
             for part in batches(len(held_out), _BATCH):
                 rows = held_out[None, part]
                 batch = Batch(sample.sample_inputs[rows], sample.sample_place[rows])
-                outputs[rows] = layers.forward(own, batch).outputs
+                outputs[rows] = layers.forward(own, batch)
+
+        run(of_fold, range(FOLDS))
         shift = sample.sample_shift[np.arange(len(outputs)), sample.sample_fold]
         return layers.corrected(sample.sample_quantiles, shift, outputs)
 
@@ -72,7 +74,7 @@ class HeldOutSet:
         """Of the forecasts that go a `share` of the way from the local ones to `quantiles`."""
         local = self.sample.sample_quantiles
         mixed = local + np.float32(share) * (quantiles - local)
-        return loss.value(mixed, Outcome.of(self.sample.sample_outcome), self.bounds)
+        return loss.of(mixed, self.sample.sample_outcome, self.bounds).value
 
     def loss_by_fold(self, networks: Network) -> Array:
         return np.bincount(self.fold, self.losses(self.quantiles(networks)) * self.weight[0], FOLDS)

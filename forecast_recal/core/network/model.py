@@ -32,7 +32,7 @@ class Scaling(StageArrays):
     def of(cls, values: Array) -> "Scaling":
         """From ``values: (case, input)``."""
         rows = []
-        for column in values.T if len(values) else np.zeros((values.shape[1], 1)):
+        for column in np.ascontiguousarray(values.T) if len(values) else np.zeros((values.shape[1], 1)):
             column, known = column.astype(float), ~np.isnan(column)
             centre, spread = masked.mean(column, known), masked.deviation(column, known)
             factor = 1 / spread if spread > max(_ROUNDING * abs(centre), 1e-12) else 0.0
@@ -69,7 +69,7 @@ class NetworkStage(StageArrays):
         batch = Batch(values.reshape(1, -1, values.shape[2]), features.cases.place.reshape(1, -1, 2))
         # In double precision, so that a case gets the same result in any batch.
         batch = batch._replace(inputs=batch.inputs.astype(float))
-        outputs = layers.forward(self.networks, batch).outputs.mean(axis=0).reshape(*values.shape[:2], -1)
+        outputs = layers.forward(self.networks, batch).mean(axis=0).reshape(*values.shape[:2], -1)
         standard = local.standardise(quantiles)
         change = layers.corrected(standard, local.undo, outputs) - standard
         return np.asarray(quantiles + (weight * local.width)[..., None] * change)

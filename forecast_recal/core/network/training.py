@@ -1,18 +1,21 @@
 """Training the fold networks by Adam (Kingma and Ba 2015, arXiv:1412.6980), each network on its own cases."""
 
+import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import pairwise
-from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.network import layers, loss
-from forecast_recal.core.network.layers import Batch, Network
-from forecast_recal.core.network.loss import Outcome
+from forecast_recal.core.compiled.kernels import in_place, inner
+from forecast_recal.core.network import gradient, loss
+from forecast_recal.core.network.gradient import Examples, Weights
+from forecast_recal.core.network.layers import HIDDEN, Network
+from forecast_recal.core.network.loss import Ends
 from forecast_recal.core.network.training_sample import NetworkSample
 from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.numerics.threads import batches, run
 
 _BATCHES = 40  # in an epoch, as far as this range of their sizes allows
 _BATCH_RANGE = (128, 256)
@@ -25,24 +28,11 @@ _EPOCHS = (0.3, 40.0)  # the least and the most,
 _AMPLE_STEPS = 400  # although a short record may take this many steps
 _PENALTY_STEPS = 60  # The penalty falls as this over the step, so stopping early also chooses it.
 _NEGLIGIBLE = 1e-8  # Weights that fade are set to zero before they become subnormal, which is slow.
-_FLUSH_EVERY = 32
 _START = 0.3  # the spread of a hidden unit before training,
 _EMBEDDING_START = 0.3  # and of an embedding
-
-
-class _Weights(NamedTuple):
-    """A `Network` whose arrays are views of one, so that an update is a few operations."""
-
-    flat: Array
-    network: Network
-
-    @classmethod
-    def zeros(cls, sizes: Mapping[str, int]) -> "_Weights":
-        shapes = {name: [sizes[axis] for axis in slot.axes] for name, slot in Network.slots().items()}
-        ends = np.cumsum([prod(shape) for shape in shapes.values()])
-        flat = np.zeros(ends[-1], np.float32)
-        parts = zip(shapes.items(), np.split(flat, ends[:-1]), strict=True)
-        return cls(flat, Network.from_arrays({name: part.reshape(shape) for (name, shape), part in parts}))
+_STEPS_AT_ONCE = 16  # whose cases stay in cache
+# What Adam keeps of each weight: also the recent means of its gradient, of that squared, and of itself.
+_WEIGHT, _GRADIENT, _MEAN, _SQUARE, _AVERAGE = range(5)
 
 
 def rounds(sample: int) -> Array:
@@ -57,7 +47,8 @@ def _batch_size(sample: int) -> int:
 
 def untrained(sizes: Mapping[str, int]) -> Network:
     """Networks that change nothing."""
-    return _Weights.zeros(sizes).network
+    shapes = {name: [sizes[axis] for axis in slot.axes] for name, slot in Network.slots().items()}
+    return Network.from_arrays({name: np.zeros(shape, np.float32) for name, shape in shapes.items()})
 
 
 def train(
@@ -68,71 +59,91 @@ def train(
     The `penalty` is on half the squared weights, beside the mean loss.
     """
     rng = np.random.default_rng(0)
-    weights, gradient = _start(rng, sample, sizes), _Weights.zeros(sizes)
-    adam = _Adam(weights.flat)
+    start = _start(rng, sample, sizes)
+    like = Weights.of(start, 0)
+    states = [_started(Weights.of(start, k)) for k in range(len(trained))]
     chances = np.cumsum(trained * sample.sample_weight.astype(float), axis=1)
-    for done, stop in pairwise([0, *rounds(len(sample.sample_weight))]):
-        for rows in _draw(rng, chances, stop - done):
-            write_gradient(weights.network, sample, rows, bounds, gradient.network)
-            fading = _PENALTY_STEPS / max(adam.steps, _STEPS[0])
-            adam.step(gradient.flat + np.float32(penalty * fading) * weights.flat)
-        result = _Weights.zeros(sizes)
-        result.flat[:] = adam.average
-        yield result.network
+
+    def advance(done: int, rows: Array, result: Network, k: int) -> None:
+        adam, units = states[k], np.empty((rows.shape[2], sizes["network_unit"]), np.float32)
+        views = _views(adam[_WEIGHT], like), _views(adam[_GRADIENT], like)
+        for steps in batches(rows.shape[1], _STEPS_AT_ONCE):
+            examples = Examples.of(sample, start, k, rows[k, steps])
+            _take_steps(
+                adam, *views, examples, done + steps.start, float(penalty), loss.ends_of(bounds), units
+            )
+        _views(adam[_AVERAGE], like).write(result, k)
+
+    for done, stop in pairwise([0, *rounds(len(sample.sample_weight)).tolist()]):
+        result = untrained(sizes)
+        run(partial(advance, done, _draw(rng, chances, stop - done), result), range(len(trained)))
+        yield result
 
 
-class _Adam:
-    """Moves some weights in place, and keeps their running mean."""
-
-    def __init__(self, weights: Array) -> None:
-        self._weights, self.steps = weights, 0
-        self._mean, self._square, self.average = np.zeros((3, len(weights)), weights.dtype)
-
-    def step(self, gradient: Array) -> None:
-        self.steps += 1
-        self._mean += (1 - _MOMENTS[0]) * (gradient - self._mean)
-        self._square += (1 - _MOMENTS[1]) * (gradient**2 - self._square)
-        rate = _RATE * (1 - _MOMENTS[1] ** self.steps) ** 0.5 / (1 - _MOMENTS[0] ** self.steps)
-        self._weights -= rate * self._mean / (np.sqrt(self._square) + _LEAST_NOISE)
-        self.average += min(_AVERAGING / self.steps, 1.0) * (self._weights - self.average)
-        if self.steps % _FLUSH_EVERY == 0:
-            for values in (self._weights, self._mean, self.average):
-                values[np.abs(values) < _NEGLIGIBLE] = 0
-            np.maximum(self._square, _NEGLIGIBLE**2, out=self._square)
+def _started(weights: Weights) -> Array:
+    adam = np.zeros((_AVERAGE + 1, sum(each.size for each in weights)), np.float32)
+    adam[_WEIGHT] = np.concatenate([each.ravel() for each in weights])
+    return adam
 
 
-def _start(rng: np.random.Generator, sample: NetworkSample, sizes: Mapping[str, int]) -> _Weights:
+def _views(row: Array, like: Weights) -> Weights:
+    parts = np.split(row, np.cumsum([each.size for each in like[:-1]]))
+    return Weights(*(part.reshape(each.shape) for part, each in zip(parts, like, strict=True)))
+
+
+def _start(rng: np.random.Generator, sample: NetworkSample, sizes: Mapping[str, int]) -> Network:
     """The last layer starts at zero, so that training starts from the local forecast."""
-    weights = _Weights.zeros(sizes)
-    start, varies = weights.network, sample.sample_inputs.any(axis=0)
-    hidden = start.input_weight[..., : sizes["hidden_unit"]]
+    start, varies = untrained(sizes), sample.sample_inputs.any(axis=0)
+    hidden = start.input_weight[..., :HIDDEN]
     hidden[...] = rng.normal(0, _START / np.sqrt(varies.sum() + 1), hidden.shape)
     start.input_weight[:, np.flatnonzero(~varies)] = 0
     for table in (start.site_embedding, start.lead_embedding):
         table[:, :-1] = rng.normal(0, _EMBEDDING_START, table[:, :-1].shape)
-    return weights
+    return start
 
 
 def _draw(rng: np.random.Generator, chances: Array, steps: int) -> Array:
-    """``(step, network, case)``: a shuffled sample, which holds each case as often as its weight says."""
+    """``(network, step, case)``: a shuffled sample, which holds each case as often as its weight says."""
     size = _batch_size(chances.shape[1])
     count = steps * size
     rows = [np.searchsorted(own, (np.arange(count) + rng.random()) * own[-1] / count) for own in chances]
-    return rng.permuted(np.array(rows), axis=1).reshape(len(chances), steps, size).swapaxes(0, 1)
+    return rng.permuted(np.array(rows), axis=1).reshape(len(chances), steps, size)
 
 
-def write_gradient(
-    networks: Network, sample: NetworkSample, rows: Array, bounds: Bounds, gradient: Network
+@in_place
+def _take_steps(
+    adam: Array,
+    weights: Weights,
+    slopes: Weights,
+    examples: Examples,
+    done: int,
+    penalty: float,
+    ends: Ends,
+    units: Array,
 ) -> None:
-    """Of each network's mean loss on its own ``rows: (network, case)``."""
+    """One for each batch of the `examples`, after so many are `done`. The `Weights` are views of `adam`."""
+    for batch in range(len(examples.shift)):
+        gradient.add(weights, examples, batch, ends, units, slopes)
+        step = done + batch
+        _update(adam, step + 1.0, penalty * _PENALTY_STEPS / (step if step > _STEPS[0] else _STEPS[0]))
 
-    def take(values: Array) -> Array:
-        return values.take(rows, axis=0)
 
-    own = rows, np.arange(len(rows))[:, None]
-    batch = Batch(take(sample.sample_inputs), take(sample.sample_place))
-    done = layers.forward(networks, batch)
-    start = take(sample.sample_quantiles) * sample.sample_stretch[own][..., None]
-    quantiles = layers.corrected(start, sample.sample_shift[own], done.outputs)
-    slope = loss.slope(quantiles, Outcome.of(take(sample.sample_outcome)), bounds) / quantiles[0].size
-    layers.backward(networks, batch, done, layers.output_slope(start, done.outputs, slope), gradient)
+@inner
+def _update(adam: Array, step: float, penalty: float) -> None:
+    """Move the weights, and clear their gradient. Single precision doubles the speed."""
+    single = np.float32
+    rate = single(_RATE * math.sqrt(1 - _MOMENTS[1] ** step) / (1 - _MOMENTS[0] ** step))
+    newest = single(min(_AVERAGING / step, 1.0))
+    for i in range(adam.shape[1]):
+        weight, mean, square, average = adam[_WEIGHT, i], adam[_MEAN, i], adam[_SQUARE, i], adam[_AVERAGE, i]
+        slope = adam[_GRADIENT, i] + single(penalty) * weight
+        mean += single(1 - _MOMENTS[0]) * (slope - mean)
+        square += single(1 - _MOMENTS[1]) * (slope * slope + single(_NEGLIGIBLE**2) - square)
+        weight -= rate * mean / (math.sqrt(square) + single(_LEAST_NOISE))
+        adam[_WEIGHT, i], adam[_MEAN, i], adam[_SQUARE, i] = _flushed(weight), _flushed(mean), square
+        adam[_AVERAGE, i], adam[_GRADIENT, i] = _flushed(average + newest * (weight - average)), 0
+
+
+@inner
+def _flushed(value: float) -> np.float32:
+    return np.float32(value if abs(value) > np.float32(_NEGLIGIBLE) else np.float32(0))

@@ -31,12 +31,6 @@ class Bounds:
             return 0.0, np.pi / 2 if np.isfinite(self.upper) else np.inf
         return -np.inf, 0.0 if np.isfinite(self.upper) else np.inf
 
-    @property
-    def slope_factor(self) -> float:
-        if np.isfinite(self.edges).all():
-            return self.upper - self.lower
-        return 2.0 if self.bounded else 1.0
-
     def clip(self, values: Array) -> Array:
         """A float64 copy inside the bounds. Values within float32 rounding of a bound go onto it."""
         clipped: Array = np.clip(values.astype(np.float64), self.lower, self.upper)
@@ -64,7 +58,7 @@ class Bounds:
         return np.asarray(self.lower + latent**2 if np.isfinite(self.lower) else self.upper - latent**2)
 
     def slope(self, latent: Array) -> Array:
-        """The derivative of `from_latent`, up to the `slope_factor`."""
+        """The derivative of `from_latent`, up to a constant factor."""
         if not self.bounded:
             return np.ones_like(latent)
         latent = np.clip(latent, *self.edges)

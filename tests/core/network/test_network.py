@@ -2,27 +2,27 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from properscoring import crps_gaussian
 from scipy import stats
 
-from forecast_recal.core.network import layers, loss, training, training_sample
+from forecast_recal.core.network import gradient, layers, loss, training, training_sample
+from forecast_recal.core.network.gradient import Examples, Weights
 from forecast_recal.core.network.layers import Batch, Network
-from forecast_recal.core.network.loss import LEVELS, Outcome
+from forecast_recal.core.network.loss import LEVELS
 from forecast_recal.core.network.model import Scaling
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.setup import Setup
 
-SIZES = layers.sizes(count=2, inputs=4, sites=3, leads=2) | {"hidden_unit": 5, "network_unit": 8}
+SIZES = layers.sizes(count=2, inputs=4, sites=3, leads=2)
 NORMAL = stats.norm.ppf(LEVELS)
 
 
-def random_committee(rng):
+def random_networks(rng):
     shapes = {name: [SIZES[axis] for axis in slot.axes] for name, slot in Network.slots().items()}
     return Network.from_arrays({name: rng.normal(0, 0.3, shape) for name, shape in shapes.items()})
 
 
-def random_lessons(rng, count, bounds):
-    median, width = rng.uniform(0.1, 1.4, count), rng.uniform(0.1, 0.4, count)
+def random_sample(rng, count, bounds):
+    median, width = rng.uniform(-0.7, 1.4, count), rng.uniform(0.1, 0.4, count)
     observation = bounds.from_latent(median + width * rng.normal(size=count))
     return training_sample.NetworkSample(
         sample_weight=np.ones(count),
@@ -38,46 +38,58 @@ def random_lessons(rng, count, bounds):
     )
 
 
-@pytest.mark.parametrize("bounds", [Bounds(), Bounds(0), Bounds(0, 7)], ids=str)
-def test_the_gradients_are_those_of_finite_differences(bounds):
+BOUNDS = [Bounds(), Bounds(0), Bounds(upper=3), Bounds(0, 7)]
+
+
+@pytest.mark.parametrize("bounds", BOUNDS, ids=str)
+def test_the_gradient_is_that_of_finite_differences(bounds):
     rng = np.random.default_rng(0)
-    networks, gradient, given = random_committee(rng), random_committee(rng), random_lessons(rng, 30, bounds)
-    rows = rng.integers(0, 30, (2, 12))
-    training.write_gradient(networks, given, rows, bounds, gradient)
+    networks, given, rows = random_networks(rng), random_sample(rng, 30, bounds), rng.integers(0, 30, 12)
+    weights, own = Weights.of(networks, 1), given.take(rows)
+    found = Weights(*map(np.zeros_like, weights))
+    examples, units = Examples.of(given, networks, 1, rows[None]), np.empty((12, SIZES["network_unit"]))
+    gradient.add(weights, examples, 0, loss.ends_of(bounds), units, found)
 
-    def total():
-        found = 0
-        for k in range(2):
-            own = given.take(rows[k])
-            outputs = layers.forward(
-                networks.one(k), Batch(own.sample_inputs[None], own.sample_place[None])
-            ).outputs[0]
-            start = own.sample_quantiles * own.sample_stretch[:, k, None]
-            quantiles = layers.corrected(start, own.sample_shift[:, k], outputs)
-            found += loss.value(quantiles, Outcome.of(own.sample_outcome), bounds).mean() / len(LEVELS)
-        return found
+    def mean_loss(moved):
+        moved.write(networks, 0)
+        outputs = layers.forward(networks, Batch(own.sample_inputs[None], own.sample_place[None]))[0]
+        start = own.sample_quantiles * own.sample_stretch[:, 1, None]
+        quantiles = layers.corrected(start, own.sample_shift[:, 1], outputs)
+        return loss.of(quantiles, own.sample_outcome, bounds).value.mean() / len(LEVELS)
 
-    for name, weights in networks.to_arrays().items():
-        expected = np.empty(weights.shape)
-        for index in np.ndindex(weights.shape):
-            weights[index] += 1e-6
-            above = total()
-            weights[index] -= 2e-6
-            expected[index] = (above - total()) / 2e-6
-            weights[index] += 1e-6
-        assert expected.any()
-        np.testing.assert_allclose(gradient.to_arrays()[name], expected, atol=1e-7)
+    for name in [*Weights._fields] * 5:
+        step = 1e-6 * rng.normal(size=getattr(weights, name).shape)
+        above, below = (weights._replace(**{name: getattr(weights, name) + each}) for each in (step, -step))
+        expected = (mean_loss(above) - mean_loss(below)) / 2
+        assert expected
+        assert np.vdot(getattr(found, name), step) == pytest.approx(expected, rel=1e-4, abs=1e-14)
 
 
-def test_the_loss_is_the_crps_but_for_its_rounding():
-    observation = np.random.default_rng(0).normal(3, 2, 5000)
-    outcome = Outcome(3.0, 2.0, 2.0, observation[:, None])
-    found = 2 * 2 * (loss.value(NORMAL[None], outcome, Bounds()).mean() / len(LEVELS) + 0.1 / 4)
-    assert found == pytest.approx(crps_gaussian(observation, 3, 2).mean(), rel=0.02)
+@pytest.mark.parametrize("bounds", BOUNDS, ids=str)
+def test_the_loss_is_the_pinball_loss_but_for_its_rounding(bounds):
+    given = random_sample(np.random.default_rng(0), 500, bounds)
+    median, width, unit, observation = given.sample_outcome.T[..., None]
+    error = (observation - bounds.from_latent(median + width * NORMAL)) / unit
+    pinball = np.maximum(LEVELS * error, (LEVELS - 1) * error)
+    rounding = (0.1 - np.minimum(np.abs(error), 0.1)) ** 2 / 0.4 - 0.1 / 4
+    found = loss.of(given.sample_quantiles, given.sample_outcome, bounds).value
+    np.testing.assert_allclose(found, (pinball + rounding).sum(axis=1), atol=1e-12)
 
 
-def test_a_network_learns_nothing_of_the_lessons_that_it_is_not_given():
-    given = random_lessons(np.random.default_rng(0), 200, Bounds())
+def test_compiled_training_takes_the_steps_that_python_does(monkeypatch):
+    given = random_sample(np.random.default_rng(0), 200, Bounds(0))
+    monkeypatch.setattr(training, "_BATCH_RANGE", (4, 4))
+    arguments = given, np.ones((1, 200), bool), 0.01, Bounds(0), SIZES | {"network": 1}
+    compiled = next(training.train(*arguments))
+    monkeypatch.setattr(
+        training, "_take_steps", getattr(training._take_steps, "py_func", training._take_steps)
+    )
+    for name, expected in next(training.train(*arguments)).to_arrays().items():
+        np.testing.assert_allclose(compiled.to_arrays()[name], expected, atol=1e-5)
+
+
+def test_a_network_learns_nothing_of_the_cases_that_it_is_not_given():
+    given = random_sample(np.random.default_rng(0), 200, Bounds())
     given = replace(given, sample_inputs=given.sample_inputs.astype(np.float32))
     trained = np.array([np.arange(200) >= 100, np.arange(200) < 100])
     altered = replace(given, sample_outcome=given.sample_outcome + np.outer(trained[0], [0, 0, 0, 5]))
