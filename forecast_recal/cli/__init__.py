@@ -9,10 +9,10 @@ from forecast_recal.cli.messages import plain_messages, tolerate_any_encoding
 
 _MODULES = {
     "demo": "demo",
-    "fit": "recalibrate",
-    "update": "recalibrate",
-    "apply": "recalibrate",
-    "backtest": "recalibrate",
+    "fit": "fit",
+    "update": "update",
+    "apply": "apply",
+    "backtest": "backtest",
     "score": "verify",
     "report": "verify",
 }

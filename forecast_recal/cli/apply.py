@@ -1,0 +1,109 @@
+"""The command that recalibrates a forecast with a saved model."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import click
+import xarray as xr
+
+import forecast_recal as fr
+from forecast_recal.cli.inputs import Inputs, check_output, input_options
+from forecast_recal.cli.job import job_options
+from forecast_recal.cli.model_inputs import context_keywords, read_past, read_prepared
+from forecast_recal.cli.model_options import (
+    CAPACITY,
+    COUPLING,
+    COVARIATES,
+    FORECAST_OUTPUT,
+    LAYOUT,
+    MEMBERS,
+    QUANTILES,
+    files_among,
+)
+from forecast_recal.cli.options import command_line, compute_options, threshold_options
+from forecast_recal.cli.variables import joined, read_for
+from forecast_recal.execution.chunking import in_blocks
+from forecast_recal.io.joining.by_label import whole_dims
+from forecast_recal.labelled.roles import find_roles
+
+_DISTRIBUTION_CASES = 50_000  # in memory at once
+
+
+def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
+    """A distribution has hundreds of atoms a case, so that of a large forecast is worked out in pieces."""
+    data = forecast if isinstance(forecast, xr.DataArray) else next(iter(forecast.values()))
+    member = find_roles(data, inputs.dims).member
+    most = _DISTRIBUTION_CASES * data.sizes.get(member, 1)
+    return forecast if data.size <= most else in_blocks(forecast, data, whole_dims(data, inputs.dims), most)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("forecast")
+@FORECAST_OUTPUT
+@MEMBERS
+@QUANTILES
+@threshold_options("Write the probabilities of a value above these, such as 0.1,1,10.")
+@COUPLING
+@LAYOUT
+@COVARIATES
+@CAPACITY
+@click.option(
+    "--history",
+    nargs=2,
+    metavar="FORECAST OBSERVATION",
+    help="The recent past, which an adaptive model needs.",
+)
+@click.option("--state", metavar="FILE", help="A state from update, in place of --history.")
+@input_options
+@compute_options
+@job_options
+def apply(
+    model: str,
+    forecast: str,
+    output: str,
+    members: int | None,
+    quantiles: list[float] | None,
+    thresholds: list[float] | None,
+    inclusive: bool,
+    coupling: Any,
+    layout: Any,
+    covariates: tuple[str, ...],
+    capacity: str | None,
+    history: tuple[str, str] | None,
+    state: str | None,
+    inputs: Inputs,
+) -> None:
+    """Recalibrate a forecast with a saved model.
+
+    If the model combines sources, name those that have arrived, as in ecmwf=a.nc. It repeats any
+    --at-sites, --convert-units and --deaccumulate of its fit.
+    """
+    if thresholds is not None and (members or quantiles or layout or coupling != "auto"):
+        raise click.UsageError(
+            "--thresholds writes probabilities, so leave out the options of members and quantiles."
+        )
+    if inclusive and thresholds is None:
+        raise click.UsageError("--inclusive needs --thresholds.")
+    if quantiles is not None and (members is not None or coupling != "auto"):
+        raise click.UsageError("--quantiles writes no members, so leave out --members and --coupling.")
+    if history is not None and state is not None:
+        raise click.UsageError("Give --state or --history, not both.")
+    past = history or ([state] if state else [])
+    check_output(output, model, forecast, *covariates, *past, *files_among(capacity), layout=layout)
+    fitted = fr.load(model)
+    context = context_keywords(inputs, covariates, capacity)
+    if state is not None:
+        context["history"] = fr.load_state(state)
+    if history is not None:
+        earlier = replace(inputs, since=None, issue_time=None)
+        context["history"] = read_past(fitted, *history, earlier)
+    runs = read_for(fitted, partial(read_prepared, fitted, forecast), inputs, forecast)
+    raw = joined(runs, inputs.dims)
+    if thresholds is None:
+        result = fitted.predict(raw, members=members, quantiles=quantiles, coupling=coupling, **context)
+    else:
+        distribution = fitted.distribution(_in_blocks(raw, inputs), **context)
+        result = distribution.exceedance(thresholds, inclusive=inclusive)
+    fr.write(result, output, layout=layout, dims=inputs.dims, history=command_line())
