@@ -1,26 +1,17 @@
 import json
-import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
-from click.testing import CliRunner
 
 import forecast_recal as fr
 from forecast_recal import simulate
-from forecast_recal.cli import main
 
 FIRST_DAY = 200
 UPDATE = "update model.nc today.nc latest.csv --state state.nc"
 APPLY = "apply model.nc today.nc --state state.nc --strict --status status.json -o calibrated.nc"
-
-
-def run(line, status=0):
-    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-    assert result.exit_code == status, result.stderr
-    return result
 
 
 @pytest.fixture(scope="module")
@@ -30,11 +21,11 @@ def record():
 
 
 @pytest.fixture(scope="module")
-def started(record, tmp_path_factory):
+def started(run, record, tmp_path_factory):
     folder = tmp_path_factory.mktemp("started")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        start(*record)
+        start(run, *record)
     return folder
 
 
@@ -43,7 +34,7 @@ def inside(started, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(started, tmp_path / "job"))
 
 
-def start(forecast, observation, fit_flags="", flags=""):
+def start(run, forecast, observation, fit_flags="", flags=""):
     fr.write(forecast, "all_runs.nc")
     fr.write(observation, "all_observed.nc")
     fr.write(forecast.isel(time=slice(FIRST_DAY)), "archive.nc")
@@ -59,7 +50,7 @@ def deliver(forecast, observation, day):
     fr.write(observation.isel(time=slice(day - 2, day + 1)), "latest.csv")
 
 
-def assert_like_the_whole_history(flags=""):
+def assert_like_the_whole_history(run, flags=""):
     run(f"apply model.nc today.nc --history all_runs.nc all_observed.nc -o expected.nc {flags}")
     found, expected = (
         xr.load_dataset(f"{name}.nc", decode_timedelta=True) for name in ("calibrated", "expected")
@@ -69,36 +60,36 @@ def assert_like_the_whole_history(flags=""):
         assert (abs(found[name] - members) < 0.01 * members.std("member")).all()
 
 
-def test_each_day_gives_what_the_whole_history_gives(record):
+def test_each_day_gives_what_the_whole_history_gives(run, record):
     for day in range(FIRST_DAY, FIRST_DAY + 6):
         deliver(*record, day)
         run(UPDATE)
         run(APPLY)
         assert json.loads(Path("status.json").read_text("utf-8"))["warnings"] == []
-        assert_like_the_whole_history()
+        assert_like_the_whole_history(run)
 
 
-def test_the_job_takes_several_variables(record):
+def test_the_job_takes_several_variables(run, record):
     both = [xr.Dataset({"low": data - 2, "high": data}) for data in record]
-    start(*both, fit_flags="--method emos")
+    start(run, *both, fit_flags="--method emos")
     for day in range(FIRST_DAY, FIRST_DAY + 3):
         deliver(*both, day)
         run(UPDATE)
         run(APPLY)
-    assert_like_the_whole_history()
+    assert_like_the_whole_history(run)
 
 
-def test_the_model_may_be_a_store(record):
+def test_the_model_may_be_a_store(run, record):
     run("fit archive.nc observed.nc --adaptive -o model.zarr")
     run("update model.zarr archive.nc observed.nc --state own.nc")
     deliver(*record, FIRST_DAY)
     run("update model.zarr today.nc latest.csv --state own.nc")
     run("apply model.zarr today.nc --state own.nc --strict -o calibrated.nc")
     assert Path("model.zarr").is_dir()
-    assert_like_the_whole_history()
+    assert_like_the_whole_history(run)
 
 
-def test_old_covariates_and_capacities_are_not_needed(record):
+def test_old_covariates_and_capacities_are_not_needed(run, record):
     forecast, observation = (data.copy(data=data.values + 40) for data in record)
     days = observation.time
     weekend = xr.Dataset({"weekend": (days.dt.weekday > 4).astype(int)})
@@ -106,17 +97,17 @@ def test_old_covariates_and_capacities_are_not_needed(record):
     fr.write(weekend, "days.nc")
     fr.write(capacity, "capacities.nc")
     whole, recent = "--covariates days.nc --capacity capacities.nc", "--covariates day.nc --capacity most.nc"
-    start(forecast, observation, flags=whole)
+    start(run, forecast, observation, flags=whole)
     for day in range(FIRST_DAY, FIRST_DAY + 3):
         deliver(forecast, observation, day)
         fr.write(weekend.isel(time=slice(day, day + 3)), "day.nc")
         fr.write(capacity.isel(time=slice(day, day + 3)), "most.nc")
         run(f"{UPDATE} {recent}")
         run(f"{APPLY} {recent}")
-    assert_like_the_whole_history(whole)
+    assert_like_the_whole_history(run, whole)
 
 
-def test_a_day_may_be_missed_or_repeated(record):
+def test_a_day_may_be_missed_or_repeated(run, record):
     results = []
     deliver(*record, FIRST_DAY + 2)
     for _ in range(2):
@@ -126,7 +117,7 @@ def test_a_day_may_be_missed_or_repeated(record):
     xr.testing.assert_equal(*results)
 
 
-def test_a_run_that_is_too_warm_fails(record):
+def test_a_run_that_is_too_warm_fails(run, record):
     forecast, observation = record
     deliver(forecast.copy(data=forecast.values + 273), observation, FIRST_DAY)
     run(UPDATE)
@@ -152,7 +143,7 @@ def test_a_run_that_is_too_warm_fails(record):
         ),
     ],
 )
-def test_a_mistake_changes_no_file(record, line, status, message):
+def test_a_mistake_changes_no_file(run, record, line, status, message):
     deliver(*record, FIRST_DAY)
     fr.fit(*record, method="emos").save("static.nc")
     fr.fit(*record, method="emos", adaptive=True).save("other.nc")

@@ -11,7 +11,6 @@ import pytest
 from click.testing import CliRunner
 
 import forecast_recal as fr
-from forecast_recal import simulate
 from forecast_recal.cli import main
 from forecast_recal.cli.cluster import connected
 from forecast_recal.cli.job import Job
@@ -35,18 +34,14 @@ def contents():
 
 
 @pytest.fixture(scope="module")
-def small():
-    forecast, observation = simulate.temperature(times=60, leads=2, stations=2, members=10)
-    return forecast, observation, fr.fit(forecast, observation, method="emos")
+def model(small):
+    return fr.fit(*small, method="emos")
 
 
 @pytest.fixture(autouse=True)
-def files(small, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    forecast, observation, model = small
-    fr.write(forecast, "f.nc")
+def files(small_files, small, model):
+    forecast = small[0]
     fr.write(forecast.copy(data=forecast.values + 273).drop_attrs(deep=False), "warm.nc")
-    fr.write(observation, "o.nc")
     model.save("m.nc")
 
 
@@ -187,8 +182,8 @@ def test_the_status_tells_of_a_termination(monkeypatch):
         "apply m.nc f.nc -o out.nc --status none/status.json",
     ],
 )
-def test_a_status_that_would_replace_another_file_is_refused_before_any_work(small, line):
-    small[2].save("model")
+def test_a_status_that_would_replace_another_file_is_refused_before_any_work(small, model, line):
+    model.save("model")
     fr.write(small[0], "f.zarr")
     before = contents()
     result = run(line)

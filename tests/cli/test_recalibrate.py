@@ -3,34 +3,15 @@ import shlex
 import numpy as np
 import pytest
 import xarray as xr
-from click.testing import CliRunner
 from xarray.testing import assert_allclose
 
 import forecast_recal as fr
-from forecast_recal import simulate
-from forecast_recal.cli import main
 
-
-def run(line, status=0):
-    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-    assert result.exit_code == status, result.stderr
-    return result
-
-
-@pytest.fixture(scope="module")
-def small():
-    return simulate.temperature(times=80, leads=2, stations=2, members=10)
-
-
-@pytest.fixture(autouse=True)
-def files(small, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    fr.write(small[0], "forecast.nc")
-    fr.write(small[1], "observation.nc")
+pytestmark = pytest.mark.usefixtures("small_files")
 
 
 @pytest.mark.parametrize("suffix", [".nc", ".zarr", ".csv", ".parquet"])
-def test_fit_and_apply_give_what_python_gives(small, suffix):
+def test_fit_and_apply_give_what_python_gives(run, small, suffix):
     forecast, observation = small
     fr.write(forecast, f"f{suffix}")
     fr.write(observation, f"o{suffix}")
@@ -43,17 +24,17 @@ def test_fit_and_apply_give_what_python_gives(small, suffix):
     assert fitted.stderr == applied.output == ""
 
 
-def test_flags_stand_for_keywords(small):
+def test_flags_stand_for_keywords(run, small):
     forecast, observation = small
     weekend = xr.Dataset({"weekend": (observation.time.dt.weekday > 4).astype(int)})
     fr.write(weekend, "days.csv")
     run(
-        "fit forecast.nc observation.nc -o model.nc --method emos --lower -30 --upper 50 --pool station "
+        "fit f.nc o.nc -o model.nc --method emos --lower -30 --upper 50 --pool station "
         "--adaptive --observation-delay 1d --timezone Asia/Tokyo --covariates days.csv --workers 1"
     )
-    line = "apply model.nc forecast.nc -o out.nc --since 2020-03-15 --members 7 --covariates days.csv"
+    line = "apply model.nc f.nc -o out.nc --since 2020-03-15 --members 7 --covariates days.csv"
     assert "Pass --history FORECAST OBSERVATION" in run(line, 1).stderr
-    run(f"{line} --history forecast.nc observation.nc")
+    run(f"{line} --history f.nc o.nc")
     options = {"bounds": (-30, 50), "pool": "station", "observation_delay": "1D", "timezone": "Asia/Tokyo"}
     model = fr.fit(*small, method="emos", adaptive=True, covariates=weekend, **options)
     late = forecast.sel(time=slice("2020-03-15", None))
@@ -62,15 +43,15 @@ def test_flags_stand_for_keywords(small):
     )
 
 
-def test_quantiles_are_written_with_the_command_in_their_history(small):
+def test_quantiles_are_written_with_the_command_in_their_history(run, small):
     fr.fit(*small).save("model.nc")
-    run(line := "apply model.nc forecast.nc -o out.nc --quantiles 0.9,0.1")
+    run(line := "apply model.nc f.nc -o out.nc --quantiles 0.9,0.1")
     found = xr.load_dataset("out.nc", decode_timedelta=True)
     assert_allclose(found.t2m, fr.load("model.nc").distribution(small[0]).quantile([0.1, 0.9]))
     assert found.attrs["history"].endswith(line)
 
 
-def test_a_model_of_several_variables_applies_to_each(small):
+def test_a_model_of_several_variables_applies_to_each(run, small):
     forecast, observation = (xr.Dataset({"a": data, "b": 2 * data}) for data in small)
     fr.fit(forecast, observation).save("model.nc")
     fr.write(forecast, "both.nc")
@@ -78,16 +59,16 @@ def test_a_model_of_several_variables_applies_to_each(small):
     assert_allclose(xr.load_dataset("out.nc", decode_timedelta=True), fr.load("model.nc").predict(forecast))
 
 
-def test_backtest_gives_what_python_gives(small):
-    run("backtest forecast.nc observation.nc -o out.csv --start 2020-03-01 --refit-every 10d --window 50D")
+def test_backtest_gives_what_python_gives(run, small):
+    run("backtest f.nc o.nc -o out.csv --start 2020-03-01 --refit-every 10d --window 50D")
     expected = fr.backtest(*small, start="2020-03-01", refit_every="10D", window="50D")
     np.testing.assert_allclose(fr.open_forecast("out.csv"), expected)
 
 
-def test_unusual_names_are_given_with_dims(small):
+def test_unusual_names_are_given_with_dims(run, small):
     fr.write(small[0].rename(member="run", time="start"), "f.csv", dims={"member": "run", "time": "start"})
-    assert "--dims time=NAME" in run("fit f.csv observation.nc -o model.nc", 1).stderr
-    run("fit f.csv observation.nc -o model.nc --dims member=run --dims time=start")
+    assert "--dims time=NAME" in run("fit f.csv o.nc -o model.nc", 1).stderr
+    run("fit f.csv o.nc -o model.nc --dims member=run --dims time=start")
     assert_allclose(fr.load("model.nc").predict(small[0]), fr.fit(*small).predict(small[0]))
 
 
@@ -103,7 +84,7 @@ def test_unusual_names_are_given_with_dims(small):
         ),
     ],
 )
-def test_producers_files_are_fitted_and_applied(data_dir, forecast, observation, flags):
+def test_producers_files_are_fitted_and_applied(run, data_dir, forecast, observation, flags):
     forecast, observation = (str(data_dir / "producers" / name) for name in (forecast, observation))
     run(f"fit {shlex.join([forecast, observation])} -o model.nc --method emos {flags}")
     run(f"apply model.nc {shlex.quote(forecast)} -o out.nc --members 3")
@@ -113,18 +94,18 @@ def test_producers_files_are_fitted_and_applied(data_dir, forecast, observation,
     assert calibrated.notnull().all()
 
 
-def test_fill_stands_for_the_rows_that_a_table_lacks(small):
+def test_fill_stands_for_the_rows_that_a_table_lacks(run, small):
     sales = (small[1] - small[1].median()).round().clip(min=0)
     rows = sales.to_dataframe().reset_index()
     is_kept = (rows.t2m > 0) | rows.time.isin(sales.time.values[[0, -1]])
     assert not is_kept.all()
     rows.to_csv("all.csv", index=False)
     rows[is_kept].to_csv("some.csv", index=False)
-    assert run("score forecast.nc some.csv --fill 0").stdout == run("score forecast.nc all.csv").stdout
+    assert run("score f.nc some.csv --fill 0").stdout == run("score f.nc all.csv").stdout
 
 
-def test_codes_can_be_declared_and_screening_turned_off(small):
+def test_codes_can_be_declared_and_screening_turned_off(run, small):
     fr.write(small[1].where(small[1].time != small[1].time[9], -999), "coded.nc")
     for flags, cases in (("--na-values -999,9999", 79), ("--no-screen", 80)):
-        assert "Left out" not in run(f"fit forecast.nc coded.nc {flags} --method emos -o model.nc").stderr
+        assert "Left out" not in run(f"fit f.nc coded.nc {flags} --method emos -o model.nc").stderr
         assert (fr.load("model.nc").summary().cases == cases).all()

@@ -1,4 +1,3 @@
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +15,6 @@ from forecast_recal.labelled.time import cell_bounds, periods
 
 HOUR = np.timedelta64(1, "h")
 ORDER = ["dew_point", "temperature"]
-
-
-def run(line, status=0):
-    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-    assert result.exit_code == status, result.stderr
-    return result
 
 
 def load(path):
@@ -55,7 +48,7 @@ def files(both, tmp_path, monkeypatch):
         "f.nc named.nc --forecast-var dew_point,temperature --observation-var td,t",
     ],
 )
-def test_ordered_variables_are_fitted_and_applied_as_in_python(both, inputs):
+def test_ordered_variables_are_fitted_and_applied_as_in_python(run, both, inputs):
     fr.write(both[1].rename(dew_point="td", temperature="t"), "named.nc")
     run(f"fit {inputs} --ordered dew_point,temperature --method emos -o model.nc")
     run("apply model.nc f.nc -o out.nc")
@@ -63,7 +56,7 @@ def test_ordered_variables_are_fitted_and_applied_as_in_python(both, inputs):
 
 
 @pytest.mark.parametrize("suffix", ["nc", "csv"])
-def test_apply_takes_the_variable_of_the_model_from_each_file(both, suffix):
+def test_apply_takes_the_variable_of_the_model_from_each_file(run, both, suffix):
     run("fit f.nc o.nc --forecast-var temperature --adaptive --method emos -o model.nc")
     run(f"apply model.nc f.{suffix} --history f.{suffix} o.{suffix} --since 2020-03-01 -o out.nc")
     forecast, observation = (data.temperature for data in both)
@@ -72,13 +65,13 @@ def test_apply_takes_the_variable_of_the_model_from_each_file(both, suffix):
     np.testing.assert_allclose(load("out.nc").temperature.transpose(*expected.dims), expected)
 
 
-def test_apply_takes_some_of_the_variables(both):
+def test_apply_takes_some_of_the_variables(run, both):
     run("fit f.nc o.nc --method emos --until 2020-03-01 -o model.nc")
     run("apply model.nc f.nc --forecast-var dew_point -o out.nc")
     assert_allclose(load("out.nc"), fr.load("model.nc").predict(both[0][["dew_point"]]))
 
 
-def test_variables_in_files_of_their_own_may_differ_in_height(both):
+def test_variables_in_files_of_their_own_may_differ_in_height(run, both):
     Path("runs").mkdir()
     for height, name in enumerate(ORDER):
         fr.write(both[0][name].assign_coords({"height": height, f"{name}_level": 2}), f"runs/{name}.nc")
@@ -103,7 +96,7 @@ def test_each_variable_keeps_its_own_period(both, names):
     assert lengths(whole.temperature) == ()
 
 
-def test_backtest_takes_all_variables(both):
+def test_backtest_takes_all_variables(run, both):
     run("backtest f.nc o.nc --adaptive --method emos --start 2020-03-01 --refit-every 30D -o out.nc")
     assert_allclose(
         load("out.nc"),
@@ -111,7 +104,7 @@ def test_backtest_takes_all_variables(both):
     )
 
 
-def test_score_takes_all_variables(both):
+def test_score_takes_all_variables(run, both):
     lines = run("score f.nc o.nc -o scores.nc").stdout.splitlines()
     for name in ORDER:
         assert name in lines
@@ -119,7 +112,7 @@ def test_score_takes_all_variables(both):
         np.testing.assert_allclose(load("scores.nc").crps.sel(variable=name).squeeze(), expected)
 
 
-def test_report_has_a_page_for_each_variable_or_none(both):
+def test_report_has_a_page_for_each_variable_or_none(run, both):
     warm = both[0].assign(temperature=(both[0].temperature + 273).drop_attrs(deep=False))
     fr.write(warm, "warm.nc")
     run("report warm.nc o.nc --strict", 1)
