@@ -10,7 +10,7 @@ import xarray as xr
 import forecast_recal as fr
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.job import job_options
-from forecast_recal.cli.model_inputs import context_keywords, read_past, read_prepared
+from forecast_recal.cli.model_inputs import context_keywords, read_prepared
 from forecast_recal.cli.model_options import (
     CAPACITY,
     COUPLING,
@@ -22,12 +22,21 @@ from forecast_recal.cli.model_options import (
     files_among,
 )
 from forecast_recal.cli.options import command_line, compute_options, threshold_options
-from forecast_recal.cli.variables import joined, read_for
+from forecast_recal.cli.variables import joined, joined_pairs, read_for
 from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.io.joining.by_label import whole_dims
 from forecast_recal.labelled.roles import find_roles
 
 _DISTRIBUTION_CASES = 50_000  # in memory at once
+
+
+def _read_history(model: "fr.Model", forecast: str, observation: str, inputs: Inputs) -> tuple[Any, Any]:
+    """Past runs of the model's variables, and their observations."""
+
+    def read(own: Inputs) -> tuple[xr.DataArray, xr.DataArray]:
+        return read_prepared(model, forecast, own), own.observation(observation)
+
+    return joined_pairs(read_for(model, read, inputs, forecast), inputs.dims)
 
 
 def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
@@ -98,7 +107,7 @@ def apply(
         context["history"] = fr.load_state(state)
     if history is not None:
         earlier = replace(inputs, since=None, issue_time=None)
-        context["history"] = read_past(fitted, *history, earlier)
+        context["history"] = _read_history(fitted, *history, earlier)
     runs = read_for(fitted, partial(read_prepared, fitted, forecast), inputs, forecast)
     raw = joined(runs, inputs.dims)
     if thresholds is None:

@@ -1,16 +1,42 @@
 """The command that keeps the state of an adaptive model."""
 
 from pathlib import Path
+from typing import Any
 
 import click
+import numpy as np
+import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.job import job_options, say
-from forecast_recal.cli.model_inputs import context_keywords, read_past
+from forecast_recal.cli.messages import printable
+from forecast_recal.cli.model_inputs import context_keywords, read_prepared
 from forecast_recal.cli.model_options import CAPACITY, COVARIATES, files_among
 from forecast_recal.cli.options import compute_options
-from forecast_recal.io.paths import format_by_suffix
+from forecast_recal.cli.variables import joined_pairs, read_for
+from forecast_recal.io.paths import expand, format_by_suffix
+from forecast_recal.io.tables.reading import NoRows
+
+
+def _read_latest(model: "fr.Model", forecast: str, observation: str, inputs: Inputs) -> tuple[Any, Any]:
+    """The runs and their observations, which are NaN if their table has only its header."""
+    notes = set()
+
+    def read(own: Inputs) -> tuple[xr.DataArray, xr.DataArray]:
+        runs = read_prepared(model, forecast, own)
+        try:
+            return runs, own.observation(observation)
+        except NoRows as error:
+            if len(expand(observation)) > 1:  # The other files may have rows, which must not be lost.
+                raise
+            notes.add(f"{error} The forecast is added to the state without new observations.")
+            return runs, xr.DataArray(np.nan)
+
+    pairs = read_for(model, read, inputs, forecast)
+    for note in notes:
+        click.echo(f"Note: {printable(note)}", err=True)
+    return joined_pairs(pairs, inputs.dims)
 
 
 @click.command()
@@ -35,13 +61,14 @@ def update(
     """Add runs and observations to the state of an adaptive model.
 
     The first update takes any archive. Later ones need only the new run and the latest observations.
+    If none has arrived, their table may have only its header.
     """
     check_output(state, model, forecast, observation, *covariates, *files_among(capacity), data=False)
     if (claimed := format_by_suffix(Path(state))) not in (None, "NetCDF"):
         raise click.UsageError(f"A state file is NetCDF, not {claimed}. End its name in .nc.")
     fitted = fr.load(model)
     earlier = fr.load_state(state) if Path(state).expanduser().exists() else None
-    runs, observed = read_past(fitted, forecast, observation, inputs)
+    runs, observed = _read_latest(fitted, forecast, observation, inputs)
     updated = fitted.update(runs, observed, state=earlier, **context_keywords(inputs, covariates, capacity))
     updated.save(state)
     say(repr(updated))

@@ -117,6 +117,45 @@ def test_a_day_may_be_missed_or_repeated(run, record):
     xr.testing.assert_equal(*results)
 
 
+def keep_only_the_header():
+    table = Path("latest.csv")
+    header, *_ = table.read_text("utf-8").splitlines(keepends=True)
+    table.write_text(header, "utf-8")
+
+
+@pytest.mark.parametrize("several", [False, True], ids=["one variable", "two variables"])
+def test_a_run_is_kept_on_a_day_without_observations(run, record, several):
+    if several:
+        record = [xr.Dataset({"low": data - 2, "high": data}) for data in record]
+        start(run, *record, fit_flags="--method emos")
+    deliver(*record, FIRST_DAY)
+    keep_only_the_header()
+    (note,) = run(f"{UPDATE} --strict").stderr.splitlines()
+    assert note.startswith("Note: latest.csv has a header but no rows.")
+    run(APPLY)
+    deliver(*record, FIRST_DAY + 1)  # It verifies the run of the day before.
+    run(UPDATE)
+    run(APPLY)
+    assert_like_the_whole_history(run)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit archive.nc latest.csv -o out.nc",
+        "score today.nc latest.csv",
+        "apply model.nc today.nc --history archive.nc latest.csv -o out.nc",
+        "update model.nc latest.csv observed.nc --state state.nc",
+        "update model.nc today.nc '*.csv' --state state.nc",
+    ],
+)
+def test_a_table_without_rows_is_refused_elsewhere(run, record, line):
+    deliver(*record, FIRST_DAY)
+    shutil.copy("latest.csv", "earlier.csv")
+    keep_only_the_header()
+    assert "latest.csv has a header but no rows" in run(line, 1).stderr
+
+
 def test_a_run_that_is_too_warm_fails(run, record):
     forecast, observation = record
     deliver(forecast.copy(data=forecast.values + 273), observation, FIRST_DAY)

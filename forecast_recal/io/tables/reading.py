@@ -32,6 +32,10 @@ from forecast_recal.labelled.roles import QUANTILE
 _NEAR = 2.0  # spreads from the ensemble's centre. A member's usual distance is 0.7.
 
 
+class NoRows(InputError):
+    """A table has only its header."""
+
+
 def open_csv(path: Path, side: str, options: ReadOptions) -> Table:
     """The cells of a text table. Its header is the row that names a time, or else a covariate's series."""
     header_tests = [
@@ -54,7 +58,7 @@ def read_table(table: Table, side: str, variable: str | None) -> xr.Dataset:
     An observation comes with the variable `gaps.ROWS`.
     """
     if table.frame.empty:
-        raise InputError(f"{table.path} has a header but no rows.")
+        raise NoRows(f"{table.path} has a header but no rows.")
     table = _chosen_rows(table)
     if table.frame.empty:
         return xr.Dataset()
