@@ -11,8 +11,10 @@ import forecast_recal as fr
 
 HERE = Path(__file__).parent
 FORMAT_1 = HERE / "format_1"
+FORMAT_3 = HERE / "format_3"
 FREEZE = runpy.run_path(str(HERE / "freeze.py"))
 STAGES = runpy.run_path(str(HERE / "freeze_stages.py"))
+STATE = runpy.run_path(str(HERE / "freeze_state.py"))
 
 
 @pytest.fixture
@@ -76,6 +78,24 @@ def test_each_stage_and_backup_fit_of_a_released_model_still_predicts_the_same(n
     data, model = groups_of(HERE / "format_2" / f"{name}_cases.nc"), reopen(HERE / "format_2" / f"{name}.nc")
     found = STAGES["predictions"](model, data["/inputs"])
     xr.testing.assert_allclose(found, data["/predictions"], rtol=1e-9, atol=1e-5)
+
+
+def test_a_released_model_and_its_state_still_predict_the_same(reopen):
+    data, model = groups_of(FORMAT_3 / "adaptive_cases.nc"), reopen(FORMAT_3 / "adaptive.nc")
+    assert (model.summary().shared_weight > 0.5).all()
+    state = fr.load_state(FORMAT_3 / "adaptive_state.nc")
+    found = STATE["predictions"](model, data["/inputs"].forecast[[-2]], state)
+    xr.testing.assert_allclose(found, data["/predictions"], rtol=0, atol=1e-5)
+
+
+def test_a_released_state_can_be_updated(tmp_path):
+    data, model = groups_of(FORMAT_3 / "adaptive_cases.nc"), fr.load(FORMAT_3 / "adaptive.nc")
+    runs, observation = STATE["known_at"](data["/inputs"], -1)
+    today, latest = runs[[-1]], observation[-4:]
+    state = model.update(today, latest, state=fr.load_state(FORMAT_3 / "adaptive_state.nc"))
+    state.save(tmp_path / "state.nc")
+    found = STATE["predictions"](model, today, fr.load_state(tmp_path / "state.nc"))
+    xr.testing.assert_allclose(found, data["/after_update"], rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize(
