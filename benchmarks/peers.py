@@ -1,7 +1,9 @@
-"""What the package is timed against, where no library offers it: plain, competent implementations."""
+"""What the package is timed and scored against, where no library offers it."""
 
 import numba
 import numpy as np
+import pandas as pd
+import xarray as xr
 from quantile_forest import RandomForestQuantileRegressor
 from scipy import optimize, special
 
@@ -71,6 +73,32 @@ def forest_of_predictors(train, test, levels):
     model = RandomForestQuantileRegressor(100, min_samples_leaf=10, n_jobs=-1, random_state=0)
     model.fit(past.drop(columns="observation"), past["observation"])
     return model.predict(new.drop(columns="observation"), list(levels))
+
+
+def forest_members(train, test, members):
+    """The test's members from one quantile regression forest, for a record that has no listed peers."""
+    past, new = _forest_inputs(train), _forest_inputs(test)
+    observed = train.observation.values.ravel()
+    is_known = ~np.isnan(observed)
+    usual = past.median().fillna(0)
+    model = RandomForestQuantileRegressor(200, min_samples_leaf=10, n_jobs=-1, random_state=0)
+    model.fit(past.fillna(usual)[is_known], observed[is_known])
+    levels = (np.arange(members) + 0.5) / members
+    values = model.predict(new.fillna(usual), list(levels)).reshape(*test.observation.shape, members)
+    return xr.DataArray(values, test.observation.coords, [*test.observation.dims, "member"])
+
+
+def _forest_inputs(record):
+    """For each case: the spread, the season, the lead and site, and the mean of each numeric variable."""
+    cases = record.observation
+    angle = 2 * np.pi * (record.time + record.lead_time).dt.dayofyear / 365.25
+    columns = [record.forecast.std("member"), np.cos(angle), np.sin(angle)]
+    columns += [xr.DataArray(np.arange(cases.sizes[dim]), dims=dim) for dim in cases.dims if dim != "time"]
+    for values in record.drop_vars("observation").values():
+        if values.dtype.kind in "fiub":
+            columns.append(values.mean([dim for dim in values.dims if dim not in cases.dims]))
+    flat = [column.variable.set_dims(cases.sizes).values.ravel() for column in columns]
+    return pd.DataFrame(np.column_stack(flat))
 
 
 def dense_ckme(train, observed, test, levels):

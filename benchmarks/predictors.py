@@ -1,57 +1,52 @@
-"""Skill with further predictors, as Markdown tables, for a folder of real forecasts.
+"""Skill when every other variable of a record is a covariate.
 
-python benchmarks/predictors.py FOLDER
-
-Each NetCDF file holds forecast, observation, and covariates. FOLDER's baselines.csv gives each one's dataset,
-test_from, lower and upper bound, and the mean CRPS of a forest, a network and the best_published method.
+A baselines.csv beside the records may give each dataset's first test date, as test_from, and the mean CRPS
+of a forest, a network and the best_published method. Otherwise the first 70% of issue times train, and a
+quantile regression forest is fitted here.
 """
 
-import sys
-import warnings
-from pathlib import Path
-
-import numpy as np
-import pandas as pd
-import xarray as xr
-from skill import show
+import peers
+from records import command_line, on_each, require, split, split_at
+from scoring import MEMBERS, mean_crps, truth_of
+from tables import show
 
 import forecast_recal as fr
 
 
-def assess(record, row):
-    test = record.sel(time=slice(row.test_from, None))
-    train = record.sel(time=record.time < test.time[0])
-    known = train.observation.where(train.time + train.lead_time <= test.time[0])
-    truth = test.observation.where(test.forecast.notnull().all("member"))
-    bounds = tuple(None if np.isnan(bound) else bound for bound in (row.lower, row.upper))
-    given = record.drop_vars(["forecast", "observation"])
+def train_and_test(record):
+    if "test_from" not in record.stated:
+        return split(record.data, 0.7)
+    position = record.data.indexes["time"].searchsorted(record.stated["test_from"])
+    require(0 < position < record.data.sizes["time"], "its test_from leaves no training or no test")
+    return split_at(record.data, position)
+
+
+def trial(record):
+    record.require("member", times=100)
+    given = record.data.drop_vars(["forecast", "observation"])
+    require(given.data_vars, "it has no further variables")
+    train, test = train_and_test(record)
+    truth = truth_of(test)
 
     def crps(covariates, **options):
-        model = fr.fit(train.forecast, known, bounds=bounds, covariates=covariates, **options)
-        return fr.crps(model.predict(test.forecast, covariates=covariates, members=50), truth).mean().item()
+        model = fr.fit(
+            train.forecast, train.observation, bounds=record.bounds, covariates=covariates, **options
+        )
+        return mean_crps(model.predict(test.forecast, covariates=covariates, members=MEMBERS), truth)
 
-    local, ours = fr.Anchored(shared=False), crps(given)
     scores = {
         "No covariates": crps(None),
-        "Covariates, `shared=False`": crps(given, method=local),
-        "Default": ours,
-        "Forest": row.forest,
-        "Network": row.network,
-        "Best published": row.best_published,
+        "Covariates, `shared=False`": crps(given, method=fr.Anchored(shared=False)),
+        "Default": crps(given),
+        "Forest": record.stated.get("forest") or mean_crps(peers.forest_members(train, test, MEMBERS), truth),
+        "Network": record.stated.get("network"),
+        "Best published": record.stated.get("best_published"),
     }
-    texts = {name: "" if np.isnan(score) else f"{score:.4g}" for name, score in scores.items()}
-    return texts | {"Default ÷ better peer": ours / min(row.forest, row.network)}
+    better_peer = min(scores[name] for name in ("Forest", "Network") if scores[name] is not None)
+    texts = {name: "" if score is None else f"{score:.4g}" for name, score in scores.items()}
+    return texts | {"Default ÷ better peer": scores["Default"] / better_peer}
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", fr.RecalWarning)  # Real records have gaps.
-    folder = Path(sys.argv[1])
-    results, sources = {}, {}
-    for row in pd.read_csv(folder / "baselines.csv").itertuples():
-        record = xr.load_dataset(folder / f"{row.dataset}.nc", decode_timedelta=True)
-        results[row.dataset] = assess(record, row)
-        sources[row.dataset] = {
-            key.title(): record.attrs.get(key, "") for key in ("title", "source", "citation")
-        }
-    show("Mean CRPS", results)
-    show("Sources", sources)
+    options = command_line(__doc__).parse_args()
+    show("With further predictors", on_each(trial, options), options.page, with_mean=True)

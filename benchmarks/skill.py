@@ -1,114 +1,87 @@
-"""Skill and interval coverage of each method, as Markdown tables, for a folder of real forecasts.
+"""The default beside its peers, what each of its steps adds, and the coverage of its intervals.
 
-python benchmarks/skill.py FOLDER
+The first 70% of issue times train, and each method issues 100 members.
 
-Each NetCDF file holds forecast(time, lead_time, member) and the matching observation; files with further
-dimensions are passed over. The first 70% of issue times train, less the observations that verify after the
-first test issue. Test cases have every member and an observation. Each method issues 100 members.
-
-If FOLDER has a baselines.csv (dataset, lead_index, non_negative, raw, and a column of mean CRPS for each
-peer), its leads are scored, its bounds used, and the best peer shown. Otherwise all leads are scored, with a
-bound at zero where no observation is negative.
+The peers' scores come from a baselines.csv beside the records: a row for each dataset and lead_index, with
+a column of mean CRPS for each peer. A record that is not listed there is scored at its first, middle and
+last lead, against textbook EMOS and a quantile regression forest that are fitted here.
 """
 
-import sys
-import warnings
-from pathlib import Path
-
-import numpy as np
-import pandas as pd
-import xarray as xr
+import peers
+from records import command_line, on_each, split
+from scoring import covered, geometric_mean, mean_score, truth_of
+from tables import show
 
 import forecast_recal as fr
 
 STEPS = {
-    "Plain CKME": {"method": "ckme"},
+    "Kernels alone": {"method": "ckme"},
     "Textbook EMOS": {"method": fr.EMOS(calendar=False)},
-    "Anchor": {"method": "emos"},
-    "+ kernel": {"method": fr.Anchored(shared=False)},
-    "+ shared = default": {},
-    "Default, no kernels": {"method": fr.Anchored(kernel=False)},
-    "Default, adaptive": {"adaptive": True},
+    "Regression": {"method": "emos"},
+    "Regression and kernels": {"method": fr.Anchored(shared=False)},
+    "Default": {},
+    "Default without kernels": {"method": fr.Anchored(kernel=False)},
+    "Adaptive": {"adaptive": True},
 }
-VARIANTS = {"Default": "+ shared = default", "Adaptive": "Default, adaptive"}
+HEADINGS = ("Against the best peer", "What each step adds", "Interval coverage")
+NOT_PEERS = ["dataset", "lead_index", "non_negative", "lower", "upper", "raw"]
 
 
-def geometric_mean(values):
-    return float(np.exp(np.log(values).mean()))
+def recalibrated(record, options):
+    """The test's members at the scored leads. Other leads are fitted only if the method learns from them."""
+    learns_across_leads = getattr(options.get("method", fr.Anchored()), "shared", False)
+    scored = record.data.isel(lead_time=record.scored_leads)
+    data = record.data if learns_across_leads else scored
+    train, test = split(data, 0.7)
+    model = fr.fit(train.forecast, train.observation, bounds=record.bounds, **options)
+    history = (data.forecast, data.observation) if options.get("adaptive") else None
+    return model.predict(test.forecast, members=100, history=history).sel(lead_time=scored.lead_time)
 
 
-def split(record):
-    """The training forecasts, their observations as known at the first test issue, and the test record."""
-    cut = int(0.7 * record.sizes["time"])
-    train, test = record.isel(time=slice(cut)), record.isel(time=slice(cut, None))
-    return train.forecast, train.observation.where(train.time + train.lead_time <= test.time[0]), test
-
-
-def assess(record, peers):
-    """One data set's rows of the three tables."""
-    past, known, test = split(record)
-    scored = {"lead_time": peers.lead_index.values if len(peers) else slice(None)}
-    truth = test.observation.where(test.forecast.notnull().all("member"))[scored]
-    non_negative = peers.non_negative.iloc[0] if len(peers) else record.observation.min() >= 0
-
-    def predict(options):
-        is_shared = getattr(options.get("method", fr.Anchored()), "shared", False)
-        leads = {} if is_shared else scored
-        model = fr.fit(past[leads], known[leads], bounds=(0 if non_negative else None, None), **options)
-        history = (record.forecast, record.observation) if options.get("adaptive") else None
-        members = model.predict(test.forecast[leads], members=100, history=history)
-        return members.sel(lead_time=truth.lead_time)
-
-    def crps(forecast):
-        return fr.crps(forecast, truth).mean("time").values
-
-    def coverage(forecast):
-        """From the PIT, so that a dry day inside a range of dry quantiles counts in part."""
-        counts = fr.pit_histogram(forecast, truth, bins=40, pool="lead").values
-        return counts[4:-4].sum() / counts.sum(), counts[1:-1].sum() / counts.sum()
-
-    forecasts = {name: predict(options) for name, options in STEPS.items()}
-    steps = {
-        name: geometric_mean(crps(each) / crps(test.forecast[scored])) for name, each in forecasts.items()
+def against_best(crps, rivals):
+    """`crps` and each of the `rivals` hold the mean CRPS at each lead."""
+    static = [name for name in rivals if "adaptive" not in name]
+    best = min(static, key=lambda name: geometric_mean(rivals[name]))
+    best_of_all = min(rivals, key=lambda name: geometric_mean(rivals[name]))
+    return {
+        "Best peer": best,
+        "Default": geometric_mean(crps["Default"] / rivals[best]),
+        "Adaptive": geometric_mean(crps["Adaptive"] / rivals[best_of_all]),
     }
-    against, covered = {}, {}
-    for name, step in VARIANTS.items():
-        for level, share in zip(("80%", "95%"), coverage(forecasts[step]), strict=True):
-            covered[f"{name} {level}"] = f"{share:.0%}"
-        if rivals := [c for c in peers.columns[4:] if "adaptive" not in c or name == "Adaptive"]:
-            ratios = {rival: geometric_mean(crps(forecasts[step]) / peers[rival].values) for rival in rivals}
-            against.setdefault("Best peer", max(ratios, key=ratios.get))
-            against[name] = max(ratios.values())
-    return steps, against, covered
 
 
-def show(title, rows):
-    table = pd.DataFrame.from_dict(rows, orient="index")
-    if len(ratios := table.select_dtypes(float).columns):
-        table.loc["**Geometric mean**"] = table[ratios].apply(geometric_mean)
-        table[ratios] = table[ratios].map("{:.3f}".format)
-    print(f"\n{title}\n\n| Data set | {' | '.join(table.columns)} |\n{'|---' * (table.shape[1] + 1)}|")
-    for name, row in table.fillna("").iterrows():
-        print(f"| {name} | {' | '.join(row)} |")
+def trial(record):
+    """The record's row of each table."""
+    record.require("member", times=100)
+    train, test = split(record.data.isel(lead_time=record.scored_leads), 0.7)
+    truth = truth_of(test)
+
+    def crps_by_lead(forecast):
+        return mean_score(fr.crps(forecast, truth), truth, ["time", *record.site_dims]).values
+
+    forecasts = {name: recalibrated(record, options) for name, options in STEPS.items()}
+    crps = {name: crps_by_lead(members) for name, members in forecasts.items()}
+    raw = crps_by_lead(test.forecast)
+    steps = {name: geometric_mean(own / raw) for name, own in crps.items()}
+
+    if "lead_index" in record.stated:
+        listed = record.baselines.drop(columns=NOT_PEERS, errors="ignore").dropna(axis=1)
+        rivals = {name: column.values for name, column in listed.items()}
+    else:
+        forest = peers.forest_members(*(each[["forecast", "observation"]] for each in (train, test)), 100)
+        rivals = {"emos": crps["Textbook EMOS"], "qrf": crps_by_lead(forest)}
+
+    coverage = {}
+    for name in ("Default", "Adaptive"):
+        for probability in (0.8, 0.95):
+            share = covered(forecasts[name], truth, probability).mean().item()
+            coverage[f"{name} {probability:.0%}"] = f"{share:.0%}"
+    return dict(zip(HEADINGS, (against_best(crps, rivals), steps, coverage), strict=True))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", fr.RecalWarning)  # Real records have gaps, and prices that surge.
-    folder = Path(sys.argv[1])
-    listed = (folder / "baselines.csv").exists()
-    baselines = pd.read_csv(folder / "baselines.csv") if listed else pd.DataFrame({"dataset": []})
-    results, sources = {}, {}
-    for path in sorted(folder.glob("*.nc")):
-        record, peers = (
-            xr.load_dataset(path, decode_timedelta=True),
-            baselines[baselines.dataset == path.stem],
-        )
-        sources[path.stem] = {
-            key.title(): record.attrs.get(key, "") for key in ("title", "source", "citation")
-        }
-        if record.forecast.ndim == 3:
-            results[path.stem] = assess(record, peers)
-    for position, title in enumerate(("CRPS ÷ raw", "CRPS ÷ best peer", "Coverage of central intervals")):
-        if rows := {name: tables[position] for name, tables in results.items() if tables[position]}:
-            show(title, rows)
-    show("Sources", sources)
+    options = command_line(__doc__).parse_args()
+    results = on_each(trial, options)
+    for heading in HEADINGS:
+        rows = {name: own[heading] for name, own in results.items()}
+        show(heading, rows, options.page, with_mean=heading != "Interval coverage")
