@@ -1,5 +1,6 @@
-"""The type of the core's arrays, and two ways to copy them."""
+"""The type of the core's arrays, and ways to copy them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,14 @@ def floats(values: Array) -> Array:
 
 
 def take_rows(values: Array, rows: Array) -> Array:
-    """From ``values: (group, case, ...)``, each group's own ``rows: (group, row)``."""
-    groups, cases = values.shape[:2]
-    wrapped = rows - rows // cases * cases  # NumPy vectorises this, and not the remainder.
-    flat = wrapped + cases * np.arange(len(rows))[:, None]
-    return np.asarray(np.take(values.reshape(groups * cases, *values.shape[2:]), flat, axis=0))
+    """From ``values: (group, case, ...)``, each group's own ``rows: (group, row)``. They wrap around."""
+    return take_rows_of_each([values], rows)[0]
+
+
+def take_rows_of_each(arrays: Sequence[Array], rows: Array) -> list[Array]:
+    """`take_rows`, for arrays that have the same groups and cases."""
+    groups, cases = arrays[0].shape[:2]
+    if rows.size and (rows.min() < 0 or rows.max() >= cases):
+        rows = rows % cases
+    flat = rows + cases * np.arange(len(rows))[:, None]
+    return [np.take(each.reshape(groups * cases, *each.shape[2:]), flat, axis=0) for each in arrays]

@@ -26,7 +26,7 @@ def share(losses: Array, weight: Array, time_order: TimeOrder) -> Array:
     """
     gains = time_order.sums((losses[0] - losses[1:]).transpose(1, 0, 2), weight, weight)
     half, whole = gains.total.T
-    slope = np.maximum(np.maximum(4 * half - whole, whole), 1e-300)  # A gain that speeds up counts as steady.
+    slope = np.maximum(np.maximum(4 * half - whole, whole), 1e-150)  # A gain that speeds up counts as steady.
     curvature = np.maximum(8 * half - 4 * whole, 0)
     independent_cases = (weight > 0).sum(axis=1) / gains.inflation[:, 1]
     independent_times = np.minimum(independent_cases, time_order.step.max(axis=1) + 1)
@@ -57,4 +57,6 @@ def toward(below: Array, rung: Array, share: Array | float) -> Array:
 
     On averaging quantiles and not probabilities, see Lichtendahl et al. (2013), doi:10.1287/mnsc.1120.1667.
     """
-    return np.asarray(rung + (1 - np.asarray(share))[..., None] * (below - rung))
+    moved: Array = (below - rung) * (1 - np.asarray(share))[..., None]
+    moved += rung
+    return moved

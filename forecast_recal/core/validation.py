@@ -29,5 +29,6 @@ def crps(latent: Array, cases: Cases, setup: Setup) -> Array:
 
 def share(below: Array, rung: Array, weight: Array, cases: Cases, setup: Setup) -> Array:
     """``(group,)``: how far to go from the held-out quantiles `below` to those of a `rung`."""
-    losses = [crps(trust.toward(below, rung, tried), cases, setup) for tried in trust.TRIED]
+    tried = below, (below + rung) / 2, rung  # as in `trust.TRIED`
+    losses = [crps(each, cases, setup) for each in tried]
     return trust.share(np.array(losses), weight, TimeOrder.of(cases.issue, cases.present))

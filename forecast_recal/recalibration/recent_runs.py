@@ -47,14 +47,13 @@ class RecentRuns:
 def _as_forecast(model: VariableModel, values: xr.DataArray, runs: xr.Dataset) -> CheckedForecast:
     """With the model's labels, and the times and periods of the `runs`."""
     spec = model.spec
-    data = values.assign_coords(model.state.coords).assign_coords(
-        {RUN: times.to_dates(runs[RUN].values, spec.calendar)}
-    )
+    coords = dict(values.coords.variables) | dict(model.state.coords.variables)
+    coords[RUN] = xr.Variable(RUN, times.to_dates(runs[RUN].values, spec.calendar))
     stated = {
         "units": spec.units,
         "cell_methods": spec.periods.statistic and f"time: {spec.periods.statistic}",
     }
-    data = data.assign_attrs({key: value for key, value in stated.items() if value})
+    data = xr.DataArray(values.variable, coords, attrs={key: text for key, text in stated.items() if text})
     roles = Roles(MEMBER, RUN, spec.lead, _VALID, year=None)
 
     def as_dates(numbers: xr.Variable) -> xr.Variable:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, floats, take_rows
+from forecast_recal.core.arrays import Array, floats, take_rows_of_each
 from forecast_recal.core.cases import Cases, by_case, by_series
 from forecast_recal.core.compiled.kernels import compiled
 from forecast_recal.core.features.ensembles import Ensembles
@@ -69,7 +69,7 @@ def recent_errors(
     is_stuck, is_new_level = (judged.verdict == each for each in (Verdict.STUCK, Verdict.NEW_LEVEL))
     error = past.observation - past.mean
     columns = judged.counts_from, judged.counts_until, is_stuck, is_new_level, error, past.mean
-    ordered = np.stack([take_rows(each, order) for each in columns], axis=1)
+    ordered = np.stack(take_rows_of_each(columns, order), axis=1)
     usual = np.stack([limits.usual_error, limits.usual_error_size], axis=1)
     constants = setup.constants
     decays = 0.5 ** (1 / np.array(constants.half_lives))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from forecast_recal.core.network.model import NetworkStage, Scaling
 from forecast_recal.core.network.training_sample import MOST_SAMPLED, NetworkSample
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.samples import evenly
+from forecast_recal.core.numerics.threads import run
 from forecast_recal.core.setup import Setup
 
 _FEWEST_SAMPLED = 500
@@ -59,12 +61,12 @@ def fit(by_group: NetworkSample, setup: Setup, on_check: Callable[[], object] = 
     rounds = zip(training.rounds(len(group)), checkpoints, strict=True)
     best, impartial = _stop_early(rounds, judged.thinned(_MOST_CHECKED), on_check)
     quantiles = judged.quantiles(impartial)
-    tried = np.array([judged.losses(quantiles, share)[None] for share in trust.TRIED])
+    tried = np.array(run(partial(judged.losses, quantiles), trust.TRIED))[:, None]
     weight = trust.share(tried, judged.weight, judged.time_order).item()
     if not weight:
         return nothing
 
-    losses = [judged.losses(quantiles, share) for share in (weight, 0)]
+    losses = [judged.losses(quantiles, weight), tried[0, 0]]
     worth, reliance = held_out.measure(judged, impartial, weight, missing_share, setup)
     return NetworkFit(
         NetworkStage(scaling, best.widened(_WIDENING), np.array(weight), reliance),

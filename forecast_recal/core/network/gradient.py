@@ -64,12 +64,13 @@ class Examples(NamedTuple):
         place, sites = sample.sample_place.take(rows, axis=0), networks.site_embedding
         site = embedding_rows(sites, place[..., SITE])
         lead = embedding_rows(networks.lead_embedding, place[..., LEAD]) + sites.shape[1]
-        quantiles = sample.sample_quantiles.take(rows, axis=0) * sample.sample_stretch[rows, k, None]
+        own = rows * sample.sample_shift.shape[1] + k  # in the flattened tables of all networks
+        quantiles = sample.sample_quantiles.take(rows, axis=0) * sample.sample_stretch.take(own)[..., None]
         return cls(
             extended,
             np.stack([site, lead], axis=-1).astype(np.uint32),
             quantiles.astype(weight.dtype, copy=False),
-            sample.sample_shift[rows, k].astype(float),
+            sample.sample_shift.take(own).astype(float),
             sample.sample_outcome.take(rows, axis=0),
         )
 

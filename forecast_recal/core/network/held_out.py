@@ -63,7 +63,7 @@ class HeldOutSet:
             own, held_out = networks.one(fold), np.flatnonzero(self.fold == fold)
             for part in batches(len(held_out), _BATCH):
                 rows = held_out[None, part]
-                batch = Batch(sample.sample_inputs[rows], sample.sample_place[rows])
+                batch = Batch(sample.sample_inputs.take(rows, axis=0), sample.sample_place.take(rows, axis=0))
                 outputs[rows] = layers.forward(own, batch)
 
         run(of_fold, range(FOLDS))

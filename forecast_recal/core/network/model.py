@@ -12,6 +12,7 @@ from forecast_recal.core.network.inputs import Local
 from forecast_recal.core.network.layers import Batch, Network
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import FOLDS
+from forecast_recal.core.numerics.threads import run
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
@@ -31,14 +32,16 @@ class Scaling(StageArrays):
     @classmethod
     def of(cls, values: Array) -> "Scaling":
         """From ``values: (case, input)``."""
-        rows = []
-        for column in np.ascontiguousarray(values.T) if len(values) else np.zeros((values.shape[1], 1)):
+
+        def measure(column: Array) -> list[float]:
             column, known = column.astype(float), ~np.isnan(column)
             centre, spread = masked.mean(column, known), masked.deviation(column, known)
             factor = 1 / spread if spread > max(_ROUNDING * abs(centre), 1e-12) else 0.0
             ends = np.nan_to_num(masked.extremes(column, known) - centre) * factor
-            rows.append([centre, factor, *np.clip(ends, -_REACH, _REACH)])
-        table = np.array(rows, np.float32)
+            return [float(centre), float(factor), *np.clip(ends, -_REACH, _REACH)]
+
+        columns = np.ascontiguousarray(values.T) if len(values) else np.zeros((values.shape[1], 1))
+        table = np.array(run(measure, list(columns)), np.float32)
         return cls(table[:, 0], table[:, 1], table[:, 2:])
 
     def apply(self, values: Array) -> Array:

@@ -50,7 +50,9 @@ class NetworkSample(StageArrays):
 
     def take(self, rows: Array) -> "NetworkSample":
         """Some cases, once they are laid out along one axis."""
-        return NetworkSample.from_arrays({name: values[rows] for name, values in self.to_arrays().items()})
+        return NetworkSample.from_arrays(
+            {name: values.take(rows, axis=0) for name, values in self.to_arrays().items()}
+        )
 
 
 def sizes(setup: Setup) -> dict[str, int]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.numerics.samples import mean_and_spread, midpoint_levels, uniforms
 
 USUAL_MEMBERS = 50  # for which a smoothing is chosen
@@ -24,42 +24,45 @@ class Coupling(NamedTuple):
     smoothing: float  # how far members go from the template's ranks to its values
 
     def members(self, quantiles: Array, raw: Array, past: Array) -> Array:
-        """From ascending `quantiles`, latent `raw` members and `past` errors, all ``(case, member)``.
+        """From ascending ``quantiles: (case, member)``, and `standardised` latent members and past errors.
 
         A rank moves in steps where the template moves a little, so exact quantiles make a member jitter. The
         template's values do not, but they are spread less evenly. That costs more the fewer they are, so
         fewer members are smoothed less.
         """
         count = quantiles.shape[1]
-        template = (1 - self.raw_share + _TIE_BREAK) * _standardised(past)
+        template = (1 - self.raw_share + _TIE_BREAK) * past
         if self.raw_share:
-            template += self.raw_share * _standardised(raw)
+            template += self.raw_share * raw
         # Members that share a path stay in one order, in every case.
         order = np.argsort(template + _TIE_BREAK**2 * np.arange(count))
         if smoothing := self.smoothing * min(count / USUAL_MEMBERS, 1) ** 0.5:
-            quantiles = _toward(quantiles, np.take_along_axis(template, order, axis=1), smoothing)
+            quantiles = _toward(quantiles, take_rows(template, order), smoothing)
         members = np.empty_like(quantiles)
         np.put_along_axis(members, order, quantiles, axis=1)
         return members
 
 
-def _standardised(values: Array) -> Array:
+def standardised(values: Array) -> Array:
     """Each row with a mean of zero and a deviation of one. What is missing, or never varies, is zero."""
-    values = values - np.fmin.reduce(values, axis=1, keepdims=True)  # Equal values become exact zeros.
+    lowest = np.fmin.reduce(values, axis=1, keepdims=True)
+    values = (values - lowest).astype(float, copy=False)  # Equal values become exact zeros.
     mean, spread = mean_and_spread(values)
-    standard = (values - mean[:, None]) / (spread[:, None] + 1e-300)
-    return np.where(np.isnan(standard), 0.0, standard)
+    values -= mean[:, None]
+    values /= spread[:, None] + 1e-300
+    values[np.isnan(values)] = 0
+    return values
 
 
 def _toward(quantiles: Array, template: Array, share: float) -> Array:
     """The quantiles at levels that go a `share` of the way to those of the ascending normal `template`."""
     count = quantiles.shape[1]
-    exact, standard = ndtri(midpoint_levels(count)), _standardised(template)
+    exact, standard = ndtri(midpoint_levels(count)), standardised(template)
     wanted = np.where(standard.any(axis=1, keepdims=True), standard * exact.std(), exact)
     position = np.interp(exact + share * (wanted - exact), exact, np.arange(count))
     below = position.astype(np.intp)
-    low = np.take_along_axis(quantiles, below, axis=1)
-    high = np.take_along_axis(quantiles, np.minimum(below + 1, count - 1), axis=1)
+    low = take_rows(quantiles, below)
+    high = take_rows(quantiles, np.minimum(below + 1, count - 1))
     return np.asarray(low + (position - below) * (high - low))
 
 

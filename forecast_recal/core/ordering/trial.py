@@ -56,6 +56,7 @@ def losses(runs: Runs, paths: Array, date_issues: Array, bounds: Bounds) -> Arra
     raw = coupling.repeated(runs.raw[is_scored], count)
     chosen = _far_paths(runs.issue, date_issues, paths.shape[2], count)
     past = np.moveaxis(paths[..., chosen], 2, 0)[is_scored]
+    raw, past = run(coupling.standardised, [raw, past])
     observation = np.where(is_scored, runs.observation, np.nan)
 
     def loss(number: int) -> float:

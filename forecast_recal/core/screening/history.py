@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, floats, take_rows
+from forecast_recal.core.arrays import Array, floats, take_rows_of_each
 from forecast_recal.core.compiled.kernels import compiled
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.screening.far import OBSERVATION_GAP, REPEATED, is_outside
@@ -100,14 +100,13 @@ def judge(past: Past, limits: ErrorLimits, setup: Setup, is_unseen: Array) -> Ju
     """`limits` has one entry for each series. `is_unseen` comes from `unseen`."""
     known = np.where(np.isnan(past.observation + past.mean + past.known), np.inf, past.usable)
     order = np.argsort(known, axis=1, kind="stable")
-    observation, mean, in_order = (take_rows(each, order) for each in (past.observation, past.mean, known))
+    columns = take_rows_of_each([past.observation, past.mean, known, is_unseen], order)
     edges = setup.bounds.to_latent(np.array([setup.given_bounds.lower, setup.given_bounds.upper]))
-    columns = np.stack(
-        [observation, mean, in_order, np.isin(observation, edges), take_rows(is_unseen, order)]
+    columns.insert(3, np.isin(columns[0], edges))
+    own_limits = np.stack(list(limits.to_arrays().values()), axis=1)
+    verdict, until = take_rows_of_each(
+        _judge(np.array(columns, float), floats(own_limits)), np.argsort(order)
     )
-    verdict, until = _judge(floats(columns), floats(np.stack(list(limits.to_arrays().values()), axis=1)))
-
-    verdict, until = (take_rows(each, np.argsort(order, axis=1)) for each in (verdict, until))
     return Judged(verdict, np.where(verdict == Verdict.FAR, np.inf, known), until)
 
 

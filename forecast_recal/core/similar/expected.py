@@ -76,7 +76,8 @@ class CommonBias(StageArrays):
     def of(self, inputs: Array, is_new: Array | bool = False) -> Array:
         """For the `bias_inputs`. One that is missing counts as average."""
         centred = np.clip(np.nan_to_num(inputs - self.bias_centre[0]), *self.bias_range[0].T)
-        change = np.where(is_new, centred @ self.bias_new_slope[0], centred @ self.bias_slope[0])
+        slope = np.where(np.asarray(is_new)[..., None], self.bias_new_slope[0], self.bias_slope[0])
+        change = np.einsum("...k,...k->...", centred, slope)
         return np.asarray(change + self.bias_offset)
 
     def held_level(self, ensembles: Ensembles) -> Array:

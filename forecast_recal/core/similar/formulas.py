@@ -1,6 +1,7 @@
 """Fitting the formulas that all groups share, on a sample of their cases that is laid out as one group."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import FOLDS
+from forecast_recal.core.numerics.threads import run
 from forecast_recal.core.similar.expected import (
     LARGEST_ERROR,
     CommonBias,
@@ -49,7 +51,7 @@ def fit(sample: TrainingErrors) -> list[Formulas]:
     slopes, residual = _with_slopes(sample, biases, credibility, usual)
     deviations = deviation(residual, sample.held_out(by_fold), credibility)
     size = _fit_size(size, sample, deviations, present)
-    sizes = [_fit_size(size, sample, deviations, rows) for rows in trained]
+    sizes = run(partial(_fit_size, size, sample, deviations), trained)
 
     common = np.array([each.of(sample.ensembles, sample.setup) for each in sizes])
     own = sample.held_out(sample.with_sizes(by_fold, deviations, common))
@@ -160,7 +162,7 @@ def _choose_for_bias(sample: TrainingErrors, residual: Array, size: Array) -> Cr
         Credibility(*np.array([[cases], [cases], [_SIZE_CASES[0]], [0], [0]])) for cases in _BIAS_CASES
     ]
     of_all_cases = held_out(np.inf)
-    for_known = _first_best([loss(each, *held_out(each.bias_cases.item())) for each in choices])
+    for_known = _first_best(run(lambda each: loss(each, *held_out(each.bias_cases.item())), choices))
     for_new = _first_best([loss(each, *of_all_cases) for each in choices])
     return replace(choices[for_known], bias_new_cases=choices[for_new].bias_cases)
 

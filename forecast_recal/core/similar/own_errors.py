@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, take_rows
+from forecast_recal.core.arrays import Array, take_rows, take_rows_of_each
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.numerics import masked
@@ -75,11 +75,21 @@ class TrainingErrors:
             apart.append(cases.present & ~is_held_out & is_apart)
         return [*apart, cases.present]
 
+    @cached_property
+    def _counts(self) -> list[Array]:
+        """``(group, series)``: of the cases that are `_apart`."""
+        return [self._totals(1.0, rows) for rows in self._apart]
+
     def held_out(self, by_fold: list[OwnErrors]) -> OwnErrors:
         """For each case, what was known of its series without its block."""
-        groups = np.arange(len(self.error))[:, None]
         tables = zip(*(each.to_arrays().values() for each in by_fold), strict=True)
-        return OwnErrors(*(np.array(table)[self._own_block, groups, self.cases.series] for table in tables))
+        side_by_side = [np.concatenate(each, axis=1) for each in tables]
+        return OwnErrors(*take_rows_of_each(side_by_side, self._held_out_rows))
+
+    @cached_property
+    def _held_out_rows(self) -> Array:
+        """Each case's entry, where the folds' tables of the series stand side by side."""
+        return np.asarray(self._own_block * self.setup.series + self.cases.series)
 
     @cached_property
     def positions(self) -> Array:
@@ -90,11 +100,10 @@ class TrainingErrors:
         """Each series' bias, and each case's error beyond its fold's `common` bias. The rest stays zero."""
         residuals = np.array([self.error - each.of(self.bias_inputs) for each in common])
         by_fold = []
-        for residual, rows in zip(residuals, self._apart, strict=True):
-            count = self._totals(1.0, rows)
+        for residual, rows, count in zip(residuals, self._apart, self._counts, strict=True):
             bias = self._mean_error(residual, rows, count)
             by_fold.append(OwnErrors(count, bias, *np.zeros((len(OwnErrors.slots()) - 2, *count.shape))))
-        is_new = self.held_out(by_fold).own_cases == 0
+        is_new = take_rows(np.concatenate(self._counts, axis=1), self._held_out_rows) == 0
         if is_new.any():
             residuals = np.array([self.error - each.of(self.bias_inputs, is_new) for each in common])
         return by_fold, self.folds.held_out(residuals)

@@ -76,18 +76,19 @@ class _BlockOrder:
             own = groups[batch], rows[batch]
             past = past_errors.draw(model["template"], own[0], cases["time_key"][own], count)
             if COUPLING in model:
-                latent = coupling.with_order(
-                    self.bounds.to_latent(raw[own]), may_be_sorted=self.may_be_sorted
-                )
-                chosen = Coupling(*model[COUPLING][0])
-                members[own] = chosen.members(quantiles[own], coupling.repeated(latent, count), past)
+                members[own] = self._mixed(Coupling(*model[COUPLING][0]), quantiles[own], raw[own], past)
             else:
-                members[own] = coupling.couple(
-                    quantiles[own], self._one_of(raw[own], past), cases["key"][own]
-                )
+                template = self._one_of(raw[own], past)
+                members[own] = coupling.couple(quantiles[own], template, cases["key"][own])
 
         run(order_batch, batches(len(groups), _BATCH_VALUES // count))
         return {"members": members}
+
+    def _mixed(self, chosen: Coupling, quantiles: Array, raw: Array, past: Array) -> Array:
+        """The members, by the coupling that the fit chose."""
+        latent = coupling.with_order(self.bounds.to_latent(raw), may_be_sorted=self.may_be_sorted)
+        templates = coupling.repeated(latent, quantiles.shape[1]), past
+        return chosen.members(quantiles, *map(coupling.standardised, templates))
 
     def _one_of(self, raw: Array, past: Array) -> Array:
         """Each case's template, where it is the raw members or the past errors alone."""

@@ -133,7 +133,7 @@ def select_or(data: xr.Variable, found: Positions, if_new: float) -> xr.Variable
     """`select`, with the value `if_new` for an entry that was not found."""
     values = select(data, found)
     for where in found.values():
-        if (where < 0).any():
+        if (where.values < 0).any():
             values = values.where(where >= 0, if_new)
     return values
 

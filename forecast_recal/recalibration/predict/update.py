@@ -157,11 +157,10 @@ def _overlaid(old: xr.Dataset | None, new: xr.Dataset, is_given: xr.DataArray) -
     if old is None:
         return new
     runs = np.union1d(old[RUN], new[RUN])
+    places = np.searchsorted(old[RUN].values, np.setdiff1d(runs, old[RUN].values))
     merged = old.drop_vars([*old, RUN]).assign_coords({RUN: runs})
     for name, values in old.items():  # Always a copy, so that the old state stays as it is.
-        longer = np.full((len(runs), *values.shape[1:]), np.nan, values.dtype)
-        longer[np.searchsorted(runs, old[RUN].values)] = values.values
-        merged[name] = values.dims, longer
+        merged[name] = values.dims, np.insert(values.values, places, np.nan, axis=0)
     rows = {RUN: np.searchsorted(runs, new[RUN].values)}
     for name, values in new.items():
         if name not in merged:
