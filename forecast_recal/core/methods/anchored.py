@@ -28,6 +28,8 @@ _LOCAL_WEIGHTS = ("weight_pooled_residuals", "weight_kernel_residuals", "weight_
 class Anchored(OnLadder):
     """Settings of ``method="anchored"``, the default. They rarely need changing.
 
+    The fit does not tune σ and λ, because that overfits short records.
+
     Attributes:
         bandwidth: σ of the energy-distance kernels, as a multiple of the median distance.
         ridge: A factor on the kernels' penalties nλ. More gives smoother distributions.

@@ -49,6 +49,8 @@ class CKME:
 
         β(q) = (K + nλI)⁻¹ k(·, q), projected onto the simplex;    k(p, q) = exp(−D(p, q) / σ)
 
+    A record of over 50,000 cases is thinned evenly. Over 5,000, neighbouring observations share one value.
+
     Attributes:
         bandwidth: σ, as a multiple of the median distance. None chooses it by cross-validation, and
             bounds the cost: the kernel is then approximated on at most 128 of the training cases.

@@ -1,7 +1,8 @@
 """Exact energy distances between ensembles: D(p, q) = ∫(F_p − F_q)² dx. NaN marks a missing member.
 
 The values of a block of ensembles are sorted once and swept in order, so that the work per pair of ensembles
-is a run of branch-free multiply-adds and not a merge.
+is a run of branch-free multiply-adds and not a merge. All m² pairs of members count, since the fair form can
+make a kernel matrix indefinite. D is ``scipy.stats.energy_distance(p, q)**2 / 2``.
 
 See Székely and Rizzo (2013), doi:10.1016/j.jspi.2013.03.018.
 """
