@@ -47,7 +47,19 @@ def open_forecast(
     """Read a forecast, of members or quantiles, from NetCDF, Zarr, GRIB, CSV, Parquet or a DataFrame.
 
     Several files are joined by their labels, and a GRIB control run becomes a member. A point forecast gets
-    one member. Up to 128 MB is loaded; more stays on disk, as dask blocks of whole groups.
+    one member. Up to 128 MB is loaded; more stays on disk, as dask blocks of whole groups. A file that
+    holds one run by its valid times, as Delft-FEWS writes it, is laid out by lead.
+
+    GRIB gives a percentile or a probability the name of its parameter. So that they never join the members,
+    such products open as ``t2m_percentile``, ``t2m_probability`` (in %), ``t2m_cluster`` and ``t2m_error``.
+    An ensemble's mean or spread opens as ``t2m``, and is refused beside the members. Steps in months follow
+    the calendar, and a range of months is labelled by its last. A monthly product is laid out by start month
+    and ``forecastMonth``, with its lagged starts as one ensemble.
+
+    Where a table has two times and no lead, leads count months if it is monthly, and days of the local clock
+    if it is daily. They count business days where that gives fewer different leads, and a few weekdays
+    without any row are then holidays. Columns of quantiles beside members are taken for a summary, and are
+    read only if `variable` lists them.
 
     Args:
         paths: A file, a folder, a glob pattern or a DataFrame of pandas or polars, or a list of them.

@@ -34,7 +34,8 @@ def write(
 
     NetCDF and Zarr follow CF and hold the values unpacked, whatever the input's packing. A table has one
     row per case and one column per member, and `open_forecast` reads it again. Lazy data is computed and
-    written block by block.
+    written block by block. Tables give times in UTC. In CSV, text that a spreadsheet would run as a formula
+    gets a leading apostrophe, which reading removes.
 
     Args:
         data: A forecast, scores or any other labelled result.

@@ -34,6 +34,11 @@ def pair(
     and steps give each valid time once. Others are matched on issue time and lead. Where both sides say
     which period a value covers, the periods are matched. All other dimensions are matched by label.
 
+    A dimension without labels is matched by an identifier that both sides carry, such as ``station_id``. One
+    that only the forecast has is broadcast. Latitudes and longitudes match to 0.001°, and longitudes modulo
+    360°. Two calendars are matched by date. With leads in months, a monthly observation is matched by its
+    month, on whatever day it is stamped.
+
     Args:
         forecast: The forecast whose cases are wanted.
         observation: The observations.

@@ -37,6 +37,10 @@ def convert_units(data: Data, units: str) -> Data:
     whether it is one, or else the variable's names do. A model that is fitted on the result converts new
     forecasts itself.
 
+    A difference in °C or °F that nothing marks cannot be noticed, so set its ``units_metadata`` to
+    ``"temperature: difference"``. Units have the values of UDUNITS, which CF follows: a ``barrel`` is 42 US
+    gallons, and a ``calorie`` 4.1868 J. But ``a`` is a year, and ``gal`` a gallon.
+
     Args:
         data: Values with the attribute ``units``. In a Dataset, variables that cannot be converted stay as
             they are, but at least one must convert.

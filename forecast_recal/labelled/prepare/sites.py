@@ -32,6 +32,9 @@ def at_sites(
     Of the points around a site, only those that have values count. So a station on the coast gets a value
     from a grid whose sea is masked. With ``method="nearest"`` it gets that of the nearest point, even if NaN.
 
+    The axes of a rotated or projected grid are not latitudes and longitudes, even if they are called ``lat``
+    and ``lon``. Such a grid needs the true latitude and longitude of each point beside them.
+
     Args:
         grid: With latitudes in either order, and longitudes in either convention. In a Dataset, every
             variable that lies on the grid.
