@@ -1,5 +1,10 @@
-"""The code in the README, the manual and the examples runs, and the public functions are documented."""
+"""The code in the README, the manual and the examples runs, and the public functions are documented.
 
+A ``text`` block right under a ``python`` or ``sh`` block is what that block prints. To make those blocks and
+the pictures that a page saves again, run ``REFRESH_DOCS=1 pytest tests/test_documentation.py -k on_a_page``.
+"""
+
+import importlib.util
 import inspect
 import os
 import re
@@ -13,13 +18,19 @@ from typing import get_args
 import matplotlib.pyplot as plt
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 import forecast_recal as fr
 from forecast_recal.cli import main
 from forecast_recal.errors import WarningCode
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(
+    r"^```(?P<language>python|sh)\n(?P<code>.*?)^```(?:\n+```text\n(?P<shown>.*?)^```)?",
+    re.MULTILINE | re.DOTALL,
+)
+DECIMAL = re.compile(r"(-?\d+\.\d*)(%?)")
+PICTURE = re.compile(r"\]\((\w+\.png)\)")
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -58,18 +69,59 @@ def skip_without_statsforecast(path):
         pytest.importorskip("statsforecast", reason="it needs pandas 2, which .ci/run also tests")
 
 
+def run_command(line):
+    result = CliRunner().invoke(main, shlex.split(line)[1:], catch_exceptions=False)
+    complaints = [each for each in result.stderr.splitlines() if not each.startswith("Note: ")]
+    assert (result.exit_code, complaints) == (0, []), line
+    return result.stdout
+
+
+def words_and_decimals(text):
+    """The text without its decimal numbers and its spacing, and those numbers. 5.0% counts as 0.05."""
+    decimals = [float(number) / (100 if percent else 1) for number, percent in DECIMAL.findall(text)]
+    return DECIMAL.sub(" # ", text).split(), decimals
+
+
+def assert_shows(shown, printed):
+    """Fits differ a little between processors, so decimal numbers need only be close."""
+    shown_words, shown_decimals = words_and_decimals(shown)
+    words, decimals = words_and_decimals(printed)
+    assert words == shown_words, printed
+    assert decimals == pytest.approx(shown_decimals, rel=0.03, abs=0.05), printed
+
+
+def refresh(page, text, outputs):
+    """Put what the blocks printed into the page, and the pictures that they saved beside it."""
+    for block, printed in reversed(outputs):
+        lines = "".join(line.rstrip() + "\n" for line in printed.rstrip().splitlines())
+        text = text[: block.start("shown")] + lines + text[block.end("shown") :]
+    page.write_text(text, "utf-8")
+    for name in PICTURE.findall(text):
+        if Path(name).exists():
+            with Image.open(name) as picture:
+                picture.convert("RGB").quantize(128).save(page.parent / name, optimize=True)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_on_a_page_runs_in_order(page):
-    skip_without_statsforecast(page)
-    names = {}
-    for language, code in BLOCK.findall(page.read_text("utf-8")):
-        if language == "python":
+def test_the_code_on_a_page_runs_in_order_and_prints_what_is_shown(page, capsys):
+    text, names, outputs = page.read_text("utf-8"), {}, []
+    for block in BLOCK.finditer(text):
+        code = block["code"]
+        if "from statsforecast" in code and not importlib.util.find_spec("statsforecast"):
+            continue  # It needs pandas 2, on which .ci/run runs the page again.
+        if block["language"] == "python":
             exec(compile(code, page.name, "exec"), names)
-        for line in code.splitlines() if language == "sh" else ():
-            result = CliRunner().invoke(main, shlex.split(line)[1:], catch_exceptions=False)
-            complaints = [each for each in result.stderr.splitlines() if not each.startswith("Note: ")]
-            assert (result.exit_code, complaints) == (0, []), line
+            printed = capsys.readouterr().out
+        else:
+            printed = "".join(run_command(line) for line in code.splitlines())
+        if block["shown"] is not None:
+            outputs.append((block, printed))
     assert "fr" in names
+    if os.environ.get("REFRESH_DOCS"):
+        refresh(page, text, outputs)
+    else:
+        for block, printed in outputs:
+            assert_shows(block["shown"], printed)
 
 
 @pytest.mark.parametrize(
