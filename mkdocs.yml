@@ -4,21 +4,25 @@ theme:
   highlightjs: false
 nav:
   - Getting started: index.md
-  - Weather forecasts: weather.md
-  - Demand forecasts: demand.md
-  - Preparing data: data.md
-  - Choosing a method: choosing.md
-  - The maths: method.md
-  - Verification: verification.md
-  - Daily operation: operation.md
-  - Warnings: warnings.md
-  - Scaling out: scaling.md
-  - Commands: commands.md
-  - API: api.md
-  - Model format: model-format.md
-  - Results: results.md
-  - Speed and memory: performance.md
-  - Architecture: architecture.md
+  - Paths:
+      - Weather forecasts: weather.md
+      - Demand forecasts: demand.md
+      - A daily job: operation.md
+  - Reference:
+      - Preparing data: data.md
+      - Choosing options: choosing.md
+      - Verification: verification.md
+      - Warnings: warnings.md
+      - Large data: scaling.md
+      - Commands: commands.md
+      - API: api.md
+      - Model format: model-format.md
+      - Upgrading: upgrading.md
+  - Background:
+      - The method: method.md
+      - Results: results.md
+      - Speed and memory: performance.md
+      - Architecture: architecture.md
 markdown_extensions:
   - mkdocs-click
 validation:
