@@ -169,3 +169,11 @@ def test_a_damaged_state_is_refused(state, tmp_path, damage):
     path.write_bytes(content[:middle] + (b"" if damage == "cut" else bytes(64) + content[middle + 64 :]))
     with pytest.raises(fr.InputError, match="To rebuild it"):
         fr.load_state(path)
+
+
+def test_a_run_in_other_units_is_named_when_it_comes_and_not_again(model, state, record):
+    forecast, observation = record
+    with pytest.warns(fr.RecalWarning, match=r"unlike the training.*issue_time") as caught:
+        state = model.update(forecast[440] + 273, observation[440:441], state=state)
+    assert [each.message.code for each in caught] == ["unusual_forecast"]
+    model.update(forecast[441], observation[439:440] + 0.1, state=state)  # This issues the wrong run again.

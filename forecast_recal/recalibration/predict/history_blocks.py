@@ -77,7 +77,7 @@ def follow_block(
     else:
         inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
         inputs["recent"] = recent.recent_errors(past, judged, limits, inputs["issue"], spec.step, spec.setup)
-        reissued = predictor.candidates(tracker.LEVELS, inputs, model)
+        reissued = predictor.candidates(tracker.LEVELS, inputs, model)["values"]
     training = TrainingSummary(np.fmax(model["cases"] / model["effective_cases"], 1.0), model["readiness"])
     observation = take_rows(past.observation, schedule.rows)
     adjustment = tracker.follow(reissued, observation, schedule, training, spec.setup.bounds, rules)

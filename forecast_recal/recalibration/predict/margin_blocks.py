@@ -90,15 +90,15 @@ class BlockPredictor:
         atoms[~block.present] = weights[~block.present] = np.nan
         return {"values": atoms, "weights": weights, "unusual": block.unusual}
 
-    def candidates(self, levels: Array, inputs: Arrays, model: Arrays) -> Array:
-        """``(candidate, group, case, level)``: what a tracking model chooses among; NaN if unfitted."""
+    def candidates(self, levels: Array, inputs: Arrays, model: Arrays) -> Arrays:
+        """What a tracking model chooses among, ``(candidate, group, case, level)``; NaN if unfitted."""
         block = self._block(inputs, model)
         stacked = np.full((candidates.COUNT, *block.present.shape, len(levels)), np.nan)
         for served in block.served:
             assert isinstance(served.forecaster, Ladder)
             stacked[:, served.groups] = served.forecaster.candidates(served.cases, levels)
         stacked[:, ~block.present] = np.nan
-        return stacked
+        return {"values": stacked, "unusual": block.unusual}
 
     def _block(self, inputs: Arrays, model: Arrays) -> _Block:
         given, bounds = make_cases(inputs, self.member_sources), self.spec.setup.bounds

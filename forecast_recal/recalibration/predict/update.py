@@ -50,7 +50,7 @@ def update(
         prepared.forecast.require_durations("An adaptive model")
         prepared.forecast.check_sources(model.spec.sources, "forecast")
         observed = pick(observation, name, "observation", alone=len(variables) == 1)
-        for fit in (model, *model.backups):
+        for fit in (each for each in (model, *model.backups) if each.spec.adaptive):
             key = FitName.of(fit)
             kept[key] = _update_fit(
                 fit, prepared._replace(gives_warnings=fit is model), observed, kept.get(key)
@@ -78,7 +78,8 @@ def _update_fit(
     first_change = past["known"].variable.where(changed, np.inf).values.min(initial=np.inf)
     is_due = np.isin(latest[RUN], given[RUN]) | (latest[RUN].values >= first_change)
     runs = RecentRuns(past, latest)
-    past = reissuing.reissued(fit, runs, np.flatnonzero(is_due), changed & prepared.gives_warnings)
+    new_runs = given[RUN].values if prepared.gives_warnings else np.empty(0)
+    past = reissuing.reissued(fit, runs, np.flatnonzero(is_due), new_runs, changed & prepared.gives_warnings)
     return RecentRuns(past, latest.isel({RUN: slice(-_LATEST, None)}).copy(deep=True))
 
 

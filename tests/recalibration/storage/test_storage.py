@@ -80,6 +80,18 @@ def test_each_stage_and_backup_fit_of_a_released_model_still_predicts_the_same(n
     xr.testing.assert_allclose(found, data["/predictions"], rtol=1e-9, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["format_1/subdaily_anchored", "format_2/subdaily_anchored"])
+def test_a_model_from_before_states_takes_one(name):
+    recent = groups_of(HERE / name.replace("anchored", "cases.nc"))["/inputs"]
+    model, covariates = fr.load(HERE / f"{name}.nc"), recent[["wind", "sky"]]
+    state = model.update(recent.forecast, recent.observation, covariates=covariates)
+    found, expected = (
+        model.predict(recent.forecast.isel(time=-1), history=history, covariates=covariates)
+        for history in (state, (recent.forecast, recent.observation))
+    )
+    assert (abs(found - expected) <= 0.01 * expected.std("member")).all()
+
+
 def test_a_released_model_and_its_state_still_predict_the_same(reopen):
     data, model = groups_of(FORMAT_3 / "adaptive_cases.nc"), reopen(FORMAT_3 / "adaptive.nc")
     assert (model.summary().shared_weight > 0.5).all()
