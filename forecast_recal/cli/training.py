@@ -9,6 +9,7 @@ import forecast_recal as fr
 from forecast_recal.cli.inputs import Inputs
 from forecast_recal.cli.model_options import CAPACITY, COVARIATES
 from forecast_recal.cli.notes import note_unmatched
+from forecast_recal.cli.options import Command
 from forecast_recal.cli.preparing import preparer
 from forecast_recal.cli.variables import joined_pairs, read_each
 from forecast_recal.labelled.pairing.selection import known_by
@@ -16,12 +17,24 @@ from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.prepare.steps import covariates_at_sites
 from forecast_recal.labelled.roles import names
 
+
+def _bound_option(flag: str, purpose: str) -> Command:
+    """It gives the bounds by the name of the variable, where "" stands for all."""
+
+    def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, float]:
+        parts = (each.rpartition("=") for each in given)
+        return {name: click.FLOAT(value, option, context) for name, _, value in parts}
+
+    advice = f"{purpose} With NAME, for that variable alone. Repeatable."
+    return click.option(flag, metavar="[NAME=]VALUE", multiple=True, callback=parse, help=advice)
+
+
 FIT_OPTIONS = [
     click.option(
         "--method", type=click.Choice(["anchored", "ckme", "emos"]), default="anchored", show_default=True
     ),
-    click.option("--lower", type=float, help="The lowest possible value, such as 0 for rain."),
-    click.option("--upper", type=float, help="The highest possible value."),
+    _bound_option("--lower", "The lowest possible value, such as 0 for rain."),
+    _bound_option("--upper", "The highest possible value."),
     click.option("--integer", is_flag=True, help="The variable is a count: issue whole numbers, from 0."),
     CAPACITY,
     click.option(
@@ -77,7 +90,18 @@ def read_training(
             pairs[name] = known_by(past, observed, until, options["observation_delay"], inputs.dims)
     past, observed = joined_pairs(pairs, inputs.dims)
     keywords = _fit_keywords(inputs, preparation, observed, options)
-    return past, observed, keywords | {"ordered": ordered or options["ordered"]}
+    bounds = _bounds(
+        options["lower"], options["upper"], [name or each.name for name, (each, _) in pairs.items()]
+    )
+    return past, observed, keywords | {"bounds": bounds, "ordered": ordered or options["ordered"]}
+
+
+def _bounds(lower: dict[str, float], upper: dict[str, float], variables: list[Any]) -> dict[Any, Any]:
+    """By variable. A name that is none of them stays in, so that the fit refuses it."""
+    named = [name for name in (*lower, *upper) if name]
+    return {
+        name: tuple(each.get(name, each.get("")) for each in (lower, upper)) for name in variables + named
+    }
 
 
 def _fit_keywords(
@@ -88,7 +112,6 @@ def _fit_keywords(
     if options["method"] == "anchored":
         keywords["method"] = fr.Anchored(shared=options["shared"])
     return keywords | {
-        "bounds": (options["lower"], options["upper"]),
         "pool": names(part for given in options["pool"] for part in given.split(",")),
         "covariates": covariates_at_sites(preparation, inputs.covariates(options["covariates"]), observed),
         "capacity": inputs.capacity(options["capacity"]),

@@ -138,3 +138,12 @@ def test_an_unclear_choice_is_refused(both, line, message):
     result = CliRunner().invoke(main, line, catch_exceptions=False)
     assert result.exit_code in (1, 2)
     assert message in result.stderr
+
+
+def test_a_bound_may_be_for_one_variable_alone(run, both):
+    run("fit f.nc o.nc --lower -60 --lower dew_point=-50 --upper temperature=70 --method emos -o model.nc")
+    bounds = {"dew_point": (-50, None), "temperature": (-60, 70)}
+    assert_allclose(
+        fr.load("model.nc").predict(both[0]), fr.fit(*both, method="emos", bounds=bounds).predict(both[0])
+    )
+    assert "['dew']" in run("fit f.nc o.nc --lower dew=0 -o model.nc", 1).stderr
