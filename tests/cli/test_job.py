@@ -134,7 +134,8 @@ def test_the_warnings_of_another_client_do_not_count(cluster):
         with connected(cluster, job):
             is_connected.set()
             theirs.result()
-            distributed.get_client().submit(warn, "new_sites", "y").result()
+            # Dask gives one span to all tasks of one name, so this one needs a name of its own.
+            distributed.get_client().submit(warn, "new_sites", "y", key="ours").result()
     assert job.listed() == [{"code": "new_sites", "message": "y"}]
 
 
