@@ -11,6 +11,7 @@ from forecast_recal.core.verification import serial
 from forecast_recal.execution import progress
 from forecast_recal.labelled.time import times
 from forecast_recal.report import periods
+from forecast_recal.report.answer import RECALIBRATE, Finding
 from forecast_recal.verification.common_cases import shared_values
 from forecast_recal.verification.grouping import Grouping
 from forecast_recal.verification.histograms import coverage_of
@@ -84,20 +85,23 @@ class ByPeriod:
         base[base == 0] = np.nan
         return {name: 1 - own / base for name, own in means.items()}
 
-    def latest(self, name: str) -> str:
-        """A sentence on a forecast's coverage in the latest period."""
+    def latest(self, name: str) -> Finding:
+        """A forecast's coverage in the latest period.
+
+        Errors that persist for as long as a period, such as a month's bias, can pass for a stale model.
+        """
         start, nominal = self.periods.first[-1], self.nominal[name]
         test = serial.mean_test(self.covered[name][start:], self.weights[start:], _CONFIDENCE)
         span = f"{self._show(self.issue[start])} to {self._show(self.issue[-1])}"
         held = (
-            f"In the latest period, {span}, its central {nominal:.0%} intervals held "
+            f"In the latest period, {span}, its {nominal:.0%} intervals held "
             f"{test.mean:.0%} of the observations"
         )
         if test.mean >= nominal - _WELL_BELOW:
-            return f"{held}."
+            return Finding(f"{held}.")
         if test.upper >= nominal:
-            return f"{held}: that is low, but chance could explain it."
-        return f"{held}: that is well below {nominal:.0%}, by more than chance explains."
+            return Finding(f"{held}: that is low, but chance could explain it.")
+        return Finding(f"{held}: that is well below {nominal:.0%}.", RECALIBRATE)
 
     def _means(self, totals: Array) -> Array:
         return np.asarray(self.periods.sums(totals) / self.periods.sums(self.weights))

@@ -19,10 +19,9 @@ from forecast_recal.report.text import label_text, lead_scale, with_units
 FAN_LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _PALETTE = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#777777")  # Okabe and Ito
 _GUIDE: dict[str, Any] = {"color": "0.25", "linewidth": 1, "linestyle": "--"}
-# For a legend that would hide something inside the axes. More names would not fit in a row.
-_ABOVE: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2}
 _LEVEL_LETTERS = 36  # So many fit side by side along an axis.
-_TITLE_LETTERS = 40  # So many fit beside a y axis.
+_LABEL_LETTERS = 24  # in a line of one label there
+_TITLE_LETTERS = 40  # So many fit in a line of an axis title or a legend.
 _MOST_TICKS, _MOST_LABELS, _MOST_DOTS = 10, 12, 16  # along an x axis, before they crowd
 _HALF_A_DAY = 12  # hours. Longer ranges of leads get ticks that keep to the clock.
 MOST_BARS = 3  # With more points, intervals are drawn as a band.
@@ -37,22 +36,22 @@ def colours(names: Any) -> Colours:
     return {str(name): _PALETTE[i % len(_PALETTE)] for i, name in enumerate(names)}
 
 
-def finish(ax: Axes, handles: Mapping[str, Any], y: str, x: str | None = None, **placing: Any) -> Axes:
-    ax.set_ylabel(fill(y, _TITLE_LETTERS), parse_math=False)
+def wrapped(text: str) -> str:
+    """In lines that leave room for the axes, however long a user's name is."""
+    return fill(text, _TITLE_LETTERS)
+
+
+def finish(ax: Axes, handles: Mapping[str, Any], y: str, x: str | None = None) -> Axes:
+    ax.set_ylabel(wrapped(y), parse_math=False)
     if x is not None:
         ax.set_xlabel(x, parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
     if handles:
         legend = ax.legend(
-            [*handles.values()],
-            ["" for _ in handles],
-            framealpha=0.7,
-            edgecolor="none",
-            fontsize=9,
-            **placing,
+            [*handles.values()], ["" for _ in handles], framealpha=0.7, edgecolor="none", fontsize=9
         )
         for text, name in zip(legend.get_texts(), handles, strict=True):
-            text.set(text=name, parse_math=False)
+            text.set(text=wrapped(name), parse_math=False)
     return ax
 
 
@@ -60,8 +59,8 @@ def lift_legend(ax: Axes) -> Axes:
     """Move it above axes that have no title, where it hides nothing."""
     legend = ax.get_legend()
     assert legend is not None
-    legend.set_loc(_ABOVE["loc"])
-    legend.set_bbox_to_anchor(_ABOVE["bbox_to_anchor"])
+    legend.set_loc("lower left")
+    legend.set_bbox_to_anchor((0, 1))
     return ax
 
 
@@ -90,8 +89,9 @@ def along(ax: Axes, coordinate: xr.DataArray | None, is_lead: bool) -> Array:
         numbers, calendar = times.to_numbers(coordinate)
         return np.atleast_1d(times.to_dates(numbers.values, calendar))
     shown = np.arange(0, coordinate.size, coordinate.size // _MOST_LABELS + 1)
-    names = [label_text(label) for label in np.atleast_1d(coordinate.values)[shown]]
-    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len("".join(names)) > _LEVEL_LETTERS else {}
+    names = [fill(label_text(label), _LABEL_LETTERS) for label in np.atleast_1d(coordinate.values)[shown]]
+    is_crowded = len(names) * max(map(len, names), default=0) > _LEVEL_LETTERS
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if is_crowded else {}
     ax.set_xticks(shown, names, parse_math=False, **slant)
     return np.arange(coordinate.size)
 
@@ -156,7 +156,7 @@ def bars(ax: Axes, values: xr.DataArray, labels: xr.DataArray, title: str, colou
         handles[name] = ax.bar(x + _from_middle(number, len(values)) * width, own, width, color=colour[name])
     ax.set_axisbelow(True)
     ax.grid(axis="y", color="0.9")
-    return finish(ax, handles, title, str(labels.name).capitalize(), **_ABOVE)
+    return lift_legend(finish(ax, handles, title, str(labels.name).capitalize()))
 
 
 def along_times(ax: Axes, numbers: Array, calendar: str | None, title: str) -> Array:
@@ -181,7 +181,7 @@ def through_time(
         broken = np.insert(values, breaks, np.nan)
         (handles[name],) = ax.plot(at, broken, "o-", color=colour[name], ms=3.5, clip_on=False)
     ax.grid(axis="y", color="0.9")
-    return finish(ax, handles, title, **_ABOVE)
+    return lift_legend(finish(ax, handles, title))
 
 
 def coverage(
@@ -202,7 +202,7 @@ def coverage(
     for name, text in zip(series, legend.get_texts(), strict=True):
         if nominal[name] < interval:
             ax.axhline(nominal[name], color=colour[name], linewidth=1.2, linestyle=":")
-            text.set_text(f"{name}: range of the members, nominally {nominal[name]:.0%}")
+            text.set_text(wrapped(f"{name}: its range, which should hold {nominal[name]:.0%}"))
     return ax
 
 
@@ -238,7 +238,7 @@ def reliability(ax: Axes, curves: Mapping[str, xr.Dataset], event: str) -> Axes:
             x, y, 6 + 250 * count / count.sum(), colour[name], clip_on=False, zorder=3, alpha=0.8, lw=0
         )
     ax.set(xlim=(0, 1), ylim=(0, 1))
-    return finish(ax, handles, "Observed frequency", f"Forecast probability of {event}")
+    return finish(ax, handles, "Observed frequency", f"Forecast probability of a value\n{event}")
 
 
 def decomposition(ax: Axes, x: Array, result: xr.Dataset) -> Axes:

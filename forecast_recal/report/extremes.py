@@ -11,10 +11,12 @@ from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
 from forecast_recal.labelled.checks import as_array
 from forecast_recal.labelled.roles import group_dims
-from forecast_recal.report import panels, plot, tables
+from forecast_recal.labelled.units import conversion
+from forecast_recal.report import charts, panels, plot, tables
+from forecast_recal.report.answer import Finding
 from forecast_recal.report.findings import LEVEL, Findings
 from forecast_recal.report.panels import Section
-from forecast_recal.report.text import event_text
+from forecast_recal.report.text import change_text, event_text
 from forecast_recal.verification.common_cases import shared_values
 from forecast_recal.verification.comparison import difference_of
 from forecast_recal.verification.evaluation import evaluation_of
@@ -25,6 +27,8 @@ from forecast_recal.verification.inputs import Paired, units_of
 _DRY_SHARE = 0.1  # of the observations. With so many at zero, a variable is taken to be like rain.
 _USUAL, _HEAVY = 0.6, 0.95  # levels among the wet cases
 _HIGH = 0.75  # a level among all cases, for other variables: the event is frequent enough to judge
+_HOT = (30, 25)  # °C: a hot day, and a summer day
+_LEAST_SHARE = 0.02  # of the observations, on each side of a temperature, for the event to be judged
 _ROUND_STEPS = np.array([1, 2, 5])
 _BINS = 10
 
@@ -38,6 +42,7 @@ class Extremes:
     heaviest: float  # of those that were observed
     heavy: dict[str, xr.Dataset]  # each forecast against the reference, by the CRPS above that
     sample: Mapping[str, Paired]
+    is_frost: bool  # Then the opposite of the event is shown, which has the same Brier score.
 
     @classmethod
     def of(
@@ -50,6 +55,11 @@ class Extremes:
         first = next(iter(found.values()))
         observed = next(iter(findings.sample.values())).observation.values
         observed = observed[~np.isnan(observed)]
+        frost = _temperature(observed, units_of(first), [0]) if given is None else None
+        if frost is not None:
+            given, inclusive = frost, True
+        elif given is None:
+            given = _temperature(observed, units_of(first), _HOT)
         thresholds = _usual_thresholds(observed, inclusive) if given is None else np.unique(as_array(given))
         if thresholds.dtype.kind not in "fiu":
             raise InputError("A report's threshold must be a number, or a list of them.")
@@ -60,6 +70,8 @@ class Extremes:
         scores = progress.compute(
             scores[["crps", "weight", "brier_score", "event_frequency"]], "Scoring events"
         )
+        if frost is not None:
+            scores["event_frequency"] = 1 - scores["event_frequency"]
         heavy, reached = {}, thresholds[thresholds < observed.max(initial=-np.inf)]
         heaviest = float(reached[-1] if reached.size else thresholds[-1])
         if len(thresholds) > 1:
@@ -69,35 +81,48 @@ class Extremes:
             base = above.pop(findings.reference)
             grouping = Grouping.of(base, first.roles, pool, first.case_weights)
             heavy = {name: difference_of(own, base, grouping).compute() for name, own in above.items()}
-        return cls(
-            [Event(float(each), inclusive) for each in thresholds], scores, heaviest, heavy, findings.sample
-        )
+        events = [Event(float(each), inclusive) for each in thresholds]
+        return cls(events, scores, heaviest, heavy, findings.sample, frost is not None)
 
-    def sentences(self, name: str) -> list[str]:
+    def findings(self, name: str) -> list[Finding]:
         result = self.heavy.get(name)
         if result is None or not result["score_b"] > 0:
             return []
         change = float(result["difference"] / result["score_b"])
         amounts = event_text(Event(self.heaviest), units_of(self.sample[name]))
-        doubt = "" if result["p_value"] < LEVEL else ", which chance could explain"
+        text = f"For amounts {amounts} alone, its error is {change_text(change)}"
+        if not result["p_value"] < LEVEL:
+            return [Finding(f"{text}, which chance could explain.")]
         return [
-            f"For amounts {amounts} alone, its CRPS is {abs(change):.1%} "
-            f"{'lower' if change < 0 else 'higher'}{doubt}."
+            Finding(f"{text}.", f"Do not use it for warnings of amounts {amounts}." if change > 0 else "")
         ]
 
     def section(self) -> Section:
-        drawn = [
-            panels.of(plot.reliability_chart_of(panels.new_axes(), self.sample, event, _BINS))
+        axes = [
+            plot.reliability_chart_of(panels.new_axes(), self.sample, event, _BINS, self.is_frost)
             for event in self.events
         ]
+        drawn = [panels.of(charts.lift_legend(ax)) for ax in axes]
+        units = units_of(next(iter(self.sample.values())))
+        words = [event_text(event, units, self.is_frost) for event in self.events]
         caption = (
-            f"The event is a value {self.events[0].relation} the threshold. "
-            "Reliable probabilities follow the dashed line. "
-            "Larger dots hold more cases, and bars are 95% intervals. "
-            "The Brier score is the mean squared error of the probability; "
-            "the base rate is the forecast that is always the observed share."
+            "On the dashed line, an event happens as often as forecast. Larger dots hold more cases, and "
+            "bars are 95% intervals. The Brier score is the squared error of the probability, and skill is "
+            "its reduction. The base rate is a forecast that always gives the observed share."
         )
-        return Section("Events", caption, drawn, tables.event_rows(self.scores))
+        return Section("Events", caption, drawn, tables.event_rows(self.scores, words))
+
+
+def _temperature(observed: Array, units: str | None, celsius: Sequence[float]) -> float | None:
+    """The first of these with observations on both sides, in their units. None for other quantities."""
+    change = conversion("degC", str(units)) if units and observed.size else None
+    if change is None:
+        return None
+    for degrees in celsius:
+        threshold = change.factor * degrees + change.offset
+        if _LEAST_SHARE <= np.mean(observed < threshold) <= 1 - _LEAST_SHARE:
+            return threshold
+    return None
 
 
 def _usual_thresholds(observed: Array, inclusive: bool) -> Array:

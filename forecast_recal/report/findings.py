@@ -1,6 +1,6 @@
 """What a report measures, and its answer in plain words."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
 
@@ -12,20 +12,21 @@ from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
 from forecast_recal.labelled.roles import dimension_of, group_dims
+from forecast_recal.report.answer import RECALIBRATE, Finding, Verdict
 from forecast_recal.report.by_period import ByPeriod, nominal_coverage
 from forecast_recal.report.sites import BySite
-from forecast_recal.report.text import lead_names, runs, signed, units_text
+from forecast_recal.report.text import amount_text, change_text, lead_names, runs
 from forecast_recal.verification.calibration import calibration_of
-from forecast_recal.verification.common_cases import select, shared_values
+from forecast_recal.verification.common_cases import in_sample, select, shared_values
 from forecast_recal.verification.comparison import difference_of
-from forecast_recal.verification.evaluation import FORECAST, INTERVAL_SCORE, evaluation_of, overall
+from forecast_recal.verification.evaluation import FORECAST, evaluation_of, overall
 from forecast_recal.verification.grouping import Grouping, Pool
 from forecast_recal.verification.histograms import coverage_of
 from forecast_recal.verification.inputs import Paired, units_of
 from forecast_recal.verification.scores import crps_of
 
 LEVEL = 0.05  # of every test on the page
-_RIGHT_WIDTH = 0.025  # Coverage this close to the nominal seems to contradict the test.
+_RIGHT_WIDTH = 0.05  # Coverage this close to the nominal is no reason to act, whatever the test finds.
 _NOTABLE_BIAS = 0.15  # of the RMSE. Such a bias costs about 1% of the CRPS.
 _SAMPLED_CASES = 30_000  # at each lead; larger networks are thinned by site for the calibration checks
 
@@ -41,9 +42,10 @@ class Findings:
     sample: dict[str, Paired]  # the sites on which calibration is checked
     sites: tuple[str, ...]  # their dimensions
     lead: xr.DataArray | None
-    units: str
+    units: str | None
     by_period: ByPeriod | None  # None where the record is too short
     by_site: BySite | None  # None where there are few sites
+    in_sample: list[str]  # the forecasts that are scored on dates of their training
     nominal: dict[str, float]  # the probability of each forecast's intervals, as in `ByPeriod`
 
     @classmethod
@@ -84,9 +86,10 @@ class Findings:
             sample=sample,
             sites=sites,
             lead=None if roles.lead is None else first.members[roles.lead],
-            units=units_text(units_of(first)),
+            units=units_of(first),
             by_period=ByPeriod.of(found, evaluation.attrs["interval"]),
             by_site=by_site,
+            in_sample=[name for name, own in found.items() if in_sample({name: own})],
             nominal=nominal,
         )
 
@@ -94,98 +97,107 @@ class Findings:
     def reference(self) -> str:
         return str(self.evaluation.attrs["reference"])
 
-    def answer(self, name: str, further: list[str]) -> tuple[str, list[str]]:
-        """A headline on one forecast, and the sentences that back it, among them some `further` ones."""
-        closing = [*further, *self._on_bias(name), *self._on_calibration(name)]
+    def verdict(self, name: str) -> Verdict:
+        """A gain counts only if it is beyond chance, and on dates that the model has not seen."""
+        own = self._amount(self._mean(name, "crps"))
         if name == self.reference:
-            headline = f"“{name}” has a mean CRPS of {self._amount(self._mean(name, 'crps'))}."
-            return headline, [*self._on_intervals(name), *closing]
-        details = [self._on_scores(name), *self._on_intervals(name), *self._on_leads(name)]
-        if self.by_site is not None:
-            details.append(self.by_site.sentence(name))
-        return self._headline(name), [*details, *closing]
+            evidence = "There is no other forecast to compare it with."
+            return Verdict("alone", f"“{name}” has a mean error (CRPS) of {own}.", evidence)
+        new, old = f"“{name}”", f"“{self.reference}”"
+        change = self._change(name, "difference")
+        if self.overall[name]["difference"] == 0:
+            evidence = f"{new} has the same error (CRPS) as {old}: {own}."
+            return Verdict("unknown", f"Not known: keep {old} for now.", evidence)
+        base = self._amount(self._mean(self.reference, "crps"))
+        scores = f"its error (CRPS) is {change_text(change)}, at {own} against {base}."
+        if self._is_clear(name) and change > 0:
+            return Verdict("worse", f"Worse: do not use {new}.", f"{new} is worse than {old}: {scores}")
+        if self._is_clear(name) and name not in self.in_sample:
+            return Verdict("better", f"Better: use {new}.", f"{new} is better than {old}: {scores}")
+        if change > 0:
+            headline = f"Not known, and may be worse: keep {old} for now."
+            return Verdict("unknown", headline, f"{new} may be worse than {old}: {scores}")
+        return Verdict(
+            "unknown", f"Not known: keep {old} for now.", f"{new} may be better than {old}: {scores}"
+        )
+
+    def on_comparison(self, name: str) -> Iterator[Finding]:
+        """How sure the verdict is, and the leads at which it differs."""
+        if name in self.in_sample:
+            yield Finding(
+                "Scores on training dates flatter it.", "Test it on dates that it was not trained on."
+            )
+        if name == self.reference:
+            return
+        low, high = self._change(name, "lower"), self._change(name, "upper")
+        more_dates = "" if self._is_clear(name) else "Test it on more dates."
+        if np.isnan(low):
+            yield Finding("There are too few issue times to tell a real difference from chance.", more_dates)
+            return
+        ends = f"{change_text(max(low, -1))} and {change_text(high)}"
+        if low != high:
+            yield Finding(f"In the long run, its error is between {ends}, with 95% confidence.", more_dates)
+        if self.verdict(name).kind == "worse":
+            yield Finding(
+                "A change of season, site, units or forecasting system can spoil a correction.",
+                "If it was recalibrated, check that the training runs were like these.",
+            )
+        if self.by_lead[name]["difference"].size > 1:
+            yield self._on_leads(name)
+
+    def _is_clear(self, name: str) -> bool:
+        return bool(self.overall[name]["p_value"] < LEVEL)
 
     def _change(self, name: str, key: str) -> float:
         """The difference over all leads, or an end of its interval, as a share of the reference's CRPS."""
         result = self.overall[name]
         return float(result[key] / result["score_b"])
 
-    def _headline(self, name: str) -> str:
-        change = self._change(name, "difference")
-        verdict, direction = ("better than", "lower") if change < 0 else ("worse than", "higher")
-        if not float(self.overall[name]["p_value"]) < LEVEL:
-            verdict = "not clearly different from"
-        size = f"its CRPS is {abs(change):.1%} {direction}" if change else "equal CRPS"
-        return f"“{name}” is {verdict} “{self.reference}”: {size}."
-
-    def _on_scores(self, name: str) -> str:
-        result = self.overall[name]
-        own, reference = self._amount(result["score_a"]), self._amount(result["score_b"])
-        scores = f"The mean CRPS is {own} against {reference}."
-        low, high = self._change(name, "lower"), self._change(name, "upper")
-        if np.isnan(low):
-            return f"{scores} There are too few issue times to tell a real difference from chance."
-        ends = f"{signed(max(low, -1), '+.1%')} and {signed(high, '+.1%')}"
-        return f"{scores} The change lies between {ends}, with 95% confidence."
-
-    def _on_leads(self, name: str) -> list[str]:
+    def _on_leads(self, name: str) -> Finding:
         difference = self.by_lead[name]["difference"].values
-        if difference.size <= 1 or np.isnan(self._change(name, "lower")):
-            return []
         is_clear = self.by_lead[name]["p_adjusted"].values < LEVEL
         better, worse = is_clear & (difference < 0), is_clear & (difference > 0)
-        if not (better | worse).any():
-            return ["No single lead shows a clear difference."]
-        return [f"It is clearly better {self._at(better)}, and worse {self._at(worse)}."]
+        if not is_clear.any():
+            return Finding("No single lead shows a clear difference.")
+        action = "Choose the forecast lead by lead." if better.any() and worse.any() else ""
+        return Finding(f"It is clearly better {self._at(better)}, and worse {self._at(worse)}.", action)
 
     def _mean(self, name: str, score: str) -> xr.DataArray:
         return overall(self.evaluation, score).sel({FORECAST: name})
 
-    def _on_intervals(self, name: str) -> list[str]:
-        if INTERVAL_SCORE not in self.evaluation:
-            return []
-        amounts = (
-            self._amount(self._mean(each, INTERVAL_SCORE)) for each in dict.fromkeys([name, self.reference])
-        )
-        return [f"The weighted interval score is {' against '.join(amounts)}."]
-
-    def _on_bias(self, name: str) -> list[str]:
+    def on_calibration(self, name: str) -> Iterator[Finding]:
+        """Its bias, its coverage of late, and its calibration over the whole record."""
         bias = float(self._mean(name, "bias"))
-        if not abs(bias) > _NOTABLE_BIAS * self._mean(name, "rmse"):
-            return []
-        number = signed(bias, "+.2g" if abs(bias) < 1 else "+,.4g")
-        amount = f"{number} {self.units}".strip()
-        found = f"It has a bias of {amount}" if name == self.reference else f"A bias of {amount} remains"
-        return [f"{found}: it is too {'low' if bias < 0 else 'high'}."]
+        if abs(bias) > _NOTABLE_BIAS * self._mean(name, "rmse"):
+            amount = amount_text(abs(bias), self.units, digits=2)
+            yield Finding(f"On average it is {amount} too {'low' if bias < 0 else 'high'}.", RECALIBRATE)
+        if self.by_period is not None and name in self.by_period.covered:
+            yield self.by_period.latest(name)
+        yield self._on_calibration_test(name)
 
-    def _on_calibration(self, name: str) -> list[str]:
-        if self.by_period is None or name not in self.by_period.covered:
-            return [self.miscalibration(name)]
-        return [self.miscalibration(name), self.by_period.latest(name)]
-
-    def miscalibration(self, name: str) -> str:
-        """Whether the calibration test rejects a forecast, and where."""
+    def _on_calibration_test(self, name: str) -> Finding:
         if name not in self.calibration:
-            return f"“{name}” has one member, so its calibration cannot be tested."
+            return Finding("It has one member, so its calibration cannot be tested.")
         p_value = self.calibration[name]["p_adjusted"].values
         if np.isnan(p_value).all():
             has_levels = self.sample[name].roles.has_levels
             lack = "issue times, or levels for values that tie so often," if has_levels else "issue times"
-            return f"There are too few {lack} to test the calibration of “{name}”."
+            return Finding(f"There are too few {lack} to test its calibration.")
         coverage = float(self._mean(name, "coverage"))
-        covered = f"Its central 80% intervals held {coverage:.0%} of the observations."
+        covered = f"Overall, its 80% intervals held {coverage:.0%} of the observations."
         if (nominal := self.nominal[name]) < self.evaluation.attrs["interval"]:
             covered = f"Its range held {coverage:.0%} of the observations, and should hold {nominal:.0%}."
         if not (p_value < LEVEL).any():
-            return f"No miscalibration is detected in “{name}”. {covered}"
+            return Finding(f"{covered} It passes the calibration test.")
         where = f" {self._at(p_value < LEVEL)}" if p_value.size > 1 else ""
-        verb = "is detected" if name == self.reference else "remains"
+        found = f"{covered} It fails the calibration test{where}"
         if abs(coverage - nominal) < _RIGHT_WIDTH:
-            covered += " So its width is about right, and the fault lies in its shape or in some cases."
-        return f"Miscalibration {verb} in “{name}”{where}. {covered}"
+            return Finding(f"{found}, although its width is about right on average.")
+        action = "Allow a wider margin if you use its intervals." if coverage < nominal else RECALIBRATE
+        return Finding(f"{found}.", action)
 
     def _amount(self, value: xr.DataArray) -> str:
-        return f"{float(value):.4g} {self.units}".strip()
+        return amount_text(float(value), self.units)
 
     def _at(self, chosen: Array) -> str:
         assert self.lead is not None

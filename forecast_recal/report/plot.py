@@ -282,10 +282,15 @@ def reliability(
     return reliability_chart_of(_axes(ax), found, Event(threshold, inclusive), bins)
 
 
-def reliability_chart_of(ax: Axes, found: Mapping[str, Paired], event: Event, bins: int) -> Axes:
-    """`reliability` of paired forecasts."""
+def reliability_chart_of(
+    ax: Axes, found: Mapping[str, Paired], event: Event, bins: int, is_opposite: bool = False
+) -> Axes:
+    """`reliability` of paired forecasts, for the event or for its opposite."""
     curves = {name: reliability_of(own, event, bins).compute() for name, own in found.items()}
-    words = event_text(event, units_of(next(iter(found.values()))))
+    if is_opposite:
+        shares = ["probability", "frequency", "lower", "upper"]
+        curves = {name: own.assign(1 - own[shares]) for name, own in curves.items()}
+    words = event_text(event, units_of(next(iter(found.values()))), is_opposite)
     return charts.reliability(ax, curves, words)
 
 

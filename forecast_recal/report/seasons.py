@@ -13,8 +13,9 @@ from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
 from forecast_recal.labelled.roles import Dims, group_dims
 from forecast_recal.report import charts, panels
+from forecast_recal.report.answer import Finding
 from forecast_recal.report.panels import Section
-from forecast_recal.report.text import signed, skill_title, with_units
+from forecast_recal.report.text import change_text, season_text, skill_title, with_units
 from forecast_recal.verification.calendar_groups import by_calendar
 from forecast_recal.verification.climatology import climatology
 from forecast_recal.verification.common_cases import shared_values
@@ -68,28 +69,26 @@ class Seasons:
                 climate = None
         return cls(by_part, climate, reference, units_of(first))
 
-    def sentences(self, name: str) -> list[str]:
-        found = []
+    def findings(self, name: str) -> Iterator[Finding]:
+        if self.climate is not None:
+            change = float(self.climate["crps"].sel({FORECAST: name}) / self.climate["crps"][-1]) - 1
+            if np.isfinite(change):
+                text = f"Its error is {change_text(change)} than that of climatology (other years)."
+                yield Finding(text, "Consider climatology in its place." if change > 0 else "")
         if name != self.reference and "season" in self.by_part:
             means = self.by_part["season"]
             skill = self._skill(means).sel({FORECAST: name}).where(means["count"] >= _FEWEST_CASES, drop=True)
             if skill.size > 1:
-                least, most = (
-                    f"{signed(float(each), '.1%')} in {each.season.item()}"
+                worst, best = (
+                    f"{change_text(-float(each))} in {season_text(each.season.item())}"
                     for each in skill.sortby(skill)[[0, -1]]
                 )
-                found.append(f"By season, the gain runs from {least} to {most}.")
-        if self.climate is not None:
-            change = float(self.climate["crps"].sel({FORECAST: name}) / self.climate["crps"][-1]) - 1
-            if np.isfinite(change):
-                found.append(
-                    f"Its CRPS is {abs(change):.1%} {'below' if change < 0 else 'above'} that of {_CLIMATE}."
-                )
-        return found
+                yield Finding(f"Against “{self.reference}”, its error runs from {best} to {worst}.")
 
     def sections(self) -> Iterator[Section]:
         for part, means in self.by_part.items():
-            draw = partial(charts.bars, labels=means[part], colour=charts.colours(means[FORECAST].values))
+            labels = xr.DataArray([season_text(each) for each in means[part].values], dims=part, name=part)
+            draw = partial(charts.bars, labels=labels, colour=charts.colours(means[FORECAST].values))
             crps = means["crps"].transpose(FORECAST, part)
             axes = [draw(panels.new_axes(), crps, title=with_units("CRPS", self.units))]
             if means.sizes[FORECAST] > 1:

@@ -29,7 +29,7 @@ _FAN_LEADS = 5  # With fewer, the example runs through time.
 _FAN_GAP = 5  # usual steps between issues
 _PIT_BINS = 10
 _TIME_PANEL_HEIGHT = 2.1  # inches. The panels through time are stacked, so that their dates line up.
-_TIME_PANEL_TITLE = 26  # characters in a line of such a panel's axis title
+_TIME_PANEL_TITLE = 20  # characters in a line of such a panel's axis title
 
 
 def every(findings: Findings, seasons: Seasons, extremes: Extremes, dims: Dims) -> Iterator[Section]:
@@ -59,7 +59,9 @@ def _by_lead(findings: Findings, dims: Dims) -> Section:
         axes.append(ax)
     has_bars = findings.lead is not None and findings.lead.size <= charts.MOST_BARS
     mark = "A bar" if has_bars else "Shading"
-    caption = f"{mark} is a 95% confidence interval that allows for errors that persist from day to day."
+    caption = f"{mark} is a 95% confidence interval."
+    if findings.by_lead:
+        caption += f" Above the dashed line, a forecast beats “{findings.reference}”."
     return Section("By lead time", caption, [panels.of(charts.lift_legend(ax)) for ax in axes])
 
 
@@ -68,13 +70,12 @@ def _through_time(by_period: ByPeriod, reference: str) -> Section:
     caption = "Each point takes one period's leads and sites together."
     if by_period.covered:
         scores.insert(0, "coverage")
-        caption += " A calibrated forecast stays near the dashed 80%, and one that has gone stale falls away."
+        caption += " A calibrated forecast stays near the dashed 80%. If it falls away, refit."
     for name, nominal in by_period.nominal.items():
         if nominal < by_period.interval:
             caption += f" “{name}” has few members, so their range is used: it should hold {nominal:.0%}."
     if len(by_period.crps) > 1:
         scores.append("skill")
-        caption += " The CRPS also follows how hard a period was to forecast; its reduction does so less."
     figure = panels.new_figure(0.6 + _TIME_PANEL_HEIGHT * len(scores))
     axes = figure.subplots(len(scores), sharex=True, squeeze=False)[:, 0]
     for ax, score in zip(axes, scores, strict=True):
@@ -136,9 +137,10 @@ def _longest_stretch(rows: Array, issue: xr.Variable) -> Array:
 
 
 def _calibration(findings: Findings, dims: Dims) -> Section:
-    drawn = [panels.of(plot.pit_chart_of(panels.new_axes(), findings.sample, _PIT_BINS))]
+    drawn = [panels.of(charts.lift_legend(plot.pit_chart_of(panels.new_axes(), findings.sample, _PIT_BINS)))]
     caption = (
-        "In the histogram, a calibrated forecast is flat. A U means too little spread, and a slope a bias."
+        "A forecast is calibrated if things happen as often as it says. Its histogram is then flat. "
+        "A U means too little spread, and a slope a bias."
     )
     terms = {name: _decomposed(own, findings.sites, dims) for name, own in findings.sample.items()}
     # Each forecast's terms, as means over its leads.
@@ -148,10 +150,8 @@ def _calibration(findings: Findings, dims: Dims) -> Section:
         ax.set_xlabel("")
         drawn.append(panels.of(ax))
         caption += (
-            " Calibration error is the CRPS that a cross-validated recalibration on these same cases "
-            "removes. "
-            "It is a lower bound, and can fall a little below zero where nothing is left. "
-            "Cases count alike here, whatever their weights."
+            " Calibration error is the part of the CRPS that recalibrating on these cases would remove. "
+            "The bars are unweighted, and may rest on a sample of the leads and sites."
         )
     return Section("Calibration", caption, drawn)
 

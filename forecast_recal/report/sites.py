@@ -12,6 +12,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.execution import progress
 from forecast_recal.labelled import geography
 from forecast_recal.report import charts, panels, tables
+from forecast_recal.report.answer import Finding
 from forecast_recal.report.panels import Section
 from forecast_recal.report.text import label_text, skill_title
 from forecast_recal.verification.grouping import Grouping, skill_of
@@ -21,6 +22,7 @@ _FEWEST_SITES = 2
 _FEWEST_MAPPED = 8
 _FEWEST_CASES = 10  # at a site, unless most have fewer. With one or two, a ratio of scores is chance.
 _LISTED = 10  # of the sites that got worse
+_NOTABLE_LOSS = 0.1  # at one site. A smaller loss is not worth a look at its data.
 _COLOURED_SHARE = 0.98  # of the sites. A few extreme ones must not wash out the rest.
 _LEAST_LIMIT = 0.02  # of the colour scale
 _ROUNDING = 1e-6  # A smaller change is none, as where the raw forecast was passed through.
@@ -65,16 +67,18 @@ class BySite:
         """NaN at a site with too few cases."""
         return skill_of(self.crps[name], self.crps[self.reference])
 
-    def sentence(self, name: str) -> str:
+    def finding(self, name: str) -> Finding:
         skill = self.skill(name)
         worse, sites = int((skill < -_ROUNDING).sum()), int(skill.count())
         noun = "grid points" if geography.is_grid(skill) else "sites"
         if ((self.count > 0) & (self.count < self.fewest)).any():
             noun += f" with {self.fewest} cases or more"
         if not worse:
-            return f"It is worse at none of the {sites:,} {noun}."
-        most = f"{'by' if worse == 1 else 'at one by'} {-float(skill.min()):.0%}"
-        return f"It is worse at {worse:,} of the {sites:,} {noun}, {most.replace('by 0%', 'by under 1%')}."
+            return Finding(f"It is worse at none of the {sites:,} {noun}.")
+        loss = -float(skill.min())
+        text = f"It is worse at {worse:,} of the {sites:,} {noun}, by up to {max(loss, 0.01):.0%}."
+        is_local = loss > _NOTABLE_LOSS and worse < sites / 2
+        return Finding(text, "Check the data of the worst sites, listed under “By site”." if is_local else "")
 
     def section(self, name: str, is_alone: bool) -> Section:
         """A map, or without places the sites in order; and a table of those that got worse."""
@@ -133,7 +137,7 @@ def _map(skill: xr.DataArray, title: str) -> Axes:
     bar = ax.figure.colorbar(
         shown, orientation="horizontal", format=PercentFormatter(1), aspect=30, extend="both"
     )
-    bar.set_label(title, parse_math=False)
+    bar.set_label(charts.wrapped(title), parse_math=False)
     return charts.finish(ax, {}, "Latitude", "Longitude")
 
 
@@ -144,10 +148,15 @@ def _in_one_piece(longitudes: Array) -> Array:
 
 
 def _in_order(skill: xr.DataArray, title: str) -> Axes:
-    ordered, ax = np.sort(skill.values[~np.isnan(skill.values)]), panels.new_axes()
-    edges = np.arange(len(ordered) + 1) + 0.5
+    order = np.argsort(skill.values, axis=None)[: int(skill.count())]
+    ordered, ax = skill.values.ravel()[order], panels.new_axes()
+    edges = np.arange(len(ordered) + 1) - 0.5
     ax.stairs(np.minimum(ordered, 0), edges, fill=True, color=_LOSS_COLOUR)
     ax.stairs(np.maximum(ordered, 0), edges, fill=True, color="#0072B2")
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    if skill.ndim == 1 and len(order) < _FEWEST_MAPPED:
+        names = [label_text(label) for label in skill[skill.dims[0]].values[order]]
+        charts.along(ax, xr.DataArray(names, dims="site", name="site"), False)
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     charts.shares_about(ax, 0)
     return charts.finish(ax, {}, title, "Sites, from worst to best")

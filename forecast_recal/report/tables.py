@@ -67,8 +67,11 @@ def _table(titles: list[str], labels: list[list[str]], cells: dict[str, list[str
     return table
 
 
-def event_rows(evaluation: xr.Dataset) -> list[list[str]]:
-    """A header, then one row for each threshold and forecast, over all groups; none without thresholds."""
+def event_rows(evaluation: xr.Dataset, events: list[str] | None = None) -> list[list[str]]:
+    """A header, then one row for each threshold and forecast, over all groups; none without thresholds.
+
+    The thresholds are shown as numbers, unless `events` has words for them.
+    """
     if THRESHOLD not in evaluation.dims:
         return []
     brier, frequency = (overall(evaluation, name) for name in ("brier_score", "event_frequency"))
@@ -83,8 +86,8 @@ def event_rows(evaluation: xr.Dataset) -> list[list[str]]:
     }
     thresholds = [f"{each:g}" for each in evaluation[THRESHOLD].values]
     names = list(map(str, evaluation[FORECAST].values))
-    titles = [with_units(THRESHOLD, evaluation["crps"].attrs.get("units")), FORECAST]
-    return _table(titles, [thresholds, names], cells)
+    title = "event" if events else with_units(THRESHOLD, evaluation["crps"].attrs.get("units"))
+    return _table([title, FORECAST], [events or thresholds, names], cells)
 
 
 def totals(evaluation: xr.Dataset) -> list[str]:

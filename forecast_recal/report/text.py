@@ -1,5 +1,7 @@
 """Leads, quantities and other labels as people read them."""
 
+import re
+
 import numpy as np
 import xarray as xr
 
@@ -8,7 +10,23 @@ from forecast_recal.labelled import labels
 from forecast_recal.labelled.time import times
 from forecast_recal.verification.events import Event
 
-_UNITS = {"degC": "°C", "degF": "°F", "m s-1": "m/s", "1": ""}
+_UNIT_REWRITES = {  # in turn
+    r"(?i)^(1|-|none|unitless|dimensionless|\(?0 ?- ?1\)?)$": "",
+    r"(?i)\b(deg(rees?)?[ _]?(c|celsius)|celsius)\b": "°C",
+    r"(?i)\b(deg(rees?)?[ _]?(f|fahrenheit)|fahrenheit)\b": "°F",
+    r"(?i)^percent$": "%",
+    r"^10(\^|\*\*|(?=-\d))": "1e",
+    r"(?<=[a-zA-Z])(\^|\*\*)(?=-?\d)": "",
+    r"[ .]([a-zA-Z]+)-(\d)\b": r"/\1\2",  # kg m-2 s-1 becomes kg/m2/s1.
+    r"^([a-zA-Z]+)-(\d)\b": r"per \1\2",
+    r"(?<=[a-zK])(?<!\de)1\b": "",  # but not in a number, such as 1e3
+    r"(?<=[a-zK])(?<!\de)2\b": "²",
+    r"(?<=[a-zK])(?<!\de)3\b": "³",
+    r"^1/": "per ",
+}
+_SCALE = re.compile(r"^\d*\.?\d+([eE][+-]?\d+)?(?=[ /]|$)")
+_SCALE_NAMES = {1e3: "thousand", 1e6: "million", 1e9: "billion"}
+_SEASONS = {"DJF": "Dec–Feb", "MAM": "Mar–May", "JJA": "Jun–Aug", "SON": "Sep–Nov"}
 _FEW = 3  # days or hours, which still read well in the next smaller unit
 _MOST_NAMED = 6  # in a sentence
 
@@ -49,15 +67,29 @@ def label_text(value: object) -> str:
     return str(label) if isinstance(label, str) else labels.show_label(label).replace("T", " ")
 
 
-def signed(number: float, spec: str) -> str:
-    """For a sentence, with a true minus sign. A browser may break the line after a hyphen."""
-    text = format(number, spec)
-    return text.replace("-", "−", 1) if text.startswith("-") else text
+def season_text(label: object) -> str:
+    """Such as "Dec–Feb". Other parts of the calendar keep their labels."""
+    return _SEASONS.get(str(label), str(label))
+
+
+def change_text(change: float, spec: str = ".1%") -> str:
+    """A relative change, such as "12.0% lower"."""
+    return f"{abs(change):{spec}} {'lower' if change < 0 else 'higher'}"
 
 
 def units_text(units: object) -> str:
-    """CF units as they are printed."""
-    return _UNITS.get(str(units), str(units)) if units else ""
+    """CF units as they read after a number or in brackets: "m/s", "thousand acre foot", "× 0.1 mm"."""
+    text = str(units or "").strip()
+    for pattern, replacement in _UNIT_REWRITES.items():
+        text = re.sub(pattern, replacement, text)
+    return _SCALE.sub(lambda scale: _SCALE_NAMES.get(float(scale[0]), f"× {float(scale[0]):g}"), text)
+
+
+def amount_text(value: float, units: object, digits: int = 4) -> str:
+    """A number and its units. The minus is a true one, since a browser may break the line after a hyphen."""
+    rounded = float(f"{abs(value):.{digits}g}")
+    sign = "−" if value < 0 else ""
+    return f"{sign}{rounded:,.12g} {units_text(units)}".strip().replace(" %", "%")
 
 
 def with_units(text: str, units: object) -> str:
@@ -75,7 +107,9 @@ def quantity(data: xr.DataArray) -> str:
     return str(data.attrs.get("long_name") or data.name or "value")
 
 
-def event_text(event: Event, units: object) -> str:
-    """Such as "over 10 mm"."""
-    amount = f"{float(np.asarray(event.threshold)):g} {units_text(units)}".strip()
+def event_text(event: Event, units: object, is_opposite: bool = False) -> str:
+    """Such as "over 10 mm". Its opposite is "at most 10 mm"."""
+    amount = amount_text(float(np.asarray(event.threshold)), units, digits=6)
+    if is_opposite:
+        return f"below {amount}" if event.inclusive else f"at most {amount}"
     return f"at least {amount}" if event.inclusive else f"over {amount}"

@@ -11,6 +11,7 @@ from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.execution import progress
 from forecast_recal.labelled.quantiles import UNORDERED
 from forecast_recal.labelled.roles import dimension_of, group_dims
+from forecast_recal.report.answer import Finding
 from forecast_recal.report.by_period import nominal_coverage
 from forecast_recal.report.panels import Section
 from forecast_recal.report.tables import usual_format
@@ -38,7 +39,10 @@ class _Result(NamedTuple):
 
 @dataclass(frozen=True)
 class Trajectories:
-    """Results over all sites, on the runs that the observations and all these forecasts have complete."""
+    """Results over all sites, on the runs that the observations and all these forecasts have complete.
+
+    A member that lacks a lead is left out. Ties count in part, as for a run that stays dry.
+    """
 
     results: dict[tuple[str, str], _Result]  # by "total" or "peak", and by forecast
     left_out: list[str]  # the forecasts that have no trajectories
@@ -69,8 +73,8 @@ class Trajectories:
         left_out = [name for name in found if name not in usable]
         return cls(results, left_out, first.members.sizes[lead], int(means["count"]), units_of(first))
 
-    def sentences(self, name: str) -> list[str]:
-        """A finding, if a forecast's intervals are clearly off."""
+    def findings(self, name: str) -> list[Finding]:
+        """One, if a forecast's intervals are clearly off."""
         off = {quantity: own for (quantity, each), own in self.results.items() if each == name and own.is_off}
         if not off:
             return []
@@ -78,10 +82,8 @@ class Trajectories:
         held = " and ".join(
             f"{own.coverage:.0%} of the observed {quantity}s" for quantity, own in off.items()
         )
-        return [
-            f"Over the {self.leads} leads together, the {nominal:.0%} intervals of “{name}” held {held}: "
-            f"that is clearly not {nominal:.0%}."
-        ]
+        text = f"Over the {self.leads} leads together, its {nominal:.0%} intervals held {held}."
+        return [Finding(text, f"Do not rely on its intervals for {'s or '.join(off)}s.")]
 
     def sections(self) -> Iterator[Section]:
         if not self.results:
@@ -91,10 +93,9 @@ class Trajectories:
             yield Section("Totals and peaks", caption, [])
             return
         caption = (
-            f"Each member's sum and its highest value over the {self.leads} leads are scored against the "
-            "observed ones. They can be wrong although each lead is calibrated, if the members do not vary "
-            f"from lead to lead as the observations do. Only complete runs count, which gives "
-            f"{self.runs:,} of each."
+            f"Each member's sum and highest value over the {self.leads} leads are scored against the "
+            f"observed ones, in {self.runs:,} complete runs. "
+            "They can be wrong even if each lead is calibrated."
         )
         if any(0 < own.nominal < _INTERVAL for own in self.results.values()):
             caption += f" Too few members to mark a {_INTERVAL:.0%} interval give their range."

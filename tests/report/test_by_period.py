@@ -40,7 +40,7 @@ def curves(ax):
 
 
 def latest(forecast, observation):
-    return ByPeriod.of(on_common_cases(forecast, observation), 0.8).latest("forecast")
+    return ByPeriod.of(on_common_cases(forecast, observation), 0.8).latest("forecast").text
 
 
 def test_each_period_has_the_scores_of_the_cases_that_all_forecasts_share():
@@ -81,8 +81,8 @@ def test_a_small_ensemble_is_judged_by_its_range_and_one_member_not_at_all():
     ax = drawn({"four": forecast, "one": forecast[..., :1]}, observation, score="coverage")
     inside = (forecast.min("member") < observation) & (observation < forecast.max("member"))
     np.testing.assert_allclose(curves(ax), [inside.values.reshape(3, -1).mean(1)])
-    assert ax.get_legend().get_texts()[0].get_text() == "four: range of the members, nominally 60%"
-    assert "central 60% intervals" in latest(forecast, observation)
+    assert ax.get_legend().get_texts()[0].get_text() == "four: its range, which should hold 60%"
+    assert "its 60% intervals" in latest(forecast, observation)
 
 
 def test_lines_break_between_winters_whether_forecasts_or_observations_are_missing():
@@ -139,8 +139,9 @@ def test_the_report_says_when_a_forecast_has_gone_stale(tmp_path):
     observation[90:] *= 3
     ordered = np.sort(forecast[90:])
     held = ((ordered[..., 1] < observation[90:]) & (observation[90:] < ordered[..., -2])).mean().item()
-    sentence = fr.write_report(forecast, observation, tmp_path / "page.html").splitlines()[-1]
-    assert sentence.startswith("In the latest period, 2020-03-31 to 2020-04-29,")
+    action = fr.write_report(forecast, observation, tmp_path / "page.html").splitlines()[2]
+    assert action.startswith("1. Recalibrate it on recent runs")
+    sentence = action[action.index("In the latest period, 2020-03-31 to 2020-04-29,") :]
     assert f"held {held:.0%}" in sentence
     assert "well below 80%" in sentence
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
@@ -163,10 +164,9 @@ def test_persistent_errors_of_a_calibrated_forecast_seldom_raise_the_alarm():
     assert sum("well below" in sentence for sentence in sentences) <= 2
 
 
-def test_a_short_record_has_no_section_and_no_plot(tmp_path):
+def test_a_short_record_has_no_periods_and_no_plot():
     forecast, observation = calibrated(days(200), sites=1)
-    assert "latest period" not in fr.write_report(forecast, observation, tmp_path / "page.html")
-    assert "Through time" not in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert ByPeriod.of(on_common_cases(forecast, observation), 0.8) is None
     for times in (slice(None), 0):
         with pytest.raises(fr.InputError, match="too short"):
             drawn(forecast[times], observation)

@@ -74,3 +74,12 @@ def test_names_are_never_read_as_mathematics(weather, ax):
     fr.plot.fan_chart({name: forecast[0, 0]}, observation, ax=ax).figure.savefig(io.BytesIO())
     assert legend(ax)[0].startswith(name)
     assert ax.get_xticklabels()[0].get_text() == name
+
+
+@pytest.mark.filterwarnings("error")
+def test_long_names_leave_room_for_the_axes(weather):
+    forecast, observation = weather
+    ax = Figure(figsize=(4.7, 3.5), layout="constrained").subplots()
+    fr.plot.score_by_time({"a" * 90: forecast, "b" * 90: forecast}, observation, ax=ax)
+    ax.figure.draw_without_rendering()
+    assert ax.get_position().width > 0.7

@@ -33,13 +33,14 @@ def test_the_page_finds_wrong_trajectories_behind_right_margins(tmp_path):
     forecasts["levels"] = forecasts["right"].quantile([0.1, 0.5, 0.9], "member")
     answer = fr.write_report(forecasts, observed(0.8), tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
-    finding = r"90% intervals of “(\w+)” held 5\d% of the observed totals and \d\d% of the observed peaks"
-    assert re.findall(finding, answer) == ["loose"]
-    assert re.findall(finding, page) == ["loose", "raw"]
-    assert answer.count("leads together") == 1
+    finding = r"90% intervals held 5\d% of the observed totals and \d\d% of the observed peaks"
+    on_right, on_loose, _ = answer.split("\n\n")
+    assert "leads together" not in on_right
+    assert re.search(rf"Do not rely on its intervals for totals or peaks\. .*{finding}", on_loose)
+    assert len(re.findall(finding, page)) == 2  # The other is that of the reference.
     assert "“levels” has no trajectories" in page
     crps = properscoring.crps_ensemble(observed(0.8).max("lead"), forecasts["right"].max("lead")).mean()
-    assert re.search(rf"<td>peak</td><td>right</td><td>{crps:.3f}</td><td>90%</td>", page)
+    assert re.search(rf">peak</td>[^>]*>right</td>[^>]*>{crps:.3f}</td>[^>]*>90%</td>", page)
 
 
 @pytest.mark.parametrize("chunks", [None, {"time": 150, "lead": 2}])
@@ -54,22 +55,23 @@ def test_the_figures_are_those_of_complete_runs_and_members(chunks):
         assert result.crps == pytest.approx(properscoring.crps_ensemble(y, x).mean())
         assert result.coverage == pytest.approx(np.mean((x.min(1) < y) & (y < x.max(1))))
         assert found.results[quantity, "b"].nominal == pytest.approx(4 / 6)
-    assert found.sentences("a") == found.sentences("b") == []
+    assert found.findings("a") == found.findings("b") == []
 
 
 def test_intervals_that_are_too_wide_are_a_finding():
     assert (
-        "held 100% of the observed totals" in checked(runs(0.9, 39, 1), observed(0)).sentences("forecast")[0]
+        "held 100% of the observed totals"
+        in checked(runs(0.9, 39, 1), observed(0)).findings("forecast")[0].text
     )
 
 
 def test_chance_dry_runs_and_a_few_exact_quantiles_are_no_finding():
-    assert not checked(runs(0, 39, 1, times=7), observed(0.8, times=7)).sentences("forecast")
+    assert not checked(runs(0, 39, 1, times=7), observed(0.8, times=7)).findings("forecast")
     dry = checked((runs(0.8, 39, 1) - 1.5).clip(0), (observed(0.8) - 1.5).clip(0))
-    assert not dry.sentences("forecast")
+    assert not dry.findings("forecast")
     quantiles = runs(1, 999, 1).quantile((np.arange(5) + 0.5) / 5, "member").drop_vars("quantile")
     members = quantiles.rename(quantile="member").assign_attrs(ensemble_sampling="quantiles")
-    assert not checked(members, observed(1)).sentences("forecast")
+    assert not checked(members, observed(1)).findings("forecast")
 
 
 def test_it_needs_several_leads_trajectories_and_a_complete_run():
