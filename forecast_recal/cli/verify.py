@@ -187,7 +187,7 @@ def _evaluate(
     multiple=True,
     help="Draw the scores by this part of the valid time. Repeatable. [default: season]",
 )
-@threshold_options("The events to judge. [default: several for rain, and else the upper quartile]")
+@threshold_options("The events to judge. [default: frost or heat, amounts of rain, or the upper quartile]")
 @click.option("--threshold", type=float, help="One such event.")
 @click.option("--title", help="The page's heading.")
 @preparation_options
@@ -221,14 +221,14 @@ def report(
         say(write(next(iter(variables.values())), output))
         return
     pages = _pages(Path(output), list(variables))
-    answers = []
+    answers = {}
     with ExitStack() as pending:  # No page appears until all are written.
-        pending.enter_context(atomic_path(output)).write_text(_index(pages), encoding="utf-8")
+        index = pending.enter_context(atomic_path(output))
         for name, page in pages.items():
             check_output(str(page), *forecasts, observation, data=False)
-            answer = write(variables[name], pending.enter_context(atomic_path(page)))
-            answers.append(f"{name}, in {page}\n{answer}")
-    say("\n\n".join(answers))
+            answers[name] = write(variables[name], pending.enter_context(atomic_path(page)))
+        index.write_text(_index(pages, answers), encoding="utf-8")
+    say("\n\n".join(f"{name}, in {page}\n{answers[name]}" for name, page in pages.items()))
 
 
 def _pages(output: Path, names: list[str]) -> dict[str, Path]:
@@ -236,8 +236,14 @@ def _pages(output: Path, names: list[str]) -> dict[str, Path]:
     return {name: output.with_stem(f"{output.stem}_{quote(name, safe='')}") for name in names}
 
 
-def _index(pages: dict[str, Path]) -> str:
-    """A page that links to each variable's."""
-    links = [f'<li><a href="{quote(page.name)}">{escape(name)}</a></li>' for name, page in pages.items()]
-    head = '<!DOCTYPE html>\n<meta charset="utf-8">\n<title>Forecast verification</title>'
+def _index(pages: dict[str, Path], answers: dict[str, str]) -> str:
+    """A page that links to each variable's, and gives its verdicts."""
+    links = []
+    for name, page in pages.items():
+        verdicts = " ".join(answer.partition("\n")[0] for answer in answers[name].split("\n\n"))
+        links.append(f'<li><a href="{quote(page.name)}">{escape(name)}</a>. {escape(verdicts)}</li>')
+    head = (
+        '<!DOCTYPE html>\n<meta charset="utf-8">\n<meta name="viewport" content="width=device-width">\n'
+        "<title>Forecast verification</title>"
+    )
     return "\n".join([head, "<h1>Forecast verification</h1>", "<ul>", *links, "</ul>\n"])

@@ -119,7 +119,9 @@ def test_report_has_a_page_for_each_variable_or_none(run, both):
     assert not list(Path().glob("*.html"))
     run("report f.nc o.nc --strict")
     for name in ORDER:
-        assert f'href="report_{name}.html"' in Path("report.html").read_text("utf-8")
+        assert f'href="report_{name}.html">{name}</a>. “f” has a mean error' in Path("report.html").read_text(
+            "utf-8"
+        )
         assert Path(f"report_{name}.html").exists()
 
 
