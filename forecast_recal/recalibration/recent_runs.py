@@ -53,20 +53,21 @@ def _as_forecast(model: VariableModel, values: xr.DataArray, runs: xr.Dataset) -
         "units": spec.units,
         "cell_methods": spec.periods.statistic and f"time: {spec.periods.statistic}",
     }
-    data = xr.DataArray(values.variable, coords, attrs={key: text for key, text in stated.items() if text})
-    roles = Roles(MEMBER, RUN, spec.lead, _VALID, year=None)
+    attrs = {key: text for key, text in stated.items() if text}
 
     def as_dates(numbers: xr.Variable) -> xr.Variable:
         return numbers.copy(data=times.to_dates(numbers.values, spec.calendar))
 
-    # A lead that a run lacked has no times of its own.
     valid = runs["valid"].variable
-    if np.isnan(valid.values).any():
-        by_lead = times.timeline(data, Roles(MEMBER, RUN, spec.lead, None, None)).valid_or_issue
-        valid = valid.where(valid.notnull(), by_lead)
-    data = data.assign_coords({_VALID: as_dates(valid)})
+    if np.isnan(valid.values).any():  # A lead that a run lacked has no times of its own.
+        by_lead = times.timeline(
+            xr.DataArray(values.variable, coords), Roles(MEMBER, RUN, spec.lead, None, None)
+        )
+        valid = valid.where(valid.notnull(), by_lead.valid_or_issue)
+    data = xr.DataArray(values.variable, coords | {_VALID: as_dates(valid)}, attrs=attrs)
     if "period_start" in runs:
         offsets = (runs[name].variable - valid for name in ("period_start", "period_end"))
         ends = [valid + each.fillna(each.max(RUN).fillna(0)) for each in offsets]
         data = cell_bounds.with_vertices(data, _VALID, list(map(as_dates, ends)))
+    roles = Roles(MEMBER, RUN, spec.lead, _VALID, year=None)
     return CheckedForecast(data, roles, MEMBER, times.timeline(data, roles), dims=None)

@@ -33,9 +33,12 @@ class _SecondRung:
 
     def quantiles(self, own_distance: Array | float) -> Array:
         """The ladder up to this rung, held out, for the `scored_rows`."""
-        errors, rows = self._errors, validation.scored_rows(self._errors.cases)
-        scored = self.expected.take(rows), errors.cases.take(rows), errors.ensembles.take(rows)
-        left_out_by = take_rows(errors.folds.left_out_by, rows)
+        errors, left_out_by = self._errors, self._errors.folds.left_out_by
+        scored = self.expected, errors.cases, errors.ensembles
+        if left_out_by.shape[1] > validation.MOST_SCORED:
+            rows = validation.scored_rows(errors.cases)
+            scored = self.expected.take(rows), errors.cases.take(rows), errors.ensembles.take(rows)
+            left_out_by = take_rows(left_out_by, rows)
         return similar_fitting.held_out(self._fits, *scored, left_out_by, own_distance, errors.setup)
 
 

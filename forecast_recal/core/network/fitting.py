@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from forecast_recal.core.network.model import NetworkStage, Scaling
 from forecast_recal.core.network.training_sample import MOST_SAMPLED, NetworkSample
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.samples import evenly
-from forecast_recal.core.numerics.threads import run
+from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.setup import Setup
 
 _FEWEST_SAMPLED = 500
@@ -27,6 +26,7 @@ _PATIENCE = 3  # checks without a gain, after which training stops
 _LEAST_STEPS = 250  # Before that, a network may stall and then still learn.
 _LEAST_GAIN = 1e-3  # as a share of the loss
 _MOST_CHECKED = 30_000  # cases that are scored at each check
+_BATCH = 8192  # cases that are standardised at once
 
 
 class NetworkFit(NamedTuple):
@@ -48,7 +48,8 @@ def fit(by_group: NetworkSample, setup: Setup, on_check: Callable[[], object] = 
         return nothing
 
     missing_share = np.isnan(sample.sample_inputs).mean(axis=0)
-    sample = replace(sample, sample_inputs=scaling.apply(sample.sample_inputs))
+    parts = [sample.sample_inputs[rows] for rows in batches(len(group), _BATCH)]
+    sample = replace(sample, sample_inputs=np.concatenate(run(scaling.apply, parts)))
     everywhere = np.ones((1, len(group)), bool)
     folds = blocked_folds(sample.sample_issue[None], sample.sample_valid[None], everywhere)
     judged = HeldOutSet(sample, folds.left_out_by[0], setup.bounds)
@@ -56,12 +57,12 @@ def fit(by_group: NetworkSample, setup: Setup, on_check: Callable[[], object] = 
         return nothing
 
     # All inputs together are expected to explain a little, however many there are.
-    penalty = _PRIOR * sample.sample_inputs.any(axis=0).sum() / judged.effective_cases()
+    penalty = _PRIOR * np.count_nonzero(scaling.input_factor) / judged.effective_cases()
     checkpoints = training.train(sample, folds.train[:, 0], penalty, setup.bounds, sizes)
     rounds = zip(training.rounds(len(group)), checkpoints, strict=True)
     best, impartial = _stop_early(rounds, judged.thinned(_MOST_CHECKED), on_check)
     quantiles = judged.quantiles(impartial)
-    tried = np.array(run(partial(judged.losses, quantiles), trust.TRIED))[:, None]
+    tried = np.array([judged.losses(quantiles, share)[None] for share in trust.TRIED])
     weight = trust.share(tried, judged.weight, judged.time_order).item()
     if not weight:
         return nothing

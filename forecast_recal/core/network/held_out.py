@@ -57,24 +57,29 @@ class HeldOutSet:
 
     def quantiles(self, networks: Network) -> Array:
         """``(case, level)``, standardised."""
-        sample, outputs = self.sample, np.empty((len(self.fold), layers.OUTPUTS), np.float32)
+        sample, quantiles = self.sample, np.empty_like(self.sample.sample_quantiles)
+        shift = sample.sample_shift[np.arange(len(quantiles)), sample.sample_fold]
 
         def of_fold(fold: int) -> None:
             own, held_out = networks.one(fold), np.flatnonzero(self.fold == fold)
             for part in batches(len(held_out), _BATCH):
                 rows = held_out[None, part]
                 batch = Batch(sample.sample_inputs.take(rows, axis=0), sample.sample_place.take(rows, axis=0))
-                outputs[rows] = layers.forward(own, batch)
+                local = sample.sample_quantiles.take(rows, axis=0)
+                quantiles[rows] = layers.corrected(local, shift[rows], layers.forward(own, batch))
 
         run(of_fold, range(FOLDS))
-        shift = sample.sample_shift[np.arange(len(outputs)), sample.sample_fold]
-        return layers.corrected(sample.sample_quantiles, shift, outputs)
+        return quantiles
 
     def losses(self, quantiles: Array, share: float = 1.0) -> Array:
         """Of the forecasts that go a `share` of the way from the local ones to `quantiles`."""
-        local = self.sample.sample_quantiles
-        mixed = local + np.float32(share) * (quantiles - local)
-        return loss.of(mixed, self.sample.sample_outcome, self.bounds).value
+
+        def of_batch(rows: slice) -> Array:
+            local = self.sample.sample_quantiles[rows]
+            mixed = local + np.float32(share) * (quantiles[rows] - local)
+            return loss.of(mixed, self.sample.sample_outcome[rows], self.bounds).value
+
+        return np.concatenate(run(of_batch, batches(len(quantiles), 4 * _BATCH)))
 
     def loss_by_fold(self, networks: Network) -> Array:
         return np.bincount(self.fold, self.losses(self.quantiles(networks)) * self.weight[0], FOLDS)

@@ -10,7 +10,6 @@ from forecast_recal.core.features.reference import Features
 from forecast_recal.core.network import inputs, layers
 from forecast_recal.core.network.inputs import Local
 from forecast_recal.core.network.layers import Batch, Network
-from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.numerics.threads import run
 from forecast_recal.core.setup import Setup
@@ -34,14 +33,14 @@ class Scaling(StageArrays):
         """From ``values: (case, input)``."""
 
         def measure(column: Array) -> list[float]:
-            column, known = column.astype(float), ~np.isnan(column)
-            centre, spread = masked.mean(column, known), masked.deviation(column, known)
+            known = column[~np.isnan(column)].astype(float)
+            known = known if len(known) else np.zeros(1)
+            centre, spread = known.mean(), known.std()
             factor = 1 / spread if spread > max(_ROUNDING * abs(centre), 1e-12) else 0.0
-            ends = np.nan_to_num(masked.extremes(column, known) - centre) * factor
-            return [float(centre), float(factor), *np.clip(ends, -_REACH, _REACH)]
+            ends = (np.array([known.min(), known.max()]) - centre) * factor
+            return [centre, factor, *np.clip(ends, -_REACH, _REACH)]
 
-        columns = np.ascontiguousarray(values.T) if len(values) else np.zeros((values.shape[1], 1))
-        table = np.array(run(measure, list(columns)), np.float32)
+        table = np.array(run(lambda k: measure(values[:, k].copy()), range(values.shape[1])), np.float32)
         return cls(table[:, 0], table[:, 1], table[:, 2:])
 
     def apply(self, values: Array) -> Array:

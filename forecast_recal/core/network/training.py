@@ -60,23 +60,24 @@ def train(
     """
     rng = np.random.default_rng(0)
     start = _start(rng, sample, sizes)
-    like = Weights.of(start, 0)
+    like, ends = Weights.of(start, 0), loss.ends_of(bounds)
     states = [_started(Weights.of(start, k)) for k in range(len(trained))]
     chances = np.cumsum(trained * sample.sample_weight.astype(float), axis=1)
 
-    def advance(done: int, rows: Array, result: Network, k: int) -> None:
-        adam, units = states[k], np.empty((rows.shape[2], sizes["network_unit"]), np.float32)
+    streams = rng.spawn(len(trained))
+
+    def advance(done: int, stop: int, result: Network, k: int) -> None:
+        adam, rows = states[k], _draw(streams[k], chances[k], stop - done)
         views = _views(adam[_WEIGHT], like), _views(adam[_GRADIENT], like)
-        for steps in batches(rows.shape[1], _STEPS_AT_ONCE):
-            examples = Examples.of(sample, start, k, rows[k, steps])
-            _take_steps(
-                adam, *views, examples, done + steps.start, float(penalty), loss.ends_of(bounds), units
-            )
+        units = np.empty((rows.shape[1], sizes["network_unit"]), np.float32)
+        for steps in batches(len(rows), _STEPS_AT_ONCE):
+            examples = Examples.of(sample, start, k, rows[steps])
+            _take_steps(adam, *views, examples, done + steps.start, float(penalty), ends, units)
         _views(adam[_AVERAGE], like).write(result, k)
 
     for done, stop in pairwise([0, *rounds(len(sample.sample_weight)).tolist()]):
         result = untrained(sizes)
-        run(partial(advance, done, _draw(rng, chances, stop - done), result), range(len(trained)))
+        run(partial(advance, done, stop, result), range(len(trained)))
         yield result
 
 
@@ -103,11 +104,10 @@ def _start(rng: np.random.Generator, sample: NetworkSample, sizes: Mapping[str, 
 
 
 def _draw(rng: np.random.Generator, chances: Array, steps: int) -> Array:
-    """``(network, step, case)``: a shuffled sample, which holds each case as often as its weight says."""
-    size = _batch_size(chances.shape[1])
-    count = steps * size
-    rows = [np.searchsorted(own, (np.arange(count) + rng.random()) * own[-1] / count) for own in chances]
-    return rng.permuted(np.array(rows), axis=1).reshape(len(chances), steps, size)
+    """``(step, case)``: a shuffled sample, which holds each case as often as its weight says."""
+    count = steps * _batch_size(len(chances))
+    rows = np.searchsorted(chances, (np.arange(count) + rng.random()) * chances[-1] / count)
+    return rng.permutation(rows).reshape(steps, -1)
 
 
 @in_place

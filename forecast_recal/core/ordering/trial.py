@@ -9,7 +9,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import scores
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.samples import evenly, midpoint_levels
-from forecast_recal.core.numerics.threads import run
+from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.ordering import coupling
 from forecast_recal.core.ordering.coupling import Coupling
 
@@ -25,6 +25,7 @@ CANDIDATES = (
 )
 
 _FAR_DATES = 0.8  # A run takes its paths from this share of the dates, the furthest from its own.
+_BATCH = 1000  # cases whose members stay in cache
 _SITE, _LEAD = 1, 2  # axes
 
 
@@ -57,11 +58,13 @@ def losses(runs: Runs, paths: Array, date_issues: Array, bounds: Bounds) -> Arra
     chosen = _far_paths(runs.issue, date_issues, paths.shape[2], count)
     past = np.moveaxis(paths[..., chosen], 2, 0)[is_scored]
     raw, past = run(coupling.standardised, [raw, past])
-    observation = np.where(is_scored, runs.observation, np.nan)
+    observation, scored = np.where(is_scored, runs.observation, np.nan), np.flatnonzero(is_scored)
 
     def loss(number: int) -> float:
         members = np.full(latent.shape, np.nan)
-        members[is_scored] = CANDIDATES[number].members(quantiles, raw, past)
+        for part in batches(len(scored), _BATCH):
+            ordered = CANDIDATES[number].members(quantiles[part], raw[part], past[part])
+            members.reshape(-1, count)[scored[part]] = ordered
         products = [
             _log_crps(*pair)
             for axis in axes

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, take_rows
+from forecast_recal.core.arrays import Array, take_rows, take_rows_of_each
 from forecast_recal.core.features import recent
 from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.screening import findings
@@ -70,10 +70,9 @@ def follow_block(
         return results | {"adjustment": np.zeros((*issue.shape, len(Adjustment._fields)))}
 
     if is_from_state:
-        stored = (
-            take_rows(given["candidates"], schedule.rows) + take_rows(past.mean, schedule.rows)[..., None]
-        )
-        reissued = np.moveaxis(stored.reshape(*schedule.rows.shape, candidates.COUNT, -1), 2, 0)
+        stored, mean = take_rows_of_each([given["candidates"], past.mean], schedule.rows)
+        by_candidate = np.moveaxis(stored.reshape(*mean.shape, candidates.COUNT, -1), 2, 0)
+        reissued = np.add(by_candidate, mean[..., None], order="C")
     else:
         inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
         inputs["recent"] = recent.recent_errors(past, judged, limits, inputs["issue"], spec.step, spec.setup)
@@ -144,6 +143,8 @@ def _has_covariates(given: Arrays, is_timed: Array, is_given_now: Array) -> Arra
 
 def _is_uncovered(known: Array, is_covered: Array, issue: Array, rules: TrackingRules) -> Array:
     """Whether the covariates lack most of what the last forecast's intervals would have rested on."""
+    if not (np.isfinite(known) & ~is_covered).any():
+        return np.zeros(len(known), bool)
     schedule = Schedule.of(known, issue.max(axis=1, keepdims=True), rules)
     votes = np.where(take_rows(is_covered, schedule.rows), -1.0, 1.0)
     return np.asarray(schedule.sums(votes[..., None], rules)[:, 0, 0] > 0)

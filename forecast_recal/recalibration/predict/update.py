@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.numerics.threads import run
 from forecast_recal.errors import Argument, InputError, NothingShared
 from forecast_recal.execution import progress
 from forecast_recal.labelled.covariates.columns import COVARIATE, CovariateColumns, timed_columns
@@ -159,9 +160,9 @@ def _overlaid(old: xr.Dataset | None, new: xr.Dataset, is_given: xr.DataArray) -
         return new
     runs = np.union1d(old[RUN], new[RUN])
     places = np.searchsorted(old[RUN].values, np.setdiff1d(runs, old[RUN].values))
-    merged = old.drop_vars([*old, RUN]).assign_coords({RUN: runs})
-    for name, values in old.items():  # Always a copy, so that the old state stays as it is.
-        merged[name] = values.dims, np.insert(values.values, places, np.nan, axis=0)
+    # Always a copy, so that the old state stays as it is.
+    longer = run(lambda each: (each.dims, np.insert(each.values, places, np.nan, axis=0)), [*old.values()])
+    merged = xr.Dataset(dict(zip(old, longer, strict=True)), dict(old.coords.variables) | {RUN: runs})
     rows = {RUN: np.searchsorted(runs, new[RUN].values)}
     for name, values in new.items():
         if name not in merged:
