@@ -93,7 +93,7 @@ def follow(
     readiness = training.readiness[:, None]
     least, most = rules.stretch_range
     stretches = np.arange(least, most + _STRETCH_STEP / 2, _STRETCH_STEP)
-    replayed, observation = floats(replayed), floats(observation)
+    replayed, observation = floats(np.moveaxis(replayed, 0, 2)), floats(observation)
     items = np.empty((*observation.shape, _EXCESS + len(stretches)))
     by_mixture, adjustments = [], []
     for shares in rules.mixtures:
@@ -146,27 +146,28 @@ def _judge_mixture(
             observed, out = observation[s, case], items[s, case]
             loss = lower = median = upper = 0.0
             for k in range(len(LEVELS)):
-                own = replayed[0, s, case, k]
-                mixed = own + raw_share * (replayed[1, s, case, k] - own)
-                mixed += recent_share * (replayed[2, s, case, k] - own)
+                own = replayed[s, case, 0, k]
+                mixed = own + raw_share * (replayed[s, case, 1, k] - own)
+                mixed += recent_share * (replayed[s, case, 2, k] - own)
                 excess = (low if mixed < low else high if mixed > high else mixed) - observed
                 loss += ((1.0 if excess > 0 else 0.0) - LEVELS[k]) * excess
                 lower = mixed if k == 0 else lower
                 median = mixed if k == _MIDDLE else median
                 upper = mixed
-            for item in range(len(out)):
-                out[item] = 0.0
             if np.isnan(loss):
+                for item in range(len(out)):
+                    out[item] = 0.0
                 continue
 
             # An outcome counts as far as its quantile is clear of the bounds; see `candidates.clearance`.
             width = (upper - lower) / PROBED_WIDTH
-            of_lower = min(max(min(lower - low, high - lower), 0.0), width) / (width + TINY)
-            of_median = min(max(min(median - low, high - median), 0.0), width) / (width + TINY)
-            of_upper = min(max(min(upper - low, high - upper), 0.0), width) / (width + TINY)
+            per_width = 1 / (width + TINY)
+            of_lower = min(max(min(lower - low, high - lower), 0.0), width) * per_width
+            of_median = min(max(min(median - low, high - median), 0.0), width) * per_width
+            of_upper = min(max(min(upper - low, high - upper), 0.0), width) * per_width
             error = observed - median
             out[_LOSS], out[_COUNT] = loss / len(LEVELS), 1.0
-            out[_ERROR] = of_median * min(max(error / (width + TINY), -1.0), 1.0)
+            out[_ERROR] = of_median * min(max(error * per_width, -1.0), 1.0)
             out[_ERROR_WEIGHT], out[_WIDTH_WEIGHT] = of_median, max(of_lower, of_median, of_upper)
             out[_WIDTH] = out[_WIDTH_WEIGHT] * width
 
@@ -175,7 +176,8 @@ def _judge_mixture(
             distance = 0.0 if observed == far_bound else abs(error)
             needed = np.log((distance + TINY) / (abs(end - median) + TINY))
             for k in range(len(stretches)):
-                missed = min(max((needed - stretches[k]) / (2 * _STRETCH_STEP) + 0.5, 0.0), 1.0)
+                missed = (needed - stretches[k]) * (0.5 / _STRETCH_STEP) + 0.5
+                missed = 0.0 if missed < 0 else 1.0 if missed > 1 else missed
                 out[_EXCESS + k] = weight * missed - (of_lower + of_upper) * MISS_RATE
 
 

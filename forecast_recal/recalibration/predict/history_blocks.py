@@ -71,8 +71,9 @@ def follow_block(
 
     if is_from_state:
         stored, mean = take_rows_of_each([given["candidates"], past.mean], schedule.rows)
-        by_candidate = np.moveaxis(stored.reshape(*mean.shape, candidates.COUNT, -1), 2, 0)
-        reissued = np.add(by_candidate, mean[..., None], order="C")
+        restored = stored.astype(float)
+        restored += mean[..., None]
+        reissued = np.moveaxis(restored.reshape(*mean.shape, candidates.COUNT, -1), 2, 0)
     else:
         inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
         inputs["recent"] = recent.recent_errors(past, judged, limits, inputs["issue"], spec.step, spec.setup)
