@@ -19,7 +19,7 @@ nav:
       - Model format: model-format.md
       - Upgrading: upgrading.md
   - Background:
-      - The method: method.md
+      - How it works: method.md
       - Results: results.md
       - Speed and memory: performance.md
       - Architecture: architecture.md

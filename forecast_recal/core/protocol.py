@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
-import numpy as np
-
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
+from forecast_recal.core.features.raw import SCALE_PER_SIZE
 from forecast_recal.core.setup import Setup, Term
 from forecast_recal.core.similar.model import SimilarErrors
 from forecast_recal.core.stage_arrays import StageArrays
@@ -23,7 +22,7 @@ class HeldOut(NamedTuple):
     @classmethod
     def of(cls, observed: Array, location: Array, size: Array) -> "HeldOut":
         """For errors of this mean absolute `size`."""
-        scale = size / np.log(4)
+        scale = size * SCALE_PER_SIZE
         return cls(location, scale, (observed - location) / scale)
 
 

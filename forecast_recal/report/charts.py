@@ -118,7 +118,10 @@ def fan(
             ax.fill_between(x[order], q[i], q[-1 - i], color=colour[name], alpha=0.25, lw=0) for i in (0, 1)
         ]
         handles[f"{name}: median, 50% and 90%"] = (bands[0], ax.plot(x[order], q[2], color=colour[name])[0])
-    (handles["observed"],) = ax.plot(x, observed, "o", color="black", markersize=4 if len(x) < 30 else 2.5)
+    if not np.isnan(observed).all():
+        (handles["observed"],) = ax.plot(
+            x, observed, "o", color="black", markersize=4 if len(x) < 30 else 2.5
+        )
     return finish(ax, handles, title)
 
 

@@ -41,7 +41,11 @@ __all__ = [
 
 
 def fan_chart(
-    forecasts: Forecasts, observation: xr.DataArray, *, ax: Axes | None = None, dims: Dims = None
+    forecasts: Forecasts,
+    observation: xr.DataArray | None = None,
+    *,
+    ax: Axes | None = None,
+    dims: Dims = None,
 ) -> Axes:
     """The median and the central 50% and 90% of each forecast, along its one dimension besides the members.
 
@@ -50,7 +54,7 @@ def fan_chart(
     Args:
         forecasts: Ensembles, quantiles or `Distribution`s by name, as in ``{"raw": raw, "new": new}``, or one
             forecast by itself.
-        observation: Paired with each as in `pair`.
+        observation: Paired with each as in `pair`. Leave it out for a forecast that has not verified yet.
         ax: The axes to draw on. By default, those of a new figure.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
@@ -64,7 +68,9 @@ def fan_chart(
         >>> fan_chart(forecast.isel(time=0), observation, ax=Figure().subplots()).get_xlabel()
         'Lead time (days)'
     """
-    found = on_common_cases(forecasts, observation, dims=dims)
+    found = on_common_cases(
+        forecasts, xr.DataArray(np.nan) if observation is None else observation, dims=dims
+    )
     return fan_of(_axes(ax), found, charts.colours(found))
 
 

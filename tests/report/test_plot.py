@@ -83,3 +83,9 @@ def test_long_names_leave_room_for_the_axes(weather):
     fr.plot.score_by_time({"a" * 90: forecast, "b" * 90: forecast}, observation, ax=ax)
     ax.figure.draw_without_rendering()
     assert ax.get_position().width > 0.7
+
+
+def test_a_forecast_that_has_not_verified_is_drawn_alone(weather, ax):
+    run = weather[0].isel(time=-1, station=0)
+    (median,) = fr.plot.fan_chart({"new": run}, ax=ax).lines
+    np.testing.assert_allclose(median.get_ydata(), run.median("member"))

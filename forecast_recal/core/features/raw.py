@@ -8,7 +8,7 @@ from forecast_recal.core.compiled.kernels import in_place
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.setup import Setup
 
-_SCALE_PER_SIZE = 1 / (2 * np.log(2))  # of a logistic distribution, over its mean absolute value
+SCALE_PER_SIZE = 1 / (2 * np.log(2))  # of a logistic distribution, over its mean absolute value
 
 
 def quantiles(ordered: Array, scale: Array, levels: Array, *, has_tails: bool = False) -> Array:
@@ -29,7 +29,7 @@ def with_scale(ensembles: Ensembles, scale: Array, levels: Array, setup: Setup) 
 
 def with_size(ensembles: Ensembles, size: Array, levels: Array, setup: Setup) -> Array:
     """Likewise, with tails for a mean absolute error of this `size`."""
-    return with_scale(ensembles, _SCALE_PER_SIZE * size, levels, setup)
+    return with_scale(ensembles, SCALE_PER_SIZE * size, levels, setup)
 
 
 @in_place

@@ -22,7 +22,6 @@ TINY = 1e-300  # keeps a ratio of zeros at zero
 _SLOW = slice(-2, None)  # the half-lives of the recent errors that their forecast rests on
 PROBED_WIDTH = 2 * ndtri(1 - MISS_RATE)  # between the outer probes, in standard deviations
 _LOGISTIC_WIDTH = np.pi / np.sqrt(3)  # the standard deviation, over the scale
-_LOGISTIC_SIZE = 2 * np.log(2)  # and the mean absolute value
 
 
 class Adjustment(NamedTuple):
@@ -82,7 +81,7 @@ def stack(own: Array, cases: Cases, levels: Array, setup: Setup) -> Array:
     # A mean error does not say how far beyond a bound a case lies, such as a dry day.
     median = probed[..., MEDIAN]
     location = median + clearance(probed, setup.bounds)[..., MEDIAN] * (location - median)
-    from_errors = location[..., None] + (size / _LOGISTIC_SIZE)[..., None] * logit(levels)
+    from_errors = location[..., None] + (size * raw.SCALE_PER_SIZE)[..., None] * logit(levels)
     from_errors = np.where(np.isnan(from_errors), own, from_errors)
     from_members = raw.with_scale(ensembles, own_scale, levels, setup)
     return np.stack([own, from_members, from_errors])

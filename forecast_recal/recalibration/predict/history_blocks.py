@@ -70,10 +70,7 @@ def follow_block(
         return results | {"adjustment": np.zeros((*issue.shape, len(Adjustment._fields)))}
 
     if is_from_state:
-        stored, mean = take_rows_of_each([given["candidates"], past.mean], schedule.rows)
-        restored = stored.astype(float)
-        restored += mean[..., None]
-        reissued = np.moveaxis(restored.reshape(*mean.shape, candidates.COUNT, -1), 2, 0)
+        reissued = _stored_candidates(given, schedule.rows)
     else:
         inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
         inputs["recent"] = recent.recent_errors(past, judged, limits, inputs["issue"], spec.step, spec.setup)
@@ -82,6 +79,14 @@ def follow_block(
     observation = take_rows(past.observation, schedule.rows)
     adjustment = tracker.follow(reissued, observation, schedule, training, spec.setup.bounds, rules)
     return results | {"adjustment": np.stack(adjustment, axis=2)}
+
+
+def _stored_candidates(given: Arrays, rows: Array) -> Array:
+    """``(candidate, series, row, level)``. A state keeps them less the ensemble mean."""
+    stored, mean = take_rows_of_each([given["candidates"], given["mean"]], rows)
+    restored = stored.astype(float)
+    restored += mean[..., None]
+    return np.moveaxis(restored.reshape(*rows.shape, candidates.COUNT, -1), 2, 0)
 
 
 def _past_arrays(series: Arrays, past_axes: int) -> Arrays:
