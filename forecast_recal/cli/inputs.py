@@ -22,6 +22,7 @@ from forecast_recal.io.joining.by_label import whole_dims
 from forecast_recal.io.options import Where
 from forecast_recal.io.tables.columns import variable_argument
 from forecast_recal.labelled.pairing.selection import issued_since
+from forecast_recal.labelled.roles import NAMES
 from forecast_recal.labelled.time.durations import shifted
 from forecast_recal.labelled.variables import pick
 
@@ -133,8 +134,8 @@ def asks_for_name(error: InputError) -> bool:
 
 def _parse_dims(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
     pairs = [part.partition("=") for value in given for part in value.split(",")]
-    if not all(role in ("member", "time", "lead") and name for role, _, name in pairs):
-        raise click.BadParameter("It takes member=NAME, time=NAME or lead=NAME.")
+    if not all(role in NAMES and name for role, _, name in pairs):
+        raise click.BadParameter("It takes member=NAME, time=NAME, lead=NAME or valid=NAME.")
     return {role: name for role, _, name in pairs} or None
 
 
@@ -176,7 +177,7 @@ _OPTIONS = [
         metavar="ROLE=NAME",
         multiple=True,
         callback=_parse_dims,
-        help="The dimension or column for member, time (of issue) or lead. Repeatable.",
+        help="The dimension or column for member, time (of issue), lead or valid (time). Repeatable.",
     ),
     click.option("--lead-units", metavar="UNIT", help="The unit of leads that are plain numbers."),
     click.option("--date-format", metavar="FORMAT", help="How tables write dates, such as '%d/%m/%Y %H:%M'."),

@@ -65,7 +65,8 @@ def open_forecast(
         paths: A file, a folder, a glob pattern or a DataFrame of pandas or polars, or a list of them.
         variable: Needed where several variables or columns could be the forecast. For a wide table, the
             stem that its member columns share, or their titles joined by commas.
-        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+        dims: Names for the roles ``"member"``, ``"time"`` (of issue), ``"lead"`` and ``"valid"``, to override
+            detection. For a table they are titles of columns.
         lead_units: The units of leads that are plain numbers, such as ``"hours"``.
         date_format: How a table's dates are written, such as ``"%d/%m/%Y %H:%M"``.
         decimal: A table's decimal mark, ``"."`` or ``","``, where its numbers do not show it.

@@ -73,8 +73,10 @@ def check_dims(dims: Dims) -> dict[str, str]:
 def find_roles(data: xr.DataArray | xr.Dataset, dims: Dims = None) -> Roles:
     """Find the roles by `dims`, then by CF standard name, then by name. `dims` may name absent ones."""
     dims = check_dims(dims)
-    if unknown := set(dims) - {"member", "time", "lead"}:
-        raise InputError(f"dims has the keys {sorted(unknown)}. It takes 'member', 'time' and 'lead'.")
+    if unknown := set(dims) - set(NAMES):
+        raise InputError(
+            f"dims has the keys {sorted(unknown)}. It takes 'member', 'time', 'lead' and 'valid'."
+        )
     if len(set(dims.values())) < len(dims):
         raise InputError(f"dims gives one name two roles: {dims}. Each role needs its own.")
     free = [str(name) for name in dict.fromkeys([*data.dims, *data.coords])]
@@ -117,7 +119,8 @@ def _find(data: xr.DataArray | xr.Dataset, role: str, free: list[str]) -> str | 
 def ensemble(forecast: xr.DataArray, dims: Dims = None) -> tuple[xr.DataArray, Roles, str]:
     """Return the forecast with its members as a dimension, its roles, and that dimension's name."""
     for role, name in check_dims(dims).items():
-        if name not in forecast.dims and name not in forecast.coords:
+        # A table's valid times become leads, so their name is gone.
+        if name not in forecast.dims and name not in forecast.coords and role != "valid":
             raise InputError(f"dims names {name!r} as the {role}, but the forecast has {forecast.dims}.")
     roles = find_roles(forecast, dims)
     if roles.member is None and (one := [name for name in QUANTILE_DIMS if name in forecast.coords]):

@@ -93,10 +93,10 @@ class ByPeriod:
         start, nominal = self.periods.first[-1], self.nominal[name]
         test = serial.mean_test(self.covered[name][start:], self.weights[start:], _CONFIDENCE)
         span = f"{self._show(self.issue[start])} to {self._show(self.issue[-1])}"
-        held = (
-            f"In the latest period, {span}, its {nominal:.0%} intervals held "
-            f"{test.mean:.0%} of the observations"
-        )
+        what = f"{nominal:.0%} intervals"
+        if nominal != self.interval:
+            what += " (the nearest that its members or levels give)"
+        held = f"In the latest period, {span}, its {what} held {test.mean:.0%} of the observations"
         if test.mean >= nominal - _WELL_BELOW:
             return Finding(f"{held}.")
         if test.upper >= nominal:

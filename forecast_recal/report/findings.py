@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtri
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.samples import evenly
@@ -193,8 +194,10 @@ class Findings:
         found = f"{covered} It fails the calibration test{where}"
         if abs(coverage - nominal) < _RIGHT_WIDTH:
             return Finding(f"{found}, although its width is about right on average.")
-        action = "Allow a wider margin if you use its intervals." if coverage < nominal else RECALIBRATE
-        return Finding(f"{found}.", action)
+        if coverage > nominal or coverage < _RIGHT_WIDTH:
+            return Finding(f"{found}.", RECALIBRATE)
+        factor = ndtri((1 + nominal) / 2) / ndtri((1 + coverage) / 2)  # as for normal errors
+        return Finding(f"{found}.", f"If you use its intervals, make them about {factor:.1f} times as wide.")
 
     def _amount(self, value: xr.DataArray) -> str:
         return amount_text(float(value), self.units)

@@ -29,6 +29,9 @@ _MONTHS = "JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC"
 _DATE_WORD = re.compile(
     rf"({_MONTHS}|MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|[AP]M|H|ST|ND|RD|TH|AT|OF|T|Z|UTC|GMT"
 )
+_ANY_DATE = re.compile(
+    rf"(19|20)\d\d[-/.][01]?\d\b|{_YEAR_LAST}|.*\b({_MONTHS})[A-Z]*\b.*\b\d{{4}}\b", re.IGNORECASE
+)
 _AROUND = np.timedelta64(2, "h")  # The rows this near a clock change show the order and the step.
 
 
@@ -40,6 +43,11 @@ class Dates(NamedTuple):
 
     def at(self, places: NDArray[np.intp]) -> "Dates":
         return Dates(self.utc[places], self.clock[places])
+
+
+def are_dates(labels: NDArray[Any]) -> bool:
+    """Whether all of a column's labels look like dates."""
+    return all(_ANY_DATE.match(str(each)) for each in labels)
 
 
 def dates(

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from forecast_recal import limits
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.io.tables import cells, columns
 from forecast_recal.io.tables.codes import Coded
 from forecast_recal.io.tables.columns import Column
+from forecast_recal.io.tables.dates import are_dates
 from forecast_recal.io.tables.hubs import HORIZON_NUMBER
 from forecast_recal.io.tables.level_columns import levels_in
 from forecast_recal.io.tables.pivot import Pivot
@@ -35,7 +36,8 @@ def find_dimensions(
         pivot.add(names["member"], _members_or_levels(pivot, sorted_columns.along))
     labelling = [each for each in sorted_columns.labelling if each not in chosen]
     spare = [each for each in sorted_columns.measured if each not in chosen and numbers_may_split]
-    _add_series(pivot, labelling, spare)
+    series = _add_series(pivot, labelling, spare)
+    _refuse_dates_as_series(sorted_columns, series)
     limits.refuse_sparse(pivot.sizes, len(table.frame), f"The table {table.path}")
     return pivot
 
@@ -60,13 +62,14 @@ def _members_or_levels(pivot: Pivot, along: Column) -> Coded:
     return Coded.merged(ids.codes, whole * np.array(levels))
 
 
-def _add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[Column]) -> None:
+def _add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[Column]) -> list[Column]:
     """Make dimensions of the columns that tell series apart, and coordinates of those that describe them.
 
     A column whose title does not say so must show it, by splitting the rows into series that run side by
     side. Otherwise a remark or a flag could hide duplicate rows. `measured` columns are the last resort.
+    It returns those that became dimensions.
     """
-    series: list[str] = []
+    series: list[Column] = []
     rows, places = len(pivot.table.frame), pivot.places()
     for each in [*sorted(candidates, key=lambda each: not columns.is_series(each)), *measured]:
         named = columns.is_series(each) and each.name != "year"
@@ -78,8 +81,8 @@ def _add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[C
         count = len(column.found)
         is_constant = count == 1 and not named
         if is_constant and labels.is_place(each.name):  # that of a single station
-            pivot.describe(each.name, column.by_row(), series[:1])
-        if is_constant or any(pivot.describe(each.name, column.by_row(), [dim]) for dim in series):
+            pivot.describe(each.name, column.by_row(), [dim.name for dim in series[:1]])
+        if is_constant or any(pivot.describe(each.name, column.by_row(), [dim.name]) for dim in series):
             continue
         if named:
             wanted = (
@@ -91,8 +94,25 @@ def _add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[C
         if wanted:
             pivot.refuse_twins(each.title, column)
             pivot.add(each.name, column)
-            series.append(each.name)
+            series.append(each)
             places = pivot.places()
+    return series
+
+
+def _refuse_dates_as_series(sorted_columns: SortedColumns, series: Sequence[Column]) -> None:
+    """Beside a single time, a second column of dates is the issue time or the valid time."""
+    table, roles = sorted_columns.table, sorted_columns.roles
+    known = [roles[role] for role in ("time", "valid", "lead") if role in roles]
+    for each in series if len(known) == 1 else ():
+        if not columns.is_series(each) and are_dates(cells.labels(table, each.title).found):
+            raise InputError(
+                f"In {table.path}, {each.title!r} holds dates, beside {known[0].title!r}. "
+                "Name the issue time with ",
+                Argument.entry("dims", "time", "NAME"),
+                ", and the time that a row is for with ",
+                Argument.entry("dims", "valid", "NAME"),
+                ". If the dates are names of series, end their title in _id.",
+            )
 
 
 def _series_labels(table: Table, each: Column, *, needed: bool) -> Coded | None:

@@ -45,6 +45,7 @@ from forecast_recal.recalibration.variable_model import (
 # What a fit finds for its warnings, and a model does not keep.
 FOR_WARNINGS = {
     "piles": Output({"range_end": 2}),  # an extreme on which the observations pile up
+    "observed_range": Output({"range_end": 2}),
     "findings": Output(findings.AXES),
 }
 FOR_TRIAL = ("trial_location", "trial_scale", "trial_observation")  # likewise for the choice of a coupling
@@ -94,10 +95,11 @@ def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: A
         results = limits.to_arrays()
 
     similar, count = from_model(shared), cases.present.sum(axis=1)
-    lowest, highest = masked.extremes(setup.bounds.clip(cases.observation), cases.present).T
+    observed_range = masked.extremes(setup.bounds.clip(cases.observation), cases.present)
+    lowest, highest = observed_range.T
     if_short = SHORT if similar else TOO_FEW
     status = np.select([count < MIN_CASES, lowest == highest], [if_short, CONSTANT], FITTED)
-    results |= {"cases": count, "status": status, "findings": found}
+    results |= {"cases": count, "status": status, "findings": found, "observed_range": observed_range}
     if CONSTANT in status:
         results |= ConstantGroup.of(cases, np.where(status == CONSTANT, lowest, np.nan)).to_arrays()
 

@@ -88,11 +88,12 @@ def _advice(model: VariableModel) -> tuple[Phrase, ...]:
 
 
 def _warn_of_piles(model: VariableModel, name: str) -> None:
-    for side, (extreme, pick) in enumerate({"minimum": np.min, "maximum": np.max}.items()):
-        values = model.state["piles"].values[..., side]
-        if model.spec.bounds[side] is None and np.isfinite(values).any():
+    for side, (extreme, pick) in enumerate({"minimum": np.fmin, "maximum": np.fmax}.items()):
+        piles, ends = (model.state[each].values[..., side] for each in ("piles", "observed_range"))
+        limit = pick.reduce(ends, axis=None)
+        if model.spec.bounds[side] is None and (piles == limit).any():  # No group may pass a bound.
             suggested = list(model.spec.bounds)
-            suggested[side] = float(f"{pick(values[np.isfinite(values)]):.6g}")
+            suggested[side] = float(f"{limit:.6g}")
             warn(
                 "unstated_bound",
                 f"The observations{name} pile up on their {extreme}. If that is a physical limit, fit with ",

@@ -70,9 +70,10 @@ def describe_history_faults(calendar: str | None, findings: xr.DataArray, _: boo
             examples[fault] = faults.example(
                 first.value, first.valid, labels.show_place(own, index), calendar
             )
-    left_out = [
-        f"{phrase} ({examples[fault]})" for fault, phrase in faults.FAULTS.items() if fault in examples
-    ]
+    described = faults.FAULTS | {
+        Fault.OBSERVATION: "the observation is so far from its forecast that one is wrong"
+    }
+    left_out = [f"{phrase} ({examples[fault]})" for fault, phrase in described.items() if fault in examples]
     phrases = [*faults.left_out(left_out, "history")] if left_out else []
     if Fault.NEW_LEVEL in examples:
         phrases.append(

@@ -101,3 +101,25 @@ def test_a_duplicate_is_found_in_a_table_that_fills_few_of_its_places(read):
     assert read("time,site,load", *rows).sum(["site", "member"]).values.tolist() == list(range(1, 21))
     with pytest.raises(fr.InputError, match="lines 6 and 22: duplicate"):
         read("time,site,load", *rows, rows[4])
+
+
+@pytest.mark.parametrize("month", ["2024-0{}-01", "2024-0{}", "13/0{}/2024", "1 Mar 202{}"])
+@pytest.mark.parametrize(("titles", "dims"), [("Created,Month", {"time": "Created"}), ("Created,ds", None)])
+def test_a_second_column_of_dates_is_never_taken_for_sites(read, month, titles, dims):
+    rows = [f"{month.format(run)},{month.format(run + lead)},{run}.5" for run in (1, 2, 3) for lead in (1, 2)]
+    with pytest.raises(fr.InputError, match=r"holds dates.*\"valid\": "):
+        read(f"{titles},forecast", *rows, dims=dims)
+
+
+def test_the_valid_time_can_be_named(read):
+    rows = [f"2024-01-0{run},2024-01-0{run + lead},{run}.{lead}" for run in (1, 2, 3) for lead in (1, 2)]
+    dims = {"time": "Plan date", "valid": "Delivery day"}
+    found = read("Plan date,Delivery day,forecast", *rows, dims=dims)
+    assert_equal(found.rename({"Plan date": "time"}), read("time,valid_time,forecast", *rows))
+    observed = read("Delivery day,actual", "2024-01-03,7", dims=dims).squeeze("member", drop=True)
+    assert fr.pair(found, observed, dims=dims).sum() == 14
+
+
+def test_dates_may_name_series_if_their_title_says_so(read):
+    rows = [f"2024-01-0{day},2023-0{month},1.5" for day in (1, 2, 3) for month in (1, 2)]
+    assert read("time,cohort_id,forecast", *rows).sizes["cohort_id"] == 2

@@ -104,3 +104,12 @@ def test_fahrenheit_is_noticed_once_every_season_has_been_seen():
     forecast, observation = simulate.temperature(times=400, leads=1, stations=1)
     with pytest.warns(fr.RecalWarning, match="level is far outside"):
         fr.fit(forecast, observation).predict(forecast[200].copy(data=1.8 * forecast[200].values + 32))
+
+
+@pytest.mark.parametrize("other_lowest", [1.0, 0.7])
+def test_a_bound_is_advised_only_if_no_group_passes_it(other_lowest, recwarn):
+    signal = np.random.default_rng(0).normal(1.5, 1, (60, 2, 6))
+    observed = np.maximum(signal[..., 0], 1.0)
+    observed[0, 1] = other_lowest
+    fr.fit(by_shop(signal[..., 1:]), by_shop(observed).expand_dims("lead_time"), method="emos")
+    assert ["bounds=(1.0, None)" in str(each.message) for each in recwarn] == [True] * (other_lowest == 1)
