@@ -1,15 +1,12 @@
 """Fitting the formulas that all groups share, on a sample of their cases that is laid out as one group."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import product
 
 import numpy as np
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.folds import FOLDS
-from forecast_recal.core.numerics.threads import run
 from forecast_recal.core.similar.expected import (
     LARGEST_ERROR,
     CommonBias,
@@ -51,7 +48,7 @@ def fit(sample: TrainingErrors) -> list[Formulas]:
     slopes, residual = _with_slopes(sample, biases, credibility, usual)
     deviations = deviation(residual, sample.held_out(by_fold), credibility)
     size = _fit_size(size, sample, deviations, present)
-    sizes = run(partial(_fit_size, size, sample, deviations), trained)
+    sizes = [_fit_size(size, sample, deviations, rows) for rows in trained]
 
     common = np.array([each.of(sample.ensembles, sample.setup) for each in sizes])
     own = sample.held_out(sample.with_sizes(by_fold, deviations, common))
@@ -95,12 +92,13 @@ def _fit_bias(
     standard = centred / spread
 
     offset, series = weight @ error, sample.cases.series[rows]
+    columns, counts = np.array([*standard.T, error - offset]), np.bincount(series)
+    totals = np.array([np.bincount(series, weight * each)[series] for each in columns])
+    series_means = totals / np.bincount(series, weight)[series]
 
     def slope_with(bias_cases: float) -> Array:
-        between = np.sqrt(1 / (1 + np.bincount(series)[series] / bias_cases))  # kept of a series' mean
-        mass = np.bincount(series, weight)[series]
-        columns = [*standard.T, error - offset]
-        *terms, target = (x - (1 - between) * np.bincount(series, weight * x)[series] / mass for x in columns)
+        between = np.sqrt(1 / (1 + counts / bias_cases))[series]  # kept of a series' mean
+        *terms, target = columns - (1 - between) * series_means
         weighted = weight * np.array(terms)
         # The coordinates are only as sure as the sites are many. They are shrunk as if each had cost one.
         coordinates = inputs.shape[1] - 1
@@ -152,7 +150,7 @@ def _choose_for_bias(sample: TrainingErrors, residual: Array, size: Array) -> Cr
 
     def held_out(bias_cases: float) -> tuple[Array, OwnErrors]:
         line = _fit_bias(sample, residual, size, present, bias_cases)
-        by_fold, beyond_line = sample.with_biases([line] * (FOLDS + 1))
+        by_fold, beyond_line = sample.with_biases([line])
         return beyond_line, sample.held_out(by_fold)
 
     def loss(credibility: Credibility, beyond_line: Array, own: OwnErrors) -> float:
@@ -162,7 +160,7 @@ def _choose_for_bias(sample: TrainingErrors, residual: Array, size: Array) -> Cr
         Credibility(*np.array([[cases], [cases], [_SIZE_CASES[0]], [0], [0]])) for cases in _BIAS_CASES
     ]
     of_all_cases = held_out(np.inf)
-    for_known = _first_best(run(lambda each: loss(each, *held_out(each.bias_cases.item())), choices))
+    for_known = _first_best([loss(each, *held_out(each.bias_cases.item())) for each in choices])
     for_new = _first_best([loss(each, *of_all_cases) for each in choices])
     return replace(choices[for_known], bias_new_cases=choices[for_new].bias_cases)
 

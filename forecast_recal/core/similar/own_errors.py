@@ -97,16 +97,22 @@ class TrainingErrors:
         return slopes.positions(self.cases, self.setup)
 
     def with_biases(self, common: list[CommonBias]) -> tuple[list[OwnErrors], Array]:
-        """Each series' bias, and each case's error beyond its fold's `common` bias. The rest stays zero."""
-        residuals = np.array([self.error - each.of(self.bias_inputs) for each in common])
+        """Each series' bias, and each case's error beyond its fold's `common` bias. The rest stays zero.
+
+        A single `common` bias serves all folds.
+        """
+
+        def beyond(is_new: Array | bool) -> Array:
+            own = np.array([self.error - each.of(self.bias_inputs, is_new) for each in common])
+            return np.broadcast_to(own, (FOLDS + 1, *self.error.shape))
+
+        residuals = beyond(False)
         by_fold = []
         for residual, rows, count in zip(residuals, self._apart, self._counts, strict=True):
             bias = self._mean_error(residual, rows, count)
             by_fold.append(OwnErrors(count, bias, *np.zeros((len(OwnErrors.slots()) - 2, *count.shape))))
         is_new = take_rows(np.concatenate(self._counts, axis=1), self._held_out_rows) == 0
-        if is_new.any():
-            residuals = np.array([self.error - each.of(self.bias_inputs, is_new) for each in common])
-        return by_fold, self.folds.held_out(residuals)
+        return by_fold, self.folds.held_out(beyond(is_new) if is_new.any() else residuals)
 
     def with_slopes(
         self, by_fold: list[OwnErrors], lines: list[CommonBias], slopes: list[Array]

@@ -13,7 +13,7 @@ from forecast_recal.labelled.attributes import stated_units
 from forecast_recal.labelled.labels import plain
 from forecast_recal.labelled.time.periods import DEACCUMULATE
 
-_SAMPLE = 20_000  # cases
+_SAMPLE = 4_000  # cases. Every score reads them.
 _ENOUGH = 30  # Fewer cases than this say little of the spread, or of how large rain gets.
 _APART = 2.5  # standard deviations between the means. Fahrenheit against Celsius gives about 3.
 _APART_IF_FEW = 20.0
