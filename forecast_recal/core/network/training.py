@@ -30,7 +30,7 @@ _PENALTY_STEPS = 60  # The penalty falls as this over the step, so stopping earl
 _NEGLIGIBLE = 1e-8  # Weights that fade are set to zero before they become subnormal, which is slow.
 _START = 0.3  # the spread of a hidden unit before training,
 _EMBEDDING_START = 0.3  # and of an embedding
-_STEPS_AT_ONCE = 16  # whose cases stay in cache
+_STEPS_AT_ONCE = 32  # whose cases stay in cache
 # What Adam keeps of each weight: also the recent means of its gradient, of that squared, and of itself.
 _WEIGHT, _GRADIENT, _MEAN, _SQUARE, _AVERAGE = range(5)
 
