@@ -9,16 +9,13 @@ import sys
 import warnings
 from pathlib import Path
 
-import numpy as np
 import peers
 import xarray as xr
 from harness import race
+from scoring import LEVELS, MEMBERS
 from speed import HEADER, show
 
 import forecast_recal as fr
-
-MEMBERS = 50
-LEVELS = (np.arange(MEMBERS) + 0.5) / MEMBERS
 
 
 def halves(path, share):

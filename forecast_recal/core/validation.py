@@ -14,6 +14,11 @@ LEVELS = midpoint_levels(20)  # at which held-out forecasts are worked out
 MOST_SCORED = 20_000  # cases of one group
 
 
+def is_long(cases: Cases) -> bool:
+    """Whether the `scored_rows` are only a sample."""
+    return bool(cases.present.shape[1] > MOST_SCORED)
+
+
 def scored_rows(cases: Cases) -> Array:
     """``(group, row)``: all of each group's training cases, or an even sample of a very long record."""
     return even_rows(cases.present.sum(axis=1), min(cases.present.shape[1], MOST_SCORED))
@@ -29,6 +34,5 @@ def crps(latent: Array, cases: Cases, setup: Setup) -> Array:
 
 def share(below: Array, rung: Array, weight: Array, cases: Cases, setup: Setup) -> Array:
     """``(group,)``: how far to go from the held-out quantiles `below` to those of a `rung`."""
-    tried = below, (below + rung) / 2, rung  # as in `trust.TRIED`
-    losses = [crps(each, cases, setup) for each in tried]
+    losses = [crps(trust.toward(below, rung, tried), cases, setup) for tried in trust.TRIED]
     return trust.share(np.array(losses), weight, TimeOrder.of(cases.issue, cases.present))

@@ -85,8 +85,7 @@ def fit(cases: Cases, ensembles: Ensembles, setup: Setup, plan: Plan) -> AnchorF
         missing_variance=coefficient**2 * (design.candidate > 0),
         unit_effect=whole.unit_effect,
     )
-    is_long = cases.present.shape[1] > validation.MOST_SCORED
-    sample = trial.take(validation.scored_rows(cases)) if is_long else trial
+    sample = trial.take(validation.scored_rows(cases)) if validation.is_long(cases) else trial
     columns = [k for k, term in enumerate(plan.terms) if term.name == "covariate"]
     return AnchorFit(
         anchor,

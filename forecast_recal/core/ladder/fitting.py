@@ -35,7 +35,7 @@ class _SecondRung:
         """The ladder up to this rung, held out, for the `scored_rows`."""
         errors, left_out_by = self._errors, self._errors.folds.left_out_by
         scored = self.expected, errors.cases, errors.ensembles
-        if left_out_by.shape[1] > validation.MOST_SCORED:
+        if validation.is_long(errors.cases):
             rows = validation.scored_rows(errors.cases)
             scored = self.expected.take(rows), errors.cases.take(rows), errors.ensembles.take(rows)
             left_out_by = take_rows(left_out_by, rows)

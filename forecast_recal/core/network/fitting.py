@@ -15,7 +15,6 @@ from forecast_recal.core.network.model import NetworkStage, Scaling
 from forecast_recal.core.network.training_sample import MOST_SAMPLED, NetworkSample
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.samples import evenly
-from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.setup import Setup
 
 _FEWEST_SAMPLED = 500
@@ -26,7 +25,6 @@ _PATIENCE = 3  # checks without a gain, after which training stops
 _LEAST_STEPS = 250  # Before that, a network may stall and then still learn.
 _LEAST_GAIN = 1e-3  # as a share of the loss
 _MOST_CHECKED = 30_000  # cases that are scored at each check
-_BATCH = 8192  # cases that are standardised at once
 
 
 class NetworkFit(NamedTuple):
@@ -48,8 +46,7 @@ def fit(by_group: NetworkSample, setup: Setup, on_check: Callable[[], object] = 
         return nothing
 
     missing_share = np.isnan(sample.sample_inputs).mean(axis=0)
-    parts = [sample.sample_inputs[rows] for rows in batches(len(group), _BATCH)]
-    sample = replace(sample, sample_inputs=np.concatenate(run(scaling.apply, parts)))
+    sample = replace(sample, sample_inputs=scaling.apply(sample.sample_inputs))
     everywhere = np.ones((1, len(group)), bool)
     folds = blocked_folds(sample.sample_issue[None], sample.sample_valid[None], everywhere)
     judged = HeldOutSet(sample, folds.left_out_by[0], setup.bounds)

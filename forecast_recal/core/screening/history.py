@@ -100,13 +100,11 @@ def judge(past: Past, limits: ErrorLimits, setup: Setup, is_unseen: Array) -> Ju
     """`limits` has one entry for each series. `is_unseen` comes from `unseen`."""
     known = np.where(np.isnan(past.observation + past.mean + past.known), np.inf, past.usable)
     order = np.argsort(known, axis=1, kind="stable")
-    columns = take_rows_of_each([past.observation, past.mean, known, is_unseen], order)
     edges = setup.bounds.to_latent(np.array([setup.given_bounds.lower, setup.given_bounds.upper]))
-    columns.insert(3, np.isin(columns[0], edges))
-    own_limits = np.stack(list(limits.to_arrays().values()), axis=1)
-    verdict, until = take_rows_of_each(
-        _judge(np.array(columns, float), floats(own_limits)), np.argsort(order)
-    )
+    columns = [past.observation, past.mean, known, np.isin(past.observation, edges), is_unseen]
+    in_order = np.array(take_rows_of_each(columns, order), float)
+    own_limits = floats(np.stack(list(limits.to_arrays().values()), axis=1))
+    verdict, until = take_rows_of_each(_judge(in_order, own_limits), np.argsort(order))
     return Judged(verdict, np.where(verdict == Verdict.FAR, np.inf, known), until)
 
 
