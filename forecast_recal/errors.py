@@ -1,7 +1,8 @@
-"""The package's one error and one warning."""
+"""The package's one error, its one warning, and its notes. docs/warnings.md says which is for what."""
 
 import inspect
 import json
+import logging
 import math
 import shlex
 import warnings
@@ -39,52 +40,8 @@ def _flag(name: str) -> str:
 
 Phrase = str | Argument
 # Programs rely on these names, and docs/warnings.md explains each.
-WarningCode = Literal[
-    "absent_zeros",
-    "already_recalibrated",
-    "assumed_cutoff",
-    "before_issue_time",
-    "constant_group",
-    "control_assumed",
-    "crossing_quantiles",
-    "dropped_variables",
-    "empty_run",
-    "faulty_history",
-    "faulty_training",
-    "filled_quantiles",
-    "forecast_replaced",
-    "history_without_sites",
-    "in_sample",
-    "missing_capacity",
-    "missing_covariate",
-    "missing_members",
-    "missing_weights",
-    "month_numbering",
-    "new_category",
-    "new_sites",
-    "no_observations",
-    "not_converged",
-    "not_fitted",
-    "other_grid",
-    "other_period",
-    "other_scale",
-    "other_variable",
-    "outside_grid",
-    "outside_valid_range",
-    "running_total",
-    "stale_history",
-    "uncovered_history",
-    "unmatched_labels",
-    "unmatched_times",
-    "unstated_bound",
-    "unused_columns",
-    "unused_covariates",
-    "unused_history",
-    "unused_rows",
-    "unused_timezone",
-    "unusual_forecast",
-    "unweighted_grid",
-]
+WarningCode = Literal["in_sample", "incomplete_run", "stale_run"]
+NOTES = logging.getLogger("forecast_recal")
 
 
 class Message(Exception):
@@ -112,10 +69,10 @@ class NothingShared(InputError):
 
 
 class RecalWarning(Message, UserWarning):
-    """The result stands, but may not be what was meant.
+    """The result is sound, but late, partial or scored on its own training period.
 
     Attributes:
-        code: A short name for the kind of warning, such as ``"stale_history"``. It stays the same in later
+        code: A short name for the kind of warning, such as ``"in_sample"``. It stays the same in later
             releases, while the message may change.
     """
 
@@ -133,16 +90,9 @@ def warn(code: WarningCode, *phrases: Phrase) -> None:
     warnings.warn(RecalWarning(*phrases, code=code), stacklevel=level)
 
 
-class WarnOnce:
-    """Warns only the first time. Lazy work meets a problem in many blocks, long after the call."""
-
-    def __init__(self) -> None:
-        self._first: dict[str, object] = {}
-
-    def warn(self, code: WarningCode, *phrases: Phrase) -> None:
-        ticket = object()
-        if self._first.setdefault("ticket", ticket) is ticket:  # One atomic step, and it pickles.
-            warn(code, *phrases)
+def note(*phrases: Phrase) -> None:
+    """Tell of something that was done, and that leaves the result right. It never stops a job."""
+    NOTES.warning(Message(*phrases))
 
 
 def check_positive(value: object, option: str) -> None:

@@ -10,7 +10,7 @@ import xarray as xr
 import forecast_recal as fr
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.job import job_options
-from forecast_recal.cli.model_inputs import context_keywords, read_prepared
+from forecast_recal.cli.model_inputs import context_keywords, read_prepared, write_forecast
 from forecast_recal.cli.model_options import (
     CAPACITY,
     COUPLING,
@@ -21,11 +21,12 @@ from forecast_recal.cli.model_options import (
     QUANTILES,
     files_among,
 )
-from forecast_recal.cli.options import command_line, compute_options, threshold_options
+from forecast_recal.cli.options import compute_options, threshold_options
 from forecast_recal.cli.variables import joined, joined_pairs, read_for
 from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.io.joining.by_label import whole_dims
 from forecast_recal.labelled.roles import find_roles
+from forecast_recal.labelled.time import durations
 
 _DISTRIBUTION_CASES = 50_000  # in memory at once
 
@@ -65,6 +66,7 @@ def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
     help="The recent past, which an adaptive model needs.",
 )
 @click.option("--state", metavar="FILE", help="A state from update, in place of --history.")
+@click.option("--max-age", metavar="DURATION", help="Warn of a run that is older by the clock, such as 30h.")
 @input_options
 @compute_options
 @job_options
@@ -82,6 +84,7 @@ def apply(
     capacity: str | None,
     history: tuple[str, str] | None,
     state: str | None,
+    max_age: str | None,
     inputs: Inputs,
 ) -> None:
     """Recalibrate a forecast with a saved model.
@@ -101,6 +104,9 @@ def apply(
         raise click.UsageError("Give --state or --history, not both.")
     past = history or ([state] if state else [])
     check_output(output, model, forecast, *covariates, *past, *files_among(capacity), layout=layout)
+    from forecast_recal.recalibration.daily_job import warn_of_newest_run
+
+    oldest = None if max_age is None else durations.fixed(max_age, "max_age")
     fitted = fr.load(model)
     context = context_keywords(inputs, covariates, capacity)
     if state is not None:
@@ -115,4 +121,5 @@ def apply(
     else:
         distribution = fitted.distribution(_in_blocks(raw, inputs), **context)
         result = distribution.exceedance(thresholds, inclusive=inclusive)
-    fr.write(result, output, layout=layout, dims=inputs.dims, history=command_line())
+    warn_of_newest_run(fitted, raw, context["history"] if state else None, inputs.dims, oldest)
+    write_forecast(result, output, layout, inputs.dims)

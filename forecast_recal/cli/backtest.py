@@ -7,6 +7,7 @@ import click
 import forecast_recal as fr
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.job import job_options
+from forecast_recal.cli.model_inputs import write_forecast
 from forecast_recal.cli.model_options import (
     COUPLING,
     FORECAST_OUTPUT,
@@ -15,7 +16,7 @@ from forecast_recal.cli.model_options import (
     QUANTILES,
     files_among,
 )
-from forecast_recal.cli.options import command_line, compute_options, together
+from forecast_recal.cli.options import compute_options, together
 from forecast_recal.cli.preparing import preparation_options
 from forecast_recal.cli.training import FIT_OPTIONS, read_training
 from forecast_recal.labelled.prepare.preparation import Preparation
@@ -53,4 +54,4 @@ def backtest(
     check_output(output, forecast, observation, *further, layout=layout)
     past, observed, keywords = read_training(forecast, observation, preparation, inputs, options)
     result = fr.backtest(past, observed, **keywords)
-    fr.write(result, output, layout=layout, dims=inputs.dims, history=command_line())
+    write_forecast(result, output, layout, inputs.dims)

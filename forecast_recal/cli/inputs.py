@@ -12,10 +12,9 @@ import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal.atomic import check_target
-from forecast_recal.cli.messages import printable
 from forecast_recal.cli.options import Command, gathered, numbers
 from forecast_recal.cli.sources import named_sources, paths_in
-from forecast_recal.errors import InputError
+from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.io import paths, reading, writing
 from forecast_recal.io.joining.by_label import whole_dims
@@ -121,9 +120,7 @@ class Inputs:
         """A raw GRIB file is often scored beside a result in NetCDF, which has nothing to choose among."""
         if self.where is None or paths.format_of(paths.expand(path)[0]) not in ("NetCDF", "Zarr"):
             return self.where
-        click.echo(
-            f"Note: --where does not apply to {printable(path)}, which is no table or GRIB file.", err=True
-        )
+        note(f"--where does not apply to {path}, which is no table or GRIB file.")
         return None
 
 
@@ -170,7 +167,7 @@ _OPTIONS = [
     ),
     click.option("--observation-shift", metavar="DURATION", help="Add this to the observations' times."),
     click.option(
-        "--fill", type=float, metavar="VALUE", help="The observation where a table has no row, such as 0."
+        "--fill", type=float, metavar="VALUE", help="The observation where a table has no row: 0, or nan."
     ),
     click.option(
         "--dims",

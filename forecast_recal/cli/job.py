@@ -1,56 +1,67 @@
-"""One run of a command as a scheduler sees it: its warnings, ``--strict`` and ``--status``."""
+"""One run of a command as a scheduler sees it: its warnings and notes, ``--strict`` and ``--status``."""
 
 import json
+import logging
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from forecast_recal.atomic import approved_by, atomic_path, check_target, refuse_inputs
 from forecast_recal.cli.messages import one_line, plain_messages, printable
 from forecast_recal.cli.sources import paths_in
-from forecast_recal.errors import InputError, RecalWarning
+from forecast_recal.errors import NOTES, InputError, RecalWarning, WarningCode
 from forecast_recal.io import paths
 
+_CODES = get_args(WarningCode)
 
-@dataclass
-class Job:
-    """Gathers the warnings of a command, from any thread.
+
+class Job(logging.Handler):
+    """Prints the warnings and the notes of a command, each once, and keeps them for its status.
 
     Attributes:
-        strict: Whether a `RecalWarning` stops the command.
-        codes: The code of each message that was shown. Other libraries' warnings have none.
-        on_cluster: Fetches the warnings that a cluster's workers have given so far.
+        stopping: The codes of the warnings that stop the command.
+        codes: The code of each warning, by its message. Other libraries' warnings have none.
+        notes: The messages of the notes.
+        quality: The flags of the forecast that the command issued.
     """
 
-    strict: bool = False
-    codes: dict[str, str | None] = field(default_factory=dict)
-    on_cluster: Callable[[], Iterable[RecalWarning]] = list
+    def __init__(self, stopping: Collection[str] = ()) -> None:
+        super().__init__()
+        self.stopping = stopping
+        self.codes: dict[str, str | None] = {}
+        self.notes: list[str] = []
+        self.quality: dict[str, Any] = {}
 
     def show(self, message: Warning | str, *_: Any, **__: Any) -> None:
-        """Print a warning, unless it has come before."""
+        """Take a warning."""
         line = one_line(message)
         if line not in self.codes:
             self.codes[line] = message.code if isinstance(message, RecalWarning) else None
             click.echo(f"Warning: {line}", err=True)
 
-    def listed(self) -> list[dict[str, str]]:
-        """The package's own warnings so far."""
-        for warning in self.on_cluster():
-            self.show(warning)
-        shown = self.codes.copy()
-        return [{"code": code, "message": message} for message, code in shown.items() if code is not None]
+    def emit(self, record: logging.LogRecord) -> None:
+        """Take a note."""
+        line = one_line(record.msg)
+        if line not in self.notes:
+            self.notes.append(line)
+            click.echo(f"Note: {line}", err=True)
+
+    def status(self) -> dict[str, Any]:
+        """What the status file says beside the outcome."""
+        own = [{"code": code, "message": message} for message, code in self.codes.items() if code]
+        return {"warnings": own, "notes": self.notes, "quality": self.quality}
 
     def approve(self) -> None:
         """Raise if a result must not be given out."""
-        codes = dict.fromkeys(warning["code"] for warning in self.listed())
-        if self.strict and codes:
-            raise click.ClickException(f"--strict allows no output after a warning: {', '.join(codes)}.")
+        if codes := ",".join(code for code in self.stopping if code in self.codes.values()):
+            raise click.ClickException(
+                f"--strict allows no output after a warning. To have it all the same, add --accept {codes}."
+            )
 
 
 def current_job() -> Job:
@@ -65,14 +76,34 @@ def say(text: str) -> None:
 
 
 def job_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add ``--strict`` and ``--status``, which `running` reads."""
+    """Add ``--strict``, ``--accept`` and ``--status``, which `running` reads."""
     strict = click.option(
         "--strict", is_flag=True, expose_value=False, help="After a warning, fail and give no output."
     )
-    status = click.option(
-        "--status", metavar="FILE", expose_value=False, help="Write the outcome and the warnings as JSON."
+    accept = click.option(
+        "--accept",
+        metavar="CODES",
+        multiple=True,
+        expose_value=False,
+        callback=_check_codes,
+        help="Warnings that do not stop --strict, such as stale_run,incomplete_run.",
     )
-    return strict(status(command))
+    status = click.option(
+        "--status",
+        metavar="FILE",
+        expose_value=False,
+        help="Write the outcome as JSON, with the warnings, notes and quality flags.",
+    )
+    return strict(accept(status(command)))
+
+
+def _codes(given: Any) -> list[str]:
+    return [code.strip() for word in _words(given) for code in word.split(",")]
+
+
+def _check_codes(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> None:
+    for code in _codes(given):
+        click.Choice(_CODES).convert(code, option, context)
 
 
 @contextmanager
@@ -80,7 +111,8 @@ def running(command: click.Command, arguments: list[str]) -> Iterator[Job]:
     """Run a command under its ``--strict`` and ``--status``. The status tells of a mistyped flag too."""
     lenient = click.Context(command, resilient_parsing=True, ignore_unknown_options=True)
     given, unexpected, _ = command.make_parser(lenient).parse_args(list(arguments))
-    job = Job(strict=given.pop("strict", None) is True)
+    is_strict, accepted = given.pop("strict", None) is True, _codes(given.pop("accept", None))
+    job = Job([code for code in _CODES if is_strict and code not in accepted])
     status = given.pop("status", None)
     if not isinstance(status, str) or {"-h", "--help"} & set(arguments):
         status = None
@@ -122,16 +154,18 @@ def _files(path: str) -> list[Path]:
 
 @contextmanager
 def _reporting(job: Job, status: str | None) -> Iterator[None]:
-    """Write the status when the block ends, however it does."""
+    """Give the job the notes, and write the status when the block ends, however it does."""
     exit_status, error = 0, None
+    NOTES.addHandler(job)
     try:
         yield
     except BaseException as raised:
         exit_status, error = _describe(raised)
         raise
     finally:
+        NOTES.removeHandler(job)
         if status is not None:
-            outcome = {"exit_status": exit_status, "error": error, "warnings": job.listed()}
+            outcome = {"exit_status": exit_status, "error": error, **job.status()}
             with plain_messages(), atomic_path(status) as scratch:
                 scratch.write_text(json.dumps(outcome, indent=2) + "\n", encoding="utf-8")
 

@@ -1,14 +1,11 @@
 """What the commands say of their inputs before the work begins."""
 
-import warnings
 from contextlib import suppress
 
-import click
 import xarray as xr
 
-from forecast_recal.cli.messages import printable
-from forecast_recal.errors import InputError
-from forecast_recal.labelled.pairing import pairs, scales
+from forecast_recal.errors import InputError, note
+from forecast_recal.labelled.pairing import pairs
 from forecast_recal.labelled.pairing.time_matching import MatchRules
 from forecast_recal.labelled.roles import Dims, find_roles
 
@@ -25,14 +22,6 @@ def note_unshared(first: xr.DataArray, other: xr.DataArray, name: str, dims: Dim
 
 
 def _note(forecast: xr.DataArray, other: xr.DataArray, dims: Dims, rules: MatchRules) -> None:
-    with warnings.catch_warnings(action="ignore"), suppress(InputError):  # The work itself raises them.
+    with suppress(InputError):  # The work itself raises it.
         for line in pairs.describe_unmatched(forecast, other, dims, rules):
-            click.echo(f"Note: {printable(line)}", err=True)
-
-
-def check_scales(forecast: xr.DataArray, observation: xr.DataArray, dims: Dims) -> None:
-    """The scores leave lazy data unread, and so may not see that it is on another scale."""
-    if scales.is_unchecked(forecast, observation):
-        with warnings.catch_warnings(action="ignore"):
-            paired = pairs.observed(forecast, find_roles(forecast, dims), observation, dims)
-        scales.warn_if_apart(forecast, paired)
+            note(line)

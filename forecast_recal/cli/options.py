@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import click
 
-from forecast_recal.cli.job import current_job
+from forecast_recal.errors import InputError
 from forecast_recal.io import paths
 
 Command = Callable[..., Any]
@@ -87,11 +87,14 @@ def _local(workers: int | None) -> Iterator[None]:
         yield
 
 
-def _cluster(address: str) -> AbstractContextManager[None]:
+def _cluster(address: str) -> AbstractContextManager[Any]:
     paths.require("distributed", "--scheduler")
-    from forecast_recal.cli.cluster import connected
+    import distributed
 
-    return connected(address, current_job())
+    try:
+        return distributed.Client(address)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a dask scheduler at {address!r}: {error}") from error
 
 
 def command_line() -> str:

@@ -33,7 +33,10 @@ FIT_OPTIONS = [
     click.option(
         "--method", type=click.Choice(["anchored", "ckme", "emos"]), default="anchored", show_default=True
     ),
-    _bound_option("--lower", "The lowest possible value, such as 0 for rain."),
+    _bound_option(
+        "--lower",
+        "The lowest possible value, such as 0 for rain, or -inf for none. By default, bounds are found.",
+    ),
     _bound_option("--upper", "The highest possible value."),
     click.option("--integer", is_flag=True, help="The variable is a count: issue whole numbers, from 0."),
     CAPACITY,
@@ -97,11 +100,12 @@ def read_training(
 
 
 def _bounds(lower: dict[str, float], upper: dict[str, float], variables: list[Any]) -> dict[Any, Any]:
-    """By variable. A name that is none of them stays in, so that the fit refuses it."""
+    """For the variables that have any. A name that is none of them stays in, so that the fit refuses it."""
     named = [name for name in (*lower, *upper) if name]
-    return {
+    given = {
         name: tuple(each.get(name, each.get("")) for each in (lower, upper)) for name in variables + named
     }
+    return {name: ends for name, ends in given.items() if ends != (None, None)}
 
 
 def _fit_keywords(

@@ -14,11 +14,11 @@ from forecast_recal.atomic import atomic_path
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.job import job_options, say
 from forecast_recal.cli.messages import printable
-from forecast_recal.cli.notes import check_scales, note_unmatched, note_unshared
+from forecast_recal.cli.notes import note_unmatched, note_unshared
 from forecast_recal.cli.options import command_line, compute_options, threshold_options
 from forecast_recal.cli.preparing import preparation_options, preparer
 from forecast_recal.cli.variables import read_each, unshared_labels
-from forecast_recal.errors import InputError
+from forecast_recal.errors import InputError, note
 from forecast_recal.execution import progress
 from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.roles import Dims, dimension_of, ensemble, group_dims, resolve
@@ -32,7 +32,11 @@ _OVER = click.option(
     "--over", metavar="DIM", multiple=True, help="Add the energy score of vectors along this. Repeatable."
 )
 _NAMED_WEIGHTS = ("area", "equal")
-_WEIGHTS = click.option("--weights", metavar="area|equal|FILE", help="What each site or case counts for.")
+_WEIGHTS = click.option(
+    "--weights",
+    metavar="area|equal|FILE",
+    help="What each site or case counts for. [default: area on a grid]",
+)
 
 
 class _Compared(NamedTuple):
@@ -63,7 +67,6 @@ def _open(
     for named, observed, _ in variables.values():
         first, *others = named
         note_unmatched(named[first], observed, inputs.dims)
-        check_scales(named[first], observed, inputs.dims)
         for name in others:
             note_unshared(named[first], named[name], name, inputs.dims)
     return variables
@@ -143,7 +146,7 @@ def score(
             say(f"\n{printable(name)}")
         show(result, leads[name])
         if "comment" in result.attrs:
-            click.echo(f"Note: {printable(result.attrs['comment'])}", err=True)
+            note(result.attrs["comment"])
 
 
 def _stacked(results: dict[str, xr.Dataset]) -> xr.Dataset:

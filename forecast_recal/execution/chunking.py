@@ -92,12 +92,12 @@ def chunked_like(data: xr.DataArray, others: Iterable[Any]) -> xr.DataArray:
     )
 
 
-def first_chunk_sizes(*arrays: xr.DataArray) -> dict[Hashable, int]:
-    """Along the first array's dimensions, those of the first chunk of the last array that has chunks."""
+def first_chunk(*arrays: xr.DataArray) -> dict[Hashable, slice]:
+    """Along the first array's dimensions, the first chunk of the last array that has chunks."""
     chunks: Mapping[Hashable, tuple[int, ...]] = next(
         (each.chunksizes for each in arrays[::-1] if each.chunksizes), {}
     )
-    return {dim: chunks[dim][0] if dim in chunks else size for dim, size in arrays[0].sizes.items()}
+    return {dim: slice(chunks[dim][0]) for dim in arrays[0].dims if dim in chunks}
 
 
 def map_along(

@@ -9,7 +9,6 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.errors import Phrase, WarningCode, WarnOnce
 
 Place = tuple[slice, ...]  # of a chunk in its array
 Result = TypeVar("Result")
@@ -38,53 +37,9 @@ def _look_at(look: Callable[[Array, Place], None], block: Array, block_info: Any
     return block
 
 
-def with_warning(
-    values: xr.Variable,
-    notes: xr.DataArray,
-    code: WarningCode,
-    describe: Callable[[xr.DataArray, bool], Sequence[Phrase]],
-) -> xr.Variable:
-    """The same values, with one warning from the first chunk of `notes` that gives reason for it.
-
-    `describe` gets that chunk with its labels, and whether it is whole. If all is well, it gives nothing.
-    """
-    labels = {dim: notes[dim].variable for dim in notes.dims}
-    read = inspect(notes, partial(_warn_of_chunk, code, describe, labels, WarnOnce()))
-    if read.chunks is None:
-        return values
-    own_dims = [dim for dim in notes.dims if dim not in values.dims]
-    dependent: xr.Variable = xr.apply_ufunc(
-        _first,
-        values,
-        read.variable,
-        input_core_dims=[[], own_dims],
-        dask="parallelized",
-        output_dtypes=[values.dtype],
-    )
-    return dependent
-
-
-def _warn_of_chunk(
-    code: WarningCode,
-    describe: Callable[..., Sequence[Phrase]],
-    labels: dict[Any, xr.Variable],
-    once: WarnOnce,
-    block: Array,
-    place: Place,
-) -> None:
-    coords = {dim: own[part] for (dim, own), part in zip(labels.items(), place, strict=True)}
-    is_whole = block.shape == tuple(own.size for own in labels.values())
-    if phrases := describe(xr.DataArray(block, coords, list(labels)), is_whole):
-        once.warn(code, *phrases)
-
-
-def _first(values: Array, _: Array) -> Array:
-    return values
-
-
 @dataclass(frozen=True)
 class Check:
-    """A function that warns or raises, and the small Datasets that it takes. They may be lazy."""
+    """A function that raises, and the small Datasets that it takes. They may be lazy."""
 
     function: Callable[..., None]
     arguments: Sequence[xr.Dataset]
@@ -93,7 +48,10 @@ class Check:
         self.function(*(each.compute() for each in self.arguments))
 
     def along_with(self, result: xr.DataArray) -> xr.DataArray:
-        """The same result. If the arguments are lazy, computing it runs the check; else that is done now."""
+        """The same result. If the arguments are lazy, computing it runs the check; else that is done now.
+
+        Only its first chunk waits for the check. The others would otherwise all be held in memory.
+        """
         lazy = {
             (number, name): values.variable
             for number, each in enumerate(self.arguments)
@@ -116,7 +74,10 @@ class Check:
             operands += [values.data.rechunk(-1), [f"{number}_{axis}" for axis in range(values.ndim)]]
         run = partial(_run, self.function, known, labels)
         passed = dask.array.blockwise(run, (), *operands, concatenate=True, meta=np.empty((), bool))
-        return result.where(xr.Variable((), passed))
+        whole = dask.array.asarray(result.data).copy()
+        first = tuple(slice(sizes[0]) for sizes in whole.chunks)
+        whole[first] = dask.array.where(passed, whole[first], whole[first])
+        return result.copy(deep=False, data=whole)
 
 
 def _run(function: Callable[..., None], known: list[xr.Dataset], labels: dict[Any, Any], *arrays: Any) -> Any:

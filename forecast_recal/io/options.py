@@ -36,8 +36,8 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         check_choice(self.decimal, (None, ".", ","), "decimal")
-        if self.fill is not None and not (isinstance(self.fill, Real) and math.isfinite(self.fill)):
-            raise InputError(f"fill is {self.fill!r}. It must be a number, such as 0.")
+        if self.fill is not None and not (isinstance(self.fill, Real) and not math.isinf(self.fill)):
+            raise InputError(f"fill is {self.fill!r}. It must be a number, such as 0, or NaN.")
         if not isinstance(self.where, Mapping | None):
             raise InputError(f'where is {self.where!r}. It must map keys to values, as in {{"level": 500}}.')
 

@@ -1,11 +1,13 @@
 """Forecasts, observations and covariates from users' files."""
 
+import math
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -13,21 +15,22 @@ from forecast_recal.errors import InputError
 from forecast_recal.io.arrays import runs
 from forecast_recal.io.arrays.grib import open_grib
 from forecast_recal.io.arrays.netcdf_zarr import open_arrays, set_aside_metadata
-from forecast_recal.io.arrays.stated_zones import check_array_zone
+from forecast_recal.io.arrays.stated_zones import in_utc
 from forecast_recal.io.joining.by_label import join
 from forecast_recal.io.joining.pieces import Piece, shared_file_attrs
 from forecast_recal.io.options import Codes, ReadOptions, Where, check_codes, without_codes
 from forecast_recal.io.paths import TABLES, Paths, expand, format_of
 from forecast_recal.io.tables import gaps
 from forecast_recal.io.tables.columns import variable_argument
-from forecast_recal.io.tables.reading import open_csv, read_table
+from forecast_recal.io.tables.reading import NoRows, open_csv, read_table
 from forecast_recal.io.tables.table import Table, from_frame, is_foreign_frame, read_parquet
-from forecast_recal.labelled import labels
+from forecast_recal.labelled import labels, reports
 from forecast_recal.labelled.attributes import FILE_ATTRS
 from forecast_recal.labelled.roles import Dims, find_roles, unexplained_dims
 from forecast_recal.labelled.time import cell_bounds, times
 
 PathsOrFrames: TypeAlias = Paths | pd.DataFrame | pd.Series
+_REPORTS = (reports.ROWS, reports.VALUES, reports.PUBLISHED)
 
 
 def open_forecast(
@@ -70,7 +73,8 @@ def open_forecast(
         lead_units: The units of leads that are plain numbers, such as ``"hours"``.
         date_format: How a table's dates are written, such as ``"%d/%m/%Y %H:%M"``.
         decimal: A table's decimal mark, ``"."`` or ``","``, where its numbers do not show it.
-        timezone: The zone of a table's times that have no offset. The default is UTC.
+        timezone: The zone of a table's times that have no offset. By default the one that the file names, or
+            else UTC. In NetCDF and Zarr, it replaces only a zone that the file names.
         encoding: That of a table, such as ``"cp1252"`` or ``"utf-16"``. The default is UTF-8.
         where: Keeps the rows of a table, or the messages of a GRIB file, that have a value or one of a list:
             ``{"typeOfLevel": "surface"}``.
@@ -129,7 +133,8 @@ def open_observation(
         where: As in `open_forecast`.
         na_values: As in `open_forecast`.
         fill: The value of a step for which a table has no row, such as 0 for a day without sales. It holds
-            from a series' first row to the table's last time. An empty cell stays missing.
+            from a series' first row to the table's last time. An empty cell stays missing. NaN says that
+            such a step was not observed.
 
     Returns:
         The observations, with the labels and the units that the files give.
@@ -222,14 +227,12 @@ def _open(given: PathsOrFrames, side: str, variable: str | None, options: ReadOp
     files = _files(given, options)
     with ExitStack() as opened:
         pieces = _pieces(files, side, variable, options, opened)
-        rows = pieces.pop(gaps.ROWS, [])
+        reported = {key: pieces.pop(key) for key in _REPORTS if key in pieces}
         from_table = isinstance(files[0], Table) or format_of(files[0]) in TABLES
         name = _choose(pieces, side, None if from_table else variable, options.dims, _name(files[0]))
         data = _joined(pieces[name], options, is_forecast=side == "forecast")
-    if len(rows) == len(pieces[name]):
-        data = _with_gaps_settled(data, rows, options)
-    elif options.fill is not None:
-        raise InputError(gaps.FILL, " is for tables, whose rows may be absent. For an array, use .fillna.")
+    if side == "observation":
+        data = _with_reports(data, pieces[name], reported, options)
     file_attrs = shared_file_attrs(pieces[name])
     paths = tuple(str(file.resolve()) for file in files if isinstance(file, Path))
     for labelled in (data, *data.coords.variables.values()):  # Results keep their forecast's coordinates.
@@ -238,13 +241,31 @@ def _open(given: PathsOrFrames, side: str, variable: str | None, options: ReadOp
     return data
 
 
-def _with_gaps_settled(data: xr.DataArray, rows: list[Piece], options: ReadOptions) -> xr.DataArray:
-    """Fill the steps for which the tables have no `rows`, or else warn if they look like zeros."""
-    has_row = _joined(rows, replace(options, missing_codes=()))
-    if options.fill is not None:
-        return gaps.filled(data, has_row, options.fill, options.dims, rows[0].path)
-    gaps.warn_of_absent_zeros(data, has_row, options.dims, rows[0].path)
-    return data
+def _with_reports(
+    data: xr.DataArray, pieces: list[Piece], reported: dict[str, list[Piece]], options: ReadOptions
+) -> xr.DataArray:
+    """With the steps filled for which its tables have no row, and with their `reports`."""
+    path, fill = pieces[0].path, options.fill
+    if len(reported.get(reports.ROWS, ())) < len(pieces):
+        if fill is not None and not math.isnan(fill):
+            raise InputError(
+                gaps.FILL, " is for tables, whose rows may be absent. For an array, use .fillna."
+            )
+        if data.size == sum(piece.data.size for piece in pieces):
+            return data
+        # Together the arrays span cells that none of them has. Those cannot be told from missing values.
+        return reports.with_reports(data, xr.Dataset({reports.ROWS: np.nan}))
+    if 0 < len(reported.get(reports.PUBLISHED, ())) < len(pieces):
+        raise InputError(f"Only some of {path} and the other files have the column as_of. Give it to all.")
+    plain = replace(options, missing_codes=())
+    joined = {key: _joined(own, options if key == reports.VALUES else plain) for key, own in reported.items()}
+    if fill is None:
+        gaps.refuse_absent_zeros(data, joined[reports.ROWS], options.dims, path)
+    elif not math.isnan(fill):
+        data = gaps.filled(data, joined[reports.ROWS], fill, options.dims, path)
+    if len(joined) == 1 and joined[reports.ROWS].notnull().all():
+        return data
+    return reports.with_reports(data, xr.Dataset(joined, attrs={"fill": np.nan if fill is None else fill}))
 
 
 def _pieces(
@@ -252,8 +273,16 @@ def _pieces(
 ) -> dict[Hashable, list[Piece]]:
     """By variable, what each file holds of it."""
     pieces: dict[Hashable, list[Piece]] = {}
+    without_rows = 0
     for file in files:
-        for dataset in _datasets(file, side, variable, options, opened):
+        try:
+            datasets = _datasets(file, side, variable, options, opened)
+        except NoRows:  # One gauge may have nothing to report.
+            without_rows += 1
+            if side != "observation" or without_rows == len(files):
+                raise
+            continue
+        for dataset in datasets:
             for name, data in dataset.items():
                 pieces.setdefault(name, []).append(Piece(data, _name(file), dataset.attrs))
     if not pieces and options.where:
@@ -279,8 +308,7 @@ def _datasets(
         raise InputError(
             f"where chooses in tables and GRIB files, and {file} is {kind}. Open it and use .sel."
         )
-    dataset = opened.enter_context(open_arrays(file, kind))
-    check_array_zone(dataset, file)
+    dataset = in_utc(opened.enter_context(open_arrays(file, kind)), file, options.timezone)
     if side == "forecast":
         dataset = runs.with_scalar_issue_time(dataset, options.dims)
     return [set_aside_metadata(dataset, keep_text=side == "covariates")]

@@ -1,5 +1,8 @@
 """Attributes that several parts of the package read or write."""
 
+import json
+from typing import Any
+
 import xarray as xr
 
 RECALIBRATED_BY = "recalibration_method"
@@ -17,3 +20,16 @@ def stated_units(data: xr.DataArray) -> str:
     """Empty if it has none. cfgrib writes "unknown" for that."""
     units = str(data.attrs.get("units") or "").strip()
     return "" if units == "unknown" else units
+
+
+def standard_name(data: xr.DataArray) -> str | None:
+    """CF's name for the variable, if it has one. cfgrib writes "unknown" for none."""
+    name = str(data.attrs.get("standard_name", "")).strip()
+    return None if name in ("", "unknown") else name
+
+
+def table_form(data: xr.DataArray) -> dict[str, Any]:
+    """The fields of the `Form` of the table that a forecast was read from; none if it was not."""
+    encodings = (each.encoding for each in data.coords.variables.values())
+    carried: dict[str, str] = next((each[FILE_ATTRS] for each in encodings if FILE_ATTRS in each), {})
+    return dict(json.loads(carried.get(FORM, "{}")))

@@ -1,5 +1,6 @@
 """Checks that every public call makes on its input."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
@@ -15,10 +16,13 @@ from forecast_recal.execution.lazy import inspect
 from forecast_recal.labelled import missing, units
 from forecast_recal.labelled.directions import refuse_directions
 from forecast_recal.labelled.labels import plain, refuse_duplicates, show_label
+from forecast_recal.labelled.quality import without_quality
 from forecast_recal.labelled.roles import Dims, Roles, ensemble
 
 Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
 _SCANNED_VALUES = 2**20  # at a time
+# The parts of a standard name that say only how a quantity is measured, or that its aliases differ by.
+_MEASURE = re.compile(r"lwe_|thickness_of_|_amount|_flux$|_rate$|mean_(?=sea_level)|_in_air")
 
 
 def refuse(data: xr.DataArray, test: Test, problem: str, *advice: Phrase) -> xr.DataArray:
@@ -84,7 +88,7 @@ def check_forecast(
     if not forecast.sizes[member]:
         raise InputError(f"The forecast has no members: {member!r} is empty.")
     check_distinct(forecast, roles)
-    return check_values(forecast, "forecast"), roles, member
+    return check_values(without_quality(forecast), "forecast"), roles, member
 
 
 def check_distinct(forecast: xr.DataArray, roles: Roles) -> None:
@@ -107,6 +111,18 @@ def check_units(ours: Any, theirs: Any, what: str = "forecast", other: str = "ob
         f"The {what} is in {first!r} and the {other} in {second!r}. {advice}, "
         "or correct its 'units' attribute."
     )
+
+
+def check_standard_names(ours: str | None, theirs: str | None, what: str, other: str) -> None:
+    """Raise if both are given and name different quantities. A gauge's rainfall is precipitation."""
+    if ours is None or theirs is None:
+        return
+    first, second = (_MEASURE.sub("", each).replace("rainfall", "precipitation") for each in (ours, theirs))
+    if first != second:
+        raise InputError(
+            f"The {what} has the standard_name {ours!r}, and the {other} {theirs!r}. Choose the same "
+            "variable on both sides. If one stands for the other, give them the same standard_name."
+        )
 
 
 def as_array(given: Any) -> NDArray[Any]:

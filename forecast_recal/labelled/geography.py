@@ -1,4 +1,4 @@
-"""Latitudes and longitudes: finding them, and the areas of a grid's cells."""
+"""Latitudes and longitudes: finding them, matching grids by them, and the areas of a grid's cells."""
 
 import re
 from collections.abc import Hashable
@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from forecast_recal.core.numerics.sphere import on_sphere
+from forecast_recal.errors import InputError
 from forecast_recal.labelled import labels
 
 Array = NDArray[Any]
@@ -26,6 +27,7 @@ _ROW_POINTS = 4  # Points that share their latitude with so many, on average, ar
 _HOLE, _NEARBY_ROWS = 1.75, 3  # No grid's spacing changes by this factor within so many rows.
 _FULL_CIRCLE = 360.0
 _SAME_POINT = 0.002  # degrees. GRIB 1 rounds to half of that.
+_SAME_CELL = 0.1  # of the distance to the next point. A staggered grid is off by a half.
 
 
 def find(data: Labelled) -> tuple[str, str] | None:
@@ -144,16 +146,55 @@ def _without_holes(steps: Array) -> Array:
 
 def are_among(data: Labelled, other: Labelled) -> bool:
     """Whether each of its places is one of the other's."""
+    if find(data) is None or find(other) is None:
+        return False
+    points = _points(data)
+    return bool((_nearest(points, _points(other))[np.isfinite(points).all(axis=-1)] >= 0).all())
+
+
+def locate(data: xr.DataArray, dim: Hashable, other: Labelled, owner: str) -> NDArray[np.intp]:
+    """As `labels.locate`, but the rows or columns of a curvilinear grid are found by their coordinates."""
+    dims = spans(data)
+    if dim not in dims or set(dims) != set(spans(other)) or not all(map(_is_curvilinear, (data, other))):
+        return labels.locate(data, dim, other, owner)
+    ours, theirs = _points(data, dim), _points(other, dim)
+    if np.array_equal(ours, theirs, equal_nan=True):
+        return np.arange(len(ours))
+    nearest = _nearest(ours, theirs).reshape(len(ours), -1)
+    rows = nearest // theirs[0, ..., 0].size  # It stays −1 where there is none.
+    found: NDArray[np.intp] = rows.max(axis=1)
+    is_row_by_row = ((rows < 0) | (rows == found[:, None])).all()
+    # Grids that only touch here and there share no whole rows and columns.
+    has_place = np.isfinite(ours).all(axis=-1).reshape(rows.shape)
+    is_shared = (found >= 0)[:, None] & (rows >= 0).any(axis=0) & has_place
+    if not (is_row_by_row and is_shared.any() and (rows[is_shared] >= 0).all()):
+        raise InputError(
+            f"The forecast and the {owner} lie on different grids, by their latitudes and longitudes. Take "
+            "the forecast to the other's places with at_sites or --at-sites, or correct the coordinates."
+        )
+    return found
+
+
+def _is_curvilinear(data: Labelled) -> bool:
+    return any(data[name].ndim > 1 for name in find(data) or ())
+
+
+def _points(data: Labelled, *first: Hashable) -> Array:
+    """``(..., 3)``: its places on the unit sphere, with some dimensions `first`."""
+    names = find(data)
+    assert names is not None
+    north, east = (each.transpose(*first, ...).values for each in positions(data, names))
+    return on_sphere(north, east)
+
+
+def _nearest(wanted: Array, known: Array) -> NDArray[np.intp]:
+    """The number of the `known` point that each `wanted` one is, but for rounding; −1 for none."""
     from scipy.spatial import KDTree
 
-    points = []
-    for each in (data, other):
-        if (names := find(each)) is None:
-            return False
-        north, east = positions(each, names)
-        vectors = on_sphere(north.values.ravel(), east.values.ravel())
-        points.append(vectors[np.isfinite(vectors).all(axis=1)])
-    if np.array_equal(points[0], points[1]):
-        return True
-    distances, _ = KDTree(points[1]).query(points[0])
-    return bool((distances < np.radians(_SAME_POINT)).all())
+    known = known.reshape(-1, 3)
+    numbers = np.flatnonzero(np.isfinite(known).all(axis=1))
+    tree = KDTree(known[numbers])
+    distance, nearest = tree.query(np.nan_to_num(wanted))
+    spacing = np.nan_to_num(tree.query(tree.data[nearest], k=[2])[0][..., 0], posinf=0)
+    is_same = distance < np.maximum(np.radians(_SAME_POINT), _SAME_CELL * spacing)
+    return np.where(is_same & np.isfinite(wanted).all(axis=-1), numbers[nearest], -1)

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.errors import InputError, NothingShared, warn
+from forecast_recal.errors import InputError, NothingShared
 
 TARGET = "target"  # the coordinate that says what a forecast hub's table is of
 SAME_PLACE = 1e-3  # degrees, to which GRIB 1 rounds
@@ -83,7 +83,7 @@ def show_labels(labels: Iterable[Any], most: int = 5) -> str:
     return f"[{first}, …, {show_label(values[-1])}] ({len(values):,} labels)"
 
 
-def show_place(data: xr.DataArray | xr.Dataset, index: Mapping[Hashable, int]) -> str:
+def show_place(data: xr.DataArray | Mapping[Any, Any], index: Mapping[Hashable, int]) -> str:
     """The labels at a position in each of some dimensions."""
     return ", ".join(f"{dim}={show_label(plain(data[dim])[position])}" for dim, position in index.items())
 
@@ -130,7 +130,7 @@ def match(name: Hashable, available: Any, wanted: Any, owner: str) -> NDArray[np
     if (found >= 0).any() and (found < 0).any():
         example = _respelled(wanted[found < 0], np.delete(available, found[found >= 0]))
         if example:
-            warn("unmatched_labels", f"Some {name!r} labels find no partner in the {owner}.{example}")
+            raise InputError(f"Some {name!r} labels find no partner in the {owner}.{example}")
     if (found >= 0).all() or not available.size or not kinds <= set("iuf"):
         return found
     return _match_nearby(name, available, wanted, found)
@@ -239,15 +239,19 @@ def check_identifiers(
             )
 
 
-def check_scalars(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owner: str) -> None:
-    """Raise if the forecast was selected down to one site, and `other` means a different one by it."""
+def check_targets(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owner: str) -> None:
+    """Raise if the two are for different targets of a forecast hub."""
     targets = [plain(each[TARGET]) for each in (forecast, other) if TARGET in each.coords]
     if len(targets) == 2 and not any(each.ndim for each in targets) and disagree(TARGET, *targets):
         first, second = (show_label(each[()]) for each in targets)
-        warn(
-            "other_variable",
-            f"The forecast's target is {first}, and the {owner}'s is {second}. Are they one quantity?",
+        raise InputError(
+            f"The forecast's target is {first}, and the {owner}'s is {second}. Choose the same on both "
+            "sides. If they are one quantity, give them one name."
         )
+
+
+def check_scalars(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owner: str) -> None:
+    """Raise if the forecast was selected down to one site, and `other` means a different one by it."""
     for name, ours in forecast.coords.items():
         if ours.ndim or not is_identifier(ours) or name not in other.coords:
             continue

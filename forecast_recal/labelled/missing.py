@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.errors import WarnOnce
+from forecast_recal.errors import InputError
 
 RANGE_ATTRS = ("valid_min", "valid_max", "valid_range")
 _UNPACKING_ERROR = 4e-7  # of the numbers that are added, after a few steps in float32
@@ -133,12 +133,12 @@ def _unpacked(number: Any, stored: np.dtype[Any], encoding: Mapping[Any, Any]) -
 def masked(data: xr.DataArray, what: str) -> xr.DataArray:
     """An array that the user opened or made, with NaN for what it declares missing.
 
-    A valid range outlives a change of units. So it always brings a warning, and it counts only while xarray's
-    encoding shows that the values come from a file.
+    A valid range outlives a change of units. So it counts only while xarray's encoding shows that the values
+    come from a file. Otherwise a value outside it may be missing or valid, and is refused.
     """
     validity, attrs = Validity.of(data.variable), dict(data.attrs)
     if not validity.is_open:
-        mask = partial(_mask_block, validity, "dtype" in data.encoding, what, WarnOnce())
+        mask = partial(_mask_block, validity, "dtype" in data.encoding, what)
         values = data.variable.astype(np.result_type(np.float32, data.dtype), copy=False)
         values = xr.apply_ufunc(mask, values, dask="parallelized", output_dtypes=[values.dtype])
         data = data.copy(deep=False, data=values.data)
@@ -149,15 +149,12 @@ def masked(data: xr.DataArray, what: str) -> xr.DataArray:
     return data
 
 
-def _mask_block(
-    validity: Validity, is_from_file: bool, what: str, once: WarnOnce, values: NDArray[Any]
-) -> NDArray[Any]:
-    is_ranged = np.isfinite([validity.low, validity.high]).any()
-    if is_ranged and replace(validity, unwritten=np.nan).excludes(validity.meant(values)).any():
-        once.warn(
-            "outside_valid_range",
-            f"Some of the {what} lies outside its valid range, {validity.low:g} to {validity.high:g}, and "
-            f"{'counts as missing' if is_from_file else 'counts all the same'}. If its units have changed, "
-            "remove that attribute.",
+def _mask_block(validity: Validity, is_from_file: bool, what: str, values: NDArray[Any]) -> NDArray[Any]:
+    if is_from_file:
+        return validity.apply(values)
+    if replace(validity, unwritten=np.nan).excludes(values).any():
+        raise InputError(
+            f"Some of the {what} lies outside the valid range that its attributes state, {validity.low:g} to "
+            f"{validity.high:g}. Set such values to NaN. If its units have changed, remove the range."
         )
-    return validity.apply(values) if is_from_file else values
+    return values

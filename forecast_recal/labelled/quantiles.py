@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal import limits
-from forecast_recal.errors import InputError, WarnOnce
+from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import map_along
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import as_array, check_forecast
@@ -53,17 +53,23 @@ def levels_of(forecast: xr.DataArray, dim: str) -> Array:
     return np.asarray(levels)
 
 
-def in_order(forecast: xr.DataArray, dim: str, *, is_scored: bool = False) -> tuple[xr.DataArray, Array]:
-    """The forecast with ascending levels and values, and the levels.
+def in_order(forecast: xr.DataArray, dim: str) -> tuple[xr.DataArray, Array]:
+    """The forecast with ascending levels and values, and the levels. Missing quantiles are filled in."""
+    from forecast_recal.core.numerics import filling  # Not at the top: --help does without Numba.
 
-    Crossing quantiles get a warning. Missing ones are filled in, with a warning if it `is_scored`.
-    """
     levels = levels_of(forecast, dim)
     order = np.argsort(levels)
     ascending = forecast if (np.diff(order) == 1).all() else forecast.isel({dim: order})
-    sort = partial(_in_order, levels[order], WarnOnce(), WarnOnce() if is_scored else None)
+    sort = partial(filling.in_order, levels=levels[order])
     values = map_along(sort, ascending.variable, dim, {dim: len(levels)})
     return ascending.copy(deep=False, data=values.transpose(*forecast.dims).data), levels[order]
+
+
+def has_gaps(forecast: xr.DataArray, dim: str) -> xr.Variable:
+    """The cases that lack some of their quantiles, but not all."""
+    is_missing = forecast.variable.isnull()
+    found: xr.Variable = is_missing.any(dim) & ~is_missing.all(dim)
+    return found
 
 
 def show_levels(levels: Sequence[float]) -> str:
@@ -71,28 +77,6 @@ def show_levels(levels: Sequence[float]) -> str:
     if len(levels) == 1:
         return f"only the quantile at {levels[0]:g}"
     return f"{len(levels)} quantiles, from {min(levels):g} to {max(levels):g}"
-
-
-def _warn_of_gaps(once: WarnOnce, levels: Array, values: Array) -> None:
-    is_missing = np.isnan(values)
-    gaps = is_missing[~is_missing.all(axis=-1)].any(axis=0)
-    if gaps.any():
-        once.warn(
-            "filled_quantiles",
-            f"Some cases lack their quantiles at {labels.show_labels(levels[gaps])}. Those are {FILLED}, and "
-            "scored as if they were forecast. To avoid that, keep only complete levels or cases.",
-        )
-
-
-def _in_order(levels: Array, once: WarnOnce, of_gaps: WarnOnce | None, values: Array) -> Array:
-    from forecast_recal.core.numerics import filling  # Not at the top: --help does without Numba.
-
-    if (crossing := filling.is_crossing(values)).any():
-        example = labels.show_labels(values[crossing][0])
-        once.warn("crossing_quantiles", f"Quantiles cross in some cases, as in {example}. They are sorted.")
-    if of_gaps is not None:
-        _warn_of_gaps(of_gaps, levels, values)
-    return filling.in_order(values, levels)
 
 
 def filled(

@@ -9,6 +9,7 @@ import xarray as xr
 
 from forecast_recal.atomic import input_files
 from forecast_recal.errors import InputError
+from forecast_recal.labelled.quality import QUALITY, has_quality, with_quality, without_quality
 from forecast_recal.labelled.roles import Dims, find_roles
 from forecast_recal.labelled.time.cell_bounds import self_contained
 
@@ -72,13 +73,16 @@ def pick(data: Any, name: Hashable, what: str, *, alone: bool) -> Any:
 
 
 def merge_variables(results: Mapping[Any, xr.DataArray]) -> xr.Dataset:
-    """Results by variable as one Dataset, each with its own flag of unfitted groups."""
+    """Results by variable as one Dataset. Each has its own ``recalibrated``, and all share ``quality``."""
+    flags = [data[QUALITY].variable for data in results.values() if has_quality(data)]
+    results = {name: without_quality(data) for name, data in results.items()}
     if len(results) > 1:
         results = {
             name: data.rename(recalibrated=f"{name}_recalibrated") if "recalibrated" in data.coords else data
             for name, data in results.items()
         }
-    return xr.Dataset(results)
+    merged = xr.Dataset(results)
+    return with_quality(merged, flags) if flags else merged
 
 
 def packed_like(forecast: Data, results: Mapping[Any, xr.DataArray]) -> Data:

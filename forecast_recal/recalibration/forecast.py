@@ -81,12 +81,6 @@ class CheckedForecast:
         return self.has_no_order or not Sampling.of(self.data.attrs).is_random
 
     @property
-    def standard_name(self) -> str | None:
-        """CF's name for the variable, if it has one. cfgrib writes "unknown" for none."""
-        name = str(self.data.attrs.get("standard_name", "")).strip()
-        return None if name in ("", "unknown") else name
-
-    @property
     def member_labels(self) -> tuple[str, ...]:
         """Those of a combined forecast are their sources' own, whichever others they were combined with."""
         sources = sources_along(self.data, self.member)
@@ -177,16 +171,20 @@ class CheckedForecast:
             )
 
     def inputs(
-        self, spec: ModelSpec, covariates: Any, remembered: Mapping[str, xr.Variable]
+        self, spec: ModelSpec, covariates: Any, remembered: Mapping[str, xr.Variable] | None
     ) -> dict[str, xr.DataArray | xr.Variable]:
-        """The per-case inputs of `make_cases`, apart from `place_codes`. See `CovariateColumns.matrix`."""
-        slots = CovariateColumns(self.data, self.roles, self.dims, spec.timezone, spec.sources)
+        """The per-case inputs of `make_cases`, apart from `place_codes`. See `CovariateColumns.matrix`.
+
+        In training, nothing is `remembered`.
+        """
+        is_training = remembered is None
+        slots = CovariateColumns(self.data, self.roles, self.dims, spec.timezone, spec.sources, is_training)
         return {
             "members": self.data,
             "issue": self.line.issue,
             "valid": self.line.valid_or_issue,
             "calendar": self.calendar(spec.timezone),
-            "covariates": slots.matrix(covariates, spec.covariates, remembered),
+            "covariates": slots.matrix(covariates, spec.covariates, remembered or {}),
         }
 
     def calendar(self, timezone: str | None) -> xr.Variable:

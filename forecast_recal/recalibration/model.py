@@ -62,8 +62,10 @@ class Model:
         """The recalibrated forecast, laid out like the given one. Quantiles come back at their own levels.
 
         Each case's members are the quantiles of `distribution` at the levels (i − ½) / m, put in an order
-        that makes each member a trajectory across leads and sites. A case with no members gives NaN. If
-        some groups were not fitted, the coordinate ``recalibrated`` flags them.
+        that makes each member a trajectory across leads and sites. A case with no members gives NaN. The
+        coordinate ``quality`` flags the cases that deserve care, and is 0 for the others. If some groups
+        were not fitted, the coordinate ``recalibrated`` says which. A run that cannot be meant, such as
+        one in other units, is refused.
 
         Args:
             forecast: New forecasts, with any number of members or levels.
@@ -110,7 +112,8 @@ class Model:
             dims: As in `predict`.
 
         Returns:
-            A `Distribution`, or for a Dataset a `DistributionSet`.
+            A `Distribution`, or for a Dataset a `DistributionSet`. Its results have the coordinate
+            ``quality``, as in `predict`.
         """
         results = steps.distribution(self._models, Inputs(forecast, covariates, history, capacity, dims))
         return results[forecast.name] if isinstance(forecast, xr.DataArray) else DistributionSet(results)
@@ -128,7 +131,7 @@ class Model:
         """What an adaptive model needs of the past, after these runs and observations.
 
         Giving the same input twice changes nothing. An observation that comes late counts, and a revised one
-        replaces the first.
+        replaces the first. One that comes again as NaN, or as a table's empty cell, is withdrawn.
 
         Args:
             forecast: Raw runs: any archive at first, and afterwards the new ones.
@@ -273,7 +276,9 @@ def _describe_coupling(model: VariableModel) -> str:
 def _describe_bounds(model: VariableModel) -> str:
     if model.spec.has_capacity:
         return "0 and the capacity, as a share of which the CRPS is given"
-    return "" if model.spec.bounds == (None, None) else str(model.spec.bounds)
+    if model.spec.bounds == (None, None):
+        return ""
+    return f"{model.spec.bounds}" + (", found from the data" if model.spec.has_found_bounds else "")
 
 
 def _describe_short(summary: xr.Dataset) -> str:

@@ -65,6 +65,9 @@ class ModelSpec:
     periods: PeriodSummary = field(default_factory=PeriodSummary)  # that the training forecasts covered
     preparation: Preparation = field(default_factory=Preparation)  # that they had undergone
     ignores_forecast_month: bool = False  # as format 1 did: it is then a lead like any other, or none
+    has_found_bounds: bool = False  # whether the `bounds` come from the data, and not from the user
+    halvings: float = 0.0  # the share of the steps from lead to lead in which the observation halved
+    is_total: bool = False  # whether the training's values added up along the lead
 
     @property
     def factors(self) -> list[tuple[str, ...]]:
@@ -102,7 +105,9 @@ class ModelSpec:
         """The same, with the stages and the terms that its method asks for."""
         method, setup = self.method, self.setup
         terms, shared_terms = method.terms(setup), method.shared_terms(setup)
-        versions = method.stages(setup) | {stages.ORDERING: stages.NEWEST[stages.ORDERING]}
+        versions = method.stages(setup) | {
+            name: stages.NEWEST[name] for name in (stages.ORDERING, stages.RUN_CHECKS)
+        }
         return replace(self, stages=versions, terms=terms, shared_terms=shared_terms)
 
     @cached_property

@@ -29,6 +29,7 @@ REASONS = ("", _TOO_FEW, "observations that never vary", _TOO_FEW)
 HELD_REASONS = ("", "too little evidence", "the raw forecast does as well")
 
 COUPLING = "coupling"  # the array that holds the fields of a `Coupling`
+RUN_SHARE = "run_share"  # the array that says in what share of the training's runs each series had a forecast
 
 _HELD_WEIGHT = 0.5  # of the uncorrected raw ensemble, from which a group counts as held near it
 _AMPLE_CASES = 100  # effective ones: with so many, it is not for want of evidence
@@ -78,6 +79,7 @@ def group_slots(spec: ModelSpec) -> dict[str, Slot]:
     return {
         **prediction_slots(spec),
         "template": Slot(("template_date", "pooled_unit"), np.float32),
+        **({RUN_SHARE: Slot(("pooled_unit",), np.float32)} if stages.RUN_CHECKS in spec.stages else {}),
         **(ErrorLimits.slots() if spec.adaptive else {}),
         **({"readiness": Slot((), np.float64)} if spec.tracking else {}),
         **dict.fromkeys(("first_issue", "last_issue", "effective_cases", *_SCORES), Slot((), np.float64)),
@@ -102,6 +104,12 @@ class VariableModel:
         first, last = np.nanmin(self.state["first_issue"].values), np.nanmax(self.state["last_issue"].values)
         calendar = self.spec.calendar
         return {"training_start": times.show(first, calendar), "training_end": times.show(last, calendar)}
+
+    @property
+    def series(self) -> xr.DataArray:
+        """An array without values, with the labels of all its leads and sites, pooled or not."""
+        sizes = self.spec.sizes
+        return xr.DataArray(np.broadcast_to(0, [*sizes.values()]), self.state.coords, [*sizes])
 
     @property
     def shared_weight(self) -> float:

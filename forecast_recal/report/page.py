@@ -23,12 +23,11 @@ from forecast_recal.report.seasons import Seasons
 from forecast_recal.report.text import quantity, units_text
 from forecast_recal.report.trajectories import Trajectories
 from forecast_recal.verification.calendar_groups import PARTS
-from forecast_recal.verification.caveats import caveats, warn_of_wide_interval
+from forecast_recal.verification.caveats import caveats
 from forecast_recal.verification.common_cases import Forecasts, in_sample, on_common_cases
 from forecast_recal.verification.evaluation import FORECAST
 from forecast_recal.verification.inputs import Paired
-from forecast_recal.verification.quantile_scores import warn_of_unshared_levels
-from forecast_recal.verification.weighting import CaseWeights, unweighted, weighted
+from forecast_recal.verification.weighting import CaseWeights, usual_weights, weighted
 
 
 def write_report(
@@ -87,13 +86,10 @@ def write_report(
     cautions = in_sample(found)
     for caution in cautions:
         warn("in_sample", caution)
-    if weights is None and (caution := unweighted(first, site_dims(first))):
-        warn("unweighted_grid", caution)
-        cautions.append(caution)
+    if weights is None:
+        weights = usual_weights(first, site_dims(first))
     found = weighted(found, weights, ())
     findings = Findings.of(found, reference, over)
-    warn_of_unshared_levels(*found.values())
-    warn_of_wide_interval(found, findings.evaluation.attrs["interval"])
     record = pick(observation, first.members.name, "observation", alone=True)
     seasons = Seasons.of(found, record, findings.reference, names(by), dims)
     extremes = Extremes.of(found, findings, threshold, inclusive)

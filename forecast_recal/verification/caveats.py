@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import xarray as xr
 
 from forecast_recal.core.numerics.sampling import Stated
-from forecast_recal.errors import warn
 from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled.quantiles import FILLED, show_levels
 from forecast_recal.verification.inputs import Paired
@@ -53,18 +52,3 @@ def _on_gaps(name: str, pairs: Paired) -> list[str]:
     if short and not pairs.sampling.is_exact:
         sentences.append(f"{name!r} lacks some members in {short:,} {observed}, and is scored on the others.")
     return sentences
-
-
-def warn_of_wide_interval(found: Mapping[str, Paired], interval: float) -> None:
-    """If the central `interval` reaches beyond a quantile forecast's outermost levels."""
-    for name, pairs in found.items():
-        if not isinstance(pairs.sampling, Stated):
-            continue
-        levels = pairs.sampling.levels
-        widest = round(1 - 2 * max(levels[0], 1 - levels[-1]), 10)
-        if len(levels) > 1 and interval > widest:
-            warn(
-                "filled_quantiles",
-                f"{name!r} states {show_levels(levels)}. Its central {interval * 100:g}% interval reaches "
-                "beyond them, so its coverage and width rest on values that were filled in.",
-            )

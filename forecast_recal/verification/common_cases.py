@@ -12,8 +12,9 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import chunked_like
 from forecast_recal.execution.lazy import unless_lazy
-from forecast_recal.labelled import directions, labels
-from forecast_recal.labelled.checks import check_units
+from forecast_recal.labelled import directions, geography, labels
+from forecast_recal.labelled.attributes import standard_name
+from forecast_recal.labelled.checks import check_standard_names, check_units
 from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.pairing.indexers import as_slice
 from forecast_recal.labelled.pairing.pairs import case_coords
@@ -88,11 +89,13 @@ def _on_one_circle(found: Mapping[str, Paired]) -> dict[str, Paired]:
 
 
 def _check_alike(ours: Paired, theirs: Paired, what: str, other: str) -> None:
-    """Refuse other units, and warn of other periods."""
+    """Refuse another quantity, other units and other periods."""
+    labels.check_targets(ours.members, theirs.members, other)
+    check_standard_names(standard_name(ours.members), standard_name(theirs.members), what, other)
     check_units(ours.members.attrs.get("units"), theirs.members.attrs.get("units"), what, other)
     our_outline = periods.outline(ours.members, ours.roles)
     their_outline = periods.outline(theirs.members, theirs.roles)
-    periods.warn_if_unlike(our_outline, their_outline, what, other)
+    periods.refuse_unlike(our_outline, their_outline, what, other)
 
 
 def _own_dims(forecast: Any, named: Mapping[str, Any], dims: Dims) -> Dims:
@@ -142,7 +145,9 @@ def _intersect(ours: Paired, theirs: Paired, first: str, second: str) -> tuple[P
             continue
         ours, theirs = _with_dimension(ours, dim), _with_dimension(theirs, dim)
         if dim in ours.observation.dims and dim in theirs.observation.dims:
-            found[dim] = xr.Variable([dim], labels.locate(ours.observation, dim, theirs.observation, owner))
+            found[dim] = xr.Variable(
+                [dim], geography.locate(ours.observation, dim, theirs.observation, owner)
+            )
             if (found[dim] < 0).all():
                 _refuse_disjoint(repr(dim), ours.members[dim], theirs.members[dim], first, second)
 

@@ -19,7 +19,6 @@ from forecast_recal.verification.inputs import Forecast, Paired
 from forecast_recal.verification.quantile_scores import (
     interval_score_of,
     stated_levels,
-    warn_of_unshared_levels,
 )
 from forecast_recal.verification.weighting import CaseWeights, weighted
 
@@ -87,9 +86,6 @@ def compare(
     name = scores.short_name(score, ("crps", "log", "brier", "weighted_interval", "energy", "variogram"))
     _check_option(score, "over", over, is_needed=name in ("energy", "variogram"))
     _check_option(score, "threshold", threshold, is_needed=name == "brier")
-
-    if name == "weighted_interval":
-        warn_of_unshared_levels(*found.values())
 
     def scored(pairs: Paired) -> xr.DataArray:
         if threshold is not None:

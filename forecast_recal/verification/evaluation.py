@@ -16,7 +16,7 @@ from forecast_recal.labelled.roles import Dims, names, resolve
 from forecast_recal.labelled.variables import ensemble_variables, has_variables, pick, stack_variables
 from forecast_recal.verification import events, scores
 from forecast_recal.verification.calendar_groups import by_calendar
-from forecast_recal.verification.caveats import warn_of_wide_interval, with_caveats
+from forecast_recal.verification.caveats import with_caveats
 from forecast_recal.verification.common_cases import (
     Forecasts,
     by_name,
@@ -37,7 +37,6 @@ from forecast_recal.verification.inputs import Paired, SamplingName, units_of
 from forecast_recal.verification.quantile_scores import (
     interval_score_of,
     stated_levels,
-    warn_of_unshared_levels,
 )
 from forecast_recal.verification.weighting import CaseWeights, weighted
 
@@ -82,8 +81,7 @@ def evaluate(
         over: Dimensions that form a vector, for the energy score.
         pool: Dimensions to average over, such as ``"station"``.
         weights: What each case counts for in those means: ``"area"`` on a grid, or a DataArray that is paired
-            as a covariate is. Without any, a mean over a wide range of a grid's latitudes warns, unless this
-            is ``"equal"``.
+            as a covariate is. By default, a grid's cells count by their area, and all else is ``"equal"``.
         by: Any of ``"season"``, ``"month"``, ``"hour"`` and ``"year"`` of the valid time, in UTC. Each
             becomes a dimension.
         interval: The probability of the central interval whose coverage and width are given.
@@ -121,8 +119,6 @@ def evaluate(
         for caution in in_sample(found):
             warn("in_sample", caution)
         result = with_caveats(by_calendar(summarise, found, names(by)), found)
-        warn_of_unshared_levels(*found.values())
-        warn_of_wide_interval(found, interval)
         return result if weights is not None else result.drop_vars(WEIGHT)
 
     first = next((data for data in named.values() if has_variables(data)), None)

@@ -10,13 +10,13 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind, Sampling, Stated
 from forecast_recal.core.verification.summaries import FINE_MEMBERS
-from forecast_recal.errors import InputError
-from forecast_recal.execution.lazy import may_be_any
+from forecast_recal.errors import InputError, note
+from forecast_recal.execution.lazy import may_be_any, unless_lazy
 from forecast_recal.labelled import directions, labels, quantiles
 from forecast_recal.labelled.checks import as_array, check_choice, check_forecast, check_values, refuse
 from forecast_recal.labelled.pairing import scales
-from forecast_recal.labelled.pairing.pairs import observed
-from forecast_recal.labelled.roles import Dims, Roles, dimension_of
+from forecast_recal.labelled.pairing.pairs import observed_with_match
+from forecast_recal.labelled.roles import Dims, Roles
 from forecast_recal.labelled.variables import pick
 from forecast_recal.recalibration.distribution import ATOM, Distribution
 
@@ -56,25 +56,24 @@ def paired(
         if member_weights is not None:
             raise InputError("A Distribution has weights of its own. Leave out member_weights.")
         members, roles, member = check_forecast(forecast.atoms, {**forecast._dims, "member": ATOM})
-        truth = observed(members, roles, observation, {**forecast._dims, **(dims or {})})
-        directions.refuse_directions(truth, "observation")
-        members = scales.watched_for_totals(members, truth, dimension_of(members, roles.lead))
+        truth, match = observed_with_match(members, roles, observation, {**forecast._dims, **(dims or {})})
+        members = scales.checked(members, roles, truth, match)
         return Paired(members, truth, forecast.weights, roles, member, Sampling.ATOMS)
     members, roles, member = check_forecast(forecast, dims, takes_directions=takes_directions)
     kind: Kind = Sampling.of(members.attrs, sampling)
     if roles.has_levels:
         if member_weights is not None:
             raise InputError("Quantiles have the weights that their levels give. Leave out member_weights.")
-        members, levels = quantiles.in_order(members, member, is_scored=True)
+        if unless_lazy(xr.Variable.any, quantiles.has_gaps(members, member)):
+            note(f"Some cases lack some of their quantiles. Those are {quantiles.FILLED}, and scored.")
+        members, levels = quantiles.in_order(members, member)
         kind = Stated(tuple(levels.tolist()))
     weights = None if member_weights is None else _weights(member_weights, members, member)
-    truth = observed(members, roles, observation, dims)
-    if roles.has_levels or not takes_directions:
-        directions.refuse_directions(truth, "observation")
-    members = scales.watched_for_totals(members, truth, dimension_of(members, roles.lead))
-    return Paired(
-        members, truth, weights, roles, member, kind, full_turn=directions.full_turn(members, truth)
-    )
+    takes_directions &= not roles.has_levels
+    truth, match = observed_with_match(members, roles, observation, dims, takes_directions=takes_directions)
+    if (full_turn := directions.full_turn(members, truth)) is None:
+        members = scales.checked(members, roles, truth, match)
+    return Paired(members, truth, weights, roles, member, kind, full_turn=full_turn)
 
 
 def filled(pairs: Paired) -> Paired:

@@ -8,14 +8,13 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind, Stated
 from forecast_recal.core.verification.summaries import quantiles_of
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import InputError
 from forecast_recal.execution.blocks import Output
-from forecast_recal.labelled.labels import show_labels
-from forecast_recal.labelled.quantiles import FILLED, LEVEL_ATTRS, Levels, check_levels
+from forecast_recal.labelled.quantiles import LEVEL_ATTRS, Levels, check_levels
 from forecast_recal.labelled.roles import QUANTILE, Dims
 from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification.grouping import per_case
-from forecast_recal.verification.inputs import Forecast, Paired, describe, paired, units_of
+from forecast_recal.verification.inputs import Forecast, Paired, describe, noting_filling, paired, units_of
 
 
 @by_variable
@@ -32,7 +31,7 @@ def quantile_score(
         forecast: Quantiles, an ensemble or a `Distribution`. An ensemble is interpolated between its members.
         observation: Paired with the forecast as in `pair`.
         levels: The levels τ, from 0 to 1. By default a quantile forecast's own; other forecasts need them.
-            A level that a quantile forecast does not state is filled in, with a warning.
+            A level that a quantile forecast does not state is filled in, as the attribute ``comment`` says.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
     Returns:
@@ -49,8 +48,9 @@ def quantile_score(
     outputs = {"loss": Output({QUANTILE: chosen.size})}
     (loss,) = per_case(partial(_losses, pairs.sampling, chosen.ravel()), pairs, outputs)
     loss = loss.assign_coords({QUANTILE: (QUANTILE, chosen.ravel(), LEVEL_ATTRS)})
-    return describe(
-        loss if chosen.ndim else loss.isel({QUANTILE: 0}), "quantile_score", "quantile score", units_of(pairs)
+    loss = loss if chosen.ndim else loss.isel({QUANTILE: 0})
+    return _noting_unstated(
+        describe(loss, "quantile_score", "quantile score", units_of(pairs)), pairs, chosen
     )
 
 
@@ -80,7 +80,8 @@ def weighted_interval_score(
         1.0
     """
     pairs = paired(forecast, observation, dims=dims)
-    return interval_score_of(pairs, _chosen(levels, pairs).ravel())
+    chosen = _chosen(levels, pairs).ravel()
+    return _noting_unstated(interval_score_of(pairs, chosen), pairs, chosen)
 
 
 def interval_score_of(pairs: Paired, levels: Array) -> xr.DataArray:
@@ -98,29 +99,16 @@ def stated_levels(*found: Paired) -> Array | None:
     return np.array(sorted(shared or stated[0]))
 
 
-def warn_of_unshared_levels(*found: Paired) -> None:
-    """If the `stated_levels` must be filled in for some of the forecasts."""
-    if (levels := stated_levels(*found)) is not None:
-        for pairs in found:
-            _warn_of_unstated(pairs, levels)
-
-
-def _warn_of_unstated(pairs: Paired, levels: Array) -> None:
-    if not isinstance(pairs.sampling, Stated):
-        return
-    if (unstated := np.setdiff1d(levels.round(10), pairs.sampling.levels)).size:
-        warn(
-            "filled_quantiles",
-            f"A forecast is scored at the levels {show_labels(unstated)}, which it does not state. Its "
-            f"quantiles there are {FILLED}.",
-        )
+def _noting_unstated(score: xr.DataArray, pairs: Paired, levels: Array) -> xr.DataArray:
+    stated = stated_levels(pairs)
+    return (
+        score if stated is None or np.isin(levels.round(10), stated).all() else noting_filling(score, pairs)
+    )
 
 
 def _chosen(levels: Levels | None, pairs: Paired) -> Array:
     if levels is not None:
-        chosen = check_levels(levels, "levels")
-        _warn_of_unstated(pairs, chosen)
-        return chosen
+        return check_levels(levels, "levels")
     if (own := stated_levels(pairs)) is None:
         raise InputError("The forecast has no levels of its own. Give them, as in levels=[0.1, 0.5, 0.9].")
     return own

@@ -9,10 +9,10 @@ from threading import Event
 import distributed
 import pytest
 from click.testing import CliRunner
+from forecast_recal.cli.cluster import connected
 
 import forecast_recal as fr
 from forecast_recal.cli import main
-from forecast_recal.cli.cluster import connected
 from forecast_recal.cli.job import Job
 from forecast_recal.errors import warn
 

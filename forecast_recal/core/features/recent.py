@@ -52,9 +52,7 @@ def with_recent_errors(
     past = Past(*(by_series(each, setup.series) for each in columns))
     limits = ErrorLimits.of(past, stuck_run, setup)
     own = limits.of_trained_series()
-    features = recent_errors(
-        past, judge(past, own, setup, np.zeros(past.mean.shape, bool)), own, past.issue, step, setup
-    )
+    features = recent_errors(past, judge(past, own, setup), own, past.issue, step, setup)
     return replace(cases, recent=by_case(features, setup.series)), limits
 
 

@@ -53,11 +53,6 @@ def _fill(values: Array, stated: Array, wanted: Array) -> Array:
     return out
 
 
-def is_crossing(values: Array) -> Array:
-    """Which of the cases of ``values: (..., level)`` have a quantile below that of a lower level."""
-    return np.asarray((values < np.fmax.accumulate(values, axis=-1)).any(axis=-1))
-
-
 def in_order(values: Array, levels: Array) -> Array:
     """With each case's quantiles sorted (Chernozhukov et al. 2010, doi:10.3982/ECTA7880), and gaps filled."""
     is_known = ~np.isnan(values)

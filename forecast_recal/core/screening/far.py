@@ -12,7 +12,7 @@ from forecast_recal.core.arrays import Array
 OBSERVATION_GAP = 4.0
 INPUT_GAP = 12.0  # Forecasts and covariates may rightly hold what never happened.
 REPEATED = 0.25  # a factor on the gap, for a value that comes more often than any other
-_AMOUNT = 16.0  # and above a range that starts at zero, as those of rain and lumpy demand do,
+AMOUNT = 16.0  # and above a range that starts at zero, as those of rain and lumpy demand do,
 _LONE_AMOUNT = 2.0  # unless it is one value beyond many
 
 AMPLE_VALUES = 10  # different ones. Fewer show too little of the range.
@@ -66,7 +66,7 @@ def is_outside(values: Array, record: Array, gap: float) -> Array:
     """Which of ``values: (..., value)`` lie `gap` widths outside the range ``record: (..., 2)``."""
     low, high = record[..., :1], record[..., 1:]
     below = np.where(high > low, gap * (high - low), np.inf)
-    above = np.where((low >= 0) & (low < high - low), _AMOUNT * below, below)  # It starts near zero.
+    above = np.where((low >= 0) & (low < high - low), AMOUNT * below, below)  # It starts near zero.
     return np.asarray((values < low - below) | (values > high + above))
 
 
@@ -97,7 +97,7 @@ def _needed_width(split: _Split) -> float:
     width = high - low
     if low == 0 < split.nearest:
         is_lone = split.is_far.sum() == 1 and cases >= AMPLE_VALUES
-        width *= _LONE_AMOUNT if is_lone else _AMOUNT
+        width *= _LONE_AMOUNT if is_lone else AMOUNT
     return float(width * (REPEATED if _is_repeated(split) else _occasions(split)))
 
 

@@ -1,4 +1,4 @@
-"""What was left out, or looked odd, for a warning to name."""
+"""What was left out, for a note to name."""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -16,7 +16,6 @@ class Fault(IntEnum):
     STUCK = 1
     MEMBER = 2
     COVARIATE = 3
-    NEW_LEVEL = 4  # in a history. It is followed, but may be a fault.
 
 
 class Finding(NamedTuple):

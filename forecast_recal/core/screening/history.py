@@ -9,7 +9,7 @@ import numpy as np
 from forecast_recal.core.arrays import Array, floats, take_rows_of_each
 from forecast_recal.core.compiled.kernels import compiled
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.screening.far import OBSERVATION_GAP, REPEATED, is_outside
+from forecast_recal.core.screening.far import AMOUNT, OBSERVATION_GAP, REPEATED, is_outside
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
@@ -96,12 +96,34 @@ def unseen(observation: Array, record: Array) -> Array:
     return is_outside(observation, record, REPEATED * OBSERVATION_GAP)
 
 
-def judge(past: Past, limits: ErrorLimits, setup: Setup, is_unseen: Array) -> Judged:
-    """`limits` has one entry for each series. `is_unseen` comes from `unseen`."""
+def tolerance(observation: Array, forecast: Array, record: Array, setup: Setup) -> Array:
+    """Likewise, the factor on the error from which one of them alone is left out.
+
+    A storm or a flood may go far above a quiet record. Nothing goes so far below it, or above one that
+    has both signs, unless its forecast does too.
+    """
+    low, high = np.minimum(record[:, :1], forecast), np.maximum(record[:, 1:], forecast)
+    width, is_amount = high - low, np.isfinite(setup.bounds.lower)
+    reach = REPEATED * OBSERVATION_GAP * width
+    is_code = (observation < low - reach / 2) | ((observation > high + reach) & (low < 0) & (not is_amount))
+    is_too_high = observation > high + OBSERVATION_GAP * width * (AMOUNT if is_amount else 1)
+    is_storm = (observation > np.nan_to_num(record[:, 1:], nan=0.0 if is_amount else np.inf)) & ~is_too_high
+    return np.select([is_code & (observation != 0), is_storm], [REPEATED, np.inf], 1.0)
+
+
+def judge(
+    past: Past,
+    limits: ErrorLimits,
+    setup: Setup,
+    is_unseen: Array | bool = False,
+    factor: Array | float = 1.0,
+) -> Judged:
+    """`limits` has one entry for each series. The last two come from `unseen` and `tolerance`."""
     known = np.where(np.isnan(past.observation + past.mean + past.known), np.inf, past.usable)
     order = np.argsort(known, axis=1, kind="stable")
     edges = setup.bounds.to_latent(np.array([setup.given_bounds.lower, setup.given_bounds.upper]))
-    columns = [past.observation, past.mean, known, np.isin(past.observation, edges), is_unseen]
+    columns = [past.observation, past.mean, known, np.isin(past.observation, edges)]
+    columns += [np.broadcast_to(each, known.shape) for each in (is_unseen, factor)]
     in_order = np.array(take_rows_of_each(columns, order), float)
     own_limits = floats(np.stack(list(limits.to_arrays().values()), axis=1))
     verdict, until = take_rows_of_each(_judge(in_order, own_limits), np.argsort(order))
@@ -125,7 +147,9 @@ def _judge(columns: Array, limits: Array) -> tuple[Array, Array]:
         count = np.sum(columns[2, s] < np.inf)
         observation, mean, known = columns[0, s, :count], columns[1, s, :count], columns[2, s, :count]
         on_bound, usual, size = columns[3, s, :count] > 0, limits[s, 0], limits[s, 1]
-        _find_far(observation, mean, on_bound, columns[4, s] > 0, usual, limits[s, 2], verdict[s])
+        _find_far(
+            observation, mean, on_bound, columns[4, s] > 0, columns[5, s], usual, limits[s, 2], verdict[s]
+        )
 
         resting = 0  # cases in a row on a bound, far from the forecast
         run, first, last = 0, 0, 0  # of equal observations, among those that count
@@ -150,7 +174,14 @@ def _judge(columns: Array, limits: Array) -> tuple[Array, Array]:
 
 @compiled
 def _find_far(
-    observation: Array, mean: Array, on_bound: Array, is_unseen: Array, usual: float, far: float, out: Array
+    observation: Array,
+    mean: Array,
+    on_bound: Array,
+    is_unseen: Array,
+    factor: Array,
+    usual: float,
+    far: float,
+    out: Array,
 ) -> None:
     """A far error is left out, unless it lasts. Zero joins `on_bound`, until a value below it counts."""
     level, streak, side, is_signed, suspect = usual, 0, 0.0, False, np.nan
@@ -163,7 +194,7 @@ def _find_far(
         suspect = value if is_odd else suspect
         if is_code:
             out[case] = Verdict.FAR
-        elif abs(error - level) <= limit:
+        elif abs(error - level) <= limit * min(factor[case], 1.0):
             streak = 0
         else:
             streak = streak + 1 if np.sign(error - level) == side else 1
@@ -172,6 +203,6 @@ def _find_far(
             forecast_is_code = start > 0 and mean[start - 1] != mean[start] == mean[case]
             if streak >= _LASTING and not forecast_is_code:
                 out[case], level, streak = Verdict.NEW_LEVEL, error, 0
-            elif abs(error - usual) > far:
+            elif abs(error - usual) > far * factor[case]:
                 out[case] = Verdict.FAR
         is_signed |= value < 0 and out[case] != Verdict.FAR

@@ -37,7 +37,7 @@ def fit(cases: Cases, setup: Setup) -> list[SimilarErrors]:
     whitener = kernel.whitener(setup.bandwidth)
     whitened = kernel.at(points, setup.bandwidth) @ whitener
     grid = Grid.of(binned.BINS, binned.KNOTS, setup.constants.knot_reach)
-    training_range = TrainingRange.of(replace(cases, covariates=cases.covariates[..., :0]))
+    training_range = TrainingRange.of(replace(cases, covariates=cases.covariates[..., :0]), setup.bounds)
     trained = [*sample.folds.train, cases.present]
 
     def learn(fold: int) -> SimilarErrors:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from forecast_recal.errors import Argument, InputError, Phrase, warn
+from forecast_recal.errors import Argument, InputError, Phrase, note
 from forecast_recal.io.arrays.netcdf_zarr import readable
 from forecast_recal.io.options import is_among
 from forecast_recal.io.paths import require
@@ -229,7 +229,7 @@ def _checked(headers: Any, stream: Any, subject: str) -> Any:
         raise InputError(
             f"{subject} has the step ranges {show_labels(found)}. ", *_advice("stepRange", found[0])
         )
-    _warn_of_lacking_members(headers, stream, subject)
+    _note_lacking_members(headers, stream, subject)
     return headers
 
 
@@ -254,7 +254,7 @@ def _describe(message: Any) -> str:
     return f"the run {message['dataDate']} {message['dataTime']:04} at step {message['stepRange']}"
 
 
-def _warn_of_lacking_members(headers: Any, stream: Any, subject: str) -> None:
+def _note_lacking_members(headers: Any, stream: Any, subject: str) -> None:
     """Compare each field with the fullest of its run, and the file's last with the fullest of all."""
     counts = headers.groupby(_FIELD, sort=False)["offset"].transform("size").astype(int)
     usual = counts.groupby(headers["run"], sort=False).transform("max")
@@ -263,8 +263,7 @@ def _warn_of_lacking_members(headers: Any, stream: Any, subject: str) -> None:
     if (is_short := counts < usual).any():
         last = counts[is_short].index[-1]
         field = _describe(stream[headers["offset"][last]])
-        warn(
-            "missing_members",
+        note(
             f"{subject} has {counts[last]} of {usual[last]} members for {field}. Is the file complete? "
             "The others count as missing.",
         )

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import InputError
 from forecast_recal.labelled.roles import Dims, find_roles
 
 LEAD = "lead_time"
@@ -35,9 +35,4 @@ def from_issue_time_on(data: xr.DataArray) -> xr.DataArray:
     is_past = leads < np.timedelta64(0, "s")
     if not is_past.any() or is_past.all():
         return data
-    warn(
-        "before_issue_time",
-        f"{data.name!r} begins up to {-leads.min() / np.timedelta64(1, 'h'):g} hours before its issue time. "
-        "Those values are no forecasts, and are left out.",
-    )
     return data.isel({LEAD: ~is_past})

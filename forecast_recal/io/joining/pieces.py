@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from forecast_recal.errors import Argument, InputError, warn
+from forecast_recal.errors import Argument, InputError, note
 from forecast_recal.io.tables.forms import Form
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import FORM
@@ -175,8 +175,7 @@ def _as_control(piece: Piece, numbered: Piece, member: str) -> Piece:
     if member not in numbered.data.coords or numbered.data[member].dtype.kind not in "iuf":
         return piece
     if "GRIB_paramId" not in piece.data.attrs:
-        warn(
-            "control_assumed",
+        note(
             f"{piece.path} has no {member!r}, unlike {numbered.path}. It is taken as the control, member 0.",
         )
     return replace(piece, data=piece.data.assign_coords({member: ((), 0, numbered.data[member].attrs)}))

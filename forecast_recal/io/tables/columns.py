@@ -119,12 +119,6 @@ def interval_stem(each: Column) -> str | None:
     return parts and (parts[1] or "")
 
 
-def is_stem_of(each: Column, name: str) -> bool:
-    """Whether the members' titles begin with this one, as load_m1 and load_member_1 do with load."""
-    rest = simplify(name).removeprefix(each.name)
-    return rest[:1] in ("", "_") and bool(_MEMBER_STEM.fullmatch(rest))
-
-
 def find_role_columns(columns: Sequence[Column], dims: Dims, path: Path) -> dict[str, Column]:
     """The columns for "member", "time" (of issue), "lead" and "valid", where there is one."""
     names = [(each.name, each.role) for each in columns]

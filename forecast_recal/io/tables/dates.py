@@ -1,8 +1,8 @@
 """Times from a table's cells. What could be read two ways is refused."""
 
-import datetime
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,9 +11,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.io.tables.cells import distinct_text, single_spaced
+from forecast_recal.io.tables.cells import MISSING, distinct_text, single_spaced
 from forecast_recal.io.tables.codes import Coded
-from forecast_recal.io.tables.stated_zones import TIMEZONE, warn_of_table_zone
+from forecast_recal.io.tables.sorted_columns import sort_columns
+from forecast_recal.io.tables.stated_zones import TIMEZONE, refuse_unread_zone
 from forecast_recal.io.tables.table import Table
 from forecast_recal.labelled.time import zones
 
@@ -32,7 +33,6 @@ _DATE_WORD = re.compile(
 _ANY_DATE = re.compile(
     rf"(19|20)\d\d[-/.][01]?\d\b|{_YEAR_LAST}|.*\b({_MONTHS})[A-Z]*\b.*\b\d{{4}}\b", re.IGNORECASE
 )
-_AROUND = np.timedelta64(2, "h")  # The rows this near a clock change show the order and the step.
 
 
 class Dates(NamedTuple):
@@ -88,19 +88,37 @@ def dates(
     refuse_any(np.isnat(result), problem, _DATE_FORMAT, ".")
     if timezone is None:
         if not zoned.any():
-            warn_of_table_zone(table)
+            refuse_unread_zone(table)
         clock = result.copy()
         clock[zoned] += _offsets(cells[zoned])
         return codes, Dates(result, clock)
     zone = zones.parse(timezone)
     utc = result[codes]  # by row, since their order places the hour that comes twice
     is_clock = ~zoned[codes]
-    utc[is_clock] = _from_clock(utc[is_clock], zone, table.frame.loc[is_clock, list(keys)])
+    utc[is_clock] = zones.from_clock(utc[is_clock], zone, table.frame.loc[is_clock, list(keys)])
     problem = f"falls in a clock change in {timezone}. Add its offset, such as +01:00."
     table.refuse_any(title, np.isnat(utc), problem)
     codes, utc = Coded.of(utc)
     on_clock = pd.DatetimeIndex(utc, tz="UTC").tz_convert(zone).tz_localize(None)
     return codes, Dates(utc, on_clock.to_numpy("M8[ns]"))
+
+
+def without_skipped_hour(table: Table) -> Table:
+    """Without the empty rows that some tables keep for the hour that the clocks skip in spring."""
+    if table.options.timezone is None:
+        return table
+    is_kept, zone = np.ones(len(table.frame), bool), zones.parse(table.options.timezone)
+    for each in (each for each in table.columns if each.role in ("valid", "clock")):
+        codes, found = dates(table, each.title, "UTC", local=False, keys=())
+        if found.utc.dtype.kind == "M":
+            is_summer = np.ones(len(found.utc), bool)
+            on_clock = pd.DatetimeIndex(found.utc).tz_localize(zone, ambiguous=is_summer, nonexistent="NaT")
+            is_kept &= on_clock.notna()[codes]
+    if not is_kept.all():
+        measured = [each.title for each in sort_columns(table, needs_time=False).measured]
+        skipped = table.frame.loc[~is_kept, measured]
+        is_kept[~is_kept] = ~skipped.map(lambda cell: str(cell).strip().lower() in MISSING).all(axis=1)
+    return replace(table, frame=table.frame[is_kept])
 
 
 def _parsed(cells: Any, date_format: str | None, *, has_zone: bool) -> NDArray[np.datetime64]:
@@ -157,47 +175,3 @@ def _from_words(cell: str) -> str:
         except ValueError:
             return cell
     return cell if re.match(r"\d{4}-\d\d?(-|$)|\d{8}($|[T ])", cell) else ""
-
-
-def _from_clock(clock: NDArray[Any], zone: datetime.tzinfo, series: Any) -> NDArray[Any]:
-    """In UTC. NaT for a time that the clocks skip, or that the order of its rows does not place.
-
-    The frame `series` has the columns that tell the rows' series apart.
-    """
-    early, late = (
-        pd.DatetimeIndex(clock)
-        .tz_localize(zone, ambiguous=np.full(len(clock), is_summer), nonexistent="NaT")
-        .tz_convert(None)
-        .to_numpy("M8[ns]")
-        for is_summer in (True, False)
-    )
-    early, late = np.minimum(early, late), np.maximum(early, late)
-    is_double = early < late
-    result = np.where(is_double, np.datetime64("NaT", "ns"), early)
-    for week in np.unique(early[is_double].astype("M8[W]")):
-        changing = early[is_double & (early.astype("M8[W]") == week)]
-        rows = np.flatnonzero((late >= changing.min() - _AROUND) & (early <= changing.max() + _AROUND))
-        keys = [np.zeros(len(rows)), *(series[title].to_numpy()[rows] for title in series)]
-        for places in pd.Series(rows).groupby(keys, sort=False, dropna=False).indices.values():
-            own = rows[places]
-            if is_double[own].any() and (found := _in_order(early[own], late[own])) is not None:
-                result[own] = found
-    return result
-
-
-def _in_order(early: NDArray[Any], late: NDArray[Any]) -> NDArray[Any] | None:
-    """The one reading of a series' rows in which time runs forward, or else backward."""
-    forward = _readings(early, late)
-    backward = [each[::-1] for each in _readings(early[::-1], late[::-1])]
-    readings = forward or backward
-    if len(readings) > 1 and len(early) > 1:  # The rows begin or end in the hour, or skip part of it.
-        steps = [np.unique(np.abs(np.diff(each))) for each in readings]
-        least = min(own.min() for own in steps)
-        readings = [each for each, own in zip(readings, steps, strict=True) if own.max() == least]
-    return readings[0] if len(readings) == 1 else None
-
-
-def _readings(early: NDArray[Any], late: NDArray[Any]) -> list[NDArray[Any]]:
-    """Those that ascend, with the clocks going back before one of the rows."""
-    each = np.unique([np.concatenate([early[:k], late[k:]]) for k in range(len(early) + 1)], axis=0)
-    return [own for own in each if (own[1:] > own[:-1]).all()]

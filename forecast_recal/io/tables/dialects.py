@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forecast_recal.errors import Argument, InputError, warn
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.io.tables import cells, columns, hubs
 from forecast_recal.io.tables.dates import dates
 from forecast_recal.io.tables.hubs import HORIZON, HORIZON_NUMBER, OUTPUT_ID, SAMPLE
@@ -18,9 +18,7 @@ from forecast_recal.labelled.time import schedules, zones
 HUBVERSE, NIXTLA = "hubverse", "nixtla"
 ISSUE_TITLE = "cutoff"
 
-# With so many times and no cutoff, a table may be a record to fit on, and no run.
-_ARCHIVE_TIMES = 30  # if the user names its model, or its title is not a model's
-_POINT_ARCHIVE_TIMES = 200  # for a model's point forecast: more than a week of hours
+_ARCHIVE_TIMES = 30  # With so many and no cutoff, a table may be a record to fit on, and no run.
 _QUANTILE_TITLE = re.compile(r".+[_ ]ql[\d.]+", re.IGNORECASE)  # as neuralforecast writes it
 
 
@@ -66,16 +64,13 @@ def _is_live(table: Table, variable: str | None) -> bool:
     has_members = any(each.role == "member" for each in every) or columns.member_families(every)[1]
     if has_members or count == 1:  # Nixtla writes no members, and one time shows no step.
         return False
-    is_of_model = variable is None and not any(map(columns.names_forecast, every))
-    is_live = bool(count < (_POINT_ARCHIVE_TIMES if is_of_model else _ARCHIVE_TIMES))
-    if is_live and count >= _ARCHIVE_TIMES:
-        warn(
-            "assumed_cutoff",
-            f"{table.path} has {count} times and no cutoff, and is read as one run. If it is one, give ",
+    if count >= _ARCHIVE_TIMES and variable is None and not any(map(columns.names_forecast, every)):
+        raise InputError(
+            f"{table.path} has {count:,} times and no cutoff. If it is one run, give ",
             Argument.named("issue_time"),
-            ". If it is a record of past forecasts, name its forecast column, or add their cutoffs.",
+            ". If it is a record of past forecasts, add the column cutoff.",
         )
-    return is_live
+    return bool(count < _ARCHIVE_TIMES)
 
 
 def _hubverse(table: Table, has_valid: bool) -> Dialect:

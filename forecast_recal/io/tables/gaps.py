@@ -9,15 +9,15 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal import limits
-from forecast_recal.errors import Argument, InputError, warn
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.labelled.roles import Dims, find_roles
 from forecast_recal.labelled.time import periods, schedules
 
-ROWS = "<rows>"  # the variable that is 1 where a table has a row, and NaN elsewhere
 FILL = Argument.subject("fill")
 
 # Fewer gaps are more likely lost readings than zeros, and would change little if they were.
 _LEAST_GAPS, _LEAST_SHARE = 5, 0.02
+_SMALL_COUNT = 5  # Counts that never come so low are far from zero, as a load in whole megawatts is.
 
 
 def filled(data: xr.DataArray, rows: xr.DataArray, fill: float, dims: Dims, path: Path) -> xr.DataArray:
@@ -37,12 +37,13 @@ def filled(data: xr.DataArray, rows: xr.DataArray, fill: float, dims: Dims, path
     return data.reindex({time: steps}).where(has_row | ~has_begun, fill)
 
 
-def warn_of_absent_zeros(data: xr.DataArray, rows: xr.DataArray, dims: Dims, path: Path) -> None:
-    """Warn of counts that have gaps and never a zero."""
+def refuse_absent_zeros(data: xr.DataArray, rows: xr.DataArray, dims: Dims, path: Path) -> None:
+    """Raise for small counts that have gaps and never a zero. They may come in packs."""
     time = _time_dim(data, dims)
     values = data.values[data.notnull().values]
     are_counts = values.size and values.min() > 0 and not (values % 1).any()
-    if time is None or not are_counts or (steps := _steps(data, time)) is None:
+    are_small = are_counts and values.min() <= _SMALL_COUNT * np.gcd.reduce(values.astype(np.int64))
+    if time is None or not are_small or (steps := _steps(data, time)) is None:
         return
     if steps.dtype.kind == "M":  # A day of the week that never has a row is no gap.
         weekdays = pd.DatetimeIndex(steps).day_of_week
@@ -51,11 +52,12 @@ def warn_of_absent_zeros(data: xr.DataArray, rows: xr.DataArray, dims: Dims, pat
     expected = int((has_row.cumsum(time) > 0).sum())
     gaps = expected - int(has_row.sum())
     if gaps >= max(_LEAST_GAPS, _LEAST_SHARE * expected):
-        warn(
-            "absent_zeros",
-            f"The counts in {path} are never 0, and {gaps:,} of {expected:,} steps have no row. Those are "
-            "taken as not observed. If no row means 0, say so with ",
+        raise InputError(
+            f"The counts in {path} are never 0, and {gaps:,} of {expected:,} steps have no row. If no row "
+            "means 0, say so with ",
             Argument("fill=0", "--fill 0"),
+            ". If it means not observed, give ",
+            Argument('fill=float("nan")', "--fill nan"),
             ".",
         )
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from forecast_recal.errors import Argument, InputError, warn
+from forecast_recal.errors import Argument, InputError, note
 from forecast_recal.io.tables import cells, columns
 from forecast_recal.io.tables.table import Table
 from forecast_recal.labelled.labels import TARGET, show_labels
@@ -70,8 +70,7 @@ def forecast_rows(given: Table) -> tuple[Any, str, str | None]:
     # The probabilities of another target's categories are no part of this forecast.
     is_lost = ~is_used & ((by_row == targets[0]) | np.isin(types, POINT_TYPES))
     if is_lost.any():
-        warn(
-            "unused_rows",
+        note(
             f"The hub's {show_labels(np.unique(types[is_lost]))} rows are left out, also of any result. "
             f"Only the {usable[0]} rows are read. To choose the rows yourself, give ",
             Argument.entry("where", OUTPUT_TYPE, usable[0]),

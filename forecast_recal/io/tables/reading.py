@@ -1,35 +1,34 @@
 """Tables as labelled arrays. Long ones have a row per member, wide ones a column per member."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal import limits
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import InputError, note
 from forecast_recal.io.options import ReadOptions, is_among
-from forecast_recal.io.tables import cells, columns, dialects, gaps, hubs
+from forecast_recal.io.tables import cells, columns, dialects, hubs, revisions
 from forecast_recal.io.tables.columns import Column
+from forecast_recal.io.tables.dates import without_skipped_hour
 from forecast_recal.io.tables.dimensions import find_dimensions
 from forecast_recal.io.tables.forms import form_of
 from forecast_recal.io.tables.level_columns import quantile_columns
 from forecast_recal.io.tables.pivot import Pivot
-from forecast_recal.io.tables.revisions import latest_rows
 from forecast_recal.io.tables.sorted_columns import SortedColumns, sort_columns
+from forecast_recal.io.tables.stated_zones import with_stated_zone
 from forecast_recal.io.tables.table import PERIOD_TITLES, Table
 from forecast_recal.io.tables.text.parsing import read_csv
-from forecast_recal.labelled import labels
+from forecast_recal.labelled import labels, reports
 from forecast_recal.labelled.attributes import FORM
 from forecast_recal.labelled.checks import check_units
+from forecast_recal.labelled.covariates import day_lists
 from forecast_recal.labelled.covariates.columns import HOLIDAY
 from forecast_recal.labelled.roles import QUANTILE
-
-_NEAR = 2.0  # spreads from the ensemble's centre. A member's usual distance is 0.7.
 
 
 class NoRows(InputError):
@@ -55,21 +54,23 @@ def open_csv(path: Path, side: str, options: ReadOptions) -> Table:
 def read_table(table: Table, side: str, variable: str | None) -> xr.Dataset:
     """The table's "forecast" or "observation" as a Dataset's variable, or all its "covariates".
 
-    An observation comes with the variable `gaps.ROWS`.
+    An observation comes with the variables of its `reports`.
     """
     if table.frame.empty:
         raise NoRows(f"{table.path} has a header but no rows.")
     table = _chosen_rows(table)
     if table.frame.empty:
         return xr.Dataset()
+    table = without_skipped_hour(with_stated_zone(table))
     if side == "forecast":
         return _forecast(table, variable)
     if side == "observation":
-        return _observation(latest_rows(hubs.observed_rows(table)), variable)
+        return _observation(hubs.observed_rows(table), variable)
     return _covariates(table)
 
 
-def _observation(table: Table, variable: str | None) -> xr.Dataset:
+def _observation(given: Table, variable: str | None) -> xr.Dataset:
+    table, versions = revisions.latest_rows(given)
     sorted_columns = sort_columns(table, needs_time=True)
     chosen = columns.observation_column(sorted_columns.free, variable, table.path, sorted_columns.measured)
     values = cells.numbers(table, [chosen.title], table.options.decimal)
@@ -79,11 +80,27 @@ def _observation(table: Table, variable: str | None) -> xr.Dataset:
         targets = set(cells.distinct_text(table.frame[labels.TARGET])[1])
         if len(targets) == 1:
             data = data.assign_coords({labels.TARGET: targets.pop()})
-    rows = pivot.spread(np.ones(len(table.frame), np.float32), repeats=True)
-    return xr.Dataset({chosen.name: data, gaps.ROWS: rows})
+    arrays = {
+        chosen.name: data,
+        reports.ROWS: pivot.spread(np.ones(len(table.frame), np.float32), repeats=True),
+    }
+    if versions is not None:
+        versions[reports.VALUES] = cells.numbers(given, [chosen.title], table.options.decimal)[chosen.title]
+        arrays |= revisions.spread_versions(versions, pivot)
+    return xr.Dataset(arrays)
 
 
 def _covariates(table: Table) -> xr.Dataset:
+    """A list of days, such as holidays, stays one in any time zone."""
+    if table.options.timezone is not None:
+        as_written = _covariates_in_zone(replace(table, options=replace(table.options, timezone="UTC")))
+        is_list = day_lists.has_whole_days if len(table.columns) == 1 else day_lists.may_be_list
+        if all(map(is_list, as_written.values())):
+            return as_written
+    return _covariates_in_zone(table)
+
+
+def _covariates_in_zone(table: Table) -> xr.Dataset:
     sorted_columns = sort_columns(table, needs_time=False)
     texts = [each for each in sorted_columns.labelling if each not in sorted_columns.numeric]
     texts = [each for each in texts if not columns.is_series(each)]
@@ -133,7 +150,7 @@ def _forecast(given: Table, variable: str | None) -> xr.Dataset:
         unused = [
             each for each in sorted_columns.measured if each not in chosen and each.name not in pivot.coords
         ]
-        _warn_of_unused(table, unused, name, {} if quantiles else values)
+        _note_unused(table, unused, name)
 
     if is_long:
         data = pivot.spread(values[chosen[0].title], repeats=False)
@@ -175,54 +192,22 @@ def _chosen_rows(table: Table) -> Table:
     return replace(table, frame=frame)
 
 
-def _warn_of_unused(
-    table: Table, unused: Sequence[Column], name: str, members: Mapping[str, NDArray[Any]]
-) -> None:
-    """Name the columns whose titles are those of a forecast, or whose numbers lie among the members."""
+def _note_unused(table: Table, unused: Sequence[Column], name: str) -> None:
+    """Name the columns of numbers that are left out, unless they are the observation or a summary."""
     if ends := [each.title for each in unused if columns.interval_stem(each) in (name, "")]:
-        warn(
-            "unused_columns",
+        note(
             f"In {table.path}, the columns {labels.show_labels(ends, 10)} look like the ends of an interval, "
             "and are not used, since they state no level. Title them and the median by level: q10, q50 and "
             "q90 for an 80% interval, which is Prophet's default.",
         )
-    suspects = [each for each in unused if not columns.is_beside_forecast(each)]
-    suspects = [each for each in suspects if columns.interval_stem(each) is None]
-    if not suspects:
-        return
-    rows = cells.sampled_rows(len(table.frame))
-    sample = replace(table, frame=table.frame.iloc[rows])
-    ensemble = pd.DataFrame({title: own[rows] for title, own in members.items()})
-    titles = [
-        each.title
-        for each in suspects
-        if columns.names_forecast(each) or columns.is_stem_of(each, name) or _is_near(sample, each, ensemble)
-    ]
-    if titles:
-        warn(
-            "unused_columns",
-            f"In {table.path}, the columns {labels.show_labels(titles, 10)} look like part of the "
-            "forecast, and are not used. Name the members, as a,b,c, with ",
+    others = [each for each in unused if not columns.is_beside_forecast(each)]
+    if titles := [each.title for each in others if columns.interval_stem(each) is None]:
+        note(
+            f"In {table.path}, the columns {labels.show_labels(titles, 10)} are not used. If they are part "
+            "of the forecast, name all its members, as a,b,c, with ",
             columns.variable_argument("forecast"),
             ".",
         )
-
-
-def _is_near(table: Table, column: Column, ensemble: Any) -> bool:
-    """Whether a column's numbers lie among those of the `ensemble`, a frame with the table's rows."""
-    try:
-        own = cells.numbers(table, [column.title], table.likely_decimal)[column.title]
-    except InputError:
-        return False
-    if ensemble.empty:
-        return False
-    has_spread = ensemble.count(axis=1).to_numpy() > 1
-    compared = has_spread & ~np.isnan(own)
-    if not compared.any():
-        return False
-    members = ensemble[compared]
-    distance = (members.median(axis=1) - own[compared]).abs()
-    return bool(distance.median() < _NEAR * members.std(axis=1).median())
 
 
 def _member_labels(found: list[str]) -> NDArray[Any]:

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal import limits
-from forecast_recal.errors import Argument, InputError, warn
+from forecast_recal.errors import Argument, InputError, NothingShared, note
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_units, check_values
 from forecast_recal.labelled.covariates import day_lists
@@ -135,6 +135,13 @@ def given_names(encoding: Encoding) -> list[str]:
     return [name for name, entry in encoding.items() if not entry.keys() & {"spread_of", "coordinate"}]
 
 
+def given_columns(encoding: Encoding) -> np.ndarray:
+    """Which columns of `CovariateColumns.matrix` come from them, and not from the sites' coordinates."""
+    return np.array(["coordinate" not in entry for entry in encoding.values()], bool)[
+        list(column_owners(encoding))
+    ]
+
+
 def unused_names(covariates: Any, encodings: list[Encoding]) -> list[str]:
     """Those of the `covariates` that no encoding has."""
     return [name for name in _variables(covariates) if not any(name in each for each in encodings)]
@@ -170,6 +177,7 @@ class CovariateColumns:
     dims: Dims
     timezone: str | None
     sources: tuple[str, ...] = ()  # A covariate that is combined too is taken from these alone.
+    is_training: bool = False  # A run may lack a covariate altogether, and a training may not.
 
     def matrix(
         self, covariates: Any, encoding: Encoding, remembered: Mapping[str, xr.Variable]
@@ -212,9 +220,15 @@ class CovariateColumns:
         return xr.Variable(COVARIATE, np.full(len(column_owners(encoding)), np.nan))
 
     def _on_cases(self, data: xr.DataArray, owner: str) -> xr.Variable:
-        return lay_out(
-            self.forecast, self.roles, data, self.dims, owner=owner, by_day=True, timezone=self.timezone
-        )
+        try:
+            return lay_out(
+                self.forecast, self.roles, data, self.dims, owner=owner, by_day=True, timezone=self.timezone
+            )
+        except NothingShared as error:
+            if self.is_training or not error.what.endswith("time"):
+                raise
+            note(*error.phrases, " It counts as missing.")
+            return xr.Variable((), np.nan)
 
     def _of_sources(self, data: xr.DataArray) -> xr.DataArray:
         member = _member_dim(data, self.dims)
@@ -230,10 +244,6 @@ class CovariateColumns:
     def _spread(self, data: xr.DataArray, owner: str) -> xr.Variable:
         member = _member_dim(data, self.dims)
         if member is None:
-            warn(
-                "missing_covariate",
-                f"The {owner} had members in training, and has none now. Its spread counts as average.",
-            )
             return xr.Variable((), np.nan)
         data = self._of_sources(check_values(data, owner)).astype(float)
         count = data.count(member)
@@ -243,12 +253,6 @@ class CovariateColumns:
 
     def _categories(self, data: xr.DataArray, categories: list[str], owner: str) -> list[xr.Variable]:
         codes = pd.Index(categories).get_indexer(_text(data).ravel()).reshape(data.shape)
-        if (codes < 0).any():
-            new = np.unique(_text(data)[codes < 0]).tolist()[:5]
-            warn(
-                "new_category",
-                f"The {owner} has categories not seen in training, {new}. They count as average.",
-            )
         values = self._on_cases(xr.DataArray(codes, data.coords, data.dims), owner)
         return [(values == code).where(values >= 0) for code in range(len(categories))]
 

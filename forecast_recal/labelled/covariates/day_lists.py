@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import InputError
 from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled.roles import Roles
 from forecast_recal.labelled.time import times
@@ -34,19 +34,32 @@ def is_list(data: xr.DataArray, line: times.Timeline | None) -> bool:
     days = unless_lazy(_days, data)
     if days is None or _is_bare(data):
         return days is not None
-    listed = np.unique(times.to_numbers(days)[0].values)
-    is_irregular = listed.size > 2 and np.ptp(np.diff(listed)) > _MONTHS_DIFFER
-    if days.size < data.size or not is_irregular or line is None or line.valid is None:
+    if not may_be_list(data) or line is None or line.valid is None:
         return False
+    listed = np.unique(times.to_numbers(days)[0].values)
     wanted = np.unique(line.valid.values // times.DAY * times.DAY)
     wanted = wanted[(wanted >= listed[0]) & (wanted <= listed[-1])]
     return bool(wanted.size and np.isin(wanted, listed).mean() <= _SPARSE)
 
 
+def has_whole_days(data: xr.DataArray) -> bool:
+    """Whether it holds days, or names or flags some."""
+    return _days(data) is not None
+
+
+def may_be_list(data: xr.DataArray) -> bool:
+    """Whether it names or flags each of its days, and those come at uneven steps."""
+    days = _days(data)
+    if days is None or days.size < data.size:
+        return False
+    listed = np.unique(times.to_numbers(days)[0].values)
+    return bool(listed.size > 2 and np.ptp(np.diff(listed)) > _MONTHS_DIFFER)
+
+
 def flag(
     data: xr.DataArray, forecast: xr.DataArray, roles: Roles, timezone: str | None, owner: str
 ) -> xr.Variable:
-    """Whether each case verifies on one of the days."""
+    """Whether each case verifies on one of the days; NaN long after the last, where the list has run out."""
     line, days = times.timeline(forecast, roles), _days(data)
     if days is None:
         raise InputError(f"The {owner} was a list of whole days in training. Give it as one.")
@@ -54,13 +67,9 @@ def flag(
         raise InputError(f"The {owner} lists dates, and the forecast's valid times are not dates.")
     listed, calendar = times.to_numbers(days)
     clock = times.convert(times.local(line.valid.values, line.calendar, timezone), line.calendar, calendar)
-    last = np.nanmax(listed.values, initial=-np.inf)
-    if listed.size and np.nanmax(clock, initial=-np.inf) > last + _ENDED:
-        warn(
-            "missing_covariate",
-            f"The {owner} ends on {times.show(last, calendar)}, over a year too early. Extend it.",
-        )
-    return line.valid.copy(data=np.isin(clock // times.DAY * times.DAY, listed.values))
+    last = np.nanmax(listed.values) if listed.size else np.inf
+    is_listed = np.isin(clock // times.DAY * times.DAY, listed.values)
+    return line.valid.copy(data=np.where(clock > last + _ENDED, np.nan, is_listed))
 
 
 def _is_bare(data: xr.DataArray) -> bool:

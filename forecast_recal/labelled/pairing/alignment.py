@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.errors import InputError, warn
-from forecast_recal.labelled import labels
+from forecast_recal.errors import InputError
+from forecast_recal.labelled import geography, labels
 from forecast_recal.labelled.roles import Roles
 from forecast_recal.labelled.time import times
 
@@ -61,10 +61,9 @@ def _check_beside_forecast_month(lead: xr.DataArray) -> None:
             'the start, give it the units "months".'
         )
     if unit == "months" and first == 1 and numbers.size > 1:  # One lead may be a selection.
-        warn(
-            "month_numbering",
-            f"{lead.name!r} in months counts from 0, so its 1 is matched with forecastMonth 2. If its 1 is "
-            "the month of the start, rename it to forecastMonth.",
+        raise InputError(
+            f"{lead.name!r} begins at 1 month, beside a forecastMonth, so it may count from 0 or from 1. If "
+            "its 1 is the month of the start, rename it to forecastMonth. If not, add 1 to it first."
         )
 
 
@@ -143,9 +142,9 @@ def along(
     """On a dimension that both have under one name, whatever it holds."""
     is_labelled = dim in forecast.coords and dim in other.coords
     if not is_labelled or (labels.is_text(forecast[dim]) and labels.is_text(other[dim])):
-        return labels.locate(forecast, dim, other, owner)
+        return geography.locate(forecast, dim, other, owner)
     if dim == roles.time:
         return np.asarray(of_role("time", forecast[dim], other[dim], owner).values)
     if dim == roles.lead:
         return np.asarray(leads(forecast[dim], other[dim], owner, units_may_lack=True).values)
-    return labels.locate(forecast, dim, other, owner)
+    return geography.locate(forecast, dim, other, owner)

@@ -22,6 +22,7 @@ class Match:
     refused: xr.Variable | None = None  # the cases whose partner covers another period
     end: xr.Variable | None = None  # of each case's period, in the forecast's calendar
     timed: tuple[Hashable, ...] = ()  # the dimensions of `data` that hold times or leads
+    states_periods: bool = False  # whether both sides do, so that they are known to agree
 
     def values(self) -> xr.Variable:
         """The data on the cases, as float64."""

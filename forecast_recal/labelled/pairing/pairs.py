@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from forecast_recal.errors import InputError, warn
-from forecast_recal.execution.lazy import unless_lazy
+from forecast_recal.errors import InputError
 from forecast_recal.labelled import geography, labels
-from forecast_recal.labelled.checks import check_distinct, check_units, check_values
+from forecast_recal.labelled.attributes import standard_name
+from forecast_recal.labelled.checks import check_distinct, check_standard_names, check_units, check_values
 from forecast_recal.labelled.directions import refuse_directions
-from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.pairing.indexers import Match
 from forecast_recal.labelled.pairing.time_matching import MatchRules, match_times
+from forecast_recal.labelled.quality import without_quality
 from forecast_recal.labelled.roles import Dims, Roles, as_dimension, find_roles
 from forecast_recal.labelled.time import durations, times
 from forecast_recal.labelled.variables import by_variable
@@ -36,8 +36,8 @@ def pair(
 
     A dimension without labels is matched by an identifier that both sides carry, such as ``station_id``. One
     that only the forecast has is broadcast. Latitudes and longitudes match to 0.001°, and longitudes modulo
-    360°. Two calendars are matched by date. With leads in months, a monthly observation is matched by its
-    month, on whatever day it is stamped.
+    360°. A curvilinear grid is matched by those. Two calendars are matched by date. With leads in months, a
+    monthly observation is matched by its month, on whatever day it is stamped.
 
     Args:
         forecast: The forecast whose cases are wanted.
@@ -61,14 +61,7 @@ def pair(
     check_distinct(forecast, roles := find_roles(forecast, dims))
     if shift is not None and isinstance(observation, xr.DataArray):
         observation = durations.shifted(check_values(observation, "observation"), shift, dims)
-    return observed_with_match(forecast, roles, observation, dims, takes_directions=True)[0]
-
-
-def observed(forecast: xr.DataArray, roles: Roles, observation: Any, dims: Dims) -> xr.DataArray:
-    """`pair`, for a forecast whose roles are known. The result has every dimension but the member."""
-    paired, _ = observed_with_match(forecast, roles, observation, dims, takes_directions=True)
-    unless_lazy(scales.warn_if_apart, forecast, paired)
-    return paired
+    return observed_with_match(without_quality(forecast), roles, observation, dims, takes_directions=True)[0]
 
 
 def observed_with_match(
@@ -81,6 +74,8 @@ def observed_with_match(
     if not takes_directions:
         refuse_directions(observation, "observation")
     check_units(forecast.attrs.get("units"), observation.attrs.get("units"))
+    check_standard_names(standard_name(forecast), standard_name(observation), "forecast", "observation")
+    labels.check_targets(forecast, observation, "observation")
     found = match(forecast, roles, observation, dims, MatchRules(is_truth=True))
     sizes = {dim: size for dim, size in forecast.sizes.items() if dim != roles.member}
     values = found.values().set_dims(sizes)
@@ -162,21 +157,8 @@ def match_sites(
         unmatched = ids.ndim == 1 and ids.dims[0] not in (*forecast.dims, *forecast.coords, *timed_dims)
         if unmatched and ids.dims[0] in data.dims and name in forecast.coords and labels.is_identifier(ids):
             data = as_dimension(data, str(name))
-    _warn_of_other_grid(forecast, data, owner)
     untimed = [dim for dim in data.dims if dim not in timed_dims]
     return data, {dim: _match_dimension(forecast, data, dim, owner) for dim in untimed}
-
-
-def _warn_of_other_grid(forecast: xr.DataArray, data: xr.DataArray, owner: str) -> None:
-    """Curvilinear grids are matched by position, if they have no other labels."""
-    dims = geography.spans(forecast)
-    is_unlabelled = len(dims) > 1 and not any(dim in forecast.coords for dim in dims)
-    if is_unlabelled and set(geography.spans(data)) == set(dims) and not geography.are_among(forecast, data):
-        warn(
-            "other_grid",
-            f"The forecast and the {owner} have different latitudes and longitudes, and are matched by "
-            "position. Take one to the other's grid with at_sites or --at-sites.",
-        )
 
 
 def _refuse_unlabelled(
@@ -194,7 +176,7 @@ def _refuse_unlabelled(
 
 def _match_dimension(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable, owner: str) -> xr.Variable:
     if dim in forecast.dims:
-        found = labels.locate(forecast, dim, data, owner)
+        found = geography.locate(forecast, dim, data, owner)
     elif dim in forecast.coords and dim in data.coords and forecast[dim].ndim <= 1:
         found = labels.match(dim, data[dim], np.atleast_1d(forecast[dim].values), owner)
         labels.check_identifiers(forecast, data, dim, found, owner)

@@ -1,4 +1,4 @@
-"""Pairing a forecast with its truth by the periods that they cover, and objecting where those differ."""
+"""Pairing a forecast with its truth by the periods that they cover, and refusing those that differ."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,14 +9,14 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal.atomic import input_files
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import InputError, note
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import is_recalibrated
 from forecast_recal.labelled.pairing.indexers import Match, take
 from forecast_recal.labelled.roles import Roles, dimension_of
 from forecast_recal.labelled.time import cell_bounds, periods, stamps, times
 from forecast_recal.labelled.time.durations import SHIFTED_BY
-from forecast_recal.labelled.time.periods import DEACCUMULATE, Period
+from forecast_recal.labelled.time.periods import DEACCUMULATE, MAKE_ALIKE, STATE_PERIODS, Period
 
 _LONGER = 1.5  # A period this many of the observation's steps long is not one of them.
 _SLACK = 1.0  # seconds: some end a day at 23:59:59
@@ -102,38 +102,31 @@ def match_periods(ours: TimedData, theirs: TimedData) -> NDArray[np.intp] | None
 
 
 def check_periods(ours: TimedData, theirs: TimedData, found: Match) -> Match:
-    """Warn of pairs that cover different periods. Unequal sums are refused, or left out if few."""
+    """Refuse pairs that cover different periods. Where only some runs have such pairs, they are left out."""
     paired = _paired_period(ours, theirs, found)
     if ours.period is None or paired is None:
-        _warn_of_statistics(ours, theirs)
-        _warn_of_finer_steps(ours, theirs)
+        _refuse_other_statistics(ours, theirs)
+        _refuse_finer_steps(ours, theirs)
         if paired is not None:
-            _warn_of_unstated(ours, theirs, paired)
+            _refuse_unstated(ours, theirs, paired)
         stated = ours.period or paired
         return replace(found, end=None if stated is None else stated.end)
 
     own, is_paired = ours.period, paired.length.notnull()
     is_empty = is_paired & (own.length == 0) & (paired.length > 0)  # such as rain until lead 0
-    other_length = (abs(own.length - paired.length) > _SLACK) & ~is_empty
-    other_end = (abs(own.end - paired.end) > _SLACK) & ~is_empty & (not theirs.is_restamped)
-    refused = is_empty
-    computed = [side.data for side in (ours, theirs) if side.is_computed]
-    if other_length.any() and periods.SUM in (ours.statistic, theirs.statistic) and not computed:
-        _refuse_other_sums(ours, theirs, paired, other_length)
-        refused = refused | other_length
-    elif (differs := other_length | other_end).any():
-        stale = [
-            name for data in computed for name, each in data.coords.items() if cell_bounds.is_vertex(each)
-        ]
-        advice = f" If you have changed what the values cover, use .drop_vars({stale})." if stale else ""
-        warn(
-            "other_period",
-            f"{_contrast(ours, theirs, paired, differs)} They are paired all the same.{advice}",
-        )
-    else:
-        _warn_of_statistics(ours, theirs)
-    end = times.later_of(own.end, paired.end)
-    return replace(found, refused=refused if refused.any() else None, end=end)
+    other_length = abs(own.length - paired.length) > _SLACK
+    other_end = (abs(own.end - paired.end) > _SLACK) & (not theirs.is_restamped)
+    differs = (other_length | other_end) & ~is_empty
+    lead = dimension_of(ours.data, ours.roles.lead)
+    runs = [dim for dim in differs.dims if dim != lead]
+    if (differs.any(runs) & ~(is_paired & ~differs).any(runs)).any():
+        raise InputError(f"{_contrast(ours, theirs, paired, differs)} {_advice(ours, theirs)}")
+    _refuse_other_statistics(ours, theirs)
+    if differs.any():
+        contrast = _contrast(ours, theirs, paired, differs)
+        note(f"{contrast} Those {int(differs.sum()):,} of {differs.size:,} times count as not observed.")
+    refused, end = is_empty | differs, times.later_of(own.end, paired.end)
+    return replace(found, refused=refused if refused.any() else None, end=end, states_periods=True)
 
 
 def _paired_period(ours: TimedData, theirs: TimedData, found: Match) -> Period | None:
@@ -145,18 +138,13 @@ def _paired_period(ours: TimedData, theirs: TimedData, found: Match) -> Period |
     return Period(*(each.copy(data=theirs.in_calendar_of(ours, each)) for each in ends))
 
 
-def _refuse_other_sums(ours: TimedData, theirs: TimedData, paired: Period, is_wrong: xr.Variable) -> None:
-    lead = dimension_of(ours.data, ours.roles.lead)
-    cases = [dim for dim in is_wrong.dims if dim != lead]
-    is_right = paired.length.notnull() & ~is_wrong
-    contrast = _contrast(ours, theirs, paired, is_wrong)
-    if (is_wrong.any(cases) & ~is_right.any(cases)).any():
-        advice = "Make the sums cover the same periods, or keep the leads at which they do."
-        raise InputError(f"{contrast} {_on_running_totals(ours) or advice}")
-    warn(
-        "other_period",
-        f"{contrast} Those {int(is_wrong.sum()):,} of {is_wrong.size:,} times count as not observed.",
+def _advice(ours: TimedData, theirs: TimedData) -> str:
+    computed = [side.data for side in (ours, theirs) if side.is_computed]
+    stale = [name for data in computed for name, each in data.coords.items() if cell_bounds.is_vertex(each)]
+    advice = (
+        _on_running_totals(ours) or "Make them cover the same periods, or keep the leads at which they do."
     )
+    return f"{advice} If you have changed what they cover, use .drop_vars({stale})." if stale else advice
 
 
 def _contrast(ours: TimedData, theirs: TimedData, paired: Period, differs: xr.Variable) -> str:
@@ -174,7 +162,7 @@ def _usual_length(side: TimedData) -> float | None:
     return None if side.period is None or not side.period.end.size else float(side.period.length.median())
 
 
-def _warn_of_unstated(ours: TimedData, theirs: TimedData, paired: Period) -> None:
+def _refuse_unstated(ours: TimedData, theirs: TimedData, paired: Period) -> None:
     """Only the observation states its period. A forecast's usually ends at its valid time."""
     kind, valid = ours.statistic, ours.line.valid
     if kind in (None, periods.POINT) or valid is None:
@@ -186,36 +174,37 @@ def _warn_of_unstated(ours: TimedData, theirs: TimedData, paired: Period) -> Non
     else:
         return
     own = periods.show_length(kind, None)
-    warn(
-        "other_period",
-        f"The forecast has {own} that it does not state.{theirs.example('observation')} {advice}",
+    raise InputError(
+        f"The forecast has {own} that it does not state.{theirs.example('observation')} {advice}"
     )
 
 
-def _warn_of_statistics(ours: TimedData, theirs: TimedData) -> None:
-    def kind(side: TimedData) -> str | None:  # GRIB 1 calls monthly means instants too.
-        is_instant = side.data.attrs.get("GRIB_stepType") == "instant" and side.period is None
-        return side.statistic or (periods.POINT if is_instant and not side.is_computed else None)
-
-    if None not in (kind(ours), kind(theirs)) and kind(ours) != kind(theirs):
-        own, other = (periods.show_length(kind(side), _usual_length(side)) for side in (ours, theirs))
-        warn(
-            "other_period",
-            f"The forecast has {own} where the observation has {other}. They are paired all the same.",
-        )
+def _refuse_other_statistics(ours: TimedData, theirs: TimedData) -> None:
+    kinds, lengths = [_kind(ours), _kind(theirs)], [_usual_length(ours), _usual_length(theirs)]
+    if None in kinds or kinds[0] == kinds[1]:
+        return
+    if set(kinds) == {periods.POINT, "mean"} and (lengths[kinds.index("mean")] or np.inf) <= times.HOUR:
+        return  # That is how a station measures the value at an instant.
+    own, other = map(periods.show_length, kinds, lengths)
+    raise InputError(f"The forecast has {own} where the observation has {other}. {MAKE_ALIKE}")
 
 
-def _warn_of_finer_steps(ours: TimedData, theirs: TimedData) -> None:
+def _kind(side: TimedData) -> str | None:
+    """Its statistic. GRIB 1 calls monthly means instants too."""
+    is_instant = side.data.attrs.get("GRIB_stepType") == "instant" and side.period is None
+    return side.statistic or (periods.POINT if is_instant and not side.is_computed else None)
+
+
+def _refuse_finer_steps(ours: TimedData, theirs: TimedData) -> None:
     """An observation that states no period is hardly of one longer than its own steps."""
     if ours.period is None or theirs.line.valid is None or theirs.line.valid is not theirs.line.issue:
         return
     longest, step = float(ours.period.length.max()), stamps.usual_step(theirs.line.issue.values)
     if longest > _LONGER * step:
-        warn(
-            "other_period",
+        advice = _on_running_totals(ours) or "Bring the observation to the forecast's periods."
+        raise InputError(
             f"The forecast has {periods.show_length(ours.statistic, longest)}, and the observation has a "
-            f"value every {times.show_duration(step)}, for no stated period. Check that both cover the same. "
-            f"{_on_running_totals(ours)}".strip(),
+            f"value every {times.show_duration(step)}, for no stated period. {advice} {STATE_PERIODS}"
         )
 
 

@@ -1,124 +1,177 @@
-"""Noticing that a forecast and its observations are on different scales, where their labels do not say so."""
+"""Refusing a forecast and observations that measure different things, where their labels do not say so.
+
+These refusals rest on the values. Stated units end the one, and stated periods the others.
+"""
 
 from functools import partial
+from itertools import permutations
 
 import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.errors import warn
-from forecast_recal.execution.chunking import first_chunk_sizes
+from forecast_recal.errors import InputError
+from forecast_recal.execution.chunking import first_chunk
 from forecast_recal.execution.lazy import Check
 from forecast_recal.labelled.attributes import stated_units
 from forecast_recal.labelled.labels import plain
-from forecast_recal.labelled.time.periods import DEACCUMULATE
+from forecast_recal.labelled.pairing.indexers import Match
+from forecast_recal.labelled.roles import Roles, dimension_of
+from forecast_recal.labelled.time import periods, stamps, times
+from forecast_recal.labelled.time.periods import DEACCUMULATE, STATE_PERIODS
+
+KELVIN = 273.15
+ENOUGH = 30  # Fewer cases than this say little of the spread, or of how large rain gets.
+FALLING_SHARE = 0.2  # of the changes of amounts, at least. It is usually about a half.
 
 _SAMPLE = 4_000  # cases. Every score reads them.
-_ENOUGH = 30  # Fewer cases than this say little of the spread, or of how large rain gets.
-_APART = 2.5  # standard deviations between the means. Fahrenheit against Celsius gives about 3.
-_APART_IF_FEW = 20.0
+_APART = 3.0  # standard deviations between the means. Fahrenheit against Celsius gives 3 to 7.
 _FACTOR = 8.0  # between the sizes: below the 10 of cm against mm, and above any model's bias
-_FALLING_SHARE = 0.2  # of the changes of amounts, at least. It is usually about a half.
+_FACTOR_IF_APART = 1.8  # as for knots against metres per second
+_RELATED = 0.2  # the correlation of a forecast that has any skill
+_LEFT = 0.2  # of the gap between two temperatures, once they are on one scale
+_LEAST_STEPS, _BIAS = (
+    2.5,
+    1.5,
+)  # A total is so many times one of its steps at least, give or take this factor.
 _MOST_RESETS = 1 / 3  # of the changes of a total
 _LARGER, _LARGER_IF_RESET = 1.25, 3.0  # A total is so many times the amounts. A steady trend is not.
 _NOISE = 0.01  # of a large rise: a total may fall by so much through packing
 _LARGE = 0.9  # the quantile that counts as large. A promotion or a code lies beyond it.
+# The factors and offsets between kelvin, Celsius and Fahrenheit.
+_FROM_CELSIUS = ((1.0, 0.0), (1.0, KELVIN), (1.8, 32.0))
+_TEMPERATURE_SCALES = [(c / a, d - b * c / a) for (a, b), (c, d) in permutations(_FROM_CELSIUS, 2)]
 _ADVICE = {
     "forecast": DEACCUMULATE,
     "observation": "Take the observation's differences in time first, as with .diff.",
 }
 
 
-def is_unchecked(forecast: xr.DataArray, observation: xr.DataArray) -> bool:
-    """Whether just one side names its units."""
-    return bool(stated_units(forecast)) != bool(stated_units(observation))
+def checked(forecast: xr.DataArray, roles: Roles, observation: xr.DataArray, match: Match) -> xr.DataArray:
+    """The same forecast, after the `check`: now, or if lazy on its first chunk, when that is computed."""
+    if not forecast.size:
+        return forecast
+    part = first_chunk(observation, forecast)
+    cases = sample(forecast.isel(part), observation.isel(part))
+    return check(forecast, roles, match, cases).along_with(forecast)
 
 
-def warn_of_scales(lead: str | None, cases: xr.Dataset) -> None:
-    """Both checks, on a `sample`."""
-    _warn_if_apart(cases)
-    _warn_of_running_total(lead, cases)
+def check(forecast: xr.DataArray, roles: Roles, match: Match, cases: xr.Dataset) -> Check:
+    """Of a `sample` of the forecast, with the observations that the `match` found."""
+    if match.states_periods:
+        return Check(_refuse_other_scale, [cases])
+    return Check(
+        partial(_refuse_any, dimension_of(forecast, roles.lead), _steps(forecast, roles, match)), [cases]
+    )
 
 
-def warn_if_apart(forecast: xr.DataArray, observation: xr.DataArray) -> None:
-    """The `observation` is laid out on the forecast's cases."""
-    if is_unchecked(forecast, observation) and forecast.size:
-        _warn_if_apart(sample(forecast, observation).compute())
+def _refuse_any(lead: str | None, steps: tuple[float, float], cases: xr.Dataset) -> None:
+    _refuse_running_total(lead, cases)
+    _refuse_other_period(steps, cases)
+    _refuse_other_scale(cases)
 
 
-def _warn_if_apart(cases: xr.Dataset) -> None:
-    forecast, observation = cases["forecast"], cases["observation"]
-    if not is_unchecked(forecast, observation):
+def _refuse_other_scale(cases: xr.Dataset) -> None:
+    """Units differ by a factor, or are scales of temperature. Any other gap is a bias, and is fitted."""
+    stated = [stated_units(cases[name]) for name in ("forecast", "observation")]
+    ours, sizes, theirs = _usual_values(cases)
+    if all(stated) or ours.size < 2 or not (ours.std() and theirs.std()):
         return
-    pairs = np.reshape([forecast.values, observation.values], (2, -1))
-    ours, theirs = pairs[:, np.isfinite(pairs).all(axis=0)]
-    if ours.size < 2:
-        return
-    spread = max(ours.std(), theirs.std())
-    apart = _APART if ours.size >= _ENOUGH else _APART_IF_FEW
-    is_offset = 0 < apart * spread < abs(ours.mean() - theirs.mean())
-    small, large = sorted([np.abs(ours).mean(), np.abs(theirs).mean()])
-    nonzero = min(np.count_nonzero(ours), np.count_nonzero(theirs))
-    is_multiple = nonzero >= _ENOUGH and large > _FACTOR * small
-    if is_offset or is_multiple:
-        own, other = _show_units(forecast), _show_units(observation)
-        warn(
-            "other_scale",
-            f"The forecast, {own}, averages {ours.mean():.4g}, and the observation, {other}, "
-            f"{theirs.mean():.4g}. They seem to be on different scales. Convert one of them: scores compare "
-            "the bare numbers, and a model issues the observation's scale under the forecast's units.",
+    correlation, gap = np.corrcoef(ours, theirs)[0, 1], abs(ours.mean() - theirs.mean())
+    # A forecast without skill hardly varies, and is then measured by what it leaves unexplained.
+    unexplained = theirs.std() * np.sqrt(max(1 - correlation**2, 0))
+    is_apart = gap > _APART * max(min(ours.std(), theirs.std()), unexplained)
+    converted = [ours.mean() * factor + offset for factor, offset in _TEMPERATURE_SCALES]
+    is_other_temperature = is_apart and np.abs(converted - theirs.mean()).min() < _LEFT * gap
+
+    log_size, log_spread = np.log([_size_ratio(sizes, theirs), ours.std() / theirs.std()])
+    is_large = abs(log_size) > np.log(_FACTOR_IF_APART if is_apart else _FACTOR)
+    is_multiple = is_large and log_spread / log_size > 0.5 and correlation > _RELATED
+    if is_other_temperature or is_multiple:
+        own, other = (f"in {each!r}" if each else "without units" for each in stated)
+        raise InputError(
+            f"The forecast, {own}, is usually {ours.mean():.4g}, and the observation, {other}, "
+            f"{theirs.mean():.4g}, so they seem to be on different scales. State the units of both, as the "
+            "attribute 'units' or in a column's title, as in 'rain [mm]'. Then convert any that differ."
         )
 
 
-def _show_units(data: xr.DataArray) -> str:
-    units = stated_units(data)
-    return f"in {units!r}" if units else "without units"
+def _steps(forecast: xr.DataArray, roles: Roles, match: Match) -> tuple[float, float]:
+    """The usual time from one value to the next on each side. NaN unless they may be sums over that."""
+    is_series = len(match.timed) == 1 and match.timed[0] in match.data.coords and roles.time is not None
+    if not is_series or periods.statistic(forecast, roles) not in (None, periods.SUM):
+        return np.nan, np.nan
+    line = times.timeline(forecast, roles)
+    if line.valid is None or line.calendar is None:
+        return np.nan, np.nan
+    has_leads = forecast.sizes.get(dimension_of(forecast, roles.lead), 1) > 1
+    ours = line.valid.isel(dict.fromkeys(line.issue.dims, 0)) if has_leads else line.valid
+    theirs = times.to_numbers(match.data[match.timed[0]])[0]
+    return stamps.usual_step(ours.values), stamps.usual_step(theirs.values)
 
 
-def watched_for_totals(forecast: xr.DataArray, observation: xr.DataArray, lead: str | None) -> xr.DataArray:
-    """The same forecast, with a warning if one side is a running total: now, or if lazy when computed.
+def _refuse_other_period(steps: tuple[float, float], cases: xr.Dataset) -> None:
+    """Where one side's values are as many times larger as its steps are longer."""
+    _, sizes, theirs = _usual_values(cases)
+    ratio = _size_ratio(sizes, theirs)
+    is_as_the_steps = 1 / _BIAS < ratio * steps[1] / steps[0] < _BIAS
+    if is_as_the_steps and max(ratio, 1 / ratio) > _LEAST_STEPS and theirs.min() >= 0:
+        own, other = map(times.show_duration, steps)
+        raise InputError(
+            f"The forecast has a value every {own} and the observation every {other}, and the forecast's are "
+            f"{ratio:.2g} times as large. So they seem to be totals over different periods. Add up the "
+            f"shorter ones first. {STATE_PERIODS}"
+        )
 
-    The `observation` is laid out on the forecast's cases.
-    """
-    if not forecast.size:
-        return forecast
-    return Check(partial(_warn_of_running_total, lead), [sample(forecast, observation)]).along_with(forecast)
+
+def _usual_values(cases: xr.Dataset) -> list[Array]:
+    """The members' means and sizes, and the observations, with the few most extreme values pulled in."""
+    table = np.reshape([cases[name].values for name in ("forecast", "size", "observation")], (3, -1))
+    usual = []
+    for values in table[:, np.isfinite(table).all(axis=0)]:
+        ends = np.quantile(values[values != 0], [1 - _LARGE, _LARGE]) if values.any() else (0, 0)
+        usual.append(np.where(values == 0, 0, np.clip(values, *ends)))
+    return usual
 
 
-def _warn_of_running_total(lead: str | None, cases: xr.Dataset) -> None:
+def _size_ratio(sizes: Array, observation: Array) -> float:
+    """One, if too few values are not zero."""
+    has_enough = min(np.count_nonzero(sizes), np.count_nonzero(observation)) >= ENOUGH
+    return float(sizes.mean() / np.abs(observation).mean()) if has_enough else 1.0
+
+
+def _refuse_running_total(lead: str | None, cases: xr.Dataset) -> None:
     """Where one side adds up, from lead to lead or from run to run, and the other does not."""
     along = [dim for dim in cases.dims if dim == lead or cases[dim].dtype.kind == "M"]
     for side, other in (("forecast", "observation"), ("observation", "forecast")):
         for dim in along:
             if _is_total_of(*(cases[name].transpose(dim, ...).values for name in (side, other))):
-                warn(
-                    "running_total",
+                raise InputError(
                     f"The {side} seems to be a running total: it keeps rising along {dim!r}, and the {other} "
-                    f"does not. {_ADVICE[side]}",
+                    f"does not. {_ADVICE[side]} {STATE_PERIODS}"
                 )
-                return
 
 
 def _is_total_of(totals: Array, amounts: Array) -> bool:
     """Whether the first rise along their first axis, as sums of the second would. They may start again."""
     is_known = ~np.isnan(totals + amounts)
     totals, amounts = (np.where(is_known, each, np.nan) for each in (totals, amounts))
-    (rises, own_falls), (_, falls) = _rises_and_falls(totals), _rises_and_falls(amounts)
-    if rises < _ENOUGH or falls < _FALLING_SHARE or own_falls > min(falls / 2, _MOST_RESETS):
+    (rises, own_falls), (_, falls) = rises_and_falls(totals), rises_and_falls(amounts)
+    if rises < ENOUGH or falls < FALLING_SHARE or own_falls > min(falls / 2, _MOST_RESETS):
         return False
     factor = _LARGER_IF_RESET if own_falls else _LARGER
     return bool(_usual_size(totals[1:]) > factor * _usual_size(amounts[1:]))
 
 
-def _rises_and_falls(values: Array) -> tuple[int, float]:
+def rises_and_falls(values: Array) -> tuple[int, float]:
     """How many changes along the first axis are rises, and what share of them are falls."""
     changes = np.diff(values, axis=0)
     rises = int(np.sum(changes > 0))
-    falls = int(np.sum(changes < -_NOISE * _large(changes)))
+    falls = int(np.sum(changes < -_NOISE * large(changes)))
     return rises, falls / max(rises + falls, 1)
 
 
-def _large(values: Array) -> float:
+def large(values: Array) -> float:
     """Among the positive values; zero without any."""
     positive = values[values > 0]
     return float(np.quantile(positive, _LARGE)) if positive.size else 0.0
@@ -126,14 +179,17 @@ def _large(values: Array) -> float:
 
 def _usual_size(values: Array) -> float:
     sizes = np.abs(values)
-    return float(np.nanmean(np.minimum(sizes, _large(sizes))))
+    return float(np.nanmean(np.minimum(sizes, large(sizes))))
 
 
-def sample(forecast: xr.DataArray, observation: xr.DataArray) -> xr.Dataset:
-    """The members' mean and the observation, in some of the cases, in order. If lazy, of the first chunk."""
-    sizes = first_chunk_sizes(observation, forecast)
+def sample(forecast: xr.DataArray, observation: xr.DataArray, most: int = _SAMPLE) -> xr.Dataset:
+    """The members' mean and mean size, and the observation, in some cases from all over the record, in order.
+
+    The `observation` is laid out on the forecast's cases.
+    """
+    sizes = observation.sizes
     # Short dimensions come first, and leave the room that they do not need to the others.
-    rows, room = {}, float(_SAMPLE)
+    rows, room = {}, float(most)
     for done, dim in enumerate(sorted(sizes, key=sizes.__getitem__)):
         count = min(int(room ** (1 / (len(sizes) - done))), sizes[dim])
         rows[dim] = np.linspace(0, sizes[dim] - 1, count).astype(int)
@@ -141,11 +197,10 @@ def sample(forecast: xr.DataArray, observation: xr.DataArray) -> xr.Dataset:
     members = forecast.variable.isel(rows).astype(float)
     along = [dim for dim in members.dims if dim not in sizes]
     present = members.count(along)
-    mean = (members.sum(along) / present.where(present > 0)).transpose(*observation.dims)
-    values = {
-        "forecast": (mean.dims, mean.data, forecast.attrs),
-        "observation": observation.variable.isel(rows),
-    }
+    values = {"observation": observation.variable.isel(rows)}
+    for name, each in (("forecast", members), ("size", abs(members))):
+        mean = (each.sum(along) / present.where(present > 0)).transpose(*observation.dims)
+        values[name] = xr.Variable(mean.dims, mean.data, forecast.attrs)
     sortable = [dim for dim in rows if dim in forecast.coords and forecast[dim].dtype.kind in "mMiuf"]
     cases = xr.Dataset(values, {dim: plain(forecast[dim])[rows[dim]] for dim in sortable})
     return cases.sortby(sortable) if sortable else cases

@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.errors import Argument, InputError
+from forecast_recal.labelled import reports
 from forecast_recal.labelled.pairing.indexers import as_slice
 from forecast_recal.labelled.pairing.pairs import observed_with_match
 from forecast_recal.labelled.roles import Dims, find_roles
@@ -39,9 +40,11 @@ def known_by(
             Argument.named("lead_units"),
             ".",
         )
+    now = times.instant(until, line.calendar, "until")
+    observation = reports.as_known_at(now, observation)
     paired, found = observed_with_match(forecast, roles, observation, dims)
     known = durations.known_times(line, found.end, durations.delay(delay))
-    kept = known <= times.instant(until, line.calendar, "until")
+    kept = known <= now
     if not kept.values.any():
         first = times.show(np.nanmin(known.values), line.calendar)
         raise InputError(f"No observation was known by {until}: the first is of {first}. Give a later date.")

@@ -38,7 +38,7 @@ def match_times(
         if roles.lead is not None and own.lead is not None:
             found = _match_leads(forecast, roles.lead, data, own.lead, rules.owner)
         if rules.is_truth:
-            periods.warn_if_unlike(
+            periods.refuse_unlike(
                 periods.outline(forecast, roles), periods.outline(data, own), "forecast", rules.owner
             )
         return found
@@ -201,8 +201,6 @@ def _match_valid_times(ours: TimedData, theirs: TimedData, rules: MatchRules) ->
             hint = "" if is_stated else stamps.offset_hint(available, wanted, calendar)
             hint = ours.example("forecast") + theirs.example(rules.owner) + hint
             _nothing_shared("valid time", wanted, available, calendar, rules.owner, hint)
-        if rules.is_truth and calendar is not None:
-            stamps.warn_of_near_misses(available, wanted, found, calendar, rules.owner)
     return Match(theirs.data, {axis: xr.Variable(valid.dims, found)}), theirs
 
 

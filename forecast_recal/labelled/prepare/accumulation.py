@@ -29,7 +29,7 @@ def deaccumulate(forecast: Data, *, reset_every: times.Duration | None = None, d
     The leads' bounds say where a total starts; `open_forecast` reads them from GRIB and CF files. Without
     any, totals start at lead zero, and a total of water that falls is an error. A model that is fitted on
     the result takes this step itself. If a lead is missing, the next total covers a longer period than the
-    model was fitted on, so the model issues NaN there, with a warning.
+    model was fitted on, so the model issues NaN there, and flags it.
 
     Args:
         forecast: Members, or a point forecast. In a Dataset, all variables with leads but those whose

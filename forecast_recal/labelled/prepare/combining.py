@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from forecast_recal import limits
 from forecast_recal.atomic import input_files
 from forecast_recal.errors import InputError
-from forecast_recal.labelled import labels
+from forecast_recal.labelled import geography, labels
 from forecast_recal.labelled.checks import check_units, check_values
 from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.quantiles import check_ensemble
@@ -82,7 +82,7 @@ def _combine(forecasts: Mapping[str, xr.DataArray], dims: Dims) -> xr.DataArray:
         for other_name, other in pieces.items():
             check_units(other.attrs.get("units"), data.attrs.get("units"), f"source {other_name!r}", owner)
         first_outline, own_outline = periods.outline(first, roles), periods.outline(data, own)
-        periods.warn_if_unlike(first_outline, own_outline, f"source {first_name!r}", owner)
+        periods.refuse_unlike(first_outline, own_outline, f"source {first_name!r}", owner)
         pieces[name] = _named_like(data, own, first, roles, owner)
     pieces = _with_times_alike(pieces, roles.time)
     spanned = list(dict.fromkeys(str(dim) for data in pieces.values() for dim in data.dims))
@@ -197,6 +197,7 @@ def _matched(data: xr.DataArray, first: xr.DataArray, roles: Roles, name: str) -
     """The source, with the first one's spelling of the labels that they share."""
     owner = f"source {name!r}"
     labels.check_scalars(first, data, owner)
+    labels.check_targets(first, data, owner)
     for role in (roles.time, roles.lead):
         is_scalar = role in first.coords and role in data.coords and role not in first.dims
         if is_scalar and not first[role].variable.equals(data[role].variable):
@@ -207,7 +208,7 @@ def _matched(data: xr.DataArray, first: xr.DataArray, roles: Roles, name: str) -
     for dim in data.dims:
         if dim == roles.member:
             continue
-        found = labels.locate(first, dim, data, owner)
+        found = geography.locate(first, dim, data, owner)
         ours, theirs = labels.plain(first[dim]), labels.plain(data[dim])
         is_shared = found >= 0
         if not is_shared.any():

@@ -7,7 +7,7 @@ from typing import Any
 
 import xarray as xr
 
-from forecast_recal.errors import warn
+from forecast_recal.errors import note
 from forecast_recal.labelled.checks import check_values
 from forecast_recal.labelled.labels import show_labels
 from forecast_recal.labelled.time.cell_bounds import self_contained
@@ -56,10 +56,7 @@ def each_variable(
     changed = {dim for name in chosen for dim in whole[name].dims if not _keeps(whole, results[name], dim)}
     rest = whole.drop_vars(chosen).drop_dims(changed, errors="ignore")
     if lost := [name for name in whole if name not in chosen and name not in rest]:
-        warn(
-            "dropped_variables",
-            f"The step does not apply to {show_labels(lost)}, which the result lacks. Keep them apart.",
-        )
+        note(f"The step does not apply to {show_labels(lost)}, which the result lacks. Keep them apart.")
     stale = {coordinate for each in results.values() for coordinate in each.coords}
     return xr.Dataset({**rest.drop_vars(stale, errors="ignore").data_vars, **results}, attrs=data.attrs)
 

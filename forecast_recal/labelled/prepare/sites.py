@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from forecast_recal.errors import Argument, InputError, warn
+from forecast_recal.errors import Argument, InputError, note
 from forecast_recal.labelled import geography, labels
 from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.directions import holds_directions, refuse_directions
@@ -44,7 +44,7 @@ def at_sites(
 
     Returns:
         The values, with the sites' dimensions in place of the grid's. A site outside the grid is NaN, with a
-        warning. Lazy data stays lazy.
+        note. Lazy data stays lazy.
 
     Examples:
         >>> grid = xr.DataArray([[0.0, 2.0], [4.0, 6.0]], {"latitude": [51, 50], "longitude": [359, 1]})
@@ -72,7 +72,7 @@ def to_sites(grid: Data, sites: Any, method: str, *, for_directions: str) -> Dat
         )
     stencil = cache(partial(_stencil, grid, names, places))
     _, weights, _ = stencil(nearest=method == "nearest")
-    _warn_of_outside(weights.isnull().any(_CORNER), places)
+    _check_outside(weights.isnull().any(_CORNER), places)
 
     def step(data: xr.DataArray) -> xr.DataArray:
         own = for_directions if holds_directions(data) else method
@@ -128,17 +128,16 @@ def _apart(dim: Hashable) -> str:
     return f"_site_{dim}"
 
 
-def _warn_of_outside(is_outside: xr.Variable, places: xr.Dataset) -> None:
+def _check_outside(is_outside: xr.Variable, places: xr.Dataset) -> None:
     if not is_outside.any():
         return
     first = labels.first_place(xr.DataArray(is_outside))
     place = labels.show_place(places, {dim: first[_apart(dim)] for dim in places.dims})
     count = f"{int(is_outside.sum()):,} of {is_outside.size:,}"
-    warn(
-        "outside_grid",
-        f"{count} sites lie outside the grid or have no place, and are NaN. "
-        f"The first is {place or 'the only'}.",
-    )
+    problem = f"{count} sites lie outside the grid or have no place. The first is {place or 'the only'}."
+    if is_outside.all():
+        raise InputError(f"{problem} Check their latitudes and longitudes.")
+    note(f"{problem} They are NaN.")
 
 
 def _interpolated(

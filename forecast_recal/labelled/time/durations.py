@@ -11,6 +11,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal.errors import Argument, InputError
+from forecast_recal.labelled import reports
 from forecast_recal.labelled.roles import Dims, find_roles
 from forecast_recal.labelled.time import cell_bounds, times
 
@@ -121,6 +122,7 @@ def shifted(data: xr.DataArray, shift: times.Duration | float, dims: Dims = None
     roles = find_roles(data, dims)
     if not (names := [name for name in (roles.time, roles.valid) if name is not None]):
         raise InputError(f"A shift needs times, and there are none among {data.dims}.")
+    reported = reports.carried(data)
     for name in [*names, *(vertex for each in names for vertex in cell_bounds.vertices(data, each))]:
         numbers, calendar = times.to_numbers(data[name])
         if calendar is None:
@@ -129,7 +131,9 @@ def shifted(data: xr.DataArray, shift: times.Duration | float, dims: Dims = None
             moved = parse(shift, "shift").after(numbers, calendar)
         attrs = data[name].attrs | {SHIFTED_BY: str(shift)}
         data = data.assign_coords({name: (numbers.dims, times.to_dates(moved.values, calendar), attrs)})
-    return data
+    if reported is None or not reported.dims:
+        return data
+    return reports.with_reports(data, reported.map(shifted, keep_attrs=True, args=(shift, dims)))
 
 
 def fixed(given: times.Duration, option: str) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import InputError
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.roles import NAMES, Roles
 from forecast_recal.labelled.time import cell_bounds, times
@@ -14,6 +14,11 @@ from forecast_recal.labelled.time import cell_bounds, times
 SUM, POINT = "sum", "point"
 GRIB_STATISTICS = {"accum": SUM, "avg": "mean", "max": "maximum", "min": "minimum"}  # by stepType
 DEACCUMULATE = "For totals since the previous lead, use deaccumulate or --deaccumulate."
+MAKE_ALIKE = "Convert one of them. If both are the same, give them the same time bounds and cell_methods."
+STATE_PERIODS = (
+    "If both cover the same periods, state those on both sides: as CF bounds of the time, or as the columns "
+    "period_start and period_end."
+)
 
 _TIME_NAMES = (*NAMES["time"], *NAMES["lead"], *NAMES["valid"])
 _SAME_LENGTH = 0.11  # February is this much shorter than March. A day with a clock change differs by less.
@@ -129,14 +134,13 @@ def unlike_leads(ours: PeriodSummary, theirs: PeriodSummary) -> dict[float, tupl
     }
 
 
-def warn_if_unlike(ours: PeriodSummary, theirs: PeriodSummary, what: str, other: str) -> None:
-    """Warn if two forecasts are different statistics, or cover periods of different length at one lead."""
+def refuse_unlike(ours: PeriodSummary, theirs: PeriodSummary, what: str, other: str) -> None:
+    """Raise if two forecasts are different statistics, or cover periods of different length at one lead."""
     lengths: list[tuple[float | None, float | None]] = list(unlike_leads(ours, theirs).values())
     if not lengths and None not in (ours.statistic, theirs.statistic) and ours.statistic != theirs.statistic:
         lengths = [(None, None)]
     if lengths:
-        warn(
-            "other_period",
+        raise InputError(
             f"The {what} has {show_length(ours.statistic, lengths[0][0])} where the {other} has "
-            f"{show_length(theirs.statistic, lengths[0][1])}. Convert one of them.",
+            f"{show_length(theirs.statistic, lengths[0][1])}. {MAKE_ALIKE}"
         )

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from forecast_recal.errors import warn
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.time import times
 from forecast_recal.labelled.time.times import DAY, HOUR
@@ -52,26 +51,6 @@ def by_local_day(stamps: Numbers, wanted: Numbers) -> NDArray[np.intp] | None:
     nearest = _nearest(stamps, wanted)
     is_near = (abs(stamps[nearest] - wanted) <= HOUR) & np.isin(wanted % DAY, hours)
     return np.where(is_near, nearest, -1)
-
-
-def warn_of_near_misses(
-    stamps: Numbers, wanted: Numbers, found: NDArray[np.intp], calendar: str, owner: str
-) -> None:
-    """Warn of times without a partner, right beside stamps that have none either."""
-    missed = np.unique(wanted[(found < 0) & ~np.isnan(wanted)])
-    if not missed.size:
-        return
-    sides, nearest = _neighbours(stamps, missed), _nearest(stamps, missed)
-    gap = abs(stamps[nearest] - missed)
-    is_taken = np.isin(sides, found) & (abs(stamps[sides] - missed) == gap)
-    is_near = (gap > 0) & (gap <= usual_step(stamps) / 2) & ~is_taken.any(axis=0)
-    if is_near.any():
-        ours, theirs = (times.show(each[is_near][0], calendar) for each in (missed, stamps[nearest]))
-        warn(
-            "unmatched_times",
-            f"{is_near.sum():,} valid times find no partner in the {owner}, which has an unused time "
-            f"close by, as {theirs} beside {ours}. If they mean the same, stamp them alike.",
-        )
 
 
 def offset_hint(stamps: Numbers, wanted: Numbers, calendar: str | None) -> str:

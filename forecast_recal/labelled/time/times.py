@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from forecast_recal.errors import InputError
 from forecast_recal.labelled.roles import Roles, no_issue_time
+from forecast_recal.labelled.time import zones
 
 Duration: TypeAlias = str | datetime.timedelta | np.timedelta64 | pd.offsets.BaseOffset
 Date: TypeAlias = str | datetime.date | np.datetime64 | cftime.datetime
@@ -391,7 +392,7 @@ def local(numbers: NDArray[Any], calendar: str | None, timezone: str | None) -> 
     if timezone is None or calendar != STANDARD:
         return numbers
     dates = pd.DatetimeIndex(to_dates(numbers, calendar).ravel(), tz="UTC")
-    clock = dates.tz_convert(timezone).tz_localize(None).to_numpy().reshape(np.shape(numbers))
+    clock = dates.tz_convert(zones.parse(timezone)).tz_localize(None).to_numpy().reshape(np.shape(numbers))
     return np.asarray((clock - np.datetime64(0, "ms")) / np.timedelta64(1, "s"))
 
 

@@ -1,9 +1,15 @@
-"""Time zones as files and users write them."""
+"""Time zones as files and users write them, and the times on their clocks."""
 
 import datetime
 import re
 import zoneinfo
+from collections.abc import Iterable
 from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from forecast_recal.errors import InputError
 
@@ -16,6 +22,7 @@ _NAME = (
 )
 _KEY = re.compile(r"(^|[\W_])(time[\W_]?zone|tz|tzid|(utc|gmt)[\W_]?offset)($|[\W_])", re.IGNORECASE)
 _UTC = re.compile(r"(etc/)?(utc|gmt)?z?[ +-]*[0:.]*|nan|none", re.IGNORECASE)  # or nothing at all
+_AROUND = np.timedelta64(2, "h")  # The rows this near a clock change show the order and the step.
 
 
 @cache
@@ -36,7 +43,7 @@ def exact(text: str) -> datetime.tzinfo | None:
 
 
 def parse(name: str) -> datetime.tzinfo:
-    """The option ``timezone`` of the readers."""
+    """The option ``timezone``."""
     try:
         return exact(name) or zoneinfo.ZoneInfo(name)
     except (KeyError, ValueError, OSError, TypeError):
@@ -66,6 +73,60 @@ def is_key(key: object) -> bool:
 
 
 def named_by(key: object, value: object) -> str | None:
-    """The zone other than UTC in an entry such as ``utc_offset: 2``."""
-    is_named = is_key(key) and not _UTC.fullmatch(str(value).strip())
-    return f"{key} {value}" if is_named else None
+    """The zone other than UTC in an entry such as ``utc_offset: 2``, as `exact` takes it where possible."""
+    text = str(value).strip()
+    if not is_key(key) or _UTC.fullmatch(text):
+        return None
+    if re.fullmatch(r"[+-]?\d\d?(\.0)?", text):
+        text = f"UTC{int(float(text)):+}"
+    return text if exact(text) else named_in(text) or f"{key} {text}"
+
+
+def the_one(mentioned: Iterable[str | None]) -> str | None:
+    """The zone among those that a file mentions, if just one is exact."""
+    found = {each for each in mentioned if each and exact(each)}
+    return found.pop() if len(found) == 1 else None
+
+
+def from_clock(clock: NDArray[Any], zone: datetime.tzinfo, series: Any) -> NDArray[Any]:
+    """In UTC. NaT for a time that the clocks skip, or that the order of its rows does not place.
+
+    The frame `series` has the columns that tell the rows' series apart.
+    """
+    early, late = (
+        pd.DatetimeIndex(clock)
+        .tz_localize(zone, ambiguous=np.full(len(clock), is_summer), nonexistent="NaT")
+        .tz_convert(None)
+        .to_numpy("M8[ns]")
+        for is_summer in (True, False)
+    )
+    early, late = np.minimum(early, late), np.maximum(early, late)
+    is_double = early < late
+    result = np.where(is_double, np.datetime64("NaT", "ns"), early)
+    for week in np.unique(early[is_double].astype("M8[W]")):
+        changing = early[is_double & (early.astype("M8[W]") == week)]
+        rows = np.flatnonzero((late >= changing.min() - _AROUND) & (early <= changing.max() + _AROUND))
+        keys = [np.zeros(len(rows)), *(series[title].to_numpy()[rows] for title in series)]
+        for places in pd.Series(rows).groupby(keys, sort=False, dropna=False).indices.values():
+            own = rows[places]
+            if is_double[own].any() and (found := _in_order(early[own], late[own])) is not None:
+                result[own] = found
+    return result
+
+
+def _in_order(early: NDArray[Any], late: NDArray[Any]) -> NDArray[Any] | None:
+    """The one reading of a series' rows in which time runs forward, or else backward."""
+    forward = _readings(early, late)
+    backward = [each[::-1] for each in _readings(early[::-1], late[::-1])]
+    readings = forward or backward
+    if len(readings) > 1 and len(early) > 1:  # The rows begin or end in the hour, or skip part of it.
+        steps = [np.unique(np.abs(np.diff(each))) for each in readings]
+        least = min(own.min() for own in steps)
+        readings = [each for each, own in zip(readings, steps, strict=True) if own.max() == least]
+    return readings[0] if len(readings) == 1 else None
+
+
+def _readings(early: NDArray[Any], late: NDArray[Any]) -> list[NDArray[Any]]:
+    """Those that ascend, with the clocks going back before one of the rows."""
+    each = np.unique([np.concatenate([early[:k], late[k:]]) for k in range(len(early) + 1)], axis=0)
+    return [own for own in each if (own[1:] > own[:-1]).all()]

@@ -1,6 +1,5 @@
 """Step 1: checking a forecast and the options of its fit, and noting both in a `ModelSpec`."""
 
-import zoneinfo
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from math import prod
@@ -15,18 +14,19 @@ from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.core.setup import TrackingRules
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.labelled.attributes import is_recalibrated
+from forecast_recal.labelled.attributes import is_recalibrated, standard_name, table_form
 from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.covariates.columns import encode, site_coordinates
 from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.roles import Dims, case_dims, check_dims, group_dims, resolve
-from forecast_recal.labelled.time import cell_bounds, durations, periods, times
+from forecast_recal.labelled.time import cell_bounds, durations, periods, times, zones
 from forecast_recal.labelled.variables import pick, split_variables
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.ordered import check_option
 from forecast_recal.recalibration.spec import ModelSpec, resolve_method
 
 Limits = tuple[float | None, float | None]
+AUTO = "auto"
 _BY_VARIABLE = ("method", "bounds", "integer", "capacity")  # the options that may be mappings
 
 
@@ -34,7 +34,7 @@ class Options(NamedTuple):
     """The keyword arguments of `fit`."""
 
     method: Any = "anchored"
-    bounds: Any = (None, None)
+    bounds: Any = AUTO
     pool: str | Iterable[str] = ()
     covariates: Any = None
     adaptive: bool = False
@@ -45,6 +45,11 @@ class Options(NamedTuple):
     ordered: Any = None
     screen: bool = True
     dims: Dims = None
+
+    @property
+    def finds_bounds(self) -> bool:
+        """Whether they are left to the data. Counts and shares of a capacity imply theirs."""
+        return _is_auto(self.bounds) and not self.integer and self.capacity is None
 
 
 def by_variable(forecast: Any, observation: Any, options: Options) -> list[tuple[Any, Any, Options]]:
@@ -79,6 +84,16 @@ def check(given: Any, options: Options) -> tuple[CheckedForecast, ModelSpec]:
     limits.refuse_above(count, limits.CASES_PER_GROUP, "cases in one group", "Pool less, or use fewer times.")
     if not data.size:
         raise InputError(f"The forecast is empty: its sizes are {dict(data.sizes)}.")
+    form = table_form(data)
+    if (
+        form.get("layout") == "nixtla"
+        and "<time>" not in form["columns"].values()
+        and forecast.line.issue.size == 1
+    ):
+        raise InputError(
+            "The forecast's table has no cutoff, so it is one run, and a fit needs past ones. Give it the "
+            "column cutoff, as cross_validation does."
+        )
     check_choice(options.adaptive, (False, True), "adaptive")
     check_choice(options.integer, (False, True), "integer")
     check_choice(options.screen, (False, True), "screen")
@@ -87,7 +102,7 @@ def check(given: Any, options: Options) -> tuple[CheckedForecast, ModelSpec]:
     spec = ModelSpec(
         name=None if data.name is None else str(data.name),
         units=str(data.attrs["units"]) if "units" in data.attrs else None,
-        standard_name=forecast.standard_name,
+        standard_name=standard_name(data),
         sampling=Sampling.of(data.attrs),
         method=resolve_method(options.method),
         bounds=_implied_bounds(options.bounds, options.integer, options.capacity is not None),
@@ -136,18 +151,23 @@ def _check_capabilities(spec: ModelSpec) -> None:
 
 def _implied_bounds(given: Any, integer: bool, has_capacity: bool) -> Limits:
     """Counts start at zero, unless a lower bound is given, which may be −inf. Shares lie between 0 and 1."""
+    given = None if _is_auto(given) else given
     lower, upper = _check_bounds(given)
     if has_capacity:
         if lower not in (None, 0) or upper is not None:
             raise InputError(
                 "With a capacity the variable lies between 0 and that. Leave out ",
-                bounds_argument(lower, upper),
+                _bounds_argument(lower, upper),
                 ".",
             )
         return 0.0, 1.0
     if integer and (given is None or given[0] is None):
         return _check_bounds((0, upper))
     return lower, upper
+
+
+def _is_auto(bounds: Any) -> bool:
+    return isinstance(bounds, str) and bounds == AUTO
 
 
 def _check_bounds(bounds: Any) -> Limits:
@@ -159,7 +179,8 @@ def _check_bounds(bounds: Any) -> Limits:
     except (TypeError, ValueError):
         pass
     raise InputError(
-        f"bounds is {bounds!r}. It must be (lower, upper) with lower < upper, and None for no bound."
+        f"bounds is {bounds!r}. It must be 'auto', or (lower, upper) with lower < upper, and None "
+        "for no bound."
     )
 
 
@@ -168,13 +189,13 @@ def _limit(given: Any) -> float | None:
 
 
 def _check_timezone(timezone: str | None) -> str | None:
-    try:
-        return None if timezone is None else zoneinfo.ZoneInfo(str(timezone)).key
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        raise InputError(f'timezone is {timezone!r}. It must be a name such as "Europe/Berlin".') from None
+    if timezone is None:
+        return None
+    zones.parse(str(timezone))
+    return str(timezone)
 
 
-def bounds_argument(lower: float | None, upper: float | None) -> Argument:
+def _bounds_argument(lower: float | None, upper: float | None) -> Argument:
     """For a message."""
     flags = [
         f"{flag} {bound}" for flag, bound in (("--lower", lower), ("--upper", upper)) if bound is not None

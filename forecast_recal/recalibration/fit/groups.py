@@ -16,7 +16,7 @@ from forecast_recal.core.ladder.fitting import fit_short
 from forecast_recal.core.methods.on_ladder import lower_weights
 from forecast_recal.core.network import model, training_sample
 from forecast_recal.core.network.training_sample import NetworkSample
-from forecast_recal.core.numerics import masked, point_masses
+from forecast_recal.core.numerics import masked
 from forecast_recal.core.protocol import Fit
 from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.training import screen
@@ -37,18 +37,14 @@ from forecast_recal.recalibration.variable_model import (
     CONSTANT,
     FITTED,
     MIN_CASES,
+    RUN_SHARE,
     SHORT,
     TOO_FEW,
     group_slots,
 )
 
-# What a fit finds for its warnings, and a model does not keep.
-FOR_WARNINGS = {
-    "piles": Output({"range_end": 2}),  # an extreme on which the observations pile up
-    "observed_range": Output({"range_end": 2}),
-    "findings": Output(findings.AXES),
-}
-FOR_TRIAL = ("trial_location", "trial_scale", "trial_observation")  # likewise for the choice of a coupling
+FINDINGS = "findings"  # the faults that a fit names, and a model does not keep
+FOR_TRIAL = ("trial_location", "trial_scale", "trial_observation")  # likewise, for the choice of a coupling
 
 _NEGLIGIBLE = 0.25  # of the greatest raw CRPS among a site's leads
 _Fitter = Callable[[Cases, Setup, list[SimilarErrors]], Fit]
@@ -57,7 +53,7 @@ _Fitter = Callable[[Cases, Setup, list[SimilarErrors]], Fit]
 def fit_groups(
     training: TrainingData, similar: xr.Dataset, dates: Dates, *, lazily: bool
 ) -> dict[str, xr.Variable]:
-    """The arrays of `group_slots`, those `FOR_WARNINGS` and `FOR_TRIAL`, and any `NetworkSample`."""
+    """The arrays of `group_slots`, the `FINDINGS`, those `FOR_TRIAL`, and any `NetworkSample`."""
     forecast, spec, setup = training.forecast, training.spec, training.spec.setup
     slots = group_slots(spec) | dict.fromkeys(FOR_TRIAL, Slot((TRIAL_RUN, "pooled_unit"), np.float64))
     sizes = {**setup.axes, **spec.method.sizes(setup), DATE: len(dates.template), TRIAL_RUN: len(dates.trial)}
@@ -72,7 +68,7 @@ def fit_groups(
     arrays = map_blocks(
         partial(_fit_block, spec, forecast.source_numbers(spec.sources)),
         training.inputs | nearby,
-        {name: Output.of(slot, sizes) for name, slot in slots.items()} | FOR_WARNINGS,
+        {name: Output.of(slot, sizes) for name, slot in slots.items()} | {FINDINGS: Output(findings.AXES)},
         groups=spec.groups,
         cases=case_dims(forecast.data, forecast.roles, spec.pool),
         block_cases=block_cases(len(spec.members) + len(spec.terms)),
@@ -87,7 +83,8 @@ def fit_groups(
 def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: Arrays) -> Arrays:
     """`common` holds the `Dates`, and any errors of similar cases by fold."""
     setup, shared = spec.setup, {name: values[0] for name, values in common.items()}
-    screened = screen(make_cases(arrays, member_sources), setup)
+    given = make_cases(arrays, member_sources)
+    screened = screen(given, setup)
     found = findings.summarise(screened.faults, arrays["valid"], arrays["series"], arrays["capacity"])
     cases, results = screened.cases, {}
     if spec.adaptive:
@@ -95,11 +92,11 @@ def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: A
         results = limits.to_arrays()
 
     similar, count = from_model(shared), cases.present.sum(axis=1)
-    observed_range = masked.extremes(setup.bounds.clip(cases.observation), cases.present)
-    lowest, highest = observed_range.T
+    lowest, highest = masked.extremes(setup.bounds.clip(cases.observation), cases.present).T
     if_short = SHORT if similar else TOO_FEW
     status = np.select([count < MIN_CASES, lowest == highest], [if_short, CONSTANT], FITTED)
-    results |= {"cases": count, "status": status, "findings": found, "observed_range": observed_range}
+    results |= {"cases": count, "status": status, FINDINGS: found}
+    results[RUN_SHARE] = given.present.reshape(len(count), -1, setup.series).mean(axis=1)
     if CONSTANT in status:
         results |= ConstantGroup.of(cases, np.where(status == CONSTANT, lowest, np.nan)).to_arrays()
 
@@ -133,10 +130,9 @@ def _fit(fitter: _Fitter, setup: Setup, similar: list[SimilarErrors], dates: Arr
         return as_given.reshape(len(order), -1, setup.series)[:, dates[axis]]
 
     for_trial = fitted.held_out.location, fitted.held_out.scale, cases.observation
-    observed = setup.bounds.clip(cases.observation)
     return {
         **fitted.arrays,
-        **TrainingRange.of(cases).to_arrays(),
+        **TrainingRange.of(cases, setup.bounds).to_arrays(),
         **ReportingThreshold.of(cases, setup.bounds.lower).to_arrays(),
         "first_issue": cases.issue[:, 0],
         "last_issue": cases.issue[:, -1],
@@ -147,7 +143,6 @@ def _fit(fitter: _Fitter, setup: Setup, similar: list[SimilarErrors], dates: Arr
         "converged": fitted.converged,
         "template": on_dates(fitted.held_out.residual, DATE),
         **{name: on_dates(values, TRIAL_RUN) for name, values in zip(FOR_TRIAL, for_trial, strict=True)},
-        "piles": point_masses.at_ends(observed, cases.present),
     }
 
 

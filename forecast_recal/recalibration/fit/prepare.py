@@ -13,10 +13,11 @@ from forecast_recal.core import stages
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.bounds import Bounds
-from forecast_recal.errors import warn
+from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import map_along
 from forecast_recal.execution.groups import Labelled
 from forecast_recal.execution.lazy import Check
+from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import refuse
 from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.pairing.indexers import Match, take
@@ -28,8 +29,9 @@ from forecast_recal.recalibration.forecast import CheckedForecast, place_codes
 from forecast_recal.recalibration.spec import ModelSpec
 
 _ROUNDING = 1e-3  # by which a count may miss a whole number, as after packing
-_SLACK_SHARE, _LEAST_SLACK, _FLOAT32_ERROR = 0.01, 1e-4, 1e-6  # by which a value may pass a bound
+SLACK_SHARE, _LEAST_SLACK, _FLOAT32_ERROR = 0.01, 1e-4, 1e-6  # by which a value may pass a bound
 _EARLIER_OBSERVATIONS = 100  # at most, that show the size of a series
+_SAMPLE = 20_000  # cases, that show the scale and the bounds
 _EARLIER_ITEM = "_earlier_item"
 
 
@@ -43,6 +45,7 @@ class TrainingData:
     observed: Match  # where the cases stand in the observation
     capacity: xr.Variable | None  # on the cases
     runs: Mapping[str, Array]  # positions of the only runs that a replay has in view; else empty
+    finds_bounds: bool  # whether those of the `spec` are still to be found
 
     @cached_property
     def inputs(self) -> dict[str, Labelled]:
@@ -52,10 +55,30 @@ class TrainingData:
         own: dict[str, Labelled] = {"members": data, "earlier_changes": self._earlier_changes()}
         return self.paired | own | place_codes(positions, spec, data)
 
-    def scale_check(self) -> Check:
-        """Warns where the forecast and the observation seem to measure different things."""
-        sample = scales.sample(self.forecast.data, xr.DataArray(self.paired["observation"]))
-        return Check(partial(scales.warn_of_scales, self.forecast.lead_dim), [sample])
+    @cached_property
+    def sample(self) -> xr.Dataset:
+        """See `scales.sample`. It may be lazy."""
+        return scales.sample(self.forecast.data, xr.DataArray(self.paired["observation"]), _SAMPLE)
+
+    def checks(self) -> list[Check]:
+        """They refuse observations that pass the bounds, or that measure something else than the forecast."""
+        found = [scales.check(self.forecast.data, self.forecast.roles, self.observed, self.sample)]
+        return found if self.spec.bounds == (None, None) else [self._bounds_check(), *found]
+
+    def _bounds_check(self) -> Check:
+        """It rests on the range of all observations, so their chunks have no say."""
+        values, bounds = xr.as_variable(self.paired["observation"]), Bounds.of(*self.spec.bounds)
+        inside = values.clip(bounds.lower, bounds.upper)
+        excess = (abs(values - inside) - _FLOAT32_ERROR * abs(inside)).fillna(0)
+        span = inside.fillna(-np.inf).max() - inside.fillna(np.inf).min()
+        given = values * xr.as_variable(self.paired["capacity"])
+        worst = {
+            "excess": excess.max() - (SLACK_SHARE * span).clip(_LEAST_SLACK),
+            "value": given.where(excess == excess.max()).fillna(-np.inf).max(),
+            "place": xr.Variable((), excess.data.argmax()),
+        }
+        names = {dim: labels.plain(self.forecast.data[dim]) for dim in values.dims}
+        return Check(partial(_refuse_outside, self.spec, names), [xr.Dataset(worst)])
 
     def for_late_sources(self, covariates: Any) -> list["TrainingData"]:
         """The data of the backup fits: for all sources but one, and for each alone."""
@@ -63,7 +86,7 @@ class TrainingData:
         for size in sorted({len(sources) - 1, 1}, reverse=True) if len(sources) > 1 else ():
             for subset in combinations(sources, size):
                 spec = replace(self.spec, sources=subset).with_terms()
-                paired = self.paired | self.forecast.inputs(spec, covariates, {})
+                paired = self.paired | self.forecast.inputs(spec, covariates, None)
                 backups.append(replace(self, spec=spec, paired=paired))
         return backups
 
@@ -89,51 +112,51 @@ class TrainingData:
 
 
 def prepare(forecast: CheckedForecast, spec: ModelSpec, observation: Any, options: Options) -> TrainingData:
-    """Observations that the options rule out are refused."""
-    truth, observed = observed_with_match(forecast.data, forecast.roles, observation, options.dims)
-    if spec.integer:
-        truth = refuse(truth, _is_fractional, "The observation is not whole", "Leave out integer=True.")
+    """Its `checks` are still to be made."""
     capacity = None
     if spec.has_capacity:
         capacity = capacities.on_cases(options.capacity, forecast, spec.timezone)
         if gaps := capacities.describe_gaps(capacity, forecast):
-            warn("missing_capacity", f"{gaps} Cases without one are left out.")
+            note(f"{gaps} Cases without one are left out.")
+    truth, observed = paired_truth(forecast, spec, observation, capacity)
+    if capacity is not None:
         forecast = capacities.forecast_as_shares(forecast, capacity)
-        truth = _as_checked_shares(truth, capacity, spec)
-    elif spec.bounds != (None, None):
-        problem = f"The observation lies outside the bounds {spec.bounds}"
-        truth = refuse(truth, partial(_is_outside, spec), problem, "Check the bounds, or set it to NaN.")
     if spec.adaptive:
         forecast.require_durations("adaptive=True")
     known = durations.known_times(forecast.line, observed.end, durations.Span(spec.delay_months, spec.delay))
-    paired = forecast.inputs(spec, options.covariates, {})
+    paired = forecast.inputs(spec, options.covariates, None)
     paired |= {"observation": truth, "known": known, "capacity": capacities.or_one(capacity)}
-    return TrainingData(forecast, spec, paired, observed, capacity, runs={})
+    return TrainingData(forecast, spec, paired, observed, capacity, {}, options.finds_bounds)
 
 
-def _as_checked_shares(truth: xr.DataArray, capacity: xr.Variable, spec: ModelSpec) -> xr.DataArray:
-    """The observations as shares of the capacity. They are refused if any lies well outside 0 to 1."""
-    shares = capacities.as_shares(truth, capacity)
-    is_outside = xr.apply_ufunc(partial(_is_outside, spec), shares, dask="parallelized", output_dtypes=[bool])
-    problem, advice = (
-        "The observation lies outside 0 and the capacity",
-        "Check the capacity, or set it to NaN.",
-    )
-    outside = refuse(truth.where(is_outside), np.isfinite, problem, advice)
-    return shares.where(outside.isnull())
+def paired_truth(
+    forecast: CheckedForecast, spec: ModelSpec, observation: Any, capacity: xr.Variable | None
+) -> tuple[xr.DataArray, Match]:
+    """The observation of each case, as the model takes it; and where the cases stand in the given one."""
+    truth, observed = observed_with_match(forecast.data, forecast.roles, observation, forecast.dims)
+    if spec.integer:
+        truth = refuse(truth, _is_fractional, "The observation is not whole", "Leave out integer=True.")
+    return truth if capacity is None else capacities.as_shares(truth, capacity), observed
 
 
 def _is_fractional(values: Array) -> Array:
     return np.asarray(np.abs(values - np.round(values)) > _ROUNDING)
 
 
-def _is_outside(spec: ModelSpec, values: Array) -> Array:
-    """Violations too large to be rounding: over 1% of the values' range."""
-    bounds = Bounds.of(*spec.bounds)
-    inside = bounds.clip(values)
-    span = np.nanmax(inside, initial=-np.inf) - np.nanmin(inside, initial=np.inf)
-    slack = np.maximum(max(_SLACK_SHARE * span, _LEAST_SLACK), _FLOAT32_ERROR * np.abs(inside))
-    return np.asarray(np.abs(values - inside) > slack)
+def _refuse_outside(spec: ModelSpec, names: dict[Any, Array], worst: xr.Dataset) -> None:
+    """An observation that passes a bound by more than rounding does."""
+    if worst["excess"] > 0:
+        index = np.unravel_index(int(worst["place"]), [len(each) for each in names.values()])
+        place = labels.show_place(names, dict(zip(names, map(int, index), strict=True)))
+        limits, option = (
+            ("0 and the capacity", "capacity")
+            if spec.has_capacity
+            else (f"the bounds {spec.bounds}", "bounds")
+        )
+        raise InputError(
+            f"The observation lies outside {limits}: {float(worst['value']):g} at {place}. Check the "
+            f"{option}, or set it to NaN."
+        )
 
 
 def _changes(bounds: Bounds, values: Array) -> Array:

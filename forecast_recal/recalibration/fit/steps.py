@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -18,9 +19,10 @@ from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.time import cell_bounds, times
 from forecast_recal.labelled.variables import split_variables
 from forecast_recal.recalibration.capacity import CAPACITY, Capacity
+from forecast_recal.recalibration.fit.bounds import with_found_bounds
 from forecast_recal.recalibration.fit.check import Limits, Options, by_variable, check
 from forecast_recal.recalibration.fit.dates import choose_dates
-from forecast_recal.recalibration.fit.groups import FOR_WARNINGS, fit_groups
+from forecast_recal.recalibration.fit.groups import FINDINGS, fit_groups
 from forecast_recal.recalibration.fit.network import fit_network
 from forecast_recal.recalibration.fit.ordering import try_couplings, with_best_coupling
 from forecast_recal.recalibration.fit.prepare import TrainingData, prepare
@@ -28,6 +30,7 @@ from forecast_recal.recalibration.fit.problems import report_problems
 from forecast_recal.recalibration.fit.similar_errors import FOLD, fit_similar_errors
 from forecast_recal.recalibration.model import Covariates, Model
 from forecast_recal.recalibration.ordered import check_observed
+from forecast_recal.recalibration.predict.impossible_runs import with_lead_habits
 from forecast_recal.recalibration.storage import file
 from forecast_recal.recalibration.storage.store import new_store
 from forecast_recal.recalibration.variable_model import RECALIBRATED, VariableModel
@@ -40,7 +43,7 @@ def fit(
     observation: xr.DataArray | xr.Dataset,
     *,
     method: str | Method | Mapping[str, str | Method] = "anchored",
-    bounds: Limits | Mapping[str, Limits] = (None, None),
+    bounds: Literal["auto"] | Limits | Mapping[str, Literal["auto"] | Limits] = "auto",
     pool: str | Iterable[str] = (),
     covariates: Covariates = None,
     adaptive: bool = False,
@@ -56,17 +59,18 @@ def fit(
     """Learn the distribution of the observation given the forecast, for each lead time and site.
 
     A group with fewer than 30 cases gets no fit of its own. The default method serves it with the errors of
-    similar cases in all groups; the others pass its raw forecast through, with a warning. A group whose
+    similar cases in all groups; the others pass its raw forecast through, with a flag. A group whose
     observations never vary issues that value, while its forecast stays like those of its training. Values
-    that are far from all the rest, and those of a stuck sensor, are left out, and one warning names the
+    that are far from all the rest, and those of a stuck sensor, are left out, and a note names the
     first of each kind.
 
     Args:
         forecast: Past forecasts that the forecasting system was not trained on: members, or quantiles.
         observation: Paired with them as in `pair`.
         method: ``"anchored"``, ``"ckme"`` or ``"emos"``, or an `Anchored`, `CKME` or `EMOS`.
-        bounds: The least and greatest possible value, such as ``(0, None)`` for rain. For a Dataset, this
-            and `method` may be mappings by variable.
+        bounds: The least and greatest possible value, such as ``(0, None)`` for rain. ``"auto"`` takes
+            those that the observations or their CF ``standard_name`` show, and ``(None, None)`` means none.
+            For a Dataset, this and `method` may be mappings by variable.
         pool: Dimensions that share one model. Each entry still gets its own bias and scale.
         covariates: Numeric or categorical predictors, paired as observations are and known at issue time. One
             with members gives its mean and its spread. A list of dates, such as holidays, may stand alone
@@ -74,7 +78,8 @@ def fit(
         adaptive: Follow the bias and width of recent verified errors. `Model.predict` then needs `history`.
         observation_delay: How long after its valid time, or the end of its period, an observation becomes
             known, such as ``"6h"`` or ``"2 months"``.
-        timezone: The zone in which weekdays, hours and daily covariates count. Times are taken as UTC.
+        timezone: The zone in which weekdays, hours and daily covariates count, such as
+            ``"Europe/Berlin"`` or ``"UTC+2"``. Times are taken as UTC.
         integer: The variable is a count, so only whole numbers are issued. The lower bound is then 0, unless
             another is given.
         capacity: The variable lies between 0 and this, and is fitted as a share of it. It is paired as a
@@ -124,14 +129,23 @@ def _fit(
     forecast: Any, observation: Any, options: Options, set_aside: SetAside | None
 ) -> list[VariableModel]:
     trainings = check_and_prepare(forecast, observation, options)
+    for training in trainings:
+        training.sample.load()
     for each in checks_of_values(trainings):
         each.now()
+    trainings = [_with_habits(each) for each in trainings]
     models = fit_stages(trainings, set_aside=set_aside)
-    report_problems(models, "summary()")
+    report_problems(models)
     backups = fit_backups(
         [each.for_late_sources(options.covariates) for each in trainings], set_aside=set_aside
     )
     return [_as_kept(model, own) for model, own in zip(models, backups, strict=True)]
+
+
+def _with_habits(training: TrainingData) -> TrainingData:
+    """With what its values show: their bounds, and how they go from lead to lead."""
+    bounded = with_found_bounds(training)
+    return replace(bounded, spec=with_lead_habits(bounded.spec, training.sample, training.forecast.lead_dim))
 
 
 def _in_blocks(forecast: Any, options: Options) -> Any:
@@ -149,7 +163,7 @@ def check_and_prepare(forecast: Any, observation: Any, options: Options) -> list
 def checks_of_values(trainings: Sequence[TrainingData]) -> list[Check]:
     """Those that must read the data."""
     specs, observed = [each.spec for each in trainings], [each.paired["observation"] for each in trainings]
-    return [*(each.scale_check() for each in trainings), check_observed(specs, observed)]
+    return [*(own for each in trainings for own in each.checks()), check_observed(specs, observed)]
 
 
 def fit_stages(
@@ -205,6 +219,6 @@ def _label(arrays: dict[str, xr.Variable], similar: xr.Dataset, training: Traini
 
 
 def _as_kept(model: VariableModel, backups: Sequence[VariableModel] = ()) -> VariableModel:
-    """Without what only warnings need, or a backup fit that had too few cases."""
+    """Without the faults that were found, or a backup fit that had too few cases."""
     kept = tuple(_as_kept(each) for each in backups if each.state["status"].isin(RECALIBRATED).any())
-    return VariableModel(model.spec, model.state.drop_vars(list(FOR_WARNINGS)), backups=kept)
+    return VariableModel(model.spec, model.state.drop_vars(FINDINGS), backups=kept)

@@ -8,7 +8,7 @@ import xarray as xr
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.samples import midpoint_levels
-from forecast_recal.errors import Argument, InputError, warn
+from forecast_recal.errors import Argument, InputError, note
 from forecast_recal.labelled.checks import check_choice, check_count
 from forecast_recal.labelled.covariates.columns import unused_names
 from forecast_recal.labelled.quantiles import Levels, check_levels, levels_of
@@ -72,7 +72,7 @@ def check(models: Sequence[VariableModel], inputs: Inputs) -> dict[Any, tuple[Va
     dims = _with_roles_of_fit(dims, forecast, models[0])
     variables = split_variables(forecast, dims)
     by_name = _models_by_name(models, list(variables))
-    _warn_of_unused(list(by_name.values()), covariates, history)
+    _note_unused(list(by_name.values()), covariates, history)
 
     if isinstance(history, State):
         history = contents(history, models) if models[0].spec.adaptive else None
@@ -103,16 +103,14 @@ def _models_by_name(models: Sequence[VariableModel], names: list[Any]) -> dict[A
     return {name: trained[name] for name in names if name in trained}
 
 
-def _warn_of_unused(models: list[VariableModel], covariates: Any, history: Any) -> None:
+def _note_unused(models: list[VariableModel], covariates: Any, history: Any) -> None:
     if history is not None and not any(model.spec.adaptive for model in models):
-        warn(
-            "unused_history",
+        note(
             "The history is not used, since the model is not adaptive. Fit with ",
             Argument("adaptive=True", "--adaptive"),
             ".",
         )
     if unused := unused_names(covariates, [model.spec.covariates for model in models]):
-        warn(
-            "unused_covariates",
+        note(
             f"The covariates {unused} are not used, since the model was fitted without them.",
         )

@@ -15,16 +15,15 @@ from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.history import ErrorLimits
 from forecast_recal.core.setup import TrackingRules
 from forecast_recal.core.tracking.candidates import Adjustment
-from forecast_recal.errors import InputError, WarningCode
+from forecast_recal.errors import InputError
 from forecast_recal.execution.blocks import Output
 from forecast_recal.execution.groups import map_blocks
-from forecast_recal.execution.lazy import with_warning
+from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled.covariates.columns import CovariateColumns, timed_columns
 from forecast_recal.labelled.roles import case_dims, group_dims
 from forecast_recal.labelled.time import times
-from forecast_recal.recalibration import capacity, neighbours
+from forecast_recal.recalibration import capacity, faults, neighbours
 from forecast_recal.recalibration.forecast import CheckedForecast, block_cases
-from forecast_recal.recalibration.predict import warning
 from forecast_recal.recalibration.predict.history_blocks import PAST, follow_block
 from forecast_recal.recalibration.predict.matching import MatchedForecast
 from forecast_recal.recalibration.predict.new_sites import BORROWED, site_coordinates
@@ -34,49 +33,31 @@ from forecast_recal.recalibration.variable_model import is_served
 
 
 def add_history(matched: MatchedForecast, prepared: Prepared) -> MatchedForecast:
-    """With the inputs "recent" and, for a model that tracks, "adjustment"."""
+    """With the inputs "recent", "quality" and, for a model that tracks, "adjustment"."""
     if prepared.history_of is None or not matched.model.spec.adaptive:
         return matched
-    history, forecast, spec = prepared.history_of(matched.model), matched.forecast, matched.model.spec
-    is_timed = timed_columns(prepared.covariates, spec.covariates, forecast.dims)
-    # The faults in a state were named when they came.
-    is_news = xr.Variable((), history.replayed is None)
-    results = _follow(matched, history, prepared.covariates, is_news, is_timed, spec.tracking)
-    if matched.gives_warnings and forecast.line.issue.size:
-        results["recent"] = _with_warnings(results, forecast, history.forecast.line.calendar, spec.step)
-    added = {name: results[name] for name in ("recent", "adjustment") if name in results}
-    return replace(matched, inputs=matched.inputs | added)
+    history, spec = prepared.history_of(matched.model), matched.model.spec
+    is_timed = timed_columns(prepared.covariates, spec.covariates, matched.forecast.dims)
+    return _follow(matched, history, prepared.covariates, is_timed, spec.tracking)
 
 
-def add_recent_errors(matched: MatchedForecast, history: History, is_news: xr.Variable) -> MatchedForecast:
-    """With the input "recent" alone, from a state. It warns of faults among the cases that are news."""
-    results = _follow(matched, history, None, is_news, np.zeros(0, bool), rules=None)
-    coords = {dim: matched.forecast.data[dim].variable for dim in results["age"].dims}
-    describe = partial(warning.describe_history_faults, history.forecast.line.calendar)
-    errors = with_warning(
-        results["recent"], xr.DataArray(results["findings"], coords), "faulty_history", describe
-    )
-    return replace(matched, inputs=matched.inputs | {"recent": errors})
+def add_recent_errors(matched: MatchedForecast, history: History) -> MatchedForecast:
+    """Likewise from a state, without an adjustment."""
+    return _follow(matched, history, None, np.zeros(0, bool), rules=None)
 
 
 def _follow(
-    matched: MatchedForecast,
-    history: History,
-    covariates: Any,
-    is_news: xr.Variable,
-    is_timed: Array,
-    rules: TrackingRules | None,
-) -> dict[str, xr.Variable]:
-    """The outputs of `follow_block`."""
+    matched: MatchedForecast, history: History, covariates: Any, is_timed: Array, rules: TrackingRules | None
+) -> MatchedForecast:
+    """With the outputs of `follow_block`. The faults that are news are named, unless the data is lazy."""
     forecast, spec, past = matched.forecast, matched.model.spec, history.forecast
     past_dims = case_dims(past.data, past.roles)
-    per_series = _past_by_series(matched, history, covariates, is_news, tracks=rules is not None)
+    per_series = _past_by_series(matched, history, covariates, tracks=rules is not None)
     per_series |= _model_by_series(matched, reissues=history.replayed is None)
     outputs = {
         "recent": Output({"_recent": recent.feature_count(spec.setup)}, per_case=True),
         "findings": Output(findings.AXES),
-        "age": Output(),
-        "is_uncovered": Output(dtype=np.bool_),
+        "quality": Output(per_case=True, dtype=np.int8),
     }
     if rules is not None:
         outputs["adjustment"] = Output({"_adjustment": len(Adjustment._fields)}, per_case=True)
@@ -84,7 +65,7 @@ def _follow(
     issue = times.convert(forecast.line.issue.values, forecast.line.calendar, past.line.calendar)
     past_cases = prod(past.data.sizes[dim] for dim in past_dims)
     series_dims = {dim for data in per_series.values() for dim in data.dims}
-    return map_blocks(
+    results = map_blocks(
         partial(follow_block, matched.predictor(past), len(past_dims), is_timed, rules),
         {"issue": forecast.line.issue.copy(data=issue)},
         outputs,
@@ -93,6 +74,16 @@ def _follow(
         block_cases=block_cases(past.data.sizes[past.member]) * issue.size // (issue.size + past_cases + 1),
         per_group=per_series,
     )
+    found = results.pop("findings")
+    if history.is_news is not None:
+        unless_lazy(partial(_note_faults, matched), found)
+    return replace(matched, inputs=matched.inputs | results)
+
+
+def _note_faults(matched: MatchedForecast, found: xr.Variable) -> None:
+    coords = {dim: matched.forecast.data[dim].variable for dim in found.dims if dim not in findings.AXES}
+    described = faults.describe_faults(xr.DataArray(found, coords), matched.model.spec, pooled=None)
+    faults.note_left_out(described, "history")
 
 
 def _model_by_series(matched: MatchedForecast, *, reissues: bool) -> dict[str, xr.Variable]:
@@ -118,12 +109,12 @@ def _error_limit(matched: MatchedForecast, name: str) -> xr.Variable:
 
 
 def _past_by_series(
-    matched: MatchedForecast, history: History, covariates: Any, is_news: xr.Variable, *, tracks: bool
+    matched: MatchedForecast, history: History, covariates: Any, *, tracks: bool
 ) -> dict[str, xr.Variable]:
     """The past cases of each of the forecast's series, along dimensions of their own."""
     past, found = history.forecast, _find_series(matched, history)
     arrays = {
-        "is_news": is_news,
+        "is_news": xr.Variable((), False) if history.is_news is None else history.is_news,
         "observation": history.observation.variable,
         "issue": past.line.issue,
         "valid": past.line.valid_or_issue,
@@ -189,20 +180,3 @@ def _find_series(matched: MatchedForecast, history: History) -> Positions:
         where = positions(forecast, history.observation, dim, dim == lead, "history")
         found[dim] = xr.Variable((), -1) if where is None else where
     return found
-
-
-def _with_warnings(
-    results: dict[str, xr.Variable], forecast: CheckedForecast, calendar: str | None, step: float
-) -> xr.Variable:
-    """The recent errors, with a warning of faults, of covariates that lack the history, and of its age."""
-    issued = times.show(forecast.line.issue.values.max(), forecast.line.calendar)
-    describers: list[tuple[str, WarningCode, Any]] = [
-        ("findings", "faulty_history", partial(warning.describe_history_faults, calendar)),
-        ("is_uncovered", "uncovered_history", warning.describe_uncovered),
-        ("age", "stale_history", partial(warning.describe_staleness, issued, step)),
-    ]
-    coords = {dim: forecast.data[dim].variable for dim in results["age"].dims}
-    values = results["recent"]
-    for name, code, describe in describers:
-        values = with_warning(values, xr.DataArray(results[name], coords), code, describe)
-    return values

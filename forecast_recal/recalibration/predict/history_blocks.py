@@ -7,6 +7,7 @@ import numpy as np
 from forecast_recal.core.arrays import Array, take_rows, take_rows_of_each
 from forecast_recal.core.features import recent
 from forecast_recal.core.numerics.samples import mean_and_spread
+from forecast_recal.core.quality import Quality
 from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.findings import Fault
 from forecast_recal.core.screening.history import (
@@ -16,6 +17,7 @@ from forecast_recal.core.screening.history import (
     Verdict,
     beyond_bounds,
     judge,
+    tolerance,
     unseen,
 )
 from forecast_recal.core.screening.members import stray_members
@@ -28,6 +30,9 @@ from forecast_recal.recalibration.predict.margin_blocks import BlockPredictor, r
 
 PAST = "past_"  # before the name of each input that has the past cases as its first own axes
 CANDIDATE_VALUES = candidates.COUNT * len(tracker.LEVELS)  # that a state keeps of a case
+
+_STALE_AFTER = 7  # issue intervals without a new verified error
+_NEW_FOR = 30  # issue intervals, for which a new level may as well be a fault
 
 
 def follow_block(
@@ -54,8 +59,10 @@ def follow_block(
     limits = ErrorLimits.from_arrays(model)
     past, judged, found = _screen(given, limits, record_of(model, spec), spec.setup)
     features = recent.recent_errors(past, judged, limits, issue, spec.step, spec.setup)
-    age = np.nan_to_num(features[:, issue[0].argmax(), recent.AGE], nan=np.inf)
-    results = {"recent": features, "findings": found, "age": np.where(model["had_errors"], age, np.nan)}
+    is_stale = ~(features[..., recent.AGE] <= _STALE_AFTER) & model["had_errors"][:, None]
+    quality = Quality.STALE_HISTORY.where(is_stale)
+    quality |= Quality.BEYOND_TRAINING.where(_follows_new_level(judged, issue, spec.step))
+    results = {"recent": features, "findings": found, "quality": quality}
     if rules is None:
         return results
 
@@ -65,7 +72,7 @@ def follow_block(
     )
     counts_from = np.where(judged.verdict == Verdict.STUCK, np.inf, judged.counts_from)
     schedule = Schedule.of(np.where(is_covered, counts_from, np.inf), issue, rules, judged.counts_until)
-    results["is_uncovered"] = _is_uncovered(counts_from, is_covered, issue, rules)
+    quality |= Quality.MISSING_INPUT.where(_is_uncovered(counts_from, is_covered, issue, rules)[:, None])
     if not schedule.rows.size:
         return results | {"adjustment": np.zeros((*issue.shape, len(Adjustment._fields)))}
 
@@ -79,6 +86,15 @@ def follow_block(
     observation = take_rows(past.observation, schedule.rows)
     adjustment = tracker.follow(reissued, observation, schedule, training, spec.setup.bounds, rules)
     return results | {"adjustment": np.stack(adjustment, axis=2)}
+
+
+def _follows_new_level(judged: Judged, issue: Array, step: float) -> Array:
+    """``(series, issue)``: whether the errors had moved to a new level shortly before."""
+    found = np.zeros(issue.shape, bool)
+    for series, case in np.argwhere(judged.verdict == Verdict.NEW_LEVEL):
+        since = issue[series] - judged.counts_from[series, case]
+        found[series] |= (since >= 0) & (since <= _NEW_FOR * step)
+    return found
 
 
 def _stored_candidates(given: Arrays, rows: Array) -> Array:
@@ -122,12 +138,12 @@ def _screen(given: Arrays, limits: ErrorLimits, record: Array, setup: Setup) -> 
     is_beyond = beyond_bounds(observation, record, setup)
     latent = setup.bounds.to_latent(np.where(is_beyond, np.nan, observation))
     past = Past(mean, latent, given["issue"], given["known"])
-    judged = judge(past, limits, setup, unseen(observation, record))
+    factor = tolerance(observation, setup.bounds.from_latent(mean), record, setup)
+    judged = judge(past, limits, setup, unseen(observation, record), factor)
     faults = {
         Fault.MEMBER: (is_stray & ~np.isnan(observation)[..., None], members),
         Fault.OBSERVATION: (is_beyond | (judged.verdict == Verdict.FAR), observation),
         Fault.STUCK: (judged.verdict == Verdict.STUCK, observation),
-        Fault.NEW_LEVEL: (judged.verdict == Verdict.NEW_LEVEL, observation),
     }
     is_news = given["is_news"][..., None]
     news = {fault: (np.atleast_3d(where) & is_news, values) for fault, (where, values) in faults.items()}

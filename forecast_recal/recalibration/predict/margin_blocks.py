@@ -9,15 +9,17 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.constant_groups import ConstantGroup
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
-from forecast_recal.core.features.training_range import TrainingRange, Unusual
+from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.ladder.prediction import Ladder
 from forecast_recal.core.methods.on_ladder import without_local_fit
 from forecast_recal.core.numerics import filling, samples
 from forecast_recal.core.protocol import Forecaster, Issued
+from forecast_recal.core.quality import Quality
 from forecast_recal.core.screening.members import stray_members
 from forecast_recal.core.similar.model import PREFIX
 from forecast_recal.core.tracking import candidates
 from forecast_recal.execution.blocks import Arrays
+from forecast_recal.labelled.covariates.columns import given_columns
 from forecast_recal.recalibration.forecast import make_cases
 from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import FITTED, RECALIBRATED, SHORT, shared_slots
@@ -39,12 +41,14 @@ class _Block(NamedTuple):
     fitted: Array  # (group,): those that are recalibrated
     served: list[_Served]
     raw: Array  # the other groups' members, within the bounds and ascending
-    unusual: Array  # (group, case)
+    quality: Array  # (group, case)
     is_constant: Array  # (group, case): where `raw` is the one value that a group has observed
 
     def accept(self, served: _Served, issued: Issued) -> Array:
-        """The values as the gauge would read them. Any that the guard replaced are noted as unusual."""
-        self.unusual[served.groups] += np.int8(Unusual.REPLACED) * (issued.is_replaced & served.cases.present)
+        """The values as the gauge would read them. Any that the guard replaced are flagged."""
+        self.quality[served.groups] |= Quality.SIMPLER_FORECAST.where(
+            issued.is_replaced & served.cases.present
+        )
         return served.threshold.read(issued.values)
 
 
@@ -69,7 +73,7 @@ class BlockPredictor:
         for served in block.served:
             values[served.groups] = block.accept(served, served.forecaster.quantiles(served.cases, levels))
         values[~block.present] = np.nan
-        return {"values": values, "is_constant": block.is_constant & block.present, "unusual": block.unusual}
+        return {"values": values, "is_constant": block.is_constant & block.present, "quality": block.quality}
 
     def atoms(self, size: int, inputs: Arrays, model: Arrays) -> Arrays:
         """Each case's distribution, filled up to `size` atoms with some of no weight."""
@@ -88,7 +92,7 @@ class BlockPredictor:
             issued, mass = served.forecaster.distribution(served.cases)
             put(served.groups, block.accept(served, issued), mass)
         atoms[~block.present] = weights[~block.present] = np.nan
-        return {"values": atoms, "weights": weights, "unusual": block.unusual}
+        return {"values": atoms, "weights": weights, "quality": block.quality}
 
     def candidates(self, levels: Array, inputs: Arrays, model: Arrays) -> Arrays:
         """What a tracking model chooses among, ``(candidate, group, case, level)``; NaN if unfitted."""
@@ -98,7 +102,7 @@ class BlockPredictor:
             assert isinstance(served.forecaster, Ladder)
             stacked[:, served.groups] = served.forecaster.candidates(served.cases, levels)
         stacked[:, ~block.present] = np.nan
-        return {"values": stacked, "unusual": block.unusual}
+        return {"values": stacked}
 
     def _block(self, inputs: Arrays, model: Arrays) -> _Block:
         given, bounds = make_cases(inputs, self.member_sources), self.spec.setup.bounds
@@ -107,8 +111,7 @@ class BlockPredictor:
             given.members, record_of(model, self.spec)[:, None], self.spec.setup.given_bounds
         )
         cases = replace(given, members=np.where(is_stray, np.nan, given.members)) if is_stray.any() else given
-        unusual = training_range.unusual(cases, (bounds.lower, bounds.upper)).astype(np.int8)
-        unusual += np.int8(Unusual.STRAY_MEMBER) * is_stray.any(axis=2)
+        quality = training_range.quality(cases, bounds, counts_members=not self.is_filled)
         members = cases.members
         if not cases.present.all():
             members = np.where(cases.present[..., None], members, 0)
@@ -119,7 +122,11 @@ class BlockPredictor:
         is_constant = np.zeros(cases.present.shape, bool)
         is_constant[~fitted] = constant.holds(given.members[~fitted])
         raw = np.where(is_constant[~fitted][..., None], constant.steady_value[:, None, None], raw)
-        return _Block(cases.present, fitted, self._served(cases, model), raw, unusual, is_constant)
+        lacks_covariate = np.isnan(covariates[..., given_columns(self.spec.covariates)]).any(axis=2)
+        quality |= Quality.MISSING_INPUT.where(lacks_covariate | is_stray.any(axis=2) | ~cases.present)
+        quality |= Quality.SIMPLER_FORECAST.where(~fitted[:, None] & ~is_constant & cases.present)
+        quality |= inputs.get("quality", 0)
+        return _Block(cases.present, fitted, self._served(cases, model), raw, quality, is_constant)
 
     def _served(self, cases: Cases, model: Arrays) -> list[_Served]:
         spec, served = self.spec, []

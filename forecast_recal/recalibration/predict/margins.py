@@ -10,10 +10,8 @@ from forecast_recal import limits
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.ladder.prediction import atom_levels
 from forecast_recal.execution.blocks import BlockFunction, Output
-from forecast_recal.execution.lazy import unless_lazy, with_warning
-from forecast_recal.labelled.pairing.pairs import case_coords
+from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.recalibration.distribution import ATOM
-from forecast_recal.recalibration.predict import warning
 from forecast_recal.recalibration.predict.matching import MatchedForecast
 
 LEVEL = "_level"
@@ -24,6 +22,7 @@ class Quantiles(NamedTuple):
 
     values: xr.Variable  # ascending along `LEVEL`
     is_constant: xr.Variable  # the cases that get the one value which their group has ever observed
+    quality: xr.Variable
 
 
 def quantiles(matched: MatchedForecast, levels: Array) -> Quantiles:
@@ -34,11 +33,11 @@ def quantiles(matched: MatchedForecast, levels: Array) -> Quantiles:
         "is_constant": Output(per_case=True, dtype=np.bool_),
     }
     results = _map(matched, partial(matched.predictor(matched.forecast).quantiles, ascending), outputs)
-    return Quantiles(results["values"], results["is_constant"])
+    return Quantiles(**results)
 
 
-def atoms(matched: MatchedForecast) -> tuple[xr.Variable, xr.Variable]:
-    """The values and the weights of each case's distribution, along `ATOM`."""
+def atoms(matched: MatchedForecast) -> tuple[xr.Variable, xr.Variable, xr.Variable]:
+    """The values and the weights of each case's distribution, along `ATOM`; and its quality."""
     forecast, spec = matched.forecast, matched.model.spec
     members = forecast.data.sizes[forecast.member]
     levels, ends = atom_levels(spec.constants)
@@ -47,25 +46,16 @@ def atoms(matched: MatchedForecast) -> tuple[xr.Variable, xr.Variable]:
     advice = "Pass forecast.chunk(), and the distribution is worked out piece by piece."
     limits.refuse_above(cases_at_once * size, limits.DISTRIBUTION_ATOMS, f"atoms, at {size:,} a case", advice)
     if spec.ordered:  # Atoms can be sorted across cases only if they all stand for the same levels.
-        at_levels = quantiles(matched, levels).values
+        at_levels, _, quality = quantiles(matched, levels)
         values = xr.Variable([*at_levels.dims[:-1], ATOM], at_levels.data)
-        return values, 0 * values + xr.Variable(ATOM, np.diff(ends, prepend=0.0))
+        return values, 0 * values + xr.Variable(ATOM, np.diff(ends, prepend=0.0)), quality
     outputs = dict.fromkeys(("values", "weights"), Output({ATOM: size}, per_case=True))
     results = _map(matched, partial(matched.predictor(forecast).atoms, size), outputs)
-    return results["values"], results["weights"]
+    return results["values"], results["weights"], results["quality"]
 
 
 def _map(
     matched: MatchedForecast, function: BlockFunction, outputs: dict[str, Output]
 ) -> dict[str, xr.Variable]:
-    """The "values" come with the warnings of unusual cases."""
-    outputs = outputs | {"unusual": Output(per_case=True, dtype=np.int8)}
-    results = matched.map(function, matched.inputs, matched.arrays, outputs)
-    if matched.gives_warnings:
-        forecast = matched.forecast
-        unusual = xr.DataArray(results["unusual"], case_coords(forecast.data, forecast.roles))
-        remarks = warning.remarks_on_whole(forecast, matched.model.spec)
-        values = with_warning(results["values"], unusual, "forecast_replaced", warning.describe_replaced)
-        describe = partial(warning.describe_unusual, remarks)
-        results["values"] = with_warning(values, unusual, "unusual_forecast", describe)
-    return results
+    outputs = outputs | {"quality": Output(per_case=True, dtype=np.int8)}
+    return matched.map(function, matched.inputs, matched.arrays, outputs)

@@ -15,7 +15,6 @@ from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX
 from forecast_recal.execution.blocks import BlockFunction, Output
 from forecast_recal.execution.groups import Labelled, map_blocks
-from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.roles import case_dims, group_dims
 from forecast_recal.labelled.time import times
@@ -27,12 +26,12 @@ from forecast_recal.recalibration.predict.positions import (
     Positions,
     find_entries,
     matched_dims,
+    refuse_all_new,
     refuse_other_places,
     select,
     select_or,
 )
 from forecast_recal.recalibration.predict.prepare import Prepared
-from forecast_recal.recalibration.predict.warning import warn_of_covariate_gaps
 from forecast_recal.recalibration.variable_model import (
     SHORT,
     TOO_FEW,
@@ -60,9 +59,8 @@ class MatchedForecast:
     sites: Sites
     case_dims: tuple[str, ...]  # the forecast's dimensions that hold one group's cases
     is_served: xr.Variable  # the cases for which this fit is used
-    gives_warnings: bool
     codes: dict[str, xr.Variable]  # see `place_codes`
-    inputs: dict[str, Labelled]  # see `make_cases`
+    inputs: dict[str, Labelled]  # see `make_cases`, and "quality" for the flags that a history gives
 
     @classmethod
     def of(
@@ -71,22 +69,17 @@ class MatchedForecast:
         groups: Positions,
         is_served: xr.Variable,
         prepared: Prepared,
-        *,
-        is_first: bool,
     ) -> "MatchedForecast":
-        """Only the first match of a forecast gives warnings."""
         spec, forecast = model.spec, prepared.forecast.of_sources(model.spec.sources)
         pooled = find_entries(model, forecast, spec.pool)
         cases = case_dims(forecast.data, forecast.roles, _dims_of(pooled))
         refuse_other_places(model, forecast, {*cases, *_dims_of(groups)})
+        refuse_all_new(model, forecast, groups | pooled)
         codes = place_codes(groups | pooled, spec, model.state)
         inputs = forecast.inputs(spec, prepared.covariates, site_coordinates(model, forecast))
-        if is_first:
-            unless_lazy(lambda columns: warn_of_covariate_gaps(columns, spec, forecast), inputs["covariates"])
         sites = Sites(model, forecast, groups | pooled)
         inputs |= codes | neighbours.for_model(model, forecast) | sites.borrowed_bias()
-        gives_warnings = is_first and prepared.gives_warnings
-        return cls(model, forecast, groups, sites, cases, is_served, gives_warnings, codes, inputs)
+        return cls(model, forecast, groups, sites, cases, is_served, codes, inputs)
 
     @classmethod
     def on_own_groups(
@@ -99,7 +92,7 @@ class MatchedForecast:
         sites, cases = Sites(model, forecast, found), case_dims(forecast.data, forecast.roles, spec.pool)
         inputs = forecast.inputs(replace(spec, covariates={}), None, {}) | {"covariates": columns}
         inputs |= codes | neighbours.for_model(model, forecast) | sites.borrowed_bias()
-        return cls(model, forecast, groups, sites, cases, xr.Variable((), True), False, codes, inputs)
+        return cls(model, forecast, groups, sites, cases, xr.Variable((), True), codes, inputs)
 
     @property
     def arrays(self) -> dict[str, xr.Variable]:

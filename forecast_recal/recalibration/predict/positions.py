@@ -7,7 +7,6 @@ import xarray as xr
 
 from forecast_recal.errors import InputError
 from forecast_recal.labelled import geography, labels
-from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.roles import as_dimension, group_dims
 from forecast_recal.recalibration.forecast import CheckedForecast
@@ -20,14 +19,11 @@ _ADVICE = "Select the ones it has, or refit with them, or with that dimension po
 
 def find_groups(model: VariableModel, forecast: CheckedForecast, *, leaves_new: bool) -> Positions:
     """Among the model's groups. `leaves_new` allows new ones, which another fit will serve."""
-    spec, skeleton = model.spec, model.state["status"]
-    check_units(spec.units, forecast.data.attrs.get("units"), "model", "forecast")
+    spec, skeleton = model.spec, model.series
     if (spec.calendar is None) != (forecast.line.calendar is None):
         raise InputError("One of the model and the forecast has dates, and the other plain numbers as times.")
     labels.check_scalars(forecast.data, skeleton, "model")
-    may_be_new = [
-        dim for dim in spec.groups if leaves_new or (model.serves_new_places and spec.sizes[dim] > 1)
-    ]
+    may_be_new = [dim for dim in spec.groups if leaves_new or spec.sizes[dim] > 1]
     elsewhere = spec.site_dims if is_elsewhere(model, forecast) else ()
     dims = [dim for dim in matched_dims(model, forecast) if dim not in elsewhere]
     found = match_groups(forecast, skeleton, dims, spec.lead, "model", _ADVICE, may_be_new)
@@ -42,6 +38,24 @@ def find_groups(model: VariableModel, forecast: CheckedForecast, *, leaves_new: 
     return found | {dim: xr.Variable((), -1) for dim in elsewhere if dim in spec.groups}
 
 
+def refuse_all_new(model: VariableModel, forecast: CheckedForecast, found: Positions) -> None:
+    """A forecast may be for new stations alone, if the model serves those, but not for a grid elsewhere."""
+    spec, data = model.spec, forecast.data
+    for dim, where in found.items():
+        is_of_grid = dim != spec.lead and geography.is_grid(model.state) and geography.is_grid(data)
+        can_serve = (
+            dim in spec.pool
+            or model.serves_new_places
+            or any(each.spec.for_new_places for each in model.backups)
+        )
+        if where.size and (where < 0).all() and (is_of_grid or not can_serve):
+            advice = (
+                "Take it to the model's grid with at_sites, or fit on this one." if is_of_grid else _ADVICE
+            )
+            known = labels.show_labels(labels.plain(model.state[dim]))
+            raise InputError(f"The model has not seen any {dim} of the forecast; it has {known}. {advice}")
+
+
 def is_elsewhere(model: VariableModel, forecast: CheckedForecast) -> bool:
     """Whether it is for places that only their coordinates tell, such as a grid for a model of stations."""
     data, spec = forecast.data, model.spec
@@ -54,7 +68,7 @@ def find_entries(model: VariableModel, forecast: CheckedForecast, dims: Iterable
     """Along some of the model's dimensions, where any entry may be new."""
     found = {}
     for dim in dims:
-        where = positions(forecast, model.state[dim], dim, dim == model.spec.lead, "model")
+        where = positions(forecast, model.series, dim, dim == model.spec.lead, "model")
         found[dim] = xr.Variable((), -1) if where is None else where
     return found
 
@@ -88,7 +102,7 @@ def positions(
     if is_lead and forecast.roles.lead is not None:
         return alignment.leads(data[forecast.roles.lead], other[dim], owner)
     if dim in data.dims:
-        return xr.Variable(dim, labels.locate(data, dim, other, owner))
+        return xr.Variable(dim, geography.locate(data, dim, other, owner))
     if dim in data.coords and data[dim].ndim <= 1:
         found = labels.match(dim, other[dim], np.atleast_1d(data[dim].values), owner)
         return xr.Variable(data[dim].dims, found.reshape(data[dim].shape))

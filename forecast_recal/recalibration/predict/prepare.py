@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.arrays import Array
-from forecast_recal.errors import Argument, InputError, WarnOnce, warn
-from forecast_recal.execution.lazy import inspect, unless_lazy
-from forecast_recal.labelled.attributes import is_recalibrated
-from forecast_recal.labelled.checks import check_units
+from forecast_recal.errors import Argument, InputError, note
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.attributes import is_recalibrated, standard_name, table_form
+from forecast_recal.labelled.checks import check_standard_names, check_units
 from forecast_recal.labelled.directions import refuse_standard_name
 from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.pairing.pairs import case_coords, observed_with_match
@@ -21,6 +20,7 @@ from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.time import durations, periods, times
 from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration.forecast import CheckedForecast
+from forecast_recal.recalibration.predict import impossible_runs
 from forecast_recal.recalibration.predict.check import Inputs
 from forecast_recal.recalibration.recent_runs import REPLAYED, RecentRuns
 from forecast_recal.recalibration.storage.state_file import FitName
@@ -35,6 +35,7 @@ class History(NamedTuple):
     known: xr.Variable  # from when each observation was
     capacity: xr.Variable | None
     replayed: Mapping[str, xr.Variable] | None = None  # from a state, in place of the forecast's values
+    is_news: xr.Variable | None = None  # the cases whose faults are still to be named
 
     @classmethod
     def of_state(cls, fit: VariableModel, runs: RecentRuns) -> "History":
@@ -56,7 +57,6 @@ class Prepared(NamedTuple):
     covariates: Any
     history_of: Callable[[VariableModel], History] | None  # for each fit of an adaptive model
     capacity: xr.Variable | None  # on the forecast's cases
-    gives_warnings: bool = True  # A replay gives those of its fits instead.
 
 
 def prepare(model: VariableModel, inputs: Inputs) -> Prepared:
@@ -84,17 +84,8 @@ def _from_state(kept: Mapping[FitName, RecentRuns], fit: VariableModel) -> Histo
 def prepare_runs(model: VariableModel, inputs: Inputs) -> Prepared:
     """Repeat the training's steps from a grid, and check the forecast."""
     spec = model.spec
-    refuse_standard_name(spec.standard_name, spec.name, "model")
-    forecast = CheckedForecast.of(repeat_steps(model, inputs.forecast, inputs.dims), inputs.dims)
+    forecast = in_trained_form(model, inputs)
     covariates = steps.covariates_at_sites(spec.preparation, inputs.covariates, model.state)
-    forecast = _with_trained_periods(_with_trained_leads(forecast, model), model)
-    forecast = _watched_for_empty_runs(forecast)
-    if is_recalibrated(forecast.data) and not spec.second_pass:
-        warn(
-            "already_recalibrated",
-            "The forecast is recalibrated already, and the model was fitted on raw ones. Give the raw one.",
-        )
-
     given_capacity, capacity = capacities.for_model(inputs.capacity, model), None
     if given_capacity is not None:
         capacity = capacities.on_cases(given_capacity, forecast, spec.timezone)
@@ -103,8 +94,31 @@ def prepare_runs(model: VariableModel, inputs: Inputs) -> Prepared:
                 f"{gaps} Give it for each site and valid time, with ", Argument.named("capacity"), "."
             )
         forecast = capacities.forecast_as_shares(forecast, capacity)
+    return Prepared(model, impossible_runs.checked(model, forecast), covariates, None, capacity)
 
-    return Prepared(model, forecast, covariates, None, capacity)
+
+def in_trained_form(model: VariableModel, inputs: Inputs) -> CheckedForecast:
+    """The forecast as those of the training were, if its labels say that it is of the same kind."""
+    refuse_standard_name(model.spec.standard_name, model.spec.name, "model")
+    forecast = CheckedForecast.of(repeat_steps(model, inputs.forecast, inputs.dims), inputs.dims)
+    _refuse_other_kind(model, forecast.data, "forecast")
+    return _with_trained_periods(_with_trained_leads(forecast, model), model)
+
+
+def _refuse_other_kind(model: VariableModel, data: xr.DataArray, what: str) -> None:
+    spec = model.spec
+    check_units(spec.units, data.attrs.get("units"), "model", what)
+    check_standard_names(spec.standard_name, standard_name(data), "model", what)
+    labels.check_targets(data, model.state, "model")
+    if is_recalibrated(data) and not spec.second_pass:
+        raise InputError(
+            f"The {what} is recalibrated already, and the model corrects raw ones. Give the raw one."
+        )
+    if table_form(data).get("layout") == "nixtla" and spec.name not in (None, data.name):
+        raise InputError(
+            f"The model was fitted on the column {spec.name!r}, and the {what} is {data.name!r}. Open the "
+            "model's column, or fit on this one. If both are one forecasting model, give them one title."
+        )
 
 
 def repeat_steps(model: VariableModel, forecast: Any, dims: Dims) -> Any:
@@ -130,21 +144,12 @@ def _prepare_history(model: VariableModel, given: Any, forecast: CheckedForecast
     forecast.require_durations("An adaptive model")
     for dim in spec.site_dims:
         if forecast.data.sizes.get(dim, 1) > 1 and dim not in (*past.data.dims, *past.data.coords):
-            warn(
-                "history_without_sites",
-                f"The history has no {dim!r}, so every {dim} follows the same errors.",
-            )
-    check_units(spec.units, past.data.attrs.get("units"), "model", "history")
+            raise InputError(f"The history has no {dim!r}, and each follows its own errors. Give it those.")
+    _refuse_other_kind(model, past.data, "history")
     past.check_sources(spec.sources, "history")
-    if is_recalibrated(past.data) and not spec.second_pass:
-        warn(
-            "already_recalibrated",
-            "The history holds recalibrated forecasts. An adaptive model needs the raw ones.",
-        )
 
     observation, observed = observed_with_match(past.data, past.roles, given[1], dims)
-    unless_lazy(scales.warn_if_apart, past.data, observation)
-    past = replace(past, data=scales.watched_for_totals(past.data, observation, past.lead_dim))
+    past = replace(past, data=scales.checked(past.data, past.roles, observation, observed))
     if capacity is not None:
         capacity = capacities.on_cases(capacity, past, spec.timezone)
         past, observation = (
@@ -152,37 +157,7 @@ def _prepare_history(model: VariableModel, given: Any, forecast: CheckedForecast
             capacities.as_shares(observation, capacity),
         )
     known = durations.known_times(past.line, observed.end, durations.Span(spec.delay_months, spec.delay))
-    return History(past, observation, known, capacity)
-
-
-def _watched_for_empty_runs(forecast: CheckedForecast) -> CheckedForecast:
-    """The same, with a warning of runs that are all NaN: now, or for lazy data when it is computed."""
-    data, issue = forecast.data, forecast.line.issue
-    runs = issue.set_dims({dim: data.sizes[dim] if dim in issue.dims else 1 for dim in data.dims})
-    watch = partial(_warn_of_empty_runs, WarnOnce(), runs.values, data.shape, forecast.line.calendar)
-    return replace(forecast, data=inspect(data, watch))
-
-
-def _warn_of_empty_runs(
-    once: WarnOnce,
-    issue: Array,
-    shape: tuple[int, ...],
-    calendar: str | None,
-    block: Array,
-    place: tuple[slice, ...],
-) -> None:
-    """A chunk that never has a value, such as one over land, is no news."""
-    within = tuple(axis for axis, size in enumerate(issue.shape) if size == 1)
-    is_whole = all(block.shape[axis] == shape[axis] for axis in within)
-    is_empty = np.isnan(np.fmax.reduce(block, axis=within, keepdims=True)) if block.size else np.False_
-    if is_empty.any() and (is_whole or is_empty.size == 1 or not is_empty.all()):
-        first = times.show(np.broadcast_to(issue, shape)[place].min(where=is_empty, initial=np.inf), calendar)
-        extent = f"in {is_empty.sum():,} of {issue.size:,} runs" if block.shape == shape else "in some runs"
-        places = "" if is_whole else ", at some leads or sites"
-        once.warn(
-            "empty_run",
-            f"The forecast is all NaN {extent}{places}, first in that of {first}. The result is NaN there.",
-        )
+    return History(past, observation, known, capacity, is_news=xr.Variable((), True))
 
 
 def _with_trained_periods(forecast: CheckedForecast, part: VariableModel) -> CheckedForecast:
@@ -190,16 +165,17 @@ def _with_trained_periods(forecast: CheckedForecast, part: VariableModel) -> Che
     trained, given = part.spec.periods, periods.outline(forecast.data, forecast.roles)
     unlike = periods.unlike_leads(trained, given)
     if not (unlike and part.spec.preparation.deaccumulate):
-        periods.warn_if_unlike(trained, given, "training", "forecast")
+        periods.refuse_unlike(trained, given, "training", "forecast")
         return forecast
     leads = times.lead_numbers(forecast.data[forecast.roles.lead])[0]
     first, (ours, theirs) = next(iter(unlike.items()))
-    warn(
-        "other_period",
+    problem = (
         f"At the lead of {times.show_duration(first)}, the forecast's amount covers "
-        f"{times.show_duration(theirs)} and the training's {times.show_duration(ours)}, so the result is "
-        "NaN there. Give the run the same steps as the training.",
+        f"{times.show_duration(theirs)} and the training's {times.show_duration(ours)}."
     )
+    if len(unlike) == leads.size:
+        raise InputError(f"{problem} Give the run the same steps as the training.")
+    note(f"{problem} The result is NaN there.")
     values = forecast.data.variable.where(leads.copy(data=~np.isin(leads, list(unlike))))
     return replace(forecast, data=forecast.data.copy(deep=False, data=values.data))
 

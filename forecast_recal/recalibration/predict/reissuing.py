@@ -8,11 +8,7 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.tracking import tracker
 from forecast_recal.execution.blocks import Arrays, Output
-from forecast_recal.execution.lazy import with_warning
 from forecast_recal.labelled.covariates.columns import COVARIATE
-from forecast_recal.labelled.pairing.pairs import case_coords
-from forecast_recal.recalibration.forecast import CheckedForecast
-from forecast_recal.recalibration.predict import warning
 from forecast_recal.recalibration.predict.history import add_recent_errors
 from forecast_recal.recalibration.predict.history_blocks import CANDIDATE_VALUES, latent_mean
 from forecast_recal.recalibration.predict.margin_blocks import BlockPredictor, record_of
@@ -22,8 +18,7 @@ from forecast_recal.recalibration.recent_runs import RUN, RecentRuns
 from forecast_recal.recalibration.variable_model import VariableModel
 
 _CANDIDATE_OUTPUTS = {
-    "values": Output({"_candidate_value": CANDIDATE_VALUES}, per_case=True, dtype=np.float32),
-    "unusual": Output(per_case=True, dtype=np.int8),
+    "values": Output({"_candidate_value": CANDIDATE_VALUES}, per_case=True, dtype=np.float32)
 }
 
 
@@ -36,13 +31,8 @@ def is_covered(timed: xr.Variable) -> xr.Variable:
     return covered
 
 
-def reissued(
-    fit: VariableModel, runs: RecentRuns, rows: Array, new_runs: Array, is_news: xr.Variable
-) -> xr.Dataset:
-    """The past, with what follows from those `rows` of the latest runs.
-
-    It warns of unusual forecasts among the `new_runs`, and of faults in the observations that are news.
-    """
+def reissued(fit: VariableModel, runs: RecentRuns, rows: Array, is_news: xr.Variable | None) -> xr.Dataset:
+    """The past, with what follows from those `rows` of the latest runs. See `History.is_news`."""
     chosen, past = runs.latest.isel({RUN: rows}), runs.past
     forecast = runs.latest_forecast(fit, rows)
     matched = MatchedForecast.on_own_groups(fit, forecast, chosen["covariates"].variable)
@@ -59,19 +49,12 @@ def reissued(
     members, outputs = {"members": forecast.data}, {"mean": Output(per_case=True)}
     put("mean", matched.map(partial(_mean, predictor), members, matched.screening_arrays, outputs)["mean"])
     put("is_covered", chosen["is_covered"].variable)
-    matched = add_recent_errors(matched, History.of_state(fit, runs), is_news)
+    matched = add_recent_errors(matched, History.of_state(fit, runs)._replace(is_news=is_news))
     if fit.spec.tracking is not None:
         inputs = matched.inputs | {"mean": past["mean"].variable[place]}
         results = matched.map(partial(_candidates, predictor), inputs, matched.arrays, _CANDIDATE_OUTPUTS)
-        unusual = results["unusual"] * xr.Variable(RUN, np.isin(chosen[RUN], new_runs))
-        put("candidates", _with_warning(results["values"], unusual, forecast))
+        put("candidates", results["values"])
     return past
-
-
-def _with_warning(values: xr.Variable, unusual: xr.Variable, forecast: CheckedForecast) -> xr.Variable:
-    coords = case_coords(forecast.data, forecast.roles)
-    flags = xr.DataArray(unusual, coords).rename({RUN: "issue_time"})
-    return with_warning(values, flags, "unusual_forecast", partial(warning.describe_unusual, []))
 
 
 def _mean(predictor: BlockPredictor, cases: Arrays, model: Arrays) -> Arrays:

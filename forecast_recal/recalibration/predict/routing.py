@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 import xarray as xr
 
-from forecast_recal.errors import InputError, warn
+from forecast_recal.errors import InputError
 from forecast_recal.execution.lazy import may_be_any
-from forecast_recal.labelled import labels
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.predict.matching import MatchedForecast
-from forecast_recal.recalibration.predict.positions import Positions, find_groups, positions, select
+from forecast_recal.recalibration.predict.positions import Positions, find_groups, select
 from forecast_recal.recalibration.predict.prepare import Prepared
 from forecast_recal.recalibration.variable_model import VariableModel, is_served
 
@@ -38,8 +37,7 @@ def match(prepared: Prepared) -> tuple[list[MatchedForecast], xr.Variable]:
     shares = list(zip(candidates, _share_out(candidates), strict=True))
     needed = [(candidate, cases) for candidate, cases in shares if may_be_any(cases)] or shares[-1:]
     matches = [
-        MatchedForecast.of(candidate.model, candidate.groups, cases, prepared, is_first=number == 0)
-        for number, (candidate, cases) in enumerate(needed)
+        MatchedForecast.of(candidate.model, candidate.groups, cases, prepared) for candidate, cases in needed
     ]
     return matches, reduce(or_, (candidate.is_fitted for candidate in candidates))
 
@@ -58,9 +56,12 @@ def _candidates(model: VariableModel, forecast: CheckedForecast) -> list[_Candid
     fits = [each for each in (model, *model.backups) if set(each.spec.sources) <= given]
     if not fits:
         raise InputError(f"The model had too few cases to learn from the sources {sorted(given)} alone.")
-    seen = _seen_places(model, forecast)
     has_fit_for_new = any(each.spec.for_new_places for each in fits)
-    is_seen = reduce(and_, seen.values(), _ALL_CASES) if has_fit_for_new else _ALL_CASES
+    is_seen = _ALL_CASES
+    if has_fit_for_new:
+        is_seen = reduce(
+            and_, (where >= 0 for where in find_groups(model, forecast, leaves_new=True).values()), is_seen
+        )
 
     candidates = []
     for each in fits:
@@ -68,18 +69,10 @@ def _candidates(model: VariableModel, forecast: CheckedForecast) -> list[_Candid
         if is_own_place.any():
             groups = find_groups(each, forecast, leaves_new=has_fit_for_new and not each.spec.for_new_places)
             is_fitted = is_served(select(each.state.variables["status"], groups))
-            is_fitted = reduce(or_, (where < 0 for where in groups.values()), is_fitted)
+            is_new = reduce(or_, (where < 0 for where in groups.values()), ~_ALL_CASES)
+            is_fitted = (is_fitted & ~is_new) | (is_new & each.serves_new_places)
             is_able = forecast.has_sources(each.spec.sources) & is_own_place
             candidates.append(_Candidate(each, groups, is_able, is_fitted & is_own_place))
-    if seen:
-        new = (
-            f"{name} {labels.show_labels(labels.plain(forecast.data[name])[~own.values])}"
-            for name, own in seen.items()
-        )
-        warn(
-            "new_sites",
-            f"The model has not seen {' or '.join(new)}. There it goes by its other leads and sites.",
-        )
     return candidates
 
 
@@ -95,14 +88,3 @@ def _share_out(candidates: list[_Candidate]) -> list[xr.Variable]:
         shares[k] = shares[k] | (candidate.is_able & ~taken)
         taken = taken | shares[k]
     return shares
-
-
-def _seen_places(model: VariableModel, forecast: CheckedForecast) -> dict[str, xr.Variable]:
-    """For each of the forecast's coordinates that has new entries, which of them the model has seen."""
-    seen = {}
-    for dim in model.spec.groups:
-        is_lead = dim == model.spec.lead
-        where = positions(forecast, model.state["status"], dim, is_lead, "model")
-        if where is not None and (where < 0).any():
-            seen[str(forecast.roles.lead) if is_lead else dim] = where >= 0
-    return seen

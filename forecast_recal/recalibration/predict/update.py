@@ -10,8 +10,11 @@ import xarray as xr
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.threads import run
-from forecast_recal.errors import Argument, InputError, NothingShared
+from forecast_recal.errors import Argument, InputError, NothingShared, note
 from forecast_recal.execution import progress
+from forecast_recal.labelled import reports
+from forecast_recal.labelled.attributes import stated_units
+from forecast_recal.labelled.checks import check_values
 from forecast_recal.labelled.covariates.columns import COVARIATE, CovariateColumns, timed_columns
 from forecast_recal.labelled.pairing.indexers import as_slice, take
 from forecast_recal.labelled.pairing.pairs import observed_with_match
@@ -20,7 +23,7 @@ from forecast_recal.labelled.roles import case_dims
 from forecast_recal.labelled.time import durations, periods, times
 from forecast_recal.labelled.variables import pick
 from forecast_recal.recalibration.forecast import CheckedForecast
-from forecast_recal.recalibration.predict import reissuing
+from forecast_recal.recalibration.predict import impossible_runs, reissuing
 from forecast_recal.recalibration.predict.check import Inputs, check
 from forecast_recal.recalibration.predict.new_sites import site_coordinates
 from forecast_recal.recalibration.predict.positions import find_entries, find_groups
@@ -53,9 +56,7 @@ def update(
         observed = pick(observation, name, "observation", alone=len(variables) == 1)
         for fit in (each for each in (model, *model.backups) if each.spec.adaptive):
             key = FitName.of(fit)
-            kept[key] = _update_fit(
-                fit, prepared._replace(gives_warnings=fit is model), observed, kept.get(key)
-            )
+            kept[key] = _update_fit(fit, prepared, observed, kept.get(key))
     return kept
 
 
@@ -79,15 +80,14 @@ def _update_fit(
     first_change = past["known"].variable.where(changed, np.inf).values.min(initial=np.inf)
     is_due = np.isin(latest[RUN], given[RUN]) | (latest[RUN].values >= first_change)
     runs = RecentRuns(past, latest)
-    new_runs = given[RUN].values if prepared.gives_warnings else np.empty(0)
-    past = reissuing.reissued(fit, runs, np.flatnonzero(is_due), new_runs, changed & prepared.gives_warnings)
+    past = reissuing.reissued(fit, runs, np.flatnonzero(is_due), changed if fit is prepared.model else None)
     return RecentRuns(past, latest.isel({RUN: slice(-_LATEST, None)}).copy(deep=True))
 
 
 def _new_runs(fit: VariableModel, prepared: Prepared) -> RecentRuns:
     """The forecast's last runs on the model's leads and sites. Its members may still be lazy."""
     spec, forecast = fit.spec, prepared.forecast.of_sources(fit.spec.sources)
-    issue, on_model = _arrangement(fit, forecast)
+    issue, on_model = arrangement(fit, forecast)
     columns = CovariateColumns(forecast.data, forecast.roles, forecast.dims, spec.timezone, spec.sources)
     covariates = columns.matrix(prepared.covariates, spec.covariates, site_coordinates(fit, forecast))
     is_timed = timed_columns(prepared.covariates, spec.covariates, forecast.dims)
@@ -113,7 +113,7 @@ def _new_runs(fit: VariableModel, prepared: Prepared) -> RecentRuns:
     return RecentRuns(past, latest)
 
 
-def _arrangement(fit: VariableModel, forecast: CheckedForecast) -> tuple[Array, Any]:
+def arrangement(fit: VariableModel, forecast: CheckedForecast) -> tuple[Array, Any]:
     """The issue times, and a function that lays an array of the cases out along those and some sizes."""
     spec, data = fit.spec, forecast.data
     run_dims = {dim: data.sizes[dim] for dim in case_dims(data, forecast.roles)}
@@ -174,27 +174,40 @@ def _overlaid(old: xr.Dataset | None, new: xr.Dataset, is_given: xr.DataArray) -
 def _with_observations(
     fit: VariableModel, past: xr.Dataset, observation: Any, dims: Any
 ) -> tuple[xr.Dataset, xr.Variable]:
-    """With those that are not NaN, and with when each is known; and which cases that changes."""
+    """With those that are given, and with when each is known; and which cases that changes."""
     spec, cases = fit.spec, RecentRuns(past, xr.Dataset()).cases(fit)
     missing = cases.data.variable.isel({MEMBER: 0})
     try:
         paired, match = observed_with_match(cases.data, cases.roles, observation, dims)
         given, end = paired.variable.compute(), match.end
+        is_sent = given.notnull() | _is_sent_as_missing(cases, observation, dims)
     except NothingShared as error:
         if not error.what.endswith("time"):
             raise
-        given, end = missing, None  # None of the runs has verified yet.
+        given, end, is_sent = missing, None, missing.notnull()  # None of the runs has verified yet.
     if "capacity" in past:
         given = given / past["capacity"].variable.where(past["capacity"].variable != 0, np.inf)
 
     before = past["observation"].variable if "observation" in past else missing
-    changed = given.notnull() & (given != before)
+    changed = is_sent & (given != before) & (given.notnull() | before.notnull())
+    if withdrawn := int((changed & given.isnull()).sum()):
+        note(f"Observations were sent again as missing, and are withdrawn from {withdrawn:,} cases.")
+    if isinstance(observation, xr.DataArray) and not (spec.units and stated_units(observation)):
+        impossible_runs.refuse_other_observations(fit, given.where(changed))
     known = durations.known_times(cases.line, end, durations.Span(spec.delay_months, spec.delay))
     known = known.set_dims(past["valid"].sizes)
     if "known" in past:
         is_new = changed.any([dim for dim in changed.dims if dim not in known.dims])
         known = known.where(is_new | past["known"].variable.isnull(), past["known"].variable)
     return past.assign(observation=given.where(changed, before), known=known), changed
+
+
+def _is_sent_as_missing(cases: CheckedForecast, observation: Any, dims: Any) -> xr.Variable:
+    """A bare NaN, which has no times, says that nothing came."""
+    if not isinstance(observation, xr.DataArray) or not observation.coords:
+        return xr.Variable((), False)
+    missing = reports.stated_missing(check_values(observation, "observation"))
+    return observed_with_match(cases.data, cases.roles, missing, dims)[0].variable.compute() == 1
 
 
 def _rows_to_keep(fit: VariableModel, past: xr.Dataset) -> Array | slice:

@@ -31,8 +31,9 @@ def backtest(
     """The recalibrated forecasts from `start` on, each made only from what was known at its issue time.
 
     An observation is known ``observation_delay`` after its valid time or the end of its period, and never
-    to its own issue. The coordinate ``recalibrated`` is False where too little was known and the raw
-    forecast was passed through.
+    to its own issue. If its table had the column ``as_of``, each fit and each history takes the version that
+    had been published by then. The coordinate ``recalibrated`` is False where too little was known and the
+    raw forecast was passed through.
 
     Args:
         forecast: The whole record, training period included.
@@ -87,7 +88,7 @@ def _splits(
         past = np.flatnonzero((issue < now) & (issue >= since))
         if not past.size:  # A fit needs a case, although its observation is hidden.
             past = np.array([issue.argmin()])
-        splits.append(Split(time, rows, past, partial(_is_known, since, now)))
+        splits.append(Split(time, rows, past, partial(_is_known, since, now), now))
     return splits
 
 

@@ -14,13 +14,15 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
 from forecast_recal.execution.lazy import Check, may_be_any
+from forecast_recal.labelled import reports
 from forecast_recal.labelled.attributes import RECALIBRATED_BY
 from forecast_recal.labelled.roles import case_dims
 from forecast_recal.labelled.time.cell_bounds import self_contained
-from forecast_recal.labelled.variables import Data, packed_like, split_variables
+from forecast_recal.labelled.variables import Data, packed_like, pick, split_variables
 from forecast_recal.recalibration.capacity import forecast_as_shares
+from forecast_recal.recalibration.fit.bounds import with_found_bounds
 from forecast_recal.recalibration.fit.check import Options
-from forecast_recal.recalibration.fit.prepare import TrainingData
+from forecast_recal.recalibration.fit.prepare import TrainingData, paired_truth
 from forecast_recal.recalibration.fit.problems import DIAGNOSTICS, report_problems
 from forecast_recal.recalibration.fit.steps import (
     check_and_prepare,
@@ -31,12 +33,10 @@ from forecast_recal.recalibration.fit.steps import (
 )
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.ordered import uncrossed
-from forecast_recal.recalibration.predict import labelling, margins
+from forecast_recal.recalibration.predict import labelling
 from forecast_recal.recalibration.predict.check import Request
-from forecast_recal.recalibration.predict.history import add_history
-from forecast_recal.recalibration.predict.ordering import order
 from forecast_recal.recalibration.predict.prepare import History, Prepared
-from forecast_recal.recalibration.predict.routing import match, merge
+from forecast_recal.recalibration.predict.steps import issue
 from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import VariableModel
 
@@ -50,6 +50,7 @@ class Split(NamedTuple):
     rows: Array  # along it, that are predicted
     trained_rows: Array
     is_usable: Callable[[dict[str, Any]], Any]  # which observations, given the training's inputs
+    now: float | None = None  # when it is fitted, if its runs may know only what had been published
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,12 @@ class _Variable:
     """One variable's inputs, and what its splits have given so far."""
 
     record: CheckedForecast  # as it was given
+    observation: Any  # likewise
     training: TrainingData
     for_late_sources: list[TrainingData]
     splits: list[Split]
     pieces: list[xr.DataArray] = field(default_factory=list)
+    rows: list[Array] = field(default_factory=list)  # of the pieces
     diagnostics: list[xr.Dataset] = field(default_factory=list)
 
 
@@ -92,14 +95,19 @@ def _replay(
     trainings = check_and_prepare(forecast, observation, options)
     given = split_variables(self_contained(forecast), options.dims)
     records = [CheckedForecast.of(each, options.dims) for each in given.values()]
+    observations = [pick(observation, name, "observation", alone=len(given) == 1) for name in given]
     variables = [
-        _Variable(record, training, training.for_late_sources(options.covariates), splits_of(training))
-        for record, training in zip(records, trainings, strict=True)
+        _Variable(
+            record, observed, training, training.for_late_sources(options.covariates), splits_of(training)
+        )
+        for record, observed, training in zip(records, observations, trainings, strict=True)
     ]
     with progress.bar(len(variables[0].splits), caption, "fit") as shown:
         for splits in zip(*(each.splits for each in variables), strict=True):
             for variable, split, model in zip(variables, splits, _fit(variables, splits), strict=True):
-                variable.pieces.append(_issue(_prepared(variable, split, model, options), request, split))
+                for part in _by_revisions(variable, split):
+                    variable.rows.append(part.rows)
+                    variable.pieces.append(_issue(_prepared(variable, part, model, options), request, part))
                 variable.diagnostics.append(model.state[[*DIAGNOSTICS, *model.spec.pool]])
             shown.update()
 
@@ -117,17 +125,47 @@ def _fit(variables: list[_Variable], splits: tuple[Split, ...]) -> list[Variable
     """Each variable's model of what its split may learn from, with backup fits if its runs need them."""
     trainings, backups = [], []
     for variable, split in zip(variables, splits, strict=True):
-        trainings.append(_known_to(split, variable.training))
+        training = with_found_bounds(_known_to(split, _published(variable, split.now)))
+        trainings.append(training)
         runs = variable.record.select({split.dim: split.rows})
         is_late = may_be_any(~runs.has_sources(variable.training.spec.sources))
-        backups.append([_known_to(split, each) for each in variable.for_late_sources if is_late])
+        late = [_known_to(split, each) for each in variable.for_late_sources if is_late]
+        backups.append([_observed_like(training, each) for each in late])
     fitted = zip(fit_stages(trainings, lazily=True), fit_backups(backups, lazily=True), strict=True)
     return [replace(model, backups=tuple(own)) for model, own in fitted]
 
 
+def _published(variable: _Variable, now: float | None) -> TrainingData:
+    """The record, with the versions of its observations that had been published by `now`."""
+    training = variable.training
+    if now is None or not reports.has_versions(variable.observation):
+        return training
+    known = reports.as_known_at(now, variable.observation)
+    truth, observed = paired_truth(training.forecast, training.spec, known, training.capacity)
+    return replace(training, paired=training.paired | {"observation": truth}, observed=observed)
+
+
+def _observed_like(main: TrainingData, backup: TrainingData) -> TrainingData:
+    """A backup fit has the observations and the bounds of the main one."""
+    spec = replace(backup.spec, bounds=main.spec.bounds).with_terms()
+    paired = backup.paired | {"observation": main.paired["observation"]}
+    return replace(backup, spec=spec, paired=paired, observed=main.observed)
+
+
+def _by_revisions(variable: _Variable, split: Split) -> list[Split]:
+    """The parts of a split within which nothing was published, if its runs have a history."""
+    training = variable.training
+    if split.now is None or not training.spec.adaptive or not reports.has_versions(variable.observation):
+        return [split]
+    issued = training.forecast.line.issue.values[split.rows]
+    counts = np.searchsorted(reports.publication_times(variable.observation), issued, side="right")
+    parts = [counts == count for count in np.unique(counts)]
+    return [split._replace(rows=split.rows[part], now=issued[part].min()) for part in parts]
+
+
 def _prepared(variable: _Variable, split: Split, model: VariableModel, options: Options) -> Prepared:
     """The split's runs, ready to be issued."""
-    training, rows = variable.training, {split.dim: split.rows}
+    training, rows = _published(variable, split.now), {split.dim: split.rows}
     runs, capacity = variable.record.select(rows), training.capacity
     if capacity is not None:
         capacity = capacity.isel(rows, missing_dims="ignore")
@@ -136,17 +174,12 @@ def _prepared(variable: _Variable, split: Split, model: VariableModel, options: 
     history = History(
         training.forecast, observation, xr.as_variable(training.paired["known"]), training.capacity
     )
-    return Prepared(model, runs, options.covariates, history.for_fit, capacity, gives_warnings=False)
+    return Prepared(model, runs, options.covariates, history.for_fit, capacity)
 
 
 def _issue(prepared: Prepared, request: Request, split: Split) -> xr.DataArray:
     """The later steps of `predict`, with a flag on each run."""
-    matches, recalibrated = match(prepared)
-    values, levels = [], request.levels(prepared.forecast)
-    for matched in matches:
-        matched = add_history(matched, prepared)
-        values.append(order(matched, margins.quantiles(matched, levels), request))
-    result = labelling.label(merge(matches, values), prepared, recalibrated, request)
+    result, recalibrated = issue(prepared, request)
     by_run = recalibrated.set_dims({split.dim: len(split.rows), **recalibrated.sizes})
     return result.assign_coords(recalibrated=labelling.flag(by_run))
 
@@ -162,15 +195,15 @@ def _known_to(split: Split, training: TrainingData) -> TrainingData:
     )
     spec = replace(training.spec, cases=count, step=forecast.step)
     runs = {split.dim: np.union1d(split.trained_rows, split.rows)}
-    return TrainingData(forecast, spec, paired, training.observed, None, runs)
+    return TrainingData(forecast, spec, paired, training.observed, None, runs, training.finds_bounds)
 
 
 def _report(specs: list[ModelSpec], *diagnostics: xr.Dataset) -> None:
-    report_problems(list(map(VariableModel, specs, diagnostics)), "the coordinate 'recalibrated'")
+    report_problems(list(map(VariableModel, specs, diagnostics)))
 
 
 def _joined(variable: _Variable) -> xr.DataArray:
-    dim, rows = variable.splits[0].dim, np.concatenate([split.rows for split in variable.splits])
+    dim, rows = variable.splits[0].dim, np.concatenate(variable.rows)
     result = xr.concat(variable.pieces, dim, join="override", **_JOINING)
     result = result.assign_attrs({RECALIBRATED_BY: variable.training.spec.method.name})
     return result.isel({dim: np.argsort(rows)}) if (np.diff(rows) < 0).any() else result

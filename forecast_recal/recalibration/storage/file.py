@@ -150,8 +150,8 @@ def _check_stages(versions: dict[str, int], path: Path) -> None:
 
 
 def _is_always_loaded(name: Hashable, state: xr.Dataset, spec: ModelSpec) -> bool:
-    """Labels, arrays of one value a group, and those that all groups share."""
-    is_one_a_group = set(state.variables[name].dims) <= set(spec.groups)
+    """Labels, arrays of one value or range a group, and those that all groups share."""
+    is_one_a_group = set(state.variables[name].dims) <= {*spec.groups, "range_end"}
     return name in state.coords or is_one_a_group or name in shared_slots(spec)
 
 

@@ -24,6 +24,7 @@ from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import FORM
 from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.labels import TARGET
+from forecast_recal.labelled.quality import without_quality
 from forecast_recal.labelled.quantiles import levels_of
 from forecast_recal.labelled.roles import Dims, Roles, dimension_of, ensemble, group_dims
 from forecast_recal.labelled.time import times, zones
@@ -75,13 +76,18 @@ def text_attrs(dataset: xr.Dataset) -> dict[str, dict[Hashable, str]]:
     }
 
 
+def refuse_large(data: xr.DataArray | xr.Dataset) -> None:
+    """A table is held in memory."""
+    total = sum(each.size for each in data.values()) if isinstance(data, xr.Dataset) else data.size
+    limits.refuse_above(total, limits.TABLE_CELLS, "values to write as a table", "Write NetCDF or Zarr.")
+
+
 def frames(
     dataset: xr.Dataset, dims: Dims, layout: Layout, *, units: bool, iso: bool, typed: bool = False
 ) -> Iterator[pd.DataFrame]:
     """The table, a few rows at a time. `typed` is for Parquet, and the other options are `plain_frames`'."""
-    total = sum(data.size for data in dataset.values())
-    limits.refuse_above(total, limits.TABLE_CELLS, "values to write as a table", "Write NetCDF or Zarr.")
-    attrs, dataset = file_attrs(dataset), compute(dataset, "Computing")
+    refuse_large(dataset)
+    attrs, dataset = file_attrs(dataset), compute(without_quality(dataset), "Computing")
     if layout is None:
         return plain_frames(dataset, dims, units=units, iso=iso)
     if len(dataset.data_vars) != 1:

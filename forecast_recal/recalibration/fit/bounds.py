@@ -1,0 +1,75 @@
+"""``bounds="auto"``: the bounds that a variable's standard name or its observations show."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.core.features.found_bounds import never_passes_zero, piles_on
+from forecast_recal.execution import progress
+from forecast_recal.labelled import units
+from forecast_recal.labelled.attributes import standard_name, stated_units
+from forecast_recal.labelled.pairing import scales
+from forecast_recal.labelled.roles import case_dims
+from forecast_recal.recalibration.fit.prepare import SLACK_SHARE, TrainingData
+
+_NEVER_NEGATIVE = re.compile(
+    r"(\w+_)?(precipitation|rainfall|snowfall)_(amount|flux|rate)|(\w+_)?speed(_of_gust)?|\w+_area_fraction"
+    r"|relative_humidity|specific_humidity|visibility_in_air|duration_of_sunshine|surface_snow_\w+"
+    r"|surface_downwelling_shortwave_flux_in_air|\w+_significant_height|(mass|mole)_(concentration|fraction)_of_\w+"
+)
+_SHARE_OF_WHOLE = re.compile(r"relative_humidity|\w+_area_fraction")
+_WHOLE = {"%": 100.0, "percent": 100.0, "1": 1.0}  # by the units
+_CODE = 4.0  # times a large value. What lies so far below zero and below all forecasts is no reading.
+
+
+def with_found_bounds(training: TrainingData) -> TrainingData:
+    """With the bounds that it shows, if they are still to be found. A temperature has none."""
+    spec, sides = training.spec, (training.forecast.data, training.observed.data)
+    unit = next(filter(None, map(stated_units, sides)), "")
+    name = next(filter(None, map(standard_name, sides)), "")
+    is_temperature = name.endswith("temperature") or (unit and units.conversion(unit, "K"))
+    if not training.finds_bounds or is_temperature:
+        return training
+
+    runs = case_dims(training.forecast.data, training.forecast.roles)
+    cases = training.sample.load().transpose(..., *runs)
+    forecast, observation = (cases[side].values.ravel() for side in ("forecast", "observation"))
+    is_paired = ~np.isnan(forecast + observation)
+    if not is_paired.any():
+        return training
+    by_series = cases["observation"].values.reshape(
+        -1, np.prod([cases.sizes[dim] for dim in runs], dtype=int)
+    )
+    size = max(scales.large(np.abs(observation)), scales.large(np.abs(forecast)))
+    lowest, highest, is_signed = _ends(training, runs, np.nanmin(forecast), size)
+
+    lower = upper = None
+    if not is_signed and (
+        _NEVER_NEGATIVE.fullmatch(name) or never_passes_zero(forecast[is_paired], observation[is_paired])
+    ):
+        lower = 0.0
+    elif piles_on(lowest, by_series):
+        lower = float(f"{lowest:.7g}")
+    whole = _WHOLE.get(unit, np.nan) if _SHARE_OF_WHOLE.fullmatch(name) else np.nan
+    if highest <= whole * (1 + SLACK_SHARE):
+        upper = whole
+    elif piles_on(highest, by_series):
+        upper = float(f"{highest:.7g}")
+    found = replace(spec, bounds=(lower, upper), has_found_bounds=True).with_terms()
+    return training if (lower, upper) == (None, None) else replace(training, spec=found)
+
+
+def _ends(
+    training: TrainingData, runs: tuple[str, ...], lowest_forecast: float, size: float
+) -> tuple[float, float, bool]:
+    """The least and the greatest of all observations, and whether some series is really negative at times.
+
+    A sensor may read a little below zero, and a code such as −999 lies far below it.
+    """
+    observation = xr.as_variable(training.paired["observation"])
+    real = observation.where(observation > min(lowest_forecast, 0) - _CODE * size)
+    ends = xr.Dataset({"low": real.fillna(np.inf).min(runs), "high": real.fillna(-np.inf).max(runs)})
+    low, high = (each.values for each in progress.compute(ends, "reading").values())
+    return low.min(), high.max(), bool((low < -SLACK_SHARE * np.clip(high, 0, size)).any())

@@ -1,0 +1,237 @@
+"""Refusing a run that cannot be meant: one without values, one code, other units, or running totals.
+
+A run that is only unusual, as in a flood, is issued with a flag. So most of a run must show the fault.
+"""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.core.arrays import Array
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.samples import evenly
+from forecast_recal.errors import Argument, InputError
+from forecast_recal.execution.lazy import Check
+from forecast_recal.labelled import units
+from forecast_recal.labelled.attributes import stated_units
+from forecast_recal.labelled.pairing import scales
+from forecast_recal.labelled.roles import case_dims, group_dims
+from forecast_recal.labelled.time import periods, times
+from forecast_recal.recalibration.forecast import CheckedForecast
+from forecast_recal.recalibration.predict.positions import find_groups, select_or
+from forecast_recal.recalibration.spec import ModelSpec
+from forecast_recal.recalibration.variable_model import VariableModel
+
+_STATE_UNITS = (
+    "Convert it. If it is right, state the same units in it and in the training, as the attribute 'units' or "
+    "in a column's title."
+)
+
+_END, _COUNT = "range_end", "_count"
+
+_FACTOR = 50.0  # beyond all of the training. A flood stays below it, and hPa against Pa is near 100.
+_CODE = re.compile(r"-?0|-?99+(\.9+)?")
+_FEWEST_FOR_CODE, _FEWEST_TO_DIFFER = 4, 8  # values. Fewer may look like a code, or all agree, by chance.
+_NEAR_ZERO = 0.01  # of the training's range
+_COME_AND_GO = 0.1  # Amounts such as rain halve in more than this share of their steps. A river does not.
+_FEWEST_STEPS = 3  # from lead to lead. A storm may grow in all members for fewer.
+_ON_EARTH = (-70.0, 55.0)  # degrees Celsius
+_NEARLY_ALL = 0.9
+_LOOKED_AT = 30  # runs, and sites along each dimension, in which totals are looked for
+
+
+def checked(model: VariableModel, forecast: CheckedForecast) -> CheckedForecast:
+    """The same forecast, after the checks: now, or if it is lazy when it is computed."""
+    spec, data = model.spec, forecast.data
+    if not data.size:
+        return forecast
+    data = _check_values(model, forecast).along_with(data)
+    states_periods = spec.periods.lengths and periods.has_bounds(data, forecast.roles)
+    if (spec.is_total or spec.halvings > _COME_AND_GO) and forecast.lead_dim and not states_periods:
+        refuse = _refuse_amounts if spec.is_total else partial(_refuse_totals, spec.halvings)
+        data = Check(refuse, [_last_runs(forecast)]).along_with(data)
+    return replace(forecast, data=data)
+
+
+def _check_values(model: VariableModel, forecast: CheckedForecast) -> Check:
+    spec, data = model.spec, forecast.data
+    groups = find_groups(model, forecast, leaves_new=True)
+    guesses_units = not (spec.units and stated_units(data))
+    ends, counts = xr.apply_ufunc(
+        partial(_look_at_cases, spec.units, guesses_units=guesses_units),
+        data.variable,
+        select_or(model.state.variables["record_range"], groups, np.nan),
+        input_core_dims=[[forecast.member], [_END]],
+        output_core_dims=[[_END], [_COUNT]],
+        dask="parallelized",
+        output_dtypes=[float, bool],
+        dask_gufunc_kwargs={"output_sizes": {_COUNT: 4}, "allow_rechunk": True},
+    )
+    within = group_dims(data, forecast.roles)
+    by_run = {
+        "issue": forecast.line.issue,
+        "ends": ends.min(within, skipna=False),
+        "counts": counts.sum(within),
+    }
+    # A site's leads may all agree, as in a naive forecast. Its members may only if some did in training.
+    members, have_spread = data.sizes[forecast.member], (model.state["spread_fence"].values[..., 0] > 0).any()
+    free = (members if have_spread else 1) / data.sizes.get(forecast.lead_dim, 1)
+    resting = _resting_values(model) if spec.screen else None
+    refuse = partial(_refuse_values, resting, members, free, forecast.line.calendar, guesses_units)
+    return Check(refuse, [xr.Dataset(by_run)])
+
+
+def _look_at_cases(
+    unit: str | None, members: Array, record: Array, *, guesses_units: bool
+) -> tuple[Array, Array]:
+    """Each case's least member and its greatest, negated; and the four things that are counted."""
+    low, high = np.fmin.reduce(members, axis=-1), np.fmax.reduce(members, axis=-1)
+    is_outside = (low > record[..., 1]) | (high < record[..., 0])
+    is_other = _is_other_temperature(low, high, record, unit) if guesses_units else np.zeros(low.shape, bool)
+    ends = np.nan_to_num(np.stack([low, -high], axis=-1).astype(float), nan=np.inf)
+    return ends, np.stack([~np.isnan(low), is_outside, _is_far(low, high, record), is_other], axis=-1)
+
+
+def _resting_values(model: VariableModel) -> list[float]:
+    """Those on which a whole run may lie, as on a dry day or in a dark night."""
+    values = model.state.variables["record_range"].values.ravel()
+    low, high = masked.extremes(values, ~np.isnan(values))
+    is_far_from_zero = abs(low) > _NEAR_ZERO * (high - low)
+    bounds = [each for each in model.spec.bounds if each is not None]
+    return [*bounds, low, high, *([] if is_far_from_zero else [0.0])]
+
+
+def _is_far(low: Array, high: Array, record: Array) -> Array:
+    """Which cases are many times larger or smaller than all of their ``record: (..., 2)``."""
+    size = np.abs(record).max(axis=-1)
+    reach = _FACTOR * np.where(size > 0, size, np.nan)
+    return np.asarray((low > reach) | (high < -reach) | ((low > 0) & (high < record[..., 0] / _FACTOR)))
+
+
+def _is_other_temperature(low: Array, high: Array, record: Array, unit: str | None) -> Array:
+    """Which cases fit their `record` only as temperatures on another scale.
+
+    Without a `unit`, the record must look like one in kelvin or Celsius. Fahrenheit would look like a flood.
+    """
+    least, most = record[..., 0], record[..., 1]
+    room = (most - least) / 2
+    is_outside, found = (low > most + room) | (high < least - room), np.zeros(low.shape, bool)
+    for own, zero in [(unit, None)] if unit else [("degC", 0.0), ("K", scales.KELVIN)]:
+        is_like = zero is None or (least > zero + _ON_EARTH[0]) & (most < zero + _ON_EARTH[1])
+        for other in ("K", "degC", "degF")[: 3 if unit else 2]:
+            if change := units.conversion(other, own):
+                ends = [each * change.factor + change.offset for each in (low, high)]
+                found |= is_like & is_outside & (ends[0] > least - room) & (ends[1] < most + room)
+    return found
+
+
+def _are_other_units(cases: Array, far: Array, other_temperature: Array) -> Array:
+    """From the counts of such cases. A flood may pass through the range of kelvin in some."""
+    return np.asarray((2 * far > cases) | (other_temperature > _NEARLY_ALL * cases))
+
+
+def refuse_other_observations(model: VariableModel, new: xr.Variable) -> None:
+    """For those that come without units, along the model's groups. One value, however often, is a code."""
+    record = model.state.variables["record_range"].set_dims({**new.sizes, _END: 2}).values
+    values = new.values
+    found = _is_far(values, values, record), _is_other_temperature(values, values, record, model.spec.units)
+    if len(np.unique(values[found[0] | found[1]])) > 1 and _are_other_units(
+        new.count().values, *map(np.sum, found)
+    ):
+        raise InputError(
+            f"The observation goes from {np.nanmin(values):.4g} to {np.nanmax(values):.4g}, so it seems to be "
+            f"in other units than the training. {_STATE_UNITS}"
+        )
+
+
+def _refuse_values(
+    resting: list[float] | None,
+    members: int,
+    free: float,
+    calendar: str | None,
+    guesses_units: bool,
+    by_run: xr.Dataset,
+) -> None:
+    """`free` is how many of a case's values may differ. Without `resting` values, nothing is a code."""
+    runs = xr.broadcast(by_run, exclude=[_END, _COUNT])[0].transpose(..., _END, _COUNT)
+    low, high = (runs["ends"].values * [1, -1]).reshape(-1, 2).T
+    cases, outside, far, other = runs["counts"].values.reshape(-1, 4).T
+    if not cases.any():
+        raise InputError("The forecast is all NaN. Check that its file is whole.")
+
+    def subject(run: int) -> str:
+        return f"The run of {times.show(runs['issue'].values.flat[run], calendar)}"
+
+    cannot_agree = (cases * free >= _FEWEST_TO_DIFFER) | (far > 0)
+    may_be_code = (cases * members >= _FEWEST_FOR_CODE) | (outside > 0)
+    for run in np.flatnonzero(low == high) if resting else ():
+        is_code = cannot_agree[run] or (may_be_code[run] and _CODE.fullmatch(f"{low[run]:g}"))
+        if is_code and not np.isclose(low[run], resting or []).any():
+            raise InputError(
+                f"{subject(run)} is {low[run]:g} throughout, which looks like a code for a missing value. "
+                "Replace it, or leave it out. If that value is a limit of the variable, fit with ",
+                Argument("bounds=", "--lower or --upper"),
+                ".",
+            )
+    for run in np.flatnonzero(_are_other_units(cases, far, other) & guesses_units):
+        raise InputError(
+            f"{subject(run)} goes from {low[run]:.4g} to {high[run]:.4g}, so it seems to be in other units "
+            f"than the training. {_STATE_UNITS}"
+        )
+
+
+def with_lead_habits(spec: ModelSpec, sample: xr.Dataset, lead: str | None) -> ModelSpec:
+    """With how the values of a training's `sample` go from lead to lead, if they are never negative."""
+    if lead is None:
+        return spec
+    forecast, observation = (sample[name].transpose(lead, ...).values for name in ("forecast", "observation"))
+    earlier, later = observation[:-1], observation[1:]
+    is_counted = (earlier > 0) & (later >= 0)
+    if is_counted.sum() < scales.ENOUGH or (observation < -_NEAR_ZERO * scales.large(observation)).any():
+        return spec
+    halvings = float(np.mean(later[is_counted] < earlier[is_counted] / 2))
+    never_falls = not any(scales.rises_and_falls(each)[1] for each in (forecast, observation))
+    grows = scales.large(later[-1]) > 2 * scales.large(earlier[0])
+    return replace(spec, halvings=halvings, is_total=never_falls and grows)
+
+
+def _last_runs(forecast: CheckedForecast) -> xr.Dataset:
+    """The members of some sites, as ``(lead, run, ...)``, with the newest run first."""
+    data, issue, lead = forecast.data, forecast.line.issue, str(forecast.lead_dim)
+    sites = [*case_dims(data, forecast.roles), *group_dims(data, forecast.roles)]
+    rows = {dim: evenly(data.sizes[dim], _LOOKED_AT) for dim in sites}
+    rows[lead] = np.argsort(times.lead_numbers(data[forecast.roles.lead])[0].values)
+    if issue.ndim != 1:
+        return xr.Dataset(
+            {"members": data.variable.isel(rows).set_dims(["_run", *data.dims]).transpose(lead, ...)}
+        )
+    rows[str(issue.dims[0])] = np.argsort(-issue.values)[:_LOOKED_AT]
+    return xr.Dataset({"members": data.variable.isel(rows).transpose(lead, *issue.dims, ...)})
+
+
+def _refuse_amounts(last_runs: xr.Dataset) -> None:
+    newest = last_runs["members"].values[:, 0]
+    if newest.size >= scales.ENOUGH and scales.rises_and_falls(newest)[1] > scales.FALLING_SHARE:
+        raise InputError(
+            "The forecast often falls from lead to lead, and the training's were running totals. Give totals "
+            f"since the start of the run. {periods.STATE_PERIODS}"
+        )
+
+
+def _refuse_totals(halvings: float, last_runs: xr.Dataset) -> None:
+    """Where no member has fallen at all, for as many steps as amounts take to halve once."""
+    members = last_runs["members"].values
+    members = members.reshape(*members.shape[:2], -1)
+    noise = _NEAR_ZERO * scales.large(members)
+    changes = np.diff(members, axis=0)
+    is_since_last_fall = np.cumsum((changes < -noise).any(axis=(0, 2))) == 0
+    could_fall = ((members[:-1] > noise) & ~np.isnan(changes))[:, is_since_last_fall]
+    steps = could_fall.any(axis=2).sum()
+    if steps >= max(_FEWEST_STEPS, round(1 / halvings)) and could_fall.sum() >= scales.ENOUGH:
+        raise InputError(
+            "The forecast never falls from lead to lead, so it seems to be a running total, and the "
+            f"training's were not. {periods.DEACCUMULATE} {periods.STATE_PERIODS}"
+        )
