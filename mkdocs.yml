@@ -12,7 +12,7 @@ nav:
       - Preparing data: data.md
       - Choosing options: choosing.md
       - Verification: verification.md
-      - Warnings: warnings.md
+      - Right, refused or flagged: warnings.md
       - Large data: scaling.md
       - Commands: commands.md
       - API: api.md

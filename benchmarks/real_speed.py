@@ -6,7 +6,6 @@ FOLDER holds magdeburg_t2m.nc and predictors/surfrad_solar.nc; see docs/results.
 """
 
 import sys
-import warnings
 from pathlib import Path
 
 import peers
@@ -53,7 +52,6 @@ def surfrad(folder):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", fr.RecalWarning)  # Real records have gaps.
     print(HEADER)
     magdeburg(Path(sys.argv[1]))
     surfrad(Path(sys.argv[1]))

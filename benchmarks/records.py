@@ -1,9 +1,9 @@
 """Reading the records that the trials of docs/results.md run on."""
 
 import argparse
+import logging
 import sys
 import time
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -134,7 +134,7 @@ def _lower_bound(observed, stated):
 
 def on_each(trial, options):
     """By name, the result of a trial on each record that suits it. Progress goes to standard error."""
-    warnings.simplefilter("ignore", fr.RecalWarning)  # Real records have gaps, and prices that surge.
+    logging.getLogger("forecast_recal").setLevel(logging.ERROR)  # Real records have gaps and faults.
     results = {}
     for name, path in files(options.paths).items():
         start = time.perf_counter()

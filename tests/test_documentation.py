@@ -22,6 +22,7 @@ from PIL import Image
 
 import forecast_recal as fr
 from forecast_recal.cli import main
+from forecast_recal.core.quality import Quality
 from forecast_recal.errors import WarningCode
 
 ROOT = Path(__file__).parents[1]
@@ -59,9 +60,11 @@ def scratch(tmp_path, monkeypatch):
     plt.close("all")
 
 
-def test_the_manual_lists_each_warning_code():
-    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "warnings.md").read_text("utf-8"), re.MULTILINE)
-    assert sorted(listed) == sorted(get_args(WarningCode))
+def test_the_manual_lists_each_flag_and_warning_code():
+    listed = re.findall(
+        r"^\| `(\w+)` \| [^|]+ \| ", (ROOT / "docs" / "warnings.md").read_text("utf-8"), re.MULTILINE
+    )
+    assert sorted(listed) == sorted([*get_args(WarningCode), *(flag.name.lower() for flag in Quality)])
 
 
 def skip_without_statsforecast(path):

@@ -142,8 +142,8 @@ def refuse_other_observations(model: VariableModel, new: xr.Variable) -> None:
         new.count().values, *map(np.sum, found)
     ):
         raise InputError(
-            f"The observation goes from {np.nanmin(values):.4g} to {np.nanmax(values):.4g}, so it seems to be "
-            f"in other units than the training. {_STATE_UNITS}"
+            f"The observation goes from {np.nanmin(values):.4g} to {np.nanmax(values):.4g}, so it seems to "
+            f"be in other units than the training. {_STATE_UNITS}"
         )
 
 
