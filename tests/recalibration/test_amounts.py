@@ -21,7 +21,6 @@ def sales():
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "emos"}, {"method": "ckme"}, {"adaptive": True}], ids=str)
-@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_counts_are_whole_and_have_their_probabilities(sales, options):
     forecast, sold = sales
     model, context = fr.fit(forecast[:800], sold, integer=True, **options), {"history": sales}
@@ -62,7 +61,6 @@ def test_a_capacity_by_site_is_kept_and_never_passed(farms, tmp_path):
 
 
 @pytest.mark.parametrize("adaptive", [False, True])
-@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_a_growing_capacity_is_passed_again(farms, adaptive):
     capacity = xr.DataArray(np.linspace(100, 900, 600), {"time": DAYS[:600]})
     forecast, output = (each * capacity for each in farms)
@@ -81,24 +79,24 @@ def test_an_output_above_the_capacity_is_refused(farms):
         fr.fit(farms[0] * 200, farms[1] * 200, capacity=148)
 
 
-def test_a_group_that_never_varies_issues_its_value_until_a_storm_comes(farms):
+def test_a_group_that_never_varies_issues_its_value_until_a_storm_comes(farms, flagged):
     is_desert = farms[0].farm == "small"
     forecast, observation = farms[0] * xr.where(is_desert, 0.01, 1), farms[1].where(~is_desert, 0)
-    with pytest.warns(fr.RecalWarning, match="never vary"):
-        model = fr.fit(forecast[:400], observation, bounds=(0, 1))
+    model = fr.fit(forecast[:400], observation, bounds=(0, 1))
     new = forecast[400:].copy()
     new[-1, 0] = np.linspace(0.5, 0.9, 10)
     found = model.predict(new).sel(farm="small")
     assert (found[:-1] == 0).all()
     np.testing.assert_allclose(found[-1], new[-1, 0])
+    assert not found.quality[:-1].any()
+    assert flagged(found[-1], "simpler_forecast")
     assert (model.distribution(new).cdf(0).sel(farm="small")[:-1] == 1).all()
 
 
 def test_a_night_that_was_always_forecast_as_zero_allows_a_trace(farms):
     is_day = xr.DataArray([0, 1], {"lead_time": pd.to_timedelta([0, 12], "h")})
     forecast, output = (each.drop_vars("lead_time", errors="ignore") * is_day for each in farms)
-    with pytest.warns(fr.RecalWarning, match="never vary"):
-        model = fr.fit(forecast, output, capacity=1, method="emos")
+    model = fr.fit(forecast, output, capacity=1, method="emos")
     assert (model.predict(forecast[:3] + 0.001).isel(lead_time=0) == 0).all()
 
 

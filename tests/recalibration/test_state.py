@@ -87,22 +87,20 @@ def test_missed_days_and_a_run_that_lacks_a_lead_or_site_are_gaps(model, state, 
     assert_as_from_history(model, state, gappy, observation, 443)
 
 
-def test_a_state_can_start_from_one_run_that_has_not_verified(model, record):
+def test_a_state_can_start_from_one_run_that_has_not_verified(model, record, assert_flags):
     forecast, observation = record
     state = model.update(forecast[440], observation[430:441])
-    with pytest.warns(fr.RecalWarning) as caught:
-        model.predict(forecast[440], history=state)
-    assert [each.message.code for each in caught] == ["stale_history"]
+    assert_flags(model.predict(forecast[440], history=state), stale_history=True)
     state = daily(model, state, *record, range(441, 446))
     assert_as_from_history(model, state, forecast[440:], observation, 5)
 
 
-def test_a_fault_is_named_when_it_comes_and_not_again(model, state, record):
+def test_a_fault_is_named_when_it_comes_and_not_again(model, state, record, notes):
     forecast, observation = record
-    with pytest.warns(fr.RecalWarning, match="-999") as caught:
-        state = model.update(forecast[440], 0 * observation[440:441] - 999, state=state)
-    assert caught[0].message.code == "faulty_history"
+    state = model.update(forecast[440], 0 * observation[440:441] - 999, state=state)
+    assert "-999" in notes()
     model.predict(forecast[441], history=daily(model, state, *record, [441]))
+    assert not notes()
 
 
 @pytest.mark.parametrize("pool", [(), "lead"])
@@ -121,7 +119,6 @@ def test_no_old_covariate_or_capacity_is_needed(pool):
     assert_close(model.predict(forecast[123], history=state, **ahead), expected)
 
 
-@pytest.mark.filterwarnings("ignore:Not fitted")
 def test_amounts_over_periods_from_a_lazy_grid():
     grid, gauges = simulate.rain_grid(times=90, stations=3)
     amounts = fr.deaccumulate(fr.convert_units(fr.at_sites(grid, gauges), "mm"))
@@ -171,9 +168,38 @@ def test_a_damaged_state_is_refused(state, tmp_path, damage):
         fr.load_state(path)
 
 
-def test_a_run_in_other_units_is_named_when_it_comes_and_not_again(model, state, record):
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_run_or_observations_in_other_units_are_refused(model, state, record, side):
+    new = [record[0][440], record[1][440:441]]
+    new[side] = (new[side] + 273.15).drop_attrs(deep=False)
+    with pytest.raises(fr.InputError, match="units"):
+        model.update(*new, state=state)
+
+
+def test_an_observation_that_comes_again_as_missing_is_withdrawn(model, state, record, notes):
     forecast, observation = record
-    with pytest.warns(fr.RecalWarning, match=r"unlike the training.*issue_time") as caught:
-        state = model.update(forecast[440] + 273, observation[440:441], state=state)
-    assert [each.message.code for each in caught] == ["unusual_forecast"]
-    model.update(forecast[441], observation[439:440] + 0.1, state=state)  # This issues the wrong run again.
+    wrong, blank = observation.copy(), observation.copy()
+    wrong[440, 0], blank[440, 0] = observation[440, 0] + 6, np.nan
+    misled, unaware = (daily(model, state, forecast, each, [440, 441]) for each in (wrong, blank))
+    assert not notes()
+    mended = model.update(forecast[441], blank[440:441], state=misled)
+    assert "withdrawn" in notes()
+    before, found, expected = (
+        model.predict(forecast[441], history=each) for each in (misled, mended, unaware)
+    )
+    assert abs(before - expected).max() > 0.05
+    assert_close(found, expected, share=1e-4)
+
+
+def test_heavy_rain_after_a_dry_season_is_kept():
+    forecast, observation = (each.copy() for each in simulate.rain(times=130))
+    forecast, observation = forecast / 8, observation / 8
+    model = fr.fit(forecast[:100], observation[:100], adaptive=True, method="emos")
+    state = model.update(forecast[:120], observation[:119])
+
+    def after(rain):
+        later = model.update(forecast[120], xr.full_like(observation[119:120], rain), state=state)
+        return model.predict(forecast[120].copy(data=forecast[120] + 1), history=later).mean()
+
+    assert observation.max() < 5
+    assert after(26) > after(np.nan)

@@ -6,7 +6,6 @@ Run it once for each model format, with the release that introduces it.
 """
 
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +74,7 @@ def predictions(model, recent):
         "by_history": by_history.rename(member="trajectory"),
         "quantiles": model.distribution(runs, **context).quantile(LEVELS),
     }
-    return xr.Dataset(results).drop_attrs()
+    return xr.Dataset(results).drop_vars("quality").drop_attrs()
 
 
 def simulated_sources():
@@ -101,8 +100,8 @@ def shared_predictions(model, runs):
     """With a late source, a missing covariate and a new site."""
     late = (runs.time == runs.time[0]) & (runs.source == "y")
     covariates = runs[["cloud"]].where((runs.time != runs.time[1]) | (runs.station != "a"))
-    with warnings.catch_warnings(action="ignore", category=fr.RecalWarning):
-        return model.predict(runs.forecast.where(~late), covariates=covariates, members=9).drop_attrs()
+    members = model.predict(runs.forecast.where(~late), covariates=covariates, members=9)
+    return members.drop_vars("quality").drop_attrs()
 
 
 def freeze_shared(folder):
@@ -136,8 +135,7 @@ def freeze_amounts(folder):
     runs = record.forecast.isel(time=slice(-4, None))
     groups = {"inputs": runs.to_dataset()}
     for name, option in (("counts", {"integer": True}), ("shares", {"capacity": record.capacity})):
-        with warnings.catch_warnings(action="ignore", category=fr.RecalWarning):
-            model = fr.fit(record.forecast, record.observation, method="emos", **option)
+        model = fr.fit(record.forecast, record.observation, method="emos", **option)
         model.save(folder / f"{name}.nc")
         groups[name] = amount_predictions(model, runs).reset_coords(drop=True)
     xr.DataTree.from_dict(groups).to_netcdf(folder / "amount_cases.nc")

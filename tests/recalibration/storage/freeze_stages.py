@@ -7,7 +7,6 @@ it writes the model NAME.nc, and its inputs and predictions as NAME_cases.nc.
 """
 
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -124,18 +123,16 @@ RECORDS = {
 def predictions(model, inputs):
     """Members and quantiles of the last runs."""
     runs = inputs.forecast.isel(time=slice(-PREDICTED, None))
-    with warnings.catch_warnings(action="ignore", category=fr.RecalWarning):
-        history = inputs.forecast, inputs.observation
-        members = model.predict(runs, members=12, history=history).rename(member="trajectory")
-        quantiles = model.predict(runs, quantiles=LEVELS, history=history)
+    history = inputs.forecast, inputs.observation
+    members = model.predict(runs, members=12, history=history).rename(member="trajectory")
+    quantiles = model.predict(runs, quantiles=LEVELS, history=history)
     return xr.Dataset({"members": members, "quantiles": quantiles}).reset_coords(drop=True).drop_attrs()
 
 
 def freeze(folder):
     for name, simulated in RECORDS.items():
         inputs, train, options = simulated()
-        with warnings.catch_warnings(action="ignore", category=fr.RecalWarning):
-            model = fr.fit(train.forecast, train.observation, **options)
+        model = fr.fit(train.forecast, train.observation, **options)
         if not options.get("adaptive"):
             inputs = inputs.isel(time=slice(-PREDICTED, None))
         model.save(folder / f"{name}.nc")

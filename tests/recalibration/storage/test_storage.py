@@ -39,20 +39,18 @@ def groups_of(path):
 
 
 @pytest.mark.parametrize("name", ["anchored", "pooled_adaptive", "bounded_variables"])
-@pytest.mark.filterwarnings("ignore:The (history|covariates) .*not used")
 def test_a_daily_model_of_format_1_still_predicts_the_same(name, reopen):
     data = groups_of(FORMAT_1 / "cases.nc")
     forecast, model = data["/forecast"], reopen(FORMAT_1 / f"{name}.nc")
     context = {"history": (forecast, data["/observation"]), "covariates": data["/covariates"]}
     for coupling in ("ensemble", "history"):
         found = model.predict(forecast.isel(time=slice(-3, None)), members=8, coupling=coupling, **context)
-        xr.testing.assert_allclose(found, data[f"/{name}_{coupling}"], atol=1e-7)
+        xr.testing.assert_allclose(found.drop_vars("quality"), data[f"/{name}_{coupling}"], atol=1e-7)
     assert model.summary().fitted.all()
 
 
 @pytest.mark.parametrize("folder", ["format_1", "format_2"])
 @pytest.mark.parametrize("name", FREEZE["MODELS"])
-@pytest.mark.filterwarnings("ignore:The (history|covariates) .*not used")
 def test_a_released_model_with_every_term_still_predicts_the_same(folder, name, reopen):
     data = groups_of(HERE / folder / "subdaily_cases.nc")
     found = FREEZE["predictions"](reopen(HERE / folder / f"{name}.nc"), data["/inputs"])
