@@ -27,7 +27,7 @@ _ROW_POINTS = 4  # Points that share their latitude with so many, on average, ar
 _HOLE, _NEARBY_ROWS = 1.75, 3  # No grid's spacing changes by this factor within so many rows.
 _FULL_CIRCLE = 360.0
 _SAME_POINT = 0.002  # degrees. GRIB 1 rounds to half of that.
-_SAME_CELL = 0.1  # of the distance to the next point. A staggered grid is off by a half.
+_SAME_CELL = np.array([0.1, 0.25])  # of the distance to the next point. A staggered grid is off by a half.
 
 
 def find(data: Labelled) -> tuple[str, str] | None:
@@ -105,6 +105,8 @@ def areas(grid: Labelled) -> xr.Variable:
     """In proportion to those of its cells. They vary only along the dimensions of the latitude."""
     north, names = degrees(grid[latitude(grid)]), find(grid)
     if north.ndim > 1 and names is not None:
+        if min(north.shape) == 1:  # One row shows no areas.
+            return north.copy(data=np.ones(north.shape))
         north, east = positions(grid, names)
         along, across = np.gradient(on_sphere(north.values, east.values), axis=(-3, -2))
         return xr.Variable(north.dims, np.linalg.norm(np.cross(along, across), axis=-1))
@@ -196,5 +198,8 @@ def _nearest(wanted: Array, known: Array) -> NDArray[np.intp]:
     tree = KDTree(known[numbers])
     distance, nearest = tree.query(np.nan_to_num(wanted))
     spacing = np.nan_to_num(tree.query(tree.data[nearest], k=[2])[0][..., 0], posinf=0)
-    is_same = distance < np.maximum(np.radians(_SAME_POINT), _SAME_CELL * spacing)
+    rounding = np.radians(_SAME_POINT)
+    is_same = distance < np.where(
+        spacing > 0, np.clip(rounding, *np.multiply.outer(_SAME_CELL, spacing)), rounding
+    )
     return np.where(is_same & np.isfinite(wanted).all(axis=-1), numbers[nearest], -1)

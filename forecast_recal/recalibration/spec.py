@@ -66,7 +66,7 @@ class ModelSpec:
     preparation: Preparation = field(default_factory=Preparation)  # that they had undergone
     ignores_forecast_month: bool = False  # as format 1 did: it is then a lead like any other, or none
     has_found_bounds: bool = False  # whether the `bounds` come from the data, and not from the user
-    halvings: float = 0.0  # the share of the steps from lead to lead in which the observation halved
+    drops: float = 0.0  # the share of its members' steps from lead to lead that went down to about nothing
     is_total: bool = False  # whether the training's values added up along the lead
 
     @property

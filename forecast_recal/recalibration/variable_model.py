@@ -30,6 +30,7 @@ HELD_REASONS = ("", "too little evidence", "the raw forecast does as well")
 
 COUPLING = "coupling"  # the array that holds the fields of a `Coupling`
 RUN_SHARE = "run_share"  # the array that says in what share of the training's runs each series had a forecast
+LOW_LEVEL = "low_level"  # and the one with the value that a tenth of its observations lay below
 
 _HELD_WEIGHT = 0.5  # of the uncorrected raw ensemble, from which a group counts as held near it
 _AMPLE_CASES = 100  # effective ones: with so many, it is not for want of evidence
@@ -79,7 +80,11 @@ def group_slots(spec: ModelSpec) -> dict[str, Slot]:
     return {
         **prediction_slots(spec),
         "template": Slot(("template_date", "pooled_unit"), np.float32),
-        **({RUN_SHARE: Slot(("pooled_unit",), np.float32)} if stages.RUN_CHECKS in spec.stages else {}),
+        **{
+            name: Slot(("pooled_unit",), np.float32)
+            for name in (RUN_SHARE, LOW_LEVEL)
+            if stages.RUN_CHECKS in spec.stages
+        },
         **(ErrorLimits.slots() if spec.adaptive else {}),
         **({"readiness": Slot((), np.float64)} if spec.tracking else {}),
         **dict.fromkeys(("first_issue", "last_issue", "effective_cases", *_SCORES), Slot((), np.float64)),

@@ -18,7 +18,8 @@ def in_utc(dataset: xr.Dataset, path: Path, timezone: str | None) -> xr.Dataset:
 
     CF gives a zone only as an offset that ends the units of a time, such as +02:00, and xarray applies that.
     """
-    mentioned = [zones.named_by(key, value) for key, value in dataset.attrs.items()]
+    holders = (dataset, *dataset.data_vars.values())
+    mentioned = [zones.named_by(*entry) for each in holders for entry in each.attrs.items()]
     timed = {name: each.variable for name, each in dataset.coords.items() if " since " in _units(each)}
     for name, times in timed.items():
         units = _units(times)
@@ -42,7 +43,8 @@ def in_utc(dataset: xr.Dataset, path: Path, timezone: str | None) -> xr.Dataset:
             ".",
         )
     dataset = dataset.assign_coords(moved)
-    dataset.attrs = _without_zones(dataset.attrs)  # A result carries them on, and is in UTC.
+    for each in (dataset, *dataset.variables.values()):  # A result carries them on, and is in UTC.
+        each.attrs = _without_zones(each.attrs)
     return dataset
 
 
@@ -57,7 +59,7 @@ def _from_clock(times: xr.Variable, zone: str | None) -> xr.Variable | None:
     clock = times.values.ravel()
     utc = zones.from_clock(clock, zones.parse(zone), pd.DataFrame()).reshape(times.shape)
     is_placed = np.isnat(utc).sum() == np.isnat(clock).sum()
-    return xr.Variable(times.dims, utc, _without_zones(times.attrs)) if is_placed else None
+    return xr.Variable(times.dims, utc, times.attrs) if is_placed else None
 
 
 def _without_zones(attrs: Mapping[Any, Any]) -> dict[Any, Any]:

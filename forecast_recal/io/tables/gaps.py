@@ -49,6 +49,8 @@ def refuse_absent_zeros(data: xr.DataArray, rows: xr.DataArray, dims: Dims, path
         weekdays = pd.DatetimeIndex(steps).day_of_week
         steps = steps[weekdays.isin(data.indexes[time].day_of_week)]
     has_row = rows.reindex({time: steps}).notnull()
+    if has_row.size > steps.size:  # Nor is a step that none of several series has, such as one out of season.
+        has_row = has_row.isel({time: has_row.any([dim for dim in has_row.dims if dim != time]).values})
     expected = int((has_row.cumsum(time) > 0).sum())
     gaps = expected - int(has_row.sum())
     if gaps >= max(_LEAST_GAPS, _LEAST_SHARE * expected):

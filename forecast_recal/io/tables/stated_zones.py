@@ -10,9 +10,8 @@ from forecast_recal.labelled.time import zones
 
 TIMEZONE = Argument.named("timezone", "--table-timezone")
 
-_ABOUT_THE_TIMES = re.compile(
-    r"^\W*(all )?(local )?(times?|timestamps?|dates|hours)\b(?!.*\b(UTC|GMT)\b(?! ?[+-]))", re.IGNORECASE
-)
+_ABOUT_THE_TIMES = re.compile(r"^\W*(all )?(local )?(times?|timestamps?|dates|hours)\b", re.IGNORECASE)
+_IN_UTC = re.compile(r"\b(UTC|GMT)\b(?! ?[+−-])")
 
 
 def with_stated_zone(table: Table) -> Table:
@@ -35,12 +34,21 @@ def refuse_unread_zone(table: Table) -> None:
 
 def _in_table(table: Table) -> Iterator[str | None]:
     """Its mentions of zones. One that may be about something else has words added, so is not exact."""
+    if any(
+        _ABOUT_THE_TIMES.search(line) and _IN_UTC.search(line) and not zones.named_in(line)
+        for line in table.notes
+    ):
+        return
     for line in table.notes:
         entry = re.fullmatch(r"\W*([\w ]+?) *[:=,;\t] *([^,;\t]*)[,;\s]*", line)
         if entry and zones.is_key(entry[1]):
             yield zones.named_by(entry[1], entry[2])
         elif zone := zones.named_in(line):
-            yield zone if _ABOUT_THE_TIMES.search(line) else f"{zone}, in: {line.strip()}"
+            yield (
+                zone
+                if _ABOUT_THE_TIMES.search(line) and not _IN_UTC.search(line)
+                else f"{zone}, in: {line.strip()}"
+            )
     for key, value in table.frame.attrs.items():
         yield zones.named_by(key, value)
     for each in table.columns:

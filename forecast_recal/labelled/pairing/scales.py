@@ -29,11 +29,10 @@ _APART = 3.0  # standard deviations between the means. Fahrenheit against Celsiu
 _FACTOR = 8.0  # between the sizes: below the 10 of cm against mm, and above any model's bias
 _FACTOR_IF_APART = 1.8  # as for knots against metres per second
 _RELATED = 0.2  # the correlation of a forecast that has any skill
-_LEFT = 0.2  # of the gap between two temperatures, once they are on one scale
-_LEAST_STEPS, _BIAS = (
-    2.5,
-    1.5,
-)  # A total is so many times one of its steps at least, give or take this factor.
+_LEFT = 0.2  # of the gap between two temperatures, once they are on one scale,
+_LEFT_IF_SPREADS_AGREE = 0.5  # and if that also brings their spreads together
+_LEAST_STEPS = 2.5  # A total is so many times one of its steps at least,
+_BIAS = (1 / 1.5, 3.0)  # and as many times as it has steps, within these factors.
 _MOST_RESETS = 1 / 3  # of the changes of a total
 _LARGER, _LARGER_IF_RESET = 1.25, 3.0  # A total is so many times the amounts. A steady trend is not.
 _NOISE = 0.01  # of a large rise: a total may fall by so much through packing
@@ -78,13 +77,16 @@ def _refuse_other_scale(cases: xr.Dataset) -> None:
     if all(stated) or ours.size < 2 or not (ours.std() and theirs.std()):
         return
     correlation, gap = np.corrcoef(ours, theirs)[0, 1], abs(ours.mean() - theirs.mean())
-    # A forecast without skill hardly varies, and is then measured by what it leaves unexplained.
-    unexplained = theirs.std() * np.sqrt(max(1 - correlation**2, 0))
-    is_apart = gap > _APART * max(min(ours.std(), theirs.std()), unexplained)
-    converted = [ours.mean() * factor + offset for factor, offset in _TEMPERATURE_SCALES]
-    is_other_temperature = is_apart and np.abs(converted - theirs.mean()).min() < _LEFT * gap
-
     log_size, log_spread = np.log([_size_ratio(sizes, theirs), ours.std() / theirs.std()])
+    # A forecast without skill hardly varies, and is then measured by what it leaves unexplained.
+    unexplained = theirs.std() * np.sqrt(max(1 - correlation**2, 0)) * np.exp(min(log_size, 0))
+    is_apart = gap > _APART * max(min(ours.std(), theirs.std()), unexplained)
+
+    factor, offset = np.transpose(_TEMPERATURE_SCALES)
+    left = np.abs(ours.mean() * factor + offset - theirs.mean()) / (gap or np.nan)
+    spreads_agree = np.abs(log_spread + np.log(factor)) < abs(log_spread)
+    is_other_temperature = is_apart and (left < np.where(spreads_agree, _LEFT_IF_SPREADS_AGREE, _LEFT)).any()
+
     is_large = abs(log_size) > np.log(_FACTOR_IF_APART if is_apart else _FACTOR)
     is_multiple = is_large and log_spread / log_size > 0.5 and correlation > _RELATED
     if is_other_temperature or is_multiple:
@@ -98,15 +100,17 @@ def _refuse_other_scale(cases: xr.Dataset) -> None:
 
 def _steps(forecast: xr.DataArray, roles: Roles, match: Match) -> tuple[float, float]:
     """The usual time from one value to the next on each side. NaN unless they may be sums over that."""
-    is_series = len(match.timed) == 1 and match.timed[0] in match.data.coords and roles.time is not None
-    if not is_series or periods.statistic(forecast, roles) not in (None, periods.SUM):
+    labelled = [match.data[dim] for dim in match.timed if dim in match.data.coords]
+    leads = [each for each in labelled if each.dtype.kind == "m" and each.size > 1]
+    is_timed = (leads or len(labelled) == len(match.timed) == 1) and roles.time is not None
+    if not is_timed or periods.statistic(forecast, roles) not in (None, periods.SUM):
         return np.nan, np.nan
     line = times.timeline(forecast, roles)
     if line.valid is None or line.calendar is None:
         return np.nan, np.nan
     has_leads = forecast.sizes.get(dimension_of(forecast, roles.lead), 1) > 1
     ours = line.valid.isel(dict.fromkeys(line.issue.dims, 0)) if has_leads else line.valid
-    theirs = times.to_numbers(match.data[match.timed[0]])[0]
+    theirs = (times.lead_numbers(leads[0]) if leads else times.to_numbers(labelled[0]))[0]
     return stamps.usual_step(ours.values), stamps.usual_step(theirs.values)
 
 
@@ -114,8 +118,13 @@ def _refuse_other_period(steps: tuple[float, float], cases: xr.Dataset) -> None:
     """Where one side's values are as many times larger as its steps are longer."""
     _, sizes, theirs = _usual_values(cases)
     ratio = _size_ratio(sizes, theirs)
-    is_as_the_steps = 1 / _BIAS < ratio * steps[1] / steps[0] < _BIAS
-    if is_as_the_steps and max(ratio, 1 / ratio) > _LEAST_STEPS and theirs.min() >= 0:
+    is_as_the_steps = _BIAS[0] < (ratio * steps[1] / steps[0]) ** np.sign(steps[0] - steps[1]) < _BIAS[1]
+    if (
+        is_as_the_steps
+        and steps[0] != steps[1]
+        and max(ratio, 1 / ratio) > _LEAST_STEPS
+        and theirs.min() >= 0
+    ):
         own, other = map(times.show_duration, steps)
         raise InputError(
             f"The forecast has a value every {own} and the observation every {other}, and the forecast's are "
@@ -135,9 +144,9 @@ def _usual_values(cases: xr.Dataset) -> list[Array]:
 
 
 def _size_ratio(sizes: Array, observation: Array) -> float:
-    """One, if too few values are not zero."""
-    has_enough = min(np.count_nonzero(sizes), np.count_nonzero(observation)) >= ENOUGH
-    return float(sizes.mean() / np.abs(observation).mean()) if has_enough else 1.0
+    """It is drawn toward one if few values are not zero."""
+    count = min(np.count_nonzero(sizes), np.count_nonzero(observation), ENOUGH)
+    return float(sizes.mean() / np.abs(observation).mean()) ** (count / ENOUGH) ** 0.5 if count else 1.0
 
 
 def _refuse_running_total(lead: str | None, cases: xr.Dataset) -> None:

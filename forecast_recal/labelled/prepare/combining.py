@@ -217,6 +217,8 @@ def _matched(data: xr.DataArray, first: xr.DataArray, roles: Roles, name: str) -
             respelled = theirs.astype(np.result_type(ours, theirs))
             respelled[found[is_shared]] = ours[is_shared]
             data = data.assign_coords({dim: (dim, respelled, data[dim].attrs)})
+        elif dim in geography.spans(first):  # It is joined by position.
+            data = data.isel({dim: found}).where(xr.DataArray(is_shared, dims=[dim]))
     return data
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from forecast_recal.errors import InputError
 
 # Here GMT+2 is ahead of UTC, as in JavaScript and in speech. pandas and xarray take it for behind.
-OFFSET = r"(?:UTC|GMT) ?(?P<sign>[+-]) ?(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?(?![\d.])"
+OFFSET = r"(?:UTC|GMT) ?(?P<sign>[+−-]) ?(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?(?![\d.])"
 _REGION = r"\b[A-Z][A-Za-z]+(?:/[A-Z][\w+-]*)+"
 _NAME = (
     r"(?-i:\b(?:[CEW]ES?T|MES?Z|(?:[ECMPAHN]|A[ECWK]|NZ)[SD]T|[BIJKL]ST|MSK|SAST|HKT|SGT|BRT|[ECP]PT)\b)"
@@ -39,13 +39,13 @@ def exact(text: str) -> datetime.tzinfo | None:
     if parts is None or int(parts["hours"]) > 14:
         return None
     size = datetime.timedelta(hours=int(parts["hours"]), minutes=int(parts["minutes"] or 0))
-    return datetime.timezone(-size if parts["sign"] == "-" else size)
+    return datetime.timezone(size if parts["sign"] == "+" else -size)
 
 
 def parse(name: str) -> datetime.tzinfo:
     """The option ``timezone``."""
     try:
-        return exact(name) or zoneinfo.ZoneInfo(name)
+        return exact(name) or zoneinfo.ZoneInfo("UTC" if name == "utc" else name)
     except (KeyError, ValueError, OSError, TypeError):
         raise InputError(f"{name!r} is not a time zone. Give one such as 'Europe/Berlin'.") from None
 
@@ -57,7 +57,9 @@ def with_iso_offset(date: str) -> str:
         return date
     rest = f"{date[: parts.start()].strip()} {date[parts.end() :].strip()}".strip()
     midnight = "" if ":" in rest else " 00:00"
-    return f"{rest}{midnight} {parts['sign']}{parts['hours']:0>2}:{parts['minutes'] or '00'}"
+    return (
+        f"{rest}{midnight} {parts['sign'].replace('−', '-')}{parts['hours']:0>2}:{parts['minutes'] or '00'}"
+    )
 
 
 def named_in(text: str) -> str | None:

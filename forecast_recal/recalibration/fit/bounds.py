@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.features.found_bounds import never_passes_zero, piles_on
+from forecast_recal.core.features.found_bounds import has_relative_errors, never_passes_zero, piles_on
+from forecast_recal.core.numerics import masked
 from forecast_recal.execution import progress
 from forecast_recal.labelled import units
 from forecast_recal.labelled.attributes import standard_name, stated_units
@@ -17,11 +18,13 @@ from forecast_recal.recalibration.fit.prepare import SLACK_SHARE, TrainingData
 _NEVER_NEGATIVE = re.compile(
     r"(\w+_)?(precipitation|rainfall|snowfall)_(amount|flux|rate)|(\w+_)?speed(_of_gust)?|\w+_area_fraction"
     r"|relative_humidity|specific_humidity|visibility_in_air|duration_of_sunshine|surface_snow_\w+"
+    r"|water_volume_transport_in_river_channel"
     r"|surface_downwelling_shortwave_flux_in_air|\w+_significant_height|(mass|mole)_(concentration|fraction)_of_\w+"
 )
 _SHARE_OF_WHOLE = re.compile(r"relative_humidity|\w+_area_fraction")
 _WHOLE = {"%": 100.0, "percent": 100.0, "1": 1.0}  # by the units
-_CODE = 4.0  # times a large value. What lies so far below zero and below all forecasts is no reading.
+_CODE = 4.0  # times a large value. What lies so far from zero may be no reading.
+_SIGNS_OF_ZERO = (never_passes_zero, has_relative_errors)
 
 
 def with_found_bounds(training: TrainingData) -> TrainingData:
@@ -36,19 +39,18 @@ def with_found_bounds(training: TrainingData) -> TrainingData:
     runs = case_dims(training.forecast.data, training.forecast.roles)
     cases = training.sample.load().transpose(..., *runs)
     forecast, observation = (cases[side].values.ravel() for side in ("forecast", "observation"))
-    is_paired = ~np.isnan(forecast + observation)
+    size = max(scales.large(np.abs(forecast)), float(masked.median(np.abs(observation))))
+    is_paired = ~np.isnan(forecast) & (np.abs(observation) <= _CODE * size)
     if not is_paired.any():
         return training
     by_series = cases["observation"].values.reshape(
         -1, np.prod([cases.sizes[dim] for dim in runs], dtype=int)
     )
-    size = max(scales.large(np.abs(observation)), scales.large(np.abs(forecast)))
     lowest, highest, is_signed = _ends(training, runs, np.nanmin(forecast), size)
 
     lower = upper = None
-    if not is_signed and (
-        _NEVER_NEGATIVE.fullmatch(name) or never_passes_zero(forecast[is_paired], observation[is_paired])
-    ):
+    shows_zero = (test(forecast[is_paired], observation[is_paired]) for test in _SIGNS_OF_ZERO)
+    if not is_signed and (_NEVER_NEGATIVE.fullmatch(name) or any(shows_zero)):
         lower = 0.0
     elif piles_on(lowest, by_series):
         lower = float(f"{lowest:.7g}")

@@ -36,6 +36,7 @@ from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import (
     CONSTANT,
     FITTED,
+    LOW_LEVEL,
     MIN_CASES,
     RUN_SHARE,
     SHORT,
@@ -46,6 +47,7 @@ from forecast_recal.recalibration.variable_model import (
 FINDINGS = "findings"  # the faults that a fit names, and a model does not keep
 FOR_TRIAL = ("trial_location", "trial_scale", "trial_observation")  # likewise, for the choice of a coupling
 
+_LOW = 0.1  # see `LOW_LEVEL`
 _NEGLIGIBLE = 0.25  # of the greatest raw CRPS among a site's leads
 _Fitter = Callable[[Cases, Setup, list[SimilarErrors]], Fit]
 
@@ -97,6 +99,8 @@ def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: A
     status = np.select([count < MIN_CASES, lowest == highest], [if_short, CONSTANT], FITTED)
     results |= {"cases": count, "status": status, FINDINGS: found}
     results[RUN_SHARE] = given.present.reshape(len(count), -1, setup.series).mean(axis=1)
+    by_series = given.observation.reshape(len(count), -1, setup.series).swapaxes(1, 2)
+    results[LOW_LEVEL] = masked.quantiles(by_series, np.asarray(True), np.array([_LOW]))[..., 0]
     if CONSTANT in status:
         results |= ConstantGroup.of(cases, np.where(status == CONSTANT, lowest, np.nan)).to_arrays()
 

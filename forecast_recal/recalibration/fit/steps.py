@@ -145,7 +145,7 @@ def _fit(
 def _with_habits(training: TrainingData) -> TrainingData:
     """With what its values show: their bounds, and how they go from lead to lead."""
     bounded = with_found_bounds(training)
-    return replace(bounded, spec=with_lead_habits(bounded.spec, training.sample, training.forecast.lead_dim))
+    return replace(bounded, spec=with_lead_habits(bounded.spec, training.forecast))
 
 
 def _in_blocks(forecast: Any, options: Options) -> Any:

@@ -20,10 +20,11 @@ from forecast_recal.labelled.attributes import stated_units
 from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.roles import case_dims, group_dims
 from forecast_recal.labelled.time import periods, times
+from forecast_recal.recalibration.by_series import unpooled
 from forecast_recal.recalibration.forecast import CheckedForecast
-from forecast_recal.recalibration.predict.positions import find_groups, select_or
+from forecast_recal.recalibration.predict.positions import find_entries, find_groups, select_or
 from forecast_recal.recalibration.spec import ModelSpec
-from forecast_recal.recalibration.variable_model import VariableModel
+from forecast_recal.recalibration.variable_model import LOW_LEVEL, VariableModel
 
 _STATE_UNITS = (
     "Convert it. If it is right, state the same units in it and in the training, as the attribute 'units' or "
@@ -33,10 +34,11 @@ _STATE_UNITS = (
 _END, _COUNT = "range_end", "_count"
 
 _FACTOR = 50.0  # beyond all of the training. A flood stays below it, and hPa against Pa is near 100.
-_CODE = re.compile(r"-?0|-?99+(\.9+)?")
+_CODE = re.compile(r"-?0|(-99+|999+)(\.9+)?")
 _FEWEST_FOR_CODE, _FEWEST_TO_DIFFER = 4, 8  # values. Fewer may look like a code, or all agree, by chance.
 _NEAR_ZERO = 0.01  # of the training's range
-_COME_AND_GO = 0.1  # Amounts such as rain halve in more than this share of their steps. A river does not.
+_DROP = 0.2  # Amounts such as rain fall to this share from one lead to the next,
+_COME_AND_GO = 0.1  # in more than this share of their steps. A river does not.
 _FEWEST_STEPS = 3  # from lead to lead. A storm may grow in all members for fewer.
 _ON_EARTH = (-70.0, 55.0)  # degrees Celsius
 _NEARLY_ALL = 0.9
@@ -50,9 +52,10 @@ def checked(model: VariableModel, forecast: CheckedForecast) -> CheckedForecast:
         return forecast
     data = _check_values(model, forecast).along_with(data)
     states_periods = spec.periods.lengths and periods.has_bounds(data, forecast.roles)
-    if (spec.is_total or spec.halvings > _COME_AND_GO) and forecast.lead_dim and not states_periods:
-        refuse = _refuse_amounts if spec.is_total else partial(_refuse_totals, spec.halvings)
-        data = Check(refuse, [_last_runs(forecast)]).along_with(data)
+    has_all_leads = data.sizes.get(forecast.lead_dim, 0) >= len(spec.leads) > 1  # Sunshine rises all morning.
+    if (spec.is_total or spec.drops > _COME_AND_GO) and has_all_leads and not states_periods:
+        refuse = _refuse_amounts if spec.is_total else partial(_refuse_totals, spec.drops)
+        data = Check(refuse, [_some_runs(forecast, newest=True)]).along_with(data)
     return replace(forecast, data=data)
 
 
@@ -64,11 +67,12 @@ def _check_values(model: VariableModel, forecast: CheckedForecast) -> Check:
         partial(_look_at_cases, spec.units, guesses_units=guesses_units),
         data.variable,
         select_or(model.state.variables["record_range"], groups, np.nan),
-        input_core_dims=[[forecast.member], [_END]],
+        select_or(_low_level(model), groups | find_entries(model, forecast, spec.pool), np.nan),
+        input_core_dims=[[forecast.member], [_END], []],
         output_core_dims=[[_END], [_COUNT]],
         dask="parallelized",
         output_dtypes=[float, bool],
-        dask_gufunc_kwargs={"output_sizes": {_COUNT: 4}, "allow_rechunk": True},
+        dask_gufunc_kwargs={"output_sizes": {_COUNT: 5}, "allow_rechunk": True},
     )
     within = group_dims(data, forecast.roles)
     by_run = {
@@ -85,14 +89,25 @@ def _check_values(model: VariableModel, forecast: CheckedForecast) -> Check:
 
 
 def _look_at_cases(
-    unit: str | None, members: Array, record: Array, *, guesses_units: bool
+    unit: str | None, members: Array, record: Array, low_level: Array, *, guesses_units: bool
 ) -> tuple[Array, Array]:
-    """Each case's least member and its greatest, negated; and the four things that are counted."""
+    """Each case's least member and its greatest, negated; and the five things that are counted."""
     low, high = np.fmin.reduce(members, axis=-1), np.fmax.reduce(members, axis=-1)
     is_outside = (low > record[..., 1]) | (high < record[..., 0])
     is_other = _is_other_temperature(low, high, record, unit) if guesses_units else np.zeros(low.shape, bool)
     ends = np.nan_to_num(np.stack([low, -high], axis=-1).astype(float), nan=np.inf)
-    return ends, np.stack([~np.isnan(low), is_outside, _is_far(low, high, record), is_other], axis=-1)
+    is_far = _is_far(low, high, record, low_level)
+    return ends, np.stack([~np.isnan(low), np.abs(low) > 0, is_outside, is_far, is_other], axis=-1)
+
+
+def _low_level(model: VariableModel) -> xr.Variable:
+    """An older model has only the least of its values."""
+    arrays = model.state.variables
+    return (
+        unpooled(arrays[LOW_LEVEL], model.spec)
+        if LOW_LEVEL in arrays
+        else arrays["record_range"].isel({_END: 0})
+    )
 
 
 def _resting_values(model: VariableModel) -> list[float]:
@@ -104,11 +119,12 @@ def _resting_values(model: VariableModel) -> list[float]:
     return [*bounds, low, high, *([] if is_far_from_zero else [0.0])]
 
 
-def _is_far(low: Array, high: Array, record: Array) -> Array:
-    """Which cases are many times larger or smaller than all of their ``record: (..., 2)``."""
+def _is_far(low: Array, high: Array, record: Array, low_level: Array) -> Array:
+    """Which cases are many times larger than their ``record: (..., 2)``, or smaller than its low values."""
     size = np.abs(record).max(axis=-1)
-    reach = _FACTOR * np.where(size > 0, size, np.nan)
-    return np.asarray((low > reach) | (high < -reach) | ((low > 0) & (high < record[..., 0] / _FACTOR)))
+    size = np.where(size > 0, size, np.nan)
+    is_large = ((low > size) & (high > _FACTOR * size)) | (high < -_FACTOR * size)
+    return np.asarray(is_large | ((low > 0) & (high < low_level / _FACTOR)))
 
 
 def _is_other_temperature(low: Array, high: Array, record: Array, unit: str | None) -> Array:
@@ -129,7 +145,7 @@ def _is_other_temperature(low: Array, high: Array, record: Array, unit: str | No
 
 
 def _are_other_units(cases: Array, far: Array, other_temperature: Array) -> Array:
-    """From the counts of such cases. A flood may pass through the range of kelvin in some."""
+    """From counts among the cases that are not zero. A flood may pass through kelvin's range in some."""
     return np.asarray((2 * far > cases) | (other_temperature > _NEARLY_ALL * cases))
 
 
@@ -137,7 +153,10 @@ def refuse_other_observations(model: VariableModel, new: xr.Variable) -> None:
     """For those that come without units, along the model's groups. One value, however often, is a code."""
     record = model.state.variables["record_range"].set_dims({**new.sizes, _END: 2}).values
     values = new.values
-    found = _is_far(values, values, record), _is_other_temperature(values, values, record, model.spec.units)
+    found = (
+        _is_far(values, values, record, record[..., 0]),
+        _is_other_temperature(values, values, record, model.spec.units),
+    )
     if len(np.unique(values[found[0] | found[1]])) > 1 and _are_other_units(
         new.count().values, *map(np.sum, found)
     ):
@@ -158,7 +177,7 @@ def _refuse_values(
     """`free` is how many of a case's values may differ. Without `resting` values, nothing is a code."""
     runs = xr.broadcast(by_run, exclude=[_END, _COUNT])[0].transpose(..., _END, _COUNT)
     low, high = (runs["ends"].values * [1, -1]).reshape(-1, 2).T
-    cases, outside, far, other = runs["counts"].values.reshape(-1, 4).T
+    cases, nonzero, outside, far, other = runs["counts"].values.reshape(-1, 5).T
     if not cases.any():
         raise InputError("The forecast is all NaN. Check that its file is whole.")
 
@@ -176,30 +195,29 @@ def _refuse_values(
                 Argument("bounds=", "--lower or --upper"),
                 ".",
             )
-    for run in np.flatnonzero(_are_other_units(cases, far, other) & guesses_units):
+    for run in np.flatnonzero(_are_other_units(nonzero, far, other) & guesses_units):
         raise InputError(
             f"{subject(run)} goes from {low[run]:.4g} to {high[run]:.4g}, so it seems to be in other units "
             f"than the training. {_STATE_UNITS}"
         )
 
 
-def with_lead_habits(spec: ModelSpec, sample: xr.Dataset, lead: str | None) -> ModelSpec:
-    """With how the values of a training's `sample` go from lead to lead, if they are never negative."""
-    if lead is None:
+def with_lead_habits(spec: ModelSpec, training: CheckedForecast) -> ModelSpec:
+    """With how the members of its `training` go from lead to lead, if they are never negative."""
+    if training.lead_dim is None:
         return spec
-    forecast, observation = (sample[name].transpose(lead, ...).values for name in ("forecast", "observation"))
-    earlier, later = observation[:-1], observation[1:]
-    is_counted = (earlier > 0) & (later >= 0)
-    if is_counted.sum() < scales.ENOUGH or (observation < -_NEAR_ZERO * scales.large(observation)).any():
+    members = _some_runs(training, newest=False)["members"].values
+    earlier, later, noise = members[:-1], members[1:], _NEAR_ZERO * scales.large(members)
+    is_counted = (earlier > noise) & ~np.isnan(later)
+    if is_counted.sum() < scales.ENOUGH or (members < -noise).any():
         return spec
-    halvings = float(np.mean(later[is_counted] < earlier[is_counted] / 2))
-    never_falls = not any(scales.rises_and_falls(each)[1] for each in (forecast, observation))
+    drops = float(np.mean(later[is_counted] < _DROP * earlier[is_counted]))
     grows = scales.large(later[-1]) > 2 * scales.large(earlier[0])
-    return replace(spec, halvings=halvings, is_total=never_falls and grows)
+    return replace(spec, drops=drops, is_total=grows and not scales.rises_and_falls(members)[1])
 
 
-def _last_runs(forecast: CheckedForecast) -> xr.Dataset:
-    """The members of some sites, as ``(lead, run, ...)``, with the newest run first."""
+def _some_runs(forecast: CheckedForecast, *, newest: bool) -> xr.Dataset:
+    """The members of some sites, as ``(lead, run, ...)``: the `newest` runs, going back, or any."""
     data, issue, lead = forecast.data, forecast.line.issue, str(forecast.lead_dim)
     sites = [*case_dims(data, forecast.roles), *group_dims(data, forecast.roles)]
     rows = {dim: evenly(data.sizes[dim], _LOOKED_AT) for dim in sites}
@@ -208,7 +226,8 @@ def _last_runs(forecast: CheckedForecast) -> xr.Dataset:
         return xr.Dataset(
             {"members": data.variable.isel(rows).set_dims(["_run", *data.dims]).transpose(lead, ...)}
         )
-    rows[str(issue.dims[0])] = np.argsort(-issue.values)[:_LOOKED_AT]
+    if newest:
+        rows[str(issue.dims[0])] = np.argsort(-issue.values)[:_LOOKED_AT]
     return xr.Dataset({"members": data.variable.isel(rows).transpose(lead, *issue.dims, ...)})
 
 
@@ -221,8 +240,8 @@ def _refuse_amounts(last_runs: xr.Dataset) -> None:
         )
 
 
-def _refuse_totals(halvings: float, last_runs: xr.Dataset) -> None:
-    """Where no member has fallen at all, for as many steps as amounts take to halve once."""
+def _refuse_totals(drops: float, last_runs: xr.Dataset) -> None:
+    """Where members rise and none has fallen at all, for so many steps that amounts would have."""
     members = last_runs["members"].values
     members = members.reshape(*members.shape[:2], -1)
     noise = _NEAR_ZERO * scales.large(members)
@@ -230,7 +249,8 @@ def _refuse_totals(halvings: float, last_runs: xr.Dataset) -> None:
     is_since_last_fall = np.cumsum((changes < -noise).any(axis=(0, 2))) == 0
     could_fall = ((members[:-1] > noise) & ~np.isnan(changes))[:, is_since_last_fall]
     steps = could_fall.any(axis=2).sum()
-    if steps >= max(_FEWEST_STEPS, round(1 / halvings)) and could_fall.sum() >= scales.ENOUGH:
+    is_long = steps >= max(_FEWEST_STEPS, round(0.5 / drops)) and could_fall.sum() >= scales.ENOUGH
+    if is_long and (changes[:, is_since_last_fall] > noise).any():
         raise InputError(
             "The forecast never falls from lead to lead, so it seems to be a running total, and the "
             f"training's were not. {periods.DEACCUMULATE} {periods.STATE_PERIODS}"

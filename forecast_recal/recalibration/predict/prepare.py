@@ -114,6 +114,10 @@ def _refuse_other_kind(model: VariableModel, data: xr.DataArray, what: str) -> N
         raise InputError(
             f"The {what} is recalibrated already, and the model corrects raw ones. Give the raw one."
         )
+    if spec.second_pass and not is_recalibrated(data) and not table_form(data):  # A table cannot tell.
+        raise InputError(
+            f"The model was fitted on recalibrated forecasts, and the {what} is a raw one. Fit on raw ones."
+        )
     if table_form(data).get("layout") == "nixtla" and spec.name not in (None, data.name):
         raise InputError(
             f"The model was fitted on the column {spec.name!r}, and the {what} is {data.name!r}. Open the "
