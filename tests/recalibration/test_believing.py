@@ -1,6 +1,6 @@
 """Values that look odd but are real, and inputs that a model cannot use. All data is simulated."""
 
-import warnings
+import re
 
 import numpy as np
 import pandas as pd
@@ -32,32 +32,34 @@ def sales():
     [({}, 0), ({"bounds": (0, None)}, 0), ({"capacity": 80.0}, 80), ({}, 350), ({"bounds": (0, None)}, 350)],
     ids=str,
 )
-@pytest.mark.filterwarnings("error:The history is stale")
-def test_a_level_that_lasts_is_followed_and_named(options, level):
+@pytest.mark.usefixtures("notes")  # Its first days may be left out.
+def test_a_level_that_lasts_is_followed_and_flagged_at_first(options, level, flagged):
     forecast, sold = sales()
     model = fr.fit(forecast[:TRAINED], sold, adaptive=True, method=LOCAL, **options)
     sold[CHANGE:] = sold[CHANGE:] + 300 if level == 350 else level
-    with pytest.warns(fr.RecalWarning, match="The forecast follows it"):
-        found = model.predict(forecast[CHANGE + 22 :], history=(forecast, sold))
+    found = model.predict(forecast[CHANGE + 22 :], history=(forecast, sold))
+    assert flagged(found[8:11], "beyond_training").all()
+    assert not flagged(found, "stale_history").any()
+    assert not found.quality[-5:].any()
     remaining = abs(found.median("member") - level) / abs(50 - level)
     assert remaining.max() < 0.35  # It never goes back to the old level.
     assert remaining[-10:].mean() < 0.1
 
 
-def test_a_code_that_lasts_is_not_followed():
+def test_a_code_that_lasts_is_not_followed(notes):
     forecast, sold = sales()
     model = fr.fit(forecast[:TRAINED], sold, adaptive=True, method=LOCAL)
     sold[CHANGE : CHANGE + 5] = -1234
-    with pytest.warns(fr.RecalWarning, match="Left out of the history.*-1234"):
-        found = model.predict(forecast[CHANGE:], history=(forecast, sold))
+    found = model.predict(forecast[CHANGE:], history=(forecast, sold))
+    assert re.search("Left out of the history.*-1234", notes())
     assert abs(found.median("member") - 50).max() < 15
 
 
-def test_without_screening_every_finite_value_is_used(tmp_path):
+def test_without_screening_every_finite_value_is_used(tmp_path, notes):
     forecast, sold = sales()
     sold[10], sold[50:90], forecast[20, 0, 0] = 5000, 47.0, 9999
-    with pytest.warns(fr.RecalWarning, match="Left out"):
-        assert fr.fit(forecast, sold, method=LOCAL).summary().cases == 340 - 41
+    assert fr.fit(forecast, sold, method=LOCAL).summary().cases == 340 - 41
+    assert "Left out" in notes()
     fr.fit(forecast, sold, method=LOCAL, adaptive=True, screen=False).save(tmp_path / "model.nc")
     model = fr.load(tmp_path / "model.nc")
     assert model.summary().cases == 340
@@ -68,55 +70,54 @@ def test_without_screening_every_finite_value_is_used(tmp_path):
         )
 
     assert predict(-99_999).mean() != predict(np.nan).mean()
+    assert not notes()
 
 
-def test_without_screening_a_forecast_that_looks_like_a_code_is_a_forecast():
+def test_without_screening_a_forecast_that_looks_like_a_code_is_a_forecast(assert_flags):
     forecast, sold = sales()
     model = fr.fit(forecast, sold, method=LOCAL, screen=False)
-    with pytest.warns(fr.RecalWarning, match="level is far outside"):
-        found, twin = (model.predict(xr.full_like(forecast[-1], value)) for value in (999, 998))
+    found, twin = (model.predict(xr.full_like(forecast[-1], value)) for value in (999, 998))
+    assert_flags(found, beyond_training=True)
     xr.testing.assert_allclose(found, twin + 1, atol=0.01)
 
 
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("replay", ["backtest", "cross_validate"])
-def test_a_replay_gives_the_warnings_of_fit(replay, lazy):
+def test_a_replay_gives_the_notes_and_refusals_of_fit(replay, lazy, notes):
     forecast, observation = simulate.temperature(times=450, leads=4, stations=2)
-    totals, amounts = abs(forecast).cumsum("lead_time"), observation.clip(min=5)
-    amounts[40, 0] = -999
+    observation[40, 0] = -999
     turns = {"start": "2021-01-01", "refit_every": "100D"} if replay == "backtest" else {}
 
-    def warnings_of(call, **options):
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            result = call(totals.chunk(station=1) if lazy else totals, amounts, method="emos", **options)
-            if call is not fr.fit:
-                result.compute()
-        return sorted(str(each.message) for each in caught)
+    def replayed(runs, truth):
+        getattr(fr, replay)(runs.chunk(station=1) if lazy else runs, truth, method="emos", **turns).compute()
 
-    expected = warnings_of(fr.fit)
-    assert len(expected) == 3
-    assert warnings_of(getattr(fr, replay), **turns) == expected
+    fr.fit(forecast, observation, method="emos")
+    expected = notes()
+    assert "-999" in expected
+    replayed(forecast, observation)
+    assert notes() == expected
+    with pytest.raises(fr.InputError, match="running total"):
+        replayed(abs(forecast).cumsum("lead_time"), observation.clip(min=5))
 
 
-def test_inputs_that_the_model_cannot_use_are_named(weather, fitted):
+def test_inputs_that_the_model_cannot_use_are_named(weather, fitted, notes):
     forecast, observation = weather
-    with pytest.warns(fr.RecalWarning, match="history is not used.*adaptive=True"):
-        fitted().predict(forecast, history=weather)
-    with pytest.warns(fr.RecalWarning, match=r"covariates \['cloud'\] are not used"):
-        fitted().distribution(forecast, covariates=observation.rename("cloud"))
+    fitted().predict(forecast, history=weather)
+    assert re.search("history is not used.*adaptive=True", notes())
+    fitted().distribution(forecast, covariates=observation.rename("cloud"))
+    assert re.search(r"covariates \['cloud'\] are not used", notes())
 
 
 @pytest.mark.parametrize("chunks", [None, {"time": 1}, {"station": 1}], ids=str)
-def test_a_run_that_is_all_nan_is_named(weather, fitted, chunks):
+def test_one_run_of_nan_among_others_is_flagged(weather, fitted, chunks, assert_flags):
     forecast = weather[0][:6]
     forecast[3] = np.nan
-    with pytest.warns(fr.RecalWarning, match="all NaN in .* runs.*, first in that of 2020-01-04") as caught:
-        fitted().predict(forecast if chunks is None else forecast.chunk(chunks)).compute()
-    assert len(caught) == 1
+    found = fitted().predict(forecast if chunks is None else forecast.chunk(chunks)).compute()
+    assert_flags(found, missing_input=found.time == found.time[3])
 
 
 def score(forecast, observation, **options):
-    """The CRPS after the training. Any value that is left out gives a warning, and that is an error."""
+    """The CRPS after a training that used every case."""
     forecast, observation = daily(forecast), daily(observation)
     covariates = options.get("covariates")
     model = fr.fit(forecast[:300], observation, **options)
@@ -160,12 +161,12 @@ def test_prices_at_a_cap_that_members_foresaw_count(declared):
     assert with_cap(999) == pytest.approx(with_cap(998), rel=0.01)
 
 
-def test_a_count_forecast_of_99_is_a_forecast():
+def test_a_count_forecast_of_99_is_a_forecast(assert_flags):
     rng = np.random.default_rng(0)
     rate = rng.uniform(5, 20, 100)
     model = fr.fit(daily(rate.round()[:, None]), daily(rng.poisson(rate)), integer=True)
-    with pytest.warns(fr.RecalWarning, match="level is far outside"):
-        medians = model.predict(daily(np.array([[98.0], [99], [100]])), quantiles=0.5)
+    medians = model.predict(daily(np.array([[98.0], [99], [100]])), quantiles=0.5)
+    assert_flags(medians, beyond_training=True)
     assert medians[0] <= medians[1] <= medians[2]
 
 
@@ -200,16 +201,16 @@ def test_the_zeros_of_car_parts_count(real):
 
 
 @pytest.mark.parametrize("options", [{}, {"capacity": 4000.0}], ids=str)
-def test_a_warning_is_in_the_users_units_and_says_how_to_keep_the_value(options):
+def test_a_note_is_in_the_users_units_and_says_how_to_keep_the_value(options, notes):
     forecast, sold = sales()
     sold[30] = 3000
-    with pytest.warns(fr.RecalWarning, match=r"training.*\(3000, .*screen=False"):
-        model = fr.fit(forecast, sold, adaptive=True, method=LOCAL, **options)
-    with pytest.warns(fr.RecalWarning, match=r"history.*\(3000, .*screen=False"):
-        model.predict(forecast[-1], history=(forecast, sold))
+    model = fr.fit(forecast, sold, adaptive=True, method=LOCAL, **options)
+    assert re.search(r"training.*\(3000, .*screen=False", notes())
+    model.predict(forecast[-1], history=(forecast, sold))
+    assert re.search(r"history.*\(3000, .*screen=False", notes())
 
 
-def test_a_code_in_every_twelfth_observation_is_left_out_of_training_and_history():
+def test_a_code_in_every_twelfth_observation_is_left_out_of_training_and_history(notes):
     forecast, sold = sales()
     faulty, blank = (sold.where(sold.time.dt.dayofyear % 12 > 0, value) for value in (-999, np.nan))
 
@@ -217,7 +218,6 @@ def test_a_code_in_every_twelfth_observation_is_left_out_of_training_and_history
         model = fr.fit(forecast[:TRAINED], observation, adaptive=True, method=LOCAL)
         return model.predict(forecast[TRAINED:], history=(forecast, observation))
 
-    with pytest.warns(fr.RecalWarning, match="Left out of the (training|history).*-999") as caught:
-        found = predict(faulty)
-    assert len(caught) == 2
+    found = predict(faulty)
+    assert re.findall("Left out of the (training|history).*-999", notes()) == ["training", "history"]
     xr.testing.assert_allclose(found, predict(blank))

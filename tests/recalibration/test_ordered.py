@@ -91,10 +91,7 @@ def test_sorting_keeps_each_variable_within_its_own_bounds(humid):
     forecast, observation = humid
     floor = float(observation.dew_point.median())
     observation = observation.clip(min=floor)
-    with pytest.warns(fr.RecalWarning, match="pile up"):
-        model = fr.fit(
-            forecast, observation, method="emos", ordered=PAIR, bounds={"dew_point": (floor, None)}
-        )
+    model = fr.fit(forecast, observation, method="emos", ordered=PAIR, bounds={"dew_point": (floor, None)})
     members = model.predict(forecast)
     assert members.dew_point.min() >= floor
     assert (members.dew_point <= members.temperature).all()

@@ -8,8 +8,6 @@ import xarray as xr
 import forecast_recal as fr
 from forecast_recal import simulate
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has not seen", "ignore:No forecast has an obs")
-
 
 @pytest.fixture(scope="module")
 def hindcast():
@@ -64,11 +62,12 @@ def correction(model, forecast):
 
 @pytest.mark.parametrize("pool", [(), "station"])
 @pytest.mark.parametrize("is_in_training", [False, True])
-def test_a_site_without_observations_gets_the_bias_of_those_near_it(pool, is_in_training):
+def test_a_site_without_observations_gets_the_bias_of_those_near_it(pool, is_in_training, flagged):
     forecast, observation = stations()
     model = fr.fit(forecast if is_in_training else forecast[:, 30:], observation[:, 30:], pool=pool)
     found, wanted = correction(model, forecast[:, :30]), true_bias(forecast.latitude, forecast.longitude)[:30]
     assert (found - wanted).std() < 0.55 * wanted.std()
+    assert (flagged(model.predict(forecast[:1]), "new_site") == (forecast.station < "s030")).all()
 
 
 def test_biases_without_a_pattern_are_not_lent():
@@ -93,7 +92,7 @@ def test_a_model_of_stations_gives_smooth_members_on_a_grid_with_other_names_and
         "lat": np.linspace(45.2, 48.8, 60),
         "lon": np.linspace(236.2, 239.8, 50),
     }
-    grid = xr.DataArray(np.full((2, 60, 50), 10.0), coords).expand_dims(member=[0])
+    grid = xr.DataArray(np.linspace(10, 10.01, 6000).reshape(2, 60, 50), coords).expand_dims(member=[0])
     members = model.predict(grid)
     assert members.dims == grid.dims
     assert xr.corr(members.mean(["member", "time"]), true_bias(grid.lat, grid.lon - 360)) > 0.9

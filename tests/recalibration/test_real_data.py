@@ -11,10 +11,10 @@ def split(data):
     return train.forecast, train.observation.where(train.time + train.lead_time <= test.time[0]), test
 
 
-def test_ckme_improves_ecmwf_temperature(real):
+def test_ckme_improves_ecmwf_temperature(real, flagged):
     forecast, observation, test = split(real("magdeburg_t2m"))
-    with pytest.warns(fr.RecalWarning, match=r"members are missing \(5 of"):
-        calibrated = fr.fit(forecast, observation, method="ckme").predict(test.forecast, members=100)
+    calibrated = fr.fit(forecast, observation, method="ckme").predict(test.forecast, members=100)
+    assert (flagged(calibrated, "missing_input") == test.forecast.isnull().any("member")).all()
     assert (fr.evaluate({"raw": test.forecast, "ckme": calibrated}, test.observation).skill[1].mean()) > 0.11
 
 
@@ -44,7 +44,6 @@ def test_textbook_emos_reaches_the_published_score(real):
     assert score.mean() == pytest.approx(0.875, abs=0.005)
 
 
-@pytest.mark.filterwarnings("ignore:.*level is far outside")  # So were the prices of August 2022.
 @pytest.mark.parametrize(
     ("name", "shared"),
     [("epex_price_de", True), ("nyiso_load_lagged", False)],  # The network meets the load in the next test.
@@ -74,7 +73,6 @@ def test_a_point_forecast_of_demand_covers_the_daily_total(real):
 
 @pytest.mark.parametrize("pool", ["station", ("station", "lead")])
 @pytest.mark.parametrize("times", [1, 2, 3])
-@pytest.mark.filterwarnings("ignore:.*it has runs at 18")  # Each of the day's runs has its own hour.
 def test_one_day_of_pooled_wind_does_no_harm_at_new_stations(real, pool, times):
     data = real("meps_wind")
     train, test = (

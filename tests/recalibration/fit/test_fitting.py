@@ -33,7 +33,6 @@ def test_results_follow_a_change_of_units(weather, fitted, method, factor, offse
 
 
 @pytest.mark.parametrize("adaptive", [False, True])
-@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_bounded_results_follow_a_change_of_units(adaptive):
     def recalibrated(factor):
         pair = [data * factor for data in simulate.rain(times=700)]
@@ -64,11 +63,6 @@ def test_output_keeps_its_bounds_and_the_probability_on_them(method, bounds):
     xr.testing.assert_equal(members.clip(*bounds), members)
     for bound in set(bounds) - {None}:
         assert (members == bound).mean() == pytest.approx((observation == bound).mean().item(), abs=0.05)
-
-
-def test_a_pile_on_the_minimum_suggests_a_bound():
-    with pytest.warns(fr.RecalWarning, match=r"bounds=\(0.0, None\)"):
-        fr.fit(*simulate.rain(times=200))
 
 
 def test_observations_well_outside_the_bounds_are_refused(weather):
@@ -165,13 +159,13 @@ def test_pooling_learns_each_bias_and_serves_a_new_station():
     assert distribution.std().sel(station="S01").mean() > 1.5 * distribution.std()[..., 1:].mean()
 
 
-def test_an_independent_group_with_too_few_cases_passes_through_with_one_warning(weather):
+def test_an_independent_group_with_too_few_cases_passes_through_with_a_flag(weather, notes, assert_flags):
     forecast, observation = weather
     observation[20:, 0] = np.nan
-    with pytest.warns(fr.RecalWarning, match="3 of 6 groups") as caught:
-        model = fr.fit(forecast, observation, method=LOCAL)
+    model = fr.fit(forecast, observation, method=LOCAL)
+    assert notes().count("3 of 6 groups") == 1
     calibrated, summary = model.predict(forecast), model.summary()
-    assert len(caught) == 1
+    assert_flags(calibrated, simpler_forecast=calibrated.station == "S01")
     assert "too few cases, under 30" in summary.reason.sel(station="S01").values
     np.testing.assert_array_equal(calibrated.sel(station="S01"), forecast.sel(station="S01"))
     assert calibrated.recalibrated.all("lead_time").values.tolist() == [False, True]
@@ -207,10 +201,10 @@ def test_a_dataset_takes_options_by_variable(weather):
 
 @pytest.mark.parametrize("code", [-999, 9999.9, 1e20])
 @pytest.mark.parametrize("side", [0, 1])
-def test_a_code_for_missing_values_is_pointed_out(weather, code, side):
+def test_a_code_for_missing_values_is_pointed_out(weather, code, side, notes):
     weather[side][17] = code
-    with pytest.warns(fr.RecalWarning, match="marks a missing value"):
-        fr.fit(*weather, method=LOCAL)
+    fr.fit(*weather, method=LOCAL)
+    assert f"({code:g}, " in notes()
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Short records, new series, and what a model says of its rungs. The data is simulated unless it is named."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,10 +67,10 @@ def test_the_summary_says_what_serves_short_groups(three_windows):
     assert "360 groups have only the errors of similar cases" in repr(model)
 
 
-def test_a_new_series_is_served_and_named(three_windows):
+def test_a_new_series_is_served_and_flagged(three_windows, flagged):
     model, forecast, sold, best, known = three_windows
-    with pytest.warns(fr.RecalWarning, match="not seen series"):
-        found = model.predict(forecast)
+    found = model.predict(forecast)
+    assert (flagged(found, "new_site") == ~known).all()
     assert (fr.crps(found[:, :, ~known], sold) / best.mean("time")).mean() < 1.2
     xr.testing.assert_allclose(found[:, :, known], model.predict(forecast[:, :, known]))
 
@@ -83,8 +81,7 @@ def test_a_new_series_does_not_get_the_slope_that_holds_within_the_others():
     level = np.linspace(100, 1000, 40) + rng.normal(0, 5, (20, 1, 40))
     forecast, sold = labelled(rng.normal(level, 5)[..., None]), labelled(rng.normal(level))
     model = fr.fit(forecast[:, :, ::2], sold)
-    with pytest.warns(fr.RecalWarning, match="not seen series"):
-        found = model.predict(forecast[:, :, 1::2])
+    found = model.predict(forecast[:, :, 1::2])
     assert abs((found.mean("member") - sold).mean("time")).max() < 10
 
 
@@ -157,12 +154,12 @@ def test_the_cross_validated_score_is_that_of_new_cases(three_windows):
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-def test_a_wild_rung_gives_way_with_a_warning(weather, fitted, tmp_path, lazy):
+def test_a_wild_rung_gives_way_with_a_flag(weather, fitted, tmp_path, lazy, assert_flags):
     fitted().save(tmp_path / "model.nc")
     model, forecast = fr.load(tmp_path / "model.nc"), weather[0]
     model._models[0].state["target_quantile"][:, 1] *= 1e9
-    with pytest.warns(fr.RecalWarning, match="out of all proportion"):
-        found = model.predict(forecast.chunk(time=100) if lazy else forecast).compute()
+    found = model.predict(forecast.chunk(time=100) if lazy else forecast).compute()
+    assert_flags(found, simpler_forecast=found.station == "S02")
     assert abs(found - forecast.mean("member")).max() < 20
     xr.testing.assert_allclose(found[:, :, 0], fitted().predict(forecast)[:, :, 0])
 
@@ -180,7 +177,7 @@ def test_a_wild_rung_gives_way_with_a_warning(weather, fitted, tmp_path, lazy):
 )
 @settings(max_examples=80)
 def test_intermittent_series_with_few_runs_get_a_usable_forecast(
-    seed, runs, leads, rate, forecast_factor, members, kind, pool, adaptive
+    flagged, seed, runs, leads, rate, forecast_factor, members, kind, pool, adaptive
 ):
     rng, shape = np.random.default_rng(seed), (runs + 4, leads, 60)
     own_rate = rate * rng.gamma(0.5, 2, shape[2])
@@ -189,12 +186,11 @@ def test_intermittent_series_with_few_runs_get_a_usable_forecast(
     factor = rng.choice([0.0, forecast_factor, 1.0], shape[2])  # Some forecasts are far too small.
     raw = (factor * own_rate)[:, None] * rng.lognormal(0, 0.3, (*shape, members))
     forecast, observation = labelled(raw), labelled(sold)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", fr.RecalWarning)
-        model = fr.fit(forecast[:runs], observation, pool=pool, adaptive=adaptive, **kind)
-        history = {"history": (forecast, observation)} if adaptive else {}
-        found = model.predict(forecast[runs:], members=50, **history).values
-    assert not any("out of all proportion" in str(each.message) for each in caught)
+    model = fr.fit(forecast[:runs], observation, pool=pool, adaptive=adaptive, **kind)
+    history = {"history": (forecast, observation)} if adaptive else {}
+    found = model.predict(forecast[runs:], members=50, **history)
+    assert not (flagged(found, "simpler_forecast") & model.summary().fitted.all()).any()
+    found = found.values
     assert np.isfinite(found).all()
     assert np.abs(found).max() < 6 * max(sold.max(), raw.max(), 1)  # five widths beyond the record
     assert crps_ensemble(sold[runs:], found).mean() < 2 * crps_ensemble(sold[runs:], raw[runs:]).mean() + 0.02

@@ -1,6 +1,6 @@
 """No record, however short or faulty, gives a forecast that no one could issue."""
 
-import warnings
+import re
 from functools import cache
 
 import numpy as np
@@ -66,12 +66,11 @@ def odd_record(seed):
 def wildness(seed):
     """How far a member lies outside the whole record, in widths of that record."""
     forecast, truth, known, options = odd_record(seed)
-    with warnings.catch_warnings(action="ignore", category=fr.RecalWarning):
-        model = fr.fit(forecast[:80], known[:80], **options)
-        history = forecast, known.fillna(truth)
-        members = model.predict(
-            forecast[80:200], members=50, covariates=options.get("covariates"), history=history
-        )
+    model = fr.fit(forecast[:80], known[:80], **options)
+    history = forecast, known.fillna(truth)
+    members = model.predict(
+        forecast[80:200], members=50, covariates=options.get("covariates"), history=history
+    )
     assert model.summary().converged
     assert np.isfinite(members).all()
     low, high = min(forecast.min(), truth.min()), max(forecast.max(), truth.max())
@@ -81,6 +80,7 @@ def wildness(seed):
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.usefixtures("notes")
 def test_a_short_odd_record_gives_no_wild_forecast(seed):
     assert wildness(seed) < 1
 
@@ -92,7 +92,6 @@ def test_a_dry_ensemble_after_a_month_of_training_stays_nearly_dry(real, method)
     assert model.distribution(data.forecast.sel(time="2009-04-02")).quantile(0.9).max() < 2
 
 
-@pytest.mark.filterwarnings("ignore::forecast_recal.RecalWarning")  # Some stations have too few cases.
 @pytest.mark.parametrize("method", METHODS)
 def test_unpooled_stations_with_five_weeks_stay_on_earth(real, method):
     data = real("pnw_t2m_stations")
@@ -113,27 +112,23 @@ def without_one_observation(new_weather):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("value", [2000, 32767, -999, 1e20])
 def test_an_absurd_observation_counts_as_missing_and_is_named(
-    weather, without_one_observation, method, value
+    weather, without_one_observation, method, value, notes
 ):
     forecast, observation = weather
     observation[50, 1] = value
-    with pytest.warns(fr.RecalWarning, match=r"far from.*station='S02', valid at 2020-02-20") as caught:
-        model = fr.fit(forecast, observation, method=method)
-    assert len(caught) == 1
+    model = fr.fit(forecast, observation, method=method)
+    assert len(re.findall(r"far from.*station='S02', valid at 2020-02-20", notes())) == 1
     xr.testing.assert_equal(model.predict(forecast), without_one_observation(method))
 
 
-def test_an_absurd_observation_is_named_in_a_pooled_model_and_a_backtest(weather):
+def test_an_absurd_observation_is_named_in_a_pooled_model_and_a_backtest(weather, notes):
     forecast, observation = weather
     observation[50, 1] = 2000
     named = r"3 cases \(2000, .*station='S02'.*valid at 2020-02-20"
-    with pytest.warns(fr.RecalWarning, match=named):
-        fr.fit(forecast, observation, pool=["station", "lead"], method=LOCAL)
-    with pytest.warns(fr.RecalWarning, match=named) as caught:
-        fr.backtest(
-            forecast, observation, start="2020-06-01", refit_every="20D", pool="station", method=LOCAL
-        )
-    assert len(caught) == 1
+    fr.fit(forecast, observation, pool=["station", "lead"], method=LOCAL)
+    assert re.search(named, notes())
+    fr.backtest(forecast, observation, start="2020-06-01", refit_every="20D", pool="station", method=LOCAL)
+    assert len(re.findall(named, notes())) == 1
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -157,12 +152,12 @@ def test_real_floods_and_price_spikes_count(real, name, bounds):
     np.testing.assert_array_equal(summary.cases, usable.sum("time"))
 
 
-def test_a_stuck_sensor_is_named_and_left_out(weather):
+def test_a_stuck_sensor_is_named_and_left_out(weather, notes):
     forecast, observation = weather
     blank = observation.copy()
     observation[60:100, 0], blank[60:100, 0] = 7.25, np.nan
-    with pytest.warns(fr.RecalWarning, match=r"stuck.*120 cases \(7.25, .*'S01', valid at 2020-03-01"):
-        model = fr.fit(forecast, observation)
+    model = fr.fit(forecast, observation)
+    assert re.search(r"stuck.*120 cases \(7.25, .*'S01', valid at 2020-03-01", notes())
     xr.testing.assert_equal(model.predict(forecast), fr.fit(forecast, blank).predict(forecast))
 
 
@@ -170,30 +165,29 @@ def test_a_stuck_sensor_is_named_and_left_out(weather):
 @pytest.mark.parametrize(
     ("rows", "value", "fault"), [(190, 2000, "far from"), (slice(160, None), 7.25, "stuck")]
 )
-@pytest.mark.filterwarnings("ignore:The history is stale")
-def test_a_fault_in_the_history_counts_as_missing_and_is_named(weather, fitted, rows, value, fault, lazy):
+def test_a_fault_in_the_history_counts_as_missing_and_is_named(
+    weather, fitted, rows, value, fault, lazy, notes
+):
     forecast, observation = weather
     model, blank = fitted(150, adaptive=True), observation.copy()
     observation[rows, 1], blank[rows, 1] = value, np.nan
     past = forecast.chunk(station=1, lead_time=1) if lazy else forecast
-    with pytest.warns(fr.RecalWarning, match=f"Left out of the history.*{fault}.*valid at 2020-0") as caught:
-        found = model.predict(forecast[-1], history=(past, observation)).compute()
-    assert sum(fault in str(each.message) for each in caught) == 1
-    assert lazy or any("station='S02'" in str(each.message) for each in caught)
+    found = model.predict(forecast[-1], history=(past, observation)).compute()
+    named = f"Left out of the history.*{fault}.*station='S02', valid at 2020-0"
+    assert lazy or len(re.findall(named, notes())) == 1
     xr.testing.assert_allclose(found, model.predict(forecast[-1], history=(forecast, blank)))
 
 
-def test_an_absurd_covariate_counts_as_missing_and_is_named():
+def test_an_absurd_covariate_counts_as_missing_and_is_named(notes, assert_flags):
     forecast, observation, covariates = simulate.demand(times=400)
     forecast, covariates = forecast.isel(lead_time=[8]), covariates[["temperature"]]
     when = (forecast.time[100] + forecast.lead_time[0]).values
     faulty, blank = (covariates.where(covariates.time != when, value) for value in (1e6, np.nan))
-    with pytest.warns(fr.RecalWarning, match=r"covariate 'temperature' is far from.*1e\+06.*2024-04-10"):
-        model = fr.fit(forecast, observation, covariates=faulty)
-    with pytest.warns(fr.RecalWarning, match=r"covariate is far from.*2024-04-09"):
-        found = model.predict(forecast, covariates=faulty)
-    with pytest.warns(fr.RecalWarning, match="covariate is missing"):
-        expected = fr.fit(forecast, observation, covariates=blank).predict(forecast, covariates=blank)
+    model = fr.fit(forecast, observation, covariates=faulty)
+    assert re.search(r"covariate 'temperature' is far from.*1e\+06.*2024-04-10", notes())
+    found = model.predict(forecast, covariates=faulty)
+    assert_flags(found, missing_input=found.time == found.time[100])
+    expected = fr.fit(forecast, observation, covariates=blank).predict(forecast, covariates=blank)
     xr.testing.assert_allclose(found, expected)
 
 
@@ -215,12 +209,12 @@ def test_covariates_that_add_nothing_cost_nothing_and_hide_no_other(method):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("share", [1e-2, 1e-6])
-def test_an_archive_with_far_less_spread_than_today_is_safe_and_named(method, share):
+def test_an_archive_with_far_less_spread_than_today_is_safe_and_flagged(method, share, assert_flags):
     forecast, observation = simulate.temperature(times=700, leads=1, stations=3)
     archive = forecast.mean("member") + share * (forecast - forecast.mean("member"))
     model, test = fr.fit(archive[:500], observation, method=method), forecast[502:]
-    with pytest.warns(fr.RecalWarning, match="spread is far above"):
-        found = model.predict(test)
+    found = model.predict(test)
+    assert_flags(found, beyond_training=True)
     assert mean_crps(found, observation) < 1.05 * mean_crps(test, observation)
 
 
@@ -239,7 +233,6 @@ def shops(times, means):
     "options", [{}, {"method": "emos"}, {"adaptive": True}, {"bounds": (0, None)}], ids=str
 )
 @pytest.mark.parametrize("times", [8, 120])
-@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_series_of_very_different_size_can_be_pooled(options, times):
     forecast, sold = shops(320, np.geomspace(7, 900_000, 15))
     train = forecast[:times].drop_sel(shop="shop 3")
@@ -274,42 +267,38 @@ def test_a_clear_gain_is_taken_and_nothing_is_held(fitted):
 def test_a_fit_that_does_not_converge_says_so(weather, monkeypatch):
     monkeypatch.setattr(estimation, "_FINE", 0.0)
     monkeypatch.setattr(logistic.minimise, "__defaults__", (3,))
-    with pytest.warns(fr.RecalWarning, match="did not converge in 6 of 6 groups"):
-        assert not fr.fit(*weather, method=LOCAL).summary().converged.any()
+    assert not fr.fit(*weather, method=LOCAL).summary().converged.any()
 
 
 UNLIKE = {
-    "level is far outside": lambda run: run + 273.15,
-    "spread is far above": lambda run: run + 30 * (run - run.mean("member")),
-    "spread is far below": lambda run: run - 0.999 * (run - run.mean("member")),
-    "nearly all its members are missing": lambda run: run.where(run.member < 2),
-    "standard_name is 'dew_point_temperature'": lambda run: run.assign_attrs(
-        standard_name="dew_point_temperature"
-    ),
+    "a far level": ("beyond_training", lambda run: run + 40),
+    "a wide spread": ("beyond_training", lambda run: run + 30 * (run - run.mean("member"))),
+    "a narrow spread": ("beyond_training", lambda run: run - 0.999 * (run - run.mean("member"))),
+    "few members": ("missing_input", lambda run: run.where(run.member < 2)),
 }
 
 
 @pytest.fixture(scope="module", params=["anchored", "ckme"])
 def in_service(request, new_weather, tmp_path_factory):
-    """A model that was saved and loaded, and the runs after its training."""
+    """A model that was saved and loaded, and the next runs, before summer passes its training."""
     forecast, observation = new_weather()
-    forecast = forecast.assign_attrs(standard_name="air_temperature")
     path = tmp_path_factory.mktemp("saved") / "model.nc"
     fr.fit(forecast[:150], observation, method=request.param).save(path)
-    return fr.load(path), forecast[150:]
+    return fr.load(path), forecast[150:170]
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-def test_a_run_like_the_training_gets_no_warning(in_service, lazy):
+def test_a_run_like_the_training_gets_no_flag(in_service, lazy, assert_flags):
     model, runs = in_service
-    model.predict(runs.chunk(time=10) if lazy else runs).compute()  # Warnings are errors.
+    assert_flags(model.predict(runs.chunk(time=10) if lazy else runs).compute())
 
 
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("cause", UNLIKE)
-def test_a_run_unlike_the_training_gets_one_warning(in_service, cause, lazy):
-    model, runs = in_service
-    runs = runs.chunk(time=10) if lazy else runs
-    with pytest.warns(fr.RecalWarning, match=f"unlike the training.*{cause}") as caught:
-        model.predict(UNLIKE[cause](runs)).compute()
-    assert len(caught) == 1
+def test_only_the_cases_unlike_the_training_are_flagged(in_service, cause, lazy, assert_flags):
+    (model, runs), (flag, changed) = in_service, UNLIKE[cause]
+    is_odd = (runs.time == runs.time[12]) & (runs.station == "S02")
+    runs = runs.where(~is_odd, changed(runs))
+    found = model.predict(runs.chunk(time=10) if lazy else runs).compute()
+    assert found.notnull().all()
+    assert_flags(found, **{flag: is_odd})

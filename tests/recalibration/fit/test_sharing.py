@@ -63,22 +63,22 @@ def test_the_worth_of_each_covariate_is_given_and_drawn(cloudy):
     np.testing.assert_allclose([bar.get_width() for bar in ax.patches], worth)
 
 
-def test_without_its_covariate_the_network_gives_way_to_the_local_fit(cloudy):
+def test_without_its_covariate_the_network_gives_way_to_the_local_fit(cloudy, assert_flags):
     model, forecast, observation, covariates, _ = cloudy
-    with pytest.warns(fr.RecalWarning, match="covariate is missing"):
-        found = model.distribution(forecast[TEST], covariates=covariates.assign(cloud=np.nan * observation))
+    found = model.distribution(forecast[TEST], covariates=covariates.assign(cloud=np.nan * observation))
+    assert_flags(found.mean(), missing_input=True)
     low, high = found.quantile([0.1, 0.9]).transpose("quantile", ...)
     assert ((low < observation) & (observation < high)).mean() == pytest.approx(0.8, abs=0.06)
 
 
-def test_a_new_run_hour_is_named(cloudy):
+@pytest.mark.parametrize(("hours", "is_new"), [(1, False), (6, True)])
+def test_a_new_run_hour_is_flagged_but_not_a_change_of_the_clocks(cloudy, hours, is_new, assert_flags):
     model, forecast, _, covariates, _ = cloudy
     later = [
-        each.assign_coords(time=each.time + pd.Timedelta("6h")).isel(time=[-2])
+        each.assign_coords(time=each.time + pd.Timedelta(hours=hours)).isel(time=[-2])
         for each in (forecast, covariates)
     ]
-    with pytest.warns(fr.RecalWarning, match="runs at 06:00 UTC, and the training only at 00:00, 12:00"):
-        model.predict(later[0], covariates=later[1])
+    assert_flags(model.predict(later[0], covariates=later[1]), beyond_training=is_new)
 
 
 def test_the_network_is_deterministic_lazy_and_saved_whole(cloudy, tmp_path):
@@ -200,9 +200,12 @@ def test_a_list_of_holidays_is_a_flag_on_the_local_day(tokyo, form, tmp_path):
     assert mean_crps(found, observation) < 0.65
 
 
-def test_a_list_of_holidays_that_has_run_out_is_named(weather):
-    with pytest.warns(fr.RecalWarning, match="'holiday' ends on 2018-12-25"):
-        fr.fit(*weather, covariates=["2018-12-25"], method="emos")
+def test_a_list_of_holidays_counts_as_missing_a_year_after_its_end(assert_flags):
+    forecast, observation = simulate.temperature(times=500, leads=1, stations=1)
+    days = ["2020-01-06", "2020-02-14", "2020-03-01"]
+    model = fr.fit(forecast[:400], observation, covariates=days, method="emos")
+    found = model.predict(forecast.sel(time=["2021-02-20", "2021-03-10"]), covariates=days)
+    assert_flags(found, missing_input=found.time.dt.month == 3)
 
 
 @pytest.fixture(scope="module")
@@ -220,15 +223,14 @@ def fitted_hills(hills):
 
 
 @pytest.mark.parametrize("options", [{}, {"adaptive": True}, {"pool": "lead"}], ids=str)
-def test_a_new_site_is_served_by_its_elevation(hills, fitted_hills, options, tmp_path):
+def test_a_new_site_is_served_by_its_elevation(hills, fitted_hills, options, tmp_path, flagged):
     forecast, observation = hills
     known, new = {"station": slice(5, None)}, {"station": slice(5)}
     fitted_hills(**options).save(tmp_path / "model.nc")
     model = fr.load(tmp_path / "model.nc")
     history = (forecast[known], observation) if options.get("adaptive") else None
-    with pytest.warns(fr.RecalWarning, match=r"not seen station \['S01'") as caught:
-        found = model.predict(forecast[60:], history=history)
-    assert len(caught) == 1
+    found = model.predict(forecast[60:], history=history)
+    assert (flagged(found, "new_site") == (found.station <= "S05")).all()
     xr.testing.assert_allclose(
         found[known],
         model.predict(forecast[60:][known].drop_vars("elevation"), history=history).assign_coords(
@@ -236,19 +238,17 @@ def test_a_new_site_is_served_by_its_elevation(hills, fitted_hills, options, tmp
         ),
     )
     assert mean_crps(found[new], observation) < 0.4 * mean_crps(forecast[60:][new], observation)
-    with pytest.warns(fr.RecalWarning, match="not seen station"):
-        lazy, one = (
-            model.predict(each, history=history)
-            for each in (forecast[60:].chunk(station=8), forecast[60, :, 0])
-        )
+    lazy, one = (
+        model.predict(each, history=history) for each in (forecast[60:].chunk(station=8), forecast[60, :, 0])
+    )
     xr.testing.assert_allclose(lazy, found)
     xr.testing.assert_allclose(one, found[0, :, 0])
 
 
-def test_a_new_lead_gets_the_errors_of_similar_cases(hills):
+def test_a_new_lead_gets_the_errors_of_similar_cases(hills, flagged):
     forecast, observation = hills[0][:, :, 5:], hills[1]
-    with pytest.warns(fr.RecalWarning, match=r"not seen lead_time \[48 h\]"):
-        found = fr.fit(forecast[:55, ::2], observation).predict(forecast[60:])
+    found = fr.fit(forecast[:55, ::2], observation).predict(forecast[60:])
+    assert (flagged(found, "new_site") == (found.lead_time == pd.Timedelta("48h"))).all()
     assert mean_crps(found[:, 1], observation) < 0.25 * mean_crps(forecast[60:, 1], observation)
 
 
@@ -271,9 +271,9 @@ def test_categories_at_irregular_times_are_no_list_and_an_empty_dataset_is_no_co
     assert not fr.fit(forecast, observation, covariates=empty).covariate_worth().size
 
 
-def test_a_covariate_that_lacks_a_site_is_named(hills):
+def test_a_site_that_a_covariate_lacks_is_flagged(hills, assert_flags):
     forecast, observation = hills
     cloud = observation.drop_attrs().rename("cloud")
     model = fr.fit(forecast[:, 0, :3], observation, covariates=cloud, method="emos")
-    with pytest.warns(fr.RecalWarning, match="missing at 1 of 3 sites, first at station='S02'"):
-        model.predict(forecast[:, 0, :3], covariates=cloud.drop_sel(station="S02"))
+    found = model.predict(forecast[:, 0, :3], covariates=cloud.drop_sel(station="S02"))
+    assert_flags(found, missing_input=found.station == "S02")

@@ -18,7 +18,9 @@ def model(request, fitted):
 def test_output_is_laid_out_like_the_input_with_its_ranks(model, weather):
     forecast = weather[0].transpose("member", "station", "time", "lead_time").astype("float32")
     calibrated = forecast.recal.predict(model, coupling="ensemble")
-    xr.testing.assert_identical(calibrated.coords.to_dataset(), forecast.coords.to_dataset())
+    xr.testing.assert_identical(
+        calibrated.drop_vars("quality").coords.to_dataset(), forecast.coords.to_dataset()
+    )
     assert (calibrated.dims, calibrated.name, calibrated.dtype) == (forecast.dims, "t2m", float)
     assert (calibrated.units, calibrated.ensemble_sampling) == ("degC", "quantiles")
     in_raw_order = np.take_along_axis(calibrated.values, forecast.values.argsort(0), 0)
@@ -40,7 +42,6 @@ def test_any_member_count_goes_in(model):
 
 
 @pytest.mark.parametrize("coupling", ["auto", "ensemble", "history"])
-@pytest.mark.filterwarnings("ignore:The forecast is unlike")  # Rounding leaves some cases no spread.
 @pytest.mark.parametrize("method", [LOCAL, "ckme", "emos"], ids=str)
 def test_one_scalar_case_equals_its_part_of_the_whole(weather, fitted, method, coupling):
     model = fitted(150, method)
@@ -51,22 +52,32 @@ def test_one_scalar_case_equals_its_part_of_the_whole(weather, fitted, method, c
     )
 
 
-@pytest.mark.filterwarnings("ignore:The forecast is all NaN")
-def test_a_case_without_members_is_missing(model, weather):
-    forecast = weather[0][150:].copy()
+def test_a_case_without_members_is_missing_and_one_with_fewer_is_flagged(model, weather, assert_flags):
+    forecast = weather[0][:20].copy()
     forecast[0], forecast[1, ..., 3] = np.nan, np.nan
-    missing = model.predict(forecast).isnull()
-    assert missing[0].all()
-    assert not missing[1:].any()
+    found = model.predict(forecast)
+    assert found[0].isnull().all()
+    assert found[1:].notnull().all()
+    assert_flags(found, missing_input=forecast.isnull().any("member"))
 
 
-def test_an_unseen_lead_or_station_is_named(weather):
+def test_a_model_of_one_station_refuses_another(weather):
     forecast, observation = weather
     with pytest.raises(fr.InputError, match=r"not seen station \['S02'\]"):
         fr.fit(forecast[:, :, :1], observation).predict(forecast)
-    with pytest.raises(fr.InputError, match=r"not seen lead_time \[72 h\]"):
-        fr.fit(forecast[:, :2], observation, method=LOCAL).predict(forecast)
-    assert fr.fit(forecast[:, :2], observation, pool="lead").predict(forecast).notnull().all()
+
+
+def test_an_unseen_lead_is_flagged_and_stays_raw_unless_leads_are_pooled(weather, assert_flags):
+    forecast, observation = weather
+    is_new = forecast.lead_time == forecast.lead_time[2]
+    local, pooled = (
+        fr.fit(forecast[:, :2], observation, method=LOCAL, pool=pool).predict(forecast)
+        for pool in ((), "lead")
+    )
+    np.testing.assert_allclose(local[:, 2], forecast[:, 2])
+    assert_flags(local, new_site=is_new, simpler_forecast=is_new)
+    assert fr.crps(pooled[:, 2], observation).mean() < fr.crps(forecast[:, 2], observation).mean()
+    assert_flags(pooled, new_site=is_new)
 
 
 def test_history_coupling_gives_a_point_forecast_coherent_days():
@@ -187,11 +198,3 @@ def test_history_coupling_gives_members_the_joint_shape_of_past_errors():
     both_high, both_low = (np.mean(side.all(axis=1)) for side in (ranks > 360, ranks <= 40))
     assert both_high > 0.08
     assert both_low < 0.04
-
-
-def test_likely_mistakes_in_the_forecast_are_pointed_out(weather, fitted):
-    model = fitted()
-    with pytest.warns(fr.RecalWarning, match="recalibrated already"):
-        model.predict(model.predict(weather[0]))
-    with pytest.warns(fr.RecalWarning, match="member is far from all the others"):
-        model.predict(weather[0].where(weather[0].member > 0, -999))

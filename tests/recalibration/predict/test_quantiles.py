@@ -85,8 +85,6 @@ def calibrated_hub(seed, weeks=85, sites=30):
     ("seed", "weeks", "options"),
     [(0, 50, {}), (1, 50, {}), (2, 50, {"adaptive": True}), (3, 8, {"pool": "site"})],
 )
-@pytest.mark.filterwarnings("ignore:The forecast is unlike")
-@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_a_calibrated_forecast_with_a_short_record_is_left_alone(seed, weeks, options):
     forecast, observation = calibrated_hub(seed)
     model = fr.fit(forecast[:weeks], observation[: weeks + 1], bounds=(0, None), **options)
@@ -111,17 +109,17 @@ def test_one_faulty_site_among_calibrated_ones_is_mended():
     assert interval_score(found[:, :1], observation) < 0.4 * interval_score(forecast[60:70, :1], observation)
 
 
-def test_far_levels_of_a_good_forecast_stay_and_an_unfitted_site_keeps_its_values():
+def test_far_levels_of_a_good_forecast_stay_and_an_unfitted_site_keeps_its_values(assert_flags):
     rng, levels = np.random.default_rng(0), normal([0.005, 0.025, 0.25, 0.5, 0.75, 0.975, 0.995])
     centre = xr.DataArray(
         rng.normal(4, 0.3, (200, 3)), {"time": pd.date_range("2020", periods=200), "site": [0, 1, 2]}
     )
     forecast, observation = np.exp(centre + 0.7 * levels), np.exp(centre + rng.normal(0, 0.7, centre.shape))
     known = observation.where(observation.site > 0)
-    with pytest.warns(fr.RecalWarning, match="too few cases"):
-        local = fr.fit(forecast, known, bounds=(0, None), method=fr.Anchored(shared=False)).predict(forecast)
+    local = fr.fit(forecast, known, bounds=(0, None), method=fr.Anchored(shared=False)).predict(forecast)
+    assert_flags(local, new_site=local.site == 0, simpler_forecast=local.site == 0)
     np.testing.assert_allclose(local[:, 0], forecast[:, 0])
-    with pytest.warns(fr.RecalWarning, match="No forecast has an observation in 1 of 3 groups"):
-        shared = fr.fit(forecast, known, bounds=(0, None)).predict(forecast)
+    shared = fr.fit(forecast, known, bounds=(0, None)).predict(forecast)
+    assert_flags(shared, new_site=shared.site == 0, simpler_forecast=shared.site == 0)
     for found in (local, shared):
         np.testing.assert_allclose(found.mean("time"), forecast.mean("time"), rtol=0.3)

@@ -1,14 +1,12 @@
 """Which of a model's fits serves each case. The data is simulated."""
 
 import numpy as np
-import pytest
 import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal import simulate
 
 
-@pytest.mark.filterwarnings("ignore:Not fitted")
 def test_a_group_that_the_main_fit_lacks_goes_to_a_backup_that_has_it():
     forecast, observation = simulate.temperature(times=150, leads=1, stations=2)
     old, new = forecast[..., :6], forecast[..., 6:].copy()

@@ -31,7 +31,6 @@ def centres():
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "emos"}, {"adaptive": True}], ids=str)
-@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_two_sources_beat_either_and_a_late_one_costs_only_its_own_worth(centres, options, tmp_path):
     sources, truth = centres
     both = fr.combine(sources)
@@ -58,11 +57,12 @@ def test_of_three_sources_any_subset_gets_a_fit_of_its_own(centres):
         assert mean_crps(model.predict(arrived[TEST], members=30), truth) == pytest.approx(best, rel=0.1)
 
 
-def test_each_case_gets_the_fit_for_the_sources_that_it_has(centres):
+def test_each_case_gets_the_fit_for_the_sources_that_it_has(centres, assert_flags):
     sources, truth = centres
     gappy = fr.combine({"icon": sources["icon"][:-5], "ecmwf": sources["ecmwf"][2:]})
     model = fr.fit(fr.combine(sources)[TRAIN], truth)
     found = model.distribution(gappy).mean()
+    assert_flags(found, missing_input=gappy.isnull().any("member"))
     for rows, names in (
         (slice(2), ["icon"]),
         (slice(2, -5), ["ecmwf", "icon"]),

@@ -84,12 +84,12 @@ def test_a_drought_leaves_the_next_storm_as_it_was():
     np.testing.assert_allclose(after_drought.mean("member"), usual.mean("member"), rtol=0.2)
 
 
-def test_what_was_learnt_last_winter_holds_at_the_start_of_the_next():
+def test_what_was_learnt_last_winter_holds_at_the_start_of_the_next(assert_flags):
     forecast, truth = world(3)
     is_winter = forecast.time.dt.month.isin([10, 11, 12, 1, 2, 3]).values
     model = fr.fit(forecast[:TRAINED][is_winter[:TRAINED]], truth, adaptive=True, method=LOCAL)
-    with pytest.warns(fr.RecalWarning, match="stale"):
-        first = model.predict(forecast.sel(time="2022-10-01"), history=(forecast[is_winter], truth))
+    first = model.predict(forecast.sel(time="2022-10-01"), history=(forecast[is_winter], truth))
+    assert_flags(first, stale_history=True)
     np.testing.assert_allclose(width(first), 2.563 * 3, rtol=0.35)
 
 
@@ -125,19 +125,19 @@ def test_tracking_sees_only_what_was_known():
     assert not changed.equals(untracked.predict(forecast[690:701], history=history))
 
 
-def test_faulty_observations_in_the_history_move_nothing():
+def test_faulty_observations_in_the_history_move_nothing(notes):
     forecast, truth = world()
     model = fr.fit(forecast[:TRAINED], truth, adaptive=True, method=LOCAL)
     is_faulty = xr.DataArray(np.arange(DAYS) % 3 == 0, dims="time")
-    with pytest.warns(fr.RecalWarning, match="Left out of the history"):
-        found = model.predict(forecast[-1], history=(forecast, truth.where(~is_faulty, -9999)))
+    found = model.predict(forecast[-1], history=(forecast, truth.where(~is_faulty, -9999)))
+    assert "Left out of the history" in notes()
     xr.testing.assert_allclose(
         found, model.predict(forecast[-1], history=(forecast, truth.where(~is_faulty)))
     )
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-def test_covariates_that_lack_the_history_get_a_warning_and_lose_none_of_their_worth(lazy):
+def test_covariates_that_lack_the_history_are_flagged_and_lose_none_of_their_worth(lazy, assert_flags):
     forecast, truth = world()
     cloud = truth.copy(data=np.random.default_rng(1).normal(size=truth.shape)).rename("cloud")
     truth = truth + 4 * cloud
@@ -145,11 +145,12 @@ def test_covariates_that_lack_the_history_get_a_warning_and_lose_none_of_their_w
     model = fr.fit(forecast[:TRAINED], truth, adaptive=True, covariates=whole, method=LOCAL)
     runs = forecast[-5:]
     expected = model.predict(runs, covariates=whole, history=(forecast, truth))
+    assert_flags(expected)
     one_short = {"cloud": cloud[-5:], "useless": whole.useless}
     for history, given in ((forecast, one_short), (forecast[:-5], whole.isel(time=slice(-5, None)))):
         past = history.chunk() if lazy else history
-        with pytest.warns(fr.RecalWarning, match="covariates lack most of the recent history"):
-            found = model.predict(runs, covariates=given, history=(past, truth)).compute()
+        found = model.predict(runs, covariates=given, history=(past, truth)).compute()
+        assert_flags(found, missing_input=True)
         assert abs(found - expected).mean() < 0.5
 
 
@@ -167,26 +168,26 @@ def positive():
     return forecast, truth, fr.fit(forecast[:TRAINED], truth, adaptive=True, bounds=(0, None), method=LOCAL)
 
 
-def test_a_code_among_the_historys_members_counts_as_missing(positive):
+def test_a_code_among_the_historys_members_counts_as_missing(positive, notes):
     forecast, truth, model = positive
     is_sound = (forecast.member > 0) | (forecast.time < forecast.time[-6])
-    with pytest.warns(fr.RecalWarning, match=r"a member is far from all the rest \(9999, "):
-        found = model.predict(forecast[-1], history=(forecast.where(is_sound, 9999), truth))
+    found = model.predict(forecast[-1], history=(forecast.where(is_sound, 9999), truth))
+    assert "a member is far" in notes()
     xr.testing.assert_allclose(found, model.predict(forecast[-1], history=(forecast.where(is_sound), truth)))
 
 
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("last", [0, -100])
-def test_a_site_whose_observations_have_stopped_is_stale(positive, last, lazy):
+def test_a_site_whose_observations_have_stopped_is_stale(positive, last, lazy, assert_flags):
     forecast, truth, model = positive
     truth = truth.where((truth.station == "a") | (truth.time < truth.time[last]))
-    with pytest.warns(fr.RecalWarning, match="stale for (1 of 2|some)"):
-        model.predict(forecast[-1], history=(forecast.chunk() if lazy else forecast, truth)).compute()
+    found = model.predict(forecast[-1], history=(forecast.chunk() if lazy else forecast, truth)).compute()
+    assert_flags(found, stale_history=found.station == "b")
 
 
-def test_a_history_without_the_sites_warns(positive):
+def test_a_history_without_the_sites_is_refused(positive):
     forecast, truth, model = positive
-    with pytest.warns(fr.RecalWarning, match="every station follows the same errors"):
+    with pytest.raises(fr.InputError, match="history has no 'station'"):
         model.predict(forecast[-1], history=[each.isel(station=0, drop=True) for each in (forecast, truth)])
 
 
@@ -202,12 +203,15 @@ def test_one_hindcast_year_is_issued_in_that_year():
     np.testing.assert_allclose(alone, batch.sel(year=2018)[0], atol=1e-9)
 
 
-def test_real_prices_through_their_surge(real):
+@pytest.mark.usefixtures("notes")  # A few hours at −500 look like a code.
+def test_real_prices_through_their_surge(real, flagged):
     record = real("epex_price_de")
     train, test = record.sel(time=slice("2020-12-30")), record.sel(time=slice("2020-12-31", None))
     model = fr.fit(train.forecast, train.observation, adaptive=True)
-    with pytest.warns(fr.RecalWarning, match="unlike the training"):
-        members = model.predict(test.forecast, members=50, history=(record.forecast, record.observation))
+    members = model.predict(test.forecast, members=50, history=(record.forecast, record.observation))
+    is_beyond = flagged(members, "beyond_training")
+    assert is_beyond.sel(time="2022-08").mean() > 0.9
+    assert is_beyond.sel(time="2021-03").mean() < 0.01
     assert fr.crps(members, test.observation).mean() <= 13.0
     assert 0.77 <= coverage(members, test.observation) <= 0.83
     quarters = members[1:].resample(time="QS")

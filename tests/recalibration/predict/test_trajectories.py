@@ -78,7 +78,6 @@ def test_raw_members_that_know_each_runs_dependence_beat_past_errors():
     assert (model.summary().coupling_raw_share == 1).all()
 
 
-@pytest.mark.filterwarnings("ignore:The model has not seen")
 @pytest.mark.parametrize("pool", [(), "station"])
 def test_sums_of_short_and_of_new_series_reach_their_service_level(pool):
     rng = np.random.default_rng(3)

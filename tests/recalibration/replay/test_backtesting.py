@@ -61,7 +61,6 @@ def test_an_observation_at_lead_zero_is_unknown_to_its_own_issue(weather):
     ],
     ids=str,
 )
-@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_each_period_has_the_members_of_a_fit_on_its_past_in_their_order(weather, window, members, options):
     forecast, observation = weather[0][..., :members], weather[1].clip(options.get("bounds", [None])[0], 99)
     forecast = forecast.drop_isel(time=np.arange(1, 130, 2))  # Runs were rarer at first.
@@ -75,13 +74,13 @@ def test_each_period_has_the_members_of_a_fit_on_its_past_in_their_order(weather
     np.testing.assert_allclose(result, expected, atol=1e-9)
 
 
-def test_early_periods_with_too_little_history_are_flagged(weather):
-    with pytest.warns(fr.RecalWarning, match="passed through raw"):
-        result = fr.backtest(*weather, start="2020-01-05", refit_every="100D")
+def test_early_periods_with_too_little_history_are_flagged(weather, flagged):
+    result = fr.backtest(*weather, start="2020-01-05", refit_every="100D")
+    assert (flagged(result, "simpler_forecast") == ~result.recalibrated).all()
     assert result.recalibrated.all(["lead_time", "station"]).values.tolist() == [False] * 100 + [True] * 96
 
 
-def test_adaptive_follows_a_drifting_bias_and_needs_fresh_history(weather):
+def test_adaptive_follows_a_drifting_bias_and_needs_fresh_history(weather, flagged):
     forecast, observation = weather
     forecast = forecast + xr.DataArray(2 * np.sin(np.arange(200) / 7), dims="time")
     adaptive, static = (fr.fit(forecast[:140], observation, adaptive=flag) for flag in (True, False))
@@ -90,8 +89,9 @@ def test_adaptive_follows_a_drifting_bias_and_needs_fresh_history(weather):
     assert followed < 0.85 * fr.crps(static.predict(test), observation).mean()
     with pytest.raises(fr.InputError, match="history="):
         adaptive.predict(test)
-    with pytest.warns(fr.RecalWarning, match="stale"):
-        adaptive.predict(test, history=(forecast[:140], observation))
+    found = adaptive.predict(test, history=(forecast[:140], observation))
+    last_known = forecast.time[139] + forecast.lead_time
+    assert (flagged(found, "stale_history") == (test.time > last_known + 7 * DAY)).all()
 
 
 def test_leads_that_are_plain_steps_are_refused(weather):
@@ -104,9 +104,9 @@ def test_leads_that_are_plain_steps_are_refused(weather):
         fr.backtest(forecast, observation, start=START, refit_every="30D")
 
 
-def test_one_dead_station_makes_the_history_stale(weather):
+def test_only_a_dead_station_has_a_stale_history(weather, assert_flags):
     forecast, observation = weather
     model = fr.fit(forecast, observation, adaptive=True)
     observation[100:, 1] = np.nan
-    with pytest.warns(fr.RecalWarning, match="stale for 3 of 6 leads and sites.* 100 days old"):
-        model.predict(forecast[-1], history=(forecast, observation))
+    found = model.predict(forecast[-1], history=(forecast, observation))
+    assert_flags(found, stale_history=found.station == "S02")
