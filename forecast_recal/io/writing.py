@@ -6,7 +6,7 @@ from pathlib import Path
 import xarray as xr
 
 from forecast_recal.atomic import atomic_path, check_target, input_files, refuse_inputs
-from forecast_recal.errors import InputError
+from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import storage_chunks
 from forecast_recal.execution.progress import store
 from forecast_recal.execution.zarr_writes import write_zarr
@@ -15,6 +15,7 @@ from forecast_recal.io.arrays.zarr_stores import refuse_foreign_contents
 from forecast_recal.io.paths import PathLike, format_by_suffix, require
 from forecast_recal.io.tables.output.files import write_csv, write_json, write_parquet
 from forecast_recal.io.tables.output.layouts import Layout, check_layout
+from forecast_recal.labelled import reports
 from forecast_recal.labelled.roles import Dims
 
 _STORED_BYTES = 4 * 2**20  # in a chunk of a NetCDF file
@@ -64,6 +65,8 @@ def write(
         )
     kind = check_output(path, layout)
     refuse_inputs(path, input_files(data))
+    if reports.has_versions(data):
+        note("Only the latest version of each observation is written. A backtest needs the table with as_of.")
     dataset = as_dataset(data, dims)
     if kind in ("NetCDF", "Zarr"):
         dataset = as_cf(dataset, dims, history)

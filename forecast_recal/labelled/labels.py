@@ -127,7 +127,7 @@ def match(name: Hashable, available: Any, wanted: Any, owner: str) -> NDArray[np
         available, wanted = available.astype(str), wanted.astype(str)
     refuse_duplicates(available, f"{name!r} labels in the {owner}")
     found = positions(available, wanted)
-    if (found >= 0).any() and (found < 0).any():
+    if (found < 0).any():
         example = _respelled(wanted[found < 0], np.delete(available, found[found >= 0]))
         if example:
             raise InputError(f"Some {name!r} labels find no partner in the {owner}.{example}")
@@ -162,8 +162,8 @@ def _respelled(ours: NDArray[Any], theirs: NDArray[Any]) -> str:
     """A sentence on labels that differ only in case, accents, punctuation or leading zeros, if any do."""
     if not {ours.dtype.kind, theirs.dtype.kind} & set("UOT"):
         return ""
-    spellings = {_letters_and_digits(label): label for label in theirs.ravel().tolist()}
-    twins = [(label, spellings.get(_letters_and_digits(label))) for label in ours.ravel().tolist()]
+    spellings = {letters_and_digits(label): label for label in theirs.ravel().tolist()}
+    twins = [(label, spellings.get(letters_and_digits(label))) for label in ours.ravel().tolist()]
     twins = [(label, twin) for label, twin in twins if twin is not None]
     if not twins:
         return ""
@@ -171,7 +171,8 @@ def _respelled(ours: NDArray[Any], theirs: NDArray[Any]) -> str:
     return f" The spelling may differ for {len(twins):,}, as in {label} and {twin}. Use one spelling."
 
 
-def _letters_and_digits(label: Any) -> str:
+def letters_and_digits(label: Any) -> str:
+    """What its spellings have in common."""
     text = unicodedata.normalize("NFKD", str(label).removesuffix(".0")).casefold()
     return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"[\W_]", "", text))
 

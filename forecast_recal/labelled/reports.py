@@ -16,6 +16,8 @@ KEY = "reports"
 ROWS, VALUES, PUBLISHED = "<rows>", "<values>", "<published>"
 VERSION = "_version"
 
+_FLOAT32_ERROR = 1e-6
+
 
 def with_reports(observation: xr.DataArray, reports: xr.Dataset) -> xr.DataArray:
     """It changes the encoding of the `observation`."""
@@ -75,10 +77,10 @@ def as_known_at(now: float, observation: xr.DataArray) -> xr.DataArray:
         return observation
     given, has_row = observation.variable, _laid_out(reports[ROWS], observation).notnull()
     latest = _latest(reports, observation, np.inf).where(has_row, reports.attrs["fill"])
-    if (given.notnull() & (given != latest)).any():
+    if (given.notnull() & ~(abs(given - latest) <= _FLOAT32_ERROR * abs(latest))).any():
         raise InputError(
             "The observations come in versions, and have been changed since they were read, so what was "
-            "known at each time is lost. Make the change in their table, and then open it."
+            "known at each time is lost. Make the change in their table, and give them as they are opened."
         )
     # A value that the user has set to NaN stays out. One that a later version withdrew was known before.
     values = _latest(reports, observation, now).where(has_row, given).where(given.notnull() | latest.isnull())

@@ -10,6 +10,7 @@ from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.quality import Quality
+from forecast_recal.core.screening.far import INPUT_GAP
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _LEVEL_WIDTHS = 0.25  # of the training's range, by which a mean may lie outside it,
@@ -51,6 +52,12 @@ class TrainingRange(StageArrays):
         fence = self.covariate_fence[:, None]
         return np.asarray((covariates < fence[..., 0]) | (covariates > fence[..., 1]))
 
+    def unusual_covariates(self, covariates: Array) -> Array:
+        """Which lie beyond the training's, whose range is the middle part of their fence."""
+        low, high = np.moveaxis(np.where(np.isinf(self.covariate_fence), np.nan, self.covariate_fence), 2, 0)
+        reach = (high - low) * (0.5 + _LEVEL_WIDTHS) / (1 + 2 * INPUT_GAP)
+        return np.asarray(np.abs(covariates - (low + high)[:, None] / 2) > reach[:, None])
+
     def quality(self, cases: Cases, bounds: Bounds, *, counts_members: bool) -> Array:
         """``(group, case)``: the flags of cases that are unlike the training, or have fewer members."""
         mean, spread, count = _summaries(cases.members)
@@ -59,9 +66,8 @@ class TrainingRange(StageArrays):
         could_differ = (
             (count >= _FEWEST_MEMBERS) & (mean - spread > bounds.lower) & (mean + spread < bounds.upper)
         )
-        is_beyond |= (spread > self.spread_fence[:, 1:]) | (
-            could_differ & (spread < self.spread_fence[:, :1])
-        )
+        is_beyond |= spread > self.spread_fence[:, 1:]
+        is_beyond |= could_differ & (spread < self.spread_fence[:, :1])
         lacks_members = (count < self.usual_members[:, None]) & counts_members
         return np.asarray(
             Quality.BEYOND_TRAINING.where(is_beyond) | Quality.MISSING_INPUT.where(lacks_members)

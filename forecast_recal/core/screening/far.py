@@ -18,6 +18,7 @@ _LONE_AMOUNT = 2.0  # unless it is one value beyond many
 AMPLE_VALUES = 10  # different ones. Fewer show too little of the range.
 _FEWEST_REPEATS = 3
 _WORTH_A_LOOK = 0.25  # A series whose largest gap is a smaller share of its range has no far values.
+_NINES = np.array([99.9, 999, 999.9, 9999, 9999.9, 99999, 999999], np.float32)
 
 
 class _Split(NamedTuple):
@@ -60,6 +61,11 @@ def of_few(span: Array, cases: Array) -> Array:
     """What to take for the range ``span: (..., 2)`` of a few values: from zero, and wider for few `cases`."""
     from_zero = np.clip(span, [-np.inf, 0], [0, np.inf])
     return np.asarray(from_zero * AMPLE_VALUES / np.clip(cases, 1, AMPLE_VALUES)[..., None])
+
+
+def is_all_nines(values: Array) -> Array:
+    """Which are written as most codes for a missing value are. A count may well be 99."""
+    return np.asarray(np.isin(np.abs(values).astype(np.float32), _NINES) | (values == -99))
 
 
 def is_outside(values: Array, record: Array, gap: float) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from forecast_recal.core.arrays import Array, floats, take_rows_of_each
 from forecast_recal.core.compiled.kernels import compiled
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.screening.far import AMOUNT, OBSERVATION_GAP, REPEATED, is_outside
+from forecast_recal.core.screening.far import AMOUNT, OBSERVATION_GAP, REPEATED, is_all_nines, is_outside
 from forecast_recal.core.setup import Setup
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
@@ -106,6 +106,7 @@ def tolerance(observation: Array, forecast: Array, record: Array, setup: Setup) 
     width, is_amount = high - low, np.isfinite(setup.bounds.lower)
     reach = REPEATED * OBSERVATION_GAP * width
     is_code = (observation < low - reach / 2) | ((observation > high + reach) & (low < 0) & (not is_amount))
+    is_code |= is_all_nines(observation) & (observation > high + reach)
     is_too_high = observation > high + OBSERVATION_GAP * width * (AMOUNT if is_amount else 1)
     is_storm = (observation > np.nan_to_num(record[:, 1:], nan=0.0 if is_amount else np.inf)) & ~is_too_high
     is_dry = (observation == setup.bounds.lower) & (record[:, :1] <= observation)

@@ -18,6 +18,7 @@ FILL = Argument.subject("fill")
 # Fewer gaps are more likely lost readings than zeros, and would change little if they were.
 _LEAST_GAPS, _LEAST_SHARE = 5, 0.02
 _SMALL_COUNT = 5  # Counts that never come so low are far from zero, as a load in whole megawatts is.
+_RARE_ZEROS = 0.01  # of those small counts. A sale and its return may leave a zero.
 
 
 def filled(data: xr.DataArray, rows: xr.DataArray, fill: float, dims: Dims, path: Path) -> xr.DataArray:
@@ -38,12 +39,13 @@ def filled(data: xr.DataArray, rows: xr.DataArray, fill: float, dims: Dims, path
 
 
 def refuse_absent_zeros(data: xr.DataArray, rows: xr.DataArray, dims: Dims, path: Path) -> None:
-    """Raise for small counts that have gaps and never a zero. They may come in packs."""
+    """Raise for small counts that have gaps and hardly a zero. They may come in packs."""
     time = _time_dim(data, dims)
     values = data.values[data.notnull().values]
-    are_counts = values.size and values.min() > 0 and not (values % 1).any()
-    are_small = are_counts and values.min() <= _SMALL_COUNT * np.gcd.reduce(values.astype(np.int64))
-    if time is None or not are_small or (steps := _steps(data, time)) is None:
+    unit = 0 if (values % 1).any() else np.gcd.reduce(values.astype(np.int64))
+    small = np.sum((values > 0) & (values <= _SMALL_COUNT * unit))
+    lacks_zeros = np.sum(values == 0) < _RARE_ZEROS * small
+    if time is None or not lacks_zeros or (steps := _steps(data, time)) is None:
         return
     if steps.dtype.kind == "M":  # A day of the week that never has a row is no gap.
         weekdays = pd.DatetimeIndex(steps).day_of_week
@@ -55,8 +57,8 @@ def refuse_absent_zeros(data: xr.DataArray, rows: xr.DataArray, dims: Dims, path
     gaps = expected - int(has_row.sum())
     if gaps >= max(_LEAST_GAPS, _LEAST_SHARE * expected):
         raise InputError(
-            f"The counts in {path} are never 0, and {gaps:,} of {expected:,} steps have no row. If no row "
-            "means 0, say so with ",
+            f"The counts in {path} are seldom 0, and {gaps:,} of {expected:,} steps have no row. If no "
+            "row means 0, say so with ",
             Argument("fill=0", "--fill 0"),
             ". If it means not observed, give ",
             Argument('fill=float("nan")', "--fill nan"),

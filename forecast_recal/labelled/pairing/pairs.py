@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.errors import InputError
-from forecast_recal.labelled import geography, labels
+from forecast_recal.labelled import geography, labels, reports
 from forecast_recal.labelled.attributes import standard_name
 from forecast_recal.labelled.checks import check_distinct, check_standard_names, check_units, check_values
 from forecast_recal.labelled.directions import refuse_directions
@@ -61,7 +61,12 @@ def pair(
     check_distinct(forecast, roles := find_roles(forecast, dims))
     if shift is not None and isinstance(observation, xr.DataArray):
         observation = durations.shifted(check_values(observation, "observation"), shift, dims)
-    return observed_with_match(without_quality(forecast), roles, observation, dims, takes_directions=True)[0]
+    paired, _ = observed_with_match(
+        without_quality(forecast), roles, observation, dims, takes_directions=True
+    )
+    if reports.has_versions(observation):  # A backtest must not take the latest ones for the only ones.
+        paired.encoding[reports.KEY] = reports.carried(observation)
+    return paired
 
 
 def observed_with_match(

@@ -21,6 +21,7 @@ from forecast_recal.labelled.time import periods, stamps, times
 from forecast_recal.labelled.time.periods import DEACCUMULATE, STATE_PERIODS
 
 KELVIN = 273.15
+ON_EARTH = (-90.0, 55.0)  # degrees Celsius
 ENOUGH = 30  # Fewer cases than this say little of the spread, or of how large rain gets.
 FALLING_SHARE = 0.2  # of the changes of amounts, at least. It is usually about a half.
 
@@ -37,9 +38,7 @@ _MOST_RESETS = 1 / 3  # of the changes of a total
 _LARGER, _LARGER_IF_RESET = 1.25, 3.0  # A total is so many times the amounts. A steady trend is not.
 _NOISE = 0.01  # of a large rise: a total may fall by so much through packing
 _LARGE = 0.9  # the quantile that counts as large. A promotion or a code lies beyond it.
-# The factors and offsets between kelvin, Celsius and Fahrenheit.
-_FROM_CELSIUS = ((1.0, 0.0), (1.0, KELVIN), (1.8, 32.0))
-_TEMPERATURE_SCALES = [(c / a, d - b * c / a) for (a, b), (c, d) in permutations(_FROM_CELSIUS, 2)]
+_FROM_CELSIUS = ((1.0, 0.0), (1.0, KELVIN), (1.8, 32.0))  # the factor and the offset of each scale
 _ADVICE = {
     "forecast": DEACCUMULATE,
     "observation": "Take the observation's differences in time first, as with .diff.",
@@ -50,7 +49,7 @@ def checked(forecast: xr.DataArray, roles: Roles, observation: xr.DataArray, mat
     """The same forecast, after the `check`: now, or if lazy on its first chunk, when that is computed."""
     if not forecast.size:
         return forecast
-    part = first_chunk(observation, forecast)
+    part = first_chunk(observation, forecast)  # To wait for all chunks, dask would hold them in memory.
     cases = sample(forecast.isel(part), observation.isel(part))
     return check(forecast, roles, match, cases).along_with(forecast)
 
@@ -80,22 +79,34 @@ def _refuse_other_scale(cases: xr.Dataset) -> None:
     log_size, log_spread = np.log([_size_ratio(sizes, theirs), ours.std() / theirs.std()])
     # A forecast without skill hardly varies, and is then measured by what it leaves unexplained.
     unexplained = theirs.std() * np.sqrt(max(1 - correlation**2, 0)) * np.exp(min(log_size, 0))
-    is_apart = gap > _APART * max(min(ours.std(), theirs.std()), unexplained)
+    apart = _APART * max(ENOUGH / ours.size, 1)
+    is_apart = gap > apart * max(min(ours.std(), theirs.std()), unexplained)
 
-    factor, offset = np.transpose(_TEMPERATURE_SCALES)
-    left = np.abs(ours.mean() * factor + offset - theirs.mean()) / (gap or np.nan)
-    spreads_agree = np.abs(log_spread + np.log(factor)) < abs(log_spread)
-    is_other_temperature = is_apart and (left < np.where(spreads_agree, _LEFT_IF_SPREADS_AGREE, _LEFT)).any()
-
-    is_large = abs(log_size) > np.log(_FACTOR_IF_APART if is_apart else _FACTOR)
+    # A bias moves the size of signed values by any factor, and so may one flood that of a few.
+    is_sure = is_apart and min(ours.min(), theirs.min()) >= 0 and np.count_nonzero(theirs) >= ENOUGH
+    is_large = abs(log_size) > np.log(_FACTOR_IF_APART if is_sure else _FACTOR)
     is_multiple = is_large and log_spread / log_size > 0.5 and correlation > _RELATED
-    if is_other_temperature or is_multiple:
+    if is_multiple or (is_apart and _are_temperatures(ours, theirs)):
         own, other = (f"in {each!r}" if each else "without units" for each in stated)
         raise InputError(
             f"The forecast, {own}, is usually {ours.mean():.4g}, and the observation, {other}, "
             f"{theirs.mean():.4g}, so they seem to be on different scales. State the units of both, as the "
             "attribute 'units' or in a column's title, as in 'rain [mm]'. Then convert any that differ."
         )
+
+
+def _are_temperatures(ours: Array, theirs: Array) -> bool:
+    """Whether they are on two different scales of temperature, and would agree on one."""
+    gap, log_spread = abs(ours.mean() - theirs.mean()), np.log(theirs.std() / ours.std())
+    for (own_factor, own_offset), (factor, offset) in permutations(_FROM_CELSIUS, 2):
+        celsius = (ours.mean() - own_offset) / own_factor
+        spreads_agree = abs(log_spread - np.log(factor / own_factor)) < abs(log_spread)
+        left = abs(celsius * factor + offset - theirs.mean()) / gap
+        if ON_EARTH[0] < celsius < ON_EARTH[1] and left < (
+            _LEFT_IF_SPREADS_AGREE if spreads_agree else _LEFT
+        ):
+            return True
+    return False
 
 
 def _steps(forecast: xr.DataArray, roles: Roles, match: Match) -> tuple[float, float]:
@@ -146,12 +157,13 @@ def _usual_values(cases: xr.Dataset) -> list[Array]:
 def _size_ratio(sizes: Array, observation: Array) -> float:
     """It is drawn toward one if few values are not zero."""
     count = min(np.count_nonzero(sizes), np.count_nonzero(observation), ENOUGH)
-    return float(sizes.mean() / np.abs(observation).mean()) ** (count / ENOUGH) ** 0.5 if count else 1.0
+    return float(sizes.mean() / np.abs(observation).mean()) ** (count / ENOUGH) if count else 1.0
 
 
 def _refuse_running_total(lead: str | None, cases: xr.Dataset) -> None:
     """Where one side adds up, from lead to lead or from run to run, and the other does not."""
-    along = [dim for dim in cases.dims if dim == lead or cases[dim].dtype.kind == "M"]
+    long = [dim for dim, size in cases.sizes.items() if size >= ENOUGH]  # A river may rise for fewer runs.
+    along = [dim for dim in cases.dims if dim == lead or (dim in long and cases[dim].dtype.kind == "M")]
     for side, other in (("forecast", "observation"), ("observation", "forecast")):
         for dim in along:
             if _is_total_of(*(cases[name].transpose(dim, ...).values for name in (side, other))):

@@ -3,7 +3,6 @@
 A run that is only unusual, as in a flood, is issued with a flag. So most of a run must show the fault.
 """
 
-import re
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +12,7 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.samples import evenly
+from forecast_recal.core.screening.far import is_all_nines
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.execution.lazy import Check
 from forecast_recal.labelled import units
@@ -34,13 +34,11 @@ _STATE_UNITS = (
 _END, _COUNT = "range_end", "_count"
 
 _FACTOR = 50.0  # beyond all of the training. A flood stays below it, and hPa against Pa is near 100.
-_CODE = re.compile(r"-?0|(-99+|999+)(\.9+)?")
 _FEWEST_FOR_CODE, _FEWEST_TO_DIFFER = 4, 8  # values. Fewer may look like a code, or all agree, by chance.
 _NEAR_ZERO = 0.01  # of the training's range
 _DROP = 0.2  # Amounts such as rain fall to this share from one lead to the next,
 _COME_AND_GO = 0.1  # in more than this share of their steps. A river does not.
 _FEWEST_STEPS = 3  # from lead to lead. A storm may grow in all members for fewer.
-_ON_EARTH = (-70.0, 55.0)  # degrees Celsius
 _NEARLY_ALL = 0.9
 _LOOKED_AT = 30  # runs, and sites along each dimension, in which totals are looked for
 
@@ -84,7 +82,7 @@ def _check_values(model: VariableModel, forecast: CheckedForecast) -> Check:
     members, have_spread = data.sizes[forecast.member], (model.state["spread_fence"].values[..., 0] > 0).any()
     free = (members if have_spread else 1) / data.sizes.get(forecast.lead_dim, 1)
     resting = _resting_values(model) if spec.screen else None
-    refuse = partial(_refuse_values, resting, members, free, forecast.line.calendar, guesses_units)
+    refuse = partial(_refuse_values, data.name, resting, members, free, forecast.line.calendar, guesses_units)
     return Check(refuse, [xr.Dataset(by_run)])
 
 
@@ -136,7 +134,7 @@ def _is_other_temperature(low: Array, high: Array, record: Array, unit: str | No
     room = (most - least) / 2
     is_outside, found = (low > most + room) | (high < least - room), np.zeros(low.shape, bool)
     for own, zero in [(unit, None)] if unit else [("degC", 0.0), ("K", scales.KELVIN)]:
-        is_like = zero is None or (least > zero + _ON_EARTH[0]) & (most < zero + _ON_EARTH[1])
+        is_like = zero is None or (least > zero + scales.ON_EARTH[0]) & (most < zero + scales.ON_EARTH[1])
         for other in ("K", "degC", "degF")[: 3 if unit else 2]:
             if change := units.conversion(other, own):
                 ends = [each * change.factor + change.offset for each in (low, high)]
@@ -167,6 +165,7 @@ def refuse_other_observations(model: VariableModel, new: xr.Variable) -> None:
 
 
 def _refuse_values(
+    name: object,
     resting: list[float] | None,
     members: int,
     free: float,
@@ -179,7 +178,9 @@ def _refuse_values(
     low, high = (runs["ends"].values * [1, -1]).reshape(-1, 2).T
     cases, nonzero, outside, far, other = runs["counts"].values.reshape(-1, 5).T
     if not cases.any():
-        raise InputError("The forecast is all NaN. Check that its file is whole.")
+        raise InputError(
+            f"The forecast{f' of {name!r}' if name else ''} is all NaN. Check that its file is whole."
+        )
 
     def subject(run: int) -> str:
         return f"The run of {times.show(runs['issue'].values.flat[run], calendar)}"
@@ -187,7 +188,7 @@ def _refuse_values(
     cannot_agree = (cases * free >= _FEWEST_TO_DIFFER) | (far > 0)
     may_be_code = (cases * members >= _FEWEST_FOR_CODE) | (outside > 0)
     for run in np.flatnonzero(low == high) if resting else ():
-        is_code = cannot_agree[run] or (may_be_code[run] and _CODE.fullmatch(f"{low[run]:g}"))
+        is_code = cannot_agree[run] or (may_be_code[run] and (low[run] == 0 or is_all_nines(low[run])))
         if is_code and not np.isclose(low[run], resting or []).any():
             raise InputError(
                 f"{subject(run)} is {low[run]:g} throughout, which looks like a code for a missing value. "

@@ -122,7 +122,11 @@ class BlockPredictor:
         is_constant = np.zeros(cases.present.shape, bool)
         is_constant[~fitted] = constant.holds(given.members[~fitted])
         raw = np.where(is_constant[~fitted][..., None], constant.steady_value[:, None, None], raw)
-        lacks_covariate = np.isnan(covariates[..., given_columns(self.spec.covariates)]).any(axis=2)
+        is_given = given_columns(self.spec.covariates)
+        lacks_covariate = (np.isnan(covariates) & is_given).any(axis=2)
+        quality |= Quality.BEYOND_TRAINING.where(
+            (training_range.unusual_covariates(covariates) & is_given).any(axis=2)
+        )
         quality |= Quality.MISSING_INPUT.where(lacks_covariate | is_stray.any(axis=2) | ~cases.present)
         quality |= Quality.SIMPLER_FORECAST.where(~fitted[:, None] & ~is_constant & cases.present)
         quality |= inputs.get("quality", 0)

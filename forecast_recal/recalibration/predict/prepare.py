@@ -118,7 +118,11 @@ def _refuse_other_kind(model: VariableModel, data: xr.DataArray, what: str) -> N
         raise InputError(
             f"The model was fitted on recalibrated forecasts, and the {what} is a raw one. Fit on raw ones."
         )
-    if table_form(data).get("layout") == "nixtla" and spec.name not in (None, data.name):
+    if (
+        table_form(data).get("layout") == "nixtla"
+        and spec.name
+        and labels.letters_and_digits(spec.name) != labels.letters_and_digits(data.name)
+    ):
         raise InputError(
             f"The model was fitted on the column {spec.name!r}, and the {what} is {data.name!r}. Open the "
             "model's column, or fit on this one. If both are one forecasting model, give them one title."

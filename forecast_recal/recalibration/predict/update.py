@@ -13,8 +13,8 @@ from forecast_recal.core.numerics.threads import run
 from forecast_recal.errors import Argument, InputError, NothingShared, note
 from forecast_recal.execution import progress
 from forecast_recal.labelled import reports
-from forecast_recal.labelled.attributes import stated_units
-from forecast_recal.labelled.checks import check_values
+from forecast_recal.labelled.attributes import standard_name, stated_units
+from forecast_recal.labelled.checks import check_standard_names, check_values
 from forecast_recal.labelled.covariates.columns import COVARIATE, CovariateColumns, timed_columns
 from forecast_recal.labelled.pairing.indexers import as_slice, take
 from forecast_recal.labelled.pairing.pairs import observed_with_match
@@ -192,8 +192,10 @@ def _with_observations(
     changed = is_sent & (given != before) & (given.notnull() | before.notnull())
     if withdrawn := int((changed & given.isnull()).sum()):
         note(f"Observations were sent again as missing, and are withdrawn from {withdrawn:,} cases.")
-    if isinstance(observation, xr.DataArray) and not (spec.units and stated_units(observation)):
-        impossible_runs.refuse_other_observations(fit, given.where(changed))
+    if isinstance(observation, xr.DataArray):
+        check_standard_names(spec.standard_name, standard_name(observation), "model", "observation")
+        if not (spec.units and stated_units(observation)):
+            impossible_runs.refuse_other_observations(fit, given.where(changed))
     known = durations.known_times(cases.line, end, durations.Span(spec.delay_months, spec.delay))
     known = known.set_dims(past["valid"].sizes)
     if "known" in past:
