@@ -100,9 +100,8 @@ def test_calls_are_lazy_and_give_the_eager_result(weather, eager, name):
 def results(model, pair):
     members = model.predict(pair[0], members=20, coupling="history", history=pair)
     distribution = model.distribution(pair[0], history=pair)
-    return xr.Dataset(
-        {"members": members, "draws": distribution.sample(20), "tail": distribution.exceedance(12)}
-    )
+    found = {"members": members, "draws": distribution.sample(20), "tail": distribution.exceedance(12)}
+    return xr.merge([each.rename(name) for name, each in found.items()], compat="override", join="exact")
 
 
 @pytest.fixture(scope="module")
@@ -147,7 +146,6 @@ def model_file(fitted, tmp_path_factory):
     ],
     ids=str,
 )
-@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_every_mix_of_model_and_input_agrees(weather, model, options, lazy_input, eager_results):
     with dask.config.set({"scheduler": refuse_to_compute} if lazy_input else {}):
         found = results(model, chunked(weather) if lazy_input else weather)

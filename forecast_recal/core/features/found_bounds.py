@@ -8,7 +8,7 @@ from forecast_recal.core.numerics import point_masses
 
 _ALIKE = 30  # cases with forecasts of about one level, which show the size of the errors there
 _EXPECTED = 2.0  # observations below zero. If they were possible, none would come once in seven records.
-_GROWTH = 3.0  # of the errors, from the lowest third of the forecasts to the highest
+_GROWTH = 3.0  # of the level and the errors, from the lowest third of the forecasts to the highest
 _APART = 0.5  # of the other values' range. A pile that lies further from them is a code.
 
 
@@ -29,8 +29,11 @@ def never_passes_zero(forecast: Array, observation: Array) -> bool:
 
 def has_relative_errors(forecast: Array, observation: Array) -> bool:
     """Whether the errors grow with the level, as those of a river do. A temperature's do not."""
-    low, _, high = np.array_split(np.abs(observation - forecast)[np.argsort(forecast)], 3)
-    return len(forecast) >= _ALIKE and bool(high.mean() > _GROWTH * low.mean())
+    if len(forecast) < _ALIKE:
+        return False
+    low, _, high = np.array_split(np.argsort(forecast), 3)
+    sizes = (np.abs(observation - forecast), np.abs(observation))
+    return all(each[high].mean() > _GROWTH * each[low].mean() for each in sizes)
 
 
 def piles_on(end: float, observations: Array) -> bool:

@@ -14,6 +14,7 @@ from forecast_recal.core.setup import Setup
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _SHORT = 20  # A series with fewer cases has no limits of its own.
+_ALONE = 8.0  # times the recent changes from one error to the next
 _LASTING = 3  # far errors in a row are a new level
 _AGAINST_FORECAST = 3.0  # usual errors. A long run on a bound, so far from the forecast, is a new level.
 _BEYOND_BOUND = 0.1  # of the record's range: an observation that is less far beyond a bound counts as on it
@@ -188,6 +189,7 @@ def _find_far(
 ) -> None:
     """A far error is left out, unless it lasts. Zero joins `on_bound`, until a value below it counts."""
     level, streak, side, is_signed, suspect = usual, 0, 0.0, False, np.nan
+    last_error, usual_change = usual, 0.0  # among those that count
     for case in range(len(observation)):
         value, error = observation[case], observation[case] - mean[case]
         on_bound[case] |= value == 0 and not is_signed
@@ -195,9 +197,11 @@ def _find_far(
         is_odd = min(abs(error - level), abs(error - usual)) > (REPEATED if is_unseen[case] else 1) * limit
         is_code = is_odd and value == suspect and not on_bound[case]
         suspect = value if is_odd else suspect
+        is_alone = abs(error - last_error) > max(far * factor[case], _ALONE * usual_change)
+        own_factor = factor[case] if is_alone else max(factor[case], 1.0)
         if is_code:
             out[case] = Verdict.FAR
-        elif abs(error - level) <= limit * min(factor[case], 1.0):
+        elif abs(error - level) <= limit * min(own_factor, 1.0):
             streak = 0
         else:
             streak = streak + 1 if np.sign(error - level) == side else 1
@@ -206,6 +210,9 @@ def _find_far(
             forecast_is_code = start > 0 and mean[start - 1] != mean[start] == mean[case]
             if streak >= _LASTING and not forecast_is_code:
                 out[case], level, streak = Verdict.NEW_LEVEL, error, 0
-            elif abs(error - usual) > far * factor[case]:
+            elif abs(error - usual) > far * own_factor:
                 out[case] = Verdict.FAR
-        is_signed |= value < 0 and out[case] != Verdict.FAR
+        if out[case] != Verdict.FAR:
+            is_signed |= value < 0
+            usual_change += (abs(error - last_error) - usual_change) / _LASTING
+            last_error = error

@@ -27,5 +27,6 @@ def stray_members(members: Array, record: Array, bounds: Bounds) -> Array:
         widened = np.stack([np.fmin.reduce(accepted, axis=1), np.fmax.reduce(accepted, axis=1)], axis=1)
         outside, before = is_outside(own, widened, _GAP), outside
     has_fellows = (~outside & ~np.isnan(own)).any(axis=1, keepdims=True)
-    is_stray[suspect] = outside & (has_fellows | is_all_nines(own))
+    is_code = (is_all_nines(own) | np.isnan(own)).all(axis=1, keepdims=True)
+    is_stray[suspect] = outside & (has_fellows | is_code)
     return is_stray

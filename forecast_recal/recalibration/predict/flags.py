@@ -12,7 +12,7 @@ from forecast_recal.labelled.quantiles import has_gaps
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration.predict.matching import MatchedForecast
 from forecast_recal.recalibration.predict.prepare import Prepared
-from forecast_recal.recalibration.variable_model import FITTED, RUN_SHARE, SHORT
+from forecast_recal.recalibration.variable_model import FITTED, LOW_LEVEL, RUN_SHARE, SHORT
 
 _RARE = 0.05  # of the training's runs. The 25th hour of a day comes in fewer.
 
@@ -25,6 +25,7 @@ def of_labels(matched: MatchedForecast, prepared: Prepared) -> xr.Variable:
     )
     if RUN_SHARE in model.state:
         is_new = is_new | (matched.sites.of_series(RUN_SHARE) < _RARE)
+        is_new = is_new | matched.sites.of_series(LOW_LEVEL).isnull()  # It was never observed.
     lacks_own_fit = (matched.status == SHORT) & (model.state.variables["status"] == FITTED).any()
     is_missing = xr.Variable((), model.spec.sources != prepared.model.spec.sources)
     if forecast.stated is not None:

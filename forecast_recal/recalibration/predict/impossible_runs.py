@@ -34,6 +34,7 @@ _STATE_UNITS = (
 _END, _COUNT = "range_end", "_count"
 
 _FACTOR = 50.0  # beyond all of the training. A flood stays below it, and hPa against Pa is near 100.
+_FACTOR_BELOW_LOW = 200.0  # A dry spell stays above it, and kW against W is near 1,000.
 _FEWEST_FOR_CODE, _FEWEST_TO_DIFFER = 4, 8  # values. Fewer may look like a code, or all agree, by chance.
 _NEAR_ZERO = 0.01  # of the training's range
 _DROP = 0.2  # Amounts such as rain fall to this share from one lead to the next,
@@ -61,11 +62,15 @@ def _check_values(model: VariableModel, forecast: CheckedForecast) -> Check:
     spec, data = model.spec, forecast.data
     groups = find_groups(model, forecast, leaves_new=True)
     guesses_units = not (spec.units and stated_units(data))
+    low_level = xr.Variable((), np.nan)
+    if LOW_LEVEL in model.state:
+        series = groups | find_entries(model, forecast, spec.pool)
+        low_level = select_or(unpooled(model.state.variables[LOW_LEVEL], spec), series, np.nan)
     ends, counts = xr.apply_ufunc(
         partial(_look_at_cases, spec.units, guesses_units=guesses_units),
         data.variable,
         select_or(model.state.variables["record_range"], groups, np.nan),
-        select_or(_low_level(model), groups | find_entries(model, forecast, spec.pool), np.nan),
+        low_level,
         input_core_dims=[[forecast.member], [_END], []],
         output_core_dims=[[_END], [_COUNT]],
         dask="parallelized",
@@ -98,16 +103,6 @@ def _look_at_cases(
     return ends, np.stack([~np.isnan(low), np.abs(low) > 0, is_outside, is_far, is_other], axis=-1)
 
 
-def _low_level(model: VariableModel) -> xr.Variable:
-    """An older model has only the least of its values."""
-    arrays = model.state.variables
-    return (
-        unpooled(arrays[LOW_LEVEL], model.spec)
-        if LOW_LEVEL in arrays
-        else arrays["record_range"].isel({_END: 0})
-    )
-
-
 def _resting_values(model: VariableModel) -> list[float]:
     """Those on which a whole run may lie, as on a dry day or in a dark night."""
     values = model.state.variables["record_range"].values.ravel()
@@ -122,7 +117,8 @@ def _is_far(low: Array, high: Array, record: Array, low_level: Array) -> Array:
     size = np.abs(record).max(axis=-1)
     size = np.where(size > 0, size, np.nan)
     is_large = ((low > size) & (high > _FACTOR * size)) | (high < -_FACTOR * size)
-    return np.asarray(is_large | ((low > 0) & (high < low_level / _FACTOR)))
+    least = np.fmin(np.fmax(record[..., 0] / _FACTOR, low_level / _FACTOR_BELOW_LOW), record[..., 0])
+    return np.asarray(is_large | ((low > 0) & (high < least)))
 
 
 def _is_other_temperature(low: Array, high: Array, record: Array, unit: str | None) -> Array:

@@ -60,7 +60,8 @@ def odd_record(seed):
     if rng.random() < 0.4:
         useless = {f"x{k}": labelled(persistent(rng, 0.9, TIMES) ** rng.choice([1, 3])) for k in range(8)}
         options["covariates"] = xr.Dataset(useless)
-    return labelled(members, "member"), labelled(truth), labelled(known), options
+    arrays = labelled(members, "member"), labelled(truth), labelled(known)
+    return *(each.assign_attrs(units="1") for each in arrays), options  # A bias may be tenfold.
 
 
 def wildness(seed):

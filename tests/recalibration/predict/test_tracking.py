@@ -154,9 +154,10 @@ def test_covariates_that_lack_the_history_are_flagged_and_lose_none_of_their_wor
         assert abs(found - expected).mean() < 0.5
 
 
-def test_a_huge_jump_leaves_no_lasting_bias():
+def test_a_huge_jump_leaves_no_lasting_bias(notes):
     forecast, truth = world(1, 30)
     members = issued(forecast, truth, since=CHANGE + 300)
+    assert "in 2 cases" in notes()  # The first of the jump looks like a code.
     assert abs((members.mean("member") - truth).mean()) < 0.2
     assert coverage(members, truth) == pytest.approx(0.8, abs=0.06)
 
