@@ -43,8 +43,9 @@ def in_utc(dataset: xr.Dataset, path: Path, timezone: str | None) -> xr.Dataset:
             ".",
         )
     dataset = dataset.assign_coords(moved)
-    for each in (dataset, *dataset.variables.values()):  # A result carries them on, and is in UTC.
-        each.attrs = _without_zones(each.attrs)
+    dataset.attrs = _without_zones(dataset.attrs)  # A result carries them on, and is in UTC.
+    for variable in dataset.variables.values():
+        variable.attrs = _without_zones(variable.attrs)
     return dataset
 
 

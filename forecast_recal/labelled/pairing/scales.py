@@ -156,8 +156,8 @@ def _usual_values(cases: xr.Dataset) -> list[Array]:
 
 def _size_ratio(sizes: Array, observation: Array) -> float:
     """It is drawn toward one if few values are not zero."""
-    count = min(np.count_nonzero(sizes), np.count_nonzero(observation), ENOUGH)
-    return float(sizes.mean() / np.abs(observation).mean()) ** (count / ENOUGH) if count else 1.0
+    trust = min(int(np.count_nonzero(sizes)), int(np.count_nonzero(observation)), ENOUGH) / ENOUGH
+    return float((sizes.mean() / np.abs(observation).mean()) ** trust) if trust else 1.0
 
 
 def _refuse_running_total(lead: str | None, cases: xr.Dataset) -> None:

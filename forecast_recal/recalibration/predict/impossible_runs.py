@@ -178,7 +178,7 @@ def _refuse_values(
             f"The forecast{f' of {name!r}' if name else ''} is all NaN. Check that its file is whole."
         )
 
-    def subject(run: int) -> str:
+    def subject(run: np.intp) -> str:
         return f"The run of {times.show(runs['issue'].values.flat[run], calendar)}"
 
     cannot_agree = (cases * free >= _FEWEST_TO_DIFFER) | (far > 0)
