@@ -257,7 +257,6 @@ def test_an_extra_model_dimension_is_broadcast(small, call):
     assert_allclose(call(both, observation).sel(model="b", drop=True), call(forecast + 1, observation))
 
 
-@pytest.mark.filterwarnings("ignore:Not fitted")
 @pytest.mark.parametrize("value", [np.nan, 7.0], ids=["missing", "constant"])
 @pytest.mark.parametrize("sides", [(0,), (1,), (0, 1)], ids=["forecast", "observation", "both"])
 @every_call_by_station
@@ -268,7 +267,6 @@ def test_a_dead_station_leaves_the_others_alone(small, call, sides, value):
     np.testing.assert_array_equal(call(*broken).drop_sel(station="S02"), call(*small).drop_sel(station="S02"))
 
 
-@pytest.mark.filterwarnings("ignore:Not fitted", "ignore:No forecast has an observation")
 @pytest.mark.parametrize("value", [np.nan, 7.0], ids=["missing", "constant"])
 @pytest.mark.parametrize("sides", [(0,), (1,), (0, 1)], ids=["forecast", "observation", "both"])
 def test_a_dead_station_hardly_harms_those_that_learn_across_groups(sides, value):

@@ -71,8 +71,7 @@ def test_improver_folders_pair_on_valid_time_and_site(producers):
 @pytest.mark.parametrize("count", [1, 4])
 def test_fews_runs_pair_with_their_gauges_by_id(producers, count):
     paths = sorted((producers / "fews").glob("*Q_fs*"))[:count]
-    with pytest.warns(fr.RecalWarning, match="before its issue time"):
-        forecast = fr.open_forecast(paths)
+    forecast = fr.open_forecast(paths)
     gauges = fr.open_observation(producers / "fews" / "Q_m*")
     scores = fr.crps(forecast, gauges.isel(stations=[2, 1, 0]))
     assert scores.lead_time.min() == np.timedelta64(0, "h")
@@ -86,7 +85,6 @@ def test_fews_runs_pair_with_their_gauges_by_id(producers, count):
     assert scores.sel(lead_time=lead).isel(stations=1).values.ravel()[-1] == pytest.approx(expected)
 
 
-@pytest.mark.filterwarnings("ignore:.*before its issue time")
 def test_fews_runs_may_differ_in_their_stations(producers, tmp_path):
     paths = sorted((producers / "fews").glob("*Q_fs*"))[:2]
     for path, order in zip(paths, ([1], [1, 0]), strict=True):

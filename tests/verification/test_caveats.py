@@ -43,25 +43,24 @@ def test_forecasts_are_compared_at_the_levels_that_both_state(step):
     assert "score takes 3 quantiles" in result.comment
 
 
-def test_a_level_that_was_not_forecast_gets_a_warning():
+def test_a_score_at_a_level_that_was_not_forecast_says_that_it_was_filled_in():
     three, quartiles = quantiles(0.1, 0.5, 0.9), quantiles(0.25, 0.75)
-    with pytest.warns(fr.RecalWarning, match=r"\[0\.99\], which it does not state"):
-        fr.quantile_score(three, TRUTH, levels=[0.5, 0.99])
-    with pytest.warns(fr.RecalWarning, match="does not state"):
-        fr.compare(three, quartiles, TRUTH)
-    with pytest.warns(fr.RecalWarning, match="80% interval reaches beyond"):
-        fr.evaluate(quartiles, TRUTH)
-    fr.evaluate(quartiles, TRUTH, interval=0.5)
+    for score in (fr.quantile_score, fr.weighted_interval_score):
+        assert "filled in" in score(three, TRUTH, levels=[0.01, 0.5, 0.99]).comment
+        assert "comment" not in score(three, TRUTH, levels=[0.1, 0.9]).attrs
+    assert "filled in" in fr.compare(three, quartiles, TRUTH).comment
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-def test_a_missing_quantile_gets_a_warning_and_a_missing_case_no_score(lazy):
+def test_a_missing_quantile_gets_a_note_and_a_missing_case_no_score(lazy, caplog):
     forecast = quantiles(0.1, 0.5, 0.9)
     forecast[0] = np.nan
     assert fr.weighted_interval_score(forecast, TRUTH)[0].isnull()
+    assert not caplog.messages
     forecast[1, 2] = np.nan
-    with pytest.warns(fr.RecalWarning, match=r"lack their quantiles at \[0\.9\]"):
-        fr.weighted_interval_score(forecast.chunk(quantile=1) if lazy else forecast, TRUTH).compute()
+    found = fr.weighted_interval_score(forecast.chunk(quantile=1) if lazy else forecast, TRUTH).compute()
+    assert found[1:].notnull().all()
+    assert "lack some of their quantiles" in caplog.text
 
 
 def test_missing_members_and_cases_are_counted(tmp_path):

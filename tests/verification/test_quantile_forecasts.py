@@ -86,12 +86,11 @@ def test_percentiles_in_any_order_are_the_same_forecast():
         xr.testing.assert_allclose(score(other, observation), score(forecast, observation))
 
 
-def test_crossing_quantiles_are_sorted_with_a_warning():
+def test_crossing_quantiles_are_sorted():
     forecast, observation, *_ = perfect(THREE, 50)
     crossed = forecast.copy()
     crossed[7] = crossed.values[7, [1, 0, 2]]
-    with pytest.warns(fr.RecalWarning, match="cross"):
-        found = fr.weighted_interval_score(crossed, observation)
+    found = fr.weighted_interval_score(crossed, observation)
     xr.testing.assert_allclose(found, fr.weighted_interval_score(forecast, observation))
 
 

@@ -50,16 +50,27 @@ def test_a_grid_with_two_dimensional_places_has_the_same_areas(globe):
     np.testing.assert_allclose(fr.evaluate(*bent, pool=["y", "x"], weights="area").crps, flat, rtol=0.01)
 
 
-def test_an_unweighted_mean_over_the_globe_says_so(globe, tmp_path):
-    with pytest.warns(fr.RecalWarning, match="not weighted by area"):
-        plain = fr.evaluate(*globe, pool=SPACE)
-    assert fr.evaluate(*globe, pool=SPACE, weights="equal").crps == plain.crps
-    fr.evaluate(*globe, pool="longitude")
-    with pytest.warns(fr.RecalWarning, match="not weighted by area"):
-        fr.write_report(*globe, tmp_path / "page.html")
-    assert "not weighted by area" in (tmp_path / "page.html").read_text(encoding="utf-8")
-    area = fr.evaluate(*globe, pool=SPACE, weights="area").crps.item()
-    assert f"{area:.4g}" in fr.write_report(*globe, tmp_path / "page.html", weights="area")
+def test_a_mean_over_latitudes_is_by_area_unless_equal_weights_are_asked_for(globe, tmp_path):
+    scores = fr.crps(*globe).transpose("latitude", ...).values.mean(axis=(1, 2))
+    by_area = np.average(scores, weights=np.cos(np.radians(globe[0].latitude.values)))
+    for options, expected in (({}, by_area), ({"weights": "equal"}, scores.mean())):
+        assert fr.evaluate(*globe, pool=SPACE, **options).crps.item() == pytest.approx(expected)
+        assert fr.compare(globe[0], *globe, pool=SPACE, **options).score_a == pytest.approx(expected)
+        assert f"{expected:.4g}" in fr.write_report(*globe, tmp_path / "page.html", **options)
+    np.testing.assert_allclose(fr.evaluate(*globe, pool="longitude").crps.squeeze(), scores)
+
+
+def test_stations_count_equally_wherever_they_lie(weather):
+    places = {"latitude": ("station", [0.0, 80]), "longitude": ("station", [10.0, 20])}
+    found = fr.evaluate(*(each.assign_coords(places) for each in weather), pool=["lead", "station"])
+    assert found.crps.item() == pytest.approx(fr.crps(*weather).mean())
+
+
+def test_a_site_without_a_weight_is_left_out_with_a_note(weather, caplog):
+    weights = xr.DataArray([1, np.nan], [weather[0].station])
+    found = fr.evaluate(*weather, pool=["lead", "station"], weights=weights)
+    assert found.crps.item() == pytest.approx(fr.crps(*weather).isel(station=0).mean())
+    assert "50.0% of the cases have no weight" in caplog.text
 
 
 @pytest.mark.parametrize("histogram", [fr.rank_histogram, fr.pit_histogram])

@@ -1,7 +1,5 @@
 """What CF says of missing values, bounds, grids and attributes."""
 
-from contextlib import nullcontext
-
 import netCDF4
 import numpy as np
 import pytest
@@ -47,16 +45,18 @@ def test_what_the_netcdf_library_masks_is_missing(tmp_path, kind, attrs, stored)
         xr.load_dataarray(path),
     )
     for each in (opened, opened.chunk()):
-        has_range = any(key.startswith("valid") for key in attrs)
-        with pytest.warns(fr.RecalWarning, match="counts as missing") if has_range else nullcontext():
-            np.testing.assert_allclose(fr.pair(forecast, each), expected, rtol=1e-6)
+        np.testing.assert_allclose(fr.pair(forecast, each), expected, rtol=1e-6)
 
 
-def test_a_range_that_outlived_a_change_of_units_masks_nothing(weather):
+def test_computed_values_outside_their_valid_range_are_refused_and_those_inside_are_kept(weather):
     forecast, observation = weather
-    with pytest.warns(fr.RecalWarning, match="outside its valid range"):
-        paired = fr.pair(forecast, observation.assign_attrs(valid_max=10))
-    np.testing.assert_array_equal(paired, fr.pair(forecast, observation))
+    ranged = observation.assign_attrs(valid_max=10)
+    with pytest.raises(fr.InputError, match="valid range"):
+        fr.pair(forecast, ranged)
+    expected = fr.pair(forecast, observation)
+    np.testing.assert_array_equal(
+        fr.pair(forecast, ranged.where(ranged <= 10)), expected.where(expected <= 10)
+    )
 
 
 @pytest.fixture(scope="module")

@@ -87,16 +87,19 @@ def test_equal_periods_pair_wherever_they_are_stamped(tmp_path, stamp):
     np.testing.assert_array_equal(paired[:, 0, 0], [np.nan, 1, 2])
 
 
-def test_a_maximum_against_a_mean_is_named(tmp_path):
+def test_a_maximum_against_a_mean_is_refused(tmp_path):
     forecast = fr.open_forecast(save(tmp_path / "a.grib2", message(1, "0-6", kind="max")))
-    with pytest.warns(fr.RecalWarning, match=r"maximum over 6 hours.*mean over 6 hours"):
+    with pytest.raises(fr.InputError, match=r"maximum over 6 hours.*mean over 6 hours"):
         fr.crps(forecast, threshold(tmp_path / "b.nc", 6, "mean"))
+    assert (fr.crps(forecast, threshold(tmp_path / "b.nc", 6, "maximum")) == 5).all()
 
 
-def test_totals_since_the_start_against_a_finer_series_of_no_stated_period_warn(tmp_path):
+def test_totals_since_the_start_against_a_finer_series_of_no_stated_period_are_refused(tmp_path):
     plain = threshold(tmp_path / "b.nc", 6).drop_attrs().reset_coords(drop=True)
-    with pytest.warns(fr.RecalWarning, match=r"sum over 12 hours.*every 6 hours"):
-        fr.crps(rain(tmp_path / "a.grib2", (0, 6), (0, 12)), plain)
+    totals = rain(tmp_path / "a.grib2", (0, 6), (0, 12))
+    with pytest.raises(fr.InputError, match=r"sum over 12 hours.*every 6 hours.*deaccumulate"):
+        fr.crps(totals, plain)
+    assert (fr.crps(fr.deaccumulate(totals), plain) == 0).all()
 
 
 @pytest.mark.parametrize("suffix", [".nc", ".zarr", ".csv", ".parquet"])
@@ -182,15 +185,17 @@ def test_one_name_on_two_level_types(tmp_path):
 
 
 @pytest.mark.parametrize("order", ["step", "member", "run"])
-def test_a_file_cut_between_messages_warns(tmp_path, order):
+def test_a_file_cut_between_messages_lacks_a_member_and_gets_a_note(tmp_path, caplog, order):
     fields = {
         "step": [message(1, step, number) for step in (6, 12) for number in (1, 2, 3)],
         "member": [message(1, step, number) for number in (1, 2, 3) for step in (6, 12)],
         "run": [message(1, 6, number, time=time) for time in (0, 1200) for number in (1, 2, 3)],
     }[order]
     assert fr.open_forecast(save(tmp_path / "whole.grib2", *fields)).notnull().all()
-    with pytest.warns(fr.RecalWarning, match="2 of 3 members"):
-        fr.open_forecast(save(tmp_path / "cut.grib2", *fields[:-1]))
+    assert not caplog.messages
+    cut = fr.open_forecast(save(tmp_path / "cut.grib2", *fields[:-1]))
+    assert cut.isnull().sum("number").isel(latitude=0, longitude=0).values.tolist() == [0, 1]
+    assert "2 of 3 members" in caplog.text
 
 
 def test_a_lagged_monthly_ensemble_pairs_with_its_own_months(data_dir, tmp_path):
@@ -207,20 +212,20 @@ def test_a_lagged_monthly_ensemble_pairs_with_its_own_months(data_dir, tmp_path)
         assert paired.transpose("time", ...).values.tolist() == [[1, 2, 3], [2, 3, 4]]
 
 
-def test_a_forecast_that_the_user_has_differenced_gets_a_warning_and_its_score(tmp_path):
+def test_a_forecast_that_the_user_has_differenced_is_refused_until_its_old_bounds_are_dropped(tmp_path):
     by_step = rain(tmp_path / "a.grib2", (0, 6), (0, 12), (0, 18)).diff("step")
     observation = threshold(tmp_path / "b.nc", 6)
-    with pytest.warns(fr.RecalWarning, match=r"drop_vars\(\['step_bnds_0', 'step_bnds_1'\]\)"):
-        assert (fr.crps(by_step, observation) == 0).all()
+    with pytest.raises(fr.InputError, match=r"drop_vars\(\['step_bnds_0', 'step_bnds_1'\]\)"):
+        fr.crps(by_step, observation)
     assert (fr.crps(by_step.drop_vars(["step_bnds_0", "step_bnds_1"]), observation) == 0).all()
 
 
-def test_a_forecast_without_its_step_range_warns_beside_sums(tmp_path):
+def test_a_forecast_without_its_step_range_is_refused_beside_sums(tmp_path):
     observation = threshold(tmp_path / "b.nc", 6)
     rain(path := tmp_path / "a.grib2", (0, 6), (0, 12))
-    with pytest.warns(fr.RecalWarning, match="open_forecast"):
+    with pytest.raises(fr.InputError, match="open_forecast"):
         fr.crps(xr.load_dataarray(path, engine="cfgrib", indexpath="", decode_timedelta=True), observation)
-    with pytest.warns(fr.RecalWarning, match=r"at an instant.*sum over 6 hours"):
+    with pytest.raises(fr.InputError, match=r"at an instant.*sum over 6 hours"):
         fr.crps(fr.open_forecast(save(path, message(1, 6))), observation)
 
 

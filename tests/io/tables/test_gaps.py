@@ -37,10 +37,19 @@ def test_filling_keeps_the_name_and_the_units():
     assert (found.name, found.attrs["units"]) == ("sold", "kg")
 
 
-def test_counts_with_gaps_and_no_zero_warn():
-    with pytest.warns(fr.RecalWarning, match="fill=0") as caught:
-        fr.open_observation(sales().query("y > 0"))
-    assert caught[0].message.code == "absent_zeros"
+@pytest.mark.parametrize("pack", [1, 6])
+def test_small_counts_with_gaps_and_no_zero_are_refused_until_fill_says_what_a_gap_is(pack):
+    whole = sales().assign(y=lambda table: pack * table.y)
+    sold = whole[whole.y > 0]
+    with pytest.raises(fr.InputError, match=r'fill=0.*fill=float\("nan"\)'):
+        fr.open_observation(sold)
+    np.testing.assert_array_equal(fr.open_observation(sold, fill=0), whole.y)
+    np.testing.assert_array_equal(fr.open_observation(sold, fill=float("nan")).dropna("time"), sold.y)
+
+
+def test_gaps_in_counts_that_are_far_from_zero_are_not_observed():
+    load = sales().query("y > 0").assign(y=lambda table: 500 + table.y)
+    np.testing.assert_array_equal(fr.open_observation(load), load.y)
 
 
 @pytest.mark.parametrize("freq", ["B", "MS"])

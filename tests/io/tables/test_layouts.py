@@ -172,7 +172,6 @@ def test_unclear_titles_are_refused(titles):
         fr.open_forecast(row(titles))
 
 
-@pytest.mark.filterwarnings("ignore:.*look like part of the forecast")
 @pytest.mark.parametrize(
     ("titles", "variable", "values"),
     [
@@ -262,8 +261,9 @@ def test_a_hub_parquet_file_keeps_its_types(tmp_path):
     assert found == given
 
 
-def test_observations_of_another_target_warn():
+def test_observations_of_another_target_are_refused_until_both_have_one_name():
     forecast = fr.open_forecast(frame(HUB_HEADER + "2024-01-06,01,1,cases,2024-01-13,quantile,0.5,3"))
     observation = fr.open_observation(frame("date,location,target,value\n2024-01-13,01,deaths,1"))
-    with pytest.warns(fr.RecalWarning, match="'cases'.*'deaths'"):
+    with pytest.raises(fr.InputError, match=r"'cases'.*'deaths'"):
         fr.crps(forecast, observation)
+    assert fr.pair(forecast, observation.assign_coords(target="cases")).item() == 1

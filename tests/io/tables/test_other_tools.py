@@ -54,11 +54,12 @@ def test_an_unknown_output_type_is_refused():
         fr.open_forecast(table)
 
 
-def test_point_rows_are_not_left_out_in_silence():
+def test_point_rows_are_left_out_with_a_note_unless_the_rows_are_chosen(caplog):
     table = pd.concat([hub(), hub("mean", [np.nan]), hub("median", [np.nan])])
-    with pytest.warns(fr.RecalWarning, match=r"\['mean', 'median'\] rows"):
-        found = fr.open_forecast(table)
-    assert found.equals(fr.open_forecast(table, where={"output_type": "quantile"}))
+    chosen = fr.open_forecast(table, where={"output_type": "quantile"})
+    assert not caplog.messages
+    assert fr.open_forecast(table).equals(chosen)
+    assert "['mean', 'median'] rows" in caplog.text
 
 
 @pytest.mark.parametrize("apart", [[], ["location"], ["horizon"], ["location", "horizon"]])
@@ -103,6 +104,32 @@ def test_live_output_of_any_kind_gets_a_cutoff(titles, spell):
     assert found.lead_time.dt.days.values.tolist() == [1, 2, 3]
 
 
+def test_a_long_table_without_cutoffs_is_refused_until_it_is_one_run_or_many():
+    days = pd.date_range("2024-01-02", periods=40)
+    table = pd.DataFrame({"unique_id": "a", "ds": days, "ETS": np.arange(40.0)})
+    with pytest.raises(fr.InputError, match=r"issue_time=.*column cutoff"):
+        fr.open_forecast(table)
+    one = fr.open_forecast(table, issue_time="2024-01-01")
+    many = fr.open_forecast(table.assign(cutoff=days - pd.Timedelta("1D")))
+    assert one.lead_time.dt.days.values.tolist() == list(range(1, 41))
+    assert many.lead_time.dt.days.values.tolist() == [1]
+    for forecast in (one, many):
+        np.testing.assert_array_equal(
+            fr.pair(forecast, fr.open_observation(table, "ETS")).squeeze(), table.ETS
+        )
+
+
+def test_a_fit_for_one_column_of_a_nixtla_table_refuses_another():
+    rng, days = np.random.default_rng(0), pd.date_range("2024-01-02", periods=60)
+    table = pd.DataFrame({"unique_id": "a", "ds": days, "cutoff": days.shift(-1), "y": rng.normal(50, 9, 60)})
+    table = table.assign(ETS=rng.normal(table.y + 5), Theta=rng.normal(table.y - 5))
+    model = fr.fit(fr.open_forecast(table, "ETS"), fr.open_observation(table, "y"), method="emos")
+    with pytest.raises(fr.InputError, match="Open the model's column"):
+        model.predict(fr.open_forecast(table, "Theta"))
+    median = model.predict(fr.open_forecast(table, "ETS"), quantiles=[0.5])
+    np.testing.assert_allclose(median.squeeze(), table.y, atol=4)
+
+
 @pytest.mark.parametrize("model", ["ETS", "GARCH(1,1)"])
 def test_intervals_take_the_title_of_the_point_forecast(model):
     issued = fr.open_forecast(nixtla(model)).isel(member=[0, 0, 0]).rename(member="quantile")
@@ -133,10 +160,11 @@ def test_the_advice_for_sktime_works():
     assert found.sel(lead_time=2, quantile=0.9).item() == 4
 
 
-def test_the_advice_for_prophet_works():
+def test_the_advice_for_prophet_works(caplog):
     table = nixtla("yhat_lower", "yhat", "yhat_upper", "trend", "trend_lower").drop(columns="unique_id")
-    with pytest.warns(fr.RecalWarning, match=r"\['yhat_lower', 'yhat_upper'\].*q10, q50 and q90"):
-        fr.open_forecast(table)
+    assert fr.open_forecast(table).values[0].tolist() == [2]
+    assert "['yhat_lower', 'yhat_upper']" in caplog.messages[0]
+    assert "q10, q50 and q90" in caplog.messages[0]
     found = fr.open_forecast(table.rename(columns={"yhat_lower": "q10", "yhat": "q50", "yhat_upper": "q90"}))
     assert found.values[0].tolist() == [1, 2, 3]
 
@@ -149,10 +177,10 @@ def test_the_control_of_open_meteo_is_member_zero(variable):
 
 
 @pytest.mark.parametrize("stem", ["load_m", "load_member_"])
-def test_another_column_without_a_suffix_may_be_the_observation_and_is_named(stem):
+def test_another_column_without_a_suffix_may_be_the_observation_and_is_named(stem, caplog):
     table = pd.DataFrame({"time": ["2024-01-01"], "load": 50, f"{stem}1": 1, f"{stem}2": 2})
-    with pytest.warns(fr.RecalWarning, match=r"\['load'\]"):
-        assert fr.open_forecast(table).values.tolist() == [[1, 2]]
+    assert fr.open_forecast(table).values.tolist() == [[1, 2]]
+    assert "['load']" in caplog.text
 
 
 def test_levels_beside_categories_stay_text_in_parquet(tmp_path):

@@ -247,11 +247,11 @@ def test_an_encoding_is_named_and_never_guessed(tmp_path, encoding):
 
 
 @pytest.mark.parametrize(("title", "value"), [("hres", 90), ("ecmwf", 11.5), ("member_x", 90)])
-def test_an_unused_column_that_looks_like_a_member_is_named(tmp_path, title, value):
-    text = f"time,m1,m2,m3,{title},obs,ens_mean,height\n2024-01-01,10,11,12,{value},11,11,500\n"
+def test_an_unused_column_is_named_unless_it_is_the_observation_or_a_summary(tmp_path, caplog, title, value):
+    text = f"time,m1,m2,m3,{title},obs,ens_mean\n2024-01-01,10,11,12,{value},11,11\n"
     (path := tmp_path / "a.csv").write_text(text)
-    with pytest.warns(fr.RecalWarning, match=rf"columns \['{title}'\]"):
-        fr.open_forecast(path)
+    assert fr.open_forecast(path).values.tolist() == [[10, 11, 12]]
+    assert f"columns ['{title}']" in caplog.text
     assert fr.open_forecast(path, f"m1,m2,m3,{title}").max() == max(value, 12)
 
 

@@ -1,4 +1,4 @@
-"""A zone that a file states is used, or named in a message."""
+"""A zone that a file states is used, and one that it leaves unclear is refused."""
 
 import numpy as np
 import pandas as pd
@@ -69,18 +69,43 @@ def test_a_zone_in_the_title_or_the_option_is_used(read, zone):
     [
         ("# All times in CEST\ntime,y\n{},1.5\n", "CEST"),
         ("time,y\n{},1.5\n# local time\n", "local time"),
-        ("# utc_offset: 2\ntime,y\n{},1.5\n", "utc_offset 2"),
-        ("latitude,utc_offset_seconds,timezone\n52.5,7200,Europe/Berlin\n\ntime,y\n{},1.5\n", "Berlin"),
+        ("# Exported by the office in America/Chicago\ntime,y\n{},1.5\n", "Chicago"),
         ("time,tz_cd,y\n{},CEST,1.5\n", "CEST"),
         ("time,clock,y\n{},Europe/Berlin,1.5\n", "Berlin"),
-        ("time,UTC offset,y\n{},+02:00,1.5\n", "02:00"),
+        ("# timezone: Europe/Berlin\n# tz: Asia/Tokyo\ntime,y\n{},1.5\n", "Berlin"),
     ],
 )
-def test_a_zone_elsewhere_is_named_until_the_option_settles_it(read, text, zone):
+def test_an_unclear_zone_is_refused_until_the_option_settles_it(read, text, zone):
     text = text.format("2023-07-18 23:00")
-    with pytest.warns(fr.RecalWarning, match=f"{zone}.*timezone="):
+    with pytest.raises(fr.InputError, match=f"{zone}.*timezone="):
         read(text)
     assert read(text, timezone="Europe/Berlin") == UTC
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# timezone: Europe/Berlin\ntime,y\n{},1.5\n",
+        "# All times in Europe/Berlin\ntime,y\n{},1.5\n",
+        "# utc_offset: 2\ntime,y\n{},1.5\n",
+        "latitude,utc_offset_seconds,timezone\n52.5,7200,Europe/Berlin\n\ntime,y\n{},1.5\n",
+        "time,tz,y\n{},Europe/Berlin,1.5\n",
+        "time,UTC offset,y\n{},+02:00,1.5\n",
+    ],
+)
+def test_a_zone_that_a_table_names_is_used_unless_the_option_gives_another(read, text):
+    assert read(text.format("2023-07-18 23:00")) == UTC
+    assert read(text.format("2023-07-18 21:00"), timezone="UTC") == UTC
+
+
+def test_an_empty_row_for_the_hour_that_the_clocks_skip_is_left_out():
+    table = pd.DataFrame(
+        {"time": pd.date_range("2024-03-31 01:00", periods=3, freq="h"), "y": [1.5, None, 2.5]}
+    )
+    found = fr.open_observation(table, timezone="Europe/Berlin")
+    assert (found.time.dt.hour.values.tolist(), found.values.tolist()) == ([0, 1], [1.5, 2.5])
+    with pytest.raises(fr.InputError, match="clock change"):
+        fr.open_observation(table.fillna(2), timezone="Europe/Berlin")
 
 
 def test_utc_needs_no_word(read):
@@ -92,23 +117,72 @@ def test_a_given_issue_time_has_its_sign():
     assert fr.open_forecast(table, issue_time="18 Jul 2023 23:00 GMT+2").cutoff.values[0] == UTC
 
 
-@pytest.mark.filterwarnings("ignore:Parsed string:FutureWarning")  # pandas 2 names the zone too.
-def test_the_zone_of_a_netcdf_file_is_used_or_named(tmp_path):
-    def time_of(zone, **attrs):
+@pytest.fixture
+def read_netcdf(tmp_path):
+    def time_of(zone, attrs, **options):
         time = ("time", [0], {"units": f"hours since 2023-07-18 23:00:00 {zone}".strip()})
         xr.Dataset({"y": ("time", [1.5])}, {"time": time}, attrs).to_netcdf(tmp_path / "a.nc")
-        return fr.open_observation(tmp_path / "a.nc").time.values[0]
+        return fr.open_observation(tmp_path / "a.nc", **options).time.values[0]
 
-    assert time_of("+02:00", time_zone="CEST") == UTC
+    return time_of
+
+
+@pytest.mark.parametrize(
+    ("zone", "attrs"),
+    [("+02:00", {"time_zone": "CEST"}), ("", {"timezone": "Europe/Berlin"}), ("", {"utc_offset": 2})],
+)
+def test_a_zone_that_a_netcdf_file_names_is_used(read_netcdf, zone, attrs):
+    assert read_netcdf(zone, attrs) == UTC
+
+
+def test_a_netcdf_file_that_is_written_again_is_not_shifted_twice(read_netcdf, tmp_path):
+    read_netcdf("", {"timezone": "Europe/Berlin"})
+    fr.write(fr.open_observation(tmp_path / "a.nc"), tmp_path / "b.nc")
+    assert fr.open_observation(tmp_path / "b.nc").time.values[0] == UTC
+
+
+@pytest.mark.filterwarnings("ignore:Parsed string:FutureWarning")  # pandas 2 names the zone too.
+@pytest.mark.parametrize(("zone", "attrs"), [("CEST", {}), ("", {"time_zone": "CEST"})])
+def test_an_unclear_zone_of_a_netcdf_file_is_refused_until_the_option_settles_it(read_netcdf, zone, attrs):
+    with pytest.raises(fr.InputError, match=r"CEST.*timezone="):
+        read_netcdf(zone, attrs)
+    assert read_netcdf(zone, attrs, timezone="UTC+2") == UTC
+
+
+@pytest.mark.filterwarnings("ignore:Parsed string:FutureWarning")
+def test_an_offset_that_libraries_read_in_opposite_ways_is_refused(read_netcdf):
     with pytest.raises(fr.InputError, match=r"23:00:00 \+02:00"):
-        time_of("GMT+2")
-    with pytest.warns(fr.RecalWarning, match="CEST"):
-        time_of("CEST")
-    with pytest.warns(fr.RecalWarning, match="CEST"):
-        time_of("", time_zone="CEST")
+        read_netcdf("GMT+2", {})
 
 
 def test_times_are_written_on_the_clock_that_was_given():
     table = pd.DataFrame({"time": ["2023-07-18 23:00"], "m1": 1.0, "m2": 2.0})
     written = fr.to_frame(fr.open_forecast(table, timezone="GMT+2"), layout="wide")
     assert str(written.time[0]) == "2023-07-18 23:00:00+02:00"
+
+
+HOLIDAYS = pd.Timestamp("2024-01-01") + pd.to_timedelta([3, 8, 19, 23, 34, 47, 52, 66, 71, 85], "D")
+
+
+def holiday_load():
+    """Runs for 23:00 UTC, which is the next day two hours east. They miss that a holiday takes 20 off."""
+    rng, issued = np.random.default_rng(0), pd.date_range("2024-01-01", periods=88)
+    is_holiday = (issued + pd.Timedelta("1D")).isin(HOLIDAYS)
+    coords = {"time": issued, "lead_time": [pd.Timedelta("23h")], "member": range(5)}
+    observation = xr.DataArray(rng.normal(100 - 20 * is_holiday), {"time": issued + pd.Timedelta("23h")})
+    return xr.DataArray(rng.normal(100, 1, (88, 1, 5)), coords), observation, is_holiday
+
+
+@pytest.mark.parametrize("names", [{}, {"holiday": "feast"}], ids=["dates", "named"])
+@pytest.mark.parametrize("zone", ["UTC+2", "Africa/Johannesburg"])
+def test_a_list_of_holidays_stays_one_of_days_on_the_clock_of_the_fit(zone, names):
+    forecast, observation, is_holiday = holiday_load()
+    holidays = fr.open_covariates(pd.DataFrame({"date": HOLIDAYS, **names}), timezone=zone)
+    model = fr.fit(forecast, observation, covariates=holidays, timezone=zone)
+    median = model.predict(forecast, covariates=holidays, quantiles=[0.5])
+    np.testing.assert_allclose(median.squeeze(), 100 - 20 * is_holiday, atol=4)
+
+
+def test_a_covariate_of_every_day_is_moved_by_its_zone():
+    table = pd.DataFrame({"time": pd.date_range("2024-01-02", periods=4), "price": [1.5, 2.5, 2.0, 3.0]})
+    assert fr.open_covariates(table, timezone="UTC+2").time.values[0] == np.datetime64("2024-01-01T22:00")

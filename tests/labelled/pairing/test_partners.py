@@ -1,5 +1,7 @@
 """Which observation a case gets, and what is said when it gets none or a doubtful one."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,23 +37,23 @@ def test_periods_decide_and_a_shift_that_aligns_their_stamps_does_no_harm(ours, 
     assert fr.pair(forecast, observation, shift=f"{ours - theirs}h").y.values.tolist() == list(range(6))
 
 
-def test_days_that_start_at_other_hours_warn_or_are_refused():
-    with pytest.warns(fr.RecalWarning, match=r"from 2024-01-01T00:00.*from 2024-01-01T06:00"):
+def test_days_that_start_at_other_hours_are_refused():
+    with pytest.raises(fr.InputError, match=r"from 2024-01-01T00:00.*from 2024-01-01T06:00"):
         fr.pair(daily(12, members=True), daily(12, start=6))
     with pytest.raises(fr.InputError, match=r"from 2024-01-06T00:00.*from 2024-01-06T06:00") as refusal:
         fr.pair(daily(0, members=True), daily(6, start=6))
     assert "shift" not in str(refusal.value)
 
 
-def test_one_gauge_reading_over_two_days_is_left_out():
+def test_one_gauge_reading_over_two_days_is_left_out(caplog):
     observation = daily(24, method="sum")
     observation["b"][3, 0] = observation["b"][2, 0]
-    with pytest.warns(fr.RecalWarning, match=r"sum over 1 day.*sum over 2 days.*1 of 6"):
-        paired = fr.pair(daily(24, method="sum", members=True), observation.drop_isel(time=2))
+    paired = fr.pair(daily(24, method="sum", members=True), observation.drop_isel(time=2))
     np.testing.assert_array_equal(paired.y, [0, 1, np.nan, np.nan, 4, 5])
+    assert re.search(r"sum over 1 day.*sum over 2 days.*1 of 6", caplog.text)
 
 
-def test_a_model_and_a_comparison_notice_another_period(weather):
+def test_a_model_and_a_comparison_refuse_another_period(weather):
     forecast, observation = weather
     leads = forecast.lead_time.values
 
@@ -63,13 +65,12 @@ def test_a_model_and_a_comparison_notice_another_period(weather):
     by_day, since_start = over(leads - np.timedelta64(1, "D")), over(0 * leads)
     model = fr.fit(by_day, observation, method="emos")
     named = "sum over 1 day.*sum over 2 days"
-    with pytest.warns(fr.RecalWarning, match=named):
+    with pytest.raises(fr.InputError, match=named):
         model.predict(since_start)
-    with pytest.warns(fr.RecalWarning, match=named):
+    with pytest.raises(fr.InputError, match=named):
         fr.combine({"a": by_day, "b": since_start})
-    with pytest.warns(fr.RecalWarning) as caught:
-        fr.evaluate({"a": by_day, "b": since_start}, observation)
-    assert any("where the forecast 'b' has the sum over 2 days" in str(each.message) for each in caught)
+    with pytest.raises(fr.InputError, match="where the forecast 'b' has the sum over 2 days"):
+        fr.evaluate({"a": by_day, "b": since_start}, fr.pair(forecast, observation))
 
 
 def by_run(hours, steps):
@@ -109,14 +110,12 @@ def test_advice_to_shift_says_what_each_direction_pairs():
         fr.pair(forecast, noons)
 
 
-def test_times_that_are_stamped_a_little_off_warn(weather):
+def test_times_that_are_stamped_a_little_off_count_as_not_observed(weather):
     forecast, observation = weather
     early = observation.assign_coords(
         time=observation.time - (np.arange(observation.time.size) > 99) * np.timedelta64(10, "m")
     )
-    with pytest.warns(fr.RecalWarning, match="T23:50 beside"):
-        fr.crps(forecast, early)
-    assert fr.crps(forecast, observation[::2]).isnull().any()  # Gaps are no cause for a warning.
+    np.testing.assert_array_equal(fr.crps(forecast, early), fr.crps(forecast, observation[:100]))
 
 
 @pytest.mark.parametrize("padded", [["ULM  ", "BONN "], [b"ULM  ", b"BONN\0"], [" ULM", "BONN"]])
@@ -135,9 +134,9 @@ def test_padding_is_no_part_of_an_identifier(weather, padded):
         (["St. Gallen", "a"], ["st_gallen", "a"]),
     ],
 )
-def test_another_spelling_warns_with_an_example(weather, ours, theirs):
+def test_another_spelling_is_refused_with_an_example(weather, ours, theirs):
     forecast, observation = weather
-    with pytest.warns(fr.RecalWarning, match=f"as in '{ours[0]}' and '{theirs[0]}'"):
+    with pytest.raises(fr.InputError, match=f"as in '{ours[0]}' and '{theirs[0]}'"):
         fr.crps(forecast.assign_coords(station=ours), observation.assign_coords(station=theirs))
 
 
@@ -179,23 +178,6 @@ def test_commands_count_what_finds_no_partner(weather, tmp_path, monkeypatch, co
 def test_equal_units_pass(weather, ours, theirs):
     forecast, observation = weather
     assert fr.crps(forecast.assign_attrs(units=ours), observation.assign_attrs(units=theirs)).notnull().any()
-
-
-@pytest.mark.parametrize("convert", [lambda c: c + 273.15, lambda c: 1.8 * c + 32, lambda c: 10 * c])
-def test_another_scale_without_units_warns(weather, convert):
-    forecast, observation = convert(weather[0]).assign_attrs(units="K"), weather[1].drop_attrs()
-    with pytest.warns(fr.RecalWarning, match=r"in 'K'.*without units.*different scales"):
-        fr.crps(forecast, observation)
-    with pytest.warns(fr.RecalWarning, match="different scales"):
-        fr.fit(forecast.chunk(), observation, method="emos")
-
-
-@pytest.mark.parametrize(
-    "name", ["innsbruck_tmin", "frankfurt_rain", "hefs_rain6h", "monsoon_rain", "subx_rmm1"]
-)
-def test_a_real_bias_is_not_taken_for_another_scale(real, name):
-    data = real(name)
-    assert fr.crps(data.forecast.assign_attrs(units="1"), data.observation.drop_attrs()).notnull().any()
 
 
 def test_percentiles_get_no_advice_to_take_sites_as_members():

@@ -1,4 +1,4 @@
-"""A running total is noticed where it is paired with amounts."""
+"""A running total is refused where it is paired with amounts."""
 
 import numpy as np
 import pandas as pd
@@ -25,19 +25,18 @@ def rain(leads=4):
 
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-def test_either_side_is_noticed_by_every_call(call):
+def test_either_side_is_refused_by_every_call(call):
     forecast, gauge = rain()
     call(forecast, gauge)
     for side, given in (
         ("forecast", (forecast.cumsum("lead"), gauge)),
         ("observation", (forecast, gauge.cumsum())),
     ):
-        with pytest.warns(fr.RecalWarning) as caught:
+        with pytest.raises(fr.InputError, match=f"The {side} seems to be a running total"):
             call(*given)
-        assert any(f"The {side} seems to be a running total" in str(each.message) for each in caught)
 
 
-def test_few_leads_resets_and_any_order_are_noticed():
+def test_few_leads_resets_and_any_order_are_refused():
     forecast, gauge = rain()
     by_month = gauge.groupby("time.month").map(xr.DataArray.cumsum)
     for given in (
@@ -46,8 +45,33 @@ def test_few_leads_resets_and_any_order_are_noticed():
         (forecast[:, 0], gauge.cumsum()),
         (forecast, by_month),
     ):
-        with pytest.warns(fr.RecalWarning, match="running total"):
+        with pytest.raises(fr.InputError, match="running total"):
             fr.crps(*given)
+
+
+def test_the_advice_for_either_side_gives_the_score_of_the_amounts():
+    forecast, gauge = rain()
+    expected = fr.crps(forecast, gauge)
+    with pytest.raises(fr.InputError, match="deaccumulate"):
+        fr.crps(forecast.cumsum("lead"), gauge)
+    np.testing.assert_allclose(fr.crps(fr.deaccumulate(forecast.cumsum("lead")), gauge), expected, atol=1e-9)
+    with pytest.raises(fr.InputError, match=r"\.diff"):
+        fr.crps(forecast, gauge.cumsum())
+    np.testing.assert_allclose(fr.crps(forecast, gauge.cumsum().diff("time")), expected, atol=1e-9)
+
+
+def test_what_looks_like_a_total_is_scored_once_both_sides_state_their_periods():
+    def with_periods(data, dim):
+        ends = data[dim].values
+        dataset = xr.Dataset({"y": data, "b": ((dim, "nv"), np.c_[ends - np.timedelta64(6, "h"), ends])})
+        return dataset.assign_coords({dim: dataset[dim].assign_attrs(bounds="b")})
+
+    forecast, gauge = rain()
+    rising = forecast[..., :1].cumsum("lead")
+    with pytest.raises(fr.InputError, match="state those on both sides"):
+        fr.crps(rising, gauge)
+    found = fr.crps(with_periods(rising, "lead"), with_periods(gauge, "time"))
+    np.testing.assert_allclose(found.y, abs(rising[..., 0] - fr.pair(rising, gauge)))
 
 
 def test_totals_on_both_sides_a_bias_and_a_trend_are_not():

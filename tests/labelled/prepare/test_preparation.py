@@ -97,12 +97,11 @@ def test_each_mismatch_names_its_remedy(service):
         fr.crps(grid, gauges)
     with pytest.raises(fr.InputError, match="at_sites or --at-sites"):
         fr.crps(fr.convert_units(grid, "mm"), gauges[:, :1])
-    with pytest.warns(fr.RecalWarning, match="deaccumulate or --deaccumulate"):
+    with pytest.raises(fr.InputError, match="deaccumulate or --deaccumulate"):
         fr.evaluate(fr.at_sites(fr.convert_units(grid, "mm"), gauges), gauges)
 
 
 @pytest.mark.parametrize("adaptive", [False, True])
-@pytest.mark.filterwarnings("ignore:The history is not used")
 def test_a_saved_model_repeats_the_steps_and_only_once(service, adaptive, tmp_path):
     grid, gauges, ready = service
     fr.fit(ready[:70], gauges, bounds=(0, None), method="emos", adaptive=adaptive).save(tmp_path / "model.nc")
@@ -160,9 +159,9 @@ def test_the_amount_after_a_missing_step_is_not_issued():
     grid, gauges = simulate.rain_grid(times=80, stations=3)
     prepared = fr.deaccumulate(fr.convert_units(fr.at_sites(grid, gauges), "mm"))
     model = fr.fit(prepared, gauges, method="emos", bounds=(0, None))
-    with pytest.warns(fr.RecalWarning, match="lead of 18 hours.*covers 12 hours"):
-        found = model.predict(grid[-1].drop_isel(step=2))
+    found = model.predict(grid[-1].drop_isel(step=2))
     assert found.sel(step="18h").isnull().all()
+    assert (found.quality.sel(step="18h") == 8).all()  # missing_input
     xr.testing.assert_allclose(found.sel(step="6h"), model.predict(grid[-1]).sel(step="6h"))
 
 

@@ -5,7 +5,6 @@ import pytest
 import xarray as xr
 
 import forecast_recal as fr
-from forecast_recal.labelled.prepare import steps
 from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.prepare.steps import covariates_at_sites
 
@@ -82,10 +81,13 @@ def test_other_grids_give_the_nearest_point_on_the_sphere(grid, north, east):
 
 @pytest.mark.parametrize("method", ["linear", "nearest"])
 @pytest.mark.parametrize("grid", [grid_of(range(45, 56), np.r_[355:360, 0:10]), curvilinear()])
-def test_a_site_outside_is_nan_with_a_warning(grid, method):
+def test_a_site_outside_is_nan_with_a_note(grid, method, caplog):
     sites = sites_at([50, 50, 30, np.nan, 50], [1, 12, 1, 1, 181])
-    with pytest.warns(fr.RecalWarning, match=r"4 of 5 sites.*station='s1'"):
-        assert fr.at_sites(grid, sites, method=method).notnull().values.tolist() == [True] + [False] * 4
+    assert fr.at_sites(grid, sites, method=method).notnull().values.tolist() == [True] + [False] * 4
+    assert "4 of 5 sites" in caplog.text
+    assert "station='s1'" in caplog.text
+    with pytest.raises(fr.InputError, match="4 of 4 sites"):
+        fr.at_sites(grid, sites.drop_isel(station=0), method=method)
 
 
 def test_a_missing_neighbour_does_not_spoil_a_site_on_a_grid_point():
@@ -126,7 +128,7 @@ def test_places_in_radians():
     assert fr.at_sites(xr.DataArray(north.ravel(), coords, "cell"), sites).values.tolist() == [50, 2]
 
 
-def test_two_curvilinear_grids_of_one_shape_are_not_taken_for_one():
+def test_two_curvilinear_grids_of_one_shape_are_paired_only_where_their_points_agree():
     north, east = np.meshgrid(np.arange(40.0, 50), np.arange(10.0), indexing="ij")
 
     def field(shift):
@@ -134,11 +136,27 @@ def test_two_curvilinear_grids_of_one_shape_are_not_taken_for_one():
         return xr.DataArray(north + shift, coords, ("y", "x"))
 
     forecast, observation = field(0).expand_dims(member=2), field(2)
-    with pytest.warns(fr.RecalWarning, match="matched by position"):
-        fr.crps(forecast, observation)
-    with pytest.warns(fr.RecalWarning, match="outside the grid"):
-        moved = steps.repeat(Preparation(at_sites="nearest"), forecast, observation, None, None)
-    assert fr.crps(moved, observation)[:8].max() == 0
+    np.testing.assert_array_equal(fr.crps(forecast, observation), np.where(north < 42, np.nan, 0))
+    with pytest.raises(fr.InputError, match=r"different grids.*at_sites"):
+        fr.crps(forecast, field(0.25))
+    moved = fr.at_sites(forecast, field(0.25))
+    assert (fr.crps(moved, field(0.25))[:9] == 0.25).all()
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        lambda grid: grid[::-1],
+        lambda grid: grid.T[::-1],
+        lambda grid: grid.roll(x=7, roll_coords=True),
+        lambda grid: grid.assign_coords(lon=(grid.lon + 180) % 360 - 180)[:, ::-1],
+    ],
+    ids=["north to south", "transposed", "rolled", "other longitudes"],
+)
+def test_a_curvilinear_grid_in_another_order_is_scored_by_its_coordinates(stored):
+    observation = curvilinear()
+    forecast = (1.01 * observation).expand_dims(member=2)
+    np.testing.assert_allclose(fr.crps(forecast, stored(observation)), 0.01 * observation)
 
 
 def test_a_direction_is_never_interpolated():

@@ -279,12 +279,16 @@ def test_forecast_month_one_is_the_lead_of_no_months_or_the_plain_label_one(trut
     assert fr.pair(seasonal(), truth).values.tolist() == [[0, 1, 2]] * 2
 
 
-def test_a_lead_that_may_count_otherwise_than_a_forecast_month_is_pointed_out():
+def test_a_lead_that_may_count_otherwise_than_a_forecast_month_is_refused_until_it_is_renamed():
     with pytest.raises(fr.InputError, match="'lead' has a 0 and no units"):
         fr.pair(seasonal(), by_lead("lead", [0, 1, 2]))
-    with pytest.warns(fr.RecalWarning, match="its 1 is matched with forecastMonth 2"):
-        paired = fr.pair(seasonal(), by_lead("lead", [1, 2, 3], "months"))
-    np.testing.assert_array_equal(paired[0], [np.nan, 0, 1])
+    truth = by_lead("lead", [1, 2, 3], "months")
+    with pytest.raises(fr.InputError, match="from 0 or from 1"):
+        fr.pair(seasonal(), truth)
+    renamed = truth.rename(lead="forecastMonth")
+    np.testing.assert_array_equal(fr.pair(seasonal(), renamed)[0], [0, 1, 2])
+    later = renamed.assign_coords(forecastMonth=renamed.forecastMonth + 1)
+    np.testing.assert_array_equal(fr.pair(seasonal(), later)[0], [np.nan, 0, 1])
 
 
 @pytest.mark.parametrize(
@@ -318,6 +322,6 @@ def test_ensembles_are_combined_and_compared_by_month_however_they_count(first, 
     assert fr.energy_distance(a, b).values.tolist() == [[0, 0, 0]] * 2
 
 
-def test_one_selected_lead_in_months_is_matched_without_a_warning():
+def test_one_selected_lead_in_months_counts_from_zero():
     second = by_lead("lead", [0, 1, 2], "months").isel(lead=1)
     np.testing.assert_array_equal(fr.pair(seasonal(), second)[0], [np.nan, 1, np.nan])
