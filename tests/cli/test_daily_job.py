@@ -1,6 +1,9 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
+from threading import Timer
 
 import numpy as np
 import pytest
@@ -50,6 +53,15 @@ def deliver(forecast, observation, day):
     fr.write(observation.isel(time=slice(day - 2, day + 1)), "latest.csv")
 
 
+def codes():
+    return [warning["code"] for warning in json.loads(Path("status.json").read_text("utf-8"))["warnings"]]
+
+
+def contents():
+    """Of all files but the locks of states."""
+    return {path: path.read_bytes() for path in Path().iterdir() if not path.match(".*.lock")}
+
+
 def assert_like_the_whole_history(run, flags=""):
     run(f"apply model.nc today.nc --history all_runs.nc all_observed.nc -o expected.nc {flags}")
     found, expected = (
@@ -65,7 +77,7 @@ def test_each_day_gives_what_the_whole_history_gives(run, record):
         deliver(*record, day)
         run(UPDATE)
         run(APPLY)
-        assert json.loads(Path("status.json").read_text("utf-8"))["warnings"] == []
+        assert codes() == []
         assert_like_the_whole_history(run)
 
 
@@ -146,22 +158,139 @@ def test_a_run_is_kept_on_a_day_without_observations(run, record, several):
         "score today.nc latest.csv",
         "apply model.nc today.nc --history archive.nc latest.csv -o out.nc",
         "update model.nc latest.csv observed.nc --state state.nc",
-        "update model.nc today.nc '*.csv' --state state.nc",
     ],
 )
 def test_a_table_without_rows_is_refused_elsewhere(run, record, line):
     deliver(*record, FIRST_DAY)
-    shutil.copy("latest.csv", "earlier.csv")
     keep_only_the_header()
     assert "latest.csv has a header but no rows" in run(line, 1).stderr
 
 
-def test_a_run_that_is_too_warm_fails(run, record):
-    forecast, observation = record
-    deliver(forecast.copy(data=forecast.values + 273), observation, FIRST_DAY)
+def test_a_table_without_rows_among_several_takes_nothing_from_the_others(run, record):
+    deliver(*record, FIRST_DAY)
+    shutil.copy("latest.csv", "other.csv")
+    keep_only_the_header()
+    run("update model.nc today.nc '*.csv' --state state.nc --strict")
+    run(APPLY)
+    assert_like_the_whole_history(run)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda run: (run + 273.15).drop_attrs(deep=False), "other units"),
+        (lambda run: run.assign_attrs(units="K"), "'K'"),
+        (lambda run: xr.full_like(run, 9999), "9999 throughout"),
+        (lambda run: xr.full_like(run, np.nan), "all NaN"),
+    ],
+    ids=["kelvin", "stated kelvin", "code", "empty"],
+)
+def test_a_wrong_run_is_refused_and_the_state_and_the_last_output_stay(run, record, spoil, message):
+    deliver(*record, FIRST_DAY)
     run(UPDATE)
-    assert "unusual_forecast" in run(APPLY, 1).stderr
-    assert not Path("calibrated.nc").exists()
+    run(APPLY)
+    deliver(spoil(record[0]), record[1], FIRST_DAY + 1)
+    before = contents()
+    for line in (UPDATE, "apply model.nc today.nc --state state.nc -o calibrated.nc"):
+        assert message in run(line, 1).stderr
+    assert contents() == before
+
+
+def assert_both_commands_warn(run, code, message):
+    """They stop under --strict, and go on if the code is accepted."""
+    state = Path("state.nc").read_bytes()
+    update = f"{UPDATE} --strict --status status.json"
+    assert message in run(update, 1).stderr
+    assert (codes(), Path("state.nc").read_bytes()) == ([code], state)
+    run(f"{update} --accept {code}")
+    assert message in run(APPLY, 1).stderr
+    assert (codes(), Path("calibrated.nc").exists()) == ([code], False)
+    run(f"{APPLY} --accept {code}")
+    assert (codes(), Path("calibrated.nc").exists()) == ([code], True)
+
+
+def test_a_run_that_comes_after_the_next_one_is_stale_and_is_taken(run, record):
+    deliver(*record, FIRST_DAY + 1)
+    run(UPDATE)
+    fr.write(record[0][FIRST_DAY], "today.nc")
+    assert_both_commands_warn(run, "stale_run", "older than that of 2020-07-20")
+    assert f"{FIRST_DAY + 2} runs" in repr(fr.load_state("state.nc"))
+
+
+def test_the_run_of_yesterday_is_stale_beside_the_observations_of_today(run, record):
+    deliver(*record, FIRST_DAY)
+    fr.write(record[0][FIRST_DAY - 1], "today.nc")
+    assert_both_commands_warn(run, "stale_run", "older than the state's observations")
+
+
+def test_a_run_that_repeats_the_values_of_an_earlier_one_is_stale(run, record):
+    deliver(*record, FIRST_DAY)
+    fr.write(record[0][FIRST_DAY].copy(data=record[0].values[FIRST_DAY - 1]), "today.nc")
+    assert_both_commands_warn(run, "stale_run", "repeats the values")
+
+
+@pytest.mark.parametrize(
+    ("cut", "message"),
+    [
+        (lambda runs: runs[:, :1], "lead_time"),
+        (lambda runs: runs.sel(station=["S01"]), "S02"),
+        (lambda runs: runs.where(runs.station == "S01"), "S02"),
+    ],
+    ids=["lead", "site", "site of NaN"],
+)
+def test_a_run_that_lacks_a_usual_lead_or_site_is_incomplete_and_the_rest_is_right(run, record, cut, message):
+    deliver(cut(record[0]), record[1], FIRST_DAY)
+    assert_both_commands_warn(run, "incomplete_run", message)
+    whole = fr.load("model.nc").predict(record[0][FIRST_DAY], history=record)
+    found, expected = (
+        each.sel(station="S01").isel(lead_time=0) for each in (fr.open_forecast("calibrated.nc"), whole)
+    )
+    np.testing.assert_allclose(np.sort(found), np.sort(expected), atol=0.05)
+
+
+def test_a_flood_is_issued_under_strict_on_each_of_its_days(run, record):
+    forecast, observation = (np.exp(data / 20).assign_attrs(units="m3 s-1") for data in record)
+    rise = xr.ones_like(observation.time, float)
+    rise[FIRST_DAY + 1 : FIRST_DAY + 6] = [3, 8, 20, 15, 9]
+    forecast = forecast.copy(data=(forecast * fr.pair(forecast, rise)).values)
+    observation = observation.copy(data=(observation * rise).values)
+    start(run, forecast, observation, fit_flags="--method emos")
+    for day in range(FIRST_DAY, FIRST_DAY + 4):
+        deliver(forecast, observation, day)
+        run(f"{UPDATE} --strict")
+        run(APPLY)
+        issued = fr.open_forecast("calibrated.nc")
+        assert (issued.quality & 1).all()  # beyond_training
+        np.testing.assert_allclose(issued.median("member"), fr.pair(issued, observation), rtol=0.5)
+
+
+# A command that says when it has read the state, and then waits for a line of input.
+PAUSING = """
+import forecast_recal as fr
+from forecast_recal.cli import main
+
+def pausing(path, load=fr.load_state):
+    state = load(path)
+    input("read\\n")
+    return state
+
+fr.load_state = pausing
+main()
+"""
+
+
+def test_two_updates_at_once_lose_no_run(run, record):
+    deliver(*record, FIRST_DAY)
+    fr.write(record[0][FIRST_DAY + 1], "next.nc")
+    command = [sys.executable, "-c", PAUSING, *UPDATE.split()]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as first:
+        assert first.stdout.readline() == "read\n"
+        resume = Timer(2, first.communicate, ["\n"])
+        resume.start()
+        run(UPDATE.replace("today.nc", "next.nc"))
+        resume.join()
+    assert first.returncode == 0
+    assert f"{FIRST_DAY + 2} runs" in repr(fr.load_state("state.nc"))
 
 
 @pytest.mark.parametrize(
@@ -187,6 +316,6 @@ def test_a_mistake_changes_no_file(run, record, line, status, message):
     fr.fit(*record, method="emos").save("static.nc")
     fr.fit(*record, method="emos", adaptive=True).save("other.nc")
     Path("cut.nc").write_bytes(Path("state.nc").read_bytes()[:3000])
-    before = {path: path.read_bytes() for path in Path().iterdir()}
+    before = contents()
     assert message in run(line, status).stderr
-    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    assert contents() == before

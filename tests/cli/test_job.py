@@ -2,19 +2,15 @@ import json
 import os
 import shlex
 import signal
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from threading import Event
 
 import distributed
+import pandas as pd
 import pytest
 from click.testing import CliRunner
-from forecast_recal.cli.cluster import connected
 
 import forecast_recal as fr
 from forecast_recal.cli import main
-from forecast_recal.cli.job import Job
-from forecast_recal.errors import warn
 
 
 def run(line):
@@ -42,6 +38,7 @@ def model(small):
 def files(small_files, small, model):
     forecast = small[0]
     fr.write(forecast.copy(data=forecast.values + 273).drop_attrs(deep=False), "warm.nc")
+    fr.write(forecast[-1, :1], "short.nc")
     model.save("m.nc")
 
 
@@ -62,60 +59,98 @@ def test_every_command_has_the_flags_and_its_help_writes_no_status(name):
 
 def test_a_good_run_passes():
     assert run("apply m.nc f.nc -o out.nc --strict --status status.json").exit_code == 0
-    assert status() == {"exit_status": 0, "error": None, "warnings": []}
+    assert status() == {"exit_status": 0, "error": None, "warnings": [], "notes": [], "quality": {}}
     assert Path("out.nc").exists()
 
 
 def test_without_strict_a_warning_is_listed_and_the_output_written():
-    result = run("apply m.nc warm.nc -o out.nc --status status.json")
-    assert (result.exit_code, status()["exit_status"], codes()) == (0, 0, ["unusual_forecast"])
+    result = run("apply m.nc short.nc -o out.nc --status status.json")
+    assert (result.exit_code, status()["exit_status"], codes()) == (0, 0, ["incomplete_run"])
     assert result.stderr == f"Warning: {status()['warnings'][0]['message']}\n"
     assert Path("out.nc").exists()
 
 
+@pytest.mark.parametrize("output", ["out.nc", "out.zarr", "out.csv"])
+def test_strict_gives_no_output_after_a_warning_unless_its_code_is_accepted(output):
+    line = f"apply m.nc short.nc -o {output} --strict --status status.json"
+    assert "--accept incomplete_run" in run(f"{line} --accept stale_run").stderr
+    assert (status()["exit_status"], codes(), Path(output).exists()) == (1, ["incomplete_run"], False)
+    assert run(f"{line} --accept stale_run,incomplete_run").stderr.startswith("Warning: ")
+    assert (status()["exit_status"], codes(), Path(output).exists()) == (0, ["incomplete_run"], True)
+
+
+@pytest.mark.parametrize("command", ["score", "score -o out.json", "report"])
+def test_strict_gives_no_score_of_the_training_period(command):
+    run("apply m.nc f.nc -o new.nc")
+    before = contents()
+    result = run(f"{command} new.nc o.nc --strict --status status.json")
+    assert (result.exit_code, result.stdout, set(codes())) == (1, "", {"in_sample"})
+    os.remove("status.json")
+    assert contents() == before
+
+
+@pytest.mark.parametrize(("max_age", "expected"), [("30h", ["stale_run"]), ("2D", [])])
+def test_max_age_goes_by_the_clock(small, max_age, expected):
+    issued = pd.Timestamp.now("UTC").tz_localize(None).floor("h") - pd.Timedelta("36h")
+    fr.write(small[0][-1:].assign_coords(time=[issued]), "late.nc")
+    result = run(f"apply m.nc late.nc -o out.nc --max-age {max_age} --strict --status status.json")
+    assert (result.exit_code, codes()) == (len(expected), expected)
+
+
+@pytest.mark.parametrize("output", ["out.nc", "out.zarr", "out.csv"])
+def test_a_flag_passes_strict_and_is_counted_in_the_status(small, output):
+    today = small[0][-1]
+    fr.write(today.where(today.station == "S01", today + 40), "hot.nc")
+    result = run(f"apply m.nc hot.nc -o {output} --strict --status status.json")
+    assert (result.exit_code, codes()) == (0, [])
+    assert status()["quality"] == {"beyond_training": {"cases": 2, "sites": ["S02"]}}
+    (note,) = status()["notes"]
+    assert "beyond_training" in note
+    assert result.stderr == f"Note: {note}\n"
+    assert fr.open_forecast(output).sel(station="S02").mean() > 30
+
+
 @pytest.mark.parametrize(
-    ("line", "code"),
+    "line",
     [
-        ("apply m.nc {} -o out.nc", "unusual_forecast"),
-        ("apply m.nc {} -o out.zarr", "unusual_forecast"),
-        ("apply m.nc {} -o out.csv --thresholds 5", "unusual_forecast"),
-        ("fit {} o.nc -o out.nc --method emos", "other_scale"),
-        ("fit {} o.nc -o out.zarr --method emos", "other_scale"),
-        ("backtest {} o.nc -o out.nc --method emos --start 2020-02-20 --refit-every 30D", "other_scale"),
-        ("score {} o.nc", "other_scale"),
-        ("score {} o.nc -o out.json", "other_scale"),
-        ("report {} o.nc", "other_scale"),
+        "apply m.nc {} -o out.nc",
+        "apply m.nc {} -o out.zarr",
+        "apply m.nc {} -o out.csv --thresholds 5",
+        "fit {} o.nc -o out.nc --method emos",
+        "fit {} o.nc -o out.zarr --method emos",
+        "backtest {} o.nc -o out.nc --method emos --start 2020-02-20 --refit-every 30D",
+        "score {} o.nc",
+        "score {} o.nc -o out.json",
+        "report {} o.nc",
     ],
 )
-def test_strict_gives_no_output_for_a_run_that_is_273_k_too_warm(line, code):
+def test_a_run_that_is_273_k_too_warm_is_refused_and_the_last_good_output_stays(line):
     assert run(f"{line.format('f.nc')} --strict").exit_code == 0
     before = contents()
-    result = run(f"{line.format('warm.nc')} --strict --status status.json")
+    result = run(f"{line.format('warm.nc')} --status status.json")
     assert (result.exit_code, status()["exit_status"], result.stdout) == (1, 1, "")
-    assert code in codes()
+    assert "units" in status()["error"]
     os.remove("status.json")
     assert contents() == before
 
 
 @pytest.mark.parametrize("output", ["out.nc", "out.zarr", "out.csv"])
-def test_a_warning_counts_if_a_thread_gives_it_during_the_writing(monkeypatch, output):
+def test_a_refusal_that_comes_from_a_thread_during_the_writing_leaves_no_file(monkeypatch, output):
     open_forecast = fr.open_forecast
     monkeypatch.setattr(
         "forecast_recal.io.reading.open_forecast", lambda *a, **k: open_forecast(*a, **k).chunk(station=1)
     )
-    assert run(f"apply m.nc warm.nc -o {output} --strict --status status.json --workers 2").exit_code == 1
-    assert codes() == ["unusual_forecast"]
-    assert not Path(output).exists()
+    before = contents()
+    result = run(f"apply m.nc warm.nc -o {output} --workers 2")
+    assert result.exit_code == 1
+    assert "other units" in result.stderr
+    assert contents() == before
 
 
-def test_the_warnings_of_a_cluster_count_for_their_own_job_each_time(cluster):
-    flags = f"-o out.nc --strict --status status.json --scheduler {cluster}"
-    for _ in range(2):
-        assert run(f"apply m.nc warm.nc {flags}").exit_code == 1
-        assert codes() == ["unusual_forecast"]
-        assert not Path("out.nc").exists()
-    assert run(f"apply m.nc f.nc {flags}").exit_code == 0
-    assert codes() == []
+def test_a_refusal_on_a_cluster_reaches_the_status(cluster):
+    assert run(f"apply m.nc warm.nc -o out.nc --status status.json --scheduler {cluster}").exit_code == 1
+    assert "other units" in status()["error"]
+    assert not Path("out.nc").exists()
 
 
 def test_a_store_is_fitted_and_applied_on_a_cluster(cluster):
@@ -126,25 +161,13 @@ def test_a_store_is_fitted_and_applied_on_a_cluster(cluster):
     assert run(f"apply m.zarr f.nc -o out.nc --strict --scheduler {cluster}").exit_code == 0
 
 
-def test_the_warnings_of_another_client_do_not_count(cluster):
-    job = Job()
-    with distributed.Client(cluster, set_as_default=False) as other, ThreadPoolExecutor(1) as pool:
-        is_connected = Event()
-        theirs = pool.submit(lambda: is_connected.wait(60) and other.submit(warn, "empty_run", "x").result())
-        with connected(cluster, job):
-            is_connected.set()
-            theirs.result()
-            # Dask gives one span to all tasks of one name, so this one needs a name of its own.
-            distributed.get_client().submit(warn, "new_sites", "y", key="ours").result()
-    assert job.listed() == [{"code": "new_sites", "message": "y"}]
-
-
 @pytest.mark.parametrize(
     ("line", "exit_status", "cause"),
     [
         ("apply m.nc none.nc -o out.nc", 1, "No such file"),
         ("apply m.nc f.nc -o out.nc --members 0", 2, "--members"),
         ("apply m.nc f.nc -o out.nc --unknown", 2, "No such option"),
+        ("apply m.nc f.nc -o out.nc --accept late_run", 2, "stale_run"),
         ("apply m.nc", 2, "Missing argument"),
     ],
 )

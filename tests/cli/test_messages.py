@@ -29,7 +29,6 @@ def folder(tmp_path_factory):
         "o.nc": observation,
         "kelvin.nc": observation.assign_attrs(units="K"),
         "noon.nc": observation.assign_coords(time=observation.time + np.timedelta64(12, "h")),
-        "dry.nc": observation.clip(min=5),
         "hostile.nc": observation.assign_coords(hostile),
         "named.nc": forecast.rename("t\x9b[2J").assign_attrs(units="\x1b[2J"),
         "plain.nc": observation.drop_attrs(),
@@ -107,12 +106,13 @@ def test_a_mistake_is_one_line_on_standard_error_and_changes_no_file(folder, lin
     assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
 
 
-def test_a_warning_is_one_line_that_names_the_flag(tmp_path):
-    result = run(f"fit f.nc dry.nc -o {shlex.quote(str(tmp_path / 'm.nc'))}")
+def test_a_note_is_one_line_that_names_the_flag(tmp_path):
+    (path := tmp_path / "f.csv").write_text("time,station,m1,m2,hres\n2020-01-02,S01,1,2,3\n")
+    result = run(f"score {shlex.quote(str(path))} o.nc --strict")
     assert result.exit_code == 0
-    (shown,) = result.stderr.splitlines()
-    assert shown.startswith("Warning: ")
-    assert "--lower 5" in shown
+    (shown,) = (line for line in result.stderr.splitlines() if "hres" in line)
+    assert shown.startswith("Note: ")
+    assert "--forecast-var" in shown
 
 
 @pytest.mark.parametrize("line", ["fit named.nc plain.nc -o {}/m.nc", "score named.nc plain.nc"])

@@ -19,7 +19,8 @@ def test_fit_and_apply_give_what_python_gives(run, small, suffix):
     applied = run(f"apply model.nc f{suffix} -o out{suffix} --since 2020-03-01")
     model = fr.fit(forecast.sel(time=slice("2020-02-29")), observation.sel(time=slice("2020-03-01")))
     expected = model.predict(forecast.sel(time=slice("2020-03-01", None)))
-    assert_allclose(fr.open_forecast(f"out{suffix}"), expected)
+    is_table = suffix in (".csv", ".parquet")
+    assert_allclose(fr.open_forecast(f"out{suffix}"), expected.drop_vars("quality") if is_table else expected)
     assert "4 of 4 fitted" in fitted.stdout
     assert fitted.stderr == applied.output == ""
 

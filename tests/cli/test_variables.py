@@ -115,7 +115,7 @@ def test_score_takes_all_variables(run, both):
 def test_report_has_a_page_for_each_variable_or_none(run, both):
     warm = both[0].assign(temperature=(both[0].temperature + 273).drop_attrs(deep=False))
     fr.write(warm, "warm.nc")
-    run("report warm.nc o.nc --strict", 1)
+    assert "different scales" in run("report warm.nc o.nc", 1).stderr
     assert not list(Path().glob("*.html"))
     run("report f.nc o.nc --strict")
     for name in ORDER:
