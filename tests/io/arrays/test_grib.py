@@ -125,7 +125,7 @@ def test_a_truth_by_run_and_step_pairs_on_valid_time(tmp_path):
     np.testing.assert_array_equal(fr.pair(forecast, truth)[:, 0, 0], [np.nan, 9, 24])
 
 
-def test_gefs_names_and_a_control_without_a_number(tmp_path):
+def test_gefs_names_and_a_control_without_a_number(tmp_path, caplog):
     for name, number in (("gec00", None), ("gep01", 1), ("gep02", 2)):
         for step in (6, 12):
             field = message(step + (number or 0), f"{step - 6}-{step}", number, "tp")
@@ -135,6 +135,7 @@ def test_gefs_names_and_a_control_without_a_number(tmp_path):
         forecast = fr.open_forecast(paths).isel(latitude=0, longitude=0).transpose("step", "number")
         assert forecast.values.tolist() == [[6, 7, 8], [12, 13, 14]]
         assert (forecast.step_bnds_0 / HOUR).values.tolist() == [0, 6]
+    assert not caplog.messages
 
 
 def test_a_control_without_a_number_in_the_same_file(tmp_path):
