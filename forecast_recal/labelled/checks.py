@@ -23,6 +23,7 @@ Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
 _SCANNED_VALUES = 2**20  # at a time
 # The parts of a standard name that say only how a quantity is measured, or that its aliases differ by.
 _MEASURE = re.compile(r"lwe_|thickness_of_|_amount|_flux$|_rate$|mean_(?=sea_level)|_in_air")
+_SENSE = re.compile(r"_(from|to)(?=_direction)")  # `directions.full_turn` refuses these with better advice.
 
 
 def refuse(data: xr.DataArray, test: Test, problem: str, *advice: Phrase) -> xr.DataArray:
@@ -117,7 +118,9 @@ def check_standard_names(ours: str | None, theirs: str | None, what: str, other:
     """Raise if both are given and name different quantities. A gauge's rainfall is precipitation."""
     if ours is None or theirs is None:
         return
-    first, second = (_MEASURE.sub("", each).replace("rainfall", "precipitation") for each in (ours, theirs))
+    first, second = (
+        _SENSE.sub("", _MEASURE.sub("", each)).replace("rainfall", "precipitation") for each in (ours, theirs)
+    )
     if first != second:
         raise InputError(
             f"The {what} has the standard_name {ours!r}, and the {other} {theirs!r}. Choose the same "

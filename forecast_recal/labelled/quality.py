@@ -27,7 +27,8 @@ def with_quality(data: Any, parts: Iterable[xr.Variable]) -> Any:
     """An array or a Dataset, with the flags that any of the `parts` has."""
     if QUALITY in data.dims or QUALITY in getattr(data, "data_vars", ()):
         raise InputError(f"The result's flags need the name {QUALITY!r}. Rename that of the forecast.")
-    flags = reduce(or_, parts).transpose(*data.dims, missing_dims="ignore")
+    first = next(iter(data.values())) if isinstance(data, xr.Dataset) else data
+    flags = reduce(or_, parts).transpose(*first.dims, ..., missing_dims="ignore")
     flags.attrs = {
         "standard_name": "quality_flag",
         "long_name": "why the forecast deserves care",

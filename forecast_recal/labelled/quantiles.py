@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal import limits
-from forecast_recal.errors import InputError
+from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import map_along
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import as_array, check_forecast
@@ -53,16 +53,22 @@ def levels_of(forecast: xr.DataArray, dim: str) -> Array:
     return np.asarray(levels)
 
 
-def in_order(forecast: xr.DataArray, dim: str) -> tuple[xr.DataArray, Array]:
+def in_order(forecast: xr.DataArray, dim: str, *, is_scored: bool = False) -> tuple[xr.DataArray, Array]:
     """The forecast with ascending levels and values, and the levels. Missing quantiles are filled in."""
-    from forecast_recal.core.numerics import filling  # Not at the top: --help does without Numba.
-
     levels = levels_of(forecast, dim)
     order = np.argsort(levels)
     ascending = forecast if (np.diff(order) == 1).all() else forecast.isel({dim: order})
-    sort = partial(filling.in_order, levels=levels[order])
+    sort = partial(_in_order, levels[order], is_scored)
     values = map_along(sort, ascending.variable, dim, {dim: len(levels)})
     return ascending.copy(deep=False, data=values.transpose(*forecast.dims).data), levels[order]
+
+
+def _in_order(levels: Array, is_scored: bool, values: Array) -> Array:
+    from forecast_recal.core.numerics import filling  # Not at the top: --help does without Numba.
+
+    if is_scored and np.isnan(values[~np.isnan(values).all(axis=-1)]).any():
+        note(f"Some cases lack some of their quantiles. Those are {FILLED}, and scored.")
+    return filling.in_order(values, levels)
 
 
 def has_gaps(forecast: xr.DataArray, dim: str) -> xr.Variable:

@@ -10,8 +10,8 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind, Sampling, Stated
 from forecast_recal.core.verification.summaries import FINE_MEMBERS
-from forecast_recal.errors import InputError, note
-from forecast_recal.execution.lazy import may_be_any, unless_lazy
+from forecast_recal.errors import InputError
+from forecast_recal.execution.lazy import may_be_any
 from forecast_recal.labelled import directions, labels, quantiles
 from forecast_recal.labelled.checks import as_array, check_choice, check_forecast, check_values, refuse
 from forecast_recal.labelled.pairing import scales
@@ -64,9 +64,7 @@ def paired(
     if roles.has_levels:
         if member_weights is not None:
             raise InputError("Quantiles have the weights that their levels give. Leave out member_weights.")
-        if unless_lazy(xr.Variable.any, quantiles.has_gaps(members, member)):
-            note(f"Some cases lack some of their quantiles. Those are {quantiles.FILLED}, and scored.")
-        members, levels = quantiles.in_order(members, member)
+        members, levels = quantiles.in_order(members, member, is_scored=True)
         kind = Stated(tuple(levels.tolist()))
     weights = None if member_weights is None else _weights(member_weights, members, member)
     takes_directions &= not roles.has_levels

@@ -101,18 +101,19 @@ def tolerance(observation: Array, forecast: Array, record: Array, setup: Setup) 
     """Likewise, the factor on the error from which one of them alone is left out.
 
     A storm or a flood may go far above a quiet record. Nothing goes so far below it, or above one that
-    has both signs, unless its forecast does too. A storm that was forecast may fail to come.
+    has both signs, unless its forecast does too. Rain may come or fail, whatever was forecast.
     """
     low, high = np.minimum(record[:, :1], forecast), np.maximum(record[:, 1:], forecast)
     width, is_amount = high - low, np.isfinite(setup.bounds.lower)
     reach = REPEATED * OBSERVATION_GAP * width
     is_code = (observation < low - reach / 2) | ((observation > high + reach) & (low < 0) & (not is_amount))
-    is_code |= is_all_nines(observation) & (observation > high + reach)
+    is_code |= is_all_nines(observation) & ~(observation <= high + reach)
     is_too_high = observation > high + OBSERVATION_GAP * width * (AMOUNT if is_amount else 1)
-    is_storm = (observation > np.nan_to_num(record[:, 1:], nan=0.0 if is_amount else np.inf)) & ~is_too_high
-    is_dry = (observation == setup.bounds.lower) & (record[:, :1] <= observation)
-    is_dry &= ~is_outside(forecast, record, OBSERVATION_GAP)
-    return np.select([is_code & (observation != 0), is_storm | is_dry], [REPEATED, np.inf], 1.0)
+    has_been_dry = is_amount & ~(record[:, :1] > setup.bounds.lower)
+    may_surprise = (observation > record[:, 1:]) | (
+        has_been_dry & ~is_outside(forecast, record, OBSERVATION_GAP)
+    )
+    return np.select([is_code & (observation != 0), may_surprise & ~is_too_high], [REPEATED, np.inf], 1.0)
 
 
 def judge(

@@ -177,7 +177,9 @@ def _is_total_of(totals: Array, amounts: Array) -> bool:
     """Whether the first rise along their first axis, as sums of the second would. They may start again."""
     is_known = ~np.isnan(totals + amounts)
     totals, amounts = (np.where(is_known, each, np.nan) for each in (totals, amounts))
-    (rises, own_falls), (_, falls) = rises_and_falls(totals), rises_and_falls(amounts)
+    (rises, own_falls), (other_rises, falls) = rises_and_falls(totals), rises_and_falls(amounts)
+    if own_falls:  # Then it takes more to tell them from amounts, in a dry month.
+        rises = min(rises, other_rises)
     if rises < ENOUGH or falls < FALLING_SHARE or own_falls > min(falls / 2, _MOST_RESETS):
         return False
     factor = _LARGER_IF_RESET if own_falls else _LARGER

@@ -24,7 +24,7 @@ from forecast_recal.recalibration.by_series import unpooled
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.predict.positions import find_entries, find_groups, select_or
 from forecast_recal.recalibration.spec import ModelSpec
-from forecast_recal.recalibration.variable_model import LOW_LEVEL, VariableModel
+from forecast_recal.recalibration.variable_model import LOW_LEVEL, RUN_SHARE, VariableModel
 
 _STATE_UNITS = (
     "Convert it. If it is right, state the same units in it and in the training, as the attribute 'units' or "
@@ -87,7 +87,10 @@ def _check_values(model: VariableModel, forecast: CheckedForecast) -> Check:
     members, have_spread = data.sizes[forecast.member], (model.state["spread_fence"].values[..., 0] > 0).any()
     free = (members if have_spread else 1) / data.sizes.get(forecast.lead_dim, 1)
     resting = _resting_values(model) if spec.screen else None
-    refuse = partial(_refuse_values, data.name, resting, members, free, forecast.line.calendar, guesses_units)
+    # Some runs in a row may be empty if the training's had gaps too, as those of a winter's dusk.
+    had_gaps = RUN_SHARE in model.state and (model.state.variables[RUN_SHARE].values < 1).any()
+    needed = None if had_gaps and forecast.line.issue.size > 1 else str(data.name or "forecast")
+    refuse = partial(_refuse_values, needed, resting, members, free, forecast.line.calendar, guesses_units)
     return Check(refuse, [xr.Dataset(by_run)])
 
 
@@ -97,7 +100,7 @@ def _look_at_cases(
     """Each case's least member and its greatest, negated; and the five things that are counted."""
     low, high = np.fmin.reduce(members, axis=-1), np.fmax.reduce(members, axis=-1)
     is_outside = (low > record[..., 1]) | (high < record[..., 0])
-    is_other = _is_other_temperature(low, high, record, unit) if guesses_units else np.zeros(low.shape, bool)
+    is_other = _is_other_temperature(low, high, record, unit, is_stated=not guesses_units)
     ends = np.nan_to_num(np.stack([low, -high], axis=-1).astype(float), nan=np.inf)
     is_far = _is_far(low, high, record, low_level)
     return ends, np.stack([~np.isnan(low), np.abs(low) > 0, is_outside, is_far, is_other], axis=-1)
@@ -121,10 +124,13 @@ def _is_far(low: Array, high: Array, record: Array, low_level: Array) -> Array:
     return np.asarray(is_large | ((low > 0) & (high < least)))
 
 
-def _is_other_temperature(low: Array, high: Array, record: Array, unit: str | None) -> Array:
+def _is_other_temperature(
+    low: Array, high: Array, record: Array, unit: str | None, *, is_stated: bool = False
+) -> Array:
     """Which cases fit their `record` only as temperatures on another scale.
 
     Without a `unit`, the record must look like one in kelvin or Celsius. Fahrenheit would look like a flood.
+    Where the unit `is_stated` in the run too, only kelvin's offset is large enough to overrule that.
     """
     least, most = record[..., 0], record[..., 1]
     room = (most - least) / 2
@@ -132,7 +138,8 @@ def _is_other_temperature(low: Array, high: Array, record: Array, unit: str | No
     for own, zero in [(unit, None)] if unit else [("degC", 0.0), ("K", scales.KELVIN)]:
         is_like = zero is None or (least > zero + scales.ON_EARTH[0]) & (most < zero + scales.ON_EARTH[1])
         for other in ("K", "degC", "degF")[: 3 if unit else 2]:
-            if change := units.conversion(other, own):
+            change = units.conversion(other, own)
+            if change and (not is_stated or abs(change.offset) > scales.KELVIN / 2):
                 ends = [each * change.factor + change.offset for each in (low, high)]
                 found |= is_like & is_outside & (ends[0] > least - room) & (ends[1] < most + room)
     return found
@@ -161,7 +168,7 @@ def refuse_other_observations(model: VariableModel, new: xr.Variable) -> None:
 
 
 def _refuse_values(
-    name: object,
+    needed: str | None,
     resting: list[float] | None,
     members: int,
     free: float,
@@ -169,14 +176,15 @@ def _refuse_values(
     guesses_units: bool,
     by_run: xr.Dataset,
 ) -> None:
-    """`free` is how many of a case's values may differ. Without `resting` values, nothing is a code."""
+    """`needed` names a forecast that must not be empty. `free` is how many of a case's values may differ.
+
+    Without `resting` values, nothing is a code.
+    """
     runs = xr.broadcast(by_run, exclude=[_END, _COUNT])[0].transpose(..., _END, _COUNT)
     low, high = (runs["ends"].values * [1, -1]).reshape(-1, 2).T
     cases, nonzero, outside, far, other = runs["counts"].values.reshape(-1, 5).T
-    if not cases.any():
-        raise InputError(
-            f"The forecast{f' of {name!r}' if name else ''} is all NaN. Check that its file is whole."
-        )
+    if needed and not cases.any():
+        raise InputError(f"{needed!r} is all NaN. Check that its file is whole.")
 
     def subject(run: np.intp) -> str:
         return f"The run of {times.show(runs['issue'].values.flat[run], calendar)}"
@@ -192,10 +200,10 @@ def _refuse_values(
                 Argument("bounds=", "--lower or --upper"),
                 ".",
             )
-    for run in np.flatnonzero(_are_other_units(nonzero, far, other) & guesses_units):
+    for run in np.flatnonzero(_are_other_units(nonzero, far * guesses_units, other)):
         raise InputError(
             f"{subject(run)} goes from {low[run]:.4g} to {high[run]:.4g}, so it seems to be in other units "
-            f"than the training. {_STATE_UNITS}"
+            f"than the training. {_STATE_UNITS if guesses_units else 'Correct its units, and convert it.'}"
         )
 
 

@@ -88,7 +88,6 @@ def test_an_unclear_zone_is_refused_until_the_option_settles_it(read, text, zone
         "# timezone: Europe/Berlin\ntime,y\n{},1.5\n",
         "# All times in Europe/Berlin\ntime,y\n{},1.5\n",
         "# utc_offset: 2\ntime,y\n{},1.5\n",
-        "latitude,utc_offset_seconds,timezone\n52.5,7200,Europe/Berlin\n\ntime,y\n{},1.5\n",
         "time,tz,y\n{},Europe/Berlin,1.5\n",
         "time,UTC offset,y\n{},+02:00,1.5\n",
     ],
@@ -96,6 +95,13 @@ def test_an_unclear_zone_is_refused_until_the_option_settles_it(read, text, zone
 def test_a_zone_that_a_table_names_is_used_unless_the_option_gives_another(read, text):
     assert read(text.format("2023-07-18 23:00")) == UTC
     assert read(text.format("2023-07-18 21:00"), timezone="UTC") == UTC
+
+
+def test_a_place_with_both_a_zone_and_a_fixed_offset_does_not_settle_its_times(read):
+    text = "latitude,utc_offset_seconds,timezone\n52.5,7200,Europe/Berlin\n\ntime,y\n2023-07-18 23:00,1.5\n"
+    with pytest.raises(fr.InputError, match="timezone="):
+        read(text)
+    assert read(text, timezone="UTC+2") == UTC
 
 
 def test_an_empty_row_for_the_hour_that_the_clocks_skip_is_left_out():

@@ -69,6 +69,33 @@ def test_one_empty_site_is_no_empty_run_even_in_a_chunk_of_its_own(weather, fitt
     assert_flags(found, missing_input=run.station == "S02")
 
 
+def test_empty_runs_in_a_row_are_refused_unless_the_training_had_gaps(weather, fitted, assert_flags):
+    forecast, observation = weather
+    empty = np.nan * forecast[-3:]
+    with pytest.raises(fr.InputError, match="all NaN"):
+        fitted(method="emos").predict(empty)
+    with_gaps = fr.fit(forecast.where(forecast.time.dt.month > 1), observation, method="emos")
+    assert_flags(with_gaps.predict(empty), missing_input=True)
+    with pytest.raises(fr.InputError, match="all NaN"):
+        with_gaps.predict(empty[0])
+
+
+def test_a_run_in_kelvin_is_refused_although_it_says_celsius(weather, fitted):
+    run = weather[0][-1]
+    with pytest.raises(fr.InputError, match="Correct its units"):
+        fitted(method="emos").predict(run.copy(data=run.values + 273.15))
+
+
+def test_a_flat_or_rising_forecast_is_no_running_total():
+    """Small counts come and go, while a smoothed forecast of them is the same at each lead."""
+    rng = np.random.default_rng(1)
+    rate = rng.gamma(2, 1, (RUNS, 1, 1)) * np.ones((1, LEADS, 11))
+    forecast, observation = hourly(rate)
+    model = fr.fit(forecast, observation.copy(data=rng.poisson(rate[..., 0])), method="emos")
+    for run in (forecast[-1], forecast[-1] * xr.DataArray(np.linspace(1, 2, LEADS), dims="lead_time")):
+        assert model.predict(run).notnull().all()
+
+
 def test_a_run_of_one_code_is_named_among_sound_ones(weather, fitted):
     runs = weather[0][:5]
     runs[2] = 9999
@@ -86,7 +113,7 @@ def test_a_run_on_a_limit_is_issued_once_the_limit_is_stated():
 
 
 def test_a_far_run_is_believed_if_it_states_the_units_of_the_training(weather, fitted, assert_flags):
-    run = (weather[0][-1] + 273.15).assign_attrs(units="degC")
+    run = (weather[0][-1] + 2000).assign_attrs(units="degC")
     found = fitted(method="emos").predict(run)
     assert found.min() > 200
     assert_flags(found, beyond_training=True)
