@@ -93,7 +93,8 @@ def _stop_early(
         if has_stalled and steps >= _LEAST_STEPS:
             break
     by_others = np.argmin(total[:, None] - np.array(curve), axis=0)
-    return checkpoints[np.argmin(total)], _one_from_each(checkpoints, by_others)
+    impartial = Network.joined([checkpoints[position].one(k) for k, position in enumerate(by_others)])
+    return checkpoints[np.argmin(total)], impartial
 
 
 def _in_one_row(by_group: NetworkSample) -> tuple[NetworkSample, Array]:
@@ -105,9 +106,3 @@ def _in_one_row(by_group: NetworkSample) -> tuple[NetworkSample, Array]:
     rows = rows[np.lexsort((*flat.sample_place[rows].T, flat.sample_issue[rows]))]
     rows = rows[evenly(len(rows), 2 * MOST_SAMPLED)]
     return flat.take(rows), rows // by_group.sample_weight.shape[1]
-
-
-def _one_from_each(checkpoints: list[Network], chosen: Array) -> Network:
-    """Network k of the checkpoint ``chosen[k]``."""
-    parts = [checkpoints[position].one(k).to_arrays() for k, position in enumerate(chosen)]
-    return Network.from_arrays({name: np.concatenate([each[name] for each in parts]) for name in parts[0]})

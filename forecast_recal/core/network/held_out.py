@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.network import inputs, layers, loss
-from forecast_recal.core.network.layers import Batch, Network
+from forecast_recal.core.network.layers import Network
 from forecast_recal.core.network.training_sample import NetworkSample
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.folds import FOLDS, Sums, TimeOrder
@@ -51,7 +51,7 @@ class HeldOutSet:
     def effective_cases(self) -> float:
         """What the cases are worth, given that errors persist and that leads and sites share them."""
         sample = self.sample
-        slope = loss.of(sample.sample_quantiles, sample.sample_outcome, self.bounds).slope
+        slope = loss.of(sample.sample_quantiles, sample.sample_outcome, self.bounds)[1].sum(axis=1)
         independent = self.weight.sum() ** 2 / np.sum(self.weight**2)
         return float(independent / self.sums(slope).inflation.item())
 
@@ -63,10 +63,11 @@ class HeldOutSet:
         def of_fold(fold: int) -> None:
             own, held_out = networks.one(fold), np.flatnonzero(self.fold == fold)
             for part in batches(len(held_out), _BATCH):
-                rows = held_out[None, part]
-                batch = Batch(sample.sample_inputs.take(rows, axis=0), sample.sample_place.take(rows, axis=0))
-                local = sample.sample_quantiles.take(rows, axis=0)
-                quantiles[rows] = layers.corrected(local, shift[rows], layers.forward(own, batch))
+                cases = held_out[part]
+                rows = layers.embedding_rows(networks, sample.sample_place.take(cases, axis=0))
+                outputs, *_ = layers.forward(own, sample.sample_inputs.take(cases, axis=0), rows)
+                local = floats(sample.sample_quantiles.take(cases, axis=0))
+                quantiles[cases], _ = layers.corrected(local, floats(shift[cases]), outputs)
 
         run(of_fold, range(FOLDS))
         return quantiles
@@ -77,7 +78,7 @@ class HeldOutSet:
         def of_batch(rows: slice) -> Array:
             local = self.sample.sample_quantiles[rows]
             mixed = local + np.float32(share) * (quantiles[rows] - local)
-            return loss.of(mixed, self.sample.sample_outcome[rows], self.bounds).value
+            return loss.of(mixed, self.sample.sample_outcome[rows], self.bounds)[0]
 
         return np.concatenate(run(of_batch, batches(len(quantiles), 4 * _BATCH)))
 

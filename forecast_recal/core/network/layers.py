@@ -4,13 +4,13 @@ Each gives a shift, and a log stretch for each side of the median, of a forecast
 design follows Rasp and Lerch (2018), doi:10.1175/MWR-D-18-0187.1.
 """
 
+import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.cases import LEAD, SITE
+from forecast_recal.core.compiled.kernels import compiled
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 HIDDEN = 64
@@ -18,7 +18,9 @@ EMBEDDING = 3  # numbers for each site, and for each lead
 OUTPUTS = 3
 SHIFT, LOWER, UPPER = range(OUTPUTS)
 
-LIMITS = np.array([4.0, 1.5, 1.5], np.float32)  # which the outputs approach and never pass
+_LIMITS = (4.0, 1.5, 1.5)  # which the outputs approach and never pass
+
+Weights = tuple[Array, ...]  # of one network, or their gradient, in the order of the fields of `Network`
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,14 @@ class Network(StageArrays):
         weight[:, -1, LOWER - OUTPUTS :] += log_factor
         return replace(self, input_weight=weight)
 
-    def one(self, number: int) -> "Network":
+    def one(self, number: int) -> Weights:
         """That network alone."""
-        return Network.from_arrays({name: each[[number]] for name, each in self.to_arrays().items()})
+        return tuple(each[number] for each in self.to_arrays().values())
 
-
-class Batch(NamedTuple):
-    """Cases for each network, ``(network, case, ...)``, or with one entry there that serves all."""
-
-    inputs: Array  # (..., input), standardised
-    place: Array  # (..., 2): see `Cases.place`
+    @classmethod
+    def joined(cls, networks: list[Weights]) -> "Network":
+        """The reverse of `one`."""
+        return cls(*map(np.stack, zip(*networks, strict=True)))
 
 
 def sizes(count: int, inputs: int, sites: int, leads: int) -> dict[str, int]:
@@ -63,31 +63,92 @@ def sizes(count: int, inputs: int, sites: int, leads: int) -> dict[str, int]:
     }
 
 
-def embedding_rows(table: Array, entries: Array) -> Array:
-    """An entry that is new, or has no embedding, gets the last row."""
-    last = table.shape[-2] - 1
-    return np.where((entries < 0) | (entries > last), last, entries)
+def embedding_rows(networks: Network, place: Array) -> Array:
+    """``(..., 2)``: those of each case's site and lead. One that is new, or has none, gets the last."""
+    last = np.array([networks.site_embedding.shape[1], networks.lead_embedding.shape[1]]) - 1
+    return np.where((place < 0) | (place > last), last, place)
 
 
-def forward(network: Network, batch: Batch) -> Array:
-    """``(network, case, output)``: each network's outputs for its cases."""
-    count, width, _ = network.input_weight.shape
-    inputs, hidden_units = batch.inputs.shape[2], network.output_weight.shape[1]
-    own, size = np.arange(count)[:, None], network.site_embedding.shape[2]
-    extended = np.empty((count, batch.inputs.shape[1], width), batch.inputs.dtype)
-    extended[..., :inputs] = batch.inputs
-    sites, leads = network.site_embedding, network.lead_embedding
-    extended[..., inputs : inputs + size] = sites[own, embedding_rows(sites, batch.place[..., SITE])]
-    extended[..., inputs + size : -1] = leads[own, embedding_rows(leads, batch.place[..., LEAD])]
-    extended[..., -1] = 1
-    units = extended @ network.input_weight
-    hidden = np.maximum(units[..., :hidden_units], 0)
-    totals = hidden @ network.output_weight + units[..., hidden_units:]
-    return np.asarray(LIMITS * np.tanh(totals / LIMITS))
+@compiled
+def forward(weights: Weights, inputs: Array, rows: Array) -> tuple[Array, Array, Array]:
+    """For standardised ``inputs: (case, input)`` of the weights' type, and the cases' `embedding_rows`.
+
+    Returns ``(case, output)``, and then the values of the first two layers, which `backward` needs.
+    """
+    sites, leads, input_weight, output_weight = weights
+    cases, count = inputs.shape
+    extended = np.empty((cases, len(input_weight)), inputs.dtype)
+    for i in range(cases):
+        for j in range(count):
+            extended[i, j] = inputs[i, j]
+        for j in range(EMBEDDING):
+            extended[i, count + j] = sites[rows[i, 0], j]
+            extended[i, count + EMBEDDING + j] = leads[rows[i, 1], j]
+        extended[i, -1] = 1
+    units = np.dot(extended, input_weight)
+    hidden = np.empty((cases, HIDDEN), inputs.dtype)
+    for i in range(cases):
+        for h in range(HIDDEN):
+            hidden[i, h] = max(units[i, h], np.float32(0))
+    totals = np.dot(hidden, output_weight)
+    outputs = np.empty((cases, OUTPUTS))
+    for i in range(cases):
+        for k in range(OUTPUTS):
+            total = totals[i, k] + units[i, HIDDEN + k]
+            tanh = 1 - 2 / (math.exp(2 * total / _LIMITS[k]) + 1)  # The exponential is much quicker.
+            outputs[i, k] = _LIMITS[k] * tanh
+    return outputs, extended, hidden
 
 
-def corrected(standard: Array, shift: Array, outputs: Array) -> Array:
-    """``standard: (..., level)``, quantiles about their median, stretched on each side and then shifted."""
-    factors = np.exp(outputs[..., LOWER:])
-    stretched = standard * np.where(standard < 0, factors[..., :1], factors[..., 1:])
-    return np.asarray(stretched + (shift + outputs[..., SHIFT])[..., None])
+@compiled
+def corrected(standard: Array, shift: Array, outputs: Array) -> tuple[Array, Array]:
+    """``standard: (case, level)``, quantiles about their median, stretched on each side and then shifted.
+
+    Also returns them as they were before the shift.
+    """
+    shifted, stretched = np.empty(standard.shape), np.empty(standard.shape)
+    for i in range(len(standard)):
+        lower, upper = math.exp(outputs[i, LOWER]), math.exp(outputs[i, UPPER])
+        for k in range(standard.shape[1]):
+            stretched[i, k] = standard[i, k] * (lower if standard[i, k] < 0 else upper)
+            shifted[i, k] = stretched[i, k] + shift[i] + outputs[i, SHIFT]
+    return shifted, stretched
+
+
+@compiled
+def backward(
+    weights: Weights,
+    rows: Array,
+    passed: tuple[Array, Array, Array],
+    stretched: Array,
+    slopes: Array,
+    gradient: Weights,
+) -> None:
+    """Write the `gradient` of the mean loss, which must be zero before, by back-propagation.
+
+    `passed` is what `forward` gave. ``slopes: (case, level)`` are the loss's, in the `corrected` quantiles.
+    """
+    (outputs, extended, hidden), (_, _, input_weight, output_weight) = passed, weights
+    by_total = np.empty((len(outputs), OUTPUTS), hidden.dtype)
+    for i in range(len(outputs)):
+        shift = lower = upper = 0.0
+        for k in range(slopes.shape[1]):
+            shift += slopes[i, k]
+            lower += slopes[i, k] * min(stretched[i, k], 0.0)
+            upper += slopes[i, k] * max(stretched[i, k], 0.0)
+        for k, slope in enumerate((shift, lower, upper)):
+            by_total[i, k] = slope * (1 - (outputs[i, k] / _LIMITS[k]) ** 2) / slopes.size
+    by_hidden = np.dot(by_total, output_weight.T)
+    by_unit = np.empty((len(outputs), HIDDEN + OUTPUTS), hidden.dtype)
+    for i in range(len(outputs)):
+        for h in range(HIDDEN):
+            by_unit[i, h] = by_hidden[i, h] * np.float32(hidden[i, h] > 0)
+        for k in range(OUTPUTS):
+            by_unit[i, HIDDEN + k] = by_total[i, k]
+    by_embedding = np.dot(by_unit, input_weight[-1 - 2 * EMBEDDING : -1].T)
+    for i in range(len(outputs)):
+        for j in range(EMBEDDING):
+            gradient[0][rows[i, 0], j] += by_embedding[i, j]
+            gradient[1][rows[i, 1], j] += by_embedding[i, EMBEDDING + j]
+    np.dot(extended.T, by_unit, gradient[2])
+    np.dot(hidden.T, by_total, gradient[3])

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from forecast_recal.core import trust
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.network import inputs, layers
 from forecast_recal.core.network.inputs import Local
-from forecast_recal.core.network.layers import Batch, Network
+from forecast_recal.core.network.layers import Network
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.numerics.threads import run
 from forecast_recal.core.setup import Setup
@@ -67,14 +67,17 @@ class NetworkStage(StageArrays):
         given = inputs.evaluate(features, local)
         weight = trust.faded(np.atleast_1d(self.shared_weight), distance)
         weight *= np.maximum(1 - np.isnan(given) @ self.input_reliance, 0)
-        values = self.scaling.apply(given)
-        batch = Batch(values.reshape(1, -1, values.shape[2]), features.cases.place.reshape(1, -1, 2))
-        # In double precision, so that a case gets the same result in any batch.
-        batch = batch._replace(inputs=batch.inputs.astype(float))
-        outputs = layers.forward(self.networks, batch).mean(axis=0).reshape(*values.shape[:2], -1)
-        standard = local.standardise(quantiles)
-        change = layers.corrected(standard, local.undo, outputs) - standard
+        outputs = self._outputs(given.reshape(weight.size, -1), features.cases.place.reshape(-1, 2))
+        standard = floats(local.standardise(quantiles)).reshape(weight.size, -1)
+        moved, _ = layers.corrected(standard, floats(local.undo).ravel(), outputs)
+        change = (moved - standard).reshape(quantiles.shape)
         return np.asarray(quantiles + (weight * local.width)[..., None] * change)
+
+    def _outputs(self, given: Array, place: Array) -> Array:
+        """The networks' mean. In double precision, so that a case gets the same result in any batch."""
+        values, rows = floats(self.scaling.apply(given)), layers.embedding_rows(self.networks, place)
+        networks = (tuple(map(floats, self.networks.one(k))) for k in range(len(self.networks.input_weight)))
+        return np.asarray(np.mean([layers.forward(each, values, rows)[0] for each in networks], axis=0))
 
 
 def sizes(setup: Setup) -> dict[str, int]:

@@ -7,12 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array
-from forecast_recal.core.compiled.kernels import in_place, inner
-from forecast_recal.core.network import gradient, loss
-from forecast_recal.core.network.gradient import Examples, Weights
-from forecast_recal.core.network.layers import HIDDEN, Network
-from forecast_recal.core.network.loss import Ends
+from forecast_recal.core.arrays import Array, floats
+from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.network import layers, loss
+from forecast_recal.core.network.layers import HIDDEN, Network, Weights
 from forecast_recal.core.network.training_sample import NetworkSample
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.threads import batches, run
@@ -60,25 +58,43 @@ def train(
     """
     rng = np.random.default_rng(0)
     start = _start(rng, sample, sizes)
-    like, ends = Weights.of(start, 0), loss.ends_of(bounds)
-    states = [_started(Weights.of(start, k)) for k in range(len(trained))]
+    states = [_started(start.one(k)) for k in range(len(trained))]
     chances = np.cumsum(trained * sample.sample_weight.astype(float), axis=1)
-
     streams = rng.spawn(len(trained))
+    embedding_rows = layers.embedding_rows(start, sample.sample_place)
 
-    def advance(done: int, stop: int, result: Network, k: int) -> None:
-        adam, rows = states[k], _draw(streams[k], chances[k], stop - done)
-        views = _views(adam[_WEIGHT], like), _views(adam[_GRADIENT], like)
-        units = np.empty((rows.shape[1], sizes["network_unit"]), np.float32)
-        for steps in batches(len(rows), _STEPS_AT_ONCE):
-            examples = Examples.of(sample, start, k, rows[steps])
-            _take_steps(adam, *views, examples, done + steps.start, float(penalty), ends, units)
-        _views(adam[_AVERAGE], like).write(result, k)
+    def advance(done: int, stop: int, k: int) -> Weights:
+        adam, drawn = states[k], _draw(streams[k], chances[k], stop - done)
+        weights, gradient, *_, average = (_views(row, start.one(k)) for row in adam)
+        examples = _batches(sample, embedding_rows, drawn, k)
+        for step, (inputs, rows, standard, shift, outcome) in enumerate(examples, done):
+            passed = layers.forward(weights, inputs, rows)
+            quantiles, stretched = layers.corrected(standard, shift, passed[0])
+            _, slopes = loss.of(quantiles, outcome, bounds)
+            layers.backward(weights, rows, passed, stretched, slopes, gradient)
+            _update(adam, step + 1.0, penalty * _PENALTY_STEPS / max(step, _STEPS[0]))
+        return average
 
     for done, stop in pairwise([0, *rounds(len(sample.sample_weight)).tolist()]):
-        result = untrained(sizes)
-        run(partial(advance, done, stop, result), range(len(trained)))
-        yield result
+        yield Network.joined(run(partial(advance, done, stop), range(len(trained))))
+
+
+def _batches(
+    sample: NetworkSample, embedding_rows: Array, drawn: Array, k: int
+) -> Iterator[tuple[Array, ...]]:
+    """For each step of ``drawn: (step, case)``, what network k sees, starts from and is judged by."""
+    for steps in batches(len(drawn), _STEPS_AT_ONCE):
+        cases = drawn[steps]
+        own = cases * sample.sample_shift.shape[1] + k  # in the flattened tables of all networks
+        quantiles = sample.sample_quantiles.take(cases, axis=0) * sample.sample_stretch.take(own)[..., None]
+        yield from zip(
+            sample.sample_inputs.take(cases, axis=0),
+            embedding_rows.take(cases, axis=0),
+            floats(quantiles),
+            floats(sample.sample_shift.take(own)),
+            sample.sample_outcome.take(cases, axis=0),
+            strict=True,
+        )
 
 
 def _started(weights: Weights) -> Array:
@@ -89,7 +105,7 @@ def _started(weights: Weights) -> Array:
 
 def _views(row: Array, like: Weights) -> Weights:
     parts = np.split(row, np.cumsum([each.size for each in like[:-1]]))
-    return Weights(*(part.reshape(each.shape) for part, each in zip(parts, like, strict=True)))
+    return tuple(part.reshape(each.shape) for part, each in zip(parts, like, strict=True))
 
 
 def _start(rng: np.random.Generator, sample: NetworkSample, sizes: Mapping[str, int]) -> Network:
@@ -110,25 +126,7 @@ def _draw(rng: np.random.Generator, chances: Array, steps: int) -> Array:
     return rng.permutation(rows).reshape(steps, -1)
 
 
-@in_place
-def _take_steps(
-    adam: Array,
-    weights: Weights,
-    slopes: Weights,
-    examples: Examples,
-    done: int,
-    penalty: float,
-    ends: Ends,
-    units: Array,
-) -> None:
-    """One for each batch of the `examples`, after so many are `done`. The `Weights` are views of `adam`."""
-    for batch in range(len(examples.shift)):
-        gradient.add(weights, examples, batch, ends, units, slopes)
-        step = done + batch
-        _update(adam, step + 1.0, penalty * _PENALTY_STEPS / (step if step > _STEPS[0] else _STEPS[0]))
-
-
-@inner
+@compiled
 def _update(adam: Array, step: float, penalty: float) -> None:
     """Move the weights, and clear their gradient. Single precision doubles the speed."""
     single = np.float32
@@ -144,6 +142,6 @@ def _update(adam: Array, step: float, penalty: float) -> None:
         adam[_AVERAGE, i], adam[_GRADIENT, i] = _flushed(average + newest * (weight - average)), 0
 
 
-@inner
+@compiled
 def _flushed(value: float) -> np.float32:
     return np.float32(value if abs(value) > np.float32(_NEGLIGIBLE) else np.float32(0))

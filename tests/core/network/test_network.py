@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from forecast_recal.core.network import gradient, layers, loss, training, training_sample
-from forecast_recal.core.network.gradient import Examples, Weights
-from forecast_recal.core.network.layers import Batch, Network
+from forecast_recal.core.network import layers, loss, training, training_sample
+from forecast_recal.core.network.layers import Network
 from forecast_recal.core.network.loss import LEVELS
 from forecast_recal.core.network.model import Scaling
 from forecast_recal.core.numerics.bounds import Bounds
@@ -44,25 +43,38 @@ BOUNDS = [Bounds(), Bounds(0), Bounds(upper=3), Bounds(0, 7)]
 @pytest.mark.parametrize("bounds", BOUNDS, ids=str)
 def test_the_gradient_is_that_of_finite_differences(bounds):
     rng = np.random.default_rng(0)
-    networks, given, rows = random_networks(rng), random_sample(rng, 30, bounds), rng.integers(0, 30, 12)
-    weights, own = Weights.of(networks, 1), given.take(rows)
-    found = Weights(*map(np.zeros_like, weights))
-    examples, units = Examples.of(given, networks, 1, rows[None]), np.empty((12, SIZES["network_unit"]))
-    gradient.add(weights, examples, 0, loss.ends_of(bounds), units, found)
+    networks, given = random_networks(rng), random_sample(rng, 12, bounds)
+    weights, rows = networks.one(1), layers.embedding_rows(networks, given.sample_place)
+    start, shift = given.sample_quantiles, given.sample_shift[:, 1].copy()
 
     def mean_loss(moved):
-        moved.write(networks, 0)
-        outputs = layers.forward(networks, Batch(own.sample_inputs[None], own.sample_place[None]))[0]
-        start = own.sample_quantiles * own.sample_stretch[:, 1, None]
-        quantiles = layers.corrected(start, own.sample_shift[:, 1], outputs)
-        return loss.of(quantiles, own.sample_outcome, bounds).value.mean() / len(LEVELS)
+        quantiles, _ = layers.corrected(start, shift, layers.forward(moved, given.sample_inputs, rows)[0])
+        return loss.of(quantiles, given.sample_outcome, bounds)[0].mean() / len(LEVELS)
 
-    for name in [*Weights._fields] * 5:
-        step = 1e-6 * rng.normal(size=getattr(weights, name).shape)
-        above, below = (weights._replace(**{name: getattr(weights, name) + each}) for each in (step, -step))
+    passed, found = layers.forward(weights, given.sample_inputs, rows), tuple(map(np.zeros_like, weights))
+    quantiles, stretched = layers.corrected(start, shift, passed[0])
+    _, slopes = loss.of(quantiles, given.sample_outcome, bounds)
+    layers.backward(weights, rows, passed, stretched, slopes, found)
+    for k in [*range(len(weights))] * 5:
+        step = 1e-6 * rng.normal(size=weights[k].shape)
+        above, below = ((*weights[:k], weights[k] + each, *weights[k + 1 :]) for each in (step, -step))
         expected = (mean_loss(above) - mean_loss(below)) / 2
         assert expected
-        assert np.vdot(getattr(found, name), step) == pytest.approx(expected, rel=1e-4, abs=1e-14)
+        assert np.vdot(found[k], step) == pytest.approx(expected, rel=1e-4, abs=1e-14)
+
+
+def test_the_forward_pass_is_a_hidden_layer_beside_a_linear_path():
+    rng = np.random.default_rng(0)
+    networks, inputs, place = (
+        random_networks(rng),
+        rng.normal(size=(3, 4)),
+        np.array([[0, 1], [-1, 0], [7, -1]]),
+    )
+    sites, leads, first, second = networks.one(0)
+    units = np.column_stack([inputs, sites[[0, -1, -1]], leads[[1, 0, -1]], np.ones(3)]) @ first
+    totals, limits = units[:, :-3].clip(0) @ second + units[:, -3:], np.array([4, 1.5, 1.5])
+    found, *_ = layers.forward(networks.one(0), inputs, layers.embedding_rows(networks, place))
+    np.testing.assert_allclose(found, limits * np.tanh(totals / limits))
 
 
 @pytest.mark.parametrize("bounds", BOUNDS, ids=str)
@@ -72,20 +84,8 @@ def test_the_loss_is_the_pinball_loss_but_for_its_rounding(bounds):
     error = (observation - bounds.from_latent(median + width * NORMAL)) / unit
     pinball = np.maximum(LEVELS * error, (LEVELS - 1) * error)
     rounding = (0.1 - np.minimum(np.abs(error), 0.1)) ** 2 / 0.4 - 0.1 / 4
-    found = loss.of(given.sample_quantiles, given.sample_outcome, bounds).value
+    found, _ = loss.of(given.sample_quantiles, given.sample_outcome, bounds)
     np.testing.assert_allclose(found, (pinball + rounding).sum(axis=1), atol=1e-12)
-
-
-def test_compiled_training_takes_the_steps_that_python_does(monkeypatch):
-    given = random_sample(np.random.default_rng(0), 200, Bounds(0))
-    monkeypatch.setattr(training, "_BATCH_RANGE", (4, 4))
-    arguments = given, np.ones((1, 200), bool), 0.01, Bounds(0), SIZES | {"network": 1}
-    compiled = next(training.train(*arguments))
-    monkeypatch.setattr(
-        training, "_take_steps", getattr(training._take_steps, "py_func", training._take_steps)
-    )
-    for name, expected in next(training.train(*arguments)).to_arrays().items():
-        np.testing.assert_allclose(compiled.to_arrays()[name], expected, atol=1e-5)
 
 
 def test_a_network_learns_nothing_of_the_cases_that_it_is_not_given():
