@@ -67,6 +67,8 @@ def crps():
         ours,
         min(theirs),
     )
+    sorting = race(threads(1)(lambda: fr.crps(forecast, observation)), lambda: np.sort(x))
+    show("The same on one thread", "`numpy.sort` of the members alone", *sorting)
 
 
 def energy(sizes=((4000, 24), (400, 1000))):

@@ -1,7 +1,6 @@
 import ast
 import os
 import re
-import shutil
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -95,18 +94,29 @@ for options in ({"adaptive": True}, {"method": "ckme"}):
     assert "data saved" not in log
 
 
-def test_a_change_to_a_part_of_a_kernel_is_compiled_anew(tmp_path, monkeypatch):
-    shutil.copytree(PACKAGE, tmp_path / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.chdir(tmp_path)
-    code = """
-import numpy as np
-from forecast_recal.core.numerics.masked import extremes
-print(extremes(np.array([1.0, 3.0]), np.ones(2))[0])
-"""
-    assert float(python(code, NUMBA_CACHE_DIR="cache")) == 1
-    part = tmp_path / PACKAGE.name / "core" / "compiled" / "lanes.py"
-    part.write_text(part.read_text("utf-8").replace("lane_code.minimum", "lane_code.maximum"), "utf-8")
-    assert float(python(code, NUMBA_CACHE_DIR="cache")) != 1
+def test_a_kernel_uses_nothing_from_another_file_whose_change_numba_would_miss():
+    kernels, wrong = 0, []
+    for path in PACKAGE.rglob("*.py"):
+        foreign = set()
+        for node in ast.parse(path.read_text("utf-8")).body:
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("forecast_recal"):
+                foreign |= {alias.asname or alias.name for alias in node.names}
+            elif isinstance(node, ast.Assign) and names_in(node.value) & foreign:
+                foreign |= names_in(*node.targets)
+            elif isinstance(node, ast.FunctionDef) and "compiled" in names_in(*node.decorator_list):
+                kernels += 1
+                wrong += [f"{path.name}: {node.name} uses {name}" for name in names_in(*node.body) & foreign]
+    assert kernels > 20
+    assert wrong == []
+
+
+def names_in(*nodes):
+    return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
+def test_only_public_names_of_numba_and_scipy_are_imported():
+    names = {name for path in PACKAGE.rglob("*.py") for name in imports(path)}
+    assert {name for name in names if re.match(r"scipy\b.*\._|numba\.(?!extending\.)", name)} == set()
 
 
 def test_without_the_compiler_the_results_are_the_same():

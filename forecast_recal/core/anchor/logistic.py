@@ -5,22 +5,14 @@ The loss departs from the likelihood in two ways; see `Safeguards`. Targets are 
 Coefficients and penalties are ``(group, side, term)``. An infinite penalty leaves a coefficient out.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled import lanes
-from forecast_recal.core.compiled.kernels import in_place, inner
-from forecast_recal.core.compiled.lanes import Lanes
-from forecast_recal.core.numerics.linear import (
-    Packing,
-    combination,
-    products,
-    ridge_inverse,
-    room_for_inverse,
-    vector_times,
-)
+from forecast_recal.core.compiled import compiled
+from forecast_recal.core.numerics.linear import Packing, ridge_inverses, times
 
 VARIANCE = np.pi**2 / 3  # at a scale of one
 TYPICAL_LOG_SCALE = -0.33  # where the mean absolute error is one
@@ -31,10 +23,8 @@ _BEND_GROWTH = 0.7  # times the root of the cases: a long record can bear, and n
 _PRIOR_CASES = 2.0
 _LEAST_PRIOR_SHARE = 0.01
 _MOST_HALVINGS = 25
+_RUN = 1024  # cases whose terms stay in cache
 _TYPICAL_SCALE = np.exp(TYPICAL_LOG_SCALE)
-_TARGET, _CENSORED, _LOG_SCALE, _WEIGHT = range(4)  # the rows of a kernel's data, as in `Problem`
-
-Sides = tuple[Array, Array]  # the terms of the location, and those of the log scale
 
 
 class Problem(NamedTuple):
@@ -106,23 +96,29 @@ def minimise(
     groups, count, cases = problem.terms.shape
     is_active = np.isfinite(penalty)
     packing = Packing.of(is_active)
-    size = packing.places.shape[1]
-    parts, hessian = np.zeros((groups, len(Derivatives._fields), cases)), np.zeros((groups, size, size))
-    packed, converged = floats(packing.pack(theta)), np.zeros(groups, bool)
-    _minimise(
-        floats(problem.terms),
-        np.stack(problem[1:], axis=1),
-        np.stack(Safeguards.of(problem.weight), axis=1),
-        packing.places % count,
-        is_active.sum(axis=2),
-        floats(packing.pack(penalty)),
-        (float(tolerance), steps),
-        (packed, converged, parts, hessian),
-        (np.zeros((3, size)), room_for_inverse(size)),
-    )
-    hessian = np.where(np.tri(size, dtype=bool), hessian, hessian.mT)
-    found = packing.unpack(packed, 0.0).reshape(theta.shape)
-    return Solution(found, converged, Derivatives(*parts.transpose(1, 0, 2)), hessian)
+    # The coefficients are packed. These are their terms, and how many belong to each side.
+    used = floats(problem.terms), packing.places % count, is_active.sum(axis=2)
+    data, guards = np.stack(problem[1:], axis=1), np.stack(Safeguards.of(problem.weight), axis=1)
+    theta, ridge = floats(packing.pack(theta)), np.nan_to_num(packing.pack(penalty), posinf=0.0)
+    parts = np.zeros((groups, len(Derivatives._fields), cases))
+    step, hessian = np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1]))
+    best, halvings, converged = np.full(groups, np.inf), np.zeros(groups, int), np.zeros(groups, bool)
+    going = ~converged
+    for attempt in range(steps + 1):
+        trial = theta - step / 2.0 ** halvings[:, None]
+        loss = _evaluate(*used, going, data, guards, trial, parts) + np.sum(ridge * trial**2, axis=1) / 2
+        going &= (attempt < steps) & (halvings < _MOST_HALVINGS)
+        gained = going & (loss < best)
+        halvings = np.where(gained, 0, halvings + going)
+        best[gained], theta[gained] = loss[gained], trial[gained]
+        gradient = _accumulate(*used, gained, parts, hessian) + ridge * trial
+        step[gained] = times(ridge_inverses(hessian, ridge, packing.sizes * gained), gradient)[gained]
+        converged |= gained & (np.sum(step * gradient, axis=1) < tolerance)
+        going &= ~converged
+        if not going.any():
+            break
+    theta[converged] -= step[converged]
+    return Solution(packing.unpack(theta, 0.0), converged, Derivatives(*parts.transpose(1, 0, 2)), hessian)
 
 
 def derivatives(problem: Problem, theta: Array) -> Derivatives:
@@ -130,113 +126,103 @@ def derivatives(problem: Problem, theta: Array) -> Derivatives:
     return minimise(problem, np.where(theta == 0, np.inf, 0.0), theta, 0.0, steps=0).derivatives
 
 
-@in_place
-def _minimise(
+@compiled
+def _evaluate(
     terms: Array,
+    rows: Array,
+    sizes: Array,
+    wanted: Array,
     data: Array,
     guards: Array,
-    used: Array,
-    sizes: Array,
-    penalty: Array,
-    limits: tuple[float, int],
-    out: tuple[Array, Array, Array, Array],
-    room: tuple[Array, Array],
-) -> None:
-    """Coefficients are packed. They belong to the `used` terms, and ``sizes: (group, side)`` counts them."""
-    (tolerance, steps), (thetas, converged, parts, hessian), (vectors, inverse) = limits, out, room
-    for g in range(len(terms)):
-        size = sizes[g, 0] + sizes[g, 1]
-        sides = used[g, : sizes[g, 0]], used[g, sizes[g, 0] : size]
-        theta, ridge = thetas[g, :size], penalty[g, :size]
-        step, trial, gradient = vectors[0, :size], vectors[1, :size], vectors[2, :size]
-        best, halvings, share = np.inf, 0, 0.0
-        for attempt in range(steps + 1):
-            squares = 0.0
-            for j in range(size):
-                trial[j] = theta[j] - share * step[j] if attempt else theta[j]
-                squares += ridge[j] * trial[j] * trial[j]
-            loss = squares / 2 + _evaluate(terms[g], data[g], guards[g], sides, trial, parts[g])
-            if attempt == steps or halvings == _MOST_HALVINGS:
-                break
-            if not loss < best:
-                halvings, share = halvings + 1, share / 2
-                continue
-            best, halvings, share = loss, 0, 1.0
-            _accumulate(terms[g], sides, parts[g], gradient, hessian[g])
-            for j in range(size):
-                theta[j] = trial[j]
-                gradient[j] += ridge[j] * trial[j]
-            ridge_inverse(hessian[g], ridge, inverse)
-            vector_times(gradient, inverse, step)
-            decrement = 0.0
-            for j in range(size):
-                decrement += step[j] * gradient[j]
-            if decrement < tolerance:
-                for j in range(size):
-                    theta[j] -= step[j]
-                converged[g] = True
-                break
-
-
-@inner
-def _evaluate(terms: Array, data: Array, guards: Array, used: Sides, theta: Array, out: Array) -> float:
-    """One group's loss. Its `Derivatives` go into `out`."""
-    bend, prior_share = guards[0], guards[1]
-    of_location, of_scale = theta[: len(used[0])], theta[len(used[0]) :]
-    loss = lanes.full(0.0)
-    for i in range(0, terms.shape[1], lanes.WIDTH):
-        weight = lanes.load(data, (_WEIGHT, i))
-        counts = weight > 0
-        if not lanes.any_of(counts):
+    theta: Array,
+    out: Array,
+) -> Array:
+    """The loss of each group that is `wanted`. Its `Derivatives` go into `out`."""
+    groups, _, cases = terms.shape
+    losses, totals = np.zeros(groups), np.empty((2, cases))
+    for g in range(groups):
+        if not wanted[g]:
             continue
-        # A case without weight may hold anything, so it is given harmless values.
-        censored = lanes.load(data, (_CENSORED, i))
-        error = lanes.load(data, (_TARGET, i)) - combination(terms, used[0], of_location, i)
-        log_scale = lanes.load(data, (_LOG_SCALE, i)) + combination(terms, used[1], of_scale, i)
-        log_scale = lanes.where(counts, log_scale, 0.0)
-        precision = lanes.exp(-1 * log_scale)
-        u = lanes.where(counts, error * precision, 0.0)
+        target, censored, fixed_log_scale, weights = data[g, 0], data[g, 1], data[g, 2], data[g, 3]
+        bend, prior_share = guards[g, 0], guards[g, 1]
+        for i in range(cases):
+            totals[0, i], totals[1, i] = 0.0, fixed_log_scale[i]
+        for j in range(sizes[g, 0] + sizes[g, 1]):
+            side, row, coefficient = int(j >= sizes[g, 0]), rows[g, j], theta[g, j]
+            for i in range(cases):
+                totals[side, i] += coefficient * terms[g, row, i]
+        for i in range(cases):
+            weight, log_scale = weights[i], totals[1, i]
+            if not weight > 0:  # Such a case may hold anything.
+                continue
+            precision = math.exp(-log_scale)
+            u = (target[i] - totals[0, i]) * precision
+            value, slope, curvature = _standard_loss(u, censored[i], bend)
+            jacobian = prior_share + (censored[i] == 0)
+            tightness = prior_share * _TYPICAL_SCALE * precision
+            losses[g] += weight * (value + jacobian * log_scale + tightness)
+            out[g, 0, i] = -weight * slope * precision
+            out[g, 1, i] = weight * (jacobian - slope * u - tightness)
+            out[g, 2, i] = weight * curvature * precision * precision
+            out[g, 3, i] = weight * curvature * precision * u
+            out[g, 4, i] = weight * (curvature * u * u + max(slope * u, 0.0) + tightness)
+    return losses
 
-        value, slope, curvature = _standard_loss(u, censored, bend)
-        jacobian = lanes.where(censored == 0, 1 + prior_share, prior_share)
-        tightness = prior_share * _TYPICAL_SCALE * precision
-        loss += weight * (value + jacobian * log_scale + tightness)
-        of_scale_twice = curvature * u * u + lanes.maximum(slope * u, 0.0) + tightness
-        lanes.store(out, (0, i), -1 * weight * slope * precision)
-        lanes.store(out, (1, i), weight * (jacobian - slope * u - tightness))
-        lanes.store(out, (2, i), weight * curvature * precision * precision)
-        lanes.store(out, (3, i), weight * curvature * precision * u)
-        lanes.store(out, (4, i), weight * of_scale_twice)
-    return lanes.total(loss)
 
-
-@inner
-def _standard_loss(u: Lanes, censored: Lanes, bend: float) -> tuple[Lanes, Lanes, Lanes]:
-    """The loss of standardised errors `u`, with its slope and a positive curvature."""
-    tail = lanes.exp(-1 * lanes.absolute(u))
+@compiled
+def _standard_loss(u: float, censored: float, bend: float) -> tuple[float, float, float]:
+    """The loss of a standardised error `u`, with its slope and a positive curvature."""
+    tail = math.exp(-abs(u))
     bulk = 1 / (1 + tail)
-    cdf = lanes.where(u > 0, bulk, tail * bulk)
-    is_exact = censored == 0
-    sides = lanes.where(is_exact, 2.0, 1.0)  # The density is the product of both tails' probabilities.
-    linear = lanes.where(is_exact, lanes.absolute(u), lanes.maximum(censored * u, 0.0))
-    value = linear + sides * lanes.log(1 + tail)
-    slope = sides * cdf - lanes.where(censored > 0, 0.0, 1.0)
+    cdf = bulk if u > 0 else tail * bulk
+    sides = 2.0 if censored == 0 else 1.0  # The density is the product of both tails' probabilities.
+    linear = abs(u) if censored == 0 else max(censored * u, 0.0)
+    value = linear + sides * math.log(1 + tail)
+    slope = sides * cdf - (0.0 if censored > 0 else 1.0)
     curvature = sides * tail * bulk * bulk
-    if lanes.any_of(value > bend):
-        excess = lanes.maximum(value / bend, 1.0)
-        return lanes.minimum(value, bend) + bend * lanes.log(excess), slope / excess, curvature / excess
+    if value > bend:
+        excess = value / bend
+        return bend + bend * math.log(excess), slope / excess, curvature / excess
     return value, slope, curvature
 
 
-@inner
-def _accumulate(terms: Array, used: Sides, parts: Array, gradient: Array, hessian: Array) -> None:
-    """One group's `gradient` and the lower triangle of its `hessian`, in the `used` coefficients."""
-    for side in range(2):
-        rows, top = used[side], side * len(used[0])
-        for other in range(side + 1):
-            products(terms, rows, used[other], parts[2 + side + other], hessian, top, other * len(used[0]))
-        for j in range(len(rows)):
-            total = 0.0
-            for i in range(terms.shape[1]):
-                total += terms[rows[j], i] * parts[side, i]
-            gradient[top + j] = total
+@compiled
+def _accumulate(
+    terms: Array, rows: Array, sizes: Array, wanted: Array, parts: Array, hessian: Array
+) -> Array:
+    """The gradient of each group that is `wanted`. Its Hessian goes into `hessian`."""
+    gradient = np.zeros(rows.shape)
+    for g in range(len(terms)):
+        if not wanted[g]:
+            continue
+        first, size = sizes[g, 0], sizes[g, 0] + sizes[g, 1]
+        for j in range(size):
+            side, row, total = int(j >= first), rows[g, j], 0.0
+            for i in range(terms.shape[2]):
+                total += terms[g, row, i] * parts[g, side, i]
+            gradient[g, j] = total
+        sums = _second_moments(terms[g], rows[g, :size], first, parts[g])
+        for j in range(size):
+            for k in range(size):
+                hessian[g, j, k] = sums[j, k]
+    return gradient
+
+
+@compiled
+def _second_moments(terms: Array, rows: Array, first: int, parts: Array) -> Array:
+    """One group's Hessian. The `first` of its `rows` are the location's."""
+    size, cases = len(rows), terms.shape[1]
+    sums, weighted = np.zeros((size, size)), np.empty((2, _RUN))
+    for start in range(0, cases, _RUN):
+        for j in range(size):
+            side, own = int(j >= first), terms[rows[j], start : start + _RUN]
+            for other in range(side + 1):
+                curvature = parts[2 + side + other, start : start + _RUN]
+                for i in range(len(own)):
+                    weighted[other, i] = own[i] * curvature[i]
+            for k in range(j + 1):
+                other, theirs, total = int(k >= first), terms[rows[k], start : start + _RUN], 0.0
+                for i in range(len(own)):
+                    total += weighted[other, i] * theirs[i]
+                sums[j, k] = sums[k, j] = sums[j, k] + total
+    return sums

@@ -11,7 +11,7 @@ from forecast_recal.core.anchor import logistic, pooling
 from forecast_recal.core.anchor.design import LOCATION, SCALE
 from forecast_recal.core.anchor.pooling import Offsets
 from forecast_recal.core.arrays import Array, floats, take_rows
-from forecast_recal.core.compiled.kernels import in_place
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.features import terms
 from forecast_recal.core.features.reference import Features, Outcomes, Reference
 from forecast_recal.core.numerics.samples import GOLDEN
@@ -111,7 +111,7 @@ def weighted_totals(values: Array, coefficient: Array, term_range: Array) -> Arr
     return totals
 
 
-@in_place
+@compiled
 def _add_terms(values: Array, coefficient: Array, term_range: Array, totals: Array) -> None:
     groups, size, cases = values.shape
     for g in range(groups):

@@ -8,18 +8,8 @@ from scipy.special import ndtri
 from forecast_recal.core.anchor.design import LOCATION, SCALE, Design
 from forecast_recal.core.anchor.families import Candidate
 from forecast_recal.core.anchor.logistic import Derivatives
-from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled import lanes
-from forecast_recal.core.compiled.kernels import in_place
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.folds import TimeOrder
-from forecast_recal.core.numerics.linear import (
-    Packing,
-    combination,
-    products,
-    ridge_inverse,
-    room_for_inverse,
-    vector_times,
-)
 from forecast_recal.core.numerics.threads import batches
 
 
@@ -79,38 +69,13 @@ def _scores(
 
 def _unexplained(values: Array, tried: Array, active: Array, weight: Array) -> Array:
     """``(group, tried, case)``: what a weighted regression on the `active` terms leaves of those `tried`."""
-    known = Packing.of(active)
-    size = known.places.shape[1]
     out = np.empty((len(values), len(tried), values.shape[2]))
-    room = np.zeros((size + len(tried), size)), room_for_inverse(size), np.zeros((len(tried), size))
-    _regress(values, tried, known.places, known.sizes, floats(weight), np.full(size, _JITTER), out, room)
+    for group, terms in enumerate(values):
+        known, new = terms[active[group]], terms[tried]
+        weighted = known * weight[group]
+        gram = weighted @ known.T + _JITTER * np.eye(len(known))
+        out[group] = new - np.linalg.solve(gram, weighted @ new.T).T @ known
     return out
-
-
-@in_place
-def _regress(
-    values: Array,
-    tried: Array,
-    places: Array,
-    sizes: Array,
-    weight: Array,
-    ridge: Array,
-    out: Array,
-    room: tuple[Array, Array, Array],
-) -> None:
-    sums, inverse, coefficient = room
-    for g in range(len(values)):
-        terms, size = values[g], sizes[g]
-        known = places[g, :size]
-        for rows, top, left in ((known, 0, 0), (tried, size, 0)):  # As one call, it is compiled once.
-            products(terms, rows, known, weight[g], sums, top, left)
-        ridge_inverse(sums, ridge[:size], inverse)
-        for j in range(len(tried)):
-            vector_times(sums[size + j, :size], inverse, coefficient[j])
-        for i in range(0, terms.shape[1], lanes.WIDTH):
-            for j in range(len(tried)):
-                explained = combination(terms, known, coefficient[j], i)
-                lanes.store(out, (g, j, i), lanes.load(terms, (tried[j], i)) - explained)
 
 
 def _strongest(strength: Array, sources: Array, rule: _Rule) -> Array:

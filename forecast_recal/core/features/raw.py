@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import logit
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled.kernels import in_place
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.setup import Setup
 
@@ -32,7 +32,7 @@ def with_size(ensembles: Ensembles, size: Array, levels: Array, setup: Setup) ->
     return with_scale(ensembles, SCALE_PER_SIZE * size, levels, setup)
 
 
-@in_place
+@compiled
 def _interpolate(
     ordered: Array, scale: Array, levels: Array, logits: Array, has_tails: bool, out: Array
 ) -> None:

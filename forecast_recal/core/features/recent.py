@@ -7,7 +7,7 @@ import numpy as np
 
 from forecast_recal.core.arrays import Array, floats, take_rows_of_each
 from forecast_recal.core.cases import Cases, by_case, by_series
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.screening.history import ErrorLimits, Judged, Past, Verdict, judge
 from forecast_recal.core.setup import Setup

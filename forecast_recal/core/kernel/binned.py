@@ -11,11 +11,9 @@ import numpy as np
 from scipy.special import expit
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled import lanes
-from forecast_recal.core.compiled.kernels import in_place, inner
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.kernel.nystrom import project_rows
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.linear import ridge_inverse, room_for_inverse, vector_times
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 BINS = 24
@@ -60,7 +58,7 @@ class Embedding(StageArrays):
         rows = project_rows(mass.reshape(-1, mass.shape[3]))
         quantiles = np.empty((*mass.shape[:3], len(levels)))
         out = quantiles.reshape(len(rows), len(levels))
-        _training_levels(rows, np.diff(grid.edges), floats(levels), out, np.empty(mass.shape[3]))
+        _training_levels(rows, np.diff(grid.edges), floats(levels), out)
         values = floats(self.target_quantile)
         first_knot = np.searchsorted(grid.knots[1:-1], _SEARCH_STARTS).astype(np.uint64)
         _to_values(quantiles, values, np.diff(values) / np.diff(grid.knots), grid.knots, first_knot)
@@ -114,24 +112,11 @@ def embed(
     _summarise(floats(features), floats(targets), order, share, *grid, knots, sums)
     widths = np.diff(grid.edges)
     covariance = total[..., None] * (sums.mT - centre[..., None] * widths)
-    coefficient = np.empty(covariance.shape)
-    penalties = np.outer(ridges, np.ones(size))
-    _solve(floats(gram), penalties, floats(covariance), coefficient, room_for_inverse(size))
+    coefficient = np.linalg.solve(gram[:, None] + ridges[:, None, None] * np.eye(size), covariance)
     return Embedding(knots, coefficient, widths - (centre[:, None] @ coefficient)[:, :, 0])
 
 
-@in_place
-def _solve(gram: Array, penalties: Array, covariance: Array, out: Array, inverse: Array) -> None:
-    """Each target's ridge regression. For matrices so small, LAPACK takes several times as long."""
-    groups, count, size, _ = covariance.shape
-    for g in range(groups):
-        for t in range(count):
-            ridge_inverse(gram[g], penalties[t], inverse)
-            for i in range(size):
-                vector_times(inverse[i, :size], covariance[g, t], out[g, t, i])
-
-
-@in_place
+@compiled
 def _summarise(
     features: Array,
     targets: Array,
@@ -149,7 +134,7 @@ def _summarise(
             _sum_by_bin(features[g], targets[g, t], order[g, t], weight[g], edges, sums[g, t])
 
 
-@inner
+@compiled
 def _weighted_quantiles(target: Array, order: Array, weight: Array, knots: Array, out: Array) -> None:
     """Interpolated between the cases, each of which stands in the middle of its weight."""
     knot, below, last_level, last_value = 0, 0.0, 0.0, np.nan
@@ -167,7 +152,7 @@ def _weighted_quantiles(target: Array, order: Array, weight: Array, knots: Array
         out[rest] = last_value
 
 
-@inner
+@compiled
 def _sum_by_bin(
     features: Array, target: Array, order: Array, weight: Array, edges: Array, sums: Array
 ) -> None:
@@ -190,22 +175,21 @@ def _sum_by_bin(
         start, first = stop, last + 1
 
 
-@in_place
-def _training_levels(mass: Array, widths: Array, levels: Array, out: Array, stretch: Array) -> None:
+@compiled
+def _training_levels(mass: Array, widths: Array, levels: Array, out: Array) -> None:
     """For ``mass: (case, bin)``, where each case's `levels` lie among those of the training distribution."""
     cases, bins = mass.shape
     for case in range(cases):
-        for b in range(0, bins, lanes.WIDTH):
-            lanes.store(stretch, b, lanes.load(widths, b) / (lanes.load(mass, (case, b)) + 1e-300))
-        for k in range(0, len(levels), lanes.WIDTH):
-            left, reached = lanes.load(levels, k), lanes.full(0.0)
-            for b in range(bins):
-                reached += lanes.minimum(lanes.maximum(left, 0.0) * stretch[b], widths[b])
-                left -= mass[case, b]
-            lanes.store(out, (case, k), reached)
+        b, below, start = 0, 0.0, 0.0
+        for k in range(len(levels)):
+            if k and levels[k] < levels[k - 1]:
+                b, below, start = 0, 0.0, 0.0
+            while b < bins - 1 and below + mass[case, b] < levels[k]:
+                b, below, start = b + 1, below + mass[case, b], start + widths[b]
+            out[case, k] = start + widths[b] * min((levels[k] - below) / (mass[case, b] + 1e-300), 1.0)
 
 
-@in_place
+@compiled
 def _to_values(levels: Array, values: Array, slopes: Array, knots: Array, first_knot: Array) -> None:
     """Interpolate ``levels: (group, target, case, level)`` in ``values: (group, target, knot)``."""
     groups, count, cases, size = levels.shape

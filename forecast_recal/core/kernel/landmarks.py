@@ -7,8 +7,6 @@ import numpy as np
 
 from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.cases import YEARS
-from forecast_recal.core.compiled import lanes
-from forecast_recal.core.compiled.kernels import in_place
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.numerics import distance, masked
 from forecast_recal.core.numerics.samples import GOLDEN, member_quantiles, midpoint_levels
@@ -58,30 +56,19 @@ class Kernel(StageArrays):
 
     def at(self, points: Points, bandwidth: float) -> Array:
         """``(group, case, landmark)``; zero for an unused landmark."""
-        values = distance.to_landmarks(points.members, self.landmark_members)
-        rate = floats(1 / (bandwidth * self.median_distance))
-        _to_kernel(values, rate, floats(points.context), floats(self.landmark_context.mT))
-        return values
+        exponent = distance.to_landmarks(points.members, self.landmark_members)
+        exponent /= -bandwidth * self.median_distance[:, None, None]
+        ours, theirs = floats(points.context), floats(self.landmark_context)
+        exponent += 2 * ours @ theirs.mT  # With the next two, this is minus the squared gap between contexts.
+        exponent -= np.sum(ours**2, axis=2)[:, :, None]
+        exponent -= np.sum(theirs**2, axis=2)[:, None]
+        return np.exp(exponent, where=exponent > _FAR, out=np.zeros(exponent.shape))
 
     def whitener(self, bandwidth: float) -> Array:
         """W such that ``at(points) @ W`` are Nyström features (Williams and Seeger 2001)."""
         among = np.nan_to_num(self.at(Points(self.landmark_members, self.landmark_context), bandwidth))
         factor = np.linalg.cholesky(among + _JITTER * np.eye(among.shape[1]))
         return np.asarray(np.linalg.inv(factor).transpose(0, 2, 1))
-
-
-@in_place
-def _to_kernel(distances: Array, rate: Array, context: Array, landmark_context: Array) -> None:
-    """Each distance becomes exp(−rate · distance − |the gap between the contexts|²)."""
-    groups, cases, count = distances.shape
-    for g in range(groups):
-        for case in range(cases):
-            for j in range(0, count, lanes.WIDTH):
-                exponent = -rate[g] * lanes.load(distances, (g, case, j))
-                for column in range(context.shape[2]):
-                    gap = context[g, case, column] - lanes.load(landmark_context, (g, column, j))
-                    exponent -= gap * gap
-                lanes.store(distances, (g, case, j), lanes.where(exponent > _FAR, lanes.exp(exponent), 0.0))
 
 
 def sizes(landmarks: int, context_columns: int) -> dict[str, int]:

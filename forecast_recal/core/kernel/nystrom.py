@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.compiled.kernels import in_place
+from forecast_recal.core.compiled import compiled
 
 
 def pivots(kernel: Array, tolerance: float) -> Array:
@@ -29,7 +29,7 @@ def project_rows(weights: Array) -> Array:
     return weights
 
 
-@in_place
+@compiled
 def _project(weights: Array) -> None:
     for case in range(len(weights)):
         row = weights[case]

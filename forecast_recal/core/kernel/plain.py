@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.kernel.nystrom import pivots, project_rows, whitener
 from forecast_recal.core.numerics import distance, samples
 from forecast_recal.core.numerics.folds import blocked_folds

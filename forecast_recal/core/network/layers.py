@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 HIDDEN = 64

@@ -7,7 +7,7 @@ import numpy as np
 
 from forecast_recal.core import validation
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.samples import midpoint_levels
 

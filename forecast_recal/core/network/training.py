@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.network import layers, loss
 from forecast_recal.core.network.layers import HIDDEN, Network, Weights
 from forecast_recal.core.network.training_sample import NetworkSample

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled import lanes
-from forecast_recal.core.compiled.kernels import compiled, in_place
+from forecast_recal.core.arrays import Array, floats, take_rows
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics.threads import batches, map_rows, run
 
 _BLOCK = 384  # ensembles in one sweep, whose sums then stay in cache
@@ -22,22 +21,25 @@ _CENTRE_CASES = 64  # that give a value near the middle, which keeps the sums ac
 
 
 class _Swept(NamedTuple):
-    """Ensembles ready for a sweep."""
+    """Ensembles ready for a sweep. The first axis of each array counts groups, which are swept apart."""
 
-    values: Array  # (value,): all members, centred and ascending
-    owner: Array  # (value,): the ensemble that each belongs to
-    weight: Array  # (ensemble,): 1 / members; NaN without any
-    mean: Array  # (ensemble,)
-    half_spread: Array  # (ensemble,): E|M − M′| / 2
+    values: Array  # (group, value): all members, ascending; infinite where missing
+    owner: Array  # (group, value): the ensemble that each belongs to
+    weight: Array  # (group, ensemble): 1 / members; NaN without any
+    mean: Array  # (group, ensemble)
+    half_spread: Array  # (group, ensemble): E|M − M′| / 2
 
 
-def _prepare(members: Array, centre: float) -> _Swept:
-    ordered = np.sort(floats(members) - centre, axis=1)
-    weight, mean, half_spread = _moments(ordered)
-    present = np.flatnonzero(~np.isnan(ordered))  # NumPy's vectorised argsort needs input without NaN.
-    values = ordered.ravel()[present]
-    order = np.argsort(values)
-    return _Swept(values[order], present[order] // max(ordered.shape[1], 1), weight, mean, half_spread)
+def _prepare(members: Array, centre: float = 0.0) -> _Swept:
+    """For ``members: (group, case, member)``."""
+    ordered = np.sort(floats(members) - centre, axis=2)
+    groups, cases, size = ordered.shape
+    moments = _moments(ordered.reshape(groups * cases, size)).reshape(3, groups, cases)
+    values = np.fmin(ordered, np.inf).reshape(
+        groups, -1
+    )  # NumPy's vectorised argsort needs input without NaN.
+    order = np.argsort(values, axis=1)
+    return _Swept(take_rows(values, order), order // max(size, 1), *moments)
 
 
 def _centre(members: Array) -> float:
@@ -47,8 +49,9 @@ def _centre(members: Array) -> float:
 
 
 @compiled
-def _moments(ordered: Array) -> tuple[Array, Array, Array]:
-    weight, mean, half_spread = np.empty(len(ordered)), np.empty(len(ordered)), np.empty(len(ordered))
+def _moments(ordered: Array) -> Array:
+    moments = np.empty((3, len(ordered)))
+    weight, mean, half_spread = moments[0], moments[1], moments[2]
     for case in range(len(ordered)):
         count = ordered.shape[1]
         while count and np.isnan(ordered[case, count - 1]):
@@ -60,21 +63,21 @@ def _moments(ordered: Array) -> tuple[Array, Array, Array]:
         weight[case] = 1.0 / count if count else np.nan
         mean[case] = total * weight[case]
         half_spread[case] = pairs * weight[case] ** 2
-    return weight, mean, half_spread
+    return moments
 
 
 def pairwise(members: Array) -> Array:
     """Distances between all ensembles of ``members: (case, member)``, as ``(case, case)``."""
     centre, result = _centre(members), np.empty((len(members), len(members)))
     blocks = batches(len(members), _BLOCK)
-    swept = run(lambda block: _prepare(members[block], centre), blocks)
+    swept = run(lambda block: _prepare(members[None, block], centre), blocks)
 
     def work(pair: tuple[int, int]) -> None:
         i, j = pair
-        tile = _sweep(*swept[i], *swept[j])
+        tile = _sweep(swept[i], swept[j])[0]
         if i == j:  # Exactly symmetric, with exact zeros for the ensembles that have members.
             tile = np.minimum(tile, tile.T)
-            np.fill_diagonal(tile, 0 * swept[i].weight)
+            np.fill_diagonal(tile, 0 * swept[i].weight[0])
         result[blocks[i], blocks[j]], result[blocks[j], blocks[i]] = tile, tile.T
 
     run(work, [(i, j) for i in range(len(blocks)) for j in range(i + 1)])
@@ -85,51 +88,44 @@ def cross(members: Array, others: Array) -> Array:
     """Distances from ``members: (case, member)`` to ``others: (other, member)``, as ``(case, other)``."""
     centre = _centre(others)
     result = np.empty((len(members), len(others)))
-    columns = [(block.start, _prepare(others[block], centre)) for block in batches(len(others), _BLOCK)]
+    columns = [(block, _prepare(others[None, block], centre)) for block in batches(len(others), _BLOCK)]
 
     def work(rows: slice) -> None:
-        swept = _prepare(members[rows], centre)
-        for start, other in columns:
-            result[rows, start : start + len(other.mean)] = _sweep(*swept, *other)
+        swept = _prepare(members[None, rows], centre)
+        for block, other in columns:
+            result[rows, block] = _sweep(swept, other)[0]
 
     run(work, batches(len(members), 2 * _BLOCK))
     return result
 
 
 @compiled
-def _sweep(
-    values: Array,
-    owner: Array,
-    weight: Array,
-    mean: Array,
-    half_spread: Array,
-    other_values: Array,
-    other_owner: Array,
-    other_weight: Array,
-    other_mean: Array,
-    other_half_spread: Array,
-) -> Array:
+def _sweep(ours: _Swept, others: _Swept) -> Array:
     """E|x − N| is piecewise linear in x: carry its slope and intercept for every other ensemble."""
-    count = len(other_mean)
-    out = np.zeros((len(mean), count))
+    groups, count = others.mean.shape
+    out = np.zeros((groups, ours.mean.shape[1], count))
     slope, intercept = np.empty(count), np.empty(count)
-    for j in range(count):
-        slope[j], intercept[j] = -1.0, other_mean[j]
-    passed = 0
-    for k in range(len(values)):
-        value, row = values[k], np.uint64(owner[k])
-        while passed < len(other_values) and other_values[passed] < value:
-            j = other_owner[passed]
-            slope[j] += 2.0 * other_weight[j]
-            intercept[j] -= 2.0 * other_weight[j] * other_values[passed]
-            passed += 1
+    for g in range(groups):
         for j in range(count):
-            out[row, j] += value * slope[j] + intercept[j]
-    for i in range(len(mean)):
-        for j in range(count):
-            own = half_spread[i] + other_half_spread[j]
-            distance = out[i, j] * weight[i] - own
-            out[i, j] = 0.0 if distance < _ROUNDING * (abs(mean[i]) + abs(other_mean[j]) + own) else distance
+            slope[j], intercept[j] = -1.0, others.mean[g, j]
+        passed = 0
+        for k in range(ours.values.shape[1]):
+            value, row = ours.values[g, k], np.uint64(ours.owner[g, k])
+            if value == np.inf:
+                break
+            while passed < others.values.shape[1] and others.values[g, passed] < value:
+                j = others.owner[g, passed]
+                slope[j] += 2.0 * others.weight[g, j]
+                intercept[j] -= 2.0 * others.weight[g, j] * others.values[g, passed]
+                passed += 1
+            for j in range(count):
+                out[g, row, j] += value * slope[j] + intercept[j]
+        for i in range(out.shape[1]):
+            for j in range(count):
+                own = ours.half_spread[g, i] + others.half_spread[g, j]
+                distance = out[g, i, j] * ours.weight[g, i] - own
+                rounding = _ROUNDING * (abs(ours.mean[g, i]) + abs(others.mean[g, j]) + own)
+                out[g, i, j] = 0.0 if distance < rounding else distance
     return out
 
 
@@ -163,48 +159,12 @@ def _merge(a: Array, b: Array) -> Array:
     return result
 
 
-def to_landmarks(ordered: Array, landmarks: Array) -> Array:
-    """From ``ordered: (group, case, member)`` to ``landmarks: (group, landmark, member)``, both ascending.
+def to_landmarks(members: Array, landmarks: Array) -> Array:
+    """From ``members: (group, case, member)`` to ``landmarks: (group, landmark, member)``, all near zero.
 
-    Returns ``(group, case, landmark)``. These ensembles are small and complete, so all pairs are summed, as
-    D = 2 E max(X, Y) − E max(X, X′) − E max(Y, Y′).
+    Returns ``(group, case, landmark)``.
     """
-    out = np.empty((*ordered.shape[:2], landmarks.shape[1]))
-    _to_landmarks(
-        floats(ordered), floats(landmarks.mT), _mean_greater(ordered), _mean_greater(landmarks), out
-    )
-    return out
-
-
-def _mean_greater(ordered: Array) -> Array:
-    """E max(X, X′)."""
-    count = ordered.shape[-1]
-    return floats(ordered @ (2.0 * np.arange(count) + 1) / count**2)
-
-
-@in_place
-def _to_landmarks(
-    members: Array, landmarks: Array, within: Array, within_landmark: Array, out: Array
-) -> None:
-    groups, size, count = landmarks.shape
-    cases, own_size = members.shape[1], members.shape[2]
-    factor = 2 / (own_size * size)
-    for g in range(groups):
-        for first in range(0, cases, 4):  # Four cases at a time do not wait for each other's sums.
-            four = first, min(first + 1, cases - 1), min(first + 2, cases - 1), min(first + 3, cases - 1)
-            for j in range(0, count, lanes.WIDTH):
-                a = b = c = d = lanes.full(0.0)
-                for k in range(size):
-                    other = lanes.load(landmarks, (g, k, j))
-                    for i in range(own_size):
-                        a += lanes.maximum(other, members[g, four[0], i])
-                        b += lanes.maximum(other, members[g, four[1], i])
-                        c += lanes.maximum(other, members[g, four[2], i])
-                        d += lanes.maximum(other, members[g, four[3], i])
-                for place in range(4):
-                    case, between = four[place], factor * (a, b, c, d)[place]
-                    distance = between - within[g, case] - lanes.load(within_landmark, (g, j))
-                    lanes.store(out, (g, case, j), lanes.maximum(distance, 0.0))
+    return _sweep(_prepare(members), _prepare(landmarks))
 
 
 def median_distance(distances: Array) -> float:

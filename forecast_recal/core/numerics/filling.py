@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled import compiled
 
 _END_LEVEL = 1e-4  # The levels 0 and 1, a least and a greatest value, stand this far inside.
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled.kernels import in_place, inner
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import masked
 
 FOLDS = 5
@@ -119,7 +119,7 @@ def effective_cases(errors: Array, issue: Array, present: Array) -> Array:
     return np.asarray(present.sum(axis=1) / sums.inflation[:, 0])
 
 
-@in_place
+@compiled
 def _sums(
     values: Array,
     factor: Array,
@@ -157,13 +157,13 @@ def _sums(
             out[1, g, row] = max(independent, _autoregressive_variance(by_time), between_periods)
 
 
-@inner
+@compiled
 def _add_by_time(by_case: Array, step: Array, by_time: Array) -> None:
     for i in range(len(step)):
         by_time[np.uint64(step[i])] += by_case[i]
 
 
-@inner
+@compiled
 def _scatter(by_time: Array, edges: Array) -> float:
     """The sum of the squares of the periods' totals."""
     squares = 0.0
@@ -175,7 +175,7 @@ def _scatter(by_time: Array, edges: Array) -> float:
     return squares
 
 
-@inner
+@compiled
 def _autoregressive_variance(anomalies: Array) -> float:
     """The variance of the sum of an AR(1) process like these."""
     squares = lagged = 0.0

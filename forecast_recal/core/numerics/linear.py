@@ -1,18 +1,11 @@
-"""Linear algebra on small matrices, for kernels that must not take the GIL back."""
+"""Small matrices, of which each group has one of its own size."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array
-from forecast_recal.core.compiled import lanes
-from forecast_recal.core.compiled.kernels import inner
-from forecast_recal.core.compiled.lanes import WIDTH, Lanes
-
-_RUN = 1024  # cases whose terms stay in cache
-_TILE = 4  # The sums for so many rows and columns stay in registers.
-
-Four = tuple[Lanes, Lanes, Lanes, Lanes]
+from forecast_recal.core.arrays import Array, floats
+from forecast_recal.core.compiled import compiled
 
 
 class Packing(NamedTuple):
@@ -20,15 +13,15 @@ class Packing(NamedTuple):
 
     places: Array  # (group, entry)
     sizes: Array  # (group,)
-    length: int  # of a row before packing
+    shape: tuple[int, ...]  # before packing
 
     @classmethod
     def of(cls, chosen: Array) -> "Packing":
         """From a mask, whose axes after the first count as one."""
-        chosen = chosen.reshape(len(chosen), -1)
-        sizes = chosen.sum(axis=1)
-        places = np.argsort(~chosen, axis=1, kind="stable")[:, : sizes.max()]
-        return cls(np.ascontiguousarray(places), sizes, chosen.shape[1])
+        rows = chosen.reshape(len(chosen), -1)
+        sizes = rows.sum(axis=1)
+        places = np.argsort(~rows, axis=1, kind="stable")[:, : sizes.max()]
+        return cls(np.ascontiguousarray(places), sizes, chosen.shape)
 
     def pack(self, values: Array) -> Array:
         rows = values.reshape(len(values), -1)
@@ -36,120 +29,48 @@ class Packing(NamedTuple):
 
     def unpack(self, packed: Array, fill: float) -> Array:
         """With `fill` for the entries that were not chosen."""
-        rows = np.full((len(packed), self.length), fill, float)
+        rows = np.full(self.shape, fill, float).reshape(len(packed), -1)
         is_chosen = np.arange(packed.shape[1]) < self.sizes[:, None]
         rows[np.arange(len(rows))[:, None], self.places] = np.where(is_chosen, packed, fill)
-        return rows
+        return rows.reshape(self.shape)
 
 
-def room_for_inverse(size: int) -> Array:
-    """An `out` for `ridge_inverse`, for matrices of up to this size."""
-    return lanes.table(size + 1, size)
+def ridge_inverses(matrices: Array, ridge: Array, sizes: Array) -> Array:
+    """``(group, entry, entry)``: the inverses of positive semi-definite matrices plus ``diag(ridge)``.
 
-
-@inner
-def ridge_inverse(matrix: Array, ridge: Array, out: Array) -> None:
-    """Invert the corner of a positive semi-definite matrix plus ``diag(ridge)``, from its lower triangle.
-
-    By the sweep operator (Goodnight 1979, doi:10.1080/00031305.1979.10482685), which ends at minus that.
+    Only the first `sizes` entries of each count, and the rest of the result is zero. On small matrices,
+    the sweep operator (Goodnight 1979, doi:10.1080/00031305.1979.10482685) is much faster than LAPACK.
     """
-    size, column = len(ridge), out[len(out) - 1]
-    for i in range(size):
-        for j in range(0, i + 1, WIDTH):
-            lanes.store(out, (i, j), lanes.load(matrix, (i, j)))
-        out[i, i] += ridge[i]
-    for k in range(size):
-        scale = 1 / out[k, k]
-        for j in range(0, k, WIDTH):
-            lanes.store(column, j, lanes.load(out, (k, j)))
-        for i in range(k, size):
-            column[np.uint64(i)] = out[np.uint64(i), k]
-        for j in range(0, size, WIDTH):
-            row = scale * lanes.load(column, j)
-            is_pivot = lanes.positions() == k - j
-            for i in range(j, size):
-                factor = column[np.uint64(i)]
-                swept = lanes.load(out, (i, j)) - factor * row
-                lanes.store(out, (i, j), lanes.where(is_pivot, factor * scale, swept))
-            lanes.store(out, (k, j), lanes.where(is_pivot, -scale, row))
-    for i in range(size):
-        for j in range(i + 1):
-            out[i, j] = out[j, i] = -out[i, j]
+    inverses = np.zeros(matrices.shape)
+    _sweep(floats(matrices), floats(ridge), sizes, inverses, np.empty(matrices.shape[1]))
+    return inverses
 
 
-@inner
-def vector_times(vector: Array, matrix: Array, out: Array) -> None:
-    """``vector @ matrix``, with as many rows and columns of it as the lengths of the others ask for."""
-    for j in range(0, len(out), WIDTH):
-        total = lanes.full(0.0)
-        for i in range(len(vector)):
-            total += vector[i] * lanes.load(matrix, (i, j))
-        lanes.store(out, j, total)
+@compiled
+def _sweep(matrices: Array, ridge: Array, sizes: Array, out: Array, column: Array) -> None:
+    """It works on the lower triangle, and ends at minus the inverse."""
+    for g in range(len(matrices)):
+        size = sizes[g]
+        for i in range(size):
+            for j in range(i + 1):
+                out[g, i, j] = matrices[g, i, j]
+            out[g, i, i] += ridge[g, i]
+        for k in range(size):
+            scale = 1 / out[g, k, k]
+            for i in range(size):
+                column[i] = out[g, max(i, k), min(i, k)]
+            for i in range(size):
+                factor = scale * column[i]
+                for j in range(i + 1):
+                    out[g, i, j] -= factor * column[j]
+            for i in range(size):
+                out[g, max(i, k), min(i, k)] = scale * column[i]
+            out[g, k, k] = -scale
+        for i in range(size):
+            for j in range(i + 1):
+                out[g, i, j] = out[g, j, i] = -out[g, i, j]
 
 
-@inner
-def combination(terms: Array, rows: Array, coefficient: Array, case: int) -> Lanes:
-    """``coefficient @ terms[rows]``, in the lanes from `case` on."""
-    total = lanes.full(0.0)
-    for j in range(len(rows)):
-        total += coefficient[j] * lanes.load(terms, (rows[j], case))
-    return total
-
-
-@inner
-def products(
-    terms: Array, rows: Array, columns: Array, weight: Array, out: Array, top: int, left: int
-) -> None:
-    """Write ``(terms[rows] * weight) @ terms[columns].T`` into `out`, from the place `top`, `left` on.
-
-    ``terms: (term, case)``, and weights have any sign. What is above the diagonal of `out` may be skipped.
-    """
-    cases = len(weight)
-    for start in range(0, cases, _RUN):
-        for j in range(0, len(rows), _TILE):
-            for k in range(0, min(len(columns), top + j + _TILE - left), _TILE):
-                ours, theirs = _four_from(rows, j), _four_from(columns, k)
-                zero = lanes.full(0.0)
-                a = b = c = d = (zero, zero, zero, zero)
-                for i in range(start, min(start + _RUN, cases), WIDTH):
-                    own = lanes.load(weight, i)
-                    if not lanes.any_of(lanes.absolute(own) > 0):
-                        continue
-                    first, second = _load_four(terms, ours, i), _load_four(terms, theirs, i)
-                    a = add_times(a, own * first[0], second)
-                    b = add_times(b, own * first[1], second)
-                    c = add_times(c, own * first[2], second)
-                    d = add_times(d, own * first[3], second)
-                tile = (a, b, c, d)
-                for row in range(min(_TILE, len(rows) - j)):
-                    for column in range(min(_TILE, len(columns) - k)):
-                        place = top + j + row, left + k + column
-                        out[place] = lanes.total(tile[row][column]) + (out[place] if start else 0.0)
-
-
-@inner
-def _four_from(rows: Array, first: int) -> tuple[int, int, int, int]:
-    """Past the last row, they repeat it."""
-    last = len(rows) - 1
-    return rows[first], rows[min(first + 1, last)], rows[min(first + 2, last)], rows[min(first + 3, last)]
-
-
-@inner
-def _load_four(terms: Array, rows: tuple[int, int, int, int], case: int) -> Four:
-    return (
-        lanes.load(terms, (rows[0], case)),
-        lanes.load(terms, (rows[1], case)),
-        lanes.load(terms, (rows[2], case)),
-        lanes.load(terms, (rows[3], case)),
-    )
-
-
-@inner
-def add_times(sums: Four, factor: Lanes, values: Four) -> Four:
-    """``sums + factor * values``, for each of the four."""
-    return (
-        sums[0] + factor * values[0],
-        sums[1] + factor * values[1],
-        sums[2] + factor * values[2],
-        sums[3] + factor * values[3],
-    )
+def times(matrices: Array, vectors: Array) -> Array:
+    """Each group's matrix times its vector."""
+    return np.asarray((matrices @ vectors[..., None])[..., 0])

@@ -1,12 +1,8 @@
 """Summaries along the last axis, of the entries that count."""
 
-import math
-
 import numpy as np
 
-from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled import lanes
-from forecast_recal.core.compiled.kernels import in_place
+from forecast_recal.core.arrays import Array
 
 _LARGE = 0.8  # the quantile that counts as large
 _MOST_LARGE = 5.0
@@ -34,29 +30,8 @@ def deviation(values: Array, weight: Array) -> Array:
 
 def extremes(values: Array, counts: Array) -> Array:
     """The least and the greatest value that `counts`, along a new last axis; NaN without any."""
-    shape = np.broadcast_shapes(values.shape, counts.shape)
-    found = np.empty((*shape[:-1], 2))
-    _extremes(*_as_rows(values, shape), *_as_rows(counts, shape), found.reshape(-1, 2))
-    return found
-
-
-def _as_rows(values: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """A table of the values' own rows, and which of them each row is when they are broadcast to `shape`."""
-    own = values.shape[:-1]
-    numbers = np.arange(math.prod(own)).reshape(own)
-    return floats(values).reshape(numbers.size, shape[-1]), np.broadcast_to(numbers, shape[:-1]).flatten()
-
-
-@in_place
-def _extremes(values: Array, value_row: Array, counts: Array, count_row: Array, out: Array) -> None:
-    for row in range(len(out)):
-        low, high = lanes.full(np.inf), lanes.full(-np.inf)
-        for i in range(0, values.shape[1], lanes.WIDTH):
-            is_counted = lanes.load(counts, (count_row[row], i)) > 0
-            value = lanes.where(is_counted, lanes.load(values, (value_row[row], i)), np.nan)
-            low, high = lanes.minimum(low, value), lanes.maximum(high, value)
-        least, greatest = lanes.least(low), -lanes.least(-1 * high)
-        out[row, 0], out[row, 1] = (least, greatest) if least <= greatest else (np.nan, np.nan)
+    kept = np.where(counts, values, np.nan)
+    return np.stack([each.reduce(kept, axis=-1, initial=np.nan) for each in (np.fmin, np.fmax)], axis=-1)
 
 
 def quantiles(values: Array, counts: Array, levels: Array) -> Array:

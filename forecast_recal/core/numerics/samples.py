@@ -3,7 +3,7 @@
 import numpy as np
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled.kernels import compiled, in_place
+from forecast_recal.core.compiled import compiled
 
 GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly over (0, 1), and follow no period.
 LEVEL_ROUNDING = 1e-12  # A level this close to a step of a distribution is on it.
@@ -73,7 +73,7 @@ def mean_and_spread(members: Array) -> tuple[Array, Array]:
     return mean, spread
 
 
-@in_place
+@compiled
 def _mean_and_spread(members: Array, mean: Array, spread: Array) -> None:
     for case in range(len(members)):
         count = total = squares = 0.0

@@ -4,60 +4,30 @@ Both are from Gneiting and Raftery (2007), doi:10.1198/016214506000001437, and t
 Ferro (2014), doi:10.1002/qj.2270.
 """
 
+from functools import partial
+
 import numpy as np
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.compiled import lanes
-from forecast_recal.core.compiled.kernels import compiled, in_place
-from forecast_recal.core.numerics import sorting
+from forecast_recal.core.compiled import compiled
+from forecast_recal.core.numerics import vector_crps
 from forecast_recal.core.numerics.threads import map_rows
 
 _BATCH_PRODUCTS = 2**17  # of pairs of members, that stay in cache
-_ROWS_AHEAD = 2 * lanes.WIDTH  # of the members, that are fetched while others are sorted
 _NEAR_TWINS = 1e-6  # a squared distance, over the squared norm
 
 
 def crps(members: Array, observation: Array, weights: Array | None = None, *, fair: bool = False) -> Array:
     """``members, weights: (..., member)``, ``observation: (...)``; the leading axes broadcast."""
 
-    def equal(x: Array, y: Array) -> Array:
-        out, gaps = np.empty(len(x)), sorting.room(x.shape[1])
-        _crps_equal(x, y, float(fair), sorting.network(len(gaps) // sorting.BLOCK), gaps, out)
-        return out
-
     def weighted(x: Array, y: Array, w: Array) -> Array:
         order = np.argsort(x, axis=-1)
         return _crps_weighted(np.take_along_axis(x, order, -1), y, np.take_along_axis(w, order, -1), fair)
 
     if weights is None:
+        equal = partial(vector_crps.of_equal_members, fair=fair)
         return map_rows(equal, members, observation, core=(1, 0), overwrites=False)
     return map_rows(weighted, members, observation, weights, core=(1, 0, 1))
-
-
-@in_place
-def _crps_equal(
-    members: Array, observation: Array, fair: float, network: Array, gaps: Array, out: Array
-) -> None:
-    """Each column of `gaps` holds a case. Missing members sort last, as infinities."""
-    cases, size = members.shape
-    for start in range(0, cases, lanes.WIDTH):
-        observed = lanes.load(observation, start)
-        for i in range(size):
-            lanes.prefetch(members, (start + _ROWS_AHEAD, i * lanes.WIDTH))
-            gap = lanes.load_down(members, (start, i)) - observed
-            lanes.store(gaps, (i, 0), lanes.minimum(lanes.full(np.inf), gap))
-        sorting.sort_columns(gaps, network)
-        count = error = total = moment = lanes.full(0.0)
-        for i in range(size):
-            gap = lanes.load(gaps, (i, 0))
-            known = lanes.where(gap < np.inf, gap, 0.0)
-            count += lanes.where(gap < np.inf, 1.0, 0.0)
-            error += lanes.absolute(known)
-            total += known
-            moment += known * (2 * i + 1)
-        pairs = moment - count * total  # the sum of the distances between members
-        others = count - fair
-        lanes.store(out, start, lanes.where(others > 0, (error - pairs / others) / count, np.nan))
 
 
 @compiled

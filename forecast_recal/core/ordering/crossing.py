@@ -9,7 +9,7 @@ import heapq
 import numpy as np
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled import compiled
 
 
 def uncrossed(values: Array) -> Array:

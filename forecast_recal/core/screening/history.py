@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.arrays import Array, floats, take_rows_of_each
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.screening.far import AMOUNT, OBSERVATION_GAP, REPEATED, is_all_nines, is_outside
 from forecast_recal.core.setup import Setup
@@ -128,7 +128,7 @@ def judge(
     order = np.argsort(known, axis=1, kind="stable")
     edges = setup.bounds.to_latent(np.array([setup.given_bounds.lower, setup.given_bounds.upper]))
     columns = [past.observation, past.mean, known, np.isin(past.observation, edges)]
-    columns += [np.broadcast_to(each, known.shape) for each in (is_unseen, factor)]
+    columns += [np.broadcast_to(each, known.shape) for each in (np.where(is_unseen, REPEATED, 1.0), factor)]
     in_order = np.array(take_rows_of_each(columns, order), float)
     own_limits = floats(np.stack(list(limits.to_arrays().values()), axis=1))
     verdict, until = take_rows_of_each(_judge(in_order, own_limits), np.argsort(order))
@@ -152,9 +152,7 @@ def _judge(columns: Array, limits: Array) -> tuple[Array, Array]:
         count = np.sum(columns[2, s] < np.inf)
         observation, mean, known = columns[0, s, :count], columns[1, s, :count], columns[2, s, :count]
         on_bound, usual, size = columns[3, s, :count] > 0, limits[s, 0], limits[s, 1]
-        _find_far(
-            observation, mean, on_bound, columns[4, s] > 0, columns[5, s], usual, limits[s, 2], verdict[s]
-        )
+        _find_far(observation, mean, on_bound, columns[4, s], columns[5, s], usual, limits[s, 2], verdict[s])
 
         resting = 0  # cases in a row on a bound, far from the forecast
         run, first, last = 0, 0, 0  # of equal observations, among those that count
@@ -182,7 +180,7 @@ def _find_far(
     observation: Array,
     mean: Array,
     on_bound: Array,
-    is_unseen: Array,
+    odd_factor: Array,
     factor: Array,
     usual: float,
     far: float,
@@ -195,7 +193,7 @@ def _find_far(
         value, error = observation[case], observation[case] - mean[case]
         on_bound[case] |= value == 0 and not is_signed
         limit = max(far, abs(level - usual) / 2)
-        is_odd = min(abs(error - level), abs(error - usual)) > (REPEATED if is_unseen[case] else 1) * limit
+        is_odd = min(abs(error - level), abs(error - usual)) > odd_factor[case] * limit
         is_code = is_odd and value == suspect and not on_bound[case]
         suspect = value if is_odd else suspect
         is_alone = abs(error - last_error) > max(far * factor[case], _ALONE * usual_change)

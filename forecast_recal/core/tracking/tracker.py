@@ -11,14 +11,13 @@ import numpy as np
 from scipy.special import softmax
 
 from forecast_recal.core.arrays import Array, floats, take_rows
-from forecast_recal.core.compiled.kernels import compiled, in_place
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.setup import TrackingRules
-from forecast_recal.core.tracking.candidates import MISS_RATE, PROBED_WIDTH, PROBES, TINY, Adjustment
+from forecast_recal.core.tracking.candidates import PROBED_WIDTH, PROBES, TINY, Adjustment
 
 LEVELS = np.union1d(PROBES, [0.2, 0.3, 0.4, 0.6, 0.7, 0.8])  # at which the past is replayed
 
-_MIDDLE = len(LEVELS) // 2
 # What is summed over the past cases: the pinball loss, the clipped error of the median in widths, the width,
 # and last for each stretch how much more often than it should the interval would have missed.
 _LOSS, _COUNT, _ERROR, _ERROR_WEIGHT, _WIDTH, _WIDTH_WEIGHT, _EXCESS = range(7)
@@ -97,7 +96,7 @@ def follow(
     items = np.empty((*observation.shape, _EXCESS + len(stretches)))
     by_mixture, adjustments = [], []
     for shares in rules.mixtures:
-        _judge_mixture(replayed, observation, *shares, *bounds.edges, stretches, items)
+        _judge_mixture(replayed, observation, LEVELS, PROBED_WIDTH, *shares, *bounds.edges, stretches, items)
         sums = schedule.sums(items, rules)
         shift = sums[..., _ERROR] / (sums[..., _ERROR_WEIGHT] + rules.shift_prior * doubt / readiness)
         # The greatest width that the forecasts which were judged can speak for
@@ -129,10 +128,12 @@ def _balanced(excess: Array, stretches: Array, prior: Array) -> Array:
     return np.asarray(stretches[0] + _STRETCH_STEP * before_zero.sum(axis=2))
 
 
-@in_place
+@compiled
 def _judge_mixture(
     replayed: Array,
     observation: Array,
+    levels: Array,
+    probed_width: float,
     raw_share: float,
     recent_share: float,
     low: float,
@@ -145,14 +146,14 @@ def _judge_mixture(
         for case in range(items.shape[1]):
             observed, out = observation[s, case], items[s, case]
             loss = lower = median = upper = 0.0
-            for k in range(len(LEVELS)):
+            for k in range(len(levels)):
                 own = replayed[s, case, 0, k]
                 mixed = own + raw_share * (replayed[s, case, 1, k] - own)
                 mixed += recent_share * (replayed[s, case, 2, k] - own)
                 excess = (low if mixed < low else high if mixed > high else mixed) - observed
-                loss += ((1.0 if excess > 0 else 0.0) - LEVELS[k]) * excess
+                loss += ((1.0 if excess > 0 else 0.0) - levels[k]) * excess
                 lower = mixed if k == 0 else lower
-                median = mixed if k == _MIDDLE else median
+                median = mixed if k == len(levels) // 2 else median
                 upper = mixed
             if np.isnan(loss):
                 for item in range(len(out)):
@@ -160,13 +161,13 @@ def _judge_mixture(
                 continue
 
             # An outcome counts as far as its quantile is clear of the bounds; see `candidates.clearance`.
-            width = (upper - lower) / PROBED_WIDTH
-            per_width = 1 / (width + TINY)
+            width = (upper - lower) / probed_width
+            per_width = 1 / (width + 1e-300)
             of_lower = min(max(min(lower - low, high - lower), 0.0), width) * per_width
             of_median = min(max(min(median - low, high - median), 0.0), width) * per_width
             of_upper = min(max(min(upper - low, high - upper), 0.0), width) * per_width
             error = observed - median
-            out[_LOSS], out[_COUNT] = loss / len(LEVELS), 1.0
+            out[_LOSS], out[_COUNT] = loss / len(levels), 1.0
             out[_ERROR] = of_median * min(max(error * per_width, -1.0), 1.0)
             out[_ERROR_WEIGHT], out[_WIDTH_WEIGHT] = of_median, max(of_lower, of_median, of_upper)
             out[_WIDTH] = out[_WIDTH_WEIGHT] * width
@@ -174,11 +175,11 @@ def _judge_mixture(
             # Only the end on the observation's side can miss it.
             weight, end, far_bound = (of_upper, upper, low) if error > 0 else (of_lower, lower, high)
             distance = 0.0 if observed == far_bound else abs(error)
-            needed = np.log((distance + TINY) / (abs(end - median) + TINY))
+            needed = np.log((distance + 1e-300) / (abs(end - median) + 1e-300))
             for k in range(len(stretches)):
                 missed = (needed - stretches[k]) * (0.5 / _STRETCH_STEP) + 0.5
                 missed = 0.0 if missed < 0 else 1.0 if missed > 1 else missed
-                out[_EXCESS + k] = weight * missed - (of_lower + of_upper) * MISS_RATE
+                out[_EXCESS + k] = weight * missed - (of_lower + of_upper) * levels[0]
 
 
 @compiled

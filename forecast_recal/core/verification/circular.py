@@ -6,7 +6,7 @@ Grimit, Gneiting, Berrocal and Johnson (2006), doi:10.1256/qj.05.235.
 import numpy as np
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics.threads import map_rows
 
 

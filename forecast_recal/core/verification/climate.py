@@ -3,7 +3,7 @@
 import numpy as np
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics.samples import midpoint_levels
 
 WINDOW = 15.5 / 365  # of a year, on either side. It takes in no other month's mean.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import filling, samples
 from forecast_recal.core.numerics.sampling import Kind, Sampling, Stated
 from forecast_recal.core.numerics.threads import map_rows

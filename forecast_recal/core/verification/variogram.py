@@ -6,7 +6,7 @@ Scheuerer and Hamill (2015), doi:10.1175/MWR-D-14-00269.1.
 import numpy as np
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.compiled.kernels import compiled
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics.threads import map_rows
 
 

@@ -6,9 +6,8 @@ from scipy import optimize, stats
 
 from forecast_recal.core.anchor import logistic
 from forecast_recal.core.anchor.logistic import TYPICAL_LOG_SCALE, Problem, Safeguards
-from forecast_recal.core.numerics import linear
 
-GROUPS, TERMS, CASES = 3, 3, linear._RUN + 77  # more cases than one run of the kernel
+GROUPS, TERMS, CASES = 3, 3, logistic._RUN + 77  # more cases than one run of the kernel
 
 
 @pytest.fixture

@@ -1,0 +1,117 @@
+"""The CRPS of equally weighted members, which sorts many cases side by side in vector registers.
+
+That is twice as fast as NumPy's sort, and so worth the package's only explicit vector instructions.
+A network of comparisons that sorts values also sorts blocks of them, if each comparison merges two sorted
+blocks (Baudet and Stevenson 1978, IEEE Trans. Comput. C-27).
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic, overload
+
+from forecast_recal.core.arrays import Array
+from forecast_recal.core.compiled import compiled
+
+_CASES = 32  # the columns of a table, whose rows are members
+_BLOCK = 4  # rows
+_LANES = 4  # columns in a register
+_MERGE = [(0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6)]  # of two sorted blocks
+
+
+def of_equal_members(members: Array, observation: Array, fair: bool) -> Array:
+    """For contiguous float64 ``members: (case, member)``. NaN marks a missing one."""
+    rows = members.shape[1] + -members.shape[1] % (2 * _BLOCK)
+    spare = np.full((rows + 1) * _CASES, np.inf)  # The rows that no member fills stay last.
+    start = -(spare.ctypes.data // spare.itemsize) % _CASES  # No register then spans two lines of cache.
+    table = spare[start : start + rows * _CASES].reshape(-1, _BLOCK, _CASES)
+    return _scores(members, observation, float(fair), network(len(table)), table)
+
+
+@lru_cache(maxsize=4)
+def network(size: int) -> Array:
+    """``(comparison, 2)``: the places to put in order, one pair after another, to sort so many values.
+
+    Batcher's merge exchange. The letters are those of Knuth, The Art of Computer Programming, 5.2.2 M.
+    """
+    pairs = [np.empty((0, 2), np.int64)]
+    half = 2 ** max(size - 1, 0).bit_length() // 2
+    p = half
+    while p:
+        q, r, d = half, 0, p
+        while d:
+            i = np.flatnonzero(np.arange(size - d) & p == r)
+            pairs.append(np.stack([i, i + d], axis=1))
+            q, r, d = q // 2, p, q - p
+        p //= 2
+    return np.concatenate(pairs)
+
+
+def _sorter(pairs: list[Any]) -> Callable[[Array, Array], None]:
+    """A function that sorts the columns of two blocks. Compiled, it compares only these `pairs` of rows."""
+
+    def sort(lower: Array, upper: Array) -> None:
+        lower[:], upper[:] = np.split(np.sort(np.concatenate([lower, upper]), axis=0), 2)
+
+    def instructions(context: Any, builder: Any, _: Any, addresses: Any) -> Any:
+        pointer = ir.VectorType(ir.DoubleType(), _LANES).as_pointer()
+        for column in range(0, _CASES, _LANES):
+            offsets = [addresses[0].type(8 * (row * _CASES + column)) for row in range(_BLOCK)]
+            places = [
+                builder.inttoptr(builder.add(block, own), pointer) for block in addresses for own in offsets
+            ]
+            rows = [builder.load(place, align=8) for place in places]
+            for i, j in pairs:
+                lesser = builder.select(builder.fcmp_ordered("<", rows[j], rows[i]), rows[j], rows[i])
+                greater = builder.select(builder.fcmp_ordered(">", rows[j], rows[i]), rows[j], rows[i])
+                rows[i], rows[j] = lesser, greater
+            for row, place in zip(rows, places, strict=True):
+                builder.store(row, place, align=8)
+        return context.get_dummy_value()
+
+    in_registers = intrinsic(lambda _, lower, upper: (numba.void(lower, upper), instructions))
+    overload(sort)(
+        lambda lower, upper: lambda lower, upper: in_registers(lower.ctypes.data, upper.ctypes.data)
+    )
+    return sort
+
+
+_sort_two, _merge_two = _sorter(network(2 * _BLOCK).tolist()), _sorter(_MERGE)
+
+
+@compiled
+def _scores(members: Array, observation: Array, fair: float, merges: Array, table: Array) -> Array:
+    cases, size = members.shape
+    scores, gaps, sums = np.empty(cases), table.reshape(-1, _CASES), np.empty((4, _CASES))
+    count, error, total, moment = sums[0], sums[1], sums[2], sums[3]
+    for start in range(0, cases, _CASES):
+        own, observed = members[start : start + _CASES], observation[start : start + _CASES]
+        for case in range(len(own)):
+            count[case] = error[case] = total[case] = moment[case] = 0
+            for i in range(size):
+                gaps[i, case] = own[case, i]
+        for i in range(size):  # Missing members sort last, as infinities.
+            for case in range(len(own)):
+                gap = gaps[i, case] - observed[case]
+                gaps[i, case] = gap if gap < np.inf else np.inf
+        for block in range(0, len(table), 2):
+            _sort_two(table[block], table[block + 1])
+        for k in range(len(merges)):
+            _merge_two(table[merges[k, 0]], table[merges[k, 1]])
+        for i in range(size):
+            for case in range(len(own)):
+                is_known = gaps[i, case] < np.inf
+                gap = gaps[i, case] if is_known else 0.0
+                count[case] += 1.0 if is_known else 0.0
+                error[case] += abs(gap)
+                total[case] += gap
+                moment[case] += gap * (2 * i + 1)
+        for case in range(len(own)):
+            pairs = moment[case] - count[case] * total[case]  # the sum of the distances between members
+            others = count[case] - fair
+            scores[start + case] = (error[case] - pairs / others) / count[case] if others > 0 else np.nan
+    return scores
