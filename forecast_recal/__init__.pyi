@@ -1,7 +1,7 @@
 from . import simulate as simulate
-from .core.methods.anchored import Anchored as Anchored
-from .core.methods.ckme import CKME as CKME
-from .core.methods.emos import EMOS as EMOS
+from .core.settings import CKME as CKME
+from .core.settings import EMOS as EMOS
+from .core.settings import Anchored as Anchored
 from .errors import InputError as InputError
 from .errors import RecalWarning as RecalWarning
 from .io.reading import open_covariates as open_covariates

@@ -4,3 +4,8 @@ SIMILAR_ERRORS, LOCAL_FIT, NETWORK, TRACKING = "similar_errors", "local_fit", "n
 PLAIN_CKME, ORDERING, RUN_CHECKS = "plain_ckme", "ordering", "run_checks"
 
 NEWEST = {SIMILAR_ERRORS: 1, LOCAL_FIT: 2, NETWORK: 1, TRACKING: 1, PLAIN_CKME: 1, ORDERING: 1, RUN_CHECKS: 1}
+
+
+def newest(*names: str) -> dict[str, int]:
+    """The versions that a fit gives these stages."""
+    return {name: NEWEST[name] for name in names}

@@ -8,7 +8,7 @@ from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics import scores
 from forecast_recal.core.numerics.folds import TimeOrder
 from forecast_recal.core.numerics.samples import even_rows, midpoint_levels
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 
 LEVELS = midpoint_levels(20)  # at which held-out forecasts are worked out
 MOST_SCORED = 20_000  # cases of one group
@@ -24,15 +24,15 @@ def scored_rows(cases: Cases) -> Array:
     return even_rows(cases.present.sum(axis=1), min(cases.present.shape[1], MOST_SCORED))
 
 
-def crps(latent: Array, cases: Cases, setup: Setup) -> Array:
+def crps(latent: Array, cases: Cases, spec: ModelSpec) -> Array:
     """``(group, case)``, for the quantiles ``latent: (group, case, level)``."""
-    issued = setup.bounds.from_latent(latent)
-    if setup.bound_margin:  # a count
+    issued = spec.model_bounds.from_latent(latent)
+    if spec.bound_margin:  # a count
         issued = np.floor(issued + 0.5)
     return scores.crps(issued, cases.observation)
 
 
-def share(below: Array, rung: Array, weight: Array, cases: Cases, setup: Setup) -> Array:
+def share(below: Array, rung: Array, weight: Array, cases: Cases, spec: ModelSpec) -> Array:
     """``(group,)``: how far to go from the held-out quantiles `below` to those of a `rung`."""
-    losses = [crps(trust.toward(below, rung, tried), cases, setup) for tried in trust.TRIED]
+    losses = [crps(trust.toward(below, rung, tried), cases, spec) for tried in trust.TRIED]
     return trust.share(np.array(losses), weight, TimeOrder.of(cases.issue, cases.present))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import xarray as xr
 
-from forecast_recal.recalibration.spec import ModelSpec
+from forecast_recal.core.spec import ModelSpec
 
 POOLED = "pooled_unit"
 
@@ -20,7 +20,7 @@ def unpooled(values: xr.Variable, spec: ModelSpec) -> xr.Variable:
 def pooled(values: xr.Variable, spec: ModelSpec) -> xr.Variable:
     """The inverse of `unpooled`, with the groups first."""
     values = values.transpose(*spec.groups, ..., *spec.pool)
-    return _reshaped(values, len(spec.pool), {POOLED: spec.setup.series})
+    return _reshaped(values, len(spec.pool), {POOLED: spec.series})
 
 
 def _reshaped(values: xr.Variable, axes: int, sizes: Mapping[str, int]) -> xr.Variable:

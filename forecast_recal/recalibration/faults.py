@@ -6,11 +6,10 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.screening.findings import Fault, Finding
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import Argument, note
 from forecast_recal.labelled import labels
-from forecast_recal.labelled.covariates.columns import column_owners
 from forecast_recal.labelled.time import times
-from forecast_recal.recalibration.spec import ModelSpec
 
 FAULTS = {
     Fault.OBSERVATION: "the observation is far from all the rest",
@@ -53,7 +52,7 @@ def describe_faults(
             positions = np.unravel_index(int(first.series), spec.pool_sizes or 1)
             places.append(labels.show_place(pooled, dict(zip(spec.pool, map(int, positions), strict=False))))
         if fault is Fault.COVARIATE:
-            owner = column_owners(spec.covariates)[int(first.column)]
+            owner = spec.columns[int(first.column)]
             phrase = phrase.format(covariate=list(spec.covariates)[owner])
         example = [
             f"{first.value:g}",

@@ -10,6 +10,7 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics.sampling import Sampling
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_forecast
@@ -18,7 +19,6 @@ from forecast_recal.labelled.prepare.combining import SOURCE_MEMBER, sources_alo
 from forecast_recal.labelled.quantiles import UNORDERED, check_ensemble
 from forecast_recal.labelled.roles import Dims, Roles, dimension_of, find_roles
 from forecast_recal.labelled.time import stamps, times
-from forecast_recal.recalibration.spec import ModelSpec
 
 _EPOCH_WEEKDAY = 3  # 1970 began on a Thursday, and Monday is 0.
 _BLOCK_VALUES = 3 * 2**20  # See `block_cases`.
@@ -212,7 +212,7 @@ def place_codes(
     positions: Mapping[str, xr.Variable], spec: ModelSpec, trained: xr.DataArray | xr.Dataset
 ) -> dict[str, xr.Variable]:
     """The inputs that say where cases belong, from their `positions` along the dimensions of `trained`."""
-    factors = [_unit_codes(dims, positions, spec) for dims in spec.factors]
+    factors = [_unit_codes(dims, positions, spec) for dims in spec.factor_dims]
     ranks = {dim: _ranks(trained[dim], where) for dim, where in positions.items()}
     lead = tuple(dim for dim in spec.sizes if dim == spec.lead)
     return {

@@ -254,7 +254,7 @@ def _describe(model: VariableModel) -> list[str]:
         "members": _describe_coupling(model),
         "ordered": spec.ordered if isinstance(spec.ordered, str) else " ≤ ".join(spec.ordered or ()),
         "sources": ", ".join(map(repr, spec.sources)),
-        "input": ", ".join(spec.preparation.names),
+        "input": ", ".join(model.preparation.names),
         "pooled": ", ".join(spec.pool),
         "bounds": _describe_bounds(model),
         "covariates": ", ".join(map(repr, given_names(spec.covariates))),

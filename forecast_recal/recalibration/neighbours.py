@@ -14,14 +14,13 @@ from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.numerics.threads import map_rows
 from forecast_recal.core.screening.members import stray_members
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.execution import progress
 from forecast_recal.execution.chunking import map_along
 from forecast_recal.execution.groups import map_cases
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration.forecast import CheckedForecast
-from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import VariableModel
 
 _COLUMN, _ENTRY = "_neighbour", "_run_entry"
@@ -30,7 +29,7 @@ _WHOLE_RUN, _MISSING = -2, -1  # the entries that follow those of the leads
 
 def unknown(spec: ModelSpec) -> dict[str, xr.Variable]:
     """Neighbours that are all missing."""
-    nearby = np.full(spec.setup.neighbours, _MISSING)
+    nearby = np.full(spec.neighbours, _MISSING)
     return {"run": xr.Variable(_ENTRY, [np.nan]), "nearby": xr.Variable(_COLUMN, nearby)}
 
 
@@ -53,7 +52,7 @@ def of(
     now, so that no chunk of them later waits in memory for those of the other leads.
     """
     lead = forecast.lead_dim
-    if not spec.setup.neighbours or lead is None:
+    if not spec.neighbours or lead is None:
         return unknown(spec)
     given = times.lead_numbers(forecast.data[forecast.roles.lead])[0].values
     trained = np.sort(spec.leads)
@@ -61,25 +60,23 @@ def of(
     nearby = _nearby(labels.positions(trained, given), places, spec.constants.neighbour_leads)
 
     core = [[forecast.member], record.dims]
-    mean = map_cases(
-        partial(_latent_mean, spec.setup), forecast.data, xr.DataArray(record), core=core
-    ).variable
+    mean = map_cases(partial(_latent_mean, spec), forecast.data, xr.DataArray(record), core=core).variable
     run = map_along(partial(_entries, places), mean, lead, {_ENTRY: len(given) + 2})
     if not lazily:
         run = run.copy(data=progress.persist(run.data, "reading"))
     if spec.lead not in spec.pool:
         return {"run": run, "nearby": xr.Variable([lead, _COLUMN], nearby)}
     # A group has every lead, so it would repeat the whole run for each of them.
-    sizes = {lead: len(given), _COLUMN: spec.setup.neighbours}
+    sizes = {lead: len(given), _COLUMN: spec.neighbours}
     picked = map_along(partial(np.take, indices=nearby, axis=-1), run, _ENTRY, sizes)
-    return {"run": picked, "nearby": xr.Variable(_COLUMN, np.arange(spec.setup.neighbours))}
+    return {"run": picked, "nearby": xr.Variable(_COLUMN, np.arange(spec.neighbours))}
 
 
-def _latent_mean(setup: Setup, members: Array, record: Array) -> Array:
+def _latent_mean(spec: ModelSpec, members: Array, record: Array) -> Array:
     def of_rows(rows: Array) -> Array:
-        if setup.screen:
-            rows[stray_members(rows, record.ravel(), setup.given_bounds)] = np.nan
-        return mean_and_spread(setup.bounds.to_latent(rows))[0]
+        if spec.screen:
+            rows[stray_members(rows, record.ravel(), spec.given_bounds)] = np.nan
+        return mean_and_spread(spec.model_bounds.to_latent(rows))[0]
 
     return map_rows(of_rows, members, core=[1])
 

@@ -12,6 +12,7 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.ordering import crossing
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.execution.blocks import Arrays, BlockFunction, Output
 from forecast_recal.execution.groups import map_blocks
@@ -19,7 +20,6 @@ from forecast_recal.execution.lazy import Check
 from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration.forecast import CheckedForecast
-from forecast_recal.recalibration.spec import ModelSpec
 
 LEAD = "lead"
 

@@ -49,10 +49,8 @@ def _as_forecast(model: VariableModel, values: xr.DataArray, runs: xr.Dataset) -
     spec = model.spec
     coords = dict(values.coords.variables) | dict(model.state.coords.variables)
     coords[RUN] = xr.Variable(RUN, times.to_dates(runs[RUN].values, spec.calendar))
-    stated = {
-        "units": spec.units,
-        "cell_methods": spec.periods.statistic and f"time: {spec.periods.statistic}",
-    }
+    statistic = spec.periods.get("statistic")
+    stated = {"units": spec.units, "cell_methods": statistic and f"time: {statistic}"}
     attrs = {key: text for key, text in stated.items() if text}
 
     def as_dates(numbers: xr.Variable) -> xr.Variable:

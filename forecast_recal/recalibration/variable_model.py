@@ -9,16 +9,19 @@ from forecast_recal.core import stages
 from forecast_recal.core.features.constant_groups import ConstantGroup
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
 from forecast_recal.core.features.training_range import TrainingRange
+from forecast_recal.core.methods.implementation import method_of
 from forecast_recal.core.network.model import NetworkStage
 from forecast_recal.core.ordering.coupling import Coupling
 from forecast_recal.core.screening.history import ErrorLimits
+from forecast_recal.core.settings import method_settings
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import Slot
 from forecast_recal.execution.lazy import may_be_any
 from forecast_recal.labelled.covariates.columns import COVARIATE
+from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.time import times
-from forecast_recal.recalibration.spec import ModelSpec, method_settings
 
 MIN_CASES = 30  # in a group. A fit on fewer would mostly learn their noise.
 # A group has its own fit; or passes raw; or issues one value; or has only the errors of similar cases.
@@ -46,7 +49,7 @@ def is_served(status: xr.Variable) -> xr.Variable:
 def prediction_slots(spec: ModelSpec) -> dict[str, Slot]:
     """The arrays that turn a group's cases into forecasts."""
     return {
-        **spec.method.state(spec.setup).slots(),
+        **method_of(spec).state.slots(),
         **(OwnErrors.slots() if stages.SIMILAR_ERRORS in spec.stages else {}),
         **TrainingRange.slots(),
         **ConstantGroup.slots(),
@@ -104,6 +107,11 @@ class VariableModel:
     backups: tuple["VariableModel", ...] = ()  # further fits; see `predict.routing`
 
     @property
+    def preparation(self) -> Preparation:
+        """The steps that the training forecasts had undergone."""
+        return Preparation(**self.spec.preparation)
+
+    @property
     def period(self) -> dict[str, str]:
         """The first and last issue time of the training, as attributes."""
         first, last = np.nanmin(self.state["first_issue"].values), np.nanmax(self.state["last_issue"].values)
@@ -147,7 +155,7 @@ class VariableModel:
         summary = self.state[["cases", "effective_cases", *_SCORES]].compute().copy(deep=True)
         recalibrated = status.isin(RECALIBRATED)
         small = {str(key): each.values for key, each in self.state.items() if each.dims in (status.dims, ())}
-        for name, values in spec.method.summary(small, spec.setup).items():
+        for name, values in method_of(spec).summary(small).items():
             summary[name] = status.copy(data=values).where(recalibrated)
         for name, source in (("training_start", "first_issue"), ("training_end", "last_issue")):
             summary[name] = status.dims, times.to_dates(self.state[source].values, spec.calendar)

@@ -3,7 +3,7 @@
 The terms are those of Bröcker (2009), doi:10.1002/qj.456.
 """
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 
 import numpy as np
@@ -12,15 +12,14 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics import point_masses
-from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.core.numerics.scores import crps
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.verification import density
 from forecast_recal.core.verification.crossfit import recalibrated_scores
 from forecast_recal.execution.blocks import Output
 from forecast_recal.execution.groups import Labelled
-from forecast_recal.labelled.covariates.columns import CovariateColumns, column_owners, encode
+from forecast_recal.labelled.covariates.columns import CovariateColumns, encode
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import by_variable
@@ -92,10 +91,10 @@ def decomposition_of(
         "features": CovariateColumns(pairs.members, pairs.roles, dims, None).matrix(features, encoding, {}),
     }
     assert isinstance(pairs.sampling, Sampling)
-    setup = Setup(0, pairs.members.sizes[pairs.member], Bounds(), pairs.sampling, column_owners(encoding))
+    spec = ModelSpec(cases=0, members=(), sampling=pairs.sampling, covariates=encoding)
     outputs = dict.fromkeys(["score", "recalibrated_score", "aleatoric"], Output())
     result = grouping.map(
-        partial(_mean_scores, setup, name),
+        partial(_mean_scores, spec, name),
         inputs,
         {**outputs, "count": Output(dtype=np.int64)},
         "Decomposing",
@@ -116,7 +115,7 @@ def decomposition_of(
     )
 
 
-def _mean_scores(setup: Setup, name: str, arrays: dict[str, Array]) -> dict[str, float]:
+def _mean_scores(spec: ModelSpec, name: str, arrays: dict[str, Array]) -> dict[str, float]:
     rows = np.flatnonzero(~np.isnan(arrays["score"]))
     rows = rows[np.lexsort((arrays["observation"][rows], arrays["issue"][rows]))]
     observation, raw = arrays["observation"][rows], arrays["score"][rows]
@@ -144,10 +143,10 @@ def _mean_scores(setup: Setup, name: str, arrays: dict[str, Array]) -> dict[str,
         observation=observation[None],
     )
     if name == "crps":  # A point mass, such as dry days, is part of P(Y | Q). It has no density.
-        setup = replace(setup, bounds=point_masses.as_bounds(observation))
+        spec = replace(spec, bounds=astuple(point_masses.as_bounds(observation)))
     score = crps if name == "crps" else density.log_score
-    alone = recalibrated_scores(replace(cases, covariates=nothing), replace(setup, covariates=()), score)
+    alone = recalibrated_scores(replace(cases, covariates=nothing), replace(spec, covariates={}), score)
     result["recalibrated_score"] = alone.mean()
-    if setup.covariates:
-        result["aleatoric"] = recalibrated_scores(cases, setup, score).mean()
+    if spec.columns:
+        result["aleatoric"] = recalibrated_scores(cases, spec, score).mean()
     return result

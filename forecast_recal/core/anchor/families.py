@@ -11,7 +11,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import YEARS, Cases
 from forecast_recal.core.features.terms import COSINE, SINE
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.setup import Setup, Term
+from forecast_recal.core.spec import ModelSpec, Term
 
 # The Wald statistic, per degree of freedom, that a family needs to stay in the regression.
 FREE, LIKELY, DOUBTFUL = 0.0, 1.0, 2.0
@@ -96,28 +96,28 @@ class Plan:
         return tuple(term for family in self.families for term in family.terms)
 
 
-def full_plan(setup: Setup, *, member_terms: bool) -> Plan:
+def full_plan(spec: ModelSpec, *, member_terms: bool) -> Plan:
     """Every term that the data may support."""
     families = [
         Family(_one("constant"), Prior(LIKELY, np.inf), _USUAL_WIDTH),
-        *_ensemble_families(setup),
+        *_ensemble_families(spec),
         *_calendar_families(),
-        *_source_families(setup),
-        *recent_families(setup),
-        *_covariate_families(setup),
-        *_covariate_bends(setup),
+        *_source_families(spec),
+        *recent_families(spec),
+        *_covariate_families(spec),
+        *_covariate_bends(spec),
     ]
-    if setup.factors:  # Pooled leads follow a trend, which a new one can follow too.
+    if spec.factors:  # Pooled leads follow a trend, which a new one can follow too.
         families.append(Family(_one("log_lead"), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, 2 * STRETCH)))
-    if member_terms and setup.members > 1:
+    if member_terms and len(spec.members) > 1:
         families += [
             Family(_one("member", k), Prior(LIKELY, 2 * SHIFT), candidate=Candidate.MEMBER, source=k)
-            for k in range(setup.members)
+            for k in range(len(spec.members))
         ]
     return Plan(tuple(families), is_validated=True, memory_years=_MEMORY_YEARS)
 
 
-def textbook_plan(setup: Setup) -> Plan:
+def textbook_plan(spec: ModelSpec) -> Plan:
     """Location from the mean, and log scale from log spread.
 
     After Messner et al. (2014), doi:10.1175/MWR-D-13-00355.1.
@@ -126,9 +126,9 @@ def textbook_plan(setup: Setup) -> Plan:
         Family(_one("constant"), Prior(FREE, np.inf), Prior(FREE, np.inf)),
         Family(_one("level"), location=Prior(FREE, 4 * SHIFT)),
         Family(_one("log_spread", _TEXTBOOK_FLOOR), scale=Prior(FREE, STRETCH)),
-        *_source_families(setup),
-        *recent_families(setup),
-        *_covariate_families(setup),
+        *_source_families(spec),
+        *recent_families(spec),
+        *_covariate_families(spec),
     ]
     return Plan(tuple(families), is_validated=False, memory_years=np.inf)
 
@@ -142,23 +142,23 @@ def waves(name: str, harmonics: Iterable[int]) -> tuple[Term, ...]:
     return tuple(Term(name, (harmonic, phase)) for harmonic in harmonics for phase in (COSINE, SINE))
 
 
-def _ensemble_families(setup: Setup) -> list[Family]:
+def _ensemble_families(spec: ModelSpec) -> list[Family]:
     families = [
         Family(_one("level"), location=Prior(LIKELY, SHIFT)),
         # Two floors under the spread let the data say how far to trust a very narrow ensemble.
         Family(_one("log_spread", SPREAD_FLOOR), Prior(DOUBTFUL, SHIFT), _FOLLOWS_SPREAD),
         Family(_one("log_spread", _HIGH_FLOOR), scale=Prior(LIKELY, STRETCH)),
     ]
-    if setup.bounds.bounded:
+    if spec.model_bounds.bounded:
         room = Family(_one("log_room", _ROOM_FLOOR), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, STRETCH))
         return [*families, room]
     bends = tuple(Term("level_bend", (knot,)) for knot in _KNOTS)
     return [*families, Family(bends, location=Prior(DOUBTFUL, SHIFT))]
 
 
-def _source_families(setup: Setup) -> list[Family]:
+def _source_families(spec: ModelSpec) -> list[Family]:
     """Sources start out equal, however many members each has."""
-    sources = tuple(Term("source", (number,)) for number in setup.compared_sources)
+    sources = tuple(Term("source", (number,)) for number in spec.compared_sources)
     return [Family(sources, Prior(LIKELY, 2 * SHIFT, mean=1 / len(sources)))] if sources else []
 
 
@@ -176,11 +176,11 @@ def _calendar_families() -> list[Family]:
     ]
 
 
-def recent_families(setup: Setup) -> list[Family]:
+def recent_families(spec: ModelSpec) -> list[Family]:
     """The terms of known errors, for an adaptive model."""
-    if not setup.adaptive:
+    if not spec.adaptive:
         return []
-    memories = range(len(setup.constants.half_lives))
+    memories = range(len(spec.constants.half_lives))
     likely, doubtful, stretch = Prior(LIKELY, SHIFT), Prior(DOUBTFUL, SHIFT), Prior(DOUBTFUL, STRETCH)
     return [
         *(Family(_one("recent_error", k, _LEAST_HALF_LIFE), location=likely) for k in memories),
@@ -190,9 +190,9 @@ def recent_families(setup: Setup) -> list[Family]:
     ]
 
 
-def _columns_by_covariate(setup: Setup) -> dict[int, list[int]]:
+def _columns_by_covariate(spec: ModelSpec) -> dict[int, list[int]]:
     columns: dict[int, list[int]] = {}
-    for column, owner in enumerate(setup.covariates):
+    for column, owner in enumerate(spec.columns):
         columns.setdefault(owner, []).append(column)
     return columns
 
@@ -204,18 +204,18 @@ def _covariate_family(
     return Family(tuple(terms), location, scale, candidate=Candidate.COVARIATE, source=owner)
 
 
-def _covariate_families(setup: Setup) -> list[Family]:
+def _covariate_families(spec: ModelSpec) -> list[Family]:
     families = []
-    for owner, columns in _columns_by_covariate(setup).items():
+    for owner, columns in _columns_by_covariate(spec).items():
         terms = (Term("covariate", (column,)) for column in columns)
-        stretches = setup.cases >= _CASES_FOR_SCALE * len(columns)
+        stretches = spec.cases >= _CASES_FOR_SCALE * len(columns)
         families.append(_covariate_family(terms, LIKELY, owner, stretches=stretches))
     return families
 
 
-def _covariate_bends(setup: Setup) -> list[Family]:
+def _covariate_bends(spec: ModelSpec) -> list[Family]:
     return [
         _covariate_family((Term("covariate_bend", (columns[0], knot)) for knot in _KNOTS), DOUBTFUL, owner)
-        for owner, columns in _columns_by_covariate(setup).items()
+        for owner, columns in _columns_by_covariate(spec).items()
         if len(columns) == 1
     ]

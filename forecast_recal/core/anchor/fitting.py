@@ -21,7 +21,7 @@ from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import Folds, TimeOrder, blocked_folds
 from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.core.numerics.threads import run
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 
 _LEVELS = midpoint_levels(8)  # at which the covariates are judged
 
@@ -66,9 +66,9 @@ class AnchorFit(NamedTuple):
     converged: Array  # (group,)
 
 
-def fit(cases: Cases, ensembles: Ensembles, setup: Setup, plan: Plan) -> AnchorFit:
+def fit(cases: Cases, ensembles: Ensembles, spec: ModelSpec, plan: Plan) -> AnchorFit:
     """Fit the anchor of a plan. The folds share the units of the terms, and no choice."""
-    features, outcomes = prepare(cases, ensembles, setup)
+    features, outcomes = prepare(cases, ensembles, spec)
     design = Design.of(plan, features, (outcomes.value - ensembles.mean) / features.unit)
     folds = blocked_folds(cases.issue, cases.valid, cases.present)
     weight = _recency(cases, plan.memory_years)
@@ -118,7 +118,7 @@ class _Validation:
         features, cases = self.features, self.features.cases
         error = (self.outcomes.value - features.ensembles.mean) / features.unit
         time_order = TimeOrder.of(cases.issue, cases.present)
-        factors = pooling.factors_of(cases, features.setup.factors)
+        factors = pooling.factors_of(cases, features.spec.factors)
         estimator = Estimator(self.design, error, self.outcomes.censored, time_order, factors)
 
         start = estimator.start(self.weight)
@@ -127,7 +127,7 @@ class _Validation:
             def estimate(rows: Array) -> Estimate:
                 weight, own = self.weight * rows, allowed
                 if factors and not allowed.all():
-                    sites = cases.units[..., 0], features.setup.factors[0]
+                    sites = cases.units[..., 0], features.spec.factors[0]
                     own = allowed | pooling.useful_traits(self.design, error, weight, *sites)[:, None]
                 return estimator.estimate(weight, own, start)
 
@@ -156,7 +156,7 @@ class _Validation:
 
     def worth(self, estimates: list[Estimate], owners: Array) -> Array:
         """With the terms of each covariate in turn at their average. `owners` gives each term's covariate."""
-        worth = np.zeros((len(self.weight), self.features.setup.covariate_count))
+        worth = np.zeros((len(self.weight), len(self.features.spec.covariates)))
         used = np.unique(owners[estimates[-1].theta.any(axis=(0, 1)) & (owners >= 0)])
         if not used.size:
             return worth
@@ -171,7 +171,7 @@ class _Validation:
         """Each case's out-of-fold CRPS."""
         features = self.features
         quantiles = self.trial(estimates).held_out.at(logit(_LEVELS))
-        return validation.crps(features.ensembles.to_latent(quantiles), features.cases, features.setup)
+        return validation.crps(features.ensembles.to_latent(quantiles), features.cases, features.spec)
 
 
 def _owners(plan: Plan) -> Array:

@@ -57,7 +57,7 @@ class Regression(StageArrays):
 
     def distribution(self, values: Array, offsets: Offsets, features: Features) -> Logistic:
         """Apply it to standardised terms, ``values: (group, term, case)``."""
-        ensembles, limit = features.ensembles, features.setup.constants.log_scale_limit
+        ensembles, limit = features.ensembles, features.spec.constants.log_scale_limit
         totals = weighted_totals(values, self.coefficient, self.term_range)
         totals = np.clip(totals, self.total_range[..., :1], self.total_range[..., 1:])
 
@@ -80,9 +80,9 @@ class Anchor(StageArrays):
 
     def predict(self, features: Features, factors: Mapping[str, Array] | None = None) -> Logistic:
         """Only terms that some group uses are worked out. `factors` scale those of a name, case by case."""
-        setup, regression = features.setup, self.regression
+        spec, regression = features.spec, self.regression
         used = np.flatnonzero(regression.coefficient.any(axis=(0, 1)) | regression.covariate_part.any(axis=0))
-        names = [setup.terms[k] for k in used]
+        names = [spec.terms[k] for k in used]
         values = terms.evaluate(names, features)
         values -= self.term_centre[:, used, None]
         values /= self.term_spread[:, used, None]
@@ -97,7 +97,7 @@ class Anchor(StageArrays):
         for k, term in enumerate(names):
             if factors and term.name in factors:
                 values[:, k] = np.clip(values[:, k], *own.term_range[:, k].T[..., None]) * factors[term.name]
-        offsets = pooling.look_up(self.unit_effect, features.cases.units, setup.factors)
+        offsets = pooling.look_up(self.unit_effect, features.cases.units, spec.factors)
         found = own.distribution(values, offsets, features)
         # What a missing member or covariate would have told goes back into the uncertainty.
         untold = np.sum(missing * self.missing_variance[:, used, None], axis=1) / logistic.VARIANCE

@@ -9,7 +9,7 @@ from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.samples import mean_and_spread
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,15 @@ class Ensembles:
     bounds: Bounds
 
     @classmethod
-    def latent(cls, cases: Cases, setup: Setup) -> "Ensembles":
+    def latent(cls, cases: Cases, spec: ModelSpec) -> "Ensembles":
         """The cases' ensembles, not yet `sized`."""
-        members = floats(setup.bounds.to_latent(cases.members))
+        members = floats(spec.model_bounds.to_latent(cases.members))
         shape = members.shape[:2]
         mean, deviation = mean_and_spread(members.reshape(-1, members.shape[2]))
         count = members.shape[2] - np.isnan(members).sum(axis=2)
-        spread = deviation.reshape(shape) * np.sqrt(setup.sampling.variance_factor(count))
+        spread = deviation.reshape(shape) * np.sqrt(spec.sampling.variance_factor(count))
         spread[count < 2] = np.nan
-        return cls(members, mean.reshape(shape), spread, np.zeros(shape), np.ones(shape), setup.bounds)
+        return cls(members, mean.reshape(shape), spread, np.zeros(shape), np.ones(shape), spec.model_bounds)
 
     def sized(self, centre: Array, size: Array) -> "Ensembles":
         """Latent ensembles, each on the scale of its series."""

@@ -6,7 +6,7 @@ from scipy.special import logit
 from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 
 SCALE_PER_SIZE = 1 / (2 * np.log(2))  # of a logistic distribution, over its mean absolute value
 
@@ -22,14 +22,14 @@ def quantiles(ordered: Array, scale: Array, levels: Array, *, has_tails: bool = 
     return values.reshape(*scale.shape, -1)
 
 
-def with_scale(ensembles: Ensembles, scale: Array, levels: Array, setup: Setup) -> Array:
+def with_scale(ensembles: Ensembles, scale: Array, levels: Array, spec: ModelSpec) -> Array:
     """The `quantiles` of these ensembles."""
-    return quantiles(ensembles.ordered, scale, levels, has_tails=not setup.sampling.is_random)
+    return quantiles(ensembles.ordered, scale, levels, has_tails=not spec.sampling.is_random)
 
 
-def with_size(ensembles: Ensembles, size: Array, levels: Array, setup: Setup) -> Array:
+def with_size(ensembles: Ensembles, size: Array, levels: Array, spec: ModelSpec) -> Array:
     """Likewise, with tails for a mean absolute error of this `size`."""
-    return with_scale(ensembles, SCALE_PER_SIZE * size, levels, setup)
+    return with_scale(ensembles, SCALE_PER_SIZE * size, levels, spec)
 
 
 @compiled

@@ -10,7 +10,7 @@ from forecast_recal.core.cases import Cases, by_case, by_series
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.screening.history import ErrorLimits, Judged, Past, Verdict, judge
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 
 AGE = -1  # the last feature
 
@@ -31,37 +31,35 @@ class Recent(NamedTuple):
         return cls(error, level, size, columns[:, -1:])
 
 
-def feature_count(setup: Setup) -> int:
+def feature_count(spec: ModelSpec) -> int:
     """How many numbers `recent_errors` gives for a case."""
-    return 3 * len(setup.constants.half_lives) + 1
+    return 3 * len(spec.constants.half_lives) + 1
 
 
 def with_recent_errors(
-    cases: Cases, known: Array, stuck_run: Array, step: float, setup: Setup
+    cases: Cases, known: Array, stuck_run: Array, spec: ModelSpec
 ) -> tuple[Cases, ErrorLimits]:
     """Screened training cases with the errors that were known to each, and the limits for a later history.
 
     `known` is the time from which each case's observation is.
     """
     columns = (
-        Ensembles.latent(cases, setup).mean,
-        setup.bounds.to_latent(cases.observation),
+        Ensembles.latent(cases, spec).mean,
+        spec.model_bounds.to_latent(cases.observation),
         cases.issue,
         known,
     )
-    past = Past(*(by_series(each, setup.series) for each in columns))
-    limits = ErrorLimits.of(past, stuck_run, setup)
+    past = Past(*(by_series(each, spec.series) for each in columns))
+    limits = ErrorLimits.of(past, stuck_run, spec)
     own = limits.of_trained_series()
-    features = recent_errors(past, judge(past, own, setup), own, past.issue, step, setup)
-    return replace(cases, recent=by_case(features, setup.series)), limits
+    features = recent_errors(past, judge(past, own, spec), own, past.issue, spec)
+    return replace(cases, recent=by_case(features, spec.series)), limits
 
 
-def recent_errors(
-    past: Past, judged: Judged, limits: ErrorLimits, issue: Array, step: float, setup: Setup
-) -> Array:
+def recent_errors(past: Past, judged: Judged, limits: ErrorLimits, issue: Array, spec: ModelSpec) -> Array:
     """``(series, time, feature)``: weighted means of the errors that were known at ``issue: (series, time)``.
 
-    They are NaN before any error is known. `step` is the usual time between issues.
+    They are NaN before any error is known.
     """
     order = np.argsort(judged.counts_from, axis=1, kind="stable")
     is_stuck, is_new_level = (judged.verdict == each for each in (Verdict.STUCK, Verdict.NEW_LEVEL))
@@ -69,10 +67,10 @@ def recent_errors(
     columns = judged.counts_from, judged.counts_until, is_stuck, is_new_level, error, past.mean
     ordered = np.stack(take_rows_of_each(columns, order), axis=1)
     usual = np.stack([limits.usual_error, limits.usual_error_size], axis=1)
-    constants = setup.constants
+    constants = spec.constants
     decays = 0.5 ** (1 / np.array(constants.half_lives))
     features = _smooth(floats(ordered), floats(usual), floats(issue), decays, constants.error_limit)
-    features[..., AGE] = (issue - features[..., AGE]) / step
+    features[..., AGE] = (issue - features[..., AGE]) / spec.step
     return features
 
 

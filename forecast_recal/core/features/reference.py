@@ -9,7 +9,7 @@ from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _OWN_BIAS_CASES = 5  # A series with fewer has the bias of its group.
@@ -40,11 +40,11 @@ class Features:
     cases: Cases
     ensembles: Ensembles
     reference: Reference
-    setup: Setup
+    spec: ModelSpec
 
     def take(self, rows: Array) -> "Features":
         """Each group's own ``rows: (group, row)``."""
-        return Features(self.cases.take(rows), self.ensembles.take(rows), self.reference, self.setup)
+        return Features(self.cases.take(rows), self.ensembles.take(rows), self.reference, self.spec)
 
     @property
     def unit(self) -> Array:
@@ -84,13 +84,13 @@ class Outcomes:
         return Outcomes(take_rows(self.value, rows), take_rows(self.censored, rows))
 
 
-def prepare(cases: Cases, ensembles: Ensembles, setup: Setup) -> tuple[Features, Outcomes]:
+def prepare(cases: Cases, ensembles: Ensembles, spec: ModelSpec) -> tuple[Features, Outcomes]:
     """Training cases against their own reference, and their outcomes."""
-    observed = setup.bounds.to_latent(cases.observation)
-    low, high = setup.bounds.edges
+    observed = spec.model_bounds.to_latent(cases.observation)
+    low, high = spec.model_bounds.edges
     censored = (observed >= high) * 1.0 - (observed <= low)
     outcomes = Outcomes((observed - ensembles.centre) / ensembles.size, censored)
-    return Features(cases, ensembles, _measure(cases, ensembles, outcomes, setup.series), setup), outcomes
+    return Features(cases, ensembles, _measure(cases, ensembles, outcomes, spec.series), spec), outcomes
 
 
 def _measure(cases: Cases, ensembles: Ensembles, outcomes: Outcomes, series: int) -> Reference:

@@ -16,7 +16,7 @@ from forecast_recal.core.features.recent import Recent
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.samples import member_quantiles
-from forecast_recal.core.setup import Term
+from forecast_recal.core.spec import Term
 
 FORMULAS: dict[str, Callable[..., Array]] = {}
 COSINE, SINE = 0.0, 0.25  # phases, in cycles
@@ -182,7 +182,7 @@ def covariate_bend(features: Features, column: Array, knot: Array) -> Array:
 
 def _freshness(features: Features, least_half_life: Array, memory: Array) -> Array:
     """A quick mean fades across a gap in the errors. The slowest stays."""
-    half_lives = np.array([*features.setup.constants.half_lives[:-1], np.inf])[_positions(memory), None]
+    half_lives = np.array([*features.spec.constants.half_lives[:-1], np.inf])[_positions(memory), None]
     overdue = np.maximum(Recent.of(features.cases.recent).age - 1, 0)
     return np.asarray(0.5 ** (overdue / np.maximum(half_lives, least_half_life)))
 

@@ -34,7 +34,7 @@ class Points(NamedTuple):
 
     @classmethod
     def of(cls, features: Features, location: Array, context_weight: Array) -> "Points":
-        ensembles, constants = features.ensembles, features.setup.constants
+        ensembles, constants = features.ensembles, features.spec.constants
         levels = midpoint_levels(min(ensembles.members.shape[2], constants.kernel_members))
         shift = location - ensembles.mean - features.reference.level_mean[:, None]
         members = (member_quantiles(ensembles.ordered, levels) + shift[..., None]) / features.unit[..., None]

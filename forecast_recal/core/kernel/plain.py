@@ -13,7 +13,7 @@ from forecast_recal.core.kernel.nystrom import pivots, project_rows, whitener
 from forecast_recal.core.numerics import distance, samples
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.threads import batches, run
-from forecast_recal.core.setup import Constants
+from forecast_recal.core.spec import Constants
 
 MOST_CASES = 50_000  # Longer records are thinned evenly.
 _CANDIDATES = 600  # cases from which the landmarks are picked

@@ -17,18 +17,18 @@ from forecast_recal.core.local.sizes import Sizes
 from forecast_recal.core.network import training_sample
 from forecast_recal.core.numerics import masked, scores
 from forecast_recal.core.numerics.folds import effective_cases
-from forecast_recal.core.protocol import Fit, HeldOut
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.results import Fit, HeldOut
 from forecast_recal.core.similar import fitting as similar_fitting
 from forecast_recal.core.similar.model import SimilarErrors
 from forecast_recal.core.similar.own_errors import TrainingErrors
+from forecast_recal.core.spec import ModelSpec
 
 
 class _SecondRung:
     """What the errors of similar cases say of some groups' training cases."""
 
-    def __init__(self, fits: list[SimilarErrors], cases: Cases, latent: Ensembles, setup: Setup) -> None:
-        self._fits, self._errors = fits, TrainingErrors(cases, latent, setup)
+    def __init__(self, fits: list[SimilarErrors], cases: Cases, latent: Ensembles, spec: ModelSpec) -> None:
+        self._fits, self._errors = fits, TrainingErrors(cases, latent, spec)
         self.own, self.expected = self._errors.measure([each.formulas for each in fits])
 
     def quantiles(self, own_distance: Array | float) -> Array:
@@ -39,34 +39,34 @@ class _SecondRung:
             rows = validation.scored_rows(errors.cases)
             scored = self.expected.take(rows), errors.cases.take(rows), errors.ensembles.take(rows)
             left_out_by = take_rows(left_out_by, rows)
-        return similar_fitting.held_out(self._fits, *scored, left_out_by, own_distance, errors.setup)
+        return similar_fitting.held_out(self._fits, *scored, left_out_by, own_distance, errors.spec)
 
 
-def fit_short(cases: Cases, setup: Setup, similar: list[SimilarErrors]) -> Fit:
+def fit_short(spec: ModelSpec, cases: Cases, similar: list[SimilarErrors]) -> Fit:
     """For groups that have too few cases for a local fit. `similar` holds that rung's fit for each fold."""
-    latent = Ensembles.latent(cases, setup)
-    second = _SecondRung(similar, cases, latent, setup)
-    observed, expected = setup.bounds.to_latent(cases.observation), second.expected
+    latent = Ensembles.latent(cases, spec)
+    second = _SecondRung(similar, cases, latent, spec)
+    observed, expected = spec.model_bounds.to_latent(cases.observation), second.expected
     held_out, groups = HeldOut.of(observed, expected.location, expected.full_size), len(observed)
     return Fit(
         second.own.to_arrays(),
         held_out,
-        *_mean_scores(second.quantiles(0.0), cases.take(validation.scored_rows(cases)), setup),
+        *_mean_scores(second.quantiles(0.0), cases.take(validation.scored_rows(cases)), spec),
         effective_cases(held_out.residual, cases.issue, cases.present),
         converged=np.ones(groups, bool),
-        covariate_worth=np.zeros((groups, setup.covariate_count)),
+        covariate_worth=np.zeros((groups, len(spec.covariates))),
     )
 
 
-def fit(cases: Cases, setup: Setup, similar: list[SimilarErrors], plan: Plan, *, has_kernel: bool) -> Fit:
+def fit(cases: Cases, spec: ModelSpec, similar: list[SimilarErrors], plan: Plan, *, has_kernel: bool) -> Fit:
     """With a local fit of this `plan`. `similar` is empty for a model without that rung."""
-    latent = ensembles = Ensembles.latent(cases, setup)
-    second = _SecondRung(similar, cases, latent, setup) if similar else None
-    sizes = Sizes.of(cases, latent, second.expected if second else None, setup)
-    if setup.series > 1 and second is not None:
+    latent = ensembles = Ensembles.latent(cases, spec)
+    second = _SecondRung(similar, cases, latent, spec) if similar else None
+    sizes = Sizes.of(cases, latent, second.expected if second else None, spec)
+    if spec.series > 1 and second is not None:
         ensembles = sizes.apply(latent, cases.series, second.expected.size)
 
-    fitted = anchor_fitting.fit(cases, ensembles, setup, plan)
+    fitted = anchor_fitting.fit(cases, ensembles, spec, plan)
     location = ensembles.centre + ensembles.size * fitted.held_out.location
     held_out = HeldOut(location, ensembles.size * fitted.held_out.scale, fitted.residual)
     trial, arrays = fitted.trial, second.own.to_arrays() if second else {}
@@ -79,22 +79,22 @@ def fit(cases: Cases, setup: Setup, similar: list[SimilarErrors], plan: Plan, *,
     rung = ensembles.to_latent(trial.held_out.at(standard))
     distance = _held_out_distance(trial)
     if second is None:
-        below = raw.with_scale(ensembles, trial.held_out.scale, validation.LEVELS, setup)
+        below = raw.with_scale(ensembles, trial.held_out.scale, validation.LEVELS, spec)
     else:
         below = second.quantiles(distance)
     share = np.ones(len(rung))
     if plan.is_validated:
-        share = validation.share(below, rung, trial.weight, scored, setup)
+        share = validation.share(below, rung, trial.weight, scored, spec)
     case_share = trust.faded(share, distance)
     issued = trust.toward(below, rung, case_share)
 
     arrays |= RegressionFit(fitted.anchor, sizes, share).to_arrays()
-    if setup.shared_terms:
+    if spec.shared_terms:
         arrays |= training_sample.draw(fitted, ensembles.from_latent(issued), case_share).to_arrays()
     return Fit(
         arrays,
         held_out,
-        *_mean_scores(issued, scored, setup),
+        *_mean_scores(issued, scored, spec),
         fitted.effective_cases,
         fitted.converged,
         fitted.covariate_worth * share[:, None],
@@ -108,7 +108,7 @@ def _held_out_distance(trial: CrossValidation) -> Array:
     return trial.folds.held_out(np.array(by_fold))
 
 
-def _mean_scores(issued: Array, cases: Cases, setup: Setup) -> tuple[Array, Array]:
+def _mean_scores(issued: Array, cases: Cases, spec: ModelSpec) -> tuple[Array, Array]:
     """Each group's CRPS: raw, and of the held-out quantiles that are `issued`."""
-    raw_scores, own = scores.crps(cases.members, cases.observation), validation.crps(issued, cases, setup)
+    raw_scores, own = scores.crps(cases.members, cases.observation), validation.crps(issued, cases, spec)
     return masked.mean(raw_scores, cases.present), masked.mean(own, cases.present)

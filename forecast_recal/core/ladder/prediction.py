@@ -18,11 +18,11 @@ from forecast_recal.core.network.inputs import Local
 from forecast_recal.core.network.model import NetworkStage
 from forecast_recal.core.numerics.samples import LEVEL_ROUNDING
 from forecast_recal.core.numerics.threads import batches, run
-from forecast_recal.core.protocol import Issued
-from forecast_recal.core.setup import Constants, Setup
+from forecast_recal.core.results import Issued
 from forecast_recal.core.similar import model as similar_model
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import SimilarErrors
+from forecast_recal.core.spec import Constants, ModelSpec
 from forecast_recal.core.tracking import candidates
 from forecast_recal.core.tracking.candidates import Adjustment
 
@@ -33,7 +33,7 @@ _BATCH = 768  # cases whose intermediate results stay in cache
 class Ladder:
     """The rungs that some groups have. They have the second or the third, or both."""
 
-    setup: Setup
+    spec: ModelSpec
     record_range: Array  # (group, 2): of the training's forecasts and observations
     similar: tuple[SimilarErrors, OwnErrors] | None
     local: RegressionFit | BlendedRegression | None
@@ -41,14 +41,14 @@ class Ladder:
 
     def quantiles(self, cases: Cases, levels: Array) -> Issued:
         """The quantiles of `distribution` at ascending levels."""
-        grid, ends = atom_levels(self.setup.constants)
+        grid, ends = atom_levels(self.spec.constants)
         cells, repeat = np.unique(np.searchsorted(ends, levels - LEVEL_ROUNDING), return_inverse=True)
         issued = self._issued(cases, grid[cells])
         return issued._replace(values=issued.values[..., repeat])
 
     def distribution(self, cases: Cases) -> tuple[Issued, Array]:
         """Atoms on a grid of levels, and their weights."""
-        grid, ends = atom_levels(self.setup.constants)
+        grid, ends = atom_levels(self.spec.constants)
         return self._issued(cases, grid), np.diff(ends, prepend=0.0)
 
     def candidates(self, cases: Cases, levels: Array) -> Array:
@@ -57,8 +57,8 @@ class Ladder:
 
         def of_batch(rows: slice) -> Array:
             batch = cases.select(slice(None), rows)
-            top = self._rungs(batch, Ensembles.latent(batch, self.setup), probed)[-1]
-            return candidates.stack(top[..., np.searchsorted(probed, levels)], batch, levels, self.setup)
+            top = self._rungs(batch, Ensembles.latent(batch, self.spec), probed)[-1]
+            return candidates.stack(top[..., np.searchsorted(probed, levels)], batch, levels, self.spec)
 
         return np.concatenate(run(of_batch, batches(cases.present.shape[1], _BATCH)), axis=2)
 
@@ -68,44 +68,44 @@ class Ladder:
 
         def of_batch(rows: slice) -> Issued:
             latent, is_replaced = self._guarded(cases.select(slice(None), rows), probed)
-            return Issued(self.setup.bounds.from_latent(latent[..., wanted]), is_replaced)
+            return Issued(self.spec.model_bounds.from_latent(latent[..., wanted]), is_replaced)
 
         parts = run(of_batch, batches(cases.present.shape[1], _BATCH))
         return Issued(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
 
     def _guarded(self, cases: Cases, levels: Array) -> tuple[Array, Array]:
         """The top of the ladder, after any tracking and the guard."""
-        setup, latent = self.setup, Ensembles.latent(cases, self.setup)
+        spec, latent = self.spec, Ensembles.latent(cases, self.spec)
         rungs = self._rungs(cases, latent, levels)
-        if setup.tracking is not None:
-            stacked = candidates.stack(rungs[-1], cases, levels, setup)
+        if spec.tracking is not None:
+            stacked = candidates.stack(rungs[-1], cases, levels, spec)
             probes = np.searchsorted(levels, candidates.PROBES)
-            rungs.append(Adjustment.of(cases.adjustment).apply(stacked, probes, setup.tracking))
+            rungs.append(Adjustment.of(cases.adjustment).apply(stacked, probes, spec.tracking))
         members = raw.quantiles(latent.ordered, np.zeros(latent.mean.shape), levels)
-        limits = guard.limits(_plausible(cases, latent, setup), self.record_range)
+        limits = guard.limits(_plausible(cases, latent, spec), self.record_range)
         probes = np.searchsorted(levels, guard.PROBES)
-        return guard.highest_sound([members, *rungs], probes, limits, setup.bounds)
+        return guard.highest_sound([members, *rungs], probes, limits, spec.model_bounds)
 
     def _rungs(self, cases: Cases, latent: Ensembles, levels: Array) -> list[Array]:
         """The whole forecast after each rung, lowest first, as latent ``(group, case, level)``."""
-        setup, expected, local = self.setup, None, None
+        spec, expected, local = self.spec, None, None
         similar, own_errors = self.similar or (None, None)
         if similar and own_errors:
-            expected = similar.formulas.expect(own_errors, cases, latent, setup)
+            expected = similar.formulas.expect(own_errors, cases, latent, spec)
         if self.local is not None:
-            local = self.local.forecast(cases, latent, expected, levels, setup)
+            local = self.local.forecast(cases, latent, expected, levels, spec)
 
         if expected is not None:
-            rungs = [raw.with_size(latent, expected.full_size, levels, setup)]
+            rungs = [raw.with_size(latent, expected.full_size, levels, spec)]
         else:
             assert local is not None
             scale = local.anchor.scale * local.features.ensembles.size
-            rungs = [raw.with_scale(latent, scale, levels, setup)]
+            rungs = [raw.with_scale(latent, scale, levels, spec)]
 
         if similar and expected and similar.share:
             points = similar_model.points(similar.formulas, expected, cases, latent)
-            share = similar.share_of(latent, local.distance if local else 0.0, setup)
-            quantiles = similar.quantiles(points, expected, levels, setup)
+            share = similar.share_of(latent, local.distance if local else 0.0, spec)
+            quantiles = similar.quantiles(points, expected, levels, spec)
             rungs.append(trust.toward(rungs[-1], quantiles, share))
         if local is not None:
             quantiles = local.features.ensembles.to_latent(local.quantiles)
@@ -115,13 +115,13 @@ class Ladder:
         return rungs
 
 
-def _plausible(cases: Cases, latent: Ensembles, setup: Setup) -> Array:
+def _plausible(cases: Cases, latent: Ensembles, spec: ModelSpec) -> Array:
     """The raw members, and the values that recent errors point to. So the guard lets a new level pass."""
-    if setup.tracking is None:
+    if spec.tracking is None:
         return cases.members
     recent = Recent.of(cases.recent)
     reach = np.max(np.abs(recent.error) + recent.size, axis=1)
-    ends = setup.bounds.from_latent(latent.mean[..., None] + reach[..., None] * [-1, 1])
+    ends = spec.model_bounds.from_latent(latent.mean[..., None] + reach[..., None] * [-1, 1])
     return np.concatenate([cases.members, ends], axis=2)
 
 

@@ -14,8 +14,8 @@ from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.local.residuals import Shape
 from forecast_recal.core.local.sizes import Sizes
-from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.expected import Expected
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 
@@ -38,14 +38,14 @@ class RegressionFit(StageArrays):
     local_share: Array = stored()
 
     def forecast(
-        self, cases: Cases, latent: Ensembles, expected: Expected | None, levels: Array, setup: Setup
+        self, cases: Cases, latent: Ensembles, expected: Expected | None, levels: Array, spec: ModelSpec
     ) -> LocalForecast:
         """`expected` comes from the rung below, if the model has it."""
         ensembles = latent
-        if setup.series > 1 and expected is not None:
+        if spec.series > 1 and expected is not None:
             ensembles = self.sizes.apply(latent, cases.series, expected.size)
         reference = self.anchor.reference
-        features = Features(cases, ensembles, reference, setup)
+        features = Features(cases, ensembles, reference, spec)
         anchor = self.anchor.predict(features)
         distance = trust.beyond(ensembles.mean, reference.level_range, reference.level_spread)
         quantiles = anchor.at(self.residuals(features, anchor, levels))

@@ -16,7 +16,7 @@ from forecast_recal.core.kernel.binned import Embedding, Grid, Moments
 from forecast_recal.core.kernel.landmarks import Kernel, Points
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.threads import run
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays
 
 _RIDGE = 8.0  # nλ
@@ -32,16 +32,16 @@ class Shape(StageArrays):
 
     def embedded(self, features: Features, anchor: Logistic, levels: Array) -> Array:
         """``(group, target, case, level)``. The first target is the standardised residual."""
-        setup = features.setup
+        spec = features.spec
         points = Points.of(features, anchor.location, self.kernel.context_weight)
-        grid = self.embedding.grid(setup.constants.knot_reach)
-        return self.embedding.quantiles(self.kernel.at(points, setup.bandwidth), grid, levels)
+        grid = self.embedding.grid(spec.constants.knot_reach)
+        return self.embedding.quantiles(self.kernel.at(points, spec.bandwidth), grid, levels)
 
 
-def sizes(setup: Setup) -> dict[str, int]:
+def sizes(spec: ModelSpec) -> dict[str, int]:
     """The lengths of the axes of a `Shape`."""
-    context = landmarks.SEASON_COLUMNS + len(setup.covariates)
-    return landmarks.sizes(int(landmarks.landmark_count(setup.cases)), context) | binned.SIZES
+    context = landmarks.SEASON_COLUMNS + len(spec.columns)
+    return landmarks.sizes(int(landmarks.landmark_count(spec.cases)), context) | binned.SIZES
 
 
 def fit(fitted: AnchorFit) -> tuple[Shape, Array]:
@@ -51,19 +51,19 @@ def fit(fitted: AnchorFit) -> tuple[Shape, Array]:
     """
     trial = fitted.trial
     features, held_out, present = trial.features, trial.held_out, trial.features.cases.present
-    setup = features.setup
+    spec = features.spec
     context_weight = landmarks.context_weights(covers_seasons(features.cases), fitted.covariate_share)
     points = Points.of(features, held_out.location, context_weight)
     kernel = landmarks.choose(points, present, context_weight)
-    whitener = kernel.whitener(setup.bandwidth)
-    whitened = kernel.at(points, setup.bandwidth) @ whitener
-    grid = Grid.of(binned.BINS, binned.KNOTS, setup.constants.knot_reach)
+    whitener = kernel.whitener(spec.bandwidth)
+    whitened = kernel.at(points, spec.bandwidth) @ whitener
+    grid = Grid.of(binned.BINS, binned.KNOTS, spec.constants.knot_reach)
     worth = fitted.effective_cases / present.sum(axis=1)
     # An error that is many times a small scale is no guide to the tail of a large one.
     scale = held_out.scale * features.ensembles.size
     relative_scale = np.minimum(scale / masked.mean(scale, present)[:, None], 1)
     weight = masked.as_counts(trial.weight * present * relative_scale**2)
-    moments, ridge = Moments.of(whitened, weight), np.array([setup.ridge * _RIDGE])
+    moments, ridge = Moments.of(whitened, weight), np.array([spec.ridge * _RIDGE])
     quantiles = np.zeros((*present.shape, len(validation.LEVELS)))
 
     def learn(fold: int, rows: Array, own: Moments) -> Embedding:

@@ -11,8 +11,8 @@ from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.expected import Expected
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 
@@ -24,12 +24,12 @@ class Sizes(StageArrays):
     series_size: Array = stored("pooled_unit")
 
     @classmethod
-    def of(cls, cases: Cases, latent: Ensembles, expected: Expected | None, setup: Setup) -> "Sizes":
+    def of(cls, cases: Cases, latent: Ensembles, expected: Expected | None, spec: ModelSpec) -> "Sizes":
         """The means over each series' training cases."""
-        count = masked.totals_by(1.0, cases.series, cases.present, setup.series)
+        count = masked.totals_by(1.0, cases.series, cases.present, spec.series)
         size = np.ones_like(latent.mean) if expected is None else expected.size
         centre, size = (
-            masked.totals_by(each, cases.series, cases.present, setup.series) / np.maximum(count, 1)
+            masked.totals_by(each, cases.series, cases.present, spec.series) / np.maximum(count, 1)
             for each in (latent.mean, size)
         )
         return cls(centre, np.where(count > 0, size, np.nan))

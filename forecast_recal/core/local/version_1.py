@@ -19,8 +19,8 @@ from forecast_recal.core.features.reference import Features
 from forecast_recal.core.local.model import LocalForecast
 from forecast_recal.core.local.residuals import Shape
 from forecast_recal.core.local.sizes import Sizes
-from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.expected import Expected
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _SMALLEST_LEVEL = 1e-6  # as a share of the smallest series'
@@ -41,16 +41,16 @@ class BlendedRegression(StageArrays):
     weight_raw: Array = stored()
 
     def forecast(
-        self, cases: Cases, latent: Ensembles, expected: Expected | None, levels: Array, setup: Setup
+        self, cases: Cases, latent: Ensembles, expected: Expected | None, levels: Array, spec: ModelSpec
     ) -> LocalForecast:
         """See `RegressionFit.forecast`."""
-        features = Features(cases, self._sized(latent, cases.series), self.anchor.reference, setup)
+        features = Features(cases, self._sized(latent, cases.series), self.anchor.reference, spec)
         ensembles, weight = features.ensembles, self.weight_raw[:, None]
         beyond = np.fmax(ensembles.spread / (self.widest_spread[:, None] + 1e-300), 1.0)
         trust_in_spread = np.interp(beyond, _STRANGE_SPREAD, [1, 0])
         anchor = self.anchor.predict(features, dict.fromkeys(_OF_SPREAD, trust_in_spread))
 
-        members = raw.with_scale(ensembles, anchor.scale, levels, setup)
+        members = raw.with_scale(ensembles, anchor.scale, levels, spec)
         quantiles = weight[..., None] * members + self._rest(features, anchor, members, levels)
         quantiles += (1 - weight[..., None]) * self._record_spread(ensembles, anchor.scale, levels)
         anchor = anchor._replace(covariate_shift=(1 - weight) * anchor.covariate_shift)
@@ -91,9 +91,9 @@ class BlendedKernels(BlendedRegression):
     raw_widening: Array = stored()  # adds so many times the raw quantiles' distance from their median
 
     def _rest(self, features: Features, anchor: Logistic, members: Array, levels: Array) -> Array:
-        setup, embedding = features.setup, self.shape.embedding
+        spec, embedding = features.spec, self.shape.embedding
         residuals, observations = self.shape.embedded(features, anchor, levels).swapaxes(0, 1)
-        grid = embedding.grid(setup.constants.knot_reach)
+        grid = embedding.grid(spec.constants.knot_reach)
         position = np.interp(levels, grid.knots, np.arange(len(grid.knots)))
         below, values = np.minimum(position.astype(int), len(grid.knots) - 2), embedding.target_quantile[:, 0]
         values = values.astype(float)
@@ -101,7 +101,7 @@ class BlendedKernels(BlendedRegression):
 
         direct = features.reference.level_mean[:, None, None] + features.unit[..., None] * observations
         direct = pooled + self._inside(anchor.location)[..., None] * (direct - pooled)
-        median = raw.with_scale(features.ensembles, anchor.scale, np.array([0.5]), setup)
+        median = raw.with_scale(features.ensembles, anchor.scale, np.array([0.5]), spec)
         parts = (
             (self.weight_pooled_residuals, pooled),
             (self.weight_kernel_residuals, anchor.at(residuals)),

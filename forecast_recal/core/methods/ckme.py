@@ -1,7 +1,7 @@
 """Plain CKME recalibration (Jung, Kelen and Benczúr)."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -13,11 +13,11 @@ from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.kernel.plain import MOST_CASES, Chosen, PlainCKME, Record
 from forecast_recal.core.numerics import masked, samples, scores
 from forecast_recal.core.numerics.folds import effective_cases
-from forecast_recal.core.protocol import Fit, HeldOut, Issued
-from forecast_recal.core.setup import Setup, Term
+from forecast_recal.core.results import Fit, HeldOut, Issued
+from forecast_recal.core.settings import CKME
 from forecast_recal.core.similar.model import SimilarErrors
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
-from forecast_recal.errors import check_positive
 
 
 @dataclass(frozen=True)
@@ -44,63 +44,34 @@ class CKMEState(StageArrays):
 
 
 @dataclass(frozen=True)
-class CKME:
-    """Settings of ``method="ckme"``, which puts weight βᵢ on each training observation.
+class Published:
+    """It offers what `OnLadder` does."""
 
-        β(q) = (K + nλI)⁻¹ k(·, q), projected onto the simplex;    k(p, q) = exp(−D(p, q) / σ)
+    spec: ModelSpec
+    settings: CKME
+    state: ClassVar[type[CKMEState]] = CKMEState
 
-    A record of over 50,000 cases is thinned evenly. Over 5,000, neighbouring observations share one value.
+    def planned(self) -> ModelSpec:
+        return replace(self.spec, stages=stages.newest(stages.PLAIN_CKME))
 
-    Attributes:
-        bandwidth: σ, as a multiple of the median distance. None chooses it by cross-validation, and
-            bounds the cost: the kernel is then approximated on at most 128 of the training cases.
-        ridge: nλ. None chooses it by cross-validation.
-        root: Use √D in place of D, as the authors' experiments do.
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {"training_case": min(self.spec.cases, MOST_CASES), "training_member": len(self.spec.members)}
 
-    Examples:
-        >>> CKME(bandwidth=2.0)
-        CKME(bandwidth=2.0, ridge=None, root=False)
-    """
+    @property
+    def atom_count(self) -> int:
+        return min(self.spec.cases, self.spec.constants.most_atoms)
 
-    bandwidth: float | None = None
-    ridge: float | None = None
-    root: bool = False
-    name: ClassVar[str] = "ckme"
-    takes_covariates: ClassVar[bool] = False
-    takes_history: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        for name, value in (("bandwidth", self.bandwidth), ("ridge", self.ridge)):
-            if value is not None:
-                check_positive(value, name)
-
-    def stages(self, setup: Setup) -> dict[str, int]:
-        return {stages.PLAIN_CKME: stages.NEWEST[stages.PLAIN_CKME]}
-
-    def state(self, setup: Setup) -> type[CKMEState]:
-        return CKMEState
-
-    def terms(self, setup: Setup) -> tuple[Term, ...]:
-        return ()
-
-    def shared_terms(self, setup: Setup) -> tuple[Term, ...]:
-        return ()
-
-    def sizes(self, setup: Setup) -> dict[str, int]:
-        return {"training_case": min(setup.cases, MOST_CASES), "training_member": setup.members}
-
-    def atom_count(self, setup: Setup) -> int:
-        return min(setup.cases, setup.constants.most_atoms)
-
-    def fit(self, cases: Cases, setup: Setup, similar: list[SimilarErrors]) -> Fit:
+    def fit(self, cases: Cases, similar: list[SimilarErrors]) -> Fit:
         """Groups differ in their number of landmarks, and each is much work, so they are fitted in turn."""
-        plain, size = PlainCKME(self.root, setup.constants), self.sizes(setup)["training_case"]
+        spec, settings = self.spec, self.settings
+        plain, size = PlainCKME(settings.root, spec.constants), self.sizes["training_case"]
         chosen, raw, recalibrated = [], [], []
         for group, rows in enumerate(cases.present):
             members, observation = floats(cases.members[group, rows]), cases.observation[group, rows]
             times = cases.issue[group, rows], cases.valid[group, rows]
-            record = Record(members, setup.bounds.clip(observation), *times)
-            found, scored, crps = plain.fit(record, self.bandwidth, self.ridge)
+            record = Record(members, spec.model_bounds.clip(observation), *times)
+            found, scored, crps = plain.fit(record, settings.bandwidth, settings.ridge)
             chosen.append([_padded(part, size) for part in found[:3]] + list(found[3:]))
             raw.append(scores.crps(members[scored], observation[scored]).mean())
             recalibrated.append(crps)
@@ -109,7 +80,7 @@ class CKME:
         residual = cases.observation - masked.mean(cases.members, ~np.isnan(cases.members))
         return Fit(
             state.to_arrays(),
-            _with_usual_errors(cases, setup),
+            _with_usual_errors(cases, spec),
             np.array(raw),
             np.array(recalibrated),
             effective_cases(residual, cases.issue, cases.present),
@@ -117,11 +88,11 @@ class CKME:
             covariate_worth=np.empty((len(residual), 0)),
         )
 
-    def forecaster(self, arrays: Mapping[str, Array], setup: Setup) -> "_Forecaster":
-        plain = PlainCKME(self.root, setup.constants)
-        return _Forecaster(CKMEState.from_arrays(arrays), plain, self.atom_count(setup))
+    def forecaster(self, arrays: Mapping[str, Array]) -> "_Forecaster":
+        plain = PlainCKME(self.settings.root, self.spec.constants)
+        return _Forecaster(CKMEState.from_arrays(arrays), plain, self.atom_count)
 
-    def summary(self, arrays: Mapping[str, Array], setup: Setup) -> dict[str, Array]:
+    def summary(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         return {name: arrays[name] for name in ("bandwidth", "ridge", "median_distance")}
 
 
@@ -151,9 +122,9 @@ class _Forecaster:
         return [self.plain.predict(self.state.of_group(k), members, reduce) for k, members in groups]
 
 
-def _with_usual_errors(cases: Cases, setup: Setup) -> HeldOut:
+def _with_usual_errors(cases: Cases, spec: ModelSpec) -> HeldOut:
     """The ensemble mean with each group's mean error and size of error, which stands in for the kernel."""
-    observed, mean = setup.bounds.to_latent(cases.observation), Ensembles.latent(cases, setup).mean
+    observed, mean = spec.model_bounds.to_latent(cases.observation), Ensembles.latent(cases, spec).mean
     location = mean + masked.mean(observed - mean, cases.present)[:, None]
     size = masked.mean(np.abs(observed - location), cases.present)[:, None] + 1e-100
     return HeldOut.of(observed, location, np.broadcast_to(size, location.shape))

@@ -1,74 +1,123 @@
-"""What the methods that climb the ladder have in common."""
+"""The method behind `Anchored` and `EMOS`, which climbs the ladder."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from forecast_recal.core import stages
-from forecast_recal.core.anchor.families import Plan
+from forecast_recal.core.anchor.families import Plan, full_plan, textbook_plan
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.cases import Cases
+from forecast_recal.core.ladder import fitting
 from forecast_recal.core.ladder.prediction import Ladder, atom_levels
-from forecast_recal.core.local.model import RegressionFit
-from forecast_recal.core.local.version_1 import BlendedRegression
+from forecast_recal.core.local import residuals
+from forecast_recal.core.local.model import KernelFit, RegressionFit
+from forecast_recal.core.local.version_1 import BlendedKernels, BlendedRegression
+from forecast_recal.core.network import inputs
 from forecast_recal.core.network.model import NetworkStage
-from forecast_recal.core.setup import Setup, Term
+from forecast_recal.core.results import Fit
+from forecast_recal.core.settings import EMOS, Anchored
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
+from forecast_recal.core.spec import ModelSpec
+
+_LOCAL_WEIGHTS = ("weight_pooled_residuals", "weight_kernel_residuals", "weight_kernel_observations")
 
 
+@dataclass(frozen=True)
 class OnLadder:
-    """A method whose local fit stands on the anchor."""
+    """`EMOS` has only the anchor in its local fit, and nothing that is shared."""
 
-    takes_covariates: ClassVar[bool] = True
-    takes_history: ClassVar[bool] = True
+    spec: ModelSpec
+    settings: Anchored | EMOS
 
-    def plan(self, setup: Setup) -> Plan:
+    @property
+    def has_shape(self) -> bool:
+        return isinstance(self.settings, Anchored)
+
+    @property
+    def plan(self) -> Plan:
         """The anchor's terms and priors."""
-        raise NotImplementedError
+        if isinstance(self.settings, EMOS) and not self.settings.calendar:
+            return textbook_plan(self.spec)
+        return full_plan(self.spec, member_terms=self.settings.member_terms)
 
-    def state(self, setup: Setup) -> type[RegressionFit | BlendedRegression]:
-        raise NotImplementedError
+    def planned(self) -> ModelSpec:
+        """The spec, with the stages and terms that a fit gives it.
 
-    def stages(self, setup: Setup) -> dict[str, int]:
-        """Pooled series take their sizes from the errors of similar cases, so they always have that rung."""
-        is_shared = bool(self.shared_terms(setup))
+        Pooled series take their sizes from the errors of similar cases, so they always have that rung.
+        """
+        spec, is_shared = self.spec, isinstance(self.settings, Anchored) and self.settings.shared
         wanted = {
-            stages.SIMILAR_ERRORS: is_shared or setup.series > 1,
+            stages.SIMILAR_ERRORS: is_shared or spec.series > 1,
             stages.LOCAL_FIT: True,
             stages.NETWORK: is_shared,
-            stages.TRACKING: setup.adaptive,
+            stages.TRACKING: spec.adaptive,
         }
-        return {name: stages.NEWEST[name] for name, is_wanted in wanted.items() if is_wanted}
+        versions = stages.newest(*(name for name, is_wanted in wanted.items() if is_wanted))
+        shared_terms = inputs.network_terms(spec) if is_shared else ()
+        return replace(spec, stages=versions, terms=self.plan.terms, shared_terms=shared_terms)
 
-    def terms(self, setup: Setup) -> tuple[Term, ...]:
-        return self.plan(setup).terms
+    @property
+    def state(self) -> type[RegressionFit | BlendedRegression]:
+        """What a group's own fit leaves."""
+        if self.spec.stages[stages.LOCAL_FIT] == 1:
+            return BlendedKernels if self.has_shape else BlendedRegression
+        return KernelFit if self.has_shape else RegressionFit
 
-    def shared_terms(self, setup: Setup) -> tuple[Term, ...]:
-        return ()
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The lengths that `fit` gives the axes of that state, apart from `ModelSpec.axes`."""
+        return residuals.sizes(self.spec) if self.has_shape else {}
 
-    def forecaster(self, arrays: Mapping[str, Array], setup: Setup) -> Ladder:
+    @property
+    def atom_count(self) -> int:
+        """How many atoms its distributions have."""
+        return len(atom_levels(self.spec.constants)[0])
+
+    def fit(self, cases: Cases, similar: list[SimilarErrors]) -> Fit:
+        """Fit a block of groups. `similar` holds that rung's fit for each fold, if the model has it."""
+        return fitting.fit(cases, self.spec, similar, self.plan, has_kernel=self.has_shape)
+
+    def summary(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """What the fit chose, from those of a model's `arrays` that have one value for each group."""
+        if "weight_raw" in arrays:
+            raw, similar = arrays["weight_raw"], 0 * arrays["weight_raw"]
+            local = [arrays.get(name, similar) for name in _LOCAL_WEIGHTS]
+        else:
+            raw, similar, share = lower_weights(arrays)
+            has_kernel = isinstance(self.settings, Anchored) and self.settings.kernel
+            local = [0 * share, share, 0 * share] if has_kernel else [share, 0 * share, 0 * share]
+        chosen = {"weight_raw": raw, "weight_similar_errors": similar}
+        if not self.has_shape:
+            return chosen
+        return {
+            "median_distance": arrays["median_distance"],
+            **chosen,
+            **dict(zip(_LOCAL_WEIGHTS, local, strict=True)),
+        }
+
+    def forecaster(self, arrays: Mapping[str, Array]) -> Ladder:
+        """For the model's `arrays` of some groups that were fitted."""
         network = None
         if "shared_weight" in arrays and arrays["shared_weight"][0]:
             network = NetworkStage.from_arrays({name: arrays[name][0] for name in NetworkStage.slots()})
-        local = self.state(setup).from_arrays(arrays)
+        local = self.state.from_arrays(arrays)
         similar, record_range = _similar_errors(arrays), arrays["record_range"]
         if similar is not None:
             both = np.concatenate(
                 np.broadcast_arrays(record_range, similar[0].training_range.record_range), axis=1
             )
             record_range = np.stack([both.min(axis=1), both.max(axis=1)], axis=1)
-        return Ladder(setup, record_range, similar, local, network)
-
-    def atom_count(self, setup: Setup) -> int:
-        return len(atom_levels(setup.constants)[0])
+        return Ladder(self.spec, record_range, similar, local, network)
 
 
-def without_local_fit(arrays: Mapping[str, Array], setup: Setup) -> Ladder:
+def without_local_fit(spec: ModelSpec, arrays: Mapping[str, Array]) -> Ladder:
     """For groups that only the errors of similar cases serve."""
     similar = _similar_errors(arrays)
     assert similar is not None
-    return Ladder(setup, similar[0].training_range.record_range, similar, None, None)
+    return Ladder(spec, similar[0].training_range.record_range, similar, None, None)
 
 
 def lower_weights(arrays: Mapping[str, Array]) -> tuple[Array, Array, Array]:

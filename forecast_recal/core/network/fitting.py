@@ -15,7 +15,7 @@ from forecast_recal.core.network.model import NetworkStage, Scaling
 from forecast_recal.core.network.training_sample import MOST_SAMPLED, NetworkSample
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.samples import evenly
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 
 _FEWEST_SAMPLED = 500
 _FEWEST_TIMES = 100  # On fewer, a network learns the dates by heart, and the folds cannot tell.
@@ -35,13 +35,15 @@ class NetworkFit(NamedTuple):
     covariate_worth: Array  # (covariate,): the share by which the networks' loss rises without each
 
 
-def fit(by_group: NetworkSample, setup: Setup, on_check: Callable[[], object] = lambda: None) -> NetworkFit:
+def fit(
+    by_group: NetworkSample, spec: ModelSpec, on_check: Callable[[], object] = lambda: None
+) -> NetworkFit:
     """Learn from the cases of all groups. `on_check` is called after each round of training."""
-    sizes, groups = model.sizes(setup), len(by_group.sample_weight)
+    sizes, groups = model.sizes(spec), len(by_group.sample_weight)
     sample, group = _in_one_row(by_group)
     scaling = Scaling.of(sample.sample_inputs)
     unused = NetworkStage(scaling, training.untrained(sizes), np.zeros(()), np.zeros(sizes["shared_input"]))
-    nothing = NetworkFit(unused, np.ones(groups), np.zeros(setup.covariate_count))
+    nothing = NetworkFit(unused, np.ones(groups), np.zeros(len(spec.covariates)))
     if not len(group):
         return nothing
 
@@ -49,13 +51,13 @@ def fit(by_group: NetworkSample, setup: Setup, on_check: Callable[[], object] = 
     sample = replace(sample, sample_inputs=scaling.apply(sample.sample_inputs))
     everywhere = np.ones((1, len(group)), bool)
     folds = blocked_folds(sample.sample_issue[None], sample.sample_valid[None], everywhere)
-    judged = HeldOutSet(sample, folds.left_out_by[0], setup.bounds)
+    judged = HeldOutSet(sample, folds.left_out_by[0], spec.model_bounds)
     if len(group) < _FEWEST_SAMPLED or judged.issue_times < _FEWEST_TIMES:
         return nothing
 
     # All inputs together are expected to explain a little, however many there are.
     penalty = _PRIOR * np.count_nonzero(scaling.input_factor) / judged.effective_cases()
-    checkpoints = training.train(sample, folds.train[:, 0], penalty, setup.bounds, sizes)
+    checkpoints = training.train(sample, folds.train[:, 0], penalty, spec.model_bounds, sizes)
     rounds = zip(training.rounds(len(group)), checkpoints, strict=True)
     best, impartial = _stop_early(rounds, judged.thinned(_MOST_CHECKED), on_check)
     quantiles = judged.quantiles(impartial)
@@ -65,7 +67,7 @@ def fit(by_group: NetworkSample, setup: Setup, on_check: Callable[[], object] = 
         return nothing
 
     losses = [judged.losses(quantiles, weight), tried[0, 0]]
-    worth, reliance = held_out.measure(judged, impartial, weight, missing_share, setup)
+    worth, reliance = held_out.measure(judged, impartial, weight, missing_share, spec)
     return NetworkFit(
         NetworkStage(scaling, best.widened(_WIDENING), np.array(weight), reliance),
         _ratio_by_group(losses, judged, group, groups),

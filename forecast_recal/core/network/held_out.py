@@ -14,7 +14,7 @@ from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.folds import FOLDS, Sums, TimeOrder
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.numerics.threads import batches, run
-from forecast_recal.core.setup import Setup, Term
+from forecast_recal.core.spec import ModelSpec, Term
 
 _BATCH = 2048  # cases whose intermediate results stay in cache
 
@@ -99,11 +99,11 @@ class Importance(NamedTuple):
 
 
 def measure(
-    judged: HeldOutSet, networks: Network, weight: float, missing_share: Array, setup: Setup
+    judged: HeldOutSet, networks: Network, weight: float, missing_share: Array, spec: ModelSpec
 ) -> Importance:
     """Leave out each covariate in turn, and last the neighbouring leads."""
     judged = judged.thinned(_MOST_COMPARED)
-    owners = np.array([*(_owner(term, setup) for term in setup.shared_terms), _ALWAYS_THERE])
+    owners = np.array([*(_owner(term, spec) for term in spec.shared_terms), _ALWAYS_THERE])
 
     def totals(left_out: Array) -> list[float]:
         """Of the stage with its weight, and of the networks alone."""
@@ -114,7 +114,7 @@ def measure(
 
     local = judged.losses(judged.sample.sample_quantiles) @ judged.weight[0]
     blended, alone = totals(np.zeros(len(owners), bool))
-    worth, reliance = np.zeros(setup.covariate_count + 1), np.zeros(len(owners))
+    worth, reliance = np.zeros(len(spec.covariates) + 1), np.zeros(len(owners))
     for owner in np.unique(owners[owners != _ALWAYS_THERE]):
         own = owners == owner
         blended_without, alone_without = totals(own)
@@ -123,7 +123,7 @@ def measure(
     return Importance(worth[:-1], reliance * np.maximum(1 - missing_share / _FAMILIAR, 0))
 
 
-def _owner(term: Term, setup: Setup) -> int:
+def _owner(term: Term, spec: ModelSpec) -> int:
     if term.name in inputs.OF_COVARIATES:
-        return setup.covariates[int(term.arguments[0])]
-    return setup.covariate_count if term.name == "neighbour" else _ALWAYS_THERE
+        return spec.columns[int(term.arguments[0])]
+    return len(spec.covariates) if term.name == "neighbour" else _ALWAYS_THERE

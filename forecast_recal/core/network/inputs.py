@@ -8,7 +8,7 @@ from forecast_recal.core.anchor.families import SPREAD_FLOOR, recent_families, w
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.features import terms
 from forecast_recal.core.features.reference import Features
-from forecast_recal.core.setup import Setup, Term
+from forecast_recal.core.spec import ModelSpec, Term
 
 PROBES = np.array([0.125, 0.475, 0.525, 0.875])  # the levels that give a forecast its median and width
 OF_COVARIATES = ("covariate", "open_covariate")  # the terms whose argument is a covariate's column
@@ -18,25 +18,25 @@ _LEAST_WIDTH = 0.05  # as a share of the anchor's scale
 _MEMBER_LEVELS = (0.1, 0.5, 0.9)  # They show the ensemble's skew.
 
 
-def network_terms(setup: Setup) -> tuple[Term, ...]:
+def network_terms(spec: ModelSpec) -> tuple[Term, ...]:
     """Most count in each group's own units, and the open ones in those of the data."""
-    columns = range(len(setup.covariates))
+    columns = range(len(spec.columns))
     inputs = [
         Term("level"),
         Term("log_spread", (SPREAD_FLOOR,)),
         *(Term("member_quantile", (level,)) for level in _MEMBER_LEVELS),
-        *(Term("source", (number,)) for number in setup.compared_sources),
+        *(Term("source", (number,)) for number in spec.compared_sources),
         *waves("season", [1, 2]),
         *waves("issue_hour", [1]),
         *waves("valid_hour", [1]),
         *(Term("weekday", (day,)) for day in range(7)),
-        *(Term("neighbour", (column,)) for column in range(setup.neighbours)),
+        *(Term("neighbour", (column,)) for column in range(spec.neighbours)),
         *(Term("covariate", (column,)) for column in columns),
-        *(term for family in recent_families(setup) for term in family.terms),
+        *(term for family in recent_families(spec) for term in family.terms),
     ]
-    if setup.leads > 1:
+    if spec.lead_count > 1:
         inputs.append(Term("log_lead"))
-    if setup.groups > 1:
+    if spec.group_count > 1:
         inputs += [Term("open_level"), Term("log_typical_error")]
         inputs += [Term("open_covariate", (column,)) for column in columns]
     return tuple(inputs)
@@ -67,5 +67,5 @@ class Local(NamedTuple):
 
 def evaluate(features: Features, local: Local) -> Array:
     """``(group, case, input)``: the terms, and last the local width. NaN where missing."""
-    named = terms.evaluate(features.setup.shared_terms, features).transpose(0, 2, 1)
+    named = terms.evaluate(features.spec.shared_terms, features).transpose(0, 2, 1)
     return np.concatenate([named, np.log(local.width / features.unit)[..., None]], axis=2)

@@ -12,7 +12,7 @@ from forecast_recal.core.network.inputs import Local
 from forecast_recal.core.network.layers import Network
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.numerics.threads import run
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _REACH = 3.5  # standard deviations, at which an input is clipped
@@ -80,8 +80,8 @@ class NetworkStage(StageArrays):
         return np.asarray(np.mean([layers.forward(each, values, rows)[0] for each in networks], axis=0))
 
 
-def sizes(setup: Setup) -> dict[str, int]:
+def sizes(spec: ModelSpec) -> dict[str, int]:
     """The lengths of the axes of a `NetworkStage`."""
-    count = len(setup.shared_terms) + 1
-    sites, leads = (each if 1 < each <= _MOST_EMBEDDED else 0 for each in (setup.sites, setup.leads))
+    count = len(spec.shared_terms) + 1
+    sites, leads = (each if 1 < each <= _MOST_EMBEDDED else 0 for each in (spec.site_count, spec.lead_count))
     return {"shared_input": count, **layers.sizes(FOLDS, count, sites, leads)}

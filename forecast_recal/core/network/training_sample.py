@@ -17,7 +17,7 @@ from forecast_recal.core.network.loss import LEVELS, Outcome
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.numerics.samples import GOLDEN
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 MOST_SAMPLED = 120_000  # of all groups together
@@ -55,9 +55,9 @@ class NetworkSample(StageArrays):
         )
 
 
-def sizes(setup: Setup) -> dict[str, int]:
+def sizes(spec: ModelSpec) -> dict[str, int]:
     """The lengths of the axes of `NetworkSample`. Each group gives so many that all are a bounded sample."""
-    count = min(setup.cases, validation.MOST_SCORED, -(-MOST_SAMPLED // setup.groups))
+    count = min(spec.cases, validation.MOST_SCORED, -(-MOST_SAMPLED // spec.group_count))
     return {
         "sample_case": count,
         "sample_level": len(LEVELS),
@@ -69,8 +69,8 @@ def sizes(setup: Setup) -> dict[str, int]:
 def draw(fitted: AnchorFit, held_out: Array, share: Array) -> NetworkSample:
     """From the quantiles ``held_out: (group, case, level)``, in which the local fit has a `share`."""
     trial = fitted.trial
-    setup, record = trial.features.setup, trial.features.cases
-    rows = _rows(record, sizes(setup)["sample_case"])
+    spec, record = trial.features.spec, trial.features.cases
+    rows = _rows(record, sizes(spec)["sample_case"])
     trial, quantiles = trial.take(rows), take_rows(held_out, rows)
     anchor_weight = take_rows(share, rows)
     features, cases = trial.features, trial.features.cases
@@ -78,7 +78,7 @@ def draw(fitted: AnchorFit, held_out: Array, share: Array) -> NetworkSample:
     probed = quantiles[..., np.searchsorted(validation.LEVELS, inputs.PROBES - 1e-9)]
     local = Local.of(probed, trial.held_out.scale, anchor_weight * trial.held_out.covariate_shift)
     values = inputs.evaluate(features, local)
-    names = np.array([term.name for term in setup.shared_terms] + [""])  # The last input is no term.
+    names = np.array([term.name for term in spec.shared_terms] + [""])  # The last input is no term.
     # With a shorter record, a network would take the trend of one year for the season.
     is_unsupported = np.outer(~covers_seasons(record), names == "season")
     is_unsupported |= np.outer(~_follows_week(fitted), names == "weekday")
@@ -109,7 +109,7 @@ def _at_levels(quantiles: Array, local: Local) -> Array:
 
 def _follows_week(fitted: AnchorFit) -> Array:
     """The groups whose errors surely do. Elsewhere weekdays only help a network to learn dates by heart."""
-    is_weekday = [term.name == "weekday" for term in fitted.trial.features.setup.terms]
+    is_weekday = [term.name == "weekday" for term in fitted.trial.features.spec.terms]
     variance = np.sum(fitted.anchor.regression.coefficient[..., is_weekday] ** 2, axis=(1, 2))
     return np.asarray(variance * fitted.effective_cases > _WEEKLY_EVIDENCE)
 
@@ -122,7 +122,7 @@ def _outcome(features: Features, local: Local, quantiles: Array) -> tuple[Outcom
     usual = masked.mean(own, cases.present)[:, None] + 1e-30
     relative = np.maximum(own / usual, _WEIGHT_RANGE[0])
     median = local.median * ensembles.size + ensembles.centre
-    observation = features.setup.bounds.clip(cases.observation)
+    observation = features.spec.model_bounds.clip(cases.observation)
     outcome = Outcome(median, local.width * ensembles.size, relative * usual * ensembles.size, observation)
     return outcome, np.minimum(relative, _WEIGHT_RANGE[1])
 

@@ -10,7 +10,7 @@ from forecast_recal.core.arrays import Array, floats, take_rows_of_each
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.screening.far import AMOUNT, OBSERVATION_GAP, REPEATED, is_all_nines, is_outside
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _SHORT = 20  # A series with fewer cases has no limits of its own.
@@ -39,12 +39,12 @@ class ErrorLimits(StageArrays):
     stuck_run: Array = stored("known_series")  # So many equal observations in a row are stuck.
 
     @classmethod
-    def of(cls, past: "Past", stuck_run: Array, setup: Setup) -> "ErrorLimits":
+    def of(cls, past: "Past", stuck_run: Array, spec: ModelSpec) -> "ErrorLimits":
         """A short, still or new series gets the widest limits of its group. `stuck_run` is by group."""
         error = past.observation - past.mean
         usual, known = np.nan_to_num(masked.median(error)), ~np.isnan(error)
         size = masked.mean(np.abs(error - usual[:, None]), known)
-        far = _far_error(past, usual, setup) if setup.screen else np.full_like(size, np.inf)
+        far = _far_error(past, usual, spec) if spec.screen else np.full_like(size, np.inf)
         has_limits = (known.sum(axis=1) >= _SHORT) & (size > 0)
         usual, size, far, has_limits = (
             each.reshape(stuck_run.shape) for each in (usual, size, far, has_limits)
@@ -85,11 +85,13 @@ class Judged(NamedTuple):
     counts_until: Array  # when its run became known to be stuck; else infinite
 
 
-def beyond_bounds(observation: Array, record: Array, setup: Setup) -> Array:
+def beyond_bounds(observation: Array, record: Array, spec: ModelSpec) -> Array:
     """Which of ``observation: (series, case)`` cannot be, given the range ``record: (series, 2)``."""
     slack = _BEYOND_BOUND * np.diff(record, axis=1)
-    is_beyond = (observation < setup.bounds.lower - slack) | (observation > setup.bounds.upper + slack)
-    return np.asarray(is_beyond & setup.screen)
+    is_beyond = (observation < spec.model_bounds.lower - slack) | (
+        observation > spec.model_bounds.upper + slack
+    )
+    return np.asarray(is_beyond & spec.screen)
 
 
 def unseen(observation: Array, record: Array) -> Array:
@@ -97,19 +99,19 @@ def unseen(observation: Array, record: Array) -> Array:
     return is_outside(observation, record, REPEATED * OBSERVATION_GAP)
 
 
-def tolerance(observation: Array, forecast: Array, record: Array, setup: Setup) -> Array:
+def tolerance(observation: Array, forecast: Array, record: Array, spec: ModelSpec) -> Array:
     """Likewise, the factor on the error from which one of them alone is left out.
 
     A storm or a flood may go far above a quiet record. Nothing goes so far below it, or above one that
     has both signs, unless its forecast does too. Rain may come or fail, whatever was forecast.
     """
     low, high = np.minimum(record[:, :1], forecast), np.maximum(record[:, 1:], forecast)
-    width, is_amount = high - low, np.isfinite(setup.bounds.lower)
+    width, is_amount = high - low, np.isfinite(spec.model_bounds.lower)
     reach = REPEATED * OBSERVATION_GAP * width
     is_code = (observation < low - reach / 2) | ((observation > high + reach) & (low < 0) & (not is_amount))
     is_code |= is_all_nines(observation) & ~(observation <= high + reach)
     is_too_high = observation > high + OBSERVATION_GAP * width * (AMOUNT if is_amount else 1)
-    has_been_dry = is_amount & ~(record[:, :1] > setup.bounds.lower)
+    has_been_dry = is_amount & ~(record[:, :1] > spec.model_bounds.lower)
     may_surprise = (observation > record[:, 1:]) | (
         has_been_dry & ~is_outside(forecast, record, OBSERVATION_GAP)
     )
@@ -119,14 +121,14 @@ def tolerance(observation: Array, forecast: Array, record: Array, setup: Setup) 
 def judge(
     past: Past,
     limits: ErrorLimits,
-    setup: Setup,
+    spec: ModelSpec,
     is_unseen: Array | bool = False,
     factor: Array | float = 1.0,
 ) -> Judged:
     """`limits` has one entry for each series. The last two come from `unseen` and `tolerance`."""
     known = np.where(np.isnan(past.observation + past.mean + past.known), np.inf, past.usable)
     order = np.argsort(known, axis=1, kind="stable")
-    edges = setup.bounds.to_latent(np.array([setup.given_bounds.lower, setup.given_bounds.upper]))
+    edges = spec.model_bounds.to_latent(np.array([spec.given_bounds.lower, spec.given_bounds.upper]))
     columns = [past.observation, past.mean, known, np.isin(past.observation, edges)]
     columns += [np.broadcast_to(each, known.shape) for each in (np.where(is_unseen, REPEATED, 1.0), factor)]
     in_order = np.array(take_rows_of_each(columns, order), float)
@@ -135,9 +137,9 @@ def judge(
     return Judged(verdict, np.where(verdict == Verdict.FAR, np.inf, known), until)
 
 
-def _far_error(past: Past, usual: Array, setup: Setup) -> Array:
+def _far_error(past: Past, usual: Array, spec: ModelSpec) -> Array:
     """The error of an observation that would have been far in the training."""
-    bounds = setup.bounds
+    bounds = spec.model_bounds
     values = np.hstack([past.observation, past.mean + usual[:, None]])
     ends = bounds.from_latent(masked.extremes(values, ~np.isnan(values)))
     fence = bounds.to_latent(ends + OBSERVATION_GAP * np.diff(ends, axis=1) * [-1, 1])

@@ -20,7 +20,7 @@ from forecast_recal.core.screening.far import (
 from forecast_recal.core.screening.findings import Fault
 from forecast_recal.core.screening.members import stray_members
 from forecast_recal.core.screening.stuck import stuck_runs
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 
 _BEYOND_CHANCE = 4.0  # standard errors, by which a correlation explains far values
 
@@ -48,29 +48,29 @@ class _SeriesInTime:
         return by_case(take_rows(values, np.argsort(self._order, axis=1)), self._series)
 
 
-def screen(cases: Cases, setup: Setup) -> Screened:
+def screen(cases: Cases, spec: ModelSpec) -> Screened:
     """Leave out far forecasts, observations, members and covariates, and the runs of a stuck sensor."""
     groups, _, columns = cases.covariates.shape
     observation = np.where(cases.present, cases.observation, np.nan)
-    if not setup.screen:
+    if not spec.screen:
         as_given = replace(cases, present=~np.isnan(observation), observation=observation)
         no_fence = np.full((groups, columns, 2), np.nan)
-        return Screened(as_given, {}, no_fence, np.full((groups, setup.series), np.inf))
+        return Screened(as_given, {}, no_fence, np.full((groups, spec.series), np.inf))
 
     forecast = masked.median(cases.members).astype(float)
-    time = _SeriesInTime(cases.issue, cases.present, setup.series)
-    far_forecast = time.back(_far_forecasts(time.of(forecast), time.of(observation), setup))
+    time = _SeriesInTime(cases.issue, cases.present, spec.series)
+    far_forecast = time.back(_far_forecasts(time.of(forecast), time.of(observation), spec))
     forecast[far_forecast] = observation[far_forecast] = np.nan
 
-    far_observation = _far_observations(replace(cases, observation=observation), forecast, time, setup)
+    far_observation = _far_observations(replace(cases, observation=observation), forecast, time, spec)
     observation[far_observation] = np.nan
-    is_stuck, stuck_run = _stuck(observation, forecast, cases.issue, setup)
+    is_stuck, stuck_run = _stuck(observation, forecast, cases.issue, spec)
     observation[is_stuck] = np.nan
 
     record, count = _range(np.hstack([forecast, observation])), np.sum(np.abs(observation) > 0, axis=1)
     record = np.where(count[:, None] < AMPLE_VALUES, of_few(record, count), record)
     record[count == 0] = np.nan
-    far_members = stray_members(cases.members, record[:, None], setup.given_bounds)
+    far_members = stray_members(cases.members, record[:, None], spec.given_bounds)
     far_members |= far_forecast[..., None] & ~np.isnan(cases.members)
     members = np.where(far_members, np.nan, cases.members) if far_members.any() else cases.members
 
@@ -87,22 +87,22 @@ def screen(cases: Cases, setup: Setup) -> Screened:
     return Screened(kept, faults, fence, stuck_run)
 
 
-def _far_forecasts(forecast: Array, observation: Array, setup: Setup) -> Array:
+def _far_forecasts(forecast: Array, observation: Array, spec: ModelSpec) -> Array:
     """A bound explains a forecast. So does an observation that goes as far, unless it is the same code."""
     ends = _range(forecast)
     observed = np.where((observation == ends[:, :1]) | (observation == ends[:, 1:]), np.nan, observation)
-    on_bound = np.where(_is_on(forecast, setup.given_bounds), forecast, np.nan)
+    on_bound = np.where(_is_on(forecast, spec.given_bounds), forecast, np.nan)
     possible = _range(np.hstack([middle(forecast), observed, on_bound]))
     has_scale = np.nan_to_num(observation).any(axis=1, keepdims=True)  # Zeros alone say nothing of size.
     return far_values(forecast, np.where(has_scale, possible, np.nan), INPUT_GAP)
 
 
-def _far_observations(cases: Cases, forecast: Array, time: _SeriesInTime, setup: Setup) -> Array:
+def _far_observations(cases: Cases, forecast: Array, time: _SeriesInTime, spec: ModelSpec) -> Array:
     """A forecast, a member of the same case, a bound or a covariate explains an observation."""
     observation = cases.observation
     lowest, highest = np.fmin.reduce(cases.members, axis=2), np.fmax.reduce(cases.members, axis=2)
     is_explained = ((lowest <= observation) & (observation <= highest)) | _is_on(
-        observation, setup.given_bounds
+        observation, spec.given_bounds
     )
     explained = np.where(is_explained, observation, np.nan)
     possible = _range(np.hstack([time.of(forecast), time.of(explained)]))
@@ -111,7 +111,7 @@ def _far_observations(cases: Cases, forecast: Array, time: _SeriesInTime, setup:
 
     rows = time.of(np.broadcast_to(np.arange(observation.shape[1]), observation.shape))
     for series in np.flatnonzero(is_far.any(axis=1)):
-        covariates = cases.covariates[series // setup.series, rows[series]]
+        covariates = cases.covariates[series // spec.series, rows[series]]
         if flagged := _flagged(ordered[series], is_far[series], covariates):
             possible[series] = _range(np.append(possible[series], flagged)[None])
             is_far[series] = far_values(ordered[[series]], possible[[series]], OBSERVATION_GAP)
@@ -160,15 +160,15 @@ def _go_together(is_far: Array, other: Array) -> bool:
     return bool(abs(np.mean(first * second)) > _BEYOND_CHANCE * standard_error)
 
 
-def _stuck(observation: Array, forecast: Array, issue: Array, setup: Setup) -> tuple[Array, Array]:
+def _stuck(observation: Array, forecast: Array, issue: Array, spec: ModelSpec) -> tuple[Array, Array]:
     """A group that never varies at all is not stuck: it issues its one value."""
     varies = np.diff(_range(observation), axis=1) > 0
-    time = _SeriesInTime(issue, ~np.isnan(observation), setup.series)
+    time = _SeriesInTime(issue, ~np.isnan(observation), spec.series)
     ordered = time.of(np.where(varies, observation, np.nan))
     is_never_negative = ~(ordered < 0).any(axis=1, keepdims=True)
-    on_bound = _is_on(ordered, setup.given_bounds) | ((ordered == 0) & is_never_negative)
+    on_bound = _is_on(ordered, spec.given_bounds) | ((ordered == 0) & is_never_negative)
     runs = stuck_runs(ordered, time.of(forecast), on_bound)
-    return time.back(runs.is_stuck), runs.limit.reshape(-1, setup.series)
+    return time.back(runs.is_stuck), runs.limit.reshape(-1, spec.series)
 
 
 def _is_on(values: Array, bounds: Bounds) -> Array:

@@ -11,8 +11,8 @@ import numpy as np
 from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.slopes import Slopes
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 LARGEST_ERROR = 20.0  # in sizes: a larger one counts as this much
@@ -85,9 +85,9 @@ class CommonBias(StageArrays):
         return np.asarray(np.clip(ensembles.mean, *(self.bias_centre[0, 0] + self.bias_range[0, 0])))
 
 
-def bias_inputs(cases: Cases, ensembles: Ensembles, setup: Setup) -> Array:
+def bias_inputs(cases: Cases, ensembles: Ensembles, spec: ModelSpec) -> Array:
     """``(group, case, input)``."""
-    coordinates = cases.covariates[..., list(setup.coordinate_columns)]
+    coordinates = cases.covariates[..., list(spec.coordinate_columns)]
     return np.concatenate([ensembles.mean[..., None], coordinates], axis=2)
 
 
@@ -99,21 +99,21 @@ class CommonSize(StageArrays):
     lowest_level: Array = stored()
     widest_spread: Array = stored()
 
-    def parts(self, ensembles: Ensembles, setup: Setup) -> Array:
+    def parts(self, ensembles: Ensembles, spec: ModelSpec) -> Array:
         """``(group, case, part)``: what the coefficients multiply."""
-        if setup.bounds.bounded:
+        if spec.model_bounds.bounded:
             # The latent scale is a root already. With one more, errors in the variable's own units grow as
             # the power 3/4 of the level, which is between counting noise and errors in proportion.
-            room = setup.bounds.slope(ensembles.mean) - np.sqrt(setup.bound_margin)
+            room = spec.model_bounds.slope(ensembles.mean) - np.sqrt(spec.bound_margin)
             level = np.sqrt(np.maximum(room, 0))
         else:
             level = ensembles.mean - self.lowest_level
         spread = np.minimum(np.nan_to_num(ensembles.spread), self.widest_spread)
         return np.stack([np.ones_like(level), level, spread], axis=2)
 
-    def of(self, ensembles: Ensembles, setup: Setup) -> Array:
+    def of(self, ensembles: Ensembles, spec: ModelSpec) -> Array:
         """``(group, case)``."""
-        parts = self.parts(ensembles, setup) * self.size_coefficient
+        parts = self.parts(ensembles, spec) * self.size_coefficient
         constant, of_level, of_spread = np.moveaxis(parts, 2, 0)
         return np.asarray(np.maximum(constant + of_level, _LEAST_SIZE * constant) + of_spread)
 
@@ -169,13 +169,13 @@ class Formulas(StageArrays):
     credibility: Credibility
     slopes: Slopes
 
-    def expect(self, own: OwnErrors, cases: Cases, ensembles: Ensembles, setup: Setup) -> Expected:
+    def expect(self, own: OwnErrors, cases: Cases, ensembles: Ensembles, spec: ModelSpec) -> Expected:
         """`own` is by series."""
         own, credibility = own.of_cases(cases.series), self.credibility
-        common_bias = self.bias.of(bias_inputs(cases, ensembles, setup), is_new=own.own_cases == 0)
+        common_bias = self.bias.of(bias_inputs(cases, ensembles, spec), is_new=own.own_cases == 0)
         borrowed, explained = np.moveaxis(cases.borrowed_bias, 2, 0)
         bias = (
             common_bias + credibility.bias(own) + own.slope_part(self.bias.held_level(ensembles)) + borrowed
         )
-        size = credibility.size(own, self.size.of(ensembles, setup))
+        size = credibility.size(own, self.size.of(ensembles, spec))
         return Expected(ensembles.mean + bias, size, credibility.doubt(own) * (1 - explained))

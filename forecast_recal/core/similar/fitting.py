@@ -14,19 +14,19 @@ from forecast_recal.core.kernel import binned, landmarks
 from forecast_recal.core.kernel.binned import Grid, Moments
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.threads import run
-from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar import formulas, model
 from forecast_recal.core.similar.expected import LARGEST_ERROR, Expected
 from forecast_recal.core.similar.model import SimilarErrors
 from forecast_recal.core.similar.own_errors import TrainingErrors
+from forecast_recal.core.spec import ModelSpec
 
 _RIDGE = 30.0  # nλ
 
 
-def fit(cases: Cases, setup: Setup) -> list[SimilarErrors]:
+def fit(cases: Cases, spec: ModelSpec) -> list[SimilarErrors]:
     """For each fold, and last for all. The `cases` are one group, in which every series is pooled."""
-    ensembles = Ensembles.latent(cases, setup)
-    sample = TrainingErrors(cases, ensembles, setup)
+    ensembles = Ensembles.latent(cases, spec)
+    sample = TrainingErrors(cases, ensembles, spec)
     by_fold = formulas.fit(sample)
     _, expected = sample.measure(by_fold)
     errors = (ensembles.mean + sample.error - expected.location) / expected.full_size
@@ -34,10 +34,10 @@ def fit(cases: Cases, setup: Setup) -> list[SimilarErrors]:
 
     points = model.points(by_fold[-1], expected, cases, ensembles)
     kernel = landmarks.choose(points, cases.present, model.CONTEXT_WEIGHT)
-    whitener = kernel.whitener(setup.bandwidth)
-    whitened = kernel.at(points, setup.bandwidth) @ whitener
-    grid = Grid.of(binned.BINS, binned.KNOTS, setup.constants.knot_reach)
-    training_range = TrainingRange.of(replace(cases, covariates=cases.covariates[..., :0]), setup.bounds)
+    whitener = kernel.whitener(spec.bandwidth)
+    whitened = kernel.at(points, spec.bandwidth) @ whitener
+    grid = Grid.of(binned.BINS, binned.KNOTS, spec.constants.knot_reach)
+    training_range = TrainingRange.of(replace(cases, covariates=cases.covariates[..., :0]), spec.model_bounds)
     trained = [*sample.folds.train, cases.present]
 
     def learn(fold: int) -> SimilarErrors:
@@ -45,7 +45,7 @@ def fit(cases: Cases, setup: Setup) -> list[SimilarErrors]:
         # An error that is many times a small size is no guide to the tail of a large one.
         weight = masked.as_counts(rows * expected.full_size**2)
         targets = binned.without_lone_tails(errors[:, None], rows[:, None])
-        ridge = np.array([setup.ridge * _RIDGE])
+        ridge = np.array([spec.ridge * _RIDGE])
         embedding = binned.embed(whitened, Moments.of(whitened, weight), targets, weight, ridge, grid)
         embedding = embedding.in_kernel_values(whitener)
         level_spread = masked.deviation(ensembles.mean, rows) + by_fold[fold].size.size_coefficient[:, 0]
@@ -54,9 +54,9 @@ def fit(cases: Cases, setup: Setup) -> list[SimilarErrors]:
         return SimilarErrors(*stages, level_range, level_spread, share=np.ones(1))
 
     fits = run(learn, range(len(trained)))
-    below = raw.with_size(ensembles, expected.full_size, validation.LEVELS, setup)
-    rung = _held_out_quantiles(fits, expected, cases, ensembles, sample.folds.left_out_by, setup)
-    share = validation.share(below, rung, 1.0 * cases.present, cases, setup)
+    below = raw.with_size(ensembles, expected.full_size, validation.LEVELS, spec)
+    rung = _held_out_quantiles(fits, expected, cases, ensembles, sample.folds.left_out_by, spec)
+    share = validation.share(below, rung, 1.0 * cases.present, cases, spec)
     return [replace(each, share=share) for each in fits]
 
 
@@ -67,14 +67,14 @@ def held_out(
     ensembles: Ensembles,
     left_out_by: Array,
     own_distance: Array | float,
-    setup: Setup,
+    spec: ModelSpec,
 ) -> Array:
     """``(group, case, level)``: the ladder up to this rung, from the fold that left each case out."""
-    below = raw.with_size(ensembles, expected.full_size, validation.LEVELS, setup)
+    below = raw.with_size(ensembles, expected.full_size, validation.LEVELS, spec)
     if not fits[-1].share:
         return below
-    rung = _held_out_quantiles(fits, expected, cases, ensembles, left_out_by, setup)
-    share = np.choose(left_out_by, [each.share_of(ensembles, own_distance, setup) for each in fits])
+    rung = _held_out_quantiles(fits, expected, cases, ensembles, left_out_by, spec)
+    share = np.choose(left_out_by, [each.share_of(ensembles, own_distance, spec) for each in fits])
     return trust.toward(below, rung, share)
 
 
@@ -84,7 +84,7 @@ def _held_out_quantiles(
     cases: Cases,
     ensembles: Ensembles,
     left_out_by: Array,
-    setup: Setup,
+    spec: ModelSpec,
 ) -> Array:
     """Those of the rung alone."""
     points = model.points(fits[-1].formulas, expected, cases, ensembles)
@@ -93,5 +93,5 @@ def _held_out_quantiles(
         rows = left_out_by == fold
         own_points = landmarks.Points(*(each[:, rows.ravel()] for each in points))
         own_expected = Expected(*(each[rows][None] for each in expected))
-        quantiles[rows] = fits[fold].quantiles(own_points, own_expected, validation.LEVELS, setup)[0]
+        quantiles[rows] = fits[fold].quantiles(own_points, own_expected, validation.LEVELS, spec)[0]
     return quantiles

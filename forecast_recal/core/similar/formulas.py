@@ -38,7 +38,7 @@ def fit(sample: TrainingErrors) -> list[Formulas]:
     size = _first_size(sample, np.abs(residual))
     for _ in range(_TURNS):
         size = _fit_size(size, sample, np.abs(residual), present)
-        usual = size.of(sample.ensembles, sample.setup)
+        usual = size.of(sample.ensembles, sample.spec)
         line = _fit_bias(sample, residual, usual, present, np.inf)
         residual = error - line.of(sample.bias_inputs)
     credibility = _choose_for_bias(sample, residual, usual)
@@ -50,7 +50,7 @@ def fit(sample: TrainingErrors) -> list[Formulas]:
     size = _fit_size(size, sample, deviations, present)
     sizes = [_fit_size(size, sample, deviations, rows) for rows in trained]
 
-    common = np.array([each.of(sample.ensembles, sample.setup) for each in sizes])
+    common = np.array([each.of(sample.ensembles, sample.spec) for each in sizes])
     own = sample.held_out(sample.with_sizes(by_fold, deviations, common))
     credibility = _choose_for_size(credibility, deviations, sample.folds.held_out(common), own, present)
     return [
@@ -102,7 +102,9 @@ def _fit_bias(
         weighted = weight * np.array(terms)
         # The coordinates are only as sure as the sites are many. They are shrunk as if each had cost one.
         coordinates = inputs.shape[1] - 1
-        ridge = np.r_[1e-9, np.full(coordinates, coordinates / sample.setup.sites)] * (weight @ between**2)
+        ridge = np.r_[1e-9, np.full(coordinates, coordinates / sample.spec.site_count)] * (
+            weight @ between**2
+        )
         slope = np.linalg.solve(weighted @ np.transpose(terms) + np.diag(ridge), weighted @ target) / spread
         slope[0] = max(slope[0], -1.0)  # A higher forecast never means a lower outcome.
         return np.asarray(slope[None])
@@ -119,14 +121,14 @@ def _first_size(sample: TrainingErrors, deviations: Array) -> CommonSize:
     lowest = masked.extremes(ensembles.mean, present)[:, 0]
     widest = masked.extremes(np.nan_to_num(ensembles.spread), present)[:, 1]
     size = CommonSize(np.empty(0), lowest, widest)
-    parts = size.parts(ensembles, sample.setup)[present].mean(axis=0)
+    parts = size.parts(ensembles, sample.spec)[present].mean(axis=0)
     each = (deviations[present].mean() + _least_size(sample, deviations)) / len(parts)
     return replace(size, size_coefficient=np.divide(each, parts, out=0 * parts, where=parts > 0)[None])
 
 
 def _fit_size(start: CommonSize, sample: TrainingErrors, deviations: Array, rows: Array) -> CommonSize:
     """The likelihood of exponential deviations, by multiplicative steps that keep every part positive."""
-    parts, observed = start.parts(sample.ensembles, sample.setup)[rows], deviations[rows]
+    parts, observed = start.parts(sample.ensembles, sample.spec)[rows], deviations[rows]
     coefficient, least = start.size_coefficient[0].copy(), _least_size(sample, deviations)
     for _ in range(_SIZE_STEPS):
         precision = 1 / (parts @ coefficient)

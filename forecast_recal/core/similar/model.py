@@ -15,9 +15,9 @@ from forecast_recal.core.kernel import binned, landmarks
 from forecast_recal.core.kernel.binned import Embedding
 from forecast_recal.core.kernel.landmarks import Kernel, Points
 from forecast_recal.core.numerics.samples import member_quantiles, midpoint_levels
-from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar import slopes
 from forecast_recal.core.similar.expected import Expected, Formulas
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 PREFIX = "similar_"  # of the names of its arrays and their axes, in a model
@@ -39,24 +39,24 @@ class SimilarErrors(StageArrays):
     level_spread: Array = stored()
     share: Array = stored()  # NaN if all groups together had too few cases
 
-    def quantiles(self, points: Points, expected: Expected, levels: Array, setup: Setup) -> Array:
+    def quantiles(self, points: Points, expected: Expected, levels: Array, spec: ModelSpec) -> Array:
         """``(group, case, level)``, on the latent scale."""
         # Far from the landmarks, all errors would weigh alike, also those of much smaller forecasts.
         low, high = np.nanquantile(self.kernel.landmark_context[0], _USUAL_CONTEXT, axis=0)
         points = points._replace(context=np.clip(points.context, low, high))
-        similarity = self.kernel.at(points, setup.bandwidth)
-        grid = self.embedding.grid(setup.constants.knot_reach)
+        similarity = self.kernel.at(points, spec.bandwidth)
+        grid = self.embedding.grid(spec.constants.knot_reach)
         errors = self.embedding.quantiles(similarity, grid, levels).reshape(*expected.size.shape, -1)
         return np.asarray(expected.location[..., None] + expected.full_size[..., None] * errors)
 
-    def share_of(self, ensembles: Ensembles, own_distance: Array | float, setup: Setup) -> Array:
+    def share_of(self, ensembles: Ensembles, own_distance: Array | float, spec: ModelSpec) -> Array:
         """``(group, case)``: the share, which fades beyond the levels of the training.
 
         Other groups' levels say nothing beyond those that a series with its own fit has seen.
         `own_distance` is how far each case lies beyond them, or zero where there is no such fit.
         """
         distance = trust.beyond(ensembles.mean, self.level_range, self.level_spread)
-        if setup.series == 1:
+        if spec.series == 1:
             distance = np.maximum(distance, own_distance)
         return trust.faded(self.share, distance)
 
@@ -79,12 +79,12 @@ def points(formulas: Formulas, expected: Expected, cases: Cases, ensembles: Ense
     return Points(members.reshape(1, -1, len(levels)), context.reshape(1, -1, context.shape[2]))
 
 
-def sizes(setup: Setup) -> dict[str, int]:
-    """The lengths of the axes of `SimilarErrors`, for the setup of its sample."""
+def sizes(spec: ModelSpec) -> dict[str, int]:
+    """The lengths of the axes of `SimilarErrors`, for the spec of its sample."""
     return {
-        "bias_input": 1 + len(setup.coordinate_columns),
+        "bias_input": 1 + len(spec.coordinate_columns),
         "size_part": 3,
-        "slope_place": setup.series if setup.position_columns else setup.leads,
+        "slope_place": spec.series if spec.position_columns else spec.lead_count,
         "slope_axis": slopes.AXES,
         "covariate_column": 0,
         "range_end": 2,

@@ -10,7 +10,6 @@ from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import FOLDS, Folds, blocked_folds, time_steps
-from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar import slopes
 from forecast_recal.core.similar.expected import (
     LARGEST_ERROR,
@@ -22,6 +21,7 @@ from forecast_recal.core.similar.expected import (
     bias_inputs,
 )
 from forecast_recal.core.similar.slopes import Slopes
+from forecast_recal.core.spec import ModelSpec
 
 _BIAS_REACH = 4.0  # times a series' mean absolute error: a larger one pulls on its bias no harder
 
@@ -32,16 +32,16 @@ class TrainingErrors:
 
     cases: Cases
     ensembles: Ensembles
-    setup: Setup
+    spec: ModelSpec
 
     @cached_property
     def error(self) -> Array:
         """``(group, case)``: of the ensemble mean, on the latent scale."""
-        return np.asarray(self.setup.bounds.to_latent(self.cases.observation) - self.ensembles.mean)
+        return np.asarray(self.spec.model_bounds.to_latent(self.cases.observation) - self.ensembles.mean)
 
     @cached_property
     def bias_inputs(self) -> Array:
-        return bias_inputs(self.cases, self.ensembles, self.setup)
+        return bias_inputs(self.cases, self.ensembles, self.spec)
 
     @cached_property
     def folds(self) -> Folds:
@@ -50,7 +50,7 @@ class TrainingErrors:
     @cached_property
     def _own_block(self) -> Array:
         """Each case's block among the times of its own series, so that a short one too is spread over all."""
-        cases, count = self.cases, self.setup.series
+        cases, count = self.cases, self.spec.series
         steps = time_steps(cases.issue)
         has_case = np.zeros((len(steps), count, steps.max() + 1), bool)
         groups = np.broadcast_to(np.arange(len(steps))[:, None], steps.shape)
@@ -69,7 +69,7 @@ class TrainingErrors:
         lead = cases.valid - cases.issue
         for fold in range(FOLDS):
             is_held_out = (self._own_block == fold) & cases.present
-            ends = masked.extremes_by(cases.issue, cases.series, is_held_out, self.setup.series)
+            ends = masked.extremes_by(cases.issue, cases.series, is_held_out, self.spec.series)
             first, last = np.moveaxis(take_rows(ends, cases.series), 2, 0)
             is_apart = (cases.valid <= first) | (cases.issue >= last + lead)
             apart.append(cases.present & ~is_held_out & is_apart)
@@ -89,12 +89,12 @@ class TrainingErrors:
     @cached_property
     def _held_out_rows(self) -> Array:
         """Each case's entry, where the folds' tables of the series stand side by side."""
-        return np.asarray(self._own_block * self.setup.series + self.cases.series)
+        return np.asarray(self._own_block * self.spec.series + self.cases.series)
 
     @cached_property
     def positions(self) -> Array:
         """``(group, series, axis)``."""
-        return slopes.positions(self.cases, self.setup)
+        return slopes.positions(self.cases, self.spec)
 
     def with_biases(self, common: list[CommonBias]) -> tuple[list[OwnErrors], Array]:
         """Each series' bias, and each case's error beyond its fold's `common` bias. The rest stays zero.
@@ -171,7 +171,7 @@ class TrainingErrors:
             by_fold, lines, [each.slopes.at(self.positions) for each in formulas]
         )
         own, residual = self.held_out(by_fold), residual - slope_part
-        common = np.array([each.size.of(self.ensembles, self.setup) for each in formulas])
+        common = np.array([each.size.of(self.ensembles, self.spec) for each in formulas])
         by_fold = self.with_sizes(by_fold, deviation(residual, own, credibility), common)
 
         location = self.ensembles.mean + (self.error - residual) + credibility.bias(own)
@@ -189,7 +189,7 @@ class TrainingErrors:
         return np.asarray(self._totals(np.clip(error, -reach, reach), rows) / np.maximum(count, 1))
 
     def _totals(self, values: Array | float, rows: Array) -> Array:
-        return masked.totals_by(values, self.cases.series, rows, self.setup.series)
+        return masked.totals_by(values, self.cases.series, rows, self.spec.series)
 
 
 def deviation(residual: Array, own: OwnErrors, credibility: Credibility) -> Array:

@@ -12,7 +12,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import LEAD, Cases
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.sphere import nearest, on_sphere
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 AXES = 4  # of a position
@@ -21,13 +21,13 @@ _NEIGHBOURS = 64
 _LEAD_STEP = 4.0  # So the next lead is further off than any place on the unit sphere.
 
 
-def positions(cases: Cases, setup: Setup) -> Array:
+def positions(cases: Cases, spec: ModelSpec) -> Array:
     """``(group, series, axis)``: each series' place and lead. Sites without a place are all at the centre."""
     groups = np.arange(len(cases.series))[:, None]
-    found = np.zeros((len(groups), setup.series, AXES))
+    found = np.zeros((len(groups), spec.series, AXES))
     found[groups, cases.series, -1] = _LEAD_STEP * cases.place[..., LEAD]
-    if setup.position_columns:
-        columns = [setup.coordinate_columns[each] for each in setup.position_columns]
+    if spec.position_columns:
+        columns = [spec.coordinate_columns[each] for each in spec.position_columns]
         degrees = np.zeros((*found.shape[:2], 2))
         degrees[groups, cases.series] = cases.covariates[..., columns]
         found[..., :-1] = np.nan_to_num(on_sphere(degrees[..., 0], degrees[..., 1]))

@@ -11,7 +11,7 @@ from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.recent import Recent
 from forecast_recal.core.numerics.bounds import Bounds
-from forecast_recal.core.setup import Setup, TrackingRules
+from forecast_recal.core.spec import ModelSpec, TrackingRules
 
 COUNT = 3  # of the candidates
 MISS_RATE = 0.1  # on each side of the interval that is tracked
@@ -64,15 +64,15 @@ def clearance(probed: Array, bounds: Bounds) -> Array:
     return np.asarray(np.clip(room, 0, enough) / (enough + TINY))
 
 
-def stack(own: Array, cases: Cases, levels: Array, setup: Setup) -> Array:
+def stack(own: Array, cases: Cases, levels: Array, spec: ModelSpec) -> Array:
     """``(candidate, group, case, level)``: the model's `own` quantiles, the raw ones, and the recent errors'.
 
     The last is logistic about the ensemble mean, and rests on nothing that was learnt in training.
     The `levels` include the `PROBES`.
     """
-    rules = setup.tracking
+    rules = spec.tracking
     assert rules is not None
-    ensembles, recent = Ensembles.latent(cases, setup), Recent.of(cases.recent)
+    ensembles, recent = Ensembles.latent(cases, spec), Recent.of(cases.recent)
     probed = own[..., np.searchsorted(levels, PROBES)]
     own_scale = width(probed) / _LOGISTIC_WIDTH
     bias, size = recent.error[:, _SLOW].mean(axis=1), recent.size[:, _SLOW].mean(axis=1)
@@ -80,10 +80,10 @@ def stack(own: Array, cases: Cases, levels: Array, setup: Setup) -> Array:
     location = ensembles.mean + trust * bias
     # A mean error does not say how far beyond a bound a case lies, such as a dry day.
     median = probed[..., MEDIAN]
-    location = median + clearance(probed, setup.bounds)[..., MEDIAN] * (location - median)
+    location = median + clearance(probed, spec.model_bounds)[..., MEDIAN] * (location - median)
     from_errors = location[..., None] + (size * raw.SCALE_PER_SIZE)[..., None] * logit(levels)
     from_errors = np.where(np.isnan(from_errors), own, from_errors)
-    from_members = raw.with_scale(ensembles, own_scale, levels, setup)
+    from_members = raw.with_scale(ensembles, own_scale, levels, spec)
     return np.stack([own, from_members, from_errors])
 
 

@@ -13,7 +13,7 @@ from scipy.special import softmax
 from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics.bounds import Bounds
-from forecast_recal.core.setup import TrackingRules
+from forecast_recal.core.spec import TrackingRules
 from forecast_recal.core.tracking.candidates import PROBED_WIDTH, PROBES, TINY, Adjustment
 
 LEVELS = np.union1d(PROBES, [0.2, 0.3, 0.4, 0.6, 0.7, 0.8])  # at which the past is replayed

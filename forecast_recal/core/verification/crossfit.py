@@ -7,11 +7,12 @@ import numpy as np
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
-from forecast_recal.core.methods.anchored import Anchored
+from forecast_recal.core.methods.implementation import method_of, with_terms
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.core.numerics.threads import batches, run
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.settings import Anchored
+from forecast_recal.core.spec import ModelSpec
 
 # Every setting is spelled out, so that a forecast's decomposition does not move with the default method.
 # A distribution does not say which member is which, so members get no terms.
@@ -20,15 +21,15 @@ _LEVELS = midpoint_levels(100)
 _BATCH = 8192
 
 
-def recalibrated_scores(cases: Cases, setup: Setup, score: Callable[[Array, Array], Array]) -> Array:
+def recalibrated_scores(cases: Cases, spec: ModelSpec, score: Callable[[Array, Array], Array]) -> Array:
     """For one group, each case's ``score(quantiles, observation)`` from a fit without its block of time."""
-    setup = replace(setup, stages=ESTIMATOR.stages(setup), terms=ESTIMATOR.terms(setup))
+    method = method_of(with_terms(replace(spec, method=ESTIMATOR)))
     folds = blocked_folds(cases.issue, cases.valid, cases.present)
     result = np.empty(cases.present.shape[1])
 
     def work(fold: int) -> None:
-        arrays = ESTIMATOR.fit(cases.select(slice(None), folds.train[fold, 0]), setup, []).arrays
-        forecaster = ESTIMATOR.forecaster(arrays | {"record_range": np.full((1, 2), np.nan)}, setup)
+        arrays = method.fit(cases.select(slice(None), folds.train[fold, 0]), []).arrays
+        forecaster = method.forecaster(arrays | {"record_range": np.full((1, 2), np.nan)})
         test = np.flatnonzero(folds.left_out_by[0] == fold)
         for rows in batches(len(test), _BATCH):
             part = cases.select(slice(None), test[rows])

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal import limits
+from forecast_recal.core.spec import Encoding, column_owners
 from forecast_recal.errors import Argument, InputError, NothingShared, note
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_units, check_values
@@ -26,11 +27,6 @@ HOLIDAY = "holiday"  # the name of a bare list of dates
 _TIMES = (*NAMES["time"], *NAMES["valid"])
 # What a site's coordinates can be. Other values are codes for a missing one.
 _ELEVATIONS, _DEGREES = (-500.0, 9000.0), (-360.0, 360.0)
-
-# JSON can hold it. For each covariate, one of:
-#   "units": it is numeric              "categories": it is not       "dates": it lists days
-#   "spread_of": another, with members  "coordinate": it places the sites, and need not be passed
-Encoding = dict[str, dict[str, Any]]
 
 
 def _variables(covariates: Any) -> dict[str, xr.DataArray]:
@@ -122,14 +118,6 @@ def plausible(name: str, coordinate: xr.Variable) -> xr.Variable:
     return values
 
 
-def position_names(encoding: Encoding) -> tuple[str, ...]:
-    """The sites' latitude and longitude, or nothing without both."""
-    places = [name for name, entry in encoding.items() if "coordinate" in entry and labels.is_place(name)]
-    north = [name for name in places if name.lower().endswith(("lat", "latitude"))]
-    east = [name for name in places if name not in north]
-    return (north[0], east[0]) if north and east else ()
-
-
 def given_names(encoding: Encoding) -> list[str]:
     """The covariates that the user passes."""
     return [name for name, entry in encoding.items() if not entry.keys() & {"spread_of", "coordinate"}]
@@ -145,15 +133,6 @@ def given_columns(encoding: Encoding) -> np.ndarray:
 def unused_names(covariates: Any, encodings: list[Encoding]) -> list[str]:
     """Those of the `covariates` that no encoding has."""
     return [name for name in _variables(covariates) if not any(name in each for each in encodings)]
-
-
-def column_owners(encoding: Encoding) -> tuple[int, ...]:
-    """For each column of `CovariateColumns.matrix`, the position of the covariate that it comes from."""
-    owners: list[int] = []
-    for position, entry in enumerate(encoding.values()):
-        columns = len(entry["categories"]) if "categories" in entry else 1
-        owners += [position] * columns
-    return tuple(owners)
 
 
 def timed_columns(covariates: Any, encoding: Encoding, dims: Dims) -> np.ndarray:

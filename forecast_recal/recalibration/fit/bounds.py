@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.features.found_bounds import has_relative_errors, never_passes_zero, piles_on
+from forecast_recal.core.methods.implementation import with_terms
 from forecast_recal.core.numerics import masked
 from forecast_recal.execution import progress
 from forecast_recal.labelled import units
@@ -59,7 +60,7 @@ def with_found_bounds(training: TrainingData) -> TrainingData:
         upper = whole
     elif piles_on(highest, by_series):
         upper = float(f"{highest:.7g}")
-    found = replace(spec, bounds=(lower, upper), has_found_bounds=True).with_terms()
+    found = with_terms(replace(spec, bounds=(lower, upper), has_found_bounds=True))
     return training if (lower, upper) == (None, None) else replace(training, spec=found)
 
 

@@ -13,15 +13,16 @@ from forecast_recal.core.features.recent import with_recent_errors
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
 from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.ladder.fitting import fit_short
+from forecast_recal.core.methods.implementation import method_of
 from forecast_recal.core.methods.on_ladder import lower_weights
 from forecast_recal.core.network import model, training_sample
 from forecast_recal.core.network.training_sample import NetworkSample
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.protocol import Fit
+from forecast_recal.core.results import Fit
 from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.training import screen
-from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import Slot
 from forecast_recal.core.tracking import tracker
 from forecast_recal.execution.blocks import Arrays, Output
@@ -32,7 +33,6 @@ from forecast_recal.recalibration.fit.dates import DATE, TRIAL_RUN, Dates
 from forecast_recal.recalibration.fit.prepare import TrainingData
 from forecast_recal.recalibration.fit.similar_errors import FOLD
 from forecast_recal.recalibration.forecast import block_cases, make_cases
-from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import (
     CONSTANT,
     FITTED,
@@ -49,22 +49,22 @@ FOR_TRIAL = ("trial_location", "trial_scale", "trial_observation")  # likewise, 
 
 _LOW = 0.1  # see `LOW_LEVEL`
 _NEGLIGIBLE = 0.25  # of the greatest raw CRPS among a site's leads
-_Fitter = Callable[[Cases, Setup, list[SimilarErrors]], Fit]
+_Fitter = Callable[[Cases, list[SimilarErrors]], Fit]
 
 
 def fit_groups(
     training: TrainingData, similar: xr.Dataset, dates: Dates, *, lazily: bool
 ) -> dict[str, xr.Variable]:
     """The arrays of `group_slots`, the `FINDINGS`, those `FOR_TRIAL`, and any `NetworkSample`."""
-    forecast, spec, setup = training.forecast, training.spec, training.spec.setup
+    forecast, spec = training.forecast, training.spec
     slots = group_slots(spec) | dict.fromkeys(FOR_TRIAL, Slot((TRIAL_RUN, "pooled_unit"), np.float64))
-    sizes = {**setup.axes, **spec.method.sizes(setup), DATE: len(dates.template), TRIAL_RUN: len(dates.trial)}
+    sizes = {**spec.axes, **method_of(spec).sizes, DATE: len(dates.template), TRIAL_RUN: len(dates.trial)}
     nearby = neighbours.unknown(spec)
     if spec.shared_terms:
         record = xr.Variable("range_end", similar[PREFIX + "record_range"].isel({FOLD: -1}).data)
         nearby = neighbours.of(forecast.of_sources(spec.sources), spec, record, lazily=lazily)
         slots |= NetworkSample.slots()
-        sizes |= training_sample.sizes(setup) | model.sizes(setup)
+        sizes |= training_sample.sizes(spec) | model.sizes(spec)
     common = {str(name): each.variable for name, each in similar.items()}
     common |= {DATE: dates.template, TRIAL_RUN: xr.Variable(TRIAL_RUN, dates.trial)}
     arrays = map_blocks(
@@ -84,31 +84,31 @@ def fit_groups(
 
 def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: Arrays) -> Arrays:
     """`common` holds the `Dates`, and any errors of similar cases by fold."""
-    setup, shared = spec.setup, {name: values[0] for name, values in common.items()}
+    shared = {name: values[0] for name, values in common.items()}
     given = make_cases(arrays, member_sources)
-    screened = screen(given, setup)
+    screened = screen(given, spec)
     found = findings.summarise(screened.faults, arrays["valid"], arrays["series"], arrays["capacity"])
     cases, results = screened.cases, {}
     if spec.adaptive:
-        cases, limits = with_recent_errors(cases, arrays["known"], screened.stuck_run, spec.step, setup)
+        cases, limits = with_recent_errors(cases, arrays["known"], screened.stuck_run, spec)
         results = limits.to_arrays()
 
     similar, count = from_model(shared), cases.present.sum(axis=1)
-    lowest, highest = masked.extremes(setup.bounds.clip(cases.observation), cases.present).T
+    lowest, highest = masked.extremes(spec.model_bounds.clip(cases.observation), cases.present).T
     if_short = SHORT if similar else TOO_FEW
     status = np.select([count < MIN_CASES, lowest == highest], [if_short, CONSTANT], FITTED)
     results |= {"cases": count, "status": status, FINDINGS: found}
-    results[RUN_SHARE] = given.present.reshape(len(count), -1, setup.series).mean(axis=1)
-    by_series = given.observation.reshape(len(count), -1, setup.series).swapaxes(1, 2)
+    results[RUN_SHARE] = given.present.reshape(len(count), -1, spec.series).mean(axis=1)
+    by_series = given.observation.reshape(len(count), -1, spec.series).swapaxes(1, 2)
     results[LOW_LEVEL] = masked.quantiles(by_series, np.asarray(True), np.array([_LOW]))[..., 0]
     if CONSTANT in status:
         results |= ConstantGroup.of(cases, np.where(status == CONSTANT, lowest, np.nan)).to_arrays()
 
-    fitters: dict[int, _Fitter] = {FITTED: spec.method.fit, SHORT: fit_short}
+    fitters: dict[int, _Fitter] = {FITTED: method_of(spec).fit, SHORT: partial(fit_short, spec)}
     for kind, fitter in fitters.items():
         if (chosen := (status == kind) & (count > 0)).any():
             groups = slice(None) if chosen.all() else chosen
-            fitted = _fit(fitter, setup, similar, shared, cases.select(groups))
+            fitted = _fit(fitter, spec, similar, shared, cases.select(groups))
             if kind == FITTED:
                 fitted["covariate_fence"] = screened.covariate_fence[groups]
             for name, values in fitted.items():
@@ -122,22 +122,24 @@ def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: A
     return results
 
 
-def _fit(fitter: _Fitter, setup: Setup, similar: list[SimilarErrors], dates: Arrays, given: Cases) -> Arrays:
+def _fit(
+    fitter: _Fitter, spec: ModelSpec, similar: list[SimilarErrors], dates: Arrays, given: Cases
+) -> Arrays:
     order = training_order(given)
     cases = for_training(given, order)
-    fitted = fitter(cases, setup, similar)
+    fitted = fitter(cases, similar)
 
     def on_dates(values: Array, axis: str) -> Array:
         """``(group, date, series)``, from values in the order of the training."""
         as_given = np.full(order.shape, np.nan)
         as_given[np.nonzero(cases.present)[0], order[cases.present]] = values[cases.present]
-        return as_given.reshape(len(order), -1, setup.series)[:, dates[axis]]
+        return as_given.reshape(len(order), -1, spec.series)[:, dates[axis]]
 
     for_trial = fitted.held_out.location, fitted.held_out.scale, cases.observation
     return {
         **fitted.arrays,
-        **TrainingRange.of(cases, setup.bounds).to_arrays(),
-        **ReportingThreshold.of(cases, setup.bounds.lower).to_arrays(),
+        **TrainingRange.of(cases, spec.model_bounds).to_arrays(),
+        **ReportingThreshold.of(cases, spec.model_bounds.lower).to_arrays(),
         "first_issue": cases.issue[:, 0],
         "last_issue": cases.issue[:, -1],
         "crps_raw": fitted.crps_raw,

@@ -12,7 +12,7 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.ordering import coupling, past_errors, trial
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.chunking import map_along
 from forecast_recal.execution.groups import map_blocks, map_groups
@@ -23,7 +23,6 @@ from forecast_recal.recalibration.by_series import pooled, unpooled
 from forecast_recal.recalibration.fit.dates import DATE, TRIAL_CASES, TRIAL_RUN, Dates
 from forecast_recal.recalibration.fit.groups import FOR_TRIAL
 from forecast_recal.recalibration.fit.prepare import TrainingData
-from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import COUPLING, VariableModel
 
 _LOSS, _CANDIDATE = "coupling_loss", "_candidate"
@@ -54,8 +53,8 @@ def try_couplings(
     inputs |= {"raw": of_sample(training.inputs["members"].variable), "paths": of_sample(template)}  # type: ignore[union-attr]
     inputs["dates"] = dates.template
     series = prod(map(len, sample.values()))
-    shape = series // spec.setup.leads, spec.setup.leads, len(dates.trial)
-    function = partial(_losses, spec.setup, forecast.may_be_sorted, shape, dates.trial, dates.issue)
+    shape = series // spec.lead_count, spec.lead_count, len(dates.trial)
+    function = partial(_losses, spec, forecast.may_be_sorted, shape, dates.trial, dates.issue)
     outputs = {_LOSS: Output({_CANDIDATE: len(trial.CANDIDATES)})}
     losses = map_groups(function, {}, outputs, groups=(), cases=(), per_group=inputs)
     kept = {name: values for name, values in arrays.items() if name not in FOR_TRIAL}
@@ -104,7 +103,7 @@ def _sample(training: TrainingData, runs: int) -> dict[str, Array]:
     """Positions along the series' dimensions: a few stretches of neighbouring sites, and last every lead."""
     spec = training.spec
     rows: dict[str, Array] = {}
-    room = max(TRIAL_CASES // (runs * spec.setup.leads), 2)
+    room = max(TRIAL_CASES // (runs * spec.lead_count), 2)
     for dim in reversed(_longest_last(spec)):
         order = labels.sorting_order(training.forecast.data[dim])
         stretch = 1 if rows else min(len(order), room, _STRETCH)
@@ -118,12 +117,17 @@ def _sample(training: TrainingData, runs: int) -> dict[str, Array]:
 
 
 def _losses(
-    setup: Setup, may_be_sorted: bool, shape: tuple[int, int, int], runs: Array, issue: Array, arrays: Arrays
+    spec: ModelSpec,
+    may_be_sorted: bool,
+    shape: tuple[int, int, int],
+    runs: Array,
+    issue: Array,
+    arrays: Arrays,
 ) -> Arrays:
     """`shape` is ``(site, lead, run)``."""
     location, scale, observation = (np.moveaxis(arrays[name].reshape(shape), 2, 0) for name in FOR_TRIAL)
     raw = np.moveaxis(arrays["raw"].reshape(*shape, -1), 2, 0)
-    raw = coupling.with_order(setup.bounds.to_latent(raw), may_be_sorted=may_be_sorted)
+    raw = coupling.with_order(spec.model_bounds.to_latent(raw), may_be_sorted=may_be_sorted)
     held_out = trial.Runs(location, scale, observation, raw, issue[runs])
     paths = arrays["paths"].reshape(*shape[:2], -1)
-    return {_LOSS: trial.losses(held_out, paths, issue[arrays["dates"]], setup.bounds)}
+    return {_LOSS: trial.losses(held_out, paths, issue[arrays["dates"]], spec.model_bounds)}

@@ -11,8 +11,10 @@ import xarray as xr
 
 from forecast_recal.core import stages
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.methods.implementation import with_terms
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import map_along
 from forecast_recal.execution.groups import Labelled
@@ -24,9 +26,8 @@ from forecast_recal.labelled.pairing.indexers import Match, take
 from forecast_recal.labelled.pairing.pairs import observed_with_match
 from forecast_recal.labelled.time import durations, times
 from forecast_recal.recalibration import capacity as capacities
-from forecast_recal.recalibration.fit.check import Options
+from forecast_recal.recalibration.fit.check import Options, finds_bounds
 from forecast_recal.recalibration.forecast import CheckedForecast, place_codes
-from forecast_recal.recalibration.spec import ModelSpec
 
 _ROUNDING = 1e-3  # by which a count may miss a whole number, as after packing
 SLACK_SHARE, _LEAST_SLACK, _FLOAT32_ERROR = 0.01, 1e-4, 1e-6  # by which a value may pass a bound
@@ -67,7 +68,7 @@ class TrainingData:
 
     def _bounds_check(self) -> Check:
         """It rests on the range of all observations, so their chunks have no say."""
-        values, bounds = xr.as_variable(self.paired["observation"]), Bounds.of(*self.spec.bounds)
+        values, bounds = xr.as_variable(self.paired["observation"]), self.spec.given_bounds
         inside = values.clip(bounds.lower, bounds.upper)
         excess = (abs(values - inside) - _FLOAT32_ERROR * abs(inside)).fillna(0)
         span = inside.fillna(-np.inf).max() - inside.fillna(np.inf).min()
@@ -85,7 +86,7 @@ class TrainingData:
         sources, backups = self.spec.sources, []
         for size in sorted({len(sources) - 1, 1}, reverse=True) if len(sources) > 1 else ():
             for subset in combinations(sources, size):
-                spec = replace(self.spec, sources=subset).with_terms()
+                spec = with_terms(replace(self.spec, sources=subset))
                 paired = self.paired | self.forecast.inputs(spec, covariates, None)
                 backups.append(replace(self, spec=spec, paired=paired))
         return backups
@@ -97,7 +98,7 @@ class TrainingData:
         one alone has no use for it.
         """
         spec, observed, unknown = self.spec, self.observed, xr.Variable(_EARLIER_ITEM, np.zeros(2))
-        if stages.SIMILAR_ERRORS not in spec.stages or spec.setup.sites == 1 or spec.has_capacity:
+        if stages.SIMILAR_ERRORS not in spec.stages or spec.site_count == 1 or spec.has_capacity:
             return unknown
         if len(observed.timed) != 1 or (time := observed.timed[0]) not in observed.data.coords:
             return unknown
@@ -108,14 +109,14 @@ class TrainingData:
         if len(earlier) < 2 or np.isinf(first):
             return unknown
         values = take(observed.data.variable, observed.indexers | {time: xr.Variable("_earlier", earlier)})
-        return map_along(partial(_changes, spec.setup.bounds), values, "_earlier", {_EARLIER_ITEM: 2})
+        return map_along(partial(_changes, spec.model_bounds), values, "_earlier", {_EARLIER_ITEM: 2})
 
 
 def prepare(forecast: CheckedForecast, spec: ModelSpec, observation: Any, options: Options) -> TrainingData:
     """Its `checks` are still to be made."""
     capacity = None
     if spec.has_capacity:
-        capacity = capacities.on_cases(options.capacity, forecast, spec.timezone)
+        capacity = capacities.on_cases(options["capacity"], forecast, spec.timezone)
         if gaps := capacities.describe_gaps(capacity, forecast):
             note(f"{gaps} Cases without one are left out.")
     truth, observed = paired_truth(forecast, spec, observation, capacity)
@@ -124,9 +125,9 @@ def prepare(forecast: CheckedForecast, spec: ModelSpec, observation: Any, option
     if spec.adaptive:
         forecast.require_durations("adaptive=True")
     known = durations.known_times(forecast.line, observed.end, durations.Span(spec.delay_months, spec.delay))
-    paired = forecast.inputs(spec, options.covariates, None)
+    paired = forecast.inputs(spec, options["covariates"], None)
     paired |= {"observation": truth, "known": known, "capacity": capacities.or_one(capacity)}
-    return TrainingData(forecast, spec, paired, observed, capacity, {}, options.finds_bounds)
+    return TrainingData(forecast, spec, paired, observed, capacity, {}, finds_bounds(options))
 
 
 def paired_truth(

@@ -33,9 +33,7 @@ def report_problems(models: list[VariableModel]) -> None:
             raise InputError(f"No group{name} can be fitted: {reasons} ", *_advice(model), lost)
         note_left_out(faults, "training")
         if too_few := count(status == TOO_FEW):
-            note(
-                f"{too_few} of {model.spec.setup.groups} groups{name} have {REASONS[TOO_FEW]}, and pass raw."
-            )
+            note(f"{too_few} of {model.spec.group_count} groups{name} have {REASONS[TOO_FEW]}, and pass raw.")
 
 
 def _count_groups(model: VariableModel, found: xr.DataArray) -> int:

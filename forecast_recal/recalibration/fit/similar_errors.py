@@ -13,9 +13,9 @@ from forecast_recal.core.cases import for_training, training_order
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.screening.training import screen
-from forecast_recal.core.setup import Setup
 from forecast_recal.core.similar import fitting, model
 from forecast_recal.core.similar.model import PREFIX
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import Slot
 from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.groups import map_blocks
@@ -25,7 +25,6 @@ from forecast_recal.labelled.time import times
 from forecast_recal.recalibration import neighbours
 from forecast_recal.recalibration.fit.prepare import TrainingData
 from forecast_recal.recalibration.forecast import CheckedForecast, make_cases
-from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import MIN_CASES, similar_slots
 
 FOLD = PREFIX + "fold"  # Its last entry is the fit of all cases.
@@ -44,11 +43,11 @@ def fit_similar_errors(training: TrainingData) -> xr.Dataset:
     sample = {name: each.isel(rows, missing_dims="ignore") for name, each in inputs.items()}
     shape = [len(rows[dim]) for dim in series_dims]
     sample["series"] = xr.Variable(series_dims, np.arange(prod(shape)).reshape(shape))
-    setup = replace(spec.setup, series=prod(shape), sites=prod(len(rows[dim]) for dim in spec.site_dims))
-    sizes = {PREFIX + axis: size for axis, size in model.sizes(setup).items()} | {FOLD: FOLDS + 1}
+    as_one_group = replace(spec, groups=(), group_sizes=(), pool=tuple(series_dims), pool_sizes=tuple(shape))
+    sizes = {PREFIX + axis: size for axis, size in model.sizes(as_one_group).items()} | {FOLD: FOLDS + 1}
     slots = {name: Slot((FOLD, *slot.axes), slot.dtype) for name, slot in similar_slots(spec).items()}
     arrays = map_blocks(
-        partial(_fit, setup),
+        partial(_fit, as_one_group),
         sample | neighbours.unknown(spec),
         {name: Output.of(slot, sizes) for name, slot in slots.items()},
         groups=(),
@@ -80,13 +79,13 @@ def _in_order(forecast: CheckedForecast, dim: str) -> Array:
     return labels.sorting_order(forecast.data[dim])
 
 
-def _fit(setup: Setup, arrays: Arrays, _: Arrays) -> Arrays:
-    columns = setup.coordinate_columns
+def _fit(spec: ModelSpec, arrays: Arrays, _: Arrays) -> Arrays:
+    columns = spec.coordinate_columns
     given = make_cases(arrays | {"covariates": arrays["covariates"][..., list(columns)]}, None)
-    setup = replace(setup, coordinate_columns=tuple(range(len(columns))))
-    cases = screen(given, setup).cases
+    spec = replace(spec, covariates={name: spec.covariates[name] for name in spec.coordinates})
+    cases = screen(given, spec).cases
     if cases.present.sum() < MIN_CASES:
         return {}
     cases = for_training(cases, training_order(cases)[:, : cases.present.sum()])
-    by_fold = [each.to_arrays() for each in fitting.fit(cases, setup)]
+    by_fold = [each.to_arrays() for each in fitting.fit(cases, spec)]
     return {PREFIX + name: np.stack([each[name] for each in by_fold], axis=1) for name in by_fold[0]}

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.atomic import input_files
-from forecast_recal.core.protocol import Method
+from forecast_recal.core.settings import Method
 from forecast_recal.execution import progress
 from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.execution.lazy import Check
@@ -102,20 +102,7 @@ def fit(
         >>> bool((summary.crps_recalibrated < summary.crps_raw).all())
         True
     """
-    options = Options(
-        method,
-        bounds,
-        pool,
-        covariates,
-        adaptive,
-        observation_delay,
-        timezone,
-        integer,
-        capacity,
-        ordered,
-        screen,
-        dims,
-    )
+    options = dict(locals())
     given_covariates = covariates.values() if isinstance(covariates, Mapping) else [covariates]
     files = input_files(forecast, observation, *given_covariates)
     if store is None:
@@ -137,7 +124,7 @@ def _fit(
     models = fit_stages(trainings, set_aside=set_aside)
     report_problems(models)
     backups = fit_backups(
-        [each.for_late_sources(options.covariates) for each in trainings], set_aside=set_aside
+        [each.for_late_sources(options["covariates"]) for each in trainings], set_aside=set_aside
     )
     return [_as_kept(model, own) for model, own in zip(models, backups, strict=True)]
 
@@ -150,7 +137,7 @@ def _with_habits(training: TrainingData) -> TrainingData:
 
 def _in_blocks(forecast: Any, options: Options) -> Any:
     """Lazy, so that its model is too. Chunks that are too large for a task are split later."""
-    like = next(iter(split_variables(forecast, options.dims).values()))
+    like = next(iter(split_variables(forecast, options["dims"]).values()))
     return in_blocks(forecast, like, like.dims, like.size) if isinstance(like, xr.DataArray) else forecast
 
 

@@ -13,7 +13,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.features import recent
 from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.history import ErrorLimits
-from forecast_recal.core.setup import TrackingRules
+from forecast_recal.core.spec import TrackingRules
 from forecast_recal.core.tracking.candidates import Adjustment
 from forecast_recal.errors import InputError
 from forecast_recal.execution.blocks import Output
@@ -55,7 +55,7 @@ def _follow(
     per_series = _past_by_series(matched, history, covariates, tracks=rules is not None)
     per_series |= _model_by_series(matched, reissues=history.replayed is None)
     outputs = {
-        "recent": Output({"_recent": recent.feature_count(spec.setup)}, per_case=True),
+        "recent": Output({"_recent": recent.feature_count(spec)}, per_case=True),
         "findings": Output(findings.AXES),
         "quality": Output(per_case=True, dtype=np.int8),
     }

@@ -21,7 +21,7 @@ from forecast_recal.core.screening.history import (
     unseen,
 )
 from forecast_recal.core.screening.members import stray_members
-from forecast_recal.core.setup import Setup, TrackingRules
+from forecast_recal.core.spec import ModelSpec, TrackingRules
 from forecast_recal.core.tracking import candidates, tracker
 from forecast_recal.core.tracking.candidates import Adjustment
 from forecast_recal.core.tracking.tracker import Schedule, TrainingSummary
@@ -57,8 +57,8 @@ def follow_block(
     given = _past_arrays(series, past_axes)
     model = {name: values for name, values in series.items() if not name.startswith(PAST)}
     limits = ErrorLimits.from_arrays(model)
-    past, judged, found = _screen(given, limits, record_of(model, spec), spec.setup)
-    features = recent.recent_errors(past, judged, limits, issue, spec.step, spec.setup)
+    past, judged, found = _screen(given, limits, record_of(model, spec), spec)
+    features = recent.recent_errors(past, judged, limits, issue, spec)
     is_stale = ~(features[..., recent.AGE] <= _STALE_AFTER) & model["had_errors"][:, None]
     quality = Quality.STALE_HISTORY.where(is_stale)
     quality |= Quality.BEYOND_TRAINING.where(_follows_new_level(judged, issue, spec.step))
@@ -80,11 +80,11 @@ def follow_block(
         reissued = _stored_candidates(given, schedule.rows)
     else:
         inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
-        inputs["recent"] = recent.recent_errors(past, judged, limits, inputs["issue"], spec.step, spec.setup)
+        inputs["recent"] = recent.recent_errors(past, judged, limits, inputs["issue"], spec)
         reissued = predictor.candidates(tracker.LEVELS, inputs, model)["values"]
     training = TrainingSummary(np.fmax(model["cases"] / model["effective_cases"], 1.0), model["readiness"])
     observation = take_rows(past.observation, schedule.rows)
-    adjustment = tracker.follow(reissued, observation, schedule, training, spec.setup.bounds, rules)
+    adjustment = tracker.follow(reissued, observation, schedule, training, spec.model_bounds, rules)
     return results | {"adjustment": np.stack(adjustment, axis=2)}
 
 
@@ -117,29 +117,29 @@ def _past_arrays(series: Arrays, past_axes: int) -> Arrays:
     return arrays
 
 
-def latent_mean(members: Array, record: Array, setup: Setup) -> tuple[Array, Array]:
+def latent_mean(members: Array, record: Array, spec: ModelSpec) -> tuple[Array, Array]:
     """The mean of ``members: (series, case, member)`` without the stray ones; and which those are."""
-    is_stray = stray_members(members, record[:, None], setup.given_bounds)
-    latent = setup.bounds.to_latent(members)
+    is_stray = stray_members(members, record[:, None], spec.given_bounds)
+    latent = spec.model_bounds.to_latent(members)
     latent[is_stray] = np.nan
     return mean_and_spread(latent.reshape(-1, members.shape[2]))[0].reshape(members.shape[:2]), is_stray
 
 
-def _screen(given: Arrays, limits: ErrorLimits, record: Array, setup: Setup) -> tuple[Past, Judged, Array]:
+def _screen(given: Arrays, limits: ErrorLimits, record: Array, spec: ModelSpec) -> tuple[Past, Judged, Array]:
     """The past without its faults, what becomes of each case, and the findings."""
     observation = given["observation"]
     if "members" in given:
         members = given["members"]
-        mean, is_stray = latent_mean(members, record, setup)
+        mean, is_stray = latent_mean(members, record, spec)
     else:  # A state has only their mean.
         mean = given["mean"]
         members, is_stray = mean[..., None], np.zeros((*mean.shape, 1), bool)
 
-    is_beyond = beyond_bounds(observation, record, setup)
-    latent = setup.bounds.to_latent(np.where(is_beyond, np.nan, observation))
+    is_beyond = beyond_bounds(observation, record, spec)
+    latent = spec.model_bounds.to_latent(np.where(is_beyond, np.nan, observation))
     past = Past(mean, latent, given["issue"], given["known"])
-    factor = tolerance(observation, setup.bounds.from_latent(mean), record, setup)
-    judged = judge(past, limits, setup, unseen(observation, record), factor)
+    factor = tolerance(observation, spec.model_bounds.from_latent(mean), record, spec)
+    judged = judge(past, limits, spec, unseen(observation, record), factor)
     faults = {
         Fault.MEMBER: (is_stray & ~np.isnan(observation)[..., None], members),
         Fault.OBSERVATION: (is_beyond | (judged.verdict == Verdict.FAR), observation),

@@ -13,6 +13,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.screening.far import is_all_nines
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.execution.lazy import Check
 from forecast_recal.labelled import units
@@ -23,7 +24,6 @@ from forecast_recal.labelled.time import periods, times
 from forecast_recal.recalibration.by_series import unpooled
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.predict.positions import find_entries, find_groups, select_or
-from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import LOW_LEVEL, RUN_SHARE, VariableModel
 
 _STATE_UNITS = (
@@ -50,7 +50,7 @@ def checked(model: VariableModel, forecast: CheckedForecast) -> CheckedForecast:
     if not data.size:
         return forecast
     data = _check_values(model, forecast).along_with(data)
-    states_periods = spec.periods.lengths and periods.has_bounds(data, forecast.roles)
+    states_periods = spec.periods.get("lengths") and periods.has_bounds(data, forecast.roles)
     has_all_leads = data.sizes.get(forecast.lead_dim, 0) >= len(spec.leads) > 1  # Sunshine rises all morning.
     if (spec.is_total or spec.drops > _COME_AND_GO) and has_all_leads and not states_periods:
         refuse = _refuse_amounts if spec.is_total else partial(_refuse_totals, spec.drops)

@@ -1,6 +1,7 @@
 """The margins of one block of groups, on plain arrays."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +12,18 @@ from forecast_recal.core.features.constant_groups import ConstantGroup
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
 from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.ladder.prediction import Ladder
+from forecast_recal.core.methods.implementation import method_of
 from forecast_recal.core.methods.on_ladder import without_local_fit
 from forecast_recal.core.numerics import filling, samples
-from forecast_recal.core.protocol import Forecaster, Issued
 from forecast_recal.core.quality import Quality
+from forecast_recal.core.results import Forecaster, Issued
 from forecast_recal.core.screening.members import stray_members
 from forecast_recal.core.similar.model import PREFIX
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.tracking import candidates
 from forecast_recal.execution.blocks import Arrays
 from forecast_recal.labelled.covariates.columns import given_columns
 from forecast_recal.recalibration.forecast import make_cases
-from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import FITTED, RECALIBRATED, SHORT, shared_slots
 
 
@@ -67,7 +69,7 @@ class BlockPredictor:
         values = np.empty((*block.present.shape, len(levels)))
         if self.is_filled:  # Between its members, as the forecast was between its quantiles.
             raw = filling.fill(block.raw, samples.midpoint_levels(block.raw.shape[2]), levels)
-            values[~block.fitted] = self.spec.setup.bounds.clip(raw)
+            values[~block.fitted] = self.spec.model_bounds.clip(raw)
         else:
             values[~block.fitted] = samples.member_quantiles(block.raw, levels)
         for served in block.served:
@@ -105,11 +107,9 @@ class BlockPredictor:
         return {"values": stacked}
 
     def _block(self, inputs: Arrays, model: Arrays) -> _Block:
-        given, bounds = make_cases(inputs, self.member_sources), self.spec.setup.bounds
+        given, bounds = make_cases(inputs, self.member_sources), self.spec.model_bounds
         fitted, training_range = np.isin(model["status"], RECALIBRATED), _training_range(model)
-        is_stray = stray_members(
-            given.members, record_of(model, self.spec)[:, None], self.spec.setup.given_bounds
-        )
+        is_stray = stray_members(given.members, record_of(model, self.spec)[:, None], self.spec.given_bounds)
         cases = replace(given, members=np.where(is_stray, np.nan, given.members)) if is_stray.any() else given
         quality = training_range.quality(cases, bounds, counts_members=not self.is_filled)
         members = cases.members
@@ -135,11 +135,12 @@ class BlockPredictor:
     def _served(self, cases: Cases, model: Arrays) -> list[_Served]:
         spec, served = self.spec, []
         shared = shared_slots(spec)
-        for status, make in ((FITTED, spec.method.forecaster), (SHORT, without_local_fit)):
+        makers = {FITTED: method_of(spec).forecaster, SHORT: partial(without_local_fit, spec)}
+        for status, make in makers.items():
             if (chosen := model["status"] == status).any():
                 groups = slice(None) if chosen.all() else chosen
                 arrays = {name: each if name in shared else each[groups] for name, each in model.items()}
-                forecaster = make(arrays, spec.setup)
+                forecaster = make(arrays)
                 served.append(
                     _Served(chosen, forecaster, cases.select(groups), ReportingThreshold.from_arrays(arrays))
                 )

@@ -9,6 +9,7 @@ import xarray as xr
 from forecast_recal import limits
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.ladder.prediction import atom_levels
+from forecast_recal.core.methods.implementation import method_of
 from forecast_recal.execution.blocks import BlockFunction, Output
 from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.recalibration.distribution import ATOM
@@ -41,7 +42,7 @@ def atoms(matched: MatchedForecast) -> tuple[xr.Variable, xr.Variable, xr.Variab
     forecast, spec = matched.forecast, matched.model.spec
     members = forecast.data.sizes[forecast.member]
     levels, ends = atom_levels(spec.constants)
-    size = len(levels) if spec.ordered else max(spec.method.atom_count(spec.setup), members)
+    size = len(levels) if spec.ordered else max(method_of(spec).atom_count, members)
     cases_at_once = unless_lazy(lambda data: data.size // members, forecast.data) or 0
     advice = "Pass forecast.chunk(), and the distribution is worked out piece by piece."
     limits.refuse_above(cases_at_once * size, limits.DISTRIBUTION_ATOMS, f"atoms, at {size:,} a case", advice)

@@ -12,6 +12,7 @@ import xarray as xr
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.similar import nearby
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.groups import map_groups
 from forecast_recal.execution.lazy import may_be_any
@@ -20,7 +21,6 @@ from forecast_recal.labelled.covariates.columns import plausible
 from forecast_recal.recalibration.by_series import unpooled
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.predict.positions import Positions, find_entries, select_or
-from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import VariableModel
 
 BORROWED = "borrowed_bias"  # the input of `make_cases`
@@ -122,7 +122,7 @@ class Sites:
             for dim in spec.site_dims
             if dim in data.coords
         ]
-        number = reduce(add, keys, xr.Variable((), np.uint64(0))).astype(np.int64) % spec.setup.sites
+        number = reduce(add, keys, xr.Variable((), np.uint64(0))).astype(np.int64) % spec.site_count
         return [(number, xr.Variable((), np.float32(1)))]
 
     @property

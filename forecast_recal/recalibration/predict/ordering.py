@@ -36,7 +36,7 @@ def order(matched: MatchedForecast, quantiles: Quantiles, request: Request) -> x
         "time_key": hashed(forecast.line.issue),
         "key": matched.keys,
     }
-    paths = past_errors.paths_for(count, model.spec.cases // model.spec.setup.series)
+    paths = past_errors.paths_for(count, model.spec.cases // model.spec.series)
     template = matched.sites.past_errors(paths)
     per_group = {"status": matched.status, "template": template}
     wanted = request.coupling
@@ -44,7 +44,7 @@ def order(matched: MatchedForecast, quantiles: Quantiles, request: Request) -> x
         per_group[COUPLING] = model.state.variables[COUPLING]
     elif wanted == "auto" and forecast.data.sizes[forecast.member] < min(FEW_MEMBERS, count):
         wanted = "history"  # A model from before couplings were chosen goes by the number of members.
-    block = _BlockOrder(wanted, model.spec.setup.bounds, forecast.has_no_order, forecast.may_be_sorted)
+    block = _BlockOrder(wanted, model.spec.model_bounds, forecast.has_no_order, forecast.may_be_sorted)
     outputs = {"members": Output({LEVEL: count}, per_case=True)}
     by_series = replace(
         matched, case_dims=tuple(dim for dim in matched.case_dims if dim not in template.dims)

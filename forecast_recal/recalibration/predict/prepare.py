@@ -85,7 +85,7 @@ def prepare_runs(model: VariableModel, inputs: Inputs) -> Prepared:
     """Repeat the training's steps from a grid, and check the forecast."""
     spec = model.spec
     forecast = in_trained_form(model, inputs)
-    covariates = steps.covariates_at_sites(spec.preparation, inputs.covariates, model.state)
+    covariates = steps.covariates_at_sites(model.preparation, inputs.covariates, model.state)
     given_capacity, capacity = capacities.for_model(inputs.capacity, model), None
     if given_capacity is not None:
         capacity = capacities.on_cases(given_capacity, forecast, spec.timezone)
@@ -131,7 +131,7 @@ def _refuse_other_kind(model: VariableModel, data: xr.DataArray, what: str) -> N
 
 def repeat_steps(model: VariableModel, forecast: Any, dims: Dims) -> Any:
     """After the steps that the training forecasts had undergone, as far as it still needs them."""
-    return steps.repeat(model.spec.preparation, forecast, model.state, model.spec.units, dims)
+    return steps.repeat(model.preparation, forecast, model.state, model.spec.units, dims)
 
 
 def _prepare_history(model: VariableModel, given: Any, forecast: CheckedForecast, capacity: Any) -> History:
@@ -170,9 +170,12 @@ def _prepare_history(model: VariableModel, given: Any, forecast: CheckedForecast
 
 def _with_trained_periods(forecast: CheckedForecast, part: VariableModel) -> CheckedForecast:
     """After a step that a run lacks, its totals give an amount over two periods. That counts as missing."""
-    trained, given = part.spec.periods, periods.outline(forecast.data, forecast.roles)
+    trained, given = (
+        periods.PeriodSummary(**part.spec.periods),
+        periods.outline(forecast.data, forecast.roles),
+    )
     unlike = periods.unlike_leads(trained, given)
-    if not (unlike and part.spec.preparation.deaccumulate):
+    if not (unlike and part.preparation.deaccumulate):
         periods.refuse_unlike(trained, given, "training", "forecast")
         return forecast
     leads = times.lead_numbers(forecast.data[forecast.roles.lead])[0]

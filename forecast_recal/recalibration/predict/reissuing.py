@@ -58,7 +58,7 @@ def reissued(fit: VariableModel, runs: RecentRuns, rows: Array, is_news: xr.Vari
 
 
 def _mean(predictor: BlockPredictor, cases: Arrays, model: Arrays) -> Arrays:
-    return {"mean": latent_mean(cases["members"], record_of(model, predictor.spec), predictor.spec.setup)[0]}
+    return {"mean": latent_mean(cases["members"], record_of(model, predictor.spec), predictor.spec)[0]}
 
 
 def _candidates(predictor: BlockPredictor, cases: Arrays, model: Arrays) -> Arrays:

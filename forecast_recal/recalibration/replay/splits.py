@@ -11,6 +11,8 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.methods.implementation import with_terms
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
 from forecast_recal.execution.lazy import Check, may_be_any
@@ -37,7 +39,6 @@ from forecast_recal.recalibration.predict import labelling
 from forecast_recal.recalibration.predict.check import Request
 from forecast_recal.recalibration.predict.prepare import History, Prepared
 from forecast_recal.recalibration.predict.steps import issue
-from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.variable_model import VariableModel
 
 _JOINING: dict[str, Any] = {"coords": "minimal", "compat": "override"}
@@ -76,29 +77,18 @@ def replay(
     caption: str,
 ) -> Data:
     """The forecasts of all splits, in the order of the record. `caption` is that of the progress bar."""
-    inspect.signature(fit).bind(forecast, observation, **fit_options)  # Names an unknown option.
-    if fit_options.pop("store", None) is not None:
+    arguments = inspect.signature(fit).bind(forecast, observation, **fit_options)  # Names an unknown option.
+    arguments.apply_defaults()
+    options: Options = arguments.arguments
+    if options["store"] is not None:
         raise InputError("A replay keeps no model, so it has no use for a store. Leave that out.")
-    return packed_like(
-        forecast, _replay(forecast, observation, splits_of, request, Options(**fit_options), caption)
-    )
-
-
-def _replay(
-    forecast: Any,
-    observation: Any,
-    splits_of: Callable[[TrainingData], list[Split]],
-    request: Request,
-    options: Options,
-    caption: str,
-) -> dict[Any, xr.DataArray]:
     trainings = check_and_prepare(forecast, observation, options)
-    given = split_variables(self_contained(forecast), options.dims)
-    records = [CheckedForecast.of(each, options.dims) for each in given.values()]
+    given = split_variables(self_contained(forecast), options["dims"])
+    records = [CheckedForecast.of(each, options["dims"]) for each in given.values()]
     observations = [pick(observation, name, "observation", alone=len(given) == 1) for name in given]
     variables = [
         _Variable(
-            record, observed, training, training.for_late_sources(options.covariates), splits_of(training)
+            record, observed, training, training.for_late_sources(options["covariates"]), splits_of(training)
         )
         for record, observed, training in zip(records, observations, trainings, strict=True)
     ]
@@ -118,7 +108,7 @@ def _replay(
     for check in (*checks_of_values(trainings), Check(partial(_report, specs), diagnostics)):
         last[-1] = check.along_with(last[-1])
     results = {name: _joined(variable) for name, variable in zip(given, variables, strict=True)}
-    return uncrossed(results, specs, records)
+    return packed_like(forecast, uncrossed(results, specs, records))
 
 
 def _fit(variables: list[_Variable], splits: tuple[Split, ...]) -> list[VariableModel]:
@@ -147,7 +137,7 @@ def _published(variable: _Variable, now: float | None) -> TrainingData:
 
 def _observed_like(main: TrainingData, backup: TrainingData) -> TrainingData:
     """A backup fit has the observations and the bounds of the main one."""
-    spec = replace(backup.spec, bounds=main.spec.bounds).with_terms()
+    spec = with_terms(replace(backup.spec, bounds=main.spec.bounds))
     paired = backup.paired | {"observation": main.paired["observation"]}
     return replace(backup, spec=spec, paired=paired, observed=main.observed)
 
@@ -174,7 +164,7 @@ def _prepared(variable: _Variable, split: Split, model: VariableModel, options: 
     history = History(
         training.forecast, observation, xr.as_variable(training.paired["known"]), training.capacity
     )
-    return Prepared(model, runs, options.covariates, history.for_fit, capacity)
+    return Prepared(model, runs, options["covariates"], history.for_fit, capacity)
 
 
 def _issue(prepared: Prepared, request: Request, split: Split) -> xr.DataArray:

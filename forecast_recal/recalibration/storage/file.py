@@ -12,9 +12,9 @@ import xarray as xr
 from forecast_recal.atomic import atomic_path, is_zarr_store
 from forecast_recal.core import stages
 from forecast_recal.core.features.terms import FORMULAS
+from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import block_sizes
-from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.storage import format_1, format_2
 from forecast_recal.recalibration.storage.on_disk import FileStamp
 from forecast_recal.recalibration.variable_model import VariableModel, group_slots, shared_slots
@@ -161,7 +161,7 @@ def _check(spec: ModelSpec, state: xr.Dataset) -> None:
     for name, dims in expected.items():
         if state[name].dims != dims:
             raise ValueError(f"{name} has the dimensions {state[name].dims}")
-    for axis, size in spec.setup.axes.items():
+    for axis, size in spec.axes.items():
         if state.sizes.get(axis, size) != size:
             raise ValueError(f"{axis} has {state.sizes[axis]} entries, not {size}")
     if unknown := {term.name for term in (*spec.terms, *spec.shared_terms)} - FORMULAS.keys():

@@ -11,9 +11,8 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.setup import Term
+from forecast_recal.core.spec import ModelSpec, Term
 from forecast_recal.labelled.time.times import counts_months_from_one
-from forecast_recal.recalibration.spec import ModelSpec
 from forecast_recal.recalibration.storage.format_2 import stages_of
 from forecast_recal.recalibration.variable_model import FITTED, group_slots
 
@@ -89,7 +88,7 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[ModelSpec, xr.Da
         arrays |= regression | _reference(stored) | {"weight_raw": 0.0}
 
     state = stored.drop_vars(_REPLACED, errors="ignore")
-    sizes = {str(dim): size for dim, size in stored.sizes.items()} | spec.setup.axes
+    sizes = {str(dim): size for dim, size in stored.sizes.items()} | spec.axes
     for name, slot in group_slots(spec).items():
         if name not in state:
             dims = (*spec.groups, *slot.axes)
@@ -102,12 +101,12 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[ModelSpec, xr.Da
 
 def _terms(spec: ModelSpec, *, textbook: bool) -> list[Term]:
     """The term behind each position of the coefficients."""
-    setup, terms = spec.setup, [Term("constant"), Term("level")]
+    terms = [Term("constant"), Term("level")]
     if textbook:
         terms.append(Term("log_spread", (0.02,)))
     else:
         terms += [Term("log_spread", (0.3,)), Term("log_spread", (1.0,))]
-        if setup.bounds.bounded:
+        if spec.model_bounds.bounded:
             terms.append(Term("log_room", (0.5,)))
         else:
             terms += [Term("level_bend", (knot,)) for knot in _KNOTS]
@@ -115,11 +114,11 @@ def _terms(spec: ModelSpec, *, textbook: bool) -> list[Term]:
         terms += [Term("season_by_level", wave) for wave in _WAVES[:2]]
         terms += [Term("weekday", (day,)) for day in range(7)]
         terms += [Term(name, wave) for name in ("issue_hour", "valid_hour") for wave in _WAVES]
-    for column, owner in enumerate(setup.covariates):
+    for column, owner in enumerate(spec.columns):
         terms.append(Term("covariate", (column,)))
-        if setup.covariates.count(owner) == 1 and not textbook:
+        if spec.columns.count(owner) == 1 and not textbook:
             terms += [Term("covariate_bend", (column, knot)) for knot in _KNOTS]
-    if setup.adaptive:
+    if spec.adaptive:
         terms += [Term("recent_error", (memory, 2.0)) for memory in range(3)]
         terms += [Term("recent_size", (memory, 2.0, 0.1)) for memory in range(3)]
         terms += [Term("recent_move", (memory, 2.0)) for memory in range(3)]

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core import stages
-from forecast_recal.recalibration.spec import ModelSpec
+from forecast_recal.core.spec import ModelSpec
 
 _LOCAL_WEIGHTS = ("weight_pooled_residuals", "weight_kernel_residuals", "weight_kernel_observations")
 

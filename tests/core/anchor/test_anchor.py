@@ -3,17 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from forecast_recal.core import stages
 from forecast_recal.core.anchor import fitting, pooling
 from forecast_recal.core.anchor.design import Design
 from forecast_recal.core.anchor.estimation import Estimator
 from forecast_recal.core.anchor.families import full_plan
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import prepare
-from forecast_recal.core.methods.anchored import Anchored
-from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.methods.implementation import with_terms
 from forecast_recal.core.numerics.folds import TimeOrder, blocked_folds
-from forecast_recal.core.setup import Setup, Term
+from forecast_recal.core.settings import Anchored
+from forecast_recal.core.spec import ModelSpec, Term
 
 CASES, MEMBERS, COVARIATES, SITES = 300, 10, 6, 3
 
@@ -28,33 +27,32 @@ def block(make_cases):
     observation = signal + site + matters * (members[..., 4] - signal + covariates[..., 2])
     observation += 0.5 * rng.normal(size=signal.shape)
     cases = make_cases(members, observation, covariates=covariates, series=site, units=site[..., None])
-    setup = Setup(
-        CASES, MEMBERS, Bounds(), covariates=tuple(range(COVARIATES)), factors=(SITES,), series=SITES
-    )
-    return cases, replace(setup, terms=Anchored().terms(setup), stages={stages.LOCAL_FIT: 2})
+    encoding = {f"x{k}": {"units": None} for k in range(COVARIATES)}
+    pooled = {"pool": ("site",), "pool_sizes": (SITES,), "method": Anchored(shared=False)}
+    return cases, with_terms(ModelSpec(CASES, tuple(map(str, range(MEMBERS))), covariates=encoding, **pooled))
 
 
 def test_the_member_and_the_covariate_that_matter_are_found(block):
-    cases, setup = block
+    cases, spec = block
     anchor = fitting.fit(
-        cases, Ensembles.latent(cases, setup), setup, full_plan(setup, member_terms=True)
+        cases, Ensembles.latent(cases, spec), spec, full_plan(spec, member_terms=True)
     ).anchor
     shift = anchor.regression.coefficient[:, 0] / anchor.term_spread
-    candidates = [k for k, term in enumerate(setup.terms) if term.name in ("member", "covariate")]
-    found = [{setup.terms[k] for k in candidates if abs(own[k]) > 0.2} for own in shift]
+    candidates = [k for k, term in enumerate(spec.terms) if term.name in ("member", "covariate")]
+    found = [{spec.terms[k] for k in candidates if abs(own[k]) > 0.2} for own in shift]
     assert found == [set(), *[{Term("member", (4,)), Term("covariate", (2,))}] * 2]
 
 
 def test_a_fold_chooses_nothing_by_the_cases_that_it_leaves_out(block):
-    cases, setup = block
-    features, outcomes = prepare(cases, Ensembles.latent(cases, setup), setup)
-    design = Design.of(full_plan(setup, member_terms=True), features, np.zeros_like(outcomes.value))
+    cases, spec = block
+    features, outcomes = prepare(cases, Ensembles.latent(cases, spec), spec)
+    design = Design.of(full_plan(spec, member_terms=True), features, np.zeros_like(outcomes.value))
     folds, error = (
         blocked_folds(cases.issue, cases.valid, cases.present),
         outcomes.value - features.ensembles.mean,
     )
-    time_order, factors = TimeOrder.of(cases.issue, cases.present), pooling.factors_of(cases, setup.factors)
-    weight, everything = 1.0 * folds.train[1], np.ones(len(setup.terms), bool)
+    time_order, factors = TimeOrder.of(cases.issue, cases.present), pooling.factors_of(cases, spec.factors)
+    weight, everything = 1.0 * folds.train[1], np.ones(len(spec.terms), bool)
 
     def estimate(error):
         estimator = Estimator(design, error, outcomes.censored, time_order, factors)
@@ -67,17 +65,17 @@ def test_a_fold_chooses_nothing_by_the_cases_that_it_leaves_out(block):
 
 
 def test_a_group_is_fitted_and_predicted_alike_alone_and_in_a_block(block):
-    cases, setup = block
+    cases, spec = block
     counts, method, levels = np.array([[CASES], [200], [45]]), Anchored(), np.array([0.05, 0.5, 0.9])
     padded = cases.take(np.minimum(np.arange(CASES), counts - 1))
 
     def predicted(fitted, new):
         arrays = fitted.arrays | {"record_range": np.tile([-100.0, 100], (len(new.present), 1))}
-        return method.forecaster(arrays, setup).quantiles(new, levels).values
+        return method.forecaster(arrays, spec).quantiles(new, levels).values
 
-    together = method.fit(replace(padded, present=np.arange(CASES) < counts), setup, [])
+    together = method.fit(replace(padded, present=np.arange(CASES) < counts), spec, [])
     for group, (count,) in enumerate(counts):
         own = slice(group, group + 1)
-        alone = method.fit(cases.select(own, slice(count)), setup, [])
+        alone = method.fit(cases.select(own, slice(count)), spec, [])
         np.testing.assert_allclose(predicted(alone, cases.select(own)), predicted(together, cases)[own])
         np.testing.assert_allclose(alone.crps_recalibrated, together.crps_recalibrated[own])

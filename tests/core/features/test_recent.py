@@ -4,12 +4,11 @@ import pytest
 
 from forecast_recal.core.features import recent
 from forecast_recal.core.features.recent import Recent
-from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.screening.history import ErrorLimits, Past, Verdict, judge
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 
 DAYS = np.arange(120.0)
-SETUP = Setup(120, 1, Bounds())
+SPEC = ModelSpec(120, ())
 UNJUDGED = ErrorLimits(*np.array([[0.0], [np.inf], [np.inf], [np.inf]]))
 JUDGED = ErrorLimits(*np.array([[0.0], [1.0], [100.0], [20.0]]))
 
@@ -21,10 +20,10 @@ def series():
     return mean, mean + rng.normal(0.5, 1, len(DAYS))
 
 
-def summarise(mean, observation, limits, lead=2, order=slice(None), setup=SETUP):
+def summarise(mean, observation, limits, lead=2, order=slice(None), spec=SPEC):
     past = Past(*(each[None, order] for each in (mean, observation, DAYS, DAYS + lead)))
-    judged = judge(past, limits, setup, np.zeros(past.mean.shape, bool))
-    return recent.recent_errors(past, judged, limits, DAYS[None], 1.0, setup), judged.verdict[0]
+    judged = judge(past, limits, spec, np.zeros(past.mean.shape, bool))
+    return recent.recent_errors(past, judged, limits, DAYS[None], spec), judged.verdict[0]
 
 
 @pytest.mark.parametrize(("lead", "wait"), [(0, 1), (1, 1), (2.5, 3)])
@@ -35,7 +34,7 @@ def test_the_means_are_pandas_means_of_the_errors_that_were_known(series, lead, 
     found = Recent.of(summarise(mean, observation, UNJUDGED, lead, order)[0])
     error, level = pd.Series(observation - mean).dropna(), pd.Series(mean).drop(range(40, 50))
     size = abs(error - error.ewm(halflife=30).mean().shift(fill_value=0))
-    for k, half_life in enumerate(SETUP.constants.half_lives):
+    for k, half_life in enumerate(SPEC.constants.half_lives):
         for ours, values in zip(found, (error, level, size), strict=False):
             expected = values.ewm(halflife=half_life).mean().reindex(range(120), method="ffill").shift(wait)
             np.testing.assert_allclose(ours[0, k], expected)
@@ -66,9 +65,9 @@ def test_a_stuck_run_is_taken_back_once_it_is_known_to_be_one(series):
 
 def test_a_drought_is_not_a_stuck_sensor(series):
     dry = np.where(DAYS > 30, 0.0, series[1])
-    bounded = Setup(120, 1, Bounds(0))
-    assert not summarise(np.where(DAYS > 30, 2.0, series[0]), dry, JUDGED, setup=bounded)[1].any()
-    against_the_forecast = summarise(series[0], dry, JUDGED, setup=bounded)[1]
+    bounded = ModelSpec(120, (), bounds=(0, None))
+    assert not summarise(np.where(DAYS > 30, 2.0, series[0]), dry, JUDGED, spec=bounded)[1].any()
+    against_the_forecast = summarise(series[0], dry, JUDGED, spec=bounded)[1]
     assert set(against_the_forecast) == {Verdict.COUNTS, Verdict.NEW_LEVEL}
 
 

@@ -8,9 +8,8 @@ import pytest
 from forecast_recal.core.features import terms
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import Features, Reference
-from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.sampling import Sampling
-from forecast_recal.core.setup import Setup, Term
+from forecast_recal.core.spec import ModelSpec, Term
 
 REFERENCE = {
     "series_centre": [0],
@@ -74,8 +73,8 @@ def features(make_cases):
         recent=np.array([[[4.0, 2, 1, 2, 4, 5, 6, 4, 2, 3]]]),
     )
     reference = Reference.from_arrays({name: np.array([value], float) for name, value in REFERENCE.items()})
-    setup = Setup(1, 3, Bounds(0))
-    return Features(cases, Ensembles.latent(cases, setup), reference, setup)
+    spec = ModelSpec(1, ("a", "b", "c"), bounds=(0, None))
+    return Features(cases, Ensembles.latent(cases, spec), reference, spec)
 
 
 def test_every_formula_gives_its_value(features):
@@ -92,5 +91,5 @@ def test_members_are_found_by_their_places(features):
 
 
 def test_quantiles_have_no_sampling_error_in_their_spread(features):
-    setup = replace(features.setup, sampling=Sampling.QUANTILES)
-    assert Ensembles.latent(features.cases, setup).spread == np.std([1, 3, 5])
+    spec = replace(features.spec, sampling=Sampling.QUANTILES)
+    assert Ensembles.latent(features.cases, spec).spread == np.std([1, 3, 5])

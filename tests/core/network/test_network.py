@@ -9,7 +9,7 @@ from forecast_recal.core.network.layers import Network
 from forecast_recal.core.network.loss import LEVELS
 from forecast_recal.core.network.model import Scaling
 from forecast_recal.core.numerics.bounds import Bounds
-from forecast_recal.core.setup import Setup
+from forecast_recal.core.spec import ModelSpec
 
 SIZES = layers.sizes(count=2, inputs=4, sites=3, leads=2)
 NORMAL = stats.norm.ppf(LEVELS)
@@ -106,5 +106,5 @@ def test_an_input_is_held_to_its_training_range_and_a_constant_one_is_ignored():
 
 @pytest.mark.parametrize("sites", [100, 10_000])
 def test_all_groups_together_give_a_bounded_sample(sites):
-    setup = Setup(4000, 51, Bounds(), sites=sites, leads=4)
-    assert training_sample.sizes(setup)["sample_case"] * setup.groups == training_sample.MOST_SAMPLED
+    spec = ModelSpec(4000, (), groups=("lead", "site"), group_sizes=(4, sites))
+    assert training_sample.sizes(spec)["sample_case"] * spec.group_count == training_sample.MOST_SAMPLED

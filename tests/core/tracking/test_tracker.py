@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import norm
 
 from forecast_recal.core.numerics.bounds import Bounds
-from forecast_recal.core.setup import TrackingRules
+from forecast_recal.core.spec import TrackingRules
 from forecast_recal.core.tracking import tracker
 from forecast_recal.core.tracking.tracker import LEVELS, Schedule, TrainingSummary
 

@@ -6,7 +6,7 @@ import pytest
 
 import forecast_recal as fr
 from forecast_recal import simulate
-from forecast_recal.core.setup import Constants
+from forecast_recal.core.spec import Constants
 
 
 def dense_crps(train, observed, test, truth, method):

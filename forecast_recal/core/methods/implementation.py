@@ -1,0 +1,20 @@
+"""From a spec to the code of its method."""
+
+from dataclasses import replace
+
+from forecast_recal.core import stages
+from forecast_recal.core.methods.ckme import Published
+from forecast_recal.core.methods.on_ladder import OnLadder
+from forecast_recal.core.settings import CKME
+from forecast_recal.core.spec import ModelSpec
+
+
+def method_of(spec: ModelSpec) -> OnLadder | Published:
+    """What fits a model of this spec, and applies it."""
+    return Published(spec, spec.method) if isinstance(spec.method, CKME) else OnLadder(spec, spec.method)
+
+
+def with_terms(spec: ModelSpec) -> ModelSpec:
+    """The same, with the stages and the terms that its method asks for."""
+    planned = method_of(spec).planned()
+    return replace(planned, stages=planned.stages | stages.newest(stages.ORDERING, stages.RUN_CHECKS))
