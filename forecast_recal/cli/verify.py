@@ -191,7 +191,6 @@ def _evaluate(
     help="Draw the scores by this part of the valid time. Repeatable. [default: season]",
 )
 @threshold_options("The events to judge. [default: frost or heat, amounts of rain, or the upper quartile]")
-@click.option("--threshold", type=float, help="One such event.")
 @click.option("--title", help="The page's heading.")
 @preparation_options
 @input_options
@@ -214,7 +213,7 @@ def report(
     check_output(output, *forecasts, observation, None if weights in _NAMED_WEIGHTS else weights, data=False)
     variables = _open(forecasts, observation, reference, preparation, inputs)
     options |= {"weights": _weights(weights, inputs), "by": by or "season", "over": over or None}
-    options["threshold"] = thresholds or options["threshold"]
+    options["threshold"] = thresholds
 
     def write(compared: _Compared, path: str | Path) -> str:
         named, observed, reference = compared

@@ -92,22 +92,23 @@ class ModelSpec:
     leads: tuple[float, ...] = ()  # along their dimension, in seconds if they are durations
     run_hours: tuple[int, ...] = ()  # of issue, in UTC
     sources: tuple[str, ...] = ()  # of a combined forecast, which must all be there
-    for_new_places: bool = False  # whether it only serves leads and sites that another has not seen; format 2
+    for_new_places: bool = False  # whether it only serves leads and sites that another has not seen
     stages: dict[str, int] = field(default_factory=dict)  # the version of each; see `core.stages`
     terms: tuple[Term, ...] = ()
     shared_terms: tuple[Term, ...] = ()
     constants: Constants = field(default_factory=Constants)
-    tracking: TrackingRules | None = None  # of an adaptive model, from format 2 on
+    tracking: TrackingRules | None = None  # of an adaptive model that follows recent errors
     integer: bool = False
     ordered: str | tuple[str, ...] | None = None  # "lead", or variables from the lowest up
     screen: bool = True  # whether values that look like faults are left out
     has_capacity: bool = False  # The variable is then modelled as a share of it, and `bounds` are 0 and 1.
     periods: dict[str, Any] = field(default_factory=dict)  # the training forecasts' `PeriodSummary`
     preparation: dict[str, Any] = field(default_factory=dict)  # and their `Preparation`
-    ignores_forecast_month: bool = False  # as format 1 did: it is then a lead like any other, or none
+    ignores_forecast_month: bool = False  # It is then a lead like any other, or none.
     has_found_bounds: bool = False  # whether the `bounds` come from the data, and not from the user
     drops: float = 0.0  # the share of its members' steps from lead to lead that went down to about nothing
     is_total: bool = False  # whether the training's values added up along the lead
+    local_fit: type[Any] | None = None  # in place of the method's own, if a file calls for one; never saved
 
     @property
     def factor_dims(self) -> list[tuple[str, ...]]:
@@ -208,7 +209,7 @@ class ModelSpec:
 
     @property
     def has_coupling(self) -> bool:
-        """Whether its fit chose how to order members. That of an earlier release did not."""
+        """Whether its fit chose how to order members."""
         return stages.ORDERING in self.stages
 
     @property
@@ -243,7 +244,7 @@ class ModelSpec:
     def to_plain(self) -> dict[str, Any]:
         """The spec as values that JSON can hold."""
         return {
-            **{each.name: getattr(self, each.name) for each in fields(self)},
+            **{each.name: getattr(self, each.name) for each in fields(self) if each.name != "local_fit"},
             "method": self.method.name,
             "settings": method_settings(self.method),
             "sampling": self.sampling.value,

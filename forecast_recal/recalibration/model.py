@@ -180,8 +180,8 @@ class Model:
                 - ``training_start``, ``training_end`` and ``cases``. ``effective_cases`` is how many
                   independent cases the record is worth.
                 - ``crps_raw`` and ``crps_recalibrated``, on held-out cases.
-                - ``weight_raw``, ``weight_similar_errors`` and the weights of the local fit, which sum to
-                  one. Prediction uses them within the training's range, and moves toward raw beyond it.
+                - ``weight_raw`` and ``weight_similar_errors``. The group's own fit has the rest of the
+                  weight. They hold within the training's range, and beyond it the raw forecast gets more.
                 - ``shared_weight``: how far that forecast then follows the network's correction of it.
                 - ``coupling_raw_share``: how far the members' order comes from the raw members, and not from
                   past errors. ``coupling_smoothing``: how far they depart from exact quantiles, to be smooth.

@@ -1,6 +1,5 @@
 """A fitted anchor, and the distribution that it gives a case."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -78,14 +77,26 @@ class Anchor(StageArrays):
     missing_variance: Array = stored("anchor_term")  # what a missing term adds, in squared typical errors
     unit_effect: Array = stored("effect_item", "pooled_effect")
 
-    def predict(self, features: Features, factors: Mapping[str, Array] | None = None) -> Logistic:
-        """Only terms that some group uses are worked out. `factors` scale those of a name, case by case."""
-        spec, regression = features.spec, self.regression
-        used = np.flatnonzero(regression.coefficient.any(axis=(0, 1)) | regression.covariate_part.any(axis=0))
-        names = [spec.terms[k] for k in used]
-        values = terms.evaluate(names, features)
+    @property
+    def used(self) -> Array:
+        """The positions of the terms that some group uses. Only those are worked out."""
+        regression = self.regression
+        return np.flatnonzero(regression.coefficient.any(axis=(0, 1)) | regression.covariate_part.any(axis=0))
+
+    def predict(self, features: Features) -> Logistic:
+        return self.of_terms(self.standardised_terms(features), features)
+
+    def standardised_terms(self, features: Features) -> Array:
+        """``(group, term, case)``, for those that are `used`; NaN where missing."""
+        used = self.used
+        values = terms.evaluate([features.spec.terms[k] for k in used], features)
         values -= self.term_centre[:, used, None]
         values /= self.term_spread[:, used, None]
+        return values
+
+    def of_terms(self, values: Array, features: Features) -> Logistic:
+        """The distribution for the `standardised_terms`, which it overwrites."""
+        regression, used = self.regression, self.used
         missing = np.isnan(values)
         values[missing] = 0
         own = replace(
@@ -94,10 +105,7 @@ class Anchor(StageArrays):
             covariate_part=regression.covariate_part[:, used],
             term_range=regression.term_range[:, used],
         )
-        for k, term in enumerate(names):
-            if factors and term.name in factors:
-                values[:, k] = np.clip(values[:, k], *own.term_range[:, k].T[..., None]) * factors[term.name]
-        offsets = pooling.look_up(self.unit_effect, features.cases.units, spec.factors)
+        offsets = pooling.look_up(self.unit_effect, features.cases.units, features.spec.factors)
         found = own.distribution(values, offsets, features)
         # What a missing member or covariate would have told goes back into the uncertainty.
         untold = np.sum(missing * self.missing_variance[:, used, None], axis=1) / logistic.VARIANCE

@@ -105,7 +105,7 @@ def backfit(problem: Problem, theta: Array, penalty: Array, factors: list[Units]
         for k, units in enumerate(factors):
             shift, precision = _update(apply(problem, offsets), theta, units, shifts[k])
             shifts[k], variances[k] = shift.held_out, precision * shift.held_out_variance
-            log_scale = np.zeros_like(shift.effect)  # Only `local.version_1` has one for each unit.
+            log_scale = np.zeros_like(shift.effect)  # A file has room for one for each unit.
             tables[k] = np.stack([shift.effect, log_scale, precision * shift.variance], axis=1)
             offsets = _offsets(shifts.sum(axis=0), 0.0, variances.sum(axis=0))
     return offsets, np.concatenate(tables, axis=2)

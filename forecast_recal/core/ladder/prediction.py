@@ -12,7 +12,6 @@ from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.recent import Recent
 from forecast_recal.core.ladder import guard
 from forecast_recal.core.local.model import LocalForecast, RegressionFit
-from forecast_recal.core.local.version_1 import BlendedRegression
 from forecast_recal.core.network import inputs
 from forecast_recal.core.network.inputs import Local
 from forecast_recal.core.network.model import NetworkStage
@@ -36,7 +35,7 @@ class Ladder:
     spec: ModelSpec
     record_range: Array  # (group, 2): of the training's forecasts and observations
     similar: tuple[SimilarErrors, OwnErrors] | None
-    local: RegressionFit | BlendedRegression | None
+    local: RegressionFit | None
     network: NetworkStage | None
 
     def quantiles(self, cases: Cases, levels: Array) -> Issued:

@@ -13,7 +13,6 @@ from forecast_recal.core.ladder import fitting
 from forecast_recal.core.ladder.prediction import Ladder, atom_levels
 from forecast_recal.core.local import residuals
 from forecast_recal.core.local.model import KernelFit, RegressionFit
-from forecast_recal.core.local.version_1 import BlendedKernels, BlendedRegression
 from forecast_recal.core.network import inputs
 from forecast_recal.core.network.model import NetworkStage
 from forecast_recal.core.results import Fit
@@ -21,8 +20,6 @@ from forecast_recal.core.settings import EMOS, Anchored
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
 from forecast_recal.core.spec import ModelSpec
-
-_LOCAL_WEIGHTS = ("weight_pooled_residuals", "weight_kernel_residuals", "weight_kernel_observations")
 
 
 @dataclass(frozen=True)
@@ -60,11 +57,9 @@ class OnLadder:
         return replace(spec, stages=versions, terms=self.plan.terms, shared_terms=shared_terms)
 
     @property
-    def state(self) -> type[RegressionFit | BlendedRegression]:
+    def state(self) -> type[RegressionFit]:
         """What a group's own fit leaves."""
-        if self.spec.stages[stages.LOCAL_FIT] == 1:
-            return BlendedKernels if self.has_shape else BlendedRegression
-        return KernelFit if self.has_shape else RegressionFit
+        return self.spec.local_fit or (KernelFit if self.has_shape else RegressionFit)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -82,21 +77,9 @@ class OnLadder:
 
     def summary(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """What the fit chose, from those of a model's `arrays` that have one value for each group."""
-        if "weight_raw" in arrays:
-            raw, similar = arrays["weight_raw"], 0 * arrays["weight_raw"]
-            local = [arrays.get(name, similar) for name in _LOCAL_WEIGHTS]
-        else:
-            raw, similar, share = lower_weights(arrays)
-            has_kernel = isinstance(self.settings, Anchored) and self.settings.kernel
-            local = [0 * share, share, 0 * share] if has_kernel else [share, 0 * share, 0 * share]
-        chosen = {"weight_raw": raw, "weight_similar_errors": similar}
-        if not self.has_shape:
-            return chosen
-        return {
-            "median_distance": arrays["median_distance"],
-            **chosen,
-            **dict(zip(_LOCAL_WEIGHTS, local, strict=True)),
-        }
+        raw, similar = lower_weights(arrays)
+        weights = {"weight_raw": raw, "weight_similar_errors": similar}
+        return {"median_distance": arrays["median_distance"], **weights} if self.has_shape else weights
 
     def forecaster(self, arrays: Mapping[str, Array]) -> Ladder:
         """For the model's `arrays` of some groups that were fitted."""
@@ -120,11 +103,11 @@ def without_local_fit(spec: ModelSpec, arrays: Mapping[str, Array]) -> Ladder:
     return Ladder(spec, similar[0].training_range.record_range, similar, None, None)
 
 
-def lower_weights(arrays: Mapping[str, Array]) -> tuple[Array, Array, Array]:
-    """The weights of the raw forecast, the errors of similar cases and the local fit. They sum to one."""
+def lower_weights(arrays: Mapping[str, Array]) -> tuple[Array, Array]:
+    """The weights of the raw forecast and of the errors of similar cases. The local fit has the rest."""
     similar_share = np.nan_to_num(arrays.get(PREFIX + "share", 0.0)).item()
     local = np.nan_to_num(arrays["local_share"])
-    return (1 - local) * (1 - similar_share), (1 - local) * similar_share, local
+    return (1 - local) * (1 - similar_share), (1 - local) * similar_share
 
 
 def _similar_errors(arrays: Mapping[str, Array]) -> tuple[SimilarErrors, OwnErrors] | None:

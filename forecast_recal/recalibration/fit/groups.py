@@ -117,7 +117,7 @@ def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: A
         shares = {"local_share": results.get("local_share", np.zeros(len(status)))}
         if similar:
             shares[PREFIX + "share"] = similar[-1].share
-        raw_weight, _, _ = lower_weights(shares)
+        raw_weight, _ = lower_weights(shares)
         results["readiness"] = tracker.readiness(raw_weight)
     return results
 

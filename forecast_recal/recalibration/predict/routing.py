@@ -1,7 +1,7 @@
 """Step 3: giving each case to the first of a variable's fits that can serve it.
 
 Most models have one fit. One of several sources has backup fits, for the runs in which a source is late. A
-model of format 2 may also have one for new leads and sites.
+saved model may also have one for new leads and sites.
 """
 
 from collections.abc import Sequence

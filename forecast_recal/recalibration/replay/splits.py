@@ -86,7 +86,7 @@ def replay(
     given = split_variables(self_contained(forecast), options["dims"])
     records = [CheckedForecast.of(each, options["dims"]) for each in given.values()]
     observations = [pick(observation, name, "observation", alone=len(given) == 1) for name in given]
-    variables = [
+    variables: list[_Variable] = [
         _Variable(
             record, observed, training, training.for_late_sources(options["covariates"]), splits_of(training)
         )
@@ -95,20 +95,29 @@ def replay(
     with progress.bar(len(variables[0].splits), caption, "fit") as shown:
         for splits in zip(*(each.splits for each in variables), strict=True):
             for variable, split, model in zip(variables, splits, _fit(variables, splits), strict=True):
-                for part in _by_revisions(variable, split):
-                    variable.rows.append(part.rows)
-                    variable.pieces.append(_issue(_prepared(variable, part, model, options), request, part))
-                variable.diagnostics.append(model.state[[*DIAGNOSTICS, *model.spec.pool]])
+                _add_split(variable, split, model, request, options)
             shown.update()
 
-    specs = [training.spec for training in trainings]
+    specs = [each.training.spec for each in variables]
     diagnostics = [xr.concat(each.diagnostics, "_refit", **_JOINING) for each in variables]
     # Only the last split waits for the checks, so the others can be written as they are computed.
     last = variables[-1].pieces
-    for check in (*checks_of_values(trainings), Check(partial(_report, specs), diagnostics)):
+    for check in (
+        *checks_of_values([each.training for each in variables]),
+        Check(partial(_report, specs), diagnostics),
+    ):
         last[-1] = check.along_with(last[-1])
     results = {name: _joined(variable) for name, variable in zip(given, variables, strict=True)}
     return packed_like(forecast, uncrossed(results, specs, records))
+
+
+def _add_split(
+    variable: _Variable, split: Split, model: VariableModel, request: Request, options: Options
+) -> None:
+    for part in _by_revisions(variable, split):
+        variable.rows.append(part.rows)
+        variable.pieces.append(_issue(_prepared(variable, part, model, options), request, part))
+    variable.diagnostics.append(model.state[[*DIAGNOSTICS, *model.spec.pool]])
 
 
 def _fit(variables: list[_Variable], splits: tuple[Split, ...]) -> list[VariableModel]:

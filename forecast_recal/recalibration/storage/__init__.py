@@ -1,1 +1,1 @@
-"""The model file, and the migrations from earlier formats."""
+"""The files of models and of states."""

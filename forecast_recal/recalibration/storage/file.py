@@ -15,14 +15,13 @@ from forecast_recal.core.features.terms import FORMULAS
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import block_sizes
-from forecast_recal.recalibration.storage import format_1, format_2
+from forecast_recal.recalibration.storage.earlier import in_todays_form
 from forecast_recal.recalibration.storage.on_disk import FileStamp
 from forecast_recal.recalibration.variable_model import VariableModel, group_slots, shared_slots
 
 FORMAT = "forecast_recal model"
 VERSION = 3
 FILE_COUNT = "file_count"  # an attribute of a store
-_MIGRATIONS = {1: format_1.migrate, 2: format_2.migrate}
 _LAZY_BYTES = 64 * 2**20  # Larger models stay on disk until they are used.
 _CHUNK_BYTES = 2**20  # A task reads only the chunks of its own groups.
 
@@ -127,10 +126,7 @@ def _read_model(stamp: FileStamp, group: str, version: int) -> VariableModel:
         deputy_count = stored.attrs.pop("deputy_count") if version > 1 else 0
         is_large = stored.nbytes >= _LAZY_BYTES
         _check_stages(plain.get("stages", {}), path)
-        if version < VERSION:
-            spec, state = _MIGRATIONS[version](plain, stored)
-        else:
-            spec, state = ModelSpec.from_plain(plain), stored
+        spec, state = in_todays_form(version, plain, stored)
         _check(spec, state)
         small = [name for name in state.variables if not is_large or _is_always_loaded(name, state, spec)]
         for each in small:

@@ -9,7 +9,7 @@ from forecast_recal.core.anchor.estimation import Estimator
 from forecast_recal.core.anchor.families import full_plan
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import prepare
-from forecast_recal.core.methods.implementation import with_terms
+from forecast_recal.core.methods.implementation import method_of, with_terms
 from forecast_recal.core.numerics.folds import TimeOrder, blocked_folds
 from forecast_recal.core.settings import Anchored
 from forecast_recal.core.spec import ModelSpec, Term
@@ -66,16 +66,16 @@ def test_a_fold_chooses_nothing_by_the_cases_that_it_leaves_out(block):
 
 def test_a_group_is_fitted_and_predicted_alike_alone_and_in_a_block(block):
     cases, spec = block
-    counts, method, levels = np.array([[CASES], [200], [45]]), Anchored(), np.array([0.05, 0.5, 0.9])
+    counts, method, levels = np.array([[CASES], [200], [45]]), method_of(spec), np.array([0.05, 0.5, 0.9])
     padded = cases.take(np.minimum(np.arange(CASES), counts - 1))
 
     def predicted(fitted, new):
         arrays = fitted.arrays | {"record_range": np.tile([-100.0, 100], (len(new.present), 1))}
-        return method.forecaster(arrays, spec).quantiles(new, levels).values
+        return method.forecaster(arrays).quantiles(new, levels).values
 
-    together = method.fit(replace(padded, present=np.arange(CASES) < counts), spec, [])
+    together = method.fit(replace(padded, present=np.arange(CASES) < counts), [])
     for group, (count,) in enumerate(counts):
         own = slice(group, group + 1)
-        alone = method.fit(cases.select(own, slice(count)), spec, [])
+        alone = method.fit(cases.select(own, slice(count)), [])
         np.testing.assert_allclose(predicted(alone, cases.select(own)), predicted(together, cases)[own])
         np.testing.assert_allclose(alone.crps_recalibrated, together.crps_recalibrated[own])

@@ -11,8 +11,6 @@ from properscoring import crps_ensemble, crps_gaussian
 import forecast_recal as fr
 from forecast_recal import simulate
 
-WEIGHTS = ["weight_raw", "weight_similar_errors", "weight_kernel_residuals"]
-
 
 def mean_crps(forecast, observation):
     return fr.crps(forecast, observation).mean().item()
@@ -134,7 +132,7 @@ def test_the_weights_of_the_summary_are_those_that_prediction_uses():
     summary = model.summary().squeeze("lead_time")
     assert summary.shared_weight.max() == 0
     assert 0.1 < summary.weight_raw.mean() < 0.9
-    np.testing.assert_allclose(summary[WEIGHTS].to_dataarray().sum("variable"), 1)
+    assert (summary.weight_raw + summary.weight_similar_errors <= 1 + 1e-12).all()
 
     # Two runs with one mean and one spread, which differ in the shape of their members
     normal = np.sort(rng.normal(size=40))

@@ -13,7 +13,8 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.spec import ModelSpec, Term
 from forecast_recal.labelled.time.times import counts_months_from_one
-from forecast_recal.recalibration.storage.format_2 import stages_of
+from forecast_recal.recalibration.storage.earlier.format_2 import stages_of
+from forecast_recal.recalibration.storage.earlier.local_fit import blend_of
 from forecast_recal.recalibration.variable_model import FITTED, group_slots
 
 _CONSTANTS = {
@@ -85,11 +86,11 @@ def migrate(plain: dict[str, Any], stored: xr.Dataset) -> tuple[ModelSpec, xr.Da
             _terms(spec, textbook=not plain["settings"].get("calendar", True)), stored
         )
         spec = replace(spec, terms=terms)
-        arrays |= regression | _reference(stored) | {"weight_raw": 0.0}
+        arrays |= regression | _reference(stored) | {"weight_raw": 0.0, "local_share": 1.0}
 
     state = stored.drop_vars(_REPLACED, errors="ignore")
     sizes = {str(dim): size for dim, size in stored.sizes.items()} | spec.axes
-    for name, slot in group_slots(spec).items():
+    for name, slot in group_slots(replace(spec, local_fit=blend_of(spec))).items():
         if name not in state:
             dims = (*spec.groups, *slot.axes)
             state[name] = (

@@ -10,18 +10,18 @@ import numpy as np
 from scipy.special import logit
 
 from forecast_recal.core.anchor import logistic
-from forecast_recal.core.anchor.model import Anchor, Logistic
+from forecast_recal.core.anchor.model import Logistic
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import Features
-from forecast_recal.core.local.model import LocalForecast
+from forecast_recal.core.local.model import LocalForecast, RegressionFit
 from forecast_recal.core.local.residuals import Shape
-from forecast_recal.core.local.sizes import Sizes
+from forecast_recal.core.settings import Anchored
 from forecast_recal.core.similar.expected import Expected
 from forecast_recal.core.spec import ModelSpec
-from forecast_recal.core.stage_arrays import StageArrays, stored
+from forecast_recal.core.stage_arrays import stored
 
 _SMALLEST_LEVEL = 1e-6  # as a share of the smallest series'
 _STRANGE_SPREAD = (1.5, 4.0)  # times the widest of the training, over which the terms of spread fade out
@@ -29,11 +29,9 @@ _OF_SPREAD = ("log_spread", "member")
 
 
 @dataclass(frozen=True)
-class BlendedRegression(StageArrays):
+class BlendedRegression(RegressionFit):
     """A blend of the raw ensemble and the anchor."""
 
-    anchor: Anchor
-    sizes: Sizes
     # The smallest series' level and size, and the exponents below and above it. NaN if series are not sized.
     size_law: Array = stored("size_law_item")
     widest_spread: Array = stored()
@@ -48,7 +46,7 @@ class BlendedRegression(StageArrays):
         ensembles, weight = features.ensembles, self.weight_raw[:, None]
         beyond = np.fmax(ensembles.spread / (self.widest_spread[:, None] + 1e-300), 1.0)
         trust_in_spread = np.interp(beyond, _STRANGE_SPREAD, [1, 0])
-        anchor = self.anchor.predict(features, dict.fromkeys(_OF_SPREAD, trust_in_spread))
+        anchor = self._anchor(features, trust_in_spread)
 
         members = raw.with_scale(ensembles, anchor.scale, levels, spec)
         quantiles = weight[..., None] * members + self._rest(features, anchor, members, levels)
@@ -57,6 +55,13 @@ class BlendedRegression(StageArrays):
         return LocalForecast(
             features, anchor, quantiles, np.ones_like(anchor.scale), np.zeros_like(anchor.scale)
         )
+
+    def _anchor(self, features: Features, trust_in_spread: Array) -> Logistic:
+        values, ends = self.anchor.standardised_terms(features), self.anchor.regression.term_range
+        for k, position in enumerate(self.anchor.used):
+            if features.spec.terms[position].name in _OF_SPREAD:
+                values[:, k] = np.clip(values[:, k], *ends[:, position].T[..., None]) * trust_in_spread
+        return self.anchor.of_terms(values, features)
 
     def _rest(self, features: Features, anchor: Logistic, members: Array, levels: Array) -> Array:
         """The other parts of the blend, times their weights."""
@@ -117,3 +122,8 @@ class BlendedKernels(BlendedRegression):
         np.divide(location - lowest, low - lowest, out=rising, where=low > lowest)
         np.divide(highest - location, highest - high, out=falling, where=highest > high)
         return np.asarray(np.clip(np.minimum(rising, falling), 0, 1))
+
+
+def blend_of(spec: ModelSpec) -> type[BlendedRegression]:
+    """That of the spec's method."""
+    return BlendedKernels if isinstance(spec.method, Anchored) else BlendedRegression
