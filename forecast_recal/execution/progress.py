@@ -2,11 +2,13 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from functools import partial
 from threading import RLock, current_thread, main_thread
 from typing import Any
+
+from tqdm import TqdmWarning
 
 # All threads share the settings of dask and of warnings, so writes that set them take turns.
 WRITING = RLock()
@@ -15,9 +17,7 @@ _QUIET_SECONDS = 2  # Shorter work needs no bar.
 
 def bar(total: int, label: str | None, unit: str = "group") -> Any:
     """A bar on standard error that appears once the work has taken a while; none without a label."""
-    from tqdm import TqdmWarning
-
-    with warnings.catch_warnings(action="ignore", category=TqdmWarning):  # Without ipywidgets, it draws text.
+    with _without_widget_warning():
         from tqdm.auto import tqdm
 
     is_task = current_thread() is not main_thread()  # Its scheduler has a bar already.
@@ -43,16 +43,16 @@ def persist(collection: Any, label: str) -> Any:
         return collection
     from dask import base
 
-    with _counting_tasks(label) as shown:
-        options = {} if _on_cluster() else {"num_workers": _workers()}
-        (collection,) = base.persist(collection, **options)
-        if _on_cluster() and not shown.disable:
-            from distributed import as_completed, futures_of
+    if not _on_cluster():
+        with _counting_tasks(label):
+            return base.persist(collection, num_workers=_workers())[0]
+    from distributed import as_completed, futures_of
 
-            futures = futures_of(collection)
-            shown.total = len(futures)
-            for _ in as_completed(futures):
-                shown.update()
+    (collection,) = base.persist(collection)
+    futures = futures_of(collection)
+    with bar(len(futures), label, "task") as shown:
+        for _ in () if shown.disable else as_completed(futures):
+            shown.update()
     return collection
 
 
@@ -111,13 +111,14 @@ def _on_cluster() -> bool:
     return hasattr(getattr(get_scheduler(), "__self__", None), "scheduler_info")
 
 
-@contextmanager
-def _counting_tasks(label: str) -> Iterator[Any]:
-    """A bar that follows the tasks of a local scheduler."""
-    from dask.callbacks import Callback
+def _counting_tasks(label: str) -> Any:
+    """While this context lasts, a bar follows the tasks of a local scheduler."""
+    with _without_widget_warning():
+        from tqdm.dask import TqdmCallback
 
-    def start(_: Any, state: Any) -> None:
-        shown.total = shown.n + sum(len(state[key]) for key in ("ready", "waiting", "running"))
+    return TqdmCallback(tqdm_class=partial(bar, label=label, unit="task"))
 
-    with bar(0, label, "task") as shown, Callback(start_state=start, posttask=lambda *_: shown.update()):
-        yield shown
+
+def _without_widget_warning() -> Any:
+    """In a notebook without ipywidgets, tqdm draws text."""
+    return warnings.catch_warnings(action="ignore", category=TqdmWarning)

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array
-from forecast_recal.core.compiled import compiled
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.kernel.nystrom import pivots, project_rows, whitener
-from forecast_recal.core.numerics import distance, samples
+from forecast_recal.core.numerics import distance, samples, scores
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.spec import Constants
@@ -152,7 +151,8 @@ class PlainCKME:
             def fold_loss(fold: tuple[Array, ...]) -> Array:
                 gram, new, known, atoms, observed = fold
                 solved = np.linalg.solve(gram + ridges[j] * np.eye(len(gram)), new.T)
-                return _crps(atoms, project_rows(solved.T.astype(np.float32) @ known.T), observed)
+                weights = project_rows(solved.T.astype(np.float32) @ known.T)
+                return scores.crps_of_ascending(atoms[None], observed, floats(weights), fair=False)
 
             return np.concatenate(run(fold_loss, folds(bandwidths[i])))
 
@@ -196,17 +196,3 @@ def _descend(loss: Callable[[int, int], Array], rows: int, columns: int) -> tupl
                     here = step
         if here == start:
             return here
-
-
-@compiled
-def _crps(atoms: Array, weights: Array, observation: Array) -> Array:
-    """The CRPS of shared ascending atoms, with weights that sum to one in each case."""
-    scores = np.empty(len(weights))
-    for case in range(len(weights)):
-        total = below = 0.0
-        for i in range(len(atoms)):
-            gap, weight = atoms[i] - observation[case], weights[case, i]
-            total += weight * (abs(gap) - gap * (2.0 * below + weight - 1.0))
-            below += weight
-        scores[case] = total
-    return scores

@@ -22,7 +22,7 @@ def crps(members: Array, observation: Array, weights: Array | None = None, *, fa
 
     def weighted(x: Array, y: Array, w: Array) -> Array:
         order = np.argsort(x, axis=-1)
-        return _crps_weighted(np.take_along_axis(x, order, -1), y, np.take_along_axis(w, order, -1), fair)
+        return crps_of_ascending(np.take_along_axis(x, order, -1), y, np.take_along_axis(w, order, -1), fair)
 
     if weights is None:
         equal = partial(vector_crps.of_equal_members, fair=fair)
@@ -31,14 +31,16 @@ def crps(members: Array, observation: Array, weights: Array | None = None, *, fa
 
 
 @compiled
-def _crps_weighted(ordered: Array, observation: Array, weights: Array, fair: bool) -> Array:
-    scores = np.empty(len(ordered))
-    for case in range(len(ordered)):
+def crps_of_ascending(ordered: Array, observation: Array, weights: Array, fair: bool) -> Array:
+    """For ``ordered, weights: (case, member)``. One row of `ordered` may serve every case."""
+    scores = np.empty(len(weights))
+    for case in range(len(weights)):
+        members = ordered[case % len(ordered)]
         total = error = pairs = mass = moment = 0.0
-        for i in range(ordered.shape[1]):
-            if np.isnan(ordered[case, i]):
+        for i in range(len(members)):
+            if np.isnan(members[i]):
                 break
-            gap, weight = ordered[case, i] - observation[case], weights[case, i]
+            gap, weight = members[i] - observation[case], weights[case, i]
             error += weight * abs(gap)
             pairs += weight * (gap * total - moment)
             mass += weight * total

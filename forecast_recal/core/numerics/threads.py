@@ -6,7 +6,6 @@ has more than one piece of it; every level inside stays serial, with BLAS held t
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -88,34 +87,8 @@ def run(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resul
     with _serial_blas:
         if count <= 1:
             return [function(item) for item in items]
-        return _on_threads(function, items, count)
-
-
-def _on_threads(function: Callable[[Item], Result], items: Sequence[Item], count: int) -> list[Result]:
-    """The caller works too. If it only waited, each item would wake it, and it would take the GIL."""
-    waiting = deque(enumerate(items))
-    results: dict[int, Result] = {}
-    errors: dict[int, BaseException] = {}
-
-    def work() -> None:
-        with threads(1):
-            while not errors:
-                try:
-                    place, item = waiting.popleft()
-                except IndexError:
-                    return
-                try:
-                    results[place] = function(item)
-                except BaseException as error:
-                    errors[place] = error
-
-    with ThreadPoolExecutor(count - 1) as pool:
-        for _ in range(count - 1):
-            pool.submit(work)
-        work()
-    if errors:
-        raise errors[min(errors)]
-    return [results[place] for place in range(len(items))]
+        with ThreadPoolExecutor(count, initializer=_threads.set, initargs=(1,)) as pool:
+            return list(pool.map(function, items))
 
 
 def batches(count: int, size: int) -> list[slice]:
