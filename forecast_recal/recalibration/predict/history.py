@@ -1,6 +1,5 @@
 """Step 4, for an adaptive model: adding each series' recent errors to the inputs of its cases."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.arrays import Array
 from forecast_recal.core.features import recent
 from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.history import ErrorLimits
@@ -19,7 +17,7 @@ from forecast_recal.errors import InputError
 from forecast_recal.execution.blocks import Output
 from forecast_recal.execution.groups import map_blocks
 from forecast_recal.execution.lazy import unless_lazy
-from forecast_recal.labelled.covariates.columns import CovariateColumns, timed_columns
+from forecast_recal.labelled.covariates.columns import COVARIATE, CovariateColumns, timed_columns
 from forecast_recal.labelled.roles import case_dims, group_dims
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration import capacity, faults, neighbours
@@ -36,18 +34,13 @@ def add_history(matched: MatchedForecast, prepared: Prepared) -> MatchedForecast
     """With the inputs "recent", "quality" and, for a model that tracks, "adjustment"."""
     if prepared.history_of is None or not matched.model.spec.adaptive:
         return matched
-    history, spec = prepared.history_of(matched.model), matched.model.spec
-    is_timed = timed_columns(prepared.covariates, spec.covariates, matched.forecast.dims)
-    return _follow(matched, history, prepared.covariates, is_timed, spec.tracking)
+    return follow(
+        matched, prepared.history_of(matched.model), prepared.covariates, matched.model.spec.tracking
+    )
 
 
-def add_recent_errors(matched: MatchedForecast, history: History) -> MatchedForecast:
-    """Likewise from a state, without an adjustment."""
-    return _follow(matched, history, None, np.zeros(0, bool), rules=None)
-
-
-def _follow(
-    matched: MatchedForecast, history: History, covariates: Any, is_timed: Array, rules: TrackingRules | None
+def follow(
+    matched: MatchedForecast, history: History, covariates: Any, rules: TrackingRules | None
 ) -> MatchedForecast:
     """With the outputs of `follow_block`. The faults that are news are named, unless the data is lazy."""
     forecast, spec, past = matched.forecast, matched.model.spec, history.forecast
@@ -66,7 +59,7 @@ def _follow(
     past_cases = prod(past.data.sizes[dim] for dim in past_dims)
     series_dims = {dim for data in per_series.values() for dim in data.dims}
     results = map_blocks(
-        partial(follow_block, matched.predictor(past), len(past_dims), is_timed, rules),
+        partial(follow_block, matched.predictor(past), len(past_dims), rules),
         {"issue": forecast.line.issue.copy(data=issue)},
         outputs,
         groups=[str(dim) for dim in forecast.data.dims if dim in series_dims],
@@ -88,15 +81,12 @@ def _note_faults(matched: MatchedForecast, found: xr.Variable) -> None:
 
 def _model_by_series(matched: MatchedForecast, *, reissues: bool) -> dict[str, xr.Variable]:
     """What the model knows of each of the forecast's series."""
-    forecast, series = matched.forecast, matched.codes["series"]
+    series = matched.codes["series"]
     arrays = matched.arrays if reissues else matched.screening_arrays
     arrays |= {name: _error_limit(matched, name) for name in ErrorLimits.slots()}
     arrays["had_errors"] = is_served(matched.status) & (matched.of_groups("cases", 0) > 0) & (series >= 0)
     if matched.model.spec.tracking is not None:
         arrays |= {name: matched.of_groups(name, 1) for name in ("cases", "effective_cases", "readiness")}
-        columns = matched.inputs["covariates"]
-        runs = [dim for dim in case_dims(forecast.data, forecast.roles) if dim in columns.dims]
-        arrays["has_covariate"] = xr.as_variable(columns.notnull().any(runs))
     return arrays
 
 
@@ -121,29 +111,43 @@ def _past_by_series(
         "known": history.known,
         "capacity": capacity.or_one(history.capacity),
     }
-    if history.replayed is not None:
-        arrays |= {name: each for name, each in history.replayed.items() if tracks or name == "mean"}
-    else:
-        arrays["members"] = past.data.variable
-        arrays |= _inputs_to_reissue(matched, past, covariates) if tracks else {}
+    arrays |= history.replayed or {"members": past.data.variable}
+    if tracks and history.replayed is None:
+        arrays |= _inputs_to_reissue(matched, past, covariates)
     past_dims = case_dims(past.data, past.roles)
     renamed = {dim: f"_past_{dim}" for dim in (*past_dims, past.member)}
 
-    def arrange(data: xr.Variable, found: Mapping[str, xr.Variable]) -> xr.Variable:
-        data = data.to_base_variable()
-        data = data.set_dims([*past_dims, *(dim for dim in data.dims if dim not in past_dims)])
+    def of_series(data: xr.Variable) -> xr.Variable:
         return select(xr.Variable([renamed.get(str(dim), dim) for dim in data.dims], data.data), found)
 
-    arranged = {name: arrange(data, found) for name, data in arrays.items()}
-    of_series = {
-        name: xr.as_variable(matched.inputs[name])
-        for name in {*matched.codes, BORROWED} & matched.inputs.keys()
-    }
-    arranged |= {name: arrange(data, {}) for name, data in of_series.items()}
+    arranged = {name: of_series(data) for name, data in arrays.items()}
+    for name in {*matched.codes, BORROWED} & matched.inputs.keys():
+        arranged[name] = xr.as_variable(matched.inputs[name]).to_base_variable()
     for where in found.values():
         if (where.values < 0).any():
             arranged["observation"] = arranged["observation"].where(where >= 0)
-    return {PAST + name: data for name, data in arranged.items()}
+    if "covariates" in arranged:
+        timed = {COVARIATE: timed_columns(covariates, matched.model.spec.covariates, past.dims)}
+        now = xr.as_variable(matched.inputs["covariates"])[timed].notnull()
+        runs = [dim for dim in case_dims(matched.forecast.data, matched.forecast.roles) if dim in now.dims]
+        arranged["is_covered"] = is_covered(arranged["covariates"][timed], arranged["issue"], now.any(runs))
+    first = [renamed[dim] for dim in past_dims]
+    return {
+        PAST + name: data.set_dims([*first, *(dim for dim in data.dims if dim not in first)])
+        for name, data in arranged.items()
+    }
+
+
+def is_covered(timed: xr.Variable, issue: xr.Variable, is_given_now: xr.Variable) -> xr.Variable:
+    """One for the past cases that can be issued again fairly, from their covariates that vary in time.
+
+    They have some of those, and precede none that the new forecasts have.
+    """
+    first = issue.where(timed.notnull(), np.inf).min(issue.dims)
+    is_too_early = ((issue < first) & is_given_now).any(COVARIATE)
+    has_any = timed.notnull().any(COVARIATE) | (timed.sizes[COVARIATE] == 0)
+    covered: xr.Variable = (has_any & ~is_too_early).astype(np.float32)
+    return covered
 
 
 def _inputs_to_reissue(

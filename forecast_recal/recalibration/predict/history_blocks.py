@@ -1,10 +1,14 @@
-"""What a block of series learns from its history, on plain arrays."""
+"""What a block of series learns from its history, on plain arrays.
+
+A past case counts by its ensemble mean and its candidates. A state has kept them. Of a pair, they are worked
+out here: the candidates only for the cases that some new forecast looks at.
+"""
 
 from math import prod
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, take_rows, take_rows_of_each
+from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.features import recent
 from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.quality import Quality
@@ -38,7 +42,6 @@ _NEW_FOR = 30  # issue intervals, for which a new level may as well be a fault
 def follow_block(
     predictor: BlockPredictor,
     past_axes: int,
-    is_timed: Array,
     rules: TrackingRules | None,
     new: Arrays,
     series: Arrays,
@@ -48,7 +51,6 @@ def follow_block(
     Args:
         predictor: For the past forecasts.
         past_axes: How many axes hold the past cases.
-        is_timed: Which of the covariates' columns vary in time.
         rules: Those for an adjustment, if one is wanted.
         new: The issue times of the new forecasts.
         series: Each series' past, and its model.
@@ -66,22 +68,20 @@ def follow_block(
     if rules is None:
         return results
 
-    is_from_state = "members" not in given
-    is_covered = (
-        given["is_covered"] > 0 if is_from_state else _has_covariates(given, is_timed, model["has_covariate"])
-    )
+    is_covered = given["is_covered"] > 0
     counts_from = np.where(judged.verdict == Verdict.STUCK, np.inf, judged.counts_from)
     schedule = Schedule.of(np.where(is_covered, counts_from, np.inf), issue, rules, judged.counts_until)
     quality |= Quality.MISSING_INPUT.where(_is_uncovered(counts_from, is_covered, issue, rules)[:, None])
     if not schedule.rows.size:
         return results | {"adjustment": np.zeros((*issue.shape, len(Adjustment._fields)))}
 
-    if is_from_state:
-        reissued = _stored_candidates(given, schedule.rows)
-    else:
-        inputs = {name: take_rows(values, schedule.rows) for name, values in given.items()}
-        inputs["recent"] = recent.recent_errors(past, judged, limits, inputs["issue"], spec)
-        reissued = predictor.candidates(tracker.LEVELS, inputs, model)["values"]
+    wanted = {name: take_rows(values, schedule.rows) for name, values in given.items()}
+    mean = take_rows(past.mean, schedule.rows)
+    if "candidates" not in wanted:
+        wanted["recent"] = recent.recent_errors(past, judged, limits, wanted["issue"], spec)
+        wanted |= reissue(predictor, wanted | {"mean": mean}, model)
+    stacked = wanted["candidates"] + mean[..., None]
+    reissued = np.moveaxis(stacked.reshape(*mean.shape, candidates.COUNT, -1), 2, 0)
     training = TrainingSummary(np.fmax(model["cases"] / model["effective_cases"], 1.0), model["readiness"])
     observation = take_rows(past.observation, schedule.rows)
     adjustment = tracker.follow(reissued, observation, schedule, training, spec.model_bounds, rules)
@@ -97,12 +97,10 @@ def _follows_new_level(judged: Judged, issue: Array, step: float) -> Array:
     return found
 
 
-def _stored_candidates(given: Arrays, rows: Array) -> Array:
-    """``(candidate, series, row, level)``. A state keeps them less the ensemble mean."""
-    stored, mean = take_rows_of_each([given["candidates"], given["mean"]], rows)
-    restored = stored.astype(float)
-    restored += mean[..., None]
-    return np.moveaxis(restored.reshape(*rows.shape, candidates.COUNT, -1), 2, 0)
+def reissue(predictor: BlockPredictor, cases: Arrays, model: Arrays) -> Arrays:
+    """``(series, case, value)``. Less the ensemble mean, so that single precision can hold them."""
+    stacked = predictor.candidates(tracker.LEVELS, cases, model) - cases["mean"][..., None]
+    return {"candidates": np.moveaxis(stacked, 0, 2).reshape(*cases["mean"].shape, -1)}
 
 
 def _past_arrays(series: Arrays, past_axes: int) -> Arrays:
@@ -148,19 +146,6 @@ def _screen(given: Arrays, limits: ErrorLimits, record: Array, spec: ModelSpec) 
     is_news = given["is_news"][..., None]
     news = {fault: (np.atleast_3d(where) & is_news, values) for fault, (where, values) in faults.items()}
     return past, judged, findings.summarise(news, given["valid"], given["series"], given["capacity"])
-
-
-def _has_covariates(given: Arrays, is_timed: Array, is_given_now: Array) -> Array:
-    """The past cases that can be issued again fairly.
-
-    They have some covariate that varies in time, and precede none of those that the new forecasts have.
-    """
-    is_there = ~np.isnan(given["covariates"][..., is_timed])
-    issue = given["issue"][..., None]
-    first = np.where(is_there, issue, np.inf).min(axis=1, keepdims=True, initial=np.inf)
-    is_too_early = ((issue < first) & is_given_now[:, None, is_timed]).any(axis=2)
-    needs_none = is_there.shape[2] == 0
-    return np.asarray((is_there.any(axis=2) | needs_none) & ~is_too_early)
 
 
 def _is_uncovered(known: Array, is_covered: Array, issue: Array, rules: TrackingRules) -> Array:

@@ -96,7 +96,7 @@ class BlockPredictor:
         atoms[~block.present] = weights[~block.present] = np.nan
         return {"values": atoms, "weights": weights, "quality": block.quality}
 
-    def candidates(self, levels: Array, inputs: Arrays, model: Arrays) -> Arrays:
+    def candidates(self, levels: Array, inputs: Arrays, model: Arrays) -> Array:
         """What a tracking model chooses among, ``(candidate, group, case, level)``; NaN if unfitted."""
         block = self._block(inputs, model)
         stacked = np.full((candidates.COUNT, *block.present.shape, len(levels)), np.nan)
@@ -104,7 +104,7 @@ class BlockPredictor:
             assert isinstance(served.forecaster, Ladder)
             stacked[:, served.groups] = served.forecaster.candidates(served.cases, levels)
         stacked[:, ~block.present] = np.nan
-        return {"values": stacked}
+        return stacked
 
     def _block(self, inputs: Arrays, model: Arrays) -> _Block:
         given, bounds = make_cases(inputs, self.member_sources), self.spec.model_bounds

@@ -25,6 +25,7 @@ from forecast_recal.labelled.variables import pick
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.predict import impossible_runs, reissuing
 from forecast_recal.recalibration.predict.check import Inputs, check
+from forecast_recal.recalibration.predict.history import is_covered
 from forecast_recal.recalibration.predict.new_sites import site_coordinates
 from forecast_recal.recalibration.predict.positions import find_entries, find_groups
 from forecast_recal.recalibration.predict.prepare import Prepared, prepare_runs
@@ -95,7 +96,8 @@ def _new_runs(fit: VariableModel, prepared: Prepared) -> RecentRuns:
     members = on_model(forecast.data.variable, spec.sizes).astype(np.float32)
     latest = xr.Dataset({"members": ([*members.dims[:-1], MEMBER], members.data)})
     latest["covariates"] = on_model(covariates, spec.sizes)
-    latest["is_covered"] = reissuing.is_covered(latest["covariates"].variable.isel({COVARIATE: is_timed}))
+    timed = latest["covariates"].variable.isel({COVARIATE: is_timed})
+    latest["is_covered"] = is_covered(timed, xr.Variable(RUN, issue), timed.isel({RUN: -1}).notnull())
     latest.coords.update({RUN: issue, MEMBER: list(forecast.member_labels)})
     if (sources := sources_along(forecast.data, forecast.member)) is not None:
         latest.coords[SOURCE] = MEMBER, sources
