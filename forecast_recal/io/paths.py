@@ -21,7 +21,7 @@ FORMATS = {
     ".zarr": "Zarr",
 }
 TABLES = ("CSV", "Parquet")
-_EXTRAS = {"cfgrib": "grib", "zarr": "zarr", "pyarrow": "parquet", "distributed": "distributed"}
+_EXTRAS = {"cfgrib": "grib", "zarr": "zarr", "distributed": "distributed"}
 _PACKAGES = {"cfgrib": "cfgrib eccodes"}
 
 

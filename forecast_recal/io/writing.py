@@ -19,7 +19,6 @@ from forecast_recal.labelled import reports
 from forecast_recal.labelled.roles import Dims
 
 _STORED_BYTES = 4 * 2**20  # in a chunk of a NetCDF file
-_NEEDS = {"Zarr": "zarr", "Parquet": "pyarrow"}
 _TABLE_WRITERS = {"CSV": write_csv, "Parquet": write_parquet, "JSON": write_json}
 
 
@@ -86,8 +85,8 @@ def check_output(path: PathLike, layout: Layout = None) -> str:
     kind = "JSON" if Path(path).suffix.lower() == ".json" else format_by_suffix(Path(path))
     if kind is None or kind == "GRIB":
         raise InputError(f"Cannot write {path}. Its name must end in .nc, .zarr, .csv, .parquet or .json.")
-    if kind in _NEEDS:
-        require(_NEEDS[kind], f"Writing {kind}")
+    if kind == "Zarr":
+        require("zarr", "Writing Zarr")
     check_layout(layout)
     if layout is not None and kind in ("NetCDF", "Zarr"):
         raise InputError(f"A layout is for a table, and {path} is {kind}. End its name in .csv or .parquet.")

@@ -138,8 +138,8 @@ def test_levels_have_a_limit_as_members_have():
 
 
 def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert "pip install pyarrow" in run("apply m.nc f.nc -o x.parquet").stderr
+    monkeypatch.setitem(sys.modules, "zarr", None)
+    assert "pip install zarr" in run("apply m.nc f.nc -o x.zarr").stderr
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")

@@ -112,9 +112,7 @@ def test_nothing_to_open(tmp_path):
         fr.open_forecast(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("module", "extra"), [("cfgrib", "grib"), ("zarr", "zarr"), ("pyarrow", "parquet")], ids=str
-)
+@pytest.mark.parametrize(("module", "extra"), [("cfgrib", "grib"), ("zarr", "zarr")], ids=str)
 def test_a_missing_extra_gives_the_command_that_installs_it(tmp_path, monkeypatch, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     (tmp_path / f"forecast.{extra}").touch()

@@ -14,6 +14,7 @@ from forecast_recal.errors import InputError, note
 from forecast_recal.io.options import ReadOptions, is_among
 from forecast_recal.io.tables import cells, columns, dialects, hubs, revisions
 from forecast_recal.io.tables.columns import Column
+from forecast_recal.io.tables.csv_files import read_csv
 from forecast_recal.io.tables.dates import without_skipped_hour
 from forecast_recal.io.tables.dimensions import find_dimensions
 from forecast_recal.io.tables.forms import form_of
@@ -22,7 +23,6 @@ from forecast_recal.io.tables.pivot import Pivot
 from forecast_recal.io.tables.sorted_columns import SortedColumns, sort_columns
 from forecast_recal.io.tables.stated_zones import with_stated_zone
 from forecast_recal.io.tables.table import PERIOD_TITLES, Table
-from forecast_recal.io.tables.text.parsing import read_csv
 from forecast_recal.labelled import labels, reports
 from forecast_recal.labelled.attributes import FORM
 from forecast_recal.labelled.checks import check_units

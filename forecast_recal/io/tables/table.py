@@ -1,16 +1,18 @@
 """A table's cells under their titles, and those of a Parquet file or a DataFrame."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
 
 from forecast_recal import limits
 from forecast_recal.errors import InputError, Phrase
 from forecast_recal.io.options import ReadOptions
-from forecast_recal.io.paths import require
 from forecast_recal.io.tables.columns import Column, column
 
 PERIOD_TITLES = ("period_start", "period_end")
@@ -25,10 +27,10 @@ class Table:
     path: Path
     options: ReadOptions
     separator: str | None = None  # None unless it was a text file
-    parsed_decimal: str | None = None  # the mark with which pandas read some of that file's columns
+    parsed_decimal: str | None = None  # the mark with which some of that file's columns became floats
     notes: tuple[str, ...] = ()  # that file's title rows and comments
 
-    @property
+    @cached_property
     def columns(self) -> list[Column]:
         return [column(title, self.options.dims) for title in self.frame]
 
@@ -56,19 +58,16 @@ class Table:
 
 def read_parquet(path: Path, options: ReadOptions) -> Table:
     """A Parquet file's columns, with a named index among them."""
-    pyarrow = require("pyarrow", "Reading Parquet")
-    from pyarrow import parquet
-
     try:
         shape = parquet.read_metadata(path)
-        _refuse_large(shape.num_rows * shape.num_columns, path)
+        refuse_large(shape.num_rows * shape.num_columns, path)
         frame = pd.read_parquet(path)
-    except (pyarrow.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from error
     return from_frame(frame, options, path)
 
 
-def _refuse_large(cells: int, path: Path) -> None:
+def refuse_large(cells: int, path: Path) -> None:
     limits.refuse_above(cells, limits.TABLE_CELLS, f"cells in {path}", TOO_LARGE)
 
 
@@ -80,7 +79,6 @@ def is_foreign_frame(given: Any) -> bool:
 def from_frame(given: Any, options: ReadOptions, path: Path = Path("the DataFrame")) -> Table:
     """The columns of a DataFrame or Series, with its index among them if that has a name or holds times."""
     if is_foreign_frame(given):
-        require("pyarrow", "Reading a polars frame")
         given = given.to_pandas()
     frame = pd.DataFrame(given)
     if frame.columns.nlevels > 1:
@@ -89,7 +87,7 @@ def from_frame(given: Any, options: ReadOptions, path: Path = Path("the DataFram
             f"sktime's predict_quantiles, pass one variable, as in frame[{frame.columns[0][0]!r}], and its "
             "cutoff as issue_time=."
         )
-    _refuse_large(frame.size, path)
+    refuse_large(frame.size, path)
     if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and frame.index.name is None:
         frame = frame.rename_axis("time")
     is_kept = any(frame.index.names) and not set(frame.index.names) <= set(frame.columns)

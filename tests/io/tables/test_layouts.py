@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from click.testing import CliRunner
+from pyarrow import parquet
 
 import forecast_recal as fr
 from forecast_recal.cli import main
@@ -250,7 +251,6 @@ def test_the_samples_of_each_site_stay_its_own():
 
 
 def test_a_hub_parquet_file_keeps_its_types(tmp_path):
-    parquet = pytest.importorskip("pyarrow.parquet")
     table = frame(
         HUB_HEADER + "\n".join(f"2024-01-06,01,1,cases,2024-01-13,quantile,{q},{q}" for q in (0.1, 0.9))
     )

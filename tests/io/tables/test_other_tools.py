@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from pyarrow import parquet
 
 import forecast_recal as fr
 
@@ -74,7 +75,6 @@ def test_samples_keep_their_number_and_what_they_were_drawn_with(apart):
 
 
 def test_parquet_from_a_csv_file_has_the_types_of_a_hub(tmp_path):
-    parquet = pytest.importorskip("pyarrow.parquet")
     hub().to_csv(tmp_path / "in.csv", index=False)
     fr.write(fr.open_forecast(tmp_path / "in.csv"), tmp_path / "out.parquet", layout="hubverse")
     types = [str(each) for each in parquet.read_schema(tmp_path / "out.parquet").types]

@@ -54,9 +54,9 @@ def test_an_unknown_time_zone_is_refused(read):
         read("time,load", "2024-01-01,1", timezone="Berlin")
 
 
-def test_an_open_quote_above_the_header_is_refused(read):
-    with pytest.raises(fr.InputError, match="open quote above its header"):
-        read('"Load', "time,load", '2024-01-01,"1"', "2024-01-02,2", "2024-01-03,3")
+def test_an_open_quote_above_the_header_takes_no_rows(read):
+    found = read('"Load', "time,load", '2024-01-01,"1"', "2024-01-02,2", "2024-01-03,3")
+    assert found.values.ravel().tolist() == [1, 2, 3]
 
 
 def test_years_are_times_and_their_differences_leads(read):

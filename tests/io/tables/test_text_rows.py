@@ -7,17 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from forecast_recal.errors import InputError
 from forecast_recal.io.options import ReadOptions
-from forecast_recal.io.tables.text import files
-from forecast_recal.io.tables.text.parsing import read_csv
+from forecast_recal.io.tables import csv_files
 
 TITLES = ["time", "site", "note"]
-CELLS = st.text('a7.ü€,"\n', min_size=1, max_size=40).filter(str.strip)
+CELLS = st.text('a7.ü€,"\n', min_size=1, max_size=40).filter(str.strip) | st.text("a7", min_size=1)
 FILLERS = ["", ",,", '"","",""', "# a note", "time,site,note", '"time","site","note"']
 
 
 def cells_of(path):
-    return read_csv(path, [lambda title: title == "time"], lambda title: True, ReadOptions()).frame
+    return csv_files.read_csv(path, [lambda title: title == "time"], lambda title: True, ReadOptions()).frame
 
 
 @given(
@@ -34,18 +34,30 @@ def test_what_the_csv_module_writes_is_read_with_its_lines(tmp_path_factory, row
             text.write(f"{row}\n")
         else:
             writer.writerow(row)
-            expected[text.getvalue().count("\n")] = [cell.replace("\n", newline) for cell in row]
+            expected[text.getvalue().count("\n")] = row
     del expected[1]
     path = tmp_path_factory.mktemp("rows") / "table.csv"
     path.write_text(text.getvalue(), "utf-8", newline=newline)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "_BLOCK_CHARACTERS", block)
+        patch.setattr(csv_files, "_BLOCK_CHARACTERS", block)
         frame = cells_of(path)
     assert dict(zip(frame.index, frame.to_numpy().tolist(), strict=True)) == expected
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33])
-def test_late_labels_that_differ_in_their_last_byte_stay_apart(tmp_path, size):
-    sites = ["0"] * 500 + ["1".zfill(size), "2".zfill(size)]
-    (path := tmp_path / "table.csv").write_text("time,site\n" + "".join(f"2024,{site}\n" for site in sites))
-    assert cells_of(path)["site"].tolist() == sites
+@pytest.mark.parametrize("row", ['2024,a,"open', '2024,"a,open', '2024,a,b,"open'])
+@pytest.mark.parametrize("later", ["", "2025,a,b\n", '2025,a,"b"\n', "2025,a,b\n" * 200_000], ids=len)
+def test_an_open_quote_is_refused_at_its_line(tmp_path, row, later):
+    (path := tmp_path / "table.csv").write_text(f"time,site,note\n2023,a,b\n{row}\n{later}")
+    with pytest.raises(InputError, match=r"line 3\b.*quote"):
+        cells_of(path)
+
+
+def test_a_quoted_cell_may_follow_a_space(tmp_path):
+    (path := tmp_path / "table.csv").write_text('time, site, note\n2024, "Ulm, ""Ost""", "a, "\n')
+    assert cells_of(path).to_numpy().tolist() == [["2024", 'Ulm, "Ost"', "a, "]]
+
+
+@pytest.mark.parametrize("header", ["time,site", "time,site,,"])
+def test_rows_may_end_in_any_number_of_separators(tmp_path, header):
+    (path := tmp_path / "table.csv").write_text(f"{header}\n1,a,\n2,b\n3,c,,\n4,d,,,\n")
+    assert cells_of(path)["site"].to_dict() == {2: "a", 3: "b", 4: "c", 5: "d"}

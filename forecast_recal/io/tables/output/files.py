@@ -5,9 +5,10 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import xarray as xr
+from pyarrow import parquet
 
-from forecast_recal.io.paths import require
 from forecast_recal.io.tables.formulas import escape
 from forecast_recal.io.tables.output.layouts import Layout, frames, text_attrs
 from forecast_recal.labelled.roles import Dims
@@ -40,23 +41,17 @@ def write_json(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> N
 
 def write_parquet(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> None:
     """Write typed columns, with the variables' attributes where pandas keeps a frame's."""
-    pyarrow = require("pyarrow", "Writing Parquet")
-    from pyarrow import parquet
-
     attrs = text_attrs(dataset)
     tables = (
-        pyarrow.Table.from_pandas(frame, preserve_index=False)
+        pa.Table.from_pandas(frame, preserve_index=False)
         for frame in frames(dataset, dims, layout, units=False, iso=False, typed=True)
     )
     first = next(tables)
     # pandas 3 gives large strings, which readers take for another type than the files beside them have.
     fields = [
-        each.with_type(pyarrow.string()) if each.type == pyarrow.large_string() else each
-        for each in first.schema
+        each.with_type(pa.string()) if each.type == pa.large_string() else each for each in first.schema
     ]
-    schema = pyarrow.schema(fields).with_metadata(
-        {**first.schema.metadata, "PANDAS_ATTRS": json.dumps(attrs)}
-    )
+    schema = pa.schema(fields).with_metadata({**first.schema.metadata, "PANDAS_ATTRS": json.dumps(attrs)})
     with parquet.ParquetWriter(path, schema) as writer:
         writer.write_table(first.cast(schema))
         for table in tables:

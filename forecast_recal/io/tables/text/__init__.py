@@ -1,1 +1,0 @@
-"""From a CSV file's text to its cells."""
