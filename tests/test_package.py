@@ -158,3 +158,9 @@ print(max(most))
 def test_numba_num_threads_caps_lazy_work_on_a_larger_scheduler(monkeypatch, threads):
     monkeypatch.setenv("NUMBA_NUM_THREADS", threads)
     assert python(LAZY_WORK).strip() == threads
+
+
+def test_an_empty_number_of_threads_means_all_cores(monkeypatch):
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    code = "from forecast_recal.core.numerics.threads import thread_count; print(thread_count())"
+    assert python(code, NUMBA_NUM_THREADS="") == python(code)

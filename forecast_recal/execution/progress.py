@@ -34,12 +34,12 @@ def bar(total: int, label: str | None, unit: str = "group") -> Any:
 
 def compute(collection: Any, label: str) -> Any:
     """Compute a dask collection, or an xarray object, on the active scheduler while showing progress."""
-    return persist(collection, label).compute() if _is_lazy(collection) else collection
+    return persist(collection, label).compute() if is_lazy(collection) else collection
 
 
 def persist(collection: Any, label: str) -> Any:
     """Likewise, but the result stays in its chunks, and on the cluster if there is one."""
-    if not _is_lazy(collection):
+    if not is_lazy(collection):
         return collection
     from dask import base
 
@@ -58,7 +58,7 @@ def persist(collection: Any, label: str) -> Any:
 
 def store(dataset: Any, write: Callable[..., Any], label: str) -> None:
     """Call one of a Dataset's writers. Lazy data shows its progress."""
-    if not _is_lazy(dataset):
+    if not is_lazy(dataset):
         write()
         return
     from dask import config
@@ -90,7 +90,7 @@ class _Pool(ThreadPoolExecutor):
         return future
 
 
-def _is_lazy(collection: Any) -> bool:
+def is_lazy(collection: Any) -> bool:
     from dask.base import is_dask_collection
 
     return is_dask_collection(collection)

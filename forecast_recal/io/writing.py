@@ -1,6 +1,5 @@
 """Results as files, written whole or not at all."""
 
-from functools import partial
 from pathlib import Path
 
 import xarray as xr
@@ -8,7 +7,7 @@ import xarray as xr
 from forecast_recal.atomic import atomic_path, check_target, input_files, refuse_inputs
 from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import storage_chunks
-from forecast_recal.execution.progress import store
+from forecast_recal.execution.netcdf import write_netcdf
 from forecast_recal.execution.zarr_writes import write_zarr
 from forecast_recal.io.arrays.conventions import WRITTEN, as_cf, as_dataset
 from forecast_recal.io.arrays.zarr_stores import refuse_foreign_contents
@@ -98,7 +97,7 @@ def _write_netcdf(dataset: xr.Dataset, scratch: Path) -> None:
     for variable in dataset.variables.values():
         if chunks := storage_chunks(variable, _STORED_BYTES):
             variable.encoding["chunksizes"] = chunks
-    store(dataset, partial(dataset.to_netcdf, scratch, engine="netcdf4"), "Writing")
+    write_netcdf(dataset, scratch)
 
 
 def _write_zarr(dataset: xr.Dataset, scratch: Path) -> None:

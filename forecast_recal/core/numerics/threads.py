@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 _BATCH_VALUES = 2**18  # at a time in `map_rows`
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_MOST_THREADS = int(os.environ.get("NUMBA_NUM_THREADS", _CORES))
+_MOST_THREADS = int(os.environ.get("NUMBA_NUM_THREADS", "").strip() or _CORES)
 _threads: ContextVar[int] = ContextVar("threads", default=_MOST_THREADS)
 _turns = threading.Semaphore(_MOST_THREADS)
 

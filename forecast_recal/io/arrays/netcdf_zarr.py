@@ -8,6 +8,7 @@ from pathlib import Path
 import xarray as xr
 
 from forecast_recal.errors import InputError
+from forecast_recal.execution.netcdf import open_netcdf
 from forecast_recal.io.paths import require
 from forecast_recal.labelled import geography
 from forecast_recal.labelled.labels import is_identifier, is_place
@@ -40,7 +41,7 @@ def open_arrays(path: Path, kind: str) -> xr.Dataset:
             opened = xr.open_dataset(path, engine="zarr", consolidated=False, **options)  # type: ignore[arg-type]
         else:
             _refuse_cut_classic(path)
-            opened = xr.open_dataset(path, engine="netcdf4", **options)  # type: ignore[arg-type]
+            opened = open_netcdf(path, **options)
         dataset: xr.Dataset = cell_bounds.self_contained(opened)
         timed = {name: each for name, each in dataset.variables.items() if _counts_from_a_date(each)}
         dataset = dataset.assign_coords({name: _as_dates(each) for name, each in timed.items()})

@@ -15,6 +15,7 @@ from forecast_recal.core.features.terms import FORMULAS
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import block_sizes
+from forecast_recal.execution.netcdf import open_netcdf, write_netcdf
 from forecast_recal.recalibration.storage.earlier import in_todays_form
 from forecast_recal.recalibration.storage.on_disk import FileStamp
 from forecast_recal.recalibration.variable_model import VariableModel, group_slots, shared_slots
@@ -29,7 +30,7 @@ _CHUNK_BYTES = 2**20  # A task reads only the chunks of its own groups.
 def write(models: Sequence[VariableModel], path: str | os.PathLike[str]) -> None:
     """Write the parts of a model, whole or not at all."""
     with atomic_path(path) as scratch:
-        xr.Dataset(attrs=header(models)).to_netcdf(scratch, engine="netcdf4")
+        write_netcdf(xr.Dataset(attrs=header(models)), scratch)
         for group, spec, state in groups(models):
             # Checksums catch a damaged file. Storage chunks follow the groups, for slicing.
             encoding = {
@@ -37,7 +38,7 @@ def write(models: Sequence[VariableModel], path: str | os.PathLike[str]) -> None
                 for name, array in state.items()
                 if array.ndim and array.size
             }
-            state.to_netcdf(scratch, "a", group=group, engine="netcdf4", encoding=encoding)
+            write_netcdf(state, scratch, group, encoding)
 
 
 def header(models: Sequence[VariableModel]) -> dict[str, Any]:
@@ -73,7 +74,7 @@ def is_model_store(path: Path) -> bool:
 def _open(path: Path, **options: Any) -> xr.Dataset:
     if path.is_dir():
         return xr.open_dataset(path, engine="zarr", consolidated=False, **options)
-    return xr.open_dataset(path, engine="netcdf4", **options)
+    return open_netcdf(path, **options)
 
 
 def _read_header(path: Path) -> dict[Hashable, Any]:

@@ -13,6 +13,7 @@ import xarray as xr
 
 from forecast_recal.atomic import atomic_path
 from forecast_recal.errors import InputError
+from forecast_recal.execution.netcdf import open_netcdf, write_netcdf
 from forecast_recal.recalibration.recent_runs import RecentRuns
 from forecast_recal.recalibration.variable_model import VariableModel
 
@@ -45,7 +46,7 @@ def write(runs: Mapping[FitName, RecentRuns], path: str | os.PathLike[str]) -> N
     header = {"format": FORMAT, "format_version": VERSION, "fits": json.dumps(list(runs))}
     header["package_version"] = metadata.version("forecast-recal")
     with atomic_path(path) as scratch:
-        xr.Dataset(attrs=header).to_netcdf(scratch, engine="netcdf4")
+        write_netcdf(xr.Dataset(attrs=header), scratch)
         for number, own in enumerate(runs.values()):
             for part in _PARTS:
                 data = getattr(own, part)
@@ -53,7 +54,7 @@ def write(runs: Mapping[FitName, RecentRuns], path: str | os.PathLike[str]) -> N
                     name for name, each in data.variables.items() if each.size and each.dtype.kind != "U"
                 ]
                 encoding = {name: {"fletcher32": True} for name in numeric}  # They catch a damaged file.
-                data.to_netcdf(scratch, "a", group=f"{part}_{number}", engine="netcdf4", encoding=encoding)
+                write_netcdf(data, scratch, f"{part}_{number}", encoding)
 
 
 def read(path: str | os.PathLike[str]) -> dict[FitName, RecentRuns]:
@@ -62,7 +63,7 @@ def read(path: str | os.PathLike[str]) -> dict[FitName, RecentRuns]:
     if not path.is_file():
         raise InputError(f"There is no state file {path}. The first update makes one.")
     try:
-        with xr.open_dataset(path, engine="netcdf4", decode_cf=False) as root:
+        with open_netcdf(path, decode_cf=False) as root:
             header = root.attrs
         if str(header.get("format")) != FORMAT:
             raise InputError(
@@ -83,4 +84,5 @@ def read(path: str | os.PathLike[str]) -> dict[FitName, RecentRuns]:
 
 
 def _read_group(path: Path, group: str) -> xr.Dataset:
-    return xr.load_dataset(path, engine="netcdf4", group=group).drop_encoding()
+    with open_netcdf(path, group=group) as stored:
+        return stored.load().drop_encoding()

@@ -1,5 +1,7 @@
 import json
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import netCDF4
@@ -167,14 +169,41 @@ def test_a_model_does_not_overwrite_its_training_data(weather, tmp_path):
 
 
 def test_a_failed_save_keeps_the_old_model(saved, monkeypatch):
-    model, before, write = fr.load(saved), saved.read_bytes(), xr.Dataset.to_netcdf
+    model, before, write = fr.load(saved), saved.read_bytes(), xr.Dataset.dump_to_store
 
-    def interrupted(self, path, mode="w", **options):
-        write(self, path, mode, **options)
-        if mode == "a":
+    def interrupted(self, file, **options):
+        write(self, file, **options)
+        if self.data_vars:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(xr.Dataset, "to_netcdf", interrupted)
+    monkeypatch.setattr(xr.Dataset, "dump_to_store", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.save(saved)
     assert (saved.read_bytes(), [*saved.parent.iterdir()]) == (before, [saved])
+
+
+THREADS = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+import xarray as xr
+import forecast_recal as fr
+from forecast_recal.recalibration.storage import file
+
+file._LAZY_BYTES = 0  # The model's arrays are then read from its file, beside the other threads' work.
+folder, scratch = sys.argv[1:]
+inputs = xr.open_dataset(f"{folder}/adaptive_cases.nc", group="inputs", cache=False, decode_timedelta=True)
+
+def job(number):
+    fr.load(f"{folder}/adaptive.nc").save(model := f"{scratch}/model{number}.nc")
+    fr.load_state(f"{folder}/adaptive_state.nc").save(state := f"{scratch}/state{number}.nc")
+    issued = fr.load(model).predict(inputs.forecast[[-2]].compute(), history=fr.load_state(state))
+    fr.write(issued, result := f"{scratch}/issued{number}.nc")
+    return float(fr.open_forecast(result).mean())
+
+alone = job(0)
+assert list(ThreadPoolExecutor(4).map(job, range(1, 9))) == [alone] * 8
+"""
+
+
+def test_models_states_and_results_are_read_and_written_from_several_threads(tmp_path):
+    subprocess.run([sys.executable, "-c", THREADS, FORMAT_3, tmp_path], check=True, timeout=300)
