@@ -8,8 +8,9 @@ from scipy.special import ndtri
 from forecast_recal.core.anchor.design import LOCATION, SCALE, Design
 from forecast_recal.core.anchor.families import Candidate
 from forecast_recal.core.anchor.logistic import Derivatives
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.numerics.folds import TimeOrder
+from forecast_recal.core.numerics.linear import Packing, ridge_inverses
 from forecast_recal.core.numerics.threads import batches
 
 
@@ -69,13 +70,12 @@ def _scores(
 
 def _unexplained(values: Array, tried: Array, active: Array, weight: Array) -> Array:
     """``(group, tried, case)``: what a weighted regression on the `active` terms leaves of those `tried`."""
-    out = np.empty((len(values), len(tried), values.shape[2]))
-    for group, terms in enumerate(values):
-        known, new = terms[active[group]], terms[tried]
-        weighted = known * weight[group]
-        gram = weighted @ known.T + _JITTER * np.eye(len(known))
-        out[group] = new - np.linalg.solve(gram, weighted @ new.T).T @ known
-    return out
+    packing = Packing.of(active)
+    known, new = take_rows(values, packing.places), np.take(values, tried, axis=1)
+    weighted = known * weight[:, None]
+    inverse = ridge_inverses(weighted @ known.mT, np.full(packing.places.shape, _JITTER), packing.sizes)
+    new -= (new @ weighted.mT @ inverse) @ known
+    return new
 
 
 def _strongest(strength: Array, sources: Array, rule: _Rule) -> Array:

@@ -7,8 +7,7 @@ loss. A family survives if its Wald statistic per degree of freedom exceeds the 
 import numpy as np
 
 from forecast_recal.core.anchor.logistic import Solution
-from forecast_recal.core.arrays import Array, take_rows
-from forecast_recal.core.numerics import masked
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.linear import Packing, ridge_inverses, times
 
 _ROUNDS = 12
@@ -23,20 +22,17 @@ def penalties(solution: Solution, penalty: Array, family: Array, evidence: Array
     `family` has no groups.
     """
     packing, hessian = Packing.of(np.isfinite(penalty)), solution.hessian
-    theta, evidence = packing.pack(solution.theta), packing.pack(evidence)
+    theta, evidence = packing.pack(solution.theta), np.nan_to_num(packing.pack(evidence))
     found = least = np.nan_to_num(packing.pack(penalty), posinf=0.0)
     curvature = np.diagonal(hessian, axis1=1, axis2=2)
     is_used = np.arange(theta.shape[1]) < packing.sizes[:, None]
     families = family.ravel()[packing.places]
-
-    def of_family(values: Array) -> Array:
-        return take_rows(masked.totals_by(values, families, is_used, family.max() + 1), families)
-
+    same_family = 1.0 * ((families[:, :, None] == families[:, None]) & is_used[:, None])
     pull = times(hessian, theta) + found * theta  # Each solution is an inverse times this.
     for _ in range(_ROUNDS):
         inverse = ridge_inverses(hessian, found, packing.sizes)
-        freedom = of_family(1 - found * np.diagonal(inverse, axis1=1, axis2=2))
-        wanted = evidence * freedom / (of_family(times(inverse, pull) ** 2) + 1e-300)
+        freedom = times(same_family, 1 - found * np.diagonal(inverse, axis1=1, axis2=2))
+        wanted = evidence * freedom / (times(same_family, times(inverse, pull) ** 2) + 1e-300)
         found = np.maximum(np.minimum(wanted, _CEILING * curvature), least)
     theta = times(ridge_inverses(hessian, found, packing.sizes), pull)
     found[~(found < _STRONGEST * curvature)] = np.inf

@@ -14,6 +14,7 @@ from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.kernel.nystrom import project_rows
 from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.linear import ridge_inverses
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 BINS = 24
@@ -50,19 +51,16 @@ class Embedding(StageArrays):
         return Grid.of(self.bin_intercept.shape[2], self.target_quantile.shape[2], reach)
 
     def quantiles(self, features: Array, grid: Grid, levels: Array) -> Array:
-        """``(group, target, case, level)``, for ``features: (group, case, feature)``."""
+        """``(group, target, case, level)``, for ``features: (group, case, feature)``. The levels ascend."""
         coefficient = self.bin_coefficient.astype(float)
         coefficient[np.isnan(coefficient)] = 0
         mass = features[:, None] @ coefficient
         mass += self.bin_intercept[:, :, None]
-        rows = project_rows(mass.reshape(-1, mass.shape[3]))
-        quantiles = np.empty((*mass.shape[:3], len(levels)))
-        out = quantiles.reshape(len(rows), len(levels))
-        _training_levels(rows, np.diff(grid.edges), floats(levels), out)
-        values = floats(self.target_quantile)
+        mass = project_rows(mass.reshape(-1, mass.shape[3])).reshape(mass.shape)
         first_knot = np.searchsorted(grid.knots[1:-1], _SEARCH_STARTS).astype(np.uint64)
-        _to_values(quantiles, values, np.diff(values) / np.diff(grid.knots), grid.knots, first_knot)
-        return quantiles
+        values = floats(self.target_quantile)
+        slopes = np.diff(values) / np.diff(grid.knots)
+        return _quantiles(mass, floats(levels), *grid, first_knot, values, slopes)
 
     def in_kernel_values(self, whitener: Array) -> "Embedding":
         """One that takes the kernel's values, in place of the features that a `whitener` makes of them."""
@@ -95,7 +93,7 @@ class Moments(NamedTuple):
 
 
 def embed(
-    features: Array, moments: Moments, targets: Array, weight: Array, ridges: Array, grid: Grid
+    features: Array, moments: Moments, targets: Array, weight: Array, ridge: float, grid: Grid
 ) -> Embedding:
     """Regress the bin of each of ``targets: (group, target, case)`` on ``features: (group, case, feature)``.
 
@@ -109,47 +107,21 @@ def embed(
     order, share = np.argsort(targets, axis=2), floats(weight / total[:, 0])
     knots = np.empty((groups, count, len(grid.knots)))
     sums = np.zeros((groups, count, len(grid.edges) - 1, size))
-    _summarise(floats(features), floats(targets), order, share, *grid, knots, sums)
+    for g, t in np.ndindex(groups, count):
+        knots[g, t] = _weighted_quantiles(targets[g, t, order[g, t]], share[g, order[g, t]], grid.knots)
+        _sum_by_bin(floats(features[g]), floats(targets[g, t]), order[g, t], share[g], grid.edges, sums[g, t])
     widths = np.diff(grid.edges)
     covariance = total[..., None] * (sums.mT - centre[..., None] * widths)
-    coefficient = np.linalg.solve(gram[:, None] + ridges[:, None, None] * np.eye(size), covariance)
+    coefficient = (
+        ridge_inverses(gram, np.full((groups, size), ridge), np.full(groups, size))[:, None] @ covariance
+    )
     return Embedding(knots, coefficient, widths - (centre[:, None] @ coefficient)[:, :, 0])
 
 
-@compiled
-def _summarise(
-    features: Array,
-    targets: Array,
-    order: Array,
-    weight: Array,
-    edges: Array,
-    knots: Array,
-    values: Array,
-    sums: Array,
-) -> None:
-    """Each target's `values` at the `knots`, and its `sums` of features by bin. The weights sum to one."""
-    for g in range(targets.shape[0]):
-        for t in range(targets.shape[1]):
-            _weighted_quantiles(targets[g, t], order[g, t], weight[g], knots, values[g, t])
-            _sum_by_bin(features[g], targets[g, t], order[g, t], weight[g], edges, sums[g, t])
-
-
-@compiled
-def _weighted_quantiles(target: Array, order: Array, weight: Array, knots: Array, out: Array) -> None:
-    """Interpolated between the cases, each of which stands in the middle of its weight."""
-    knot, below, last_level, last_value = 0, 0.0, 0.0, np.nan
-    for position in range(len(order)):
-        case = np.uint64(order[position])
-        if not weight[case] > 0:
-            continue
-        level, value = below + weight[case] / 2, target[case]
-        rise = value - last_value if below else 0.0
-        while knot < len(knots) and knots[knot] <= level:
-            out[knot] = value - rise * (level - knots[knot]) / (level - last_level)
-            knot += 1
-        below, last_level, last_value = below + weight[case], level, value
-    for rest in range(knot, len(knots)):
-        out[rest] = last_value
+def _weighted_quantiles(target: Array, weight: Array, levels: Array) -> Array:
+    """Interpolated between the ascending cases, each of which stands in the middle of its weight."""
+    middles = np.cumsum(weight) - weight / 2
+    return np.interp(levels, middles[weight > 0], target[weight > 0])
 
 
 @compiled
@@ -176,30 +148,22 @@ def _sum_by_bin(
 
 
 @compiled
-def _training_levels(mass: Array, widths: Array, levels: Array, out: Array) -> None:
-    """For ``mass: (case, bin)``, where each case's `levels` lie among those of the training distribution."""
-    cases, bins = mass.shape
-    for case in range(cases):
-        b, below, start = 0, 0.0, 0.0
+def _quantiles(
+    mass: Array, levels: Array, edges: Array, knots: Array, first_knot: Array, values: Array, slopes: Array
+) -> Array:
+    """Find each level in ``mass: (group, target, case, bin)``, and then in the training distribution."""
+    groups, count, cases, bins = mass.shape
+    out = np.empty((groups, count, cases, len(levels)))
+    one = np.uint64(1)  # Unsigned indices need no test for wrapping.
+    for g, t, case in np.ndindex(groups, count, cases):
+        b, below = 0, 0.0
         for k in range(len(levels)):
-            if k and levels[k] < levels[k - 1]:
-                b, below, start = 0, 0.0, 0.0
-            while b < bins - 1 and below + mass[case, b] < levels[k]:
-                b, below, start = b + 1, below + mass[case, b], start + widths[b]
-            out[case, k] = start + widths[b] * min((levels[k] - below) / (mass[case, b] + 1e-300), 1.0)
-
-
-@compiled
-def _to_values(levels: Array, values: Array, slopes: Array, knots: Array, first_knot: Array) -> None:
-    """Interpolate ``levels: (group, target, case, level)`` in ``values: (group, target, knot)``."""
-    groups, count, cases, size = levels.shape
-    lowest, highest, one = knots[0], knots[-1], np.uint64(1)  # Unsigned indices need no test for wrapping.
-    for g in range(groups):
-        for t in range(count):
-            for case in range(cases):
-                for k in range(size):
-                    level = min(max(lowest, levels[g, t, case, k]), highest)  # never NaN
-                    knot = first_knot[np.uint32(level * (len(first_knot) - 1))]
-                    while knots[knot + one] < level:
-                        knot += one
-                    levels[g, t, case, k] = values[g, t, knot] + slopes[g, t, knot] * (level - knots[knot])
+            while b < bins - 1 and below + mass[g, t, case, b] < levels[k]:
+                b, below = b + 1, below + mass[g, t, case, b]
+            share = min((levels[k] - below) / (mass[g, t, case, b] + 1e-300), 1.0)
+            level = min(max(knots[0], edges[b] + share * (edges[b + 1] - edges[b])), knots[-1])  # never NaN
+            knot = first_knot[np.uint32(level * (len(first_knot) - 1))]
+            while knots[knot + one] < level:
+                knot += one
+            out[g, t, case, k] = values[g, t, knot] + slopes[g, t, knot] * (level - knots[knot])
+    return out

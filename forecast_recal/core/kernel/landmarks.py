@@ -7,6 +7,7 @@ import numpy as np
 
 from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.cases import YEARS
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.numerics import distance, masked
 from forecast_recal.core.numerics.samples import GOLDEN, member_quantiles, midpoint_levels
@@ -56,19 +57,31 @@ class Kernel(StageArrays):
 
     def at(self, points: Points, bandwidth: float) -> Array:
         """``(group, case, landmark)``; zero for an unused landmark."""
-        exponent = distance.to_landmarks(points.members, self.landmark_members)
-        exponent /= -bandwidth * self.median_distance[:, None, None]
-        ours, theirs = floats(points.context), floats(self.landmark_context)
-        exponent += 2 * ours @ theirs.mT  # With the next two, this is minus the squared gap between contexts.
-        exponent -= np.sum(ours**2, axis=2)[:, :, None]
-        exponent -= np.sum(theirs**2, axis=2)[:, None]
-        return np.exp(exponent, where=exponent > _FAR, out=np.zeros(exponent.shape))
+        values = distance.to_landmarks(points.members, self.landmark_members)
+        rate = floats(1 / (bandwidth * self.median_distance))
+        _to_kernel(values, rate, floats(points.context), floats(self.landmark_context.mT))
+        return values
 
     def whitener(self, bandwidth: float) -> Array:
         """W such that ``at(points) @ W`` are Nyström features (Williams and Seeger 2001)."""
         among = np.nan_to_num(self.at(Points(self.landmark_members, self.landmark_context), bandwidth))
         factor = np.linalg.cholesky(among + _JITTER * np.eye(among.shape[1]))
         return np.asarray(np.linalg.inv(factor).transpose(0, 2, 1))
+
+
+@compiled
+def _to_kernel(distances: Array, rate: Array, context: Array, landmark_context: Array) -> None:
+    """Each distance becomes exp(−rate · distance − |the gap between the contexts|²)."""
+    groups, cases, count = distances.shape
+    exponent = np.empty(count)
+    for g, case in np.ndindex(groups, cases):
+        for j in range(count):
+            exponent[j] = -rate[g] * distances[g, case, j]
+        for column in range(context.shape[2]):
+            for j in range(count):
+                exponent[j] -= (context[g, case, column] - landmark_context[g, column, j]) ** 2
+        for j in range(count):
+            distances[g, case, j] = np.exp(exponent[j]) if exponent[j] > _FAR else 0.0
 
 
 def sizes(landmarks: int, context_columns: int) -> dict[str, int]:

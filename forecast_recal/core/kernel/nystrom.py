@@ -23,14 +23,9 @@ def whitener(kernel: Array, jitter: float) -> Array:
     return np.asarray(lapack.dtrtri(factor, lower=1)[0].T)
 
 
+@compiled
 def project_rows(weights: Array) -> Array:
     """Project each row onto the probability simplex, in place (Michelot's fixed-point iteration)."""
-    _project(weights)
-    return weights
-
-
-@compiled
-def _project(weights: Array) -> None:
     for case in range(len(weights)):
         row = weights[case]
         threshold, before = -np.inf, -1.0
@@ -44,3 +39,4 @@ def _project(weights: Array) -> None:
             threshold, before = max(threshold, (total - 1.0) / count), count
         for i in range(len(row)):
             row[i] = max(row[i] - threshold, 0.0)
+    return weights

@@ -63,7 +63,7 @@ def fit(fitted: AnchorFit) -> tuple[Shape, Array]:
     scale = held_out.scale * features.ensembles.size
     relative_scale = np.minimum(scale / masked.mean(scale, present)[:, None], 1)
     weight = masked.as_counts(trial.weight * present * relative_scale**2)
-    moments, ridge = Moments.of(whitened, weight), np.array([spec.ridge * _RIDGE])
+    moments, ridge = Moments.of(whitened, weight), spec.ridge * _RIDGE
     quantiles = np.zeros((*present.shape, len(validation.LEVELS)))
 
     def learn(fold: int, rows: Array, own: Moments) -> Embedding:

@@ -16,7 +16,7 @@ from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.spec import ModelSpec, Term
 
-_BATCH = 2048  # cases whose intermediate results stay in cache
+_BATCH = 8192  # cases whose intermediate results stay in cache
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class HeldOutSet:
 
         def of_fold(fold: int) -> None:
             own, held_out = networks.one(fold), np.flatnonzero(self.fold == fold)
-            for part in batches(len(held_out), _BATCH):
+            for part in batches(len(held_out), layers.BATCH):
                 cases = held_out[part]
                 rows = layers.embedding_rows(networks, sample.sample_place.take(cases, axis=0))
                 outputs, *_ = layers.forward(own, sample.sample_inputs.take(cases, axis=0), rows)
@@ -80,7 +80,7 @@ class HeldOutSet:
             mixed = local + np.float32(share) * (quantiles[rows] - local)
             return loss.of(mixed, self.sample.sample_outcome[rows], self.bounds)[0]
 
-        return np.concatenate(run(of_batch, batches(len(quantiles), 4 * _BATCH)))
+        return np.concatenate(run(of_batch, batches(len(quantiles), _BATCH)))
 
     def loss_by_fold(self, networks: Network) -> Array:
         return np.bincount(self.fold, self.losses(self.quantiles(networks)) * self.weight[0], FOLDS)

@@ -16,6 +16,7 @@ from forecast_recal.core.stage_arrays import StageArrays, stored
 HIDDEN = 64
 EMBEDDING = 3  # numbers for each site, and for each lead
 OUTPUTS = 3
+BATCH = 512  # cases whose layers stay in cache
 SHIFT, LOWER, UPPER = range(OUTPUTS)
 
 _LIMITS = (4.0, 1.5, 1.5)  # which the outputs approach and never pass

@@ -11,7 +11,7 @@ from forecast_recal.core.network import inputs, layers
 from forecast_recal.core.network.inputs import Local
 from forecast_recal.core.network.layers import Network
 from forecast_recal.core.numerics.folds import FOLDS
-from forecast_recal.core.numerics.threads import run
+from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
@@ -76,8 +76,12 @@ class NetworkStage(StageArrays):
     def _outputs(self, given: Array, place: Array) -> Array:
         """The networks' mean. In double precision, so that a case gets the same result in any batch."""
         values, rows = floats(self.scaling.apply(given)), layers.embedding_rows(self.networks, place)
-        networks = (tuple(map(floats, self.networks.one(k))) for k in range(len(self.networks.input_weight)))
-        return np.asarray(np.mean([layers.forward(each, values, rows)[0] for each in networks], axis=0))
+        outputs, count = np.zeros((len(values), layers.OUTPUTS)), len(self.networks.input_weight)
+        for k in range(count):
+            weights = tuple(map(floats, self.networks.one(k)))
+            for part in batches(len(values), layers.BATCH):
+                outputs[part] += layers.forward(weights, values[part], rows[part])[0] / count
+        return outputs
 
 
 def sizes(spec: ModelSpec) -> dict[str, int]:

@@ -99,10 +99,8 @@ class TimeOrder:
         last two.
         """
         wanted = np.ones(values.shape[:2], bool) if wanted is None else np.ascontiguousarray(wanted)
-        out, room = np.zeros((len(Sums._fields), *wanted.shape)), np.zeros((3, values.shape[2]))
         values, factor, weight = map(floats, (values, factor, weight))
-        _sums(values, factor, weight, wanted, self.step, self._period_edges, out, room)
-        return Sums(*out)
+        return Sums(*_sums(values, factor, weight, wanted, self.step, self._period_edges))
 
     @cached_property
     def _period_edges(self) -> Array:
@@ -120,25 +118,15 @@ def effective_cases(errors: Array, issue: Array, present: Array) -> Array:
 
 
 @compiled
-def _sums(
-    values: Array,
-    factor: Array,
-    weight: Array,
-    wanted: Array,
-    step: Array,
-    edges: Array,
-    out: Array,
-    room: Array,
-) -> None:
+def _sums(values: Array, factor: Array, weight: Array, wanted: Array, step: Array, edges: Array) -> Array:
     groups, rows, cases = values.shape
+    out = np.zeros((3, groups, rows))
     for g in range(groups):
         times = edges[g, -1]
-        by_case, by_time, share = room[0], room[1, :times], room[2, :times]
+        by_case, by_time, share = np.empty(cases), np.empty(times), np.zeros(times)
         mass = 0.0
         for i in range(cases):
             mass += weight[g, i]
-        for t in range(times):
-            share[t] = 0.0
         _add_by_time(weight[g], step[g], share)
         freedom = max(1 - _scatter(share, edges[g]) / (mass * mass), _LEAST_FREEDOM)
         for row in range(rows):
@@ -155,6 +143,7 @@ def _sums(
             between_periods = _scatter(by_time, edges[g]) / freedom
             out[0, g, row], out[2, g, row] = total, independent
             out[1, g, row] = max(independent, _autoregressive_variance(by_time), between_periods)
+    return out
 
 
 @compiled

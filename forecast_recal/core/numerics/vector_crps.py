@@ -19,6 +19,7 @@ from forecast_recal.core.compiled import compiled
 
 _CASES = 32  # the columns of a table, whose rows are members
 _BLOCK = 4  # rows
+_LINE, _FETCHED = 64, 256  # bytes: in a line of cache, and that one merge fetches ahead
 _LANES = 4  # columns in a register
 _MERGE = [(0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6)]  # of two sorted blocks
 
@@ -51,18 +52,27 @@ def network(size: int) -> Array:
     return np.concatenate(pairs)
 
 
-def _sorter(pairs: list[Any]) -> Callable[[Array, Array], None]:
-    """A function that sorts the columns of two blocks. Compiled, it compares only these `pairs` of rows."""
+def _sorter(pairs: list[Any]) -> Callable[[Array, int, int, int], None]:
+    """A function that sorts the columns of two blocks. Compiled, it compares only these `pairs` of rows.
 
-    def sort(lower: Array, upper: Array) -> None:
-        lower[:], upper[:] = np.split(np.sort(np.concatenate([lower, upper]), axis=0), 2)
+    Meanwhile it brings the memory at the address `soon` into cache. That is only a hint, so any will do.
+    """
+
+    def sort(table: Array, lower: int, upper: int, soon: int) -> None:
+        table[[lower, upper]] = np.sort(np.concatenate(table[[lower, upper]]), axis=0).reshape(2, _BLOCK, -1)
 
     def instructions(context: Any, builder: Any, _: Any, addresses: Any) -> Any:
+        *blocks, soon = addresses
+        for offset in range(0, _FETCHED, _LINE):
+            hint = [builder.inttoptr(builder.add(soon, soon.type(offset)), ir.IntType(8).as_pointer())]
+            hint += map(ir.IntType(32), (0, 2, 1))  # for reading, into the second cache, not code
+            kind = ir.FunctionType(ir.VoidType(), [each.type for each in hint])
+            builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), hint)
         pointer = ir.VectorType(ir.DoubleType(), _LANES).as_pointer()
         for column in range(0, _CASES, _LANES):
-            offsets = [addresses[0].type(8 * (row * _CASES + column)) for row in range(_BLOCK)]
+            offsets = [soon.type(8 * (row * _CASES + column)) for row in range(_BLOCK)]
             places = [
-                builder.inttoptr(builder.add(block, own), pointer) for block in addresses for own in offsets
+                builder.inttoptr(builder.add(block, own), pointer) for block in blocks for own in offsets
             ]
             rows = [builder.load(place, align=8) for place in places]
             for i, j in pairs:
@@ -73,10 +83,13 @@ def _sorter(pairs: list[Any]) -> Callable[[Array, Array], None]:
                 builder.store(row, place, align=8)
         return context.get_dummy_value()
 
-    in_registers = intrinsic(lambda _, lower, upper: (numba.void(lower, upper), instructions))
-    overload(sort)(
-        lambda lower, upper: lambda lower, upper: in_registers(lower.ctypes.data, upper.ctypes.data)
-    )
+    in_registers = intrinsic(lambda _, lower, upper, soon: (numba.void(*[numba.intp] * 3), instructions))
+
+    def when_compiled(table: Array, lower: int, upper: int, soon: int) -> None:
+        start, length = np.intp(table.ctypes.data), table.strides[0]
+        in_registers(start + lower * length, start + upper * length, soon)
+
+    overload(sort, strict=False, inline="always")(lambda table, lower, upper, soon: when_compiled)
     return sort
 
 
@@ -86,22 +99,20 @@ _sort_two, _merge_two = _sorter(network(2 * _BLOCK).tolist()), _sorter(_MERGE)
 @compiled
 def _scores(members: Array, observation: Array, fair: float, merges: Array, table: Array) -> Array:
     cases, size = members.shape
-    scores, gaps, sums = np.empty(cases), table.reshape(-1, _CASES), np.empty((4, _CASES))
-    count, error, total, moment = sums[0], sums[1], sums[2], sums[3]
+    scores, gaps = np.empty(cases), table.reshape(-1, _CASES)
+    count, error, total, moment = np.empty(_CASES), np.empty(_CASES), np.empty(_CASES), np.empty(_CASES)
     for start in range(0, cases, _CASES):
         own, observed = members[start : start + _CASES], observation[start : start + _CASES]
         for case in range(len(own)):
             count[case] = error[case] = total[case] = moment[case] = 0
             for i in range(size):
-                gaps[i, case] = own[case, i]
-        for i in range(size):  # Missing members sort last, as infinities.
-            for case in range(len(own)):
-                gap = gaps[i, case] - observed[case]
-                gaps[i, case] = gap if gap < np.inf else np.inf
+                gap = own[case, i] - observed[case]
+                gaps[i, case] = gap if gap < np.inf else np.inf  # Missing members sort last.
+        following = own.ctypes.data + own.nbytes  # where the next cases lie
         for block in range(0, len(table), 2):
-            _sort_two(table[block], table[block + 1])
+            _sort_two(table, block, block + 1, following)
         for k in range(len(merges)):
-            _merge_two(table[merges[k, 0]], table[merges[k, 1]])
+            _merge_two(table, merges[k, 0], merges[k, 1], following + k * _FETCHED)
         for i in range(size):
             for case in range(len(own)):
                 is_known = gaps[i, case] < np.inf

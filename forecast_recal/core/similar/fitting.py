@@ -45,7 +45,7 @@ def fit(cases: Cases, spec: ModelSpec) -> list[SimilarErrors]:
         # An error that is many times a small size is no guide to the tail of a large one.
         weight = masked.as_counts(rows * expected.full_size**2)
         targets = binned.without_lone_tails(errors[:, None], rows[:, None])
-        ridge = np.array([spec.ridge * _RIDGE])
+        ridge = spec.ridge * _RIDGE
         embedding = binned.embed(whitened, Moments.of(whitened, weight), targets, weight, ridge, grid)
         embedding = embedding.in_kernel_values(whitener)
         level_spread = masked.deviation(ensembles.mean, rows) + by_fold[fold].size.size_coefficient[:, 0]

@@ -111,12 +111,12 @@ def _are_temperatures(ours: Array, theirs: Array) -> bool:
 
 def _steps(forecast: xr.DataArray, roles: Roles, match: Match) -> tuple[float, float]:
     """The usual time from one value to the next on each side. NaN unless they may be sums over that."""
-    labelled = [match.data[dim] for dim in match.timed if dim in match.data.coords]
+    labelled = [match.data[dim][:_SAMPLE] for dim in match.timed if dim in match.data.coords]
     leads = [each for each in labelled if each.dtype.kind == "m" and each.size > 1]
     is_timed = (leads or len(labelled) == len(match.timed) == 1) and roles.time is not None
     if not is_timed or periods.statistic(forecast, roles) not in (None, periods.SUM):
         return np.nan, np.nan
-    line = times.timeline(forecast, roles)
+    line = times.timeline(forecast.isel(dict.fromkeys(forecast[roles.time].dims, slice(_SAMPLE))), roles)
     if line.valid is None or line.calendar is None:
         return np.nan, np.nan
     has_leads = forecast.sizes.get(dimension_of(forecast, roles.lead), 1) > 1
@@ -217,13 +217,15 @@ def sample(forecast: xr.DataArray, observation: xr.DataArray, most: int = _SAMPL
         count = min(int(room ** (1 / (len(sizes) - done))), sizes[dim])
         rows[dim] = np.linspace(0, sizes[dim] - 1, count).astype(int)
         room /= len(rows[dim])
+    coords = {}
+    for dim in (dim for dim in rows if dim in forecast.coords and forecast[dim].dtype.kind in "mMiuf"):
+        labels = plain(forecast[dim].variable[rows[dim]])
+        order = np.argsort(labels, kind="stable")
+        rows[dim], coords[dim] = rows[dim][order], labels[order]
     members = forecast.variable.isel(rows).astype(float)
     along = [dim for dim in members.dims if dim not in sizes]
-    present = members.count(along)
     values = {"observation": observation.variable.isel(rows)}
     for name, each in (("forecast", members), ("size", abs(members))):
-        mean = (each.sum(along) / present.where(present > 0)).transpose(*observation.dims)
+        mean = each.mean(along).transpose(*observation.dims)
         values[name] = xr.Variable(mean.dims, mean.data, forecast.attrs)
-    sortable = [dim for dim in rows if dim in forecast.coords and forecast[dim].dtype.kind in "mMiuf"]
-    cases = xr.Dataset(values, {dim: plain(forecast[dim])[rows[dim]] for dim in sortable})
-    return cases.sortby(sortable) if sortable else cases
+    return xr.Dataset(values, coords)

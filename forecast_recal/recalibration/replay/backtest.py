@@ -10,7 +10,7 @@ from forecast_recal.errors import InputError
 from forecast_recal.labelled.quantiles import Levels
 from forecast_recal.labelled.roles import dimension_of
 from forecast_recal.labelled.time import durations, times
-from forecast_recal.labelled.variables import Data
+from forecast_recal.labelled.variables import Data, packed_like
 from forecast_recal.recalibration.fit.prepare import TrainingData
 from forecast_recal.recalibration.predict.check import Request
 from forecast_recal.recalibration.replay.splits import Split, replay
@@ -58,9 +58,8 @@ def backtest(
     every = durations.positive(refit_every, "refit_every")
     length = None if window is None else durations.positive(window, "window")
     splits = partial(_splits, start, every, length)
-    return replay(
-        forecast, observation, splits, Request(members, quantiles, coupling), fit_options, "backtesting"
-    )
+    request = Request(members, quantiles, coupling)
+    return packed_like(forecast, replay(forecast, observation, splits, request, fit_options, "backtesting"))
 
 
 def _splits(

@@ -11,7 +11,7 @@ from forecast_recal.errors import InputError
 from forecast_recal.labelled.quantiles import Levels
 from forecast_recal.labelled.roles import dimension_of
 from forecast_recal.labelled.time import times
-from forecast_recal.labelled.variables import Data
+from forecast_recal.labelled.variables import Data, packed_like
 from forecast_recal.recalibration.fit.prepare import TrainingData
 from forecast_recal.recalibration.predict.check import Request
 from forecast_recal.recalibration.replay.splits import Split, replay
@@ -50,7 +50,8 @@ def cross_validate(
         500
     """
     request = Request(members, quantiles, coupling)
-    return replay(forecast, observation, _splits, request, fit_options, "cross-validating")
+    results = replay(forecast, observation, _splits, request, fit_options, "cross-validating")
+    return packed_like(forecast, results)
 
 
 def _splits(training: TrainingData) -> list[Split]:

@@ -20,7 +20,7 @@ from forecast_recal.labelled import reports
 from forecast_recal.labelled.attributes import RECALIBRATED_BY
 from forecast_recal.labelled.roles import case_dims
 from forecast_recal.labelled.time.cell_bounds import self_contained
-from forecast_recal.labelled.variables import Data, packed_like, pick, split_variables
+from forecast_recal.labelled.variables import pick, split_variables
 from forecast_recal.recalibration.capacity import forecast_as_shares
 from forecast_recal.recalibration.fit.bounds import with_found_bounds
 from forecast_recal.recalibration.fit.check import Options
@@ -69,14 +69,14 @@ class _Variable:
 
 
 def replay(
-    forecast: Data,
+    forecast: Any,
     observation: Any,
     splits_of: Callable[[TrainingData], list[Split]],
     request: Request,
     fit_options: dict[str, Any],
     caption: str,
-) -> Data:
-    """The forecasts of all splits, in the order of the record. `caption` is that of the progress bar."""
+) -> dict[Any, xr.DataArray]:
+    """By variable, the splits' forecasts in the record's order. The progress bar has the `caption`."""
     arguments = inspect.signature(fit).bind(forecast, observation, **fit_options)  # Names an unknown option.
     arguments.apply_defaults()
     options: Options = arguments.arguments
@@ -86,7 +86,7 @@ def replay(
     given = split_variables(self_contained(forecast), options["dims"])
     records = [CheckedForecast.of(each, options["dims"]) for each in given.values()]
     observations = [pick(observation, name, "observation", alone=len(given) == 1) for name in given]
-    variables: list[_Variable] = [
+    variables = [
         _Variable(
             record, observed, training, training.for_late_sources(options["covariates"]), splits_of(training)
         )
@@ -95,29 +95,23 @@ def replay(
     with progress.bar(len(variables[0].splits), caption, "fit") as shown:
         for splits in zip(*(each.splits for each in variables), strict=True):
             for variable, split, model in zip(variables, splits, _fit(variables, splits), strict=True):
-                _add_split(variable, split, model, request, options)
+                for part in _by_revisions(variable, split):
+                    variable.rows.append(part.rows)
+                    variable.pieces.append(_issue(_prepared(variable, part, model, options), request, part))
+                variable.diagnostics.append(model.state[[*DIAGNOSTICS, *model.spec.pool]])
             shown.update()
 
-    specs = [each.training.spec for each in variables]
+    specs = [training.spec for training in trainings]
     diagnostics = [xr.concat(each.diagnostics, "_refit", **_JOINING) for each in variables]
     # Only the last split waits for the checks, so the others can be written as they are computed.
     last = variables[-1].pieces
     for check in (
-        *checks_of_values([each.training for each in variables]),
+        *checks_of_values(trainings),
         Check(partial(_report, specs), diagnostics),
     ):
         last[-1] = check.along_with(last[-1])
     results = {name: _joined(variable) for name, variable in zip(given, variables, strict=True)}
-    return packed_like(forecast, uncrossed(results, specs, records))
-
-
-def _add_split(
-    variable: _Variable, split: Split, model: VariableModel, request: Request, options: Options
-) -> None:
-    for part in _by_revisions(variable, split):
-        variable.rows.append(part.rows)
-        variable.pieces.append(_issue(_prepared(variable, part, model, options), request, part))
-    variable.diagnostics.append(model.state[[*DIAGNOSTICS, *model.spec.pool]])
+    return uncrossed(results, specs, records)
 
 
 def _fit(variables: list[_Variable], splits: tuple[Split, ...]) -> list[VariableModel]:
