@@ -55,9 +55,9 @@ def _members_or_levels(pivot: Pivot, along: Column) -> Coded:
         has_comma = any("," in each for each in ids.found)  # A level has no thousands.
         mark = table.options.decimal or ("," if has_comma else ".")
         return Coded.of(cells.numbers(table, [along.title], mark)[along.title])
-    if (levels := levels_in(ids.found.tolist())) is None:
+    if not (levels := levels_in(ids.found.tolist())):
         shown = labels.show_labels(np.sort(ids.found))
-        raise InputError(f"{table.path} has the levels {shown}. Write them as 0.1.")
+        raise InputError(f"{table.path} has the levels {shown}. Write them all as fractions, such as 0.1.")
     whole = 100 if along.name.startswith("percentile") else 1
     return Coded.merged(ids.codes, whole * np.array(levels))
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from forecast_recal.errors import InputError
 from forecast_recal.io.tables.columns import Column, member_families, members_of, simplify, variable_argument
 from forecast_recal.labelled.labels import show_labels
+from forecast_recal.labelled.roles import QUANTILE_DIMS
 
-Family = dict[float, Column]  # by level
+Family = dict[float, Column]  # by level; empty if the titles leave the levels open
 
 _NUMBER = r"(?P<number>\d+(?:[.,]\d+)?|\.\d+)"
 _SIGN = r"(?P<sign>q|ql|p|quantile|percentile|perc|pct)"
@@ -27,8 +28,9 @@ _SHORTEST_COUNT = 3  # p1 and p2 are usual levels.
 
 
 def levels_in(texts: Sequence[str]) -> list[float] | None:
-    """The levels that some titles or cells name together; None unless all do, and unmistakably.
+    """The levels that some titles or cells name together; None unless all name one.
 
+    The list is empty if they name levels, but no one spelling settles which.
     Numbers such as those of p1, p2 and p5, or of q500 and q850, may as well name members or heights. They
     count as levels only if they lie on both sides of the median.
     """
@@ -43,16 +45,42 @@ def levels_in(texts: Sequence[str]) -> list[float] | None:
     has_signs = all(each["sign"] for each in parts)
     if numbers.max() <= 1 and any("." in each for each in digits):
         is_plain = has_signs or not any(each["stem"] for each in parts)
-        return _rounded(numbers) if is_plain or _is_symmetric(numbers) else None
+        return _rounded(numbers) if is_plain or _are_mirrored(numbers) else None
     ascending = np.sort(numbers).tolist()
     if not has_signs or ((np.diff(ascending) == 1).all() and ascending != _ALL_PERCENTILES):
         return None
     if all(each["sign"].lower() == "p" for each in parts) and _count_members(ascending):
         return None
-    levels = numbers / 100
-    if numbers.max() > 100:  # q025, q50 and q975 are what follows the point.
-        levels = np.array([f"0.{each}" if each.isdecimal() else "nan" for each in digits], float)
-    return _rounded(levels) if surround_the_median(levels) else None
+    if numbers.max() > 100 or _has_leading_decimals(digits):
+        return _levels_without_point(digits)
+    percentages = numbers / 100
+    if not surround_the_median(percentages):
+        return None
+    may_be_fraction = (numbers > 0) & (numbers < 1)
+    return _rounded(percentages) if _are_mirrored(percentages, may_be_fraction) else []
+
+
+def _has_leading_decimals(digits: Sequence[str]) -> bool:
+    """Whether a first zero does more than fill a number up to the width of the others, as in q025 and q50."""
+    wholes = [each.partition(".")[0] for each in digits]
+    return any(each.startswith("0") and len(each) > min(map(len, wholes)) for each in wholes)
+
+
+def _levels_without_point(digits: Sequence[str]) -> list[float] | None:
+    """What follows the point, as in q025, q5 and q975; or thousandths, as in q25, q500 and q975."""
+    if not all(each.isdecimal() for each in digits):
+        return None
+    widths = set(map(len, digits))
+    after_point = np.array([f"0.{each}" for each in digits], float)
+    if len(widths) == 1:
+        return _rounded(after_point) if surround_the_median(after_point) else None
+    readings = after_point, np.array(digits, float) / 10 ** max(widths)
+    return next((_rounded(each) for each in readings if _are_mirrored(each)), [])
+
+
+def _are_mirrored(levels: NDArray[Any], chosen: Any = slice(None)) -> bool:
+    """Whether each of the `chosen` levels is an end of a central interval, whose other end is there too."""
+    return set(_rounded(1 - levels[chosen])) <= set(_rounded(levels))
 
 
 def _count_members(ascending: list[float]) -> bool:
@@ -64,10 +92,6 @@ def _count_members(ascending: list[float]) -> bool:
 
 def surround_the_median(levels: NDArray[Any]) -> bool:
     return bool(0 <= levels.min() < 0.5 < levels.max() <= 1)
-
-
-def _is_symmetric(levels: NDArray[Any]) -> bool:
-    return bool(np.allclose(np.sort(levels), np.sort(1 - levels)))
 
 
 def _rounded(levels: NDArray[Any]) -> list[float]:
@@ -95,6 +119,13 @@ def quantile_columns(
             variable_argument("forecast"),
             ".",
         )
+    if not all(families.values()):
+        titles = [each.title for each in columns if _LEVEL.fullmatch(each.text)]
+        raise InputError(
+            f"In {path}, the titles {show_labels(titles, 10)} do not spell their levels in one clear way. "
+            "They may mix fractions and percentages, or name a level twice. Give each level one column, "
+            "titled by its fraction, as in q0.025, q0.5 and q0.975."
+        )
     return next(iter(families.items()), None)
 
 
@@ -117,7 +148,10 @@ def interval_families(columns: Sequence[Column]) -> dict[str, Family]:
             families.setdefault(parts["stem"], {})[level] = each
     by_title = {simplify(each.title): each for each in columns}
     for model, family in families.items():
-        if centre := by_title.get(simplify(f"{model} median")) or by_title.get(simplify(model)):
+        widths = [200 * abs(level - 0.5) for level in family]
+        if min(widths) < 1 < max(widths):  # as with lo-0.8 and lo-80
+            family.clear()
+        elif centre := by_title.get(simplify(f"{model} median")) or by_title.get(simplify(model)):
             family[0.5] = centre
     return families
 
@@ -128,14 +162,18 @@ def _level_families(columns: Sequence[Column]) -> dict[str, Family]:
         if parts := _LEVEL.fullmatch(each.text):
             key = (parts["stem"] or "", (parts["sign"] or "").lower(), (parts["suffix"] or "").strip("_"))
             by_stem.setdefault(key, []).append(each)
-    families = {}
+    families: dict[str, Family] = {}
     for (stem, _, suffix), own in by_stem.items():
         levels = levels_in([each.text for each in own])
-        if levels is None or len(set(levels)) < max(len(own), 2):
+        if levels is None or len(own) < 2:
             continue
-        family = dict(zip(levels, own, strict=True))
+        words = [word for word in (stem, suffix) if word and simplify(word) not in QUANTILE_DIMS]
+        name = words[0] if words else "forecast"
+        if len(set(levels)) < len(own) or name in families:
+            families[name] = {}
+            continue
+        families[name] = dict(zip(levels, own, strict=True))
         median = simplify(f"{stem} median")
         if centre := next((each for each in columns if each.name == median), None):
-            family.setdefault(0.5, centre)
-        families[stem or suffix or "forecast"] = family
+            families[name].setdefault(0.5, centre)
     return families

@@ -202,7 +202,7 @@ def test_quantiles_are_read_beside_other_numbered_columns(titles, variable):
     assert fr.open_forecast(row(titles), variable).sel(quantile=[0.1, 0.9]).values.tolist() == [[1, 2]]
 
 
-@pytest.mark.parametrize("levels", [[0.001, 0.005, 0.01], [0.98, 0.99]])
+@pytest.mark.parametrize("levels", [[0.001, 0.005, 0.01], [0.98, 0.99], [0.001, 0.5, 0.9]])
 def test_the_levels_of_one_tail_are_written_unmistakably(weather, levels):
     table = fr.to_frame(weather[0][:2].quantile(levels, "member"), layout="wide")
     assert fr.open_forecast(table)["quantile"].values.tolist() == levels
@@ -267,3 +267,49 @@ def test_observations_of_another_target_are_refused_until_both_have_one_name():
     with pytest.raises(fr.InputError, match=r"'cases'.*'deaths'"):
         fr.crps(forecast, observation)
     assert fr.pair(forecast, observation.assign_coords(target="cases")).item() == 1
+
+
+@pytest.mark.parametrize(
+    ("titles", "levels"),
+    [
+        ("q25,q500,q975", [0.025, 0.5, 0.975]),
+        ("q250,q5000,q9750", [0.025, 0.5, 0.975]),
+        ("q025,q25,q5,q75,q975", [0.025, 0.25, 0.5, 0.75, 0.975]),
+        ("q05,q5,q95", [0.05, 0.5, 0.95]),
+        ("q025,q500,q900", [0.025, 0.5, 0.9]),
+        ("q005,q050,q095", [0.05, 0.5, 0.95]),
+        ("p0.5,p50,p99.5", [0.005, 0.5, 0.995]),
+        ("q0.1%,q50%,q90%", [0.001, 0.5, 0.9]),
+        ("quantile_P05,quantile_P50,quantile_P97.5", [0.05, 0.5, 0.975]),
+        ("0.1_quantile,0.9_quantile", [0.1, 0.9]),
+    ],
+)
+def test_the_titles_together_show_their_spelling(titles, levels):
+    found = fr.open_forecast(row(titles))
+    assert found["quantile"].values.tolist() == levels
+    assert found.values.ravel().tolist() == list(range(1, len(levels) + 1))
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        "M-q-0.1,M-q-0.9,M-q-10,M-q-90",
+        "M-lo-0.8,M-hi-0.8,M-lo-80,M-hi-80",
+        "q0.1,q50,q90",
+        "q25,q50,q975",
+        "q5,q50,q975",
+        "q025,q5,q95,q975",
+        "q025,q10,q50,q90",
+        "q0.025,q0.975,p10,p90",
+    ],
+)
+def test_levels_in_several_spellings_are_refused_unless_they_summarise_members(titles):
+    with pytest.raises(fr.InputError, match="fractions and percentages"):
+        fr.open_forecast(row(titles))
+    assert fr.open_forecast(row(f"member_1,member_2,{titles}")).values.tolist() == [[1, 2]]
+
+
+def test_a_long_table_has_one_spelling_of_levels():
+    table = pd.DataFrame({"time": "2024-01-01", "quantile": ["q0.1", "q50", "q90"], "load": [1, 2, 3]})
+    with pytest.raises(fr.InputError, match="as fractions"):
+        fr.open_forecast(table)

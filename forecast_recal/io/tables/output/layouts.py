@@ -18,7 +18,7 @@ from forecast_recal.io.tables.cells import as_integers_if_whole, has_fractions
 from forecast_recal.io.tables.dialects import HUBVERSE, ISSUE_TITLE, NIXTLA
 from forecast_recal.io.tables.forms import Form, label_key
 from forecast_recal.io.tables.hubs import HORIZON, HORIZON_NUMBER, LOCATION, OUTPUT_ID, OUTPUT_TYPE
-from forecast_recal.io.tables.level_columns import surround_the_median
+from forecast_recal.io.tables.level_columns import levels_in
 from forecast_recal.io.tables.output.plain import in_rows, member_title, plain_frames, units_suffix
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import FORM
@@ -224,7 +224,8 @@ class _Forecast:
         if not self.roles.has_levels:
             return member_title(name, label)
         if layout != NIXTLA:
-            is_clear = surround_the_median(np.array(self.ids))
+            as_read = levels_in([f"q{100 * level:g}" for level in self.ids]) or []
+            is_clear = list(map(label_key, as_read)) == list(map(label_key, self.ids))
             return f"{name}_q{100 * label:g}" if is_clear else f"{name}_q{label:.10g}"
         side = "lo" if label < 0.5 else "hi"
         return str(name) if label == 0.5 else f"{name}-{side}-{200 * abs(label - 0.5):g}"
