@@ -43,6 +43,7 @@ _SERIES = (
     *QUANTILE_DIMS,
     "variable",
     "spot_index",
+    *("store", "shop", "warehouse", "department", "dept", "item", "sku", "article", "product", "customer"),
 )
 _OBSERVED = re.compile(r"(^|_)(obs|observed|observations?|actuals?|truth|measured)($|_)|^(y|oracle_value)$")
 _FORECAST = ("forecast", "prediction", "predicted", "yhat", "fcst")
@@ -99,7 +100,8 @@ def _role(name: str) -> str | None:
 
 def is_series(each: Column) -> bool:
     """Whether a title says that its column tells series apart."""
-    return each.role is None and (each.name in _SERIES or names_identifier(each.name))
+    stem = re.sub(r"_(number|num|nbr|nr|no)$", "", each.name)
+    return each.role is None and (stem in _SERIES or names_identifier(stem))
 
 
 def is_beside_forecast(each: Column) -> bool:

@@ -25,7 +25,7 @@ from forecast_recal.io.options import ReadOptions
 from forecast_recal.io.tables import cells, headers
 from forecast_recal.io.tables.codes import Coded
 from forecast_recal.io.tables.headers import Header, HeaderTests
-from forecast_recal.io.tables.table import TOO_LARGE, Table, refuse_large
+from forecast_recal.io.tables.table import TOO_LARGE, UNTITLED_FORM, Table, refuse_large
 
 _BLOCK_CHARACTERS = 2**20  # that one thread splits at a time
 _SHOWN_CHARACTERS = 60
@@ -51,13 +51,15 @@ def read_csv(path: Path, tests: HeaderTests, is_label: Callable[[str], bool], op
     table = Table(None, path, options, " " if is_spaced else header.separator)
     rows, comments = _rows(blocks, header, table)
 
-    places = [place for place, title in enumerate(header.cells) if title.strip()]
-    samples = {place: _sample(rows[place]) for place in places if not is_label(header.cells[place])}
+    last_titled = max(place for place, title in enumerate(header.cells) if title.strip())
+    places = range(last_titled + 1)
+    titles = [header.cells[place].strip() or UNTITLED_FORM.format(place) for place in places]
+    samples = {place: _sample(rows[place]) for place in places if not is_label(titles[place])}
     stated = options.decimal or ("." if table.has_decimal_point else None)
     decimal, numeric = _columns_of_numbers(samples, stated)
     typed = run(lambda place: _typed(rows[place], decimal if place in numeric else None), places)
     frame = pd.DataFrame(dict(zip(places, typed, strict=True)), rows["line"].to_numpy(), copy=False)
-    frame.columns = [header.cells[place].strip() for place in places]
+    frame.columns = titles
     return replace(table, frame=frame, parsed_decimal=decimal, notes=(*head[: header.line - 1], *comments))
 
 

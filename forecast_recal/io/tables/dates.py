@@ -1,7 +1,7 @@
 """Times from a table's cells. What could be read two ways is refused."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,7 +20,9 @@ from forecast_recal.labelled.time import zones
 
 _DATE_FORMAT = Argument.named("date_format")
 _FIRST_YEAR, _LAST_YEAR = 1678, 2261  # the whole years that a count of nanoseconds reaches
-_COUNT = re.compile(r"-?\d{1,4}(\.0)?")
+_SMALL_COUNT = re.compile(r"-?\d{1,4}(\.0)?")
+_COUNT = re.compile(r"-?\d{1,7}(\.0)?")
+_YEAR_AND_MORE = re.compile(r"(19|20)\d{4,}(\.0)?")  # as in 202401
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b,?"
 _ZONE = r"\d:?\d\d(?:\.\d+)? ?(?:[AP]M )?(?:Z|[+-]\d(?:\d|\d?:?\d\d)?)$"
@@ -31,7 +33,7 @@ _DATE_WORD = re.compile(
     rf"({_MONTHS}|MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|[AP]M|H|ST|ND|RD|TH|AT|OF|T|Z|UTC|GMT"
 )
 _ANY_DATE = re.compile(
-    rf"(19|20)\d\d[-/.][01]?\d\b|{_YEAR_LAST}|.*\b({_MONTHS})[A-Z]*\b.*\b\d{{4}}\b", re.IGNORECASE
+    rf"(19|20)\d\d([-/.][01]?\d\b|Q[1-4])|{_YEAR_LAST}|.*\b({_MONTHS})[A-Z]*\b.*\b\d{{4}}\b", re.IGNORECASE
 )
 
 
@@ -45,7 +47,7 @@ class Dates(NamedTuple):
         return Dates(self.utc[places], self.clock[places])
 
 
-def are_dates(labels: NDArray[Any]) -> bool:
+def are_dates(labels: Iterable[Any]) -> bool:
     """Whether all of a column's labels look like dates."""
     return all(_ANY_DATE.match(str(each)) for each in labels)
 
@@ -65,7 +67,7 @@ def dates(
     refuse_any(cells == "", "is empty, but every row needs a time. Fill it in, or remove the row.")
     if date_format is not None:
         zoned = np.full(len(cells), "%z" in date_format.lower())
-    elif all(map(_COUNT.fullmatch, cells.values)):
+    elif _are_counts(texts, table):
         numbers = cells.to_numpy(float).astype(int)
         return codes, Dates(numbers, numbers)
     elif all(map(_PLAIN_ISO.fullmatch, cells.values)):
@@ -101,6 +103,13 @@ def dates(
     codes, utc = Coded.of(utc)
     on_clock = pd.DatetimeIndex(utc, tz="UTC").tz_convert(zone).tz_localize(None)
     return codes, Dates(utc, on_clock.to_numpy("M8[ns]"))
+
+
+def _are_counts(cells: NDArray[Any], table: Table) -> bool:
+    """Large numbers may be a spreadsheet's dates, unless small ones lead up to them, or ds counts steps."""
+    if not all(map(_COUNT.fullmatch, cells)) or all(map(_YEAR_AND_MORE.fullmatch, cells)):
+        return False
+    return any(map(_SMALL_COUNT.fullmatch, cells)) or any(each.name == "ds" for each in table.columns)
 
 
 def without_skipped_hour(table: Table) -> Table:
@@ -146,6 +155,9 @@ def _as_iso(cells: Any, refuse_any: Callable[..., None]) -> Any:
     cells = cells.str.replace(_NAME_AFTER_OFFSET, r"\1", regex=True)
     cells = cells.str.replace(r" ?(UTC|GMT)$", "Z", regex=True)
     cells = cells.str.replace(r"^(\d{4})[./](\d\d?)[./](\d\d?)\b", r"\1-\2-\3", regex=True)
+    # pandas writes quarters as 2024Q1, and weeks as 2024-01-01/2024-01-07. Each counts from its start.
+    cells = cells.str.replace(r"^(\d{4})Q([1-4])$", lambda m: f"{m[1]}-{3 * int(m[2]) - 2:02}", regex=True)
+    cells = cells.str.replace(r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$", r"\1", regex=True)
     compact = r"^((?:19|20)\d\d)(\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?$"
     cells = cells.str.replace(compact, lambda m: "{}-{}-{} {}:{}:{}".format(*m.groups("00")), regex=True)
     parts = cells.str.extract(_YEAR_LAST).astype(float)

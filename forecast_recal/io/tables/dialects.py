@@ -43,7 +43,7 @@ def of_forecast(table: Table, variable: str | None) -> Dialect:
     if issue is not None and has_issue:
         raise InputError(f"{table.path} has issue times or leads of its own. Leave out the issue time.")
     if issue is not None:
-        table = _with_issue(table, _given_issue(issue))
+        table = _with_issue(table, _given_issue(issue, table))
     elif is_nixtla and not has_issue and _is_live(table, variable):
         table = _with_issue(table, _step_before(table))
     return Dialect(table, NIXTLA if is_nixtla else None)
@@ -93,7 +93,10 @@ def _hubverse(table: Table, has_valid: bool) -> Dialect:
     return Dialect(replace(table, frame=frame), HUBVERSE, target, by_series, by_lead)
 
 
-def _given_issue(given: Any) -> Any:
+def _given_issue(given: Any, table: Table) -> Any:
+    timed = [table.frame[each.title] for each in table.columns if each.role in ("valid", "clock")]
+    if str(given).removeprefix("-").isdecimal() and all(map(cells.is_numeric, timed)):
+        return given  # It is read as the table's own times are.
     if isinstance(given, str):
         given = zones.with_iso_offset(given)
     try:

@@ -19,6 +19,7 @@ from forecast_recal.io.tables.times import add_times
 from forecast_recal.labelled import labels
 
 _ROW_NUMBERS = ("id", "row_id", "record_id")
+_MAY_DESCRIBE = ("year", "product")  # the rows of one series, or the source of a table
 _LEAST_SPLIT = 1.5  # A column tells series apart if it multiplies the places by this,
 _FULL_SPLIT = 0.75  # and one of numbers if also by this share of its different values.
 
@@ -72,7 +73,7 @@ def _add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[C
     series: list[Column] = []
     rows, places = len(pivot.table.frame), pivot.places()
     for each in [*sorted(candidates, key=lambda each: not columns.is_series(each)), *measured]:
-        named = columns.is_series(each) and each.name != "year"
+        named = columns.is_series(each) and each.name not in _MAY_DESCRIBE
         if each in measured and places == rows:
             break
         column = _series_labels(pivot.table, each, needed=named and places < rows)

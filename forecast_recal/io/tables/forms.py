@@ -3,18 +3,22 @@
 import json
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 from pandas.api.types import infer_dtype
 
+from forecast_recal.errors import InputError
 from forecast_recal.io.tables import cells
 from forecast_recal.io.tables.columns import Column
 from forecast_recal.io.tables.dialects import HUBVERSE, NIXTLA, Dialect
 from forecast_recal.io.tables.hubs import HORIZON, OUTPUT_ID, OUTPUT_TYPE, usual_title
 from forecast_recal.io.tables.sorted_columns import SortedColumns
 from forecast_recal.io.tables.table import Table
+from forecast_recal.labelled.time import zones
 
 # What a column holds, if not a coordinate or a constant.
 TIME, VALID, LEAD = "<time>", "<valid>", "<lead>"
@@ -113,6 +117,10 @@ def label_key(label: Any) -> str:
 def _timezone(table: Table, time: Column) -> str | None:
     """The zone in which the times were given; UTC if they only carried offsets."""
     column = table.frame[time.title]
-    typed = str(getattr(column.dtype, "tz", ""))
-    zone = table.options.timezone or (typed if "/" in typed else None)
+    zone = table.options.timezone
+    if zone is None and isinstance(column.dtype, pd.DatetimeTZDtype):
+        with suppress(pa.ArrowException, InputError):  # Some zones have no name.
+            name = pa.timestamp("s", column.dtype.tz).tz
+            zones.parse(name)
+            return str(name)
     return zone or ("UTC" if re.search(r":\d\d ?(Z|[+-]\d\d:?\d\d)$", str(column.iloc[0])) else None)

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forecast_recal.errors import Argument, InputError
+from forecast_recal.io.tables.dates import are_dates
+from forecast_recal.io.tables.indexes import RESET, UNTITLED
 from forecast_recal.labelled.labels import show_labels
 
 MOST_TITLE_ROWS = 100
@@ -36,7 +38,7 @@ class Header(NamedTuple):
 
 
 def find_header(lines: list[str], tests: HeaderTests, path: Path) -> Header:
-    """The row with a title that passes one of the `tests`."""
+    """The row with a title that passes one of the `tests`, or else the one above an index of dates."""
     rows = []
     for number, line in enumerate(lines, start=1):
         for separator in _SEPARATORS:
@@ -52,12 +54,27 @@ def find_header(lines: list[str], tests: HeaderTests, path: Path) -> Header:
         for row in likeliest:
             if row.width >= least and any(map(test, row.cells)):
                 return row
+    if above := _above_untitled_dates(rows):
+        return above
     raise InputError(
         f"{path} has no header with a time column, such as issue_time, valid_time or date, among "
-        f"{show_labels(widest.cells, 8)}. Name it with ",
+        f"{show_labels(widest.cells, 8)}. Title it so, or name it with ",
         Argument.entry("dims", "time", "NAME"),
         ". Columns are separated by commas, semicolons, tabs or spaces.",
     )
+
+
+def _above_untitled_dates(rows: list[Header]) -> Header | None:
+    """`rows` holds each line once for each separator."""
+    for row, below in zip(rows, rows[len(_SEPARATORS) :], strict=False):
+        if not row.width or len(row.cells) < 2 or len(row.cells) != len(below.cells):
+            continue
+        if any(are_dates([cell]) for cell in row.cells):  # The data has begun.
+            return None
+        for title, cell in zip(row.cells, below.cells, strict=True):
+            if (UNTITLED.fullmatch(title) or RESET.fullmatch(title)) and are_dates([cell]):
+                return row
+    return None
 
 
 def with_tabs(line: str) -> str:

@@ -127,8 +127,9 @@ class Pivot:
             place.append(f"{dim}={labels.show_label(label)}")
         raise InputError(
             f"{self.table.path}, lines {first} and {second}: duplicate rows for "
-            f"{', '.join(place)}. Remove one, or name the column that tells them apart series_id, member "
-            "or lead. Local times need their UTC offset where the clocks go back."
+            f"{', '.join(place)}. If columns of series tell them apart, end their titles in _id, as in "
+            "series_id. Title a column of members member, and one of leads lead. Otherwise remove one row. "
+            "Local times need their UTC offset where the clocks go back."
         )
 
 

@@ -18,6 +18,7 @@ from forecast_recal.io.tables.csv_files import read_csv
 from forecast_recal.io.tables.dates import without_skipped_hour
 from forecast_recal.io.tables.dimensions import find_dimensions
 from forecast_recal.io.tables.forms import form_of
+from forecast_recal.io.tables.indexes import with_titled_index
 from forecast_recal.io.tables.level_columns import quantile_columns
 from forecast_recal.io.tables.pivot import Pivot
 from forecast_recal.io.tables.sorted_columns import SortedColumns, sort_columns
@@ -58,7 +59,7 @@ def read_table(table: Table, side: str, variable: str | None) -> xr.Dataset:
     """
     if table.frame.empty:
         raise NoRows(f"{table.path} has a header but no rows.")
-    table = _chosen_rows(table)
+    table = _chosen_rows(with_titled_index(table))
     if table.frame.empty:
         return xr.Dataset()
     table = without_skipped_hour(with_stated_zone(table))

@@ -37,7 +37,7 @@ def latest_rows(table: Table) -> tuple[Table, Any]:
     if keys.assign(**{_AS_OF: published}).duplicated().any():
         raise InputError(
             f"{table.path} has several rows for one time and one {title!r}, so their versions cannot be told "
-            "apart. If a column of numbers names the series, title it series_id."
+            "apart. If columns of numbers name the series, end their titles in _id."
         )
     row = keys.groupby(list(keys), sort=False).ngroup()
     latest = published.groupby(row).idxmax().to_numpy()

@@ -43,8 +43,7 @@ class SortedColumns:
 
 
 def sort_columns(table: Table, *, needs_time: bool) -> SortedColumns:
-    frame, dims = table.frame, table.options.dims
-    every = [each for each in table.columns if not each.title.startswith("Unnamed: ")]
+    frame, dims, every = table.frame, table.options.dims, table.columns
     roles = columns.find_role_columns(every, dims, table.path)
     ends = [each for name in PERIOD_TITLES for each in every if each.name == name]
     if ends and ends[-1].name == PERIOD_TITLES[1] and not roles.keys() & {"time", "valid"}:
@@ -54,7 +53,7 @@ def sort_columns(table: Table, *, needs_time: bool) -> SortedColumns:
         raise InputError(
             f"{table.path} has no time column among {titles}. Name it with ",
             Argument.entry("dims", "time", "NAME"),
-            ".",
+            ". An index of plain numbers needs a name first.",
         )
     names = columns.dimension_names(roles, dims)
     along = roles.get("member") or next((each for each in every if each.name in QUANTILE_DIMS), None)

@@ -16,6 +16,7 @@ from forecast_recal.io.options import ReadOptions
 from forecast_recal.io.tables.columns import Column, column
 
 PERIOD_TITLES = ("period_start", "period_end")
+UNTITLED_FORM = "__index_level_{}__"  # the title of a column that has none, as pyarrow writes it
 TOO_LARGE = "Split the table, or convert it to NetCDF or Zarr."
 
 
@@ -77,7 +78,7 @@ def is_foreign_frame(given: Any) -> bool:
 
 
 def from_frame(given: Any, options: ReadOptions, path: Path = Path("the DataFrame")) -> Table:
-    """The columns of a DataFrame or Series, with its index among them if that has a name or holds times."""
+    """The columns of a DataFrame or Series, with its index among them unless that only numbers the rows."""
     if is_foreign_frame(given):
         given = given.to_pandas()
     frame = pd.DataFrame(given)
@@ -88,12 +89,17 @@ def from_frame(given: Any, options: ReadOptions, path: Path = Path("the DataFram
             "cutoff as issue_time=."
         )
     refuse_large(frame.size, path)
-    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and frame.index.name is None:
-        frame = frame.rename_axis("time")
+    if not any(frame.index.names) and frame.index.dtype.kind not in "iu":
+        frame = frame.rename_axis(list(map(UNTITLED_FORM.format, range(frame.index.nlevels))))
     is_kept = any(frame.index.names) and not set(frame.index.names) <= set(frame.columns)
     frame = frame.reset_index(drop=not is_kept).rename(columns=str)
     for title, kind in frame.dtypes.items():
         if isinstance(kind, pd.PeriodDtype):
             frame[title] = frame[title].dt.to_timestamp()
+    for title, cells in frame.items():
+        if cells.dtype.kind == "O" and any(map(pd.api.types.is_list_like, cells.dropna().iloc[:1])):
+            raise InputError(
+                f"In {path}, the cells of {title!r} hold lists. Give each value a column, such as member_1."
+            )
     frame.attrs = given.attrs
     return Table(frame.set_axis(range(1, len(frame) + 1)), path, options)
