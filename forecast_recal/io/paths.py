@@ -2,16 +2,19 @@
 
 import glob
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from forecast_recal.atomic import is_zarr_store, refuse_inputs
 from forecast_recal.errors import InputError
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
+Partitions = dict[str, str | int]  # the columns that a file's folders stand for, and their values
 
 FORMATS = {
     **dict.fromkeys([".nc", ".nc3", ".nc4", ".cdf", ".netcdf"], "NetCDF"),
@@ -21,6 +24,9 @@ FORMATS = {
     ".zarr": "Zarr",
 }
 TABLES = ("CSV", "Parquet")
+_PARTITION = re.compile(r"(\w[^=]*)=(.*)")  # a folder such as station=Ulm
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,17}")  # 06 stays text.
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _EXTRAS = {"cfgrib": "grib", "zarr": "zarr", "distributed": "distributed"}
 _PACKAGES = {"cfgrib": "cfgrib eccodes"}
 
@@ -72,8 +78,8 @@ def expand(paths: Paths) -> list[Path]:
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
         if not matches:
             raise InputError(f"No such file: {given}")
-        if not path.exists():  # A pattern such as run* also matches the indexes that GRIB tools leave.
-            matches = [match for match in matches if match.suffix != ".idx"]
+        if not path.exists():  # A pattern also matches what GRIB tools and Spark leave beside their files.
+            matches = [match for match in matches if match.suffix != ".idx" and match.name != "_SUCCESS"]
         found += [file for match in matches for file in _contents(match)]
     if not found:
         raise InputError("No files were given.")
@@ -83,11 +89,43 @@ def expand(paths: Paths) -> list[Path]:
 def _contents(path: Path) -> list[Path]:
     if not path.is_dir() or is_zarr_store(path):
         return [path]
-    visible = [file for file in sorted(path.iterdir()) if file.name[0] not in "._"]
-    files = list(filter(format_by_suffix, visible)) or list(filter(_format_by_start, visible))
+    files = _in_folder(path) or list(filter(_format_by_start, _visible(path)))
     if not files:
         raise InputError(f"The folder {path} holds no NetCDF, Zarr, GRIB, CSV or Parquet file.")
     return files
+
+
+def _visible(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.iterdir()) if path.name[0] not in "._"]
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    """Its files of a known format, and the tables in its partitions."""
+    files = []
+    for path in _visible(folder):
+        if path.is_dir() and (_PARTITION.fullmatch(path.name) or format_by_suffix(path) in TABLES):
+            files += [file for file in _in_folder(path) if format_by_suffix(file) in TABLES]
+        elif format_by_suffix(path):
+            files.append(path)
+    return files
+
+
+def partitions(given: Any, files: Sequence[Path]) -> dict[Path, Partitions]:
+    """By file, what folders such as station=Ulm say of it. Those above all that was `given` do not count."""
+    several = given if isinstance(given, list | tuple) else [given]
+    named = [Path(each).expanduser() for each in several if isinstance(each, str | os.PathLike)]
+    parts = {path: Path(os.path.abspath(path)).parts for path in (*named, *files)}
+    is_shared = [len(set(names)) == 1 for names in zip(*parts.values(), strict=False)]
+    depth = [*is_shared, False].index(False)
+    found = {}
+    for file in files:
+        folders = filter(None, map(_PARTITION.fullmatch, parts[file][depth:-1]))
+        found[file] = {unquote(each[1]): unquote(each[2]).replace(_NULL_PARTITION, "") for each in folders}
+    texts = {key for own in found.values() for key, cell in own.items() if not _WHOLE_NUMBER.fullmatch(cell)}
+    return {
+        file: {key: cell if key in texts else int(cell) for key, cell in own.items()}
+        for file, own in found.items()
+    }
 
 
 def refuse_overwrite(output: PathLike | None, *inputs: PathLike | None) -> None:

@@ -1,9 +1,10 @@
 """Forecasts, observations and covariates from users' files."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import TypeAlias
 
@@ -19,10 +20,11 @@ from forecast_recal.io.arrays.stated_zones import in_utc
 from forecast_recal.io.joining.by_label import join
 from forecast_recal.io.joining.pieces import Piece, shared_file_attrs
 from forecast_recal.io.options import Codes, ReadOptions, Where, check_codes, without_codes
-from forecast_recal.io.paths import TABLES, Paths, expand, format_of
+from forecast_recal.io.paths import TABLES, Paths, expand, format_of, partitions
 from forecast_recal.io.tables import gaps
 from forecast_recal.io.tables.columns import variable_argument
 from forecast_recal.io.tables.reading import NoRows, open_csv, read_table
+from forecast_recal.io.tables.several_files import whole_tables
 from forecast_recal.io.tables.table import Table, from_frame, is_foreign_frame, read_parquet
 from forecast_recal.labelled import labels, reports
 from forecast_recal.labelled.attributes import FILE_ATTRS
@@ -193,7 +195,7 @@ def open_covariates(
     options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where, codes)
     files = _files(paths, options)
     with ExitStack() as opened:
-        pieces = _pieces(files, "covariates", None, options, opened)
+        pieces = _pieces(paths, files, "covariates", None, options, opened)
         arrays = [_joined(own, options) for own in pieces.values()]
     if not arrays:
         raise InputError(f"Found no covariates in {_name(files[0])}, only times and identifiers.")
@@ -226,10 +228,12 @@ def _name(file: Path | Table) -> Path:
 def _open(given: PathsOrFrames, side: str, variable: str | None, options: ReadOptions) -> xr.DataArray:
     files = _files(given, options)
     with ExitStack() as opened:
-        pieces = _pieces(files, side, variable, options, opened)
+        pieces = _pieces(given, files, side, variable, options, opened)
         reported = {key: pieces.pop(key) for key in _REPORTS if key in pieces}
-        from_table = isinstance(files[0], Table) or format_of(files[0]) in TABLES
-        name = _choose(pieces, side, None if from_table else variable, options.dims, _name(files[0]))
+        name = _choose(pieces, side, None if _is_table(files[0]) else variable, options.dims, _name(files[0]))
+        if 0 < len(reported.get(reports.PUBLISHED, ())) < len(pieces[name]):
+            path = _name(files[0])
+            raise InputError(f"Only some of {path} and the other files have a column as_of. Give it to all.")
         data = _joined(pieces[name], options, is_forecast=side == "forecast")
     if side == "observation":
         data = _with_reports(data, pieces[name], reported, options)
@@ -255,8 +259,6 @@ def _with_reports(
             return data
         # Together the arrays span cells that none of them has. Those cannot be told from missing values.
         return reports.with_reports(data, xr.Dataset({reports.ROWS: np.nan}))
-    if 0 < len(reported.get(reports.PUBLISHED, ())) < len(pieces):
-        raise InputError(f"Only some of {path} and the other files have the column as_of. Give it to all.")
     plain = replace(options, missing_codes=())
     joined = {key: _joined(own, options if key == reports.VALUES else plain) for key, own in reported.items()}
     if fill is None:
@@ -269,12 +271,17 @@ def _with_reports(
 
 
 def _pieces(
-    files: Sequence[Path | Table], side: str, variable: str | None, options: ReadOptions, opened: ExitStack
+    given: PathsOrFrames,
+    files: Sequence[Path | Table],
+    side: str,
+    variable: str | None,
+    options: ReadOptions,
+    opened: ExitStack,
 ) -> dict[Hashable, list[Piece]]:
     """By variable, what each file holds of it."""
     pieces: dict[Hashable, list[Piece]] = {}
     without_rows = 0
-    for file in files:
+    for file in _with_tables_read(given, files, side, options):
         try:
             datasets = _datasets(file, side, variable, options, opened)
         except NoRows:  # One gauge may have nothing to report.
@@ -291,15 +298,33 @@ def _pieces(
     return pieces
 
 
+def _with_tables_read(
+    given: PathsOrFrames, files: Sequence[Path | Table], side: str, options: ReadOptions
+) -> Iterator[Path | Table]:
+    """A table may take several of the files."""
+    by_folders = partitions(given, [file for file in files if isinstance(file, Path)])
+    for are_tables, grouped in groupby(files, _is_table):
+        run = list(grouped)
+        tables = (_table(file, side, options) for file in run)
+        yield from whole_tables(tables, by_folders, side) if are_tables else run
+
+
+def _is_table(file: Path | Table) -> bool:
+    return isinstance(file, Table) or format_of(file) in TABLES
+
+
+def _table(file: Path | Table, side: str, options: ReadOptions) -> Table:
+    if isinstance(file, Table):
+        return file
+    return read_parquet(file, options) if format_of(file) == "Parquet" else open_csv(file, side, options)
+
+
 def _datasets(
     file: Path | Table, side: str, variable: str | None, options: ReadOptions, opened: ExitStack
 ) -> list[xr.Dataset]:
     if isinstance(file, Table):
         return [read_table(file, side, variable)]
     kind = format_of(file)
-    if kind in TABLES:
-        table = read_parquet(file, options) if kind == "Parquet" else open_csv(file, side, options)
-        return [read_table(table, side, variable)]
     if options.issue_time is not None:
         raise InputError(f"An issue time can be given only for a table, and {file} is {kind}.")
     if kind == "GRIB":

@@ -20,6 +20,7 @@ from forecast_recal.labelled import labels
 
 _ROW_NUMBERS = ("id", "row_id", "record_id")
 _MAY_DESCRIBE = ("year", "product")  # the rows of one series, or the source of a table
+_CALENDAR_WORDS = {"year", "quarter", "month", "week", "day", "date", "dt", "hour"}
 _LEAST_SPLIT = 1.5  # A column tells series apart if it multiplies the places by this,
 _FULL_SPLIT = 0.75  # and one of numbers if also by this share of its different values.
 
@@ -74,6 +75,7 @@ def _add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[C
     rows, places = len(pivot.table.frame), pivot.places()
     for each in [*sorted(candidates, key=lambda each: not columns.is_series(each)), *measured]:
         named = columns.is_series(each) and each.name not in _MAY_DESCRIBE
+        named = named or _partitions_series(pivot.table, each)
         if each in measured and places == rows:
             break
         column = _series_labels(pivot.table, each, needed=named and places < rows)
@@ -98,6 +100,14 @@ def _add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[C
             series.append(each)
             places = pivot.places()
     return series
+
+
+def _partitions_series(table: Table, each: Column) -> bool:
+    """Whether a column comes from the names of several folders, which are no stretches of time."""
+    if each.title not in table.partitions or not _CALENDAR_WORDS.isdisjoint(each.name.split("_")):
+        return False
+    found = cells.distinct_text(table.frame[each.title])[1]
+    return len(found) > 1 and not are_dates(found)
 
 
 def _refuse_dates_as_series(sorted_columns: SortedColumns, series: Sequence[Column]) -> None:

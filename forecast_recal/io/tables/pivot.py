@@ -120,13 +120,12 @@ class Pivot:
         numbers = self._places.numbers
         same_place = np.flatnonzero(numbers == numbers[row])
         other = same_place[-1] if against_last else same_place[0]
-        first, second = self.table.frame.index[sorted([row, other])]
         place = []
         for dim, codes in self.codes.items():
             label = self.coords[dim].values[codes[row]]
             place.append(f"{dim}={labels.show_label(label)}")
         raise InputError(
-            f"{self.table.path}, lines {first} and {second}: duplicate rows for "
+            f"{self.table.show_rows(*sorted([row, int(other)]))}: duplicate rows for "
             f"{', '.join(place)}. If columns of series tell them apart, end their titles in _id, as in "
             "series_id. Title a column of members member, and one of leads lead. Otherwise remove one row. "
             "Local times need their UTC offset where the clocks go back."

@@ -104,7 +104,7 @@ def _covariates(table: Table) -> xr.Dataset:
 def _covariates_in_zone(table: Table) -> xr.Dataset:
     sorted_columns = sort_columns(table, needs_time=False)
     texts = [each for each in sorted_columns.labelling if each not in sorted_columns.numeric]
-    texts = [each for each in texts if not columns.is_series(each)]
+    texts = [each for each in texts if not columns.is_series(each) and each.title not in table.partitions]
     chosen = [each for each in sorted_columns.free if each in sorted_columns.measured or each in texts]
     values: dict[str, NDArray[Any]] = {each.title: cells.text(table.frame[each.title]) for each in texts}
     values |= cells.numbers(table, [each.title for each in sorted_columns.measured], table.options.decimal)

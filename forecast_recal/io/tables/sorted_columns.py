@@ -65,6 +65,7 @@ def sort_columns(table: Table, *, needs_time: bool) -> SortedColumns:
     free = [each for each in free if each.title != HORIZON_NUMBER]
     numeric = [each for each in free if cells.is_numeric(frame[each.title], units=True)]
     measured = [each for each in numeric if not columns.is_series(each) and not labels.is_place(each.name)]
+    measured = [each for each in measured if each.title not in table.partitions] or measured
     measured = [each for each in measured if cells.has_cells(frame[each.title])] or measured
     ends = ends if len(ends) == len(PERIOD_TITLES) else []
     return SortedColumns(table, roles, names, along, ends, free, numeric, measured)

@@ -22,7 +22,10 @@ TOO_LARGE = "Split the table, or convert it to NetCDF or Zarr."
 
 @dataclass(frozen=True)
 class Table:
-    """A file's cells, and how to read them. The frame's index holds the line numbers, for messages."""
+    """A file's cells, and how to read them.
+
+    The frame's index holds the line numbers, for messages. If it has several files, their names too.
+    """
 
     frame: Any
     path: Path
@@ -30,6 +33,7 @@ class Table:
     separator: str | None = None  # None unless it was a text file
     parsed_decimal: str | None = None  # the mark with which some of that file's columns became floats
     notes: tuple[str, ...] = ()  # that file's title rows and comments
+    partitions: tuple[str, ...] = ()  # the titles of the columns that come from the names of its folders
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -52,9 +56,17 @@ class Table:
         """
         if not np.any(wrong):
             return
-        line, cell = next(iter(self.frame[title][np.asarray(wrong, bool)[codes]].items()))
+        row, cell = next(iter(self.frame[title][np.asarray(wrong, bool)[codes]].items()))
+        path, line = row if isinstance(row, tuple) else (self.path, row)
         place = f"{'line' if self.separator else 'row'} {line}, column {title!r}"
-        raise InputError(f"{self.path}, {place}: {str(cell)[:60]!r} ", *problem)
+        raise InputError(f"{path}, {place}: {str(cell)[:60]!r} ", *problem)
+
+    def show_rows(self, first: int, second: int) -> str:
+        """Where the rows at two positions are."""
+        ours, theirs = self.frame.index[[first, second]]
+        if isinstance(ours, tuple):
+            return f"{ours[0]}, line {ours[1]}, and {theirs[0]}, line {theirs[1]}"
+        return f"{self.path}, lines {ours} and {theirs}"
 
 
 def read_parquet(path: Path, options: ReadOptions) -> Table:
