@@ -1,5 +1,6 @@
 """Times from a table's cells. What could be read two ways is refused."""
 
+import datetime
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -10,20 +11,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forecast_recal.errors import Argument, InputError
+from forecast_recal.errors import Argument, InputError, note
 from forecast_recal.io.tables.cells import MISSING, distinct_text, single_spaced
 from forecast_recal.io.tables.codes import Coded
+from forecast_recal.io.tables.columns import Column, simplify
 from forecast_recal.io.tables.sorted_columns import sort_columns
 from forecast_recal.io.tables.stated_zones import TIMEZONE, refuse_unread_zone
 from forecast_recal.io.tables.table import Table
+from forecast_recal.labelled.labels import show_labels
 from forecast_recal.labelled.time import zones
 
 _DATE_FORMAT = Argument.named("date_format")
 _FIRST_YEAR, _LAST_YEAR = 1678, 2261  # the whole years that a count of nanoseconds reaches
+_HOURS_OF_A_DAY = 24  # Fewer times cannot show that a table has the same rows on every day.
+_HOUR = np.timedelta64(1, "h")
 _SMALL_COUNT = re.compile(r"-?\d{1,4}(\.0)?")
 _COUNT = re.compile(r"-?\d{1,7}(\.0)?")
 _YEAR_AND_MORE = re.compile(r"(19|20)\d{4,}(\.0)?")  # as in 202401
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
+_END_OF_DAY = r"[ T]24:00(?::00)?(?![:.\d])"
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b,?"
 _ZONE = r"\d:?\d\d(?:\.\d+)? ?(?:[AP]M )?(?:Z|[+-]\d(?:\d|\d?:?\d\d)?)$"
 _OFFSET = r"([+-])(\d\d??):?(\d\d)?$"
@@ -60,24 +66,55 @@ def dates(
     `local` times are known not to be in UTC, so they need an offset or a `timezone`.
     The other columns `keys` tell apart the series whose rows follow one another in time.
     """
+    codes, result, offsets = _as_written(table, title)
+    zoned = ~np.isnat(offsets)
+    if result.dtype.kind != "M":
+        return codes, Dates(result, result)
+    if timezone is None and (local or zoned.any()):
+        reason = "its title names one" if local else "other rows have one"
+        problem = f"has no time zone, though {reason}. Give it with "
+        table.refuse_any(title, ~zoned, problem, TIMEZONE, ".", codes=codes)
+    if timezone is None:
+        if not zoned.any():
+            refuse_unread_zone(table)
+        clock = result.copy()
+        clock[zoned] += offsets[zoned]
+        return codes, Dates(result, clock)
+    zone = zones.parse(timezone)
+    utc = result[codes]  # by row, since their order places the hour that comes twice
+    is_clock = ~zoned[codes]
+    clock = utc[is_clock]
+    placed = zones.from_clock(clock, zone, table.frame.loc[is_clock, list(keys)])
+    is_open = np.isnat(placed)
+    if is_open.any() and _come_once(np.unique(clock[is_open]), clock):
+        placed[is_open] = _in_summer_time(clock[is_open], zone)
+        shown = show_labels(np.unique(clock[is_open]))
+        note(f"In {table.path}, the hour that the clocks repeat comes once: {shown}. It counts as the first.")
+    utc[is_clock] = placed
+    problem = f"falls in a clock change in {timezone}. Add its offset, such as +01:00."
+    table.refuse_any(title, np.isnat(utc), problem)
+    codes, utc = Coded.of(utc)
+    on_clock = pd.DatetimeIndex(utc, tz="UTC").tz_convert(zone).tz_localize(None)
+    return codes, Dates(utc, on_clock.to_numpy("M8[ns]"))
+
+
+def _as_written(table: Table, title: str) -> tuple[NDArray[np.intp], NDArray[Any], NDArray[Any]]:
+    """Each row's place among a column's times; those, in UTC if they have offsets; and any offsets."""
     codes, texts = distinct_text(table.frame[title], single_spaced)
     cells = pd.Series(texts, dtype=object)
     date_format = None if table.frame[title].dtype.kind == "M" else table.options.date_format
     refuse_any = partial(table.refuse_any, title, codes=codes)
     refuse_any(cells == "", "is empty, but every row needs a time. Fill it in, or remove the row.")
+    offsets = np.full(len(cells), np.timedelta64("NaT", "m"))
     if date_format is not None:
         zoned = np.full(len(cells), "%z" in date_format.lower())
     elif _are_counts(texts, table):
-        numbers = cells.to_numpy(float).astype(int)
-        return codes, Dates(numbers, numbers)
+        return codes, cells.to_numpy(float).astype(int), offsets
     elif all(map(_PLAIN_ISO.fullmatch, cells.values)):
         zoned = np.zeros(len(cells), bool)
     else:
         cells = _as_iso(cells, refuse_any)
         zoned = cells.str.contains(rf"[ T].*{_ZONE}").to_numpy(bool)
-    if timezone is None and (local or zoned.any()):
-        reason = "its title names one" if local else "other rows have one"
-        refuse_any(~zoned, f"has no time zone, though {reason}. Give it with ", TIMEZONE, ".")
 
     result = np.full(len(cells), np.datetime64("NaT", "ns"))
     result[zoned] = _parsed(cells[zoned], date_format, has_zone=True)
@@ -88,21 +125,8 @@ def dates(
     refuse_any(names_zone & (date_format is None), problem)
     problem = "is not a date. Write it as 2020-01-31 12:00, or give its form with "
     refuse_any(np.isnat(result), problem, _DATE_FORMAT, ".")
-    if timezone is None:
-        if not zoned.any():
-            refuse_unread_zone(table)
-        clock = result.copy()
-        clock[zoned] += _offsets(cells[zoned])
-        return codes, Dates(result, clock)
-    zone = zones.parse(timezone)
-    utc = result[codes]  # by row, since their order places the hour that comes twice
-    is_clock = ~zoned[codes]
-    utc[is_clock] = zones.from_clock(utc[is_clock], zone, table.frame.loc[is_clock, list(keys)])
-    problem = f"falls in a clock change in {timezone}. Add its offset, such as +01:00."
-    table.refuse_any(title, np.isnat(utc), problem)
-    codes, utc = Coded.of(utc)
-    on_clock = pd.DatetimeIndex(utc, tz="UTC").tz_convert(zone).tz_localize(None)
-    return codes, Dates(utc, on_clock.to_numpy("M8[ns]"))
+    offsets[zoned] = _offsets(cells[zoned])
+    return codes, result, offsets
 
 
 def _are_counts(cells: NDArray[Any], table: Table) -> bool:
@@ -112,26 +136,56 @@ def _are_counts(cells: NDArray[Any], table: Table) -> bool:
     return any(map(_SMALL_COUNT.fullmatch, cells)) or any(each.name == "ds" for each in table.columns)
 
 
+def _in_summer_time(clock: NDArray[Any], zone: datetime.tzinfo) -> NDArray[Any]:
+    """In UTC, with a time that comes twice as the first of the two. NaT for one that the clocks skip."""
+    is_summer = np.ones(len(clock), bool)
+    placed = pd.DatetimeIndex(clock).tz_localize(zone, ambiguous=is_summer, nonexistent="NaT")
+    return np.asarray(placed.tz_convert(None).to_numpy("M8[ns]"))
+
+
+def _come_once(chosen: NDArray[Any], clock: NDArray[Any]) -> bool:
+    """Whether some times have no more rows than the hours beside them, as with 24 rows on every day."""
+    counts = pd.Series(clock).value_counts()
+    before, own, after = (counts.reindex(chosen + k * _HOUR, fill_value=0).to_numpy() for k in (-1, 0, 1))
+    return len(counts) >= _HOURS_OF_A_DAY and bool((own <= np.maximum(before, after)).all())
+
+
+def zone_of(table: Table, column: Column) -> str | None:
+    """A title such as "time (UTC)" or "time (UTC+2)" overrides the option."""
+    if simplify(column.title).endswith(("_utc", "_gmt")):
+        return "UTC"
+    return column.units if zones.exact(column.units or "") else table.options.timezone
+
+
 def without_skipped_hour(table: Table) -> Table:
-    """Without the empty rows that some tables keep for the hour that the clocks skip in spring."""
-    if table.options.timezone is None:
+    """Without the rows that some tables keep for the hour that the clocks skip, to have 24 on every day.
+
+    One that has values stays, to be refused, unless the next hour is there too. It may stand for that hour.
+    """
+    is_skipped, may_go = np.zeros((2, len(table.frame)), bool)
+    for each in table.columns:
+        if each.role not in ("time", "valid", "clock") or (zone := zone_of(table, each)) is None:
+            continue
+        codes, clock, offsets = _as_written(table, each.title)
+        if clock.dtype.kind == "M":
+            own = np.isnat(offsets) & np.isnat(_in_summer_time(clock, zones.parse(zone)))
+            is_skipped |= own[codes]
+            may_go |= (own & np.isin(clock + _HOUR, clock) & (len(clock) >= _HOURS_OF_A_DAY))[codes]
+    if not is_skipped.any():
         return table
-    is_kept, zone = np.ones(len(table.frame), bool), zones.parse(table.options.timezone)
-    for each in (each for each in table.columns if each.role in ("valid", "clock")):
-        codes, found = dates(table, each.title, "UTC", local=False, keys=())
-        if found.utc.dtype.kind == "M":
-            is_summer = np.ones(len(found.utc), bool)
-            on_clock = pd.DatetimeIndex(found.utc).tz_localize(zone, ambiguous=is_summer, nonexistent="NaT")
-            is_kept &= on_clock.notna()[codes]
-    if not is_kept.all():
-        measured = [each.title for each in sort_columns(table, needs_time=False).measured]
-        skipped = table.frame.loc[~is_kept, measured]
-        is_kept[~is_kept] = ~skipped.map(lambda cell: str(cell).strip().lower() in MISSING).all(axis=1)
-    return replace(table, frame=table.frame[is_kept])
+    measured = [each.title for each in sort_columns(table, needs_time=False).measured]
+    skipped = table.frame.loc[is_skipped, measured]
+    is_empty = is_skipped.copy()
+    is_empty[is_skipped] = skipped.map(lambda cell: str(cell).strip().lower() in MISSING).all(axis=1)
+    if (may_go & ~is_empty).any():
+        note(f"In {table.path}, the rows for the hour that the clocks skip are left out, with their values.")
+    return replace(table, frame=table.frame[~(is_empty | may_go)])
 
 
 def _parsed(cells: Any, date_format: str | None, *, has_zone: bool) -> NDArray[np.datetime64]:
     """In UTC if the cells have a zone. NaT where one is no date."""
+    ends_day = cells.str.contains(_END_OF_DAY).to_numpy(bool)
+    cells = cells.mask(ends_day, cells[ends_day].str.replace("24:00", "00:00"))
     try:
         stamps = pd.to_datetime(cells, format=date_format or "ISO8601", errors="coerce", utc=has_zone)
         parsed = pd.DatetimeIndex(stamps)
@@ -140,7 +194,7 @@ def _parsed(cells: Any, date_format: str | None, *, has_zone: bool) -> NDArray[n
     parsed = parsed.where((parsed.year >= _FIRST_YEAR) & (parsed.year <= _LAST_YEAR))
     if has_zone:
         parsed = parsed.tz_convert(None)
-    return np.asarray(parsed.to_numpy("M8[ns]"))
+    return np.asarray(parsed.to_numpy("M8[ns]") + ends_day * np.timedelta64(1, "D"))
 
 
 def _offsets(cells: Any) -> NDArray[np.timedelta64]:

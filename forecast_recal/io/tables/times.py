@@ -11,15 +11,15 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.io.tables import cells, columns
+from forecast_recal.io.tables import cells
 from forecast_recal.io.tables.codes import Coded, combinations
 from forecast_recal.io.tables.columns import Column
-from forecast_recal.io.tables.dates import Dates, dates
+from forecast_recal.io.tables.dates import Dates, dates, zone_of
 from forecast_recal.io.tables.dialects import ISSUE_TITLE
 from forecast_recal.io.tables.pivot import Pivot
 from forecast_recal.io.tables.sorted_columns import SortedColumns
 from forecast_recal.io.tables.table import Table
-from forecast_recal.labelled.time import cell_bounds, durations, schedules, times, zones
+from forecast_recal.labelled.time import cell_bounds, durations, schedules, times
 
 _CLOCK_CHANGE = np.timedelta64(1, "h")
 _DAY = np.timedelta64(1, "D")
@@ -76,19 +76,14 @@ def _add_distinct_times(pivot: Pivot, sorted_columns: SortedColumns, found: Mapp
 
 
 def _dates(table: Table, each: Column, keys: Sequence[Column]) -> tuple[NDArray[np.intp], Dates]:
-    """A title such as "time (UTC)" or "time (UTC+2)" overrides the option; "time (CET)" needs it."""
-    note, zone = each.units or "", table.options.timezone
-    if columns.simplify(each.title).endswith(("_utc", "_gmt")):
-        zone = "UTC"
-    elif zones.exact(note):
-        zone = note
-    local = bool(re.search(r"\b[a-z]{1,3}t\b|local|(utc|gmt) ?[+-]", note, re.IGNORECASE))
+    """A title such as "time (CET)" needs the option ``timezone``."""
+    local = bool(re.search(r"\b[a-z]{1,3}t\b|local|(utc|gmt) ?[+-]", each.units or "", re.IGNORECASE))
     moves_along = ("time", "clock", "valid") if each.role is None else ()
     others = [key for key in keys if key is not each and key.role not in moves_along]
     if each.role in ("valid", "clock") and any(key.role == "time" for key in others):
         others = [key for key in others if key.role != "lead"]  # It counts the rows of one run.
     titles = [key.title for key in others]
-    return dates(table, each.title, zone, local=local, keys=titles)
+    return dates(table, each.title, zone_of(table, each), local=local, keys=titles)
 
 
 def _stated_leads(table: Table, column: Column, name: str) -> xr.Variable:
@@ -126,12 +121,11 @@ def _months_and_seconds(cell: str) -> tuple[float, float]:
 def _checked_leads(
     table: Table, column: Column, issue: Dates, lead: xr.Variable, valid: Dates
 ) -> xr.Variable:
-    """Daily leads may be off by a clock change, on a few days."""
+    """Leads that count on the local clock may be off by a clock change, on a few days."""
     gap = np.abs(issue.utc + lead.values - valid.utc)
     is_daily = len(np.unique(lead.values % _DAY)) == 1
-    is_local = is_daily and (
-        np.all(issue.clock + lead.values == valid.clock) or _has_clock_change(valid.utc, issue.utc)
-    )
+    is_on_clock = np.all(issue.clock + lead.values == valid.clock)
+    is_local = is_on_clock or (is_daily and _has_clock_change(valid.utc, issue.utc))
     is_wrong = (gap != 0) & ~(is_local & (gap == _CLOCK_CHANGE))
     table.refuse_any(column.title, is_wrong, "is not the issue time plus the lead. Keep one of the two.")
     return xr.Variable("row", lead.values, times.STATED_VALID if gap.any() else {})

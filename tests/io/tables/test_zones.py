@@ -192,3 +192,66 @@ def test_a_list_of_holidays_stays_one_of_days_on_the_clock_of_the_fit(zone, name
 def test_a_covariate_of_every_day_is_moved_by_its_zone():
     table = pd.DataFrame({"time": pd.date_range("2024-01-02", periods=4), "price": [1.5, 2.5, 2.0, 3.0]})
     assert fr.open_covariates(table, timezone="UTC+2").time.values[0] == np.datetime64("2024-01-01T22:00")
+
+
+def market(day, step="h", days=1):
+    """The same rows on every day. Each value is its hour on the clock."""
+    clock = pd.date_range(day, pd.Timestamp(day) + pd.Timedelta(days=days), freq=step, inclusive="left")
+    return pd.DataFrame({"time": clock, "price": clock.hour + clock.minute / 60})
+
+
+def hours_on_clock(times, zone):
+    local = pd.DatetimeIndex(times, tz="UTC").tz_convert(zone)
+    return (local.hour + local.minute / 60).tolist()
+
+
+@pytest.mark.parametrize("step", ["h", "15min"])
+@pytest.mark.parametrize(
+    ("zone", "day", "hours"),
+    [
+        ("Europe/Berlin", "2024-03-31", 23),
+        ("Europe/Berlin", "2024-10-27", 24),
+        ("America/New_York", "2024-03-10", 23),
+        ("America/New_York", "2024-11-03", 24),
+    ],
+)
+def test_a_day_of_24_rows_keeps_each_value_at_its_hour(zone, day, hours, step, caplog):
+    table = market(day, step)
+    found = fr.open_observation(pd.concat([table.assign(site=name) for name in "ab"]), timezone=zone)
+    assert found.sizes["time"] == hours * len(table) / 24
+    assert found.sel(site="b").values.tolist() == hours_on_clock(found.time.values, zone)
+    assert "the clocks" in caplog.text
+
+
+@pytest.mark.parametrize("day", ["2024-03-30", "2024-10-26"])
+@pytest.mark.parametrize("has_leads", [False, True])
+def test_runs_of_24_rows_meet_their_own_hours(day, has_leads):
+    prices = market(day, days=3)
+    runs = prices.assign(issue_time=prices.time.dt.normalize() - pd.Timedelta("12h"))
+    runs = runs.assign(lead_hours=prices.price + 12) if has_leads else runs
+    forecast = fr.open_forecast(runs, timezone="Europe/Berlin")
+    errors = fr.crps(forecast, fr.open_observation(prices, timezone="Europe/Berlin"))
+    assert (errors.count(), errors.max()) == (71 if "-03-" in day else 72, 0)
+
+
+@pytest.mark.parametrize("title", ["time", "time_utc"])
+def test_times_that_state_utc_lose_no_row_to_the_option(title):
+    table = market("2024-03-31")
+    table[title] = table.pop("time").dt.tz_localize("UTC" if title == "time" else None)
+    assert fr.open_observation(table, timezone="Europe/Berlin").values.tolist() == list(range(24))
+
+
+def test_a_skipped_hour_that_stands_for_the_next_is_not_dropped():
+    with pytest.raises(fr.InputError, match="clock change"):
+        fr.open_observation(market("2024-03-31", days=2).drop(index=3), timezone="Europe/Berlin")
+
+
+def test_hourly_runs_through_both_of_the_double_hours_are_not_merged():
+    clock = pd.date_range("2024-10-26", periods=60, freq="h", tz="Europe/Berlin").tz_localize(None)
+    table = pd.DataFrame({"issue_time": clock[:-1], "valid_time": clock[1:], "price": 1.5})
+    with pytest.raises(fr.InputError, match="clock change"):
+        fr.open_forecast(table, timezone="Europe/Berlin")
+
+
+def test_a_day_may_end_at_24_00(read):
+    assert read("time,y\n2023-07-18 24:00+03:00,1.5\n") == UTC
