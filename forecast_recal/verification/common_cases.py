@@ -22,6 +22,7 @@ from forecast_recal.labelled.roles import Dims, as_dimension, dimension_of
 from forecast_recal.labelled.time import periods, times
 from forecast_recal.labelled.variables import pick
 from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, paired
+from forecast_recal.verification.weekly_runs import refuse_other_weekdays
 
 Forecasts = Mapping[str, Any] | Forecast | xr.Dataset
 Positions = dict[Hashable, xr.Variable]  # of one forecast's labels along another's dimensions; -1 if absent
@@ -89,13 +90,14 @@ def _on_one_circle(found: Mapping[str, Paired]) -> dict[str, Paired]:
 
 
 def _check_alike(ours: Paired, theirs: Paired, what: str, other: str) -> None:
-    """Refuse another quantity, other units and other periods."""
+    """Refuse another quantity, other units, other periods, and other dates for the same runs."""
     labels.check_targets(ours.members, theirs.members, other)
     check_standard_names(standard_name(ours.members), standard_name(theirs.members), what, other)
     check_units(ours.members.attrs.get("units"), theirs.members.attrs.get("units"), what, other)
     our_outline = periods.outline(ours.members, ours.roles)
     their_outline = periods.outline(theirs.members, theirs.roles)
     periods.refuse_unlike(our_outline, their_outline, what, other)
+    refuse_other_weekdays(ours, theirs, what, other)
 
 
 def _own_dims(forecast: Any, named: Mapping[str, Any], dims: Dims) -> Dims:
