@@ -124,16 +124,19 @@ def _as_written(table: Table, title: str) -> tuple[NDArray[np.intp], NDArray[Any
     problem = "names its zone in a way that is not read. Write the offset, as in 2020-01-31 12:00+01:00."
     refuse_any(names_zone & (date_format is None), problem)
     problem = "is not a date. Write it as 2020-01-31 12:00, or give its form with "
-    refuse_any(np.isnat(result), problem, _DATE_FORMAT, ".")
+    may_count = all(map(_COUNT.fullmatch, texts)) and not all(map(_YEAR_AND_MORE.fullmatch, texts))
+    ending = ". If it counts steps, title the valid time ds." if may_count else "."
+    refuse_any(np.isnat(result), problem, _DATE_FORMAT, ending)
     offsets[zoned] = _offsets(cells[zoned])
     return codes, result, offsets
 
 
 def _are_counts(cells: NDArray[Any], table: Table) -> bool:
-    """Large numbers may be a spreadsheet's dates, unless small ones lead up to them, or ds counts steps."""
+    """Large numbers may be a spreadsheet's dates, unless small ones lead up to them or Nixtla wrote them."""
     if not all(map(_COUNT.fullmatch, cells)) or all(map(_YEAR_AND_MORE.fullmatch, cells)):
         return False
-    return any(map(_SMALL_COUNT.fullmatch, cells)) or any(each.name == "ds" for each in table.columns)
+    is_nixtla = any(each.name in ("ds", "cutoff") for each in table.columns)
+    return is_nixtla or any(map(_SMALL_COUNT.fullmatch, cells))
 
 
 def _in_summer_time(clock: NDArray[Any], zone: datetime.tzinfo) -> NDArray[Any]:

@@ -22,7 +22,7 @@ _LEVEL = re.compile(
     r"(?P<suffix>_[a-z]\w*)?",
     re.IGNORECASE,
 )
-_INTERVAL = re.compile(rf"(?P<stem>.+)[- ](?P<side>lo|hi)[- ]{_NUMBER}", re.IGNORECASE)
+_INTERVAL = re.compile(rf"(?:(?P<stem>.+)[- ])?(?P<side>lo|hi)[- ]{_NUMBER}", re.IGNORECASE)
 _ALL_PERCENTILES = list(range(1, 100))
 _SHORTEST_COUNT = 3  # p1 and p2 are usual levels.
 
@@ -145,14 +145,15 @@ def interval_families(columns: Sequence[Column]) -> dict[str, Family]:
         if parts := _INTERVAL.fullmatch(each.title):
             half = float(parts["number"]) / 200
             level = round(0.5 - half if parts["side"].lower() == "lo" else 0.5 + half, 10)
-            families.setdefault(parts["stem"], {})[level] = each
+            families.setdefault(parts["stem"] or "forecast", {})[level] = each
     by_title = {simplify(each.title): each for each in columns}
     for model, family in families.items():
+        titles = map(simplify, (f"{model} median", model, f"point {model}"))  # R writes Point Forecast.
         widths = [200 * abs(level - 0.5) for level in family]
         if min(widths) < 1 < max(widths):  # as with lo-0.8 and lo-80
             family.clear()
-        elif centre := by_title.get(simplify(f"{model} median")) or by_title.get(simplify(model)):
-            family[0.5] = centre
+        elif centres := [title for title in titles if title in by_title]:
+            family[0.5] = by_title[centres[0]]
     return families
 
 

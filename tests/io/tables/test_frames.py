@@ -106,6 +106,13 @@ def test_ds_may_count_steps(cutoff, given, saved):
     assert fr.to_frame(forecast, layout="nixtla")["ds"].tolist() == steps.tolist()
 
 
+def test_the_advice_for_a_large_count_works():
+    table = pd.DataFrame({"time": [45_000, 45_001], "y": [1.5, 2.5]})
+    with pytest.raises(fr.InputError, match="title the valid time ds"):
+        fr.open_observation(table)
+    assert fr.open_observation(table.rename(columns={"time": "ds"})).time.values.tolist() == [45_000, 45_001]
+
+
 def test_a_year_and_its_month_are_no_count():
     table = pd.DataFrame({"ds": [202412, 202501], "y": [1.5, 2.5]})
     with pytest.raises(fr.InputError, match="date_format="):

@@ -281,6 +281,7 @@ def test_observations_of_another_target_are_refused_until_both_have_one_name():
         ("p0.5,p50,p99.5", [0.005, 0.5, 0.995]),
         ("q0.1%,q50%,q90%", [0.001, 0.5, 0.9]),
         ("quantile_P05,quantile_P50,quantile_P97.5", [0.05, 0.5, 0.975]),
+        ("Lo 80,Point Forecast,Hi 80", [0.1, 0.5, 0.9]),
         ("0.1_quantile,0.9_quantile", [0.1, 0.9]),
     ],
 )
