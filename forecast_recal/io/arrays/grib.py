@@ -15,6 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal.errors import Argument, InputError, Phrase, note
+from forecast_recal.io.arrays.grib_grids import ByRows, scanning_mode
 from forecast_recal.io.arrays.netcdf_zarr import readable
 from forecast_recal.io.options import is_among
 from forecast_recal.io.paths import require
@@ -50,6 +51,7 @@ _TELLING_KEYS = (
     *("centre", "origin", "subCentre", "generatingProcessIdentifier", "system", "method", "expver", "stream"),
     *("dataType", "stepType", "stepRange", "paramId", "dataDate", "derivedForecast", "clusterIdentifier"),
     *("probabilityType", "lowerLimit", "upperLimit", "scaledValueOfLowerLimit", "scaledValueOfUpperLimit"),
+    *("gridType", "numberOfPoints"),
 )
 _NONE = "none"
 # By the codes of the calendar's units: their months, and the days that ecCodes counts for one.
@@ -63,11 +65,11 @@ _PROBABILITY, _PERCENTILE = "probability", "percentile"
 class _Messages(Mapping[Any, Any]):
     """Some of a file's messages, by their offsets, with some keys replaced. Each is read when asked for."""
 
-    def __init__(self, stream: Any, replaced: dict[Any, dict[str, Any]]) -> None:
-        self.stream, self.replaced = stream, replaced
+    def __init__(self, stream: Any, replaced: dict[Any, dict[str, Any]], mode: int) -> None:
+        self.stream, self.replaced, self.mode = stream, replaced, mode
 
     def __getitem__(self, offset: Any) -> Any:
-        return ChainMap(self.replaced[offset], self.stream[offset])
+        return ChainMap(self.replaced[offset], ByRows(self.stream[offset], self.mode))  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.replaced)
@@ -98,9 +100,10 @@ def open_grib(path: Path, variable: str | None, where: Mapping[str, Any]) -> lis
             headers = headers[headers["name"] == variable]
         datasets = []
         for name, own in headers.groupby("name", sort=False):
-            own = _checked(_in_one_unit(own), stream, f"{name!r} in {path}")
+            subject = f"{name!r} in {path}"
+            own = _checked(_in_one_unit(own), stream, subject)
             datasets += [
-                _open(stream, each)
+                _open(stream, each, subject)
                 for _, each in own.groupby([*_KIND_KEYS, "has_number", "is_monthly", "in_months"], sort=False)
             ]
     return datasets
@@ -269,10 +272,12 @@ def _note_lacking_members(headers: Any, stream: Any, subject: str) -> None:
         )
 
 
-def _open(stream: Any, headers: Any) -> xr.Dataset:
+def _open(stream: Any, headers: Any, subject: str) -> xr.Dataset:
     first = headers.iloc[0]
+    replaced = {each["offset"]: _replaced(each) for each in headers.to_dict("records")}
+    mode = scanning_mode(stream[first["offset"]], subject)
     dataset = xr.open_dataset(
-        _Messages(stream, {each["offset"]: _replaced(each) for each in headers.to_dict("records")}),  # type: ignore[arg-type]
+        _Messages(stream, replaced, mode),  # type: ignore[arg-type]
         engine="cfgrib",
         time_dims=("time", "forecastMonth" if first["is_monthly"] else "step"),
         read_keys=["derivedForecast"],
