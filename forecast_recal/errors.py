@@ -6,6 +6,7 @@ import logging
 import math
 import shlex
 import warnings
+from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -30,8 +31,18 @@ class Argument(NamedTuple):
     @classmethod
     def entry(cls, name: str, key: str, value: object) -> "Argument":
         """With one entry of a mapping: ``dims={"time": "run"}`` or ``--dims time=run``."""
-        shown = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else str(value)
-        return cls(f'{name}={{"{key}": {shown}}}', f"{_flag(name)} {shlex.quote(f'{key}={value}')}")
+        return cls.entries(name, {key: value})
+
+    @classmethod
+    def entries(cls, name: str, mapping: Mapping[str, object]) -> "Argument":
+        """With a whole mapping. The flag is repeated for each entry, and for each value in a list."""
+        keywords, flags = [], []
+        for key, value in mapping.items():
+            shown = json.dumps(value, ensure_ascii=False) if isinstance(value, str | list) else str(value)
+            keywords.append(f'"{key}": {shown}')
+            several = value if isinstance(value, list) else [value]
+            flags += [f"{_flag(name)} {shlex.quote(f'{key}={each}')}" for each in several]
+        return cls(f"{name}={{{', '.join(keywords)}}}", " ".join(flags))
 
 
 def _flag(name: str) -> str:

@@ -4,6 +4,7 @@ cfgrib lays messages out by time, step, member and level. It keeps the first of 
 step's start. So the headers are read here first, and it is handed sets of messages that it lays out rightly.
 """
 
+import json
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,7 @@ import xarray as xr
 from forecast_recal.errors import Argument, InputError, Phrase, note
 from forecast_recal.io.arrays.grib_grids import ByRows, scanning_mode
 from forecast_recal.io.arrays.netcdf_zarr import readable
+from forecast_recal.io.joining.pieces import CODES, NEGATIVE
 from forecast_recal.io.options import is_among
 from forecast_recal.io.paths import require
 from forecast_recal.labelled.attributes import DIFFERENCE
@@ -35,6 +37,9 @@ _KIND_KEYS = [
     "stepType",
     "md5GridSection",
 ]
+# These say what a parameter is for which ecCodes has no name, in either edition.
+_CODE_KEYS = ("discipline", "parameterCategory", "parameterNumber", "table2Version", "indicatorOfParameter")
+_MEMBER_KEYS = ("dataType", "typeOfEnsembleForecast")
 _PLACE_KEYS = ["number", "level:float", "directionNumber", "frequencyNumber"]
 _TIME_KEYS = [
     "dataDate",
@@ -51,13 +56,14 @@ _TELLING_KEYS = (
     *("centre", "origin", "subCentre", "generatingProcessIdentifier", "system", "method", "expver", "stream"),
     *("dataType", "stepType", "stepRange", "paramId", "dataDate", "derivedForecast", "clusterIdentifier"),
     *("probabilityType", "lowerLimit", "upperLimit", "scaledValueOfLowerLimit", "scaledValueOfUpperLimit"),
-    *("gridType", "numberOfPoints"),
+    *("typeOfEnsembleForecast", "gridType", "numberOfPoints"),
 )
 _NONE = "none"
 # By the codes of the calendar's units: their months, and the days that ecCodes counts for one.
 _CALENDAR_UNITS = {3: (1, 30), 4: (12, 365), 5: (120, 3650), 6: (360, 10950), 7: (1200, 36500)}
 _SECONDS_CODE = 13
 _ERROR_TEMPLATE, _ERROR_PROCESSES = 7, (6, 7)
+_NEGATIVELY_PERTURBED = 2  # among the codes of typeOfEnsembleForecast
 _SPREADS = (2, 4, 7)  # among the codes of derivedForecast
 _PROBABILITY, _PERCENTILE = "probability", "percentile"
 
@@ -99,13 +105,11 @@ def open_grib(path: Path, variable: str | None, where: Mapping[str, Any]) -> lis
         if (headers["name"] == variable).any():
             headers = headers[headers["name"] == variable]
         datasets = []
-        for name, own in headers.groupby("name", sort=False):
+        for (name, _), own in headers.groupby(["name", "codes"], sort=False):
             subject = f"{name!r} in {path}"
             own = _checked(_in_one_unit(own), stream, subject)
-            datasets += [
-                _open(stream, each, subject)
-                for _, each in own.groupby([*_KIND_KEYS, "has_number", "is_monthly", "in_months"], sort=False)
-            ]
+            kinds = [*_KIND_KEYS, "has_number", "is_negative", "is_monthly", "in_months"]
+            datasets += [_open(stream, each, subject) for _, each in own.groupby(kinds, sort=False)]
     return datasets
 
 
@@ -115,7 +119,7 @@ def _is_wanted(message: Any, where: Mapping[str, Any]) -> bool:
 
 def _header(offset: Any, message: Any, cfgrib: Any) -> dict[str, Any]:
     """A message's keys. Its "start" and "end" are in seconds, or for a monthly product its month."""
-    header = {key: message.get(key, _NONE) for key in (*_KIND_KEYS, *_PLACE_KEYS, *_TIME_KEYS)}
+    header = {key: message.get(key, _NONE) for key in (*_KIND_KEYS, *_MEMBER_KEYS, *_PLACE_KEYS, *_TIME_KEYS)}
     month, product = _start_month(header), _product(message)
     if month is None:
         run = (header["dataDate"], header["dataTime"])
@@ -130,11 +134,19 @@ def _header(offset: Any, message: Any, cfgrib: Any) -> dict[str, Any]:
         **steps,
         "offset": offset,
         "name": _name(message, product),
+        "codes": _codes(message),
         "product": product,
         "run": run,
         "has_number": header["number"] != _NONE,
+        "is_negative": header["typeOfEnsembleForecast"] == _NEGATIVELY_PERTURBED,
         "is_monthly": month is not None,
     }
+
+
+def _codes(message: Any) -> str:
+    """For a parameter without a name, the keys that tell it from others, as JSON. Some are a centre's own."""
+    keys = () if message.get("paramId") else (*_CODE_KEYS, "centre")
+    return json.dumps({key: message[key] for key in keys if message.get(key) is not None})
 
 
 def _product(message: Any) -> str:
@@ -220,9 +232,9 @@ def _checked(headers: Any, stream: Any, subject: str) -> Any:
         raise InputError(
             f"{subject} is on the level types {show_labels(levels)}. ", *_advice("typeOfLevel", levels[0])
         )
-    place = [*_FIELD, "number"]
+    place = [*_FIELD, "number", "is_negative"]
     for _, twins in headers[headers.duplicated(place, keep=False)].groupby(place, sort=False):
-        _refuse_unless_same([stream[offset] for offset in twins["offset"]], subject)
+        _refuse_unless_same([stream[offset] for offset in twins["offset"]], headers, subject)
     headers = headers.drop_duplicates(place)
     ranges = headers[headers["start"] != headers["end"]].drop_duplicates(["start", "end"])
     if len(twice := ranges[ranges.duplicated("end", keep=False)]):
@@ -240,15 +252,19 @@ def _advice(key: str, value: Any) -> tuple[Phrase, ...]:
     return "Choose with ", Argument.entry("where", key, value), "."
 
 
-def _refuse_unless_same(messages: list[Any], subject: str) -> None:
+def _refuse_unless_same(messages: list[Any], headers: Any, subject: str) -> None:
     first = messages[0]
     for other in messages[1:]:
         telling = [key for key in _TELLING_KEYS if first.get(key) != other.get(key)]
         problem = f"{subject} has two messages for {_describe(first)}, member {first.get('number', _NONE)}"
         if telling:
             key = telling[0]
-            both = show_labels([first.get(key), other.get(key)])
-            raise InputError(f"{problem}, with {key} {both}. ", *_advice(key, first.get(key)))
+            both, kept = [first.get(key), other.get(key)], first.get(key)
+            if key in _MEMBER_KEYS:  # The other members have further values, and must stay.
+                counts = headers[key].value_counts(sort=False)
+                rarer = min(reversed(both), key=lambda value: counts.get(value, 0))
+                kept = [value for value in counts.index if value != rarer]
+            raise InputError(f"{problem}, with {key} {show_labels(both)}. ", *_advice(key, kept))
         if not np.array_equal(first["values"], other["values"]):
             raise InputError(f"{problem}, with different values. Remove one of them.")
 
@@ -286,6 +302,10 @@ def _open(stream: Any, headers: Any, subject: str) -> xr.Dataset:
         cache=False,
     )
     dataset.attrs.pop("history", None)  # It tells of this call.
+    if first["is_negative"]:
+        dataset.attrs[NEGATIVE] = 1
+    if json.loads(first["codes"]):
+        dataset.attrs[CODES] = first["codes"]
     dataset = _described(dataset, first["name"], first["product"])
     return dataset if first["is_monthly"] else _with_steps(dataset, headers)
 

@@ -1,5 +1,6 @@
 """One variable's pieces, from many files, made ready to be joined."""
 
+import json
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +17,9 @@ from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.labels import TARGET
 from forecast_recal.labelled.roles import Dims, Roles, find_roles
 from forecast_recal.labelled.time import cell_bounds, periods, schedules, times
+
+# Global attributes of a set of GRIB messages: of a parameter without a name, and of members.
+CODES, NEGATIVE = "GRIB_parameter_codes", "GRIB_negatively_perturbed"
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ def made_alike(pieces: Sequence[Piece], dims: Dims) -> list[Piece]:
     """The pieces with the same coordinates, and one that says the most of itself first."""
     if len(pieces) == 1:
         return list(pieces)
+    _refuse_other_parameters(pieces)
+    pieces = _with_signed_members(pieces)
     members = [find_roles(piece.data, dims).member for piece in pieces]
     kinds = [periods.statistic(piece.data, find_roles(piece.data, dims)) for piece in pieces]
     best = max(range(len(pieces)), key=lambda k: (kinds[k] is not None, members[k] is not None))
@@ -68,6 +74,41 @@ def made_alike(pieces: Sequence[Piece], dims: Dims) -> list[Piece]:
     alike.insert(0, alike.pop(best))
     alike = _with_site_labels(alike)
     return [_with_bounds_of(first, piece) for piece in _with_stated_valid(_with_one_unit(alike, dims), dims)]
+
+
+def _refuse_other_parameters(pieces: Sequence[Piece]) -> None:
+    """All GRIB parameters without a name are called "unknown"."""
+    paths = {piece.file_attrs[CODES]: piece.path for piece in pieces if CODES in piece.file_attrs}
+    if len(paths) < 2:
+        return
+    codes = [json.loads(each) for each in paths]
+    telling = [key for key in codes[0] if any(codes[0][key] != each.get(key) for each in codes)]
+    found = [{key: each.get(key) for key in telling} for each in codes]
+    files = labels.show_labels(dict.fromkeys(paths.values()))
+    raise InputError(
+        f"Different parameters in {files} have no name: {labels.show_labels(found, 10)}. Choose with ",
+        Argument.entries("where", found[0]),
+        ".",
+    )
+
+
+def _with_signed_members(pieces: Sequence[Piece]) -> Sequence[Piece]:
+    """Where GRIB's negative perturbations share numbers with other members, theirs become negative."""
+    numbers: dict[bool, set[int]] = {True: set(), False: set()}
+    for piece in pieces:
+        if "number" in piece.data.coords:
+            numbers[NEGATIVE in piece.file_attrs].update(piece.data["number"].values.flat)
+    if not numbers[True] & numbers[False]:
+        return pieces
+    start = -1 if 0 in numbers[True] else 0
+    signed = []
+    for piece in pieces:
+        if NEGATIVE in piece.file_attrs:
+            own = piece.data["number"]
+            data = piece.data.assign_coords(number=(own.dims, start - own.values, own.attrs))
+            piece = replace(piece, data=data)
+        signed.append(piece)
+    return signed
 
 
 def _target(piece: Piece) -> str | None:

@@ -1,5 +1,8 @@
 """GRIB files, simulated from the samples of ecCodes."""
 
+import json
+import re
+
 import eccodes
 import numpy as np
 import pandas as pd
@@ -340,3 +343,81 @@ def test_percentiles_are_a_quantile_forecast(tmp_path, together):
         save(tmp_path / f"{k}.grib2", each)
     forecast = fr.open_forecast(tmp_path).isel(latitude=0, longitude=0)
     np.testing.assert_allclose(fr.quantile_score(forecast, 275.0), [0.4, 0, 0.4])
+
+
+def save_apart(folder, fields, together):
+    for k, each in enumerate([b"".join(fields)] if together else fields):
+        save(folder / f"{k}.grib2", each)
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize("steps", [(6, 6, 6), (6, 12, 18)])
+def test_parameters_without_names_are_refused_until_one_is_chosen(tmp_path, together, steps):
+    codes = [(0, 250), (0, 251), (1, 250)]
+    fields = [
+        message(value, step, parameterCategory=category, parameterNumber=number)
+        for value, (step, (category, number)) in enumerate(zip(steps, codes, strict=True), 1)
+    ]
+    (folder := tmp_path / "run").mkdir()
+    save_apart(folder, [*fields, message(280, 6)], together)
+    assert (fr.open_forecast(folder, "t2m") == 280).all()
+    with pytest.raises(fr.InputError, match="no name") as refusal:
+        fr.open_forecast(folder, "unknown")
+    where = json.loads(re.search(r"where=(\{.*\})", str(refusal.value))[1])
+    assert np.unique(fr.open_forecast(folder, "unknown", where=where)).tolist() == [1]
+    (tmp_path / "b.csv").write_text("time,y\n2024-01-01 06:00,5\n")
+    flags = re.search(r"--where.*\d", refusal.value.with_flags())[0].split()
+    arguments = [str(folder), str(tmp_path / "b.csv"), *flags, "-o", str(tmp_path / "c.csv")]
+    assert CliRunner().invoke(main, ["score", *arguments]).exit_code == 0
+    assert pd.read_csv(tmp_path / "c.csv").filter(like="crps").iloc[0, 0] == 4
+
+
+def test_parameters_of_the_first_edition_without_names_are_told_apart(tmp_path):
+    def field(code, step):
+        handle = eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib1")
+        for key, each in {"table2Version": 99, "indicatorOfParameter": code, "step": step}.items():
+            eccodes.codes_set(handle, key, each)
+        encoded = eccodes.codes_get_message(handle)
+        eccodes.codes_release(handle)
+        return encoded
+
+    path = save(tmp_path / "a.grib", field(3, 6), field(3, 12), field(4, 18))
+    with pytest.raises(fr.InputError, match=r'where=\{"indicatorOfParameter": 3\}'):
+        fr.open_forecast(path)
+    assert (fr.open_forecast(path, where={"indicatorOfParameter": 3}).step / HOUR).values.tolist() == [6, 12]
+
+
+CONTROL, NEGATIVE, POSITIVE = 1, 2, 3  # WMO's code table 4.6
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize(
+    "members",
+    [
+        {0: (CONTROL, 0), -1: (NEGATIVE, 1), 1: (POSITIVE, 1), -2: (NEGATIVE, 2), 2: (POSITIVE, 2)},
+        {-1: (NEGATIVE, 0), 0: (POSITIVE, 0), -2: (NEGATIVE, 1), 1: (POSITIVE, 1)},
+        {0: (CONTROL, 0), 1: (NEGATIVE, 1), 2: (POSITIVE, 2), 3: (NEGATIVE, 3)},
+    ],
+)
+def test_perturbations_that_share_a_number_are_told_apart_by_its_sign(tmp_path, caplog, together, members):
+    fields = [
+        message(step * label, step, number, typeOfEnsembleForecast=kind)
+        for step in (0, 6)  # At the start, all members hold the same values.
+        for label, (kind, number) in members.items()
+    ]
+    save_apart(tmp_path, fields, together)
+    forecast = fr.open_forecast(tmp_path).isel(latitude=0, longitude=0).transpose("step", "number")
+    assert forecast.number.values.tolist() == sorted(members)
+    np.testing.assert_array_equal(forecast, np.outer([0, 6], sorted(members)))
+    assert not caplog.messages
+
+
+def test_the_advice_on_two_controls_keeps_the_other_members(tmp_path):
+    members = [(CONTROL, 0), (0, 0), (NEGATIVE, 1), (POSITIVE, 1)]
+    fields = [message(k, 6, number, typeOfEnsembleForecast=kind) for k, (kind, number) in enumerate(members)]
+    path = save(tmp_path / "a.grib2", *fields)
+    with pytest.raises(fr.InputError, match="two messages") as refusal:
+        fr.open_forecast(path)
+    where = json.loads(re.search(r"where=(\{.*\})", str(refusal.value))[1])
+    assert np.unique(fr.open_forecast(path, where=where)).tolist() == [0, 2, 3]
+    assert refusal.value.with_flags().count("--where typeOfEnsembleForecast=") == 3
