@@ -17,6 +17,7 @@ from forecast_recal.io.arrays import runs
 from forecast_recal.io.arrays.grib import open_grib
 from forecast_recal.io.arrays.netcdf_zarr import open_arrays, set_aside_metadata
 from forecast_recal.io.arrays.stated_zones import in_utc
+from forecast_recal.io.arrays.time_units import refuse_undecoded
 from forecast_recal.io.joining.by_label import join
 from forecast_recal.io.joining.pieces import Piece, shared_file_attrs
 from forecast_recal.io.options import Codes, ReadOptions, Where, check_codes, without_codes
@@ -340,6 +341,8 @@ def _datasets(
 
 
 def _joined(pieces: list[Piece], options: ReadOptions, *, is_forecast: bool = False) -> xr.DataArray:
+    for piece in pieces:
+        refuse_undecoded(piece.data, options.dims, piece.path)
     indexed = [
         replace(piece, data=_on_issue_time_and_lead(piece.data, options, is_forecast)) for piece in pieces
     ]

@@ -2,17 +2,18 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import xarray as xr
 
 from forecast_recal.errors import InputError
 from forecast_recal.execution.netcdf import open_netcdf
+from forecast_recal.io.arrays.time_units import as_dates
 from forecast_recal.io.paths import require
 from forecast_recal.labelled import geography
 from forecast_recal.labelled.labels import is_identifier, is_place
-from forecast_recal.labelled.time import cell_bounds, times
+from forecast_recal.labelled.time import cell_bounds
 
 POINTERS = ("bounds", "climatology", "grid_mapping", "ancillary_variables")  # attributes that name variables
 
@@ -43,25 +44,10 @@ def open_arrays(path: Path, kind: str) -> xr.Dataset:
             _refuse_cut_classic(path)
             opened = open_netcdf(path, **options)
         dataset: xr.Dataset = cell_bounds.self_contained(opened)
-        timed = {name: each for name, each in dataset.variables.items() if _counts_from_a_date(each)}
-        dataset = dataset.assign_coords({name: _as_dates(each) for name, each in timed.items()})
+        dates = {name: as_dates(each) for name, each in dataset.variables.items()}
+        dataset = dataset.assign_coords({name: each for name, each in dates.items() if each is not None})
     dataset.set_close(opened.close)
     return dataset
-
-
-def _counts_from_a_date(variable: xr.Variable) -> bool:
-    return variable.dtype.kind in "iuf" and " since " in str(variable.attrs.get("units", ""))
-
-
-def _as_dates(variable: xr.Variable) -> xr.Variable:
-    """Times that cannot be decoded stay numbers, which are an error only where they are used."""
-    own = variable.to_base_variable()
-    if str(own.attrs.get("calendar")) in ("360", "365"):  # as the IRI Data Library writes them
-        own.attrs = own.attrs | {"calendar": f"{own.attrs['calendar']}_day"}
-    with suppress(ValueError, OverflowError, TypeError):
-        months = times.decode_months(own)
-        return xr.coders.CFDatetimeCoder().decode(own).compute() if months is None else months
-    return variable
 
 
 def _refuse_cut_classic(path: Path) -> None:

@@ -28,7 +28,7 @@ def in_utc(dataset: xr.Dataset, path: Path, timezone: str | None) -> xr.Dataset:
                 f"In {path}, {name!r} has the units {units!r}, whose offset libraries read in opposite ways. "
                 f"Write them as {zones.with_iso_offset(units)!r} if the clock is that far from UTC."
             )
-        if re.search(r":\d\d[\d.]* ?([+-]\d|Z$)|(UTC|GMT)$", units):
+        if re.search(r"\d[+-]\d\d:\d\d$", units):
             return dataset
         mentioned += [zones.named_in(units), *(zones.named_by(*entry) for entry in times.attrs.items())]
     if not timed or not any(mentioned):

@@ -68,15 +68,19 @@ def later_of(times: xr.Variable, others: xr.Variable) -> xr.Variable:
     return later
 
 
+def counts_from_a_date(times: xr.DataArray | xr.Variable) -> bool:
+    """Whether they are still the numbers that a file holds."""
+    return times.dtype.kind in "iuf" and " since " in str(times.attrs.get("units", "")).lower()
+
+
 def to_numbers(times: xr.DataArray | xr.Variable) -> tuple[xr.Variable, str | None]:
     """Return the times as float64, with NaN for a missing one, and their calendar."""
     values = np.asarray(times.data).ravel()
     calendar: str | None = STANDARD
     if values.dtype.kind in "iuf":
-        if " since " in str(times.attrs.get("units", "")):
+        if counts_from_a_date(times):
             raise InputError(
-                f"Times in {times.attrs['units']!r} are not decoded. Use open_forecast, open_observation or "
-                "xarray.decode_cf first. If that was done, the units or the calendar are not CF's."
+                f"Times in {times.attrs['units']!r} are not decoded. Use open_forecast or open_observation."
             )
         numbers, calendar = values.astype(float), None
     elif values.size and isinstance(values[0], cftime.datetime):
@@ -178,6 +182,11 @@ def months_in(unit: str) -> int | None:
     return _MONTHS.get(unit.strip().lower().removesuffix("s"))
 
 
+def seconds_in(unit: str) -> float | None:
+    """How many seconds a unit such as "hrs" has; None unless it is a usual one of a fixed length."""
+    return _SECONDS.get(unit.lower(), _SECONDS.get(unit.lower().removesuffix("s")))
+
+
 def lead_numbers(lead: xr.DataArray) -> tuple[xr.Variable, str]:
     """Return the leads as float64, and their unit: "seconds", "months", "business_days" or "steps"."""
     values = np.asarray(lead.values)
@@ -244,11 +253,10 @@ def month_numbers(numbers: NDArray[Any], calendar: str) -> NDArray[np.float64]:
     return np.where(np.isnan(numbers), np.nan, months)
 
 
-def decode_months(time: xr.Variable) -> xr.Variable | None:
-    """Times in "months since" or "years since" a date, as calendar steps; None for other units."""
+def decode_months(time: xr.Variable) -> xr.Variable:
+    """Times in "months since" or "years since" a date, as calendar steps."""
     unit, _, origin = str(time.attrs["units"]).partition(" since ")
-    if (size := months_in(unit)) is None:
-        return None
+    size = _MONTHS[unit.removesuffix("s")]
     first = cftime.num2date(0, f"days since {origin}", time.attrs.get("calendar", "standard"))
     start, calendar = to_numbers(xr.Variable((), np.array(first)))
     moved = add_months(start, xr.Variable(time.dims, time.values.astype(float) * size), str(calendar))
