@@ -13,12 +13,11 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal.errors import InputError
-from forecast_recal.io.arrays import runs
 from forecast_recal.io.arrays.grib import open_grib
 from forecast_recal.io.arrays.netcdf_zarr import open_arrays, set_aside_metadata
 from forecast_recal.io.arrays.stated_zones import in_utc
 from forecast_recal.io.arrays.time_units import refuse_undecoded
-from forecast_recal.io.joining.by_label import join
+from forecast_recal.io.joining.overlapping_runs import join_runs
 from forecast_recal.io.joining.pieces import Piece, shared_file_attrs
 from forecast_recal.io.options import Codes, ReadOptions, Where, check_codes, without_codes
 from forecast_recal.io.paths import TABLES, Paths, expand, format_of, partitions
@@ -30,7 +29,7 @@ from forecast_recal.io.tables.table import Table, from_frame, is_foreign_frame, 
 from forecast_recal.labelled import labels, reports
 from forecast_recal.labelled.attributes import FILE_ATTRS
 from forecast_recal.labelled.roles import Dims, find_roles, unexplained_dims
-from forecast_recal.labelled.time import cell_bounds, times
+from forecast_recal.labelled.time import cell_bounds, runs, times
 
 PathsOrFrames: TypeAlias = Paths | pd.DataFrame | pd.Series
 _REPORTS = (reports.ROWS, reports.VALUES, reports.PUBLISHED)
@@ -54,7 +53,8 @@ def open_forecast(
 
     Several files are joined by their labels, and a GRIB control run becomes a member. A point forecast gets
     one member. Up to 128 MB is loaded; more stays on disk, as dask blocks of whole groups. A file that
-    holds one run by its valid times, as Delft-FEWS writes it, is laid out by lead.
+    holds one run by its valid times, as Delft-FEWS writes it, is laid out by lead. So are files without an
+    issue time whose times overlap, each as issued on the date in the units of its times.
 
     GRIB gives a percentile or a probability the name of its parameter. So that they never join the members,
     such products open as ``t2m_percentile``, ``t2m_probability`` (in %), ``t2m_cluster`` and ``t2m_error``.
@@ -346,7 +346,7 @@ def _joined(pieces: list[Piece], options: ReadOptions, *, is_forecast: bool = Fa
     indexed = [
         replace(piece, data=_on_issue_time_and_lead(piece.data, options, is_forecast)) for piece in pieces
     ]
-    data = runs.from_issue_time_on(join(indexed, options.dims))
+    data = runs.from_issue_time_on(join_runs(indexed, options.dims, is_forecast=is_forecast))
     return without_codes(data, options.missing_codes)
 
 
@@ -355,11 +355,9 @@ def _on_issue_time_and_lead(data: xr.DataArray, options: ReadOptions, is_forecas
     roles = find_roles(data, options.dims)
     lead = roles.lead
     one_run = roles.time is not None and data[roles.time].ndim == 0
-    by_valid_time = roles.valid in data.dims and data[roles.valid].dtype.kind == "M"
+    by_valid_time = roles.valid in data.dims and times.are_dates(data[roles.valid])
     if lead is None and one_run and by_valid_time and (is_forecast or roles.member is not None):
-        lead = runs.LEAD
-        data = data.assign_coords({lead: (data[roles.valid] - data[roles.time]).variable})
-        data[lead].attrs = dict(runs.DERIVED)
+        return runs.by_lead(data, str(roles.time), str(roles.valid))
     if lead is None or lead not in data.coords:
         return data
     for name in (lead, *cell_bounds.vertices(data, lead)):

@@ -21,6 +21,13 @@ from forecast_recal.labelled.roles import Dims, find_roles
 Places = dict[Hashable, NDArray[np.intp]]  # Where a piece's entries go, along each joined dimension.
 
 
+class Overlap(InputError):
+    """Two pieces hold values for the same labels."""
+
+    problem: str  # the message, without its advice
+    pieces: tuple[Piece, Piece]
+
+
 def join(pieces: Sequence[Piece], dims: Dims) -> xr.DataArray:
     """One array over the union of the pieces' labels, NaN where no piece has a value."""
     pieces = made_alike(pieces, dims)
@@ -41,6 +48,10 @@ def join(pieces: Sequence[Piece], dims: Dims) -> xr.DataArray:
         _refuse_overlap(pieces, places, axes)
 
     coords = {key: xr.Variable(key, axis, first.data[key].attrs) for key, axis in axes.items()}
+    for key in axes:  # One run may come in several files, and the units of its times may say when it began.
+        if len({piece.data[key].encoding.get("units") for piece in pieces}) == 1:
+            stated = first.data[key].encoding
+            coords[key].encoding = {name: stated[name] for name in ("units", "calendar") if name in stated}
     for name in first.data.coords:
         if name not in axes and (coordinate := _coordinate(name, pieces, places, sizes)) is not None:
             coords[name] = coordinate
@@ -145,10 +156,14 @@ def _refuse_overlap(
             where = [
                 f"{k}={labels.show_label(axes[k][place[k][i]])}" for k, i in zip(axes, index, strict=True)
             ]
-            raise InputError(
-                f"{pieces[int(taken.max())].path} and {piece.path} both hold {piece.data.name!r} for "
-                f"{', '.join(where) or 'the same cases'}. Leave one of them out."
+            earlier = pieces[int(taken.max())]
+            problem = (
+                f"{earlier.path} and {piece.path} both hold {piece.data.name!r} for "
+                f"{', '.join(where) or 'the same cases'}."
             )
+            error = Overlap(f"{problem} Leave one of them out.")
+            error.problem, error.pieces = problem, (earlier, piece)
+            raise error
         owner[np.ix_(*place.values())] = number
 
 

@@ -26,6 +26,7 @@ class Preparation:
     convert_units: bool = False
     deaccumulate: bool = False
     reset_every: float | None = None  # in seconds
+    issued_at_origin: bool = False
 
     @classmethod
     def of(cls, data: xr.DataArray) -> "Preparation":

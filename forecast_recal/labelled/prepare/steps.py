@@ -13,13 +13,15 @@ from forecast_recal.labelled.prepare.conversion import convert_units
 from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.prepare.sites import at_sites, to_sites
 from forecast_recal.labelled.roles import Dims, find_roles
-from forecast_recal.labelled.time import periods
+from forecast_recal.labelled.time import periods, runs
 
 
 def repeat(steps: Preparation, forecast: Any, sites: Any, units: str | None, dims: Dims) -> Any:
     """Bring a forecast to the `sites` and the `units`, and make amounts of its totals, as `steps` says."""
-    if not steps.names or not isinstance(forecast, xr.DataArray):
+    if not isinstance(forecast, xr.DataArray):
         return forecast
+    if steps.issued_at_origin and (run := runs.issued_at_origin(forecast, dims)) is not None:
+        forecast = runs.from_issue_time_on(run)
     if steps.at_sites and not _is_at(forecast, sites):
         forecast = at_sites(forecast, sites, method=steps.at_sites)  # type: ignore[arg-type]
     if steps.convert_units:

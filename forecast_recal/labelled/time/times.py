@@ -73,6 +73,11 @@ def counts_from_a_date(times: xr.DataArray | xr.Variable) -> bool:
     return times.dtype.kind in "iuf" and " since " in str(times.attrs.get("units", "")).lower()
 
 
+def are_dates(times: xr.DataArray) -> bool:
+    """Whether they are NumPy's or cftime's."""
+    return times.dtype.kind == "M" or any(isinstance(each, cftime.datetime) for each in times.values.flat[:1])
+
+
 def to_numbers(times: xr.DataArray | xr.Variable) -> tuple[xr.Variable, str | None]:
     """Return the times as float64, with NaN for a missing one, and their calendar."""
     values = np.asarray(times.data).ravel()
