@@ -26,7 +26,7 @@ from forecast_recal.io.tables.columns import variable_argument
 from forecast_recal.io.tables.reading import NoRows, open_csv, read_table
 from forecast_recal.io.tables.several_files import whole_tables
 from forecast_recal.io.tables.table import Table, from_frame, is_foreign_frame, read_parquet
-from forecast_recal.labelled import labels, reports
+from forecast_recal.labelled import labels, ragged, reports
 from forecast_recal.labelled.attributes import FILE_ATTRS
 from forecast_recal.labelled.roles import Dims, find_roles, unexplained_dims
 from forecast_recal.labelled.time import cell_bounds, runs, times
@@ -335,6 +335,7 @@ def _datasets(
             f"where chooses in tables and GRIB files, and {file} is {kind}. Open it and use .sel."
         )
     dataset = in_utc(opened.enter_context(open_arrays(file, kind)), file, options.timezone)
+    dataset = ragged.by_station(dataset, options.dims, str(file), variable)
     if side == "forecast":
         dataset = runs.with_scalar_issue_time(dataset, options.dims)
     return [set_aside_metadata(dataset, keep_text=side == "covariates")]

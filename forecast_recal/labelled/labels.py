@@ -19,6 +19,7 @@ _PLACE = re.compile(r"(^|_)(lat|latitude|lon|longitude)$", re.IGNORECASE)
 _LONGITUDE = re.compile(r"(^|_)(lon|longitude)$", re.IGNORECASE)
 _ELEVATION = re.compile(r"(^|_)(elevation|elev|altitude|alt|orography)$", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"(^|_)(id|ids|code|wmo|station|site|series|location)($|_id$|_name$)", re.IGNORECASE)
+_KEEP_ONE = "Keep one of each, for example with drop_duplicates."
 _FLOAT32_ERROR = 2.5e-7  # of two labels together
 _STEP_SHARE = 0.25  # of the finest step. No label is then near two others.
 
@@ -99,14 +100,16 @@ def _ascending(labels: NDArray[Any]) -> bool:
     return labels.ndim == 1 and labels.dtype.kind in "iufmM" and bool((labels[1:] > labels[:-1]).all())
 
 
-def refuse_duplicates(labels: NDArray[Any], what: str, shown: NDArray[Any] | None = None) -> None:
+def refuse_duplicates(
+    labels: NDArray[Any], what: str, shown: NDArray[Any] | None = None, *, advice: str = _KEEP_ONE
+) -> None:
     """Raise if a label repeats. `shown` holds the labels as the user knows them."""
     if _ascending(labels):
         return
     index = pd.Index(labels.ravel())
     if not index.is_unique and (repeated := index.duplicated() & index.notna()).any():
         found = show_labels((labels if shown is None else shown).ravel()[repeated])
-        raise InputError(f"Duplicate {what}: {found}. Keep one of each, for example with drop_duplicates.")
+        raise InputError(f"Duplicate {what}: {found}. {advice}")
 
 
 def positions(available: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.intp]:

@@ -10,6 +10,7 @@ import xarray as xr
 from forecast_recal.atomic import input_files
 from forecast_recal.errors import InputError
 from forecast_recal.labelled.quality import QUALITY, has_quality, with_quality, without_quality
+from forecast_recal.labelled.ragged import by_station
 from forecast_recal.labelled.roles import Dims, find_roles
 from forecast_recal.labelled.time.cell_bounds import self_contained
 
@@ -56,6 +57,8 @@ def pick(data: Any, name: Hashable, what: str, *, alone: bool) -> Any:
     """The part of `data` that goes with the forecast variable `name`, which may be the only one."""
     if has_variables(data):
         data = self_contained(data)
+        if isinstance(data, xr.Dataset):
+            data = by_station(data, None, f"The {what}", name)
         if name in data.data_vars:
             return data[name]
         if alone and len(data.data_vars) == 1:

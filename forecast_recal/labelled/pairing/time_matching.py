@@ -16,6 +16,10 @@ from forecast_recal.labelled.roles import Roles, as_dimension, dimension_of
 from forecast_recal.labelled.time import periods, stamps, times
 
 _RUN_AND_STEP = "_run_and_step"
+_REPEATED_TIMES = (
+    "If they are those of different stations, give the stations a dimension of their own, as "
+    "open_observation does with a CF ragged array. Otherwise keep one of each."
+)
 
 
 @dataclass(frozen=True)
@@ -194,7 +198,8 @@ def _match_valid_times(ours: TimedData, theirs: TimedData, rules: MatchRules) ->
     if found is None and ours.is_monthly:
         found = _match_months(theirs, wanted)
     if found is None:
-        labels.refuse_duplicates(available, f"times in the {rules.owner}", labels.plain(theirs.data[axis]))
+        shown = labels.plain(theirs.data[axis])
+        labels.refuse_duplicates(available, f"times in the {rules.owner}", shown, advice=_REPEATED_TIMES)
         found = _match_stamps(ours, available, wanted, calendar, rules)
         if found.size and (found < 0).all():
             is_stated = ours.period is not None and theirs.period is not None
