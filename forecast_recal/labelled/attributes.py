@@ -5,6 +5,8 @@ from typing import Any
 
 import xarray as xr
 
+from forecast_recal.labelled.units import has_temperature
+
 RECALIBRATED_BY = "recalibration_method"
 FORM = "table_form"  # the global attribute that says what a forecast's table looked like
 FILE_ATTRS = "file_attrs"  # the key of the encoding under which arrays carry their files' global attributes
@@ -20,6 +22,13 @@ def stated_units(data: xr.DataArray) -> str:
     """Empty if it has none. cfgrib writes "unknown" for that."""
     units = str(data.attrs.get("units") or "").strip()
     return "" if units == "unknown" else units
+
+
+def difference_units(units: str | None) -> dict[str, str]:
+    """The attributes that give the units of a score, a spread or any other difference of values."""
+    if not units:
+        return {}
+    return {"units": units, "units_metadata": DIFFERENCE} if has_temperature(str(units)) else {"units": units}
 
 
 def standard_name(data: xr.DataArray) -> str | None:

@@ -19,6 +19,7 @@ _REWRITES = {  # from the grammar of UDUNITS to that of Pint, in turn
     rf"(?<={_LETTER}|\))(?<![\d.][eE])(?=[+-]?\d)": "**",  # powers, as in s-1
 }
 _WHOLE_NUMBER = re.compile(r"(?<![\w.])(?<![eE][+-])\d+(?![\d.eE])")
+_TEMPERATURE = re.compile(rf"deg[CFR]|(?i:kelvin)|(?<!{_LETTER})[dcm]?K(?!{_LETTER})")
 _LONGEST_SYMBOL = 3  # letters. Longer words are names, as are these:
 _SHORT_NAMES = ("day", "deg", "bar", "sec", "ton", "erg", "are")
 _WATER_DENSITY = "1000 kg / m ** 3"
@@ -38,6 +39,11 @@ def are_same(first: str, second: str) -> bool:
     if (found := conversion(first, second)) is not None:
         return found == (1, 0, False)
     return _plain_text(first) == _plain_text(second)  # Currencies are no units to Pint.
+
+
+def has_temperature(units: str) -> bool:
+    """Whether a unit of temperature is part of them. Every score asks, so this does without Pint."""
+    return bool(_TEMPERATURE.search(_respelled(units)))
 
 
 @cache

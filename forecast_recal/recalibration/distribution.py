@@ -14,7 +14,7 @@ from forecast_recal.core.verification.summaries import exceeds
 from forecast_recal.errors import InputError
 from forecast_recal.execution.blocks import Output
 from forecast_recal.execution.groups import map_groups
-from forecast_recal.labelled.attributes import DIFFERENCE
+from forecast_recal.labelled.attributes import difference_units
 from forecast_recal.labelled.checks import as_array, check_choice, check_count, check_units, check_values
 from forecast_recal.labelled.pairing.pairs import lay_out
 from forecast_recal.labelled.quantiles import LEVEL_ATTRS, check_levels
@@ -274,9 +274,7 @@ def _as_spread(attrs: Mapping[Hashable, Any]) -> dict[str, str]:
     described = {"cell_methods": f"{attrs.get('cell_methods', '')} realization: standard_deviation".strip()}
     if "long_name" in attrs:
         described["long_name"] = f"standard deviation of {attrs['long_name']}"
-    if str(attrs.get("standard_name")).endswith("temperature"):
-        described["units_metadata"] = DIFFERENCE
-    return described
+    return described | difference_units(attrs.get("units"))
 
 
 def _numbers(given: Any, what: str) -> Array:

@@ -19,6 +19,7 @@ from forecast_recal.core.similar.model import PREFIX, SimilarErrors
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import Slot
 from forecast_recal.execution.lazy import may_be_any
+from forecast_recal.labelled.attributes import difference_units
 from forecast_recal.labelled.covariates.columns import COVARIATE
 from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.time import times
@@ -178,5 +179,5 @@ class VariableModel:
         summary["held_reason"] = status.dims, np.array(HELD_REASONS)[reason]
         units = "1" if spec.has_capacity else spec.units
         for name in _SCORES:
-            summary[name].attrs = {"units": units} if units else {}
+            summary[name].attrs = difference_units(units)
         return summary.drop_attrs(deep=False).assign_attrs(method=repr(spec.method))

@@ -25,7 +25,7 @@ MEMBERS = 50
 
 _PAST, _WHEN = "_past", "_when"
 _DAILY, _MONTHLY = 23 * times.HOUR, times.SHORTEST_MONTH  # the shortest such steps
-_KEPT_ATTRS = ("units", "standard_name", "long_name", "cell_methods")
+_KEPT_ATTRS = ("units", "units_metadata", "standard_name", "long_name", "cell_methods")
 
 
 def climatology(

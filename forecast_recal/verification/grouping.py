@@ -18,6 +18,7 @@ from forecast_recal.execution.blocks import Output
 from forecast_recal.execution.chunking import chunked_like
 from forecast_recal.execution.groups import GroupFunction, Labelled, map_groups
 from forecast_recal.labelled import labels
+from forecast_recal.labelled.attributes import difference_units
 from forecast_recal.labelled.roles import Roles, case_dims, group_dims, no_issue_time, resolve
 from forecast_recal.labelled.time import times
 from forecast_recal.verification.inputs import Paired
@@ -177,7 +178,7 @@ def annotate(result: xr.Dataset, descriptions: Mapping[str, tuple[str, str | Non
     """The variables that `descriptions` names, in its order, each with its long name and units."""
     result = result[list(descriptions)]
     for name, (long_name, units) in descriptions.items():
-        result[name].attrs = {"long_name": long_name, **({"units": units} if units else {})}
+        result[name].attrs = {"long_name": long_name, **difference_units(units)}
     result.attrs = {}
     return result
 

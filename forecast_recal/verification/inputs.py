@@ -13,6 +13,7 @@ from forecast_recal.core.verification.summaries import FINE_MEMBERS
 from forecast_recal.errors import InputError
 from forecast_recal.execution.lazy import may_be_any
 from forecast_recal.labelled import directions, labels, quantiles
+from forecast_recal.labelled.attributes import difference_units
 from forecast_recal.labelled.checks import as_array, check_choice, check_forecast, check_values, refuse
 from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.pairing.pairs import observed_with_match
@@ -124,7 +125,7 @@ def _unusable(weights: Array) -> Array:
 
 def describe(score: xr.DataArray, name: str, long_name: str, units: str | None) -> xr.DataArray:
     """Give a result its own name and units."""
-    score.attrs = {"long_name": long_name, **({"units": units} if units else {})}
+    score.attrs = {"long_name": long_name, **difference_units(units)}
     return score.rename(name)
 
 
