@@ -1,6 +1,8 @@
 """Attributes that several parts of the package read or write."""
 
 import json
+import re
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import xarray as xr
@@ -11,6 +13,18 @@ RECALIBRATED_BY = "recalibration_method"
 FORM = "table_form"  # the global attribute that says what a forecast's table looked like
 FILE_ATTRS = "file_attrs"  # the key of the encoding under which arrays carry their files' global attributes
 DIFFERENCE = "temperature: difference"  # CF's units_metadata, for values to which no offset applies
+# Global attributes of a set of GRIB messages: of a parameter without a name, and of members.
+CODES, NEGATIVE = "GRIB_parameter_codes", "GRIB_negatively_perturbed"
+# The global attributes of CF, ACDD and CMIP that hold for one file, and not for what is made from it.
+_OF_ONE_FILE = re.compile(
+    r"(time_coverage|geospatial)_.*|date_(created|issued|modified|metadata_modified)|creation_(date|time)"
+    r"|id|uuid|tracking_id|featureType|cdm_.*|DODS.*|_.*"
+)
+
+
+def inherited(attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    """Those of an input's global attributes that a result keeps."""
+    return {key: value for key, value in attrs.items() if not _OF_ONE_FILE.fullmatch(str(key))}
 
 
 def is_recalibrated(data: xr.DataArray) -> bool:

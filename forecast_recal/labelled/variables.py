@@ -9,6 +9,7 @@ import xarray as xr
 
 from forecast_recal.atomic import input_files
 from forecast_recal.errors import InputError
+from forecast_recal.labelled.attributes import inherited
 from forecast_recal.labelled.quality import QUALITY, has_quality, with_quality, without_quality
 from forecast_recal.labelled.ragged import by_station
 from forecast_recal.labelled.roles import Dims, find_roles
@@ -92,7 +93,7 @@ def packed_like(forecast: Data, results: Mapping[Any, xr.DataArray]) -> Data:
     """The results for the `split_variables` of a forecast, as an array or a Dataset as that is."""
     if isinstance(forecast, xr.DataArray):
         return results[forecast.name]
-    return merge_variables(results).assign_attrs(forecast.attrs)
+    return merge_variables(results).assign_attrs(inherited(forecast.attrs))
 
 
 def stack_variables(results: Mapping[Hashable, Any]) -> xr.Dataset:

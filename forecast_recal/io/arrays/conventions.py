@@ -1,7 +1,7 @@
 """A result as a Dataset that follows the CF conventions."""
 
 import datetime
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from importlib.metadata import version
 from typing import Any
 
@@ -10,19 +10,15 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal.errors import InputError
-from forecast_recal.io.arrays.netcdf_zarr import POINTERS
+from forecast_recal.io.arrays.written_attrs import NAMING, of_file, of_variable
 from forecast_recal.labelled import geography
-from forecast_recal.labelled.attributes import FILE_ATTRS
+from forecast_recal.labelled.attributes import FILE_ATTRS, inherited
 from forecast_recal.labelled.labels import plain
-from forecast_recal.labelled.missing import RANGE_ATTRS
 from forecast_recal.labelled.roles import NAMES, STANDARD_NAMES, Dims, find_roles
 from forecast_recal.labelled.time import cell_bounds, times
 
 PROGRAM = "forecast-recal"
 WRITTEN = "forecast_recal_arrays"  # the attribute of a Zarr store that lists what `write` put there
-
-# These describe how the input was stored. Readers would use them to mask or rescale the new values.
-_STORAGE = (*RANGE_ATTRS, "actual_range", "_Unsigned", "least_significant_digit")
 
 
 def as_dataset(data: xr.DataArray | xr.Dataset, dims: Dims) -> xr.Dataset:
@@ -44,7 +40,7 @@ def file_attrs(dataset: xr.Dataset) -> dict[Hashable, Any]:
     """Its own attributes, over the global ones of the files that its forecast came from."""
     variables = dataset.variables.values()
     carried = (each.encoding[FILE_ATTRS] for each in variables if FILE_ATTRS in each.encoding)
-    return {**next(carried, {}), **dataset.attrs}
+    return {**inherited(next(carried, {})), **dataset.attrs}
 
 
 def as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
@@ -57,16 +53,14 @@ def as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
         each["history"] for each in (attrs, *(data.attrs for data in dataset.values())) if "history" in each
     ]
     for variable in dataset.variables.values():
-        pointers = {key: variable.encoding[key] for key in POINTERS if key in variable.encoding}
+        pointers = {key: variable.encoding[key] for key in NAMING if key in variable.encoding}
         variable.attrs, variable.encoding = variable.attrs | pointers, {}
     _name_roles(dataset, dims)
     _name_places(dataset)
     dataset = _with_grid_mapping(_with_bounds(dataset))
     described = {cell_bounds.pointer(each, "bounds") for each in dataset.variables.values()}
     for name, variable in dataset.variables.items():
-        variable.attrs = _storable(variable.attrs, dataset)
-        if name in dataset.data_vars:
-            variable.attrs = {k: v for k, v in variable.attrs.items() if k not in (*_STORAGE, "history")}
+        variable.attrs = of_variable(variable.attrs, dataset, attrs)
         if name not in dataset.data_vars or name in described:
             variable.encoding["_FillValue"] = None
         if name in dataset.coords and variable.attrs.get("standard_name") in ("altitude", "height"):
@@ -79,7 +73,7 @@ def as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
     line = f"{now:%Y-%m-%dT%H:%M:%SZ} {PROGRAM} {version(PROGRAM)}: {history or 'write'}"
     lines = "\n".join(dict.fromkeys([*map(str, earlier), line]))
     title = {"title": f"{', '.join(str(name) for name in dataset if name not in described)}, from {PROGRAM}"}
-    dataset.attrs = title | _storable(attrs, dataset) | {"Conventions": "CF-1.11", "history": lines}
+    dataset.attrs = title | of_file(attrs, dataset) | {"Conventions": "CF-1.11", "history": lines}
     return dataset
 
 
@@ -115,7 +109,10 @@ def _with_bounds(dataset: xr.Dataset) -> xr.Dataset:
         if name not in dataset.coords or not (names := cell_bounds.vertices(dataset, name)):
             continue
         parent, each = dataset.variables[name], [dataset.variables[vertex] for vertex in names]
+        stem = names[0].removesuffix("_0")
+        parent.attrs = {k: v for k, v in parent.attrs.items() if k not in ("bounds", cell_bounds.APART)}
         if any(set(vertex.dims) - set(parent.dims) for vertex in each):  # CF has no form for these.
+            parent.attrs[cell_bounds.APART] = stem
             kept |= set(names)
             continue
         dim = "bnds" if len(names) == 2 else f"vertices_{len(names)}"
@@ -123,7 +120,8 @@ def _with_bounds(dataset: xr.Dataset) -> xr.Dataset:
         bounds = xr.Variable((*parent.dims, dim), stacked)
         if parent.dtype.kind in "mMO":
             bounds = _in_units_of(parent, bounds)
-        dataset = dataset.drop_vars(names).assign({parent.attrs["bounds"]: bounds})
+        parent.attrs["bounds"] = stem
+        dataset = dataset.drop_vars(names).assign({stem: bounds})
     orphans = [
         name for name, each in dataset.coords.items() if cell_bounds.is_vertex(each) and name not in kept
     ]
@@ -162,15 +160,3 @@ def _with_grid_mapping(dataset: xr.Dataset) -> xr.Dataset:
 def _is_horizontal(coordinate: xr.DataArray) -> bool:
     name = str(coordinate.attrs.get("standard_name", ""))
     return name.startswith(("projection_", "grid_l")) or coordinate.attrs.get("axis") in ("X", "Y")
-
-
-def _storable(attrs: Mapping[Any, Any], dataset: xr.Dataset) -> dict[Hashable, Any]:
-    """Attributes as text and numbers, without those that point to a variable that is gone."""
-    kept: dict[Hashable, Any] = {}
-    for key, value in attrs.items():
-        named = str(value).replace(":", "").split() if key in POINTERS else []
-        dangling = any(name not in dataset.variables and f"{name}_0" not in dataset.coords for name in named)
-        unnamed = key == "standard_name" and value == "unknown"  # From cfgrib; CF has no such name.
-        if value is not None and not dangling and not unnamed:
-            kept[str(key)] = value if np.asarray(value).dtype.kind in "iufU" else str(value)
-    return kept

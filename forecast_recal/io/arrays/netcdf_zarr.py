@@ -15,7 +15,7 @@ from forecast_recal.labelled import geography
 from forecast_recal.labelled.labels import is_identifier, is_place
 from forecast_recal.labelled.time import cell_bounds
 
-POINTERS = ("bounds", "climatology", "grid_mapping", "ancillary_variables")  # attributes that name variables
+_POINTERS = ("bounds", "climatology", "grid_mapping", "ancillary_variables")  # They name other variables.
 
 
 @contextmanager
@@ -72,7 +72,7 @@ def set_aside_metadata(dataset: xr.Dataset, *, keep_text: bool) -> xr.Dataset:
     described = {
         name
         for variable in dataset.variables.values()
-        for key in POINTERS
+        for key in _POINTERS
         for name in str(variable.attrs.get(key, "")).split()
     }
     widest = max((data.ndim for data in dataset.values()), default=0)

@@ -16,7 +16,7 @@ from forecast_recal.labelled.checks import check_units, check_values
 from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.quantiles import check_ensemble
 from forecast_recal.labelled.roles import Dims, Roles, as_dimension, find_roles
-from forecast_recal.labelled.time import periods, times
+from forecast_recal.labelled.time import cell_bounds, periods, times
 from forecast_recal.labelled.variables import Data, ensemble_variables, pick
 
 SOURCE, SOURCE_MEMBER = "source", "source_member"  # the coordinates along the members
@@ -123,7 +123,8 @@ def _with_lead_as_duration(data: xr.DataArray, roles: Roles) -> xr.DataArray:
     seconds, unit = times.lead_numbers(data[roles.lead])
     if unit != "seconds" or times.has_stated_valid(data, roles):
         return data
-    kept = {key: value for key, value in data[roles.lead].attrs.items() if key in ("standard_name", "bounds")}
+    keys = ("standard_name", "bounds", cell_bounds.APART)
+    kept = {key: value for key, value in data[roles.lead].attrs.items() if key in keys}
     data = data.assign_coords({roles.lead: (seconds.dims, times.to_timedeltas(seconds.values), kept)})
     if roles.valid in data.dims and seconds.ndim:
         data = as_dimension(data, roles.lead)

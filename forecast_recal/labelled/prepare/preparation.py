@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 
 from forecast_recal.errors import note
+from forecast_recal.labelled.attributes import inherited
 from forecast_recal.labelled.checks import check_values
 from forecast_recal.labelled.labels import show_labels
 from forecast_recal.labelled.time.cell_bounds import self_contained
@@ -59,7 +60,9 @@ def each_variable(
     if lost := [name for name in whole if name not in chosen and name not in rest]:
         note(f"The step does not apply to {show_labels(lost)}, which the result lacks. Keep them apart.")
     stale = {coordinate for each in results.values() for coordinate in each.coords}
-    return xr.Dataset({**rest.drop_vars(stale, errors="ignore").data_vars, **results}, attrs=data.attrs)
+    return xr.Dataset(
+        {**rest.drop_vars(stale, errors="ignore").data_vars, **results}, attrs=inherited(data.attrs)
+    )
 
 
 def _keeps(whole: xr.Dataset, result: xr.DataArray, dim: Any) -> bool:

@@ -13,11 +13,13 @@ import xarray as xr
 from forecast_recal.labelled.time import times
 
 VERTEX_OF = "vertex_of"  # the attribute that names the bounds variable
+APART = "bounds_stem"  # In a file, this replaces "bounds" where the vertices cannot be joined.
 
 
 def pointer(variable: xr.Variable | xr.DataArray, key: str) -> str:
     """An attribute that names other variables. xarray may have moved it to the encoding."""
-    return str(variable.attrs.get(key) or variable.encoding.get(key) or "")
+    apart = variable.attrs.get(APART) if key == "bounds" else None
+    return str(variable.attrs.get(key) or variable.encoding.get(key) or apart or "")
 
 
 def is_vertex(coordinate: xr.Variable | xr.DataArray) -> bool:

@@ -110,3 +110,65 @@ def test_products_say_what_they_are(projected, tmp_path):
         assert stored[product.name].attrs["grid_mapping"] == "crs"
         for name in set(stored.variables) - {"x_bnds", "crs"}:
             assert stored[name].attrs.keys() & {"long_name", "standard_name"}
+
+
+def rewritten(dataset, tmp_path, change=lambda data: data, suffix=".nc"):
+    dataset.to_netcdf(tmp_path / "in.nc")
+    fr.write(change(fr.open_forecast(tmp_path / "in.nc", "q")), tmp_path / f"out{suffix}")
+    return xr.load_dataset(tmp_path / f"out{suffix}", decode_cf=False)
+
+
+def test_no_range_of_the_input_masks_or_misstates_a_written_coordinate(tmp_path):
+    def ranged(dim, values, **attrs):
+        ends = [min(values), max(values)]
+        return dim, values, {"valid_range": ends, "actual_range": ends, "_ChunkSizes": 2, **attrs}
+
+    coords = {
+        "time": ranged("time", [438_288, 438_312], units="hours since 1970-01-01"),
+        "lead": ranged("lead", [1, 2], units="days"),
+        "lat": ranged("lat", [5000, 5100], scale_factor=0.01),
+        "member": ranged("member", [1, 2]),
+    }
+    dataset = xr.Dataset({"q": (list(coords), np.ones((2, 2, 2, 2)))}, coords)
+    stored = rewritten(
+        dataset, tmp_path, lambda data: data.assign_coords(member=data.member.copy(data=[7, 8]))
+    )
+    with netCDF4.Dataset(tmp_path / "out.nc") as file:
+        assert [np.ma.count_masked(file[name][:]) for name in coords] == [0] * 4
+    assert not any(stored[name].attrs.keys() & {"actual_range", "_ChunkSizes"} for name in coords)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+def test_attributes_name_only_what_is_there_or_declared_external(tmp_path, suffix):
+    attrs = {
+        "cell_measures": "area: areacella volume: volcello",
+        "ancillary_variables": "flag count",
+        "geometry": "basins",
+        "coordinates": "count",
+        "cell_methods": "y: x: mean (interval: 1 km) step: sum (comment: hourly) area: mean where land",
+    }
+    level = ("level", [0.9], {"formula_terms": "sigma: level ps: ps"})
+    others = {name: ("level", [1.0]) for name in ("areacella", "flag", "count", "ps", "basins")}
+    dataset = xr.Dataset({"q": (("level", "member"), np.ones((1, 2)), attrs), **others}, {"level": level})
+    stored = rewritten(dataset.assign_attrs(external_variables="volcello areacello"), tmp_path, suffix=suffix)
+    assert stored.q.attrs["cell_measures"] == "volume: volcello"
+    assert stored.attrs["external_variables"] == "volcello"
+    assert stored.q.attrs["ancillary_variables"] == "count"
+    assert stored.q.attrs["cell_methods"] == "time: sum (comment: hourly) area: mean where land"
+    assert "geometry" not in stored.q.attrs
+    assert "formula_terms" not in stored.level.attrs
+    fr.write(whole := xr.load_dataset(tmp_path / "in.nc", decode_coords=False), tmp_path / "whole.nc")
+    again = xr.load_dataset(tmp_path / "whole.nc", decode_cf=False)
+    assert again.level.attrs["formula_terms"] == whole.level.attrs["formula_terms"]
+    assert again.q.attrs["cell_measures"] == whole.q.attrs["cell_measures"]
+
+
+def test_a_result_does_not_inherit_the_extent_or_identity_of_a_file(projected, tmp_path):
+    path, _, model = projected
+    own = {"time_coverage_end": "2001-01-01", "geospatial_lat_min": 5.0, "date_created": "2002-02-02"}
+    xr.load_dataset(path).assign_attrs(own).to_netcdf(tmp_path / "a.nc")
+    for opener in (fr.open_forecast, xr.load_dataset):
+        fr.write(model.predict(opener(tmp_path / "a.nc")), tmp_path / "b.nc")
+        assert xr.load_dataset(tmp_path / "b.nc").attrs.keys() & {*own, "license"} == {"license"}
+    fr.write(model.predict(xr.load_dataset(path)).assign_attrs(own), tmp_path / "b.nc")
+    assert xr.load_dataset(tmp_path / "b.nc").attrs.items() >= own.items()

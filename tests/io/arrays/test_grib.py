@@ -421,3 +421,25 @@ def test_the_advice_on_two_controls_keeps_the_other_members(tmp_path):
     where = json.loads(re.search(r"where=(\{.*\})", str(refusal.value))[1])
     assert np.unique(fr.open_forecast(path, where=where)).tolist() == [0, 2, 3]
     assert refusal.value.with_flags().count("--where typeOfEnsembleForecast=") == 3
+
+
+def test_the_keys_of_a_grid_are_written_only_with_that_grid(tmp_path):
+    grid = fr.open_forecast(save(tmp_path / "a.grib2", message(1, 6)))
+    site = xr.Dataset({"latitude": ("site", [50.5]), "longitude": ("site", [8.5])})
+    for data, is_whole in ((grid, True), (grid.isel(latitude=[0]), False), (fr.at_sites(grid, site), False)):
+        fr.write(data, tmp_path / "a.nc")
+        attrs = xr.load_dataset(tmp_path / "a.nc", decode_cf=False).t2m.attrs
+        assert ("GRIB_Ny" in attrs) == ("GRIB_latitudeOfLastGridPointInDegrees" in attrs) == is_whole
+        assert attrs["GRIB_shortName"] == "2t"
+
+
+def test_periods_that_differ_between_runs_are_written_without_naming_absent_bounds(tmp_path):
+    save(tmp_path / "a.grib2", message(6, "0-6", name="tp"))
+    save(tmp_path / "b.grib2", message(3, "3-6", name="tp", date=20240102))
+    forecast = fr.open_forecast(tmp_path / "*.grib2")
+    for name in ("once.nc", "twice.nc"):
+        fr.write(forecast, tmp_path / name)
+        assert "bounds" not in xr.load_dataset(tmp_path / name, decode_cf=False).step.attrs
+        forecast = fr.open_forecast(tmp_path / name)
+        with pytest.raises(fr.InputError, match=r"over 3 hours.*over 6 hours"):
+            fr.crps(forecast.isel(time=1), threshold(tmp_path / "b.nc", 6))
