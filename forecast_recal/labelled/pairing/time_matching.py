@@ -13,7 +13,7 @@ from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.pairing.indexers import Match
 from forecast_recal.labelled.pairing.period_matching import TimedData, check_periods, match_periods
 from forecast_recal.labelled.roles import Roles, as_dimension, dimension_of
-from forecast_recal.labelled.time import periods, stamps, times
+from forecast_recal.labelled.time import durations, periods, stamps, times
 
 _RUN_AND_STEP = "_run_and_step"
 _REPEATED_TIMES = (
@@ -203,7 +203,8 @@ def _match_valid_times(ours: TimedData, theirs: TimedData, rules: MatchRules) ->
         found = _match_stamps(ours, available, wanted, calendar, rules)
         if found.size and (found < 0).all():
             is_stated = ours.period is not None and theirs.period is not None
-            hint = "" if is_stated else stamps.offset_hint(available, wanted, calendar)
+            shift = durations.applied_shift(theirs.data) if rules.is_truth else None
+            hint = "" if is_stated else stamps.offset_hint(available, wanted, calendar, shift)
             hint = ours.example("forecast") + theirs.example(rules.owner) + hint
             _nothing_shared("valid time", wanted, available, calendar, rules.owner, hint)
     return Match(theirs.data, {axis: xr.Variable(valid.dims, found)}), theirs

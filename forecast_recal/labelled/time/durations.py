@@ -136,6 +136,16 @@ def shifted(data: xr.DataArray, shift: times.Duration | float, dims: Dims = None
     return reports.with_reports(data, reported.map(shifted, keep_attrs=True, args=(shift, dims)))
 
 
+def applied_shift(data: xr.DataArray) -> float | None:
+    """The seconds by which its times were `shifted`; None if that was by months, or by a plain number."""
+    noted = [each.attrs[SHIFTED_BY] for each in data.coords.variables.values() if SHIFTED_BY in each.attrs]
+    try:
+        span = _span(noted[0]) if noted else Span()
+    except ValueError:
+        return None
+    return None if span.months else span.seconds
+
+
 def fixed(given: times.Duration, option: str) -> float:
     """A positive duration that is no calendar step, in seconds."""
     span = positive(given, option)

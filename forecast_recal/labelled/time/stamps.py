@@ -53,23 +53,41 @@ def by_local_day(stamps: Numbers, wanted: Numbers) -> NDArray[np.intp] | None:
     return np.where(is_near, nearest, -1)
 
 
-def offset_hint(stamps: Numbers, wanted: Numbers, calendar: str | None) -> str:
-    """Say how far apart two interleaved sets of times are, and what each shift would pair."""
+def offset_hint(stamps: Numbers, wanted: Numbers, calendar: str | None, shift: float | None) -> str:
+    """Say how far apart two interleaved sets of times are, and what each shift would pair.
+
+    The stamps have been moved by `shift` seconds already. It is None where that option cannot move them.
+    """
     if calendar is None or np.isnan(stamps).all():
         return ""
     inside = wanted[(wanted > np.nanmin(stamps) - DAY) & (wanted < np.nanmax(stamps) + DAY)]
     if not inside.size:
         return ""
-    gaps = inside - stamps[_nearest(stamps, inside)]
+    gaps = (inside - stamps[_nearest(stamps, inside)]).round(3)
     offsets, counts = np.unique(gaps, return_counts=True)
     offset, step = offsets[counts.argmax()], usual_step(stamps)
-    example = inside[gaps == offset][0]
-    hint = (
-        f" They are offset by {times.show_duration(abs(offset))}. If the observation of "
-        f"{times.show(example - offset, calendar)} is what the forecast for {times.show(example, calendar)} "
-        f'means, move it with pair(shift="{offset / HOUR:g}h") or --observation-shift {offset / HOUR:g}h.'
+    hint = f" They are offset by {times.show_duration(abs(offset))}."
+    if shift is None:
+        return f"{hint} If both mean the same times, give them the same labels."
+    example, advised = inside[gaps == offset][0], _as_option(shift + offset)
+    hint += (
+        f" If the observation of {times.show(example - offset - shift, calendar)} is what the forecast for "
+        f'{times.show(example, calendar)} means, move it with pair(shift="{advised}") or '
+        f"--observation-shift {advised}."
     )
     if np.isnan(step):
         return hint
-    other = offset - np.sign(offset) * step
-    return f"{hint} If that of {times.show(example - other, calendar)} is, shift by {other / HOUR:g}h."
+    other = shift + offset - np.sign(offset) * step
+    hint += f" If that of {times.show(example - other, calendar)} is, shift by {_as_option(other)}."
+    is_paired = np.isin((inside - offset).round(3), stamps.round(3))
+    if (~is_paired & (abs(gaps) < step / 4)).any():
+        hint += " Some have another offset, and a shift leaves them out. To keep all, use .dt.round instead."
+    return hint
+
+
+def _as_option(seconds: float) -> str:
+    """In the longest unit that gives it exactly."""
+    count = round(seconds * 1000)
+    sizes = {"h": 3_600_000, "min": 60_000, "s": 1000, "ms": 1}
+    unit = next(unit for unit, size in sizes.items() if count % size == 0)
+    return f"{count // sizes[unit]}{unit}"

@@ -174,7 +174,7 @@ def show_duration(seconds: float) -> str:
     """A duration as text, such as "12 hours"."""
     units = [("day", DAY), ("hour", HOUR), ("minute", MINUTE), ("second", 1.0)]
     name, size = next((unit for unit in units if seconds % unit[1] == 0), units[-1])
-    return f"{seconds / size:g} {name}{'' if abs(seconds) == size else 's'}"
+    return f"{seconds / size:.10g} {name}{'' if abs(seconds) == size else 's'}"
 
 
 def counts_months_from_one(name: Hashable) -> bool:

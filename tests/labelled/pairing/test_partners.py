@@ -185,3 +185,31 @@ def test_percentiles_get_no_advice_to_take_sites_as_members():
     assert fr.crps(forecast, forecast[0]).dims == ("spot_index",)
     with pytest.raises(fr.InputError, match='"member": "NAME"'):
         fr.crps(forecast.isel(percentile=0, drop=True), forecast[0])
+
+
+def advised_shifts(forecast, observation, **options):
+    with pytest.raises(fr.InputError, match="offset") as refusal:
+        fr.pair(forecast, observation, **options)
+    assert "round" not in str(refusal.value)
+    return re.findall(r'(?:shift="|shift by )([^". ]+)', str(refusal.value))
+
+
+@pytest.mark.parametrize("early", ["7min", "-10min", "1h 1s", "1ms", "11h 59min 59.25s"])
+@pytest.mark.parametrize("tried", [None, "20min", np.timedelta64(-5, "s")], ids=str)
+def test_each_advised_shift_pairs_exactly_also_after_a_wrong_one(early, tried):
+    forecast = xr.DataArray(np.zeros((6, 1)), {"time": DAYS, "member": [0]})
+    station = xr.DataArray(np.arange(6.0), {"time": DAYS - pd.Timedelta(early)})
+    paired = [
+        fr.pair(forecast, station, shift=each) for each in advised_shifts(forecast, station, shift=tried)
+    ]
+    assert [0, 1, 2, 3, 4, 5] in [each.values.tolist() for each in paired]
+    assert abs(paired[0] - paired[1]).values[1:-1].tolist() == [1] * 4
+
+
+def test_rounding_is_advised_where_a_shift_would_pair_only_some_of_the_times():
+    forecast = xr.DataArray(np.zeros((6, 1)), {"time": DAYS, "member": [0]})
+    station = xr.DataArray(np.arange(6.0), {"time": DAYS - pd.to_timedelta([7, 7, 9, 7, 4, 7], "min")})
+    with pytest.raises(fr.InputError, match=r"dt\.round"):
+        fr.pair(forecast, station)
+    rounded = station.assign_coords(time=station.time.dt.round("h"))
+    assert fr.pair(forecast, rounded).values.tolist() == [0, 1, 2, 3, 4, 5]
