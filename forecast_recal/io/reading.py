@@ -60,7 +60,11 @@ def open_forecast(
     such products open as ``t2m_percentile``, ``t2m_probability`` (in %), ``t2m_cluster`` and ``t2m_error``.
     An ensemble's mean or spread opens as ``t2m``, and is refused beside the members. Steps in months follow
     the calendar, and a range of months is labelled by its last. A monthly product is laid out by start month
-    and ``forecastMonth``, with its lagged starts as one ensemble.
+    and ``forecastMonth``, with its lagged starts as one ensemble. Negative perturbations that share their
+    numbers with other members get negative ones. A parameter that ecCodes does not know is ``unknown``.
+
+    CF time series in which each station has its own times, ragged or padded, are loaded and laid out by
+    station and time. The date that times count from is read as UDUNITS reads it, or refused if unclear.
 
     Where a table has two times and no lead, leads count months if it is monthly, and days of the local clock
     if it is daily. They count business days where that gives fewer different leads, and a few weekdays
@@ -197,7 +201,7 @@ def open_covariates(
     files = _files(paths, options)
     with ExitStack() as opened:
         pieces = _pieces(paths, files, "covariates", None, options, opened)
-        arrays = [_joined(own, options) for own in pieces.values()]
+        arrays = [_joined(own, options, "covariates") for own in pieces.values()]
     if not arrays:
         raise InputError(f"Found no covariates in {_name(files[0])}, only times and identifiers.")
     result = xr.Dataset()
@@ -235,7 +239,7 @@ def _open(given: PathsOrFrames, side: str, variable: str | None, options: ReadOp
         if 0 < len(reported.get(reports.PUBLISHED, ())) < len(pieces[name]):
             path = _name(files[0])
             raise InputError(f"Only some of {path} and the other files have a column as_of. Give it to all.")
-        data = _joined(pieces[name], options, is_forecast=side == "forecast")
+        data = _joined(pieces[name], options, side)
     if side == "observation":
         data = _with_reports(data, pieces[name], reported, options)
     file_attrs = shared_file_attrs(pieces[name])
@@ -341,13 +345,14 @@ def _datasets(
     return [set_aside_metadata(dataset, keep_text=side == "covariates")]
 
 
-def _joined(pieces: list[Piece], options: ReadOptions, *, is_forecast: bool = False) -> xr.DataArray:
+def _joined(pieces: list[Piece], options: ReadOptions, side: str = "observation") -> xr.DataArray:
+    is_forecast = side == "forecast"
     for piece in pieces:
         refuse_undecoded(piece.data, options.dims, piece.path)
     indexed = [
         replace(piece, data=_on_issue_time_and_lead(piece.data, options, is_forecast)) for piece in pieces
     ]
-    data = runs.from_issue_time_on(join_runs(indexed, options.dims, is_forecast=is_forecast))
+    data = runs.from_issue_time_on(join_runs(indexed, options.dims, side))
     return without_codes(data, options.missing_codes)
 
 

@@ -111,3 +111,10 @@ def test_a_model_of_such_runs_takes_a_single_one(tmp_path):
         issued = fr.open_forecast(output)
         assert issued.issue_time == expected.issue_time
         np.testing.assert_allclose(issued.squeeze().transpose(*expected.dims), expected)
+
+
+def test_covariates_are_runs_only_if_they_disagree_where_they_overlap(tmp_path):
+    assert_runs(fr.open_covariates(save(tmp_path / "runs", *map(run, DAYS[:3]))).flow)
+    record = xr.DataArray(np.arange(1.0, 41), {"time": DAYS}, name="price")
+    with pytest.raises(fr.InputError, match="repeats"):
+        fr.open_covariates(save(tmp_path / "parts", record[:11], record[10:21]))

@@ -9,11 +9,11 @@ from forecast_recal.errors import InputError, note
 from forecast_recal.io.joining.by_label import Overlap, join
 from forecast_recal.io.joining.pieces import Piece
 from forecast_recal.labelled.prepare import preparation
-from forecast_recal.labelled.roles import Dims, as_dimension, find_roles
+from forecast_recal.labelled.roles import Dims, as_dimension
 from forecast_recal.labelled.time import runs, times
 
 
-def join_runs(pieces: Sequence[Piece], dims: Dims, *, is_forecast: bool) -> xr.DataArray:
+def join_runs(pieces: Sequence[Piece], dims: Dims, side: str) -> xr.DataArray:
     """As `join`. Forecasts whose times overlap are runs, issued on the dates that those count from.
 
     Only the overlap shows that: any file that xarray writes counts from its own first time.
@@ -21,10 +21,9 @@ def join_runs(pieces: Sequence[Piece], dims: Dims, *, is_forecast: bool) -> xr.D
     try:
         return join(pieces, dims)
     except Overlap as overlap:
-        is_forecast = is_forecast or find_roles(pieces[0].data, dims).member is not None
-        if not is_forecast or not all(runs.bare_times(piece.data, dims) for piece in pieces):
+        if side == "observation" or not all(runs.bare_times(piece.data, dims) for piece in pieces):
             raise
-        if not (issued := _as_runs(pieces, overlap, dims)):
+        if not (issued := _as_runs(pieces, overlap, dims, side)):
             raise InputError(
                 f"{overlap.problem} If they are different runs, give each file its issue time, as the scalar "
                 "coordinate 'forecast_reference_time'. If one repeats the other, leave it out."
@@ -37,7 +36,7 @@ def join_runs(pieces: Sequence[Piece], dims: Dims, *, is_forecast: bool) -> xr.D
     return preparation.noted(data, data, issued_at_origin=True)
 
 
-def _as_runs(pieces: Sequence[Piece], overlap: Overlap, dims: Dims) -> list[Piece]:
+def _as_runs(pieces: Sequence[Piece], overlap: Overlap, dims: Dims, side: str) -> list[Piece]:
     """None at all, unless the dates that their times count from can be those of different runs."""
     issued = []
     leads: dict[float, set[float]] = {}
@@ -50,8 +49,9 @@ def _as_runs(pieces: Sequence[Piece], overlap: Overlap, dims: Dims) -> list[Piec
     if len(leads) < 2 or not all(leads.values()):
         return []
     shares_leads = max(0, *map(min, leads.values())) <= min(map(max, leads.values()))
-    has_one_schedule = len(set(map(frozenset, leads.values()))) == 1
-    return issued if shares_leads and (has_one_schedule or not _is_repeat(overlap, dims)) else []
+    # Forecasts with the same leads in all files are runs, whatever they hold. Covariates may be observed.
+    is_plain = side == "forecast" and len(set(map(frozenset, leads.values()))) == 1
+    return issued if shares_leads and (is_plain or not _is_repeat(overlap, dims)) else []
 
 
 def _is_repeat(overlap: Overlap, dims: Dims) -> bool:
