@@ -44,7 +44,7 @@ def by_station(dataset: xr.Dataset, dims: Dims, what: str, wanted: Hashable = No
             return dataset
         station = ids[0] if _STATION in (*variables, *dataset.dims) else _STATION
         numbers, attrs = xr.Variable(along, numbers), variables[ids[0]].attrs
-        dataset = dataset.drop_vars(ids[0]).assign_coords({ids[0]: (station, names, attrs)})
+        dataset = dataset.drop_vars([ids[0]]).assign_coords({ids[0]: (station, names, attrs)})
     dataset = dataset.drop_vars(links).set_coords(ids)
     if station not in dataset.coords and ids and dataset[ids[0]].dims == (station,):
         dataset = dataset.assign_coords({station: labels.unpadded(dataset[ids[0]].values)})

@@ -17,8 +17,8 @@ def results(forecast, observation, threshold):
             for each in (
                 fr.crps(forecast, observation),
                 fr.energy_score(forecast, observation, over="lead"),
-                fr.weighted_interval_score(forecast, observation),
-                fr.threshold_weighted_crps(forecast, observation, threshold),
+                fr.weighted_interval_score(forecast, observation, levels=[0.25, 0.5, 0.75]),
+                fr.threshold_weighted_crps(forecast, observation, lower=threshold),
                 fr.energy_distance(forecast, warmer),
             )
         ),

@@ -18,10 +18,9 @@ import xarray as xr
 from forecast_recal.errors import Argument, InputError, Phrase, note
 from forecast_recal.io.arrays.grib_grids import ByRows, scanning_mode
 from forecast_recal.io.arrays.netcdf_zarr import readable
-from forecast_recal.io.joining.pieces import CODES, NEGATIVE
 from forecast_recal.io.options import is_among
 from forecast_recal.io.paths import require
-from forecast_recal.labelled.attributes import DIFFERENCE
+from forecast_recal.labelled.attributes import CODES, DIFFERENCE, NEGATIVE
 from forecast_recal.labelled.labels import show_labels
 from forecast_recal.labelled.time import cell_bounds, times
 from forecast_recal.labelled.time.periods import GRIB_STATISTICS

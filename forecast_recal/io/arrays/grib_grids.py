@@ -60,7 +60,7 @@ class ByRows(Mapping[str, Any]):
         return self.message[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.message)
+        yield from self.message
 
     def __len__(self) -> int:
         return len(self.message)

@@ -12,14 +12,11 @@ import xarray as xr
 from forecast_recal.errors import Argument, InputError, note
 from forecast_recal.io.tables.forms import Form
 from forecast_recal.labelled import labels
-from forecast_recal.labelled.attributes import FORM
+from forecast_recal.labelled.attributes import CODES, FORM, NEGATIVE
 from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.labels import TARGET
 from forecast_recal.labelled.roles import Dims, Roles, find_roles
 from forecast_recal.labelled.time import cell_bounds, periods, schedules, times
-
-# Global attributes of a set of GRIB messages: of a parameter without a name, and of members.
-CODES, NEGATIVE = "GRIB_parameter_codes", "GRIB_negatively_perturbed"
 
 
 @dataclass(frozen=True)
