@@ -80,9 +80,9 @@ def test_variables_never_cross_also_after_saving_and_in_a_backtest(humid, tmp_pa
     for result in results:
         assert (result.dew_point <= result.temperature).all()
     ratio = fr.crps(results[0], observation).mean() / fr.crps(free, observation).mean()
-    assert (ratio.to_array() < 1.01).all()
-    exact = model.predict(forecast, members=10, coupling="history").to_array().transpose(..., "member")
-    levels = model.predict(forecast, quantiles=(np.arange(10) + 0.5) / 10).to_array()
+    assert (ratio.to_dataarray() < 1.01).all()
+    exact = model.predict(forecast, members=10, coupling="history").to_dataarray().transpose(..., "member")
+    levels = model.predict(forecast, quantiles=(np.arange(10) + 0.5) / 10).to_dataarray()
     np.testing.assert_array_equal(np.sort(exact), levels)
     assert "dew_point ≤ temperature" in repr(model)
 

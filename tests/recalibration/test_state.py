@@ -140,7 +140,7 @@ def test_several_variables_and_a_source_that_is_late(tmp_path):
     run = xr.Dataset({"t": alone, "u": 2 * alone})
     state = model.update(run, observations, state=fr.load_state(tmp_path / "state.nc"))
     found, expected = (model.predict(run, history=each) for each in (state, (forecasts, observations)))
-    assert_close(found.to_array(), expected.to_array())
+    assert_close(found.to_dataarray(), expected.to_dataarray())
 
 
 def test_a_state_suits_its_model_after_saving_and_no_other(model, state, record, tmp_path):

@@ -30,13 +30,11 @@ def perfect(levels, cases=20_000, seed=0):
 def test_the_scores_are_those_of_scoringrules():
     forecast, observation, *_ = perfect(HUB, 200)
     forecast, values = forecast + 1, forecast.values + 1
-    pinball = scoringrules.quantile_score(observation.values[:, None], values, HUB, backend="numpy")
+    pinball = scoringrules.quantile_score(observation.values[:, None], values, HUB)
     np.testing.assert_allclose(fr.quantile_score(forecast, observation), pinball)
     # Bracher's form: the median's error and each interval's score, with the weights 1/2 and α/2.
     alpha = 2 * HUB[:11]
-    intervals = scoringrules.interval_score(
-        observation.values, values[:, :11], values[:, :11:-1], alpha, backend="numpy"
-    )
+    intervals = scoringrules.interval_score(observation.values, values[:, :11], values[:, :11:-1], alpha)
     expected = (np.abs(observation - values[:, 11]) / 2 + intervals @ alpha / 2) / 11.5
     np.testing.assert_allclose(fr.weighted_interval_score(forecast, observation), expected)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import properscoring
 import pytest
-import scoringrules
 import xarray as xr
 
 import forecast_recal as fr
@@ -118,11 +118,9 @@ def test_a_value_on_the_threshold_counts_only_if_inclusive(inclusive, frequency)
 
 
 @pytest.mark.parametrize(("lower", "upper"), [(12, np.inf), (-np.inf, 5), (5, 12), (-np.inf, np.inf)])
-def test_the_threshold_weighted_crps_is_that_of_scoringrules(weather, lower, upper):
+def test_the_threshold_weighted_crps_is_properscorings_crps_of_the_clipped_values(weather, lower, upper):
     forecast, observed = weather[0], fr.pair(*weather)
-    expected = scoringrules.twcrps_ensemble(
-        observed.values, forecast.values, lower, upper, estimator="nrg", backend="numpy"
-    )
+    expected = properscoring.crps_ensemble(*(each.values.clip(lower, upper) for each in (observed, forecast)))
     np.testing.assert_allclose(
         fr.threshold_weighted_crps(*weather, lower=lower, upper=upper), expected, atol=1e-10
     )

@@ -112,7 +112,7 @@ def minimise(
         halvings = np.where(gained, 0, halvings + going)
         best[gained], theta[gained] = loss[gained], trial[gained]
         gradient = _accumulate(*used, gained, parts, hessian) + ridge * trial
-        step[gained] = times(ridge_inverses(hessian, ridge, packing.sizes * gained), gradient)[gained]
+        step[gained] = times(gradient, ridge_inverses(hessian, ridge, packing.sizes * gained))[gained]
         converged |= gained & (np.sum(step * gradient, axis=1) < tolerance)
         going &= ~converged
         if not going.any():

@@ -27,13 +27,13 @@ def penalties(solution: Solution, penalty: Array, family: Array, evidence: Array
     curvature = np.diagonal(hessian, axis1=1, axis2=2)
     is_used = np.arange(theta.shape[1]) < packing.sizes[:, None]
     families = family.ravel()[packing.places]
-    same_family = 1.0 * ((families[:, :, None] == families[:, None]) & is_used[:, None])
-    pull = times(hessian, theta) + found * theta  # Each solution is an inverse times this.
+    same_family = 1.0 * ((families[:, :, None] == families[:, None]) & is_used[:, :, None])
+    pull = times(theta, hessian) + found * theta  # Each solution is this times an inverse.
     for _ in range(_ROUNDS):
         inverse = ridge_inverses(hessian, found, packing.sizes)
-        freedom = times(same_family, 1 - found * np.diagonal(inverse, axis1=1, axis2=2))
-        wanted = evidence * freedom / (times(same_family, times(inverse, pull) ** 2) + 1e-300)
+        freedom = times(1 - found * np.diagonal(inverse, axis1=1, axis2=2), same_family)
+        wanted = evidence * freedom / (times(times(pull, inverse) ** 2, same_family) + 1e-300)
         found = np.maximum(np.minimum(wanted, _CEILING * curvature), least)
-    theta = times(ridge_inverses(hessian, found, packing.sizes), pull)
+    theta = times(pull, ridge_inverses(hessian, found, packing.sizes))
     found[~(found < _STRONGEST * curvature)] = np.inf
     return packing.unpack(found, np.inf), packing.unpack(theta, 0.0)

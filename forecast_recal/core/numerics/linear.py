@@ -71,6 +71,6 @@ def _sweep(matrices: Array, ridge: Array, sizes: Array, out: Array, column: Arra
                 out[g, i, j] = out[g, j, i] = -out[g, i, j]
 
 
-def times(matrices: Array, vectors: Array) -> Array:
-    """Each group's matrix times its vector."""
-    return np.asarray((matrices @ vectors[..., None])[..., 0])
+def times(vectors: Array, matrices: Array) -> Array:
+    """Each group's vector times its matrix. Rows are added in turn, so padding changes no bit."""
+    return np.asarray(np.sum(vectors[..., None] * matrices, axis=1))

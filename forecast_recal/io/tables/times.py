@@ -126,7 +126,7 @@ def _checked_leads(
     is_daily = len(np.unique(lead.values % _DAY)) == 1
     is_on_clock = np.all(issue.clock + lead.values == valid.clock)
     is_local = is_on_clock or (is_daily and _has_clock_change(valid.utc, issue.utc))
-    is_wrong = (gap != 0) & ~(is_local & (gap == _CLOCK_CHANGE))
+    is_wrong = gap.astype(bool) & ~(is_local & (gap == _CLOCK_CHANGE))
     table.refuse_any(column.title, is_wrong, "is not the issue time plus the lead. Keep one of the two.")
     return xr.Variable("row", lead.values, times.STATED_VALID if gap.any() else {})
 

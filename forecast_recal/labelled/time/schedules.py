@@ -81,7 +81,7 @@ def business_leads(issue: NDArray[Any], valid: NDArray[Any], *, are_steps: bool)
         return None
     counts = []
     if np.is_busday(last).all():
-        counts.append(np.busday_count(first + 1, last + 1))
+        counts.append(np.busday_count(first + _DAY, last + _DAY))
     holidays = _HOLIDAY_SHARE * len(open_days) + (_HOLIDAYS_IN_A_ROW if are_steps else 0)
     if _lacks_only(holidays, open_days):  # This also serves a week from Sunday to Thursday.
         counts.append(np.searchsorted(open_days, last) - np.searchsorted(open_days, first))
@@ -96,7 +96,7 @@ def business_leads(issue: NDArray[Any], valid: NDArray[Any], *, are_steps: bool)
 
 def _lacks_only(holidays: float, days: NDArray[Any]) -> bool:
     """Whether some ascending days are as many as the weekdays among them, but for so many `holidays`."""
-    absent = np.busday_count(days[0], days[-1] + 1) - len(days)
+    absent = np.busday_count(days[0], days[-1] + _DAY) - len(days)
     return bool((np.diff(days) == _DAY).any() and absent <= holidays)
 
 

@@ -381,7 +381,8 @@ def _with_business_leads(data: xr.DataArray, roles: Roles, line: Timeline) -> xr
     valid = line.valid.transpose(*runs, *lead.dims)
     issue = line.issue.set_dims(valid.sizes).transpose(*valid.dims)
     first, last = _days(issue.values), _days(valid.values)
-    counts = np.busday_count(first + 1, last + 1).reshape(-1, lead.size)
+    day = np.timedelta64(1, "D")
+    counts = np.busday_count(first + day, last + day).reshape(-1, lead.size)
     is_one_to_one = (counts == counts[0]).all() and len(set(counts[0])) == lead.size
     if line.calendar != STANDARD or not is_one_to_one or not np.is_busday(last).all():
         return None
