@@ -72,7 +72,9 @@ def _levels_without_point(digits: Sequence[str]) -> list[float] | None:
         return None
     widths = set(map(len, digits))
     after_point = np.array([f"0.{each}" for each in digits], float)
-    if len(widths) == 1:
+    # Thousandths have their leading zeros all or none. A lone digit may be a percentage, and so may 100.
+    has_zero = any(each.startswith("0") for each in digits)
+    if len(widths) == 1 or (has_zero and min(widths) > 1 and "100" not in digits):
         return _rounded(after_point) if surround_the_median(after_point) else None
     readings = after_point, np.array(digits, float) / 10 ** max(widths)
     return next((_rounded(each) for each in readings if _are_mirrored(each)), [])
