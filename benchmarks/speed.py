@@ -18,7 +18,7 @@ import scores.probability
 import scoringrules
 import xarray as xr
 import xskillscore
-from harness import ensemble, peak, race
+from harness import ensemble, race
 from scipy import stats
 
 import forecast_recal as fr
@@ -67,8 +67,15 @@ def crps():
         ours,
         min(theirs),
     )
-    sorting = race(threads(1)(lambda: fr.crps(forecast, observation)), lambda: np.sort(x))
-    show("The same on one thread", "`numpy.sort` of the members alone", *sorting)
+    weights = 2 * np.arange(51) - 50
+
+    def by_sorting():
+        gaps = np.sort(x - y[:, None])
+        return np.abs(gaps).mean(axis=1) - gaps @ weights / 51**2
+
+    np.testing.assert_allclose(fr.crps(forecast, observation), by_sorting(), atol=1e-10)
+    serial = threads(1)(lambda: fr.crps(forecast, observation))
+    show("The same on one thread", "NumPy's sort, with no labels or checks", *race(serial, by_sorting))
 
 
 def energy(sizes=((4000, 24), (400, 1000))):
@@ -187,9 +194,7 @@ def tables():
             fr.write(forecast, path := Path(folder, "forecast.csv"), layout=layout)
             np.testing.assert_allclose(fr.open_forecast(path), forecast)
             times = race(partial(fr.open_forecast, path), partial(pd.read_csv, path))
-            memory = peak(partial(fr.open_forecast, path)) / path.stat().st_size
-            work = f"Read a {layout} CSV of 2 million values, in {memory:.1f} times its size"
-            show(work, "`pandas.read_csv`", *times)
+            show(f"Read a {layout} CSV of 2 million values", "`pandas.read_csv`", *times)
 
 
 if __name__ == "__main__":

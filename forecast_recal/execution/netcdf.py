@@ -1,10 +1,10 @@
 """NetCDF files from any thread.
 
 netCDF-C is not thread-safe. xarray locks it only while values are read or written, and not while a file is
-opened or laid out. So the package holds xarray's lock for those steps too.
+opened or laid out. So the package holds xarray's lock for those steps too. HDF5 may also crash if a file
+with text is open twice, and closed in the same order. So a thread keeps its turn while it has a file open.
 """
 
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from threading import RLock
@@ -15,18 +15,19 @@ from xarray.backends.locks import HDF5_LOCK
 
 from forecast_recal.execution.progress import is_lazy, store
 
+TURN = RLock()
+
 
 class _Lock:
-    """xarray's lock, which the thread that holds it may take again."""
+    """The `TURN` and xarray's lock. The thread that holds it may take it again."""
 
-    def __init__(self) -> None:
-        self._turn, self._depth = RLock(), 0
+    _depth = 0
 
     def acquire(self, blocking: bool = True) -> bool:
-        if not self._turn.acquire(blocking):
+        if not TURN.acquire(blocking):
             return False
         if not (self._depth or HDF5_LOCK.acquire(blocking)):
-            self._turn.release()
+            TURN.release()
             return False
         self._depth += 1
         return True
@@ -35,7 +36,7 @@ class _Lock:
         self._depth -= 1
         if not self._depth:
             HDF5_LOCK.release()
-        self._turn.release()
+        TURN.release()
 
     __enter__, __exit__ = acquire, release
 
@@ -46,10 +47,25 @@ class _Lock:
 LOCK = _Lock()
 
 
-def open_netcdf(path: Path, **options: Any) -> xr.Dataset:
-    """Lazily. The `options` are those of ``xarray.open_dataset``."""
-    with LOCK:
-        return xr.open_dataset(path, engine="netcdf4", lock=LOCK, **options)
+class NetCDFGroup:
+    """A group of a file, which is open only inside ``with``. Its lazy values must be read there too."""
+
+    def __init__(self, path: Path, group: str | None = None, mode: Any = "r") -> None:
+        self._opening = partial(xr.backends.NetCDF4DataStore.open, path, mode, group=group, lock=LOCK)
+        self._store: Any = None
+
+    def __enter__(self) -> Any:
+        """The store, for ``xarray.open_dataset``."""
+        with LOCK:
+            self._store = self._opening() if self._store is None else self._store
+            LOCK.acquire()
+        return self._store
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._store.close()
+        finally:
+            LOCK.release()
 
 
 def write_netcdf(dataset: xr.Dataset, path: Path, group: str | None = None, encoding: Any = None) -> None:
@@ -60,5 +76,5 @@ def write_netcdf(dataset: xr.Dataset, path: Path, group: str | None = None, enco
         store(dataset, write, "Writing")
         return
     loaded = dataset.compute()  # Before the lock, which reading another file needs too.
-    with LOCK, closing(xr.backends.NetCDF4DataStore.open(path, mode, group=group, lock=LOCK)) as file:
+    with NetCDFGroup(path, group, mode) as file:
         loaded.dump_to_store(file, encoding=encoding, unlimited_dims=dataset.encoding.get("unlimited_dims"))

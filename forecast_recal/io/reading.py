@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal.errors import InputError
+from forecast_recal.execution.netcdf import TURN
 from forecast_recal.io.arrays.grib import open_grib
 from forecast_recal.io.arrays.netcdf_zarr import open_arrays, set_aside_metadata
 from forecast_recal.io.arrays.stated_zones import in_utc
@@ -338,6 +339,7 @@ def _datasets(
         raise InputError(
             f"where chooses in tables and GRIB files, and {file} is {kind}. Open it and use .sel."
         )
+    opened.enter_context(TURN)
     dataset = in_utc(opened.enter_context(open_arrays(file, kind)), file, options.timezone)
     dataset = ragged.by_station(dataset, options.dims, str(file), variable)
     if side == "forecast":

@@ -8,7 +8,6 @@ from pathlib import Path
 import xarray as xr
 
 from forecast_recal.errors import InputError
-from forecast_recal.execution.netcdf import open_netcdf
 from forecast_recal.io.arrays.time_units import as_dates
 from forecast_recal.io.paths import require
 from forecast_recal.labelled import geography
@@ -42,7 +41,7 @@ def open_arrays(path: Path, kind: str) -> xr.Dataset:
             opened = xr.open_dataset(path, engine="zarr", consolidated=False, **options)  # type: ignore[arg-type]
         else:
             _refuse_cut_classic(path)
-            opened = open_netcdf(path, **options)
+            opened = xr.open_dataset(path, engine="netcdf4", **options)  # type: ignore[arg-type]
         dataset: xr.Dataset = cell_bounds.self_contained(opened)
         dates = {name: as_dates(each) for name, each in dataset.variables.items()}
         dataset = dataset.assign_coords({name: each for name, each in dates.items() if each is not None})

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from forecast_recal.core.features.terms import FORMULAS
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import block_sizes
-from forecast_recal.execution.netcdf import open_netcdf, write_netcdf
+from forecast_recal.execution.netcdf import NetCDFGroup, write_netcdf
 from forecast_recal.recalibration.storage.earlier import in_todays_form
 from forecast_recal.recalibration.storage.on_disk import FileStamp
 from forecast_recal.recalibration.variable_model import VariableModel, group_slots, shared_slots
@@ -71,15 +72,16 @@ def is_model_store(path: Path) -> bool:
     return is_zarr_store(path) and _read_header(path).get("format") == FORMAT
 
 
-def _open(path: Path, **options: Any) -> xr.Dataset:
+def _group(path: Path, name: str | None = None) -> AbstractContextManager[Any]:
+    """It gives what ``xarray.open_dataset`` takes."""
     if path.is_dir():
-        return xr.open_dataset(path, engine="zarr", consolidated=False, **options)
-    return open_netcdf(path, **options)
+        return nullcontext(xr.backends.ZarrStore.open_group(path, group=name, consolidated=False))
+    return NetCDFGroup(path, name)
 
 
 def _read_header(path: Path) -> dict[Hashable, Any]:
-    with _open(path, decode_cf=False) as root:
-        return dict(root.attrs)
+    with _group(path) as root:
+        return dict(xr.open_dataset(root, decode_cf=False).attrs)
 
 
 def _storage_chunks(array: xr.DataArray, groups: tuple[str, ...]) -> list[int]:
@@ -122,7 +124,9 @@ def read(path: str | os.PathLike[str]) -> list[VariableModel]:
 
 def _read_model(stamp: FileStamp, group: str, version: int) -> VariableModel:
     path, coder = stamp.path, xr.coders.CFTimedeltaCoder(decode_via_units=False)
-    with _open(path, group=group, decode_timedelta=coder, cache=False) as stored:
+    source = _group(path, group)
+    with source as opened:
+        stored = xr.open_dataset(opened, decode_timedelta=coder, cache=False)
         plain = json.loads(stored.attrs.pop("recipe"))
         deputy_count = stored.attrs.pop("deputy_count") if version > 1 else 0
         is_large = stored.nbytes >= _LAZY_BYTES
@@ -132,7 +136,8 @@ def _read_model(stamp: FileStamp, group: str, version: int) -> VariableModel:
         small = [name for name in state.variables if not is_large or _is_always_loaded(name, state, spec)]
         for each in small:
             state.variables[each].load()
-    state = state.assign({name: stamp.guard(state.variables[name]) for name in state if name not in small})
+    left = [name for name in state if name not in small]
+    state = state.assign({name: stamp.guard(state.variables[name], source) for name in left})
     backups = tuple(_read_model(stamp, f"{group}_deputy_{number}", version) for number in range(deputy_count))
     return VariableModel(spec, state, len(small) < len(state.variables), backups)
 

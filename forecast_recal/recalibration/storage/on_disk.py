@@ -1,5 +1,6 @@
 """A large model's arrays, which are read by path long after its labels were."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,15 +33,15 @@ class FileStamp:
                 f"The model file {self.path} was replaced or removed while it was in use. Load it again."
             )
 
-    def guard(self, variable: xr.Variable) -> xr.Variable:
+    def guard(self, variable: xr.Variable, source: AbstractContextManager[Any]) -> xr.Variable:
         """The same lazy variable, which can be read only while the file is this one."""
-        values = indexing.LazilyIndexedArray(_Guarded(variable, self))
+        values = indexing.LazilyIndexedArray(_Guarded(variable, self, source))
         return xr.Variable(variable.dims, values, variable.attrs)
 
 
 class _Guarded(BackendArray):
-    def __init__(self, variable: xr.Variable, stamp: FileStamp) -> None:
-        self.variable, self.stamp = variable, stamp
+    def __init__(self, variable: xr.Variable, stamp: FileStamp, source: AbstractContextManager[Any]) -> None:
+        self.variable, self.stamp, self.source = variable, stamp, source
         self.shape, self.dtype = variable.shape, variable.dtype
 
     def __getitem__(self, key: Any) -> Any:
@@ -48,6 +49,7 @@ class _Guarded(BackendArray):
 
     def _read(self, key: Any) -> Array:
         try:
-            return self.variable[key].values
+            with self.source:
+                return self.variable[key].values
         finally:  # Afterwards, since the file may change while it is read.
             self.stamp.check()

@@ -13,7 +13,7 @@ import xarray as xr
 
 from forecast_recal.atomic import atomic_path
 from forecast_recal.errors import InputError
-from forecast_recal.execution.netcdf import open_netcdf, write_netcdf
+from forecast_recal.execution.netcdf import NetCDFGroup, write_netcdf
 from forecast_recal.recalibration.recent_runs import RecentRuns
 from forecast_recal.recalibration.variable_model import VariableModel
 
@@ -63,8 +63,8 @@ def read(path: str | os.PathLike[str]) -> dict[FitName, RecentRuns]:
     if not path.is_file():
         raise InputError(f"There is no state file {path}. The first update makes one.")
     try:
-        with open_netcdf(path, decode_cf=False) as root:
-            header = root.attrs
+        with NetCDFGroup(path) as root:
+            header = xr.open_dataset(root, decode_cf=False).attrs
         if str(header.get("format")) != FORMAT:
             raise InputError(
                 f"{path} is not a forecast_recal state. Give a file written by update or State.save."
@@ -84,5 +84,5 @@ def read(path: str | os.PathLike[str]) -> dict[FitName, RecentRuns]:
 
 
 def _read_group(path: Path, group: str) -> xr.Dataset:
-    with open_netcdf(path, group=group) as stored:
-        return stored.load().drop_encoding()
+    with NetCDFGroup(path, group) as stored:
+        return xr.load_dataset(stored).drop_encoding()

@@ -183,27 +183,32 @@ def test_a_failed_save_keeps_the_old_model(saved, monkeypatch):
 
 
 THREADS = """
-import sys
+import os, sys
 from concurrent.futures import ThreadPoolExecutor
 import xarray as xr
 import forecast_recal as fr
 from forecast_recal.recalibration.storage import file
 
 file._LAZY_BYTES = 0  # The model's arrays are then read from its file, beside the other threads' work.
-folder, scratch = sys.argv[1:]
-inputs = xr.open_dataset(f"{folder}/adaptive_cases.nc", group="inputs", cache=False, decode_timedelta=True)
+os.chdir(sys.argv[1])
+runs = xr.open_dataset("runs.nc", cache=False, decode_timedelta=True).t2m
 
 def job(number):
-    fr.load(f"{folder}/adaptive.nc").save(model := f"{scratch}/model{number}.nc")
-    fr.load_state(f"{folder}/adaptive_state.nc").save(state := f"{scratch}/state{number}.nc")
-    issued = fr.load(model).predict(inputs.forecast[[-2]].compute(), history=fr.load_state(state))
-    fr.write(issued, result := f"{scratch}/issued{number}.nc")
-    return float(fr.open_forecast(result).mean())
+    model, state = fr.load("model.nc"), fr.load_state("state.nc")
+    model.save(f"model{number}.nc")
+    state.save(f"state{number}.nc")
+    fr.write(model.predict(runs[-1].compute(), history=state), f"issued{number}.nc")
+    return float(fr.open_forecast("issued0.nc").mean()), float(fr.open_forecast(f"issued{number}.nc").mean())
 
 alone = job(0)
-assert list(ThreadPoolExecutor(4).map(job, range(1, 9))) == [alone] * 8
+assert list(ThreadPoolExecutor(4).map(job, range(1, 5))) == [alone] * 4
 """
 
 
-def test_models_states_and_results_are_read_and_written_from_several_threads(tmp_path):
-    subprocess.run([sys.executable, "-c", THREADS, FORMAT_3, tmp_path], check=True, timeout=300)
+def test_models_states_and_results_are_read_and_written_from_several_threads(weather, fitted, tmp_path):
+    """The stations' names matter: text is what makes HDF5 crash when a file is open twice."""
+    model = fitted(method="emos", adaptive=True)
+    model.save(tmp_path / "model.nc")
+    model.update(*weather).save(tmp_path / "state.nc")
+    weather[0].rename("t2m").to_netcdf(tmp_path / "runs.nc")
+    subprocess.run([sys.executable, "-c", THREADS, tmp_path], check=True, timeout=300)
