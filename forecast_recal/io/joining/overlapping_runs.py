@@ -8,6 +8,7 @@ import xarray as xr
 from forecast_recal.errors import InputError, note
 from forecast_recal.io.joining.by_label import Overlap, join
 from forecast_recal.io.joining.pieces import Piece
+from forecast_recal.labelled.labels import show_label
 from forecast_recal.labelled.prepare import preparation
 from forecast_recal.labelled.roles import Dims, as_dimension
 from forecast_recal.labelled.time import runs, times
@@ -29,9 +30,11 @@ def join_runs(pieces: Sequence[Piece], dims: Dims, side: str) -> xr.DataArray:
                 "coordinate 'forecast_reference_time'. If one repeats the other, leave it out."
             ) from None
     data = join(issued, dims)
+    first = show_label(issued[0].data[runs.ISSUE].values[()])
     note(
         f"{pieces[0].path} and the other files overlap, and state no issue time. Each is taken as issued on "
-        "the date in the units of its times."
+        f"the date in the units of its times: the first on {first}. If "
+        "that is only its first valid time, give each file the scalar coordinate 'forecast_reference_time'."
     )
     return preparation.noted(data, data, issued_at_origin=True)
 

@@ -31,6 +31,7 @@ _ROLES = {
 }
 # Without underscores. A name that two roles have goes to the first.
 _ROLE_BY_NAME = {name.replace("_", ""): role for role in reversed(_ROLES) for name in _ROLES[role]}
+RETAIL = ("store", "shop", "warehouse", "department", "dept", "item", "sku", "article", "product", "customer")
 _SERIES = (
     "zone",
     "region",
@@ -43,7 +44,7 @@ _SERIES = (
     *QUANTILE_DIMS,
     "variable",
     "spot_index",
-    *("store", "shop", "warehouse", "department", "dept", "item", "sku", "article", "product", "customer"),
+    *RETAIL,
 )
 _OBSERVED = re.compile(r"(^|_)(obs|observed|observations?|actuals?|truth|measured)($|_)|^(y|oracle_value)$")
 _FORECAST = ("forecast", "prediction", "predicted", "yhat", "fcst")

@@ -134,6 +134,11 @@ def _block_rows(block: bytes, lines_above: int, header: Header, table: Table) ->
     for start, end in zip((ends - heights)[~is_plain], ends[~is_plain], strict=True):
         place = f"{table.path}, line {lines_above + start + 1}"
         row = _cells(lines[start:end], header.separator, place, is_strict=end - start > 1)
+        if end - start > 1 and _look_like_rows(lines[start:end], header):
+            raise InputError(
+                f"{place}: a quote takes in the rows up to line {lines_above + end}. Is it open? If they are "
+                "the text of one cell, put that on one line."
+            )
         if row and row[0].startswith("#") and (table.separator == " " or len(row) < len(header.cells)):
             comments.append(" ".join(row))
         elif "".join(row).strip() and row != header.cells:
@@ -180,6 +185,12 @@ def _cells(lines: list[str], separator: str, place: str, *, is_strict: bool) -> 
         return next(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=is_strict), [])
     except csv.Error as error:
         raise InputError(f"{place}: {error}. Is a quote open?") from None
+
+
+def _look_like_rows(lines: list[str], header: Header) -> bool:
+    """Whether each line would be a whole row by itself, and all or none begin with a digit."""
+    are_whole = all(line.count(header.separator) == len(header.cells) - 1 for line in lines)
+    return are_whole and len({line[0].isdigit() for line in lines}) == 1
 
 
 def _as_wide_as_header(row: list[str], header: Header, place: str) -> list[str]:

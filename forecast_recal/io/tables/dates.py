@@ -125,7 +125,7 @@ def _as_written(table: Table, title: str) -> tuple[NDArray[np.intp], NDArray[Any
     refuse_any(names_zone & (date_format is None), problem)
     problem = "is not a date. Write it as 2020-01-31 12:00, or give its form with "
     may_count = all(map(_COUNT.fullmatch, texts)) and not all(map(_YEAR_AND_MORE.fullmatch, texts))
-    ending = ". If it counts steps, title the valid time ds." if may_count else "."
+    ending = ". If it counts steps, title the valid time ds." if may_count else ". Remove any row of totals."
     refuse_any(np.isnat(result), problem, _DATE_FORMAT, ending)
     offsets[zoned] = _offsets(cells[zoned])
     return codes, result, offsets

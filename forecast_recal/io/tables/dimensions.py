@@ -1,5 +1,6 @@
 """Which of a table's columns become dimensions: the times, the members or levels, and the series."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,7 +21,10 @@ from forecast_recal.labelled import labels
 
 _ROW_NUMBERS = ("id", "row_id", "record_id")
 _MAY_DESCRIBE = ("year", "product")  # the rows of one series, or the source of a table
-_CALENDAR_WORDS = {"year", "quarter", "month", "week", "day", "date", "dt", "hour"}
+# A word in the title of partitions that cut a record into stretches
+_STRETCH = re.compile(
+    r"(year|yr|y+|quarter|month|m+|week|day|d+|date|dt|hour|hh)+|period|batch|run|split|fold|part(ition)?"
+)
 _LEAST_SPLIT = 1.5  # A column tells series apart if it multiplies the places by this,
 _FULL_SPLIT = 0.75  # and one of numbers if also by this share of its different values.
 
@@ -74,8 +78,7 @@ def _add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[C
     series: list[Column] = []
     rows, places = len(pivot.table.frame), pivot.places()
     for each in [*sorted(candidates, key=lambda each: not columns.is_series(each)), *measured]:
-        named = columns.is_series(each) and each.name not in _MAY_DESCRIBE
-        named = named or _partitions_series(pivot.table, each)
+        named = _is_meant_for_series(pivot.table, each)
         if each in measured and places == rows:
             break
         column = _series_labels(pivot.table, each, needed=named and places < rows)
@@ -102,12 +105,15 @@ def _add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[C
     return series
 
 
-def _partitions_series(table: Table, each: Column) -> bool:
-    """Whether a column comes from the names of several folders, which are no stretches of time."""
-    if each.title not in table.partitions or not _CALENDAR_WORDS.isdisjoint(each.name.split("_")):
+def _is_meant_for_series(table: Table, each: Column) -> bool:
+    """By its title, or as it comes from the names of several folders that are no stretches of time."""
+    is_titled = columns.is_series(each) and each.name not in _MAY_DESCRIBE
+    if each.title not in table.partitions:
+        return is_titled
+    if any(map(_STRETCH.fullmatch, each.name.split("_"))):
         return False
     found = cells.distinct_text(table.frame[each.title])[1]
-    return len(found) > 1 and not are_dates(found)
+    return is_titled or (len(found) > 1 and not are_dates(found))
 
 
 def _refuse_dates_as_series(sorted_columns: SortedColumns, series: Sequence[Column]) -> None:

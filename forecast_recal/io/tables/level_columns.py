@@ -72,12 +72,15 @@ def _levels_without_point(digits: Sequence[str]) -> list[float] | None:
         return None
     widths = set(map(len, digits))
     after_point = np.array([f"0.{each}" for each in digits], float)
-    # Thousandths have their leading zeros all or none. A lone digit may be a percentage, and so may 100.
-    has_zero = any(each.startswith("0") for each in digits)
-    if len(widths) == 1 or (has_zero and min(widths) > 1 and "100" not in digits):
+    if len(widths) == 1:
         return _rounded(after_point) if surround_the_median(after_point) else None
     readings = after_point, np.array(digits, float) / 10 ** max(widths)
-    return next((_rounded(each) for each in readings if _are_mirrored(each)), [])
+    if mirrored := [each for each in readings if _are_mirrored(each)]:
+        return _rounded(mirrored[0])
+    # Whole percentages that pair up may stand beside a further tail, as in q10, q50, q90 and q995.
+    is_whole = np.array([len(each) == 2 for each in digits])
+    is_clear = min(widths) == 2 and "100" not in digits and _are_mirrored(after_point, is_whole)
+    return _rounded(after_point) if is_clear else []
 
 
 def _are_mirrored(levels: NDArray[Any], chosen: Any = slice(None)) -> bool:

@@ -1,5 +1,6 @@
 """A table's columns, sorted by what they are for."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -64,11 +65,19 @@ def sort_columns(table: Table, *, needs_time: bool) -> SortedColumns:
     free = [each for each in every if each.role is None and each not in (*ends, along)]
     free = [each for each in free if each.title != HORIZON_NUMBER]
     numeric = [each for each in free if cells.is_numeric(frame[each.title], units=True)]
-    measured = [each for each in numeric if not columns.is_series(each) and not labels.is_place(each.name)]
+    measured = [each for each in numeric if _is_measured(each, table)]
     measured = [each for each in measured if each.title not in table.partitions] or measured
     measured = [each for each in measured if cells.has_cells(frame[each.title])] or measured
     ends = ends if len(ends) == len(PERIOD_TITLES) else []
     return SortedColumns(table, roles, names, along, ends, free, numeric, measured)
+
+
+def _is_measured(each: Column, table: Table) -> bool:
+    """For a column of numbers. Those of shops or items have no fractions, and a shop's takings may."""
+    if each.name in columns.RETAIL:
+        sample = table.frame[each.title].iloc[cells.sampled_rows(len(table.frame))]
+        return any(re.search(r"[.,]\d*[1-9]", str(cell)) for cell in sample)
+    return not columns.is_series(each) and not labels.is_place(each.name)
 
 
 def _levels_by_another_name(every: Sequence[Column], table: Table) -> Column | None:

@@ -111,7 +111,8 @@ def from_frame(given: Any, options: ReadOptions, path: Path = Path("the DataFram
     for title, cells in frame.items():
         if cells.dtype.kind == "O" and any(map(pd.api.types.is_list_like, cells.dropna().iloc[:1])):
             raise InputError(
-                f"In {path}, the cells of {title!r} hold lists. Give each value a column, such as member_1."
+                f"In {path}, the cells of {title!r} hold lists. Give each value a column, such as member_1, "
+                "or drop the column."
             )
     frame.attrs = given.attrs
     return Table(frame.set_axis(range(1, len(frame) + 1)), path, options)

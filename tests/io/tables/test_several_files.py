@@ -38,6 +38,13 @@ def test_partitions_by_time_are_no_series_and_no_covariates(folder, keys):
     assert list(fr.open_covariates(folder)) == ["rain"]
 
 
+@pytest.mark.parametrize("title", ["yyyymm", "ym", "yearmonth", "month_id", "batch", "run_id"])
+def test_numbered_stretches_of_time_are_no_series(folder, title):
+    table = pd.DataFrame({"time": DAYS, title: DAYS.strftime("%Y%m"), "rain": RAIN})
+    table.to_parquet(folder, partition_cols=[title])
+    assert fr.open_observation(folder).to_series().to_dict() == dict(zip(DAYS, RAIN, strict=True))
+
+
 def test_a_single_partition_keeps_its_column_and_where_chooses_among_several(folder):
     table = pd.DataFrame({"time": DAYS, "station": "Ulm", "rain": RAIN})
     table.to_parquet(folder, partition_cols=["station"])

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import forecast_recal as fr
 from forecast_recal.errors import InputError
 from forecast_recal.io.options import ReadOptions
 from forecast_recal.io.tables import csv_files
@@ -61,3 +62,20 @@ def test_a_quoted_cell_may_follow_a_space(tmp_path):
 def test_rows_may_end_in_any_number_of_separators(tmp_path, header):
     (path := tmp_path / "table.csv").write_text(f"{header}\n1,a,\n2,b\n3,c,,\n4,d,,,\n")
     assert cells_of(path)["site"].to_dict() == {2: "a", 3: "b", 4: "c", 5: "d"}
+
+
+def test_a_quote_that_an_inch_mark_closes_loses_no_row(tmp_path):
+    path = tmp_path / "sales.csv"
+    path.write_text(
+        'date,obs,note\n2024-01-01,1,"rush\n2024-01-02,2,ok\n2024-01-03,3,TV 55"\n2024-01-04,4,x\n'
+    )
+    with pytest.raises(fr.InputError, match="line 2: a quote takes in the rows up to line 4"):
+        fr.open_observation(path)
+    path.write_text('date,obs,note\n2024-01-01,1,"rush\nred, green, blue"\n2024-01-02,2,x\n')
+    assert fr.open_observation(path).values.tolist() == [1, 2]
+
+
+def test_amounts_with_fractions_under_a_title_of_series_are_values(tmp_path):
+    (tmp_path / "sales.csv").write_text("date,shop,online\n2024-01-01,120.5,3\n2024-01-02,98.25,5\n")
+    assert fr.open_observation(tmp_path / "sales.csv", "online").values.tolist() == [3, 5]
+    assert fr.open_covariates(tmp_path / "sales.csv").shop.values.tolist() == [120.5, 98.25]
