@@ -53,8 +53,6 @@ class Constants:
     half_lives: tuple[float, ...] = (0.5, 5.0, 30.0)  # of the recent errors, in cases
     error_limit: float = 12.0  # the most that one recent error counts for, in usual sizes
     log_scale_limit: float = 12.0  # keeps the scale of a perfect forecast above zero
-    kernel_members: int = 24  # Larger ensembles enter the kernel as this many quantiles.
-    context_limit: float = 3.0  # on a covariate in the kernel, in standard deviations
     knot_reach: float = 7.5  # the logit of the last level at which a training distribution is kept
     grid_steps: int = 400  # between the atoms of a distribution, apart from those of the tails
     grid_tail: tuple[float, ...] = (2e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 1.75e-3)

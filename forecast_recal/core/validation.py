@@ -4,14 +4,15 @@ import numpy as np
 
 from forecast_recal.core import trust
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.cases import Cases
+from forecast_recal.core.cases import LEAD, SITE, Cases
 from forecast_recal.core.numerics import scores
 from forecast_recal.core.numerics.folds import TimeOrder
-from forecast_recal.core.numerics.samples import even_rows, midpoint_levels
+from forecast_recal.core.numerics.samples import GOLDEN, even_rows, midpoint_levels
 from forecast_recal.core.spec import ModelSpec
 
 LEVELS = midpoint_levels(20)  # at which held-out forecasts are worked out
 MOST_SCORED = 20_000  # cases of one group
+MOST_SAMPLED = 120_000  # of all groups together, for the steps that learn across them
 
 
 def is_long(cases: Cases) -> bool:
@@ -24,15 +25,31 @@ def scored_rows(cases: Cases) -> Array:
     return even_rows(cases.present.sum(axis=1), min(cases.present.shape[1], MOST_SCORED))
 
 
-def crps(latent: Array, cases: Cases, spec: ModelSpec) -> Array:
+def sample_size(spec: ModelSpec) -> int:
+    """Each group gives so many cases that all together are a bounded sample."""
+    return min(spec.cases, MOST_SCORED, -(-MOST_SAMPLED // spec.group_count))
+
+
+def sampled_rows(cases: Cases, spec: ModelSpec) -> Array:
+    """``(group, row)``: one from each stretch. Groups take different ones, and together cover every date."""
+    count = sample_size(spec)
+    present, number = cases.present.sum(axis=1, keepdims=True), np.arange(count)
+    place = cases.place[:, :1]
+    offset = (place[..., SITE] * 3**0.5 + place[..., LEAD] * 2**0.5 + number * GOLDEN) % 1
+    present = np.maximum(present, count)
+    start, stop = number * present // count, (number + 1) * present // count
+    return np.asarray(start + (offset * (stop - start)).astype(int))
+
+
+def crps(latent: Array, observation: Array, spec: ModelSpec) -> Array:
     """``(group, case)``, for the quantiles ``latent: (group, case, level)``."""
     issued = spec.model_bounds.from_latent(latent)
     if spec.bound_margin:  # a count
         issued = np.floor(issued + 0.5)
-    return scores.crps(issued, cases.observation)
+    return scores.crps(issued, observation)
 
 
 def share(below: Array, rung: Array, weight: Array, cases: Cases, spec: ModelSpec) -> Array:
     """``(group,)``: how far to go from the held-out quantiles `below` to those of a `rung`."""
-    losses = [crps(trust.toward(below, rung, tried), cases, spec) for tried in trust.TRIED]
+    losses = [crps(trust.toward(below, rung, tried), cases.observation, spec) for tried in trust.TRIED]
     return trust.share(np.array(losses), weight, TimeOrder.of(cases.issue, cases.present))

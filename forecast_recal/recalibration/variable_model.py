@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core import stages
+from forecast_recal.core.calibration import calibration
 from forecast_recal.core.features.constant_groups import ConstantGroup
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
 from forecast_recal.core.features.training_range import TrainingRange
@@ -61,10 +62,20 @@ def prediction_slots(spec: ModelSpec) -> dict[str, Slot]:
 
 def similar_slots(spec: ModelSpec) -> dict[str, Slot]:
     """The arrays of the errors of similar cases, which have no group dimensions."""
-    slots = {}
-    for name, slot in SimilarErrors.slots().items() if stages.SIMILAR_ERRORS in spec.stages else ():
-        slots[PREFIX + name] = Slot(tuple(PREFIX + axis for axis in slot.axes), slot.dtype)
-    return slots
+    return _prefixed(SimilarErrors.slots(), PREFIX) if stages.SIMILAR_ERRORS in spec.stages else {}
+
+
+def calibration_slots(spec: ModelSpec) -> dict[str, Slot]:
+    """Likewise those of the calibration."""
+    slots = _prefixed(calibration.Calibration.slots(), calibration.PREFIX)
+    return slots if stages.CALIBRATION in spec.stages else {}
+
+
+def _prefixed(slots: dict[str, Slot], prefix: str) -> dict[str, Slot]:
+    return {
+        prefix + name: Slot(tuple(prefix + axis for axis in slot.axes), slot.dtype)
+        for name, slot in slots.items()
+    }
 
 
 def network_slots(spec: ModelSpec) -> dict[str, Slot]:
@@ -76,7 +87,7 @@ def network_slots(spec: ModelSpec) -> dict[str, Slot]:
 def shared_slots(spec: ModelSpec) -> dict[str, Slot]:
     """Every array that has no group dimensions."""
     coupling = {COUPLING: Slot(("coupling_item",), np.float64)} if spec.has_coupling else {}
-    return similar_slots(spec) | network_slots(spec) | coupling
+    return similar_slots(spec) | network_slots(spec) | calibration_slots(spec) | coupling
 
 
 def group_slots(spec: ModelSpec) -> dict[str, Slot]:

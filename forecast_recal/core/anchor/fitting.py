@@ -60,7 +60,6 @@ class AnchorFit(NamedTuple):
     held_out: Logistic
     residual: Array  # (group, case): its standardised errors
     trial: CrossValidation  # on a sample of the cases
-    covariate_share: Array  # (group, column): how far each counts
     covariate_worth: Array  # (group, covariate): the share by which the out-of-fold CRPS rises without it
     effective_cases: Array  # (group,)
     converged: Array  # (group,)
@@ -73,7 +72,7 @@ def fit(cases: Cases, ensembles: Ensembles, spec: ModelSpec, plan: Plan) -> Anch
     folds = blocked_folds(cases.issue, cases.valid, cases.present)
     weight = _recency(cases, plan.memory_years)
     folded = _Validation(features, outcomes, design, folds, weight)
-    estimates, share = folded.estimates()
+    estimates = folded.estimates()
     trial, whole = folded.trial(estimates), estimates[-1]
 
     coefficient = whole.theta[:, LOCATION]
@@ -86,13 +85,11 @@ def fit(cases: Cases, ensembles: Ensembles, spec: ModelSpec, plan: Plan) -> Anch
         unit_effect=whole.unit_effect,
     )
     sample = trial.take(validation.scored_rows(cases)) if validation.is_long(cases) else trial
-    columns = [k for k, term in enumerate(plan.terms) if term.name == "covariate"]
     return AnchorFit(
         anchor,
         trial.held_out,
         trial.held_out.residuals(outcomes),
         sample,
-        whole.theta[..., columns].any(axis=1) * share[:, None],
         folded.worth(estimates, _owners(plan)),
         whole.effective_cases,
         whole.converged,
@@ -113,8 +110,8 @@ class _Validation:
     def trained(self) -> list[Array]:
         return [*self.folds.train, self.features.cases.present]
 
-    def estimates(self) -> tuple[list[Estimate], Array]:
-        """The estimates, and the share that the covariates have in the last."""
+    def estimates(self) -> list[Estimate]:
+        """The covariates count as far as they help on held-out cases."""
         features, cases = self.features, self.features.cases
         error = (self.outcomes.value - features.ensembles.mean) / features.unit
         time_order = TimeOrder.of(cases.issue, cases.present)
@@ -136,7 +133,7 @@ class _Validation:
         is_covariate = self.design.is_a(Candidate.COVARIATE)
         plain = by_fold(~is_covariate)
         if not (self.design.usable & is_covariate).any():
-            return plain, np.zeros(len(error))
+            return plain
         informed = by_fold(np.ones_like(is_covariate))
 
         def mixed(shares: list[Array]) -> list[Estimate]:
@@ -144,7 +141,7 @@ class _Validation:
 
         losses = np.array([self._losses(mixed([np.full(len(error), s)] * len(plain))) for s in trust.TRIED])
         shares = [trust.share(losses, self.weight * rows, time_order) for rows in self.trained]
-        return mixed(shares), shares[-1]
+        return mixed(shares)
 
     def trial(self, estimates: list[Estimate]) -> CrossValidation:
         def predict(fold: int) -> Logistic:
@@ -171,7 +168,9 @@ class _Validation:
         """Each case's out-of-fold CRPS."""
         features = self.features
         quantiles = self.trial(estimates).held_out.at(logit(_LEVELS))
-        return validation.crps(features.ensembles.to_latent(quantiles), features.cases, features.spec)
+        return validation.crps(
+            features.ensembles.to_latent(quantiles), features.cases.observation, features.spec
+        )
 
 
 def _owners(plan: Plan) -> Array:

@@ -12,6 +12,7 @@ from forecast_recal.core.anchor.pooling import Offsets
 from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.features import terms
+from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import Features, Outcomes, Reference
 from forecast_recal.core.numerics.samples import GOLDEN
 from forecast_recal.core.stage_arrays import StageArrays, stored
@@ -34,6 +35,10 @@ class Logistic(NamedTuple):
     def at(self, standard: Array) -> Array:
         """``(group, case, level)``: the values that have these standardised errors."""
         return np.asarray(self.location[..., None] + self.scale[..., None] * standard)
+
+    def on_latent_scale(self, ensembles: Ensembles) -> tuple[Array, Array]:
+        """The location and the scale, from the model's scale of these `ensembles`."""
+        return ensembles.centre + ensembles.size * self.location, ensembles.size * self.scale
 
     def residuals(self, outcomes: Outcomes) -> Array:
         """Standardised errors. A censored one is imputed from the distribution beyond the bound."""

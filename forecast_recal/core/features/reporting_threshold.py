@@ -8,36 +8,42 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
-_FEWEST_TIES = 10  # on zero, and on the least amount
-_LEAST_SHARE = 0.03  # of the cases above zero, that have the least amount
+_FEWEST = 10  # zeros, and readings that show the least amount
 _SAME, _NEXT = 1.001, 1.5  # times that amount: up to where a value is it, and up to where one rounds to it
-_TRACE = 0.1  # of the least amount
 _DIGITS = 6  # Those beyond are the error of float32.
 
 
 @dataclass(frozen=True)
 class ReportingThreshold(StageArrays):
-    """Where many observations lie on it, "at least" and "over" that amount are far apart.
-
-    Where few do, it is a fraction of the least amount, so that a mere trace still counts as dry. A group
-    that is seldom dry has NaN.
-    """
+    """For a variable that is bounded at zero, and often on it. NaN where the amount is not known."""
 
     least_amount: Array = stored()
 
     @classmethod
     def of(cls, cases: Cases, lower_bound: float) -> "ReportingThreshold":
-        """For a variable that is bounded at zero."""
-        observed = np.where(cases.present & (lower_bound == 0), cases.observation, np.nan)
+        """A group has its own if it reported that very amount often."""
+        return cls._of(np.where(cases.present, cases.observation, np.nan), lower_bound, _SAME)
+
+    @classmethod
+    def of_all_groups(cls, observed: Array, lower_bound: float) -> "ReportingThreshold":
+        """One row, with the least that any has reported. If there is no gauge, it is too small to matter."""
+        return cls._of(observed.reshape(1, -1), lower_bound, np.inf)
+
+    @classmethod
+    def _of(cls, observed: Array, lower_bound: float, reach: float) -> "ReportingThreshold":
+        """Readings count as evidence up to `reach` times the least."""
         wet = np.where(observed > 0, observed, np.inf)
-        least = wet.min(axis=1, keepdims=True)
-        on_least = np.sum(np.isfinite(wet) & (wet < _SAME * least), axis=1)
-        is_clear = on_least == np.sum(wet < _NEXT * least, axis=1)
-        is_common = on_least >= np.maximum(_FEWEST_TIES, _LEAST_SHARE * np.isfinite(wet).sum(axis=1))
-        has_zeros = np.sum(observed == 0, axis=1) >= _FEWEST_TIES
-        rounded = np.array([float(f"{each:.{_DIGITS}g}") for each in least[:, 0]])
-        amount = np.where(is_clear & is_common, rounded, _TRACE * rounded)
-        return cls(np.where(has_zeros & np.isfinite(amount), amount, np.nan))
+        least = wet.min(axis=1)
+        is_shown = np.sum(wet < reach * least[:, None], axis=1) >= _FEWEST
+        has_zeros = (np.sum(observed == 0, axis=1) >= _FEWEST) & (lower_bound == 0)
+        rounded = np.array([float(f"{each:.{_DIGITS}g}") for each in least])
+        return cls(np.where(is_shown & has_zeros, rounded, np.nan))
+
+    def or_else(self, other: "ReportingThreshold") -> "ReportingThreshold":
+        """The groups that have none take the `other`."""
+        return ReportingThreshold(
+            np.where(np.isnan(self.least_amount), other.least_amount, self.least_amount)
+        )
 
     def read(self, values: Array) -> Array:
         """``values: (group, case, level)``, with those near or below the least amount rounded as it would."""

@@ -52,11 +52,21 @@ class Embedding(StageArrays):
 
     def quantiles(self, features: Array, grid: Grid, levels: Array) -> Array:
         """``(group, target, case, level)``, for ``features: (group, case, feature)``. The levels ascend."""
+        mass = self.regressed_mass(features)
+        return self.quantiles_of(
+            project_rows(mass.reshape(-1, mass.shape[3])).reshape(mass.shape), grid, levels
+        )
+
+    def regressed_mass(self, features: Array) -> Array:
+        """``(group, target, case, bin)``: the sums of the kernel weights, which may be negative."""
         coefficient = self.bin_coefficient.astype(float)
         coefficient[np.isnan(coefficient)] = 0
         mass = features[:, None] @ coefficient
         mass += self.bin_intercept[:, :, None]
-        mass = project_rows(mass.reshape(-1, mass.shape[3])).reshape(mass.shape)
+        return np.asarray(mass)
+
+    def quantiles_of(self, mass: Array, grid: Grid, levels: Array) -> Array:
+        """As `quantiles`, for bins of these probabilities."""
         first_knot = np.searchsorted(grid.knots[1:-1], _SEARCH_STARTS).astype(np.uint64)
         values = floats(self.target_quantile)
         slopes = np.diff(values) / np.diff(grid.knots)
@@ -76,33 +86,15 @@ def without_lone_tails(targets: Array, rows: Array) -> Array:
     return np.asarray(np.clip(targets, *reach))
 
 
-class Moments(NamedTuple):
-    """Weighted sums over some cases of each group. Those of a fold are all cases' less the rest's."""
-
-    total: Array  # (group, 1, 1): of the weights
-    first: Array  # (group, 1, feature)
-    second: Array  # (group, feature, feature)
-
-    @classmethod
-    def of(cls, features: Array, weight: Array) -> "Moments":
-        scaled = features * np.sqrt(weight)[..., None]
-        return cls(weight.sum(axis=1)[:, None, None], weight[:, None] @ features, scaled.mT @ scaled)
-
-    def less(self, other: "Moments") -> "Moments":
-        return Moments(*map(np.subtract, self, other))
-
-
-def embed(
-    features: Array, moments: Moments, targets: Array, weight: Array, ridge: float, grid: Grid
-) -> Embedding:
+def embed(features: Array, targets: Array, weight: Array, ridge: float, grid: Grid) -> Embedding:
     """Regress the bin of each of ``targets: (group, target, case)`` on ``features: (group, case, feature)``.
 
     A weight of zero leaves a case out. The intercepts are not penalised, so a large ridge gives every case
     the same kernel weight.
     """
-    total = moments.total
-    centre = moments.first / total
-    gram = moments.second - centre.mT * moments.first
+    total, scaled = weight.sum(axis=1)[:, None, None], features * np.sqrt(weight)[..., None]
+    centre = weight[:, None] @ features / total
+    gram = scaled.mT @ scaled - total * centre.mT * centre
     groups, count, size = *targets.shape[:2], features.shape[2]
     order, share = np.argsort(targets, axis=2), floats(weight / total[:, 0])
     knots = np.empty((groups, count, len(grid.knots)))

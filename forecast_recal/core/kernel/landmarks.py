@@ -1,4 +1,4 @@
-"""The energy-distance kernel between ensembles, times a Gaussian one on season and covariates."""
+"""The energy-distance kernel between ensembles, times a Gaussian one on any further traits of a case."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,22 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.arrays import Array, floats, take_rows
-from forecast_recal.core.cases import YEARS
 from forecast_recal.core.compiled import compiled
-from forecast_recal.core.features.reference import Features
 from forecast_recal.core.numerics import distance, masked
 from forecast_recal.core.numerics.samples import GOLDEN, member_quantiles, midpoint_levels
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 LANDMARK_MEMBERS = 12
 MOST_LANDMARKS = 48
-SEASON_COLUMNS = 2  # of the context, before the covariates
 
 _FEWEST_LANDMARKS = 8
 _CASES_PER_LANDMARK = 16
 _MEDIAN_CASES = 100  # whose distances to the landmarks give the median
-_SEASON_WEIGHT = 0.5  # Half a year apart, the kernel falls by e.
-_COVARIATE_WEIGHT = 0.4  # of all together, per standard deviation
 _JITTER = 1e-5
 _FAR = -200.0  # Below this exponent the kernel is zero, since products of such numbers are slow.
 _ROUNDING = 1e-9  # A smaller distance, in typical errors, is none.
@@ -30,20 +25,8 @@ _ROUNDING = 1e-9  # A smaller distance, in typical errors, is none.
 class Points(NamedTuple):
     """Cases as the kernel sees them."""
 
-    members: Array  # (group, case, member): ascending, moved to the anchor's location, in typical errors
-    context: Array  # (group, case, column): season and covariates, weighted
-
-    @classmethod
-    def of(cls, features: Features, location: Array, context_weight: Array) -> "Points":
-        ensembles, constants = features.ensembles, features.spec.constants
-        levels = midpoint_levels(min(ensembles.members.shape[2], constants.kernel_members))
-        shift = location - ensembles.mean - features.reference.level_mean[:, None]
-        members = (member_quantiles(ensembles.ordered, levels) + shift[..., None]) / features.unit[..., None]
-        angle = 2 * np.pi * np.nan_to_num(features.cases.calendar[..., YEARS, None])
-        covariates = np.nan_to_num(features.covariates.transpose(0, 2, 1))
-        covariates = np.clip(covariates, -constants.context_limit, constants.context_limit)
-        context = np.concatenate([np.cos(angle), np.sin(angle), covariates], axis=2)
-        return cls(members, context * context_weight[:, None])
+    members: Array  # (group, case, member): ascending, in about the size of an error
+    context: Array  # (group, case, column): further traits, weighted
 
 
 @dataclass(frozen=True)
@@ -89,22 +72,15 @@ def sizes(landmarks: int, context_columns: int) -> dict[str, int]:
     return {"landmark": landmarks, "landmark_member": LANDMARK_MEMBERS, "context_column": context_columns}
 
 
-def landmark_count(cases: Array | int) -> Array:
+def _landmark_count(cases: Array | int) -> Array:
     """How many landmarks a group with so many cases has."""
     return np.asarray(np.clip(cases // _CASES_PER_LANDMARK, _FEWEST_LANDMARKS, MOST_LANDMARKS))
-
-
-def context_weights(seasonal: Array, covariate_share: Array) -> Array:
-    """The weights of the season, where it is `seasonal`, and of the covariates that the anchor uses."""
-    season = np.repeat(_SEASON_WEIGHT * seasonal[:, None], SEASON_COLUMNS, axis=1)
-    used = np.maximum(np.count_nonzero(covariate_share, axis=1), 1)[:, None]
-    return np.hstack([season, _COVARIATE_WEIGHT * covariate_share / np.sqrt(used)])
 
 
 def choose(points: Points, present: Array, context_weight: Array) -> Kernel:
     """One landmark from each stretch of time, at ranks that favour the high and the low cases."""
     cases = present.sum(axis=1, keepdims=True)
-    count, number = landmark_count(cases), np.arange(int(landmark_count(present.shape[1])))
+    count, number = _landmark_count(cases), np.arange(int(_landmark_count(present.shape[1])))
     stretch = ((np.arange(present.shape[1]) + 1) * count - 1) // cases
     level = points.members.mean(axis=2).round(4)  # Rounding settles ties alike in any units.
     order = np.lexsort((level, stretch), axis=1)

@@ -3,15 +3,15 @@
 import numpy as np
 from scipy.special import logit
 
-from forecast_recal.core import trust, validation
+from forecast_recal.core import stages, trust, validation
 from forecast_recal.core.anchor import fitting as anchor_fitting
 from forecast_recal.core.anchor.families import Plan
 from forecast_recal.core.anchor.fitting import CrossValidation
 from forecast_recal.core.arrays import Array, take_rows
+from forecast_recal.core.calibration.learning import CalibrationSample
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.local import residuals
 from forecast_recal.core.local.model import RegressionFit
 from forecast_recal.core.local.sizes import Sizes
 from forecast_recal.core.network import training_sample
@@ -48,17 +48,22 @@ def fit_short(spec: ModelSpec, cases: Cases, similar: list[SimilarErrors]) -> Fi
     second = _SecondRung(similar, cases, latent, spec)
     observed, expected = spec.model_bounds.to_latent(cases.observation), second.expected
     held_out, groups = HeldOut.of(observed, expected.location, expected.full_size), len(observed)
+    rows = validation.scored_rows(cases)
+    scored, issued, arrays = cases.take(rows), second.quantiles(0.0), second.own.to_arrays()
+    if stages.CALIBRATION in spec.stages:
+        location, scale = take_rows(held_out.location, rows), take_rows(held_out.scale, rows)
+        arrays |= CalibrationSample.of(issued, location, scale, scored, spec).to_arrays()
     return Fit(
-        second.own.to_arrays(),
+        arrays,
         held_out,
-        *_mean_scores(second.quantiles(0.0), cases.take(validation.scored_rows(cases)), spec),
+        *_mean_scores(issued, scored, spec),
         effective_cases(held_out.residual, cases.issue, cases.present),
         converged=np.ones(groups, bool),
         covariate_worth=np.zeros((groups, len(spec.covariates))),
     )
 
 
-def fit(cases: Cases, spec: ModelSpec, similar: list[SimilarErrors], plan: Plan, *, has_kernel: bool) -> Fit:
+def fit(cases: Cases, spec: ModelSpec, similar: list[SimilarErrors], plan: Plan) -> Fit:
     """With a local fit of this `plan`. `similar` is empty for a model without that rung."""
     latent = ensembles = Ensembles.latent(cases, spec)
     second = _SecondRung(similar, cases, latent, spec) if similar else None
@@ -67,16 +72,11 @@ def fit(cases: Cases, spec: ModelSpec, similar: list[SimilarErrors], plan: Plan,
         ensembles = sizes.apply(latent, cases.series, second.expected.size)
 
     fitted = anchor_fitting.fit(cases, ensembles, spec, plan)
-    location = ensembles.centre + ensembles.size * fitted.held_out.location
-    held_out = HeldOut(location, ensembles.size * fitted.held_out.scale, fitted.residual)
+    held_out = HeldOut(*fitted.held_out.on_latent_scale(ensembles), fitted.residual)
     trial, arrays = fitted.trial, second.own.to_arrays() if second else {}
-    standard = logit(validation.LEVELS)
-    if has_kernel:
-        shape, standard = residuals.fit(fitted)
-        arrays |= shape.to_arrays()
 
     scored, ensembles = trial.features.cases, trial.features.ensembles
-    rung = ensembles.to_latent(trial.held_out.at(standard))
+    rung = ensembles.to_latent(trial.held_out.at(logit(validation.LEVELS)))
     distance = _held_out_distance(trial)
     if second is None:
         below = raw.with_scale(ensembles, trial.held_out.scale, validation.LEVELS, spec)
@@ -91,6 +91,10 @@ def fit(cases: Cases, spec: ModelSpec, similar: list[SimilarErrors], plan: Plan,
     arrays |= RegressionFit(fitted.anchor, sizes, share).to_arrays()
     if spec.shared_terms:
         arrays |= training_sample.draw(fitted, ensembles.from_latent(issued), case_share).to_arrays()
+    if stages.CALIBRATION in spec.stages:
+        arrays |= CalibrationSample.of(
+            issued, *trial.held_out.on_latent_scale(ensembles), scored, spec
+        ).to_arrays()
     return Fit(
         arrays,
         held_out,
@@ -110,5 +114,8 @@ def _held_out_distance(trial: CrossValidation) -> Array:
 
 def _mean_scores(issued: Array, cases: Cases, spec: ModelSpec) -> tuple[Array, Array]:
     """Each group's CRPS: raw, and of the held-out quantiles that are `issued`."""
-    raw_scores, own = scores.crps(cases.members, cases.observation), validation.crps(issued, cases, spec)
+    raw_scores, own = (
+        scores.crps(cases.members, cases.observation),
+        validation.crps(issued, cases.observation, spec),
+    )
     return masked.mean(raw_scores, cases.present), masked.mean(own, cases.present)

@@ -1,5 +1,7 @@
 """The last guard: a forecast that is not finite, or out of all proportion, gives way to the rung below."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from forecast_recal.core.arrays import Array
@@ -19,10 +21,12 @@ def limits(members: Array, record_range: Array) -> Array:
     return np.stack([low - reach, high + reach], axis=2)
 
 
-def highest_sound(rungs: list[Array], probes: Array, limits: Array, bounds: Bounds) -> tuple[Array, Array]:
+def highest_sound(
+    rungs: Iterator[Array], probes: Array, limits: Array, bounds: Bounds
+) -> tuple[Array, Array]:
     """Each case's quantiles from its highest sound rung, and which cases needed one below the top.
 
-    The `rungs` are latent quantiles, ``(group, case, level)``, lowest first. The lowest is taken as sound.
+    The `rungs` are latent quantiles, ``(group, case, level)``, highest first. The last is taken as sound.
     `probes` gives the positions of the `PROBES` among the levels.
     """
 
@@ -31,11 +35,9 @@ def highest_sound(rungs: list[Array], probes: Array, limits: Array, bounds: Boun
         is_far = (low < limits[..., 0]) | (high > limits[..., 1])
         return np.asarray(is_far | ~np.isfinite(quantiles.sum(axis=2)))
 
-    chosen = rungs[-1]
+    chosen = next(rungs)
     is_replaced = unsound = is_unsound(chosen)
-    for below in rungs[-2::-1]:
-        if not unsound.any():
-            break
+    while unsound.any() and (below := next(rungs, None)) is not None:
         chosen = np.where(unsound[..., None], below, chosen)
         unsound = is_unsound(chosen)
     return chosen, is_replaced

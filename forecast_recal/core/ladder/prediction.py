@@ -1,11 +1,15 @@
 """From a forecast to its recalibrated quantiles, rung by rung."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core import trust
+from forecast_recal.core import trust, validation
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.calibration.calibration import Calibration
+from forecast_recal.core.calibration.uncalibrated import Uncalibrated
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
@@ -28,6 +32,14 @@ from forecast_recal.core.tracking.candidates import Adjustment
 _BATCH = 768  # cases whose intermediate results stay in cache
 
 
+class _Rungs(NamedTuple):
+    """On the latent scale."""
+
+    quantiles: list[Array]  # (group, case, level): the whole forecast after each rung, lowest first
+    location: Array  # (group, case): see `Uncalibrated`
+    scale: Array
+
+
 @dataclass(frozen=True)
 class Ladder:
     """The rungs that some groups have. They have the second or the third, or both."""
@@ -37,6 +49,7 @@ class Ladder:
     similar: tuple[SimilarErrors, OwnErrors] | None
     local: RegressionFit | None
     network: NetworkStage | None
+    calibration: Calibration | None
 
     def quantiles(self, cases: Cases, levels: Array) -> Issued:
         """The quantiles of `distribution` at ascending levels."""
@@ -56,7 +69,7 @@ class Ladder:
 
         def of_batch(rows: slice) -> Array:
             batch = cases.select(slice(None), rows)
-            top = self._rungs(batch, Ensembles.latent(batch, self.spec), probed)[-1]
+            top = self._calibrated(batch, Ensembles.latent(batch, self.spec), probed)
             return candidates.stack(top[..., np.searchsorted(probed, levels)], batch, levels, self.spec)
 
         return np.concatenate(run(of_batch, batches(cases.present.shape[1], _BATCH)), axis=2)
@@ -75,18 +88,31 @@ class Ladder:
     def _guarded(self, cases: Cases, levels: Array) -> tuple[Array, Array]:
         """The top of the ladder, after any tracking and the guard."""
         spec, latent = self.spec, Ensembles.latent(cases, self.spec)
-        rungs = self._rungs(cases, latent, levels)
-        if spec.tracking is not None:
-            stacked = candidates.stack(rungs[-1], cases, levels, spec)
-            probes = np.searchsorted(levels, candidates.PROBES)
-            rungs.append(Adjustment.of(cases.adjustment).apply(stacked, probes, spec.tracking))
-        members = raw.quantiles(latent.ordered, np.zeros(latent.mean.shape), levels)
+
+        def from_the_top() -> Iterator[Array]:
+            calibrated = self._calibrated(cases, latent, levels)
+            if spec.tracking is not None:
+                stacked = candidates.stack(calibrated, cases, levels, spec)
+                tracked = np.searchsorted(levels, candidates.PROBES)
+                yield Adjustment.of(cases.adjustment).apply(stacked, tracked, spec.tracking)
+            yield calibrated
+            yield from reversed(self._rungs(cases, latent, levels).quantiles)
+            yield raw.quantiles(latent.ordered, np.zeros(latent.mean.shape), levels)
+
         limits = guard.limits(_plausible(cases, latent, spec), self.record_range)
         probes = np.searchsorted(levels, guard.PROBES)
-        return guard.highest_sound([members, *rungs], probes, limits, spec.model_bounds)
+        return guard.highest_sound(from_the_top(), probes, limits, spec.model_bounds)
 
-    def _rungs(self, cases: Cases, latent: Ensembles, levels: Array) -> list[Array]:
-        """The whole forecast after each rung, lowest first, as latent ``(group, case, level)``."""
+    def _calibrated(self, cases: Cases, latent: Ensembles, levels: Array) -> Array:
+        """The top of the ladder, after any calibration, as latent ``(group, case, level)``."""
+        if self.calibration is None:
+            return self._rungs(cases, latent, levels).quantiles[-1]
+        rungs = self._rungs(cases, latent, validation.LEVELS)
+        top = rungs.quantiles[-1].reshape(-1, len(validation.LEVELS))
+        forecasts = Uncalibrated(top, rungs.location.ravel(), rungs.scale.ravel())
+        return self.calibration.quantiles(forecasts, levels, self.spec).reshape(*latent.mean.shape, -1)
+
+    def _rungs(self, cases: Cases, latent: Ensembles, levels: Array) -> _Rungs:
         spec, expected, local = self.spec, None, None
         similar, own_errors = self.similar or (None, None)
         if similar and own_errors:
@@ -95,11 +121,11 @@ class Ladder:
             local = self.local.forecast(cases, latent, expected, levels, spec)
 
         if expected is not None:
-            rungs = [raw.with_size(latent, expected.full_size, levels, spec)]
+            location, scale = expected.location, raw.SCALE_PER_SIZE * expected.full_size
         else:
             assert local is not None
-            scale = local.anchor.scale * local.features.ensembles.size
-            rungs = [raw.with_scale(latent, scale, levels, spec)]
+            location, scale = local.anchor.on_latent_scale(local.features.ensembles)
+        rungs = [raw.with_scale(latent, scale, levels, spec)]
 
         if similar and expected and similar.share:
             points = similar_model.points(similar.formulas, expected, cases, latent)
@@ -109,9 +135,10 @@ class Ladder:
         if local is not None:
             quantiles = local.features.ensembles.to_latent(local.quantiles)
             rungs.append(trust.toward(rungs[-1], quantiles, local.share))
+            location, scale = local.anchor.on_latent_scale(local.features.ensembles)
         if local is not None and self.network is not None:
             rungs.append(_corrected(self.network, rungs[-1], local, levels))
-        return rungs
+        return _Rungs(rungs, location, scale)
 
 
 def _plausible(cases: Cases, latent: Ensembles, spec: ModelSpec) -> Array:

@@ -12,7 +12,6 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import Features
-from forecast_recal.core.local.residuals import Shape
 from forecast_recal.core.local.sizes import Sizes
 from forecast_recal.core.similar.expected import Expected
 from forecast_recal.core.spec import ModelSpec
@@ -31,7 +30,7 @@ class LocalForecast(NamedTuple):
 
 @dataclass(frozen=True)
 class RegressionFit(StageArrays):
-    """The anchor alone, with its logistic shape."""
+    """The anchor, with its logistic shape."""
 
     anchor: Anchor
     sizes: Sizes
@@ -48,20 +47,13 @@ class RegressionFit(StageArrays):
         features = Features(cases, ensembles, reference, spec)
         anchor = self.anchor.predict(features)
         distance = trust.beyond(ensembles.mean, reference.level_range, reference.level_spread)
-        quantiles = anchor.at(self.residuals(features, anchor, levels))
-        quantiles += (cases.borrowed_bias[..., 0] / ensembles.size)[..., None]  # for a new pooled site
-        return LocalForecast(features, anchor, quantiles, trust.faded(self.local_share, distance), distance)
+        shape = self.residuals(features, anchor, levels)
+        borrowed = cases.borrowed_bias[..., 0] / ensembles.size  # for a new pooled site
+        anchor = anchor._replace(location=anchor.location + borrowed)
+        return LocalForecast(
+            features, anchor, anchor.at(shape), trust.faded(self.local_share, distance), distance
+        )
 
     def residuals(self, features: Features, anchor: Logistic, levels: Array) -> Array:
         """The quantiles of the standardised error."""
         return np.asarray(logit(levels))
-
-
-@dataclass(frozen=True, kw_only=True)
-class KernelFit(RegressionFit):
-    """The anchor, with the shape that CKME gives its residuals."""
-
-    shape: Shape
-
-    def residuals(self, features: Features, anchor: Logistic, levels: Array) -> Array:
-        return self.shape.embedded(features, anchor, levels)[:, 0]

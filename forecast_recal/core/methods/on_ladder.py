@@ -8,11 +8,11 @@ import numpy as np
 from forecast_recal.core import stages
 from forecast_recal.core.anchor.families import Plan, full_plan, textbook_plan
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.calibration.calibration import Calibration
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.ladder import fitting
 from forecast_recal.core.ladder.prediction import Ladder, atom_levels
-from forecast_recal.core.local import residuals
-from forecast_recal.core.local.model import KernelFit, RegressionFit
+from forecast_recal.core.local.model import RegressionFit
 from forecast_recal.core.network import inputs
 from forecast_recal.core.network.model import NetworkStage
 from forecast_recal.core.results import Fit
@@ -24,14 +24,10 @@ from forecast_recal.core.spec import ModelSpec
 
 @dataclass(frozen=True)
 class OnLadder:
-    """`EMOS` has only the anchor in its local fit, and nothing that is shared."""
+    """`EMOS` has nothing that is shared."""
 
     spec: ModelSpec
     settings: Anchored | EMOS
-
-    @property
-    def has_shape(self) -> bool:
-        return isinstance(self.settings, Anchored)
 
     @property
     def plan(self) -> Plan:
@@ -46,10 +42,12 @@ class OnLadder:
         Pooled series take their sizes from the errors of similar cases, so they always have that rung.
         """
         spec, is_shared = self.spec, isinstance(self.settings, Anchored) and self.settings.shared
+        has_kernel = isinstance(self.settings, Anchored) and self.settings.kernel
         wanted = {
             stages.SIMILAR_ERRORS: is_shared or spec.series > 1,
             stages.LOCAL_FIT: True,
             stages.NETWORK: is_shared,
+            stages.CALIBRATION: is_shared and has_kernel,
             stages.TRACKING: spec.adaptive,
         }
         versions = stages.newest(*(name for name, is_wanted in wanted.items() if is_wanted))
@@ -59,12 +57,12 @@ class OnLadder:
     @property
     def state(self) -> type[RegressionFit]:
         """What a group's own fit leaves."""
-        return self.spec.local_fit or (KernelFit if self.has_shape else RegressionFit)
+        return self.spec.local_fit or RegressionFit
 
     @property
     def sizes(self) -> dict[str, int]:
-        """The lengths that `fit` gives the axes of that state, apart from `ModelSpec.axes`."""
-        return residuals.sizes(self.spec) if self.has_shape else {}
+        """That state has no axes apart from `ModelSpec.axes`."""
+        return {}
 
     @property
     def atom_count(self) -> int:
@@ -73,13 +71,12 @@ class OnLadder:
 
     def fit(self, cases: Cases, similar: list[SimilarErrors]) -> Fit:
         """Fit a block of groups. `similar` holds that rung's fit for each fold, if the model has it."""
-        return fitting.fit(cases, self.spec, similar, self.plan, has_kernel=self.has_shape)
+        return fitting.fit(cases, self.spec, similar, self.plan)
 
     def summary(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """What the fit chose, from those of a model's `arrays` that have one value for each group."""
         raw, similar = lower_weights(arrays)
-        weights = {"weight_raw": raw, "weight_similar_errors": similar}
-        return {"median_distance": arrays["median_distance"], **weights} if self.has_shape else weights
+        return {"weight_raw": raw, "weight_similar_errors": similar}
 
     def forecaster(self, arrays: Mapping[str, Array]) -> Ladder:
         """For the model's `arrays` of some groups that were fitted."""
@@ -93,14 +90,16 @@ class OnLadder:
                 np.broadcast_arrays(record_range, similar[0].training_range.record_range), axis=1
             )
             record_range = np.stack([both.min(axis=1), both.max(axis=1)], axis=1)
-        return Ladder(self.spec, record_range, similar, local, network)
+        return Ladder(self.spec, record_range, similar, local, network, Calibration.of_model(arrays))
 
 
 def without_local_fit(spec: ModelSpec, arrays: Mapping[str, Array]) -> Ladder:
     """For groups that only the errors of similar cases serve."""
     similar = _similar_errors(arrays)
     assert similar is not None
-    return Ladder(spec, similar[0].training_range.record_range, similar, None, None)
+    return Ladder(
+        spec, similar[0].training_range.record_range, similar, None, None, Calibration.of_model(arrays)
+    )
 
 
 def lower_weights(arrays: Mapping[str, Array]) -> tuple[Array, Array]:

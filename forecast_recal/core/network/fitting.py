@@ -12,14 +12,14 @@ from forecast_recal.core.network import held_out, model, training
 from forecast_recal.core.network.held_out import HeldOutSet
 from forecast_recal.core.network.layers import Network
 from forecast_recal.core.network.model import NetworkStage, Scaling
-from forecast_recal.core.network.training_sample import MOST_SAMPLED, NetworkSample
+from forecast_recal.core.network.training_sample import NetworkSample
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.spec import ModelSpec
+from forecast_recal.core.validation import MOST_SAMPLED
 
 _FEWEST_SAMPLED = 500
 _FEWEST_TIMES = 100  # On fewer, a network learns the dates by heart, and the folds cannot tell.
-_WIDENING = 0.05  # of the log width. The networks learn from errors in sample, and new periods are harder.
 _PRIOR = 0.5  # the penalty on the weights, per input and over the effective cases
 _PATIENCE = 3  # checks without a gain, after which training stops
 _LEAST_STEPS = 250  # Before that, a network may stall and then still learn.
@@ -33,6 +33,7 @@ class NetworkFit(NamedTuple):
     state: NetworkStage
     loss_ratio: Array  # (group,): the loss with it over that without
     covariate_worth: Array  # (covariate,): the share by which the networks' loss rises without each
+    corrected: Callable[[Array], Array]  # applies it, held out, to the sample's ``(group, case, level)``
 
 
 def fit(
@@ -40,10 +41,10 @@ def fit(
 ) -> NetworkFit:
     """Learn from the cases of all groups. `on_check` is called after each round of training."""
     sizes, groups = model.sizes(spec), len(by_group.sample_weight)
-    sample, group = _in_one_row(by_group)
+    sample, (group, case) = _in_one_row(by_group)
     scaling = Scaling.of(sample.sample_inputs)
     unused = NetworkStage(scaling, training.untrained(sizes), np.zeros(()), np.zeros(sizes["shared_input"]))
-    nothing = NetworkFit(unused, np.ones(groups), np.zeros(len(spec.covariates)))
+    nothing = NetworkFit(unused, np.ones(groups), np.zeros(len(spec.covariates)), np.asarray)
     if not len(group):
         return nothing
 
@@ -66,12 +67,18 @@ def fit(
     if not weight:
         return nothing
 
+    def corrected(latent: Array) -> Array:
+        moved = latent.copy()
+        moved[group, case] = judged.corrected(latent[group, case], impartial, weight)
+        return moved
+
     losses = [judged.losses(quantiles, weight), tried[0, 0]]
     worth, reliance = held_out.measure(judged, impartial, weight, missing_share, spec)
     return NetworkFit(
-        NetworkStage(scaling, best.widened(_WIDENING), np.array(weight), reliance),
+        NetworkStage(scaling, best, np.array(weight), reliance),
         _ratio_by_group(losses, judged, group, groups),
         worth,
+        corrected,
     )
 
 
@@ -99,12 +106,12 @@ def _stop_early(
     return checkpoints[np.argmin(total)], impartial
 
 
-def _in_one_row(by_group: NetworkSample) -> tuple[NetworkSample, Array]:
-    """The cases that are filled, in order of issue and place, and the group of each."""
+def _in_one_row(by_group: NetworkSample) -> tuple[NetworkSample, tuple[Array, Array]]:
+    """The cases that are filled, in order of issue and place, and where each came from."""
     flat = NetworkSample.from_arrays(
         {name: values.reshape(-1, *values.shape[2:]) for name, values in by_group.to_arrays().items()}
     )
     rows = np.flatnonzero(flat.sample_weight > 0)
     rows = rows[np.lexsort((*flat.sample_place[rows].T, flat.sample_issue[rows]))]
     rows = rows[evenly(len(rows), 2 * MOST_SAMPLED)]
-    return flat.take(rows), rows // by_group.sample_weight.shape[1]
+    return flat.take(rows), np.divmod(rows, by_group.sample_weight.shape[1])

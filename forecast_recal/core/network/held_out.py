@@ -72,6 +72,13 @@ class HeldOutSet:
         run(of_fold, range(FOLDS))
         return quantiles
 
+    def corrected(self, latent: Array, networks: Network, share: float) -> Array:
+        """Any quantiles of the same forecasts, ``(case, level)``, moved by a `share` of the correction."""
+        median, width = self.sample.sample_outcome[:, :1], self.sample.sample_outcome[:, 1:2]
+        standard = (latent - median) / width
+        at_these_levels = replace(self, sample=replace(self.sample, sample_quantiles=standard))
+        return np.asarray(latent + share * width * (at_these_levels.quantiles(networks) - standard))
+
     def losses(self, quantiles: Array, share: float = 1.0) -> Array:
         """Of the forecasts that go a `share` of the way from the local ones to `quantiles`."""
 

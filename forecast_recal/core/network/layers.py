@@ -5,7 +5,7 @@ design follows Rasp and Lerch (2018), doi:10.1175/MWR-D-18-0187.1.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,12 +33,6 @@ class Network(StageArrays):
     # From the inputs, the embeddings and a constant, to the hidden units and then straight to the outputs.
     input_weight: Array = stored("network", "network_input", "network_unit", dtype=np.float32)
     output_weight: Array = stored("network", "hidden_unit", "network_output", dtype=np.float32)
-
-    def widened(self, log_factor: float) -> "Network":
-        """With this much more stretch on both sides."""
-        weight = self.input_weight.copy()
-        weight[:, -1, LOWER - OUTPUTS :] += log_factor
-        return replace(self, input_weight=weight)
 
     def one(self, number: int) -> Weights:
         """That network alone."""

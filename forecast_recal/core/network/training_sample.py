@@ -9,18 +9,14 @@ from forecast_recal.core.anchor.families import covers_seasons
 from forecast_recal.core.anchor.fitting import AnchorFit
 from forecast_recal.core.anchor.model import Logistic
 from forecast_recal.core.arrays import Array, take_rows
-from forecast_recal.core.cases import LEAD, SITE, Cases
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.network import inputs
 from forecast_recal.core.network.inputs import Local
 from forecast_recal.core.network.loss import LEVELS, Outcome
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import FOLDS
-from forecast_recal.core.numerics.samples import GOLDEN
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
-
-MOST_SAMPLED = 120_000  # of all groups together
 
 _WEIGHT_RANGE = (0.2, 20.0)  # of one case, in those of an average one
 _OUTER_WIDTH = 3.9  # between the outer held-out quantiles, in standard deviations of a normal distribution
@@ -56,10 +52,10 @@ class NetworkSample(StageArrays):
 
 
 def sizes(spec: ModelSpec) -> dict[str, int]:
-    """The lengths of the axes of `NetworkSample`. Each group gives so many that all are a bounded sample."""
-    count = min(spec.cases, validation.MOST_SCORED, -(-MOST_SAMPLED // spec.group_count))
+    """The lengths of the axes of `NetworkSample` and `CalibrationSample`."""
     return {
-        "sample_case": count,
+        "sample_case": validation.sample_size(spec),
+        "held_out_level": len(validation.LEVELS),
         "sample_level": len(LEVELS),
         "place_item": 2,
         "outcome_item": len(Outcome._fields),
@@ -70,7 +66,7 @@ def draw(fitted: AnchorFit, held_out: Array, share: Array) -> NetworkSample:
     """From the quantiles ``held_out: (group, case, level)``, in which the local fit has a `share`."""
     trial = fitted.trial
     spec, record = trial.features.spec, trial.features.cases
-    rows = _rows(record, sizes(spec)["sample_case"])
+    rows = validation.sampled_rows(record, spec)
     trial, quantiles = trial.take(rows), take_rows(held_out, rows)
     anchor_weight = take_rows(share, rows)
     features, cases = trial.features, trial.features.cases
@@ -125,13 +121,3 @@ def _outcome(features: Features, local: Local, quantiles: Array) -> tuple[Outcom
     observation = features.spec.model_bounds.clip(cases.observation)
     outcome = Outcome(median, local.width * ensembles.size, relative * usual * ensembles.size, observation)
     return outcome, np.minimum(relative, _WEIGHT_RANGE[1])
-
-
-def _rows(cases: Cases, count: int) -> Array:
-    """One from each of `count` stretches. Groups take different ones, and together cover every date."""
-    present, number = cases.present.sum(axis=1, keepdims=True), np.arange(count)
-    place = cases.place[:, :1]
-    offset = (place[..., SITE] * 3**0.5 + place[..., LEAD] * 2**0.5 + number * GOLDEN) % 1
-    present = np.maximum(present, count)
-    start, stop = number * present // count, (number + 1) * present // count
-    return np.asarray(start + (offset * (stop - start)).astype(int))

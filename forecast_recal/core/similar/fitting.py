@@ -11,7 +11,7 @@ from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.kernel import binned, landmarks
-from forecast_recal.core.kernel.binned import Grid, Moments
+from forecast_recal.core.kernel.binned import Grid
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.threads import run
 from forecast_recal.core.similar import formulas, model
@@ -46,7 +46,7 @@ def fit(cases: Cases, spec: ModelSpec) -> list[SimilarErrors]:
         weight = masked.as_counts(rows * expected.full_size**2)
         targets = binned.without_lone_tails(errors[:, None], rows[:, None])
         ridge = spec.ridge * _RIDGE
-        embedding = binned.embed(whitened, Moments.of(whitened, weight), targets, weight, ridge, grid)
+        embedding = binned.embed(whitened, targets, weight, ridge, grid)
         embedding = embedding.in_kernel_values(whitener)
         level_spread = masked.deviation(ensembles.mean, rows) + by_fold[fold].size.size_coefficient[:, 0]
         level_range = masked.extremes(ensembles.mean, rows)

@@ -5,7 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from forecast_recal.core import stages
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.calibration import learning
+from forecast_recal.core.calibration.learning import CalibrationSample
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.methods.implementation import method_of, with_terms
 from forecast_recal.core.numerics.folds import blocked_folds
@@ -23,12 +26,16 @@ _BATCH = 8192
 
 def recalibrated_scores(cases: Cases, spec: ModelSpec, score: Callable[[Array, Array], Array]) -> Array:
     """For one group, each case's ``score(quantiles, observation)`` from a fit without its block of time."""
-    method = method_of(with_terms(replace(spec, method=ESTIMATOR)))
+    spec = with_terms(replace(spec, method=ESTIMATOR))
+    spec = replace(spec, stages=spec.stages | stages.newest(stages.CALIBRATION))
     folds = blocked_folds(cases.issue, cases.valid, cases.present)
     result = np.empty(cases.present.shape[1])
 
     def work(fold: int) -> None:
-        arrays = method.fit(cases.select(slice(None), folds.train[fold, 0]), []).arrays
+        training = cases.select(slice(None), folds.train[fold, 0])
+        method = method_of(replace(spec, cases=training.present.shape[1]))
+        arrays = method.fit(training, []).arrays
+        arrays |= learning.fit(CalibrationSample.from_arrays(arrays), spec).arrays
         forecaster = method.forecaster(arrays | {"record_range": np.full((1, 2), np.nan)})
         test = np.flatnonzero(folds.left_out_by[0] == fold)
         for rows in batches(len(test), _BATCH):

@@ -16,7 +16,6 @@ from forecast_recal.core.ladder.fitting import fit_short
 from forecast_recal.core.methods.implementation import method_of
 from forecast_recal.core.methods.on_ladder import lower_weights
 from forecast_recal.core.network import model, training_sample
-from forecast_recal.core.network.training_sample import NetworkSample
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.results import Fit
 from forecast_recal.core.screening import findings
@@ -29,6 +28,7 @@ from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.groups import map_blocks
 from forecast_recal.labelled.roles import case_dims
 from forecast_recal.recalibration import neighbours
+from forecast_recal.recalibration.fit.across_groups import sample_slots
 from forecast_recal.recalibration.fit.dates import DATE, TRIAL_RUN, Dates
 from forecast_recal.recalibration.fit.prepare import TrainingData
 from forecast_recal.recalibration.fit.similar_errors import FOLD
@@ -55,7 +55,7 @@ _Fitter = Callable[[Cases, list[SimilarErrors]], Fit]
 def fit_groups(
     training: TrainingData, similar: xr.Dataset, dates: Dates, *, lazily: bool
 ) -> dict[str, xr.Variable]:
-    """The arrays of `group_slots`, the `FINDINGS`, those `FOR_TRIAL`, and any `NetworkSample`."""
+    """The arrays of `group_slots`, the `FINDINGS`, those `FOR_TRIAL`, and any `sample_slots`."""
     forecast, spec = training.forecast, training.spec
     slots = group_slots(spec) | dict.fromkeys(FOR_TRIAL, Slot((TRIAL_RUN, "pooled_unit"), np.float64))
     sizes = {**spec.axes, **method_of(spec).sizes, DATE: len(dates.template), TRIAL_RUN: len(dates.trial)}
@@ -63,7 +63,7 @@ def fit_groups(
     if spec.shared_terms:
         record = xr.Variable("range_end", similar[PREFIX + "record_range"].isel({FOLD: -1}).data)
         nearby = neighbours.of(forecast.of_sources(spec.sources), spec, record, lazily=lazily)
-        slots |= NetworkSample.slots()
+        slots |= sample_slots(spec)
         sizes |= training_sample.sizes(spec) | model.sizes(spec)
     common = {str(name): each.variable for name, each in similar.items()}
     common |= {DATE: dates.template, TRIAL_RUN: xr.Variable(TRIAL_RUN, dates.trial)}

@@ -19,11 +19,11 @@ from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.time import cell_bounds, times
 from forecast_recal.labelled.variables import split_variables
 from forecast_recal.recalibration.capacity import CAPACITY, Capacity
+from forecast_recal.recalibration.fit.across_groups import fit_across_groups
 from forecast_recal.recalibration.fit.bounds import with_found_bounds
 from forecast_recal.recalibration.fit.check import Limits, Options, by_variable, check
 from forecast_recal.recalibration.fit.dates import choose_dates
 from forecast_recal.recalibration.fit.groups import FINDINGS, fit_groups
-from forecast_recal.recalibration.fit.network import fit_network
 from forecast_recal.recalibration.fit.ordering import try_couplings, with_best_coupling
 from forecast_recal.recalibration.fit.prepare import TrainingData, prepare
 from forecast_recal.recalibration.fit.problems import report_problems
@@ -172,7 +172,7 @@ def fit_stages(
         similar = now(fit_similar_errors(training), "learning from all groups")
         arrays = fit_groups(training, similar, dates, lazily=lazily or bool(set_aside))
         arrays = set_aside(arrays) if set_aside else arrays
-        arrays = fit_network(arrays, training.spec)
+        arrays = fit_across_groups(arrays, training.spec)
         arrays = try_couplings(arrays, training, dates)
         state = _label(arrays, similar, training)
         models.append(VariableModel(training.spec, state if set_aside else now(state, "fitting")))

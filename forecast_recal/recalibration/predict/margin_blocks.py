@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.calibration.calibration import Calibration
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.constant_groups import ConstantGroup
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
@@ -140,10 +141,10 @@ class BlockPredictor:
             if (chosen := model["status"] == status).any():
                 groups = slice(None) if chosen.all() else chosen
                 arrays = {name: each if name in shared else each[groups] for name, each in model.items()}
-                forecaster = make(arrays)
-                served.append(
-                    _Served(chosen, forecaster, cases.select(groups), ReportingThreshold.from_arrays(arrays))
-                )
+                threshold = ReportingThreshold.from_arrays(arrays)
+                if calibration := Calibration.of_model(arrays):
+                    threshold = threshold.or_else(calibration.threshold)
+                served.append(_Served(chosen, make(arrays), cases.select(groups), threshold))
         return served
 
 

@@ -36,6 +36,7 @@ from forecast_recal.recalibration.variable_model import (
     SHORT,
     TOO_FEW,
     VariableModel,
+    calibration_slots,
     prediction_slots,
     similar_slots,
 )
@@ -102,7 +103,8 @@ class MatchedForecast:
             name: self.of_groups(name, np.nan if name in _UNKNOWN_IF_NEW else None)
             for name in prediction_slots(model.spec)
         }
-        shared = [*similar_slots(model.spec), *(NetworkStage.slots() if model.uses_network else ())]
+        network = NetworkStage.slots() if model.uses_network else {}
+        shared = similar_slots(model.spec) | network | calibration_slots(model.spec)
         return own | {"status": self.status} | {name: model.state.variables[name] for name in shared}
 
     @property

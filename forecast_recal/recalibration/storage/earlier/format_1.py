@@ -21,8 +21,6 @@ _CONSTANTS = {
     "half_lives": [0.5, 5.0, 30.0],
     "error_limit": 1.0,  # of usual errors that are infinite
     "log_scale_limit": 12.0,
-    "kernel_members": 24,
-    "context_limit": 3.0,
     "knot_reach": 7.5,
     "grid_steps": 400,
     "grid_tail": [2e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 1.75e-3],

@@ -1,7 +1,7 @@
-"""The local fit of the model formats 1 and 2. Nothing fits it any more.
+"""The first two versions of the local fit, in which each group has kernels. Nothing fits them any more.
 
-It holds its own blend with the raw ensemble, so the ladder gives it the whole share. It also has its own
-ways to size a new series, and to treat a spread beyond the training's.
+The first, of the model formats 1 and 2, holds its own blend with the raw ensemble, so the ladder gives it the
+whole share. It also has its own ways to size a new series, and to treat a spread beyond the training's.
 """
 
 from dataclasses import dataclass
@@ -12,20 +12,58 @@ from scipy.special import logit
 from forecast_recal.core.anchor import logistic
 from forecast_recal.core.anchor.model import Logistic
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.cases import Cases
+from forecast_recal.core.cases import YEARS, Cases
 from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import Features
+from forecast_recal.core.kernel.binned import Embedding
+from forecast_recal.core.kernel.landmarks import Kernel, Points
 from forecast_recal.core.local.model import LocalForecast, RegressionFit
-from forecast_recal.core.local.residuals import Shape
+from forecast_recal.core.numerics.samples import member_quantiles, midpoint_levels
 from forecast_recal.core.settings import Anchored
 from forecast_recal.core.similar.expected import Expected
 from forecast_recal.core.spec import ModelSpec
-from forecast_recal.core.stage_arrays import stored
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _SMALLEST_LEVEL = 1e-6  # as a share of the smallest series'
 _STRANGE_SPREAD = (1.5, 4.0)  # times the widest of the training, over which the terms of spread fade out
 _OF_SPREAD = ("log_spread", "member")
+_KERNEL_MEMBERS = 24  # Larger ensembles enter the kernel as this many quantiles.
+_CONTEXT_LIMIT = 3.0  # on a covariate in the kernel, in standard deviations
+
+
+@dataclass(frozen=True)
+class Shape(StageArrays):
+    """CKME on a group's standardised residuals. The kernel also compares the season and the covariates."""
+
+    kernel: Kernel
+    embedding: Embedding
+
+    def embedded(self, features: Features, anchor: Logistic, levels: Array) -> Array:
+        """``(group, target, case, level)``. The first target is the standardised residual."""
+        spec, ensembles = features.spec, features.ensembles
+        compared = midpoint_levels(min(ensembles.members.shape[2], _KERNEL_MEMBERS))
+        shift = anchor.location - ensembles.mean - features.reference.level_mean[:, None]
+        members = (member_quantiles(ensembles.ordered, compared) + shift[..., None]) / features.unit[
+            ..., None
+        ]
+        angle = 2 * np.pi * np.nan_to_num(features.cases.calendar[..., YEARS, None])
+        covariates = np.nan_to_num(features.covariates.transpose(0, 2, 1))
+        covariates = np.clip(covariates, -_CONTEXT_LIMIT, _CONTEXT_LIMIT)
+        context = np.concatenate([np.cos(angle), np.sin(angle), covariates], axis=2)
+        points = Points(members, context * self.kernel.context_weight[:, None])
+        grid = self.embedding.grid(spec.constants.knot_reach)
+        return self.embedding.quantiles(self.kernel.at(points, spec.bandwidth), grid, levels)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelFit(RegressionFit):
+    """The second version: the anchor, with the shape that CKME gives its residuals."""
+
+    shape: Shape
+
+    def residuals(self, features: Features, anchor: Logistic, levels: Array) -> Array:
+        return self.shape.embedded(features, anchor, levels)[:, 0]
 
 
 @dataclass(frozen=True)

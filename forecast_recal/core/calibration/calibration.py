@@ -1,0 +1,54 @@
+"""The fitted step, and the quantiles that it calls for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from forecast_recal.core.arrays import Array
+from forecast_recal.core.calibration.uncalibrated import Uncalibrated
+from forecast_recal.core.features.reporting_threshold import ReportingThreshold
+from forecast_recal.core.kernel import binned, landmarks
+from forecast_recal.core.kernel.binned import Embedding, Grid
+from forecast_recal.core.kernel.landmarks import Kernel
+from forecast_recal.core.spec import ModelSpec
+from forecast_recal.core.stage_arrays import StageArrays
+
+PREFIX = "calibration_"  # of the names of its arrays and their axes, in a model
+REACH = 11.0  # the logit of the last level at which the outcomes' distribution is kept
+GRID = Grid.of(binned.BINS, binned.KNOTS, REACH)
+SIZES = landmarks.sizes(landmarks.MOST_LANDMARKS, 0) | binned.SIZES  # of the axes of a `Calibration`
+
+
+@dataclass(frozen=True)
+class Calibration(StageArrays):
+    """Where outcomes fall in forecasts like a given one. One for a whole model, so its arrays have one row.
+
+    See Jung, Kelen and Benczúr, A Nonparametric Distribution Regression Re-calibration Method.
+    """
+
+    kernel: Kernel
+    embedding: Embedding  # of the logit of each outcome's level in its own forecast
+    threshold: ReportingThreshold  # of all groups together
+
+    @classmethod
+    def of_model(cls, arrays: Mapping[str, Array]) -> "Calibration | None":
+        """None for a model that lacks the step, or had no cases for it."""
+        if np.isnan(arrays.get(PREFIX + "median_distance", np.nan)).all():
+            return None
+        return cls.from_arrays({name: arrays[PREFIX + name][:1] for name in cls.slots()})
+
+    def quantiles(self, forecasts: Uncalibrated, levels: Array, spec: ModelSpec) -> Array:
+        """``(case, level)``, on the latent scale. The levels ascend."""
+        similarity = self.kernel.at(forecasts.points(spec.model_bounds), spec.bandwidth)
+        mass = _positive(self.embedding.regressed_mass(similarity))
+        logits = self.embedding.quantiles_of(mass, GRID, levels)[0, 0]
+        return forecasts.curves(spec.model_bounds).at(logits)
+
+
+def _positive(mass: Array) -> Array:
+    """The bins' probabilities. The regression can thin a bin out, but never make its outcomes impossible."""
+    usual = np.diff(GRID.edges)
+    change = mass / usual - 1
+    kept = usual * (1 + np.maximum(change, 0)) / (1 - np.minimum(change, 0))
+    return np.asarray(kept / kept.sum(axis=-1, keepdims=True))

@@ -1,0 +1,144 @@
+"""Learning the calibration from a sample of all groups' held-out forecasts."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from forecast_recal.core import validation
+from forecast_recal.core.arrays import Array, take_rows
+from forecast_recal.core.calibration.calibration import GRID, PREFIX, Calibration
+from forecast_recal.core.calibration.uncalibrated import LARGEST_LOGIT, Curves, Uncalibrated
+from forecast_recal.core.cases import Cases
+from forecast_recal.core.features.reporting_threshold import ReportingThreshold
+from forecast_recal.core.kernel import binned, landmarks
+from forecast_recal.core.numerics.folds import TimeOrder
+from forecast_recal.core.numerics.samples import GOLDEN, evenly
+from forecast_recal.core.spec import ModelSpec
+from forecast_recal.core.stage_arrays import StageArrays, stored
+
+_MOST_CASES = 20_000
+_RIDGE = 30.0  # nλ
+_PRIOR_CASES = 10.0  # A forecast's own probabilities count for as much as this many independent outcomes.
+_TAIL_CASES = 5.0  # Fewer independent outcomes do not make a tail.
+_TAIL_GROWTH = 0.05  # of the slope beyond them, for each logit. Real errors have heavy tails.
+_ROUNDS = 5  # of placing the outcomes that stand for a range of levels
+_GROUP_CASES = 30.0  # All groups' change of the CRPS counts for so many of one group's cases.
+_LOGITS = logit(GRID.knots)
+
+
+@dataclass(frozen=True)
+class CalibrationSample(StageArrays):
+    """Held-out forecasts as in `Uncalibrated`, and their outcomes. A place that is not filled has NaN."""
+
+    held_out_quantiles: Array = stored("sample_case", "held_out_level")
+    held_out_location: Array = stored("sample_case")
+    held_out_scale: Array = stored("sample_case")
+    held_out_observation: Array = stored("sample_case")
+    held_out_issue: Array = stored("sample_case")
+    held_out_place: Array = stored("sample_case", "place_item", dtype=np.int32)
+
+    @classmethod
+    def of(
+        cls, quantiles: Array, location: Array, scale: Array, cases: Cases, spec: ModelSpec
+    ) -> "CalibrationSample":
+        """The `validation.sampled_rows` of each group's cases."""
+        observation = np.where(cases.present, spec.model_bounds.clip(cases.observation), np.nan)
+        rows = validation.sampled_rows(cases, spec)
+        given = quantiles, location, scale, observation, cases.issue, cases.place
+        return cls(*(take_rows(each, rows) for each in given))
+
+
+class CalibrationFit(NamedTuple):
+    """The step, and what it does to the held-out CRPS."""
+
+    arrays: dict[str, Array]  # by their names in a model; none without any case
+    loss_ratio: Array  # (group,): the CRPS with it over that without
+
+
+def fit(sample: CalibrationSample, spec: ModelSpec) -> CalibrationFit:
+    """Regress the level of each outcome in its own forecast on that forecast."""
+    filled, groups = np.nonzero(~np.isnan(sample.held_out_observation)), len(sample.held_out_observation)
+    if not filled[0].size:
+        return CalibrationFit({}, np.ones(groups))
+    order = np.lexsort((*sample.held_out_place[filled].T, sample.held_out_issue[filled]))
+    chosen = tuple(each[order[evenly(len(order), _MOST_CASES)]] for each in filled)
+    given = sample.held_out_quantiles, sample.held_out_location, sample.held_out_scale
+    forecasts = Uncalibrated(*(each[chosen] for each in given))
+    observed, bounds = sample.held_out_observation[chosen], spec.model_bounds
+
+    threshold = ReportingThreshold.of_all_groups(sample.held_out_observation, bounds.lower)
+    lowest, highest = _logit_range(forecasts.curves(bounds), observed, threshold, spec)
+    logits = _placed(lowest, highest)
+    pooled = _pooled(logits, _independent_cases(logits, sample.held_out_issue[chosen]))
+
+    points, everywhere = forecasts.points(bounds), np.ones((1, len(logits)), bool)
+    kernel = landmarks.choose(points, everywhere, np.empty((1, 0)))
+    whitener = kernel.whitener(spec.bandwidth)
+    features = kernel.at(points, spec.bandwidth) @ whitener
+    embedding = binned.embed(features, logits[None, None], 1.0 * everywhere, spec.ridge * _RIDGE, GRID)
+    embedding = replace(embedding.in_kernel_values(whitener), target_quantile=pooled[None, None])
+    calibration = Calibration(kernel, embedding, threshold)
+
+    calibrated = calibration.quantiles(forecasts, validation.LEVELS, spec)
+    losses = [
+        validation.crps(each[None], observed[None], spec)[0] for each in (calibrated, forecasts.quantiles)
+    ]
+    arrays = {PREFIX + name: values for name, values in calibration.to_arrays().items()}
+    return CalibrationFit(arrays, _ratio_by_group(losses, chosen[0], groups))
+
+
+def _logit_range(
+    curves: Curves, observed: Array, threshold: ReportingThreshold, spec: ModelSpec
+) -> tuple[Array, Array]:
+    """The levels that give each outcome: a range for a count, for a value on a bound, and for a dry day."""
+    bounds = spec.model_bounds
+    low, high = observed - spec.bound_margin, observed + spec.bound_margin
+    high = np.where(observed == 0, np.fmax(high, threshold.least_amount / 2), high)
+    lowest = curves.logit_of(bounds.to_latent(low), highest=False)
+    highest = curves.logit_of(bounds.to_latent(high), highest=True)
+    lowest[low <= bounds.lower], highest[high >= bounds.upper] = -np.inf, np.inf
+    return np.clip(lowest, -LARGEST_LOGIT, LARGEST_LOGIT), np.clip(highest, -LARGEST_LOGIT, LARGEST_LOGIT)
+
+
+def _placed(lowest: Array, highest: Array) -> Array:
+    """One logit from each range, so that within the ranges they follow the distribution of them all.
+
+    That is the self-consistent estimate of Turnbull (1976), doi:10.1111/j.2517-6161.1976.tb01597.x.
+    """
+    share, pooled = (np.arange(len(lowest)) + 0.5) * GOLDEN % 1, _LOGITS
+    for _ in range(_ROUNDS):
+        low, high = (np.interp(each, pooled, GRID.knots) for each in (lowest, highest))
+        logits = np.clip(np.interp(low + share * (high - low), GRID.knots, pooled), lowest, highest)
+        pooled = _pooled(logits, len(logits))
+    return np.asarray(logits)
+
+
+def _independent_cases(logits: Array, issue: Array) -> float:
+    """Errors persist, and the series of one run share them: in their sign, or in their size."""
+    level = expit(logits) - 0.5
+    traits, ones = np.array([level, np.abs(level)]), np.ones((1, len(level)))
+    traits -= traits.mean(axis=1, keepdims=True)
+    sums = TimeOrder.of(issue[None], ones > 0).sums(traits[None], ones, ones)
+    return float(len(level) / sums.inflation.max())
+
+
+def _pooled(logits: Array, independent: float) -> Array:
+    """Their quantiles at the knots of the `GRID`, pulled toward those of a calibrated forecast."""
+    last = -logit(min(_TAIL_CASES / independent, 0.25))
+    seen = np.clip(_LOGITS, -last, last)
+    quantiles, beyond = np.quantile(np.sort(logits), expit(seen), method="hazen"), _LOGITS - seen
+    median = quantiles[len(quantiles) // 2]
+    slope = np.maximum(np.abs(quantiles - median) / last, 1)
+    quantiles += slope * beyond * (1 + _TAIL_GROWTH * np.abs(beyond))
+    return np.asarray(_LOGITS + (quantiles - _LOGITS) * independent / (independent + _PRIOR_CASES))
+
+
+def _ratio_by_group(losses: list[Array], group: Array, groups: int) -> Array:
+    """The first of two losses over the second."""
+    with_it, without = (np.bincount(group, each, groups) for each in losses)
+    own = np.divide(with_it, without, out=np.ones(groups), where=without > 0)
+    count = np.bincount(group, minlength=groups)
+    overall = (with_it.sum() + 1e-300) / (without.sum() + 1e-300)
+    return np.asarray(overall + (own - overall) * count / (count + _GROUP_CASES))
