@@ -12,12 +12,14 @@ from forecast_recal.core.kernel import binned, landmarks
 from forecast_recal.core.kernel.binned import Embedding, Grid
 from forecast_recal.core.kernel.landmarks import Kernel
 from forecast_recal.core.spec import ModelSpec
-from forecast_recal.core.stage_arrays import StageArrays
+from forecast_recal.core.stage_arrays import StageArrays, stored
 
 PREFIX = "calibration_"  # of the names of its arrays and their axes, in a model
-REACH = 11.0  # the logit of the last level at which the outcomes' distribution is kept
-GRID = Grid.of(binned.BINS, binned.KNOTS, REACH)
-SIZES = landmarks.sizes(landmarks.MOST_LANDMARKS, 0) | binned.SIZES  # of the axes of a `Calibration`
+_BINS = 20  # of equal probability. Narrower ones in the tails would be ruled by single outcomes.
+_REACH = 11.0  # the logit of the last level at which the outcomes' distribution is kept
+GRID = Grid.of(_BINS, binned.KNOTS, _REACH)._replace(edges=np.linspace(0, 1, _BINS + 1))
+# The lengths of the axes of a `Calibration`
+SIZES = landmarks.sizes(landmarks.MOST_LANDMARKS, 0) | binned.SIZES | {"level_bin": _BINS, "side": 2}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class Calibration(StageArrays):
     kernel: Kernel
     embedding: Embedding  # of the logit of each outcome's level in its own forecast
     threshold: ReportingThreshold  # of all groups together
+    # A smooth distribution has too many values just off a bound, and too few on it. Those within this many
+    # scales of the lower or the upper bound go onto it.
+    bound_reach: Array = stored("side")
 
     @classmethod
     def of_model(cls, arrays: Mapping[str, Array]) -> "Calibration | None":
@@ -43,12 +48,16 @@ class Calibration(StageArrays):
         similarity = self.kernel.at(forecasts.points(spec.model_bounds), spec.bandwidth)
         mass = _positive(self.embedding.regressed_mass(similarity))
         logits = self.embedding.quantiles_of(mass, GRID, levels)[0, 0]
-        return forecasts.curves(spec.model_bounds).at(logits)
+        quantiles = forecasts.curves(spec.model_bounds).at(logits)
+        for edge, reach, outward in zip(spec.model_bounds.edges, self.bound_reach[0], (-1, 1), strict=True):
+            if reach:
+                step = reach * forecasts.scale[:, None]
+                quantiles += outward * step * (outward * (edge - quantiles) < step)
+        return quantiles
 
 
 def _positive(mass: Array) -> Array:
     """The bins' probabilities. The regression can thin a bin out, but never make its outcomes impossible."""
-    usual = np.diff(GRID.edges)
-    change = mass / usual - 1
-    kept = usual * (1 + np.maximum(change, 0)) / (1 - np.minimum(change, 0))
+    change = mass * _BINS - 1
+    kept = (1 + np.maximum(change, 0)) / (1 - np.minimum(change, 0))
     return np.asarray(kept / kept.sum(axis=-1, keepdims=True))

@@ -14,7 +14,7 @@ from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
 from forecast_recal.core.kernel import binned, landmarks
 from forecast_recal.core.numerics.folds import TimeOrder
-from forecast_recal.core.numerics.samples import GOLDEN, evenly
+from forecast_recal.core.numerics.samples import GOLDEN, evenly, midpoint_levels
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
@@ -25,6 +25,7 @@ _TAIL_CASES = 5.0  # Fewer independent outcomes do not make a tail.
 _TAIL_GROWTH = 0.05  # of the slope beyond them, for each logit. Real errors have heavy tails.
 _ROUNDS = 5  # of placing the outcomes that stand for a range of levels
 _GROUP_CASES = 30.0  # All groups' change of the CRPS counts for so many of one group's cases.
+_FINE_LEVELS = midpoint_levels(200)
 _LOGITS = logit(GRID.knots)
 
 
@@ -35,18 +36,17 @@ class CalibrationSample(StageArrays):
     held_out_quantiles: Array = stored("sample_case", "held_out_level")
     held_out_location: Array = stored("sample_case")
     held_out_scale: Array = stored("sample_case")
+    held_out_raw_spread: Array = stored("sample_case")
     held_out_observation: Array = stored("sample_case")
     held_out_issue: Array = stored("sample_case")
     held_out_place: Array = stored("sample_case", "place_item", dtype=np.int32)
 
     @classmethod
-    def of(
-        cls, quantiles: Array, location: Array, scale: Array, cases: Cases, spec: ModelSpec
-    ) -> "CalibrationSample":
-        """The `validation.sampled_rows` of each group's cases."""
+    def of(cls, *forecasts: Array, cases: Cases, spec: ModelSpec) -> "CalibrationSample":
+        """The `validation.sampled_rows` of each group's cases. The `forecasts` are the first four fields."""
         observation = np.where(cases.present, spec.model_bounds.clip(cases.observation), np.nan)
         rows = validation.sampled_rows(cases, spec)
-        given = quantiles, location, scale, observation, cases.issue, cases.place
+        given = *forecasts, observation, cases.issue, cases.place
         return cls(*(take_rows(each, rows) for each in given))
 
 
@@ -64,14 +64,20 @@ def fit(sample: CalibrationSample, spec: ModelSpec) -> CalibrationFit:
         return CalibrationFit({}, np.ones(groups))
     order = np.lexsort((*sample.held_out_place[filled].T, sample.held_out_issue[filled]))
     chosen = tuple(each[order[evenly(len(order), _MOST_CASES)]] for each in filled)
-    given = sample.held_out_quantiles, sample.held_out_location, sample.held_out_scale
+    given = (
+        sample.held_out_quantiles,
+        sample.held_out_location,
+        sample.held_out_scale,
+        sample.held_out_raw_spread,
+    )
     forecasts = Uncalibrated(*(each[chosen] for each in given))
     observed, bounds = sample.held_out_observation[chosen], spec.model_bounds
 
     threshold = ReportingThreshold.of_all_groups(sample.held_out_observation, bounds.lower)
     lowest, highest = _logit_range(forecasts.curves(bounds), observed, threshold, spec)
     logits = _placed(lowest, highest)
-    pooled = _pooled(logits, _independent_cases(logits, sample.held_out_issue[chosen]))
+    independent = _independent_cases(logits, sample.held_out_issue[chosen])
+    pooled = _pooled(logits, independent)
 
     points, everywhere = forecasts.points(bounds), np.ones((1, len(logits)), bool)
     kernel = landmarks.choose(points, everywhere, np.empty((1, 0)))
@@ -79,7 +85,9 @@ def fit(sample: CalibrationSample, spec: ModelSpec) -> CalibrationFit:
     features = kernel.at(points, spec.bandwidth) @ whitener
     embedding = binned.embed(features, logits[None, None], 1.0 * everywhere, spec.ridge * _RIDGE, GRID)
     embedding = replace(embedding.in_kernel_values(whitener), target_quantile=pooled[None, None])
-    calibration = Calibration(kernel, embedding, threshold)
+    calibration = Calibration(kernel, embedding, threshold, np.zeros((1, 2)))
+    reach = _bound_reach(calibration, forecasts, observed, spec)
+    calibration = replace(calibration, bound_reach=_weight(independent) * reach[None])
 
     calibrated = calibration.quantiles(forecasts, validation.LEVELS, spec)
     losses = [
@@ -132,7 +140,27 @@ def _pooled(logits: Array, independent: float) -> Array:
     median = quantiles[len(quantiles) // 2]
     slope = np.maximum(np.abs(quantiles - median) / last, 1)
     quantiles += slope * beyond * (1 + _TAIL_GROWTH * np.abs(beyond))
-    return np.asarray(_LOGITS + (quantiles - _LOGITS) * independent / (independent + _PRIOR_CASES))
+    return np.asarray(_LOGITS + (quantiles - _LOGITS) * _weight(independent))
+
+
+def _weight(independent: float) -> float:
+    """Of what so many outcomes say, against a forecast's own probabilities."""
+    return independent / (independent + _PRIOR_CASES)
+
+
+def _bound_reach(
+    calibration: Calibration, forecasts: Uncalibrated, observed: Array, spec: ModelSpec
+) -> Array:
+    """For each bound, the reach that makes its mean chance equal to its frequency; at most one scale."""
+    bounds, reach = spec.model_bounds, np.zeros(2)
+    frequency = np.array([np.mean(observed == bounds.lower), np.mean(observed == bounds.upper)])
+    if frequency.any():
+        issued = bounds.from_latent(calibration.quantiles(forecasts, _FINE_LEVELS, spec))
+        quantiles = bounds.to_latent(calibration.threshold.read(issued[None])[0])
+        for side in np.flatnonzero(frequency):
+            inside = (1 - 2 * side) * (quantiles - bounds.edges[side]) / forecasts.scale[:, None]
+            reach[side] = np.quantile(inside, frequency[side])
+    return np.clip(reach, 0, 1)
 
 
 def _ratio_by_group(losses: list[Array], group: Array, groups: int) -> Array:

@@ -7,9 +7,10 @@ place in it, and a forecast that is far too narrow can be mended.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from forecast_recal.core import validation
+from forecast_recal.core.anchor.logistic import VARIANCE
 from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.kernel.landmarks import Points
@@ -19,20 +20,21 @@ LARGEST_LOGIT = 20.0  # A value further out counts as this far.
 
 _INNER = logit(validation.LEVELS)
 _KNOTS = np.r_[_INNER[0] - 1, _INNER, _INNER[-1] + 1]  # The outer two give the slopes of the tails.
-_TO_SCALE = np.sign(_INNER) / np.abs(_INNER).sum()  # turns the quantiles of a logistic into its scale
 _COMPARED = [1, 3, 6, 8, 11, 13, 16, 18]  # the quantiles that enter the kernel
 
 
 class Uncalibrated(NamedTuple):
     """Cases along one axis, on the latent scale.
 
-    Each comes with the logistic distribution that its own series' errors point to: the regression's, or for
-    a short group that of the expected error. This is where its site and its lead enter.
+    Each comes with the logistic distribution that its own series' errors point to, which is how its site and
+    its lead enter. That has the regression's location, and a scale that goes from the similar errors' to the
+    regression's by the latter's share. A group that lacks one of the two takes both from the other.
     """
 
     quantiles: Array  # (case, level): at the `validation.LEVELS`
     location: Array
     scale: Array
+    raw_spread: Array  # the standard deviation of the raw members
 
     def points(self, bounds: Bounds) -> Points:
         """Each forecast in units of that distribution, which makes those of all groups comparable.
@@ -45,15 +47,20 @@ class Uncalibrated(NamedTuple):
         return Points(members[None], np.empty((1, len(members), 0)))
 
     def curves(self, bounds: Bounds) -> "Curves":
-        """The quantiles, with tails that go on for ever. Neither is narrower than the expected errors."""
-        expected = self.location[:, None] + self.scale[:, None] * _INNER
-        lacking = (np.clip(expected, *bounds.edges) - np.clip(self.quantiles, *bounds.edges)) @ _TO_SCALE
-        inner = self.quantiles + np.maximum(lacking, 0)[:, None] * _INNER
+        """The quantiles, with tails that go on for ever, and are no lighter than the expected errors'."""
+        inner = self.quantiles
         middle = len(_INNER) // 2
         median = (inner[:, middle - 1] + inner[:, middle]) / 2
-        lower_slope = np.maximum((median - inner[:, 0]) / _INNER[-1], self.scale)
-        upper_slope = np.maximum((inner[:, -1] - median) / _INNER[-1], self.scale)
+        least_slope = self._tail_scale(bounds)
+        lower_slope = np.maximum((median - inner[:, 0]) / _INNER[-1], least_slope)
+        upper_slope = np.maximum((inner[:, -1] - median) / _INNER[-1], least_slope)
         return Curves(np.column_stack([inner[:, 0] - lower_slope, inner, inner[:, -1] + upper_slope]))
+
+    def _tail_scale(self, bounds: Bounds) -> Array:
+        """Dry days do not show how much rain can fall. As far as they are expected, the raw members say."""
+        low, high = (expit((edge - self.location) / self.scale) for edge in bounds.edges)
+        excess = np.fmax(self.raw_spread / np.sqrt(VARIANCE) - self.scale, 0)
+        return np.asarray(self.scale + (low + 1 - high) * excess)
 
 
 class Curves(NamedTuple):

@@ -51,8 +51,8 @@ def fit_short(spec: ModelSpec, cases: Cases, similar: list[SimilarErrors]) -> Fi
     rows = validation.scored_rows(cases)
     scored, issued, arrays = cases.take(rows), second.quantiles(0.0), second.own.to_arrays()
     if stages.CALIBRATION in spec.stages:
-        location, scale = take_rows(held_out.location, rows), take_rows(held_out.scale, rows)
-        arrays |= CalibrationSample.of(issued, location, scale, scored, spec).to_arrays()
+        beside = (take_rows(each, rows) for each in (held_out.location, held_out.scale, latent.spread))
+        arrays |= CalibrationSample.of(issued, *beside, cases=scored, spec=spec).to_arrays()
     return Fit(
         arrays,
         held_out,
@@ -92,9 +92,12 @@ def fit(cases: Cases, spec: ModelSpec, similar: list[SimilarErrors], plan: Plan)
     if spec.shared_terms:
         arrays |= training_sample.draw(fitted, ensembles.from_latent(issued), case_share).to_arrays()
     if stages.CALIBRATION in spec.stages:
-        arrays |= CalibrationSample.of(
-            issued, *trial.held_out.on_latent_scale(ensembles), scored, spec
-        ).to_arrays()
+        location, scale = trial.held_out.on_latent_scale(ensembles)
+        if second is not None:
+            size = take_rows(second.expected.full_size, validation.scored_rows(cases))
+            scale += (1 - case_share) * (raw.SCALE_PER_SIZE * size - scale)
+        beside = location, scale, ensembles.spread * ensembles.size
+        arrays |= CalibrationSample.of(issued, *beside, cases=scored, spec=spec).to_arrays()
     return Fit(
         arrays,
         held_out,

@@ -13,12 +13,23 @@ _WIDTHS = 10.0  # by which they may pass all that the record and the raw forecas
 _ROUNDING = 1e-6  # for a record that spans nothing
 
 
-def limits(members: Array, record_range: Array) -> Array:
+def limits(members: Array, record_range: Array, widths: float = _WIDTHS) -> Array:
     """``(group, case, 2)``, from ``record_range: (group, 2)``. Without a record, any finite value passes."""
     low = np.minimum(np.fmin.reduce(members, axis=2), record_range[:, :1])
     high = np.maximum(np.fmax.reduce(members, axis=2), record_range[:, 1:])
-    reach = _WIDTHS * (high - low) + _ROUNDING * (1 + np.abs(high))
+    reach = widths * (high - low) + _ROUNDING * (1 + np.abs(high))
     return np.stack([low - reach, high + reach], axis=2)
+
+
+def held_in(calibrated: Array, before: Array, members: Array, record_range: Array, bounds: Bounds) -> Array:
+    """Latent quantiles, which the calibration takes at most one width beyond the record and the members.
+
+    Its tails come from a few surprises, mostly of narrow forecasts. They say little of a wide forecast's.
+    """
+    ends = limits(members, record_range, widths=1)
+    is_inside = (ends > bounds.lower) & (ends < bounds.upper)
+    low, high = np.split(np.where(is_inside, bounds.to_latent(ends), [-np.inf, np.inf]), 2, axis=2)
+    return np.asarray(np.clip(calibrated, np.minimum(before, low), np.maximum(before, high)))
 
 
 def highest_sound(

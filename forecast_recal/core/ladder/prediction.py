@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
 from forecast_recal.core import trust, validation
 from forecast_recal.core.arrays import Array
@@ -109,14 +110,18 @@ class Ladder:
             return self._rungs(cases, latent, levels).quantiles[-1]
         rungs = self._rungs(cases, latent, validation.LEVELS)
         top = rungs.quantiles[-1].reshape(-1, len(validation.LEVELS))
-        forecasts = Uncalibrated(top, rungs.location.ravel(), rungs.scale.ravel())
-        return self.calibration.quantiles(forecasts, levels, self.spec).reshape(*latent.mean.shape, -1)
+        forecasts = Uncalibrated(top, rungs.location.ravel(), rungs.scale.ravel(), latent.spread.ravel())
+        bounds, shape = self.spec.model_bounds, (*latent.mean.shape, len(levels))
+        calibrated = self.calibration.quantiles(forecasts, levels, self.spec).reshape(shape)
+        before = forecasts.curves(bounds).at(np.tile(logit(levels), (len(top), 1))).reshape(shape)
+        return guard.held_in(calibrated, before, cases.members, self.record_range, bounds)
 
     def _rungs(self, cases: Cases, latent: Ensembles, levels: Array) -> _Rungs:
         spec, expected, local = self.spec, None, None
         similar, own_errors = self.similar or (None, None)
         if similar and own_errors:
-            expected = similar.formulas.expect(own_errors, cases, latent, spec)
+            level = self.local.held_level(cases, latent, spec) if self.local else latent.mean
+            expected = similar.formulas.expect(own_errors, cases, latent, level, spec)
         if self.local is not None:
             local = self.local.forecast(cases, latent, expected, levels, spec)
 
@@ -135,7 +140,8 @@ class Ladder:
         if local is not None:
             quantiles = local.features.ensembles.to_latent(local.quantiles)
             rungs.append(trust.toward(rungs[-1], quantiles, local.share))
-            location, scale = local.anchor.on_latent_scale(local.features.ensembles)
+            location, own_scale = local.anchor.on_latent_scale(local.features.ensembles)
+            scale = own_scale + (1 - local.share) * (scale - own_scale)
         if local is not None and self.network is not None:
             rungs.append(_corrected(self.network, rungs[-1], local, levels))
         return _Rungs(rungs, location, scale)

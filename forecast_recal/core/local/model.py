@@ -54,6 +54,14 @@ class RegressionFit(StageArrays):
             features, anchor, anchor.at(shape), trust.faded(self.local_share, distance), distance
         )
 
+    def held_level(self, cases: Cases, latent: Ensembles, spec: ModelSpec) -> Array:
+        """The ensemble means, within those that the group has seen. Other groups say nothing beyond them."""
+        centre, size = latent.centre, latent.size
+        if spec.series > 1:
+            centre, size = self.sizes.of_cases(latent, cases.series, size)
+        lowest, highest = self.anchor.reference.level_range.T[..., None]
+        return np.asarray(np.clip(latent.mean, centre + size * lowest, centre + size * highest))
+
     def residuals(self, features: Features, anchor: Logistic, levels: Array) -> Array:
         """The quantiles of the standardised error."""
         return np.asarray(logit(levels))

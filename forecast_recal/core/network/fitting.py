@@ -20,6 +20,7 @@ from forecast_recal.core.validation import MOST_SAMPLED
 
 _FEWEST_SAMPLED = 500
 _FEWEST_TIMES = 100  # On fewer, a network learns the dates by heart, and the folds cannot tell.
+_MOST_WEIGHT = 0.95  # A weight of one would not fade beyond the training, where a network knows nothing.
 _PRIOR = 0.5  # the penalty on the weights, per input and over the effective cases
 _PATIENCE = 3  # checks without a gain, after which training stops
 _LEAST_STEPS = 250  # Before that, a network may stall and then still learn.
@@ -63,7 +64,7 @@ def fit(
     best, impartial = _stop_early(rounds, judged.thinned(_MOST_CHECKED), on_check)
     quantiles = judged.quantiles(impartial)
     tried = np.array([judged.losses(quantiles, share)[None] for share in trust.TRIED])
-    weight = trust.share(tried, judged.weight, judged.time_order).item()
+    weight = min(trust.share(tried, judged.weight, judged.time_order).item(), _MOST_WEIGHT)
     if not weight:
         return nothing
 

@@ -3,7 +3,7 @@
 All groups share a formula for each. A series departs from them as far as its own errors show.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -169,13 +169,14 @@ class Formulas(StageArrays):
     credibility: Credibility
     slopes: Slopes
 
-    def expect(self, own: OwnErrors, cases: Cases, ensembles: Ensembles, spec: ModelSpec) -> Expected:
-        """`own` is by series."""
+    def expect(
+        self, own: OwnErrors, cases: Cases, ensembles: Ensembles, level: Array, spec: ModelSpec
+    ) -> Expected:
+        """`own` is by series. The bias is that of a forecast at this `level`."""
         own, credibility = own.of_cases(cases.series), self.credibility
-        common_bias = self.bias.of(bias_inputs(cases, ensembles, spec), is_new=own.own_cases == 0)
+        held = replace(ensembles, mean=level)
+        common_bias = self.bias.of(bias_inputs(cases, held, spec), is_new=own.own_cases == 0)
         borrowed, explained = np.moveaxis(cases.borrowed_bias, 2, 0)
-        bias = (
-            common_bias + credibility.bias(own) + own.slope_part(self.bias.held_level(ensembles)) + borrowed
-        )
+        bias = common_bias + credibility.bias(own) + own.slope_part(self.bias.held_level(held)) + borrowed
         size = credibility.size(own, self.size.of(ensembles, spec))
         return Expected(ensembles.mean + bias, size, credibility.doubt(own) * (1 - explained))

@@ -62,6 +62,9 @@ class KernelFit(RegressionFit):
 
     shape: Shape
 
+    def held_level(self, cases: Cases, latent: Ensembles, spec: ModelSpec) -> Array:
+        return latent.mean
+
     def residuals(self, features: Features, anchor: Logistic, levels: Array) -> Array:
         return self.shape.embedded(features, anchor, levels)[:, 0]
 
