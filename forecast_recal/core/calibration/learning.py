@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from forecast_recal.core import validation
+from forecast_recal.core.anchor.logistic import VARIANCE
 from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.calibration.calibration import GRID, PREFIX, Calibration
 from forecast_recal.core.calibration.uncalibrated import LARGEST_LOGIT, Curves, Uncalibrated
@@ -19,8 +20,11 @@ from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _MOST_CASES = 20_000
-_RIDGE = 30.0  # nλ
-_PRIOR_CASES = 10.0  # A forecast's own probabilities count for as much as this many independent outcomes.
+_RIDGE = 50.0  # nλ
+_LEAST_DISTANCE = 0.1  # in scales. Where all forecasts are more alike, their differences are only noise.
+# A forecast's own centre and width count for as much as so many independent outcomes. To move the centre
+# wrongly costs more.
+_CENTRE_CASES, _WIDTH_CASES = 10.0, 5.0
 _TAIL_CASES = 5.0  # Fewer independent outcomes do not make a tail.
 _TAIL_GROWTH = 0.05  # of the slope beyond them, for each logit. Real errors have heavy tails.
 _ROUNDS = 5  # of placing the outcomes that stand for a range of levels
@@ -50,6 +54,31 @@ class CalibrationSample(StageArrays):
         return cls(*(take_rows(each, rows) for each in given))
 
 
+class _Evidence(NamedTuple):
+    """How many independent outcomes a sample is worth. Errors persist, and the series of a run share them."""
+
+    of_centre: float
+    of_width: float
+
+    @classmethod
+    def of(cls, logits: Array, issue: Array) -> "_Evidence":
+        """A run counts as one outcome at most for the centre: a few runs cannot show what they share."""
+        level = expit(logits) - 0.5
+        traits, ones = np.array([level, np.abs(level)]), np.ones((1, len(level)))
+        traits -= traits.mean(axis=1, keepdims=True)
+        time_order = TimeOrder.of(issue[None], ones > 0)
+        of_centre, of_width = len(level) / time_order.sums(traits[None], ones, ones).inflation[0]
+        return cls(min(of_centre, len(np.unique(issue))), of_width)
+
+    @property
+    def centre_weight(self) -> float:
+        return self.of_centre / (self.of_centre + _CENTRE_CASES)
+
+    @property
+    def width_weight(self) -> float:
+        return self.of_width / (self.of_width + _WIDTH_CASES)
+
+
 class CalibrationFit(NamedTuple):
     """The step, and what it does to the held-out CRPS."""
 
@@ -76,18 +105,19 @@ def fit(sample: CalibrationSample, spec: ModelSpec) -> CalibrationFit:
     threshold = ReportingThreshold.of_all_groups(sample.held_out_observation, bounds.lower)
     lowest, highest = _logit_range(forecasts.curves(bounds), observed, threshold, spec)
     logits = _placed(lowest, highest)
-    independent = _independent_cases(logits, sample.held_out_issue[chosen])
-    pooled = _pooled(logits, independent)
+    evidence = _Evidence.of(logits, sample.held_out_issue[chosen])
+    pooled = _toward_calibrated(_quantiles(logits, evidence.of_width), evidence)
 
     points, everywhere = forecasts.points(bounds), np.ones((1, len(logits)), bool)
     kernel = landmarks.choose(points, everywhere, np.empty((1, 0)))
+    kernel = replace(kernel, median_distance=np.maximum(kernel.median_distance, _LEAST_DISTANCE))
     whitener = kernel.whitener(spec.bandwidth)
     features = kernel.at(points, spec.bandwidth) @ whitener
     embedding = binned.embed(features, logits[None, None], 1.0 * everywhere, spec.ridge * _RIDGE, GRID)
     embedding = replace(embedding.in_kernel_values(whitener), target_quantile=pooled[None, None])
     calibration = Calibration(kernel, embedding, threshold, np.zeros((1, 2)))
     reach = _bound_reach(calibration, forecasts, observed, spec)
-    calibration = replace(calibration, bound_reach=_weight(independent) * reach[None])
+    calibration = replace(calibration, bound_reach=evidence.centre_weight * reach[None])
 
     calibrated = calibration.quantiles(forecasts, validation.LEVELS, spec)
     losses = [
@@ -119,33 +149,27 @@ def _placed(lowest: Array, highest: Array) -> Array:
     for _ in range(_ROUNDS):
         low, high = (np.interp(each, pooled, GRID.knots) for each in (lowest, highest))
         logits = np.clip(np.interp(low + share * (high - low), GRID.knots, pooled), lowest, highest)
-        pooled = _pooled(logits, len(logits))
+        pooled = _quantiles(logits, len(logits))
     return np.asarray(logits)
 
 
-def _independent_cases(logits: Array, issue: Array) -> float:
-    """Errors persist, and the series of one run share them: in their sign, or in their size."""
-    level = expit(logits) - 0.5
-    traits, ones = np.array([level, np.abs(level)]), np.ones((1, len(level)))
-    traits -= traits.mean(axis=1, keepdims=True)
-    sums = TimeOrder.of(issue[None], ones > 0).sums(traits[None], ones, ones)
-    return float(len(level) / sums.inflation.max())
-
-
-def _pooled(logits: Array, independent: float) -> Array:
-    """Their quantiles at the knots of the `GRID`, pulled toward those of a calibrated forecast."""
+def _quantiles(logits: Array, independent: float) -> Array:
+    """At the knots of the `GRID`. Beyond what so many `independent` outcomes can show, the tails go on."""
     last = -logit(min(_TAIL_CASES / independent, 0.25))
     seen = np.clip(_LOGITS, -last, last)
     quantiles, beyond = np.quantile(np.sort(logits), expit(seen), method="hazen"), _LOGITS - seen
     median = quantiles[len(quantiles) // 2]
     slope = np.maximum(np.abs(quantiles - median) / last, 1)
-    quantiles += slope * beyond * (1 + _TAIL_GROWTH * np.abs(beyond))
-    return np.asarray(_LOGITS + (quantiles - _LOGITS) * _weight(independent))
+    return np.asarray(quantiles + slope * beyond * (1 + _TAIL_GROWTH * np.abs(beyond)))
 
 
-def _weight(independent: float) -> float:
-    """Of what so many outcomes say, against a forecast's own probabilities."""
-    return independent / (independent + _PRIOR_CASES)
+def _toward_calibrated(quantiles: Array, evidence: _Evidence) -> Array:
+    """Toward the `_LOGITS` themselves. What is left of a miss of the centre adds to the width."""
+    lower, centre, upper = np.interp([-1, 0, 1], _LOGITS, quantiles)
+    shift = evidence.centre_weight * centre
+    deviation = np.sqrt(VARIANCE) * max((upper - lower) / 2, 1)
+    about_centre = (quantiles - centre) * np.hypot(1, (centre - shift) / deviation)
+    return np.asarray(shift + _LOGITS + evidence.width_weight * (about_centre - _LOGITS))
 
 
 def _bound_reach(

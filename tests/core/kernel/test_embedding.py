@@ -27,8 +27,7 @@ def test_binned_weights_are_the_sums_of_the_kernel_weights(decimals):
         rng.normal(size=200).round(decimals),
         rng.random(200),
     )
-    moments = binned.Moments.of(features[None], weight[None])
-    found = binned.embed(features[None], moments, values[None, None], weight[None], 2.0, GRID)
+    found = binned.embed(features[None], values[None, None], weight[None], 2.0, GRID)
     knots, coefficient, intercept = (each[0] for each in found.to_arrays().values())
     centred = features - weight @ features / weight.sum()
     beta = weight / weight.sum() + np.linalg.solve(

@@ -16,17 +16,19 @@ def with_first_case(rung, values):
 @pytest.mark.parametrize("unsound", [[1, np.nan, 3], [1, 2, np.inf], [1, 2, 1e9], [-1e9, 2, 3]])
 def test_an_unsound_case_takes_the_highest_rung_that_is_sound(unsound):
     local = with_first_case(LOCAL, unsound)
-    found, is_replaced = guard.highest_sound([RAW, SIMILAR, local], PROBES, LIMITS, Bounds())
+    found, is_replaced = guard.highest_sound(reversed([RAW, SIMILAR, local]), PROBES, LIMITS, Bounds())
     np.testing.assert_array_equal(found, with_first_case(LOCAL, SIMILAR[0, 0]))
     assert is_replaced.tolist() == [[True, False]]
 
-    found, _ = guard.highest_sound([RAW, with_first_case(SIMILAR, unsound), local], PROBES, LIMITS, Bounds())
+    found, _ = guard.highest_sound(
+        reversed([RAW, with_first_case(SIMILAR, unsound), local]), PROBES, LIMITS, Bounds()
+    )
     np.testing.assert_array_equal(found, with_first_case(LOCAL, RAW[0, 0]))
 
 
 def test_a_record_that_the_raw_forecast_foresees_is_sound():
     flood = 1e6 * RAW
     limits = guard.limits(flood, np.array([[0.0, 10]]))
-    found, is_replaced = guard.highest_sound([flood, 2 * flood], PROBES, limits, Bounds())
+    found, is_replaced = guard.highest_sound(reversed([flood, 2 * flood]), PROBES, limits, Bounds())
     np.testing.assert_array_equal(found, 2 * flood)
     assert not is_replaced.any()

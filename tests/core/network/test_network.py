@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from forecast_recal.core import validation
 from forecast_recal.core.network import layers, loss, training, training_sample
 from forecast_recal.core.network.layers import Network
 from forecast_recal.core.network.loss import LEVELS
@@ -107,4 +108,4 @@ def test_an_input_is_held_to_its_training_range_and_a_constant_one_is_ignored():
 @pytest.mark.parametrize("sites", [100, 10_000])
 def test_all_groups_together_give_a_bounded_sample(sites):
     spec = ModelSpec(4000, (), groups=("lead", "site"), group_sizes=(4, sites))
-    assert training_sample.sizes(spec)["sample_case"] * spec.group_count == training_sample.MOST_SAMPLED
+    assert training_sample.sizes(spec)["sample_case"] * spec.group_count == validation.MOST_SAMPLED

@@ -128,7 +128,7 @@ def test_the_weights_of_the_summary_are_those_that_prediction_uses():
     rng = np.random.default_rng(0)
     signal = rng.normal(0, 5, (60, 1, 6, 1))
     forecast = labelled(signal + rng.normal(0.4, 0.8, (60, 1, 6, 40)))
-    model = fr.fit(forecast, labelled(rng.normal(signal[..., 0])))
+    model = fr.fit(forecast, labelled(rng.normal(signal[..., 0])), method=fr.Anchored(kernel=False))
     summary = model.summary().squeeze("lead_time")
     assert summary.shared_weight.max() == 0
     assert 0.1 < summary.weight_raw.mean() < 0.9
@@ -155,7 +155,7 @@ def test_the_cross_validated_score_is_that_of_new_cases(three_windows):
 def test_a_wild_rung_gives_way_with_a_flag(weather, fitted, tmp_path, lazy, assert_flags):
     fitted().save(tmp_path / "model.nc")
     model, forecast = fr.load(tmp_path / "model.nc"), weather[0]
-    model._models[0].state["target_quantile"][:, 1] *= 1e9
+    model._models[0].state["typical_error"][:, 1] *= 1e9
     found = model.predict(forecast.chunk(time=100) if lazy else forecast).compute()
     assert_flags(found, simpler_forecast=found.station == "S02")
     assert abs(found - forecast.mean("member")).max() < 20

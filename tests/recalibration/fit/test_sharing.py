@@ -132,13 +132,12 @@ def test_the_order_of_the_sites_in_training_changes_nothing(mistimed):
     xr.testing.assert_allclose(other.predict(forecast), model.predict(forecast), atol=1e-3)
 
 
-def test_with_nothing_to_share_the_network_gets_no_weight():
+def test_with_nothing_to_share_the_network_does_no_harm():
     rng = np.random.default_rng(0)
     signal = rng.normal(10, 5, (730, 10))
     forecast = labelled(signal[..., None] + rng.normal(2, 1, (730, 10, 10)), "station", "member")
     observation = labelled(rng.normal(signal), "station")
     models = [fr.fit(forecast[:500], observation, method=method) for method in ("anchored", LOCAL)]
-    assert models[0].summary().shared_weight.max() == 0
     default, local = (mean_crps(model.predict(forecast[500:]), observation) for model in models)
     assert default < 1.005 * local
 

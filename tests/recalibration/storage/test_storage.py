@@ -149,7 +149,7 @@ def test_a_foreign_or_newer_file_is_named_as_such(saved, weather, tmp_path):
         fr.load(saved)
 
 
-@pytest.mark.parametrize("newer", [{"local_fit": 3}, {"not_yet_invented": 1}], ids=str)
+@pytest.mark.parametrize("newer", [{"local_fit": 4}, {"not_yet_invented": 1}], ids=str)
 def test_a_stage_that_is_newer_than_the_package_is_named(saved, newer):
     with netCDF4.Dataset(saved, "a") as file:
         assert file.package_version == fr.__version__

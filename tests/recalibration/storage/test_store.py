@@ -6,7 +6,7 @@ import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal import simulate
-from forecast_recal.recalibration.fit import network
+from forecast_recal.recalibration.fit import across_groups
 from forecast_recal.recalibration.storage import file
 
 
@@ -84,5 +84,5 @@ def test_a_store_that_has_lost_a_chunk_is_refused(record, tmp_path):
 
 def test_the_network_of_a_vast_grid_learns_from_some_of_its_sites(record, monkeypatch):
     whole = fr.fit(*record).summary().crps_recalibrated
-    monkeypatch.setattr(network, "MOST_SAMPLED", 3)
+    monkeypatch.setattr(across_groups, "MOST_SAMPLED", 3)
     np.testing.assert_allclose(fr.fit(*record).summary().crps_recalibrated, whole, rtol=0.05)
