@@ -20,8 +20,8 @@ from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _MOST_CASES = 20_000
-_RIDGE = 50.0  # nλ
-_LEAST_DISTANCE = 0.1  # in scales. Where all forecasts are more alike, their differences are only noise.
+_RIDGE = 20.0  # nλ, for independent outcomes
+_LEAST_DISTANCE = 0.05  # in scales. Where all forecasts are more alike, their differences are only noise.
 # A forecast's own centre and width count for as much as so many independent outcomes. To move the centre
 # wrongly costs more.
 _CENTRE_CASES, _WIDTH_CASES = 10.0, 5.0
@@ -59,6 +59,7 @@ class _Evidence(NamedTuple):
 
     of_centre: float
     of_width: float
+    inflation: float  # how many outcomes are worth one, for their mean
 
     @classmethod
     def of(cls, logits: Array, issue: Array) -> "_Evidence":
@@ -67,8 +68,8 @@ class _Evidence(NamedTuple):
         traits, ones = np.array([level, np.abs(level)]), np.ones((1, len(level)))
         traits -= traits.mean(axis=1, keepdims=True)
         time_order = TimeOrder.of(issue[None], ones > 0)
-        of_centre, of_width = len(level) / time_order.sums(traits[None], ones, ones).inflation[0]
-        return cls(min(of_centre, len(np.unique(issue))), of_width)
+        inflation, of_sizes = time_order.sums(traits[None], ones, ones).inflation[0]
+        return cls(min(len(level) / inflation, len(np.unique(issue))), len(level) / of_sizes, inflation)
 
     @property
     def centre_weight(self) -> float:
@@ -113,7 +114,9 @@ def fit(sample: CalibrationSample, spec: ModelSpec) -> CalibrationFit:
     kernel = replace(kernel, median_distance=np.maximum(kernel.median_distance, _LEAST_DISTANCE))
     whitener = kernel.whitener(spec.bandwidth)
     features = kernel.at(points, spec.bandwidth) @ whitener
-    embedding = binned.embed(features, logits[None, None], 1.0 * everywhere, spec.ridge * _RIDGE, GRID)
+    # A shock that all series share hides their mean, but less so the differences between their forecasts.
+    ridge = spec.ridge * _RIDGE * np.sqrt(evidence.inflation)
+    embedding = binned.embed(features, logits[None, None], 1.0 * everywhere, ridge, GRID)
     embedding = replace(embedding.in_kernel_values(whitener), target_quantile=pooled[None, None])
     calibration = Calibration(kernel, embedding, threshold, np.zeros((1, 2)))
     reach = _bound_reach(calibration, forecasts, observed, spec)
