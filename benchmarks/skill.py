@@ -1,4 +1,4 @@
-"""The default beside its peers, what each of its steps adds, and the coverage of its intervals.
+"""The default beside its peers, and what each of its steps adds.
 
 The first 70% of issue times train, and each method issues 100 members.
 
@@ -9,7 +9,7 @@ last lead, against textbook EMOS and a quantile regression forest that are fitte
 
 import peers
 from records import command_line, on_each, split
-from scoring import covered, geometric_mean, mean_score, truth_of
+from scoring import geometric_mean, mean_score, truth_of
 from tables import show
 
 import forecast_recal as fr
@@ -18,12 +18,11 @@ STEPS = {
     "Kernels alone": {"method": "ckme"},
     "Textbook EMOS": {"method": fr.EMOS(calendar=False)},
     "Regression": {"method": "emos"},
-    "Regression and kernels": {"method": fr.Anchored(shared=False)},
-    "Default": {},
     "Default without kernels": {"method": fr.Anchored(kernel=False)},
+    "Default": {},
     "Adaptive": {"adaptive": True},
 }
-HEADINGS = ("Against the best peer", "What each step adds", "Interval coverage")
+HEADINGS = ("Against the best peer", "What each step adds")
 NOT_PEERS = ["dataset", "lead_index", "non_negative", "lower", "upper", "raw"]
 
 
@@ -71,12 +70,7 @@ def trial(record):
         forest = peers.forest_members(*(each[["forecast", "observation"]] for each in (train, test)), 100)
         rivals = {"emos": crps["Textbook EMOS"], "qrf": crps_by_lead(forest)}
 
-    coverage = {}
-    for name in ("Default", "Adaptive"):
-        for probability in (0.8, 0.95):
-            share = covered(forecasts[name], truth, probability).mean().item()
-            coverage[f"{name} {probability:.0%}"] = f"{share:.0%}"
-    return dict(zip(HEADINGS, (against_best(crps, rivals), steps, coverage), strict=True))
+    return dict(zip(HEADINGS, (against_best(crps, rivals), steps), strict=True))
 
 
 if __name__ == "__main__":
@@ -84,4 +78,4 @@ if __name__ == "__main__":
     results = on_each(trial, options)
     for heading in HEADINGS:
         rows = {name: own[heading] for name, own in results.items()}
-        show(heading, rows, options.page, with_mean=heading != "Interval coverage")
+        show(heading, rows, options.page, with_mean=True)

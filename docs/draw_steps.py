@@ -17,6 +17,7 @@ STEPS = (
     "2  Similar cases: the usual\n    bias and size of errors",
     "3  The regression:\n    colder in winter",
     "4  The network: colder still\n    on a clear, calm night",
+    "5  CKME: the probabilities\n    are calibrated",
 )
 
 
@@ -32,16 +33,16 @@ def simulated():
 
 def after_each_step(model, case, covariates):
     """The 5%, 25%, 50%, 75% and 95% quantiles."""
-    found, rungs = [], Ladder._rungs
+    found, rungs, shown = [], Ladder._rungs, [0.05, 0.25, 0.5, 0.75, 0.95]
 
     def noted(ladder, cases, latent, levels):
         result = rungs(ladder, cases, latent, levels)
-        found.extend(np.interp([0.05, 0.25, 0.5, 0.75, 0.95], levels, each[0, 0]) for each in result)
+        found.extend(np.interp(shown, levels, each[0, 0]) for each in result.quantiles)
         return result
 
     with patch.object(Ladder, "_rungs", noted):
-        model.predict(case, covariates=covariates, members=100)
-    return found
+        issued = model.predict(case, covariates=covariates, quantiles=shown)
+    return [*found, issued.values]
 
 
 forecast, observation, covariates = simulated()
@@ -50,7 +51,7 @@ nights = (covariates["clear"] * covariates["calm"])[731:761]
 night = nights.argmax(...)
 case = forecast.isel(time=730 + int(night["time"]), station=int(night["station"]), lead_time=0)
 
-figure, axes = plt.subplots(figsize=(7, 3.2), layout="constrained")
+figure, axes = plt.subplots(figsize=(7, 3.7), layout="constrained")
 axes.plot(case, np.full(case.size, -1), "|", color="0.3", markersize=12)
 for row, quantiles in enumerate(after_each_step(model, case, covariates)):
     axes.plot(quantiles[[0, 4]], [row, row], color="C0", label="Central 90%" if not row else None)

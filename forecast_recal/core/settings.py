@@ -15,11 +15,12 @@ class Anchored:
     Attributes:
         bandwidth: σ of the energy-distance kernels, as a multiple of the median distance.
         ridge: A factor on the kernels' penalties nλ. More gives smoother distributions.
-        kernel: False gives every past error the same weight, however unlike its forecast was.
+        kernel: False leaves out CKME: there is no calibration, and every past error gets the same weight,
+            however unlike its forecast was.
         member_terms: Let members that are clearly better or worse than the rest, such as a
             high-resolution run or the newest of a lagged ensemble, count for more or less.
-        shared: False leaves out what is learnt across leads and sites: the network, and unless groups are
-            pooled the errors of similar cases.
+        shared: False leaves out what is learnt across leads and sites: the network, the calibration, and
+            unless groups are pooled the errors of similar cases. What is left is the regression of `EMOS`.
 
     Examples:
         >>> Anchored(ridge=2.0)
