@@ -24,7 +24,10 @@ from forecast_recal.cli.model_options import (
 from forecast_recal.cli.options import compute_options, threshold_options
 from forecast_recal.cli.variables import joined, joined_pairs, read_for
 from forecast_recal.execution.chunking import in_blocks
+from forecast_recal.io import writing
 from forecast_recal.io.joining.by_label import whole_dims
+from forecast_recal.io.tables.output.layouts import level_titles
+from forecast_recal.labelled.quantiles import levels_of
 from forecast_recal.labelled.roles import find_roles
 from forecast_recal.labelled.time import durations
 
@@ -48,13 +51,46 @@ def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
     return forecast if data.size <= most else in_blocks(forecast, data, whole_dims(data, inputs.dims), most)
 
 
+def _opposite(exceedance: xr.DataArray) -> xr.DataArray:
+    """The chance of a value at or under the threshold."""
+    quantity = exceedance.attrs["long_name"].removesuffix("above the threshold")
+    attrs = {
+        "long_name": f"{quantity}at or below the threshold",
+        "relative_to_threshold": "less_than_or_equal_to",
+    }
+    return exceedance.copy(data=1 - exceedance.data).assign_attrs(attrs).rename("non_exceedance_probability")
+
+
+def _together(quantiles: Any, chances: Any, output: str, below: bool) -> xr.Dataset:
+    """Both in one Dataset. A table keeps one row for each case, so each level and threshold gets a column."""
+    kind = "non_exceedance_probability" if below else "exceedance_probability"
+    if isinstance(quantiles, xr.Dataset):
+        result = quantiles.assign({f"{name}_{kind}": own.variable for name, own in chances.items()})
+    else:
+        result = quantiles.to_dataset(name=quantiles.name or "forecast").assign({kind: chances.variable})
+    result = result.assign_coords(threshold=chances["threshold"].variable)
+    if writing.check_output(output) in ("NetCDF", "Zarr"):
+        return result
+    columns: dict[str, xr.Variable] = {}
+    along = next(dim for dim in quantiles.dims if dim not in chances.dims)
+    for name, own in result.items():
+        if along in own.dims:
+            dim, titles = along, level_titles(name, levels_of(own, along).tolist())
+        else:
+            dim, titles = "threshold", [f"{name}_at_{each:.10g}" for each in own["threshold"].values]
+        columns |= {title: own.variable.isel({dim: k}) for k, title in enumerate(titles)}
+    return result.drop_dims([along, "threshold"]).assign(columns)
+
+
 @click.command()
 @click.argument("model")
 @click.argument("forecast")
 @FORECAST_OUTPUT
 @MEMBERS
 @QUANTILES
-@threshold_options("Write the probabilities of a value above these, such as 0.1,1,10.")
+@threshold_options(
+    "Write the probabilities of a value above these, such as 0.1,1,10, beside any --quantiles."
+)
 @COUPLING
 @LAYOUT
 @COVARIATES
@@ -78,6 +114,7 @@ def apply(
     quantiles: list[float] | None,
     thresholds: list[float] | None,
     inclusive: bool,
+    below: bool,
     coupling: Any,
     layout: Any,
     covariates: tuple[str, ...],
@@ -92,12 +129,12 @@ def apply(
     If the model combines sources, name those that have arrived, as in ecmwf=a.nc. It repeats any
     --at-sites, --convert-units and --deaccumulate of its fit.
     """
-    if thresholds is not None and (members or quantiles or layout or coupling != "auto"):
-        raise click.UsageError(
-            "--thresholds writes probabilities, so leave out the options of members and quantiles."
-        )
-    if inclusive and thresholds is None:
-        raise click.UsageError("--inclusive needs --thresholds.")
+    if thresholds is not None and (members or coupling != "auto"):
+        raise click.UsageError("--thresholds writes no members, so leave out --members and --coupling.")
+    if thresholds is not None and layout not in (None, "wide" if quantiles else None):
+        raise click.UsageError(f"The layout {layout} has no place for probabilities. Leave out --layout.")
+    if (inclusive or below) and thresholds is None:
+        raise click.UsageError(f"{'--below' if below else '--inclusive'} needs --thresholds.")
     if quantiles is not None and (members is not None or coupling != "auto"):
         raise click.UsageError("--quantiles writes no members, so leave out --members and --coupling.")
     if history is not None and state is not None:
@@ -116,10 +153,18 @@ def apply(
         context["history"] = _read_history(fitted, *history, earlier)
     runs = read_for(fitted, partial(read_prepared, fitted, forecast), inputs, forecast)
     raw = joined(runs, inputs.dims)
-    if thresholds is None:
+    if thresholds is None or quantiles is not None:
         result = fitted.predict(raw, members=members, quantiles=quantiles, coupling=coupling, **context)
-    else:
+    if thresholds is not None:
         distribution = fitted.distribution(_in_blocks(raw, inputs), **context)
-        result = distribution.exceedance(thresholds, inclusive=inclusive)
+        chances = distribution.exceedance(thresholds, inclusive=inclusive and not below)
+        if below:
+            chances = (
+                chances.map(_opposite, keep_attrs=False)
+                if isinstance(chances, xr.Dataset)
+                else _opposite(chances)
+            )
+        result = chances if quantiles is None else _together(result, chances, output, below)
+        layout = None
     warn_of_newest_run(fitted, raw, context["history"] if state else None, inputs.dims, oldest)
     write_forecast(result, output, layout, inputs.dims)

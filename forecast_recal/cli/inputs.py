@@ -18,7 +18,7 @@ from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.io import paths, reading, writing
 from forecast_recal.io.joining.by_label import whole_dims
-from forecast_recal.io.options import Where
+from forecast_recal.io.options import ReadOptions, Where, check_codes
 from forecast_recal.io.tables.columns import variable_argument
 from forecast_recal.labelled.pairing.selection import issued_since
 from forecast_recal.labelled.roles import NAMES
@@ -90,6 +90,14 @@ class Inputs:
             most = max(data.size // _CLUSTER_BLOCKS, 1)  # Only dask arrays go to the cluster.
             data = in_blocks(data, data, whole_dims(data, self.dims), most)
         return data
+
+    def models(self, argument: str) -> list[str]:
+        """Those of a cross-validation table."""
+        if named_sources(argument):
+            return []
+        options: dict[str, Any] = self._read_options | {"where": self.where}
+        options["missing_codes"] = check_codes(options.pop("na_values"))
+        return reading.models_in(argument, ReadOptions(**options))
 
     def observation(self, path: str) -> xr.DataArray:
         """The observations, moved by ``--observation-shift``."""

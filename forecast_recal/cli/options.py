@@ -53,10 +53,11 @@ def gathered(options: Sequence[Command], name: str, build: Callable[..., Any]) -
 
 
 def threshold_options(purpose: str) -> Command:
-    """Add ``--thresholds`` and ``--inclusive``."""
+    """Add ``--thresholds``, ``--inclusive`` and ``--below``."""
     thresholds = click.option("--thresholds", metavar="VALUES", callback=numbers(click.FLOAT), help=purpose)
     inclusive = click.option("--inclusive", is_flag=True, help="A value on a threshold counts as above it.")
-    return together([thresholds, inclusive])
+    below = click.option("--below", is_flag=True, help="The event is a value at or under a threshold.")
+    return together([thresholds, inclusive, below])
 
 
 def compute_options(command: Command) -> Command:

@@ -1,9 +1,11 @@
 """The commands that score forecasts."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from html import escape
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 import click
@@ -24,6 +26,9 @@ from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.roles import Dims, dimension_of, ensemble, group_dims, resolve
 from forecast_recal.labelled.variables import pick, stack_variables
 
+if TYPE_CHECKING:
+    from forecast_recal.verification.events import Event
+
 _FORECASTS = click.argument("forecasts", nargs=-1, required=True, metavar="FORECAST...")
 _REFERENCE = click.option(
     "--reference", metavar="NAME", help="The forecast that skill is measured against. [default: the first]"
@@ -38,9 +43,11 @@ _WEIGHTS = click.option(
     help="What each site or case counts for. [default: area on a grid]",
 )
 
+_SCALED = "Divide each series' scores by the mean absolute change of its observations."
+
 
 class _Compared(NamedTuple):
-    """One variable's forecasts, named after their files; its observations; and the name of the reference."""
+    """One variable's forecasts, named after files or models; its observations; and the reference's name."""
 
     named: dict[str, xr.DataArray]
     observed: xr.DataArray
@@ -57,19 +64,44 @@ def _open(
     if len(set(names.values())) < len(paths):
         names = {path: path for path in paths}
 
+    models = {path: _chosen_models(path, inputs, is_alone=len(paths) == 1) for path in paths}
+
     def read(own: Inputs) -> _Compared:
         observed = own.observation(observation)
         prepare = preparer(preparation, observed, own.dims)
-        named = {name: own.forecast(path, prepare) for path, name in names.items()}
+        named = {}
+        for path, name in names.items():
+            if not models[path]:
+                named[name] = own.forecast(path, prepare)
+            for model in models[path]:
+                forecast = replace(own, forecast_vars=(model,)).forecast(path, prepare)
+                named[model if len(paths) == 1 else f"{name}: {model}"] = forecast
         return _Compared(named, observed, reference and names.get(reference, reference))
 
-    variables = read_each(read, inputs, paths[0])
+    if any(models.values()):
+        variables = {"": read(replace(inputs, forecast_vars=()))}
+    else:
+        variables = read_each(read, inputs, paths[0])
     for named, observed, _ in variables.values():
         first, *others = named
         note_unmatched(named[first], observed, inputs.dims)
         for name in others:
             note_unshared(named[first], named[name], name, inputs.dims)
     return variables
+
+
+def _chosen_models(path: str, inputs: Inputs, *, is_alone: bool) -> list[str]:
+    """Those of a table of several that are compared: all, unless some are named.
+
+    It is empty if the file is one forecast, as it is where the same model is taken from several files.
+    """
+    named = inputs.forecast_vars
+    if len(inputs.observation_vars) > 1 or (len(named) == 1 and not is_alone):
+        return []
+    models = inputs.models(path)
+    if len(models) < 2:
+        return []
+    return list(dict.fromkeys(named)) or models
 
 
 def _name_of(path: Path) -> str:
@@ -83,13 +115,28 @@ def _weights(given: str | None, inputs: Inputs) -> Any:
     return pick(inputs.covariates((str(given),)), "weight", "weights' file", alone=True)
 
 
-def show(evaluation: xr.Dataset, lead: str | None) -> None:
-    """Print an evaluation, and its mean CRPS over all rows."""
+def show(
+    evaluation: xr.Dataset, lead: str | None, events: Sequence["Event"] = (), *, scaled: bool = False
+) -> None:
+    """Print an evaluation, and its means over all rows. The `events` are those at its thresholds."""
     from forecast_recal.report import tables
+    from forecast_recal.report.text import event_text, with_units
+    from forecast_recal.verification.evaluation import INTERVAL_SCORE, overall
 
-    for table in filter(None, [tables.rows(evaluation, lead), tables.event_rows(evaluation)]):
+    units = "scaled" if scaled else evaluation["crps"].attrs.get("units")
+    shown = [tables.rows(evaluation, lead)]
+    if events:
+        words = [event_text(each, evaluation["threshold"].attrs.get("units")) for each in events]
+        shown.append(tables.event_rows(evaluation, words))
+    if evaluation.sizes["forecast"] > 1 or INTERVAL_SCORE in evaluation:
+        shown.append(tables.ranking(evaluation, units))
+    for table in shown:
         say(tables.aligned([list(map(printable, row)) for row in table]) + "\n")
-    say("\n".join(map(printable, tables.totals(evaluation))))
+    lines = [
+        tables.by_forecast(with_units("Mean CRPS", units), overall(evaluation)),
+        tables.energy_line(evaluation, units),
+    ]
+    say("\n".join(printable(line) for line in lines if line))
 
 
 @click.command()
@@ -105,6 +152,7 @@ def show(evaluation: xr.Dataset, lead: str | None) -> None:
     help="Keep this dimension apart, as lead is; or the season, month, hour or year. Repeatable.",
 )
 @_WEIGHTS
+@click.option("--scaled", is_flag=True, help=_SCALED)
 @threshold_options("Add the Brier scores of a value above these, such as 0.1,1,10.")
 @click.option(
     "--interval",
@@ -130,7 +178,9 @@ def score(
     inputs: Inputs,
     **options: Any,
 ) -> None:
-    """Score forecasts by lead time, on the cases that they share."""
+    """Score forecasts by lead time, on the cases that they share, and rank them."""
+    from forecast_recal.verification.events import Event
+
     check_output(output, *forecasts, observation, None if weights in _NAMED_WEIGHTS else weights)
     variables = _open(forecasts, observation, reference, preparation, inputs)
     options |= {"weights": _weights(weights, inputs), "threshold": thresholds, "over": over or None}
@@ -144,7 +194,8 @@ def score(
     for name, result in results.items():
         if are_several:
             say(f"\n{printable(name)}")
-        show(result, leads[name])
+        events = [Event(each, options["inclusive"], options["below"]) for each in thresholds or ()]
+        show(result, leads[name], events, scaled=options["scaled"])
         if "comment" in result.attrs:
             note(result.attrs["comment"])
 
@@ -160,6 +211,8 @@ def _evaluate(
 ) -> tuple[xr.Dataset, str | None]:
     """One variable's scores, and the name of their lead."""
     from forecast_recal.verification.calendar_groups import PARTS
+    from forecast_recal.verification.caveats import caveats
+    from forecast_recal.verification.common_cases import on_common_cases
 
     named, observed, reference = compared
     first, roles, _ = ensemble(next(iter(named.values())), dims)
@@ -169,7 +222,12 @@ def _evaluate(
     kept = (dimension_of(first, roles.lead), *apart)
     pool = [dim for dim in group_dims(first, roles) if dim not in kept]
     result = fr.evaluate(named, observed, by=parts, reference=reference, pool=pool, dims=dims, **options)
-    result = progress.compute(result, "Scoring")
+    if progress.is_lazy(result):  # Its comment lacks the counts of missing values.
+        found = on_common_cases(named, observed, dims=dims, takes_directions=True)
+        sentences = caveats(found, scaled=options["scaled"])
+        result = progress.compute(result, "Scoring").assign_attrs(
+            {"comment": " ".join(sentences)} if sentences else {}
+        )
     if not result["count"].any():
         raise InputError("No case has every forecast and an observation, so there is nothing to score.")
     return result, roles.lead if roles.lead in result.coords else None
@@ -190,7 +248,8 @@ def _evaluate(
     multiple=True,
     help="Draw the scores by this part of the valid time. Repeatable. [default: season]",
 )
-@threshold_options("The events to judge. [default: frost or heat, amounts of rain, or the upper quartile]")
+@click.option("--scaled", is_flag=True, help=f"{_SCALED} [default: where they differ much in size]")
+@threshold_options("The events for the verdict to judge: a value above these, such as 0.1,1,10.")
 @click.option("--title", help="The page's heading.")
 @preparation_options
 @input_options
@@ -213,7 +272,7 @@ def report(
     check_output(output, *forecasts, observation, None if weights in _NAMED_WEIGHTS else weights, data=False)
     variables = _open(forecasts, observation, reference, preparation, inputs)
     options |= {"weights": _weights(weights, inputs), "by": by or "season", "over": over or None}
-    options["threshold"] = thresholds
+    options |= {"threshold": thresholds, "scaled": options["scaled"] or None}
 
     def write(compared: _Compared, path: str | Path) -> str:
         named, observed, reference = compared

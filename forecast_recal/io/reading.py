@@ -24,11 +24,11 @@ from forecast_recal.io.options import Codes, ReadOptions, Where, check_codes, wi
 from forecast_recal.io.paths import TABLES, Paths, expand, format_of, partitions
 from forecast_recal.io.tables import gaps
 from forecast_recal.io.tables.columns import variable_argument
-from forecast_recal.io.tables.reading import NoRows, open_csv, read_table
+from forecast_recal.io.tables.reading import NoRows, model_names, open_csv, read_table
 from forecast_recal.io.tables.several_files import whole_tables
 from forecast_recal.io.tables.table import Table, from_frame, is_foreign_frame, read_parquet
 from forecast_recal.labelled import labels, ragged, reports
-from forecast_recal.labelled.attributes import FILE_ATTRS
+from forecast_recal.labelled.attributes import FILE_ATTRS, ZONE, given_zone
 from forecast_recal.labelled.roles import Dims, find_roles, unexplained_dims
 from forecast_recal.labelled.time import cell_bounds, runs, times
 
@@ -217,6 +217,12 @@ def open_covariates(
     return result
 
 
+def models_in(paths: Paths, options: ReadOptions) -> list[str]:
+    """The models of a cross-validation table, by the names that `open_forecast` takes."""
+    first = _files(paths, options)[0]
+    return model_names(_table(first, "forecast", options)) if _is_table(first) else []
+
+
 def _files(given: PathsOrFrames, options: ReadOptions) -> Sequence[Path | Table]:
     """Each file that is meant. A DataFrame counts as a table's file that is already open."""
     several = given if isinstance(given, list | tuple) else [given]
@@ -248,6 +254,8 @@ def _open(given: PathsOrFrames, side: str, variable: str | None, options: ReadOp
     for labelled in (data, *data.coords.variables.values()):  # Results keep their forecast's coordinates.
         labelled.encoding["input_files"] = paths
         labelled.encoding[FILE_ATTRS] = file_attrs
+        if zone := options.timezone or given_zone(pieces[name][0].data):
+            labelled.encoding[ZONE] = zone
     return data
 
 

@@ -7,11 +7,13 @@ from typing import Any
 
 import xarray as xr
 
+from forecast_recal.labelled.time import zones
 from forecast_recal.labelled.units import has_temperature
 
 RECALIBRATED_BY = "recalibration_method"
 FORM = "table_form"  # the global attribute that says what a forecast's table looked like
 FILE_ATTRS = "file_attrs"  # the key of the encoding under which arrays carry their files' global attributes
+ZONE = "given_timezone"  # the key of the encoding under which times carry the zone that they were given in
 DIFFERENCE = "temperature: difference"  # CF's units_metadata, for values to which no offset applies
 # Global attributes of a set of GRIB messages: of a parameter without a name, and of members.
 CODES, NEGATIVE = "GRIB_parameter_codes", "GRIB_negatively_perturbed"
@@ -49,6 +51,14 @@ def standard_name(data: xr.DataArray) -> str | None:
     """CF's name for the variable, if it has one. cfgrib writes "unknown" for none."""
     name = str(data.attrs.get("standard_name", "")).strip()
     return None if name in ("", "unknown") else name
+
+
+def given_zone(data: xr.DataArray) -> str | None:
+    """The zone in which the times were given, in a file or in their own type."""
+    for each in data.coords.variables.values():
+        if zone := each.encoding.get(ZONE) or zones.name_of(each.dtype):
+            return str(zone)
+    return table_form(data).get("timezone")
 
 
 def table_form(data: xr.DataArray) -> dict[str, Any]:

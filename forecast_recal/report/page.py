@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
-from math import prod
 
 import numpy as np
 import xarray as xr
@@ -15,19 +14,21 @@ from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.roles import Dims, names
 from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import pick
-from forecast_recal.report import sections, tables
-from forecast_recal.report.answer import Answer, Finding
-from forecast_recal.report.extremes import Extremes
-from forecast_recal.report.findings import Findings, site_dims
-from forecast_recal.report.seasons import Seasons
-from forecast_recal.report.text import quantity, units_text
-from forecast_recal.report.trajectories import Trajectories
+from forecast_recal.report import by_series, events, seasons, sections, tables
+from forecast_recal.report.findings import Findings
+from forecast_recal.report.panels import Section
+from forecast_recal.report.text import counted, quantity, units_text, with_units
+from forecast_recal.report.trajectories import Trajectories, is_running_total
+from forecast_recal.report.verdict import Verdict, on_probabilities
 from forecast_recal.verification.calendar_groups import PARTS
 from forecast_recal.verification.caveats import caveats
-from forecast_recal.verification.common_cases import Forecasts, in_sample, on_common_cases
-from forecast_recal.verification.evaluation import FORECAST
-from forecast_recal.verification.inputs import Paired
+from forecast_recal.verification.common_cases import Forecasts, in_sample, on_common_cases, select
+from forecast_recal.verification.inputs import units_of
+from forecast_recal.verification.questions import Record, series_dims
+from forecast_recal.verification.scaling import sizes_of, unlike_sizes
 from forecast_recal.verification.weighting import CaseWeights, usual_weights, weighted
+
+_SAY_NOTHING = ("forecast", "observation", "observed", "actual", "obs", "value", "y")  # as a quantity's name
 
 
 def write_report(
@@ -41,15 +42,16 @@ def write_report(
     by: str | Iterable[str] = "season",
     threshold: float | Sequence[float] | None = None,
     inclusive: bool = False,
+    below: bool = False,
+    scaled: bool | None = None,
     title: str | None = None,
     dims: Dims = None,
 ) -> str:
     """Write an HTML page that says whether to use each forecast, and shows where and when it does well.
 
-    The verdict is "Better" or "Worse" if the test of `compare` finds a difference in CRPS at the 5% level,
-    over all leads and sites. Otherwise it is "Not known", as it is for a gain on the model's training dates.
-    With members and several leads, the page also checks their totals and peaks over the leads. Scores use all
-    sites, but on a large network calibration is checked on an even sample of them.
+    The verdict answers four questions. Is the forecast better overall? Is it better for most series? Can its
+    probabilities be taken at their word? Is it better for your events, and for the highest values? Its first
+    line starts with "Better", "Mixed", "Worse" or "Not known". A clear no to any question rules out "Better".
 
     Args:
         forecasts: Ensembles, quantiles or `Distribution`s by name, as in ``{"raw": raw, "new": new}``.
@@ -57,17 +59,20 @@ def write_report(
         path: The file to write, whole or not at all.
         reference: The name of the forecast that the others are measured against. By default the first.
         over: Dimensions that form a vector, for the energy score.
-        weights: As in `evaluate`. The calibration test and the decomposition weigh all cases alike.
+        weights: As in `evaluate`.
         by: The parts of the valid time to draw the scores by, as in `evaluate`.
-        threshold: One or several events to judge. By default, for a temperature, the first that occurs of
-            frost, over 30 °C and over 25 °C; three amounts for a variable that is often zero, such as rain;
-            and otherwise the observations' upper quartile.
-        inclusive: Whether a value on a threshold counts as above it. Frost is always below 0 °C.
-        title: The heading. By default, the forecast's long name.
+        threshold: One or several events for the verdict to judge. Without any, the page only draws frost or
+            heat for a temperature, and some amounts for a variable that is often zero, such as rain.
+        inclusive: Whether a value on a threshold counts as above it.
+        below: Whether the event is a value at or under a threshold. The lowest values are then judged too.
+        scaled: As in `evaluate`. By default, scores are scaled if the series differ much in size and no
+            `weights` are given.
+        title: The heading. By default it names the quantity and its units.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
     Returns:
-        The verdicts and actions with which the page opens, as plain text. A blank line parts the forecasts.
+        The verdicts with which the page opens, as plain text. The forecast with the lowest error comes first,
+        and a blank line parts it from the next.
 
     Examples:
         >>> import tempfile
@@ -81,67 +86,87 @@ def write_report(
     check_target(path)
     for part in names(by):
         check_choice(part, PARTS, "by")
+    check_choice(scaled, (None, False, True), "scaled")
     found = on_common_cases(forecasts, observation, dims=dims)
     first = next(iter(found.values()))
     cautions = in_sample(found)
     for caution in cautions:
         warn("in_sample", caution)
+    observed = pick(observation, first.members.name, "observation", alone=True)
+    sizes = sizes_of(observed, first, dims).compute() if scaled else None
+    if scaled is None and weights is None:
+        sizes = unlike_sizes(observed, first, dims)
     if weights is None:
-        weights = usual_weights(first, site_dims(first))
-    found = weighted(found, weights, ())
-    findings = Findings.of(found, reference, over)
-    record = pick(observation, first.members.name, "observation", alone=True)
-    seasons = Seasons.of(found, record, findings.reference, names(by), dims)
-    extremes = Extremes.of(found, findings, threshold, inclusive)
-    trajectories = Trajectories.of(found)
+        weights = usual_weights(first, series_dims(first))
+    record = Record(
+        weighted(found, weights, ()), next(iter(found)) if reference is None else reference, sizes
+    )
+    findings = Findings(record, over, threshold, inclusive, below)
+    judged = [name for name in findings.ranked if name != findings.reference or len(found) == 1]
+    verdicts = [Verdict.of(findings, name) for name in judged]
 
-    def on_forecast(name: str) -> Iterator[Finding]:
-        """With the most urgent first."""
-        yield from findings.on_comparison(name)
-        yield from findings.on_calibration(name)
-        for part in (extremes, seasons, trajectories):
-            yield from part.findings(name)
-        if findings.by_site is not None and name != findings.reference:
-            yield findings.by_site.finding(name)
-
-    answers = {
-        name: Answer.of(findings.verdict(name), on_forecast(name)) for name in findings.overall or found
-    }
-    others = {name: answer.others for name, answer in answers.items()}
-    others.setdefault(findings.reference, [each.text for each in on_forecast(findings.reference)])
+    what, evaluation = _quantity(findings, observed), findings.evaluation
+    units = units_of(findings.sized[findings.reference])
+    climate = seasons.skill_against_climatology(findings, observed, dims)
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
     page = environment.get_template("page.html").render(
-        title=title or f"Forecast verification: {quantity(first.members)}".removesuffix(": forecast"),
-        scope=_scope(findings, first) + _on_weights(weights),
+        title=title or with_units(f"Forecasts of {what}" if what else "Forecasts", findings.units),
+        scope=_scope(findings) + _on_weights(weights),
         cautions=cautions,
-        caveats=caveats(found),
-        answers=answers.values(),
-        others=others,
-        sections=[*sections.every(findings, seasons, extremes, dims), *trajectories.sections()],
-        table=tables.rows(findings.evaluation, None if findings.lead is None else str(findings.lead.name)),
-        totals=tables.totals(findings.evaluation),
-        units=units_text(findings.units),
+        caveats=caveats(found, scaled=findings.is_scaled),
+        verdicts=verdicts,
+        reference=findings.reference,
+        on_reference=on_probabilities(findings, findings.reference) if len(found) > 1 else None,
+        ranking=tables.ranking(
+            evaluation, units, {} if climate is None else {"against climatology": climate}
+        ),
+        sections=list(_sections(findings, observed, names(by), what or "value", dims)),
+        table=tables.rows(evaluation, None if findings.lead is None else str(findings.lead.name)),
+        energy=tables.energy_line(evaluation, units),
+        units=units_text(units),
         version=version("forecast-recal"),
     )
     with atomic_path(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
-    return "\n\n".join(answer.text() for answer in answers.values())
+    return "\n\n".join(verdict.text() for verdict in verdicts)
 
 
-def _scope(findings: Findings, first: Paired) -> str:
+def _sections(
+    findings: Findings, observed: xr.DataArray, parts: Sequence[str], what: str, dims: Dims
+) -> Iterator[Section]:
+    """Those that have something to show, in order."""
+    found, usual = findings.record.found, findings.usual_leads
+    yield from sections.by_lead(findings, dims)
+    yield from by_series.sections(findings)
+    yield from seasons.sections(findings, parts)
+    if findings.by_period is not None:
+        yield sections.through_time(findings.by_period, findings.reference)
+    yield from sections.example(found, what)
+    yield from events.sections(findings)
+    yield sections.calibration(found)
+    if not is_running_total(observed, dims):
+        yield from Trajectories.of(
+            {name: select(own, usual) for name, own in findings.sized.items()}
+        ).sections()
+
+
+def _quantity(findings: Findings, observed: xr.DataArray) -> str:
+    """Empty if nothing names it. The columns of a table of several forecasts are named after their models."""
+    found = findings.record.found
+    own = {quantity(each.members) for each in found.values()}
+    described = [*(own if len(own) == 1 else ()), quantity(observed)]
+    return next((each for each in described if each.lower() not in _SAY_NOTHING and each not in found), "")
+
+
+def _scope(findings: Findings) -> str:
+    record, first = findings.record, findings.record.first
     line = times.timeline(first.members, first.roles)
-    ends = np.min(line.issue.values), np.max(line.issue.values)
-    start, end = (times.show(each, line.calendar).partition("T")[0] for each in ends)
-    count = int(findings.evaluation["count"].isel({FORECAST: 0}).sum())
-    sizes = (first.observation.sizes, next(iter(findings.sample.values())).observation.sizes)
-    sites, sampled = (prod(own[dim] for dim in findings.sites) for own in sizes)
-    text = f"{count:,} cases, issued from {start} to {end}"
-    text += f", for {sites:,} series by {' and '.join(findings.sites)}." if sites > 1 else "."
-    if sampled < sites:
-        text += f" Calibration is checked on {sampled:,} of them."
-    return text
+    scored = times.local(np.unique(line.issue.values)[record.cases > 0], line.calendar, first.timezone)
+    start, end = (times.show(each, line.calendar).partition("T")[0] for each in scored[[0, -1]])
+    text = f"{counted(int(record.cases.sum()), 'case')}, issued from {start} to {end}"
+    return f"{text}, for {record.series:,} {findings.noun}." if record.series > 1 else f"{text}."
 
 
 def _on_weights(weights: CaseWeights) -> str:

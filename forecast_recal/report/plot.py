@@ -75,7 +75,12 @@ def fan_chart(
 
 
 def fan_of(
-    ax: Axes, found: Mapping[str, Paired], colours: charts.Colours, *, by_valid_time: bool = False
+    ax: Axes,
+    found: Mapping[str, Paired],
+    colours: charts.Colours,
+    *,
+    by_valid_time: bool = False,
+    title: str = "",
 ) -> Axes:
     """`fan_chart` of paired forecasts. With `by_valid_time`, one run's leads are shown as dates too."""
     first = next(iter(found.values()))
@@ -91,15 +96,14 @@ def fan_of(
     quantiles = {
         name: quantiles_of(own.sampling, charts.FAN_LEVELS, *_rows(own)) for name, own in found.items()
     }
-    title = with_units(quantity(first.members), units_of(first))
+    title = with_units(title or quantity(first.members), units_of(first))
     return charts.fan(ax, x, quantiles, first.observation.values.ravel(), title, colours)
 
 
 def _along_valid_time(ax: Axes, pairs: Paired) -> Array:
     line = times.timeline(pairs.members, pairs.roles)
-    if line.valid is None:
-        return charts.along_times(ax, line.issue.values.ravel(), line.calendar, "Issue time")
-    return charts.along_times(ax, line.valid.values.ravel(), line.calendar, "Valid time")
+    clock = times.local(line.valid_or_issue.values.ravel(), line.calendar, pairs.timezone)
+    return charts.along_times(ax, clock, line.calendar, "Issue time" if line.valid is None else "Valid time")
 
 
 def score_by_lead(
@@ -288,16 +292,10 @@ def reliability(
     return reliability_chart_of(_axes(ax), found, Event(threshold, inclusive), bins)
 
 
-def reliability_chart_of(
-    ax: Axes, found: Mapping[str, Paired], event: Event, bins: int, is_opposite: bool = False
-) -> Axes:
-    """`reliability` of paired forecasts, for the event or for its opposite."""
+def reliability_chart_of(ax: Axes, found: Mapping[str, Paired], event: Event, bins: int) -> Axes:
+    """`reliability` of paired forecasts."""
     curves = {name: reliability_of(own, event, bins).compute() for name, own in found.items()}
-    if is_opposite:
-        shares = ["probability", "frequency", "lower", "upper"]
-        curves = {name: own.assign(1 - own[shares]) for name, own in curves.items()}
-    words = event_text(event, units_of(next(iter(found.values()))), is_opposite)
-    return charts.reliability(ax, curves, words)
+    return charts.reliability(ax, curves, event_text(event, units_of(next(iter(found.values())))))
 
 
 def decomposition(result: xr.Dataset, *, ax: Axes | None = None, dims: Dims = None) -> Axes:

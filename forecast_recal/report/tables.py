@@ -1,5 +1,6 @@
 """An evaluation as rows of text, for the terminal and the report."""
 
+from collections.abc import Mapping
 from itertools import product
 
 import numpy as np
@@ -67,13 +68,8 @@ def _table(titles: list[str], labels: list[list[str]], cells: dict[str, list[str
     return table
 
 
-def event_rows(evaluation: xr.Dataset, events: list[str] | None = None) -> list[list[str]]:
-    """A header, then one row for each threshold and forecast, over all groups; none without thresholds.
-
-    The thresholds are shown as numbers, unless `events` has words for them.
-    """
-    if THRESHOLD not in evaluation.dims:
-        return []
+def event_rows(evaluation: xr.Dataset, events: list[str]) -> list[list[str]]:
+    """A header, then one row for each threshold and forecast, over all groups. `events` has their words."""
     brier, frequency = (overall(evaluation, name) for name in ("brier_score", "event_frequency"))
     columns = {"observed": (frequency, ".1%"), "Brier score": (brier, ".4f")}
     if evaluation.sizes[FORECAST] > 1:
@@ -84,30 +80,52 @@ def event_rows(evaluation: xr.Dataset, events: list[str] | None = None) -> list[
     cells = {
         title: _formatted(own.transpose(THRESHOLD, FORECAST), spec) for title, (own, spec) in columns.items()
     }
-    thresholds = [f"{each:g}" for each in evaluation[THRESHOLD].values]
-    names = list(map(str, evaluation[FORECAST].values))
-    title = "event" if events else with_units(THRESHOLD, evaluation["crps"].attrs.get("units"))
-    return _table([title, FORECAST], [events or thresholds, names], cells)
+    return _table(["event", FORECAST], [events, list(map(str, evaluation[FORECAST].values))], cells)
 
 
-def totals(evaluation: xr.Dataset) -> list[str]:
-    """The scores that belong to no one row: the mean CRPS, and an energy score over the leads."""
-    means = {"Mean CRPS": overall(evaluation)}
+def ranking(
+    evaluation: xr.Dataset, units: str | None, more: Mapping[str, xr.DataArray] = {}
+) -> list[list[str]]:
+    """A header, then the forecasts from the lowest mean CRPS on. `more` has columns of shares."""
+    crps, reference = overall(evaluation), evaluation.attrs["reference"]
+    spec = usual_format(crps.values)
+    columns = {with_units("CRPS", units): (crps, spec)}
+    if crps.size > 1:
+        columns[f"skill against {reference}"] = (
+            skill_of(crps, crps.sel({FORECAST: reference}, drop=True)),
+            ".1%",
+        )
+    columns |= {title: (own, ".1%") for title, own in more.items()}
     if INTERVAL_SCORE in evaluation:
-        means["Mean weighted interval score"] = overall(evaluation, INTERVAL_SCORE)
-    if "energy_score" in evaluation and evaluation["energy_score"].ndim < evaluation["crps"].ndim:
-        energy = evaluation["energy_score"]
-        means[energy.attrs["long_name"].capitalize()] = energy.mean([d for d in energy.dims if d != FORECAST])
-    names, units = evaluation[FORECAST].values, evaluation["crps"].attrs.get("units")
+        columns[with_units("WIS", units)] = (overall(evaluation, INTERVAL_SCORE), spec)
+    if "coverage" in evaluation:
+        covered = overall(evaluation, "coverage").where(
+            evaluation["coverage"].notnull().any(_groups(evaluation))
+        )
+        columns[f"in {evaluation.attrs['interval']:.0%}"] = (covered, ".1%")
+    cells = {title: _formatted(*column) for title, column in columns.items()}
+    header, *body = _table([FORECAST], [list(map(str, crps[FORECAST].values))], cells)
+    ranks = [1 + int((crps < own).sum()) for own in crps.values]
+    return [["rank", *header], *([str(ranks[k]), *body[k]] for k in np.argsort(ranks, kind="stable"))]
 
-    def listed(values: xr.DataArray, spec: str) -> str:
-        return ", ".join(f"{name} {value:{spec}}" for name, value in zip(names, values.values, strict=True))
 
-    lines = [f"{with_units(title, units)}: {listed(mean, '.4g')}" for title, mean in means.items()]
-    if INTERVAL_SCORE in evaluation:
-        covered = listed(overall(evaluation, "coverage"), ".1%")
-        lines.append(f"In the central {evaluation.attrs['interval']:.0%} interval: {covered}")
-    return lines
+def _groups(evaluation: xr.Dataset) -> list[str]:
+    return [str(dim) for dim in evaluation["crps"].dims if dim != FORECAST]
+
+
+def energy_line(evaluation: xr.Dataset, units: str | None) -> str:
+    """An energy score that belongs to no one row, such as that over the leads; empty if there is none."""
+    if "energy_score" not in evaluation or evaluation["energy_score"].ndim == evaluation["crps"].ndim:
+        return ""
+    energy = evaluation["energy_score"]
+    means = energy.mean([dim for dim in energy.dims if dim != FORECAST])
+    return by_forecast(with_units(energy.attrs["long_name"].capitalize(), units), means)
+
+
+def by_forecast(title: str, means: xr.DataArray) -> str:
+    """Such as "Mean CRPS: raw 1.24, new 0.6"."""
+    each = (f"{name} {mean:.4g}" for name, mean in zip(means[FORECAST].values, means.values, strict=True))
+    return f"{title}: {', '.join(each)}"
 
 
 def aligned(table: list[list[str]]) -> str:

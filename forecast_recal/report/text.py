@@ -1,12 +1,14 @@
 """Leads, quantities and other labels as people read them."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.labelled import labels
+from forecast_recal.labelled.attributes import standard_name
 from forecast_recal.labelled.time import times
 from forecast_recal.verification.events import Event
 
@@ -28,6 +30,7 @@ _SCALE = re.compile(r"^\d*\.?\d+([eE][+-]?\d+)?(?=[ /]|$)")
 _SCALE_NAMES = {1e3: "thousand", 1e6: "million", 1e9: "billion"}
 _SEASONS = {"DJF": "Dec–Feb", "MAM": "Mar–May", "JJA": "Jun–Aug", "SON": "Sep–Nov"}
 _FEW = 3  # days or hours, which still read well in the next smaller unit
+_BULK = 0.45  # on each side of a half
 _MOST_NAMED = 6  # in a sentence
 
 
@@ -58,7 +61,23 @@ def runs(names: list[str], chosen: Array) -> str:
         parts += [f"{names[run[0]]} to {names[run[-1]]}"] if len(run) > 2 else [names[i] for i in run]
     if len(parts) > _MOST_NAMED:
         parts = [*parts[: _MOST_NAMED - 1], "others"]
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    return listed(parts)
+
+
+def listed(parts: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    last = ", and " if any(" and " in each for each in parts) else " and "
+    return last.join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 case" or "1,200 cases"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def share_text(share: float) -> str:
+    """In percent, with a decimal in the tails."""
+    return f"{share:.1%}".replace(".0%", "%") if abs(share - 0.5) > _BULK else f"{share:.0%}"
 
 
 def label_text(value: object) -> str:
@@ -72,9 +91,9 @@ def season_text(label: object) -> str:
     return _SEASONS.get(str(label), str(label))
 
 
-def change_text(change: float, spec: str = ".1%") -> str:
+def change_text(change: float) -> str:
     """A relative change, such as "12.0% lower"."""
-    return f"{abs(change):{spec}} {'lower' if change < 0 else 'higher'}"
+    return f"{abs(change):,.1%} {'lower' if change < 0 else 'higher'}"
 
 
 def units_text(units: object) -> str:
@@ -104,12 +123,13 @@ def skill_title(reference: str) -> str:
 
 def quantity(data: xr.DataArray) -> str:
     """What an array holds, by its long name or its name."""
-    return str(data.attrs.get("long_name") or data.name or "value")
+    standard = (standard_name(data) or "").replace("_", " ")
+    return str(data.attrs.get("long_name") or standard or data.name or "value")
 
 
-def event_text(event: Event, units: object, is_opposite: bool = False) -> str:
-    """Such as "over 10 mm". Its opposite is "at most 10 mm"."""
+def event_text(event: Event, units: object) -> str:
+    """Such as "over 10 mm"."""
     amount = amount_text(float(np.asarray(event.threshold)), units, digits=6)
-    if is_opposite:
-        return f"below {amount}" if event.inclusive else f"at most {amount}"
-    return f"at least {amount}" if event.inclusive else f"over {amount}"
+    if event.below:
+        return f"at or under {amount}"
+    return f"at or over {amount}" if event.inclusive else f"over {amount}"

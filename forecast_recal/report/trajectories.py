@@ -10,15 +10,13 @@ import xarray as xr
 from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.execution import progress
 from forecast_recal.labelled.quantiles import UNORDERED
-from forecast_recal.labelled.roles import dimension_of, group_dims
-from forecast_recal.report.answer import Finding
-from forecast_recal.report.by_period import nominal_coverage
+from forecast_recal.labelled.roles import Dims, dimension_of, find_roles, group_dims
 from forecast_recal.report.panels import Section
 from forecast_recal.report.tables import usual_format
-from forecast_recal.report.text import with_units
+from forecast_recal.report.text import counted, with_units
 from forecast_recal.verification.common_cases import shared_values
 from forecast_recal.verification.grouping import Grouping
-from forecast_recal.verification.histograms import coverage_of
+from forecast_recal.verification.histograms import coverage_of, nominal_coverage
 from forecast_recal.verification.inputs import Paired, units_of
 from forecast_recal.verification.scores import crps_of
 
@@ -26,6 +24,7 @@ _REDUCTIONS = {"total": xr.DataArray.sum, "peak": xr.DataArray.max}
 _INTERVAL = 0.9
 _CLEARLY_OFF = 0.05  # With many runs a few points are beyond chance, and yet no reason to act.
 _CONFIDENCE = 0.99  # Each forecast is tested twice, and a page has several.
+_FALLS = 0.05  # for each rise of a running total, as where evaporation outweighs a day's inflow
 
 
 class _Result(NamedTuple):
@@ -47,7 +46,7 @@ class Trajectories:
     results: dict[tuple[str, str], _Result]  # by "total" or "peak", and by forecast
     left_out: list[str]  # the forecasts that have no trajectories
     leads: int
-    runs: int  # Each site counts by itself.
+    runs: int  # Each series counts by itself.
     units: str | None
 
     @classmethod
@@ -73,17 +72,10 @@ class Trajectories:
         left_out = [name for name in found if name not in usable]
         return cls(results, left_out, first.members.sizes[lead], int(means["count"]), units_of(first))
 
-    def findings(self, name: str) -> list[Finding]:
-        """One, if a forecast's intervals are clearly off."""
-        off = {quantity: own for (quantity, each), own in self.results.items() if each == name and own.is_off}
-        if not off:
-            return []
-        nominal = next(iter(off.values())).nominal
-        held = " and ".join(
-            f"{own.coverage:.0%} of the observed {quantity}s" for quantity, own in off.items()
-        )
-        text = f"Over the {self.leads} leads together, its {nominal:.0%} intervals held {held}."
-        return [Finding(text, f"Do not rely on its intervals for {'s or '.join(off)}s.")]
+    def warning(self, name: str) -> str:
+        """A sentence, if a forecast's intervals are clearly off."""
+        off = [quantity for (quantity, each), own in self.results.items() if each == name and own.is_off]
+        return f" Do not rely on the intervals of “{name}” for {'s or '.join(off)}s." if off else ""
 
     def sections(self) -> Iterator[Section]:
         if not self.results:
@@ -94,13 +86,14 @@ class Trajectories:
             return
         caption = (
             f"Each member's sum and highest value over the {self.leads} leads are scored against the "
-            f"observed ones, in {self.runs:,} complete runs. "
+            f"observed ones, in {counted(self.runs, 'complete run')}. "
             "They can be wrong even if each lead is calibrated."
         )
         if any(0 < own.nominal < _INTERVAL for own in self.results.values()):
             caption += f" Too few members to mark a {_INTERVAL:.0%} interval give their range."
         for name in self.left_out:
             caption += f" “{name}” has no trajectories, and is left out."
+        caption += "".join(map(self.warning, dict.fromkeys(name for _, name in self.results)))
         yield Section("Totals and peaks", caption, [], self._rows())
 
     def _rows(self) -> list[list[str]]:
@@ -110,6 +103,15 @@ class Trajectories:
             shares = [f"{own.nominal:.0%}", f"{own.coverage:.1%}"] if own.nominal else ["-", "-"]
             rows.append([quantity, name, format(own.crps, spec), *shares])
         return rows
+
+
+def is_running_total(observation: xr.DataArray, dims: Dims) -> bool:
+    """Whether observations by lead hardly ever fall from one to the next. Their sum would mean nothing."""
+    name = find_roles(observation, dims).lead
+    if (lead := dimension_of(observation, name)) is None:
+        return False
+    steps = observation.sortby(str(name)).diff(lead)
+    return bool((steps < 0).sum() < _FALLS * (steps > 0).sum())
 
 
 def _has_trajectories(pairs: Paired) -> bool:

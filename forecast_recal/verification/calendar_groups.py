@@ -53,9 +53,10 @@ def _part_of_valid_time(pairs: Paired, part: str) -> xr.Variable:
         raise InputError(f"by={part!r} needs valid times that are dates. Give the leads their units.")
     if line.calendar is None:
         return (line.valid // 1).astype(int)
+    clock = line.valid.copy(data=times.local(line.valid.values, line.calendar, pairs.timezone))
     if part == "hour":
-        return (line.valid // times.HOUR % 24).astype(int)
-    months = line.valid.copy(data=times.month_numbers(line.valid.values, line.calendar).astype(int))
+        return (clock // times.HOUR % 24).astype(int)
+    months = clock.copy(data=times.month_numbers(clock.values, line.calendar).astype(int))
     if part == "season":
         since_december = (months + 1) % 12
         return since_december // 3

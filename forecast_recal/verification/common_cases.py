@@ -11,9 +11,8 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import chunked_like
-from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled import directions, geography, labels
-from forecast_recal.labelled.attributes import standard_name
+from forecast_recal.labelled.attributes import given_zone, standard_name
 from forecast_recal.labelled.checks import check_standard_names, check_units
 from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.pairing.indexers import as_slice
@@ -75,8 +74,16 @@ def on_common_cases(
         found[first], found[name] = _intersect(found[first], found[name], first, name)
     for name in others[:-1]:  # The later ones may have narrowed the first.
         found[name] = _intersect(found[first], found[name], first, name)[1]
-    found = {name: replace(own, unshared=sizes[name] - own.observation.size) for name, own in found.items()}
+    zone = _local_zone([*(getattr(each, "atoms", each) for each in named.values()), observation])
+    for name, own in found.items():
+        found[name] = replace(own, unshared=sizes[name] - own.observation.size, timezone=zone)
     return _on_one_circle(found)
+
+
+def _local_zone(inputs: list[Any]) -> str | None:
+    """The first other than UTC that any was given in."""
+    given = (given_zone(each) for each in inputs if isinstance(each, xr.DataArray))
+    return next((zone for zone in given if zone and zone.upper() != "UTC"), None)
 
 
 def _on_one_circle(found: Mapping[str, Paired]) -> dict[str, Paired]:
@@ -230,9 +237,10 @@ def in_sample(found: Mapping[str, Paired]) -> list[str]:
         if start is None or end is None or pairs.roles.time is None:
             continue
         line = times.timeline(pairs.members, pairs.roles)
-        issue = line.issue
-        if (observed := unless_lazy(xr.Variable.notnull, pairs.observation.variable)) is not None:
-            issue = issue.where(observed.any([dim for dim in observed.dims if dim not in issue.dims]))
+        if not _count_between(np.unique(line.issue.values), str(start), str(end), line.calendar):
+            continue  # So lazy observations are read only where there may be something to warn of.
+        others = [dim for dim in pairs.observation.dims if dim not in line.issue.dims]
+        issue = line.issue.where(pairs.observation.variable.notnull().any(others).compute())
         scored = np.unique(issue.values[~np.isnan(issue.values)])
         if inside := _count_between(scored, str(start), str(end), line.calendar):
             cautions.append(

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import xarray as xr
 
 from forecast_recal.errors import InputError
+from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification import events, scores
@@ -20,6 +21,7 @@ from forecast_recal.verification.quantile_scores import (
     interval_score_of,
     stated_levels,
 )
+from forecast_recal.verification.scaling import divided, sizes_of
 from forecast_recal.verification.weighting import CaseWeights, weighted
 
 _ROUNDING = 1e-12  # of a score. A smaller difference is no evidence, however steady.
@@ -35,6 +37,7 @@ def compare(
     over: str | Iterable[str] | None = None,
     threshold: events.Threshold | None = None,
     inclusive: bool = False,
+    scaled: bool = False,
     weights: CaseWeights = None,
     pool: Pool = (),
     confidence: float = 0.95,
@@ -58,6 +61,7 @@ def compare(
         over: The dimensions that form the vector of the energy or the variogram score.
         threshold: The threshold of the Brier score.
         inclusive: Whether a value on it counts as above.
+        scaled: As in `evaluate`. It is not for the Brier and the logarithmic score, which have no units.
         weights: As in `evaluate`.
         pool: Dimensions to average over. Their cases need not be independent.
         confidence: The level of the interval.
@@ -76,9 +80,9 @@ def compare(
         >>> bool(result.upper < 0), bool(result.p_value < 0.001)
         (True, True)
     """
-    found = on_common_cases(
-        {"a": a, "b": b}, observation, dims=dims, takes_directions=score in (None, "crps")
-    )
+    check_choice(scaled, (False, True), "scaled")
+    crps_will_do = score in (None, "crps") and not scaled
+    found = on_common_cases({"a": a, "b": b}, observation, dims=dims, takes_directions=crps_will_do)
     found = weighted(found, weights, pool)
     levels = stated_levels(*found.values())
     if score is None:
@@ -86,6 +90,9 @@ def compare(
     name = scores.short_name(score, ("crps", "log", "brier", "weighted_interval", "energy", "variogram"))
     _check_option(score, "over", over, is_needed=name in ("energy", "variogram"))
     _check_option(score, "threshold", threshold, is_needed=name == "brier")
+    if scaled and name in ("brier", "log"):
+        raise InputError(f"score={score!r} has no units, so it takes no scaled=.")
+    sized = divided(found, sizes_of(observation, found["a"], dims) if scaled else None)
 
     def scored(pairs: Paired) -> xr.DataArray:
         if threshold is not None:
@@ -100,9 +107,11 @@ def compare(
             return interval_score_of(pairs, levels)
         return (scores.crps_of if name == "crps" else scores.log_of)(pairs)
 
-    first, second = shared_values({key: scored(pairs) for key, pairs in found.items()}).values()
+    first, second = shared_values({key: scored(pairs) for key, pairs in sized.items()}).values()
     grouping = Grouping.of(first, found["a"].roles, pool, found["a"].case_weights)
-    return with_caveats(difference_of(first, second, grouping, confidence), found)
+    return with_caveats(
+        difference_of(first, second, grouping, confidence), found, "difference", scaled=scaled
+    )
 
 
 def _check_option(score: str, option: str, value: object, *, is_needed: bool) -> None:

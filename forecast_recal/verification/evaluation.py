@@ -9,7 +9,7 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind
 from forecast_recal.core.verification import summaries
-from forecast_recal.errors import warn
+from forecast_recal.errors import Argument, InputError, warn
 from forecast_recal.execution.blocks import Output
 from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.roles import Dims, names, resolve
@@ -38,6 +38,7 @@ from forecast_recal.verification.quantile_scores import (
     interval_score_of,
     stated_levels,
 )
+from forecast_recal.verification.scaling import divided, sizes_of
 from forecast_recal.verification.weighting import CaseWeights, weighted
 
 FORECAST = "forecast"
@@ -65,6 +66,8 @@ def evaluate(
     interval: float = 0.8,
     threshold: events.Threshold | None = None,
     inclusive: bool = False,
+    below: bool = False,
+    scaled: bool = False,
     sampling: SamplingName = None,
     dims: Dims = None,
 ) -> xr.Dataset:
@@ -82,11 +85,15 @@ def evaluate(
         pool: Dimensions to average over, such as ``"station"``.
         weights: What each case counts for in those means: ``"area"`` on a grid, or a DataArray that is paired
             as a covariate is. By default, a grid's cells count by their area, and all else is ``"equal"``.
-        by: Any of ``"season"``, ``"month"``, ``"hour"`` and ``"year"`` of the valid time, in UTC. Each
-            becomes a dimension.
+        by: Any of ``"season"``, ``"month"``, ``"hour"`` and ``"year"`` of the valid time. Each
+            becomes a dimension. The clock is that of the zone in which the times were given, or else UTC.
         interval: The probability of the central interval whose coverage and width are given.
         threshold: Adds the Brier score, as in `brier_score`.
         inclusive: Whether a value on the threshold counts as above it.
+        below: Whether the event is a value at or under the threshold, such as frost.
+        scaled: Divide each series' scores by the mean absolute change from one of its observations to the
+            next, so that large series do not rule a mean. All the observations given count for that. A series
+            whose observations never change is left out.
         sampling: ``"random"`` or ``"quantiles"``, to override the attribute ``ensemble_sampling``.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
@@ -99,6 +106,7 @@ def evaluate(
         quantiles, `weighted_interval_score` and `weighted_interval_skill`, for all at the levels that such
         forecasts share. Directions get only the count, the circular CRPS with its interval, and the skill.
         The attribute ``comment`` tells of quantiles that were filled in, and of missing members and cases.
+        Lazy data tells of those that are missing in a note, when `crps` is computed.
 
     Examples:
         >>> wide = xr.DataArray([[0.0, 4.0]], dims=["time", "member"])
@@ -107,8 +115,13 @@ def evaluate(
         ([1.0, 0.5], [0.0, 0.5])
     """
     named = by_name(forecasts)
-    event = None if threshold is None else events.Event(threshold, inclusive)
-    crps_will_do = over is None and event is None
+    check_choice(scaled, (False, True), "scaled")
+    if below and threshold is None:
+        raise InputError(
+            Argument.subject("below"), " needs ", Argument.named("threshold", "--thresholds"), "."
+        )
+    event = None if threshold is None else events.Event(threshold, inclusive, below)
+    crps_will_do = over is None and event is None and not scaled
     summarise = partial(
         evaluation_of, reference=reference, over=over, pool=pool, interval=interval, event=event
     )
@@ -118,7 +131,9 @@ def evaluate(
         found = weighted(found, weights, pool)
         for caution in in_sample(found):
             warn("in_sample", caution)
-        result = with_caveats(by_calendar(summarise, found, names(by)), found)
+        sizes = sizes_of(truth, next(iter(found.values())), dims) if scaled else None
+        result = by_calendar(partial(summarise, sizes=sizes), found, names(by))
+        result = with_caveats(result, found, "crps", scaled=scaled)
         return result if weights is not None else result.drop_vars(WEIGHT)
 
     first = next((data for data in named.values() if has_variables(data)), None)
@@ -145,9 +160,11 @@ def evaluation_of(
     pool: Pool = (),
     interval: float = 0.8,
     event: events.Event | None = None,
+    sizes: xr.Variable | None = None,
 ) -> xr.Dataset:
-    """`evaluate`, for forecasts on their common cases."""
+    """`evaluate`, for forecasts on their common cases. The scores are scaled by any `sizes`."""
     check_share(interval, "interval")
+    in_own_units, found = found, divided(found, sizes)
     first = next(iter(found.values()))
     reference = next(iter(found)) if reference is None else reference
     check_choice(reference, tuple(found), "reference")
@@ -160,7 +177,7 @@ def evaluation_of(
         if levels is not None:
             rows[name][INTERVAL_SCORE] = grouping.mean(interval_score_of(pairs, levels).where(is_scored))
         if event is not None:
-            probability, happened = events.probability_of(pairs, event)
+            probability, happened = events.probability_of(in_own_units[name], event)
             rows[name]["brier_score"] = grouping.mean(((probability - happened) ** 2).where(is_scored))
             rows[name]["event_frequency"] = grouping.mean(happened.where(is_scored))
     vector = () if over is None else resolve(first.members, first.roles, over, "over")
@@ -183,7 +200,7 @@ def _descriptions(
 ) -> dict[str, tuple[str, str | None]]:
     """The long name and the units of each variable that an evaluation may have."""
     central = f"central {interval * 100:g}% interval"
-    above = f"a value {event.relation if event else ''} the threshold"
+    happening = f"a value {event.relation if event else ''} the threshold"
     return {
         "count": ("cases scored", "1"),
         "crps": ("mean continuous ranked probability score", units),
@@ -200,9 +217,9 @@ def _descriptions(
         INTERVAL_SKILL: ("share of the reference's mean interval score that is removed", "1"),
         "energy_score": (f"mean energy score over {', '.join(vector)}", units),
         "energy_skill": ("share of the reference's mean energy score that is removed", "1"),
-        "brier_score": (f"mean Brier score of {above}", "1"),
+        "brier_score": (f"mean Brier score of {happening}", "1"),
         "brier_skill": ("share of the reference's mean Brier score that is removed", "1"),
-        "event_frequency": (f"share of the observations with {above}", "1"),
+        "event_frequency": (f"share of the observations with {happening}", "1"),
         WEIGHT: ("sum of the weights of the cases scored", None),
     }
 

@@ -37,16 +37,20 @@ _ROUNDING = 2.5e-7  # of a threshold. A value this near is on it, as 0.4 − 0.1
 
 @dataclass(frozen=True)
 class Event:
-    """A value above a threshold, or if `inclusive` also on it."""
+    """A value above a threshold, or if `inclusive` also on it. With `below`, a value at or under it."""
 
     threshold: Threshold
     inclusive: bool = False
+    below: bool = False
 
     def __post_init__(self) -> None:
         check_choice(self.inclusive, (False, True), "inclusive")
+        check_choice(self.below, (False, True), "below")
 
     @property
     def relation(self) -> str:
+        if self.below:
+            return "at or below"
         return "at or above" if self.inclusive else "above"
 
 
@@ -157,6 +161,9 @@ def brier_of(pairs: Paired, event: Event, dims: Dims = None) -> xr.DataArray:
 
 def probability_of(pairs: Paired, event: Event, dims: Dims = None) -> tuple[xr.DataArray, xr.DataArray]:
     """The event's forecast probability, and 1 where it was observed and 0 where not."""
+    if event.below:
+        probability, happened = probability_of(pairs, Event(event.threshold), dims)
+        return 1 - probability, 1 - happened
     level = _on_cases(event.threshold, pairs, dims)
     margin = _ROUNDING * abs(level)
     level = level - margin if event.inclusive else level + margin

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.verification import serial
 from forecast_recal.errors import InputError
+from forecast_recal.execution import progress
 from forecast_recal.execution.blocks import Output
 from forecast_recal.execution.chunking import chunked_like
 from forecast_recal.execution.groups import GroupFunction, Labelled, map_groups
@@ -24,6 +26,7 @@ from forecast_recal.labelled.time import times
 from forecast_recal.verification.inputs import Paired
 
 Pool = str | Iterable[str]
+Key = TypeVar("Key")
 BATCH_VALUES = 2**17  # that stay in cache
 STAND_IN_MEMBERS = 100  # quantiles for a `Distribution`, where a method needs members: one a percent
 
@@ -68,6 +71,24 @@ class Grouping:
     def issue(self) -> xr.Variable:
         """The issue times, as numbers."""
         return times.timeline(self.template, replace(self.roles, lead=None, valid=None)).issue
+
+    def by_issue_time(
+        self, values: Mapping[Key, Labelled], label: str, apart: Sequence[str] = ()
+    ) -> tuple[Array, dict[Key, Array]]:
+        """The distinct issue times, and the totals of per-case values at each, as ``(time, *apart)``.
+
+        Lazy data is read once.
+        """
+        issue, sums = self.issue(), xr.Dataset()
+        for number, own in enumerate(values.values()):
+            pooled = [dim for dim in own.dims if dim not in (*issue.dims, *apart)]
+            sums[number] = xr.as_variable(own).fillna(0).sum(pooled).transpose(*issue.dims, *apart)
+        distinct, position = np.unique(issue.values.ravel(), return_inverse=True)
+        totals = {}
+        for key, own in zip(values, progress.compute(sums, label).values(), strict=True):
+            totals[key] = np.zeros((len(distinct), *own.shape[issue.ndim :]))
+            np.add.at(totals[key], position, own.values.reshape(-1, *own.shape[issue.ndim :]))
+        return distinct, totals
 
     def keys(self) -> xr.Variable:
         """One uint64 per case of a group, made from its labels, so that their order does not matter."""

@@ -4,6 +4,7 @@ Ties are shared out as in the non-randomised PIT of Czado, Gneiting and Held (20
 doi:10.1111/j.1541-0420.2009.01191.x.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -23,6 +24,7 @@ from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, d
 from forecast_recal.verification.weighting import CaseWeights, with_weights
 
 _QUANTILE_MEMBERS = 20  # that stand for a forecast without members
+_DIGITS = 9  # Nine members mark exactly 80%, whatever the rounding.
 
 
 @by_variable
@@ -132,15 +134,38 @@ def _levels(sampling: Kind, members: Array, weights: Array, observation: Array) 
 
 def coverage_of(pairs: Paired, interval: float) -> xr.DataArray:
     """The share of each case that `pit_histogram` puts in the central `interval`, so a tie counts in part."""
-    (covered,) = per_case(partial(_covered, pairs.sampling, interval), pairs, {"covered": Output()})
-    return covered
+    under_lower, under_upper = shares_under(pairs, [(1 - interval) / 2, (1 + interval) / 2])
+    return under_upper - under_lower
 
 
-def _covered(sampling: Kind, interval: float, members: Array, weights: Array, y: Array) -> list[Array]:
+def shares_under(pairs: Paired, levels: Sequence[float]) -> list[xr.DataArray]:
+    """The share of each case that `pit_histogram` puts under each of the `levels`."""
+    outputs = {f"under_{number}": Output() for number in range(len(levels))}
+    return per_case(partial(_under, pairs.sampling, levels), pairs, outputs)
+
+
+def _under(sampling: Kind, levels: Sequence[float], members: Array, weights: Array, y: Array) -> list[Array]:
     lowest, highest = _levels(sampling, members, weights, y)
-    edges = np.array([0, (1 - interval) / 2, (1 + interval) / 2, 1])
-    central = ranks.shares(lowest, highest, edges)[:, 1]
-    return [np.where(np.isnan(lowest), np.nan, central)]
+    shares = (ranks.shares(lowest, highest, np.array([0, level, 1]))[:, 0] for level in levels)
+    return [np.where(np.isnan(lowest), np.nan, share) for share in shares]
+
+
+def marked_levels(pairs: Paired, tail: float) -> tuple[float, float]:
+    """The levels `tail` and 1 − `tail`, or those of the outermost members if they reach less far.
+
+    Otherwise a miss, however far, would count in part, and a small ensemble would look well calibrated.
+    """
+    if pairs.sampling.is_exact:
+        return tail, 1 - tail
+    count = pairs.members.sizes[pairs.member]
+    lowest, highest = pairs.sampling.level(np.array([1, count]), count)
+    return max(tail, float(lowest)), min(1 - tail, float(highest))
+
+
+def nominal_coverage(pairs: Paired, interval: float) -> float:
+    """`interval`, or the widest central one within the `marked_levels`. That of one member is zero."""
+    lowest, highest = marked_levels(pairs, (1 - interval) / 2)
+    return min(interval, round(1 - 2 * max(lowest, 1 - highest), _DIGITS))
 
 
 def _count(edges: Array, arrays: dict[str, Array]) -> dict[str, Array]:

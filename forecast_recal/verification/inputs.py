@@ -40,6 +40,7 @@ class Paired:
     case_weights: xr.Variable = field(default_factory=lambda: xr.Variable((), 1.0))  # along some dimensions
     full_turn: float | None = None  # 360 or 2π, for directions
     unshared: int = 0  # cases that were dropped, since another forecast lacks their labels
+    timezone: str | None = None  # in which the user gave the times. They are held in UTC.
 
 
 def paired(

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import xarray as xr
+from forecast_recal.report.extremes import _temperature
 from matplotlib.figure import Figure
 
-from forecast_recal.report.extremes import _temperature
 from forecast_recal.report.plot import reliability_chart_of
 from forecast_recal.verification.common_cases import on_common_cases
 from forecast_recal.verification.events import Event

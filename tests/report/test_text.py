@@ -1,6 +1,6 @@
 import pytest
-
 from forecast_recal.report.answer import Answer, Finding, Verdict
+
 from forecast_recal.report.text import amount_text, with_units
 
 

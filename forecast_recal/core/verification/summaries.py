@@ -38,6 +38,14 @@ def exceedance(members: Array, threshold: Array, weights: Array | None = None, *
     return map_rows(probability, members, threshold, weights, core=(1, 0, 1))
 
 
+def mean_change(values: Array) -> Array:
+    """The mean absolute change from each known value to the next, for ``values: (..., time)``."""
+    positions = np.where(np.isnan(values), 0, np.arange(values.shape[-1]))
+    last_known = np.take_along_axis(values, np.maximum.accumulate(positions, axis=-1), axis=-1)
+    changes = np.abs(values[..., 1:].astype(float) - last_known[..., :-1])
+    return np.asarray(np.nansum(changes, axis=-1) / np.maximum((~np.isnan(changes)).sum(axis=-1), 1))
+
+
 def moments(members: Array, weights: Array, sampling: Kind) -> tuple[Array, Array]:
     """The mean of ``members: (case, member)``, and the squared error that it has if they are calibrated.
 

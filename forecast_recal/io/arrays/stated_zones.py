@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal.errors import Argument, InputError
+from forecast_recal.labelled.attributes import ZONE
 from forecast_recal.labelled.time import zones
 
 
@@ -43,6 +44,8 @@ def in_utc(dataset: xr.Dataset, path: Path, timezone: str | None) -> xr.Dataset:
             ".",
         )
     dataset = dataset.assign_coords(moved)
+    for name in moved:
+        dataset[name].encoding[ZONE] = zone
     dataset.attrs = _without_zones(dataset.attrs)  # A result carries them on, and is in UTC.
     for variable in dataset.variables.values():
         variable.attrs = _without_zones(variable.attrs)

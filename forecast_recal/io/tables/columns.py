@@ -105,9 +105,14 @@ def is_series(each: Column) -> bool:
     return each.role is None and (stem in _SERIES or names_identifier(stem))
 
 
+def is_observed(each: Column) -> bool:
+    """Whether a title is that of the observation."""
+    return bool(_OBSERVED.search(each.name))
+
+
 def is_beside_forecast(each: Column) -> bool:
     """Whether a title is that of the observation, or of a summary of the members."""
-    return bool(_OBSERVED.search(each.name) or _SUMMARY_WORDS & set(each.name.split("_")))
+    return is_observed(each) or bool(_SUMMARY_WORDS & set(each.name.split("_")))
 
 
 def names_forecast(each: Column) -> bool:

@@ -38,15 +38,20 @@ def of_forecast(table: Table, variable: str | None) -> Dialect:
     every, issue = table.columns, table.options.issue_time
     if hubs.is_hub(table):
         return _hubverse(table, any(each.role == "valid" for each in every))
-    is_nixtla = bool(interval_families(every)) or {"unique_id", "ds"} <= _titles(table).keys()
+    layout = NIXTLA if is_nixtla(table) else None
     has_issue = any(each.role in ("time", "lead") for each in every)
     if issue is not None and has_issue:
         raise InputError(f"{table.path} has issue times or leads of its own. Leave out the issue time.")
     if issue is not None:
         table = _with_issue(table, _given_issue(issue, table))
-    elif is_nixtla and not has_issue and _is_live(table, variable):
+    elif layout and not has_issue and _is_live(table, variable):
         table = _with_issue(table, _step_before(table))
-    return Dialect(table, NIXTLA if is_nixtla else None)
+    return Dialect(table, layout)
+
+
+def is_nixtla(table: Table) -> bool:
+    """Whether it has the titles that Nixtla's libraries write."""
+    return bool(interval_families(table.columns)) or {"unique_id", "ds"} <= _titles(table).keys()
 
 
 def _titles(table: Table) -> dict[str, str]:

@@ -113,7 +113,7 @@ def quantile_columns(
     if variable is not None and "," in re.sub(r"\(.*?\)", "", variable):  # GARCH(1,1) is one model.
         listed = set(map(simplify, variable.split(",")))
         columns, variable = [each for each in columns if each.name in listed], None
-    families = interval_families(columns) or _level_families(columns)
+    families = quantile_families(columns)
     if variable is not None:
         families = {name: own for name, own in families.items() if simplify(variable) == simplify(name)}
     if _has_members(columns, families, variable):
@@ -132,6 +132,11 @@ def quantile_columns(
             "titled by its fraction, as in q0.025, q0.5 and q0.975."
         )
     return next(iter(families.items()), None)
+
+
+def quantile_families(columns: Sequence[Column]) -> dict[str, Family]:
+    """By forecast, the columns of its quantiles."""
+    return interval_families(columns) or _level_families(columns)
 
 
 def _has_members(columns: Sequence[Column], families: Mapping[str, Family], variable: str | None) -> bool:

@@ -19,7 +19,7 @@ from forecast_recal.io.tables.dates import without_skipped_hour
 from forecast_recal.io.tables.dimensions import find_dimensions
 from forecast_recal.io.tables.forms import form_of
 from forecast_recal.io.tables.indexes import with_titled_index
-from forecast_recal.io.tables.level_columns import quantile_columns
+from forecast_recal.io.tables.level_columns import quantile_columns, quantile_families
 from forecast_recal.io.tables.pivot import Pivot
 from forecast_recal.io.tables.sorted_columns import SortedColumns, sort_columns
 from forecast_recal.io.tables.stated_zones import with_stated_zone
@@ -68,6 +68,20 @@ def read_table(table: Table, side: str, variable: str | None) -> xr.Dataset:
     if side == "observation":
         return _observation(hubs.observed_rows(table), variable)
     return _covariates(table)
+
+
+def model_names(given: Table) -> list[str]:
+    """The forecasts that stand side by side in a table with Nixtla's titles, in the order of its columns."""
+    table = _chosen_rows(with_titled_index(given))
+    if table.frame.empty or not dialects.is_nixtla(table):
+        return []
+    sorted_columns = sort_columns(table, needs_time=False)
+    families = quantile_families(sorted_columns.free)
+    if sorted_columns.along is not None or columns.member_families(sorted_columns.free)[1]:
+        return []
+    owners = {each: name for name, family in families.items() for each in family.values()}
+    kept = [each for each in sorted_columns.measured if each in owners or not columns.is_observed(each)]
+    return list(dict.fromkeys(owners.get(each, each.title) for each in kept))
 
 
 def _observation(given: Table, variable: str | None) -> xr.Dataset:

@@ -50,6 +50,14 @@ def parse(name: str) -> datetime.tzinfo:
         raise InputError(f"{name!r} is not a time zone. Give one such as 'Europe/Berlin'.") from None
 
 
+def name_of(dtype: object) -> str | None:
+    """That of the zone of pandas' dates, as `parse` takes it. Some zones have none."""
+    if not isinstance(dtype, pd.DatetimeTZDtype):
+        return None
+    name = str(getattr(dtype.tz, "key", dtype.tz))
+    return name if exact(name) else None
+
+
 def with_iso_offset(date: str) -> str:
     """A date whose GMT+2 is written as +02:00, at its end."""
     parts = re.search(rf"{OFFSET}(?: ?\([^()]*\))?", date, re.IGNORECASE)  # JavaScript adds the zone's name.

@@ -76,6 +76,13 @@ def text_attrs(dataset: xr.Dataset) -> dict[str, dict[Hashable, str]]:
     }
 
 
+def level_titles(name: Hashable, levels: list[float]) -> list[str]:
+    """Those of the columns of a wide table: in percent, unless that would be read as other levels."""
+    as_read = levels_in([f"q{100 * level:g}" for level in levels]) or []
+    is_clear = list(map(label_key, as_read)) == list(map(label_key, levels))
+    return [f"{name}_q{100 * level:g}" if is_clear else f"{name}_q{level:.10g}" for level in levels]
+
+
 def refuse_large(data: xr.DataArray | xr.Dataset) -> None:
     """A table is held in memory."""
     total = sum(each.size for each in data.values()) if isinstance(data, xr.Dataset) else data.size
@@ -224,9 +231,7 @@ class _Forecast:
         if not self.roles.has_levels:
             return member_title(name, label)
         if layout != NIXTLA:
-            as_read = levels_in([f"q{100 * level:g}" for level in self.ids]) or []
-            is_clear = list(map(label_key, as_read)) == list(map(label_key, self.ids))
-            return f"{name}_q{100 * label:g}" if is_clear else f"{name}_q{label:.10g}"
+            return level_titles(name, self.ids)[self.ids.index(label)]
         side = "lo" if label < 0.5 else "hi"
         return str(name) if label == 0.5 else f"{name}-{side}-{200 * abs(label - 0.5):g}"
 

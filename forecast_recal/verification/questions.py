@@ -1,0 +1,348 @@
+"""The measurements behind a verdict, each over all leads and series, and each with its range.
+
+The cases of one issue time share their weather or their market, so they are always taken together.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from forecast_recal.core.arrays import Array
+from forecast_recal.core.numerics.sampling import Stated
+from forecast_recal.core.verification import serial
+from forecast_recal.core.verification.summaries import normalised
+from forecast_recal.execution import progress
+from forecast_recal.execution.blocks import Output
+from forecast_recal.execution.groups import Labelled
+from forecast_recal.labelled.roles import dimension_of, group_dims
+from forecast_recal.verification.common_cases import shared_values
+from forecast_recal.verification.events import Event, probability_of
+from forecast_recal.verification.grouping import Grouping, per_case
+from forecast_recal.verification.histograms import marked_levels, nominal_coverage, shares_under
+from forecast_recal.verification.inputs import Paired, filled
+from forecast_recal.verification.scores import crps_of
+
+CONFIDENCE = 0.95  # of a difference in score
+PROMISE_CONFIDENCE = 0.99  # of a stated chance, since a forecast states several
+INTERVAL, TAIL = 0.8, 0.01  # the central interval and the tails that are checked
+EXTREME = 0.05  # of a series' observations pass the level of its highest values.
+_ROUNDING = 1e-6  # of a score. A smaller change is none, as where the raw forecast was passed through.
+_FEWEST_CASES = 10  # of a series, unless most have fewer. With one or two, its score is chance.
+_MANY_SERIES, _FEW_TIMES = 20, 3  # The mean of so many is near enough normal for a test on so few times.
+_PARTS = 5  # of the record. Each takes the level of its highest values from the others.
+_CLASSES = 3  # of a chance: low, middling and high
+# Of √(p (1 − p)). A chance p that is off by this adds 2% to its Brier score: 6 points at 80%, 1.5 at 99%.
+_NOTABLE = 0.15
+
+
+class Change(NamedTuple):
+    """A mean score against another's. The range is of the `relative` change, and NaN without a test."""
+
+    own: float
+    base: float
+    relative: float
+    lower: float
+    upper: float
+
+
+class SeriesCounts(NamedTuple):
+    """The first four add up to all series. The range is of those that would be better on other dates."""
+
+    better: int
+    worse: int
+    unchanged: int
+    not_judged: int
+    lower: float
+    upper: float
+
+
+class Promise(NamedTuple):
+    """A chance that a forecast stated, and the share of cases in which it came true, with its range."""
+
+    stated: float
+    observed: float
+    lower: float
+    upper: float
+    slack: float = 0.0  # how far the chance itself is uncertain, between stated quantiles
+
+    @property
+    def tolerance(self) -> float:
+        """A smaller fault does not matter, however many cases show it."""
+        return _NOTABLE * float(np.sqrt(max(self.stated * (1 - self.stated), TAIL * (1 - TAIL)))) + self.slack
+
+    @property
+    def fault(self) -> float:
+        """In tolerances."""
+        return abs(self.observed - self.stated) / self.tolerance
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether the fault matters, and is beyond chance."""
+        is_clear = self.lower > self.stated + self.slack or self.upper < self.stated - self.slack
+        return self.fault > 1 and is_clear
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether a fault that matters is ruled out."""
+        return self.stated - self.tolerance <= self.lower and self.upper <= self.stated + self.tolerance
+
+
+class Occasions(NamedTuple):
+    """How a forecast does for the cases that pass a threshold."""
+
+    events: int
+    times: int  # the issue times with an event
+    can_be_tested: bool
+    against_reference: Change
+    amount: Change  # what it expected, against what came: the events, or the excess over the threshold
+    against_base_rate: Change | None = None
+
+
+class _Sums(NamedTuple):
+    """Of some per-case values, at each issue time."""
+
+    totals: Array
+    weights: Array
+    counts: Array
+
+    @property
+    def mean(self) -> float:
+        return float(self.totals.sum() / self.weights.sum()) if self.weights.any() else np.nan
+
+
+@dataclass(frozen=True)
+class Record:
+    """Forecasts on their common cases. Errors are divided by any `sizes` of their series."""
+
+    found: Mapping[str, Paired]
+    reference: str
+    sizes: xr.Variable | None = None
+
+    @property
+    def first(self) -> Paired:
+        return next(iter(self.found.values()))
+
+    @property
+    def series_dims(self) -> tuple[str, ...]:
+        return series_dims(self.first)
+
+    @property
+    def series(self) -> int:
+        return prod(self.first.observation.sizes[dim] for dim in self.series_dims)
+
+    @cached_property
+    def crps(self) -> dict[str, xr.DataArray]:
+        """Of each case, in the forecast's units."""
+        return shared_values({name: crps_of(own) for name, own in self.found.items()})
+
+    @cached_property
+    def _grouping(self) -> Grouping:
+        pool = group_dims(self.first.members, self.first.roles)
+        return Grouping.of(self.crps[self.reference], self.first.roles, pool, self.first.case_weights)
+
+    @cached_property
+    def _weight(self) -> xr.DataArray:
+        """Of each case, and zero where it is not scored."""
+        return self._grouping.weight_of(self.crps[self.reference])
+
+    @cached_property
+    def cases(self) -> Array:
+        """How many are scored at each issue time."""
+        return self._sums(self._weight)[0].counts
+
+    @property
+    def times(self) -> int:
+        """The issue times that are scored."""
+        return int(np.count_nonzero(self.cases))
+
+    @property
+    def _fewest_times(self) -> int:
+        return _FEW_TIMES if self.series >= _MANY_SERIES else serial.FEWEST_TIMES
+
+    def overall(self, name: str, *, in_units: bool = False) -> Change:
+        """The mean CRPS against the reference's."""
+        scores = [self.crps[name], self.crps[self.reference]]
+        return self._change(*self._sums(*(scores if in_units else map(self._scaled, scores))))
+
+    @cached_property
+    def by_series(self) -> xr.Dataset:
+        """Each series' `count` of cases, and its mean `crps` by `forecast`; NaN if it has too few."""
+        grouping = Grouping.of(self._weight, self.first.roles, self._within_series, self.first.case_weights)
+        means = xr.Variable.concat([grouping.mean(own).variable for own in self.crps.values()], "forecast")
+        count = (self._weight > 0).sum(grouping.cases)
+        result = progress.compute(xr.Dataset({"crps": means, "count": count}), "Scoring by series")
+        fewest = min(_FEWEST_CASES, float(result["count"].where(result["count"] > 0).median()))
+        judged = result["crps"].where(result["count"] >= fewest)
+        return xr.Dataset({"crps": judged, "count": result["count"]}, {"forecast": list(self.crps)})
+
+    def gains(self, name: str) -> xr.DataArray:
+        """How much lower each series' mean CRPS is than the reference's. Rounding counts as nothing."""
+        own, base = (self.by_series["crps"].sel(forecast=each, drop=True) for each in (name, self.reference))
+        usual = np.maximum(base, _ROUNDING * np.nanmean(base))  # Against zero, 1e-40 is no change either.
+        return (base - own).where(~(abs(base - own) <= _ROUNDING * usual), 0.0)
+
+    def series_counts(self, name: str) -> SeriesCounts:
+        gains = self.gains(name).transpose(*self.series_dims).values
+        better, worse, unchanged = (int(each.sum()) for each in (gains > 0, gains < 0, gains == 0))
+        ends = (0.0, 0.0)
+        if better or worse:
+            losses = (self.crps[name] - self.crps[self.reference]) * self._weight
+            values = {"totals": losses, "weights": self._weight}
+            sums = self._grouping.by_issue_time(values, "Comparing the series", self.series_dims)[1]
+            totals, weights = (each[:, np.abs(gains) > 0] for each in sums.values())
+            ends = serial.negative_means(totals, weights, CONFIDENCE)
+        return SeriesCounts(better, worse, unchanged, int(np.isnan(gains).sum()), *ends)
+
+    def intervals(self, name: str) -> tuple[Promise, Promise, Promise]:
+        """How often the outcome lay in the central interval, in the lower tail and in the upper one.
+
+        Ties count in part. Stated quantiles do not say how large that part is, so their ranges allow for any.
+        """
+        pairs = self.found[name]
+        central, (low, high) = nominal_coverage(pairs, INTERVAL), marked_levels(pairs, TAIL)
+        levels = [low, (1 - central) / 2, (1 + central) / 2, high]
+        under = least = most = shares_under(pairs, levels)
+        if isinstance(pairs.sampling, Stated):
+            least, most = (shares_under(_nudged(pairs, side), levels) for side in (np.inf, -np.inf))
+        inside = under[2] - under[1], least[2] - most[1], most[2] - least[1]
+        lower = under[0], least[0], most[0]
+        upper = 1 - under[3], 1 - most[3], 1 - least[3]
+        sums = self._sums(*inside, *lower, *upper)
+        return (
+            self._promise(central, *sums[:3]),
+            self._promise(low, *sums[3:6]),
+            self._promise(1 - high, *sums[6:]),
+        )
+
+    def chances_above_zero(self, name: str) -> list[Promise]:
+        """How often there was more than zero where that had a low, a middling and a high chance."""
+        pairs = self.found[name]
+        chance, happened = probability_of(pairs, Event(0.0))
+        sorted_by, slack = chance, 0.0
+        if pairs.sampling.is_random:  # By themselves, a few draws overstate both low and high chances.
+            members = pairs.members.count(pairs.member)
+            sorted_by = (members * chance + happened) / (members + 1)
+        elif isinstance(pairs.sampling, Stated):
+            slack = float(np.diff([0, *pairs.sampling.levels, 1]).max())
+        classes = (sorted_by * _CLASSES).clip(max=_CLASSES - 1) // 1
+        sums = self._sums(*(own.where(classes == k) for k in range(_CLASSES) for own in (chance, happened)))
+        return [
+            self._promise(stated.mean, came, came, came)._replace(slack=slack)
+            for stated, came in zip(sums[::2], sums[1::2], strict=True)
+            if stated.counts.any()
+        ]
+
+    def at_event(self, name: str, event: Event) -> Occasions:
+        """By the Brier score. The base rate is the forecast that always gives the observed share."""
+        chance, happened = probability_of(self.found[name], event)
+        other = probability_of(self.found[self.reference], event)[0]
+        own, base, expected, came, hits = self._sums(
+            (chance - happened) ** 2, (other - happened) ** 2, chance, happened, happened.where(happened > 0)
+        )
+        rate = came.mean
+        constant = came._replace(totals=rate**2 * came.weights + (1 - 2 * rate) * came.totals)
+        result = self._occasions(hits, self._change(own, base), self._change(expected, came))
+        has_exceptions = int((came.counts > hits.counts).sum()) >= self._fewest_times
+        return result._replace(
+            can_be_tested=result.can_be_tested and has_exceptions,
+            against_base_rate=self._change(own, constant),
+        )
+
+    def at_extremes(self, name: str, *, lowest: bool = False) -> Occasions:
+        """By the CRPS of the excess over a level that the series seldom passes at other times.
+
+        A level from the cases' own observations would favour a forecast that is too narrow. All cases are
+        scored, since scoring only those of high values would reward false alarms.
+        """
+        sign = -1 if lowest else 1
+        grouping = Grouping.of(self._weight, self.first.roles, self._within_series)
+        observed = sign * self.first.observation.where(self._weight > 0)
+        inputs: dict[str, Labelled] = {"observed": observed, "issue": grouping.issue()}
+        level = grouping.map(_high_levels, inputs, {"level": Output(per_case=True)})["level"].variable
+        own, base = (_excess(self.found[each], sign, level) for each in (name, self.reference))
+        (mean,) = per_case(_mean, own, {"mean": Output()})
+        came = own.observation
+        amounts = map(self._scaled, (crps_of(own), crps_of(base), mean, came, came.where(came > 0)))
+        own_score, base_score, expected, excess, hits = self._sums(*amounts)
+        return self._occasions(hits, self._change(own_score, base_score), self._change(expected, excess))
+
+    @property
+    def _within_series(self) -> list[str]:
+        return [str(dim) for dim in self._weight.dims if dim not in self.series_dims]
+
+    def _scaled(self, values: xr.DataArray) -> xr.DataArray:
+        return values if self.sizes is None else values / self.sizes
+
+    def _sums(self, *values: xr.DataArray) -> list[_Sums]:
+        parts: dict[tuple[int, str], xr.Variable] = {}
+        for number, own in enumerate(values):
+            weight = own.variable.notnull() * self._weight.variable
+            sums = (own.variable * weight, weight, weight > 0)
+            parts |= {(number, key): each for key, each in zip(_Sums._fields, sums, strict=True)}
+        totals = self._grouping.by_issue_time(parts, "Testing")[1]
+        return [_Sums(*(totals[number, key] for key in _Sums._fields)) for number in range(len(values))]
+
+    def _change(self, own: _Sums, base: _Sums) -> Change:
+        differences = own.totals - base.totals
+        differences[np.abs(differences) <= _ROUNDING * base.totals] = 0
+        test = serial.mean_test(differences, own.weights, CONFIDENCE, self._fewest_times)
+        shares = (_relative(each, base.mean) for each in (test.mean, test.lower, test.upper))
+        return Change(own.mean, base.mean, *shares)
+
+    def _promise(self, stated: float, share: _Sums, least: _Sums, most: _Sums) -> Promise:
+        def ends(own: _Sums) -> tuple[float, float]:
+            test = serial.mean_test(own.totals, own.weights, PROMISE_CONFIDENCE, self._fewest_times)
+            return serial.share_range(test, int((own.counts > 0).sum()), own.counts.sum(), PROMISE_CONFIDENCE)
+
+        return Promise(stated, share.mean, ends(least)[0], ends(most)[1])
+
+    def _occasions(self, hits: _Sums, score: Change, amount: Change) -> Occasions:
+        """Where the event hardly came, the forecast that never gives it would win any test."""
+        times = int(np.count_nonzero(hits.counts))
+        return Occasions(int(hits.counts.sum()), times, times >= self._fewest_times, score, amount)
+
+
+def series_dims(pairs: Paired) -> tuple[str, ...]:
+    """The group dimensions but the lead's."""
+    lead = dimension_of(pairs.members, pairs.roles.lead)
+    return tuple(dim for dim in group_dims(pairs.members, pairs.roles) if dim != lead)
+
+
+def _relative(difference: float, base: float) -> float:
+    """Anything is infinitely more than zero."""
+    if base > 0:
+        return difference / base
+    return difference * np.inf if difference else 0.0
+
+
+def _nudged(pairs: Paired, toward: float) -> Paired:
+    """With each observation just past any value that it ties with."""
+    return replace(pairs, observation=xr.apply_ufunc(np.nextafter, pairs.observation, toward, dask="allowed"))
+
+
+def _high_levels(arrays: dict[str, Array]) -> dict[str, Array]:
+    """For each consecutive part of a series' issue times, the high level of the other parts."""
+    observed, levels = arrays["observed"], np.full(len(arrays["observed"]), np.nan)
+    is_known = ~np.isnan(observed)
+    times = np.unique(arrays["issue"][is_known])
+    parts = np.searchsorted(times, arrays["issue"]) * _PARTS // max(len(times), 1)
+    for part in np.unique(parts[is_known]):
+        if (others := observed[is_known & (parts != part)]).size:
+            levels[parts == part] = np.quantile(others, 1 - EXTREME)
+    return {"level": levels}
+
+
+def _excess(pairs: Paired, sign: int, level: xr.Variable) -> Paired:
+    whole = filled(pairs)
+    members, observation = ((sign * each - level).clip(0) for each in (whole.members, whole.observation))
+    return replace(whole, members=members, observation=observation)
+
+
+def _mean(members: Array, weights: Array, _: Array) -> list[Array]:
+    values, weights = normalised(members, weights)
+    return [(values * weights).sum(axis=1)]
