@@ -20,7 +20,7 @@ from forecast_recal.verification.common_cases import on_common_cases
 from forecast_recal.verification.questions import Record
 from forecast_recal.verification.scaling import unlike_sizes
 
-RUNS = int(sys.argv[1]) if len(sys.argv) > 1 else 200
+RUNS = int(sys.argv[1]) if len(sys.argv) > 1 else 100
 MEMBERS = 20
 LEVELS = (np.arange(50) + 0.5) / 50
 DECILES = np.arange(1, 10) / 10
@@ -73,6 +73,25 @@ def sales(times=24, series=200, shared=0.2):
     return *(labelled(each, "quantile", quantile=DECILES) for each in (raw, new)), labelled(observation), 1
 
 
+def walks(times=24, series=200):
+    """Each series' highest values are then few, and far from those of other dates."""
+    steps = field(times, series, 0, 0.2)
+    observation = steps.cumsum(axis=0)
+    last = (observation - steps)[..., None]
+    raw, new = (
+        labelled(last + spread * stats.norm.ppf(LEVELS)).assign_attrs(ensemble_sampling="quantiles")
+        for spread in (0.4, 1)
+    )
+    return raw, new, labelled(observation), None
+
+
+def rare_sales_against_zero(times=24, series=200):
+    rate = rng.gamma(1, 0.15, series)
+    observation = labelled(rng.poisson(rate, (times, series)).astype(float))
+    new = labelled(np.tile(stats.poisson.ppf(LEVELS, rate[:, None]), (times, 1, 1)))
+    return 0 * new, new.assign_attrs(ensemble_sampling="quantiles"), observation, 0
+
+
 def small_series_worse():
     _, new, observation, _ = sound(100, 20, 0.5, 0.3)
     is_large = xr.DataArray(np.arange(20) == 0, dims="series")
@@ -90,7 +109,8 @@ def event_worse():
 
 def floods_capped(times):
     _, new, observation, _ = sound(times, 1, 0.5, form=flow)
-    return 1.6 * new, new.clip(max=0.55 * observation.quantile(0.99).item()), observation, None
+    raw = new.where(new > 2, new / 3)  # It is right only in high water.
+    return raw, new.clip(max=0.55 * observation.quantile(0.99).item()), observation, None
 
 
 def rain_overstated():
@@ -124,6 +144,9 @@ SOUND = {
     "200 series, 4 dates, errors (0.3, 0.3)": partial(sound, 4, 200, 0.3, 0.3),
     "200 series, 1 date, shared errors (0.3)": partial(sound, 1, 200, 0, 0.3),
     "200 series of rare sales, as deciles": sales,
+    "200 series of rarer sales, against a forecast of zero": rare_sales_against_zero,
+    "200 series that are random walks": walks,
+    "One series, a named event in 1% of cases": partial(sound, memory=0.5, level=4.2),
 }
 FAULTY = {
     "19 small series of 20 are worse": small_series_worse,

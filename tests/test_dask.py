@@ -62,6 +62,7 @@ CALLS = {
     "compare": lambda f, o: fr.compare(f, f - 1, o),
     "evaluate": lambda f, o: fr.evaluate({"a": f, "b": f - 1}, o, over="station"),
     "evaluate, observations in memory": lambda f, o: fr.evaluate(f, o.compute(scheduler="sync")),
+    "scaled": lambda f, o: fr.compare(f, f - 1, o, scaled=True),
     "pinball": lambda f, o: fr.quantile_score(f, o, levels=[0.9, 0.2]),
     "quantiles": lambda f, o: fr.evaluate(as_quantiles(f), o),
     "backtest of quantiles": lambda f, o: fr.backtest(

@@ -47,7 +47,7 @@ PRINTED = {
     "other_verification": r"ROC curve: 0\.9\d\n.*: 0\.[5-8]\d\nRPS ([\d.]+),.* \1",
     "rain_probabilities": r"Dry: [56]\d% forecast, [56]\d% observed",
     "statsforecast_intervals": r"peak held on [78]\d%",
-    "station_temperature": "“recalibrated” is better than “raw”",
+    "station_temperature": r"Is it better overall\? Yes",
     "wind_direction": r"raw: circular CRPS 2\d\.\d degrees\n.*recalibrated: circular CRPS 1[3-6]\.",
 }
 

@@ -51,8 +51,10 @@ def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
     return forecast if data.size <= most else in_blocks(forecast, data, whole_dims(data, inputs.dims), most)
 
 
-def _opposite(exceedance: xr.DataArray) -> xr.DataArray:
+def _opposite(exceedance: Any) -> Any:
     """The chance of a value at or under the threshold."""
+    if isinstance(exceedance, xr.Dataset):
+        return exceedance.assign({name: _opposite(own).variable for name, own in exceedance.items()})
     quantity = exceedance.attrs["long_name"].removesuffix("above the threshold")
     attrs = {
         "long_name": f"{quantity}at or below the threshold",
@@ -158,12 +160,7 @@ def apply(
     if thresholds is not None:
         distribution = fitted.distribution(_in_blocks(raw, inputs), **context)
         chances = distribution.exceedance(thresholds, inclusive=inclusive and not below)
-        if below:
-            chances = (
-                chances.map(_opposite, keep_attrs=False)
-                if isinstance(chances, xr.Dataset)
-                else _opposite(chances)
-            )
+        chances = _opposite(chances) if below else chances
         result = chances if quantiles is None else _together(result, chances, output, below)
         layout = None
     warn_of_newest_run(fitted, raw, context["history"] if state else None, inputs.dims, oldest)

@@ -49,6 +49,8 @@ class Findings:
             raise InputError("A report's threshold must be a number, or a list of them.")
         if not self.record.times:
             raise InputError("No case has every forecast and an observation, so there is nothing to report.")
+        if np.isnan(self.overall[self.reference].own):
+            raise InputError("No series' observations change, so their scores cannot be scaled.")
 
     @property
     def reference(self) -> str:
@@ -146,8 +148,9 @@ class Findings:
     def observed(self) -> Array:
         """The observations of the cases, or of an even sample of many."""
         cases = self.record.first.observation
-        widest = max(cases.dims, key=cases.sizes.__getitem__)
-        values = cases.isel({widest: slice(None, None, cases.size // _SAMPLED_CASES + 1)}).values
+        step = cases.size // _SAMPLED_CASES + 1
+        widest = sorted(cases.dims, key=cases.sizes.__getitem__)[-1:]
+        values = cases.isel(dict.fromkeys(widest, slice(None, None, step))).values
         return np.asarray(values[~np.isnan(values)])
 
     @property

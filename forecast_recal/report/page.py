@@ -112,7 +112,8 @@ def write_report(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
     page = environment.get_template("page.html").render(
-        title=title or with_units(f"Forecasts of {what}" if what else "Forecasts", findings.units),
+        title=title
+        or with_units(f"Forecasts of {what}" if what else "Forecast verification", findings.units),
         scope=_scope(findings) + _on_weights(weights),
         cautions=cautions,
         caveats=caveats(found, scaled=findings.is_scaled),

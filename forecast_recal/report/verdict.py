@@ -1,6 +1,6 @@
 """What a report opens with: four questions on a forecast, and the first line that follows from them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,12 +10,12 @@ from forecast_recal.labelled.attributes import is_recalibrated
 from forecast_recal.report.findings import Findings
 from forecast_recal.report.text import amount_text, change_text, counted, event_text, listed, share_text
 from forecast_recal.verification.events import Event
-from forecast_recal.verification.questions import EXTREME, Change, Occasions, Promise
+from forecast_recal.verification.questions import Change, Occasions, Promise
 
 YES, PROBABLY, NO, UNKNOWN = "Yes", "It seems so", "No", "Not known"
 _ABOUT_RIGHT = 0.1  # An expected amount this near to the observed one errs on neither side.
 # A record seldom holds enough floods for a test. So the first line names such faults even without one.
-_MUCH_WORSE = 0.25  # for the highest values
+_MUCH_WORSE = 0.25  # for an event or the highest values
 _MUCH_OFF = 4  # tolerances, as where a 99% quantile is passed in 7% of cases
 
 
@@ -44,7 +44,10 @@ class Verdict(NamedTuple):
     @classmethod
     def of(cls, findings: Findings, name: str) -> "Verdict":
         """That of the reference has only the questions that need no other forecast."""
-        answers = [on_probabilities(findings, name), *_on_events(findings, name)]
+        answers = [
+            on_probabilities(findings, name),
+            *(_on_event(findings, name, each) for each in findings.named_events),
+        ]
         if name == findings.reference:
             error = amount_text(findings.overall[name].own, None if findings.is_scaled else findings.units)
             headline = f"“{name}” has a mean {findings.error_name} of {error}{_but(answers)}."
@@ -65,6 +68,8 @@ class Verdict(NamedTuple):
             return cls("worse", f"Worse{' on these dates' * is_few}: do not use {new}.", answers, "")
         advice = _advice(answers)
         if overall == YES and _but(answers):
+            if _but(answers) == _but(answers[2:3]):  # Only its probabilities are at fault.
+                advice = f"Prefer it to {old}, but allow for that. {advice}".strip()
             return cls("mixed", f"Mixed: {new} is better overall{_but(answers)}.", answers, advice)
         if overall == YES:
             choice = f"use {new}" if name == best else f"{new} beats {old}, though “{best}” ranks first"
@@ -97,15 +102,19 @@ def _word(change: Change) -> str:
 
 
 def _against(change: Change, other: str) -> str:
-    """Such as "12.0% lower than that of “raw” (95% range: 15.1% lower to 8.9% lower)"."""
+    """Such as "12.0% lower than that of “raw” (95% range: 8.9% to 15.1% lower)"."""
     if not change.relative:
         return f"the same as that of {other}"
     if np.isinf(change.relative):
         return f"above that of {other}, which is zero"
     text = f"{change_text(change.relative)} than that of {other}"
     if np.isnan(change.lower):
-        return f"{text}, on too few issue times for a test"
-    return f"{text} (95% range: {change_text(max(change.lower, -1))} to {change_text(change.upper)})"
+        return f"{text}, with too few dates for a test"
+    lower, upper = change_text(max(change.lower, -1)), change_text(change.upper)
+    if change.upper < 0:
+        lower, upper = upper, lower
+    start = lower if _word(change) == UNKNOWN else lower.split()[0]
+    return f"{text} ({change.confidence:.0%} range: {start} to {upper})"
 
 
 def _on_overall(findings: Findings, name: str) -> Answer:
@@ -134,7 +143,7 @@ def _on_series(findings: Findings, name: str) -> Answer:
         f"{counts.unchanged:,} unchanged and {counts.not_judged:,} not judged."
     )
     if not changed:
-        return Answer(question, UNKNOWN, evidence)
+        return Answer(question, "", evidence)
     ends = dict.fromkeys(f"{each:,.0f}" for each in (np.floor(counts.lower), np.ceil(counts.upper)))
     if record.times < FEWEST_TIMES:
         evidence += f" That rests on only {counted(record.times, 'issue time')}, so other dates may differ."
@@ -164,7 +173,8 @@ def on_probabilities(findings: Findings, name: str) -> Answer:
         evidence += f" Its {share_text(worst.stated)} chances of more than zero came true in {_came(worst)}."
     if broken := [words for words, own in checked.items() if own.is_broken]:
         advice = "" if is_recalibrated(pairs.members) else "If it is raw, recalibrate it with “fit”."
-        return Answer(question, NO, evidence, f"misstates its {listed(broken)}", advice)
+        fault = f"misstates its {listed(broken)}"
+        return Answer(question, NO, f"It {fault}. {evidence}", fault, advice)
     if findings.by_period and (stale := findings.by_period.staleness(name)):
         advice = "Fit it on recent runs, or with the option “adaptive”."
         return Answer(question, NO, f"{stale} {evidence}", "has lately had too narrow an interval", advice)
@@ -185,11 +195,6 @@ def _came(promise: Promise, of: str = "", title: str = "") -> str:
     return f"{share_text(promise.observed)}{of} ({title}{ends})"
 
 
-def _on_events(findings: Findings, name: str) -> Iterator[Answer]:
-    for event in findings.named_events:
-        yield _on_event(findings, name, event)
-
-
 def _on_event(findings: Findings, name: str, event: Event) -> Answer:
     found, old = findings.record.at_event(name, event), f"“{findings.reference}”"
     values = f"values {event_text(event, findings.units)}"
@@ -197,55 +202,41 @@ def _on_event(findings: Findings, name: str, event: Event) -> Answer:
     changes = {"the base rate": found.against_base_rate}
     if name != findings.reference:
         changes = {old: found.against_reference, **changes}
-    question = (
-        f"Is it better for {values}?" if len(changes) > 1 else f"Does it beat the base rate for {values}?"
-    )
-    evidence = _on_number(found)
-    if found.events:
-        evidence += f" {_side(found.amount, is_below=event.below)} {1 + found.amount.relative:.0%} as many."
-    if not found.can_be_tested:
-        return Answer(question, UNKNOWN, f"{evidence} The event came or failed too seldom for a test.")
-    evidence += (
-        f" Its Brier score is {', and '.join(_against(own, other) for other, own in changes.items())}."
-    )
+    question = f"Is it better {'than the base rate ' * (name == findings.reference)}for {values}?"
+    if not found.events:
+        return Answer(question, UNKNOWN, "There were none.")
+    scores = ", and ".join(_against(own, other) for other, own in changes.items())
+    evidence = f"{_on_amount(found, is_below=event.below)} as many. Its Brier score is {scores}."
     words = {other: _word(own) for other, own in changes.items()}
     if words["the base rate"] == NO:
         fault = f"is worse than the base rate for {values}"
         return Answer(question, NO, evidence, fault, f"Do not use it to warn of {values}.")
     if NO in words.values():
         return Answer(question, NO, evidence, f"is worse for {values}", f"Keep {old} for {values}.")
-    return Answer(question, UNKNOWN if UNKNOWN in words.values() else YES, evidence)
+    doubt = f"may be much worse for {values}" * any(each.relative > _MUCH_WORSE for each in changes.values())
+    return Answer(question, UNKNOWN if UNKNOWN in words.values() else YES, evidence, doubt)
 
 
 def _on_extremes(findings: Findings, name: str, *, lowest: bool) -> Answer:
     found, old = findings.record.at_extremes(name, lowest=lowest), f"“{findings.reference}”"
-    values, end = ("the lowest values", "bottom") if lowest else ("the highest values", "top")
+    values = "the lowest values" if lowest else "the highest values"
     question, change = f"Is it better for {values}?", found.against_reference
     if not found.events:
         return Answer(question, "", "The record is too short or too even to mark any.")
-    side = _side(found.amount, is_below=lowest)
-    evidence = (
-        f"They pass the {end} {EXTREME:.0%} of their series' other dates. {_on_number(found)} "
-        f"{side} {1 + found.amount.relative:,.0%} of their excess. Its error there is "
-    )
-    if not found.can_be_tested:
-        change = change._replace(lower=np.nan, upper=np.nan)
-    evidence += f"{_against(change, old)}."
+    evidence = f"{_on_amount(found, is_below=lowest)} of their excess."
+    evidence += f" Its error for them is {_against(change, old)}."
     if _word(change) == NO:
         return Answer(question, NO, evidence, f"is worse for {values}", f"Keep {old} for {values}.")
     doubt = f"may be much worse for {values}" if change.relative > _MUCH_WORSE else ""
     return Answer(question, _word(change), evidence, doubt)
 
 
-def _on_number(found: Occasions) -> str:
-    if not found.events:
-        return "There were none."
-    return f"They came in {counted(found.events, 'case')}, from {counted(found.times, 'issue time')}."
-
-
-def _side(amount: Change, *, is_below: bool) -> str:
-    """The start of a sentence on how much a forecast expected, with the side on which it errs."""
-    if abs(amount.relative) < _ABOUT_RIGHT:
-        return "It expected"
-    verb = "may err" if _word(amount) == UNKNOWN else "errs"
-    return f"It {verb} on the {'low' if (amount.relative < 0) != is_below else 'high'} side, and expected"
+def _on_amount(found: Occasions, *, is_below: bool) -> str:
+    """The number of events, the side on which a forecast errs, and the share that it expected."""
+    number = f"They came in {counted(found.events, 'case')}, from {counted(found.times, 'issue time')}."
+    expected = f"expected {1 + found.amount.relative:,.0%}"
+    if abs(found.amount.relative) < _ABOUT_RIGHT:
+        return f"{number} It {expected}"
+    verb = "may err" if _word(found.amount) == UNKNOWN else "errs"
+    side = "low" if (found.amount.relative < 0) != is_below else "high"
+    return f"{number} It {verb} on the {side} side, and {expected}"

@@ -27,8 +27,8 @@ from forecast_recal.verification.histograms import marked_levels, nominal_covera
 from forecast_recal.verification.inputs import Paired, filled
 from forecast_recal.verification.scores import crps_of
 
-CONFIDENCE = 0.95  # of a difference in score
-PROMISE_CONFIDENCE = 0.99  # of a stated chance, since a forecast states several
+CONFIDENCE = 0.95  # overall, and by series
+_HIGH_CONFIDENCE = 0.99  # for chances and events. They take several tests, and rare events skew each.
 INTERVAL, TAIL = 0.8, 0.01  # the central interval and the tails that are checked
 EXTREME = 0.05  # of a series' observations pass the level of its highest values.
 _ROUNDING = 1e-6  # of a score. A smaller change is none, as where the raw forecast was passed through.
@@ -48,6 +48,7 @@ class Change(NamedTuple):
     relative: float
     lower: float
     upper: float
+    confidence: float
 
 
 class SeriesCounts(NamedTuple):
@@ -97,9 +98,8 @@ class Occasions(NamedTuple):
 
     events: int
     times: int  # the issue times with an event
-    can_be_tested: bool
-    against_reference: Change
     amount: Change  # what it expected, against what came: the events, or the excess over the threshold
+    against_reference: Change
     against_base_rate: Change | None = None
 
 
@@ -167,7 +167,8 @@ class Record:
     def overall(self, name: str, *, in_units: bool = False) -> Change:
         """The mean CRPS against the reference's."""
         scores = [self.crps[name], self.crps[self.reference]]
-        return self._change(*self._sums(*(scores if in_units else map(self._scaled, scores))))
+        own, base = self._sums(*(scores if in_units else map(self._scaled, scores)))
+        return self._change(own, base, CONFIDENCE)
 
     @cached_property
     def by_series(self) -> xr.Dataset:
@@ -246,12 +247,9 @@ class Record:
         )
         rate = came.mean
         constant = came._replace(totals=rate**2 * came.weights + (1 - 2 * rate) * came.totals)
-        result = self._occasions(hits, self._change(own, base), self._change(expected, came))
-        has_exceptions = int((came.counts > hits.counts).sum()) >= self._fewest_times
-        return result._replace(
-            can_be_tested=result.can_be_tested and has_exceptions,
-            against_base_rate=self._change(own, constant),
-        )
+        failures = int((came.counts > hits.counts).sum())
+        scores = self._change(own, base), self._change(own, constant)
+        return self._occasions(hits, failures, self._change(expected, came), *scores)
 
     def at_extremes(self, name: str, *, lowest: bool = False) -> Occasions:
         """By the CRPS of the excess over a level that the series seldom passes at other times.
@@ -269,7 +267,9 @@ class Record:
         came = own.observation
         amounts = map(self._scaled, (crps_of(own), crps_of(base), mean, came, came.where(came > 0)))
         own_score, base_score, expected, excess, hits = self._sums(*amounts)
-        return self._occasions(hits, self._change(own_score, base_score), self._change(expected, excess))
+        return self._occasions(
+            hits, self.times, self._change(expected, excess), self._change(own_score, base_score)
+        )
 
     @property
     def _within_series(self) -> list[str]:
@@ -287,24 +287,26 @@ class Record:
         totals = self._grouping.by_issue_time(parts, "Testing")[1]
         return [_Sums(*(totals[number, key] for key in _Sums._fields)) for number in range(len(values))]
 
-    def _change(self, own: _Sums, base: _Sums) -> Change:
+    def _change(self, own: _Sums, base: _Sums, confidence: float = _HIGH_CONFIDENCE) -> Change:
         differences = own.totals - base.totals
         differences[np.abs(differences) <= _ROUNDING * base.totals] = 0
-        test = serial.mean_test(differences, own.weights, CONFIDENCE, self._fewest_times)
-        shares = (_relative(each, base.mean) for each in (test.mean, test.lower, test.upper))
-        return Change(own.mean, base.mean, *shares)
+        test = serial.mean_test(differences, own.weights, confidence, self._fewest_times)
+        relative, lower, upper = (_relative(each, base.mean) for each in (test.mean, test.lower, test.upper))
+        return Change(own.mean, base.mean, relative, lower, upper, confidence)
 
     def _promise(self, stated: float, share: _Sums, least: _Sums, most: _Sums) -> Promise:
         def ends(own: _Sums) -> tuple[float, float]:
-            test = serial.mean_test(own.totals, own.weights, PROMISE_CONFIDENCE, self._fewest_times)
-            return serial.share_range(test, int((own.counts > 0).sum()), own.counts.sum(), PROMISE_CONFIDENCE)
+            test = serial.mean_test(own.totals, own.weights, _HIGH_CONFIDENCE, self._fewest_times)
+            return serial.share_range(test, int((own.counts > 0).sum()), own.counts.sum(), _HIGH_CONFIDENCE)
 
         return Promise(stated, share.mean, ends(least)[0], ends(most)[1])
 
-    def _occasions(self, hits: _Sums, score: Change, amount: Change) -> Occasions:
-        """Where the event hardly came, the forecast that never gives it would win any test."""
+    def _occasions(self, hits: _Sums, failures: int, *changes: Change) -> Occasions:
+        """If the event came or failed at few times, nothing is tested: a forecast of certainty would win."""
         times = int(np.count_nonzero(hits.counts))
-        return Occasions(int(hits.counts.sum()), times, times >= self._fewest_times, score, amount)
+        if min(times, failures) < self._fewest_times:
+            changes = tuple(each._replace(lower=np.nan, upper=np.nan) for each in changes)
+        return Occasions(int(hits.counts.sum()), times, *changes)
 
 
 def series_dims(pairs: Paired) -> tuple[str, ...]:

@@ -29,12 +29,22 @@ SCALED = (
 
 
 def sizes_of(observation: xr.DataArray | xr.Dataset, pairs: Paired, dims: Dims) -> xr.Variable:
-    """Each series' mean absolute change from one observation to the next, over the whole record.
+    """Each series' mean absolute change from one observation to the next, over the whole record."""
+    if (sizes := _mean_changes(observation, pairs, dims)) is None:
+        raise InputError("Scaled scores need observations at several times, whose changes they divide by.")
+    return sizes
+
+
+def _mean_changes(observation: xr.DataArray | xr.Dataset, pairs: Paired, dims: Dims) -> xr.Variable | None:
+    """None for observations of one time.
 
     Where several runs share a valid time, the latest one counts. The size is NaN without any change.
     """
     record = check_values(pick(observation, pairs.members.name, "observation", alone=True), "observation")
     roles = find_roles(record, dims)
+    roles = replace(roles, time=roles.time or roles.valid)
+    if roles.time is None:
+        return None
     if roles.time in record.dims:
         record = record.isel({roles.time: record[roles.time].notnull().values})
     line = times.timeline(record, roles)
@@ -45,21 +55,19 @@ def sizes_of(observation: xr.DataArray | xr.Dataset, pairs: Paired, dims: Dims) 
     latest_first = np.argsort(-issue, kind="stable")
     chosen = latest_first[np.unique(when[latest_first], return_index=True)[1]]
     if len(chosen) < 2:
-        raise InputError("Scaled scores need observations at several times, whose changes they divide by.")
+        return None
     series = xr.DataArray(record.variable.stack({_TIME: timed}).isel({_TIME: chosen}))
-    changes = map_cases(mean_change, series, core=[(_TIME,)]).assign_coords(
-        {name: each.variable for name, each in record.coords.items() if not set(each.dims) & set(timed)}
-    )
+    labels = {name: each.variable for name, each in record.coords.items() if not set(each.dims) & set(timed)}
+    changes = map_cases(mean_change, series, core=[(_TIME,)]).assign_coords(labels)
     changes, by_site = match_sites(pairs.members, pairs.roles, changes, (), "observation")
     return take(changes.where(changes > 0).variable, by_site)
 
 
 def unlike_sizes(observation: xr.DataArray, pairs: Paired, dims: Dims) -> xr.Variable | None:
     """`sizes_of`, if they differ so much that the largest series would rule a mean."""
-    try:
-        sizes = sizes_of(observation, pairs, dims).compute()
-    except InputError:  # One observation of each series shows no change.
+    if (sizes := _mean_changes(observation, pairs, dims)) is None:
         return None
+    sizes = sizes.compute()
     known = sizes.values[~np.isnan(sizes.values)]
     return sizes if known.size and known.max() > _UNLIKE * np.quantile(known, 0.25, method="lower") else None
 

@@ -1,6 +1,7 @@
 import shlex
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from xarray.testing import assert_allclose
@@ -110,3 +111,20 @@ def test_codes_can_be_declared_and_screening_turned_off(run, small):
     for flags, cases in (("--na-values -999,9999", 79), ("--no-screen", 80)):
         assert "Left out" not in run(f"fit f.nc coded.nc {flags} --method emos -o model.nc").stderr
         assert (fr.load("model.nc").summary().cases == cases).all()
+
+
+def test_apply_writes_quantiles_and_the_chance_of_frost_in_one_file(run, small):
+    run("fit f.nc o.nc --method emos -o m.nc")
+    for output in ("both.nc", "both.csv"):
+        run(f"apply m.nc f.nc --quantiles 0.1,0.9 --thresholds 0,5 --below -o {output}")
+    model, both = fr.load("m.nc"), xr.load_dataset("both.nc", decode_timedelta=True)
+    quantiles, chances = (
+        model.predict(small[0], quantiles=[0.1, 0.9]),
+        model.distribution(small[0]).cdf([0, 5]),
+    )
+    np.testing.assert_allclose(both[quantiles.name], quantiles)
+    np.testing.assert_allclose(both.non_exceedance_probability, chances, atol=1e-9)
+    np.testing.assert_allclose(fr.open_forecast("both.csv").transpose(*quantiles.dims), quantiles)
+    in_table = pd.read_csv("both.csv")["non_exceedance_probability_at_5 [1]"]
+    np.testing.assert_allclose(np.sort(in_table), np.sort(chances.sel(threshold=5), axis=None), atol=1e-9)
+    assert "--thresholds" in run("apply m.nc f.nc --below -o out.nc", 2).stderr

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -51,6 +52,7 @@ def test_score_warns_inside_the_training_period(run):
     [
         ("score raw.nc observed.nc --by site", "'site'"),
         ("score raw.nc observed.nc --reference best", "'best'"),
+        ("score raw.nc observed.nc --below", "--thresholds"),
         ("score raw.nc observed.nc -o raw.nc", "overwrite"),
         ("report raw.nc observed.nc -o observed.nc", "overwrite"),
     ],
@@ -61,11 +63,65 @@ def test_mistakes_are_one_line(run, line, cause):
     assert cause in result.stderr
 
 
+def test_score_takes_frost_and_scales(run, weather):
+    run("score raw.nc observed.nc --thresholds 5 --below --scaled --by station -o scores.nc")
+    found, observed = xr.load_dataset("scores.nc", decode_timedelta=True).squeeze(), fr.pair(*weather)
+    np.testing.assert_allclose(found.event_frequency, (observed <= 5).mean("time"))
+    size = abs(weather[1].diff("time")).mean("time")
+    np.testing.assert_allclose(found.crps, fr.crps(*weather).mean("time") / size)
+
+
+def test_score_says_the_same_of_lazy_data(run, weather, monkeypatch):
+    fr.write(weather[0].where(weather[0].member < 5), "holed.nc")
+    eager = run("score holed.nc observed.nc")
+    opened = fr.io.reading.open_forecast
+    monkeypatch.setattr(fr.io.reading, "open_forecast", lambda *a, **k: opened(*a, **k).chunk(station=1))
+    lazy = run("score holed.nc observed.nc -o lazy.nc")
+    assert (lazy.stdout, lazy.stderr) == (eager.stdout, eager.stderr)
+    assert "lacks some members" in xr.load_dataset("lazy.nc", decode_timedelta=True).comment
+
+
+@pytest.fixture
+def models(run):
+    """Writes cv.csv: three windows of a cross-validation. The model Point has no intervals."""
+    cutoffs = pd.date_range("2024-01-01", periods=3, freq="2D")
+    table = pd.MultiIndex.from_product([[f"s{k}" for k in range(30)], cutoffs, [1, 2]]).to_frame(index=False)
+    table.columns = ["unique_id", "cutoff", "ds"]
+    table["ds"] = table.cutoff + pd.to_timedelta(table.ds, "D")
+    table["y"] = 50 + np.random.default_rng(0).normal(size=len(table))
+    for name, centre in {"Naive": 51.0, "Far": 54.0, "AutoETS": 50.0}.items():
+        table[[name, f"{name}-lo-80", f"{name}-hi-80"]] = centre, centre - 1.28, centre + 1.28
+    table.assign(Point=52.0).to_csv("cv.csv", index=False)
+
+
+def ranked(text):
+    return [row.split()[1] for row in text[text.index("rank") :].partition("\n\n")[0].splitlines()[1:]]
+
+
+@pytest.mark.usefixtures("models")
+def test_the_models_of_one_table_are_ranked_unless_some_are_named(run, tmp_path):
+    assert ranked(run("score cv.csv cv.csv").stdout) == ["AutoETS", "Naive", "Point", "Far"]
+    assert ranked(run("score cv.csv cv.csv --forecast-var Far --forecast-var Point").stdout) == [
+        "Point",
+        "Far",
+    ]
+    verdicts = run(
+        "report cv.csv cv.csv --forecast-var Naive --forecast-var Far --forecast-var AutoETS"
+    ).stdout
+    first, last = (each.splitlines()[0] for each in verdicts.split("\n\n"))
+    assert "“AutoETS”" in first
+    assert last == "Worse: do not use “Far”."
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert re.findall(r'"rank">\d</td><td data-title="forecast">(\w+)', page) == ["AutoETS", "Naive", "Far"]
+    assert 'alt="CRPS reduction of Far against Naive' in page
+    assert "<h1>Forecast verification</h1>" in page
+
+
 def test_the_demo_does_the_whole_job(run, tmp_path):
     result = run("demo -o out")
-    assert "“recalibrated” is better than “raw”" in result.stdout
+    assert "Is it better overall? Yes." in result.stdout
     assert {path.suffix for path in (tmp_path / "out").iterdir()} == {".nc", ".png", ".html"}
     assert (
-        "is better than"
+        "Is it better overall? Yes."
         in run("report out/demo_forecast.nc out/demo_calibrated.nc out/demo_observation.nc").stdout
     )

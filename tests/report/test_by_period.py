@@ -39,8 +39,8 @@ def curves(ax):
     return np.array([line.get_ydata() for line in ax.lines if line.get_marker() == "o"])
 
 
-def latest(forecast, observation):
-    return ByPeriod.of(on_common_cases(forecast, observation), 0.8).latest("forecast").text
+def staleness(forecast, observation):
+    return ByPeriod.of(on_common_cases(forecast, observation), 0.8).staleness("forecast")
 
 
 def test_each_period_has_the_scores_of_the_cases_that_all_forecasts_share():
@@ -82,7 +82,7 @@ def test_a_small_ensemble_is_judged_by_its_range_and_one_member_not_at_all():
     inside = (forecast.min("member") < observation) & (observation < forecast.max("member"))
     np.testing.assert_allclose(curves(ax), [inside.values.reshape(3, -1).mean(1)])
     assert ax.get_legend().get_texts()[0].get_text() == "four: its range, which should hold 60%"
-    assert "its 60% intervals" in latest(forecast, observation)
+    assert "its 60% interval" in staleness(forecast, observation + 9)
 
 
 def test_lines_break_between_winters_whether_forecasts_or_observations_are_missing():
@@ -135,22 +135,20 @@ def test_lazy_data_gives_the_same_and_is_never_held_whole(monkeypatch):
 
 
 def test_the_report_says_when_a_forecast_has_gone_stale(tmp_path):
-    forecast, observation = calibrated(days(120), sites=10)
-    observation[90:] *= 3
-    ordered = np.sort(forecast[90:])
-    held = ((ordered[..., 1] < observation[90:]) & (observation[90:] < ordered[..., -2])).mean().item()
-    action = fr.write_report(forecast, observation, tmp_path / "page.html").splitlines()[2]
-    assert action.startswith("1. Recalibrate it on recent runs")
-    sentence = action[action.index("In the latest period, 2020-03-31 to 2020-04-29,") :]
-    assert f"held {held:.0%}" in sentence
-    assert "well below 80%" in sentence
-    page = (tmp_path / "page.html").read_text(encoding="utf-8")
-    assert page.index(sentence) < page.index("<h2>Through time")
+    forecast, observation = calibrated(days(240), sites=10)
+    observation[210:] *= 1.7
+    ordered = np.sort(forecast[210:])
+    held = ((ordered[..., 1] < observation[210:]) & (observation[210:] < ordered[..., -2])).mean().item()
+    headline, answer, advice = fr.write_report(forecast, observation, tmp_path / "page.html").splitlines()
+    assert headline.endswith("but has lately had too narrow an interval.")
+    assert f"2020-07-29 to 2020-08-27, its 80% interval held only {held:.0%}" in answer
+    assert "recent runs" in advice
+    assert "<h2>Through time" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_a_small_shortfall_is_no_alarm_however_certain():
     forecast, observation = calibrated(days(90), sites=500)
-    assert "below" not in latest(forecast, 1.15 * observation)
+    assert not staleness(forecast, 1.15 * observation)
 
 
 def test_persistent_errors_of_a_calibrated_forecast_seldom_raise_the_alarm():
@@ -159,9 +157,8 @@ def test_persistent_errors_of_a_calibrated_forecast_seldom_raise_the_alarm():
     forecast = (0 * forecast + quantiles).assign_attrs(ensemble_sampling="quantiles")
     noise = np.random.default_rng(0).normal(size=(100, 150))
     errors = lfilter([0.6], [1, -0.8], noise)[:, -90:]  # The same at all sites, with unit variance.
-    sentences = [latest(forecast, 0 * observation + error[:, None]) for error in errors]
-    assert sum("chance could explain" in sentence for sentence in sentences) > 10
-    assert sum("well below" in sentence for sentence in sentences) <= 2
+    assert sum(np.mean(abs(error[-30:]) < 1.28) < 0.7 for error in errors) > 10
+    assert sum(bool(staleness(forecast, 0 * observation + error[:, None])) for error in errors) <= 2
 
 
 def test_a_short_record_has_no_periods_and_no_plot():

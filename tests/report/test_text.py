@@ -1,5 +1,4 @@
 import pytest
-from forecast_recal.report.answer import Answer, Finding, Verdict
 
 from forecast_recal.report.text import amount_text, with_units
 
@@ -29,12 +28,3 @@ def test_units_read_well_after_a_number_and_on_an_axis(units, amount, title):
 
 def test_a_large_amount_has_no_exponent():
     assert amount_text(-123456.0, "MW") == "−123,500 MW"
-
-
-def test_an_answer_has_three_actions_at_most_and_loses_no_finding():
-    findings = [
-        Finding(text, action) for text, action in zip("abcdef", ["A", "", "B", "C", "D", "A"], strict=True)
-    ]
-    answer = Answer.of(Verdict("better", "Headline", "Evidence"), findings)
-    assert answer.text().splitlines()[2:] == ["1. A a f", "2. B c", "3. C d"]
-    assert answer.others == ["b", "e"]

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import forecast_recal as fr
-from forecast_recal.report.trajectories import Trajectories
+from forecast_recal.report.trajectories import Trajectories, is_running_total
 from forecast_recal.verification.common_cases import on_common_cases
 
 
@@ -29,15 +29,11 @@ def checked(forecasts, observation):
 
 
 def test_the_page_finds_wrong_trajectories_behind_right_margins(tmp_path):
-    forecasts = {"raw": runs(0, 39, 1), "right": runs(0.8, 39, 2), "loose": runs(0, 39, 3)}
+    forecasts = {"raw": runs(0, 39, 1), "right": runs(0.8, 39, 2)}
     forecasts["levels"] = forecasts["right"].quantile([0.1, 0.5, 0.9], "member")
-    answer = fr.write_report(forecasts, observed(0.8), tmp_path / "page.html")
+    fr.write_report(forecasts, observed(0.8), tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
-    finding = r"90% intervals held 5\d% of the observed totals and \d\d% of the observed peaks"
-    on_right, on_loose, _ = answer.split("\n\n")
-    assert "leads together" not in on_right
-    assert re.search(rf"Do not rely on its intervals for totals or peaks\. .*{finding}", on_loose)
-    assert len(re.findall(finding, page)) == 2  # The other is that of the reference.
+    assert re.findall(r"Do not rely on the intervals of “(\w+)” for totals or peaks", page) == ["raw"]
     assert "“levels” has no trajectories" in page
     crps = properscoring.crps_ensemble(observed(0.8).max("lead"), forecasts["right"].max("lead")).mean()
     assert re.search(rf">peak</td>[^>]*>right</td>[^>]*>{crps:.3f}</td>[^>]*>90%</td>", page)
@@ -55,23 +51,26 @@ def test_the_figures_are_those_of_complete_runs_and_members(chunks):
         assert result.crps == pytest.approx(properscoring.crps_ensemble(y, x).mean())
         assert result.coverage == pytest.approx(np.mean((x.min(1) < y) & (y < x.max(1))))
         assert found.results[quantity, "b"].nominal == pytest.approx(4 / 6)
-    assert found.findings("a") == found.findings("b") == []
+    assert found.warning("a") == found.warning("b") == ""
 
 
 def test_intervals_that_are_too_wide_are_a_finding():
-    assert (
-        "held 100% of the observed totals"
-        in checked(runs(0.9, 39, 1), observed(0)).findings("forecast")[0].text
-    )
+    assert "totals" in checked(runs(0.9, 39, 1), observed(0)).warning("forecast")
 
 
 def test_chance_dry_runs_and_a_few_exact_quantiles_are_no_finding():
-    assert not checked(runs(0, 39, 1, times=7), observed(0.8, times=7)).findings("forecast")
+    assert not checked(runs(0, 39, 1, times=7), observed(0.8, times=7)).warning("forecast")
     dry = checked((runs(0.8, 39, 1) - 1.5).clip(0), (observed(0.8) - 1.5).clip(0))
-    assert not dry.findings("forecast")
+    assert not dry.warning("forecast")
     quantiles = runs(1, 999, 1).quantile((np.arange(5) + 0.5) / 5, "member").drop_vars("quantile")
     members = quantiles.rename(quantile="member").assign_attrs(ensemble_sampling="quantiles")
-    assert not checked(members, observed(1)).findings("forecast")
+    assert not checked(members, observed(1)).warning("forecast")
+
+
+def test_a_running_total_is_told_from_values_that_only_rise_on_average():
+    amounts = observed(0.5).clip(0)
+    assert is_running_total(amounts.cumsum("lead").isel(lead=slice(None, None, -1)), None)
+    assert not is_running_total(amounts + 0.2 * np.arange(6), None)
 
 
 def test_it_needs_several_leads_trajectories_and_a_complete_run():

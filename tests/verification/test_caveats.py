@@ -75,6 +75,18 @@ def test_missing_members_and_cases_are_counted(tmp_path):
         assert "some members in 7 of the 195" in text
 
 
+def test_lazy_data_gives_the_same_caveats_when_it_is_computed(caplog):
+    holed = quantiles(0.1, 0.5, 0.9).rename(quantile="member")
+    holed[:10], holed[10:17, 0] = np.nan, np.nan
+    for call in (lambda f: fr.evaluate({"a": f, "b": f}, TRUTH), lambda f: fr.compare(f, f, TRUTH)):
+        caplog.clear()
+        lazy = call(holed.chunk(time=50))
+        assert not caplog.messages
+        lazy.compute()
+        assert caplog.messages == [call(holed).comment]
+    assert caplog.text.count("Each of 'a' and 'b' lacks some members in 7") == 1
+
+
 def test_each_variable_takes_its_own_threshold():
     members = quantiles(0.1, 0.5, 0.9).rename(quantile="member")
     forecast, truth = xr.Dataset({"a": members, "b": members}), xr.Dataset({"a": TRUTH, "b": TRUTH})

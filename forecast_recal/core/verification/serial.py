@@ -14,6 +14,7 @@ FEWEST_TIMES = 8  # No test is made on fewer issue times.
 _FREEDOM = 0.4  # The rule of Lazarus et al. (2018), doi:10.1080/07350015.2018.1506926.
 _TIMES_PER_FREEDOM = 5  # independent ones, at least
 _RESAMPLES = 1000
+_SERIES_PER_TIME = 10  # Those of one time share its shocks, so they are worth no more independent ones.
 
 
 class MeanTest(NamedTuple):
@@ -104,7 +105,8 @@ def negative_means(totals: Array, counts: Array, confidence: float) -> tuple[flo
     means = totals.sum(axis=0) / counts.sum(axis=0)
     if times < FEWEST_TIMES:
         by_time = [np.mean(own[own != 0] < 0) for own in totals if own.any()]
-        shares = [*binomial_range(float(np.mean(means < 0)), series, confidence), *by_time]
+        independent = min(series, _SERIES_PER_TIME * times)
+        shares = [*binomial_range(float(np.mean(means < 0)), independent, confidence), *by_time]
         return series * min(shares), series * max(shares)
     residuals = (totals - means * counts) / counts.mean(axis=0)
     spread = residuals.std(axis=0)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import xarray as xr
-from forecast_recal.report.extremes import _temperature
 from matplotlib.figure import Figure
 
+from forecast_recal.report.events import _temperature
 from forecast_recal.report.plot import reliability_chart_of
 from forecast_recal.verification.common_cases import on_common_cases
 from forecast_recal.verification.events import Event
@@ -25,9 +25,9 @@ def test_the_default_temperature_is_the_first_that_occurs(units, low, high, expe
     assert _temperature(np.linspace(low, high), units, [0, 30]) == pytest.approx(expected)
 
 
-def test_frost_is_drawn_as_the_probability_of_less_than_zero():
+def test_frost_is_drawn_as_the_probability_of_zero_or_less():
     forecast = xr.DataArray([[-1.0, 0, 1, 2]] * 5, dims=["time", "member"], attrs={"units": "degC"})
     found = on_common_cases(forecast, xr.DataArray([-1.0, -1, 0, 1, 1], dims="time"))
-    ax = reliability_chart_of(Figure().subplots(), found, Event(0, inclusive=True), 4, is_opposite=True)
-    np.testing.assert_allclose(ax.lines[1].get_xydata(), [[1 / 4, 2 / 5]])
-    assert ax.get_xlabel().endswith("below 0 °C")
+    ax = reliability_chart_of(Figure().subplots(), found, Event(0, below=True), 4)
+    np.testing.assert_allclose(ax.lines[1].get_xydata(), [[2 / 4, 3 / 5]])
+    assert ax.get_xlabel().endswith("at or under 0 °C")
