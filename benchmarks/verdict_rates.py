@@ -104,7 +104,7 @@ def small_series_worse():
 def event_worse():
     _, new, observation, _ = sound(1000, 1, 0.5)
     centre = new.mean("member")
-    return new + 1.5 * (centre < 1), new - 3 * (centre > 1.5), observation, 2
+    return new - 2 * (centre < 1), new - 3 * (centre > 1.5), observation, 2
 
 
 def floods_capped(times):

@@ -69,7 +69,7 @@ class Verdict(NamedTuple):
         advice = _advice(answers)
         if overall == YES and _but(answers):
             if _but(answers) == _but(answers[2:3]):  # Only its probabilities are at fault.
-                advice = f"Prefer it to {old}, but allow for that. {advice}".strip()
+                advice = f"Prefer it to {old}, but allow for that fault. {advice}".strip()
             return cls("mixed", f"Mixed: {new} is better overall{_but(answers)}.", answers, advice)
         if overall == YES:
             choice = f"use {new}" if name == best else f"{new} beats {old}, though “{best}” ranks first"
@@ -79,7 +79,7 @@ class Verdict(NamedTuple):
         elif findings.overall[name].relative and not _but(answers):
             advice = "Test it on more dates."
         doubt = f"Not known, and {new} may be worse" if is_higher else f"Not known whether {new} is better"
-        faults = _but(answers).replace(", but ", " It ", 1) + "." if _but(answers) else ""
+        faults = f" {new}{_but(answers).removeprefix(', but')}." if _but(answers) else ""
         return cls("unknown", f"{doubt}: keep {old} for now.{faults}", answers, advice)
 
     def text(self) -> str:
@@ -213,7 +213,7 @@ def _on_event(findings: Findings, name: str, event: Event) -> Answer:
         return Answer(question, NO, evidence, fault, f"Do not use it to warn of {values}.")
     if NO in words.values():
         return Answer(question, NO, evidence, f"is worse for {values}", f"Keep {old} for {values}.")
-    doubt = f"may be much worse for {values}" * any(each.relative > _MUCH_WORSE for each in changes.values())
+    doubt = f"may be much worse for {values}" * all(each.relative > _MUCH_WORSE for each in changes.values())
     return Answer(question, UNKNOWN if UNKNOWN in words.values() else YES, evidence, doubt)
 
 
@@ -237,6 +237,6 @@ def _on_amount(found: Occasions, *, is_below: bool) -> str:
     expected = f"expected {1 + found.amount.relative:,.0%}"
     if abs(found.amount.relative) < _ABOUT_RIGHT:
         return f"{number} It {expected}"
-    verb = "may err" if _word(found.amount) == UNKNOWN else "errs"
+    verb = "may forecast" if _word(found.amount) == UNKNOWN else "forecasts"
     side = "low" if (found.amount.relative < 0) != is_below else "high"
-    return f"{number} It {verb} on the {side} side, and {expected}"
+    return f"{number} It {verb} too {side}, and {expected}"

@@ -136,7 +136,7 @@ def test_an_event_that_is_forecast_worse_than_by_its_base_rate_is_named_with_its
     frost = found.answers[3]
     assert frost.fault == "is worse than the base rate for values at or under −3"
     assert f"came in {(observation <= -3).sum().item()} cases" in frost.evidence
-    assert "errs on the high side" in frost.evidence
+    assert "forecasts too high" in frost.evidence
     assert found.answers[-1].question == "Is it better for the lowest values?"
 
 
@@ -153,7 +153,7 @@ def test_capped_floods_are_worse_for_the_highest_values():
     found = verdict(raw, capped, observation)
     assert found.kind == "mixed"
     assert "is worse for the highest values" in found.headline
-    assert "errs on the low side" in found.answers[-1].evidence
+    assert "forecasts too low" in found.answers[-1].evidence
 
     y = observation.values[:, 0]
     level = np.repeat([np.quantile(np.delete(y.reshape(5, -1), k, 0), 0.95) for k in range(5)], 300)
