@@ -132,10 +132,13 @@ def show(
         shown.append(tables.ranking(evaluation, units))
     for table in shown:
         say(tables.aligned([list(map(printable, row)) for row in table]) + "\n")
+    means = {"Mean CRPS": "crps", "Mean weighted interval score": INTERVAL_SCORE}
     lines = [
-        tables.by_forecast(with_units("Mean CRPS", units), overall(evaluation)),
-        tables.energy_line(evaluation, units),
+        tables.by_forecast(with_units(title, units), overall(evaluation, name))
+        for title, name in means.items()
+        if name in evaluation
     ]
+    lines.append(tables.energy_line(evaluation, units))
     say("\n".join(printable(line) for line in lines if line))
 
 
