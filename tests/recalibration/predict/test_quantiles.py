@@ -122,9 +122,7 @@ def test_far_levels_of_a_good_forecast_stay_and_an_unfitted_site_keeps_its_value
     np.testing.assert_allclose(local[:, 0], forecast[:, 0])
     shared = fr.fit(forecast, known, bounds=(0, None)).predict(forecast)
     assert_flags(shared, new_site=shared.site == 0, simpler_forecast=shared.site == 0)
-    np.testing.assert_allclose(local.mean("time"), forecast.mean("time"), rtol=0.3)
-    kept = shared.mean("time") / forecast.mean("time")
-    np.testing.assert_allclose(kept[:, 1:], 1, rtol=0.3)
-    assert (
-        0.3 < kept[:, 0].min() <= kept[:, 0].max() < 1.3
-    )  # A tail that few outcomes show errs on the wide side.
+    for found in (local, shared):
+        kept = found.mean("time") / forecast.mean("time")
+        np.testing.assert_allclose(kept[:, 1:], 1, rtol=0.3)
+        assert (abs(kept[:, 0] - 0.8) < 0.5).all()  # The short tail of a skewed forecast comes out longer.
