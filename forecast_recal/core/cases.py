@@ -29,6 +29,7 @@ class Cases:
     series: Array  # which of the group's pooled series it belongs to; −1 for a new one
     units: Array  # (..., factor): likewise, for each kind of pooled unit
     recent: Array  # (..., feature): see `features.recent`
+    latest: Array  # (..., item): see `features.latest.Latest`
     adjustment: Array  # (..., item): see `tracking.candidates.Adjustment`; none in training
     observation: Array
     earlier_changes: Array  # (..., 2): the number and mean size of its series' changes before the training

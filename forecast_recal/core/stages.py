@@ -2,6 +2,7 @@
 
 SIMILAR_ERRORS, LOCAL_FIT, NETWORK, TRACKING = "similar_errors", "local_fit", "network", "tracking"
 CALIBRATION, PLAIN_CKME, ORDERING, RUN_CHECKS = "calibration", "plain_ckme", "ordering", "run_checks"
+LATEST_ERROR = "latest_error"
 
 NEWEST = {
     SIMILAR_ERRORS: 1,
@@ -12,6 +13,7 @@ NEWEST = {
     PLAIN_CKME: 1,
     ORDERING: 1,
     RUN_CHECKS: 1,
+    LATEST_ERROR: 1,
 }
 
 

@@ -252,6 +252,7 @@ def make_cases(arrays: Mapping[str, Array], member_sources: Array | None) -> Cas
         place=arrays["place"],
         neighbours=np.take_along_axis(arrays["run"], arrays["nearby"], axis=2),
         recent=arrays.get("recent", np.empty((*shape, 0))),
+        latest=arrays.get("latest", np.empty((*shape, 0))),
         adjustment=arrays.get("adjustment", np.empty((*shape, 0))),
         observation=arrays.get("observation", np.full(shape, np.nan)),
         earlier_changes=arrays.get("earlier_changes", np.empty((*shape, 0))),

@@ -135,6 +135,7 @@ def _mean_scores(spec: ModelSpec, name: str, arrays: dict[str, Array]) -> dict[s
         series=np.zeros(shape, int),
         units=nothing,
         recent=nothing,
+        latest=nothing,
         adjustment=nothing,
         place=np.zeros((*shape, 2), int),
         neighbours=nothing,

@@ -22,6 +22,7 @@ def make_cases():
             "place": np.zeros((*shape, 2), int),
             "neighbours": np.empty((*shape, 0)),
             "recent": np.empty((*shape, 0)),
+            "latest": np.empty((*shape, 0)),
             "earlier_changes": np.zeros((*shape, 2)),
             "borrowed_bias": np.zeros((*shape, 2)),
             "adjustment": np.empty((*shape, 0)),

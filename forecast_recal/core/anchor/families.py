@@ -182,7 +182,9 @@ def recent_families(spec: ModelSpec) -> list[Family]:
         return []
     memories = range(len(spec.constants.half_lives))
     likely, doubtful, stretch = Prior(LIKELY, SHIFT), Prior(DOUBTFUL, SHIFT), Prior(DOUBTFUL, STRETCH)
+    latest = [Family(_one("latest_error"), location=Prior(DOUBTFUL, 2 * SHIFT))]
     return [
+        *(latest if spec.lead_count > 1 else ()),
         *(Family(_one("recent_error", k, _LEAST_HALF_LIFE), location=likely) for k in memories),
         *(Family(_one("recent_size", k, _LEAST_HALF_LIFE, _LOG_FLOOR), scale=stretch) for k in memories),
         *(Family(_one("recent_move", k, _LEAST_HALF_LIFE), location=doubtful) for k in memories),

@@ -112,9 +112,13 @@ class Anchor(StageArrays):
         )
         offsets = pooling.look_up(self.unit_effect, features.cases.units, features.spec.factors)
         found = own.distribution(values, offsets, features)
-        # What a missing member or covariate would have told goes back into the uncertainty.
-        untold = np.sum(missing * self.missing_variance[:, used, None], axis=1) / logistic.VARIANCE
-        return found._replace(scale=np.hypot(found.scale, features.unit * np.sqrt(untold)))
+        # What a missing member, covariate or reading would have told goes back into the uncertainty.
+        untold = np.sum(missing * self.missing_variance[:, used, None], axis=1)
+        for k, doubt in terms.doubts(features.spec.terms, features).items():
+            slope = regression.coefficient[:, LOCATION, k] / self.term_spread[:, k]
+            untold += (slope[:, None] * doubt) ** 2
+        scale = np.hypot(found.scale, features.unit * np.sqrt(untold / logistic.VARIANCE))
+        return found._replace(scale=scale)
 
 
 def weighted_totals(values: Array, coefficient: Array, term_range: Array) -> Array:

@@ -43,6 +43,15 @@ def with_recent_errors(
 
     `known` is the time from which each case's observation is.
     """
+    past, judged, limits = training_past(cases, known, stuck_run, spec)
+    features = recent_errors(past, judged, limits.of_trained_series(), past.issue, spec)
+    return replace(cases, recent=by_case(features, spec.series)), limits
+
+
+def training_past(
+    cases: Cases, known: Array, stuck_run: Array, spec: ModelSpec
+) -> tuple[Past, Judged, ErrorLimits]:
+    """The same cases as a history, judged by their own limits."""
     columns = (
         Ensembles.latent(cases, spec).mean,
         spec.model_bounds.to_latent(cases.observation),
@@ -51,9 +60,7 @@ def with_recent_errors(
     )
     past = Past(*(by_series(each, spec.series) for each in columns))
     limits = ErrorLimits.of(past, stuck_run, spec)
-    own = limits.of_trained_series()
-    features = recent_errors(past, judge(past, own, spec), own, past.issue, spec)
-    return replace(cases, recent=by_case(features, spec.series)), limits
+    return past, judge(past, limits.of_trained_series(), spec), limits
 
 
 def recent_errors(past: Past, judged: Judged, limits: ErrorLimits, issue: Array, spec: ModelSpec) -> Array:

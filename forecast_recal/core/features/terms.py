@@ -12,6 +12,7 @@ import numpy as np
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import ISSUE_HOUR, VALID_HOUR, WEEKDAY, YEARS, Cases
+from forecast_recal.core.features.latest import Latest
 from forecast_recal.core.features.recent import Recent
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.numerics import masked
@@ -35,6 +36,11 @@ def evaluate(terms: Sequence[Term], features: Features) -> Array:
         values[:, start:stop] = FORMULAS[name](features, *arguments.T[..., None])
         start = stop
     return values
+
+
+def doubts(terms: Sequence[Term], features: Features) -> dict[int, Array]:
+    """By position, the standard deviation of the terms that may be known only in part, ``(group, case)``."""
+    return {k: _latest(features).doubt for k, term in enumerate(terms) if term.name == "latest_error"}
 
 
 def _formula(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -196,6 +202,17 @@ def recent_error(features: Features, memory: Array, least_half_life: Array) -> A
     """The mean of the known errors, as its excess over the next slower mean."""
     errors = Recent.of(features.cases.recent).error / (features.ensembles.size * features.unit)[:, None]
     return np.asarray(_over_next_slower(errors, memory) * _freshness(features, least_half_life, memory))
+
+
+def _latest(features: Features) -> Latest:
+    cases = features.cases
+    return Latest.of(cases.latest).after(cases.valid - cases.issue)
+
+
+@_formula
+def latest_error(features: Features) -> Array:
+    """What is left of the site's newest error, of any lead."""
+    return _latest(features).error[:, None]
 
 
 @_formula

@@ -17,4 +17,10 @@ def method_of(spec: ModelSpec) -> OnLadder | Published:
 def with_terms(spec: ModelSpec) -> ModelSpec:
     """The same, with the stages and the terms that its method asks for."""
     planned = method_of(spec).planned()
-    return replace(planned, stages=planned.stages | stages.newest(stages.ORDERING, stages.RUN_CHECKS))
+    wanted = {
+        stages.ORDERING: True,
+        stages.RUN_CHECKS: True,
+        stages.LATEST_ERROR: any(term.name == "latest_error" for term in planned.terms),
+    }
+    further = stages.newest(*(name for name, is_wanted in wanted.items() if is_wanted))
+    return replace(planned, stages=planned.stages | further)

@@ -30,6 +30,7 @@ from forecast_recal.labelled.roles import case_dims
 from forecast_recal.recalibration import neighbours
 from forecast_recal.recalibration.fit.across_groups import sample_slots
 from forecast_recal.recalibration.fit.dates import DATE, TRIAL_RUN, Dates
+from forecast_recal.recalibration.fit.latest_errors import latest_errors
 from forecast_recal.recalibration.fit.prepare import TrainingData
 from forecast_recal.recalibration.fit.similar_errors import FOLD
 from forecast_recal.recalibration.forecast import block_cases, make_cases
@@ -67,9 +68,10 @@ def fit_groups(
         sizes |= training_sample.sizes(spec) | model.sizes(spec)
     common = {str(name): each.variable for name, each in similar.items()}
     common |= {DATE: dates.template, TRIAL_RUN: xr.Variable(TRIAL_RUN, dates.trial)}
+    latest, persistence = latest_errors(training, lazily=lazily)
     arrays = map_blocks(
         partial(_fit_block, spec, forecast.source_numbers(spec.sources)),
-        training.inputs | nearby,
+        training.inputs | nearby | latest,
         {name: Output.of(slot, sizes) for name, slot in slots.items()} | {FINDINGS: Output(findings.AXES)},
         groups=spec.groups,
         cases=case_dims(forecast.data, forecast.roles, spec.pool),
@@ -79,7 +81,7 @@ def fit_groups(
     )
     if spec.lead in spec.groups:
         arrays["steady_fence"] = _with_room(arrays["steady_fence"], arrays["crps_raw"], spec.lead)
-    return arrays
+    return arrays | persistence
 
 
 def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: Arrays) -> Arrays:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core import stages
 from forecast_recal.core.features import recent
 from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.history import ErrorLimits
@@ -18,20 +19,30 @@ from forecast_recal.execution.blocks import Output
 from forecast_recal.execution.groups import map_blocks
 from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled.covariates.columns import COVARIATE, CovariateColumns, timed_columns
-from forecast_recal.labelled.roles import case_dims, group_dims
+from forecast_recal.labelled.pairing import alignment
+from forecast_recal.labelled.roles import as_dimension, case_dims, group_dims
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration import capacity, faults, neighbours
-from forecast_recal.recalibration.forecast import CheckedForecast, block_cases
-from forecast_recal.recalibration.predict.history_blocks import PAST, follow_block
+from forecast_recal.recalibration.forecast import CheckedForecast, block_cases, place_codes
+from forecast_recal.recalibration.latest_errors import PERSISTENCE, VERIFIED_SIZES, SiteErrors
+from forecast_recal.recalibration.predict.history_blocks import PAST, follow_block, verify_block
 from forecast_recal.recalibration.predict.matching import MatchedForecast
 from forecast_recal.recalibration.predict.new_sites import BORROWED, site_coordinates
-from forecast_recal.recalibration.predict.positions import Positions, match_groups, positions, select
+from forecast_recal.recalibration.predict.positions import (
+    Positions,
+    match_groups,
+    positions,
+    select,
+    select_or,
+)
 from forecast_recal.recalibration.predict.prepare import History, Prepared
 from forecast_recal.recalibration.variable_model import is_served
 
+_ANY_LEAD, _PAST_RUN = "_any_lead", "_any_past_run"
+
 
 def add_history(matched: MatchedForecast, prepared: Prepared) -> MatchedForecast:
-    """With the inputs "recent", "quality" and, for a model that tracks, "adjustment"."""
+    """With the inputs "recent" and "quality", and as far as the model uses them "latest" and "adjustment"."""
     if prepared.history_of is None or not matched.model.spec.adaptive:
         return matched
     return follow(
@@ -45,7 +56,8 @@ def follow(
     """With the outputs of `follow_block`. The faults that are news are named, unless the data is lazy."""
     forecast, spec, past = matched.forecast, matched.model.spec, history.forecast
     past_dims = case_dims(past.data, past.roles)
-    per_series = _past_by_series(matched, history, covariates, tracks=rules is not None)
+    in_history = _find_series(matched, history)
+    per_series = _past_by_series(matched, history, in_history, covariates, tracks=rules is not None)
     per_series |= _model_by_series(matched, reissues=history.replayed is None)
     outputs = {
         "recent": Output({"_recent": recent.feature_count(spec)}, per_case=True),
@@ -55,12 +67,20 @@ def follow(
     if rules is not None:
         outputs["adjustment"] = Output({"_adjustment": len(Adjustment._fields)}, per_case=True)
 
-    issue = times.convert(forecast.line.issue.values, forecast.line.calendar, past.line.calendar)
+    issue = forecast.line.issue
+    issue = issue.copy(data=times.convert(issue.values, forecast.line.calendar, past.line.calendar))
+    latest = {}
+    if stages.LATEST_ERROR in spec.stages:
+        errors, persistence = _site_errors(matched, history, in_history), _persistence(matched)
+        latest["latest"] = errors.latest(issue, persistence)
+        if rules is not None and history.replayed is None:
+            per_series[PAST + "latest"] = errors.latest(per_series[PAST + "issue"], persistence)
+
     past_cases = prod(past.data.sizes[dim] for dim in past_dims)
     series_dims = {dim for data in per_series.values() for dim in data.dims}
     results = map_blocks(
         partial(follow_block, matched.predictor(past), len(past_dims), rules),
-        {"issue": forecast.line.issue.copy(data=issue)},
+        {"issue": issue},
         outputs,
         groups=[str(dim) for dim in forecast.data.dims if dim in series_dims],
         cases=case_dims(forecast.data, forecast.roles),
@@ -70,7 +90,45 @@ def follow(
     found = results.pop("findings")
     if history.is_news is not None:
         unless_lazy(partial(_note_faults, matched), found)
-    return replace(matched, inputs=matched.inputs | results)
+    return replace(matched, inputs=matched.inputs | results | latest)
+
+
+def _site_errors(matched: MatchedForecast, history: History, in_history: Positions) -> SiteErrors:
+    """The errors at the forecast's sites, of all the model's leads. So a run need not come whole."""
+    model, spec, past = matched.model, matched.model.spec, history.forecast
+    lead, every = str(spec.lead), xr.Variable(_ANY_LEAD, np.arange(spec.lead_count))
+    codes = place_codes(matched.sites.found | {lead: every}, spec, model.state)
+    groups = {dim: every if dim == lead else where for dim, where in matched.groups.items()}
+    on_all_leads = replace(matched, groups=groups, codes=codes, inputs={})
+    places = np.full(spec.lead_count, -1)
+    if (past_lead := past.roles.lead) is not None:
+        given = as_dimension(history.observation, past_lead)[past_lead]
+        places = alignment.leads(model.state[lead], given, "history").values
+    found = in_history | {past_lead or _ANY_LEAD: every.copy(data=places)}
+
+    per_series = _past_by_series(on_all_leads, history, found, None, tracks=False)
+    per_series |= _model_by_series(on_all_leads, reissues=False)
+    past_dims = case_dims(past.data, past.roles)
+    runs = prod(past.data.sizes[dim] for dim in past_dims)
+    series_dims = {dim for data in per_series.values() for dim in data.dims}
+    verified = map_blocks(
+        partial(verify_block, spec, len(past_dims)),
+        {"nothing": xr.Variable((), 0)},
+        {"verified": Output({_PAST_RUN: runs} | VERIFIED_SIZES)},
+        groups=[str(dim) for dim in (*matched.forecast.data.dims, _ANY_LEAD) if dim in series_dims],
+        cases=(),
+        block_cases=block_cases(past.data.sizes[past.member]) // (runs + 1),
+        per_group=per_series,
+    )["verified"]
+    return SiteErrors.of(verified, _ANY_LEAD, spec.leads, [_PAST_RUN])
+
+
+def _persistence(matched: MatchedForecast) -> xr.Variable:
+    """That of each of the forecast's sites. A new one is like the average."""
+    spec, table = matched.model.spec, matched.model.state.variables[PERSISTENCE]
+    own = select_or(table, {dim: matched.sites.found[dim] for dim in spec.site_dims}, np.nan)
+    filled: xr.Variable = own.fillna(table.fillna(0).mean(spec.site_dims))
+    return filled
 
 
 def _note_faults(matched: MatchedForecast, found: xr.Variable) -> None:
@@ -99,10 +157,10 @@ def _error_limit(matched: MatchedForecast, name: str) -> xr.Variable:
 
 
 def _past_by_series(
-    matched: MatchedForecast, history: History, covariates: Any, *, tracks: bool
+    matched: MatchedForecast, history: History, found: Positions, covariates: Any, *, tracks: bool
 ) -> dict[str, xr.Variable]:
     """The past cases of each of the forecast's series, along dimensions of their own."""
-    past, found = history.forecast, _find_series(matched, history)
+    past = history.forecast
     arrays = {
         "is_news": xr.Variable((), False) if history.is_news is None else history.is_news,
         "observation": history.observation.variable,
@@ -121,8 +179,9 @@ def _past_by_series(
         return select(xr.Variable([renamed.get(str(dim), dim) for dim in data.dims], data.data), found)
 
     arranged = {name: of_series(data) for name, data in arrays.items()}
-    for name in {*matched.codes, BORROWED} & matched.inputs.keys():
-        arranged[name] = xr.as_variable(matched.inputs[name]).to_base_variable()
+    arranged |= matched.codes
+    if BORROWED in matched.inputs:
+        arranged[BORROWED] = xr.as_variable(matched.inputs[BORROWED]).to_base_variable()
     for where in found.values():
         if (where.values < 0).any():
             arranged["observation"] = arranged["observation"].where(where >= 0)

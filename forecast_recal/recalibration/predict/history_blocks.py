@@ -10,6 +10,7 @@ import numpy as np
 
 from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.features import recent
+from forecast_recal.core.features.latest import Verified
 from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.quality import Quality
 from forecast_recal.core.screening import findings
@@ -86,6 +87,13 @@ def follow_block(
     observation = take_rows(past.observation, schedule.rows)
     adjustment = tracker.follow(reissued, observation, schedule, training, spec.model_bounds, rules)
     return results | {"adjustment": np.stack(adjustment, axis=2)}
+
+
+def verify_block(spec: ModelSpec, past_axes: int, _: Arrays, series: Arrays) -> Arrays:
+    """Each series' `Verified` cases. The arguments are those of `follow_block`."""
+    limits = ErrorLimits.from_arrays(series)
+    past, judged, _found = _screen(_past_arrays(series, past_axes), limits, record_of(series, spec), spec)
+    return {"verified": np.stack(Verified.of(past, judged, limits, spec), axis=2)}
 
 
 def _follows_new_level(judged: Judged, issue: Array, step: float) -> Array:

@@ -54,6 +54,7 @@ EXPECTED = {
     Term("covariate_bend", (0, -1)): 3,
     Term("recent_error", (0, 2)): (4 - 2) / 2 * 0.5,  # two intervals overdue, at a half-life of two
     Term("recent_error", (2, 2)): 1 / 2,
+    Term("latest_error"): 3 * np.exp(-2),  # at a lead of two lives
     Term("recent_size", (1, 2, 0.1)): np.log(2.1 / 1.1) * 0.5 ** (2 / 5),
     Term("recent_move", (2, 2)): (5 - 3) / 0.5,
     Term("recent_move_size", (0, 2, 0.1)): np.log(1.1),
@@ -70,6 +71,7 @@ def features(make_cases):
         member_sources=np.array([0, 1, 1]),
         calendar=np.array([[[50.125, 3, 12, 18]]]),
         covariates=np.array([[[20, np.nan]]]),
+        latest=np.array([[[3.0, 0, 43200]]]),
         recent=np.array([[[4.0, 2, 1, 2, 4, 5, 6, 4, 2, 3]]]),
     )
     reference = Reference.from_arrays({name: np.array([value], float) for name, value in REFERENCE.items()})
