@@ -36,6 +36,7 @@ class Cases:
     place: Array  # (..., 2): its site and its lead among all those of the model; −1 for a new one
     neighbours: Array  # (..., column): latent ensemble means of the same run at other leads
     borrowed_bias: Array  # (..., 2): see `similar.nearby.borrowed_bias`; zeros for a series with own errors
+    effect: Array  # what `similar.covariate_effects` adds to the latent members
     member_places: Array | None = None  # where each training member stands, or −1; None in training
     member_sources: Array | None = None  # the number of each member's source
 

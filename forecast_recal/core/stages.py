@@ -2,7 +2,7 @@
 
 SIMILAR_ERRORS, LOCAL_FIT, NETWORK, TRACKING = "similar_errors", "local_fit", "network", "tracking"
 CALIBRATION, PLAIN_CKME, ORDERING, RUN_CHECKS = "calibration", "plain_ckme", "ordering", "run_checks"
-LATEST_ERROR = "latest_error"
+LATEST_ERROR, COVARIATE_EFFECTS = "latest_error", "covariate_effects"
 
 NEWEST = {
     SIMILAR_ERRORS: 1,
@@ -14,6 +14,7 @@ NEWEST = {
     ORDERING: 1,
     RUN_CHECKS: 1,
     LATEST_ERROR: 1,
+    COVARIATE_EFFECTS: 1,
 }
 
 

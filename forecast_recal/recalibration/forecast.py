@@ -257,6 +257,7 @@ def make_cases(arrays: Mapping[str, Array], member_sources: Array | None) -> Cas
         observation=arrays.get("observation", np.full(shape, np.nan)),
         earlier_changes=arrays.get("earlier_changes", np.empty((*shape, 0))),
         borrowed_bias=arrays.get("borrowed_bias", np.zeros((*shape, 2))),
+        effect=np.zeros(shape),
         member_sources=member_sources,
     )
 

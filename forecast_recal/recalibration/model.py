@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, cast, overload
 
+import numpy as np
 import xarray as xr
 
 from forecast_recal.atomic import input_files, refuse_inputs
@@ -19,10 +20,29 @@ from forecast_recal.recalibration.predict.prepare import repeat_steps
 from forecast_recal.recalibration.predict.update import update
 from forecast_recal.recalibration.state import State, contents
 from forecast_recal.recalibration.storage import file
-from forecast_recal.recalibration.variable_model import COUPLING, HELD_REASONS, VariableModel
+from forecast_recal.recalibration.variable_model import (
+    CONSTANT,
+    COUPLING,
+    FITTED,
+    HELD_REASONS,
+    SHORT,
+    TOO_FEW,
+    VariableModel,
+)
 
 Covariates = xr.Dataset | xr.DataArray | Mapping[Any, Any] | Collection[Any] | None
 History = State | tuple[xr.DataArray | xr.Dataset, xr.DataArray | xr.Dataset]
+
+_LEARNT = {
+    FITTED: "from their own past errors",
+    SHORT: "from the errors of all series together, as each has few past runs",
+    CONSTANT: "issue the one value that they ever had",
+    TOO_FEW: "stay raw, as they have too few past runs",
+}
+_HELD = {
+    HELD_REASONS[1]: "keep close to the raw forecast, as a gain could be chance",
+    HELD_REASONS[2]: "keep close to the raw forecast, which does as well",
+}
 
 
 class Model:
@@ -242,14 +262,13 @@ def load(path: str | os.PathLike[str]) -> Model:
 def _describe(model: VariableModel) -> list[str]:
     spec, summary = model.spec, model.summary()
     groups = " × ".join(f"{summary.sizes[dim]} {dim}" for dim in spec.groups) or "1"
-    raw, new = (float(summary[name].mean()) for name in ("crps_raw", "crps_recalibrated"))
     method = [repr(spec.method), *(name for name in ("adaptive", "integer") if getattr(spec, name))]
     period = " to ".join(model.period.values())
     rows = {
         "method": ", ".join(method),
-        "groups": f"{groups}; {int(summary['fitted'].sum())} of {summary['fitted'].size} fitted",
-        "short": _describe_short(summary),
-        "near raw": _describe_held(summary),
+        "groups": groups,
+        "learnt": _describe_learning(model),
+        "cautious": _describe_held(summary),
         "shared": f"weight {model.shared_weight:.2f}" if model.shared_weight else "",
         "members": _describe_coupling(model),
         "ordered": spec.ordered if isinstance(spec.ordered, str) else " ≤ ".join(spec.ordered or ()),
@@ -257,9 +276,9 @@ def _describe(model: VariableModel) -> list[str]:
         "input": ", ".join(model.preparation.names),
         "pooled": ", ".join(spec.pool),
         "bounds": _describe_bounds(model),
-        "covariates": ", ".join(map(repr, given_names(spec.covariates))),
+        "covariates": _describe_covariates(model),
         "training": f"{period}, up to {int(summary['cases'].max()):,} cases a group",
-        "CRPS": f"{raw:.4g} raw, {new:.4g} recalibrated (cross-validated)",
+        "CRPS": _describe_score(summary),
     }
     title = f"{spec.name or 'forecast'!r}" + (f" in {spec.units!r}" if spec.units else "")
     return [title, *(f"  {key:<11}{value}" for key, value in rows.items() if value)]
@@ -281,12 +300,40 @@ def _describe_bounds(model: VariableModel) -> str:
     return f"{model.spec.bounds}" + (", found from the data" if model.spec.has_found_bounds else "")
 
 
-def _describe_short(summary: xr.Dataset) -> str:
-    count = int((summary["recalibrated"] & ~summary["fitted"]).sum())
-    return f"{count:,} groups have only the errors of similar cases" if count else ""
+def _describe_learning(model: VariableModel) -> str:
+    status = model.state["status"].values
+    counts = {kind: int(np.sum(status == kind)) for kind in _LEARNT}
+    return "; ".join(
+        f"{_some(count, status.size)} {_LEARNT[kind]}" for kind, count in counts.items() if count
+    )
+
+
+def _some(count: int, groups: int) -> str:
+    return "all" if count == groups else f"{count:,} of {groups:,}"
 
 
 def _describe_held(summary: xr.Dataset) -> str:
-    counts = {reason: int((summary["held_reason"] == reason).sum()) for reason in HELD_REASONS[1:]}
-    reasons = "; ".join(f"{count:,}: {reason}" for reason, count in counts.items() if count)
-    return reasons and f"{sum(counts.values()):,} of {summary['held'].size:,} groups ({reasons})"
+    """A group without its own fit has no correction of its own to hold back."""
+    reasons = summary["held_reason"].values[summary["fitted"].values]
+    counts = {words: int(np.sum(reasons == reason)) for reason, words in _HELD.items()}
+    groups = summary["held"].size
+    return "; ".join(f"{_some(count, groups)} {words}" for words, count in counts.items() if count)
+
+
+def _describe_covariates(model: VariableModel) -> str:
+    """What each does, with its spread if it has members."""
+    encoding, described, idle = model.spec.covariates, [], []
+    by_entry = dict(zip(encoding, model.covariate_worth().values, strict=True))
+    for name in given_names(encoding):
+        worth = sum(each for key, each in by_entry.items() if encoding[key].get("spread_of", key) == name)
+        if round(saved := worth / (1 + worth), 2) > 0:
+            described.append(f"{name!r} lowers the error by {saved:.0%}")
+        else:
+            idle.append(repr(name))
+    return "; ".join(described + [f"no gain found from {', '.join(idle)}"] * bool(idle))
+
+
+def _describe_score(summary: xr.Dataset) -> str:
+    raw, new = (float(summary[name].mean()) for name in ("crps_raw", "crps_recalibrated"))
+    change = f": {abs(1 - new / raw):.0%} {'worse' if new > raw else 'better'}" if raw > 0 else ""
+    return f"{raw:.4g} raw, {new:.4g} recalibrated (cross-validated){change}"

@@ -15,6 +15,7 @@ from forecast_recal.core.network.model import NetworkStage
 from forecast_recal.core.ordering.coupling import Coupling
 from forecast_recal.core.screening.history import ErrorLimits
 from forecast_recal.core.settings import method_settings
+from forecast_recal.core.similar.covariate_effects import CovariateEffects
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors
 from forecast_recal.core.spec import ModelSpec
@@ -61,8 +62,10 @@ def prediction_slots(spec: ModelSpec) -> dict[str, Slot]:
 
 
 def similar_slots(spec: ModelSpec) -> dict[str, Slot]:
-    """The arrays of the errors of similar cases, which have no group dimensions."""
-    return _prefixed(SimilarErrors.slots(), PREFIX) if stages.SIMILAR_ERRORS in spec.stages else {}
+    """The arrays of the errors of similar cases and of the covariates' effects. They have no groups."""
+    slots = SimilarErrors.slots() if stages.SIMILAR_ERRORS in spec.stages else {}
+    slots |= CovariateEffects.slots() if stages.COVARIATE_EFFECTS in spec.stages else {}
+    return _prefixed(slots, PREFIX)
 
 
 def calibration_slots(spec: ModelSpec) -> dict[str, Slot]:
@@ -158,6 +161,8 @@ class VariableModel:
         worth = self.state["covariate_worth"].values[fitted].sum(axis=0) / max(fitted.sum(), 1)
         if self.shared_weight:
             worth += self.shared_weight * (self.state["shared_worth"].values - worth)
+        if stages.COVARIATE_EFFECTS in self.spec.stages:
+            worth += (1 + worth) * np.nan_to_num(self.state[PREFIX + "effect_worth"].values)
         attrs = {"long_name": "Rise in out-of-fold CRPS without the covariate", "units": "1"}
         return xr.DataArray(worth, {COVARIATE: np.array(names, str)}, name="covariate_worth", attrs=attrs)
 

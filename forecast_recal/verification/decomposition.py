@@ -136,6 +136,7 @@ def _mean_scores(spec: ModelSpec, name: str, arrays: dict[str, Array]) -> dict[s
         units=nothing,
         recent=nothing,
         latest=nothing,
+        effect=np.zeros(shape),
         adjustment=nothing,
         place=np.zeros((*shape, 2), int),
         neighbours=nothing,

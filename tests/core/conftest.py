@@ -23,6 +23,7 @@ def make_cases():
             "neighbours": np.empty((*shape, 0)),
             "recent": np.empty((*shape, 0)),
             "latest": np.empty((*shape, 0)),
+            "effect": np.zeros(shape),
             "earlier_changes": np.zeros((*shape, 2)),
             "borrowed_bias": np.zeros((*shape, 2)),
             "adjustment": np.empty((*shape, 0)),

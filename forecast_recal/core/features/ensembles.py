@@ -21,28 +21,33 @@ class Ensembles:
     spread: Array  # NaN with fewer than two members
     centre: Array
     size: Array
+    effect: Array  # that of `Cases`, which the members include
     bounds: Bounds
 
     @classmethod
     def latent(cls, cases: Cases, spec: ModelSpec) -> "Ensembles":
-        """The cases' ensembles, not yet `sized`."""
+        """The cases' ensembles, moved by their `effect` and not yet `sized`."""
         members = floats(spec.model_bounds.to_latent(cases.members))
+        if cases.effect.any():
+            members += cases.effect[..., None]
         shape = members.shape[:2]
         mean, deviation = mean_and_spread(members.reshape(-1, members.shape[2]))
         count = members.shape[2] - np.isnan(members).sum(axis=2)
         spread = deviation.reshape(shape) * np.sqrt(spec.sampling.variance_factor(count))
         spread[count < 2] = np.nan
-        return cls(members, mean.reshape(shape), spread, np.zeros(shape), np.ones(shape), spec.model_bounds)
+        centre, size = np.zeros(shape), np.ones(shape)
+        return cls(members, mean.reshape(shape), spread, centre, size, cases.effect, spec.model_bounds)
 
     def sized(self, centre: Array, size: Array) -> "Ensembles":
         """Latent ensembles, each on the scale of its series."""
         members = self.members - centre[..., None]
         members /= size[..., None]
-        return Ensembles(members, (self.mean - centre) / size, self.spread / size, centre, size, self.bounds)
+        mean, spread = (self.mean - centre) / size, self.spread / size
+        return replace(self, members=members, mean=mean, spread=spread, centre=centre, size=size)
 
     def take(self, rows: Array) -> "Ensembles":
         """Each group's own ``rows: (group, row)``."""
-        names = ("members", "mean", "spread", "centre", "size")
+        names = ("members", "mean", "spread", "centre", "size", "effect")
         return replace(self, **{name: take_rows(getattr(self, name), rows) for name in names})  # type: ignore[arg-type]
 
     @cached_property

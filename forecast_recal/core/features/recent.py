@@ -51,9 +51,9 @@ def with_recent_errors(
 def training_past(
     cases: Cases, known: Array, stuck_run: Array, spec: ModelSpec
 ) -> tuple[Past, Judged, ErrorLimits]:
-    """The same cases as a history, judged by their own limits."""
+    """The same cases as a history, judged by their own limits. A history knows of no `effect`."""
     columns = (
-        Ensembles.latent(cases, spec).mean,
+        Ensembles.latent(cases, spec).mean - cases.effect,
         spec.model_bounds.to_latent(cases.observation),
         cases.issue,
         known,

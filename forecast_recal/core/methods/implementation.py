@@ -17,7 +17,10 @@ def method_of(spec: ModelSpec) -> OnLadder | Published:
 def with_terms(spec: ModelSpec) -> ModelSpec:
     """The same, with the stages and the terms that its method asks for."""
     planned = method_of(spec).planned()
+    has_covariates = len(spec.covariates) > len(spec.coordinates)
+    has_series = spec.group_count * spec.series > 1
     wanted = {
+        stages.COVARIATE_EFFECTS: stages.SIMILAR_ERRORS in planned.stages and has_covariates and has_series,
         stages.ORDERING: True,
         stages.RUN_CHECKS: True,
         stages.LATEST_ERROR: any(term.name == "latest_error" for term in planned.terms),

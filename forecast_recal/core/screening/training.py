@@ -105,7 +105,9 @@ def _far_observations(cases: Cases, forecast: Array, time: _SeriesInTime, spec: 
         observation, spec.given_bounds
     )
     explained = np.where(is_explained, observation, np.nan)
-    possible = _range(np.hstack([time.of(forecast), time.of(explained)]))
+    bounds = spec.model_bounds
+    moved = np.where(cases.effect != 0, bounds.from_latent(bounds.to_latent(forecast) + cases.effect), np.nan)
+    possible = _range(np.hstack([time.of(forecast), time.of(moved), time.of(explained)]))
     ordered = time.of(observation)
     is_far = far_values(ordered, possible, OBSERVATION_GAP)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core import stages
 from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
@@ -93,7 +94,7 @@ def bias_inputs(cases: Cases, ensembles: Ensembles, spec: ModelSpec) -> Array:
 
 @dataclass(frozen=True)
 class CommonSize(StageArrays):
-    """A constant, plus parts that grow with the level and with the spread. Its arrays have one row."""
+    """A constant, plus parts that grow with the level, the spread and any effect. Its arrays have one row."""
 
     size_coefficient: Array = stored("size_part")
     lowest_level: Array = stored()
@@ -109,13 +110,14 @@ class CommonSize(StageArrays):
         else:
             level = ensembles.mean - self.lowest_level
         spread = np.minimum(np.nan_to_num(ensembles.spread), self.widest_spread)
-        return np.stack([np.ones_like(level), level, spread], axis=2)
+        effect = [np.abs(ensembles.effect)] if stages.COVARIATE_EFFECTS in spec.stages else []
+        return np.stack([np.ones_like(level), level, spread, *effect], axis=2)
 
     def of(self, ensembles: Ensembles, spec: ModelSpec) -> Array:
         """``(group, case)``."""
         parts = self.parts(ensembles, spec) * self.size_coefficient
-        constant, of_level, of_spread = np.moveaxis(parts, 2, 0)
-        return np.asarray(np.maximum(constant + of_level, _LEAST_SIZE * constant) + of_spread)
+        constant, of_level, *others = np.moveaxis(parts, 2, 0)
+        return np.asarray(np.maximum(constant + of_level, _LEAST_SIZE * constant) + sum(others))
 
 
 @dataclass(frozen=True)

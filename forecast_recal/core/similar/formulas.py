@@ -59,6 +59,14 @@ def fit(sample: TrainingErrors) -> list[Formulas]:
     ]
 
 
+def rough_size(sample: TrainingErrors) -> Array:
+    """``(group, case)``: the common size of the errors about their median."""
+    present = sample.cases.present
+    deviations = np.abs(sample.error - masked.median(sample.error, present)[:, None])
+    size = _fit_size(_first_size(sample, deviations), sample, deviations, present)
+    return size.of(sample.ensembles, sample.spec)
+
+
 def _with_slopes(
     sample: TrainingErrors, biases: list[CommonBias], credibility: Credibility, size: Array
 ) -> tuple[list[Slopes], Array]:

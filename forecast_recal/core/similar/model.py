@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forecast_recal.core import trust
+from forecast_recal.core import stages, trust
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import terms
@@ -83,7 +83,7 @@ def sizes(spec: ModelSpec) -> dict[str, int]:
     """The lengths of the axes of `SimilarErrors`, for the spec of its sample."""
     return {
         "bias_input": 1 + len(spec.coordinate_columns),
-        "size_part": 3,
+        "size_part": 3 + (stages.COVARIATE_EFFECTS in spec.stages),
         "slope_place": spec.series if spec.position_columns else spec.lead_count,
         "slope_axis": slopes.AXES,
         "covariate_column": 0,

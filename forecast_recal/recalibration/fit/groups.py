@@ -20,6 +20,7 @@ from forecast_recal.core.numerics import masked
 from forecast_recal.core.results import Fit
 from forecast_recal.core.screening import findings
 from forecast_recal.core.screening.training import screen
+from forecast_recal.core.similar import covariate_effects
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import Slot
@@ -88,12 +89,15 @@ def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: A
     """`common` holds the `Dates`, and any errors of similar cases by fold."""
     shared = {name: values[0] for name, values in common.items()}
     given = make_cases(arrays, member_sources)
-    screened = screen(given, spec)
+    effects = covariate_effects.from_model(shared)
+    screened = screen(effects.moved(given, spec) if effects else given, spec)
     found = findings.summarise(screened.faults, arrays["valid"], arrays["series"], arrays["capacity"])
     cases, results = screened.cases, {}
     if spec.adaptive:
         cases, limits = with_recent_errors(cases, arrays["known"], screened.stuck_run, spec)
         results = limits.to_arrays()
+    if effects:  # Faulty members and covariates are gone now.
+        cases = effects.moved(cases, spec)
 
     similar, count = from_model(shared), cases.present.sum(axis=1)
     lowest, highest = masked.extremes(spec.model_bounds.clip(cases.observation), cases.present).T

@@ -13,7 +13,7 @@ from forecast_recal.core.cases import for_training, training_order
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.screening.training import screen
-from forecast_recal.core.similar import fitting, model
+from forecast_recal.core.similar import covariate_effects, fitting, model
 from forecast_recal.core.similar.model import PREFIX
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import Slot
@@ -30,7 +30,8 @@ from forecast_recal.recalibration.variable_model import MIN_CASES, similar_slots
 FOLD = PREFIX + "fold"  # Its last entry is the fit of all cases.
 
 _MOST_CASES = 20_000
-_AMPLE_RUNS = 100  # of a series. More series are then worth more than more runs.
+# Of a series. More series are then worth more than more runs, and covariates are left to the later steps.
+_AMPLE_RUNS = 100
 
 
 def fit_similar_errors(training: TrainingData) -> xr.Dataset:
@@ -44,10 +45,12 @@ def fit_similar_errors(training: TrainingData) -> xr.Dataset:
     shape = [len(rows[dim]) for dim in series_dims]
     sample["series"] = xr.Variable(series_dims, np.arange(prod(shape)).reshape(shape))
     as_one_group = replace(spec, groups=(), group_sizes=(), pool=tuple(series_dims), pool_sizes=tuple(shape))
-    sizes = {PREFIX + axis: size for axis, size in model.sizes(as_one_group).items()} | {FOLD: FOLDS + 1}
+    axes = model.sizes(as_one_group) | covariate_effects.sizes(spec)
+    sizes = {PREFIX + axis: size for axis, size in axes.items()} | {FOLD: FOLDS + 1}
     slots = {name: Slot((FOLD, *slot.axes), slot.dtype) for name, slot in similar_slots(spec).items()}
+    learns_effects = stages.COVARIATE_EFFECTS in spec.stages and spec.cases < _AMPLE_RUNS * spec.series
     arrays = map_blocks(
-        partial(_fit, as_one_group),
+        partial(_fit, as_one_group, learns_effects),
         sample | neighbours.unknown(spec),
         {name: Output.of(slot, sizes) for name, slot in slots.items()},
         groups=(),
@@ -79,13 +82,18 @@ def _in_order(forecast: CheckedForecast, dim: str) -> Array:
     return labels.sorting_order(forecast.data[dim])
 
 
-def _fit(spec: ModelSpec, arrays: Arrays, _: Arrays) -> Arrays:
-    columns = spec.coordinate_columns
-    given = make_cases(arrays | {"covariates": arrays["covariates"][..., list(columns)]}, None)
-    spec = replace(spec, covariates={name: spec.covariates[name] for name in spec.coordinates})
+def _fit(spec: ModelSpec, learns_effects: bool, arrays: Arrays, _: Arrays) -> Arrays:
+    given = make_cases(arrays, None)
+    if not learns_effects:
+        given = replace(given, covariates=given.covariates[..., list(spec.coordinate_columns)])
+        spec = replace(spec, covariates={name: spec.covariates[name] for name in spec.coordinates})
     cases = screen(given, spec).cases
     if cases.present.sum() < MIN_CASES:
         return {}
     cases = for_training(cases, training_order(cases)[:, : cases.present.sum()])
-    by_fold = [each.to_arrays() for each in fitting.fit(cases, spec)]
+    of_effects = {}
+    if learns_effects:
+        effects = covariate_effects.fit(cases, spec)
+        cases, of_effects = effects.moved(cases, spec), effects.to_arrays()
+    by_fold = [each.to_arrays() | of_effects for each in fitting.fit(cases, spec)]
     return {PREFIX + name: np.stack([each[name] for each in by_fold], axis=1) for name in by_fold[0]}

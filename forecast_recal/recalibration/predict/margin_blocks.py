@@ -19,6 +19,7 @@ from forecast_recal.core.numerics import filling, samples
 from forecast_recal.core.quality import Quality
 from forecast_recal.core.results import Forecaster, Issued
 from forecast_recal.core.screening.members import stray_members
+from forecast_recal.core.similar import covariate_effects
 from forecast_recal.core.similar.model import PREFIX
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.tracking import candidates
@@ -118,6 +119,9 @@ class BlockPredictor:
             members = np.where(cases.present[..., None], members, 0)
         covariates = np.where(training_range.absurd_covariates(cases.covariates), np.nan, cases.covariates)
         cases = replace(cases, members=members, covariates=covariates, member_places=self.member_places)
+        if effects := covariate_effects.from_model(model):
+            cases = effects.moved(cases, self.spec)
+            quality |= Quality.BEYOND_TRAINING.where(effects.is_beyond(covariates))
         raw = np.sort(bounds.clip(given.members[~fitted]), axis=2)
         constant = ConstantGroup(model["steady_value"][~fitted], model["steady_fence"][~fitted])
         is_constant = np.zeros(cases.present.shape, bool)
