@@ -89,6 +89,7 @@ class ModelSpec:
     group_sizes: tuple[int, ...] = ()
     leads: tuple[float, ...] = ()  # along their dimension, in seconds if they are durations
     run_hours: tuple[int, ...] = ()  # of issue, in UTC
+    clock_hours: tuple[int, ...] = ()  # the usual ones in the `timezone`; see `local_clock`
     sources: tuple[str, ...] = ()  # of a combined forecast, which must all be there
     for_new_places: bool = False  # whether it only serves leads and sites that another has not seen
     stages: dict[str, int] = field(default_factory=dict)  # the version of each; see `core.stages`

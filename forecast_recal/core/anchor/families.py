@@ -17,7 +17,7 @@ from forecast_recal.core.spec import ModelSpec, Term
 FREE, LIKELY, DOUBTFUL = 0.0, 1.0, 2.0
 
 _KNOTS = (-1.0, 0.0, 1.0)  # of bends, in standard deviations
-_SEASONAL_YEARS = 1.5  # In less, the season cannot be told from the weather of one year.
+SEASONAL_YEARS = 1.5  # In less, the season cannot be told from the weather of one year.
 _WEEKLY_DAYS = 20  # Nor, in less than this, a weekday or an hour from the weather that it happened to have.
 _LEAST_HALF_LIFE = 2.0  # in issue intervals, with which recent errors fade across a gap
 _LOG_FLOOR = 0.1  # under a size whose logarithm is a term
@@ -59,7 +59,7 @@ def covers_seasons(cases: Cases) -> Array:
     """The groups whose cases span well over a year, and nearly all months."""
     months = np.floor(cases.calendar[..., YEARS] % 1 * 12)
     seen = (months[:, None] == np.arange(12)[:, None]).any(axis=2)
-    return np.asarray((seen.sum(axis=1) >= _SEASONAL_MONTHS) & (_years_spanned(cases) >= _SEASONAL_YEARS))
+    return np.asarray((seen.sum(axis=1) >= _SEASONAL_MONTHS) & (_years_spanned(cases) >= SEASONAL_YEARS))
 
 
 def covers_weeks(cases: Cases) -> Array:

@@ -23,6 +23,7 @@ from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.roles import case_dims, check_dims, group_dims, resolve
 from forecast_recal.labelled.time import cell_bounds, durations, periods, times, zones
 from forecast_recal.labelled.variables import pick, split_variables
+from forecast_recal.recalibration import local_clock
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.ordered import check_option
 
@@ -84,6 +85,7 @@ def check(given: Any, options: Options) -> tuple[CheckedForecast, ModelSpec]:
         check_choice(options[name], (False, True), name)
     delay, groups = durations.delay(options["observation_delay"]), group_dims(data, roles, pooled)
     leads = times.lead_numbers(data[roles.lead])[0].values.tolist() if forecast.lead_dim else []
+    timezone = _check_timezone(options["timezone"])
     spec = ModelSpec(
         adaptive=bool(options["adaptive"]),
         integer=bool(options["integer"]),
@@ -99,7 +101,7 @@ def check(given: Any, options: Options) -> tuple[CheckedForecast, ModelSpec]:
         tracking=TrackingRules() if options["adaptive"] else None,
         delay=delay.seconds,
         delay_months=delay.months,
-        timezone=_check_timezone(options["timezone"]),
+        timezone=timezone,
         covariates=encode(options["covariates"], options["dims"], forecast.line),
         dims=check_dims(options["dims"]),
         second_pass=is_recalibrated(data),
@@ -114,6 +116,7 @@ def check(given: Any, options: Options) -> tuple[CheckedForecast, ModelSpec]:
         group_sizes=tuple(data.sizes[dim] for dim in groups),
         leads=tuple(leads),
         run_hours=forecast.run_hours,
+        clock_hours=local_clock.usual_hours(forecast, timezone),
         preparation=asdict(Preparation.of(data)),
         periods=asdict(periods.outline(data, roles)),
         sources=forecast.sources if 1 < len(forecast.sources) <= limits.SOURCES else (),

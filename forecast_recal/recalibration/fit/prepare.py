@@ -26,6 +26,7 @@ from forecast_recal.labelled.pairing.indexers import Match, take
 from forecast_recal.labelled.pairing.pairs import observed_with_match
 from forecast_recal.labelled.time import durations, times
 from forecast_recal.recalibration import capacity as capacities
+from forecast_recal.recalibration import local_clock
 from forecast_recal.recalibration.fit.check import Options, finds_bounds
 from forecast_recal.recalibration.forecast import CheckedForecast, place_codes
 
@@ -90,6 +91,17 @@ class TrainingData:
                 paired = self.paired | self.forecast.inputs(spec, covariates, None)
                 backups.append(replace(self, spec=spec, paired=paired))
         return backups
+
+    def on_usual_clock(self) -> "TrainingData":
+        """See `local_clock`. The forecast keeps its labels, so only a fit's stages can use the result."""
+        if not local_clock.changes(self.forecast, self.spec).any():
+            return self
+        given = {name: xr.as_variable(each) for name, each in self.paired.items()}
+        moved = local_clock.on_usual_clock(given, self.forecast, self.spec)
+        forecast = replace(
+            self.forecast, data=self.forecast.data.copy(deep=False, data=moved["members"].data)
+        )
+        return replace(self, forecast=forecast, paired=dict(moved))
 
     def _earlier_changes(self) -> xr.Variable:
         """How much each site's observations changed from one to the next, before its first forecast.

@@ -165,7 +165,7 @@ def fit_stages(
     def now(data: Any, caption: str) -> Any:
         return data if lazily else progress.compute(data, caption)
 
-    models = []
+    models, trainings = [], [each.on_usual_clock() for each in trainings]
     for training in trainings:
         dates = choose_dates(training, trainings)
         dates = dates._replace(template=now(dates.template, "reading"))

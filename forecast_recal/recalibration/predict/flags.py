@@ -35,8 +35,18 @@ def of_labels(matched: MatchedForecast, prepared: Prepared) -> xr.Variable:
         | flag(Quality.SIMPLER_FORECAST, lacks_own_fit)
         | flag(Quality.MISSING_INPUT, is_missing)
         | flag(Quality.BEYOND_TRAINING, _is_at_new_hour(forecast.line.issue, model.spec.run_hours))
+        | flag(Quality.BEYOND_TRAINING, _is_at_new_local_hour(matched))
     )
     return flags
+
+
+def _is_at_new_local_hour(matched: MatchedForecast) -> xr.Variable:
+    """After a change of the clock, the cases whose local hour no lead of the training had."""
+    lead = matched.forecast.roles.lead
+    if not matched.clock_change or lead is None:
+        return xr.Variable((), bool(matched.clock_change))
+    leads = times.lead_numbers(matched.forecast.data[lead])[0]
+    return leads.copy(data=~np.isin(leads.values + matched.clock_change, matched.model.spec.leads))
 
 
 def _is_at_new_hour(issue: xr.Variable, trained: tuple[int, ...]) -> xr.Variable:

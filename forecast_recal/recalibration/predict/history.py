@@ -22,7 +22,7 @@ from forecast_recal.labelled.covariates.columns import COVARIATE, CovariateColum
 from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.roles import as_dimension, case_dims, group_dims
 from forecast_recal.labelled.time import times
-from forecast_recal.recalibration import capacity, faults, neighbours
+from forecast_recal.recalibration import capacity, faults, local_clock, neighbours
 from forecast_recal.recalibration.forecast import CheckedForecast, block_cases, place_codes
 from forecast_recal.recalibration.latest_errors import PERSISTENCE, VERIFIED_SIZES, SiteErrors
 from forecast_recal.recalibration.predict.history_blocks import PAST, follow_block, verify_block
@@ -57,7 +57,8 @@ def follow(
     forecast, spec, past = matched.forecast, matched.model.spec, history.forecast
     past_dims = case_dims(past.data, past.roles)
     in_history = _find_series(matched, history)
-    per_series = _past_by_series(matched, history, in_history, covariates, tracks=rules is not None)
+    by_clock = list(local_clock.past_leads(spec, forecast, matched.clock_change, past))
+    per_series = _past_by_series(matched, history, in_history, by_clock, covariates, tracks=rules is not None)
     per_series |= _model_by_series(matched, reissues=history.replayed is None)
     outputs = {
         "recent": Output({"_recent": recent.feature_count(spec)}, per_case=True),
@@ -106,7 +107,7 @@ def _site_errors(matched: MatchedForecast, history: History, in_history: Positio
         places = alignment.leads(model.state[lead], given, "history").values
     found = in_history | {past_lead or _ANY_LEAD: every.copy(data=places)}
 
-    per_series = _past_by_series(on_all_leads, history, found, None, tracks=False)
+    per_series = _past_by_series(on_all_leads, history, found, [], None, tracks=False)
     per_series |= _model_by_series(on_all_leads, reissues=False)
     past_dims = case_dims(past.data, past.roles)
     runs = prod(past.data.sizes[dim] for dim in past_dims)
@@ -157,9 +158,18 @@ def _error_limit(matched: MatchedForecast, name: str) -> xr.Variable:
 
 
 def _past_by_series(
-    matched: MatchedForecast, history: History, found: Positions, covariates: Any, *, tracks: bool
+    matched: MatchedForecast,
+    history: History,
+    found: Positions,
+    by_clock: list[tuple[xr.Variable, xr.Variable]],
+    covariates: Any,
+    *,
+    tracks: bool,
 ) -> dict[str, xr.Variable]:
-    """The past cases of each of the forecast's series, along dimensions of their own."""
+    """The past cases of each of the forecast's series, along dimensions of their own.
+
+    `by_clock` comes from `local_clock.past_leads`.
+    """
     past = history.forecast
     arrays = {
         "is_news": xr.Variable((), False) if history.is_news is None else history.is_news,
@@ -175,10 +185,16 @@ def _past_by_series(
     past_dims = case_dims(past.data, past.roles)
     renamed = {dim: f"_past_{dim}" for dim in (*past_dims, past.member)}
 
-    def of_series(data: xr.Variable) -> xr.Variable:
-        return select(xr.Variable([renamed.get(str(dim), dim) for dim in data.dims], data.data), found)
+    def at(data: xr.Variable, where: Positions) -> xr.Variable:
+        return select(xr.Variable([renamed.get(str(dim), dim) for dim in data.dims], data.data), where)
 
-    arranged = {name: of_series(data) for name, data in arrays.items()}
+    arranged = {name: at(data, found) for name, data in arrays.items()}
+    for cases, leads in by_clock:
+        moved = found | {str(past.lead_dim): leads}
+        is_moved = at(cases, moved)
+        for name in (name for name, data in arrays.items() if past.lead_dim in data.dims):
+            arranged[name] = at(arrays[name], moved).where(is_moved, arranged[name])
+        arranged["observation"] = arranged["observation"].where(~is_moved | (leads >= 0))
     arranged |= matched.codes
     if BORROWED in matched.inputs:
         arranged[BORROWED] = xr.as_variable(matched.inputs[BORROWED]).to_base_variable()

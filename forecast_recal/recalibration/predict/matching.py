@@ -18,7 +18,7 @@ from forecast_recal.execution.groups import Labelled, map_blocks
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.roles import case_dims, group_dims
 from forecast_recal.labelled.time import times
-from forecast_recal.recalibration import neighbours
+from forecast_recal.recalibration import local_clock, neighbours
 from forecast_recal.recalibration.forecast import CheckedForecast, block_cases, place_codes
 from forecast_recal.recalibration.predict.margin_blocks import BlockPredictor
 from forecast_recal.recalibration.predict.new_sites import Sites, site_coordinates
@@ -62,6 +62,7 @@ class MatchedForecast:
     is_served: xr.Variable  # the cases for which this fit is used
     codes: dict[str, xr.Variable]  # see `place_codes`
     inputs: dict[str, Labelled]  # see `make_cases`, and "quality" for the flags that a history gives
+    clock_change: float = 0.0  # that of the cases which it serves; see `local_clock.changes`
 
     @classmethod
     def of(
@@ -94,6 +95,28 @@ class MatchedForecast:
         inputs = forecast.inputs(replace(spec, covariates={}), None, {}) | {"covariates": columns}
         inputs |= codes | neighbours.for_model(model, forecast) | sites.borrowed_bias()
         return cls(model, forecast, groups, sites, cases, xr.Variable((), True), codes, inputs)
+
+    def by_clock(self) -> list["MatchedForecast"]:
+        """One for each local clock that its cases are on, with the leads that serve them."""
+        changes = local_clock.changes(self.forecast, self.model.spec)
+        if not changes.any():
+            return [self]
+        return [self._on_clock(change, changes == change) for change in np.unique(changes.values)]
+
+    def _on_clock(self, change: float, cases: xr.Variable) -> "MatchedForecast":
+        spec, found = self.model.spec, dict(self.sites.found)
+        if spec.lead in found:
+            found[spec.lead] = local_clock.serving_leads(spec, found[spec.lead], change)
+        sites, codes = replace(self.sites, found=found), place_codes(found, spec, self.model.state)
+        return replace(
+            self,
+            groups={dim: found[dim] for dim in self.groups},
+            sites=sites,
+            is_served=self.is_served & cases,
+            codes=codes,
+            inputs=self.inputs | codes | sites.borrowed_bias(),
+            clock_change=change,
+        )
 
     @property
     def arrays(self) -> dict[str, xr.Variable]:

@@ -12,6 +12,7 @@ from forecast_recal.recalibration.predict.history_blocks import CANDIDATE_VALUES
 from forecast_recal.recalibration.predict.margin_blocks import BlockPredictor, record_of
 from forecast_recal.recalibration.predict.matching import MatchedForecast
 from forecast_recal.recalibration.predict.prepare import History
+from forecast_recal.recalibration.predict.routing import merge
 from forecast_recal.recalibration.recent_runs import RUN, RecentRuns
 from forecast_recal.recalibration.variable_model import VariableModel
 
@@ -36,13 +37,15 @@ def reissued(fit: VariableModel, runs: RecentRuns, rows: Array, is_news: xr.Vari
     members, outputs = {"members": forecast.data}, {"mean": Output(per_case=True)}
     put("mean", matched.map(partial(_mean, predictor), members, matched.screening_arrays, outputs)["mean"])
     put("is_covered", chosen["is_covered"].variable)
-    matched = follow(matched, History.of_state(fit, runs)._replace(is_news=is_news), None, rules=None)
-    if fit.spec.tracking is not None:
-        inputs = matched.inputs | {"mean": past["mean"].variable[place]}
-        results = matched.map(
-            partial(reissue, predictor), inputs, matched.arrays, {"candidates": _CANDIDATES}
-        )
-        put("candidates", results["candidates"])
+    history, matches, candidates = History.of_state(fit, runs), matched.by_clock(), []
+    for each in matches:
+        own = history._replace(is_news=is_news if each is matches[-1] else None)
+        inputs = follow(each, own, None, rules=None).inputs | {"mean": past["mean"].variable[place]}
+        if fit.spec.tracking is not None:
+            results = each.map(partial(reissue, predictor), inputs, each.arrays, {"candidates": _CANDIDATES})
+            candidates.append(results["candidates"])
+    if candidates:
+        put("candidates", merge(matches, candidates))
     return past
 
 

@@ -1,7 +1,7 @@
 """Step 3: giving each case to the first of a variable's fits that can serve it.
 
 Most models have one fit. One of several sources has backup fits, for the runs in which a source is late. A
-saved model may also have one for new leads and sites.
+saved model may also have one for new leads and sites. A fit serves each `local_clock` by itself.
 """
 
 from collections.abc import Sequence
@@ -39,6 +39,7 @@ def match(prepared: Prepared) -> tuple[list[MatchedForecast], xr.Variable]:
     matches = [
         MatchedForecast.of(candidate.model, candidate.groups, cases, prepared) for candidate, cases in needed
     ]
+    matches = [each for matched in matches for each in matched.by_clock()]
     return matches, reduce(or_, (candidate.is_fitted for candidate in candidates))
 
 

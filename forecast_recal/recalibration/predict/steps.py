@@ -30,7 +30,7 @@ def predict(models: Sequence[VariableModel], inputs: Inputs, request: Request) -
 
 def issue(prepared: Prepared, request: Request) -> tuple[xr.DataArray, xr.Variable]:
     """One variable's members or quantiles, and which of its groups are recalibrated."""
-    # There are several matches only if some cases need a backup fit, as when a source is late.
+    # There are several matches only if some cases need a backup fit, or lie across a clock change.
     matches, recalibrated = match(prepared)
     values, quality = [], []
     for matched in matches:

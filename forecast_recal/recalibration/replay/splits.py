@@ -21,6 +21,7 @@ from forecast_recal.labelled.attributes import RECALIBRATED_BY
 from forecast_recal.labelled.roles import case_dims
 from forecast_recal.labelled.time.cell_bounds import self_contained
 from forecast_recal.labelled.variables import pick, split_variables
+from forecast_recal.recalibration import local_clock
 from forecast_recal.recalibration.capacity import forecast_as_shares
 from forecast_recal.recalibration.fit.bounds import with_found_bounds
 from forecast_recal.recalibration.fit.check import Options
@@ -186,7 +187,8 @@ def _known_to(split: Split, training: TrainingData) -> TrainingData:
     count = prod(
         forecast.data.sizes[dim] for dim in case_dims(forecast.data, forecast.roles, training.spec.pool)
     )
-    spec = replace(training.spec, cases=count, step=forecast.step)
+    clock_hours = local_clock.usual_hours(forecast, training.spec.timezone)
+    spec = replace(training.spec, cases=count, step=forecast.step, clock_hours=clock_hours)
     runs = {split.dim: np.union1d(split.trained_rows, split.rows)}
     return TrainingData(forecast, spec, paired, training.observed, None, runs, training.finds_bounds)
 
