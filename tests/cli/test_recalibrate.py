@@ -22,7 +22,7 @@ def test_fit_and_apply_give_what_python_gives(run, small, suffix):
     expected = model.predict(forecast.sel(time=slice("2020-03-01", None)))
     is_table = suffix in (".csv", ".parquet")
     assert_allclose(fr.open_forecast(f"out{suffix}"), expected.drop_vars("quality") if is_table else expected)
-    assert "4 of 4 fitted" in fitted.stdout
+    assert "all from their own past errors" in fitted.stdout
     assert fitted.stderr == applied.output == ""
 
 

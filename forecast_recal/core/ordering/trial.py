@@ -83,13 +83,13 @@ def best(losses: Array) -> Array:
 
 
 def _far_paths(issue: Array, date_issues: Array, paths: int, count: int) -> Array:
-    """``(run, member)``. The dates near a run's own would tell it its errors."""
+    """``(run, member)``. The dates near a run's own would tell it its errors. Drawn paths fill up."""
     dates = len(date_issues)
     distance = np.abs(issue[:, None] - date_issues)
     far = np.argsort(-distance, axis=1, kind="stable")[:, : int(_FAR_DATES * dates)]
-    borrowed = np.concatenate([far + start for start in range(0, paths, dates)], axis=1)
-    usable = min(max(far.shape[1], count), borrowed.shape[1])
-    return borrowed[:, np.resize(evenly(usable, count), count)]
+    further = np.concatenate([far + start for start in range(0, paths, dates)], axis=1)
+    usable = min(max(far.shape[1], count), further.shape[1])
+    return further[:, np.resize(evenly(usable, count), count)]
 
 
 def _products(values: Array, axis: int) -> list[Array]:

@@ -10,8 +10,10 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.cases import SITE
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.ordering import coupling, past_errors, trial
+from forecast_recal.core.ordering.drawn_paths import Dependence
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.chunking import map_along
@@ -25,7 +27,7 @@ from forecast_recal.recalibration.fit.groups import FOR_TRIAL
 from forecast_recal.recalibration.fit.prepare import TrainingData
 from forecast_recal.recalibration.variable_model import COUPLING, VariableModel
 
-_LOSS, _CANDIDATE = "coupling_loss", "_candidate"
+_LOSS, _CANDIDATE, _PATH = "coupling_loss", "_candidate", "_path"
 _STRETCH = 16  # neighbouring sites, at most, that are tried together
 _BLOCK_SERIES = 1_500  # enough for a row of a global grid at 0.25°
 
@@ -35,7 +37,7 @@ def try_couplings(
 ) -> dict[str, xr.Variable]:
     """The arrays of a model, with the completed template, and with losses in place of those `FOR_TRIAL`."""
     spec, forecast = training.spec, training.forecast
-    template = _completed(unpooled(arrays["template"], spec), training)
+    template = _as_paths(_completed(unpooled(arrays["template"], spec), training), training)
 
     run_dims = case_dims(forecast.data, forecast.roles)
     positions = (
@@ -76,27 +78,73 @@ def _longest_last(spec: ModelSpec) -> list[str]:
 def _completed(errors: xr.Variable, training: TrainingData) -> xr.Variable:
     """Sites borrow within a bounded part of their longest dimension, in the order of its labels."""
     spec, along = training.spec, _longest_last(training.spec)[-1:]
-    order = labels.sorting_order(training.forecast.data[along[0]]) if along else np.zeros(1, int)
-    parts, dates = np.array_split(order, ceil(len(order) / _BLOCK_SERIES)), errors.sizes[DATE]
-    copies = past_errors.copy_count(dates, len(parts[-1]))
+    if not along:
+        return errors
+    order = labels.sorting_order(training.forecast.data[along[0]])
     completed = [
         map_blocks(
-            partial(_complete_block, copies),
-            {"errors": errors.isel(dict.fromkeys(along, as_slice(part)))},
-            {"paths": Output({DATE: dates * copies}, per_case=True, dtype=np.float32)},
+            _complete_block,
+            {"errors": errors.isel({along[0]: as_slice(part)})},
+            {"errors": Output({DATE: errors.sizes[DATE]}, per_case=True, dtype=np.float32)},
             groups=[dim for dim in spec.sizes if dim not in along],
             cases=along,
             block_cases=_BLOCK_SERIES,
-        )["paths"]
-        for part in parts
+        )["errors"]
+        for part in np.array_split(order, ceil(len(order) / _BLOCK_SERIES))
     ]
-    if not along:
-        return completed[0]
     return xr.Variable.concat(completed, along[0]).isel({along[0]: as_slice(np.argsort(order))})  # type: ignore[no-any-return]
 
 
-def _complete_block(copies: int, arrays: Arrays, _: Arrays) -> Arrays:
-    return {"paths": past_errors.completed(arrays["errors"], copies)}
+def _complete_block(arrays: Arrays, _: Arrays) -> Arrays:
+    return {"errors": past_errors.completed(arrays["errors"])}
+
+
+def _as_paths(errors: xr.Variable, training: TrainingData) -> xr.Variable:
+    """Normal scores: of the dates' own errors, and of drawn ones if those are too few."""
+    spec, dates = training.spec, errors.sizes[DATE]
+    paths = past_errors.paths_for(past_errors.AMPLE_PATHS, dates)
+    if paths == dates:
+        scores = map_along(past_errors.normal_scores, errors, DATE, {DATE: dates})
+        return scores.astype(np.float32)
+    lead = str(spec.lead)
+    order = np.argsort(spec.leads) if lead in errors.dims else None
+    ordered = errors.set_dims([lead, *errors.dims]) if order is None else errors.isel({lead: as_slice(order)})
+    ordered = ordered.transpose(*spec.site_dims, lead, DATE)
+    place = xr.as_variable(training.inputs["place"]).isel({lead: 0}, missing_dims="ignore")
+    drawn = map_blocks(
+        partial(_draw_block, paths - dates),
+        {"errors": ordered, "place": place},
+        {"paths": Output({lead: spec.lead_count, _PATH: paths}, dtype=np.float32)},
+        groups=spec.site_dims,
+        cases=(),
+        block_cases=_BLOCK_SERIES // spec.lead_count,
+        per_group=_dependence(ordered, training),
+    )["paths"]
+    drawn = xr.Variable([*drawn.dims[:-1], DATE], drawn.data)
+    return drawn.isel({lead: 0 if order is None else as_slice(np.argsort(order))})
+
+
+def _dependence(errors: xr.Variable, training: TrainingData) -> dict[str, xr.Variable]:
+    """From a bounded, even sample of the sites."""
+    spec, rows = training.spec, {}
+    share = (_BLOCK_SERIES / spec.site_count) ** (1 / max(len(spec.site_dims), 1))
+    for dim in spec.site_dims:
+        order = labels.sorting_order(training.forecast.data[dim])
+        rows[dim] = order[evenly(len(order), ceil(share * len(order)))]
+    sizes = dict.fromkeys(("path_lead", "mixed_lead"), spec.lead_count)
+    outputs = {name: Output.of(slot, sizes) for name, slot in Dependence.slots().items()}
+    sample = {"errors": errors.isel(rows)}
+    return map_groups(_measure, sample, outputs, groups=(), cases=spec.site_dims)
+
+
+def _measure(arrays: Arrays) -> Arrays:
+    return Dependence.of(arrays["errors"].astype(float)).to_arrays()
+
+
+def _draw_block(count: int, sites: Arrays, shared: Arrays) -> Arrays:
+    dependence = Dependence.from_arrays({name: values[0] for name, values in shared.items()})
+    paths = dependence.paths(sites["errors"][:, 0], sites["place"][:, 0, SITE], count)
+    return {"paths": past_errors.normal_scores(paths)}
 
 
 def _sample(training: TrainingData, runs: int) -> dict[str, Array]:

@@ -169,7 +169,7 @@ def test_an_independent_group_with_too_few_cases_passes_through_with_a_flag(weat
     assert "too few cases, under 30" in summary.reason.sel(station="S01").values
     np.testing.assert_array_equal(calibrated.sel(station="S01"), forecast.sel(station="S01"))
     assert calibrated.recalibrated.all("lead_time").values.tolist() == [False, True]
-    assert "3 of 6 fitted" in repr(model)
+    assert "3 of 6 from their own past errors" in repr(model)
 
 
 @pytest.mark.parametrize("method", METHODS[:4], ids=str)

@@ -62,7 +62,7 @@ def test_the_summary_says_what_serves_short_groups(three_windows):
     assert summary.recalibrated.all()
     assert not summary.fitted.any()
     assert (summary.weight_similar_errors > 0.5).all()
-    assert "360 groups have only the errors of similar cases" in repr(model)
+    assert "from the errors of all series together" in repr(model)
 
 
 def test_a_new_series_is_served_and_flagged(three_windows, flagged):

@@ -255,14 +255,14 @@ def test_little_evidence_keeps_the_raw_forecast_and_the_model_says_so():
     assert summary.effective_cases.median() < 12
     assert summary.weight_raw.mean() > 0.4
     assert set(summary.held_reason.values[summary.held]) == {"too little evidence"}
-    assert f"near raw   {summary.held.sum().item()} of 6 groups" in repr(model)
+    assert "keep close to the raw forecast, as a gain could be chance" in repr(model)
     assert mean_crps(model.predict(forecast[40:]), observation) < 1.15 * mean_crps(forecast[40:], observation)
 
 
 def test_a_clear_gain_is_taken_and_nothing_is_held(fitted):
     model = fitted()
     assert not model.summary().held.any()
-    assert "near raw" not in repr(model)
+    assert "close to the raw" not in repr(model)
 
 
 def test_a_fit_that_does_not_converge_says_so(weather, monkeypatch):

@@ -91,6 +91,33 @@ def test_sums_of_short_and_of_new_series_reach_their_service_level(pool):
     assert 0.92 < is_enough[:, 100:].mean() < 0.98
 
 
+@pytest.mark.parametrize("shared", [0, 0.3])
+def test_five_runs_give_sums_over_series_their_spread_and_no_clumps(shared):
+    """The series of each of 20 shops share a part of their errors, and so do all series."""
+    rng, shop = np.random.default_rng(6), np.arange(200) % 20
+    common = rng.normal(size=(45, 8, 1)) + rng.normal(size=(45, 8, 20))[..., shop]
+    errors = np.sqrt(shared) * common + rng.normal(size=(45, 8, 200))
+    forecast = labelled(np.broadcast_to(rng.uniform(20, 40, (200, 1)), (*errors.shape, 1)))
+    observation = forecast.isel(member=0) + errors
+    members = fr.fit(forecast[:5], observation).predict(forecast[-1], members=200).values
+
+    by_shop = members.reshape(8, 10, 20, -1).sum(axis=1)
+    assert by_shop.std(axis=-1).mean() == pytest.approx(np.sqrt(10 + 200 * shared), rel=0.3)
+    totals = np.sort(members.sum(axis=1))
+    # Five runs leave doubt about what all series share, so the total is wider than the truth's.
+    assert 0.9 < totals.std(axis=1).mean() / np.sqrt(200 + 42_000 * shared) < 2
+    middle = totals[:, 20:-20]
+    assert (np.diff(middle).max(axis=1) < 0.1 * np.ptp(middle, axis=1)).all()
+
+
+def test_items_that_never_sold_do_not_all_sell_in_the_same_member():
+    rng = np.random.default_rng(7)
+    forecast = labelled(rng.uniform(0.15, 0.25, (6, 3, 300, 1)))
+    sold = forecast.isel(member=0).copy(data=rng.poisson(0.2, (6, 3, 300)))
+    totals = fr.fit(forecast[:5], sold, integer=True).predict(forecast[-1], members=200).sum("station")
+    assert totals.std("member").mean() < 2 * np.sqrt(300 * 0.2)
+
+
 def test_the_order_of_the_training_sites_changes_no_member():
     rng = np.random.default_rng(4)
     forecast, observation = labelled(rng.normal(size=(8, 3, 20, 1))), labelled(rng.normal(size=(8, 3, 20)))
