@@ -31,8 +31,8 @@ class Dependence(StageArrays):
     @classmethod
     def of(cls, errors: Array) -> "Dependence":
         """From all sites, or a sample of them."""
-        sites, leads, dates = errors.shape
-        by_lead = _bounded(errors).swapaxes(0, 1).reshape(leads, -1)
+        (sites, leads, dates), bounded = errors.shape, _bounded(errors)
+        by_lead = bounded.swapaxes(0, 1).reshape(leads, -1)
         is_known = ~np.isnan(by_lead)
         centre, spread = masked.mean(by_lead, is_known), masked.deviation(by_lead, is_known) + 1e-9
         standard = np.nan_to_num((by_lead - centre[:, None]) / spread[:, None])
@@ -40,19 +40,27 @@ class Dependence(StageArrays):
         variances, axes = np.linalg.eigh(standard @ standard.T)
         mixing = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
 
-        loadings = _loadings((_bounded(errors) - centre[:, None]) / spread[:, None])
+        # The loadings too must have no mean. It would pass for a swing that all sites share.
+        size = _sizes((bounded - centre[:, None]) / spread[:, None])
+        centre = masked.mean(by_lead, is_known / np.repeat(size, dates))
+        loadings = _loadings((bounded - centre[:, None]) / spread[:, None])
         shared = (np.sum(loadings.sum(axis=0) ** 2) - np.sum(loadings**2)) / sites**2
         return cls(centre, spread, mixing, np.minimum(np.abs(shared) * (_doubt(dates) - 1), 1))
 
     def paths(self, errors: Array, site: Array, count: int) -> Array:
         """``(site, lead, path)``: the dates' own, and `count` more. `site` has a number for each."""
         own = (_bounded(errors) - self.centre[:, None]) / self.spread[:, None]
-        loadings, leads = _loadings(own), len(self.centre)
-        common = np.random.default_rng(0).standard_normal((1 + loadings.shape[1], leads * count))
-        alone = ndtri(uniforms(scramble(site.astype(np.uint64)), leads * count))
-        left = np.maximum(1 - np.sum(loadings**2, axis=1, keepdims=True), 0)
-        drawn = np.sqrt(self.swing) * common[0] + loadings @ common[1:] + np.sqrt(left) * alone
-        drawn = self.lead_mixing @ drawn.reshape(len(own), leads, count) / np.sqrt(1 + self.swing)
+        loadings = _loadings(own)
+        fields, leads = loadings.shape[1], len(self.centre)
+        draws = self.lead_mixing @ np.random.default_rng(0).standard_normal((1 + fields, leads, count))
+        # Every path is as rough as any other. Else a rough one would have a high total of skewed values.
+        draws /= np.sqrt(np.mean(draws**2, axis=0)) + 1e-300
+        alone = ndtri(uniforms(scramble(site.astype(np.uint64)), leads * count)).reshape(-1, leads, count)
+        left = np.maximum(1 - np.sum(loadings**2, axis=1), 0)
+
+        drawn = np.sqrt(self.swing) * draws[0] + np.tensordot(loadings, draws[1:], axes=1)
+        drawn += np.sqrt(left)[:, None, None] * (self.lead_mixing @ alone)
+        drawn /= np.sqrt(1 + self.swing)
         return np.concatenate([own, drawn], axis=2)
 
 
@@ -62,16 +70,21 @@ def _bounded(errors: Array) -> Array:
 
 
 def _loadings(standard: Array) -> Array:
-    """``(site, field)``: each row's squares sum to one at most.
+    """``(site, field)``: each row's squares sum to one at most."""
+    fields = standard.reshape(len(standard), -1)
+    fields = fields[:, np.random.default_rng(0).permutation(fields.shape[1])[:_MOST_FIELDS]]
+    known = np.maximum(np.sum(~np.isnan(fields), axis=1), 1)
+    return np.asarray(np.nan_to_num(fields) / (_sizes(fields) * np.sqrt(known))[:, None])
+
+
+def _sizes(standard: Array) -> Array:
+    """Of each site's errors, and at least one.
 
     Small errors, such as those of an item that never sold, say little of what a site moves with. What they
     leave of the variance is the site's alone.
     """
-    fields = standard.reshape(len(standard), -1)
-    fields = fields[:, np.random.default_rng(0).permutation(fields.shape[1])[:_MOST_FIELDS]]
-    known = np.sum(~np.isnan(fields), axis=1, keepdims=True)
-    squares = np.nansum(fields**2, axis=1, keepdims=True)
-    return np.asarray(np.nan_to_num(fields) / np.sqrt(np.maximum(squares, np.maximum(known, 1))))
+    squares = standard.reshape(len(standard), -1) ** 2
+    return np.asarray(np.sqrt(np.maximum(masked.mean(squares, ~np.isnan(squares)), 1)))
 
 
 def _doubt(dates: int) -> float:
