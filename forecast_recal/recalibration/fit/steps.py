@@ -79,7 +79,7 @@ def fit(
         observation_delay: How long after its valid time, or the end of its period, an observation becomes
             known, such as ``"6h"`` or ``"2 months"``.
         timezone: The zone in which weekdays, hours and daily covariates count, such as
-            ``"Europe/Berlin"`` or ``"UTC+2"``. Times are taken as UTC.
+            ``"Europe/Berlin"`` or ``"UTC+2"``. Times are taken as UTC. Corrections follow its clock.
         integer: The variable is a count, so only whole numbers are issued. The lower bound is then 0, unless
             another is given.
         capacity: The variable lies between 0 and this, and is fitted as a share of it. It is paired as a
