@@ -128,7 +128,7 @@ def _persistence(matched: MatchedForecast) -> xr.Variable:
     """That of each of the forecast's sites. A new one is like the average."""
     spec, table = matched.model.spec, matched.model.state.variables[PERSISTENCE]
     own = select_or(table, {dim: matched.sites.found[dim] for dim in spec.site_dims}, np.nan)
-    filled: xr.Variable = own.fillna(table.fillna(0).mean(spec.site_dims))
+    filled: xr.Variable = own.fillna(table.mean(spec.site_dims))
     return filled
 
 
