@@ -56,10 +56,10 @@ def past_leads(
 ) -> Iterator[tuple[xr.Variable, xr.Variable]]:
     """For each clock of the `past`: its cases, and its leads that go with the forecast's; −1 for none."""
     past_changes = changes(past, spec)
-    if past.lead_dim is None or spec.lead_count == 1 or (past_changes == change).all():
+    if past.roles.lead is None or spec.lead_count == 1 or (past_changes == change).all():
         return
     own = times.lead_numbers(forecast.data[forecast.roles.lead])[0]
-    given = times.lead_numbers(past.data[past.lead_dim])[0].values
+    given = times.lead_numbers(past.data[past.roles.lead])[0].values.ravel()
 
     def served_by(change: float) -> Array:
         return np.where(np.isin(own.values + change, spec.leads), own.values + change, own.values)

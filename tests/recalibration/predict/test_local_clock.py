@@ -60,5 +60,7 @@ def test_an_adaptive_model_follows_the_same_local_hour_in_a_replay_and_in_a_dail
     model = fr.fit(forecast.sel(time=WINTER), load, timezone=ZONE, method="emos", adaptive=True)
     replay = model.predict(forecast.sel(time=SPRING), history=(forecast, load))
     assert worst_bias(replay, centre) < 0.1 * STEP
+    one_lead = model.predict(forecast[-1, 2], history=(forecast[:, 2], load))
+    assert abs(one_lead.median() - centre[-1, 2]) < 0.1 * STEP
     state = model.update(forecast, load, state=model.update(forecast[:-5], load))
     xr.testing.assert_allclose(model.predict(forecast[-1], history=state), replay[-1], atol=1e-3)
