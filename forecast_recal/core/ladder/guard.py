@@ -22,11 +22,11 @@ def limits(members: Array, record_range: Array, widths: float = _WIDTHS) -> Arra
 
 
 def held_in(calibrated: Array, before: Array, members: Array, record_range: Array, bounds: Bounds) -> Array:
-    """Latent quantiles, which the calibration takes at most one width beyond the record and the members.
+    """Latent quantiles, which the calibration takes at most half a width beyond the record and the members.
 
     Its tails come from a few surprises, mostly of narrow forecasts. They say little of a wide forecast's.
     """
-    ends = limits(members, record_range, widths=1)
+    ends = limits(members, record_range, widths=0.5)
     is_inside = (ends > bounds.lower) & (ends < bounds.upper)
     low, high = np.split(np.where(is_inside, bounds.to_latent(ends), [-np.inf, np.inf]), 2, axis=2)
     return np.asarray(np.clip(calibrated, np.minimum(before, low), np.maximum(before, high)))

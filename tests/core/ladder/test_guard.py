@@ -34,8 +34,8 @@ def test_a_record_that_the_raw_forecast_foresees_is_sound():
     assert not is_replaced.any()
 
 
-def test_calibration_goes_one_width_beyond_the_record_or_as_far_as_the_forecast_before_it():
+def test_calibration_goes_half_a_width_beyond_the_record_or_as_far_as_the_forecast_before_it():
     before, calibrated = np.array([[[-1.0, 2, 3, 8]]]), np.array([[[-4.0, 3, 30, 40]]])
     members, record = np.array([[[1.0, 18]]]), np.array([[0.0, 10]])  # in the variable's own units
     found = guard.held_in(calibrated, before, members, record, Bounds(lower=0))
-    np.testing.assert_allclose(found, [[[-4, 3, np.sqrt(2 * 18), 8]]], rtol=1e-5)
+    np.testing.assert_allclose(found, [[[-4, 3, np.sqrt(1.5 * 18), 8]]], rtol=1e-5)
