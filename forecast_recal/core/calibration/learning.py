@@ -103,7 +103,7 @@ def fit(sample: CalibrationSample, spec: ModelSpec) -> CalibrationFit:
     forecasts = Uncalibrated(*(each[chosen] for each in given))
     observed, bounds = sample.held_out_observation[chosen], spec.model_bounds
 
-    threshold = ReportingThreshold.of_all_groups(sample.held_out_observation, bounds.lower)
+    threshold = ReportingThreshold.of(sample.held_out_observation.reshape(1, -1), bounds.lower)
     lowest, highest = _logit_range(forecasts.curves(bounds), observed, threshold, spec)
     logits = _placed(lowest, highest)
     evidence = _Evidence.of(logits, sample.held_out_issue[chosen])

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.cases import Cases
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
-_FEWEST = 10  # zeros, and readings that show the least amount
+_FEWEST = 10  # zeros, and readings of the least amount
+_COMPARED = 10  # of the lowest different readings, that show the gauge's step
 _SAME, _NEXT = 1.001, 1.5  # times that amount: up to where a value is it, and up to where one rounds to it
 _DIGITS = 6  # Those beyond are the error of float32.
 
@@ -20,24 +20,9 @@ class ReportingThreshold(StageArrays):
     least_amount: Array = stored()
 
     @classmethod
-    def of(cls, cases: Cases, lower_bound: float) -> "ReportingThreshold":
-        """A group has its own if it reported that very amount often."""
-        return cls._of(np.where(cases.present, cases.observation, np.nan), lower_bound, _SAME)
-
-    @classmethod
-    def of_all_groups(cls, observed: Array, lower_bound: float) -> "ReportingThreshold":
-        """One row, with the least that any has reported. If there is no gauge, it is too small to matter."""
-        return cls._of(observed.reshape(1, -1), lower_bound, np.inf)
-
-    @classmethod
-    def _of(cls, observed: Array, lower_bound: float, reach: float) -> "ReportingThreshold":
-        """Readings count as evidence up to `reach` times the least."""
-        wet = np.where(observed > 0, observed, np.inf)
-        least = wet.min(axis=1)
-        is_shown = np.sum(wet < reach * least[:, None], axis=1) >= _FEWEST
-        has_zeros = (np.sum(observed == 0, axis=1) >= _FEWEST) & (lower_bound == 0)
-        rounded = np.array([float(f"{each:.{_DIGITS}g}") for each in least])
-        return cls(np.where(is_shown & has_zeros, rounded, np.nan))
+    def of(cls, observed: Array, lower_bound: float) -> "ReportingThreshold":
+        """From ``observed: (group, case)``, with NaN for no case."""
+        return cls(np.array([_least_amount(each) if lower_bound == 0 else np.nan for each in observed]))
 
     def or_else(self, other: "ReportingThreshold") -> "ReportingThreshold":
         """The groups that have none take the `other`."""
@@ -51,3 +36,14 @@ class ReportingThreshold(StageArrays):
         if np.isnan(least).all():
             return values
         return np.where(values < _NEXT * least, least * (values >= least / 2), values)
+
+
+def _least_amount(observed: Array) -> float:
+    """A gauge reports it often, and goes on in steps of its size. A shop that sells 0 or 100 has none."""
+    wet = observed[observed > 0]
+    if np.sum(observed == 0) < _FEWEST or not wet.size:
+        return np.nan
+    least = wet.min()
+    steps = np.diff(np.unique(np.round(wet / least, 2))[:_COMPARED])
+    is_shown = np.sum(wet < _SAME * least) >= _FEWEST and steps.size and steps.min() >= _NEXT - 1
+    return float(f"{least:.{_DIGITS}g}") if is_shown else np.nan

@@ -141,11 +141,12 @@ def _fit(
         as_given[np.nonzero(cases.present)[0], order[cases.present]] = values[cases.present]
         return as_given.reshape(len(order), -1, spec.series)[:, dates[axis]]
 
+    observed = np.where(cases.present, cases.observation, np.nan)
     for_trial = fitted.held_out.location, fitted.held_out.scale, cases.observation
     return {
         **fitted.arrays,
         **TrainingRange.of(cases, spec.model_bounds).to_arrays(),
-        **ReportingThreshold.of(cases, spec.model_bounds.lower).to_arrays(),
+        **ReportingThreshold.of(observed, spec.model_bounds.lower).to_arrays(),
         "first_issue": cases.issue[:, 0],
         "last_issue": cases.issue[:, -1],
         "crps_raw": fitted.crps_raw,

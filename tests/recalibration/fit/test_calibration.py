@@ -62,6 +62,16 @@ def test_gauges_with_few_wet_days_share_their_least_reading():
     assert issued.exceedance(0).mean() == pytest.approx((rain > 0).mean().item(), abs=0.035)
 
 
+@pytest.mark.parametrize("decimals", [0, 8])
+def test_a_shop_that_closes_has_no_least_reading(decimals):
+    rng, level = np.random.default_rng(0), np.full((29, 40), 100.0)
+    level[::7, :5], level[-1] = 0, 25
+    sold = labelled((level * rng.uniform(0.9, 1.1, level.shape)).round(decimals))
+    forecast = labelled(level[..., None] * rng.uniform(0.9, 1.1, (29, 40, 10)))
+    median = fr.fit(forecast[:-1], sold[:-1], bounds=(0, None)).predict(forecast[-1:], quantiles=[0.5])
+    np.testing.assert_allclose(median, 25, rtol=0.3)
+
+
 def test_a_sure_bias_of_each_site_is_removed_although_the_sites_share_their_errors():
     rng = np.random.default_rng(0)
     signal, bias = rng.normal(0, 1, (15, 200)), rng.normal(2, 1.5, 200)
