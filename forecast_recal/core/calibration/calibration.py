@@ -19,7 +19,7 @@ _BINS = 20  # of equal probability. Narrower ones in the tails would be ruled by
 _REACH = 11.0  # the logit of the last level at which the outcomes' distribution is kept
 GRID = Grid.of(_BINS, binned.KNOTS, _REACH)._replace(edges=np.linspace(0, 1, _BINS + 1))
 # The lengths of the axes of a `Calibration`
-SIZES = landmarks.sizes(landmarks.MOST_LANDMARKS, 0) | binned.SIZES | {"level_bin": _BINS, "side": 2}
+SIZES = landmarks.sizes(landmarks.MOST_LANDMARKS, 1) | binned.SIZES | {"level_bin": _BINS, "side": 2}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from forecast_recal.core import validation
 from forecast_recal.core.anchor.logistic import VARIANCE
 from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.calibration.calibration import GRID, PREFIX, Calibration
-from forecast_recal.core.calibration.uncalibrated import LARGEST_LOGIT, Curves, Uncalibrated
+from forecast_recal.core.calibration.uncalibrated import CONTEXT_WEIGHT, LARGEST_LOGIT, Curves, Uncalibrated
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
 from forecast_recal.core.kernel import binned, landmarks
@@ -110,7 +110,7 @@ def fit(sample: CalibrationSample, spec: ModelSpec) -> CalibrationFit:
     pooled = _toward_calibrated(_quantiles(logits, evidence.of_width), evidence)
 
     points, everywhere = forecasts.points(bounds), np.ones((1, len(logits)), bool)
-    kernel = landmarks.choose(points, everywhere, np.empty((1, 0)))
+    kernel = landmarks.choose(points, everywhere, CONTEXT_WEIGHT)
     kernel = replace(kernel, median_distance=np.maximum(kernel.median_distance, _LEAST_DISTANCE))
     whitener = kernel.whitener(spec.bandwidth)
     features = kernel.at(points, spec.bandwidth) @ whitener

@@ -17,6 +17,7 @@ from forecast_recal.core.kernel.landmarks import Points
 from forecast_recal.core.numerics.bounds import Bounds
 
 LARGEST_LOGIT = 20.0  # A value further out counts as this far.
+CONTEXT_WEIGHT = np.array([[0.5]])  # of the log scale. Seven times the scale lowers the kernel by e.
 
 _INNER = logit(validation.LEVELS)
 _KNOTS = np.r_[_INNER[0] - 1, _INNER, _INNER[-1] + 1]  # The outer two give the slopes of the tails.
@@ -40,11 +41,12 @@ class Uncalibrated(NamedTuple):
         """Each forecast in units of that distribution, which makes those of all groups comparable.
 
         The kernel then sees whether it is narrow, wide or off centre, and how much of it lies on a bound.
+        It also sees the size of the unit, since small series may err otherwise than large ones.
         """
         inside = np.clip(self.quantiles[:, _COMPARED], *bounds.edges)
         centre = np.clip(self.location, *bounds.edges)
         members = np.clip((inside - centre[:, None]) / self.scale[:, None], -LARGEST_LOGIT, LARGEST_LOGIT)
-        return Points(members[None], np.empty((1, len(members), 0)))
+        return Points(members[None], CONTEXT_WEIGHT * np.log(self.scale)[None, :, None])
 
     def curves(self, bounds: Bounds) -> "Curves":
         """The quantiles, with tails that go on for ever, and are no lighter than the expected errors'."""

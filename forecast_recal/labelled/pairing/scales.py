@@ -182,6 +182,8 @@ def _is_total_of(totals: Array, amounts: Array) -> bool:
         rises = min(rises, other_rises)
     if rises < ENOUGH or falls < FALLING_SHARE or own_falls > min(falls / 2, _MOST_RESETS):
         return False
+    if np.nanmean(np.maximum(np.diff(totals, axis=0), 0)) * _FACTOR < _usual_size(amounts[1:]):
+        return False  # It creeps up, where a total would rise by the amounts.
     factor = _LARGER_IF_RESET if own_falls else _LARGER
     return bool(_usual_size(totals[1:]) > factor * _usual_size(amounts[1:]))
 

@@ -79,3 +79,12 @@ def test_totals_on_both_sides_a_bias_and_a_trend_are_not():
     fr.crps(forecast.cumsum("lead"), fr.pair(forecast, gauge).cumsum("lead"))
     fr.crps(5 * forecast, gauge)
     fr.crps(forecast * 0 + 100 + xr.DataArray(np.arange(4.0), dims="lead"), gauge + 100)
+
+
+def test_a_high_forecast_that_creeps_up_along_the_lead_is_no_running_total():
+    rng = np.random.default_rng(0)
+    coords = {"time": pd.date_range("2020", periods=8), "lead_time": pd.to_timedelta([1, 2, 3], "D")}
+    coords |= {"item": np.arange(100)}
+    sold = xr.DataArray(rng.poisson(0.3, (8, 3, 100)).astype(float), coords)
+    forecast = xr.ones_like(sold) * xr.DataArray([1, 1.01, 1.02], dims="lead_time")
+    assert np.isfinite(fr.crps(forecast.expand_dims(member=[0]), sold)).all()

@@ -31,6 +31,15 @@ def test_quantiles_of_the_wrong_width_are_mended(runs, sites, width):
     np.testing.assert_allclose(true_levels[::3], levels[::3], atol=0.009)
 
 
+def test_small_and_large_series_each_get_their_own_width():
+    rng, usual = np.random.default_rng(0), np.geomspace(5, 50_000, 200)
+    sold = labelled(usual * rng.normal(1, 0.1, (9, 200)))
+    plan = labelled(np.tile(usual[:, None], (9, 1, 1)))
+    low, high = fr.fit(plan[:8], sold, bounds=(0, None)).predict(plan[8:], quantiles=[0.1, 0.9])[0].values.T
+    coverage = stats.norm.cdf(high / usual, 1, 0.1) - stats.norm.cdf(low / usual, 1, 0.1)
+    np.testing.assert_allclose(coverage.reshape(2, -1).mean(axis=1), 0.8, atol=0.1)
+
+
 def test_heavy_tails_get_their_probability_and_nothing_is_impossible():
     rng, errors = np.random.default_rng(0), stats.t(3)
     signal = rng.normal(0, 5, (80, 100))
