@@ -117,6 +117,10 @@ class Anchor(StageArrays):
         for k, doubt in terms.doubts(features.spec.terms, features).items():
             slope = regression.coefficient[:, LOCATION, k] / self.term_spread[:, k]
             untold += (slope[:, None] * doubt) ** 2
+            # A reading beyond the training may be a flood or a fault. What is not followed of it is doubt.
+            reading = values[:, used == k].sum(axis=1)
+            held_back = reading - np.clip(reading, *regression.term_range[:, k].T[..., None])
+            untold += (regression.coefficient[:, LOCATION, k, None] * held_back) ** 2
         scale = np.hypot(found.scale, features.unit * np.sqrt(untold / logistic.VARIANCE))
         return found._replace(scale=scale)
 

@@ -77,6 +77,18 @@ def test_a_faulty_reading_counts_as_missing(river, model, notes):
     xr.testing.assert_allclose(coded, missing)
 
 
+@pytest.mark.parametrize("jump", [-7, 7])
+def test_a_jump_beyond_the_training_is_followed_and_may_be_true_or_false(river, model, jump):
+    forecast, gauge = river
+    run = forecast[300, 0]
+    jumped = gauge + jump * (gauge.time == run.time.values)
+    issued = model.predict(run, quantiles=[0.05, 0.5, 0.95], history=(forecast, jumped))
+    low, median, high = issued.transpose("quantile", ...).values - gauge.values[24 * 300 + 1]
+    assert (np.sign(jump) * median > 1).all()  # three times the usual error of the first hour
+    for outcome in (0, KEPT * jump):
+        assert ((low < outcome) & (outcome < high)).all()
+
+
 def test_a_daily_job_a_single_lead_and_a_lazy_history_equal_the_replay(river, model, tmp_path):
     forecast, gauge = river
     replay = model.predict(forecast[248:251], history=(forecast, gauge))
