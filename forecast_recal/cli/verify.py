@@ -124,11 +124,15 @@ def show(
     from forecast_recal.verification.evaluation import INTERVAL_SCORE, overall
 
     units = "scaled" if scaled else evaluation["crps"].attrs.get("units")
+    if "coverage" in evaluation:  # A forecast of single values states no interval.
+        groups = [dim for dim in evaluation["width"].dims if dim != "forecast"]
+        has_interval = (evaluation["width"] > 0).any(groups)
+        evaluation = evaluation.assign(coverage=evaluation["coverage"].where(has_interval))
     shown = [tables.rows(evaluation, lead)]
     if events:
         words = [event_text(each, evaluation["threshold"].attrs.get("units")) for each in events]
         shown.append(tables.event_rows(evaluation, words))
-    if evaluation.sizes["forecast"] > 1 or INTERVAL_SCORE in evaluation:
+    if evaluation.sizes["forecast"] > 1:
         shown.append(tables.ranking(evaluation, units))
     for table in shown:
         say(tables.aligned([list(map(printable, row)) for row in table]) + "\n")

@@ -25,7 +25,7 @@ from forecast_recal.verification.caveats import caveats
 from forecast_recal.verification.common_cases import Forecasts, in_sample, on_common_cases, select
 from forecast_recal.verification.inputs import units_of
 from forecast_recal.verification.questions import Record, series_dims
-from forecast_recal.verification.scaling import sizes_of, unlike_sizes
+from forecast_recal.verification.scaling import FLOORED, floored, sizes_of, unlike_sizes
 from forecast_recal.verification.weighting import CaseWeights, usual_weights, weighted
 
 _SAY_NOTHING = ("forecast", "observation", "observed", "actual", "obs", "value", "y")  # as a quantity's name
@@ -65,8 +65,8 @@ def write_report(
             heat for a temperature, and some amounts for a variable that is often zero, such as rain.
         inclusive: Whether a value on a threshold counts as above it.
         below: Whether the event is a value at or under a threshold. The lowest values are then judged too.
-        scaled: As in `evaluate`. By default, scores are scaled if the series differ much in size and no
-            `weights` are given.
+        scaled: As in `evaluate`, but no series is left out, and no size is under a tenth of the median. By
+            default, scores are scaled if a size is over ten times the median and no `weights` are given.
         title: The heading. By default it names the quantity and its units.
         dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
 
@@ -93,7 +93,7 @@ def write_report(
     for caution in cautions:
         warn("in_sample", caution)
     observed = pick(observation, first.members.name, "observation", alone=True)
-    sizes = sizes_of(observed, first, dims).compute() if scaled else None
+    sizes = floored(sizes_of(observed, first, dims)) if scaled else None
     if scaled is None and weights is None:
         sizes = unlike_sizes(observed, first, dims)
     if weights is None:
@@ -116,7 +116,7 @@ def write_report(
         or with_units(f"Forecasts of {what}" if what else "Forecast verification", findings.units),
         scope=_scope(findings) + _on_weights(weights),
         cautions=cautions,
-        caveats=caveats(found, scaled=findings.is_scaled),
+        caveats=[FLOORED] * findings.is_scaled + caveats(found),
         verdicts=verdicts,
         reference=findings.reference,
         on_reference=on_probabilities(findings, findings.reference) if len(found) > 1 else None,

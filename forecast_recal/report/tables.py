@@ -91,26 +91,19 @@ def ranking(
     spec = usual_format(crps.values)
     columns = {with_units("CRPS", units): (crps, spec)}
     if crps.size > 1:
-        columns[f"skill against {reference}"] = (
-            skill_of(crps, crps.sel({FORECAST: reference}, drop=True)),
-            ".1%",
-        )
+        skill = skill_of(crps, crps.sel({FORECAST: reference}, drop=True))
+        columns[f"skill against {reference}"] = (skill, ".1%")
     columns |= {title: (own, ".1%") for title, own in more.items()}
     if INTERVAL_SCORE in evaluation:
         columns[with_units("WIS", units)] = (overall(evaluation, INTERVAL_SCORE), spec)
     if "coverage" in evaluation:
-        covered = overall(evaluation, "coverage").where(
-            evaluation["coverage"].notnull().any(_groups(evaluation))
-        )
+        has_interval = evaluation["coverage"].notnull().any(set(evaluation["coverage"].dims) - {FORECAST})
+        covered = overall(evaluation, "coverage").where(has_interval)
         columns[f"in {evaluation.attrs['interval']:.0%}"] = (covered, ".1%")
     cells = {title: _formatted(*column) for title, column in columns.items()}
     header, *body = _table([FORECAST], [list(map(str, crps[FORECAST].values))], cells)
     ranks = [1 + int((crps < own).sum()) for own in crps.values]
     return [["rank", *header], *([str(ranks[k]), *body[k]] for k in np.argsort(ranks, kind="stable"))]
-
-
-def _groups(evaluation: xr.Dataset) -> list[str]:
-    return [str(dim) for dim in evaluation["crps"].dims if dim != FORECAST]
 
 
 def energy_line(evaluation: xr.Dataset, units: str | None) -> str:

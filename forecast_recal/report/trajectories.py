@@ -51,12 +51,13 @@ class Trajectories:
 
     @classmethod
     def of(cls, found: Mapping[str, Paired]) -> "Trajectories":
-        """It has no results unless there are several leads, and a forecast with trajectories."""
+        """It has no results unless there are several leads, and a forecast with several trajectories."""
         first = next(iter(found.values()))
         lead = dimension_of(first.members, first.roles.lead)
         pool = group_dims(first.members, first.roles)
         usable = {name: own for name, own in found.items() if _has_trajectories(own)}
-        if lead is None or lead not in pool or first.members.sizes[lead] < 2 or not usable:
+        are_points = all(own.members.sizes[own.member] == 1 for own in usable.values())
+        if lead is None or lead not in pool or first.members.sizes[lead] < 2 or are_points:
             return cls({}, [], 0, 0, None)
         grouping = Grouping.of(first.observation, first.roles, pool, first.case_weights).without([lead])
         results = {}

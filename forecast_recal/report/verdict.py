@@ -13,9 +13,8 @@ from forecast_recal.verification.events import Event
 from forecast_recal.verification.questions import Change, Occasions, Promise
 
 YES, PROBABLY, NO, UNKNOWN = "Yes", "It seems so", "No", "Not known"
-_ABOUT_RIGHT = 0.1  # An expected amount this near to the observed one errs on neither side.
 # A record seldom holds enough floods for a test. So the first line names such faults even without one.
-_MUCH_WORSE = 0.25  # for an event or the highest values
+_MUCH_WORSE = 0.25  # for an event, the highest values or the unscaled error
 _MUCH_OFF = 4  # tolerances, as where a 99% quantile is passed in 7% of cases
 
 
@@ -128,7 +127,9 @@ def _on_overall(findings: Findings, name: str) -> Answer:
         word, evidence = UNKNOWN, f"{evidence} Scores on its training dates flatter it."
     if word == YES and (leads := findings.worse_leads(name)):
         evidence, advice = f"{evidence} It is clearly worse at {leads}.", f"Keep {old} at those leads."
-    return Answer("Is it better overall?", word, evidence, advice=advice)
+    is_costly = word == YES and _word(in_units) == NO and in_units.relative > _MUCH_WORSE
+    fault = "has a much higher unscaled error" * is_costly
+    return Answer("Is it better overall?", word, evidence, fault, advice)
 
 
 def _on_series(findings: Findings, name: str) -> Answer:
@@ -170,9 +171,9 @@ def on_probabilities(findings: Findings, name: str) -> Answer:
     if findings.is_often_zero:
         promises += (chances := findings.record.chances_above_zero(name))
         checked["chance of zero"] = worst = max(chances, key=lambda each: (each.is_broken, each.fault))
-        evidence += f" Its {share_text(worst.stated)} chances of more than zero came true in {_came(worst)}."
+        evidence += f" Its {_stated(worst)} chances of more than zero came true in {_came(worst)}."
     if broken := [words for words, own in checked.items() if own.is_broken]:
-        advice = "" if is_recalibrated(pairs.members) else "If it is raw, recalibrate it with “fit”."
+        advice = "" if is_recalibrated(pairs.members) else "Recalibrate it with “fit”, if not yet done."
         fault = f"misstates its {listed(broken)}"
         return Answer(question, NO, f"It {fault}. {evidence}", fault, advice)
     if findings.by_period and (stale := findings.by_period.staleness(name)):
@@ -187,6 +188,10 @@ def on_probabilities(findings: Findings, name: str) -> Answer:
     return Answer(question, UNKNOWN, evidence)
 
 
+def _stated(promise: Promise) -> str:
+    return " to ".join(dict.fromkeys(map(share_text, (promise.least, promise.most))))
+
+
 def _came(promise: Promise, of: str = "", title: str = "") -> str:
     """Such as "57% (51% to 63%)"."""
     if np.isnan(promise.lower):
@@ -199,14 +204,20 @@ def _on_event(findings: Findings, name: str, event: Event) -> Answer:
     found, old = findings.record.at_event(name, event), f"“{findings.reference}”"
     values = f"values {event_text(event, findings.units)}"
     assert found.against_base_rate is not None
+    assert found.chance is not None
     changes = {"the base rate": found.against_base_rate}
     if name != findings.reference:
         changes = {old: found.against_reference, **changes}
     question = f"Is it better {'than the base rate ' * (name == findings.reference)}for {values}?"
+    chance, side = found.chance, "too often" if found.side > 0 else "too seldom"
+    evidence = f"{_number(found)} That is {share_text(chance.observed)}, and it expected {_stated(chance)}."
+    if np.isnan(found.against_base_rate.lower) and chance.is_broken and chance.fault > _MUCH_OFF:
+        return Answer(question, NO, evidence, f"warns {side} of {values}")
     if not found.events:
-        return Answer(question, UNKNOWN, "There were none.")
+        return Answer(question, UNKNOWN, evidence)
+    evidence += f" So it {'warns' if found.is_side_clear else 'may warn'} {side}." * abs(found.side)
     scores = ", and ".join(_against(own, other) for other, own in changes.items())
-    evidence = f"{_on_amount(found, is_below=event.below)} as many. Its Brier score is {scores}."
+    evidence += f" Its Brier score is {scores}."
     words = {other: _word(own) for other, own in changes.items()}
     if words["the base rate"] == NO:
         fault = f"is worse than the base rate for {values}"
@@ -223,20 +234,15 @@ def _on_extremes(findings: Findings, name: str, *, lowest: bool) -> Answer:
     question, change = f"Is it better for {values}?", found.against_reference
     if not found.events:
         return Answer(question, "", "The record is too short or too even to mark any.")
-    evidence = f"{_on_amount(found, is_below=lowest)} of their excess."
-    evidence += f" Its error for them is {_against(change, old)}."
+    verb = "forecasts" if found.is_side_clear else "may forecast"
+    side = f" It {verb} them too {'low' if (found.side < 0) != lowest else 'high'}." * abs(found.side)
+    evidence = f"{_number(found)}{side} Its error for them is {_against(change, old)}."
     if _word(change) == NO:
         return Answer(question, NO, evidence, f"is worse for {values}", f"Keep {old} for {values}.")
     doubt = f"may be much worse for {values}" if change.relative > _MUCH_WORSE else ""
     return Answer(question, _word(change), evidence, doubt)
 
 
-def _on_amount(found: Occasions, *, is_below: bool) -> str:
-    """The number of events, the side on which a forecast errs, and the share that it expected."""
-    number = f"They came in {counted(found.events, 'case')}, from {counted(found.times, 'issue time')}."
-    expected = f"expected {1 + found.amount.relative:,.0%}"
-    if abs(found.amount.relative) < _ABOUT_RIGHT:
-        return f"{number} It {expected}"
-    verb = "may forecast" if _word(found.amount) == UNKNOWN else "forecasts"
-    side = "low" if (found.amount.relative < 0) != is_below else "high"
-    return f"{number} It {verb} too {side}, and {expected}"
+def _number(found: Occasions) -> str:
+    cases, times = counted(found.events, "case"), counted(found.times, "issue time")
+    return f"They came in {cases}, from {times}." if found.events else "There were none."

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.numerics.sampling import Sampling, Stated
 from forecast_recal.core.verification import summaries
 from forecast_recal.errors import InputError
 from forecast_recal.execution.groups import map_cases
@@ -174,6 +175,25 @@ def probability_of(pairs: Paired, event: Event, dims: Dims = None) -> tuple[xr.D
         map_cases(exceedance, pairs.members, level, *weights, core=core),
         map_cases(partial(_happened, event.inclusive), pairs.observation, level, core=[(), ()]),
     )
+
+
+def probability_bounds(pairs: Paired, event: Event) -> tuple[xr.DataArray, xr.DataArray]:
+    """The least and the most that a forecast says of an event's chance.
+
+    They differ for stated quantiles, which only place the threshold between two of their levels.
+    """
+    if not isinstance(pairs.sampling, Stated):
+        chance = probability_of(pairs, event)[0]
+        return chance, chance
+    levels = np.array([0, *pairs.sampling.levels, 1])
+    chances = levels if event.below else 1 - levels[::-1]
+    share = probability_of(replace(pairs, sampling=Sampling.QUANTILES), event)[0]  # of the quantiles
+
+    def bound(ends: Array, share: Array) -> Array:
+        return np.asarray(np.interp(share, np.linspace(0, 1, len(ends)), ends))
+
+    least, most = (map_cases(partial(bound, own), share, core=[()]) for own in (chances[:-1], chances[1:]))
+    return least, most
 
 
 def _on_cases(threshold: Threshold, pairs: Paired, dims: Dims) -> xr.DataArray:

@@ -138,14 +138,22 @@ def coverage_of(pairs: Paired, interval: float) -> xr.DataArray:
     return under_upper - under_lower
 
 
-def shares_under(pairs: Paired, levels: Sequence[float]) -> list[xr.DataArray]:
-    """The share of each case that `pit_histogram` puts under each of the `levels`."""
+def shares_under(pairs: Paired, levels: Sequence[float], side: int | None = None) -> list[xr.DataArray]:
+    """The share of each case that `pit_histogram` puts under each of the `levels`.
+
+    With a `side`, ties with stated quantiles lie as in `ranks.extreme_levels`.
+    """
     outputs = {f"under_{number}": Output() for number in range(len(levels))}
-    return per_case(partial(_under, pairs.sampling, levels), pairs, outputs)
+    return per_case(partial(_under, pairs.sampling, levels, side), pairs, outputs)
 
 
-def _under(sampling: Kind, levels: Sequence[float], members: Array, weights: Array, y: Array) -> list[Array]:
-    lowest, highest = _levels(sampling, members, weights, y)
+def _under(
+    sampling: Kind, levels: Sequence[float], side: int | None, members: Array, weights: Array, y: Array
+) -> list[Array]:
+    if side is None:
+        lowest, highest = _levels(sampling, members, weights, y)
+    else:
+        lowest, highest = ranks.extreme_levels(members, y, sampling, side)
     shares = (ranks.shares(lowest, highest, np.array([0, level, 1]))[:, 0] for level in levels)
     return [np.where(np.isnan(lowest), np.nan, share) for share in shares]
 

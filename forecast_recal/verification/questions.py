@@ -21,7 +21,7 @@ from forecast_recal.execution.blocks import Output
 from forecast_recal.execution.groups import Labelled
 from forecast_recal.labelled.roles import dimension_of, group_dims
 from forecast_recal.verification.common_cases import shared_values
-from forecast_recal.verification.events import Event, probability_of
+from forecast_recal.verification.events import Event, probability_bounds, probability_of
 from forecast_recal.verification.grouping import Grouping, per_case
 from forecast_recal.verification.histograms import marked_levels, nominal_coverage, shares_under
 from forecast_recal.verification.inputs import Paired, filled
@@ -35,6 +35,7 @@ _ROUNDING = 1e-6  # of a score. A smaller change is none, as where the raw forec
 _FEWEST_CASES = 10  # of a series, unless most have fewer. With one or two, its score is chance.
 _MANY_SERIES, _FEW_TIMES = 20, 3  # The mean of so many is near enough normal for a test on so few times.
 _PARTS = 5  # of the record. Each takes the level of its highest values from the others.
+_ABOUT_RIGHT = 0.1  # An expected amount this near to the observed one errs on neither side.
 _CLASSES = 3  # of a chance: low, middling and high
 # Of √(p (1 − p)). A chance p that is off by this adds 2% to its Brier score: 6 points at 80%, 1.5 at 99%.
 _NOTABLE = 0.15
@@ -63,18 +64,31 @@ class SeriesCounts(NamedTuple):
 
 
 class Promise(NamedTuple):
-    """A chance that a forecast stated, and the share of cases in which it came true, with its range."""
+    """A chance that a forecast stated, and the share of cases in which it came true, with its range.
 
-    stated: float
+    Stated quantiles only say that a chance lies between the `least` and the `most`.
+    """
+
+    least: float
+    most: float
     observed: float
     lower: float
     upper: float
-    slack: float = 0.0  # how far the chance itself is uncertain, between stated quantiles
+
+    @property
+    def stated(self) -> float:
+        """The chance that is nearest to what came."""
+        return min(max(self.observed, self.least), self.most)
 
     @property
     def tolerance(self) -> float:
         """A smaller fault does not matter, however many cases show it."""
-        return _NOTABLE * float(np.sqrt(max(self.stated * (1 - self.stated), TAIL * (1 - TAIL)))) + self.slack
+        return _NOTABLE * float(np.sqrt(max(self.stated * (1 - self.stated), TAIL * (1 - TAIL))))
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the fault is beyond chance."""
+        return self.lower > self.most or self.upper < self.least
 
     @property
     def fault(self) -> float:
@@ -84,13 +98,12 @@ class Promise(NamedTuple):
     @property
     def is_broken(self) -> bool:
         """Whether the fault matters, and is beyond chance."""
-        is_clear = self.lower > self.stated + self.slack or self.upper < self.stated - self.slack
-        return self.fault > 1 and is_clear
+        return self.fault > 1 and self.is_clear
 
     @property
     def is_kept(self) -> bool:
         """Whether a fault that matters is ruled out."""
-        return self.stated - self.tolerance <= self.lower and self.upper <= self.stated + self.tolerance
+        return self.least - self.tolerance <= self.lower and self.upper <= self.most + self.tolerance
 
 
 class Occasions(NamedTuple):
@@ -98,9 +111,11 @@ class Occasions(NamedTuple):
 
     events: int
     times: int  # the issue times with an event
-    amount: Change  # what it expected, against what came: the events, or the excess over the threshold
+    side: int  # 1 if it expected too many events or too large an excess, −1 if too little, and else 0
+    is_side_clear: bool
     against_reference: Change
     against_base_rate: Change | None = None
+    chance: Promise | None = None  # the mean one of a named event
 
 
 class _Sums(NamedTuple):
@@ -202,54 +217,62 @@ class Record:
     def intervals(self, name: str) -> tuple[Promise, Promise, Promise]:
         """How often the outcome lay in the central interval, in the lower tail and in the upper one.
 
-        Ties count in part. Stated quantiles do not say how large that part is, so their ranges allow for any.
+        Ties count in part. Stated quantiles do not say how large that part is, so the ranges allow for that.
         """
         pairs = self.found[name]
         central, (low, high) = nominal_coverage(pairs, INTERVAL), marked_levels(pairs, TAIL)
         levels = [low, (1 - central) / 2, (1 + central) / 2, high]
         under = least = most = shares_under(pairs, levels)
         if isinstance(pairs.sampling, Stated):
-            least, most = (shares_under(_nudged(pairs, side), levels) for side in (np.inf, -np.inf))
+            most, least = (shares_under(pairs, levels, side) for side in (0, 1))
         inside = under[2] - under[1], least[2] - most[1], most[2] - least[1]
         lower = under[0], least[0], most[0]
         upper = 1 - under[3], 1 - most[3], 1 - least[3]
         sums = self._sums(*inside, *lower, *upper)
         return (
-            self._promise(central, *sums[:3]),
-            self._promise(low, *sums[3:6]),
-            self._promise(1 - high, *sums[6:]),
+            self._promise((central, central), *sums[:3]),
+            self._promise((low, low), *sums[3:6]),
+            self._promise((1 - high, 1 - high), *sums[6:]),
         )
 
     def chances_above_zero(self, name: str) -> list[Promise]:
-        """How often there was more than zero where that had a low, a middling and a high chance."""
+        """How often there was more than zero where that had a low, a middling and a high chance.
+
+        A class that is too rare for a test is left out, unless all are.
+        """
         pairs = self.found[name]
         chance, happened = probability_of(pairs, Event(0.0))
-        sorted_by, slack = chance, 0.0
+        least, most = probability_bounds(pairs, Event(0.0))
+        sorted_by = chance
         if pairs.sampling.is_random:  # By themselves, a few draws overstate both low and high chances.
             members = pairs.members.count(pairs.member)
             sorted_by = (members * chance + happened) / (members + 1)
-        elif isinstance(pairs.sampling, Stated):
-            slack = float(np.diff([0, *pairs.sampling.levels, 1]).max())
         classes = (sorted_by * _CLASSES).clip(max=_CLASSES - 1) // 1
-        sums = self._sums(*(own.where(classes == k) for k in range(_CLASSES) for own in (chance, happened)))
-        return [
-            self._promise(stated.mean, came, came, came)._replace(slack=slack)
-            for stated, came in zip(sums[::2], sums[1::2], strict=True)
-            if stated.counts.any()
+        values = least, most, happened
+        sums = self._sums(*(own.where(classes == k) for k in range(_CLASSES) for own in values))
+        promises = [
+            self._promise((low.mean, high.mean), came, came, came)
+            for low, high, came in zip(sums[::3], sums[1::3], sums[2::3], strict=True)
+            if came.counts.any()
         ]
+        return [each for each in promises if not np.isnan(each.lower)] or promises
 
     def at_event(self, name: str, event: Event) -> Occasions:
         """By the Brier score. The base rate is the forecast that always gives the observed share."""
         chance, happened = probability_of(self.found[name], event)
         other = probability_of(self.found[self.reference], event)[0]
-        own, base, expected, came, hits = self._sums(
-            (chance - happened) ** 2, (other - happened) ** 2, chance, happened, happened.where(happened > 0)
+        errors = (chance - happened) ** 2, (other - happened) ** 2
+        own, base, least, most, came, hits = self._sums(
+            *errors, *probability_bounds(self.found[name], event), happened, happened.where(happened > 0)
         )
         rate = came.mean
         constant = came._replace(totals=rate**2 * came.weights + (1 - 2 * rate) * came.totals)
         failures = int((came.counts > hits.counts).sum())
         scores = self._change(own, base), self._change(own, constant)
-        return self._occasions(hits, failures, self._change(expected, came), *scores)
+        promise = self._promise((least.mean, most.mean), came, came, came)
+        amount = self._change(least if rate < least.mean else most, came)
+        amount = amount._replace(relative=_relative(promise.stated - rate, rate))
+        return self._occasions(hits, failures, amount, *scores)._replace(chance=promise)
 
     def at_extremes(self, name: str, *, lowest: bool = False) -> Occasions:
         """By the CRPS of the excess over a level that the series seldom passes at other times.
@@ -294,19 +317,27 @@ class Record:
         relative, lower, upper = (_relative(each, base.mean) for each in (test.mean, test.lower, test.upper))
         return Change(own.mean, base.mean, relative, lower, upper, confidence)
 
-    def _promise(self, stated: float, share: _Sums, least: _Sums, most: _Sums) -> Promise:
+    def _promise(self, stated: tuple[float, float], share: _Sums, least: _Sums, most: _Sums) -> Promise:
         def ends(own: _Sums) -> tuple[float, float]:
             test = serial.mean_test(own.totals, own.weights, _HIGH_CONFIDENCE, self._fewest_times)
             return serial.share_range(test, int((own.counts > 0).sum()), own.counts.sum(), _HIGH_CONFIDENCE)
 
-        return Promise(stated, share.mean, ends(least)[0], ends(most)[1])
+        return Promise(*stated, share.mean, ends(least)[0], ends(most)[1])
 
-    def _occasions(self, hits: _Sums, failures: int, *changes: Change) -> Occasions:
-        """If the event came or failed at few times, nothing is tested: a forecast of certainty would win."""
+    def _occasions(
+        self, hits: _Sums, failures: int, amount: Change, score: Change, base_rate: Change | None = None
+    ) -> Occasions:
+        """If the event came or failed at few times, no score is tested: a forecast of certainty would win."""
         times = int(np.count_nonzero(hits.counts))
-        if min(times, failures) < self._fewest_times:
-            changes = tuple(each._replace(lower=np.nan, upper=np.nan) for each in changes)
-        return Occasions(int(hits.counts.sum()), times, *changes)
+
+        def tested(change: Change) -> Change:
+            is_few = min(times, failures) < self._fewest_times
+            return change._replace(lower=np.nan, upper=np.nan) if is_few else change
+
+        side = int(np.sign(amount.relative)) if abs(amount.relative) >= _ABOUT_RIGHT else 0
+        is_clear = tested(amount).lower > 0 or tested(amount).upper < 0
+        scores = tested(score), base_rate and tested(base_rate)
+        return Occasions(int(hits.counts.sum()), times, side, is_clear, *scores)
 
 
 def series_dims(pairs: Paired) -> tuple[str, ...]:
@@ -320,11 +351,6 @@ def _relative(difference: float, base: float) -> float:
     if base > 0:
         return difference / base
     return difference * np.inf if difference else 0.0
-
-
-def _nudged(pairs: Paired, toward: float) -> Paired:
-    """With each observation just past any value that it ties with."""
-    return replace(pairs, observation=xr.apply_ufunc(np.nextafter, pairs.observation, toward, dask="allowed"))
 
 
 def _high_levels(arrays: dict[str, Array]) -> dict[str, Array]:

@@ -21,10 +21,14 @@ from forecast_recal.labelled.variables import pick
 from forecast_recal.verification.inputs import Paired
 
 _TIME = "_time"
-_UNLIKE = 10  # times the lower quartile of the sizes. The very smallest may be a stuck sensor.
+_UNLIKE = 10  # A size is unlike the median if it is so many times larger, or smaller.
 SCALED = (
     "Each series' scores are divided by the mean absolute change of its observations. "
     "One whose observations never change is left out of them."
+)
+FLOORED = (
+    "Each series' scores are divided by its size, the mean absolute change of its observations. "
+    "No size is taken as less than a tenth of the median."
 )
 
 
@@ -63,13 +67,24 @@ def _mean_changes(observation: xr.DataArray | xr.Dataset, pairs: Paired, dims: D
     return take(changes.where(changes > 0).variable, by_site)
 
 
+def floored(sizes: xr.Variable) -> xr.Variable:
+    """For a verdict. A series that never changes is kept, and one that hardly does cannot rule the mean."""
+    sizes = sizes.compute()
+    return sizes.copy(data=np.fmax(sizes.values, _median(sizes) / _UNLIKE))
+
+
 def unlike_sizes(observation: xr.DataArray, pairs: Paired, dims: Dims) -> xr.Variable | None:
-    """`sizes_of`, if they differ so much that the largest series would rule a mean."""
+    """The `floored` sizes, if the largest series would rule a mean."""
     if (sizes := _mean_changes(observation, pairs, dims)) is None:
         return None
     sizes = sizes.compute()
+    return floored(sizes) if (sizes > _UNLIKE * _median(sizes)).any() else None
+
+
+def _median(sizes: xr.Variable) -> float:
+    """Of the series that change. It is the lower of two, so that a pair can differ."""
     known = sizes.values[~np.isnan(sizes.values)]
-    return sizes if known.size and known.max() > _UNLIKE * np.quantile(known, 0.25, method="lower") else None
+    return float(np.quantile(known, 0.5, method="lower")) if known.size else np.nan
 
 
 def divided(found: Mapping[str, Paired], sizes: xr.Variable | None, units: str = "1") -> dict[str, Paired]:

@@ -100,7 +100,10 @@ def ranked(text):
 
 @pytest.mark.usefixtures("models")
 def test_the_models_of_one_table_are_ranked_unless_some_are_named(run, tmp_path):
-    assert ranked(run("score cv.csv cv.csv").stdout) == ["AutoETS", "Naive", "Point", "Far"]
+    scores = run("score cv.csv cv.csv").stdout
+    assert ranked(scores) == ["AutoETS", "Naive", "Point", "Far"]
+    assert re.search(r"3 +Point .* -\n", scores)  # It states no interval.
+    assert "rank" not in run("score cv.csv cv.csv --forecast-var Far").stdout
     assert ranked(run("score cv.csv cv.csv --forecast-var Far --forecast-var Point").stdout) == [
         "Point",
         "Far",

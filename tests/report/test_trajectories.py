@@ -75,7 +75,7 @@ def test_a_running_total_is_told_from_values_that_only_rise_on_average():
 
 def test_it_needs_several_leads_trajectories_and_a_complete_run():
     forecast, observation = runs(0.5, 9, 1), observed(0.5)
-    without = [forecast[:, :1], forecast[:, 0], forecast.quantile([0.1, 0.9], "member")]
+    without = [forecast[:, :1], forecast[:, 0], forecast[..., :1], forecast.quantile([0.1, 0.9], "member")]
     for each in (*without, forecast.assign_attrs(member_order="none")):
         assert not list(checked(each, observation).sections())
     observation[:, 2] = np.nan

@@ -14,6 +14,7 @@ import forecast_recal as fr
 from forecast_recal.report.findings import Findings
 from forecast_recal.report.verdict import Verdict
 from forecast_recal.verification.common_cases import on_common_cases
+from forecast_recal.verification.events import Event
 from forecast_recal.verification.questions import Record
 from forecast_recal.verification.scaling import unlike_sizes
 
@@ -63,6 +64,33 @@ def test_one_large_series_does_not_outvote_the_small_ones():
     assert found.headline == "Worse: do not use “new”."
     assert "scaled error" in found.text()
     assert "Of 20 series: 1 better, 19 worse" in found.text()
+
+
+def test_series_that_never_change_count_in_a_scaled_verdict():
+    new, observation = calibrated(40, 10)
+    size = xr.DataArray([0, 0, 0, 1, 1, 1, 1, 1, 1, 100], dims="series")
+    given = (new + 2) * size, new * size + 500 * (size == 0), observation * size
+    found = verdict(*(each.assign_attrs(units="kg") for each in given))
+    assert found.headline == "Worse: do not use “new”."
+    assert "scaled error" in found.text()
+
+
+@pytest.mark.parametrize("largest", [1, 100])
+def test_a_series_that_hardly_changes_neither_starts_the_scaling_nor_rules_it(largest):
+    size = xr.DataArray([0, 1, 1, largest], dims="series")
+    new, observation = (each * size for each in calibrated(60, 4))
+    observation[30, 0] = 0.01
+    found = record(new + 2 * size + 0.02 * (size == 0), new + 0.03 * (size == 0), observation)
+    assert (found.sizes is not None) == (largest > 1)
+    assert found.overall("new").upper < 0
+
+
+def test_a_scaled_gain_with_a_large_unscaled_loss_is_mixed():
+    new, observation = calibrated(60, 20)
+    is_large = xr.DataArray(np.arange(20) == 0, dims="series")
+    size = 1 + 999 * is_large
+    found = verdict((new + 2 * ~is_large) * size, (new + 2 * is_large) * size, observation * size)
+    assert found.headline.startswith("Mixed: “new” is better overall, but has a much higher unscaled error")
 
 
 def test_a_large_gain_in_few_series_is_mixed():
@@ -127,6 +155,39 @@ def test_a_few_random_members_and_the_deciles_of_counts_break_no_promise():
         assert not any(each.is_broken for each in [*found.intervals("new"), *found.chances_above_zero("new")])
 
 
+def counts(stated_rate, rate, levels):
+    quantiles = labelled(stats.poisson.ppf(levels, stated_rate[..., None])).rename(member="quantile")
+    forecast = quantiles.assign_coords(quantile=levels)
+    return record(forecast, forecast, labelled(np.random.default_rng(0).poisson(rate)), None)
+
+
+def test_quantiles_are_held_to_the_levels_around_zero_and_ties_leave_a_useful_range():
+    levels = [0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99]
+    rate = np.full((100, 20), 0.45)
+    (overstated,) = counts(2 * rate, rate, levels).chances_above_zero("new")
+    assert (overstated.least, overstated.most, overstated.is_broken) == (0.5, 0.75, True)
+    inside = counts(rate, rate, levels).intervals("new")[0]
+    assert 0.6 < inside.lower < 0.8 < inside.upper < 0.95
+
+
+@pytest.mark.parametrize("below", [False, True])
+def test_exact_quantiles_of_counts_err_on_neither_side(below):
+    rate = np.random.default_rng(1).uniform(0.1, 3, (100, 6))
+    found = counts(rate, rate, [0.1, 0.25, 0.5, 0.75, 0.9]).at_event("new", Event(0.0, below=below))
+    zero = np.exp(-rate).mean()
+    assert found.chance.least < (zero if below else 1 - zero) < found.chance.most
+    assert found.side == 0
+
+
+def test_an_event_that_never_came_is_held_against_a_forecast_that_was_sure_of_it():
+    new, observation = calibrated(60)
+    assert (
+        verdict(new, new + 100, observation, threshold=50).answers[3].fault
+        == "warns too often of values over 50"
+    )
+    assert words(verdict(new + 100, new, observation, threshold=50))[3] == "Not known"
+
+
 def test_an_event_that_is_forecast_worse_than_by_its_base_rate_is_named_with_its_side():
     new, observation = calibrated(1500)
     centre = new.mean("member")
@@ -136,7 +197,7 @@ def test_an_event_that_is_forecast_worse_than_by_its_base_rate_is_named_with_its
     frost = found.answers[3]
     assert frost.fault == "is worse than the base rate for values at or under −3"
     assert f"came in {(observation <= -3).sum().item()} cases" in frost.evidence
-    assert "forecasts too high" in frost.evidence
+    assert "warns too seldom" in frost.evidence
     assert found.answers[-1].question == "Is it better for the lowest values?"
 
 
@@ -153,7 +214,7 @@ def test_capped_floods_are_worse_for_the_highest_values():
     found = verdict(raw, capped, observation)
     assert found.kind == "mixed"
     assert "is worse for the highest values" in found.headline
-    assert "forecasts too low" in found.answers[-1].evidence
+    assert "forecasts them too low" in found.answers[-1].evidence
 
     y = observation.values[:, 0]
     level = np.repeat([np.quantile(np.delete(y.reshape(5, -1), k, 0), 0.95) for k in range(5)], 300)

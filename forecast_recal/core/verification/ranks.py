@@ -33,6 +33,17 @@ def member_levels(members: Array, observation: Array, sampling: Kind) -> tuple[A
     return lowest + 0 * count, highest + 0 * count  # NaN where the count is
 
 
+def extreme_levels(members: Array, observation: Array, sampling: Kind, side: int) -> tuple[Array, Array]:
+    """`member_levels`, with each tie as low (`side` 0) or as high (1) as stated quantiles allow.
+
+    A tie covers the levels of the quantiles that it equals, and an unknown part of the gap on each side.
+    """
+    below, up_to = (members < observation[:, None]).sum(1), (members <= observation[:, None]).sum(1)
+    lowest, highest = member_levels(members, observation, sampling)
+    start, end = (sampling.level(rank + side, members.shape[1]) for rank in (below, up_to))
+    return np.where(up_to > below, start, lowest), np.where(up_to > below, end, highest)
+
+
 def atom_levels(atoms: Array, weights: Array, observation: Array) -> tuple[Array, Array]:
     """P(Y < y) and P(Y ≤ y), for ``atoms, weights: (case, atom)``."""
     x, w = normalised(atoms, weights)
