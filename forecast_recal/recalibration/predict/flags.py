@@ -41,7 +41,7 @@ def of_labels(matched: MatchedForecast, prepared: Prepared) -> xr.Variable:
 
 
 def _is_at_new_local_hour(matched: MatchedForecast) -> xr.Variable:
-    """After a change of the clock, the cases whose local hour no lead of the training had."""
+    """After a change of the clock, the cases for which the model lacks the lead an hour away."""
     lead = matched.forecast.roles.lead
     if not matched.clock_change or lead is None:
         return xr.Variable((), bool(matched.clock_change))

@@ -45,6 +45,15 @@ def test_a_promotion_that_doubles_sales_is_learnt(runs, options):
     assert "'promotion' lowers the error by" in repr(model)
 
 
+def test_a_price_over_the_items_usual_price_is_learnt():
+    forecast, sold, promotion = shop()
+    price = promotion["item"].copy(data=np.random.default_rng(2).uniform(1, 55, 100)) * (1 - 0.3 * promotion)
+    relative = {"price": price / price.median("time")}
+    issued = fr.fit(forecast[:8], sold, covariates=relative).predict(forecast[-1], covariates=relative)
+    ratio = issued.median("member").values.ravel() / sold.values[-1]
+    assert np.median(ratio[promotion.values[-1] > 0]) == pytest.approx(1, abs=0.1)
+
+
 def test_one_of_all_items_at_once_is_learnt_and_an_adaptive_model_keeps_it():
     forecast, sold, promotion = shop(chain_wide=True)
     model = fr.fit(forecast[:12], sold, covariates=promotion, adaptive=True)
