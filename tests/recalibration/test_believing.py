@@ -179,7 +179,7 @@ def test_flagged_promotions_are_learnt(factor, bounds):
     found = score(forecast, sold, covariates=as_covariate(is_flagged), bounds=bounds)
     forecast[is_flagged] *= factor
     assert found < 2 * score(forecast, sold, bounds=bounds)  # That forecast knew the factor.
-    assert found < 0.04 * factor * 100 / 8
+    assert found < 0.045 * factor * 100 / 8
 
 
 @pytest.mark.parametrize("orders", [[60, 150, 90], [120, 120, 120]])

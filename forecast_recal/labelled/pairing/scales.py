@@ -157,7 +157,7 @@ def _usual_values(cases: xr.Dataset) -> list[Array]:
 def _size_ratio(sizes: Array, observation: Array) -> float:
     """It is drawn toward one if few values are not zero."""
     trust = min(int(np.count_nonzero(sizes)), int(np.count_nonzero(observation)), ENOUGH) / ENOUGH
-    return float((sizes.mean() / np.abs(observation).mean()) ** trust) if trust else 1.0
+    return float((sizes.mean() / (np.abs(observation).mean() + 1e-200)) ** trust) if trust else 1.0
 
 
 def _refuse_running_total(lead: str | None, cases: xr.Dataset) -> None:

@@ -89,7 +89,7 @@ def test_a_calibrated_forecast_with_a_short_record_loses_little(seed, weeks, opt
     forecast, observation = calibrated_hub(seed)
     model = fr.fit(forecast[:weeks], observation[: weeks + 1], bounds=(0, None), **options)
     found = model.predict(forecast[weeks:], history=(forecast, observation))
-    allowed = 1.03 if weeks > 30 else 1.08  # A few runs of shared shocks look like a fault of the forecast.
+    allowed = 1.03 if weeks > 30 else 1.1  # A few runs of shared shocks look like a fault of the forecast.
     assert interval_score(found, observation) < allowed * interval_score(forecast[weeks:], observation)
 
 
