@@ -132,7 +132,7 @@ def show(
     if events:
         words = [event_text(each, evaluation["threshold"].attrs.get("units")) for each in events]
         shown.append(tables.event_rows(evaluation, words))
-    if evaluation.sizes["forecast"] > 1:
+    if evaluation.sizes["forecast"] > 1 or INTERVAL_SCORE in evaluation:  # It gives the overall coverage.
         shown.append(tables.ranking(evaluation, units))
     for table in shown:
         say(tables.aligned([list(map(printable, row)) for row in table]) + "\n")
