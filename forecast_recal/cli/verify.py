@@ -132,7 +132,7 @@ def show(
     if events:
         words = [event_text(each, evaluation["threshold"].attrs.get("units")) for each in events]
         shown.append(tables.event_rows(evaluation, words))
-    if evaluation.sizes["forecast"] > 1 or INTERVAL_SCORE in evaluation:  # It gives the overall coverage.
+    if evaluation.sizes["forecast"] > 1:
         shown.append(tables.ranking(evaluation, units))
     for table in shown:
         say(tables.aligned([list(map(printable, row)) for row in table]) + "\n")
@@ -142,6 +142,9 @@ def show(
         for title, name in means.items()
         if name in evaluation
     ]
+    if evaluation.sizes["forecast"] == 1 and INTERVAL_SCORE in evaluation and "coverage" in evaluation:
+        covered = overall(evaluation, "coverage").item()
+        lines.append(f"In the {evaluation.attrs['interval']:.0%} interval: {covered:.1%}")
     lines.append(tables.energy_line(evaluation, units))
     say("\n".join(printable(line) for line in lines if line))
 
