@@ -19,8 +19,8 @@ from .recalibration.distribution import DistributionSet as DistributionSet
 from .recalibration.fit.steps import fit as fit
 from .recalibration.model import Model as Model
 from .recalibration.model import load as load
-from .recalibration.replay.backtest import backtest as backtest
-from .recalibration.replay.cross_validation import cross_validate as cross_validate
+from .recalibration.replay import backtest as backtest
+from .recalibration.replay import cross_validate as cross_validate
 from .recalibration.state import State as State
 from .recalibration.state import load_state as load_state
 from .report import plot as plot

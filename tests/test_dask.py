@@ -12,7 +12,7 @@ from dask.callbacks import Callback
 import forecast_recal as fr
 from forecast_recal.cli import main
 from forecast_recal.execution import chunking
-from forecast_recal.recalibration.storage import file as storage_file
+from forecast_recal.recalibration.storage import model_file as storage_file
 
 CHUNKS = {"time": 120, "station": 1, "member": 6}
 

@@ -12,16 +12,12 @@ from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import table_form
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.time import times
-from forecast_recal.recalibration.by_series import unpooled
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.model import Model
-from forecast_recal.recalibration.predict.check import Inputs, check
-from forecast_recal.recalibration.predict.prepare import in_trained_form
+from forecast_recal.recalibration.predict.run_inputs import RunInputs, check, in_trained_form
 from forecast_recal.recalibration.predict.update import arrangement
-from forecast_recal.recalibration.recent_runs import RUN, RecentRuns
-from forecast_recal.recalibration.state import State
-from forecast_recal.recalibration.storage.state_file import FitName
-from forecast_recal.recalibration.variable_model import RUN_SHARE, VariableModel
+from forecast_recal.recalibration.state import RUN, FitName, RecentRuns, State
+from forecast_recal.recalibration.variable_model import RUN_SHARE, VariableModel, unpooled
 
 _NEARLY_ALWAYS = 0.9  # of the training's runs
 _FEWEST_DIFFERENT = 3  # values in a run. One with fewer, as on a dry day, may well come again.
@@ -31,7 +27,7 @@ def warn_of_newest_run(
     model: Model, forecast: Any, state: State | None, dims: Dims, max_age: float | None = None
 ) -> None:
     """`max_age` is in seconds."""
-    for fit, own in check(model._models, Inputs(forecast, history=state, dims=dims)).values():
+    for fit, own in check(model._models, RunInputs(forecast, history=state, dims=dims)).values():
         given = in_trained_form(fit, own)
         newest = labels.first_place(xr.DataArray(given.line.issue == given.line.issue.max()))
         run = given.select({str(dim): np.array([place]) for dim, place in newest.items()})

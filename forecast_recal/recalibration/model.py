@@ -15,11 +15,10 @@ from forecast_recal.labelled.variables import Data, merge_variables, packed_like
 from forecast_recal.recalibration.capacity import Capacity
 from forecast_recal.recalibration.distribution import Distribution, DistributionSet
 from forecast_recal.recalibration.predict import steps
-from forecast_recal.recalibration.predict.check import Inputs, Request, check
-from forecast_recal.recalibration.predict.prepare import repeat_steps
+from forecast_recal.recalibration.predict.run_inputs import Request, RunInputs, check, repeat_steps
 from forecast_recal.recalibration.predict.update import update
 from forecast_recal.recalibration.state import State, contents
-from forecast_recal.recalibration.storage import file
+from forecast_recal.recalibration.storage import model_file
 from forecast_recal.recalibration.variable_model import (
     CONSTANT,
     COUPLING,
@@ -104,7 +103,7 @@ class Model:
         Returns:
             The members or the quantiles: a DataArray or a Dataset, as the forecast is, and lazy if that is.
         """
-        inputs = Inputs(forecast, covariates, history, capacity, dims)
+        inputs = RunInputs(forecast, covariates, history, capacity, dims)
         return packed_like(
             forecast, steps.predict(self._models, inputs, Request(members, quantiles, coupling))
         )
@@ -135,7 +134,7 @@ class Model:
             A `Distribution`, or for a Dataset a `DistributionSet`. Its results have the coordinate
             ``quality``, as in `predict`.
         """
-        results = steps.distribution(self._models, Inputs(forecast, covariates, history, capacity, dims))
+        results = steps.distribution(self._models, RunInputs(forecast, covariates, history, capacity, dims))
         return results[forecast.name] if isinstance(forecast, xr.DataArray) else DistributionSet(results)
 
     def update(
@@ -165,7 +164,7 @@ class Model:
             A new `State`, to pass to `predict` as the `history`.
         """
         kept = {} if state is None else contents(state, self._models)
-        runs = update(self._models, Inputs(forecast, covariates, None, capacity, dims), observation, kept)
+        runs = update(self._models, RunInputs(forecast, covariates, None, capacity, dims), observation, kept)
         return State(runs, (*self._files, *input_files(forecast, observation, covariates, capacity)))
 
     def prepare(self, forecast: Data, *, dims: Dims = None) -> Data:
@@ -180,7 +179,7 @@ class Model:
         Returns:
             The forecast at the model's sites, in its units, and as amounts.
         """
-        checked = check(self._models, Inputs(forecast, dims=dims))
+        checked = check(self._models, RunInputs(forecast, dims=dims))
         results = {
             name: repeat_steps(model, own.forecast, own.dims) for name, (model, own) in checked.items()
         }
@@ -234,7 +233,7 @@ class Model:
             path: The file. An existing one is replaced, unless the model was fitted on it or reads from it.
         """
         refuse_inputs(path, self._files)
-        file.write(self._models, path)
+        model_file.write(self._models, path)
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -254,7 +253,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     Returns:
         The model. It predicts the same values as the one that was saved.
     """
-    models = file.read(path)
+    models = model_file.read(path)
     is_on_disk = any(each.on_disk for model in models for each in (model, *model.backups))
     return Model(models, [os.path.abspath(os.path.expanduser(path))] if is_on_disk else [])
 

@@ -1,16 +1,21 @@
-"""The fitted model of one variable."""
+"""JOINED
 
+The fitted model of one variable.
+
+A model's arrays with a dimension for each kind of site and for the lead, whether or not it was pooled.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core import stages
-from forecast_recal.core.calibration import calibration
+from forecast_recal.core import calibration, stages
 from forecast_recal.core.features.constant_groups import ConstantGroup
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
 from forecast_recal.core.features.training_range import TrainingRange
-from forecast_recal.core.methods.implementation import method_of
+from forecast_recal.core.methods.of_spec import method_of
 from forecast_recal.core.network.model import NetworkStage
 from forecast_recal.core.ordering.coupling import Coupling
 from forecast_recal.core.screening.history import ErrorLimits
@@ -197,3 +202,26 @@ class VariableModel:
         for name in _SCORES:
             summary[name].attrs = difference_units(units)
         return summary.drop_attrs(deep=False).assign_attrs(method=repr(spec.method))
+
+
+POOLED = "pooled_unit"
+
+
+def unpooled(values: xr.Variable, spec: ModelSpec) -> xr.Variable:
+    """With the pooled dimensions in place of the axis that numbers their entries."""
+    if not spec.pool:
+        return values.isel({POOLED: 0})  # It may be on disk, and stays there.
+    values = values.to_base_variable().transpose(..., POOLED)
+    return _reshaped(values, 1, dict(zip(spec.pool, spec.pool_sizes, strict=True)))
+
+
+def pooled(values: xr.Variable, spec: ModelSpec) -> xr.Variable:
+    """The inverse of `unpooled`, with the groups first."""
+    values = values.transpose(*spec.groups, ..., *spec.pool)
+    return _reshaped(values, len(spec.pool), {POOLED: spec.series})
+
+
+def _reshaped(values: xr.Variable, axes: int, sizes: Mapping[str, int]) -> xr.Variable:
+    """With other dimensions in place of the last `axes`."""
+    kept = {dim: values.sizes[dim] for dim in values.dims[: values.ndim - axes]}
+    return xr.Variable([*kept, *sizes], values.data.reshape(*kept.values(), *sizes.values()))

@@ -14,7 +14,7 @@ import zarr
 import forecast_recal as fr
 from forecast_recal.cli import main
 from forecast_recal.io.joining import values as joined_values
-from forecast_recal.recalibration.storage import file as model_file
+from forecast_recal.recalibration.storage import model_file
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from forecast_recal.core.anchor import fitting as anchor_fitting
 from forecast_recal.core.anchor.families import Plan
 from forecast_recal.core.anchor.fitting import CrossValidation
 from forecast_recal.core.arrays import Array, take_rows
-from forecast_recal.core.calibration.learning import CalibrationSample
+from forecast_recal.core.calibration import CalibrationSample
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles

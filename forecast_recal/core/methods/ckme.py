@@ -88,16 +88,16 @@ class Published:
             covariate_worth=np.empty((len(residual), 0)),
         )
 
-    def forecaster(self, arrays: Mapping[str, Array]) -> "_Forecaster":
+    def forecaster(self, arrays: Mapping[str, Array]) -> "_PlainForecaster":
         plain = PlainCKME(self.settings.root, self.spec.constants)
-        return _Forecaster(CKMEState.from_arrays(arrays), plain, self.atom_count)
+        return _PlainForecaster(CKMEState.from_arrays(arrays), plain, self.atom_count)
 
     def summary(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         return {name: arrays[name] for name in ("bandwidth", "ridge", "median_distance")}
 
 
 @dataclass(frozen=True)
-class _Forecaster:
+class _PlainForecaster:
     """It issues only values that were observed, so it needs no guard."""
 
     state: CKMEState

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from forecast_recal.core import stages
+from forecast_recal.core import calibration, stages
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.calibration import learning
-from forecast_recal.core.calibration.learning import CalibrationSample
+from forecast_recal.core.calibration import CalibrationSample
 from forecast_recal.core.cases import Cases
-from forecast_recal.core.methods.implementation import method_of, with_terms
+from forecast_recal.core.methods.of_spec import method_of, with_terms
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.core.numerics.threads import batches, run
@@ -35,7 +34,7 @@ def recalibrated_scores(cases: Cases, spec: ModelSpec, score: Callable[[Array, A
         training = cases.select(slice(None), folds.train[fold, 0])
         method = method_of(replace(spec, cases=training.present.shape[1]))
         arrays = method.fit(training, []).arrays
-        arrays |= learning.fit(CalibrationSample.from_arrays(arrays), spec).arrays
+        arrays |= calibration.fit(CalibrationSample.from_arrays(arrays), spec).arrays
         forecaster = method.forecaster(arrays | {"record_range": np.full((1, 2), np.nan)})
         test = np.flatnonzero(folds.left_out_by[0] == fold)
         for rows in batches(len(test), _BATCH):

@@ -7,10 +7,9 @@ from math import ceil
 
 import xarray as xr
 
-from forecast_recal.core import stages
+from forecast_recal.core import calibration, stages
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.calibration import calibration, learning
-from forecast_recal.core.calibration.learning import CalibrationSample
+from forecast_recal.core.calibration import CalibrationSample
 from forecast_recal.core.network import fitting, model, training
 from forecast_recal.core.network.training_sample import NetworkSample
 from forecast_recal.core.numerics.samples import evenly
@@ -68,7 +67,7 @@ def _fit(spec: ModelSpec, groups: tuple[int, ...], arrays: Arrays, _: Arrays) ->
     if stages.CALIBRATION in spec.stages:
         held_out = CalibrationSample.from_arrays(by_group)
         held_out = replace(held_out, held_out_quantiles=corrected(held_out.held_out_quantiles))
-        calibrated = learning.fit(held_out, spec)
+        calibrated = calibration.fit(held_out, spec)
         results |= calibrated.arrays
         loss_ratio = loss_ratio * calibrated.loss_ratio
     return results | {"loss_ratio": loss_ratio.reshape(1, *groups)}

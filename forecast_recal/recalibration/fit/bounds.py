@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.features.found_bounds import has_relative_errors, never_passes_zero, piles_on
-from forecast_recal.core.methods.implementation import with_terms
+from forecast_recal.core.methods.of_spec import with_terms
 from forecast_recal.core.numerics import masked
 from forecast_recal.execution import progress
 from forecast_recal.labelled import units

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal import limits
-from forecast_recal.core.methods.implementation import with_terms
+from forecast_recal.core.methods.of_spec import with_terms
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.core.settings import CKME, Anchored, resolve_method

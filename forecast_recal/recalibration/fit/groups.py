@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core import tracking
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases, for_training, training_order
 from forecast_recal.core.features.constant_groups import ConstantGroup
@@ -13,8 +14,7 @@ from forecast_recal.core.features.recent import with_recent_errors
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
 from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.ladder.fitting import fit_short
-from forecast_recal.core.methods.implementation import method_of
-from forecast_recal.core.methods.on_ladder import lower_weights
+from forecast_recal.core.methods.of_spec import lower_weights, method_of
 from forecast_recal.core.network import model, training_sample
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.results import Fit
@@ -24,7 +24,6 @@ from forecast_recal.core.similar import covariate_effects
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import Slot
-from forecast_recal.core.tracking import tracker
 from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.groups import map_blocks
 from forecast_recal.labelled.roles import case_dims
@@ -124,7 +123,7 @@ def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: A
         if similar:
             shares[PREFIX + "share"] = similar[-1].share
         raw_weight, _ = lower_weights(shares)
-        results["readiness"] = tracker.readiness(raw_weight)
+        results["readiness"] = tracking.readiness(raw_weight)
     return results
 
 

@@ -21,11 +21,10 @@ from forecast_recal.execution.groups import map_blocks, map_groups
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.pairing.indexers import as_slice
 from forecast_recal.labelled.roles import case_dims
-from forecast_recal.recalibration.by_series import pooled, unpooled
 from forecast_recal.recalibration.fit.dates import DATE, TRIAL_CASES, TRIAL_RUN, Dates
 from forecast_recal.recalibration.fit.groups import FOR_TRIAL
 from forecast_recal.recalibration.fit.prepare import TrainingData
-from forecast_recal.recalibration.variable_model import COUPLING, VariableModel
+from forecast_recal.recalibration.variable_model import COUPLING, VariableModel, pooled, unpooled
 
 _LOSS, _CANDIDATE, _PATH = "coupling_loss", "_candidate", "_path"
 _STRETCH = 16  # neighbouring sites, at most, that are tried together

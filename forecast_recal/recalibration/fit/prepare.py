@@ -11,7 +11,7 @@ import xarray as xr
 
 from forecast_recal.core import stages
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.methods.implementation import with_terms
+from forecast_recal.core.methods.of_spec import with_terms
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.spec import ModelSpec

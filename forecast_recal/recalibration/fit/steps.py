@@ -31,8 +31,8 @@ from forecast_recal.recalibration.fit.similar_errors import FOLD, fit_similar_er
 from forecast_recal.recalibration.model import Covariates, Model
 from forecast_recal.recalibration.ordered import check_observed
 from forecast_recal.recalibration.predict.impossible_runs import with_lead_habits
-from forecast_recal.recalibration.storage import file
-from forecast_recal.recalibration.storage.store import new_store
+from forecast_recal.recalibration.storage import model_file
+from forecast_recal.recalibration.storage.model_file import new_store
 from forecast_recal.recalibration.variable_model import RECALIBRATED, VariableModel
 
 SetAside = Callable[[Mapping[str, xr.Variable]], dict[str, xr.Variable]]
@@ -109,7 +109,7 @@ def fit(
         return Model(_fit(forecast, observation, options, None), files)
     with new_store(store, files) as new:
         new.write(_fit(_in_blocks(forecast, options), observation, options, new.set_aside))
-    return Model(file.read(store), (*files, os.path.abspath(os.path.expanduser(store))))
+    return Model(model_file.read(store), (*files, os.path.abspath(os.path.expanduser(store))))
 
 
 def _fit(

@@ -11,7 +11,7 @@ from forecast_recal.labelled.quality import flag
 from forecast_recal.labelled.quantiles import has_gaps
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration.predict.matching import MatchedForecast
-from forecast_recal.recalibration.predict.prepare import Prepared
+from forecast_recal.recalibration.predict.run_inputs import Prepared
 from forecast_recal.recalibration.variable_model import FITTED, LOW_LEVEL, RUN_SHARE, SHORT
 
 _RARE = 0.05  # of the training's runs. The 25th hour of a day comes in fewer.

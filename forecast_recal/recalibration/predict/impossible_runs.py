@@ -21,10 +21,9 @@ from forecast_recal.labelled.attributes import stated_units
 from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.roles import case_dims, group_dims
 from forecast_recal.labelled.time import periods, times
-from forecast_recal.recalibration.by_series import unpooled
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.predict.positions import find_entries, find_groups, select_or
-from forecast_recal.recalibration.variable_model import LOW_LEVEL, RUN_SHARE, VariableModel
+from forecast_recal.recalibration.variable_model import LOW_LEVEL, RUN_SHARE, VariableModel, unpooled
 
 _STATE_UNITS = (
     "Convert it. If it is right, state the same units in it and in the training, as the attribute 'units' or "

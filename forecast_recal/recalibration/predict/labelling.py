@@ -14,9 +14,8 @@ from forecast_recal.labelled.roles import QUANTILE
 from forecast_recal.recalibration.capacity import as_shares
 from forecast_recal.recalibration.distribution import Distribution
 from forecast_recal.recalibration.forecast import CheckedForecast
-from forecast_recal.recalibration.predict.check import Request
 from forecast_recal.recalibration.predict.margins import LEVEL
-from forecast_recal.recalibration.predict.prepare import Prepared
+from forecast_recal.recalibration.predict.run_inputs import Prepared, Request
 from forecast_recal.recalibration.variable_model import RECALIBRATED, VariableModel
 
 # Attributes that describe the raw values or their packing, and would be wrong for the new ones.

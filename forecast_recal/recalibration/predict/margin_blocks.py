@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forecast_recal.core import tracking
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.calibration.calibration import Calibration
+from forecast_recal.core.calibration import Calibration
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.constant_groups import ConstantGroup
 from forecast_recal.core.features.reporting_threshold import ReportingThreshold
 from forecast_recal.core.features.training_range import TrainingRange
-from forecast_recal.core.ladder.prediction import Ladder
-from forecast_recal.core.methods.implementation import method_of
-from forecast_recal.core.methods.on_ladder import without_local_fit
+from forecast_recal.core.methods.forecaster import StepForecaster
+from forecast_recal.core.methods.of_spec import method_of, without_local_fit
 from forecast_recal.core.numerics import filling, samples
 from forecast_recal.core.quality import Quality
 from forecast_recal.core.results import Forecaster, Issued
@@ -22,7 +22,6 @@ from forecast_recal.core.screening.members import stray_members
 from forecast_recal.core.similar import covariate_effects
 from forecast_recal.core.similar.model import PREFIX
 from forecast_recal.core.spec import ModelSpec
-from forecast_recal.core.tracking import candidates
 from forecast_recal.execution.blocks import Arrays
 from forecast_recal.labelled.covariates.columns import given_columns
 from forecast_recal.recalibration.forecast import make_cases
@@ -101,9 +100,9 @@ class BlockPredictor:
     def candidates(self, levels: Array, inputs: Arrays, model: Arrays) -> Array:
         """What a tracking model chooses among, ``(candidate, group, case, level)``; NaN if unfitted."""
         block = self._block(inputs, model)
-        stacked = np.full((candidates.COUNT, *block.present.shape, len(levels)), np.nan)
+        stacked = np.full((tracking.COUNT, *block.present.shape, len(levels)), np.nan)
         for served in block.served:
-            assert isinstance(served.forecaster, Ladder)
+            assert isinstance(served.forecaster, StepForecaster)
             stacked[:, served.groups] = served.forecaster.candidates(served.cases, levels)
         stacked[:, ~block.present] = np.nan
         return stacked

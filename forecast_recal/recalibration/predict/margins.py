@@ -8,8 +8,8 @@ import xarray as xr
 
 from forecast_recal import limits
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.ladder.prediction import atom_levels
-from forecast_recal.core.methods.implementation import method_of
+from forecast_recal.core.methods.forecaster import atom_levels
+from forecast_recal.core.methods.of_spec import method_of
 from forecast_recal.execution.blocks import BlockFunction, Output
 from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.recalibration.distribution import ATOM

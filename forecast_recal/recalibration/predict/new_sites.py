@@ -18,10 +18,9 @@ from forecast_recal.execution.groups import map_groups
 from forecast_recal.execution.lazy import may_be_any
 from forecast_recal.labelled import geography, labels
 from forecast_recal.labelled.covariates.columns import plausible
-from forecast_recal.recalibration.by_series import unpooled
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.predict.positions import Positions, find_entries, select_or
-from forecast_recal.recalibration.variable_model import VariableModel
+from forecast_recal.recalibration.variable_model import VariableModel, unpooled
 
 BORROWED = "borrowed_bias"  # the input of `make_cases`
 

@@ -14,9 +14,9 @@ from forecast_recal.errors import InputError
 from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.groups import Labelled
 from forecast_recal.labelled.labels import hashed
-from forecast_recal.recalibration.predict.check import FEW_MEMBERS, Request
 from forecast_recal.recalibration.predict.margins import LEVEL, Quantiles
 from forecast_recal.recalibration.predict.matching import MatchedForecast
+from forecast_recal.recalibration.predict.run_inputs import FEW_MEMBERS, Request
 from forecast_recal.recalibration.variable_model import COUPLING, RECALIBRATED
 
 _BATCH_VALUES = 2**16  # at a time, so that they stay in cache

@@ -10,16 +10,14 @@ from forecast_recal.labelled.quality import with_quality
 from forecast_recal.recalibration.distribution import Distribution
 from forecast_recal.recalibration.ordered import uncrossed
 from forecast_recal.recalibration.predict import flags, labelling, margins
-from forecast_recal.recalibration.predict.check import Inputs, Request, check
 from forecast_recal.recalibration.predict.history import add_history
-from forecast_recal.recalibration.predict.matching import MatchedForecast
+from forecast_recal.recalibration.predict.matching import MatchedForecast, match, merge
 from forecast_recal.recalibration.predict.ordering import order
-from forecast_recal.recalibration.predict.prepare import Prepared, prepare
-from forecast_recal.recalibration.predict.routing import match, merge
+from forecast_recal.recalibration.predict.run_inputs import Prepared, Request, RunInputs, check, prepare
 from forecast_recal.recalibration.variable_model import VariableModel
 
 
-def predict(models: Sequence[VariableModel], inputs: Inputs, request: Request) -> dict[Any, xr.DataArray]:
+def predict(models: Sequence[VariableModel], inputs: RunInputs, request: Request) -> dict[Any, xr.DataArray]:
     """`Model.predict`, by the name of the variable."""
     variables, results = _prepared(models, inputs), {}
     for name, prepared in variables.items():
@@ -42,7 +40,7 @@ def issue(prepared: Prepared, request: Request) -> tuple[xr.DataArray, xr.Variab
     return _with_quality(labelled, prepared, matches, quality), recalibrated
 
 
-def distribution(models: Sequence[VariableModel], inputs: Inputs) -> dict[Any, Distribution]:
+def distribution(models: Sequence[VariableModel], inputs: RunInputs) -> dict[Any, Distribution]:
     """`Model.distribution`, by the name of the variable. It needs no order."""
     variables, results = _prepared(models, inputs), {}
     for name, prepared in variables.items():
@@ -70,7 +68,7 @@ def _with_quality(
     return flagged
 
 
-def _prepared(models: Sequence[VariableModel], inputs: Inputs) -> dict[Any, Prepared]:
+def _prepared(models: Sequence[VariableModel], inputs: RunInputs) -> dict[Any, Prepared]:
     return {name: prepare(model, own) for name, (model, own) in check(models, inputs).items()}
 
 

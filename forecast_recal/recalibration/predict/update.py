@@ -1,4 +1,9 @@
-"""`Model.update`: adding runs and observations to what each fit of an adaptive model keeps of the past."""
+"""JOINED
+
+`Model.update`: adding runs and observations to what each fit of an adaptive model keeps of the past.
+
+Issuing runs for a state: each as the model would have, with the errors that were known to it.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,6 +17,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.threads import run
 from forecast_recal.errors import Argument, InputError, NothingShared, note
 from forecast_recal.execution import progress
+from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.labelled import reports
 from forecast_recal.labelled.attributes import standard_name, stated_units
 from forecast_recal.labelled.checks import check_standard_names, check_values
@@ -23,14 +29,20 @@ from forecast_recal.labelled.roles import case_dims
 from forecast_recal.labelled.time import durations, periods, times
 from forecast_recal.labelled.variables import pick
 from forecast_recal.recalibration.forecast import CheckedForecast
-from forecast_recal.recalibration.predict import impossible_runs, reissuing
-from forecast_recal.recalibration.predict.check import Inputs, check
-from forecast_recal.recalibration.predict.history import is_covered
+from forecast_recal.recalibration.predict import impossible_runs
+from forecast_recal.recalibration.predict.history import (
+    CANDIDATE_VALUES,
+    follow,
+    is_covered,
+    latent_mean,
+    reissue,
+)
+from forecast_recal.recalibration.predict.margin_blocks import BlockPredictor, record_of
+from forecast_recal.recalibration.predict.matching import MatchedForecast, merge
 from forecast_recal.recalibration.predict.new_sites import site_coordinates
 from forecast_recal.recalibration.predict.positions import find_entries, find_groups
-from forecast_recal.recalibration.predict.prepare import Prepared, prepare_runs
-from forecast_recal.recalibration.recent_runs import MEMBER, RUN, RecentRuns
-from forecast_recal.recalibration.storage.state_file import FitName
+from forecast_recal.recalibration.predict.run_inputs import History, Prepared, RunInputs, check, prepare_runs
+from forecast_recal.recalibration.state import MEMBER, RUN, FitName, RecentRuns
 from forecast_recal.recalibration.variable_model import VariableModel
 
 _VERIFIED = 300  # runs that are kept. Older ones would change a forecast by under 1% of its spread.
@@ -40,7 +52,7 @@ _FROM_ARCHIVE = 1_000  # runs that are looked at
 
 
 def update(
-    models: Sequence[VariableModel], inputs: Inputs, observation: Any, kept: Mapping[FitName, RecentRuns]
+    models: Sequence[VariableModel], inputs: RunInputs, observation: Any, kept: Mapping[FitName, RecentRuns]
 ) -> dict[FitName, RecentRuns]:
     """What is `kept`, after the forecast and the observation."""
     if not models[0].spec.adaptive:
@@ -81,7 +93,7 @@ def _update_fit(
     first_change = past["known"].variable.where(changed, np.inf).values.min(initial=np.inf)
     is_due = np.isin(latest[RUN], given[RUN]) | (latest[RUN].values >= first_change)
     runs = RecentRuns(past, latest)
-    past = reissuing.reissued(fit, runs, np.flatnonzero(is_due), changed if fit is prepared.model else None)
+    past = reissued(fit, runs, np.flatnonzero(is_due), changed if fit is prepared.model else None)
     return RecentRuns(past, latest.isel({RUN: slice(-_LATEST, None)}).copy(deep=True))
 
 
@@ -222,3 +234,40 @@ def _rows_to_keep(fit: VariableModel, past: xr.Dataset) -> Array | slice:
     verified = np.flatnonzero(is_verified)[-(_VERIFIED + ahead) :]
     waiting = np.arange(len(issue))[-(_WAITING + ahead) :]
     return as_slice(np.union1d(verified, waiting))
+
+
+_CANDIDATES = Output({"_candidate_value": CANDIDATE_VALUES}, per_case=True, dtype=np.float32)
+
+
+def reissued(fit: VariableModel, runs: RecentRuns, rows: Array, is_news: xr.Variable | None) -> xr.Dataset:
+    """The past, with what follows from those `rows` of the latest runs. See `History.is_news`."""
+    chosen, past = runs.latest.isel({RUN: rows}), runs.past
+    forecast = runs.latest_forecast(fit, rows)
+    matched = MatchedForecast.on_own_groups(fit, forecast, chosen["covariates"].variable)
+    predictor = matched.predictor(forecast)
+    is_given = chosen["members"].variable.notnull().any(forecast.member)
+    place = {RUN: np.searchsorted(past[RUN].values, chosen[RUN].values)}
+
+    def put(name: str, values: xr.Variable) -> None:
+        if name not in past:
+            sizes = dict(values.transpose(RUN, ...).sizes) | {RUN: past.sizes[RUN]}
+            past[name] = list(sizes), np.full([*sizes.values()], np.nan, values.dtype)
+        past[name].variable[place] = values.where(is_given, past[name].variable[place])
+
+    members, outputs = {"members": forecast.data}, {"mean": Output(per_case=True)}
+    put("mean", matched.map(partial(_mean, predictor), members, matched.screening_arrays, outputs)["mean"])
+    put("is_covered", chosen["is_covered"].variable)
+    history, matches, candidates = History.of_state(fit, runs), matched.by_clock(), []
+    for each in matches:
+        own = history._replace(is_news=is_news if each is matches[-1] else None)
+        inputs = follow(each, own, None, rules=None).inputs | {"mean": past["mean"].variable[place]}
+        if fit.spec.tracking is not None:
+            results = each.map(partial(reissue, predictor), inputs, each.arrays, {"candidates": _CANDIDATES})
+            candidates.append(results["candidates"])
+    if candidates:
+        put("candidates", merge(matches, candidates))
+    return past
+
+
+def _mean(predictor: BlockPredictor, cases: Arrays, model: Arrays) -> Arrays:
+    return {"mean": latent_mean(cases["members"], record_of(model, predictor.spec), predictor.spec)[0]}

@@ -9,7 +9,7 @@ from forecast_recal.core.anchor.estimation import Estimator
 from forecast_recal.core.anchor.families import full_plan
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import prepare
-from forecast_recal.core.methods.implementation import method_of, with_terms
+from forecast_recal.core.methods.of_spec import method_of, with_terms
 from forecast_recal.core.numerics.folds import TimeOrder, blocked_folds
 from forecast_recal.core.settings import Anchored
 from forecast_recal.core.spec import ModelSpec, Term

@@ -5,7 +5,7 @@ from scipy import stats
 from scipy.special import expit
 
 from forecast_recal.core import validation
-from forecast_recal.core.calibration.uncalibrated import Uncalibrated
+from forecast_recal.core.calibration import Uncalibrated
 from forecast_recal.core.numerics.bounds import Bounds
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+from forecast_recal.core import tracking
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.spec import TrackingRules
-from forecast_recal.core.tracking import tracker
-from forecast_recal.core.tracking.tracker import LEVELS, Schedule, TrainingSummary
+from forecast_recal.core.tracking import LEVELS, Schedule, TrainingSummary
 
 
 def follow(candidates, observation, rules):
@@ -14,7 +14,7 @@ def follow(candidates, observation, rules):
     schedule = Schedule.of(days + 1, days[:, -1:] + 1, rules)
     shape = (1, schedule.rows.shape[1], len(LEVELS))
     replayed = np.array([np.broadcast_to(norm(*each).ppf(LEVELS), shape) for each in candidates])
-    return tracker.follow(
+    return tracking.follow(
         replayed,
         observation[schedule.rows],
         schedule,

@@ -7,7 +7,7 @@ import xarray as xr
 import forecast_recal as fr
 from forecast_recal import simulate
 from forecast_recal.recalibration.fit import across_groups
-from forecast_recal.recalibration.storage import file
+from forecast_recal.recalibration.storage import model_file
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def record():
     ],
 )
 def test_a_store_predicts_what_the_model_in_memory_does(record, tmp_path, monkeypatch, chunks, options):
-    monkeypatch.setattr(file, "_LAZY_BYTES", 0)
+    monkeypatch.setattr(model_file, "_LAZY_BYTES", 0)
     forecast, observation = record
     given = forecast.chunk(chunks) if chunks else forecast
     stored = fr.fit(given, observation, store=tmp_path / "model.zarr", **options)

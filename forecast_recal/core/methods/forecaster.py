@@ -1,4 +1,9 @@
-"""From a forecast to its recalibrated quantiles, rung by rung."""
+"""JOINED
+
+From a forecast to its recalibrated quantiles, rung by rung.
+
+The last guard: a forecast that is not finite, or out of all proportion, gives way to the rung below.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,19 +12,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from forecast_recal.core import trust, validation
+from forecast_recal.core import tracking, trust, validation
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.calibration.calibration import Calibration
-from forecast_recal.core.calibration.uncalibrated import Uncalibrated
+from forecast_recal.core.calibration import Calibration, Uncalibrated
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import raw
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.recent import Recent
-from forecast_recal.core.ladder import guard
 from forecast_recal.core.local.model import LocalForecast, RegressionFit
 from forecast_recal.core.network import inputs
 from forecast_recal.core.network.inputs import Local
 from forecast_recal.core.network.model import NetworkStage
+from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.samples import LEVEL_ROUNDING
 from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.results import Issued
@@ -27,13 +31,12 @@ from forecast_recal.core.similar import model as similar_model
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import SimilarErrors
 from forecast_recal.core.spec import Constants, ModelSpec
-from forecast_recal.core.tracking import candidates
-from forecast_recal.core.tracking.candidates import Adjustment
+from forecast_recal.core.tracking import Adjustment
 
 _BATCH = 768  # cases whose intermediate results stay in cache
 
 
-class _Rungs(NamedTuple):
+class _Steps(NamedTuple):
     """On the latent scale."""
 
     quantiles: list[Array]  # (group, case, level): the whole forecast after each rung, lowest first
@@ -42,7 +45,7 @@ class _Rungs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ladder:
+class StepForecaster:
     """The rungs that some groups have. They have the second or the third, or both."""
 
     spec: ModelSpec
@@ -71,12 +74,12 @@ class Ladder:
         def of_batch(rows: slice) -> Array:
             batch = cases.select(slice(None), rows)
             top = self._calibrated(batch, Ensembles.latent(batch, self.spec), probed)
-            return candidates.stack(top[..., np.searchsorted(probed, levels)], batch, levels, self.spec)
+            return tracking.stack(top[..., np.searchsorted(probed, levels)], batch, levels, self.spec)
 
         return np.concatenate(run(of_batch, batches(cases.present.shape[1], _BATCH)), axis=2)
 
     def _issued(self, cases: Cases, levels: Array) -> Issued:
-        probed = np.unique(np.concatenate([levels, inputs.PROBES, candidates.PROBES, guard.PROBES]))
+        probed = np.unique(np.concatenate([levels, inputs.PROBES, tracking.PROBES, GUARD_PROBES]))
         wanted = np.searchsorted(probed, levels)
 
         def of_batch(rows: slice) -> Issued:
@@ -93,16 +96,16 @@ class Ladder:
         def from_the_top() -> Iterator[Array]:
             calibrated = self._calibrated(cases, latent, levels)
             if spec.tracking is not None:
-                stacked = candidates.stack(calibrated, cases, levels, spec)
-                tracked = np.searchsorted(levels, candidates.PROBES)
+                stacked = tracking.stack(calibrated, cases, levels, spec)
+                tracked = np.searchsorted(levels, tracking.PROBES)
                 yield Adjustment.of(cases.adjustment).apply(stacked, tracked, spec.tracking)
             yield calibrated
             yield from reversed(self._rungs(cases, latent, levels).quantiles)
             yield raw.quantiles(latent.ordered, np.zeros(latent.mean.shape), levels)
 
-        limits = guard.limits(_plausible(cases, latent, spec), self.record_range)
-        probes = np.searchsorted(levels, guard.PROBES)
-        return guard.highest_sound(from_the_top(), probes, limits, spec.model_bounds)
+        limits = _limits(_plausible(cases, latent, spec), self.record_range)
+        probes = np.searchsorted(levels, GUARD_PROBES)
+        return highest_sound(from_the_top(), probes, limits, spec.model_bounds)
 
     def _calibrated(self, cases: Cases, latent: Ensembles, levels: Array) -> Array:
         """The top of the ladder, after any calibration, as latent ``(group, case, level)``."""
@@ -114,9 +117,9 @@ class Ladder:
         bounds, shape = self.spec.model_bounds, (*latent.mean.shape, len(levels))
         calibrated = self.calibration.quantiles(forecasts, levels, self.spec).reshape(shape)
         before = forecasts.curves(bounds).at(np.tile(logit(levels), (len(top), 1))).reshape(shape)
-        return guard.held_in(calibrated, before, cases.members, self.record_range, bounds)
+        return held_in(calibrated, before, cases.members, self.record_range, bounds)
 
-    def _rungs(self, cases: Cases, latent: Ensembles, levels: Array) -> _Rungs:
+    def _rungs(self, cases: Cases, latent: Ensembles, levels: Array) -> _Steps:
         spec, expected, local = self.spec, None, None
         similar, own_errors = self.similar or (None, None)
         if similar and own_errors:
@@ -144,7 +147,7 @@ class Ladder:
             scale = own_scale + (1 - local.share) * (scale - own_scale)
         if local is not None and self.network is not None:
             rungs.append(_corrected(self.network, rungs[-1], local, levels))
-        return _Rungs(rungs, location, scale)
+        return _Steps(rungs, location, scale)
 
 
 def _plausible(cases: Cases, latent: Ensembles, spec: ModelSpec) -> Array:
@@ -171,3 +174,50 @@ def atom_levels(constants: Constants) -> tuple[Array, Array]:
     tail, steps = np.array(constants.grid_tail), constants.grid_steps
     levels = np.concatenate([tail, np.arange(1, steps) / steps, 1 - tail[::-1]])
     return levels, np.append((levels[1:] + levels[:-1]) / 2, 1.0)
+
+
+GUARD_PROBES = np.array([0.01, 0.99])  # the levels by which a forecast is judged, whichever are issued
+
+_WIDTHS = 10.0  # by which they may pass all that the record and the raw forecast span
+_ROUNDING = 1e-6  # for a record that spans nothing
+
+
+def _limits(members: Array, record_range: Array, widths: float = _WIDTHS) -> Array:
+    """``(group, case, 2)``, from ``record_range: (group, 2)``. Without a record, any finite value passes."""
+    low = np.minimum(np.fmin.reduce(members, axis=2), record_range[:, :1])
+    high = np.maximum(np.fmax.reduce(members, axis=2), record_range[:, 1:])
+    reach = widths * (high - low) + _ROUNDING * (1 + np.abs(high))
+    return np.stack([low - reach, high + reach], axis=2)
+
+
+def held_in(calibrated: Array, before: Array, members: Array, record_range: Array, bounds: Bounds) -> Array:
+    """Latent quantiles, which the calibration takes at most half a width beyond the record and the members.
+
+    Its tails come from a few surprises, mostly of narrow forecasts. They say little of a wide forecast's.
+    """
+    ends = _limits(members, record_range, widths=0.5)
+    is_inside = (ends > bounds.lower) & (ends < bounds.upper)
+    low, high = np.split(np.where(is_inside, bounds.to_latent(ends), [-np.inf, np.inf]), 2, axis=2)
+    return np.asarray(np.clip(calibrated, np.minimum(before, low), np.maximum(before, high)))
+
+
+def highest_sound(
+    rungs: Iterator[Array], probes: Array, limits: Array, bounds: Bounds
+) -> tuple[Array, Array]:
+    """Each case's quantiles from its highest sound rung, and which cases needed one below the top.
+
+    The `rungs` are latent quantiles, ``(group, case, level)``, highest first. The last is taken as sound.
+    `probes` gives the positions of the `GUARD_PROBES` among the levels.
+    """
+
+    def is_unsound(quantiles: Array) -> Array:
+        low, high = np.moveaxis(bounds.from_latent(quantiles[..., probes]), 2, 0)
+        is_far = (low < limits[..., 0]) | (high > limits[..., 1])
+        return np.asarray(is_far | ~np.isfinite(quantiles.sum(axis=2)))
+
+    chosen = next(rungs)
+    is_replaced = unsound = is_unsound(chosen)
+    while unsound.any() and (below := next(rungs, None)) is not None:
+        chosen = np.where(unsound[..., None], below, chosen)
+        unsound = is_unsound(chosen)
+    return chosen, is_replaced

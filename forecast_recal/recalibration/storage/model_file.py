@@ -1,25 +1,81 @@
-"""The model file: NetCDF-4 or Zarr, with one group of arrays for each variable. See docs/model-format.md."""
+"""JOINED
+
+A large model's arrays, which are read by path long after its labels were.
+
+The model file: NetCDF-4 or Zarr, with one group of arrays for each variable. See docs/model-format.md.
+
+A model as a Zarr store, which is written as it is fitted and is never whole in memory.
+"""
 
 import json
 import os
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
 
-from forecast_recal.atomic import atomic_path, is_zarr_store
+from forecast_recal.atomic import atomic_path, check_target, is_zarr_store, refuse_inputs
 from forecast_recal.core import stages
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.features.terms import FORMULAS
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import block_sizes
 from forecast_recal.execution.netcdf import NetCDFGroup, write_netcdf
+from forecast_recal.execution.zarr_writes import write_zarr
 from forecast_recal.recalibration.storage.earlier import in_todays_form
-from forecast_recal.recalibration.storage.on_disk import FileStamp
 from forecast_recal.recalibration.variable_model import VariableModel, group_slots, shared_slots
+
+
+@dataclass(frozen=True)
+class FileStamp:
+    """A file as it was at one time."""
+
+    path: Path
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, path: Path) -> "FileStamp":
+        status = path.stat()
+        return cls(path.absolute(), status.st_size, status.st_mtime_ns)
+
+    def check(self) -> None:
+        """Raise if the file is now another."""
+        if not self.path.exists() or FileStamp.of(self.path) != self:
+            raise InputError(
+                f"The model file {self.path} was replaced or removed while it was in use. Load it again."
+            )
+
+    def guard(self, variable: xr.Variable, source: AbstractContextManager[Any]) -> xr.Variable:
+        """The same lazy variable, which can be read only while the file is this one."""
+        values = indexing.LazilyIndexedArray(_Guarded(variable, self, source))
+        return xr.Variable(variable.dims, values, variable.attrs)
+
+
+class _Guarded(BackendArray):
+    def __init__(self, variable: xr.Variable, stamp: FileStamp, source: AbstractContextManager[Any]) -> None:
+        self.variable, self.stamp, self.source = variable, stamp, source
+        self.shape, self.dtype = variable.shape, variable.dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
+
+    def _read(self, key: Any) -> Array:
+        try:
+            with self.source:
+                return self.variable[key].values
+        finally:  # Afterwards, since the file may change while it is read.
+            self.stamp.check()
+
 
 FORMAT = "forecast_recal model"
 VERSION = 3
@@ -31,8 +87,8 @@ _CHUNK_BYTES = 2**20  # A task reads only the chunks of its own groups.
 def write(models: Sequence[VariableModel], path: str | os.PathLike[str]) -> None:
     """Write the parts of a model, whole or not at all."""
     with atomic_path(path) as scratch:
-        write_netcdf(xr.Dataset(attrs=header(models)), scratch)
-        for group, spec, state in groups(models):
+        write_netcdf(xr.Dataset(attrs=root_attrs(models)), scratch)
+        for group, spec, state in file_groups(models):
             # Checksums catch a damaged file. Storage chunks follow the groups, for slicing.
             encoding = {
                 name: {"fletcher32": True, "chunksizes": _storage_chunks(array, spec.groups)}
@@ -42,7 +98,7 @@ def write(models: Sequence[VariableModel], path: str | os.PathLike[str]) -> None
             write_netcdf(state, scratch, group, encoding)
 
 
-def header(models: Sequence[VariableModel]) -> dict[str, Any]:
+def root_attrs(models: Sequence[VariableModel]) -> dict[str, Any]:
     """The attributes of the root."""
     version = metadata.version("forecast-recal")
     return {
@@ -53,7 +109,7 @@ def header(models: Sequence[VariableModel]) -> dict[str, Any]:
     }
 
 
-def groups(models: Sequence[VariableModel]) -> Iterator[tuple[str, ModelSpec, xr.Dataset]]:
+def file_groups(models: Sequence[VariableModel]) -> Iterator[tuple[str, ModelSpec, xr.Dataset]]:
     """The name, the spec and the contents of each group below it."""
     for number, model in enumerate(models):
         name = f"variable_{number}"
@@ -168,3 +224,48 @@ def _check(spec: ModelSpec, state: xr.Dataset) -> None:
             raise ValueError(f"{axis} has {state.sizes[axis]} entries, not {size}")
     if unknown := {term.name for term in (*spec.terms, *spec.shared_terms)} - FORMULAS.keys():
         raise ValueError(f"it has the unknown terms {sorted(unknown)}")
+
+
+@dataclass(frozen=True)
+class NewStore:
+    """A store that is being written, in a scratch folder."""
+
+    path: Path
+
+    def set_aside(self, arrays: Mapping[str, xr.Variable]) -> dict[str, xr.Variable]:
+        """Compute lazy arrays onto the disk, so that later steps can read them without fitting again."""
+        folder = Path(mkdtemp(dir=self.path.parent))
+        _write(xr.Dataset(arrays), folder, None, "fitting")
+        stored = xr.open_zarr(folder, consolidated=False, decode_cf=False)
+        return {name: xr.Variable(stored[name].dims, stored[name].data) for name in arrays}
+
+    def write(self, models: Sequence[VariableModel]) -> None:
+        """In the layout of a model file."""
+        _write(xr.Dataset(), self.path, None, "writing")
+        for group, _, state in file_groups(models):
+            _write(state, self.path, group, "writing")
+        header = root_attrs(models) | {FILE_COUNT: count_files(self.path)}
+        _write(xr.Dataset(attrs=header), self.path, None, "writing")
+
+
+@contextmanager
+def new_store(path: str | os.PathLike[str], inputs: Sequence[str]) -> Iterator[NewStore]:
+    """It appears at `path` whole, or not at all. It replaces only another model."""
+    if Path(path).suffix != ".zarr":
+        raise InputError(
+            f"The store is {str(path)!r}. End its name in .zarr, or use Model.save for one file."
+        )
+    if find_spec("zarr") is None:
+        raise InputError("A store needs Zarr. Install it with: python -m pip install zarr")
+    refuse_inputs(path, inputs)
+    target = check_target(path)
+    if target.exists() and not is_model_store(target):
+        raise InputError(
+            f"{path} exists, and is not the store of a model. Choose another name, or remove it."
+        )
+    with atomic_path(path) as scratch:
+        yield NewStore(scratch)
+
+
+def _write(dataset: xr.Dataset, path: Path, group: str | None, caption: str) -> None:
+    write_zarr(dataset.drop_encoding(), path, caption, group=group, mode="a", consolidated=False)

@@ -1,4 +1,9 @@
-"""The method behind `Anchored` and `EMOS`, which climbs the ladder."""
+"""JOINED
+
+The method behind `Anchored` and `EMOS`, which climbs the ladder.
+
+From a spec to the code of its method.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,22 +13,23 @@ import numpy as np
 from forecast_recal.core import stages
 from forecast_recal.core.anchor.families import Plan, full_plan, textbook_plan
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.calibration.calibration import Calibration
+from forecast_recal.core.calibration import Calibration
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.ladder import fitting
-from forecast_recal.core.ladder.prediction import Ladder, atom_levels
 from forecast_recal.core.local.model import RegressionFit
+from forecast_recal.core.methods.ckme import Published
+from forecast_recal.core.methods.forecaster import StepForecaster, atom_levels
 from forecast_recal.core.network import inputs
 from forecast_recal.core.network.model import NetworkStage
 from forecast_recal.core.results import Fit
-from forecast_recal.core.settings import EMOS, Anchored
+from forecast_recal.core.settings import CKME, EMOS, Anchored
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
 from forecast_recal.core.spec import ModelSpec
 
 
 @dataclass(frozen=True)
-class OnLadder:
+class Stepwise:
     """`EMOS` has nothing that is shared."""
 
     spec: ModelSpec
@@ -78,7 +84,7 @@ class OnLadder:
         raw, similar = lower_weights(arrays)
         return {"weight_raw": raw, "weight_similar_errors": similar}
 
-    def forecaster(self, arrays: Mapping[str, Array]) -> Ladder:
+    def forecaster(self, arrays: Mapping[str, Array]) -> StepForecaster:
         """For the model's `arrays` of some groups that were fitted."""
         network = None
         if "shared_weight" in arrays and arrays["shared_weight"][0]:
@@ -90,14 +96,14 @@ class OnLadder:
                 np.broadcast_arrays(record_range, similar[0].training_range.record_range), axis=1
             )
             record_range = np.stack([both.min(axis=1), both.max(axis=1)], axis=1)
-        return Ladder(self.spec, record_range, similar, local, network, Calibration.of_model(arrays))
+        return StepForecaster(self.spec, record_range, similar, local, network, Calibration.of_model(arrays))
 
 
-def without_local_fit(spec: ModelSpec, arrays: Mapping[str, Array]) -> Ladder:
+def without_local_fit(spec: ModelSpec, arrays: Mapping[str, Array]) -> StepForecaster:
     """For groups that only the errors of similar cases serve."""
     similar = _similar_errors(arrays)
     assert similar is not None
-    return Ladder(
+    return StepForecaster(
         spec, similar[0].training_range.record_range, similar, None, None, Calibration.of_model(arrays)
     )
 
@@ -113,3 +119,23 @@ def _similar_errors(arrays: Mapping[str, Array]) -> tuple[SimilarErrors, OwnErro
     """Each group comes with a view of the same rung."""
     found = from_model({name: values[:1] for name, values in arrays.items()})
     return (found[0], OwnErrors.from_arrays(arrays)) if found else None
+
+
+def method_of(spec: ModelSpec) -> Stepwise | Published:
+    """What fits a model of this spec, and applies it."""
+    return Published(spec, spec.method) if isinstance(spec.method, CKME) else Stepwise(spec, spec.method)
+
+
+def with_terms(spec: ModelSpec) -> ModelSpec:
+    """The same, with the stages and the terms that its method asks for."""
+    planned = method_of(spec).planned()
+    has_covariates = len(spec.covariates) > len(spec.coordinates)
+    has_series = spec.group_count * spec.series > 1
+    wanted = {
+        stages.COVARIATE_EFFECTS: stages.SIMILAR_ERRORS in planned.stages and has_covariates and has_series,
+        stages.ORDERING: True,
+        stages.RUN_CHECKS: True,
+        stages.LATEST_ERROR: any(term.name == "latest_error" for term in planned.terms),
+    }
+    further = stages.newest(*(name for name, is_wanted in wanted.items() if is_wanted))
+    return replace(planned, stages=planned.stages | further)

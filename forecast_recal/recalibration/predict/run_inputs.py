@@ -1,30 +1,135 @@
-"""Step 2: bringing one variable's forecast and history into the form in which its model was fitted."""
+"""JOINED
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+Step 1: checking what is asked for, and sharing the inputs out among the model's variables.
+
+Step 2: bringing one variable's forecast and history into the form in which its model was fitted.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
+from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.errors import Argument, InputError, note
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import is_recalibrated, standard_name, table_form
-from forecast_recal.labelled.checks import check_standard_names, check_units
+from forecast_recal.labelled.checks import check_choice, check_count, check_standard_names, check_units
+from forecast_recal.labelled.covariates.columns import unused_names
 from forecast_recal.labelled.directions import refuse_standard_name
 from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.pairing.pairs import case_coords, observed_with_match
 from forecast_recal.labelled.prepare import steps
-from forecast_recal.labelled.roles import Dims
+from forecast_recal.labelled.quantiles import Levels, check_levels, levels_of
+from forecast_recal.labelled.roles import Dims, check_dims
 from forecast_recal.labelled.time import durations, periods, times
+from forecast_recal.labelled.time.cell_bounds import self_contained
+from forecast_recal.labelled.variables import pick, split_variables
 from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.predict import impossible_runs
-from forecast_recal.recalibration.predict.check import Inputs
-from forecast_recal.recalibration.recent_runs import REPLAYED, RecentRuns
-from forecast_recal.recalibration.storage.state_file import FitName
+from forecast_recal.recalibration.state import REPLAYED, FitName, RecentRuns, State, contents
 from forecast_recal.recalibration.variable_model import VariableModel
+
+FEW_MEMBERS = 10  # Fewer raw members than this cannot order a larger ensemble.
+_DEFAULT_MEMBERS = 50
+
+
+class RunInputs(NamedTuple):
+    """The data arguments of `Model.predict`."""
+
+    forecast: Any
+    covariates: Any = None
+    history: Any = None
+    capacity: Any = None
+    dims: Dims = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """Its other arguments, which say what to issue."""
+
+    members: int | None
+    quantiles: Levels | None
+    coupling: str
+
+    def __post_init__(self) -> None:
+        check_choice(self.coupling, ("auto", "ensemble", "history"), "coupling")
+        if self.quantiles is not None and self.members is not None:
+            raise InputError("Ask for members or for quantiles, not both.")
+
+    def is_for_members(self, forecast: CheckedForecast) -> bool:
+        """Unless told otherwise, a model issues the kind of forecast that it is given."""
+        return self.members is not None or (self.quantiles is None and forecast.stated is None)
+
+    def levels(self, forecast: CheckedForecast) -> Array:
+        """The quantile levels to issue, in the order in which they were asked for."""
+        if self.quantiles is not None:
+            return check_levels(self.quantiles, "quantiles")
+        if self.members is not None:
+            return midpoint_levels(check_count(self.members, "members"))
+        if forecast.stated is not None:
+            return levels_of(forecast.stated, forecast.level_dim)
+        raw = forecast.data.sizes[forecast.member]
+        return midpoint_levels(raw if raw >= FEW_MEMBERS else _DEFAULT_MEMBERS)
+
+
+def check(models: Sequence[VariableModel], inputs: RunInputs) -> dict[Any, tuple[VariableModel, RunInputs]]:
+    """For each of the forecast's variables that has a model, that model and the variable's own inputs."""
+    forecast, covariates, history, capacity, dims = inputs
+    is_pair = isinstance(history, tuple | list) and len(history) == 2
+    if not (history is None or is_pair or isinstance(history, State)):
+        raise InputError("history must be a State, or a pair: (past_forecast, past_observation).")
+    forecast = self_contained(forecast)
+    dims = _with_roles_of_fit(dims, forecast, models[0])
+    variables = split_variables(forecast, dims)
+    by_name = _models_by_name(models, list(variables))
+    _note_unused(list(by_name.values()), covariates, history)
+
+    if isinstance(history, State):
+        history = contents(history, models) if models[0].spec.adaptive else None
+    alone, checked = len(by_name) == 1, {}
+    for name, model in by_name.items():
+        own_history = [pick(each, name, "history", alone=alone) for each in history] if is_pair else history
+        own_capacity = capacity
+        if isinstance(capacity, xr.Dataset):
+            own_capacity = pick(capacity, name, "capacity", alone=True) if alone else capacity.get(name)
+        checked[name] = model, RunInputs(variables[name], covariates, own_history, own_capacity, dims)
+    return checked
+
+
+def _with_roles_of_fit(dims: Dims, forecast: Any, model: VariableModel) -> dict[str, str]:
+    """With the names that `fit` was given, where the forecast has them."""
+    present = (*getattr(forecast, "dims", ()), *getattr(forecast, "coords", ()))
+    kept = {role: name for role, name in model.spec.dims.items() if name in present}
+    return kept | check_dims(dims)
+
+
+def _models_by_name(models: Sequence[VariableModel], names: list[Any]) -> dict[Any, VariableModel]:
+    """A model of one variable serves a forecast of one, whatever its name."""
+    if len(names) == len(models) == 1:
+        return {names[0]: models[0]}
+    trained = {model.spec.name: model for model in models}
+    if not trained.keys() & set(names):
+        raise InputError(f"The model is for {list(trained)}, and the forecast has {names}. Rename it.")
+    return {name: trained[name] for name in names if name in trained}
+
+
+def _note_unused(models: list[VariableModel], covariates: Any, history: Any) -> None:
+    if history is not None and not any(model.spec.adaptive for model in models):
+        note(
+            "The history is not used, since the model is not adaptive. Fit with ",
+            Argument("adaptive=True", "--adaptive"),
+            ".",
+        )
+    if unused := unused_names(covariates, [model.spec.covariates for model in models]):
+        note(
+            f"The covariates {unused} are not used, since the model was fitted without them.",
+        )
 
 
 class History(NamedTuple):
@@ -59,7 +164,7 @@ class Prepared(NamedTuple):
     capacity: xr.Variable | None  # on the forecast's cases
 
 
-def prepare(model: VariableModel, inputs: Inputs) -> Prepared:
+def prepare(model: VariableModel, inputs: RunInputs) -> Prepared:
     """`prepare_runs`, with the history that an adaptive model needs."""
     prepared = prepare_runs(model, inputs)
     forecast = prepared.forecast
@@ -81,7 +186,7 @@ def _from_state(kept: Mapping[FitName, RecentRuns], fit: VariableModel) -> Histo
     return History.of_state(fit, runs)
 
 
-def prepare_runs(model: VariableModel, inputs: Inputs) -> Prepared:
+def prepare_runs(model: VariableModel, inputs: RunInputs) -> Prepared:
     """Repeat the training's steps from a grid, and check the forecast."""
     spec = model.spec
     forecast = in_trained_form(model, inputs)
@@ -97,7 +202,7 @@ def prepare_runs(model: VariableModel, inputs: Inputs) -> Prepared:
     return Prepared(model, impossible_runs.checked(model, forecast), covariates, None, capacity)
 
 
-def in_trained_form(model: VariableModel, inputs: Inputs) -> CheckedForecast:
+def in_trained_form(model: VariableModel, inputs: RunInputs) -> CheckedForecast:
     """The forecast as those of the training were, if its labels say that it is of the same kind."""
     refuse_standard_name(model.spec.standard_name, model.spec.name, "model")
     forecast = CheckedForecast.of(repeat_steps(model, inputs.forecast, inputs.dims), inputs.dims)

@@ -1,26 +1,36 @@
-"""Recalibrating a record split by split, each by a model that was fitted on other cases."""
+"""JOINED
+
+Recalibrating a record split by split, each by a model that was fitted on other cases.
+
+Replaying the past: each forecast recalibrated only with what was known when it was issued.
+
+Each year of a hindcast, recalibrated by a model of the other years.
+"""
 
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from forecast_recal import limits
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.methods.implementation import with_terms
+from forecast_recal.core.methods.of_spec import with_terms
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
 from forecast_recal.execution.lazy import Check, may_be_any
 from forecast_recal.labelled import reports
 from forecast_recal.labelled.attributes import RECALIBRATED_BY
-from forecast_recal.labelled.roles import case_dims
+from forecast_recal.labelled.quantiles import Levels
+from forecast_recal.labelled.roles import case_dims, dimension_of
+from forecast_recal.labelled.time import durations, times
 from forecast_recal.labelled.time.cell_bounds import self_contained
-from forecast_recal.labelled.variables import pick, split_variables
+from forecast_recal.labelled.variables import Data, packed_like, pick, split_variables
 from forecast_recal.recalibration import local_clock
 from forecast_recal.recalibration.capacity import forecast_as_shares
 from forecast_recal.recalibration.fit.bounds import with_found_bounds
@@ -37,8 +47,7 @@ from forecast_recal.recalibration.fit.steps import (
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.ordered import uncrossed
 from forecast_recal.recalibration.predict import labelling
-from forecast_recal.recalibration.predict.check import Request
-from forecast_recal.recalibration.predict.prepare import History, Prepared
+from forecast_recal.recalibration.predict.run_inputs import History, Prepared, Request
 from forecast_recal.recalibration.predict.steps import issue
 from forecast_recal.recalibration.variable_model import VariableModel
 
@@ -202,3 +211,145 @@ def _joined(variable: _Variable) -> xr.DataArray:
     result = xr.concat(variable.pieces, dim, join="override", **_JOINING)
     result = result.assign_attrs({RECALIBRATED_BY: variable.training.spec.method.name})
     return result.isel({dim: np.argsort(rows)}) if (np.diff(rows) < 0).any() else result
+
+
+def backtest(
+    forecast: Data,
+    observation: xr.DataArray | xr.Dataset,
+    *,
+    start: times.Date,
+    refit_every: times.Duration,
+    window: times.Duration | None = None,
+    members: int | None = None,
+    quantiles: Levels | None = None,
+    coupling: Literal["auto", "ensemble", "history"] = "auto",
+    **fit_options: Any,
+) -> Data:
+    """The recalibrated forecasts from `start` on, each made only from what was known at its issue time.
+
+    An observation is known ``observation_delay`` after its valid time or the end of its period, and never
+    to its own issue. If its table had the column ``as_of``, each fit and each history takes the version that
+    had been published by then. The coordinate ``recalibrated`` is False where too little was known and the
+    raw forecast was passed through.
+
+    Args:
+        forecast: The whole record, training period included.
+        observation: Paired with it as in `pair`.
+        start: The first issue time to recalibrate.
+        refit_every: How often the model is fitted again, such as ``"30D"`` or ``"6 months"``.
+        window: Train only on the issue times this far back. By default, on all.
+        members: As in `Model.predict`.
+        quantiles: As in `Model.predict`.
+        coupling: As in `Model.predict`.
+        **fit_options: Passed to `fit`.
+
+    Returns:
+        The recalibrated forecast, as `Model.predict` lays it out, with the coordinate ``recalibrated``.
+
+    Examples:
+        >>> from forecast_recal import simulate
+        >>> forecast, observation = simulate.temperature(times=120, leads=1, stations=1)
+        >>> backtest(forecast, observation, start="2020-04-01", refit_every="15D").sizes["time"]
+        29
+    """
+    every = durations.positive(refit_every, "refit_every")
+    length = None if window is None else durations.positive(window, "window")
+    splits = partial(_refit_splits, start, every, length)
+    request = Request(members, quantiles, coupling)
+    return packed_like(forecast, replay(forecast, observation, splits, request, fit_options, "backtesting"))
+
+
+def _refit_splits(
+    start: times.Date, every: durations.Span, length: durations.Span | None, training: TrainingData
+) -> list[Split]:
+    """One for each refit, with the training data as it stood then."""
+    forecast, calendar = training.forecast, training.forecast.line.calendar
+    forecast.require_durations("backtest")
+    time = dimension_of(forecast.data, forecast.roles.time)
+    if time is None or forecast.roles.year is not None:
+        raise InputError(
+            "backtest needs one dimension of issue times, with no hindcast 'year' beside it. "
+            "For hindcasts, use cross_validate."
+        )
+    issue, first = forecast.line.issue.values, times.instant(start, calendar, "start")
+    if not issue.min() < first <= issue.max():
+        span = " to ".join(times.show(end, calendar) for end in (issue.min(), issue.max()))
+        raise InputError(f"start is {start!r}. It must lie inside the issue times, {span}, after the first.")
+
+    period, splits = every.count(first, issue, calendar), []
+    for number in np.unique(period[period >= 0]):
+        rows = np.flatnonzero(period == number)
+        now = issue[rows].min()
+        since = -np.inf if length is None else float((-length).after(xr.Variable((), now), calendar))
+        past = np.flatnonzero((issue < now) & (issue >= since))
+        if not past.size:  # A fit needs a case, although its observation is hidden.
+            past = np.array([issue.argmin()])
+        splits.append(Split(time, rows, past, partial(_is_known, since, now), now))
+    return splits
+
+
+def _is_known(since: float, now: float, inputs: dict[str, Any]) -> Any:
+    return (inputs["known"] <= now) & (inputs["issue"] >= since)
+
+
+def cross_validate(
+    forecast: Data,
+    observation: xr.DataArray | xr.Dataset,
+    *,
+    members: int | None = None,
+    quantiles: Levels | None = None,
+    coupling: Literal["auto", "ensemble", "history"] = "auto",
+    **fit_options: Any,
+) -> Data:
+    """Each year of issue times, predicted by a model of the other years. It suits a short hindcast.
+
+    The years are those of the dates, the times themselves if they are plain numbers, or the entries of a
+    hindcast dimension ``year``. A model does not see the observations of any time that its year's forecasts
+    span, at any lead. It does see later years, so under a trend `backtest` is the harder test.
+
+    Args:
+        forecast: The whole record.
+        observation: Paired with it as in `pair`.
+        members: As in `Model.predict`.
+        quantiles: As in `Model.predict`.
+        coupling: As in `Model.predict`.
+        **fit_options: Passed to `fit`.
+
+    Returns:
+        The recalibrated forecast, as `Model.predict` lays it out, with the coordinate ``recalibrated``.
+
+    Examples:
+        >>> from forecast_recal import simulate
+        >>> forecast, observation = simulate.temperature(times=500, leads=1, stations=1)
+        >>> cross_validate(forecast, observation, method="emos").sizes["time"]
+        500
+    """
+    request = Request(members, quantiles, coupling)
+    results = replay(forecast, observation, _year_splits, request, fit_options, "cross-validating")
+    return packed_like(forecast, results)
+
+
+def _year_splits(training: TrainingData) -> list[Split]:
+    forecast, valid = training.forecast, training.paired["valid"]
+    dim = forecast.roles.year or dimension_of(forecast.data, forecast.roles.time)
+    years = forecast.data[dim].values if forecast.roles.year else _years(forecast.line)
+    distinct = np.unique(years)
+    if dim is None or len(distinct) < 2:
+        raise InputError("cross_validate needs issue times in at least two years. Use backtest within one.")
+    limits.refuse_above(len(distinct), limits.YEARS, "years", "Times that are plain numbers count as years.")
+    splits = []
+    for year in distinct:
+        rows = np.flatnonzero(years == year)
+        spanned = valid.isel({dim: rows}).values
+        is_usable = partial(_is_outside, spanned.min(), spanned.max())
+        splits.append(Split(dim, rows, np.flatnonzero(years != year), is_usable))
+    return splits
+
+
+def _years(line: times.Timeline) -> np.ndarray:
+    issue = line.issue.values
+    return np.floor(issue if line.calendar is None else times.month_numbers(issue, line.calendar) / 12)
+
+
+def _is_outside(first: float, last: float, inputs: dict[str, Any]) -> Any:
+    return (inputs["valid"] < first) | (inputs["valid"] > last)

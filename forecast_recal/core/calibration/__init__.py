@@ -1,1 +1,0 @@
-"""The last step: CKME, across all groups, says what a forecast's probabilities are worth."""

@@ -1,1 +1,0 @@
-"""`backtest` and `cross_validate`, which fit and predict many times."""
