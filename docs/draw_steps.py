@@ -33,14 +33,14 @@ def simulated():
 
 def after_each_step(model, case, covariates):
     """The 5%, 25%, 50%, 75% and 95% quantiles."""
-    found, rungs, shown = [], StepForecaster._rungs, [0.05, 0.25, 0.5, 0.75, 0.95]
+    found, steps, shown = [], StepForecaster._steps, [0.05, 0.25, 0.5, 0.75, 0.95]
 
-    def noted(ladder, cases, latent, levels):
-        result = rungs(ladder, cases, latent, levels)
+    def noted(forecaster, cases, latent, levels):
+        result = steps(forecaster, cases, latent, levels)
         found.extend(np.interp(shown, levels, each[0, 0]) for each in result.quantiles)
         return result
 
-    with patch.object(StepForecaster, "_rungs", noted):
+    with patch.object(StepForecaster, "_steps", noted):
         issued = model.predict(case, covariates=covariates, quantiles=shown)
     return [*found, issued.values]
 

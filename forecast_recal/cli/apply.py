@@ -23,15 +23,10 @@ from forecast_recal.cli.model_options import (
 )
 from forecast_recal.cli.options import compute_options, threshold_options
 from forecast_recal.cli.variables import joined, joined_pairs, read_for
-from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.io import writing
-from forecast_recal.io.joining.by_label import whole_dims
 from forecast_recal.io.tables.output.layouts import level_titles
 from forecast_recal.labelled.quantiles import levels_of
-from forecast_recal.labelled.roles import find_roles
 from forecast_recal.labelled.time import durations
-
-_DISTRIBUTION_CASES = 50_000  # in memory at once
 
 
 def _read_history(model: "fr.Model", forecast: str, observation: str, inputs: Inputs) -> tuple[Any, Any]:
@@ -41,26 +36,6 @@ def _read_history(model: "fr.Model", forecast: str, observation: str, inputs: In
         return read_prepared(model, forecast, own), own.observation(observation)
 
     return joined_pairs(read_for(model, read, inputs, forecast), inputs.dims)
-
-
-def _in_blocks(forecast: Any, inputs: Inputs) -> Any:
-    """A distribution has hundreds of atoms a case, so that of a large forecast is worked out in pieces."""
-    data = forecast if isinstance(forecast, xr.DataArray) else next(iter(forecast.values()))
-    member = find_roles(data, inputs.dims).member
-    most = _DISTRIBUTION_CASES * data.sizes.get(member, 1)
-    return forecast if data.size <= most else in_blocks(forecast, data, whole_dims(data, inputs.dims), most)
-
-
-def _opposite(exceedance: Any) -> Any:
-    """The chance of a value at or under the threshold."""
-    if isinstance(exceedance, xr.Dataset):
-        return exceedance.assign({name: _opposite(own).variable for name, own in exceedance.items()})
-    quantity = exceedance.attrs["long_name"].removesuffix("above the threshold")
-    attrs = {
-        "long_name": f"{quantity}at or below the threshold",
-        "relative_to_threshold": "less_than_or_equal_to",
-    }
-    return exceedance.copy(data=1 - exceedance.data).assign_attrs(attrs).rename("non_exceedance_probability")
 
 
 def _together(quantiles: Any, chances: Any, output: str, below: bool) -> xr.Dataset:
@@ -158,9 +133,14 @@ def apply(
     if thresholds is None or quantiles is not None:
         result = fitted.predict(raw, members=members, quantiles=quantiles, coupling=coupling, **context)
     if thresholds is not None:
-        distribution = fitted.distribution(_in_blocks(raw, inputs), **context)
-        chances = distribution.exceedance(thresholds, inclusive=inclusive and not below)
-        chances = _opposite(chances) if below else chances
+        distribution = fitted.distribution(raw, **context)
+        chances = (
+            distribution.cdf(thresholds)
+            if below
+            else distribution.exceedance(thresholds, inclusive=inclusive)
+        )
+        if below and isinstance(chances, xr.DataArray):
+            chances = chances.rename("non_exceedance_probability")
         result = chances if quantiles is None else _together(result, chances, output, below)
         layout = None
     warn_of_newest_run(fitted, raw, context["history"] if state else None, inputs.dims, oldest)

@@ -1,13 +1,8 @@
-"""JOINED
+"""The CKME step that calibrates what the other steps issue, and how it is learnt from held-out forecasts.
 
-A forecast before its calibration: its quantiles as a function of the logit of their level.
-
-Levels stop at 0 and 1, but their logits have no ends. So an outcome far outside a forecast still has a
-place in it, and a forecast that is far too narrow can be mended.
-
-The fitted step, and the quantiles that it calls for.
-
-Learning the calibration from a sample of all groups' held-out forecasts.
+It sees a forecast as its quantiles at the logit of their level. Levels stop at 0 and 1, but their logits
+have no ends. So an outcome far outside a forecast still has a place in it, and a forecast that is far too
+narrow can be mended.
 """
 
 from collections.abc import Mapping
@@ -39,13 +34,33 @@ _INNER = logit(validation.LEVELS)
 _KNOTS = np.r_[_INNER[0] - 1, _INNER, _INNER[-1] + 1]  # The outer two give the slopes of the tails.
 _COMPARED = [1, 3, 6, 8, 11, 13, 16, 18]  # the quantiles that enter the kernel
 
+PREFIX = "calibration_"  # of the names of its arrays and their axes, in a model
+_BINS = 20  # of equal probability. Narrower ones in the tails would be ruled by single outcomes.
+_REACH = 11.0  # the logit of the last level at which the outcomes' distribution is kept
+GRID = Grid.of(_BINS, binned.KNOTS, _REACH)._replace(edges=np.linspace(0, 1, _BINS + 1))
+# The lengths of the axes of a `Calibration`
+SIZES = landmarks.sizes(landmarks.MOST_LANDMARKS, 1) | binned.SIZES | {"level_bin": _BINS, "side": 2}
+
+_MOST_CASES = 20_000
+_RIDGE = 20.0  # nλ, for independent outcomes
+_LEAST_DISTANCE = 0.05  # in scales. Where all forecasts are more alike, their differences are only noise.
+# A forecast's own centre and width count for as much as so many independent outcomes. To move the centre
+# wrongly costs more.
+_CENTRE_CASES, _WIDTH_CASES = 10.0, 5.0
+_TAIL_CASES = 5.0  # Fewer independent outcomes do not make a tail.
+_TAIL_GROWTH = 0.05  # of the slope beyond them, for each logit. Real errors have heavy tails.
+_ROUNDS = 5  # of placing the outcomes that stand for a range of levels
+_GROUP_CASES = 30.0  # All groups' change of the CRPS counts for so many of one group's cases.
+_FINE_LEVELS = midpoint_levels(200)
+_LOGITS = logit(GRID.knots)
+
 
 class Uncalibrated(NamedTuple):
     """Cases along one axis, on the latent scale.
 
     Each comes with the logistic distribution that its own series' errors point to, which is how its site and
     its lead enter. That has the regression's location, and a scale that goes from the similar errors' to the
-    regression's by the latter's share. A group that lacks one of the two takes both from the other.
+    regression's by the latter's weight. A group that lacks one of the two takes both from the other.
     """
 
     quantiles: Array  # (case, level): at the `validation.LEVELS`
@@ -64,60 +79,31 @@ class Uncalibrated(NamedTuple):
         members = np.clip((inside - centre[:, None]) / self.scale[:, None], -LARGEST_LOGIT, LARGEST_LOGIT)
         return Points(members[None], CONTEXT_WEIGHT * np.log(self.scale)[None, :, None])
 
-    def curves(self, bounds: Bounds) -> "Curves":
-        """The quantiles, with tails that go on for ever, and are no lighter than the expected errors'."""
+    def curves(self, bounds: Bounds) -> Array:
+        """``(case, knot)``: quantile functions that are straight between the `_KNOTS`, and beyond them.
+
+        Their tails are no lighter than the expected errors'.
+        """
         inner = self.quantiles
         middle = len(_INNER) // 2
         median = (inner[:, middle - 1] + inner[:, middle]) / 2
         least_slope = self._tail_scale(bounds)
         lower_slope = np.maximum((median - inner[:, 0]) / _INNER[-1], least_slope)
         upper_slope = np.maximum((inner[:, -1] - median) / _INNER[-1], least_slope)
-        return Curves(np.column_stack([inner[:, 0] - lower_slope, inner, inner[:, -1] + upper_slope]))
+        return np.column_stack([inner[:, 0] - lower_slope, inner, inner[:, -1] + upper_slope])
+
+    def at(self, levels: Array, bounds: Bounds) -> Array:
+        """``(case, level)``, from the `curves`."""
+        curves, logits = self.curves(bounds), logit(levels)
+        knot = np.searchsorted(_KNOTS[1:-1], logits)
+        share = (logits - _KNOTS[knot]) / np.diff(_KNOTS)[knot]
+        return np.asarray(curves[:, knot] + share * np.diff(curves)[:, knot])
 
     def _tail_scale(self, bounds: Bounds) -> Array:
         """Dry days do not show how much rain can fall. As far as they are expected, the raw members say."""
         low, high = (expit((edge - self.location) / self.scale) for edge in bounds.edges)
         excess = np.fmax(self.raw_spread / np.sqrt(VARIANCE) - self.scale, 0)
         return np.asarray(self.scale + (low + 1 - high) * excess)
-
-
-class Curves(NamedTuple):
-    """Quantile functions that are straight between their knots, and beyond them."""
-
-    values: Array  # (case, knot)
-
-    def at(self, logits: Array) -> Array:
-        """The quantiles at ``logits: (case, level)``, which ascend."""
-        return _interpolate(floats(self.values), _KNOTS, floats(logits))
-
-    def logit_of(self, outcomes: Array, *, highest: bool) -> Array:
-        """The inverse of `at`, for one value of each case. Quantiles that tie have a lowest and a highest."""
-        is_passed = self.values <= outcomes[:, None] if highest else self.values < outcomes[:, None]
-        knot = np.clip(is_passed.sum(axis=1) - 1, 0, len(_KNOTS) - 2)
-        below, above = (self.values[np.arange(len(knot)), each] for each in (knot, knot + 1))
-        share = (outcomes - below) / (above - below + 1e-200)
-        return np.asarray(_KNOTS[knot] + share * np.diff(_KNOTS)[knot])
-
-
-@compiled
-def _interpolate(values: Array, knots: Array, logits: Array) -> Array:
-    out = np.empty(logits.shape)
-    for case in range(len(logits)):
-        j = 0
-        for k in range(logits.shape[1]):
-            while j < len(knots) - 2 and knots[j + 1] < logits[case, k]:
-                j += 1
-            share = (logits[case, k] - knots[j]) / (knots[j + 1] - knots[j])
-            out[case, k] = values[case, j] + share * (values[case, j + 1] - values[case, j])
-    return out
-
-
-PREFIX = "calibration_"  # of the names of its arrays and their axes, in a model
-_BINS = 20  # of equal probability. Narrower ones in the tails would be ruled by single outcomes.
-_REACH = 11.0  # the logit of the last level at which the outcomes' distribution is kept
-GRID = Grid.of(_BINS, binned.KNOTS, _REACH)._replace(edges=np.linspace(0, 1, _BINS + 1))
-# The lengths of the axes of a `Calibration`
-SIZES = landmarks.sizes(landmarks.MOST_LANDMARKS, 1) | binned.SIZES | {"level_bin": _BINS, "side": 2}
 
 
 @dataclass(frozen=True)
@@ -145,13 +131,64 @@ class Calibration(StageArrays):
         """``(case, level)``, on the latent scale. The levels ascend."""
         similarity = self.kernel.at(forecasts.points(spec.model_bounds), spec.bandwidth)
         mass = _positive(self.embedding.regressed_mass(similarity))
-        logits = self.embedding.quantiles_of(mass, GRID, levels)[0, 0]
-        quantiles = forecasts.curves(spec.model_bounds).at(logits)
-        for edge, reach, outward in zip(spec.model_bounds.edges, self.bound_reach[0], (-1, 1), strict=True):
-            if reach:
-                step = reach * forecasts.scale[:, None]
-                quantiles += outward * step * (outward * (edge - quantiles) < step)
+        bounds, pooled = spec.model_bounds, floats(self.embedding.target_quantile[0, 0])
+        curves, reach = forecasts.curves(bounds), forecasts.scale[:, None] * self.bound_reach
+        quantiles = np.empty((len(curves), len(levels)))
+        _read_off(mass[0, 0], floats(levels), *_segments(GRID.knots, pooled), _KNOTS, curves, quantiles)
+        if self.bound_reach.any():
+            _onto_bounds(quantiles, *bounds.edges, reach)
         return quantiles
+
+
+def _segments(levels: Array, logits: Array) -> tuple[Array, Array, Array]:
+    """The upper end, the intercept and the slope of each straight part. The first and last are flat."""
+    slopes = np.r_[0, np.diff(logits) / np.diff(levels), 0]
+    return np.r_[levels, np.inf], np.r_[logits[0], logits - slopes[1:] * levels], slopes
+
+
+@compiled
+def _read_off(
+    mass: Array,
+    levels: Array,
+    ends: Array,
+    intercepts: Array,
+    slopes: Array,
+    knots: Array,
+    curves: Array,
+    out: Array,
+) -> None:
+    """Each level goes through three rising functions: of the bins, of all outcomes, and of the case."""
+    one, bins = np.uint64(1), np.uint64(mass.shape[1])  # Unsigned indices need no test for wrapping.
+    last_knot = np.uint64(len(knots) - 1)
+    for case in range(len(out)):
+        b = part = j = np.uint64(0)
+        reached, above = 0.0, -np.inf
+        start = rate = offset = slope = 0.0
+        for k in range(np.uint64(len(levels))):
+            while reached < levels[k] and b < bins:
+                rate = 1 / (mass[case, b] * bins)
+                start = b / bins - reached * rate
+                reached, b = reached + mass[case, b], b + one
+            level = start + rate * levels[k]
+            while ends[part] < level:
+                part += one
+            logit = intercepts[part] + slopes[part] * level
+            while (above < logit or j == 0) and j < last_knot:
+                slope = (curves[case, j + one] - curves[case, j]) / (knots[j + one] - knots[j])
+                offset = curves[case, j] - slope * knots[j]
+                above, j = knots[j + one], j + one
+            out[case, k] = offset + slope * logit
+
+
+@compiled
+def _onto_bounds(quantiles: Array, low: float, high: float, reach: Array) -> None:
+    """Values within ``reach: (case, side)`` of a bound go past it."""
+    for case in range(len(quantiles)):
+        down, up = reach[case, 0], reach[case, 1]
+        for k in range(quantiles.shape[1]):
+            value = quantiles[case, k]
+            value -= down if value - low < down else 0.0
+            quantiles[case, k] = value + (up if high - value < up else 0.0)
 
 
 def _positive(mass: Array) -> Array:
@@ -159,20 +196,6 @@ def _positive(mass: Array) -> Array:
     change = mass * _BINS - 1
     kept = (1 + np.maximum(change, 0)) / (1 - np.minimum(change, 0))
     return np.asarray(kept / kept.sum(axis=-1, keepdims=True))
-
-
-_MOST_CASES = 20_000
-_RIDGE = 20.0  # nλ, for independent outcomes
-_LEAST_DISTANCE = 0.05  # in scales. Where all forecasts are more alike, their differences are only noise.
-# A forecast's own centre and width count for as much as so many independent outcomes. To move the centre
-# wrongly costs more.
-_CENTRE_CASES, _WIDTH_CASES = 10.0, 5.0
-_TAIL_CASES = 5.0  # Fewer independent outcomes do not make a tail.
-_TAIL_GROWTH = 0.05  # of the slope beyond them, for each logit. Real errors have heavy tails.
-_ROUNDS = 5  # of placing the outcomes that stand for a range of levels
-_GROUP_CASES = 30.0  # All groups' change of the CRPS counts for so many of one group's cases.
-_FINE_LEVELS = midpoint_levels(200)
-_LOGITS = logit(GRID.knots)
 
 
 @dataclass(frozen=True)
@@ -272,15 +295,24 @@ def fit(sample: CalibrationSample, spec: ModelSpec) -> CalibrationFit:
     return CalibrationFit(arrays, _ratio_by_group(losses, chosen[0], groups))
 
 
+def logit_of(curves: Array, outcomes: Array, *, highest: bool) -> Array:
+    """That of the level at which each case's curve has its outcome. A tie has a lowest and a highest."""
+    is_passed = curves <= outcomes[:, None] if highest else curves < outcomes[:, None]
+    knot = np.clip(is_passed.sum(axis=1) - 1, 0, len(_KNOTS) - 2)
+    below, above = (curves[np.arange(len(knot)), each] for each in (knot, knot + 1))
+    share = (outcomes - below) / (above - below + 1e-200)
+    return np.asarray(_KNOTS[knot] + share * np.diff(_KNOTS)[knot])
+
+
 def _logit_range(
-    curves: Curves, observed: Array, threshold: ReportingThreshold, spec: ModelSpec
+    curves: Array, observed: Array, threshold: ReportingThreshold, spec: ModelSpec
 ) -> tuple[Array, Array]:
     """The levels that give each outcome: a range for a count, for a value on a bound, and for a dry day."""
     bounds = spec.model_bounds
     low, high = observed - spec.bound_margin, observed + spec.bound_margin
     high = np.where(observed == 0, np.fmax(high, threshold.least_amount / 2), high)
-    lowest = curves.logit_of(bounds.to_latent(low), highest=False)
-    highest = curves.logit_of(bounds.to_latent(high), highest=True)
+    lowest = logit_of(curves, bounds.to_latent(low), highest=False)
+    highest = logit_of(curves, bounds.to_latent(high), highest=True)
     lowest[low <= bounds.lower], highest[high >= bounds.upper] = -np.inf, np.inf
     return np.clip(lowest, -LARGEST_LOGIT, LARGEST_LOGIT), np.clip(highest, -LARGEST_LOGIT, LARGEST_LOGIT)
 

@@ -39,7 +39,7 @@ class Issued(NamedTuple):
     """Quantiles or atoms, in the variable's own units."""
 
     values: Array  # (group, case, level)
-    is_replaced: Array  # (group, case): where the last guard took a lower rung
+    is_replaced: Array  # (group, case): where the last guard took an earlier step
 
 
 class Forecaster(Protocol):
@@ -49,4 +49,4 @@ class Forecaster(Protocol):
         """The quantiles of `distribution` at ascending levels."""
 
     def distribution(self, cases: Cases) -> tuple[Issued, Array]:
-        """Ascending atoms and their weights, which broadcast to ``(group, case, atom)``."""
+        """Ascending atoms and their weights: ``(group, case, atom)``, or ``(atom,)`` if all share them."""

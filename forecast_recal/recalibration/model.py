@@ -13,9 +13,16 @@ from forecast_recal.labelled.quantiles import Levels
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.variables import Data, merge_variables, packed_like, stack_variables
 from forecast_recal.recalibration.capacity import Capacity
-from forecast_recal.recalibration.distribution import Distribution, DistributionSet
-from forecast_recal.recalibration.predict import steps
-from forecast_recal.recalibration.predict.run_inputs import Request, RunInputs, check, repeat_steps
+from forecast_recal.recalibration.distribution import Distribution, DistributionSet, distributions
+from forecast_recal.recalibration.predict import issuing
+from forecast_recal.recalibration.predict.run_inputs import (
+    Prepared,
+    Request,
+    RunInputs,
+    check,
+    prepare,
+    repeat_steps,
+)
 from forecast_recal.recalibration.predict.update import update
 from forecast_recal.recalibration.state import State, contents
 from forecast_recal.recalibration.storage import model_file
@@ -103,10 +110,10 @@ class Model:
         Returns:
             The members or the quantiles: a DataArray or a Dataset, as the forecast is, and lazy if that is.
         """
-        inputs = RunInputs(forecast, covariates, history, capacity, dims)
-        return packed_like(
-            forecast, steps.predict(self._models, inputs, Request(members, quantiles, coupling))
-        )
+        request = Request(members, quantiles, coupling)
+        variables = self._prepared(RunInputs(forecast, covariates, history, capacity, dims))
+        runs = {name: issuing.MatchedRun.of(prepared) for name, prepared in variables.items()}
+        return packed_like(forecast, issuing.predict(runs, request))
 
     @overload
     def distribution(self, forecast: xr.DataArray, **options: Any) -> Distribution: ...
@@ -134,7 +141,7 @@ class Model:
             A `Distribution`, or for a Dataset a `DistributionSet`. Its results have the coordinate
             ``quality``, as in `predict`.
         """
-        results = steps.distribution(self._models, RunInputs(forecast, covariates, history, capacity, dims))
+        results = distributions(self._prepared(RunInputs(forecast, covariates, history, capacity, dims)))
         return results[forecast.name] if isinstance(forecast, xr.DataArray) else DistributionSet(results)
 
     def update(
@@ -234,6 +241,9 @@ class Model:
         """
         refuse_inputs(path, self._files)
         model_file.write(self._models, path)
+
+    def _prepared(self, inputs: RunInputs) -> dict[Any, Prepared]:
+        return {name: prepare(model, own) for name, (model, own) in check(self._models, inputs).items()}
 
     def __repr__(self) -> str:
         return "\n".join(

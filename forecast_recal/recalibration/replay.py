@@ -47,8 +47,8 @@ from forecast_recal.recalibration.fit.steps import (
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.ordered import uncrossed
 from forecast_recal.recalibration.predict import labelling
+from forecast_recal.recalibration.predict.issuing import MatchedRun
 from forecast_recal.recalibration.predict.run_inputs import History, Prepared, Request
-from forecast_recal.recalibration.predict.steps import issue
 from forecast_recal.recalibration.variable_model import VariableModel
 
 _JOINING: dict[str, Any] = {"coords": "minimal", "compat": "override"}
@@ -182,9 +182,9 @@ def _prepared(variable: _Variable, split: Split, model: VariableModel, options: 
 
 def _issue(prepared: Prepared, request: Request, split: Split) -> xr.DataArray:
     """The later steps of `predict`, with a flag on each run."""
-    result, recalibrated = issue(prepared, request)
-    by_run = recalibrated.set_dims({split.dim: len(split.rows), **recalibrated.sizes})
-    return result.assign_coords(recalibrated=labelling.flag(by_run))
+    run = MatchedRun.of(prepared)
+    by_run = run.recalibrated.set_dims({split.dim: len(split.rows), **run.recalibrated.sizes})
+    return run.issue(request).assign_coords(recalibrated=labelling.flag(by_run))
 
 
 def _known_to(split: Split, training: TrainingData) -> TrainingData:

@@ -115,7 +115,7 @@ class _PlainForecaster:
         size, found = self.atom_count, self._predict(cases, lambda _, weights: weights)
         atoms = np.array([np.pad(own, (0, size - len(own)), "edge") for own, _ in found])
         weights = np.array([np.pad(own, ((0, 0), (0, size - own.shape[1]))) for _, own in found])
-        return Issued(atoms[:, None], np.zeros_like(cases.present)), weights
+        return Issued(np.broadcast_to(atoms[:, None], weights.shape), np.zeros_like(cases.present)), weights
 
     def _predict(self, cases: Cases, reduce: Callable[[Array, Array], Array]) -> list[tuple[Array, Array]]:
         groups = enumerate(cases.members)

@@ -1,8 +1,6 @@
-"""JOINED
+"""From a forecast to its recalibrated quantiles: the steps, the calibration, any tracking, and the guard.
 
-From a forecast to its recalibrated quantiles, rung by rung.
-
-The last guard: a forecast that is not finite, or out of all proportion, gives way to the rung below.
+The guard replaces a forecast that is not finite, or out of all proportion, by that of an earlier step.
 """
 
 from collections.abc import Iterator
@@ -10,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit
 
 from forecast_recal.core import tracking, trust, validation
 from forecast_recal.core.arrays import Array
@@ -25,7 +22,6 @@ from forecast_recal.core.network.inputs import Local
 from forecast_recal.core.network.model import NetworkStage
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.samples import LEVEL_ROUNDING
-from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.results import Issued
 from forecast_recal.core.similar import model as similar_model
 from forecast_recal.core.similar.expected import OwnErrors
@@ -33,20 +29,23 @@ from forecast_recal.core.similar.model import SimilarErrors
 from forecast_recal.core.spec import Constants, ModelSpec
 from forecast_recal.core.tracking import Adjustment
 
-_BATCH = 768  # cases whose intermediate results stay in cache
+GUARD_PROBES = np.array([0.01, 0.99])  # the levels by which a forecast is judged, whichever are issued
+_WIDTHS = 10.0  # by which they may pass all that the record and the raw forecast span
+_CALIBRATION_WIDTHS = 0.5  # by which the calibration may take a quantile past that
+_ROUNDING = 1e-6  # for a record that spans nothing
 
 
 class _Steps(NamedTuple):
     """On the latent scale."""
 
-    quantiles: list[Array]  # (group, case, level): the whole forecast after each rung, lowest first
+    quantiles: list[Array]  # (group, case, level): the whole forecast after each step, lowest first
     location: Array  # (group, case): see `Uncalibrated`
     scale: Array
 
 
 @dataclass(frozen=True)
 class StepForecaster:
-    """The rungs that some groups have. They have the second or the third, or both."""
+    """The steps that some groups have. They have the second or the third, or both."""
 
     spec: ModelSpec
     record_range: Array  # (group, 2): of the training's forecasts and observations
@@ -57,69 +56,61 @@ class StepForecaster:
 
     def quantiles(self, cases: Cases, levels: Array) -> Issued:
         """The quantiles of `distribution` at ascending levels."""
-        grid, ends = atom_levels(self.spec.constants)
-        cells, repeat = np.unique(np.searchsorted(ends, levels - LEVEL_ROUNDING), return_inverse=True)
+        grid, weights = atom_levels(self.spec.constants)
+        cells = np.searchsorted(np.cumsum(weights)[:-1], levels - LEVEL_ROUNDING)
+        cells, repeat = np.unique(cells, return_inverse=True)
         issued = self._issued(cases, grid[cells])
         return issued._replace(values=issued.values[..., repeat])
 
     def distribution(self, cases: Cases) -> tuple[Issued, Array]:
         """Atoms on a grid of levels, and their weights."""
-        grid, ends = atom_levels(self.spec.constants)
-        return self._issued(cases, grid), np.diff(ends, prepend=0.0)
+        grid, weights = atom_levels(self.spec.constants)
+        return self._issued(cases, grid), weights
 
     def candidates(self, cases: Cases, levels: Array) -> Array:
         """See `tracking.candidates.stack`."""
         probed = np.union1d(levels, inputs.PROBES)
-
-        def of_batch(rows: slice) -> Array:
-            batch = cases.select(slice(None), rows)
-            top = self._calibrated(batch, Ensembles.latent(batch, self.spec), probed)
-            return tracking.stack(top[..., np.searchsorted(probed, levels)], batch, levels, self.spec)
-
-        return np.concatenate(run(of_batch, batches(cases.present.shape[1], _BATCH)), axis=2)
+        own = self._calibrated(cases, Ensembles.latent(cases, self.spec), probed)
+        return tracking.stack(own[..., np.searchsorted(probed, levels)], cases, levels, self.spec)
 
     def _issued(self, cases: Cases, levels: Array) -> Issued:
         probed = np.unique(np.concatenate([levels, inputs.PROBES, tracking.PROBES, GUARD_PROBES]))
-        wanted = np.searchsorted(probed, levels)
-
-        def of_batch(rows: slice) -> Issued:
-            latent, is_replaced = self._guarded(cases.select(slice(None), rows), probed)
-            return Issued(self.spec.model_bounds.from_latent(latent[..., wanted]), is_replaced)
-
-        parts = run(of_batch, batches(cases.present.shape[1], _BATCH))
-        return Issued(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
+        latent, is_replaced = self._guarded(cases, probed)
+        if len(probed) > len(levels):
+            latent = latent[..., np.searchsorted(probed, levels)]
+        return Issued(self.spec.model_bounds.from_latent(latent), is_replaced)
 
     def _guarded(self, cases: Cases, levels: Array) -> tuple[Array, Array]:
-        """The top of the ladder, after any tracking and the guard."""
+        """The last step, after any tracking and the guard."""
         spec, latent = self.spec, Ensembles.latent(cases, self.spec)
 
-        def from_the_top() -> Iterator[Array]:
+        def from_the_last() -> Iterator[Array]:
             calibrated = self._calibrated(cases, latent, levels)
             if spec.tracking is not None:
                 stacked = tracking.stack(calibrated, cases, levels, spec)
                 tracked = np.searchsorted(levels, tracking.PROBES)
                 yield Adjustment.of(cases.adjustment).apply(stacked, tracked, spec.tracking)
             yield calibrated
-            yield from reversed(self._rungs(cases, latent, levels).quantiles)
+            yield from reversed(self._steps(cases, latent, levels).quantiles)
             yield raw.quantiles(latent.ordered, np.zeros(latent.mean.shape), levels)
 
         limits = _limits(_plausible(cases, latent, spec), self.record_range)
         probes = np.searchsorted(levels, GUARD_PROBES)
-        return highest_sound(from_the_top(), probes, limits, spec.model_bounds)
+        return last_sound(from_the_last(), probes, limits, spec.model_bounds)
 
     def _calibrated(self, cases: Cases, latent: Ensembles, levels: Array) -> Array:
-        """The top of the ladder, after any calibration, as latent ``(group, case, level)``."""
+        """The last step, after any calibration, as latent ``(group, case, level)``."""
         if self.calibration is None:
-            return self._rungs(cases, latent, levels).quantiles[-1]
-        rungs = self._rungs(cases, latent, validation.LEVELS)
-        top = rungs.quantiles[-1].reshape(-1, len(validation.LEVELS))
-        forecasts = Uncalibrated(top, rungs.location.ravel(), rungs.scale.ravel(), latent.spread.ravel())
-        bounds, shape = self.spec.model_bounds, (*latent.mean.shape, len(levels))
-        calibrated = self.calibration.quantiles(forecasts, levels, self.spec).reshape(shape)
-        before = forecasts.curves(bounds).at(np.tile(logit(levels), (len(top), 1))).reshape(shape)
-        return held_in(calibrated, before, cases.members, self.record_range, bounds)
+            return self._steps(cases, latent, levels).quantiles[-1]
+        steps = self._steps(cases, latent, validation.LEVELS)
+        top = steps.quantiles[-1].reshape(-1, len(validation.LEVELS))
+        forecasts = Uncalibrated(top, steps.location.ravel(), steps.scale.ravel(), latent.spread.ravel())
+        calibrated = self.calibration.quantiles(forecasts, levels, self.spec)
+        ends = _limits(cases.members, self.record_range, _CALIBRATION_WIDTHS).reshape(-1, 2)
+        hold_in(calibrated, forecasts, levels, ends, self.spec.model_bounds)
+        return calibrated.reshape(*latent.mean.shape, len(levels))
 
-    def _rungs(self, cases: Cases, latent: Ensembles, levels: Array) -> _Steps:
+    def _steps(self, cases: Cases, latent: Ensembles, levels: Array) -> _Steps:
         spec, expected, local = self.spec, None, None
         similar, own_errors = self.similar or (None, None)
         if similar and own_errors:
@@ -133,21 +124,21 @@ class StepForecaster:
         else:
             assert local is not None
             location, scale = local.anchor.on_latent_scale(local.features.ensembles)
-        rungs = [raw.with_scale(latent, scale, levels, spec)]
+        steps = [raw.with_scale(latent, scale, levels, spec)]
 
         if similar and expected and similar.share:
             points = similar_model.points(similar.formulas, expected, cases, latent)
             share = similar.share_of(latent, local.distance if local else 0.0, spec)
             quantiles = similar.quantiles(points, expected, levels, spec)
-            rungs.append(trust.toward(rungs[-1], quantiles, share))
+            steps.append(trust.toward(steps[-1], quantiles, share))
         if local is not None:
             quantiles = local.features.ensembles.to_latent(local.quantiles)
-            rungs.append(trust.toward(rungs[-1], quantiles, local.share))
+            steps.append(trust.toward(steps[-1], quantiles, local.share))
             location, own_scale = local.anchor.on_latent_scale(local.features.ensembles)
             scale = own_scale + (1 - local.share) * (scale - own_scale)
         if local is not None and self.network is not None:
-            rungs.append(_corrected(self.network, rungs[-1], local, levels))
-        return _Steps(rungs, location, scale)
+            steps.append(_corrected(self.network, steps[-1], local, levels))
+        return _Steps(steps, location, scale)
 
 
 def _plausible(cases: Cases, latent: Ensembles, spec: ModelSpec) -> Array:
@@ -170,16 +161,10 @@ def _corrected(network: NetworkStage, below: Array, local: LocalForecast, levels
 
 
 def atom_levels(constants: Constants) -> tuple[Array, Array]:
-    """The level of each atom of a distribution, and the upper end of the levels that it stands for."""
+    """The level of each atom, and its weight: the share of the levels that are nearest to it."""
     tail, steps = np.array(constants.grid_tail), constants.grid_steps
     levels = np.concatenate([tail, np.arange(1, steps) / steps, 1 - tail[::-1]])
-    return levels, np.append((levels[1:] + levels[:-1]) / 2, 1.0)
-
-
-GUARD_PROBES = np.array([0.01, 0.99])  # the levels by which a forecast is judged, whichever are issued
-
-_WIDTHS = 10.0  # by which they may pass all that the record and the raw forecast span
-_ROUNDING = 1e-6  # for a record that spans nothing
+    return levels, np.diff((levels[1:] + levels[:-1]) / 2, prepend=0.0, append=1.0)
 
 
 def _limits(members: Array, record_range: Array, widths: float = _WIDTHS) -> Array:
@@ -190,24 +175,24 @@ def _limits(members: Array, record_range: Array, widths: float = _WIDTHS) -> Arr
     return np.stack([low - reach, high + reach], axis=2)
 
 
-def held_in(calibrated: Array, before: Array, members: Array, record_range: Array, bounds: Bounds) -> Array:
-    """Latent quantiles, which the calibration takes at most half a width beyond the record and the members.
+def hold_in(calibrated: Array, before: Uncalibrated, levels: Array, ends: Array, bounds: Bounds) -> None:
+    """Latent quantiles pass each case's `ends` only as far as they did before their calibration.
 
     Its tails come from a few surprises, mostly of narrow forecasts. They say little of a wide forecast's.
     """
-    ends = _limits(members, record_range, widths=0.5)
     is_inside = (ends > bounds.lower) & (ends < bounds.upper)
-    low, high = np.split(np.where(is_inside, bounds.to_latent(ends), [-np.inf, np.inf]), 2, axis=2)
-    return np.asarray(np.clip(calibrated, np.minimum(before, low), np.maximum(before, high)))
+    low, high = np.where(is_inside, bounds.to_latent(ends), [-np.inf, np.inf]).T
+    rows = np.flatnonzero((calibrated[:, 0] < low) | (calibrated[:, -1] > high))
+    earlier = Uncalibrated(*(each[rows] for each in before)).at(levels, bounds)
+    lowest, highest = np.minimum(earlier, low[rows, None]), np.maximum(earlier, high[rows, None])
+    calibrated[rows] = np.clip(calibrated[rows], lowest, highest)
 
 
-def highest_sound(
-    rungs: Iterator[Array], probes: Array, limits: Array, bounds: Bounds
-) -> tuple[Array, Array]:
-    """Each case's quantiles from its highest sound rung, and which cases needed one below the top.
+def last_sound(steps: Iterator[Array], probes: Array, limits: Array, bounds: Bounds) -> tuple[Array, Array]:
+    """Each case's quantiles from its last sound step, and which cases needed an earlier one.
 
-    The `rungs` are latent quantiles, ``(group, case, level)``, highest first. The last is taken as sound.
-    `probes` gives the positions of the `GUARD_PROBES` among the levels.
+    The `steps` are latent quantiles, ``(group, case, level)``, the last one first. The earliest is taken
+    as sound. `probes` gives the positions of the `GUARD_PROBES` among the levels.
     """
 
     def is_unsound(quantiles: Array) -> Array:
@@ -215,9 +200,9 @@ def highest_sound(
         is_far = (low < limits[..., 0]) | (high > limits[..., 1])
         return np.asarray(is_far | ~np.isfinite(quantiles.sum(axis=2)))
 
-    chosen = next(rungs)
+    chosen = next(steps)
     is_replaced = unsound = is_unsound(chosen)
-    while unsound.any() and (below := next(rungs, None)) is not None:
+    while unsound.any() and (below := next(steps, None)) is not None:
         chosen = np.where(unsound[..., None], below, chosen)
         unsound = is_unsound(chosen)
     return chosen, is_replaced

@@ -48,7 +48,7 @@ from forecast_recal.labelled.time import times
 from forecast_recal.recalibration import capacity, faults, local_clock, neighbours
 from forecast_recal.recalibration.forecast import CheckedForecast, block_cases, place_codes
 from forecast_recal.recalibration.latest_errors import PERSISTENCE, VERIFIED_SIZES, SiteErrors
-from forecast_recal.recalibration.predict.margin_blocks import BlockPredictor, record_of
+from forecast_recal.recalibration.predict.margins import BlockPredictor, record_of
 from forecast_recal.recalibration.predict.matching import MatchedForecast
 from forecast_recal.recalibration.predict.new_sites import BORROWED, site_coordinates
 from forecast_recal.recalibration.predict.positions import (

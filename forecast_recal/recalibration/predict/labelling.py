@@ -6,17 +6,14 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.execution.lazy import may_be_any
-from forecast_recal.labelled.attributes import RECALIBRATED_BY
 from forecast_recal.labelled.missing import RANGE_ATTRS
 from forecast_recal.labelled.pairing.pairs import case_coords
 from forecast_recal.labelled.quantiles import LEVEL_ATTRS, UNORDERED, at_levels
 from forecast_recal.labelled.roles import QUANTILE
 from forecast_recal.recalibration.capacity import as_shares
-from forecast_recal.recalibration.distribution import Distribution
 from forecast_recal.recalibration.forecast import CheckedForecast
-from forecast_recal.recalibration.predict.margins import LEVEL
+from forecast_recal.recalibration.predict.margins import LEVEL, in_units
 from forecast_recal.recalibration.predict.run_inputs import Prepared, Request
-from forecast_recal.recalibration.variable_model import RECALIBRATED, VariableModel
 
 # Attributes that describe the raw values or their packing, and would be wrong for the new ones.
 _STALE_ATTRS = (*RANGE_ATTRS, "actual_range", "ensemble_sampling", *UNORDERED)
@@ -29,13 +26,17 @@ def label(
     """From the `values` along `LEVEL`: members, or quantiles at the levels of the request or the forecast."""
     forecast, levels = prepared.forecast, request.levels(prepared.forecast)
     if request.is_for_members(forecast):
-        return _as_members(_labelled(_in_units(values, prepared), forecast), forecast)
+        return _as_members(
+            on_cases(in_units(values, prepared.capacity, prepared.model.spec), forecast), forecast
+        )
 
     ascending, places = np.unique(levels.ravel(), return_inverse=True)
     if forecast.stated is not None and may_be_any(~recalibrated):
         is_constant = values.max(LEVEL, skipna=False) == values.min(LEVEL, skipna=False)
         values = values.where(recalibrated | is_constant, _as_stated(forecast.stated, prepared, ascending))
-    result = _labelled(_in_units(values, prepared), forecast).isel({LEVEL: places})
+    result = on_cases(in_units(values, prepared.capacity, prepared.model.spec), forecast).isel(
+        {LEVEL: places}
+    )
     if forecast.stated is not None and request.quantiles is None:
         result = _with_coords_of(result, forecast.stated, forecast.level_dim)
         return result.transpose(*forecast.stated.dims)
@@ -43,26 +44,6 @@ def label(
         {QUANTILE: (QUANTILE, levels.ravel(), LEVEL_ATTRS)}
     )
     return result if levels.ndim else result.isel({QUANTILE: 0})
-
-
-def as_distribution(
-    atoms: xr.Variable, weights: xr.Variable, prepared: Prepared, keys: xr.Variable
-) -> Distribution:
-    """`keys` are those of `MatchedForecast`."""
-    forecast = prepared.forecast
-    roles = {role: name for role in ("time", "lead") if (name := getattr(forecast.roles, role))}
-    labelled_weights = _labelled(weights, forecast).drop_attrs(deep=False).rename("weight")
-    return Distribution(
-        _labelled(_in_units(atoms, prepared), forecast), labelled_weights, keys, forecast.member, roles
-    )
-
-
-def with_provenance(result: xr.DataArray, model: VariableModel, recalibrated: xr.Variable) -> xr.DataArray:
-    """With the method and the training period, and a flag if some groups were not recalibrated."""
-    result = result.assign_attrs({RECALIBRATED_BY: model.spec.method.name, **model.period})
-    if model.state["status"].isin(RECALIBRATED).all():
-        return result
-    return result.assign_coords(recalibrated=flag(recalibrated.compute()))
 
 
 def flag(recalibrated: xr.Variable) -> xr.Variable:
@@ -97,19 +78,7 @@ def _as_stated(stated: xr.DataArray, prepared: Prepared, levels: Array) -> xr.Va
     return xr.Variable([*values.dims[:-1], LEVEL], values.clip(bounds.lower, bounds.upper).data)
 
 
-def _in_units(values: xr.Variable, prepared: Prepared) -> xr.Variable:
-    """From shares of the capacity, and as whole numbers, where the model was fitted so."""
-    bounds = Bounds.of(*prepared.model.spec.bounds)
-    lower, upper = bounds.lower, xr.Variable((), bounds.upper)
-    if prepared.capacity is not None:
-        values, upper = values * prepared.capacity, prepared.capacity
-    if prepared.model.spec.integer:
-        nearest = (values + 0.5) // 1
-        values = np.minimum(np.maximum(nearest, np.ceil(lower)), np.floor(upper))  # type: ignore[assignment]
-    return values
-
-
-def _labelled(values: xr.Variable, forecast: CheckedForecast) -> xr.DataArray:
+def on_cases(values: xr.Variable, forecast: CheckedForecast) -> xr.DataArray:
     """In the order of the forecast's cases, with the values' own dimension last."""
     data = forecast.data
     values = values.transpose(*(dim for dim in data.dims if dim != forecast.member), ...)

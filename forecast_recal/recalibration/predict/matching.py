@@ -10,7 +10,7 @@ saved model may also have one for new leads and sites. A fit serves each `local_
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from operator import and_, or_
 from typing import NamedTuple
 
@@ -22,10 +22,11 @@ from forecast_recal.core.features.constant_groups import ConstantGroup
 from forecast_recal.core.features.training_range import TrainingRange
 from forecast_recal.core.network.model import NetworkStage
 from forecast_recal.core.numerics import samples
+from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.similar.expected import OwnErrors
 from forecast_recal.core.similar.model import PREFIX
 from forecast_recal.errors import InputError
-from forecast_recal.execution.blocks import BlockFunction, Output
+from forecast_recal.execution.blocks import Arrays, BlockFunction, Output
 from forecast_recal.execution.groups import Labelled, map_blocks
 from forecast_recal.execution.lazy import may_be_any
 from forecast_recal.labelled import labels
@@ -33,7 +34,7 @@ from forecast_recal.labelled.roles import case_dims, group_dims
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration import local_clock, neighbours
 from forecast_recal.recalibration.forecast import CheckedForecast, block_cases, place_codes
-from forecast_recal.recalibration.predict.margin_blocks import BlockPredictor
+from forecast_recal.recalibration.predict.margins import BlockPredictor
 from forecast_recal.recalibration.predict.new_sites import Sites, site_coordinates
 from forecast_recal.recalibration.predict.positions import (
     Positions,
@@ -190,11 +191,12 @@ class MatchedForecast:
         per_case: Mapping[str, Labelled],
         per_group: dict[str, xr.Variable],
         outputs: dict[str, Output],
+        width: int,
     ) -> dict[str, xr.Variable]:
-        """`map_blocks`, for a function that treats each case by itself."""
-        widest = max((size for output in outputs.values() for size in output.sizes.values()), default=1)
+        """`map_blocks`, for a function that treats each case by itself and has `width` values for each."""
+        most_cases = block_cases(width + self.forecast.data.sizes[self.forecast.member])
         return map_blocks(
-            function,
+            partial(_in_batches, function, most_cases),
             per_case,
             outputs,
             groups=[
@@ -203,11 +205,23 @@ class MatchedForecast:
                 if dim not in (*self.case_dims, self.forecast.member)
             ],
             cases=self.case_dims,
-            block_cases=block_cases(widest),
+            block_cases=most_cases,
             per_group=per_group,
             independent_cases=True,
             label="predicting",
         )
+
+
+def _in_batches(
+    function: BlockFunction, most_cases: int, cases: Arrays, model: Arrays
+) -> Mapping[str, Array]:
+    """A group that is too long for one block is worked through in parts."""
+
+    def of_part(rows: slice) -> Mapping[str, Array]:
+        return function({name: values[:, rows] for name, values in cases.items()}, model)
+
+    first, *rest = parts = run(of_part, batches(next(iter(cases.values())).shape[1], most_cases))
+    return {name: np.concatenate([each[name] for each in parts], axis=1) for name in first} if rest else first
 
 
 def _dims_of(found: Positions) -> list[str]:

@@ -14,7 +14,7 @@ from forecast_recal.errors import InputError
 from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.groups import Labelled
 from forecast_recal.labelled.labels import hashed
-from forecast_recal.recalibration.predict.margins import LEVEL, Quantiles
+from forecast_recal.recalibration.predict.margins import LEVEL
 from forecast_recal.recalibration.predict.matching import MatchedForecast
 from forecast_recal.recalibration.predict.run_inputs import FEW_MEMBERS, Request
 from forecast_recal.recalibration.variable_model import COUPLING, RECALIBRATED
@@ -22,16 +22,18 @@ from forecast_recal.recalibration.variable_model import COUPLING, RECALIBRATED
 _BATCH_VALUES = 2**16  # at a time, so that they stay in cache
 
 
-def order(matched: MatchedForecast, quantiles: Quantiles, request: Request) -> xr.Variable:
+def order(
+    matched: MatchedForecast, quantiles: xr.Variable, is_constant: xr.Variable, request: Request
+) -> xr.Variable:
     """The values along `LEVEL`, as members. Where quantiles were asked for, they stay ascending."""
-    forecast, model, count = matched.forecast, matched.model, quantiles.values.sizes[LEVEL]
+    forecast, model, count = matched.forecast, matched.model, quantiles.sizes[LEVEL]
     if not request.is_for_members(forecast):
-        return quantiles.values
+        return quantiles
     if request.coupling == "ensemble" and forecast.stated is not None:
         raise InputError('Quantiles have no order to take. Leave out coupling="ensemble".')
     per_case: dict[str, Labelled] = {
-        "quantiles": quantiles.values,
-        "is_constant": quantiles.is_constant,
+        "quantiles": quantiles,
+        "is_constant": is_constant,
         "raw": forecast.data,
         "time_key": hashed(forecast.line.issue),
         "key": matched.keys,
@@ -49,7 +51,7 @@ def order(matched: MatchedForecast, quantiles: Quantiles, request: Request) -> x
     by_series = replace(
         matched, case_dims=tuple(dim for dim in matched.case_dims if dim not in template.dims)
     )
-    return by_series.map(block.members, per_case, per_group, outputs)["members"]
+    return by_series.map(block.members, per_case, per_group, outputs, count)["members"]
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ from forecast_recal.recalibration.predict.history import (
     latent_mean,
     reissue,
 )
-from forecast_recal.recalibration.predict.margin_blocks import BlockPredictor, record_of
+from forecast_recal.recalibration.predict.margins import BlockPredictor, record_of
 from forecast_recal.recalibration.predict.matching import MatchedForecast, merge
 from forecast_recal.recalibration.predict.new_sites import site_coordinates
 from forecast_recal.recalibration.predict.positions import find_entries, find_groups
@@ -255,14 +255,20 @@ def reissued(fit: VariableModel, runs: RecentRuns, rows: Array, is_news: xr.Vari
         past[name].variable[place] = values.where(is_given, past[name].variable[place])
 
     members, outputs = {"members": forecast.data}, {"mean": Output(per_case=True)}
-    put("mean", matched.map(partial(_mean, predictor), members, matched.screening_arrays, outputs)["mean"])
+    put("mean", matched.map(partial(_mean, predictor), members, matched.screening_arrays, outputs, 1)["mean"])
     put("is_covered", chosen["is_covered"].variable)
     history, matches, candidates = History.of_state(fit, runs), matched.by_clock(), []
     for each in matches:
         own = history._replace(is_news=is_news if each is matches[-1] else None)
         inputs = follow(each, own, None, rules=None).inputs | {"mean": past["mean"].variable[place]}
         if fit.spec.tracking is not None:
-            results = each.map(partial(reissue, predictor), inputs, each.arrays, {"candidates": _CANDIDATES})
+            results = each.map(
+                partial(reissue, predictor),
+                inputs,
+                each.arrays,
+                {"candidates": _CANDIDATES},
+                CANDIDATE_VALUES,
+            )
             candidates.append(results["candidates"])
     if candidates:
         put("candidates", merge(matches, candidates))

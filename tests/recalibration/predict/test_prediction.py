@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import properscoring
@@ -5,7 +7,8 @@ import pytest
 import xarray as xr
 
 import forecast_recal as fr
-from forecast_recal import simulate
+from forecast_recal import limits, simulate
+from forecast_recal.core.numerics.threads import threads
 
 LOCAL = fr.Anchored(shared=False)
 
@@ -137,11 +140,47 @@ def test_every_univariate_check_takes_a_distribution(check, weather):
     assert first.sizes["station"] == 2
 
 
-def test_a_distribution_too_large_for_memory_is_refused_unless_chunked(weather, fitted):
-    model, huge = fitted(), weather[0][..., :1].expand_dims(scenario=1100)
+def test_the_limit_on_atoms_holds_only_for_atoms_in_memory(weather, fitted, monkeypatch):
+    monkeypatch.setattr(limits, "DISTRIBUTION_ATOMS", 1000)
+    distribution = fitted().distribution(weather[0])
     with pytest.raises(fr.InputError, match=r"forecast\.chunk\(\)"):
-        model.distribution(huge)
-    assert model.distribution(huge.chunk()).mean().shape == huge.shape[:-1]
+        _ = distribution.atoms
+    assert distribution.exceedance(15).notnull().all()
+    assert fitted().distribution(weather[0].chunk()).atoms.shape[:-1] == weather[0].shape[:-1]
+
+
+def test_many_chances_of_one_long_group_take_little_memory():
+    forecast, observation = simulate.temperature(times=40_000, leads=1, stations=1, members=5)
+    distribution = fr.fit(forecast[:100], observation).distribution(forecast)
+    tracemalloc.start()
+    with threads(2):
+        chances = distribution.exceedance(np.linspace(-5, 25, 10))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6 + 10 * chances.nbytes
+
+
+def test_a_distribution_keeps_its_values_when_the_forecast_is_changed_later(weather, fitted):
+    forecast = weather[0][:5].copy()
+    distribution, expected = fitted().distribution(forecast), fitted().distribution(forecast).mean()
+    forecast += 5
+    xr.testing.assert_identical(distribution.mean(), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"integer": True}, {"capacity": 90.0}, {"ordered": "lead"}])
+def test_chances_are_the_weights_of_the_atoms_in_the_users_units(options):
+    forecast, observation = simulate.precipitation(times=120, leads=2, stations=2)
+    observation = fr.pair(forecast, observation).cumsum("lead_time").round().clip(max=90)
+    forecast = forecast.cumsum("lead_time").clip(max=90)
+    forecast[-1, 0, 0] = np.nan
+    distribution = fr.fit(forecast[:100], observation, **options).distribution(forecast[100:])
+    atoms, weights = distribution.atoms, distribution.weights
+    thresholds = xr.DataArray([3.0, 0, 1, np.nan, 1e9], dims="limit")
+    for inclusive, is_event in ((False, atoms > thresholds), (True, atoms >= thresholds)):
+        expected = (weights * is_event).sum("atom").where(atoms[..., 0].notnull() & thresholds.notnull())
+        np.testing.assert_allclose(
+            distribution.exceedance(thresholds, inclusive=inclusive), expected, atol=1e-12
+        )
 
 
 def test_a_threshold_with_times_is_paired_on_valid_time(weather, fitted):

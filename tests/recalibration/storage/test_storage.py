@@ -187,9 +187,9 @@ import os, sys
 from concurrent.futures import ThreadPoolExecutor
 import xarray as xr
 import forecast_recal as fr
-from forecast_recal.recalibration.storage import file
+from forecast_recal.recalibration.storage import model_file
 
-file._LAZY_BYTES = 0  # The model's arrays are then read from its file, beside the other threads' work.
+model_file._LAZY_BYTES = 0  # The arrays are then read from the file, beside the other threads' work.
 os.chdir(sys.argv[1])
 runs = xr.open_dataset("runs.nc", cache=False, decode_timedelta=True).t2m
 
