@@ -7,7 +7,7 @@ from .errors import RecalWarning as RecalWarning
 from .io.reading import open_covariates as open_covariates
 from .io.reading import open_forecast as open_forecast
 from .io.reading import open_observation as open_observation
-from .io.tables.output.layouts import to_frame as to_frame
+from .io.tables.layouts import to_frame as to_frame
 from .io.writing import write as write
 from .labelled.pairing.pairs import pair as pair
 from .labelled.prepare.accumulation import deaccumulate as deaccumulate
@@ -25,9 +25,13 @@ from .recalibration.state import State as State
 from .recalibration.state import load_state as load_state
 from .report import plot as plot
 from .report.page import write_report as write_report
-from .verification.calibration import calibration_test as calibration_test
+from .verification.case_scores import crps as crps
+from .verification.case_scores import energy_score as energy_score
+from .verification.case_scores import log_score as log_score
+from .verification.case_scores import quantile_score as quantile_score
+from .verification.case_scores import variogram_score as variogram_score
+from .verification.case_scores import weighted_interval_score as weighted_interval_score
 from .verification.climatology import climatology as climatology
-from .verification.comparison import compare as compare
 from .verification.decomposition import decompose as decompose
 from .verification.distances import energy_distance as energy_distance
 from .verification.distances import energy_kernel as energy_kernel
@@ -37,9 +41,5 @@ from .verification.events import brier_score as brier_score
 from .verification.events import threshold_weighted_crps as threshold_weighted_crps
 from .verification.histograms import pit_histogram as pit_histogram
 from .verification.histograms import rank_histogram as rank_histogram
-from .verification.quantile_scores import quantile_score as quantile_score
-from .verification.quantile_scores import weighted_interval_score as weighted_interval_score
-from .verification.scores import crps as crps
-from .verification.scores import energy_score as energy_score
-from .verification.scores import log_score as log_score
-from .verification.scores import variogram_score as variogram_score
+from .verification.significance import calibration_test as calibration_test
+from .verification.significance import compare as compare

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from forecast_recal.cli.messages import plain_messages, tolerate_any_encoding
+from forecast_recal.cli.job import plain_messages, tolerate_any_encoding
 
 _MODULES = {
     "demo": "demo",

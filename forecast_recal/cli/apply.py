@@ -11,7 +11,7 @@ import forecast_recal as fr
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.job import job_options
 from forecast_recal.cli.model_inputs import context_keywords, read_prepared, write_forecast
-from forecast_recal.cli.model_options import (
+from forecast_recal.cli.options import (
     CAPACITY,
     COUPLING,
     COVARIATES,
@@ -19,12 +19,13 @@ from forecast_recal.cli.model_options import (
     LAYOUT,
     MEMBERS,
     QUANTILES,
+    compute_options,
     files_among,
+    threshold_options,
 )
-from forecast_recal.cli.options import compute_options, threshold_options
-from forecast_recal.cli.variables import joined, joined_pairs, read_for
+from forecast_recal.cli.several_variables import joined, joined_pairs, read_for
 from forecast_recal.io import writing
-from forecast_recal.io.tables.output.layouts import level_titles
+from forecast_recal.io.tables.layouts import level_titles
 from forecast_recal.labelled.quantiles import levels_of
 from forecast_recal.labelled.time import durations
 

@@ -5,19 +5,19 @@ from typing import Any
 import click
 
 import forecast_recal as fr
-from forecast_recal.cli.inputs import Inputs, check_output, input_options
+from forecast_recal.cli.inputs import Inputs, check_output, input_options, preparation_options
 from forecast_recal.cli.job import job_options
 from forecast_recal.cli.model_inputs import write_forecast
-from forecast_recal.cli.model_options import (
+from forecast_recal.cli.options import (
     COUPLING,
     FORECAST_OUTPUT,
     LAYOUT,
     MEMBERS,
     QUANTILES,
+    compute_options,
     files_among,
+    together,
 )
-from forecast_recal.cli.options import compute_options, together
-from forecast_recal.cli.preparing import preparation_options
 from forecast_recal.cli.training import FIT_OPTIONS, read_training
 from forecast_recal.labelled.prepare.preparation import Preparation
 

@@ -6,11 +6,9 @@ from typing import Any
 import click
 
 import forecast_recal as fr
-from forecast_recal.cli.inputs import Inputs, check_output, input_options
+from forecast_recal.cli.inputs import Inputs, check_output, input_options, preparation_options
 from forecast_recal.cli.job import job_options, say
-from forecast_recal.cli.model_options import files_among, output_option
-from forecast_recal.cli.options import compute_options, together
-from forecast_recal.cli.preparing import preparation_options
+from forecast_recal.cli.options import compute_options, files_among, output_option, together
 from forecast_recal.cli.training import FIT_OPTIONS, read_training
 from forecast_recal.io.paths import format_by_suffix
 from forecast_recal.labelled.prepare.preparation import Preparation

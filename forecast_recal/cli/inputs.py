@@ -1,4 +1,11 @@
-"""The options for reading files, and the inputs that they describe."""
+"""JOINED
+
+The options for reading files, and the inputs that they describe.
+
+The flags that bring a centre's grid to the observations' sites, units and periods.
+
+What the commands say of their inputs before the work begins.
+"""
 
 import re
 from collections.abc import Callable
@@ -12,16 +19,20 @@ import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal.atomic import check_target
-from forecast_recal.cli.options import Command, gathered, numbers
-from forecast_recal.cli.sources import named_sources, paths_in
+from forecast_recal.cli.options import Command, gathered, named_sources, numbers, paths_in
 from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.io import paths, reading, writing
-from forecast_recal.io.joining.by_label import whole_dims
-from forecast_recal.io.options import ReadOptions, Where, check_codes
+from forecast_recal.io.joining import whole_dims
+from forecast_recal.io.read_options import ReadOptions, Where, check_codes
 from forecast_recal.io.tables.columns import variable_argument
+from forecast_recal.labelled.pairing import pairs
 from forecast_recal.labelled.pairing.selection import issued_since
-from forecast_recal.labelled.roles import NAMES
+from forecast_recal.labelled.pairing.time_matching import MatchRules
+from forecast_recal.labelled.prepare import repeating
+from forecast_recal.labelled.prepare.preparation import Preparation
+from forecast_recal.labelled.roles import NAMES, Dims, find_roles
+from forecast_recal.labelled.time import durations
 from forecast_recal.labelled.time.durations import shifted
 from forecast_recal.labelled.variables import pick
 
@@ -220,3 +231,51 @@ def check_output(output: str | None, *inputs: str | None, data: bool = True, lay
             writing.check_output(output, layout)
         else:
             check_target(output)
+
+
+_PREPARATION_OPTIONS = [
+    click.option("--at-sites", is_flag=True, help="Interpolate a grid to the observations' places."),
+    click.option("--nearest", is_flag=True, help="Likewise, but take the nearest grid point."),
+    click.option("--convert-units", is_flag=True, help="Convert the forecast to the observations' units."),
+    click.option(
+        "--deaccumulate", is_flag=True, help="Turn running totals into those since the previous lead."
+    ),
+    click.option("--reset-every", metavar="DURATION", help="Likewise, for totals that start again unstated."),
+]
+
+
+def _preparation(
+    at_sites: bool, nearest: bool, convert_units: bool, deaccumulate: bool, reset_every: str | None
+) -> Preparation:
+    method = None
+    if at_sites or nearest:
+        method = "nearest" if nearest else "linear"
+    reset = None if reset_every is None else durations.fixed(reset_every, "reset_every")
+    return Preparation(method, convert_units, deaccumulate or reset is not None, reset)
+
+
+preparation_options = gathered(_PREPARATION_OPTIONS, "preparation", _preparation)
+
+
+def preparer(preparation: Preparation, observed: xr.DataArray, dims: Dims) -> Preparer:
+    """A function that takes the steps which a forecast still needs to match the observations."""
+    return partial(
+        repeating.repeat, preparation, sites=observed, units=observed.attrs.get("units"), dims=dims
+    )
+
+
+def note_unmatched(forecast: xr.DataArray, observation: xr.DataArray, dims: Dims) -> None:
+    """Say how many sites and times find no partner."""
+    _note(forecast, observation, dims, MatchRules(is_truth=True))
+
+
+def note_unshared(first: xr.DataArray, other: xr.DataArray, name: str, dims: Dims) -> None:
+    """Likewise between two forecasts, which are scored only on the cases that they share."""
+    member = find_roles(other, dims).member
+    _note(first, other.isel({member: 0}, missing_dims="ignore"), dims, MatchRules(f"forecast {name!r}"))
+
+
+def _note(forecast: xr.DataArray, other: xr.DataArray, dims: Dims, rules: MatchRules) -> None:
+    with suppress(InputError):  # The work itself raises it.
+        for line in pairs.describe_unmatched(forecast, other, dims, rules):
+            note(line)

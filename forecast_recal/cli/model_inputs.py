@@ -13,9 +13,9 @@ from forecast_recal.errors import note
 from forecast_recal.execution import progress
 from forecast_recal.io import writing
 from forecast_recal.io.arrays.netcdf_zarr import open_arrays
-from forecast_recal.io.tables.output.layouts import refuse_large
+from forecast_recal.io.tables.layouts import refuse_large
 from forecast_recal.labelled.labels import show_labels
-from forecast_recal.labelled.quality import QUALITY, count_flags
+from forecast_recal.labelled.quality_flags import QUALITY, count_flags
 from forecast_recal.labelled.roles import Dims, dimension_of, find_roles, group_dims
 
 

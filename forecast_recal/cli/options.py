@@ -1,6 +1,16 @@
-"""Options that several commands take: lists of numbers, thresholds, and where the work runs."""
+"""JOINED
 
+Arguments that name several sources, as in ``ecmwf=a.nc,icon=b.nc``.
+
+Options that several commands take: lists of numbers, thresholds, and where the work runs.
+
+Options that several of `fit`, `update`, `apply` and `backtest` take.
+"""
+
+import glob
 import inspect
+import os
+import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -11,6 +21,31 @@ import click
 
 from forecast_recal.errors import InputError
 from forecast_recal.io import paths
+from forecast_recal.io.tables.layouts import LAYOUTS
+
+_SOURCE = re.compile(r",(\w[\w.-]*)=")
+
+
+def _split(argument: str) -> tuple[list[str], list[str]]:
+    """The names and the paths; none if the argument is itself a path or pattern."""
+    if not _SOURCE.match(f",{argument}") or os.path.exists(argument) or glob.glob(argument):
+        return [], []
+    parts = _SOURCE.split(f",{argument}")
+    return parts[1::2], parts[2::2]
+
+
+def named_sources(argument: str) -> dict[str, str]:
+    """The path of each source, by its name."""
+    names, paths = _split(argument)
+    if len(set(names)) < len(names):
+        raise click.UsageError(f"{argument!r} names a source twice.")
+    return dict(zip(names, paths, strict=True))
+
+
+def paths_in(argument: str) -> list[str]:
+    """Those of the sources, or else the argument itself."""
+    return _split(argument)[1] or [argument]
+
 
 Command = Callable[..., Any]
 
@@ -101,3 +136,45 @@ def _cluster(address: str) -> AbstractContextManager[Any]:
 def command_line() -> str:
     """The running command as it was typed, for the attribute ``history``."""
     return shlex.join(click.get_current_context().meta.get("arguments", ()))
+
+
+def output_option(what: str) -> Command:
+    return click.option("-o", "--output", required=True, metavar="FILE", help=what)
+
+
+def files_among(*given: str | None) -> list[str]:
+    """Those of some options that name files. A capacity may be a number."""
+    return [each for each in given if each and not each.replace(".", "").isdecimal()]
+
+
+QUANTILES = click.option(
+    "--quantiles",
+    metavar="LEVELS",
+    callback=numbers(click.FloatRange(0, 1)),
+    help="Write these, such as 0.1,0.5,0.9.",
+)
+LAYOUT = click.option(
+    "--layout",
+    type=click.Choice(LAYOUTS),
+    help="That of a table. It gets the input's columns, if that had the same.",
+)
+CAPACITY = click.option(
+    "--capacity", metavar="FILE", help="The most that is possible, by site or time; or one number."
+)
+FORECAST_OUTPUT = output_option("The forecast to write: .nc, .zarr, .csv, .parquet or .json.")
+COVARIATES = click.option(
+    "--covariates", metavar="FILE", multiple=True, help="Further predictors, known at issue time. Repeatable."
+)
+MEMBERS = click.option(
+    "--members",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="[default: as the input, or 50 if it has under 10 members]",
+)
+COUPLING = click.option(
+    "--coupling",
+    type=click.Choice(["auto", "ensemble", "history"]),
+    default="auto",
+    show_default=True,
+    help="What orders the members into trajectories: the raw ensemble, past errors, or as the fit chose.",
+)

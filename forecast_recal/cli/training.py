@@ -6,15 +6,12 @@ import click
 import xarray as xr
 
 import forecast_recal as fr
-from forecast_recal.cli.inputs import Inputs
-from forecast_recal.cli.model_options import CAPACITY, COVARIATES
-from forecast_recal.cli.notes import note_unmatched
-from forecast_recal.cli.options import Command
-from forecast_recal.cli.preparing import preparer
-from forecast_recal.cli.variables import joined_pairs, read_each
+from forecast_recal.cli.inputs import Inputs, note_unmatched, preparer
+from forecast_recal.cli.options import CAPACITY, COVARIATES, Command
+from forecast_recal.cli.several_variables import joined_pairs, read_each
 from forecast_recal.labelled.pairing.selection import known_by
 from forecast_recal.labelled.prepare.preparation import Preparation
-from forecast_recal.labelled.prepare.steps import covariates_at_sites
+from forecast_recal.labelled.prepare.repeating import covariates_at_sites
 from forecast_recal.labelled.roles import names
 
 

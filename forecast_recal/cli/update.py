@@ -13,12 +13,11 @@ from forecast_recal.atomic import check_target
 from forecast_recal.cli.inputs import Inputs, check_output, input_options
 from forecast_recal.cli.job import job_options, say
 from forecast_recal.cli.model_inputs import context_keywords, read_prepared
-from forecast_recal.cli.model_options import CAPACITY, COVARIATES, files_among
-from forecast_recal.cli.options import compute_options
-from forecast_recal.cli.variables import joined_pairs, read_for
+from forecast_recal.cli.options import CAPACITY, COVARIATES, compute_options, files_among
+from forecast_recal.cli.several_variables import joined_pairs, read_for
 from forecast_recal.errors import note
 from forecast_recal.io.paths import format_by_suffix
-from forecast_recal.io.tables.reading import NoRows
+from forecast_recal.io.tables.to_arrays import NoRows
 
 _PATIENCE = 3600  # seconds
 

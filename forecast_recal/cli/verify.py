@@ -13,13 +13,18 @@ import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal.atomic import atomic_path
-from forecast_recal.cli.inputs import Inputs, check_output, input_options
-from forecast_recal.cli.job import job_options, say
-from forecast_recal.cli.messages import printable
-from forecast_recal.cli.notes import note_unmatched, note_unshared
+from forecast_recal.cli.inputs import (
+    Inputs,
+    check_output,
+    input_options,
+    note_unmatched,
+    note_unshared,
+    preparation_options,
+    preparer,
+)
+from forecast_recal.cli.job import job_options, printable, say
 from forecast_recal.cli.options import command_line, compute_options, threshold_options
-from forecast_recal.cli.preparing import preparation_options, preparer
-from forecast_recal.cli.variables import read_each, unshared_labels
+from forecast_recal.cli.several_variables import read_each, unshared_labels
 from forecast_recal.errors import InputError, note
 from forecast_recal.execution import progress
 from forecast_recal.labelled.prepare.preparation import Preparation
@@ -220,9 +225,9 @@ def _evaluate(
     compared: _Compared, by: tuple[str, ...], dims: Dims, options: dict[str, Any]
 ) -> tuple[xr.Dataset, str | None]:
     """One variable's scores, and the name of their lead."""
-    from forecast_recal.verification.calendar_groups import PARTS
     from forecast_recal.verification.caveats import caveats
     from forecast_recal.verification.common_cases import on_common_cases
+    from forecast_recal.verification.evaluation import PARTS
 
     named, observed, reference = compared
     first, roles, _ = ensemble(next(iter(named.values())), dims)

@@ -13,17 +13,26 @@ import numpy as np
 from scipy.special import expit, logit
 
 from forecast_recal.core import validation
-from forecast_recal.core.anchor.logistic import VARIANCE
 from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.compiled import compiled
-from forecast_recal.core.features.reporting_threshold import ReportingThreshold
-from forecast_recal.core.kernel import binned, landmarks
-from forecast_recal.core.kernel.binned import Embedding, Grid
-from forecast_recal.core.kernel.landmarks import Kernel, Points
+from forecast_recal.core.features.training_record import ReportingThreshold
+from forecast_recal.core.kernel.embedding import (
+    EMBEDDING_SIZES,
+    KNOTS,
+    MOST_LANDMARKS,
+    Embedding,
+    Grid,
+    Kernel,
+    Points,
+    choose_landmarks,
+    embed,
+    kernel_sizes,
+)
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.folds import TimeOrder
 from forecast_recal.core.numerics.samples import GOLDEN, evenly, midpoint_levels
+from forecast_recal.core.regression.logistic import VARIANCE
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
@@ -37,9 +46,9 @@ _COMPARED = [1, 3, 6, 8, 11, 13, 16, 18]  # the quantiles that enter the kernel
 PREFIX = "calibration_"  # of the names of its arrays and their axes, in a model
 _BINS = 20  # of equal probability. Narrower ones in the tails would be ruled by single outcomes.
 _REACH = 11.0  # the logit of the last level at which the outcomes' distribution is kept
-GRID = Grid.of(_BINS, binned.KNOTS, _REACH)._replace(edges=np.linspace(0, 1, _BINS + 1))
+GRID = Grid.of(_BINS, KNOTS, _REACH)._replace(edges=np.linspace(0, 1, _BINS + 1))
 # The lengths of the axes of a `Calibration`
-SIZES = landmarks.sizes(landmarks.MOST_LANDMARKS, 1) | binned.SIZES | {"level_bin": _BINS, "side": 2}
+SIZES = kernel_sizes(MOST_LANDMARKS, 1) | EMBEDDING_SIZES | {"level_bin": _BINS, "side": 2}
 
 _MOST_CASES = 20_000
 _RIDGE = 20.0  # nλ, for independent outcomes
@@ -275,13 +284,13 @@ def fit(sample: CalibrationSample, spec: ModelSpec) -> CalibrationFit:
     pooled = _toward_calibrated(_quantiles(logits, evidence.of_width), evidence)
 
     points, everywhere = forecasts.points(bounds), np.ones((1, len(logits)), bool)
-    kernel = landmarks.choose(points, everywhere, CONTEXT_WEIGHT)
+    kernel = choose_landmarks(points, everywhere, CONTEXT_WEIGHT)
     kernel = replace(kernel, median_distance=np.maximum(kernel.median_distance, _LEAST_DISTANCE))
     whitener = kernel.whitener(spec.bandwidth)
     features = kernel.at(points, spec.bandwidth) @ whitener
     # A shock that all series share hides their mean, but less so the differences between their forecasts.
     ridge = spec.ridge * _RIDGE * np.sqrt(evidence.inflation)
-    embedding = binned.embed(features, logits[None, None], 1.0 * everywhere, ridge, GRID)
+    embedding = embed(features, logits[None, None], 1.0 * everywhere, ridge, GRID)
     embedding = replace(embedding.in_kernel_values(whitener), target_quantile=pooled[None, None])
     calibration = Calibration(kernel, embedding, threshold, np.zeros((1, 2)))
     reach = _bound_reach(calibration, forecasts, observed, spec)

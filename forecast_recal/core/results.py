@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
-from forecast_recal.core.features.raw import SCALE_PER_SIZE
+from forecast_recal.core.features.ensembles import SCALE_PER_SIZE
 
 
 class HeldOut(NamedTuple):

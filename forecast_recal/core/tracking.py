@@ -17,8 +17,7 @@ from scipy.special import logit, ndtri, softmax
 from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.compiled import compiled
-from forecast_recal.core.features import raw
-from forecast_recal.core.features.ensembles import Ensembles
+from forecast_recal.core.features.ensembles import SCALE_PER_SIZE, Ensembles, raw_quantiles
 from forecast_recal.core.features.recent import Recent
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.spec import ModelSpec, TrackingRules
@@ -91,9 +90,9 @@ def stack(own: Array, cases: Cases, levels: Array, spec: ModelSpec) -> Array:
     # A mean error does not say how far beyond a bound a case lies, such as a dry day.
     median = probed[..., MEDIAN]
     location = median + clearance(probed, spec.model_bounds)[..., MEDIAN] * (location - median)
-    from_errors = location[..., None] + (size * raw.SCALE_PER_SIZE)[..., None] * logit(levels)
+    from_errors = location[..., None] + (size * SCALE_PER_SIZE)[..., None] * logit(levels)
     from_errors = np.where(np.isnan(from_errors), own, from_errors)
-    from_members = raw.with_scale(ensembles, own_scale, levels, spec)
+    from_members = raw_quantiles(ensembles, own_scale, levels, spec)
     return np.stack([own, from_members, from_errors])
 
 

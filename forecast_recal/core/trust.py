@@ -9,7 +9,7 @@ import numpy as np
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.folds import TimeOrder
 
-TRIED = (0.0, 0.5, 1.0)  # the shares whose losses `share` needs
+TRIED = (0.0, 0.5, 1.0)  # the shares whose losses `best_weight` needs
 
 _PRIOR_VARIANCE = 0.5  # of the best share, about zero
 # Folds lie inside the training period, so they flatter a fit, and most of all on a short record. The
@@ -18,7 +18,7 @@ _SHORT_RECORD = 220.0
 _STEPS = 20  # Shares are rounded to 5%. So a hopeless rung is left out, and a sure one counts in full.
 
 
-def share(losses: Array, weight: Array, time_order: TimeOrder) -> Array:
+def best_weight(losses: Array, weight: Array, time_order: TimeOrder) -> Array:
     """``(group,)``, from the held-out ``losses: (share, group, case)`` at the shares that were `TRIED`.
 
     The gain of a share s is taken as the parabola g(s) = a·s − c·s²/2, whose best share is a / c. If the
@@ -44,7 +44,7 @@ def beyond(values: Array, extremes: Array, deviation: Array) -> Array:
 
 
 def faded(share: Array, distance: Array) -> Array:
-    """``(group, case)``: each group's `share`, for cases at a `distance` `beyond` the training's range.
+    """``(group, case)``: each group's `best_weight`, for cases at a `distance` `beyond` the training's range.
 
     The odds of the share are halved one standard deviation out. A sure gain therefore reaches further.
     """
@@ -53,7 +53,7 @@ def faded(share: Array, distance: Array) -> Array:
 
 
 def toward(below: Array, rung: Array, share: Array | float) -> Array:
-    """Quantiles, ``(..., level)``, that go each case's `share` of the way from `below` to `rung`.
+    """Quantiles, ``(..., level)``, that go each case's `best_weight` of the way from `below` to `rung`.
 
     On averaging quantiles and not probabilities, see Lichtendahl et al. (2013), doi:10.1287/mnsc.1120.1667.
     """

@@ -49,7 +49,7 @@ def crps(latent: Array, observation: Array, spec: ModelSpec) -> Array:
     return scores.crps(issued, observation)
 
 
-def share(below: Array, rung: Array, weight: Array, cases: Cases, spec: ModelSpec) -> Array:
+def step_weight(below: Array, rung: Array, weight: Array, cases: Cases, spec: ModelSpec) -> Array:
     """``(group,)``: how far to go from the held-out quantiles `below` to those of a `rung`."""
     losses = [crps(trust.toward(below, rung, tried), cases.observation, spec) for tried in trust.TRIED]
-    return trust.share(np.array(losses), weight, TimeOrder.of(cases.issue, cases.present))
+    return trust.best_weight(np.array(losses), weight, TimeOrder.of(cases.issue, cases.present))

@@ -13,24 +13,24 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal.errors import InputError
-from forecast_recal.execution.netcdf import TURN
+from forecast_recal.execution.file_access import TURN
 from forecast_recal.io.arrays.grib import open_grib
 from forecast_recal.io.arrays.netcdf_zarr import open_arrays, set_aside_metadata
 from forecast_recal.io.arrays.stated_zones import in_utc
 from forecast_recal.io.arrays.time_units import refuse_undecoded
-from forecast_recal.io.joining.overlapping_runs import join_runs
-from forecast_recal.io.joining.pieces import Piece, shared_file_attrs
-from forecast_recal.io.options import Codes, ReadOptions, Where, check_codes, without_codes
+from forecast_recal.io.joining import join_runs
 from forecast_recal.io.paths import TABLES, Paths, expand, format_of, partitions
-from forecast_recal.io.tables import gaps
+from forecast_recal.io.pieces import Piece, shared_file_attrs
+from forecast_recal.io.read_options import Codes, ReadOptions, Where, check_codes, without_codes
+from forecast_recal.io.tables import observed_rows
 from forecast_recal.io.tables.columns import variable_argument
-from forecast_recal.io.tables.reading import NoRows, model_names, open_csv, read_table
 from forecast_recal.io.tables.several_files import whole_tables
 from forecast_recal.io.tables.table import Table, from_frame, is_foreign_frame, read_parquet
+from forecast_recal.io.tables.to_arrays import NoRows, model_names, open_csv, read_table
 from forecast_recal.labelled import labels, ragged, reports
 from forecast_recal.labelled.attributes import FILE_ATTRS, ZONE, given_zone
 from forecast_recal.labelled.roles import Dims, find_roles, unexplained_dims
-from forecast_recal.labelled.time import cell_bounds, runs, times
+from forecast_recal.labelled.time import cell_bounds, single_runs, times
 
 PathsOrFrames: TypeAlias = Paths | pd.DataFrame | pd.Series
 _REPORTS = (reports.ROWS, reports.VALUES, reports.PUBLISHED)
@@ -267,7 +267,7 @@ def _with_reports(
     if len(reported.get(reports.ROWS, ())) < len(pieces):
         if fill is not None and not math.isnan(fill):
             raise InputError(
-                gaps.FILL, " is for tables, whose rows may be absent. For an array, use .fillna."
+                observed_rows.FILL, " is for tables, whose rows may be absent. For an array, use .fillna."
             )
         if data.size == sum(piece.data.size for piece in pieces):
             return data
@@ -276,9 +276,9 @@ def _with_reports(
     plain = replace(options, missing_codes=())
     joined = {key: _joined(own, options if key == reports.VALUES else plain) for key, own in reported.items()}
     if fill is None:
-        gaps.refuse_absent_zeros(data, joined[reports.ROWS], options.dims, path)
+        observed_rows.refuse_absent_zeros(data, joined[reports.ROWS], options.dims, path)
     elif not math.isnan(fill):
-        data = gaps.filled(data, joined[reports.ROWS], fill, options.dims, path)
+        data = observed_rows.filled(data, joined[reports.ROWS], fill, options.dims, path)
     if len(joined) == 1 and joined[reports.ROWS].notnull().all():
         return data
     return reports.with_reports(data, xr.Dataset(joined, attrs={"fill": np.nan if fill is None else fill}))
@@ -351,7 +351,7 @@ def _datasets(
     dataset = in_utc(opened.enter_context(open_arrays(file, kind)), file, options.timezone)
     dataset = ragged.by_station(dataset, options.dims, str(file), variable)
     if side == "forecast":
-        dataset = runs.with_scalar_issue_time(dataset, options.dims)
+        dataset = single_runs.with_scalar_issue_time(dataset, options.dims)
     return [set_aside_metadata(dataset, keep_text=side == "covariates")]
 
 
@@ -362,7 +362,7 @@ def _joined(pieces: list[Piece], options: ReadOptions, side: str = "observation"
     indexed = [
         replace(piece, data=_on_issue_time_and_lead(piece.data, options, is_forecast)) for piece in pieces
     ]
-    data = runs.from_issue_time_on(join_runs(indexed, options.dims, side))
+    data = single_runs.from_issue_time_on(join_runs(indexed, options.dims, side))
     return without_codes(data, options.missing_codes)
 
 
@@ -373,7 +373,7 @@ def _on_issue_time_and_lead(data: xr.DataArray, options: ReadOptions, is_forecas
     one_run = roles.time is not None and data[roles.time].ndim == 0
     by_valid_time = roles.valid in data.dims and times.are_dates(data[roles.valid])
     if lead is None and one_run and by_valid_time and (is_forecast or roles.member is not None):
-        return runs.by_lead(data, str(roles.time), str(roles.valid))
+        return single_runs.by_lead(data, str(roles.time), str(roles.valid))
     if lead is None or lead not in data.coords:
         return data
     for name in (lead, *cell_bounds.vertices(data, lead)):

@@ -1,21 +1,78 @@
-"""Results as files, written whole or not at all."""
+"""JOINED
 
+Tables as CSV, JSON and Parquet files.
+
+Results as files, written whole or not at all.
+
+Replacing a Zarr store without loss or litter.
+"""
+
+import gzip
+import json
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import xarray as xr
+from pyarrow import parquet
 
 from forecast_recal.atomic import atomic_path, check_target, input_files, refuse_inputs
 from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import storage_chunks
-from forecast_recal.execution.netcdf import write_netcdf
-from forecast_recal.execution.zarr_writes import write_zarr
+from forecast_recal.execution.file_access import write_netcdf, write_zarr
 from forecast_recal.io.arrays.conventions import WRITTEN, as_cf, as_dataset
-from forecast_recal.io.arrays.zarr_stores import refuse_foreign_contents
 from forecast_recal.io.paths import PathLike, format_by_suffix, require
-from forecast_recal.io.tables.output.files import write_csv, write_json, write_parquet
-from forecast_recal.io.tables.output.layouts import Layout, check_layout
+from forecast_recal.io.tables.formulas import escape
+from forecast_recal.io.tables.layouts import Layout, check_layout, frames, text_attrs
 from forecast_recal.labelled import reports
+from forecast_recal.labelled.labels import show_labels
 from forecast_recal.labelled.roles import Dims
+
+
+def write_csv(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> None:
+    """Write UTF-8 text with ISO 8601 times, and units in the header."""
+    separator = "\t" if path.suffix.lower() == ".tsv" else ","
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "wt", encoding="utf-8", newline="") as file:
+        for number, frame in enumerate(frames(dataset, dims, layout, units=True, iso=True)):
+            for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
+                frame[name] = frame[name].map({cell: escape(cell) for cell in frame[name].unique()})
+            header = [escape(name) for name in frame] if number == 0 else False
+            frame.to_csv(file, sep=separator, index=False, header=header, lineterminator="\n")
+
+
+def write_json(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> None:
+    """Write a list of rows, with null for a missing value."""
+    with path.open("w", encoding="utf-8") as file:
+        separator = "\n"
+        file.write("[")
+        for frame in frames(dataset, dims, layout, units=False, iso=True):
+            known = frame.notna() & ~frame.isin([np.inf, -np.inf])
+            for row in frame.astype(object).where(known, None).to_dict("records"):
+                file.write(separator + json.dumps(row, ensure_ascii=False, default=str))
+                separator = ",\n"
+        file.write("\n]\n")
+
+
+def write_parquet(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> None:
+    """Write typed columns, with the variables' attributes where pandas keeps a frame's."""
+    attrs = text_attrs(dataset)
+    tables = (
+        pa.Table.from_pandas(frame, preserve_index=False)
+        for frame in frames(dataset, dims, layout, units=False, iso=False, typed=True)
+    )
+    first = next(tables)
+    # pandas 3 gives large strings, which readers take for another type than the files beside them have.
+    fields = [
+        each.with_type(pa.string()) if each.type == pa.large_string() else each for each in first.schema
+    ]
+    schema = pa.schema(fields).with_metadata({**first.schema.metadata, "PANDAS_ATTRS": json.dumps(attrs)})
+    with parquet.ParquetWriter(path, schema) as writer:
+        writer.write_table(first.cast(schema))
+        for table in tables:
+            writer.write_table(table.cast(schema))
+
 
 _STORED_BYTES = 4 * 2**20  # in a chunk of a NetCDF file
 _TABLE_WRITERS = {"CSV": write_csv, "Parquet": write_parquet, "JSON": write_json}
@@ -103,3 +160,42 @@ def _write_netcdf(dataset: xr.Dataset, scratch: Path) -> None:
 def _write_zarr(dataset: xr.Dataset, scratch: Path) -> None:
     dataset.attrs[WRITTEN] = "\n".join(map(str, dataset.variables))
     write_zarr(dataset, scratch, "Writing")
+
+
+_ZARR_METADATA = ("zarr.json", ".zgroup", ".zattrs", ".zmetadata")
+
+
+def refuse_foreign_contents(root: Path, dataset: xr.Dataset) -> None:
+    """A store is replaced whole. It may hold only arrays that get new values, or that `write` put there."""
+    if not root.is_dir():
+        return
+    replaced = {*map(str, dataset.variables), *_written_here(root)}
+    foreign = [
+        entry.name
+        for entry in sorted(root.iterdir())
+        if entry.name not in _ZARR_METADATA and not (entry.name in replaced and _is_zarr_array(entry))
+    ]
+    if foreign:
+        raise InputError(
+            f"Cannot write {root}: the store also holds {show_labels(foreign)}, which would be lost. "
+            "Choose another name, or remove it first."
+        )
+
+
+def _zarr_metadata(node: Path) -> dict[str, Any]:
+    """That of format 3; none for format 2."""
+    file = node / "zarr.json"
+    try:
+        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    except ValueError:
+        raise InputError(
+            f"Cannot tell what {node} holds, as {file.name} is damaged. Remove it first."
+        ) from None
+
+
+def _is_zarr_array(node: Path) -> bool:
+    return (node / ".zarray").is_file() or _zarr_metadata(node).get("node_type") == "array"
+
+
+def _written_here(root: Path) -> list[str]:
+    return str(_zarr_metadata(root).get("attributes", {}).get(WRITTEN, "")).splitlines()

@@ -1,5 +1,11 @@
-"""Checks that every public call makes on its input."""
+"""JOINED
 
+Checks that every public call makes on its input.
+
+Directions, which lie on a circle: how they are recognised, and how calls that need a line refuse them.
+"""
+
+import math
 import re
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
@@ -14,16 +20,18 @@ from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.errors import InputError, Phrase
 from forecast_recal.execution.lazy import inspect
 from forecast_recal.labelled import missing, units
-from forecast_recal.labelled.directions import refuse_directions
+from forecast_recal.labelled.attributes import stated_units
 from forecast_recal.labelled.labels import plain, refuse_duplicates, show_label
-from forecast_recal.labelled.quality import without_quality
+from forecast_recal.labelled.quality_flags import without_quality
 from forecast_recal.labelled.roles import Dims, Roles, ensemble
 
 Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
 _SCANNED_VALUES = 2**20  # at a time
 # The parts of a standard name that say only how a quantity is measured, or that its aliases differ by.
 _MEASURE = re.compile(r"lwe_|thickness_of_|_amount|_flux$|_rate$|mean_(?=sea_level)|_in_air")
-_SENSE = re.compile(r"_(from|to)(?=_direction)")  # `directions.full_turn` refuses these with better advice.
+_SENSE_IN_NAME = re.compile(
+    r"_(from|to)(?=_direction)"
+)  # `directions.full_turn` refuses these with better advice.
 
 
 def refuse(data: xr.DataArray, test: Test, problem: str, *advice: Phrase) -> xr.DataArray:
@@ -119,7 +127,8 @@ def check_standard_names(ours: str | None, theirs: str | None, what: str, other:
     if ours is None or theirs is None:
         return
     first, second = (
-        _SENSE.sub("", _MEASURE.sub("", each)).replace("rainfall", "precipitation") for each in (ours, theirs)
+        _SENSE_IN_NAME.sub("", _MEASURE.sub("", each)).replace("rainfall", "precipitation")
+        for each in (ours, theirs)
     )
     if first != second:
         raise InputError(
@@ -147,3 +156,57 @@ def check_count(value: Any, option: str, most: int = limits.MEMBERS) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 1 <= value <= most:
         raise InputError(f"{option} is {value!r}. It must be a whole number from 1 to {most:,}.")
     return int(value)
+
+
+# What follows "_of_" is not the quantity itself, as in upward_derivative_of_wind_from_direction. Nor is a
+# name with a modifier, such as "wind_from_direction standard_error".
+_DIRECTION = re.compile(r"direction_of_\w+|((?!\w*_of_\w*direction)\w+_)?(from|to|slope)_direction(_\w+)?")
+_SENSE = re.compile(r"(?:^|_)(from|to)_direction")
+
+
+def is_direction(standard_name: object) -> bool:
+    """Whether CF gives this name to a direction."""
+    return _DIRECTION.fullmatch(str(standard_name).strip()) is not None
+
+
+def holds_directions(data: xr.DataArray) -> bool:
+    """Whether its standard name says so."""
+    return is_direction(data.attrs.get("standard_name"))
+
+
+def refuse_directions(data: xr.DataArray, what: str, *advice: Phrase) -> None:
+    """Raise if it holds directions. `what` is its part in the call, such as "forecast"."""
+    refuse_standard_name(data.attrs.get("standard_name"), data.name, what, *advice)
+
+
+def refuse_standard_name(standard_name: object, variable: Hashable, what: str, *advice: Phrase) -> None:
+    """Raise if it is that of a direction."""
+    if is_direction(standard_name):
+        subject = f"The {what}" if variable is None else f"The {what}'s variable {variable!r}"
+        raise InputError(
+            f"{subject} is a direction ({standard_name}), and this would treat 359° and 1° as far apart. ",
+            *(advice or ["Only the CRPS of members works on a circle. "]),
+            "Leave the variable out, or calibrate the u and v components instead, as "
+            "examples/wind_direction.py does.",
+        )
+
+
+def full_turn(*arrays: xr.DataArray) -> float | None:
+    """For arrays of one quantity, 360 or 2π if any of them holds directions. Without units, it is 360."""
+    names = [str(data.attrs["standard_name"]) for data in arrays if holds_directions(data)]
+    if not names:
+        return None
+    if len({sense for name in names for sense in _SENSE.findall(name)}) > 1:
+        raise InputError(
+            f"{' and '.join(dict.fromkeys(names))} point opposite ways. Add half a turn to one of them, and "
+            "correct its 'standard_name' attribute."
+        )
+    stated = next(filter(None, map(stated_units, arrays)), "degree")
+    if stated.lower() in ("rad", "radian", "radians"):  # To Pint, any plain number is in radians.
+        return math.tau
+    if stated == "degree" or units.are_same(stated, "degree"):
+        return 360.0
+    raise InputError(
+        f"{names[0]} is in {stated!r}, and a direction must be in degrees or radians. Convert it, or correct "
+        "its 'units' or 'standard_name' attribute."
+    )

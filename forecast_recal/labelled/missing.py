@@ -18,7 +18,7 @@ _STEP_DIGITS = 6  # that are kept below a packing step
 
 
 @dataclass(frozen=True)
-class Packing:
+class _PackedSteps:
     """Whole numbers times a `scale`, plus an `offset`."""
 
     scale: float
@@ -50,7 +50,7 @@ class Validity:
     high: float = np.inf
     unwritten: float = np.nan  # what the NetCDF library gives where nothing was stored
     margin: float = 0.0  # half of a packing step
-    packing: Packing | None = None
+    packing: _PackedSteps | None = None
     is_unsigned: bool = False  # whether signed bytes stand for 0 to 255, which only their range says
 
     @classmethod
@@ -86,7 +86,7 @@ class Validity:
             return cls(low, high, unwritten)
         offset = _unpacked(0, stored, encoding)
         is_scaled = variable.dtype.kind == "f" and 0 < abs(scale) < np.inf and (scale, offset) != (1, 0)
-        packing = Packing(scale, offset) if is_scaled else None
+        packing = _PackedSteps(scale, offset) if is_scaled else None
         is_unsigned = (
             stored == np.int8 and low >= offset and _unpacked(128, stored, encoding) <= high < np.inf
         )
@@ -95,7 +95,7 @@ class Validity:
     def meant(self, values: NDArray[Any]) -> NDArray[Any]:
         """The values that the decoded ones stand for."""
         if self.is_unsigned:
-            packing = self.packing or Packing(1.0, 0.0)
+            packing = self.packing or _PackedSteps(1.0, 0.0)
             is_negative = values < packing.offset - self.margin
             values = values + np.float32(256 * packing.scale) * is_negative
         return values if self.packing is None else self.packing.exact(values)

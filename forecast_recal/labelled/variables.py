@@ -10,7 +10,7 @@ import xarray as xr
 from forecast_recal.atomic import input_files
 from forecast_recal.errors import InputError
 from forecast_recal.labelled.attributes import inherited
-from forecast_recal.labelled.quality import QUALITY, has_quality, with_quality, without_quality
+from forecast_recal.labelled.quality_flags import QUALITY, has_quality, with_quality, without_quality
 from forecast_recal.labelled.ragged import by_station
 from forecast_recal.labelled.roles import Dims, find_roles
 from forecast_recal.labelled.time.cell_bounds import self_contained

@@ -15,9 +15,8 @@ from forecast_recal.core import atoms
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.methods.forecaster import atom_levels
 from forecast_recal.errors import InputError
-from forecast_recal.execution.blocks import Arrays, Output
 from forecast_recal.execution.chunking import in_blocks
-from forecast_recal.execution.groups import map_blocks
+from forecast_recal.execution.mapping import Arrays, Output, map_blocks
 from forecast_recal.labelled.attributes import difference_units
 from forecast_recal.labelled.checks import as_array, check_choice, check_count, check_units, check_values
 from forecast_recal.labelled.pairing.pairs import lay_out

@@ -14,11 +14,11 @@ from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_forecast
-from forecast_recal.labelled.covariates.columns import CovariateColumns
+from forecast_recal.labelled.covariates import CovariateColumns
 from forecast_recal.labelled.prepare.combining import SOURCE_MEMBER, sources_along
 from forecast_recal.labelled.quantiles import UNORDERED, check_ensemble
 from forecast_recal.labelled.roles import Dims, Roles, dimension_of, find_roles
-from forecast_recal.labelled.time import stamps, times
+from forecast_recal.labelled.time import schedules, times
 
 _EPOCH_WEEKDAY = 3  # 1970 began on a Thursday, and Monday is 0.
 _BLOCK_VALUES = 3 * 2**20  # See `block_cases`.
@@ -104,7 +104,7 @@ class CheckedForecast:
     @property
     def step(self) -> float:
         """The usual time between issues."""
-        step = stamps.usual_step(self.line.issue.values)
+        step = schedules.usual_step(self.line.issue.values)
         return times.DAY if np.isnan(step) else step
 
     def check_sources(self, trained: tuple[str, ...], owner: str) -> set[str]:

@@ -11,9 +11,8 @@ from math import prod
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.features.latest import Latest, Persistence, Verified
-from forecast_recal.execution.blocks import Arrays, BlockFunction, Output
-from forecast_recal.execution.groups import map_blocks
+from forecast_recal.core.features.recent import Latest, Persistence, Verified
+from forecast_recal.execution.mapping import Arrays, BlockFunction, Output, map_blocks
 from forecast_recal.recalibration.forecast import block_cases
 
 PERSISTENCE = "latest_persistence"  # the array of a model that holds each site's `Persistence`

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.anchor.families import SEASONAL_YEARS
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.folds import FOLDS
+from forecast_recal.core.regression.design import SEASONAL_YEARS
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.time import times

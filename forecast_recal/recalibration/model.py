@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.atomic import input_files, refuse_inputs
-from forecast_recal.labelled.covariates.columns import given_names
+from forecast_recal.labelled.covariates import given_names
 from forecast_recal.labelled.quantiles import Levels
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.variables import Data, merge_variables, packed_like, stack_variables

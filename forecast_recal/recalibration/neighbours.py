@@ -13,11 +13,11 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.numerics.threads import map_rows
-from forecast_recal.core.screening.members import stray_members
+from forecast_recal.core.screening.far import stray_members
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.execution import progress
 from forecast_recal.execution.chunking import map_along
-from forecast_recal.execution.groups import map_cases
+from forecast_recal.execution.mapping import map_cases
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration.forecast import CheckedForecast

@@ -14,9 +14,8 @@ from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.ordering import crossing
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.execution.blocks import Arrays, BlockFunction, Output
-from forecast_recal.execution.groups import map_blocks
 from forecast_recal.execution.lazy import Check
+from forecast_recal.execution.mapping import Arrays, BlockFunction, Output, map_blocks
 from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration.forecast import CheckedForecast

@@ -33,17 +33,18 @@ from forecast_recal.labelled.time.cell_bounds import self_contained
 from forecast_recal.labelled.variables import Data, packed_like, pick, split_variables
 from forecast_recal.recalibration import local_clock
 from forecast_recal.recalibration.capacity import forecast_as_shares
-from forecast_recal.recalibration.fit.bounds import with_found_bounds
-from forecast_recal.recalibration.fit.check import Options
-from forecast_recal.recalibration.fit.prepare import TrainingData, paired_truth
-from forecast_recal.recalibration.fit.problems import DIAGNOSTICS, report_problems
+from forecast_recal.recalibration.fit.fit_options import Options
+from forecast_recal.recalibration.fit.found_bounds import with_found_bounds
 from forecast_recal.recalibration.fit.steps import (
+    DIAGNOSTICS,
     check_and_prepare,
     checks_of_values,
     fit,
     fit_backups,
     fit_stages,
+    report_problems,
 )
+from forecast_recal.recalibration.fit.training_data import TrainingData, paired_truth
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.ordered import uncrossed
 from forecast_recal.recalibration.predict import labelling

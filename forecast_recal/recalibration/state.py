@@ -22,7 +22,7 @@ import xarray as xr
 from forecast_recal.atomic import atomic_path, refuse_inputs
 from forecast_recal.core.arrays import Array
 from forecast_recal.errors import InputError
-from forecast_recal.execution.netcdf import NetCDFGroup, write_netcdf
+from forecast_recal.execution.file_access import NetCDFGroup, write_netcdf
 from forecast_recal.labelled.prepare.combining import SOURCE
 from forecast_recal.labelled.roles import Roles
 from forecast_recal.labelled.time import cell_bounds, times

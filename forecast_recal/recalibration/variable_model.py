@@ -12,22 +12,20 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core import calibration, stages
-from forecast_recal.core.features.constant_groups import ConstantGroup
-from forecast_recal.core.features.reporting_threshold import ReportingThreshold
-from forecast_recal.core.features.training_range import TrainingRange
+from forecast_recal.core.features.training_record import ConstantGroup, ReportingThreshold, TrainingRange
 from forecast_recal.core.methods.of_spec import method_of
-from forecast_recal.core.network.model import NetworkStage
+from forecast_recal.core.network.network_model import NetworkStage
 from forecast_recal.core.ordering.coupling import Coupling
-from forecast_recal.core.screening.history import ErrorLimits
+from forecast_recal.core.screening.past_cases import ErrorLimits
 from forecast_recal.core.settings import method_settings
 from forecast_recal.core.similar.covariate_effects import CovariateEffects
 from forecast_recal.core.similar.expected import OwnErrors
-from forecast_recal.core.similar.model import PREFIX, SimilarErrors
+from forecast_recal.core.similar.similar_errors import SIMILAR_PREFIX, SimilarErrors
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import Slot
 from forecast_recal.execution.lazy import may_be_any
 from forecast_recal.labelled.attributes import difference_units
-from forecast_recal.labelled.covariates.columns import COVARIATE
+from forecast_recal.labelled.covariates import COVARIATE
 from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.time import times
 
@@ -70,7 +68,7 @@ def similar_slots(spec: ModelSpec) -> dict[str, Slot]:
     """The arrays of the errors of similar cases and of the covariates' effects. They have no groups."""
     slots = SimilarErrors.slots() if stages.SIMILAR_ERRORS in spec.stages else {}
     slots |= CovariateEffects.slots() if stages.COVARIATE_EFFECTS in spec.stages else {}
-    return _prefixed(slots, PREFIX)
+    return _prefixed(slots, SIMILAR_PREFIX)
 
 
 def calibration_slots(spec: ModelSpec) -> dict[str, Slot]:
@@ -152,7 +150,7 @@ class VariableModel:
     @property
     def serves_new_places(self) -> bool:
         """Whether it has the errors of similar cases, which need nothing of a site or lead."""
-        share = self.state.get(PREFIX + "share")
+        share = self.state.get(SIMILAR_PREFIX + "share")
         return share is not None and may_be_any(share.notnull())
 
     @property
@@ -167,7 +165,7 @@ class VariableModel:
         if self.shared_weight:
             worth += self.shared_weight * (self.state["shared_worth"].values - worth)
         if stages.COVARIATE_EFFECTS in self.spec.stages:
-            worth += (1 + worth) * np.nan_to_num(self.state[PREFIX + "effect_worth"].values)
+            worth += (1 + worth) * np.nan_to_num(self.state[SIMILAR_PREFIX + "effect_worth"].values)
         attrs = {"long_name": "Rise in out-of-fold CRPS without the covariate", "units": "1"}
         return xr.DataArray(worth, {COVARIATE: np.array(names, str)}, name="covariate_worth", attrs=attrs)
 

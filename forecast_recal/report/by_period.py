@@ -1,19 +1,72 @@
-"""Coverage and score in each period, which show when a model has gone stale."""
+"""JOINED
+
+Cutting a record into periods that each hold enough cases to be scored.
+
+Coverage and score in each period, which show when a model has gone stale.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.verification import serial
 from forecast_recal.labelled.time import times
-from forecast_recal.report import periods
+from forecast_recal.verification.case_scores import crps_of
 from forecast_recal.verification.common_cases import shared_values
 from forecast_recal.verification.grouping import Grouping
 from forecast_recal.verification.histograms import coverage_of, nominal_coverage
-from forecast_recal.verification.inputs import Paired, units_of
-from forecast_recal.verification.scores import crps_of
+from forecast_recal.verification.paired_forecast import Paired, units_of
+
+FEWEST_PERIODS = 3  # Fewer show no change through time.
+FEWEST_TIMES = 30  # in a period. The cases of one issue time share its weather, however many they are.
+FEWEST_CASES = 90  # in a period. An 80% coverage then has a standard error of about 4 points, at best.
+_MOST_PERIODS = 24  # roughly. A longer record gets steadier points, and not more of them.
+
+
+class Periods(NamedTuple):
+    """Runs of consecutive issue times. Each array is ``(period,)`` and holds positions among those times."""
+
+    first: Array
+    middle: Array
+    last: Array
+    stretch: Array  # how many long gaps lie before the period's middle
+
+    def sums(self, values: Array) -> Array:
+        """The total of ``values: (time,)`` in each period."""
+        return np.asarray(np.add.reduceat(values, self.first))
+
+
+def cut_periods(issue: Array, counts: Array) -> Periods | None:
+    """Periods of about equal size, or None if the record is too short for `FEWEST_PERIODS`.
+
+    ``issue: (time,)`` ascends, and ``counts: (time,)`` holds the cases of each, at least one. A gap is long
+    if a whole period would fit into it. A period spans one only where it would otherwise be too small.
+    """
+    if len(issue) < FEWEST_PERIODS * FEWEST_TIMES:
+        return None
+    fewest = max(FEWEST_TIMES, int(np.ceil(FEWEST_CASES / counts.mean())))
+    length = max(fewest, len(issue) // _MOST_PERIODS)
+    steps = np.diff(issue)
+    after_gap = 1 + np.flatnonzero(steps > length * np.median(steps))
+
+    first: list[int] = []
+    start = 0
+    enough_follows = after_gap <= len(issue) - fewest
+    for stop in [*after_gap[enough_follows], len(issue)]:
+        if stop - start >= fewest:
+            parts = max(1, (stop - start) // length)
+            first.extend(start + np.arange(parts) * (stop - start) // parts)
+            start = stop
+    if len(first) < FEWEST_PERIODS:
+        return None
+    starts = np.array(first)
+    lasts = np.append(starts[1:], len(issue)) - 1
+    middles = (starts + lasts) // 2
+    return Periods(starts, middles, lasts, np.searchsorted(after_gap, middles, side="right"))
+
 
 _WELL_BELOW = 0.1  # With many cases a few points are beyond chance, and yet no reason to act.
 _CONFIDENCE = 0.98  # The upper end is below the truth once in 100 times: reports are made again and again.
@@ -25,7 +78,7 @@ class ByPeriod:
 
     issue: Array  # ascending, as numbers
     calendar: str | None
-    periods: periods.Periods
+    periods: Periods
     weights: Array
     crps: dict[str, Array]
     covered: dict[str, Array]  # for the forecasts that have several members
@@ -51,7 +104,7 @@ class ByPeriod:
         grouping = Grouping.of(first.observation, first.roles, ())
         distinct, totals = grouping.by_issue_time(values, "Scoring through time")
         verified = totals["count", ""] > 0
-        cut = periods.cut(distinct[verified], totals["count", ""][verified])
+        cut = cut_periods(distinct[verified], totals["count", ""][verified])
         if cut is None:
             return None
         calendar = times.to_numbers(first.members[first.roles.time])[1]

@@ -15,16 +15,16 @@ from forecast_recal.labelled.checks import as_array, check_choice
 from forecast_recal.labelled.roles import dimension_of
 from forecast_recal.report.by_period import ByPeriod
 from forecast_recal.report.text import lead_names, runs
+from forecast_recal.verification.case_scores import crps_of
 from forecast_recal.verification.common_cases import in_sample, shared_values
-from forecast_recal.verification.comparison import difference_of
 from forecast_recal.verification.evaluation import FORECAST, evaluation_of
 from forecast_recal.verification.events import Event
 from forecast_recal.verification.grouping import Grouping
 from forecast_recal.verification.histograms import coverage_of, nominal_coverage
-from forecast_recal.verification.inputs import Paired, units_of
+from forecast_recal.verification.paired_forecast import Paired, units_of
 from forecast_recal.verification.questions import CONFIDENCE, INTERVAL, Change, Record
 from forecast_recal.verification.scaling import divided
-from forecast_recal.verification.scores import crps_of
+from forecast_recal.verification.significance import difference_of
 
 _SCALED = "scaled"  # stands where the units would
 _OFTEN = 0.1  # of the observations. With so many at zero, a variable is taken to be like rain.

@@ -14,19 +14,19 @@ from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.roles import Dims, names
 from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import pick
-from forecast_recal.report import by_series, events, seasons, sections, tables
+from forecast_recal.report import by_series, events, sections, tables
 from forecast_recal.report.findings import Findings
 from forecast_recal.report.panels import Section
 from forecast_recal.report.text import counted, quantity, units_text, with_units
 from forecast_recal.report.trajectories import Trajectories, is_running_total
 from forecast_recal.report.verdict import Verdict, on_probabilities
-from forecast_recal.verification.calendar_groups import PARTS
 from forecast_recal.verification.caveats import caveats
 from forecast_recal.verification.common_cases import Forecasts, in_sample, on_common_cases, select
-from forecast_recal.verification.inputs import units_of
+from forecast_recal.verification.evaluation import PARTS
+from forecast_recal.verification.grouping import CaseWeights, usual_weights, weighted
+from forecast_recal.verification.paired_forecast import units_of
 from forecast_recal.verification.questions import Record, series_dims
 from forecast_recal.verification.scaling import FLOORED, floored, sizes_of, unlike_sizes
-from forecast_recal.verification.weighting import CaseWeights, usual_weights, weighted
 
 _SAY_NOTHING = ("forecast", "observation", "observed", "actual", "obs", "value", "y")  # as a quantity's name
 
@@ -107,7 +107,7 @@ def write_report(
 
     what, evaluation = _quantity(findings, observed), findings.evaluation
     units = units_of(findings.sized[findings.reference])
-    climate = seasons.skill_against_climatology(findings, observed, dims)
+    climate = sections.skill_against_climatology(findings, observed, dims)
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
@@ -141,7 +141,7 @@ def _sections(
     found, usual = findings.record.found, findings.usual_leads
     yield from sections.by_lead(findings, dims)
     yield from by_series.sections(findings)
-    yield from seasons.sections(findings, parts)
+    yield from sections.by_season(findings, parts)
     if findings.by_period is not None:
         yield sections.through_time(findings.by_period, findings.reference)
     yield from sections.example(found, what)

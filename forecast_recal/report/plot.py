@@ -10,22 +10,20 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.verification.summaries import quantiles_of
 from forecast_recal.errors import InputError
 from forecast_recal.labelled.checks import check_choice, check_count
-from forecast_recal.labelled.covariates.columns import COVARIATE
+from forecast_recal.labelled.covariates import COVARIATE
 from forecast_recal.labelled.roles import Dims, dimension_of, find_roles, group_dims
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration.model import Model
-from forecast_recal.report import charts, periods
-from forecast_recal.report.by_period import ByPeriod
-from forecast_recal.report.smoothing import Smoothed
+from forecast_recal.report import charts
+from forecast_recal.report.by_period import FEWEST_CASES, FEWEST_PERIODS, FEWEST_TIMES, ByPeriod
+from forecast_recal.report.charts import Smoothed
 from forecast_recal.report.text import event_text, quantity, skill_title, with_units
 from forecast_recal.verification.common_cases import Forecasts, on_common_cases
 from forecast_recal.verification.evaluation import FORECAST
-from forecast_recal.verification.events import Event
-from forecast_recal.verification.grouping import check_share
+from forecast_recal.verification.events import Event, reliability_of
+from forecast_recal.verification.grouping import CaseWeights, check_share, weighted
 from forecast_recal.verification.histograms import pit_of, ranks_of
-from forecast_recal.verification.inputs import Paired, filled, units_of
-from forecast_recal.verification.reliability import reliability_of
-from forecast_recal.verification.weighting import CaseWeights, weighted
+from forecast_recal.verification.paired_forecast import Paired, filled, units_of
 
 __all__ = [
     "covariate_worth",
@@ -182,8 +180,8 @@ def score_by_time(
     by_period = ByPeriod.of(found, check_share(interval, "interval"))
     if by_period is None:
         raise InputError(
-            f"The record is too short to draw through time. It needs {periods.FEWEST_PERIODS} periods, each "
-            f"of {periods.FEWEST_TIMES} verified issue times and {periods.FEWEST_CASES} cases. Use evaluate."
+            f"The record is too short to draw through time. It needs {FEWEST_PERIODS} periods, each "
+            f"of {FEWEST_TIMES} verified issue times and {FEWEST_CASES} cases. Use evaluate."
         )
     if score == "coverage" and not by_period.covered:
         raise InputError('A forecast of one member has no interval to cover with. Use score="crps".')

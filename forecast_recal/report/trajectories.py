@@ -14,11 +14,11 @@ from forecast_recal.labelled.roles import Dims, dimension_of, find_roles, group_
 from forecast_recal.report.panels import Section
 from forecast_recal.report.tables import usual_format
 from forecast_recal.report.text import counted, with_units
+from forecast_recal.verification.case_scores import crps_of
 from forecast_recal.verification.common_cases import shared_values
 from forecast_recal.verification.grouping import Grouping
 from forecast_recal.verification.histograms import coverage_of, nominal_coverage
-from forecast_recal.verification.inputs import Paired, units_of
-from forecast_recal.verification.scores import crps_of
+from forecast_recal.verification.paired_forecast import Paired, units_of
 
 _REDUCTIONS = {"total": xr.DataArray.sum, "peak": xr.DataArray.max}
 _INTERVAL = 0.9
@@ -27,7 +27,7 @@ _CONFIDENCE = 0.99  # Each forecast is tested twice, and a page has several.
 _FALLS = 0.05  # for each rise of a running total, as where evaporation outweighs a day's inflow
 
 
-class _Result(NamedTuple):
+class _Reduced(NamedTuple):
     """Of one forecast's totals, or of its peaks."""
 
     crps: float
@@ -43,7 +43,7 @@ class Trajectories:
     A member that lacks a lead is left out. Ties count in part, as for a run that stays dry.
     """
 
-    results: dict[tuple[str, str], _Result]  # by "total" or "peak", and by forecast
+    results: dict[tuple[str, str], _Reduced]  # by "total" or "peak", and by forecast
     left_out: list[str]  # the forecasts that have no trajectories
     leads: int
     runs: int  # Each series counts by itself.
@@ -69,7 +69,9 @@ class Trajectories:
                 means = grouping.mean_test(covered, _CONFIDENCE).assign(crps=grouping.mean(crps))
                 means = progress.compute(means, f"Scoring {quantity}s")
                 is_off = _is_off(means, nominal, usable[name])
-                results[quantity, name] = _Result(float(means["crps"]), float(means["mean"]), nominal, is_off)
+                results[quantity, name] = _Reduced(
+                    float(means["crps"]), float(means["mean"]), nominal, is_off
+                )
         left_out = [name for name in found if name not in usable]
         return cls(results, left_out, first.members.sizes[lead], int(means["count"]), units_of(first))
 

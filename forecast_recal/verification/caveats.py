@@ -10,8 +10,8 @@ from forecast_recal.errors import note
 from forecast_recal.execution import progress
 from forecast_recal.execution.lazy import Check
 from forecast_recal.labelled.quantiles import FILLED, show_levels
-from forecast_recal.verification.inputs import Paired
-from forecast_recal.verification.quantile_scores import stated_levels
+from forecast_recal.verification.case_scores import stated_levels
+from forecast_recal.verification.paired_forecast import Paired
 from forecast_recal.verification.scaling import SCALED
 
 _NAME = "<name>"  # where a sentence names the forecasts that it holds for

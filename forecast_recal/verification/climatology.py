@@ -7,18 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.verification import climate
+from forecast_recal.core.verification import summaries
 from forecast_recal.errors import InputError
-from forecast_recal.execution.blocks import Arrays, Output
-from forecast_recal.execution.groups import map_groups
-from forecast_recal.labelled.checks import check_units, check_values
-from forecast_recal.labelled.directions import refuse_directions
+from forecast_recal.execution.mapping import Arrays, Output, map_groups
+from forecast_recal.labelled.checks import check_units, check_values, refuse_directions
 from forecast_recal.labelled.pairing import alignment
-from forecast_recal.labelled.pairing.indexers import take
+from forecast_recal.labelled.pairing.alignment import take
 from forecast_recal.labelled.pairing.pairs import case_coords, match_sites
 from forecast_recal.labelled.quantiles import UNORDERED
 from forecast_recal.labelled.roles import Dims, Roles, dimension_of, find_roles
-from forecast_recal.labelled.time import stamps, times
+from forecast_recal.labelled.time import schedules, times
 from forecast_recal.labelled.variables import ensemble_variables, has_variables, merge_variables, pick
 
 MEMBERS = 50
@@ -60,7 +58,7 @@ def climatology(
     return merge_variables({name: _of_variable(observed(name), like[name], dims) for name in names})
 
 
-class _Record(NamedTuple):
+class _Observed(NamedTuple):
     """The observations, along `_PAST` and the forecast's own dimensions."""
 
     values: xr.Variable
@@ -85,11 +83,11 @@ def _of_variable(observation: xr.DataArray, like: xr.DataArray | xr.Dataset, dim
         wanted = xr.Variable(_WHEN, distinct)
         place = {_WHEN: line.valid.copy(data=position.reshape(line.valid.shape))}
 
-    step = stamps.usual_step(record.valid.values)
+    step = schedules.usual_step(record.valid.values)
     past_years, wanted_years = (_years(each, line.calendar, step) for each in (record.valid, wanted))
     past_hours, wanted_hours = (_hours(each, line.calendar, step) for each in (record.valid, wanted))
     years = np.append(past_years, wanted_years)
-    if np.nanmax(years) - np.nanmin(years) < 1 - climate.WINDOW:
+    if np.nanmax(years) - np.nanmin(years) < 1 - summaries.CLIMATE_WINDOW:
         raise InputError("A climatology needs observations from other years, and there is less than one.")
     member = "member" if roles.has_levels or roles.member is None else roles.member
     members = map_groups(
@@ -111,7 +109,7 @@ def _of_variable(observation: xr.DataArray, like: xr.DataArray | xr.Dataset, dim
 
 def _record(
     data: xr.DataArray, forecast: xr.DataArray, roles: Roles, calendar: str | None, dims: Dims
-) -> _Record:
+) -> _Observed:
     own = find_roles(data, dims)
     if own.time in data.dims:
         data = data.isel({own.time: data[own.time].notnull().values})
@@ -127,7 +125,7 @@ def _record(
     data, by_site = match_sites(forecast, roles, data, valid.dims, "observation")
     values = take(data.variable.stack({_PAST: timed}), {**by_site, **by_lead})
     lead = tuple(str(dim) for where in by_lead.values() for dim in where.dims)
-    return _Record(values, take(valid.stack({_PAST: timed}), by_lead), lead)
+    return _Observed(values, take(valid.stack({_PAST: timed}), by_lead), lead)
 
 
 def _is_run_alike(line: times.Timeline, forecast: xr.DataArray, roles: Roles) -> bool:
@@ -169,4 +167,4 @@ def _hours(valid: xr.Variable, calendar: str | None, step: float) -> xr.Variable
 
 
 def _members(arrays: Arrays) -> Arrays:
-    return {"members": climate.quantiles(**arrays, count=MEMBERS)}
+    return {"members": summaries.climate_quantiles(**arrays, count=MEMBERS)}

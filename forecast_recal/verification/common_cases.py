@@ -1,4 +1,9 @@
-"""Several forecasts of one quantity, on the cases that they share."""
+"""JOINED
+
+Several forecasts of one quantity, on the cases that they share.
+
+Two forecasts that date their runs for the same week on different days.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Mapping
@@ -11,17 +16,17 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import chunked_like
-from forecast_recal.labelled import directions, geography, labels
+from forecast_recal.execution.lazy import unless_lazy
+from forecast_recal.labelled import checks, geography, labels
 from forecast_recal.labelled.attributes import given_zone, standard_name
 from forecast_recal.labelled.checks import check_standard_names, check_units
 from forecast_recal.labelled.pairing import alignment
-from forecast_recal.labelled.pairing.indexers import as_slice
+from forecast_recal.labelled.pairing.alignment import as_slice
 from forecast_recal.labelled.pairing.pairs import case_coords
 from forecast_recal.labelled.roles import Dims, as_dimension, dimension_of
 from forecast_recal.labelled.time import periods, times
 from forecast_recal.labelled.variables import pick
-from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, paired
-from forecast_recal.verification.weekly_runs import refuse_other_weekdays
+from forecast_recal.verification.paired_forecast import Forecast, Paired, SamplingName, paired
 
 Forecasts = Mapping[str, Any] | Forecast | xr.Dataset
 Positions = dict[Hashable, xr.Variable]  # of one forecast's labels along another's dimensions; -1 if absent
@@ -91,8 +96,8 @@ def _on_one_circle(found: Mapping[str, Paired]) -> dict[str, Paired]:
     arrays = [data for pairs in found.values() for data in (pairs.members, pairs.observation)]
     if any(pairs.roles.has_levels for pairs in found.values()):
         for data in arrays:
-            directions.refuse_directions(data, "forecast")
-    full_turn = directions.full_turn(*arrays)
+            checks.refuse_directions(data, "forecast")
+    full_turn = checks.full_turn(*arrays)
     return {name: replace(pairs, full_turn=full_turn) for name, pairs in found.items()}
 
 
@@ -258,3 +263,55 @@ def _count_between(ascending: Array, start: str, end: str, calendar: str | None)
         return times.show(number, calendar)
 
     return bisect_right(ascending, end, key=text) - bisect_left(ascending, start, key=text)
+
+
+_WEEK = 7 * times.DAY
+
+
+def refuse_other_weekdays(ours: Paired, theirs: Paired, what: str, other: str) -> None:
+    """Runs are matched by issue time, so those weeks would be left out. They may be unlike the rest."""
+    if not all(each.roles.time in each.members.dims and each.roles.lead for each in (ours, theirs)):
+        return
+    calendar = times.to_numbers(ours.members[ours.roles.time])[1]
+    our_runs, their_runs = _runs(ours), _runs(theirs)
+    if calendar is None or not (_are_weekly(our_runs) and _are_weekly(their_runs)):
+        return
+    only_theirs = np.setdiff1d(their_runs, our_runs)
+    for our_run in np.setdiff1d(our_runs, their_runs):
+        for their_run in only_theirs[np.abs(only_theirs - our_run) < _WEEK]:
+            if _are_for_same_weeks(_valid_times(ours, our_run), _valid_times(theirs, their_run)):
+                raise InputError(
+                    f"The runs of {what} on {times.show(our_run, calendar)} and of {other} on "
+                    f"{times.show(their_run, calendar)} are for the same week, but only runs of one date are "
+                    "compared. Date each week's runs alike in both: in a hub's tables, set forecast_date "
+                    "to the day on which the round closed."
+                )
+
+
+def _runs(pairs: Paired) -> Array:
+    """The issue times that have values, in order."""
+    issue = times.to_numbers(pairs.members[pairs.roles.time])[0].values
+    others = [dim for dim in pairs.members.dims if dim != pairs.roles.time]
+    counts = unless_lazy(lambda members: members.count(others), pairs.members.variable)
+    return np.sort(issue if counts is None else issue[counts.values > 0])
+
+
+def _are_weekly(runs: Array) -> bool:
+    """Whether there are fewer than two in a week."""
+    return len(runs) < 2 or bool(np.diff(runs).mean() > _WEEK / 2)
+
+
+def _valid_times(pairs: Paired, issue: float) -> Array:
+    """Those for which a run has values, in order."""
+    is_run = times.to_numbers(pairs.members[pairs.roles.time])[0].values == issue
+    run = pairs.members.isel({pairs.roles.time: np.flatnonzero(is_run)})
+    valid = times.timeline(run, pairs.roles).valid_or_issue
+    counts = run.variable.count([dim for dim in run.dims if dim not in valid.dims])
+    return np.unique(valid.values[counts.transpose(*valid.dims).values > 0])
+
+
+def _are_for_same_weeks(ours: Array, theirs: Array) -> bool:
+    """Whether two runs' valid times lie weeks apart, and begin or end alike."""
+    if not (ours.size and theirs.size) or (np.diff(np.union1d(ours, theirs)) < _WEEK).any():
+        return False
+    return bool(ours[0] == theirs[0] or ours[-1] == theirs[-1])

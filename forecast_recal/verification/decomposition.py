@@ -1,31 +1,41 @@
-"""Why a forecast scores as it does.
+"""JOINED
+
+Why a forecast scores as it does.
 
 The terms are those of Bröcker (2009), doi:10.1002/qj.456.
+
+The score that recalibration reaches on cases that it was not fitted on.
 """
 
+from collections.abc import Callable
 from dataclasses import astuple, replace
 from functools import partial
 
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core import calibration, stages
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.calibration import CalibrationSample
 from forecast_recal.core.cases import Cases
-from forecast_recal.core.numerics import point_masses
+from forecast_recal.core.methods.of_spec import method_of, with_terms
+from forecast_recal.core.numerics import bounds
+from forecast_recal.core.numerics.folds import blocked_folds
+from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.core.numerics.scores import crps
+from forecast_recal.core.numerics.threads import batches, run
+from forecast_recal.core.settings import Anchored
 from forecast_recal.core.spec import ModelSpec
-from forecast_recal.core.verification import density
-from forecast_recal.core.verification.crossfit import recalibrated_scores
-from forecast_recal.execution.blocks import Output
-from forecast_recal.execution.groups import Labelled
-from forecast_recal.labelled.covariates.columns import CovariateColumns, encode
+from forecast_recal.core.verification import sample_scores
+from forecast_recal.execution.mapping import Labelled, Output
+from forecast_recal.labelled.covariates import CovariateColumns, encode
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import by_variable
-from forecast_recal.verification import scores
+from forecast_recal.verification import case_scores
 from forecast_recal.verification.grouping import STAND_IN_MEMBERS, Grouping, Pool, annotate, as_members
-from forecast_recal.verification.inputs import Forecast, Paired, filled, noting_filling, paired
+from forecast_recal.verification.paired_forecast import Forecast, Paired, filled, noting_filling, paired
 
 FEWEST_CASES = 60  # With fewer, the folds of the recalibration are too small to learn from.
 
@@ -77,8 +87,8 @@ def decomposition_of(
     pairs: Paired, features: xr.Dataset | None, score: str, pool: Pool, dims: Dims
 ) -> xr.Dataset:
     """`decompose` of a paired forecast."""
-    name = scores.short_name(score, ("crps", "log"))
-    raw = scores.crps_of(pairs) if name == "crps" else scores.log_of(pairs)
+    name = case_scores.short_name(score, ("crps", "log"))
+    raw = case_scores.crps_of(pairs) if name == "crps" else case_scores.log_of(pairs)
     pairs, encoding = filled(as_members(pairs, STAND_IN_MEMBERS)), encode(features, dims)
     grouping = Grouping.of(pairs.observation, pairs.roles, pool)
     line = times.timeline(pairs.members, pairs.roles)
@@ -145,10 +155,39 @@ def _mean_scores(spec: ModelSpec, name: str, arrays: dict[str, Array]) -> dict[s
         observation=observation[None],
     )
     if name == "crps":  # A point mass, such as dry days, is part of P(Y | Q). It has no density.
-        spec = replace(spec, bounds=astuple(point_masses.as_bounds(observation)))
-    score = crps if name == "crps" else density.log_score
+        spec = replace(spec, bounds=astuple(bounds.point_masses_as_bounds(observation)))
+    score = crps if name == "crps" else sample_scores.log_score
     alone = recalibrated_scores(replace(cases, covariates=nothing), replace(spec, covariates={}), score)
     result["recalibrated_score"] = alone.mean()
     if spec.columns:
         result["aleatoric"] = recalibrated_scores(cases, spec, score).mean()
+    return result
+
+
+# Every setting is spelled out, so that a forecast's decomposition does not move with the default method.
+# A distribution does not say which member is which, so members get no terms.
+ESTIMATOR = Anchored(bandwidth=2.0, ridge=1.0, kernel=True, member_terms=False, shared=False)
+_LEVELS = midpoint_levels(100)
+_BATCH = 8192
+
+
+def recalibrated_scores(cases: Cases, spec: ModelSpec, score: Callable[[Array, Array], Array]) -> Array:
+    """For one group, each case's ``score(quantiles, observation)`` from a fit without its block of time."""
+    spec = with_terms(replace(spec, method=ESTIMATOR))
+    spec = replace(spec, stages=spec.stages | stages.newest(stages.CALIBRATION))
+    folds = blocked_folds(cases.issue, cases.valid, cases.present)
+    result = np.empty(cases.present.shape[1])
+
+    def work(fold: int) -> None:
+        training = cases.select(slice(None), folds.train[fold, 0])
+        method = method_of(replace(spec, cases=training.present.shape[1]))
+        arrays = method.fit(training, []).arrays
+        arrays |= calibration.fit(CalibrationSample.from_arrays(arrays), spec).arrays
+        forecaster = method.forecaster(arrays | {"record_range": np.full((1, 2), np.nan)})
+        test = np.flatnonzero(folds.left_out_by[0] == fold)
+        for rows in batches(len(test), _BATCH):
+            part = cases.select(slice(None), test[rows])
+            result[test[rows]] = score(forecaster.quantiles(part, _LEVELS).values[0], part.observation[0])
+
+    run(work, range(folds.left_out_by.max() + 1))
     return result

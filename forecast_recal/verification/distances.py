@@ -13,9 +13,8 @@ from forecast_recal import limits
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import distance, samples
 from forecast_recal.errors import InputError, check_positive
-from forecast_recal.execution.blocks import Output
-from forecast_recal.execution.groups import GroupFunction, map_cases, map_groups
 from forecast_recal.execution.lazy import unless_lazy
+from forecast_recal.execution.mapping import GroupFunction, Output, map_cases, map_groups
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_units
 from forecast_recal.labelled.pairing import alignment
@@ -29,7 +28,7 @@ from forecast_recal.labelled.roles import (
     no_issue_time,
 )
 from forecast_recal.labelled.variables import by_variable
-from forecast_recal.verification.inputs import describe
+from forecast_recal.verification.paired_forecast import describe
 
 _MEDIAN_CASES = 5000  # whose distances give the default bandwidth
 _OTHER_MEMBER = "other_member"

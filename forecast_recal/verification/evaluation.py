@@ -1,6 +1,12 @@
-"""The usual summary of several forecasts, side by side."""
+"""JOINED
 
-from collections.abc import Hashable, Iterable, Mapping
+The usual summary of several forecasts, side by side.
+
+Results by the season, month, hour or year of the valid time.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,21 +16,24 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind
 from forecast_recal.core.verification import summaries
 from forecast_recal.errors import Argument, InputError, warn
-from forecast_recal.execution.blocks import Output
+from forecast_recal.execution.mapping import Output
 from forecast_recal.labelled.checks import check_choice
-from forecast_recal.labelled.roles import Dims, names, resolve
+from forecast_recal.labelled.roles import Dims, dimension_of, names, resolve
+from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import ensemble_variables, has_variables, pick, stack_variables
-from forecast_recal.verification import events, scores
-from forecast_recal.verification.calendar_groups import by_calendar
+from forecast_recal.verification import case_scores, events
+from forecast_recal.verification.case_scores import interval_score_of, stated_levels
 from forecast_recal.verification.caveats import with_caveats
 from forecast_recal.verification.common_cases import (
     Forecasts,
     by_name,
     in_sample,
     on_common_cases,
+    select,
     shared_values,
 )
 from forecast_recal.verification.grouping import (
+    CaseWeights,
     Grouping,
     Pool,
     annotate,
@@ -32,14 +41,10 @@ from forecast_recal.verification.grouping import (
     per_case,
     ratio,
     skill_of,
+    weighted,
 )
-from forecast_recal.verification.inputs import Paired, SamplingName, units_of
-from forecast_recal.verification.quantile_scores import (
-    interval_score_of,
-    stated_levels,
-)
+from forecast_recal.verification.paired_forecast import Paired, SamplingName, units_of
 from forecast_recal.verification.scaling import divided, sizes_of
-from forecast_recal.verification.weighting import CaseWeights, weighted
 
 FORECAST = "forecast"
 INTERVAL_SCORE, INTERVAL_SKILL = "weighted_interval_score", "weighted_interval_skill"
@@ -168,7 +173,7 @@ def evaluation_of(
     first = next(iter(found.values()))
     reference = next(iter(found)) if reference is None else reference
     check_choice(reference, tuple(found), "reference")
-    crps = shared_values({name: scores.crps_of(pairs) for name, pairs in found.items()})
+    crps = shared_values({name: case_scores.crps_of(pairs) for name, pairs in found.items()})
     is_scored = crps[reference].notnull()
     grouping = Grouping.of(crps[reference], first.roles, pool, first.case_weights)
     levels = stated_levels(*found.values())
@@ -182,7 +187,7 @@ def evaluation_of(
             rows[name]["event_frequency"] = grouping.mean(happened.where(is_scored))
     vector = () if over is None else resolve(first.members, first.roles, over, "over")
     if over is not None:
-        energy = shared_values({name: scores.energy_of(pairs, vector) for name, pairs in found.items()})
+        energy = shared_values({name: case_scores.energy_of(pairs, vector) for name, pairs in found.items()})
         of_vectors = grouping.without(vector)
         for name, values in energy.items():
             rows[name]["energy_score"] = of_vectors.mean(values)
@@ -256,3 +261,63 @@ def _describe(sampling: Kind, interval: float, members: Array, weights: Array, y
     levels = 0.5 + interval * np.array([-0.5, 0.5])
     lower, upper = summaries.quantiles_of(sampling, levels, members, weights).T
     return [mean - y, (mean - y) ** 2, variance, (lower <= y) & (y <= upper), upper - lower]
+
+
+PARTS = ("season", "month", "hour", "year")
+SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
+
+Summary = Callable[[Mapping[str, Paired]], xr.Dataset]
+
+
+def by_calendar(summarise: Summary, found: Mapping[str, Paired], parts: Sequence[str]) -> xr.Dataset:
+    """Summarise the cases of each value that the `parts` take, which become dimensions."""
+    if not parts:
+        return summarise(found)
+    part, *others = parts
+    first = next(iter(found.values()))
+    numbers, is_counted = _part_of_valid_time(first, part), first.case_weights > 0
+    distinct = [each for each in np.unique(numbers.values) if ((numbers == each) & is_counted).any()]
+    results = [by_calendar(summarise, _only(found, numbers == each), others) for each in distinct]
+    if part in results[0].coords:
+        raise InputError(f"by names {part!r}, which the forecast has as a coordinate already. Rename that.")
+    joined = xr.concat(
+        results,
+        part,
+        data_vars="all",
+        coords="minimal",
+        compat="override",
+        fill_value={"count": 0},
+        join="outer",
+    )
+    joined = joined.assign_coords({part: SEASONS[distinct] if part == "season" else distinct})
+    if "season" in others:
+        joined = joined.sel(season=[name for name in SEASONS if name in joined["season"]])
+    return joined.transpose(*results[0]["count"].dims[:1], ...)
+
+
+def _part_of_valid_time(pairs: Paired, part: str) -> xr.Variable:
+    """As a number for each case. Seasons count from winter."""
+    check_choice(part, PARTS, "by")
+    line = times.timeline(pairs.members, pairs.roles)
+    if line.valid is None or (line.calendar is None and part != "year"):
+        raise InputError(f"by={part!r} needs valid times that are dates. Give the leads their units.")
+    if line.calendar is None:
+        return (line.valid // 1).astype(int)
+    clock = line.valid.copy(data=times.local(line.valid.values, line.calendar, pairs.timezone))
+    if part == "hour":
+        return (clock // times.HOUR % 24).astype(int)
+    months = clock.copy(data=times.month_numbers(clock.values, line.calendar).astype(int))
+    if part == "season":
+        since_december = (months + 1) % 12
+        return since_december // 3
+    return months % 12 + 1 if part == "month" else months // 12
+
+
+def _only(found: Mapping[str, Paired], is_chosen: xr.Variable) -> dict[str, Paired]:
+    """The issue times with any chosen case. Their other cases get no weight."""
+    first = next(iter(found.values()))
+    time, weights = dimension_of(first.members, first.roles.time), first.case_weights * is_chosen
+    index = {}
+    if time is not None:
+        index[time] = np.flatnonzero(is_chosen.any([dim for dim in is_chosen.dims if dim != time]).values)
+    return {name: select(replace(pairs, case_weights=weights), index) for name, pairs in found.items()}

@@ -1,4 +1,9 @@
-"""Scores of what happens beyond a threshold."""
+"""JOINED
+
+Scores of what happens beyond a threshold.
+
+How often an event happens, given its forecast probability.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,17 +11,20 @@ from functools import partial
 
 import numpy as np
 import xarray as xr
+from scipy.special import ndtri
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Sampling, Stated
 from forecast_recal.core.verification import summaries
 from forecast_recal.errors import InputError
-from forecast_recal.execution.groups import map_cases
-from forecast_recal.labelled.checks import as_array, check_choice, check_units, check_values
+from forecast_recal.execution.mapping import map_cases
+from forecast_recal.labelled.checks import as_array, check_choice, check_count, check_units, check_values
 from forecast_recal.labelled.pairing.pairs import lay_out
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.variables import by_variable
-from forecast_recal.verification.inputs import (
+from forecast_recal.verification.case_scores import crps_of
+from forecast_recal.verification.grouping import Grouping
+from forecast_recal.verification.paired_forecast import (
     Forecast,
     Paired,
     SamplingName,
@@ -28,7 +36,6 @@ from forecast_recal.verification.inputs import (
     paired,
     units_of,
 )
-from forecast_recal.verification.scores import crps_of
 
 THRESHOLD = "threshold"
 
@@ -218,3 +225,38 @@ def _happened(inclusive: bool, observation: Array, threshold: Array) -> Array:
     return summaries.exceedance(
         np.asarray(observation)[..., None], np.asarray(threshold), inclusive=inclusive
     )
+
+
+_Z = ndtri(0.975)
+_MOST_BINS = 100  # Each takes a copy of all cases.
+_EDGE_ROUNDING = 1e-9  # A probability on an edge belongs to the bin above, however it was rounded.
+
+
+def reliability_of(pairs: Paired, event: Event, bins: int) -> xr.Dataset:
+    """By `bin`: the `count` of cases, mean `probability`, and observed `frequency` from `lower` to `upper`.
+
+    That is Wilson's 95% interval (1927, doi:10.1080/01621459.1927.10502953). The sites and leads of one issue
+    time share their weather, so together they count as one case.
+    """
+    probability, happened = probability_of(pairs, event)
+    bins = check_count(bins, "bins", _MOST_BINS)
+    index = (probability * bins + _EDGE_ROUNDING).clip(max=bins - 1) // 1
+    inside = (index == xr.DataArray(np.arange(bins), dims="bin")) & happened.notnull()
+    grouping = Grouping.of(probability, pairs.roles, list(map(str, probability.dims)), pairs.case_weights)
+    times = grouping.issue().dims if pairs.roles.time else probability.dims
+    by_time = (inside * grouping.weights).sum([dim for dim in probability.dims if dim not in times])
+    squares = (by_time**2).sum(times)
+    cases = by_time.sum(times) ** 2 / squares.where(squares > 0)  # Kish's effective number
+
+    frequency = grouping.mean(happened.where(inside))
+    shrinkage = _Z**2 / cases
+    centre = (frequency + shrinkage / 2) / (1 + shrinkage)
+    margin = (shrinkage * frequency * (1 - frequency) + shrinkage**2 / 4) ** 0.5 / (1 + shrinkage)
+    curve = {
+        "count": (inside & (grouping.weights > 0)).sum(probability.dims),
+        "probability": grouping.mean(probability.where(inside)),
+        "frequency": frequency,
+        "lower": centre - margin,
+        "upper": centre + margin,
+    }
+    return xr.Dataset(curve)

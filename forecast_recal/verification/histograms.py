@@ -13,15 +13,21 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind
 from forecast_recal.core.numerics.threads import batches
-from forecast_recal.core.verification import ranks
-from forecast_recal.execution.blocks import Output
-from forecast_recal.execution.groups import Labelled
+from forecast_recal.core.verification import summaries
+from forecast_recal.execution.mapping import Labelled, Output
 from forecast_recal.labelled.checks import check_count
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.variables import by_variable
-from forecast_recal.verification.grouping import BATCH_VALUES, Grouping, Pool, as_members, per_case
-from forecast_recal.verification.inputs import Forecast, Paired, SamplingName, describe, paired
-from forecast_recal.verification.weighting import CaseWeights, with_weights
+from forecast_recal.verification.grouping import (
+    BATCH_VALUES,
+    CaseWeights,
+    Grouping,
+    Pool,
+    as_members,
+    per_case,
+    with_weights,
+)
+from forecast_recal.verification.paired_forecast import Forecast, Paired, SamplingName, describe, paired
 
 _QUANTILE_MEMBERS = 20  # that stand for a forecast without members
 _DIGITS = 9  # Nine members mark exactly 80%, whatever the rounding.
@@ -67,7 +73,7 @@ def rank_histogram(
 def ranks_of(pairs: Paired, pool: Pool) -> xr.DataArray:
     """`rank_histogram` of a paired forecast."""
     pairs = as_members(pairs, _QUANTILE_MEMBERS)
-    edges = ranks.rank_edges(pairs.members.sizes[pairs.member], pairs.sampling)
+    edges = summaries.rank_edges(pairs.members.sizes[pairs.member], pairs.sampling)
     counts = _histogram(pairs, pool, edges, "rank", np.arange(1, len(edges)))
     return describe(counts, "rank_histogram", "cases by the rank of the observation", "1")
 
@@ -128,8 +134,8 @@ def _histogram(pairs: Paired, pool: Pool, edges: Array, dim: str, labels: Array)
 
 def _levels(sampling: Kind, members: Array, weights: Array, observation: Array) -> tuple[Array, Array]:
     if sampling.is_exact:
-        return ranks.atom_levels(members, weights, observation)
-    return ranks.member_levels(members, observation, sampling)
+        return summaries.atom_levels(members, weights, observation)
+    return summaries.member_levels(members, observation, sampling)
 
 
 def coverage_of(pairs: Paired, interval: float) -> xr.DataArray:
@@ -153,8 +159,8 @@ def _under(
     if side is None:
         lowest, highest = _levels(sampling, members, weights, y)
     else:
-        lowest, highest = ranks.extreme_levels(members, y, sampling, side)
-    shares = (ranks.shares(lowest, highest, np.array([0, level, 1]))[:, 0] for level in levels)
+        lowest, highest = summaries.extreme_levels(members, y, sampling, side)
+    shares = (summaries.bin_shares(lowest, highest, np.array([0, level, 1]))[:, 0] for level in levels)
     return [np.where(np.isnan(lowest), np.nan, share) for share in shares]
 
 
@@ -179,6 +185,6 @@ def nominal_coverage(pairs: Paired, interval: float) -> float:
 def _count(edges: Array, arrays: dict[str, Array]) -> dict[str, Array]:
     counts, weight = np.zeros(len(edges) - 1), arrays["weight"]
     for rows in batches(len(weight), BATCH_VALUES // len(edges)):
-        counts += weight[rows] @ ranks.shares(arrays["lowest"][rows], arrays["highest"][rows], edges)
+        counts += weight[rows] @ summaries.bin_shares(arrays["lowest"][rows], arrays["highest"][rows], edges)
     counted = weight[~np.isnan(arrays["lowest"]) & (weight > 0)]
     return {"counts": counts / counted.mean() if counted.size else counts}

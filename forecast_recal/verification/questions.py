@@ -17,15 +17,14 @@ from forecast_recal.core.numerics.sampling import Stated
 from forecast_recal.core.verification import serial
 from forecast_recal.core.verification.summaries import normalised
 from forecast_recal.execution import progress
-from forecast_recal.execution.blocks import Output
-from forecast_recal.execution.groups import Labelled
+from forecast_recal.execution.mapping import Labelled, Output
 from forecast_recal.labelled.roles import dimension_of, group_dims
+from forecast_recal.verification.case_scores import crps_of
 from forecast_recal.verification.common_cases import shared_values
 from forecast_recal.verification.events import Event, probability_bounds, probability_of
 from forecast_recal.verification.grouping import Grouping, per_case
 from forecast_recal.verification.histograms import marked_levels, nominal_coverage, shares_under
-from forecast_recal.verification.inputs import Paired, filled
-from forecast_recal.verification.scores import crps_of
+from forecast_recal.verification.paired_forecast import Paired, filled
 
 CONFIDENCE = 0.95  # overall, and by series
 _HIGH_CONFIDENCE = 0.99  # for chances and events. They take several tests, and rare events skew each.
@@ -118,7 +117,7 @@ class Occasions(NamedTuple):
     chance: Promise | None = None  # the mean one of a named event
 
 
-class _Sums(NamedTuple):
+class _TimeSums(NamedTuple):
     """Of some per-case values, at each issue time."""
 
     totals: Array
@@ -301,31 +300,35 @@ class Record:
     def _scaled(self, values: xr.DataArray) -> xr.DataArray:
         return values if self.sizes is None else values / self.sizes
 
-    def _sums(self, *values: xr.DataArray) -> list[_Sums]:
+    def _sums(self, *values: xr.DataArray) -> list[_TimeSums]:
         parts: dict[tuple[int, str], xr.Variable] = {}
         for number, own in enumerate(values):
             weight = own.variable.notnull() * self._weight.variable
             sums = (own.variable * weight, weight, weight > 0)
-            parts |= {(number, key): each for key, each in zip(_Sums._fields, sums, strict=True)}
+            parts |= {(number, key): each for key, each in zip(_TimeSums._fields, sums, strict=True)}
         totals = self._grouping.by_issue_time(parts, "Testing")[1]
-        return [_Sums(*(totals[number, key] for key in _Sums._fields)) for number in range(len(values))]
+        return [
+            _TimeSums(*(totals[number, key] for key in _TimeSums._fields)) for number in range(len(values))
+        ]
 
-    def _change(self, own: _Sums, base: _Sums, confidence: float = _HIGH_CONFIDENCE) -> Change:
+    def _change(self, own: _TimeSums, base: _TimeSums, confidence: float = _HIGH_CONFIDENCE) -> Change:
         differences = own.totals - base.totals
         differences[np.abs(differences) <= _ROUNDING * base.totals] = 0
         test = serial.mean_test(differences, own.weights, confidence, self._fewest_times)
         relative, lower, upper = (_relative(each, base.mean) for each in (test.mean, test.lower, test.upper))
         return Change(own.mean, base.mean, relative, lower, upper, confidence)
 
-    def _promise(self, stated: tuple[float, float], share: _Sums, least: _Sums, most: _Sums) -> Promise:
-        def ends(own: _Sums) -> tuple[float, float]:
+    def _promise(
+        self, stated: tuple[float, float], share: _TimeSums, least: _TimeSums, most: _TimeSums
+    ) -> Promise:
+        def ends(own: _TimeSums) -> tuple[float, float]:
             test = serial.mean_test(own.totals, own.weights, _HIGH_CONFIDENCE, self._fewest_times)
             return serial.share_range(test, int((own.counts > 0).sum()), own.counts.sum(), _HIGH_CONFIDENCE)
 
         return Promise(*stated, share.mean, ends(least)[0], ends(most)[1])
 
     def _occasions(
-        self, hits: _Sums, failures: int, amount: Change, score: Change, base_rate: Change | None = None
+        self, hits: _TimeSums, failures: int, amount: Change, score: Change, base_rate: Change | None = None
     ) -> Occasions:
         """If the event came or failed at few times, no score is tested: a forecast of certainty would win."""
         times = int(np.count_nonzero(hits.counts))

@@ -11,14 +11,14 @@ import xarray as xr
 
 from forecast_recal.core.verification.summaries import mean_change
 from forecast_recal.errors import InputError
-from forecast_recal.execution.groups import map_cases
+from forecast_recal.execution.mapping import map_cases
 from forecast_recal.labelled.checks import check_values
-from forecast_recal.labelled.pairing.indexers import take
+from forecast_recal.labelled.pairing.alignment import take
 from forecast_recal.labelled.pairing.pairs import match_sites
 from forecast_recal.labelled.roles import Dims, dimension_of, find_roles
 from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import pick
-from forecast_recal.verification.inputs import Paired
+from forecast_recal.verification.paired_forecast import Paired
 
 _TIME = "_time"
 _UNLIKE = 10  # A size is unlike the median if it is so many times larger, or smaller.

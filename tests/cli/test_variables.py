@@ -9,7 +9,7 @@ from xarray.testing import assert_allclose
 import forecast_recal as fr
 from forecast_recal import simulate
 from forecast_recal.cli import main
-from forecast_recal.cli.variables import joined
+from forecast_recal.cli.several_variables import joined
 from forecast_recal.labelled.roles import find_roles
 from forecast_recal.labelled.time import cell_bounds, periods
 

@@ -13,7 +13,7 @@ def share_of_shift(observation, shift):
     losses = np.array([crps_gaussian(observation, tried * shift, 1) for tried in trust.TRIED])
     days = np.broadcast_to(np.arange(observation.shape[1]), observation.shape)
     present = np.ones(observation.shape, bool)
-    return trust.share(losses, 1.0 * present, TimeOrder.of(days, present))
+    return trust.best_weight(losses, 1.0 * present, TimeOrder.of(days, present))
 
 
 @pytest.mark.parametrize("worth", [0.3, 0.7, 1.0])
@@ -49,10 +49,10 @@ def test_the_share_does_not_depend_on_the_units_of_the_loss():
     losses = np.random.default_rng(0).gamma(9, size=(3, 20, 100)) * np.array([1, 0.85, 0.8])[:, None, None]
     weight = np.ones((20, 100))
     time_order = TimeOrder.of(np.cumsum(weight, axis=1), weight > 0)
-    expected = trust.share(losses, weight, time_order)
+    expected = trust.best_weight(losses, weight, time_order)
     assert 0 < expected.mean() < 1
     for factor in (1e-12, 1e12):
-        np.testing.assert_array_equal(trust.share(factor * losses, weight, time_order), expected)
+        np.testing.assert_array_equal(trust.best_weight(factor * losses, weight, time_order), expected)
 
 
 def test_a_share_is_whole_inside_the_trainings_range_and_fades_beyond_it():

@@ -13,7 +13,7 @@ import zarr
 
 import forecast_recal as fr
 from forecast_recal.cli import main
-from forecast_recal.io.joining import values as joined_values
+from forecast_recal.io import joining
 from forecast_recal.recalibration.storage import model_file
 
 
@@ -69,7 +69,7 @@ def test_a_lazy_grib_file_survives_a_change_of_folder(data_dir, tmp_path, monkey
     shutil.copy(data_dir / "producers" / "grib" / "forecast_monthly_ukmo.grib", tmp_path / "run.grib")
     monkeypatch.chdir(tmp_path)
     expected = fr.open_forecast("run.grib")
-    monkeypatch.setattr(joined_values, "LOAD_BYTES", 0)
+    monkeypatch.setattr(joining, "LOAD_BYTES", 0)
     lazy = fr.open_forecast("run.grib")
     assert lazy.chunks is not None
     monkeypatch.chdir(tmp_path.parent)

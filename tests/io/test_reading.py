@@ -7,7 +7,7 @@ from xarray.testing import assert_allclose, assert_equal
 
 import forecast_recal as fr
 from forecast_recal import simulate
-from forecast_recal.io.joining import values as joined_values
+from forecast_recal.io import joining
 
 
 @pytest.fixture(scope="module")
@@ -72,8 +72,8 @@ def split(data, dims, folder):
 @pytest.mark.parametrize("lazy", [False, True])
 def test_many_files_join_by_their_labels(small, tmp_path, monkeypatch, dims, lazy):
     if lazy:
-        monkeypatch.setattr(joined_values, "LOAD_BYTES", 0)
-        monkeypatch.setattr(joined_values, "BLOCK_BYTES", 400)
+        monkeypatch.setattr(joining, "LOAD_BYTES", 0)
+        monkeypatch.setattr(joining, "BLOCK_BYTES", 400)
     split(small[0], dims, tmp_path)
     found = fr.open_forecast(tmp_path / "part*.nc")
     assert (found.chunks is not None) == lazy

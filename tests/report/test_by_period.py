@@ -15,7 +15,7 @@ from scipy.signal import lfilter
 
 import forecast_recal as fr
 from forecast_recal.execution import chunking
-from forecast_recal.report import periods
+from forecast_recal.report import by_period
 from forecast_recal.report.by_period import ByPeriod
 from forecast_recal.verification.common_cases import on_common_cases
 
@@ -97,7 +97,7 @@ def test_lines_break_between_winters_whether_forecasts_or_observations_are_missi
 def test_periods_share_out_any_record_and_none_is_small(seed):
     rng = np.random.default_rng(seed)
     steps = rng.choice([1, 3, 500], rng.integers(600, 5000), p=[0.9, 0.09, 0.01])
-    cut = periods.cut(np.cumsum(steps), np.full(len(steps), 2))
+    cut = by_period.cut_periods(np.cumsum(steps), np.full(len(steps), 2))
     sizes = cut.last - cut.first + 1
     assert sizes.sum() == len(steps)
     assert sizes.min() >= 45

@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import forecast_recal as fr
 from forecast_recal import simulate
-from forecast_recal.core.verification import crossfit
+from forecast_recal.verification import decomposition
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_many_sites_at_one_issue_time_give_the_same_answer_as_one_site_at_many()
 def test_the_estimator_does_not_follow_the_default_method():
     (call,) = [
         node.value
-        for node in ast.parse(inspect.getsource(crossfit)).body
+        for node in ast.parse(inspect.getsource(decomposition)).body
         if isinstance(node, ast.Assign) and node.targets[0].id == "ESTIMATOR"
     ]
     assert {keyword.arg for keyword in call.keywords} == {field.name for field in fields(fr.Anchored)}

@@ -12,8 +12,7 @@ import numpy as np
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import ISSUE_HOUR, VALID_HOUR, WEEKDAY, YEARS, Cases
-from forecast_recal.core.features.latest import Latest
-from forecast_recal.core.features.recent import Recent
+from forecast_recal.core.features.recent import Latest, Recent
 from forecast_recal.core.features.reference import Features
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.samples import member_quantiles

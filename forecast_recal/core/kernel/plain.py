@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.kernel.nystrom import pivots, project_rows, whitener
+from forecast_recal.core.kernel.embedding import nystrom_whitener, pivots, project_rows
 from forecast_recal.core.numerics import distance, samples, scores
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.threads import batches, run
@@ -42,7 +42,7 @@ class _Candidates(NamedTuple):
         return np.sort(self.rows[pivots(kernel, tolerance)[: self.most]])
 
 
-class Record(NamedTuple):
+class GroupRecord(NamedTuple):
     """One group's training cases."""
 
     members: Array  # (case, member)
@@ -70,13 +70,13 @@ class PlainCKME:
     constants: Constants
 
     def fit(
-        self, record: Record, bandwidth: float | None, ridge: float | None
+        self, record: GroupRecord, bandwidth: float | None, ridge: float | None
     ) -> tuple[Chosen, Array, float]:
         """Choose the settings that are None. Also returns the cases that were scored, and their mean CRPS."""
         kept = samples.evenly(len(record.members), MOST_CASES)
         order = np.argsort(record.observation[kept], kind="stable")
         place = np.argsort(order)  # of each kept case, once they are sorted by their observation
-        cases = Record(*(values[kept[order]] for values in record))
+        cases = GroupRecord(*(values[kept[order]] for values in record))
 
         most = _MOST_LANDMARKS if bandwidth is None else None
 
@@ -123,7 +123,7 @@ class PlainCKME:
     def _choose(
         self,
         pool: _Candidates,
-        cases: Record,
+        cases: GroupRecord,
         scored: Array,
         bandwidths: Sequence[float],
         ridges: Sequence[float],
@@ -168,7 +168,7 @@ class PlainCKME:
         def kernel(rows: Array) -> Array:
             return np.asarray(np.exp(self._exponent(distance.cross(rows, landmarks)) / -sigma))
 
-        whiten = whitener(kernel(landmarks), self.constants.jitter)
+        whiten = nystrom_whitener(kernel(landmarks), self.constants.jitter)
         return np.concatenate(
             run(lambda rows: kernel(members[rows]) @ whiten, batches(len(members), _BATCH_CASES))
         )

@@ -10,12 +10,12 @@ from forecast_recal.core import stages
 from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.kernel.plain import MOST_CASES, Chosen, PlainCKME, Record
+from forecast_recal.core.kernel.plain import MOST_CASES, Chosen, GroupRecord, PlainCKME
 from forecast_recal.core.numerics import masked, samples, scores
 from forecast_recal.core.numerics.folds import effective_cases
 from forecast_recal.core.results import Fit, HeldOut, Issued
 from forecast_recal.core.settings import CKME
-from forecast_recal.core.similar.model import SimilarErrors
+from forecast_recal.core.similar.similar_errors import SimilarErrors
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
@@ -70,7 +70,7 @@ class Published:
         for group, rows in enumerate(cases.present):
             members, observation = floats(cases.members[group, rows]), cases.observation[group, rows]
             times = cases.issue[group, rows], cases.valid[group, rows]
-            record = Record(members, spec.model_bounds.clip(observation), *times)
+            record = GroupRecord(members, spec.model_bounds.clip(observation), *times)
             found, scored, crps = plain.fit(record, settings.bandwidth, settings.ridge)
             chosen.append([_padded(part, size) for part in found[:3]] + list(found[3:]))
             raw.append(scores.crps(members[scored], observation[scored]).mean())

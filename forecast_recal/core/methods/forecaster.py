@@ -13,19 +13,18 @@ from forecast_recal.core import tracking, trust, validation
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.calibration import Calibration, Uncalibrated
 from forecast_recal.core.cases import Cases
-from forecast_recal.core.features import raw
+from forecast_recal.core.features import ensembles
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.recent import Recent
-from forecast_recal.core.local.model import LocalForecast, RegressionFit
-from forecast_recal.core.network import inputs
-from forecast_recal.core.network.inputs import Local
-from forecast_recal.core.network.model import NetworkStage
+from forecast_recal.core.group_fit import LocalFit, LocalForecast
+from forecast_recal.core.network import network_model
+from forecast_recal.core.network.network_model import Local, NetworkStage
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.samples import LEVEL_ROUNDING
 from forecast_recal.core.results import Issued
-from forecast_recal.core.similar import model as similar_model
+from forecast_recal.core.similar import similar_errors
 from forecast_recal.core.similar.expected import OwnErrors
-from forecast_recal.core.similar.model import SimilarErrors
+from forecast_recal.core.similar.similar_errors import SimilarErrors
 from forecast_recal.core.spec import Constants, ModelSpec
 from forecast_recal.core.tracking import Adjustment
 
@@ -50,7 +49,7 @@ class StepForecaster:
     spec: ModelSpec
     record_range: Array  # (group, 2): of the training's forecasts and observations
     similar: tuple[SimilarErrors, OwnErrors] | None
-    local: RegressionFit | None
+    local: LocalFit | None
     network: NetworkStage | None
     calibration: Calibration | None
 
@@ -69,12 +68,14 @@ class StepForecaster:
 
     def candidates(self, cases: Cases, levels: Array) -> Array:
         """See `tracking.candidates.stack`."""
-        probed = np.union1d(levels, inputs.PROBES)
+        probed = np.union1d(levels, network_model.WIDTH_PROBES)
         own = self._calibrated(cases, Ensembles.latent(cases, self.spec), probed)
         return tracking.stack(own[..., np.searchsorted(probed, levels)], cases, levels, self.spec)
 
     def _issued(self, cases: Cases, levels: Array) -> Issued:
-        probed = np.unique(np.concatenate([levels, inputs.PROBES, tracking.PROBES, GUARD_PROBES]))
+        probed = np.unique(
+            np.concatenate([levels, network_model.WIDTH_PROBES, tracking.PROBES, GUARD_PROBES])
+        )
         latent, is_replaced = self._guarded(cases, probed)
         if len(probed) > len(levels):
             latent = latent[..., np.searchsorted(probed, levels)]
@@ -92,7 +93,7 @@ class StepForecaster:
                 yield Adjustment.of(cases.adjustment).apply(stacked, tracked, spec.tracking)
             yield calibrated
             yield from reversed(self._steps(cases, latent, levels).quantiles)
-            yield raw.quantiles(latent.ordered, np.zeros(latent.mean.shape), levels)
+            yield ensembles.between_members(latent.ordered, np.zeros(latent.mean.shape), levels)
 
         limits = _limits(_plausible(cases, latent, spec), self.record_range)
         probes = np.searchsorted(levels, GUARD_PROBES)
@@ -120,14 +121,14 @@ class StepForecaster:
             local = self.local.forecast(cases, latent, expected, levels, spec)
 
         if expected is not None:
-            location, scale = expected.location, raw.SCALE_PER_SIZE * expected.full_size
+            location, scale = expected.location, ensembles.SCALE_PER_SIZE * expected.full_size
         else:
             assert local is not None
             location, scale = local.anchor.on_latent_scale(local.features.ensembles)
-        steps = [raw.with_scale(latent, scale, levels, spec)]
+        steps = [ensembles.raw_quantiles(latent, scale, levels, spec)]
 
         if similar and expected and similar.share:
-            points = similar_model.points(similar.formulas, expected, cases, latent)
+            points = similar_errors.kernel_points(similar.formulas, expected, cases, latent)
             share = similar.share_of(latent, local.distance if local else 0.0, spec)
             quantiles = similar.quantiles(points, expected, levels, spec)
             steps.append(trust.toward(steps[-1], quantiles, share))
@@ -155,7 +156,7 @@ def _corrected(network: NetworkStage, below: Array, local: LocalForecast, levels
     """The network works on the model's scale."""
     features, anchor = local.features, local.anchor
     quantiles = features.ensembles.from_latent(below)
-    probes = quantiles[..., np.searchsorted(levels, inputs.PROBES)]
+    probes = quantiles[..., np.searchsorted(levels, network_model.WIDTH_PROBES)]
     start = Local.of(probes, anchor.scale, local.share * anchor.covariate_shift)
     return features.ensembles.to_latent(network.correct(quantiles, features, start, local.distance))
 

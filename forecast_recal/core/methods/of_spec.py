@@ -10,21 +10,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from forecast_recal.core import stages
-from forecast_recal.core.anchor.families import Plan, full_plan, textbook_plan
+from forecast_recal.core import group_fit, stages
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.calibration import Calibration
 from forecast_recal.core.cases import Cases
-from forecast_recal.core.ladder import fitting
-from forecast_recal.core.local.model import RegressionFit
+from forecast_recal.core.group_fit import LocalFit
 from forecast_recal.core.methods.ckme import Published
 from forecast_recal.core.methods.forecaster import StepForecaster, atom_levels
-from forecast_recal.core.network import inputs
-from forecast_recal.core.network.model import NetworkStage
+from forecast_recal.core.network import network_model
+from forecast_recal.core.network.network_model import NetworkStage
+from forecast_recal.core.regression.design import Plan, full_plan, textbook_plan
 from forecast_recal.core.results import Fit
 from forecast_recal.core.settings import CKME, EMOS, Anchored
 from forecast_recal.core.similar.expected import OwnErrors
-from forecast_recal.core.similar.model import PREFIX, SimilarErrors, from_model
+from forecast_recal.core.similar.similar_errors import SIMILAR_PREFIX, SimilarErrors, from_model
 from forecast_recal.core.spec import ModelSpec
 
 
@@ -57,13 +56,13 @@ class Stepwise:
             stages.TRACKING: spec.adaptive,
         }
         versions = stages.newest(*(name for name, is_wanted in wanted.items() if is_wanted))
-        shared_terms = inputs.network_terms(spec) if is_shared else ()
+        shared_terms = network_model.network_terms(spec) if is_shared else ()
         return replace(spec, stages=versions, terms=self.plan.terms, shared_terms=shared_terms)
 
     @property
-    def state(self) -> type[RegressionFit]:
+    def state(self) -> type[LocalFit]:
         """What a group's own fit leaves."""
-        return self.spec.local_fit or RegressionFit
+        return self.spec.local_fit or LocalFit
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -77,7 +76,7 @@ class Stepwise:
 
     def fit(self, cases: Cases, similar: list[SimilarErrors]) -> Fit:
         """Fit a block of groups. `similar` holds that rung's fit for each fold, if the model has it."""
-        return fitting.fit(cases, self.spec, similar, self.plan)
+        return group_fit.fit(cases, self.spec, similar, self.plan)
 
     def summary(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """What the fit chose, from those of a model's `arrays` that have one value for each group."""
@@ -110,7 +109,7 @@ def without_local_fit(spec: ModelSpec, arrays: Mapping[str, Array]) -> StepForec
 
 def lower_weights(arrays: Mapping[str, Array]) -> tuple[Array, Array]:
     """The weights of the raw forecast and of the errors of similar cases. The local fit has the rest."""
-    similar_share = np.nan_to_num(arrays.get(PREFIX + "share", 0.0)).item()
+    similar_share = np.nan_to_num(arrays.get(SIMILAR_PREFIX + "share", 0.0)).item()
     local = np.nan_to_num(arrays["local_share"])
     return (1 - local) * (1 - similar_share), (1 - local) * similar_share
 

@@ -1,16 +1,24 @@
-"""A small network for each fold: a hidden layer, a linear path, and embeddings of site and lead.
+"""JOINED
+
+A small network for each fold: a hidden layer, a linear path, and embeddings of site and lead.
 
 Each gives a shift, and a log stretch for each side of the median, of a forecast's standardised quantiles. The
 design follows Rasp and Lerch (2018), doi:10.1175/MWR-D-18-0187.1.
+
+The loss of the network: the pinball loss in the variable's own units, rounded off.
 """
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core import validation
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import compiled
+from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 HIDDEN = 64
@@ -44,7 +52,7 @@ class Network(StageArrays):
         return cls(*map(np.stack, zip(*networks, strict=True)))
 
 
-def sizes(count: int, inputs: int, sites: int, leads: int) -> dict[str, int]:
+def layer_sizes(count: int, inputs: int, sites: int, leads: int) -> dict[str, int]:
     """The lengths of the axes of `count` networks, with embeddings for so many sites and leads."""
     return {
         "network": count,
@@ -147,3 +155,59 @@ def backward(
             gradient[1][rows[i, 1], j] += by_embedding[i, EMBEDDING + j]
     np.dot(extended.T, by_unit, gradient[2])
     np.dot(hidden.T, by_total, gradient[3])
+
+
+LOSS_LEVELS = midpoint_levels(len(validation.LEVELS) // 2)  # Each lies between two of those.
+
+_ROUNDING = 0.1  # in units of the case
+_LARGEST_ERROR = 25.0  # Likewise. A larger one says that the unit was wrong.
+
+
+class Outcome(NamedTuple):
+    """What a case's standardised quantiles mean, and what happened. Kernels take the four as a row."""
+
+    median: Array  # of the local forecast, on the latent scale
+    width: Array
+    unit: Array  # about its standard deviation, in the variable's own units
+    observation: Array
+
+
+def pinball_loss(standard: Array, outcomes: Array, bounds: Bounds) -> tuple[Array, Array]:
+    """Each case's loss, and its slope in each of the quantiles ``standard: (case, level)``."""
+    return _pinball_loss(
+        floats(standard), LOSS_LEVELS, floats(outcomes), float(bounds.lower), float(bounds.upper)
+    )
+
+
+@compiled
+def _pinball_loss(
+    standard: Array, levels: Array, outcomes: Array, lower: float, upper: float
+) -> tuple[Array, Array]:
+    losses, slopes = np.empty(len(standard)), np.empty(standard.shape)
+    for i in range(len(standard)):
+        median, width, per_unit, observed = outcomes[i, 0], outcomes[i, 1], 1 / outcomes[i, 2], outcomes[i, 3]
+        total = 0.0
+        for k in range(len(levels)):
+            issued, issued_slope = _from_latent(median + width * standard[i, k], lower, upper)
+            excess = min(max((issued - observed) * per_unit, -_LARGEST_ERROR), _LARGEST_ERROR)
+            held = min(max(excess, -_ROUNDING), _ROUNDING)
+            total += excess * (0.5 - levels[k]) + held * (excess - held / 2) * (0.5 / _ROUNDING)
+            by_excess = (0.5 - levels[k]) + held * (0.5 / _ROUNDING)
+            slopes[i, k] = by_excess * issued_slope * width * per_unit
+        losses[i] = total
+    return losses, slopes
+
+
+@compiled
+def _from_latent(latent: float, lower: float, upper: float) -> tuple[float, float]:
+    """`Bounds.from_latent` of one number, and its derivative."""
+    if lower > -math.inf and upper < math.inf:
+        angle = 2 * min(max(latent, 0.0), math.pi / 2)
+        return lower + (upper - lower) * (1 - math.cos(angle)) / 2, (upper - lower) * math.sin(angle)
+    if lower > -math.inf:
+        root = max(latent, 0.0)
+        return lower + root * root, 2 * root
+    if upper < math.inf:
+        root = max(-latent, 0.0)
+        return upper - root * root, 2 * root
+    return latent, 1.0

@@ -59,7 +59,7 @@ def blocked_folds(issue: Array, valid: Array, present: Array) -> Folds:
     return Folds(block, np.where(enough, apart, others))
 
 
-class Sums(NamedTuple):
+class UncertainSums(NamedTuple):
     """Sums over the cases of each group, and how uncertain they are."""
 
     total: Array
@@ -90,7 +90,7 @@ class TimeOrder:
         one_time = steps.max(axis=1, keepdims=True) == 0
         return cls(np.where(one_time, np.cumsum(present, axis=1) - 1, steps))
 
-    def sums(self, values: Array, factor: Array, weight: Array, wanted: Array | None = None) -> Sums:
+    def sums(self, values: Array, factor: Array, weight: Array, wanted: Array | None = None) -> UncertainSums:
         """Sum ``values: (group, row, case)`` times ``factor: (group, case)``, for the rows that are `wanted`.
 
         `weight` says how much of each sum a case is expected to hold. The variance is the greatest of three:
@@ -100,7 +100,7 @@ class TimeOrder:
         """
         wanted = np.ones(values.shape[:2], bool) if wanted is None else np.ascontiguousarray(wanted)
         values, factor, weight = map(floats, (values, factor, weight))
-        return Sums(*_sums(values, factor, weight, wanted, self.step, self._period_edges))
+        return UncertainSums(*_sums(values, factor, weight, wanted, self.step, self._period_edges))
 
     @cached_property
     def _period_edges(self) -> Array:

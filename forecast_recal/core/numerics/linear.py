@@ -8,7 +8,7 @@ from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import compiled
 
 
-class Packing(NamedTuple):
+class ChosenEntries(NamedTuple):
     """Each group's chosen entries, moved to the front of its row. What follows them is padding."""
 
     places: Array  # (group, entry)
@@ -16,7 +16,7 @@ class Packing(NamedTuple):
     shape: tuple[int, ...]  # before packing
 
     @classmethod
-    def of(cls, chosen: Array) -> "Packing":
+    def of(cls, chosen: Array) -> "ChosenEntries":
         """From a mask, whose axes after the first count as one."""
         rows = chosen.reshape(len(chosen), -1)
         sizes = rows.sum(axis=1)

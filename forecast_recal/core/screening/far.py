@@ -1,6 +1,10 @@
-"""Values that are far from all the rest of their series.
+"""JOINED
+
+Values that are far from all the rest of their series.
 
 Distances are in widths: the rest span a range, and a value lies outside it by so many times its width.
+
+Members that are far from the record, and from the other members of their ensemble.
 """
 
 from typing import NamedTuple
@@ -8,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.numerics.bounds import Bounds
 
 OBSERVATION_GAP = 4.0
 INPUT_GAP = 12.0  # Forecasts and covariates may rightly hold what never happened.
@@ -21,7 +26,7 @@ _WORTH_A_LOOK = 0.25  # A series whose largest gap is a smaller share of its ran
 _NINES = np.array([99.9, 999, 999.9, 9999, 9999.9, 99999, 999999], np.float32)
 
 
-class _Split(NamedTuple):
+class _CutSeries(NamedTuple):
     """One series in order of time, cut at a gap."""
 
     values: Array
@@ -87,13 +92,13 @@ def _beyond_first_gap(values: Array, low: float, high: float, gap: float) -> Arr
     for place in np.flatnonzero(is_minority & (outside > REPEATED * gap * (highs - lows))):
         nearest = different[place]
         is_far = values >= nearest if nearest > highs[place] else values <= nearest
-        split = _Split(values, is_far, nearest, different[:place], lows[place], highs[place])
+        split = _CutSeries(values, is_far, nearest, different[:place], lows[place], highs[place])
         if outside[place] > gap * _needed_width(split):
             return np.asarray(is_far)
     return np.zeros(len(values), bool)
 
 
-def _needed_width(split: _Split) -> float:
+def _needed_width(split: _CutSeries) -> float:
     """The width of the rest, times the factors for how likely the far values are to be real."""
     low, high, cases = split.low, split.high, np.count_nonzero(split.values[~split.is_far])
     if split.nearest > 0 and not cases:
@@ -107,7 +112,7 @@ def _needed_width(split: _Split) -> float:
     return float(width * (REPEATED if _is_repeated(split) else _occasions(split)))
 
 
-def _is_repeated(split: _Split) -> bool:
+def _is_repeated(split: _CutSeries) -> bool:
     """Whether one far value comes again and again, among values that seldom repeat. A code does that."""
     others = split.values[~split.is_far & (split.values != 0)]
     most_often = np.unique(others, return_counts=True)[1].max(initial=0)
@@ -116,7 +121,7 @@ def _is_repeated(split: _Split) -> bool:
     return bool(is_common and split.nearest != 0 and len(split.rest) >= AMPLE_VALUES)
 
 
-def _occasions(split: _Split) -> int:
+def _occasions(split: _CutSeries) -> int:
     """Far values bear each other out, if they differ and come at separate times, or last to the end."""
     far = split.values[split.is_far]
     if split.nearest == 0:  # a closed shop, or an empty shelf
@@ -124,3 +129,29 @@ def _occasions(split: _Split) -> int:
     different = len(np.unique(far))
     episodes = int(np.sum(np.diff(split.is_far, prepend=False) & split.is_far))
     return different if split.is_far[-1] else min(different, episodes)
+
+
+_GAP = REPEATED * INPUT_GAP  # The other members speak against it too.
+
+
+def stray_members(members: Array, record: Array, bounds: Bounds) -> Array:
+    """Which of ``members: (..., member)`` stray from the range ``record: (..., 2)`` and from their fellows.
+
+    An ensemble that is far as a whole is an unusual forecast, and keeps its members, unless they are a code.
+    """
+    record = np.clip(record, bounds.lower, bounds.upper)
+    is_stray = is_outside(members, record, _GAP)
+    suspect = is_stray.any(axis=-1)
+    own = members[suspect]
+    known = np.broadcast_to(record, (*members.shape[:-1], 2))[suspect]
+    on_bound = (own == bounds.lower) | (own == bounds.upper)
+
+    outside, before = is_stray[suspect] & ~on_bound, np.ones(own.shape, bool)
+    while (outside != before).any():  # Each member that is accepted widens the range for the others.
+        accepted = np.hstack([known, np.where(outside, np.nan, own)])
+        widened = np.stack([np.fmin.reduce(accepted, axis=1), np.fmax.reduce(accepted, axis=1)], axis=1)
+        outside, before = is_outside(own, widened, _GAP), outside
+    has_fellows = (~outside & ~np.isnan(own)).any(axis=1, keepdims=True)
+    is_code = (is_all_nines(own) | np.isnan(own)).all(axis=1, keepdims=True)
+    is_stray[suspect] = outside & (has_fellows | is_code)
+    return is_stray

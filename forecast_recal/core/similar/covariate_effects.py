@@ -17,8 +17,8 @@ from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import time_blocks, time_steps
 from forecast_recal.core.similar import formulas
-from forecast_recal.core.similar.model import PREFIX
-from forecast_recal.core.similar.own_errors import TrainingErrors
+from forecast_recal.core.similar.formulas import TrainingErrors
+from forecast_recal.core.similar.similar_errors import SIMILAR_PREFIX
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
@@ -60,10 +60,10 @@ class CovariateEffects(StageArrays):
 
 def from_model(arrays: Mapping[str, Array]) -> CovariateEffects | None:
     """From the last row of a model's arrays; None if it has found no effect."""
-    if not np.nan_to_num(arrays.get(PREFIX + "effect_slope", np.zeros(0))).any():
+    if not np.nan_to_num(arrays.get(SIMILAR_PREFIX + "effect_slope", np.zeros(0))).any():
         return None
     names = CovariateEffects.slots()
-    return CovariateEffects.from_arrays({name: arrays[PREFIX + name][-1:] for name in names})
+    return CovariateEffects.from_arrays({name: arrays[SIMILAR_PREFIX + name][-1:] for name in names})
 
 
 def sizes(spec: ModelSpec) -> dict[str, int]:
@@ -83,7 +83,7 @@ def fit(cases: Cases, spec: ModelSpec) -> CovariateEffects:
     plain = np.column_stack([np.ones(len(size)), centred[:, 1:]])
     terms = np.stack([plain, plain * centred[:, :1]], axis=2).reshape(len(size), -1) / size[:, None]
     norm = np.sqrt(np.mean(terms**2, axis=0)) + 1e-300
-    regression = _Regression.of(terms / norm, sample.error[0] / size, cases.valid[0])
+    regression = _LeastSquares.of(terms / norm, sample.error[0] / size, cases.valid[0])
     chosen = _select(regression, cases)
     slope = np.zeros(len(norm))
     if chosen != _BASE:
@@ -102,7 +102,7 @@ def _inputs(cases: Cases, spec: ModelSpec) -> Array:
     return np.concatenate([raw_mean[..., None], cases.covariates], axis=2)
 
 
-def _select(regression: "_Regression", cases: Cases) -> list[int]:
+def _select(regression: "_LeastSquares", cases: Cases) -> list[int]:
     """The terms that are sure, taken one by one, first the one that explains most.
 
     A term must also explain how the errors change from one run to the next. Over a few runs, anything that
@@ -113,7 +113,7 @@ def _select(regression: "_Regression", cases: Cases) -> list[int]:
     if not follows.any():
         return _BASE
     terms, error = (np.diff(each[order], axis=0)[follows] for each in (regression.terms, regression.error))
-    of_changes = _Regression.of(terms, error, cases.valid[0, order[1:][follows]])
+    of_changes = _LeastSquares.of(terms, error, cases.valid[0, order[1:][follows]])
 
     def gain(tried: list[int]) -> float:
         explained = regression.sure_part(tried)
@@ -125,7 +125,7 @@ def _select(regression: "_Regression", cases: Cases) -> list[int]:
     return chosen
 
 
-class _Regression(NamedTuple):
+class _LeastSquares(NamedTuple):
     """Least squares without each block of valid times, and last with all."""
 
     terms: Array  # (case, term)
@@ -136,7 +136,7 @@ class _Regression(NamedTuple):
     needed: Array  # (term,): standard errors, that each slope must lie from zero
 
     @classmethod
-    def of(cls, terms: Array, error: Array, valid: Array) -> "_Regression":
+    def of(cls, terms: Array, error: Array, valid: Array) -> "_LeastSquares":
         """As far as a term is the same for all series of a date, only the few blocks vouch for it."""
         block, date = time_blocks(valid[None])[0], time_steps(valid[None])[0]
         rows = [block != k for k in range(block.max() + 2)]

@@ -66,7 +66,9 @@ def borrowed_bias(known: Array, bias: Array, cases: Array, wanted: Array) -> Arr
 
     losses = np.array([np.abs(stations.bias[tried] - each * guess)[None] for each in trust.TRIED])
     everywhere = np.ones((1, len(tried)))
-    (share,) = trust.share(losses, everywhere, TimeOrder.of(np.cumsum(everywhere, axis=1), everywhere > 0))
+    (share,) = trust.best_weight(
+        losses, everywhere, TimeOrder.of(np.cumsum(everywhere, axis=1), everywhere > 0)
+    )
     left = np.abs(stations.bias[tried] - share * guess).sum() / (losses[0].sum() + 1e-300)
     distance, number = nearest(stations.points, wanted[is_placed], _STATIONS)
     mean, nearness = stations.around(distance / spacing, number)

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.numerics import distance, point_masses, samples
-from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.numerics import distance, samples
+from forecast_recal.core.numerics.bounds import Bounds, point_masses_as_bounds
 from forecast_recal.core.numerics.sampling import Kind
 from forecast_recal.core.numerics.threads import batches
-from forecast_recal.core.verification import ranks
+from forecast_recal.core.verification import summaries
 from forecast_recal.core.verification.serial import FEWEST_TIMES, correlation_time
 
 RESAMPLES = 9999
@@ -31,7 +31,7 @@ _BLOCK_LENGTH = 5  # in correlation times
 _LEAST_EIGENVALUE = 1e-8  # as a share of the largest
 
 
-class Result(NamedTuple):
+class _Outcome(NamedTuple):
     """The outcome of the test."""
 
     statistic: float
@@ -80,11 +80,11 @@ def binned(members: Array, observation: Array, bounds: Bounds, sampling: Kind) -
         left <= bounds.lower, bounds.lower, np.where(right >= bounds.upper, bounds.upper, (left + right) / 2)
     )
     edges = np.clip(sampling.level(np.arange(fences.shape[1])[None], count), 0, 1)
-    observed = ranks.shares(*ranks.member_levels(ordered, observation, sampling), edges)
+    observed = summaries.bin_shares(*summaries.member_levels(ordered, observation, sampling), edges)
     return Residuals(ordered, points - np.nanmean(ordered, axis=1, keepdims=True), observed - np.diff(edges))
 
 
-class Features:
+class _KernelFeatures:
     """Nyström features of the two kernels, with bandwidths from a sample of the cases."""
 
     def __init__(self, sample: Residuals) -> None:
@@ -133,7 +133,9 @@ def block_count(levels: Array, time: Array) -> int:
     return min(len(cases), int(np.clip(wanted, _FEWEST_BLOCKS, _MOST_BLOCKS)))
 
 
-def test(members: Array, observation: Array, issue: Array, keys: Array, sampling: Kind, seed: int) -> Result:
+def test(
+    members: Array, observation: Array, issue: Array, keys: Array, sampling: Kind, seed: int
+) -> _Outcome:
     """Test ``members: (case, member)``, two or more in every case, against ``observation: (case,)``.
 
     ``issue: (case,)`` ascends, and cases that share one are resampled together. ``keys: (case,)`` decide how
@@ -142,17 +144,17 @@ def test(members: Array, observation: Array, issue: Array, keys: Array, sampling
     """
     time = np.unique(issue, return_inverse=True)[1]
     if not len(time) or time[-1] + 1 < FEWEST_TIMES:
-        return Result(np.nan, np.nan, np.nan)
-    bounds = point_masses.as_bounds(members, fewest=2, least_share=0)  # However rare, a tie there matters.
+        return _Outcome(np.nan, np.nan, np.nan)
+    bounds = point_masses_as_bounds(members, fewest=2, least_share=0)  # However rare, a tie there matters.
     keys = samples.scramble(keys + np.uint64(seed % 2**64))
 
     def residuals(rows: Array | slice) -> Residuals:
         x, y = members[rows].astype(np.float64), observation[rows]
         return split(x, y, keys[rows]) if sampling.is_random else binned(x, y, bounds, sampling)
 
-    count = block_count(np.mean(ranks.member_levels(members, observation, sampling), axis=0), time)
+    count = block_count(np.mean(summaries.member_levels(members, observation, sampling), axis=0), time)
     block = time * count // (time[-1] + 1)
-    features = Features(residuals(samples.evenly(len(members), _SAMPLED_CASES)))
+    features = _KernelFeatures(residuals(samples.evenly(len(members), _SAMPLED_CASES)))
     sums = np.zeros((count, _LANDMARKS, _KNOTS))
     for rows in batches(len(members), _BATCH // max(members.shape[1], _KNOTS)):
         part = residuals(rows)
@@ -165,8 +167,8 @@ def test(members: Array, observation: Array, issue: Array, keys: Array, sampling
     products = np.triu(flat @ flat.T, 2) / np.triu(np.outer(sizes, sizes), 2).sum()
     statistic, length = float(products.sum()), float(time[-1] + 1) / count
     if np.abs(products).max() < 1e-24:  # The forecast states nothing that the observations could refute.
-        return Result(np.nan, np.nan, length)
+        return _Outcome(np.nan, np.nan, length)
     signs = np.random.default_rng(seed % 2**64).integers(0, 2, (RESAMPLES, count), np.int8) * 2.0 - 1.0
     resampled = np.einsum("rb,rb->r", signs @ products, signs)
     reached = np.count_nonzero(resampled >= statistic - 1e-9 * np.abs(products).sum())
-    return Result(statistic, (1 + reached) / (1 + RESAMPLES), length)
+    return _Outcome(statistic, (1 + reached) / (1 + RESAMPLES), length)

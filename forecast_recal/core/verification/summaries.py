@@ -1,10 +1,24 @@
-"""What a sample says about each case: probabilities, moments, intervals. NaN marks a missing member."""
+"""JOINED
+
+What a sample says about each case: probabilities, moments, intervals. NaN marks a missing member.
+
+Where an observation stands in its forecast, as a range of probability levels.
+
+An observation that ties with members, or falls between two of them, is only known to lie in a range of
+levels. Spreading each case evenly over its range gives flat histograms for a calibrated forecast, without
+random numbers. NaN marks a missing member.
+
+After Czado et al. (2009), doi:10.1111/j.1541-0420.2009.01191.x.
+
+The distribution of what was observed at the same time of year, in other years.
+"""
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import filling, samples
+from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.core.numerics.sampling import Kind, Sampling, Stated
 from forecast_recal.core.numerics.threads import map_rows
 
@@ -92,3 +106,91 @@ def interpolated_quantiles(members: Array, levels: Array, sampling: Sampling) ->
     position = np.clip(sampling.rank(levels, count) - 1, 0, np.maximum(count - 1, 0))
     below, above = (np.take_along_axis(ordered, f(position).astype(np.intp), 1) for f in (np.floor, np.ceil))
     return np.asarray(below + (above - below) * (position % 1))
+
+
+def rank_edges(count: int, sampling: Kind) -> Array:
+    """The ``count + 2`` levels that bound the ranks among `count` random draws or quantiles."""
+    return np.asarray(np.clip(sampling.level(np.arange(count + 2), count), 0, 1))
+
+
+def member_levels(members: Array, observation: Array, sampling: Kind) -> tuple[Array, Array]:
+    """The lowest and highest level of ``observation: (case,)`` among ``members: (case, member)``."""
+    below, up_to = (members < observation[:, None]).sum(1), (members <= observation[:, None]).sum(1)
+    count = (~np.isnan(members)).sum(1)
+    count = np.where((count > 0) & ~np.isnan(observation), count, np.nan)
+    if sampling.is_random:
+        return below / (count + 1), (up_to + 1) / (count + 1)
+    # A tie takes half of the gap on each side of it, and all of an outer one.
+    is_tied = up_to > below
+    lowest = np.where(below == 0, 0, sampling.level(below + 0.5 * is_tied, count))
+    highest = np.where(up_to == count, 1, sampling.level(up_to + 1 - 0.5 * is_tied, count))
+    return lowest + 0 * count, highest + 0 * count  # NaN where the count is
+
+
+def extreme_levels(members: Array, observation: Array, sampling: Kind, side: int) -> tuple[Array, Array]:
+    """`member_levels`, with each tie as low (`side` 0) or as high (1) as stated quantiles allow.
+
+    A tie covers the levels of the quantiles that it equals, and an unknown part of the gap on each side.
+    """
+    below, up_to = (members < observation[:, None]).sum(1), (members <= observation[:, None]).sum(1)
+    lowest, highest = member_levels(members, observation, sampling)
+    start, end = (sampling.level(rank + side, members.shape[1]) for rank in (below, up_to))
+    return np.where(up_to > below, start, lowest), np.where(up_to > below, end, highest)
+
+
+def atom_levels(atoms: Array, weights: Array, observation: Array) -> tuple[Array, Array]:
+    """P(Y < y) and P(Y ≤ y), for ``atoms, weights: (case, atom)``."""
+    x, w = normalised(atoms, weights)
+    w[np.isnan(observation)] = np.nan
+    return (w * (x < observation[:, None])).sum(1), (w * (x <= observation[:, None])).sum(1)
+
+
+def bin_shares(lowest: Array, highest: Array, edges: Array) -> Array:
+    """The share of each case's range in each bin, ``(case, bin)``; zero for a case whose range is NaN.
+
+    ``edges: (bin + 1,)`` or ``(case, bin + 1)`` run from 0 to 1.
+    """
+    start = np.minimum(lowest, 1 - 2e-12)[:, None]
+    width = np.maximum(highest[:, None] - start, 1e-12)
+    return np.asarray(np.nan_to_num(np.diff(np.clip((edges - start) / width, 0, 1), axis=1)))
+
+
+CLIMATE_WINDOW = 15.5 / 365  # of a year, on either side. It takes in no other month's mean.
+
+
+def climate_quantiles(
+    values: Array, years: Array, hours: Array, wanted_years: Array, wanted_hours: Array, count: int
+) -> Array:
+    """``(wanted, count)``: equally likely members, from ``values: (observation,)``; NaN where there are none.
+
+    Times are in years with a fraction. An observation counts for the wanted times that have its hour.
+    """
+    is_known = ~np.isnan(values + years)
+    # On this scale each hour has a stretch of its own, with a copy of the year on either side.
+    phase = (years % 1 + 3 * hours)[is_known]
+    phases = np.concatenate([phase - 1, phase, phase + 1])
+    order = np.argsort(phases)
+    centre = wanted_years % 1 + 3 * wanted_hours
+    first, last = (
+        np.searchsorted(phases[order], centre + side) for side in (-CLIMATE_WINDOW, CLIMATE_WINDOW)
+    )
+    ordered, their_years = (floats(np.tile(each[is_known], 3)[order]) for each in (values, years))
+    return _climate_quantiles(ordered, their_years, floats(wanted_years), first, last, midpoint_levels(count))
+
+
+@compiled
+def _climate_quantiles(
+    values: Array, years: Array, wanted: Array, first: Array, last: Array, levels: Array
+) -> Array:
+    out, sample = np.full((len(wanted), len(levels)), np.nan), np.empty(len(values))
+    for case in range(len(wanted)):
+        size = 0
+        for i in range(first[case], last[case]):
+            if abs(years[i] - wanted[case]) > 0.5:
+                sample[size] = values[i]
+                size += 1
+        if size:
+            sample[:size].sort()
+            for k in range(len(levels)):
+                out[case, k] = sample[int(np.ceil(levels[k] * size)) - 1]
+    return out

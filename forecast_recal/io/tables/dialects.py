@@ -9,10 +9,10 @@ import pandas as pd
 
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.io.tables import cells, columns, hubs
-from forecast_recal.io.tables.dates import dates
 from forecast_recal.io.tables.hubs import HORIZON, HORIZON_NUMBER, OUTPUT_ID, SAMPLE
 from forecast_recal.io.tables.level_columns import interval_families
 from forecast_recal.io.tables.table import Table
+from forecast_recal.io.tables.written_dates import dates
 from forecast_recal.labelled.time import schedules, zones
 
 HUBVERSE, NIXTLA = "hubverse", "nixtla"

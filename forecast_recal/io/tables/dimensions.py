@@ -8,15 +8,15 @@ import numpy as np
 from forecast_recal import limits
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.io.tables import cells, columns
-from forecast_recal.io.tables.codes import Coded
+from forecast_recal.io.tables.cells import Coded
 from forecast_recal.io.tables.columns import Column
-from forecast_recal.io.tables.dates import are_dates
 from forecast_recal.io.tables.hubs import HORIZON_NUMBER
+from forecast_recal.io.tables.leads import add_times
 from forecast_recal.io.tables.level_columns import levels_in
 from forecast_recal.io.tables.pivot import Pivot
 from forecast_recal.io.tables.sorted_columns import SortedColumns
 from forecast_recal.io.tables.table import Table
-from forecast_recal.io.tables.times import add_times
+from forecast_recal.io.tables.written_dates import are_dates
 from forecast_recal.labelled import labels
 
 _ROW_NUMBERS = ("id", "row_id", "record_id")

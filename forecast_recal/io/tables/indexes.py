@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from forecast_recal.io.tables import cells
-from forecast_recal.io.tables.dates import are_dates
 from forecast_recal.io.tables.table import Table
+from forecast_recal.io.tables.written_dates import are_dates
 
 UNTITLED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")  # by polars, pandas and pyarrow
 RESET = re.compile(r"index|level_\d+")  # by `reset_index`. A user may mean something else by these.

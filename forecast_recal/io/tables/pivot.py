@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from forecast_recal import limits
 from forecast_recal.errors import InputError
 from forecast_recal.io.tables import columns
-from forecast_recal.io.tables.codes import Coded
+from forecast_recal.io.tables.cells import Coded
 from forecast_recal.io.tables.table import Table
 from forecast_recal.labelled import labels
 

@@ -11,9 +11,9 @@ from forecast_recal.errors import InputError
 from forecast_recal.io.paths import Partitions
 from forecast_recal.io.tables import cells, columns
 from forecast_recal.io.tables.indexes import with_titled_index
-from forecast_recal.io.tables.revisions import AS_OF
-from forecast_recal.io.tables.stated_zones import with_stated_zone
+from forecast_recal.io.tables.observed_rows import AS_OF
 from forecast_recal.io.tables.table import Table, refuse_large
+from forecast_recal.io.tables.written_dates import with_stated_zone
 from forecast_recal.labelled.labels import show_labels
 
 _PART = re.compile(r"part[-.]\d")  # as Spark, dask and pyarrow begin the names of their files

@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 from forecast_recal import limits
 from forecast_recal.errors import InputError, Phrase
-from forecast_recal.io.options import ReadOptions
+from forecast_recal.io.read_options import ReadOptions
 from forecast_recal.io.tables.columns import Column, column
 
 PERIOD_TITLES = ("period_start", "period_end")

@@ -10,11 +10,16 @@ import xarray as xr
 from forecast_recal.errors import InputError
 from forecast_recal.labelled import geography, labels, reports
 from forecast_recal.labelled.attributes import standard_name
-from forecast_recal.labelled.checks import check_distinct, check_standard_names, check_units, check_values
-from forecast_recal.labelled.directions import refuse_directions
-from forecast_recal.labelled.pairing.indexers import Match
+from forecast_recal.labelled.checks import (
+    check_distinct,
+    check_standard_names,
+    check_units,
+    check_values,
+    refuse_directions,
+)
+from forecast_recal.labelled.pairing.alignment import Match
 from forecast_recal.labelled.pairing.time_matching import MatchRules, match_times
-from forecast_recal.labelled.quality import without_quality
+from forecast_recal.labelled.quality_flags import without_quality
 from forecast_recal.labelled.roles import Dims, Roles, as_dimension, find_roles
 from forecast_recal.labelled.time import durations, times
 from forecast_recal.labelled.variables import by_variable

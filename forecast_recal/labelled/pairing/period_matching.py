@@ -12,9 +12,9 @@ from forecast_recal.atomic import input_files
 from forecast_recal.errors import InputError, note
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import is_recalibrated
-from forecast_recal.labelled.pairing.indexers import Match, take
+from forecast_recal.labelled.pairing.alignment import Match, take
 from forecast_recal.labelled.roles import Roles, dimension_of
-from forecast_recal.labelled.time import cell_bounds, periods, stamps, times
+from forecast_recal.labelled.time import cell_bounds, periods, schedules, times
 from forecast_recal.labelled.time.durations import SHIFTED_BY
 from forecast_recal.labelled.time.periods import DEACCUMULATE, MAKE_ALIKE, STATE_PERIODS, Period
 
@@ -199,7 +199,7 @@ def _refuse_finer_steps(ours: TimedData, theirs: TimedData) -> None:
     """An observation that states no period is hardly of one longer than its own steps."""
     if ours.period is None or theirs.line.valid is None or theirs.line.valid is not theirs.line.issue:
         return
-    longest, step = float(ours.period.length.max()), stamps.usual_step(theirs.line.issue.values)
+    longest, step = float(ours.period.length.max()), schedules.usual_step(theirs.line.issue.values)
     if longest > _LONGER * step:
         advice = _on_running_totals(ours) or "Bring the observation to the forecast's periods."
         raise InputError(

@@ -15,9 +15,9 @@ from forecast_recal.execution.chunking import first_chunk
 from forecast_recal.execution.lazy import Check
 from forecast_recal.labelled.attributes import stated_units
 from forecast_recal.labelled.labels import plain
-from forecast_recal.labelled.pairing.indexers import Match
+from forecast_recal.labelled.pairing.alignment import Match
 from forecast_recal.labelled.roles import Roles, dimension_of
-from forecast_recal.labelled.time import periods, stamps, times
+from forecast_recal.labelled.time import periods, schedules, times
 from forecast_recal.labelled.time.periods import DEACCUMULATE, STATE_PERIODS
 
 KELVIN = 273.15
@@ -122,7 +122,7 @@ def _steps(forecast: xr.DataArray, roles: Roles, match: Match) -> tuple[float, f
     has_leads = forecast.sizes.get(dimension_of(forecast, roles.lead), 1) > 1
     ours = line.valid.isel(dict.fromkeys(line.issue.dims, 0)) if has_leads else line.valid
     theirs = (times.lead_numbers(leads[0]) if leads else times.to_numbers(labelled[0]))[0]
-    return stamps.usual_step(ours.values), stamps.usual_step(theirs.values)
+    return schedules.usual_step(ours.values), schedules.usual_step(theirs.values)
 
 
 def _refuse_other_period(steps: tuple[float, float], cases: xr.Dataset) -> None:

@@ -5,7 +5,7 @@ import xarray as xr
 
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.labelled import reports
-from forecast_recal.labelled.pairing.indexers import as_slice
+from forecast_recal.labelled.pairing.alignment import as_slice
 from forecast_recal.labelled.pairing.pairs import observed_with_match
 from forecast_recal.labelled.roles import Dims, find_roles
 from forecast_recal.labelled.time import durations, times

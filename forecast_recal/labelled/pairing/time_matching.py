@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from forecast_recal.errors import InputError
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.pairing import alignment
-from forecast_recal.labelled.pairing.indexers import Match
+from forecast_recal.labelled.pairing.alignment import Match
 from forecast_recal.labelled.pairing.period_matching import TimedData, check_periods, match_periods
 from forecast_recal.labelled.roles import Roles, as_dimension, dimension_of
-from forecast_recal.labelled.time import durations, periods, stamps, times
+from forecast_recal.labelled.time import durations, periods, schedules, times
 
 _RUN_AND_STEP = "_run_and_step"
 _REPEATED_TIMES = (
@@ -204,7 +204,7 @@ def _match_valid_times(ours: TimedData, theirs: TimedData, rules: MatchRules) ->
         if found.size and (found < 0).all():
             is_stated = ours.period is not None and theirs.period is not None
             shift = durations.applied_shift(theirs.data) if rules.is_truth else None
-            hint = "" if is_stated else stamps.offset_hint(available, wanted, calendar, shift)
+            hint = "" if is_stated else schedules.offset_hint(available, wanted, calendar, shift)
             hint = ours.example("forecast") + theirs.example(rules.owner) + hint
             _nothing_shared("valid time", wanted, available, calendar, rules.owner, hint)
     return Match(theirs.data, {axis: xr.Variable(valid.dims, found)}), theirs
@@ -216,7 +216,7 @@ def _match_months(theirs: TimedData, wanted: NDArray[Any]) -> NDArray[np.intp] |
     if period is None or not calendar or theirs.is_restamped:
         return None
     middles = (period.start + period.end) / 2
-    found = stamps.by_month(middles.values, wanted, calendar)
+    found = schedules.by_month(middles.values, wanted, calendar)
     return found if found is not None and (found >= 0).any() else None
 
 
@@ -233,9 +233,9 @@ def _match_stamps(
     if (found >= 0).all() or calendar is None or ours.roles.lead is None:
         return found
     if ours.is_monthly:
-        loose = stamps.by_month(available, wanted, calendar)
+        loose = schedules.by_month(available, wanted, calendar)
     else:
-        loose = stamps.by_local_day(available, wanted)
+        loose = schedules.by_local_day(available, wanted)
     return found if loose is None else np.where(found < 0, loose, found)
 
 

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.labelled import units
-from forecast_recal.labelled.checks import check_distinct, refuse
-from forecast_recal.labelled.directions import holds_directions, refuse_directions
+from forecast_recal.labelled.checks import check_distinct, holds_directions, refuse, refuse_directions
 from forecast_recal.labelled.prepare import preparation
 from forecast_recal.labelled.roles import Dims, Roles, as_dimension, dimension_of, find_roles
 from forecast_recal.labelled.time import cell_bounds, durations, periods, times

@@ -12,10 +12,9 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.ordering.past_errors import MOST_DATES
-from forecast_recal.execution.blocks import Arrays, Output
-from forecast_recal.execution.groups import map_groups
+from forecast_recal.execution.mapping import Arrays, Output, map_groups
 from forecast_recal.labelled.roles import case_dims
-from forecast_recal.recalibration.fit.prepare import TrainingData
+from forecast_recal.recalibration.fit.training_data import TrainingData
 
 DATE, TRIAL_RUN = "template_date", "_trial_run"
 TRIAL_CASES = 10_000
@@ -23,7 +22,7 @@ TRIAL_CASES = 10_000
 _LEAST_TRIAL_RUNS = 30  # With many series, it is the sites that are thinned further.
 
 
-class Dates(NamedTuple):
+class TemplateDates(NamedTuple):
     """Positions among a training's flattened issue times."""
 
     template: xr.Variable  # along `DATE`
@@ -31,7 +30,7 @@ class Dates(NamedTuple):
     issue: Array  # those times themselves
 
 
-def choose_dates(training: TrainingData, together: Sequence[TrainingData]) -> Dates:
+def choose_dates(training: TrainingData, together: Sequence[TrainingData]) -> TemplateDates:
     """All variables that are fitted `together` get the same dates, so their members belong together."""
     dims, data = _run_dims(training), training.forecast.data
     issue = training.forecast.line.issue.set_dims({dim: data.sizes[dim] for dim in dims})
@@ -42,7 +41,7 @@ def choose_dates(training: TrainingData, together: Sequence[TrainingData]) -> Da
 
     runs = np.clip(TRIAL_CASES // prod(training.spec.sizes.values()), _LEAST_TRIAL_RUNS, MOST_DATES)
     flat = issue.values.ravel()
-    return Dates(template[DATE], np.argsort(flat)[evenly(len(flat), runs)], flat)
+    return TemplateDates(template[DATE], np.argsort(flat)[evenly(len(flat), runs)], flat)
 
 
 def _run_dims(training: TrainingData) -> tuple[str, ...]:

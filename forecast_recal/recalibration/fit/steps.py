@@ -1,15 +1,23 @@
-"""`fit`, and the steps by which its variables are fitted. Each has a module of its own beside this one."""
+"""JOINED
+
+`fit`, and the steps by which its variables are fitted. Each has a module of its own beside this one.
+
+Saying what a fit could not use, or could not do.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
 from forecast_recal.atomic import input_files
+from forecast_recal.core import stages
 from forecast_recal.core.settings import Method
+from forecast_recal.errors import Argument, InputError, Phrase, note
 from forecast_recal.execution import progress
 from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.execution.lazy import Check
@@ -19,21 +27,26 @@ from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.time import cell_bounds, times
 from forecast_recal.labelled.variables import split_variables
 from forecast_recal.recalibration.capacity import CAPACITY, Capacity
-from forecast_recal.recalibration.fit.across_groups import fit_across_groups
-from forecast_recal.recalibration.fit.bounds import with_found_bounds
-from forecast_recal.recalibration.fit.check import Limits, Options, by_variable, check
+from forecast_recal.recalibration.faults import describe_faults, note_left_out
+from forecast_recal.recalibration.fit.across_groups import FOLD, fit_across_groups, fit_similar_errors
 from forecast_recal.recalibration.fit.dates import choose_dates
-from forecast_recal.recalibration.fit.groups import FINDINGS, fit_groups
-from forecast_recal.recalibration.fit.ordering import try_couplings, with_best_coupling
-from forecast_recal.recalibration.fit.prepare import TrainingData, prepare
-from forecast_recal.recalibration.fit.problems import report_problems
-from forecast_recal.recalibration.fit.similar_errors import FOLD, fit_similar_errors
+from forecast_recal.recalibration.fit.each_group import FINDINGS, fit_groups
+from forecast_recal.recalibration.fit.fit_options import Limits, Options, by_variable, check
+from forecast_recal.recalibration.fit.found_bounds import with_found_bounds
+from forecast_recal.recalibration.fit.member_order import try_couplings, with_best_coupling
+from forecast_recal.recalibration.fit.training_data import TrainingData, prepare
 from forecast_recal.recalibration.model import Covariates, Model
 from forecast_recal.recalibration.ordered import check_observed
 from forecast_recal.recalibration.predict.impossible_runs import with_lead_habits
 from forecast_recal.recalibration.storage import model_file
 from forecast_recal.recalibration.storage.model_file import new_store
-from forecast_recal.recalibration.variable_model import RECALIBRATED, VariableModel
+from forecast_recal.recalibration.variable_model import (
+    CONSTANT,
+    REASONS,
+    RECALIBRATED,
+    TOO_FEW,
+    VariableModel,
+)
 
 SetAside = Callable[[Mapping[str, xr.Variable]], dict[str, xr.Variable]]
 
@@ -209,3 +222,41 @@ def _as_kept(model: VariableModel, backups: Sequence[VariableModel] = ()) -> Var
     """Without the faults that were found, or a backup fit that had too few cases."""
     kept = tuple(_as_kept(each) for each in backups if each.state["status"].isin(RECALIBRATED).any())
     return VariableModel(model.spec, model.state.drop_vars(FINDINGS), backups=kept)
+
+
+DIAGNOSTICS = ("status", "cases", FINDINGS)  # the arrays that `report_problems` reads
+
+
+def report_problems(models: list[VariableModel]) -> None:
+    """Raise if a variable has no fitted group. Otherwise note what was left out, or passes raw."""
+    for model in models:
+        status, count = model.state["status"].compute(), partial(_count_groups, model)
+        name = f" of {model.spec.name!r}" if len(models) > 1 else ""
+        faults = describe_faults(model.state[FINDINGS].compute(), model.spec, model.state, name)
+        if not status.isin(RECALIBRATED).any():
+            reasons = "; ".join(
+                f"{count(status == k)} with {REASONS[k]}" for k in (TOO_FEW, CONSTANT) if k in status
+            )
+            lost = f" Left out: {'; '.join(faults)}." if faults else ""
+            raise InputError(f"No group{name} can be fitted: {reasons} ", *_advice(model), lost)
+        note_left_out(faults, "training")
+        if too_few := count(status == TOO_FEW):
+            note(f"{too_few} of {model.spec.group_count} groups{name} have {REASONS[TOO_FEW]}, and pass raw.")
+
+
+def _count_groups(model: VariableModel, found: xr.DataArray) -> int:
+    """In a replay, each group counts once, however many of its fits have the problem."""
+    return int(found.any([dim for dim in found.dims if dim not in model.spec.groups]).sum())
+
+
+def _advice(model: VariableModel) -> tuple[Phrase, ...]:
+    spec = model.spec
+    cases = model.state["cases"]
+    if stages.SIMILAR_ERRORS in spec.stages or not spec.groups:
+        return (f"({cases.sum(spec.groups).values.max()} cases in all). Give more history.",)
+    example = next((dim for dim in spec.groups if dim != spec.lead), spec.lead)
+    return (
+        f"(the most cases in one is {cases.values.max()}). Give more history, or pool groups, as in ",
+        Argument(f"pool={example!r}", f"--pool {example}"),
+        ".",
+    )

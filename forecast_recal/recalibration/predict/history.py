@@ -19,29 +19,28 @@ import xarray as xr
 from forecast_recal.core import stages, tracking
 from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.features import recent
-from forecast_recal.core.features.latest import Verified
+from forecast_recal.core.features.recent import Verified
 from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.quality import Quality
 from forecast_recal.core.screening import findings
+from forecast_recal.core.screening.far import stray_members
 from forecast_recal.core.screening.findings import Fault
-from forecast_recal.core.screening.history import (
+from forecast_recal.core.screening.past_cases import (
     ErrorLimits,
     Judged,
     Past,
-    Verdict,
+    Ruling,
     beyond_bounds,
     judge,
     tolerance,
     unseen,
 )
-from forecast_recal.core.screening.members import stray_members
 from forecast_recal.core.spec import ModelSpec, TrackingRules
 from forecast_recal.core.tracking import Adjustment, Schedule, TrainingSummary
 from forecast_recal.errors import InputError
-from forecast_recal.execution.blocks import Arrays, Output
-from forecast_recal.execution.groups import map_blocks
 from forecast_recal.execution.lazy import unless_lazy
-from forecast_recal.labelled.covariates.columns import COVARIATE, CovariateColumns, timed_columns
+from forecast_recal.execution.mapping import Arrays, Output, map_blocks
+from forecast_recal.labelled.covariates import COVARIATE, CovariateColumns, timed_columns
 from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.roles import as_dimension, case_dims, group_dims
 from forecast_recal.labelled.time import times
@@ -321,7 +320,7 @@ def follow_block(
         return results
 
     is_covered = given["is_covered"] > 0
-    counts_from = np.where(judged.verdict == Verdict.STUCK, np.inf, judged.counts_from)
+    counts_from = np.where(judged.verdict == Ruling.STUCK, np.inf, judged.counts_from)
     schedule = Schedule.of(np.where(is_covered, counts_from, np.inf), issue, rules, judged.counts_until)
     quality |= Quality.MISSING_INPUT.where(_is_uncovered(counts_from, is_covered, issue, rules)[:, None])
     if not schedule.rows.size:
@@ -350,7 +349,7 @@ def verify_block(spec: ModelSpec, past_axes: int, _: Arrays, series: Arrays) -> 
 def _follows_new_level(judged: Judged, issue: Array, step: float) -> Array:
     """``(series, issue)``: whether the errors had moved to a new level shortly before."""
     found = np.zeros(issue.shape, bool)
-    for series, case in np.argwhere(judged.verdict == Verdict.NEW_LEVEL):
+    for series, case in np.argwhere(judged.verdict == Ruling.NEW_LEVEL):
         since = issue[series] - judged.counts_from[series, case]
         found[series] |= (since >= 0) & (since <= _NEW_FOR * step)
     return found
@@ -399,8 +398,8 @@ def _screen(given: Arrays, limits: ErrorLimits, record: Array, spec: ModelSpec) 
     judged = judge(past, limits, spec, unseen(observation, record), factor)
     faults = {
         Fault.MEMBER: (is_stray & ~np.isnan(observation)[..., None], members),
-        Fault.OBSERVATION: (is_beyond | (judged.verdict == Verdict.FAR), observation),
-        Fault.STUCK: (judged.verdict == Verdict.STUCK, observation),
+        Fault.OBSERVATION: (is_beyond | (judged.verdict == Ruling.FAR), observation),
+        Fault.STUCK: (judged.verdict == Ruling.STUCK, observation),
     }
     is_news = given["is_news"][..., None]
     news = {fault: (np.atleast_3d(where) & is_news, values) for fault, (where, values) in faults.items()}

@@ -12,9 +12,9 @@ import xarray as xr
 
 from forecast_recal.core.methods.of_spec import method_of
 from forecast_recal.core.quality import Quality
-from forecast_recal.execution.blocks import Output
+from forecast_recal.execution.mapping import Output
 from forecast_recal.labelled.attributes import RECALIBRATED_BY
-from forecast_recal.labelled.quality import flag, with_quality
+from forecast_recal.labelled.quality_flags import flag, with_quality
 from forecast_recal.labelled.quantiles import has_gaps
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration import capacity

@@ -13,21 +13,19 @@ from forecast_recal.core import tracking
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.calibration import Calibration
 from forecast_recal.core.cases import Cases
-from forecast_recal.core.features.constant_groups import ConstantGroup
-from forecast_recal.core.features.reporting_threshold import ReportingThreshold
-from forecast_recal.core.features.training_range import TrainingRange
+from forecast_recal.core.features.training_record import ConstantGroup, ReportingThreshold, TrainingRange
 from forecast_recal.core.methods.forecaster import StepForecaster
 from forecast_recal.core.methods.of_spec import method_of, without_local_fit
 from forecast_recal.core.numerics import filling, samples
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.quality import Quality
 from forecast_recal.core.results import Forecaster, Issued
-from forecast_recal.core.screening.members import stray_members
+from forecast_recal.core.screening.far import stray_members
 from forecast_recal.core.similar import covariate_effects
-from forecast_recal.core.similar.model import PREFIX
+from forecast_recal.core.similar.similar_errors import SIMILAR_PREFIX
 from forecast_recal.core.spec import ModelSpec
-from forecast_recal.execution.blocks import Arrays
-from forecast_recal.labelled.covariates.columns import given_columns
+from forecast_recal.execution.mapping import Arrays
+from forecast_recal.labelled.covariates import given_columns
 from forecast_recal.recalibration.forecast import make_cases
 from forecast_recal.recalibration.variable_model import FITTED, RECALIBRATED, SHORT, shared_slots
 
@@ -188,5 +186,5 @@ def _training_range(model: Arrays) -> TrainingRange:
     arrays, is_short = dict(model), model["status"] == SHORT
     for name in TrainingRange.slots() if is_short.any() else ():
         arrays[name] = model[name].copy()
-        arrays[name][is_short] = np.nan if name == "covariate_fence" else model[PREFIX + name][0]
+        arrays[name][is_short] = np.nan if name == "covariate_fence" else model[SIMILAR_PREFIX + name][0]
     return TrainingRange.from_arrays(arrays)

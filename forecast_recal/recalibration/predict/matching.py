@@ -18,17 +18,15 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.features.constant_groups import ConstantGroup
-from forecast_recal.core.features.training_range import TrainingRange
-from forecast_recal.core.network.model import NetworkStage
+from forecast_recal.core.features.training_record import ConstantGroup, TrainingRange
+from forecast_recal.core.network.network_model import NetworkStage
 from forecast_recal.core.numerics import samples
 from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.similar.expected import OwnErrors
-from forecast_recal.core.similar.model import PREFIX
+from forecast_recal.core.similar.similar_errors import SIMILAR_PREFIX
 from forecast_recal.errors import InputError
-from forecast_recal.execution.blocks import Arrays, BlockFunction, Output
-from forecast_recal.execution.groups import Labelled, map_blocks
 from forecast_recal.execution.lazy import may_be_any
+from forecast_recal.execution.mapping import Arrays, BlockFunction, Labelled, Output, map_blocks
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.roles import case_dims, group_dims
 from forecast_recal.labelled.time import times
@@ -150,7 +148,11 @@ class MatchedForecast:
     def screening_arrays(self) -> dict[str, xr.Variable]:
         """Those of them that `record_of` takes."""
         ranges, state = TrainingRange.slots(), self.model.state
-        shared = {PREFIX + name: state.variables[PREFIX + name] for name in ranges if PREFIX + name in state}
+        shared = {
+            SIMILAR_PREFIX + name: state.variables[SIMILAR_PREFIX + name]
+            for name in ranges
+            if SIMILAR_PREFIX + name in state
+        }
         return {name: self.of_groups(name, np.nan) for name in ranges} | shared | {"status": self.status}
 
     @property

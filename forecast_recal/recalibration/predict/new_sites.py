@@ -13,11 +13,10 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.similar import nearby
 from forecast_recal.core.spec import ModelSpec
-from forecast_recal.execution.blocks import Arrays, Output
-from forecast_recal.execution.groups import map_groups
 from forecast_recal.execution.lazy import may_be_any
+from forecast_recal.execution.mapping import Arrays, Output, map_groups
 from forecast_recal.labelled import geography, labels
-from forecast_recal.labelled.covariates.columns import plausible
+from forecast_recal.labelled.covariates import plausible
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.predict.positions import Positions, find_entries, select_or
 from forecast_recal.recalibration.variable_model import VariableModel, unpooled

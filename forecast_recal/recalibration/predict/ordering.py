@@ -11,8 +11,7 @@ from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.ordering import coupling, past_errors
 from forecast_recal.core.ordering.coupling import Coupling
 from forecast_recal.errors import InputError
-from forecast_recal.execution.blocks import Arrays, Output
-from forecast_recal.execution.groups import Labelled
+from forecast_recal.execution.mapping import Arrays, Labelled, Output
 from forecast_recal.labelled.labels import hashed
 from forecast_recal.recalibration.predict.margins import LEVEL
 from forecast_recal.recalibration.predict.matching import MatchedForecast

@@ -18,12 +18,17 @@ from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.errors import Argument, InputError, note
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import is_recalibrated, standard_name, table_form
-from forecast_recal.labelled.checks import check_choice, check_count, check_standard_names, check_units
-from forecast_recal.labelled.covariates.columns import unused_names
-from forecast_recal.labelled.directions import refuse_standard_name
+from forecast_recal.labelled.checks import (
+    check_choice,
+    check_count,
+    check_standard_names,
+    check_units,
+    refuse_standard_name,
+)
+from forecast_recal.labelled.covariates import unused_names
 from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.pairing.pairs import case_coords, observed_with_match
-from forecast_recal.labelled.prepare import steps
+from forecast_recal.labelled.prepare import repeating
 from forecast_recal.labelled.quantiles import Levels, check_levels, levels_of
 from forecast_recal.labelled.roles import Dims, check_dims
 from forecast_recal.labelled.time import durations, periods, times
@@ -190,7 +195,7 @@ def prepare_runs(model: VariableModel, inputs: RunInputs) -> Prepared:
     """Repeat the training's steps from a grid, and check the forecast."""
     spec = model.spec
     forecast = in_trained_form(model, inputs)
-    covariates = steps.covariates_at_sites(model.preparation, inputs.covariates, model.state)
+    covariates = repeating.covariates_at_sites(model.preparation, inputs.covariates, model.state)
     given_capacity, capacity = capacities.for_model(inputs.capacity, model), None
     if given_capacity is not None:
         capacity = capacities.on_cases(given_capacity, forecast, spec.timezone)
@@ -236,7 +241,7 @@ def _refuse_other_kind(model: VariableModel, data: xr.DataArray, what: str) -> N
 
 def repeat_steps(model: VariableModel, forecast: Any, dims: Dims) -> Any:
     """After the steps that the training forecasts had undergone, as far as it still needs them."""
-    return steps.repeat(model.preparation, forecast, model.state, model.spec.units, dims)
+    return repeating.repeat(model.preparation, forecast, model.state, model.spec.units, dims)
 
 
 def _prepare_history(model: VariableModel, given: Any, forecast: CheckedForecast, capacity: Any) -> History:

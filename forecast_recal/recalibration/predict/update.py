@@ -17,12 +17,12 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.threads import run
 from forecast_recal.errors import Argument, InputError, NothingShared, note
 from forecast_recal.execution import progress
-from forecast_recal.execution.blocks import Arrays, Output
+from forecast_recal.execution.mapping import Arrays, Output
 from forecast_recal.labelled import reports
 from forecast_recal.labelled.attributes import standard_name, stated_units
 from forecast_recal.labelled.checks import check_standard_names, check_values
-from forecast_recal.labelled.covariates.columns import COVARIATE, CovariateColumns, timed_columns
-from forecast_recal.labelled.pairing.indexers import as_slice, take
+from forecast_recal.labelled.covariates import COVARIATE, CovariateColumns, timed_columns
+from forecast_recal.labelled.pairing.alignment import as_slice, take
 from forecast_recal.labelled.pairing.pairs import observed_with_match
 from forecast_recal.labelled.prepare.combining import SOURCE, sources_along
 from forecast_recal.labelled.roles import case_dims

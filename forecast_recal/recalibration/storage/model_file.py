@@ -29,8 +29,7 @@ from forecast_recal.core.features.terms import FORMULAS
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import block_sizes
-from forecast_recal.execution.netcdf import NetCDFGroup, write_netcdf
-from forecast_recal.execution.zarr_writes import write_zarr
+from forecast_recal.execution.file_access import NetCDFGroup, write_netcdf, write_zarr
 from forecast_recal.recalibration.storage.earlier import in_todays_form
 from forecast_recal.recalibration.variable_model import VariableModel, group_slots, shared_slots
 

@@ -3,14 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from forecast_recal.core.anchor import fitting, pooling
-from forecast_recal.core.anchor.design import Design
-from forecast_recal.core.anchor.estimation import Estimator
-from forecast_recal.core.anchor.families import full_plan
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.features.reference import prepare
 from forecast_recal.core.methods.of_spec import method_of, with_terms
 from forecast_recal.core.numerics.folds import TimeOrder, blocked_folds
+from forecast_recal.core.regression import pooling, regression_fit
+from forecast_recal.core.regression.design import Design, full_plan
+from forecast_recal.core.regression.estimation import Estimator
 from forecast_recal.core.settings import Anchored
 from forecast_recal.core.spec import ModelSpec, Term
 
@@ -34,7 +33,7 @@ def block(make_cases):
 
 def test_the_member_and_the_covariate_that_matter_are_found(block):
     cases, spec = block
-    anchor = fitting.fit(
+    anchor = regression_fit.fit(
         cases, Ensembles.latent(cases, spec), spec, full_plan(spec, member_terms=True)
     ).anchor
     shift = anchor.regression.coefficient[:, 0] / anchor.term_spread

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from forecast_recal.core.anchor import logistic
-from forecast_recal.core.anchor.logistic import TYPICAL_LOG_SCALE, Problem, Safeguards
+from forecast_recal.core.regression import logistic
+from forecast_recal.core.regression.logistic import TYPICAL_LOG_SCALE, Problem, Safeguards
 
 GROUPS, TERMS, CASES = 3, 3, logistic._RUN + 77  # more cases than one run of the kernel
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from forecast_recal.core.anchor import pooling
-from forecast_recal.core.anchor.logistic import Problem
+from forecast_recal.core.regression import pooling
+from forecast_recal.core.regression.logistic import Problem
 
 UNITS, TIMES = 60, 20
 UNIT = np.tile(np.arange(UNITS), TIMES)[None]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from forecast_recal.core.anchor import shrinkage
-from forecast_recal.core.anchor.logistic import Solution
+from forecast_recal.core.regression import estimation
+from forecast_recal.core.regression.logistic import Solution
 
 INFORMATION = 100.0
 
@@ -12,7 +12,7 @@ def shrunk(z, family, evidence, floor=1e-9):
     unpenalised = np.array(z, float).reshape(1, 2, -1) / np.sqrt(INFORMATION)
     theta, ones = unpenalised * INFORMATION / (INFORMATION + floor), np.ones(unpenalised.shape)
     solution = Solution(theta, None, None, INFORMATION * np.eye(theta.size)[None])
-    penalty, found = shrinkage.penalties(solution, floor * ones, np.array(family), evidence * ones)
+    penalty, found = estimation.learnt_penalties(solution, floor * ones, np.array(family), evidence * ones)
     return penalty.ravel(), (found / unpenalised).ravel()
 
 

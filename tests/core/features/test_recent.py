@@ -4,7 +4,7 @@ import pytest
 
 from forecast_recal.core.features import recent
 from forecast_recal.core.features.recent import Recent
-from forecast_recal.core.screening.history import ErrorLimits, Past, Verdict, judge
+from forecast_recal.core.screening.past_cases import ErrorLimits, Past, Ruling, judge
 from forecast_recal.core.spec import ModelSpec
 
 DAYS = np.arange(120.0)
@@ -46,7 +46,7 @@ def test_one_large_error_counts_for_a_bounded_amount(series):
     results = [summarise(mean, observation + size * (DAYS == 60), JUDGED) for size in (30, 90, 1000, np.nan)]
     np.testing.assert_allclose(results[0][0], results[1][0])
     assert not results[1][1].any()
-    assert np.flatnonzero(results[2][1] == Verdict.FAR).tolist() == [60]
+    assert np.flatnonzero(results[2][1] == Ruling.FAR).tolist() == [60]
     blank = summarise(mean, np.where(DAYS == 60, np.nan, observation), JUDGED)[0]
     np.testing.assert_array_equal(results[2][0], blank)
 
@@ -60,7 +60,7 @@ def test_a_stuck_run_is_taken_back_once_it_is_known_to_be_one(series):
     np.testing.assert_array_equal(found[0, :known], summarise(mean, stuck, UNJUDGED)[0][0, :known])
     blank = summarise(mean, np.where(inside, np.nan, observation), JUDGED)[0]
     np.testing.assert_array_equal(found[0, known:], blank[0, known:])
-    assert np.flatnonzero(fate == Verdict.STUCK).tolist() == list(range(69, 90))
+    assert np.flatnonzero(fate == Ruling.STUCK).tolist() == list(range(69, 90))
 
 
 def test_a_drought_is_not_a_stuck_sensor(series):
@@ -68,7 +68,7 @@ def test_a_drought_is_not_a_stuck_sensor(series):
     bounded = ModelSpec(120, (), bounds=(0, None))
     assert not summarise(np.where(DAYS > 30, 2.0, series[0]), dry, JUDGED, spec=bounded)[1].any()
     against_the_forecast = summarise(series[0], dry, JUDGED, spec=bounded)[1]
-    assert set(against_the_forecast) == {Verdict.COUNTS, Verdict.NEW_LEVEL}
+    assert set(against_the_forecast) == {Ruling.COUNTS, Ruling.NEW_LEVEL}
 
 
 def test_a_later_value_below_zero_changes_nothing_before_it(series):

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.stats import energy_distance
 
-from forecast_recal.core.kernel import binned
-from forecast_recal.core.kernel.nystrom import project_rows
+from forecast_recal.core.kernel import embedding
+from forecast_recal.core.kernel.embedding import project_rows
 from forecast_recal.core.numerics import distance
 
-GRID = binned.Grid.of(24, 151, 7.5)
+GRID = embedding.Grid.of(24, 151, 7.5)
 
 
 @given(arrays(float, st.integers(1, 30), elements=st.floats(-5, 5)))
@@ -27,7 +27,7 @@ def test_binned_weights_are_the_sums_of_the_kernel_weights(decimals):
         rng.normal(size=200).round(decimals),
         rng.random(200),
     )
-    found = binned.embed(features[None], values[None, None], weight[None], 2.0, GRID)
+    found = embedding.embed(features[None], values[None, None], weight[None], 2.0, GRID)
     knots, coefficient, intercept = (each[0] for each in found.to_arrays().values())
     centred = features - weight @ features / weight.sum()
     beta = weight / weight.sum() + np.linalg.solve(
@@ -43,7 +43,7 @@ def test_binned_weights_are_the_sums_of_the_kernel_weights(decimals):
 
 def test_unchanged_bin_masses_give_back_the_training_quantiles():
     levels = np.array([0.01, 0.3, 0.5, 0.99])
-    flat = binned.Embedding(
+    flat = embedding.Embedding(
         GRID.knots[None, None] * 10, np.zeros((1, 1, 2, 24)), np.diff(GRID.edges)[None, None]
     )
     np.testing.assert_allclose(flat.quantiles(np.ones((1, 1, 2)), GRID, levels)[0, 0, 0], levels * 10)

@@ -5,15 +5,14 @@ import pytest
 from scipy import stats
 
 from forecast_recal.core import validation
-from forecast_recal.core.network import layers, loss, training, training_sample
-from forecast_recal.core.network.layers import Network
-from forecast_recal.core.network.loss import LEVELS
-from forecast_recal.core.network.model import Scaling
+from forecast_recal.core.network import layers, training
+from forecast_recal.core.network.layers import LOSS_LEVELS, Network
+from forecast_recal.core.network.network_model import Scaling
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.spec import ModelSpec
 
-SIZES = layers.sizes(count=2, inputs=4, sites=3, leads=2)
-NORMAL = stats.norm.ppf(LEVELS)
+SIZES = layers.layer_sizes(count=2, inputs=4, sites=3, leads=2)
+NORMAL = stats.norm.ppf(LOSS_LEVELS)
 
 
 def random_networks(rng):
@@ -24,7 +23,7 @@ def random_networks(rng):
 def random_sample(rng, count, bounds):
     median, width = rng.uniform(-0.7, 1.4, count), rng.uniform(0.1, 0.4, count)
     observation = bounds.from_latent(median + width * rng.normal(size=count))
-    return training_sample.NetworkSample(
+    return training.NetworkSample(
         sample_weight=np.ones(count),
         sample_issue=np.arange(count),
         sample_valid=np.arange(count),
@@ -50,11 +49,11 @@ def test_the_gradient_is_that_of_finite_differences(bounds):
 
     def mean_loss(moved):
         quantiles, _ = layers.corrected(start, shift, layers.forward(moved, given.sample_inputs, rows)[0])
-        return loss.of(quantiles, given.sample_outcome, bounds)[0].mean() / len(LEVELS)
+        return layers.pinball_loss(quantiles, given.sample_outcome, bounds)[0].mean() / len(LOSS_LEVELS)
 
     passed, found = layers.forward(weights, given.sample_inputs, rows), tuple(map(np.zeros_like, weights))
     quantiles, stretched = layers.corrected(start, shift, passed[0])
-    _, slopes = loss.of(quantiles, given.sample_outcome, bounds)
+    _, slopes = layers.pinball_loss(quantiles, given.sample_outcome, bounds)
     layers.backward(weights, rows, passed, stretched, slopes, found)
     for k in [*range(len(weights))] * 5:
         step = 1e-6 * rng.normal(size=weights[k].shape)
@@ -83,9 +82,9 @@ def test_the_loss_is_the_pinball_loss_but_for_its_rounding(bounds):
     given = random_sample(np.random.default_rng(0), 500, bounds)
     median, width, unit, observation = given.sample_outcome.T[..., None]
     error = (observation - bounds.from_latent(median + width * NORMAL)) / unit
-    pinball = np.maximum(LEVELS * error, (LEVELS - 1) * error)
+    pinball = np.maximum(LOSS_LEVELS * error, (LOSS_LEVELS - 1) * error)
     rounding = (0.1 - np.minimum(np.abs(error), 0.1)) ** 2 / 0.4 - 0.1 / 4
-    found, _ = loss.of(given.sample_quantiles, given.sample_outcome, bounds)
+    found, _ = layers.pinball_loss(given.sample_quantiles, given.sample_outcome, bounds)
     np.testing.assert_allclose(found, (pinball + rounding).sum(axis=1), atol=1e-12)
 
 
@@ -108,4 +107,4 @@ def test_an_input_is_held_to_its_training_range_and_a_constant_one_is_ignored():
 @pytest.mark.parametrize("sites", [100, 10_000])
 def test_all_groups_together_give_a_bounded_sample(sites):
     spec = ModelSpec(4000, (), groups=("lead", "site"), group_sizes=(4, sites))
-    assert training_sample.sizes(spec)["sample_case"] * spec.group_count == validation.MOST_SAMPLED
+    assert training.sample_sizes(spec)["sample_case"] * spec.group_count == validation.MOST_SAMPLED

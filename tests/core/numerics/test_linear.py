@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from forecast_recal.core.anchor import selection
 from forecast_recal.core.numerics import linear, masked
+from forecast_recal.core.regression import estimation
 
 
 @pytest.mark.parametrize("size", [1, 7, 8, 9, 33])
@@ -23,7 +23,7 @@ def test_what_the_active_terms_leave_is_the_residual_of_least_squares():
     values, weight = rng.normal(size=(3, 16, 300)), rng.random((3, 300))
     weight[:, 8:20] = 0
     active, tried = np.arange(16) < np.array([[1], [4], [10]]), np.arange(10, 16)
-    found = selection._unexplained(values, tried, active, weight)
+    found = estimation._unexplained(values, tried, active, weight)
     for group in range(3):
         known, new = values[group, active[group]], values[group, tried]
         root = np.sqrt(weight[group])
@@ -34,7 +34,7 @@ def test_what_the_active_terms_leave_is_the_residual_of_least_squares():
 def test_unpacking_puts_the_chosen_entries_back():
     rng = np.random.default_rng(0)
     values, chosen = rng.normal(size=(5, 2, 6)), rng.random((5, 2, 6)) < 0.4
-    packing = linear.Packing.of(chosen)
+    packing = linear.ChosenEntries.of(chosen)
     packed = packing.pack(values)
     assert packed[2, : packing.sizes[2]].tolist() == values[2][chosen[2]].tolist()
     assert packing.unpack(packed, -1).tolist() == np.where(chosen, values, -1).tolist()

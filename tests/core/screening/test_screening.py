@@ -3,8 +3,8 @@ import pytest
 
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.screening import far
-from forecast_recal.core.screening.members import stray_members
-from forecast_recal.core.screening.stuck import stuck_runs
+from forecast_recal.core.screening.far import stray_members
+from forecast_recal.core.screening.training_cases import stuck_runs
 
 
 def is_far(values, forecast_up_to=None):

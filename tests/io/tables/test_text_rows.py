@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import forecast_recal as fr
 from forecast_recal.errors import InputError
-from forecast_recal.io.options import ReadOptions
+from forecast_recal.io.read_options import ReadOptions
 from forecast_recal.io.tables import csv_files
 
 TITLES = ["time", "site", "note"]

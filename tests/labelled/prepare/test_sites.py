@@ -6,7 +6,7 @@ import xarray as xr
 
 import forecast_recal as fr
 from forecast_recal.labelled.prepare.preparation import Preparation
-from forecast_recal.labelled.prepare.steps import covariates_at_sites
+from forecast_recal.labelled.prepare.repeating import covariates_at_sites
 
 
 def field(latitude, longitude):

@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 
 import forecast_recal as fr
 from forecast_recal import simulate
-from forecast_recal.core.anchor import estimation, logistic
+from forecast_recal.core.regression import estimation, logistic
 
 METHODS = ["anchored", "emos"]
 LOCAL = fr.Anchored(shared=False)

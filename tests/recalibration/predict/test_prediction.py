@@ -169,9 +169,10 @@ def test_a_distribution_keeps_its_values_when_the_forecast_is_changed_later(weat
 
 @pytest.mark.parametrize("options", [{}, {"integer": True}, {"capacity": 90.0}, {"ordered": "lead"}])
 def test_chances_are_the_weights_of_the_atoms_in_the_users_units(options):
-    forecast, observation = simulate.precipitation(times=120, leads=2, stations=2)
-    observation = fr.pair(forecast, observation).cumsum("lead_time").round().clip(max=90)
-    forecast = forecast.cumsum("lead_time").clip(max=90)
+    forecast, observation = simulate.temperature(times=120, leads=2, stations=2)
+    amounts = (abs(each - 5).drop_attrs() for each in (forecast, fr.pair(forecast, observation)))
+    forecast, observation = (each.cumsum("lead_time").clip(max=90) for each in amounts)
+    observation = observation.round()
     forecast[-1, 0, 0] = np.nan
     distribution = fr.fit(forecast[:100], observation, **options).distribution(forecast[100:])
     atoms, weights = distribution.atoms, distribution.weights

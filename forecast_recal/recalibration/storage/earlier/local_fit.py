@@ -9,17 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit
 
-from forecast_recal.core.anchor import logistic
-from forecast_recal.core.anchor.model import Logistic
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import YEARS, Cases
-from forecast_recal.core.features import raw
-from forecast_recal.core.features.ensembles import Ensembles
+from forecast_recal.core.features.ensembles import Ensembles, between_members, raw_quantiles
 from forecast_recal.core.features.reference import Features
-from forecast_recal.core.kernel.binned import Embedding
-from forecast_recal.core.kernel.landmarks import Kernel, Points
-from forecast_recal.core.local.model import LocalForecast, RegressionFit
+from forecast_recal.core.group_fit import LocalFit, LocalForecast
+from forecast_recal.core.kernel.embedding import Embedding, Kernel, Points
 from forecast_recal.core.numerics.samples import member_quantiles, midpoint_levels
+from forecast_recal.core.regression import logistic
+from forecast_recal.core.regression.regression_model import Logistic
 from forecast_recal.core.settings import Anchored
 from forecast_recal.core.similar.expected import Expected
 from forecast_recal.core.spec import ModelSpec
@@ -57,7 +55,7 @@ class Shape(StageArrays):
 
 
 @dataclass(frozen=True, kw_only=True)
-class KernelFit(RegressionFit):
+class KernelFit(LocalFit):
     """The second version: the anchor, with the shape that CKME gives its residuals."""
 
     shape: Shape
@@ -70,7 +68,7 @@ class KernelFit(RegressionFit):
 
 
 @dataclass(frozen=True)
-class BlendedRegression(RegressionFit):
+class BlendedRegression(LocalFit):
     """A blend of the raw ensemble and the anchor."""
 
     # The smallest series' level and size, and the exponents below and above it. NaN if series are not sized.
@@ -89,7 +87,7 @@ class BlendedRegression(RegressionFit):
         trust_in_spread = np.interp(beyond, _STRANGE_SPREAD, [1, 0])
         anchor = self._anchor(features, trust_in_spread)
 
-        members = raw.with_scale(ensembles, anchor.scale, levels, spec)
+        members = raw_quantiles(ensembles, anchor.scale, levels, spec)
         quantiles = weight[..., None] * members + self._rest(features, anchor, members, levels)
         quantiles += (1 - weight[..., None]) * self._record_spread(ensembles, anchor.scale, levels)
         anchor = anchor._replace(covariate_shift=(1 - weight) * anchor.covariate_shift)
@@ -121,7 +119,7 @@ class BlendedRegression(RegressionFit):
         new = np.maximum(spread**2 - self.widest_spread[:, None] ** 2, 0) * self.excess_share[:, None] ** 2
         variance = logistic.VARIANCE * scale**2
         share = (np.sqrt(variance + new) - np.sqrt(variance)) / spread
-        members = raw.quantiles(ensembles.ordered, np.zeros(scale.shape), levels)
+        members = between_members(ensembles.ordered, np.zeros(scale.shape), levels)
         return np.asarray(share[..., None] * (members - ensembles.mean[..., None]))
 
 
@@ -147,7 +145,7 @@ class BlendedKernels(BlendedRegression):
 
         direct = features.reference.level_mean[:, None, None] + features.unit[..., None] * observations
         direct = pooled + self._inside(anchor.location)[..., None] * (direct - pooled)
-        median = raw.with_scale(features.ensembles, anchor.scale, np.array([0.5]), spec)
+        median = raw_quantiles(features.ensembles, anchor.scale, np.array([0.5]), spec)
         parts = (
             (self.weight_pooled_residuals, pooled),
             (self.weight_kernel_residuals, anchor.at(residuals)),

@@ -1,1 +1,0 @@
-"""The anchor: a censored logistic regression that corrects the location and scale of each group."""

@@ -1,0 +1,155 @@
+"""JOINED
+
+What the training forecasts were like, and whether a new run is like them.
+
+Groups whose observations never vary, such as solar power at night.
+
+The least amount that a gauge reports, such as 0.1 mm of rain.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from forecast_recal.core.arrays import Array, floats
+from forecast_recal.core.cases import Cases
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.numerics.samples import mean_and_spread
+from forecast_recal.core.quality import Quality
+from forecast_recal.core.screening.far import INPUT_GAP
+from forecast_recal.core.stage_arrays import StageArrays, stored
+
+_LEVEL_WIDTHS = 0.25  # of the training's range, by which a mean may lie outside it,
+_PAST_BOUND = 0.01  # or outside a bound
+_WIDER = 5.0  # times the widest spread of the training
+_NARROWER = 0.1  # times its narrowest
+_FEWEST_MEMBERS = 8  # Fewer may agree by chance.
+
+
+@dataclass(frozen=True)
+class TrainingRange(StageArrays):
+    """The limits of the ordinary, in the variable's own units. NaN sets none."""
+
+    mean_fence: Array = stored("range_end")
+    spread_fence: Array = stored("range_end")
+    usual_members: Array = stored()
+    covariate_fence: Array = stored("covariate_column", "range_end")
+    record_range: Array = stored("range_end")  # of the ensemble means and the observations together
+
+    @classmethod
+    def of(cls, cases: Cases, bounds: Bounds) -> "TrainingRange":
+        """It sets no limit on the covariates."""
+        mean, spread, count = _summaries(cases.members)
+        means = masked.extremes(mean, cases.present)
+        spreads = masked.extremes(spread, cases.present & (count > 1))
+        observed = masked.extremes(cases.observation, cases.present)
+        width = np.maximum(np.diff(means, axis=1), np.diff(observed, axis=1))
+        possible = np.hstack([np.minimum(means[:, :1], bounds.lower), np.maximum(means[:, 1:], bounds.upper)])
+        lowest, highest = (possible + _PAST_BOUND * width * [-1, 1]).T[..., None]
+        mean_fence = np.clip(means + _LEVEL_WIDTHS * width * [-1, 1], lowest, highest)
+        spread_fence, usual_members = spreads * [_NARROWER, _WIDER], masked.median(count, cases.present)
+        both = np.hstack([means, observed])
+        record_range = np.stack([both.min(axis=1), both.max(axis=1)], axis=1)
+        covariate_fence = np.full((len(both), cases.covariates.shape[2], 2), np.nan)
+        return cls(mean_fence, spread_fence, usual_members, covariate_fence, record_range)
+
+    def absurd_covariates(self, covariates: Array) -> Array:
+        """Which of ``covariates: (group, case, column)`` cannot be real."""
+        fence = self.covariate_fence[:, None]
+        return np.asarray((covariates < fence[..., 0]) | (covariates > fence[..., 1]))
+
+    def unusual_covariates(self, covariates: Array) -> Array:
+        """Which lie beyond the training's, whose range is the middle part of their fence."""
+        low, high = np.moveaxis(np.where(np.isinf(self.covariate_fence), np.nan, self.covariate_fence), 2, 0)
+        reach = (high - low) * (0.5 + _LEVEL_WIDTHS) / (1 + 2 * INPUT_GAP)
+        return np.asarray(np.abs(covariates - (low + high)[:, None] / 2) > reach[:, None])
+
+    def quality(self, cases: Cases, bounds: Bounds, *, counts_members: bool) -> Array:
+        """``(group, case)``: the flags of cases that are unlike the training, or have fewer members."""
+        mean, spread, count = _summaries(cases.members)
+        is_beyond = (mean < self.mean_fence[:, :1]) | (mean > self.mean_fence[:, 1:])
+        # Members that agree on a bound, as on a dry day, are no surprise.
+        could_differ = (
+            (count >= _FEWEST_MEMBERS) & (mean - spread > bounds.lower) & (mean + spread < bounds.upper)
+        )
+        is_beyond |= spread > self.spread_fence[:, 1:]
+        is_beyond |= could_differ & (spread < self.spread_fence[:, :1])
+        lacks_members = (count < self.usual_members[:, None]) & counts_members
+        return np.asarray(
+            Quality.BEYOND_TRAINING.where(is_beyond) | Quality.MISSING_INPUT.where(lacks_members)
+        )
+
+
+def _summaries(members: Array) -> tuple[Array, Array, Array]:
+    mean, spread = mean_and_spread(floats(members).reshape(-1, members.shape[2]))
+    count = members.shape[2] - np.isnan(members).sum(axis=2)
+    return mean.reshape(count.shape), spread.reshape(count.shape), count
+
+
+_ROOM = 0.5  # of the range of the training's ensemble means, by which a new one may lie outside it
+
+
+@dataclass(frozen=True)
+class ConstantGroup(StageArrays):
+    """The one value that was observed, and the ensemble means that it is issued for. NaN in other groups."""
+
+    steady_value: Array = stored()
+    steady_fence: Array = stored("range_end")
+
+    @classmethod
+    def of(cls, cases: Cases, value: Array) -> "ConstantGroup":
+        means = masked.extremes(_means(cases.members), cases.present)
+        means[np.isnan(value)] = np.nan
+        return cls(value, means + _ROOM * np.diff(means, axis=1) * [-1, 1])
+
+    def holds(self, members: Array) -> Array:
+        """``(group, case)``: where the forecast is like those of the training. A storm in a desert is not."""
+        mean = _means(members)
+        return np.asarray((mean >= self.steady_fence[:, :1]) & (mean <= self.steady_fence[:, 1:]))
+
+
+def _means(members: Array) -> Array:
+    return mean_and_spread(floats(members).reshape(-1, members.shape[2]))[0].reshape(members.shape[:2])
+
+
+_FEWEST_READINGS = 10  # zeros, and readings of the least amount
+_COMPARED = 10  # of the lowest different readings, that show the gauge's step
+_SAME, _NEXT = 1.001, 1.5  # times that amount: up to where a value is it, and up to where one rounds to it
+_DIGITS = 6  # Those beyond are the error of float32.
+
+
+@dataclass(frozen=True)
+class ReportingThreshold(StageArrays):
+    """For a variable that is bounded at zero, and often on it. NaN where the amount is not known."""
+
+    least_amount: Array = stored()
+
+    @classmethod
+    def of(cls, observed: Array, lower_bound: float) -> "ReportingThreshold":
+        """From ``observed: (group, case)``, with NaN for no case."""
+        return cls(np.array([_least_amount(each) if lower_bound == 0 else np.nan for each in observed]))
+
+    def or_else(self, other: "ReportingThreshold") -> "ReportingThreshold":
+        """The groups that have none take the `other`."""
+        return ReportingThreshold(
+            np.where(np.isnan(self.least_amount), other.least_amount, self.least_amount)
+        )
+
+    def read(self, values: Array) -> Array:
+        """``values: (group, case, level)``, with those near or below the least amount rounded as it would."""
+        least = self.least_amount[:, None, None]
+        if np.isnan(least).all():
+            return values
+        return np.where(values < _NEXT * least, least * (values >= least / 2), values)
+
+
+def _least_amount(observed: Array) -> float:
+    """A gauge reports it often, and goes on in steps of its size. A shop that sells 0 or 100 has none."""
+    wet = observed[observed > 0]
+    if np.sum(observed == 0) < _FEWEST_READINGS or not wet.size:
+        return np.nan
+    least = wet.min()
+    steps = np.diff(np.unique(np.round(wet / least, 2))[:_COMPARED])
+    is_shown = np.sum(wet < _SAME * least) >= _FEWEST_READINGS and steps.size and steps.min() >= _NEXT - 1
+    return float(f"{least:.{_DIGITS}g}") if is_shown else np.nan

@@ -1,0 +1,295 @@
+"""JOINED
+
+The energy-distance kernel between ensembles, times a Gaussian one on any further traits of a case.
+
+CKME with the target cut into bins, so that its cost and size do not grow with the training cases.
+
+The kernel weights are only ever summed within bins, and those sums are linear in the kernel features.
+Within a bin, values follow the training distribution of the target.
+
+Low-rank kernel features, and the projections that turn kernel weights into probabilities.
+
+The features are those of Williams and Seeger (2001, NIPS 13), and the projection that of Michelot (1986),
+doi:10.1007/BF00938486.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.special import expit
+
+from forecast_recal.core.arrays import Array, floats, take_rows
+from forecast_recal.core.compiled import compiled
+from forecast_recal.core.numerics import distance, masked
+from forecast_recal.core.numerics.linear import ridge_inverses
+from forecast_recal.core.numerics.samples import GOLDEN, member_quantiles, midpoint_levels
+from forecast_recal.core.stage_arrays import StageArrays, stored
+
+LANDMARK_MEMBERS = 12
+MOST_LANDMARKS = 48
+
+_FEWEST_LANDMARKS = 8
+_CASES_PER_LANDMARK = 16
+_MEDIAN_CASES = 100  # whose distances to the landmarks give the median
+_JITTER = 1e-5
+_FAR = -200.0  # Below this exponent the kernel is zero, since products of such numbers are slow.
+_ROUNDING = 1e-9  # A smaller distance, in typical errors, is none.
+
+
+class Points(NamedTuple):
+    """Cases as the kernel sees them."""
+
+    members: Array  # (group, case, member): ascending, in about the size of an error
+    context: Array  # (group, case, column): further traits, weighted
+
+
+@dataclass(frozen=True)
+class Kernel(StageArrays):
+    """The landmarks that a group's cases are compared with. Those that it does not use are NaN."""
+
+    landmark_members: Array = stored("landmark", "landmark_member", dtype=np.float32)
+    landmark_context: Array = stored("landmark", "context_column", dtype=np.float32)
+    context_weight: Array = stored("context_column")
+    median_distance: Array = stored()
+
+    def at(self, points: Points, bandwidth: float) -> Array:
+        """``(group, case, landmark)``; zero for an unused landmark."""
+        values = distance.to_landmarks(points.members, self.landmark_members)
+        rate = floats(1 / (bandwidth * self.median_distance))
+        _to_kernel(values, rate, floats(points.context), floats(self.landmark_context.mT))
+        return values
+
+    def whitener(self, bandwidth: float) -> Array:
+        """W such that ``at(points) @ W`` are Nyström features (Williams and Seeger 2001)."""
+        among = np.nan_to_num(self.at(Points(self.landmark_members, self.landmark_context), bandwidth))
+        factor = np.linalg.cholesky(among + _JITTER * np.eye(among.shape[1]))
+        return np.asarray(np.linalg.inv(factor).transpose(0, 2, 1))
+
+
+@compiled
+def _to_kernel(distances: Array, rate: Array, context: Array, landmark_context: Array) -> None:
+    """Each distance becomes exp(−rate · distance − |the gap between the contexts|²)."""
+    groups, cases, count = distances.shape
+    exponent = np.empty(count)
+    for g, case in np.ndindex(groups, cases):
+        for j in range(count):
+            exponent[j] = -rate[g] * distances[g, case, j]
+        for column in range(context.shape[2]):
+            for j in range(count):
+                exponent[j] -= (context[g, case, column] - landmark_context[g, column, j]) ** 2
+        for j in range(count):
+            distances[g, case, j] = np.exp(exponent[j]) if exponent[j] > _FAR else 0.0
+
+
+def kernel_sizes(landmarks: int, context_columns: int) -> dict[str, int]:
+    """The lengths of the axes of a `Kernel`."""
+    return {"landmark": landmarks, "landmark_member": LANDMARK_MEMBERS, "context_column": context_columns}
+
+
+def _landmark_count(cases: Array | int) -> Array:
+    """How many landmarks a group with so many cases has."""
+    return np.asarray(np.clip(cases // _CASES_PER_LANDMARK, _FEWEST_LANDMARKS, MOST_LANDMARKS))
+
+
+def choose_landmarks(points: Points, present: Array, context_weight: Array) -> Kernel:
+    """One landmark from each stretch of time, at ranks that favour the high and the low cases."""
+    cases = present.sum(axis=1, keepdims=True)
+    count, number = _landmark_count(cases), np.arange(int(_landmark_count(present.shape[1])))
+    stretch = ((np.arange(present.shape[1]) + 1) * count - 1) // cases
+    level = points.members.mean(axis=2).round(4)  # Rounding settles ties alike in any units.
+    order = np.lexsort((level, stretch), axis=1)
+    start, stop = number * cases // count, (number + 1) * cases // count
+    share = (1 - np.cos(np.pi * (number * GOLDEN % 1))) / 2
+    rank = start + (share * (stop - start)).astype(int)
+    chosen = take_rows(order, np.minimum(rank, cases - 1))
+
+    used = (number < count)[..., None]
+    members = member_quantiles(take_rows(points.members, chosen), midpoint_levels(LANDMARK_MEMBERS))
+    members = np.where(used, members, np.nan).astype(np.float32)
+    context = np.where(used, take_rows(points.context, chosen), np.nan).astype(np.float32)
+
+    sample = (np.arange(_MEDIAN_CASES) * GOLDEN % 1 * cases).astype(int)
+    distances = distance.to_landmarks(take_rows(points.members, sample), members).reshape(len(members), -1)
+    median = masked.median(distances, distances > _ROUNDING)  # Many ensembles may be identical.
+    return Kernel(members, context, context_weight, np.where(np.isnan(median), 1.0, median))
+
+
+BINS = 24
+KNOTS = 151
+EMBEDDING_SIZES = {
+    "embedded_target": 1,
+    "level_bin": BINS,
+    "level_knot": KNOTS,
+}  # of the axes of an `Embedding`
+
+_LONE_CASES = 2  # So few cases, at either end of a target, may lie only
+_LONE_REACH = 2.0  # this many times as far from the median as the rest.
+_SEARCH_STARTS = np.linspace(0, 1, 1025)  # levels at which the search for a knot may start
+
+
+class Grid(NamedTuple):
+    """Levels, closer in the tails."""
+
+    edges: Array  # of the bins
+    knots: Array  # at which a training distribution is kept
+
+    @classmethod
+    def of(cls, bins: int, knots: int, reach: float) -> "Grid":
+        edges = (1 - np.cos(np.linspace(0, np.pi, bins + 1))) / 2
+        return cls(edges, expit(np.linspace(-reach, reach, knots)))
+
+
+@dataclass(frozen=True)
+class Embedding(StageArrays):
+    """For each target, its training distribution, and the mass of its bins as a function of features."""
+
+    target_quantile: Array = stored("embedded_target", "level_knot", dtype=np.float32)
+    bin_coefficient: Array = stored("embedded_target", "landmark", "level_bin", dtype=np.float32)
+    bin_intercept: Array = stored("embedded_target", "level_bin")
+
+    def grid(self, reach: float) -> Grid:
+        """The levels that its arrays stand for."""
+        return Grid.of(self.bin_intercept.shape[2], self.target_quantile.shape[2], reach)
+
+    def quantiles(self, features: Array, grid: Grid, levels: Array) -> Array:
+        """``(group, target, case, level)``, for ``features: (group, case, feature)``. The levels ascend."""
+        mass = self.regressed_mass(features)
+        return self.quantiles_of(
+            project_rows(mass.reshape(-1, mass.shape[3])).reshape(mass.shape), grid, levels
+        )
+
+    def regressed_mass(self, features: Array) -> Array:
+        """``(group, target, case, bin)``: the sums of the kernel weights, which may be negative."""
+        coefficient = self.bin_coefficient.astype(float)
+        coefficient[np.isnan(coefficient)] = 0
+        mass = features[:, None] @ coefficient
+        mass += self.bin_intercept[:, :, None]
+        return np.asarray(mass)
+
+    def quantiles_of(self, mass: Array, grid: Grid, levels: Array) -> Array:
+        """As `quantiles`, for bins of these probabilities."""
+        first_knot = np.searchsorted(grid.knots[1:-1], _SEARCH_STARTS).astype(np.uint64)
+        values = floats(self.target_quantile)
+        slopes = np.diff(values) / np.diff(grid.knots)
+        return _quantiles(mass, floats(levels), *grid, first_knot, values, slopes)
+
+    def in_kernel_values(self, whitener: Array) -> "Embedding":
+        """One that takes the kernel's values, in place of the features that a `whitener` makes of them."""
+        return replace(self, bin_coefficient=whitener[:, None] @ self.bin_coefficient)
+
+
+def without_lone_tails(targets: Array, rows: Array) -> Array:
+    """``targets: (group, target, case)``, held in: one or two of the `rows` do not make a tail."""
+    lone = np.minimum(_LONE_CASES / np.maximum(rows.sum(axis=2, keepdims=True) - 1, 1), 0.5)
+    levels = np.concatenate([lone, np.full_like(lone, 0.5), 1 - lone], axis=2)
+    low, median, high = np.split(masked.quantiles(targets, rows, levels), 3, axis=2)
+    reach = median + _LONE_REACH * (low - median), median + _LONE_REACH * (high - median)
+    return np.asarray(np.clip(targets, *reach))
+
+
+def embed(features: Array, targets: Array, weight: Array, ridge: float, grid: Grid) -> Embedding:
+    """Regress the bin of each of ``targets: (group, target, case)`` on ``features: (group, case, feature)``.
+
+    A weight of zero leaves a case out. The intercepts are not penalised, so a large ridge gives every case
+    the same kernel weight.
+    """
+    total, scaled = weight.sum(axis=1)[:, None, None], features * np.sqrt(weight)[..., None]
+    centre = weight[:, None] @ features / total
+    gram = scaled.mT @ scaled - total * centre.mT * centre
+    groups, count, size = *targets.shape[:2], features.shape[2]
+    order, share = np.argsort(targets, axis=2), floats(weight / total[:, 0])
+    knots = np.empty((groups, count, len(grid.knots)))
+    sums = np.zeros((groups, count, len(grid.edges) - 1, size))
+    for g, t in np.ndindex(groups, count):
+        knots[g, t] = _weighted_quantiles(targets[g, t, order[g, t]], share[g, order[g, t]], grid.knots)
+        _sum_by_bin(floats(features[g]), floats(targets[g, t]), order[g, t], share[g], grid.edges, sums[g, t])
+    widths = np.diff(grid.edges)
+    covariance = total[..., None] * (sums.mT - centre[..., None] * widths)
+    coefficient = (
+        ridge_inverses(gram, np.full((groups, size), ridge), np.full(groups, size))[:, None] @ covariance
+    )
+    return Embedding(knots, coefficient, widths - (centre[:, None] @ coefficient)[:, :, 0])
+
+
+def _weighted_quantiles(target: Array, weight: Array, levels: Array) -> Array:
+    """Interpolated between the ascending cases, each of which stands in the middle of its weight."""
+    middles = np.cumsum(weight) - weight / 2
+    return np.interp(levels, middles[weight > 0], target[weight > 0])
+
+
+@compiled
+def _sum_by_bin(
+    features: Array, target: Array, order: Array, weight: Array, edges: Array, sums: Array
+) -> None:
+    """A run of equal values, from the level `start` to `stop`, is shared among the bins that it spans."""
+    b = first = 0
+    start = stop = 0.0
+    for last in range(len(order)):
+        stop += weight[order[last]]
+        if last + 1 < len(order) and target[order[last + 1]] == target[order[last]]:
+            continue
+        while stop > start:
+            share = (min(stop, edges[b + 1]) - max(start, edges[b])) / (stop - start)
+            for position in range(first, last + 1):
+                case = order[position]
+                for j in range(features.shape[1]):
+                    sums[b, j] += share * weight[case] * features[case, j]
+            if stop <= edges[b + 1] or b == len(sums) - 1:
+                break
+            b += 1
+        start, first = stop, last + 1
+
+
+@compiled
+def _quantiles(
+    mass: Array, levels: Array, edges: Array, knots: Array, first_knot: Array, values: Array, slopes: Array
+) -> Array:
+    """Find each level in ``mass: (group, target, case, bin)``, and then in the training distribution."""
+    groups, count, cases, bins = mass.shape
+    out = np.empty((groups, count, cases, len(levels)))
+    one = np.uint64(1)  # Unsigned indices need no test for wrapping.
+    for g, t, case in np.ndindex(groups, count, cases):
+        b, below = 0, 0.0
+        for k in range(len(levels)):
+            while b < bins - 1 and below + mass[g, t, case, b] < levels[k]:
+                b, below = b + 1, below + mass[g, t, case, b]
+            share = min((levels[k] - below) / (mass[g, t, case, b] + 1e-300), 1.0)
+            level = min(max(knots[0], edges[b] + share * (edges[b + 1] - edges[b])), knots[-1])  # never NaN
+            knot = first_knot[np.uint32(level * (len(first_knot) - 1))]
+            while knots[knot + one] < level:
+                knot += one
+            out[g, t, case, k] = values[g, t, knot] + slopes[g, t, knot] * (level - knots[knot])
+    return out
+
+
+def pivots(kernel: Array, tolerance: float) -> Array:
+    """The cases that pivoted Cholesky picks before the rest of the diagonal falls to `tolerance`."""
+    _, order, rank, _ = lapack.dpstrf(kernel, tol=tolerance, lower=1)
+    return np.asarray(order[: max(rank, 1)] - 1)
+
+
+def nystrom_whitener(kernel: Array, jitter: float) -> Array:
+    """W such that ``k(·, landmarks) @ W`` are Nyström features, from the kernel among the landmarks."""
+    factor = np.linalg.cholesky(kernel + jitter * np.eye(len(kernel)))
+    return np.asarray(lapack.dtrtri(factor, lower=1)[0].T)
+
+
+@compiled
+def project_rows(weights: Array) -> Array:
+    """Project each row onto the probability simplex, in place (Michelot's fixed-point iteration)."""
+    for case in range(len(weights)):
+        row = weights[case]
+        threshold, before = -np.inf, -1.0
+        while True:
+            total = count = 0.0
+            for i in range(len(row)):
+                total += row[i] if row[i] > threshold else 0.0
+                count += 1.0 if row[i] > threshold else 0.0
+            if count == before or count == 0:
+                break
+            threshold, before = max(threshold, (total - 1.0) / count), count
+        for i in range(len(row)):
+            row[i] = max(row[i] - threshold, 0.0)
+    return weights

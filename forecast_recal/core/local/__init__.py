@@ -1,1 +1,0 @@
-"""The third rung: each group's own fit."""

@@ -1,0 +1,312 @@
+"""JOINED
+
+The terms that the anchor may use, in families that are kept or shrunk together, and their priors.
+
+A plan's terms on the training cases, standardised so that a prior means the same in any units.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from forecast_recal.core.arrays import Array, floats
+from forecast_recal.core.cases import YEARS, Cases
+from forecast_recal.core.features import terms
+from forecast_recal.core.features.reference import Features
+from forecast_recal.core.features.terms import COSINE, SINE
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.samples import mean_and_spread
+from forecast_recal.core.spec import ModelSpec, Term
+
+# The Wald statistic, per degree of freedom, that a family needs to stay in the regression.
+FREE, LIKELY, DOUBTFUL = 0.0, 1.0, 2.0
+
+_KNOTS = (-1.0, 0.0, 1.0)  # of bends, in standard deviations
+SEASONAL_YEARS = 1.5  # In less, the season cannot be told from the weather of one year.
+_WEEKLY_DAYS = 20  # Nor, in less than this, a weekday or an hour from the weather that it happened to have.
+_LEAST_HALF_LIFE = 2.0  # in issue intervals, with which recent errors fade across a gap
+_LOG_FLOOR = 0.1  # under a size whose logarithm is a term
+_CASES_FOR_SCALE = 10  # in each category. Fewer say nothing of its scale, and make the fit slow.
+_MEMORY_YEARS = 3.0
+_SEASONAL_MONTHS = 11  # of the twelve, that a record must have seen
+SPREAD_FLOOR, _HIGH_FLOOR, _TEXTBOOK_FLOOR = 0.3, 1.0, 0.02  # under the spread, in typical spreads
+_ROOM_FLOOR = 0.5  # under the distance from a bound, in usual ones
+
+
+class Prior(NamedTuple):
+    """What is believed of a standardised term's coefficient, in typical errors or in log scale."""
+
+    evidence: float
+    size: float  # the largest standard deviation that the data may give it
+    mean: float = 0.0  # of the coefficient of the term as it is, not standardised
+
+
+SHIFT = 0.3  # Several terms together may explain much of the error,
+STRETCH = 0.2  # and the spread, the season or recent errors much of its size.
+SLIGHT_STRETCH = 0.12  # A weekday or a covariate rarely does, and their factors multiply.
+_USUAL_WIDTH = Prior(FREE, 0.3)  # The scale is near the typical error,
+_FOLLOWS_SPREAD = Prior(FREE, STRETCH, mean=0.5)  # and goes some way with the spread.
+
+
+class Candidate(Enum):
+    """Kinds of family that come in dozens, most of them useless, and must pass a test to be tried."""
+
+    MEMBER = 1
+    COVARIATE = 2
+
+
+def always(cases: Cases) -> Array:
+    """Every group."""
+    return np.ones(len(cases.present), bool)
+
+
+def covers_seasons(cases: Cases) -> Array:
+    """The groups whose cases span well over a year, and nearly all months."""
+    months = np.floor(cases.calendar[..., YEARS] % 1 * 12)
+    seen = (months[:, None] == np.arange(12)[:, None]).any(axis=2)
+    return np.asarray((seen.sum(axis=1) >= _SEASONAL_MONTHS) & (_years_spanned(cases) >= SEASONAL_YEARS))
+
+
+def covers_weeks(cases: Cases) -> Array:
+    """The groups whose cases span about three weeks or more."""
+    return _years_spanned(cases) * 365.25 >= _WEEKLY_DAYS
+
+
+def _years_spanned(cases: Cases) -> Array:
+    return np.diff(masked.extremes(cases.calendar[..., YEARS], cases.present), axis=1)[:, 0]
+
+
+@dataclass(frozen=True)
+class Family:
+    """Terms, and their priors in the location and in the log scale. None keeps them out."""
+
+    terms: tuple[Term, ...]
+    location: Prior | None = None
+    scale: Prior | None = None
+    available: Callable[[Cases], Array] = always
+    candidate: Candidate | None = None
+    source: int = 0  # which member or covariate: the families of one are tried together
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that tells one anchor from another."""
+
+    families: tuple[Family, ...]  # the first is the constant
+    is_validated: bool  # False issues the fit as it is, whatever held-out cases say of it.
+    memory_years: float  # Old cases fade by e over this, or over the training period if that is longer.
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return tuple(term for family in self.families for term in family.terms)
+
+
+def full_plan(spec: ModelSpec, *, member_terms: bool) -> Plan:
+    """Every term that the data may support."""
+    families = [
+        Family(_one("constant"), Prior(LIKELY, np.inf), _USUAL_WIDTH),
+        *_ensemble_families(spec),
+        *_calendar_families(),
+        *_source_families(spec),
+        *recent_families(spec),
+        *_covariate_families(spec),
+        *_covariate_bends(spec),
+    ]
+    if spec.factors:  # Pooled leads follow a trend, which a new one can follow too.
+        families.append(Family(_one("log_lead"), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, 2 * STRETCH)))
+    if member_terms and len(spec.members) > 1:
+        families += [
+            Family(_one("member", k), Prior(LIKELY, 2 * SHIFT), candidate=Candidate.MEMBER, source=k)
+            for k in range(len(spec.members))
+        ]
+    return Plan(tuple(families), is_validated=True, memory_years=_MEMORY_YEARS)
+
+
+def textbook_plan(spec: ModelSpec) -> Plan:
+    """Location from the mean, and log scale from log spread.
+
+    After Messner et al. (2014), doi:10.1175/MWR-D-13-00355.1.
+    """
+    families = [
+        Family(_one("constant"), Prior(FREE, np.inf), Prior(FREE, np.inf)),
+        Family(_one("level"), location=Prior(FREE, 4 * SHIFT)),
+        Family(_one("log_spread", _TEXTBOOK_FLOOR), scale=Prior(FREE, STRETCH)),
+        *_source_families(spec),
+        *recent_families(spec),
+        *_covariate_families(spec),
+    ]
+    return Plan(tuple(families), is_validated=False, memory_years=np.inf)
+
+
+def _one(name: str, *arguments: float) -> tuple[Term, ...]:
+    return (Term(name, arguments),)
+
+
+def waves(name: str, harmonics: Iterable[int]) -> tuple[Term, ...]:
+    """The cosine and the sine of each harmonic."""
+    return tuple(Term(name, (harmonic, phase)) for harmonic in harmonics for phase in (COSINE, SINE))
+
+
+def _ensemble_families(spec: ModelSpec) -> list[Family]:
+    families = [
+        Family(_one("level"), location=Prior(LIKELY, SHIFT)),
+        # Two floors under the spread let the data say how far to trust a very narrow ensemble.
+        Family(_one("log_spread", SPREAD_FLOOR), Prior(DOUBTFUL, SHIFT), _FOLLOWS_SPREAD),
+        Family(_one("log_spread", _HIGH_FLOOR), scale=Prior(LIKELY, STRETCH)),
+    ]
+    if spec.model_bounds.bounded:
+        room = Family(_one("log_room", _ROOM_FLOOR), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, STRETCH))
+        return [*families, room]
+    bends = tuple(Term("level_bend", (knot,)) for knot in _KNOTS)
+    return [*families, Family(bends, location=Prior(DOUBTFUL, SHIFT))]
+
+
+def _source_families(spec: ModelSpec) -> list[Family]:
+    """Sources start out equal, however many members each has."""
+    sources = tuple(Term("source", (number,)) for number in spec.compared_sources)
+    return [Family(sources, Prior(LIKELY, 2 * SHIFT, mean=1 / len(sources)))] if sources else []
+
+
+def _calendar_families() -> list[Family]:
+    likely, doubtful = Prior(LIKELY, SHIFT), Prior(DOUBTFUL, SHIFT)
+    doubtful_stretch = Prior(DOUBTFUL, SLIGHT_STRETCH)
+    weekdays = tuple(Term("weekday", (day,)) for day in range(7))
+    return [
+        Family(waves("season", [1]), likely, Prior(LIKELY, STRETCH), covers_seasons),
+        Family(waves("season", [2]), doubtful, doubtful_stretch, covers_seasons),
+        Family(waves("season_by_level", [1]), doubtful, None, covers_seasons),
+        Family(weekdays, doubtful, doubtful_stretch, covers_weeks),
+        Family(waves("issue_hour", [1, 2]), likely, doubtful_stretch, covers_weeks),
+        Family(waves("valid_hour", [1, 2]), likely, doubtful_stretch, covers_weeks),
+    ]
+
+
+def recent_families(spec: ModelSpec) -> list[Family]:
+    """The terms of known errors, for an adaptive model."""
+    if not spec.adaptive:
+        return []
+    memories = range(len(spec.constants.half_lives))
+    likely, doubtful, stretch = Prior(LIKELY, SHIFT), Prior(DOUBTFUL, SHIFT), Prior(DOUBTFUL, STRETCH)
+    latest = [Family(_one("latest_error"), location=Prior(DOUBTFUL, 2 * SHIFT))]
+    return [
+        *(latest if spec.lead_count > 1 else ()),
+        *(Family(_one("recent_error", k, _LEAST_HALF_LIFE), location=likely) for k in memories),
+        *(Family(_one("recent_size", k, _LEAST_HALF_LIFE, _LOG_FLOOR), scale=stretch) for k in memories),
+        *(Family(_one("recent_move", k, _LEAST_HALF_LIFE), location=doubtful) for k in memories),
+        Family(_one("recent_move_size", 0, _LEAST_HALF_LIFE, _LOG_FLOOR), scale=stretch),
+    ]
+
+
+def _columns_by_covariate(spec: ModelSpec) -> dict[int, list[int]]:
+    columns: dict[int, list[int]] = {}
+    for column, owner in enumerate(spec.columns):
+        columns.setdefault(owner, []).append(column)
+    return columns
+
+
+def _covariate_family(
+    terms: Iterable[Term], evidence: float, owner: int, *, stretches: bool = True
+) -> Family:
+    location, scale = Prior(evidence, SHIFT), Prior(DOUBTFUL, SLIGHT_STRETCH) if stretches else None
+    return Family(tuple(terms), location, scale, candidate=Candidate.COVARIATE, source=owner)
+
+
+def _covariate_families(spec: ModelSpec) -> list[Family]:
+    families = []
+    for owner, columns in _columns_by_covariate(spec).items():
+        terms = (Term("covariate", (column,)) for column in columns)
+        stretches = spec.cases >= _CASES_FOR_SCALE * len(columns)
+        families.append(_covariate_family(terms, LIKELY, owner, stretches=stretches))
+    return families
+
+
+def _covariate_bends(spec: ModelSpec) -> list[Family]:
+    return [
+        _covariate_family((Term("covariate_bend", (columns[0], knot)) for knot in _KNOTS), DOUBTFUL, owner)
+        for owner, columns in _columns_by_covariate(spec).items()
+        if len(columns) == 1
+    ]
+
+
+LOCATION, SCALE = 0, 1  # the two sides of the regression
+CONSTANT = 0  # the first term
+
+_CONSTANT_BELOW = 1e-6  # A term with a smaller standard deviation does not vary.
+_USUAL_DEVIATION = 1.5  # of errors with no long tail, in typical errors
+_KEPT_OUT = Prior(np.nan, np.nan)
+
+
+@dataclass(frozen=True)
+class Design:
+    """Terms, and what is known of their coefficients, which are laid out as ``(group, side, term)``."""
+
+    values: Array  # (group, term, case); zero where missing
+    centre: Array  # (group, term)
+    spread: Array  # (group, term)
+    usable: Array  # (group, side, term)
+    family: Array  # (side, term): a number that those shrunk together share
+    evidence: Array  # (side, term)
+    least_penalty: Array  # (group, side, term)
+    prior_mean: Array  # (group, side, term)
+    candidate: Array  # (term,): the value of its `Candidate`, or zero
+    source: Array  # (term,)
+
+    @classmethod
+    def of(cls, plan: Plan, features: Features, error: Array) -> "Design":
+        """`error` is that of each case's ensemble mean, in typical errors."""
+        families = plan.families
+        owner = np.repeat(np.arange(len(families)), [len(family.terms) for family in families])
+        values = terms.evaluate(plan.terms, features)
+        centre, spread, varies = _standardise(values, features.cases.present.sum(axis=1))
+
+        priors = np.array([[each.location or _KEPT_OUT, each.scale or _KEPT_OUT] for each in families])
+        evidence, size, mean = priors[owner].T
+        tests = {test: test(features.cases) for test in {family.available for family in families}}
+        available = np.stack([tests[family.available] for family in families], axis=1)[:, owner]
+        usable = (varies & available)[:, None] & ~np.isnan(evidence)
+        kinds = np.array([each.candidate.value if each.candidate else 0 for each in families])
+        sources = np.array([family.source for family in families])
+        # A covariate may explain rare errors that are far above the typical one, as a promotion's are.
+        is_shift_by_covariate = (kinds[owner] == Candidate.COVARIATE.value) & np.array([[True], [False]])
+        rare_errors = np.maximum(masked.deviation(error, features.cases.present) / _USUAL_DEVIATION, 1)
+        size = size * np.where(is_shift_by_covariate, rare_errors[:, None, None], 1)
+        return cls(
+            values=values,
+            centre=centre,
+            spread=spread,
+            usable=usable,
+            family=np.stack([owner, owner + len(families)]),
+            evidence=evidence,
+            least_penalty=1 / size**2,
+            prior_mean=np.where(usable, mean * spread[:, None], 0.0),
+            candidate=kinds[owner],
+            source=sources[owner],
+        )
+
+    @cached_property
+    def expected(self) -> Array:
+        """``(group, side, case)``: what the priors' means give."""
+        return np.asarray(self.prior_mean @ self.values)
+
+    def is_a(self, kind: Candidate) -> Array:
+        """Which terms are candidates of this kind."""
+        return np.asarray(self.candidate == kind.value)
+
+
+def _standardise(values: Array, counts: Array) -> tuple[Array, Array, Array]:
+    """In place, by the first `counts` cases. Returns the centres, the spreads, and which terms vary."""
+    centre, spread = np.empty((2, *values.shape[:2]))
+    for group, count in enumerate(counts):
+        centre[group], spread[group] = mean_and_spread(floats(values[group, :, :count]))
+    centre[np.isnan(centre)] = 0
+    varies = spread > _CONSTANT_BELOW
+    spread[~varies] = 1
+    centre[:, CONSTANT], varies[:, CONSTANT] = 0, True
+    values -= centre[..., None]
+    values *= 1 / spread[..., None]
+    values[np.isnan(values)] = 0
+    return centre, spread, varies

@@ -1,0 +1,171 @@
+"""Each pooled site's and lead's own shift, shrunk by how little data it has.
+
+Its size comes from the errors of similar cases. A scale of its own, from a few cases, gave wild tails.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtr
+
+from forecast_recal.core.arrays import Array, take_rows
+from forecast_recal.core.cases import Cases
+from forecast_recal.core.numerics import masked
+from forecast_recal.core.numerics.folds import FOLDS, time_blocks
+from forecast_recal.core.regression import logistic
+from forecast_recal.core.regression.design import LOCATION, Candidate, Design
+from forecast_recal.core.regression.logistic import Problem
+
+_SWEEPS = 3
+_PRIOR_CASES = 2.0 ** np.arange(20, -6, -1)  # the strengths of shrinkage that are tried, strongest first
+
+
+class Effects(NamedTuple):
+    """Shrunken effects of pooled units. The last unit of each group is a new one."""
+
+    effect: Array  # (group, unit + 1)
+    variance: Array  # (group, unit + 1)
+    held_out: Array  # (group, case): the effect of the case's unit, from the other blocks of time
+    held_out_variance: Array  # (group, case)
+
+
+class Offsets(NamedTuple):
+    """What pooling adds to each case's shift and log scale, ``(group, case)``."""
+
+    shift: Array
+    log_scale: Array
+
+
+class Units:
+    """The cases of each pooled unit, in cells by their block of issue times and their block of valid times.
+
+    A case is held out from all that share either block: the same run, or the same observation at another
+    lead, would make a unit's effect look far surer than it is.
+    """
+
+    def __init__(self, unit: Array, count: int, issue_block: Array, valid_block: Array) -> None:
+        self._shape = len(unit), count + 1
+        slot = unit + (count + 1) * np.arange(len(unit))[:, None]
+        cells, cell = np.unique((slot * FOLDS + issue_block) * FOLDS + valid_block, return_inverse=True)
+        self._cell = cell.reshape(unit.shape)
+        self._slot = cells // FOLDS**2
+        self._group = self._slot // (count + 1)
+        self._same_issue_block = cells // FOLDS
+        self._same_valid_block = self._slot * FOLDS + cells % FOLDS
+
+    def _sums(self, values: Array) -> tuple[Array, Array, Array]:
+        """Sums by unit; by cell; and for each cell, over those of its unit that share no block with it."""
+        own = np.bincount(self._cell.ravel(), values.ravel())
+        whole = np.bincount(self._slot, own, self._shape[0] * self._shape[1])
+        others = whole[self._slot] + own
+        for key in (self._same_issue_block, self._same_valid_block):
+            others -= np.bincount(key, own)[key]
+        return whole.reshape(self._shape), own, others
+
+    def effects(self, weight: Array, weighted_value: Array) -> Effects:
+        """Weighted means by unit, shrunk to zero as far as predicts the held-out cases best."""
+        unit_mass, mass, other_mass = self._sums(weight)
+        unit_total, total, other_total = self._sums(weighted_value)
+        priors = _PRIOR_CASES[:, None] * np.maximum(masked.mean(weight, weight > 0), 1e-12)
+
+        def loss(prior: Array) -> Array:
+            effect = other_total / (other_mass + prior[self._group])
+            return np.bincount(self._group, effect * (mass * effect / 2 - total))
+
+        best = np.argmin(np.round([loss(each) for each in priors], 9), axis=0)
+        prior = priors[best, np.arange(len(best))]
+        variance = 1 / (unit_mass + prior[:, None])
+        held_out = 1 / (other_mass + prior[self._group])
+        effect = (other_total * held_out)[self._cell]
+        return Effects(unit_total * variance, variance, effect, held_out[self._cell])
+
+
+def factors_of(cases: Cases, counts: tuple[int, ...]) -> list[Units]:
+    """The units of each kind, of which there are `counts`."""
+    return [
+        Units(cases.units[..., k], count, time_blocks(cases.issue), time_blocks(cases.valid))
+        for k, count in enumerate(counts)
+    ]
+
+
+def backfit(problem: Problem, theta: Array, penalty: Array, factors: list[Units]) -> tuple[Offsets, Array]:
+    """Each case's offsets from the other blocks of time, and the table that `look_up` reads.
+
+    The shared coefficients see a unit's effect only as estimated from other blocks, so the scale includes
+    its error. That error is larger where a unit has few cases, and largest for a new one.
+    """
+    shifts, variances = np.zeros((2, len(factors), *problem.target.shape))
+    offsets = _offsets(shifts.sum(axis=0), 0.0, variances.sum(axis=0))
+    tables = [np.empty((len(theta), 3, 0))] * (len(factors) + 1)
+    for sweep in range(_SWEEPS if factors else 0):
+        if sweep:
+            one_step = logistic.minimise(apply(problem, offsets), penalty, theta, tolerance=np.inf)
+            theta = one_step.theta
+        for k, units in enumerate(factors):
+            shift, precision = _update(apply(problem, offsets), theta, units, shifts[k])
+            shifts[k], variances[k] = shift.held_out, precision * shift.held_out_variance
+            log_scale = np.zeros_like(shift.effect)  # A file has room for one for each unit.
+            tables[k] = np.stack([shift.effect, log_scale, precision * shift.variance], axis=1)
+            offsets = _offsets(shifts.sum(axis=0), 0.0, variances.sum(axis=0))
+    return offsets, np.concatenate(tables, axis=2)
+
+
+def apply(problem: Problem, offsets: Offsets) -> Problem:
+    """The problem that is left for the shared coefficients."""
+    target, log_scale = problem.target - offsets.shift, problem.log_scale + offsets.log_scale
+    return problem._replace(target=target, log_scale=log_scale)
+
+
+def _update(problem: Problem, theta: Array, units: Units, shift: Array) -> tuple[Effects, Array]:
+    """One step of reweighted least squares on a factor's effects, and one over the errors' variance."""
+    parts = logistic.derivatives(problem, theta)
+    residual = problem.target - (theta[:, None, LOCATION] @ problem.terms)[:, 0]
+    exact = problem.censored == 0
+    secant = exact & (np.abs(residual) > 1e-9)
+    weight = np.divide(-parts.location, residual, out=parts.location_location.copy(), where=secant)
+    shifts = units.effects(weight, weight * shift - parts.location)
+    information = parts.location_location.sum(axis=1) / problem.weight.sum(axis=1)  # a third, at scale one
+    return shifts, (3 * information / logistic.VARIANCE)[:, None]
+
+
+def _offsets(shift: Array, log_scale: Array | float, variance: Array) -> Offsets:
+    return Offsets(shift, log_scale + np.log1p(variance) / 2)
+
+
+def look_up(table: Array, units: Array, counts: tuple[int, ...]) -> Offsets:
+    """The offsets of ``units: (group, case, factor)``, in which −1 is a new unit."""
+    starts = np.cumsum([0, *(count + 1 for count in counts)])
+    slots = np.where(units < 0, starts[1:] - 1, starts[:-1] + units)
+    found = table[np.arange(len(table))[:, None, None], :, slots].sum(axis=2)
+    return _offsets(found[..., 0], found[..., 1], found[..., 2])
+
+
+_LEVEL = 0.02  # of the test, for all traits together
+_STEADY = 1e-9  # A standardised term that varies less within each site is a trait.
+
+
+def useful_traits(design: Design, error: Array, weight: Array, site: Array, sites: int) -> Array:
+    """``(group, term)``: the traits of sites, such as elevation, that surely go with their median errors.
+
+    A site's own effect says all that a trait does, so it gains nothing on held-out times. It counts for a
+    site that is new or short, and is judged across the sites.
+    """
+    is_trait, chance = np.zeros(design.centre.shape, bool), np.ones(design.centre.shape)
+    counts = weight > 0
+    cases = masked.totals_by(1.0, site, counts, sites)
+    known = cases > 0
+    bias = _standardised(masked.medians_by(error, site, counts, sites), known)
+    freedom = np.maximum(known.sum(axis=1) - 2, 1)
+    for term in np.flatnonzero(design.is_a(Candidate.COVARIATE)):
+        values = design.values[:, term]
+        own = masked.totals_by(values, site, counts, sites) / np.maximum(cases, 1)
+        is_trait[:, term] = masked.mean((values - take_rows(own, site)) ** 2, counts) < _STEADY
+        correlation = masked.mean(_standardised(own, known) * bias, known)
+        statistic = np.abs(correlation) * np.sqrt(freedom / np.maximum(1 - correlation**2, 1e-12))
+        chance[:, term] = np.where(known.sum(axis=1) > 2, 2 * stdtr(freedom, -statistic), 1)
+    return np.asarray(is_trait & (chance * is_trait.sum(axis=1, keepdims=True) < _LEVEL))
+
+
+def _standardised(values: Array, known: Array) -> Array:
+    centred = values - masked.mean(values, known)[:, None]
+    return np.asarray(centred / (masked.deviation(values, known)[:, None] + 1e-12))

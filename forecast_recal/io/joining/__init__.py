@@ -1,1 +1,0 @@
-"""Joining one variable's pieces, from many files."""

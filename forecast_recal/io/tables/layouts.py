@@ -1,0 +1,281 @@
+"""A forecast as a table in the layout of its users: wide, long, a forecast hub's or Nixtla's."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from forecast_recal import limits
+from forecast_recal.errors import Argument, InputError
+from forecast_recal.execution.progress import compute
+from forecast_recal.io.arrays.conventions import as_dataset, file_attrs
+from forecast_recal.io.tables import forms
+from forecast_recal.io.tables.cells import as_integers_if_whole, has_fractions
+from forecast_recal.io.tables.dialects import HUBVERSE, ISSUE_TITLE, NIXTLA
+from forecast_recal.io.tables.forms import Form, label_key
+from forecast_recal.io.tables.hubs import HORIZON, HORIZON_NUMBER, LOCATION, OUTPUT_ID, OUTPUT_TYPE
+from forecast_recal.io.tables.level_columns import levels_in
+from forecast_recal.io.tables.plain_layout import in_rows, member_title, plain_frames, units_suffix
+from forecast_recal.labelled import labels
+from forecast_recal.labelled.attributes import FORM
+from forecast_recal.labelled.checks import check_choice
+from forecast_recal.labelled.labels import TARGET
+from forecast_recal.labelled.quality_flags import without_quality
+from forecast_recal.labelled.quantiles import levels_of
+from forecast_recal.labelled.roles import Dims, Roles, dimension_of, ensemble, group_dims
+from forecast_recal.labelled.time import times, zones
+
+LAYOUTS = ("wide", "long", HUBVERSE, NIXTLA)
+Layout = Literal["wide", "long", "hubverse", "nixtla"] | None
+
+_LEVEL_TITLES = ("q", "percentile", "level", "tau", "prob")  # how those of a long table begin
+_WEEK = 7 * times.DAY
+
+
+def to_frame(data: xr.DataArray | xr.Dataset, *, layout: Layout = None, dims: Dims = None) -> pd.DataFrame:
+    """A result as a pandas DataFrame, which `open_forecast` reads again.
+
+    Args:
+        data: A forecast, scores or any other labelled result. A layout needs one forecast.
+        layout: ``"wide"`` has a column for each member or level, and ``"long"`` a row. ``"hubverse"`` and
+            ``"nixtla"`` are those of forecast hubs and of statsforecast. A forecast that was read from a
+            table of that layout gets its columns again, and cases without values are left out. None is the
+            table of `write`.
+        dims: Names for the roles ``"member"``, ``"time"`` and ``"lead"``, to override detection.
+
+    Returns:
+        The table, with times as datetimes. Its ``attrs`` hold each variable's attributes that are text.
+
+    Examples:
+        >>> coords = {"time": pd.to_datetime(["2024-03-01"]), "quantile": [0.1, 0.9]}
+        >>> to_frame(xr.DataArray([[48.0, 55.0]], coords, name="load"), layout="wide").columns.tolist()
+        ['time', 'load_q10', 'load_q90']
+    """
+    if not isinstance(data, xr.DataArray | xr.Dataset):
+        raise InputError(f"Cannot make a table of a {type(data).__name__}, only of a DataArray or a Dataset.")
+    check_layout(layout)
+    dataset = as_dataset(data, dims)
+    frame = pd.concat(frames(dataset, dims, layout, units=False, iso=False), ignore_index=True)
+    frame.attrs = text_attrs(dataset)
+    return frame
+
+
+def check_layout(layout: Layout) -> None:
+    check_choice(layout, (None, *LAYOUTS), "layout")
+
+
+def text_attrs(dataset: xr.Dataset) -> dict[str, dict[Hashable, str]]:
+    """Each variable's attributes that are text, as a DataFrame keeps them."""
+    return {
+        str(name): {key: value for key, value in data.attrs.items() if isinstance(value, str)}
+        for name, data in dataset.items()
+    }
+
+
+def level_titles(name: Hashable, levels: list[float]) -> list[str]:
+    """Those of the columns of a wide table: in percent, unless that would be read as other levels."""
+    as_read = levels_in([f"q{100 * level:g}" for level in levels]) or []
+    is_clear = list(map(label_key, as_read)) == list(map(label_key, levels))
+    return [f"{name}_q{100 * level:g}" if is_clear else f"{name}_q{level:.10g}" for level in levels]
+
+
+def refuse_large(data: xr.DataArray | xr.Dataset) -> None:
+    """A table is held in memory."""
+    total = sum(each.size for each in data.values()) if isinstance(data, xr.Dataset) else data.size
+    limits.refuse_above(total, limits.TABLE_CELLS, "values to write as a table", "Write NetCDF or Zarr.")
+
+
+def frames(
+    dataset: xr.Dataset, dims: Dims, layout: Layout, *, units: bool, iso: bool, typed: bool = False
+) -> Iterator[pd.DataFrame]:
+    """The table, a few rows at a time. `typed` is for Parquet, and the other options are `plain_frames`'."""
+    refuse_large(dataset)
+    attrs, dataset = file_attrs(dataset), compute(without_quality(dataset), "Computing")
+    if layout is None:
+        return plain_frames(dataset, dims, units=units, iso=iso)
+    if len(dataset.data_vars) != 1:
+        raise InputError(
+            f"The layout {layout!r} is for one forecast, not {list(dataset.data_vars)}. Select one."
+        )
+    forecast = _Forecast(*ensemble(next(iter(dataset.values())), dims))
+    if layout == NIXTLA and not forecast.roles.has_levels:
+        raise InputError(
+            "The layout 'nixtla' holds intervals. Issue some with ", Argument.named("quantiles"), "."
+        )
+    form = Form.from_text(attrs[FORM]) if FORM in attrs else None
+    if form is None or form.layout != layout or not forecast.fits(form):
+        form = forecast.usual_form(layout, units=units)
+    if typed and layout == HUBVERSE:
+        return forecast.with_hub_types(form)
+    return forecast.frames(form)
+
+
+@dataclass(frozen=True)
+class _Forecast:
+    data: xr.DataArray
+    roles: Roles
+    along: str  # the dimension of the members or the levels
+
+    @property
+    def sites(self) -> list[str]:
+        lead = dimension_of(self.data, self.roles.lead)
+        return [dim for dim in group_dims(self.data, self.roles) if dim != lead]
+
+    @property
+    def ids(self) -> list[Any]:
+        if self.roles.has_levels:
+            return list(levels_of(self.data, self.along).tolist())
+        return list(labels.plain(self.data[self.along]).tolist())
+
+    @property
+    def along_title(self) -> str:
+        return "quantile" if self.roles.has_levels else "member"
+
+    def fits(self, form: Form) -> bool:
+        """Whether the form tells all its cases apart, and wants no coordinate that is gone."""
+        held = set(form.columns.values()) - set(form.constants)
+        named = {each for each in held if not each.startswith("<")}
+        one_run = dimension_of(self.data, self.roles.time) is None or self.data[self.roles.time].size == 1
+        has_runs = forms.TIME in held or {forms.VALID, forms.LEAD} <= held or one_run
+        return set(self.sites) <= named <= set(self.data.coords) and has_runs
+
+    def usual_form(self, layout: str, *, units: bool) -> Form:
+        name, has_lead = str(self.data.name), self.roles.lead is not None
+        if layout == HUBVERSE:
+            sites = {"location": self.sites[0]} if len(self.sites) == 1 else {dim: dim for dim in self.sites}
+            constants = {} if TARGET in self.data.coords else {TARGET: name}
+            held = {"reference_date": forms.TIME, TARGET: TARGET, HORIZON: forms.LEAD, **sites}
+            held |= {"target_end_date": forms.VALID, OUTPUT_TYPE: forms.KIND, OUTPUT_ID: forms.ALONG}
+            return Form(layout, held | {"value": forms.VALUE}, constants)
+        if layout == NIXTLA:
+            if len(self.sites) > 1:
+                raise InputError(
+                    f"The layout 'nixtla' has one column of series, not {self.sites}. Join them."
+                )
+            held = {"unique_id": self.sites[0] if self.sites else "unique_id", "ds": forms.VALID}
+            held |= {ISSUE_TITLE: forms.TIME} if has_lead else {}
+            return Form(layout, held | {name: forms.VALUES}, {} if self.sites else {"unique_id": name})
+        held = {"issue_time": forms.TIME, "valid_time": forms.VALID} if has_lead else {"time": forms.TIME}
+        held |= {dim: dim for dim in self.sites}
+        suffix = units_suffix(self.data) if units else ""
+        if layout == "long":
+            return Form(layout, held | {self.along_title: forms.ALONG, name + suffix: forms.VALUE})
+        titles = {label_key(label): self._title(layout, label) + suffix for label in self.ids}
+        return Form(layout, held | {name: forms.VALUES}, titles=titles)
+
+    def frames(self, form: Form) -> Iterator[pd.DataFrame]:
+        columns: dict[str, xr.Variable] = {}
+        values = self._values(form)
+        for title, held in form.columns.items():
+            if held in (forms.VALUE, forms.VALUES):
+                columns |= values
+            elif title in form.constants:
+                columns[title] = xr.Variable((), form.constants[title])
+            elif held == forms.ALONG and form.layout == "long":
+                # The table's own title stays, unless it held members and now holds levels, or the reverse.
+                still_fits = title.lower().startswith(_LEVEL_TITLES) == self.roles.has_levels
+                columns[title if still_fits else self.along_title] = self._ids(form)
+            else:
+                columns[title] = self._column(held, form)
+        first = self.sites if form.layout == NIXTLA else []
+        order = dict.fromkeys([*first, *(dim for dim in self.data.dims if dim != self.along)])
+        order |= dict.fromkeys([self.along] if forms.VALUE in form.columns.values() else [])
+        is_count = form.layout == HUBVERSE and not has_fractions(self.data) and not np.isinf(self.data).any()
+        zone = zones.parse(form.timezone) if form.timezone else None
+        for frame in in_rows(columns, {dim: self.data.sizes[dim] for dim in order}):
+            for title in frame.select_dtypes("datetime") if zone else ():
+                frame[title] = frame[title].dt.tz_localize("UTC").dt.tz_convert(zone)
+            for title in form.date_titles:
+                frame[title] = frame[title].dt.date
+            frame = frame.dropna(how="all", subset=list(values))
+            yield frame.astype(dict.fromkeys(values, int)) if is_count else frame
+
+    def with_hub_types(self, form: Form) -> Iterator[pd.DataFrame]:
+        """The `frames`, with dates that have no time of day, locations as text, and values as doubles."""
+        timed = [title for title, held in form.columns.items() if held in (forms.TIME, forms.VALID)]
+        stamps = {title: self._column(form.columns[title], form).values for title in timed}
+        dated = [title for title in timed if stamps[title].dtype.kind == "M" and not form.timezone]
+        dated = [title for title in dated if (stamps[title] == stamps[title].astype("M8[D]")).all()]
+        types: dict[str, Any] = {}
+        for title, held in form.columns.items():
+            if held == forms.VALUE:
+                types[title] = float
+            elif title.lower() == LOCATION or (held == forms.ALONG and form.has_text_ids):
+                types[title] = str
+            elif held == forms.LEAD and title in form.integer_types:
+                types[title] = form.integer_types[title]
+        for frame in self.frames(replace(form, date_titles=dated)):
+            yield frame.astype(types)
+
+    def _values(self, form: Form) -> dict[str, xr.Variable]:
+        variable = self.data.variable
+        if title := next((title for title, held in form.columns.items() if held == forms.VALUE), None):
+            return {title: variable}
+        by_label = {label_key(label): (k, label) for k, label in enumerate(self.ids)}
+        is_same = by_label.keys() <= form.titles.keys()
+        order = [title for title in form.columns if title in form.titles.values()]
+        found = {
+            form.titles[key] if is_same else self._title(form.layout, label, form.point_title): variable.isel(
+                {self.along: k}
+            )
+            for key, (k, label) in by_label.items()
+        }
+        return {title: found[title] for title in dict.fromkeys([*order, *found]) if title in found}
+
+    def _title(self, layout: str, label: Any, stem: str | None = None) -> str:
+        name = stem or self.data.name
+        if not self.roles.has_levels:
+            return member_title(name, label)
+        if layout != NIXTLA:
+            return level_titles(name, self.ids)[self.ids.index(label)]
+        side = "lo" if label < 0.5 else "hi"
+        return str(name) if label == 0.5 else f"{name}-{side}-{200 * abs(label - 0.5):g}"
+
+    def _column(self, held: str, form: Form) -> xr.Variable:
+        if held == forms.ALONG:
+            return self._ids(form)
+        if held == forms.KIND:
+            return xr.Variable((), "quantile" if self.roles.has_levels else "sample")
+        if held == forms.LEAD:
+            return self._leads(form)
+        if held not in (forms.TIME, forms.VALID):
+            return xr.Variable(self.data[held].dims, labels.plain(self.data[held]))
+        line = times.timeline(self.data, self.roles)
+        numbers = line.issue if held == forms.TIME else line.valid
+        if numbers is None:
+            raise InputError(f"The layout {form.layout!r} needs valid times. Give the leads their units.")
+        return as_integers_if_whole(xr.Variable(numbers.dims, times.to_dates(numbers.values, line.calendar)))
+
+    def _ids(self, form: Form) -> xr.Variable:
+        """Levels on the table's own scale, or members. A hub's samples stay apart where they were."""
+        ids = xr.Variable(self.along, self.ids)
+        title = next(title for title, held in form.columns.items() if held == forms.ALONG)
+        if self.roles.has_levels and title.lower().startswith("percentile"):
+            ids = as_integers_if_whole((100 * ids).round(8))
+        elif (form.has_own_samples or form.has_lead_samples) and not self.roles.has_levels:
+            lead = dimension_of(self.data, self.roles.lead)
+            apart = self.sites if form.has_own_samples else []
+            apart += [lead] if lead and form.has_lead_samples else []
+            sizes = {dim: self.data.sizes[dim] for dim in (*apart, self.along)}
+            ids = xr.Variable(sizes, 1 + np.arange(prod(sizes.values())).reshape(*sizes.values()))
+        return ids.astype(str) if title in form.text_titles else ids
+
+    def _leads(self, form: Form) -> xr.Variable:
+        """In the table's own units. A hub's are weeks, or days where those are not whole."""
+        if HORIZON_NUMBER in self.data.coords:
+            return as_integers_if_whole(self.data[HORIZON_NUMBER].variable.to_base_variable())
+        if self.roles.lead is None:
+            return xr.Variable((), 0)
+        numbers, unit = times.lead_numbers(self.data[self.roles.lead])
+        if form.lead_units is not None:
+            one_unit, _ = times.lead_numbers(xr.DataArray(1, attrs={"units": form.lead_units}))
+            return as_integers_if_whole(numbers / one_unit)
+        if unit != "seconds":
+            return as_integers_if_whole(numbers)
+        if form.layout == HUBVERSE:
+            return as_integers_if_whole(numbers / (times.DAY if (numbers % _WEEK).any() else _WEEK))
+        return xr.Variable(numbers.dims, np.char.mod("%gh", numbers.values / times.HOUR))

@@ -1,1 +1,0 @@
-"""Covariates, as columns of numbers on a forecast's cases."""
