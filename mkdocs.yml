@@ -13,7 +13,7 @@ nav:
       - Choosing options: choosing.md
       - Verification: verification.md
       - Right, refused or flagged: warnings.md
-      - Large data: scaling.md
+      - Speed and large data: performance.md
       - Commands: commands.md
       - API: api.md
       - Model format: model-format.md
@@ -21,7 +21,6 @@ nav:
   - Background:
       - How it works: method.md
       - Results: results.md
-      - Speed and memory: performance.md
       - Architecture: architecture.md
 markdown_extensions:
   - mkdocs-click

@@ -1,11 +1,13 @@
 """Fit, apply and score a simulated NetCDF archive with the commands, and watch their memory.
 
-python benchmarks/archive.py [STATIONS]
+python benchmarks/archive.py [STATIONS [CHECKOUT]]
 
 It has 21 leads × 4,180 issue times × 51 members as float32, which is 4.1 GB for the default 229 stations.
-The temporary folder needs room for three times that.
+The temporary folder needs room for three times that. Another checkout, such as the last release, also fits
+and applies its own model.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -39,9 +41,12 @@ def simulate(path):
             observation[day] = rng.normal(signal)
 
 
-def measure(folder, *arguments):
+def measure(folder, *arguments, checkout=None):
+    environment = os.environ | ({"PYTHONPATH": str(Path(checkout).resolve())} if checkout else {})
     start, most = time.perf_counter(), 0
-    process = psutil.Popen([sys.executable, *arguments], cwd=folder, stdout=subprocess.DEVNULL)
+    process = psutil.Popen(
+        [sys.executable, *arguments], cwd=folder, env=environment, stdout=subprocess.DEVNULL
+    )
     while process.poll() is None:
         most = max(most, process.memory_info().rss)
         time.sleep(0.02)
@@ -71,6 +76,9 @@ with tempfile.TemporaryDirectory() as folder:
             )
         },
     }
-    for name, arguments in steps.items():
-        seconds, memory = measure(folder, *arguments)
-        print(f"| {name} | {seconds:.0f} s | {memory / 1e9:.2f} GB | {memory / size:.2f} |", flush=True)
+    turns = [(name, None) for name in steps]
+    turns += [(name, checkout) for checkout in sys.argv[2:] for name in ("fit", "apply")]
+    for name, checkout in turns:
+        seconds, memory = measure(folder, *steps[name], checkout=checkout)
+        title = f"{name}, by the other checkout" if checkout else name
+        print(f"| {title} | {seconds:.0f} s | {memory / 1e9:.2f} GB | {memory / size:.2f} |", flush=True)

@@ -18,7 +18,7 @@ import scores.probability
 import scoringrules
 import xarray as xr
 import xskillscore
-from harness import ensemble, race
+from harness import ensemble, peak, race
 from scipy import stats
 
 import forecast_recal as fr
@@ -127,6 +127,38 @@ def groups():
         show(work, "The same on one thread", ours, serial)
 
 
+def chances():
+    """Of temperatures, of rain, which is fitted as square roots, and from an adaptive model."""
+    forecast, observation = ensemble(730, 51, 200)
+    rain = tuple(((each - 10).clip(min=0) ** 2 / 10).round(1) for each in (forecast, observation))
+    days_ahead = forecast.assign_coords(
+        lead_time=pd.Timedelta(days=1), time=forecast.time - pd.Timedelta(days=1)
+    )
+    records = {
+        "temperature": (forecast, fr.fit(forecast, observation), None),
+        "rain": (rain[0], fr.fit(*rain), None),
+        "adaptive": (days_ahead, fr.fit(days_ahead, observation, adaptive=True), (days_ahead, observation)),
+    }
+    for name, (runs, model, history) in records.items():
+
+        def exceedance(thresholds, runs=runs, model=model, history=history):
+            return model.distribution(runs, history=history).exceedance(thresholds)
+
+        quantiles = partial(model.predict, runs, quantiles=[0.1, 0.5, 0.9], history=history)
+        times = race(partial(exceedance, [0.1, 1, 5]), quantiles, rounds=3)
+        show(f"Chances at three thresholds, {name}, 146,000 × 51", "Three quantiles", *times)
+
+    model = records["temperature"][1]
+    for runs, count in ((forecast, 3), (forecast[:48], 100)):
+        thresholds, cases = np.linspace(-5, 25, count), runs[..., 0].size
+        memory = peak(
+            lambda runs=runs, thresholds=thresholds: model.distribution(runs).exceedance(thresholds)
+        )
+        result = 8 * cases * count
+        work = f"Memory for {cases:,} cases at {count} thresholds"
+        print(f"| {work} | The result | {memory / 1e6:.0f} MB | {result / 1e6:.1f} MB | |", flush=True)
+
+
 def one_run():
     forecast, observation = ensemble(731, 51, 2000)
     record, observed = ensemble(2730, 51)
@@ -208,6 +240,7 @@ if __name__ == "__main__":
             default,
             ckme,
             groups,
+            chances,
             one_run,
             daily,
             categories,

@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 from click.testing import CliRunner
 from dask.callbacks import Callback
+from distributed.protocol import pickle
 
 import forecast_recal as fr
 from forecast_recal.cli import main
@@ -27,7 +28,7 @@ def client():
         yield client
 
 
-@pytest.fixture(params=["threads", "cluster"])
+@pytest.fixture
 def scheduler(request):
     with dask.config.set(
         scheduler="threads" if request.param == "threads" else request.getfixturevalue("client")
@@ -83,19 +84,13 @@ CALLS = {
 }
 
 
-@pytest.fixture(scope="module")
-def eager(new_weather):
-    """Gives the result of a call on data in memory, which is the same for each scheduler."""
-    return cache(lambda name: CALLS[name](*new_weather()))
-
-
-@pytest.mark.usefixtures("scheduler")
 @pytest.mark.parametrize("name", CALLS)
-def test_calls_are_lazy_and_give_the_eager_result(weather, eager, name):
+def test_calls_are_lazy_can_be_sent_to_workers_and_give_the_eager_result(weather, name):
     with dask.config.set(scheduler=refuse_to_compute):
         lazy = CALLS[name](*chunked(weather))
     assert lazy.chunks
-    xr.testing.assert_allclose(lazy.compute(), eager(name), atol=1e-9)
+    sent = pickle.loads(pickle.dumps(lazy))
+    xr.testing.assert_allclose(sent.compute(scheduler="threads"), CALLS[name](*weather), atol=1e-9)
 
 
 def results(model, pair):
@@ -138,14 +133,19 @@ def model_file(fitted, tmp_path_factory):
     return save
 
 
+ORIGINS = ["fresh", "fitted lazily", "loaded", "loaded lazily"]
+
+
 @pytest.mark.parametrize(
-    ("options", "origin", "lazy_input"),
+    ("scheduler", "options", "origin", "lazy_input"),
     [
-        *product([{}], ["fresh", "fitted lazily", "loaded", "loaded lazily"], [False, True]),
-        ({"method": "ckme"}, "loaded lazily", True),
-        ({"pool": "station", "adaptive": True}, "fitted lazily", True),
+        *product(["threads"], [{}], ORIGINS, [False, True]),
+        ("cluster", {}, "loaded lazily", True),
+        ("cluster", {"method": "ckme"}, "loaded lazily", True),
+        ("cluster", {"pool": "station", "adaptive": True}, "fitted lazily", True),
     ],
     ids=str,
+    indirect=["scheduler"],
 )
 def test_every_mix_of_model_and_input_agrees(weather, model, options, lazy_input, eager_results):
     with dask.config.set({"scheduler": refuse_to_compute} if lazy_input else {}):
@@ -168,7 +168,7 @@ def test_the_commands_run_on_a_scheduler(client, weather, fitted, tmp_path):
 def test_no_task_carries_the_whole_model(weather, fitted):
     model = fitted(method="ckme")
     graph = dict(model.predict(weather[0].chunk(lead_time=1, station=1, time=20)).data.dask)
-    sizes = [len(distributed.protocol.pickle.dumps(task)) for task in graph.values()]
+    sizes = [len(pickle.dumps(task)) for task in graph.values()]
     assert max(sizes) < weather[0].nbytes / 4
     assert sum(size > weather[0].nbytes / 7 for size in sizes) <= 6
 

@@ -1,9 +1,6 @@
-"""JOINED
+"""Following recent errors: from a model's replayed forecasts and their outcomes, to its next ones.
 
-The forecasts that a tracking model chooses among, and how it adjusts their mixture. All are latent.
-
-From a model's replayed forecasts and their outcomes, to the adjustment of its next ones.
-
+It mixes three forecasts, and then shifts and stretches the mixture. All values are latent.
 The mixture is an exponentially weighted average (Cesa-Bianchi and Lugosi 2006, doi:10.1017/CBO9780511546921).
 The stretch is a weighted conformal quantile (Barber et al. 2023, doi:10.1214/23-AOS2276), shrunk to one.
 Neither step sees its own earlier results. So late errors cannot make it oscillate, and its memory is finite.
@@ -32,12 +29,20 @@ _SLOW = slice(-2, None)  # the half-lives of the recent errors that their foreca
 PROBED_WIDTH = 2 * ndtri(1 - MISS_RATE)  # between the outer probes, in standard deviations
 _LOGISTIC_WIDTH = np.pi / np.sqrt(3)  # the standard deviation, over the scale
 
+LEVELS = np.union1d(PROBES, [0.2, 0.3, 0.4, 0.6, 0.7, 0.8])  # at which the past is replayed
+# What is summed over the past cases: the pinball loss, the clipped error of the median in widths, the width,
+# and last for each stretch how much more often than it should the interval would have missed.
+_LOSS, _COUNT, _ERROR, _ERROR_WEIGHT, _WIDTH, _WIDTH_WEIGHT, _EXCESS = range(7)
+_STRETCH_STEP = 0.15  # between the log stretches that are tried. A miss fades out over two steps.
+_LEAST_READINESS = 0.15
+_CLIPPED_SLOPE = 0.68  # how fast the mean of normal errors that are clipped at one follows their bias
+
 
 class Adjustment(NamedTuple):
     """What tracking does to each case, ``(group, case)``. Zero does nothing."""
 
-    raw_share: Array
-    recent_share: Array
+    raw_weight: Array
+    recent_weight: Array
     shift: Array  # in widths
     log_stretch: Array  # about the median
     reach: Array  # the most of its width that those two act on
@@ -49,7 +54,7 @@ class Adjustment(NamedTuple):
 
     def apply(self, candidates: Array, probes: Array, rules: TrackingRules) -> Array:
         """``(group, case, level)``, from `stack`'s result and the positions of the `PROBES` in it."""
-        mixed = mix(candidates, self.raw_share, self.recent_share)
+        mixed = mix(candidates, self.raw_weight, self.recent_weight)
         probed = mixed[..., probes]
         own_width = width(probed)[..., None]
         reached = np.minimum(own_width, self.reach[..., None])
@@ -96,21 +101,11 @@ def stack(own: Array, cases: Cases, levels: Array, spec: ModelSpec) -> Array:
     return np.stack([own, from_members, from_errors])
 
 
-def mix(candidates: Array, raw_share: Array | float, recent_share: Array | float) -> Array:
-    """The average of their quantile functions. The model's own has the share that is left."""
+def mix(candidates: Array, raw_weight: Array | float, recent_weight: Array | float) -> Array:
+    """The average of their quantile functions. The model's own has the weight that is left."""
     own, from_members, from_errors = candidates
-    mixed = own + np.asarray(raw_share)[..., None] * (from_members - own)
-    return np.asarray(mixed + np.asarray(recent_share)[..., None] * (from_errors - own))
-
-
-LEVELS = np.union1d(PROBES, [0.2, 0.3, 0.4, 0.6, 0.7, 0.8])  # at which the past is replayed
-
-# What is summed over the past cases: the pinball loss, the clipped error of the median in widths, the width,
-# and last for each stretch how much more often than it should the interval would have missed.
-_LOSS, _COUNT, _ERROR, _ERROR_WEIGHT, _WIDTH, _WIDTH_WEIGHT, _EXCESS = range(7)
-_STRETCH_STEP = 0.15  # between the log stretches that are tried. A miss fades out over two steps.
-_LEAST_READINESS = 0.15
-_CLIPPED_SLOPE = 0.68  # how fast the mean of normal errors that are clipped at one follows their bias
+    mixed = own + np.asarray(raw_weight)[..., None] * (from_members - own)
+    return np.asarray(mixed + np.asarray(recent_weight)[..., None] * (from_errors - own))
 
 
 class Schedule(NamedTuple):
@@ -140,13 +135,6 @@ class Schedule(NamedTuple):
         return _window_sums(floats(values), self.known, self.issue, self.revoked, _taper(rules))
 
 
-class TrainingSummary(NamedTuple):
-    """What training says of how readily to follow recent errors, ``(series,)``."""
-
-    inflation: Array  # how many cases were worth one independent one
-    readiness: Array  # a factor on the priors for a shift, and for the recent errors' forecast
-
-
 def readiness(raw_weight: Array) -> Array:
     """A raw forecast that training could not improve is slow to be left for recent errors too."""
     return np.asarray(np.maximum(1 - raw_weight, _LEAST_READINESS))
@@ -161,7 +149,8 @@ def follow(
     replayed: Array,
     observation: Array,
     schedule: Schedule,
-    training: TrainingSummary,
+    inflation: Array,
+    readiness: Array,
     bounds: Bounds,
     rules: TrackingRules,
 ) -> Adjustment:
@@ -171,25 +160,25 @@ def follow(
         replayed: ``(candidate, series, case, level)`` at the `LEVELS`, from `candidates.stack`, or NaN.
         observation: ``(series, case)``, latent.
         schedule: Says which of those cases each forecast knew.
-        training: What the fit found out about each series.
+        inflation: ``(series,)``: how many cases of the training were worth one independent one.
+        readiness: ``(series,)``: a factor on the priors for a shift, and for the recent errors' forecast.
         bounds: Those of the variable.
         rules: Those of the model.
     """
-    doubt = np.sqrt(training.inflation)[:, None]
-    readiness = training.readiness[:, None]
+    doubt, readiness = np.sqrt(inflation)[:, None], readiness[:, None]
     least, most = rules.stretch_range
     stretches = np.arange(least, most + _STRETCH_STEP / 2, _STRETCH_STEP)
     replayed, observation = floats(np.moveaxis(replayed, 0, 2)), floats(observation)
     items = np.empty((*observation.shape, _EXCESS + len(stretches)))
     by_mixture, adjustments = [], []
-    for shares in rules.mixtures:
-        _judge_mixture(replayed, observation, LEVELS, PROBED_WIDTH, *shares, *bounds.edges, stretches, items)
+    for mixture in rules.mixtures:
+        _judge_mixture(replayed, observation, LEVELS, PROBED_WIDTH, *mixture, *bounds.edges, stretches, items)
         sums = schedule.sums(items, rules)
         shift = sums[..., _ERROR] / (sums[..., _ERROR_WEIGHT] + rules.shift_prior * doubt / readiness)
         # The greatest width that the forecasts which were judged can speak for
         reach = rules.reach * sums[..., _WIDTH] / (sums[..., _WIDTH_WEIGHT] + TINY)
         log_stretch = _balanced(sums[..., _EXCESS:], stretches, rules.width_prior * doubt)
-        adjustments.append(np.broadcast_arrays(*shares, shift / _CLIPPED_SLOPE, log_stretch, reach))
+        adjustments.append(np.broadcast_arrays(*mixture, shift / _CLIPPED_SLOPE, log_stretch, reach))
         by_mixture.append(sums[..., _LOSS])
         count = sums[..., _COUNT, None]
     prior = np.array(rules.mixture_prior) * readiness[..., None] ** (np.array(rules.mixtures)[:, 1] > 0)
@@ -221,8 +210,8 @@ def _judge_mixture(
     observation: Array,
     levels: Array,
     probed_width: float,
-    raw_share: float,
-    recent_share: float,
+    raw_weight: float,
+    recent_weight: float,
     low: float,
     high: float,
     stretches: Array,
@@ -235,8 +224,8 @@ def _judge_mixture(
             loss = lower = median = upper = 0.0
             for k in range(len(levels)):
                 own = replayed[s, case, 0, k]
-                mixed = own + raw_share * (replayed[s, case, 1, k] - own)
-                mixed += recent_share * (replayed[s, case, 2, k] - own)
+                mixed = own + raw_weight * (replayed[s, case, 1, k] - own)
+                mixed += recent_weight * (replayed[s, case, 2, k] - own)
                 excess = (low if mixed < low else high if mixed > high else mixed) - observed
                 loss += ((1.0 if excess > 0 else 0.0) - levels[k]) * excess
                 lower = mixed if k == 0 else lower

@@ -1,6 +1,6 @@
 """A recalibrated forecast as a distribution for each case."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -186,7 +186,8 @@ class Distribution:
         return self._computed(xr.DataArray(values, cases.coords, name=cases.name, attrs=cases.attrs))
 
     def _computed(self, result: xr.DataArray) -> xr.DataArray:
-        return result.compute() if self._is_eager else result
+        """An ordered forecast was put into chunks here, so its results are lazy only if it was."""
+        return result.compute() if self._is_eager and self._run.prepared.model.spec.ordered else result
 
     def _threshold(self, x: Values) -> xr.DataArray:
         if isinstance(x, xr.DataArray):
@@ -240,12 +241,12 @@ class DistributionSet:
     @property
     def atoms(self) -> xr.Dataset:
         """The values of each variable."""
-        return merge_variables({name: each.atoms for name, each in self.data_vars.items()})
+        return self._of_each(lambda each: each.atoms)
 
     @property
     def weights(self) -> xr.Dataset:
         """The probabilities of the `atoms`."""
-        return merge_variables({name: each.weights for name, each in self.data_vars.items()})
+        return self._of_each(lambda each: each.weights)
 
     def quantile(self, q: float | Sequence[float] | Array) -> xr.Dataset:
         """The smallest value y with P(Y ≤ y) ≥ q.
@@ -256,7 +257,7 @@ class DistributionSet:
         Returns:
             The quantiles of each variable.
         """
-        return merge_variables({name: each.quantile(q) for name, each in self.data_vars.items()})
+        return self._of_each(lambda each: each.quantile(q))
 
     def cdf(self, x: Values | xr.Dataset) -> xr.Dataset:
         """The probability P(Y ≤ x).
@@ -267,7 +268,8 @@ class DistributionSet:
         Returns:
             The probabilities for each variable.
         """
-        return merge_variables({name: self[name].cdf(own) for name, own in self._thresholds(x).items()})
+        thresholds = self._thresholds(x)
+        return self._of_each(lambda each: each.cdf(thresholds[each._name]))
 
     def exceedance(self, x: Values | xr.Dataset, *, inclusive: bool = False) -> xr.Dataset:
         """The probability P(Y > x).
@@ -279,12 +281,8 @@ class DistributionSet:
         Returns:
             The probabilities for each variable.
         """
-        return merge_variables(
-            {
-                name: self[name].exceedance(own, inclusive=inclusive)
-                for name, own in self._thresholds(x).items()
-            }
-        )
+        thresholds = self._thresholds(x)
+        return self._of_each(lambda each: each.exceedance(thresholds[each._name], inclusive=inclusive))
 
     def mean(self) -> xr.Dataset:
         """The expected value.
@@ -292,7 +290,7 @@ class DistributionSet:
         Returns:
             The means of each variable.
         """
-        return merge_variables({name: each.mean() for name, each in self.data_vars.items()})
+        return self._of_each(lambda each: each.mean())
 
     def std(self) -> xr.Dataset:
         """The spread about the `mean`.
@@ -300,7 +298,7 @@ class DistributionSet:
         Returns:
             The standard deviations of each variable.
         """
-        return merge_variables({name: each.std() for name, each in self.data_vars.items()})
+        return self._of_each(lambda each: each.std())
 
     def sample(self, size: int, *, seed: int = 0) -> xr.Dataset:
         """Draw random members of each variable.
@@ -315,7 +313,10 @@ class DistributionSet:
         Returns:
             An ensemble of each variable.
         """
-        return merge_variables({name: each.sample(size, seed=seed) for name, each in self.data_vars.items()})
+        return self._of_each(lambda each: each.sample(size, seed=seed))
+
+    def _of_each(self, result: Callable[[Distribution], xr.DataArray]) -> xr.Dataset:
+        return merge_variables({name: result(each) for name, each in self.data_vars.items()})
 
     def _thresholds(self, x: Values | xr.Dataset) -> dict[Hashable, Values]:
         if not isinstance(x, xr.Dataset):

@@ -178,13 +178,13 @@ class CheckedForecast:
         In training, nothing is `remembered`.
         """
         is_training = remembered is None
-        slots = CovariateColumns(self.data, self.roles, self.dims, spec.timezone, spec.sources, is_training)
+        columns = CovariateColumns(self.data, self.roles, self.dims, spec.timezone, spec.sources, is_training)
         return {
             "members": self.data,
             "issue": self.line.issue,
             "valid": self.line.valid_or_issue,
             "calendar": self.calendar(spec.timezone),
-            "covariates": slots.matrix(covariates, spec.covariates, remembered or {}),
+            "covariates": columns.matrix(covariates, spec.covariates, remembered or {}),
         }
 
     def calendar(self, timezone: str | None) -> xr.Variable:
@@ -192,12 +192,12 @@ class CheckedForecast:
         valid = self.line.valid_or_issue
         if self.line.calendar is None:
             return xr.Variable("_calendar", np.full(4, np.nan))
-        time_order = valid.copy(data=times.local(valid.values, self.line.calendar, timezone))
-        weekday = time_order * np.nan
+        local = valid.copy(data=times.local(valid.values, self.line.calendar, timezone))
+        weekday = local * np.nan
         if self.line.calendar == times.STANDARD:
-            weekday = (time_order // times.DAY + _EPOCH_WEEKDAY) % 7
+            weekday = (local // times.DAY + _EPOCH_WEEKDAY) % 7
         years = valid / times.year_length(self.line.calendar)
-        issue_hour, valid_hour = self.line.issue / times.HOUR % 24, time_order / times.HOUR % 24
+        issue_hour, valid_hour = self.line.issue / times.HOUR % 24, local / times.HOUR % 24
         return _stack([years, weekday, issue_hour, valid_hour], "_calendar")
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.atomic import input_files, refuse_inputs
+from forecast_recal.core.settings import method_settings
 from forecast_recal.labelled.covariates import given_names
 from forecast_recal.labelled.quantiles import Levels
 from forecast_recal.labelled.roles import Dims
@@ -45,6 +46,7 @@ _LEARNT = {
     CONSTANT: "issue the one value that they ever had",
     TOO_FEW: "stay raw, as they have too few past runs",
 }
+_SWITCHES = ("shared", "member_terms", "calendar")  # the settings that say what a model can learn
 _HELD = {
     HELD_REASONS[1]: "keep close to the raw forecast, as a gain could be chance",
     HELD_REASONS[2]: "keep close to the raw forecast, which does as well",
@@ -139,7 +141,7 @@ class Model:
 
         Returns:
             A `Distribution`, or for a Dataset a `DistributionSet`. Its results have the coordinate
-            ``quality``, as in `predict`.
+            ``quality``, as in `predict`. It keeps a copy of the forecast, and works each result out from it.
         """
         results = distributions(self._prepared(RunInputs(forecast, covariates, history, capacity, dims)))
         return results[forecast.name] if isinstance(forecast, xr.DataArray) else DistributionSet(results)
@@ -271,14 +273,19 @@ def load(path: str | os.PathLike[str]) -> Model:
 def _describe(model: VariableModel) -> list[str]:
     spec, summary = model.spec, model.summary()
     groups = " × ".join(f"{summary.sizes[dim]} {dim}" for dim in spec.groups) or "1"
-    method = [repr(spec.method), *(name for name in ("adaptive", "integer") if getattr(spec, name))]
-    period = " to ".join(model.period.values())
+    method = [spec.method.name, *(name for name in ("adaptive", "integer") if getattr(spec, name))]
+    usual = method_settings(type(spec.method)())
+    method += [
+        f"{name}={value}"
+        for name, value in method_settings(spec.method).items()
+        if name in _SWITCHES and value != usual[name]
+    ]
+    period = " to ".join(each.removesuffix("T00:00") for each in model.period.values())
     rows = {
         "method": ", ".join(method),
         "groups": groups,
         "learnt": _describe_learning(model),
         "cautious": _describe_held(summary),
-        "shared": f"weight {model.shared_weight:.2f}" if model.shared_weight else "",
         "members": _describe_coupling(model),
         "ordered": spec.ordered if isinstance(spec.ordered, str) else " ≤ ".join(spec.ordered or ()),
         "sources": ", ".join(map(repr, spec.sources)),

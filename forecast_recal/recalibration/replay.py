@@ -1,11 +1,4 @@
-"""JOINED
-
-Recalibrating a record split by split, each by a model that was fitted on other cases.
-
-Replaying the past: each forecast recalibrated only with what was known when it was issued.
-
-Each year of a hindcast, recalibrated by a model of the other years.
-"""
+"""`backtest` and `cross_validate`: a record, split by split, each by a model of other cases."""
 
 import inspect
 from collections.abc import Callable

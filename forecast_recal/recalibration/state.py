@@ -1,10 +1,6 @@
-"""JOINED
+"""What an adaptive model keeps of its recent runs, so that it needs no archive, and the file that holds it.
 
-What an adaptive fit keeps of its recent runs, so that it needs no archive.
-
-The state file: NetCDF-4, with two groups of arrays for each fit. See docs/model-format.md.
-
-The state of an adaptive model, as users see it.
+That is NetCDF-4, with two groups of arrays for each fit. See docs/model-format.md.
 """
 
 import hashlib
@@ -33,6 +29,12 @@ RUN, MEMBER = "_run", "_member"
 REPLAYED = ("mean", "candidates", "is_covered")  # the arrays that stand in for the members and covariates
 
 _VALID = "_valid"
+
+FORMAT, VERSION = "forecast_recal state", 1
+REBUILD = "To rebuild it, remove it and run update with an archive of past forecasts and observations."
+_PARTS = ("past", "latest")
+# Each fit has these arrays in every format, and no other fit has the same values.
+_TELLING = ("cases", "first_issue", "last_issue", "crps_raw", "crps_recalibrated")
 
 
 @dataclass(frozen=True)
@@ -86,14 +88,6 @@ def _as_forecast(model: VariableModel, values: xr.DataArray, runs: xr.Dataset) -
         data = cell_bounds.with_vertices(data, _VALID, list(map(as_dates, ends)))
     roles = Roles(MEMBER, RUN, spec.lead, _VALID, year=None)
     return CheckedForecast(data, roles, MEMBER, times.timeline(data, roles), dims=None)
-
-
-FORMAT, VERSION = "forecast_recal state", 1
-REBUILD = "To rebuild it, remove it and run update with an archive of past forecasts and observations."
-
-_PARTS = ("past", "latest")
-# Each fit has these arrays in every format, and no other fit has the same values.
-_TELLING = ("cases", "first_issue", "last_issue", "crps_raw", "crps_recalibrated")
 
 
 class FitName(NamedTuple):

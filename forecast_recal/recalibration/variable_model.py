@@ -1,9 +1,4 @@
-"""JOINED
-
-The fitted model of one variable.
-
-A model's arrays with a dimension for each kind of site and for the lead, whether or not it was pooled.
-"""
+"""The fitted model of one variable: its spec, and which arrays it has."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -44,6 +39,8 @@ LOW_LEVEL = "low_level"  # and the one with the value that a tenth of its observ
 _HELD_WEIGHT = 0.5  # of the uncorrected raw ensemble, from which a group counts as held near it
 _AMPLE_CASES = 100  # effective ones: with so many, it is not for want of evidence
 _SCORES = ("crps_raw", "crps_recalibrated")
+
+POOLED = "pooled_unit"
 
 
 def is_served(status: xr.Variable) -> xr.Variable:
@@ -200,9 +197,6 @@ class VariableModel:
         for name in _SCORES:
             summary[name].attrs = difference_units(units)
         return summary.drop_attrs(deep=False).assign_attrs(method=repr(spec.method))
-
-
-POOLED = "pooled_unit"
 
 
 def unpooled(values: xr.Variable, spec: ModelSpec) -> xr.Variable:

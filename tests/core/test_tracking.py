@@ -5,7 +5,7 @@ from scipy.stats import norm
 from forecast_recal.core import tracking
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.spec import TrackingRules
-from forecast_recal.core.tracking import LEVELS, Schedule, TrainingSummary
+from forecast_recal.core.tracking import LEVELS, Schedule
 
 
 def follow(candidates, observation, rules):
@@ -18,7 +18,8 @@ def follow(candidates, observation, rules):
         replayed,
         observation[schedule.rows],
         schedule,
-        TrainingSummary(np.ones(1), np.ones(1)),
+        np.ones(1),
+        np.ones(1),
         Bounds(),
         rules,
     )
@@ -55,7 +56,7 @@ def test_the_best_rival_gets_the_weight(best):
     candidates = [(0 if rival == best else 3, 1) for rival in range(3)]
     found = follow(candidates, np.random.default_rng(0).normal(size=400), TrackingRules())
     np.testing.assert_allclose(
-        [found.raw_share.item(), found.recent_share.item()], np.eye(3)[best, 1:], atol=0.06
+        [found.raw_weight.item(), found.recent_weight.item()], np.eye(3)[best, 1:], atol=0.06
     )
 
 

@@ -1,9 +1,4 @@
-"""JOINED
-
-The method behind `Anchored` and `EMOS`, which climbs the ladder.
-
-From a spec to the code of its method.
-"""
+"""From a spec to its method: the stages and terms that it has, its fit, and its forecaster."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -36,7 +31,7 @@ class Stepwise:
 
     @property
     def plan(self) -> Plan:
-        """The anchor's terms and priors."""
+        """The regression's terms and priors."""
         if isinstance(self.settings, EMOS) and not self.settings.calendar:
             return textbook_plan(self.spec)
         return full_plan(self.spec, member_terms=self.settings.member_terms)
@@ -44,7 +39,7 @@ class Stepwise:
     def planned(self) -> ModelSpec:
         """The spec, with the stages and terms that a fit gives it.
 
-        Pooled series take their sizes from the errors of similar cases, so they always have that rung.
+        Pooled series take their sizes from the errors of similar cases, so they always have that step.
         """
         spec, is_shared = self.spec, isinstance(self.settings, Anchored) and self.settings.shared
         has_kernel = isinstance(self.settings, Anchored) and self.settings.kernel
@@ -75,7 +70,7 @@ class Stepwise:
         return len(atom_levels(self.spec.constants)[0])
 
     def fit(self, cases: Cases, similar: list[SimilarErrors]) -> Fit:
-        """Fit a block of groups. `similar` holds that rung's fit for each fold, if the model has it."""
+        """Fit a block of groups. `similar` holds that step's fit for each fold, if the model has it."""
         return group_fit.fit(cases, self.spec, similar, self.plan)
 
     def summary(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
@@ -115,7 +110,7 @@ def lower_weights(arrays: Mapping[str, Array]) -> tuple[Array, Array]:
 
 
 def _similar_errors(arrays: Mapping[str, Array]) -> tuple[SimilarErrors, OwnErrors] | None:
-    """Each group comes with a view of the same rung."""
+    """Each group comes with a view of the same step."""
     found = from_model({name: values[:1] for name, values in arrays.items()})
     return (found[0], OwnErrors.from_arrays(arrays)) if found else None
 

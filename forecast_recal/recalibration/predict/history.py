@@ -1,8 +1,4 @@
-"""JOINED
-
-Step 4, for an adaptive model: adding each series' recent errors to the inputs of its cases.
-
-What a block of series learns from its history, on plain arrays.
+"""Step 4, for an adaptive model: adding each series' recent errors to the inputs of its cases.
 
 A past case counts by its ensemble mean and its candidates. A state has kept them. Of a pair, they are worked
 out here: the candidates only for the cases that some new forecast looks at.
@@ -36,7 +32,7 @@ from forecast_recal.core.screening.past_cases import (
     unseen,
 )
 from forecast_recal.core.spec import ModelSpec, TrackingRules
-from forecast_recal.core.tracking import Adjustment, Schedule, TrainingSummary
+from forecast_recal.core.tracking import Adjustment, Schedule
 from forecast_recal.errors import InputError
 from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.execution.mapping import Arrays, Output, map_blocks
@@ -61,6 +57,11 @@ from forecast_recal.recalibration.predict.run_inputs import History, Prepared
 from forecast_recal.recalibration.variable_model import is_served
 
 _ANY_LEAD, _PAST_RUN = "_any_lead", "_any_past_run"
+
+PAST = "past_"  # before the name of each input that has the past cases as its first own axes
+CANDIDATE_VALUES = tracking.COUNT * len(tracking.LEVELS)  # that a state keeps of a case
+_STALE_AFTER = 7  # issue intervals without a new verified error
+_NEW_FOR = 30  # issue intervals, for which a new level may as well be a fault
 
 
 def add_history(matched: MatchedForecast, prepared: Prepared) -> MatchedForecast:
@@ -283,13 +284,6 @@ def _find_series(matched: MatchedForecast, history: History) -> Positions:
     return found
 
 
-PAST = "past_"  # before the name of each input that has the past cases as its first own axes
-CANDIDATE_VALUES = tracking.COUNT * len(tracking.LEVELS)  # that a state keeps of a case
-
-_STALE_AFTER = 7  # issue intervals without a new verified error
-_NEW_FOR = 30  # issue intervals, for which a new level may as well be a fault
-
-
 def follow_block(
     predictor: BlockPredictor,
     past_axes: int,
@@ -333,9 +327,11 @@ def follow_block(
         wanted |= reissue(predictor, wanted | {"mean": mean}, model)
     stacked = wanted["candidates"] + mean[..., None]
     reissued = np.moveaxis(stacked.reshape(*mean.shape, tracking.COUNT, -1), 2, 0)
-    training = TrainingSummary(np.fmax(model["cases"] / model["effective_cases"], 1.0), model["readiness"])
+    inflation = np.fmax(model["cases"] / model["effective_cases"], 1.0)
     observation = take_rows(past.observation, schedule.rows)
-    adjustment = tracking.follow(reissued, observation, schedule, training, spec.model_bounds, rules)
+    adjustment = tracking.follow(
+        reissued, observation, schedule, inflation, model["readiness"], spec.model_bounds, rules
+    )
     return results | {"adjustment": np.stack(adjustment, axis=2)}
 
 

@@ -1,8 +1,4 @@
-"""JOINED
-
-A forecast beside one fit: the inputs of each case, and the model's arrays for its group.
-
-Step 3: giving each case to the first of a variable's fits that can serve it.
+"""Step 3: giving each case to the first of a variable's fits that can serve it, with the arrays of its group.
 
 Most models have one fit. One of several sources has backup fits, for the runs in which a source is late. A
 saved model may also have one for new leads and sites. A fit serves each `local_clock` by itself.
@@ -62,6 +58,8 @@ _UNKNOWN_IF_NEW = {
     *ConstantGroup.slots(),
     "least_amount",
 }
+
+_ALL_CASES = xr.Variable((), True)
 
 
 @dataclass(frozen=True)
@@ -240,9 +238,6 @@ def _member_places(trained: tuple[str, ...], given: tuple[str, ...]) -> Array:
     return np.array([place.get(label, -1) if known else -1 for label in trained])
 
 
-_ALL_CASES = xr.Variable((), True)
-
-
 class _Offer(NamedTuple):
     """What one fit can do for a forecast."""
 
@@ -254,14 +249,12 @@ class _Offer(NamedTuple):
 
 def match(prepared: Prepared) -> tuple[list[MatchedForecast], xr.Variable]:
     """The forecast, matched with each fit that is needed; and which of its groups are recalibrated."""
-    candidates = _candidates(prepared.model, prepared.forecast)
-    shares = list(zip(candidates, _share_out(candidates), strict=True))
-    needed = [(candidate, cases) for candidate, cases in shares if may_be_any(cases)] or shares[-1:]
-    matches = [
-        MatchedForecast.of(candidate.model, candidate.groups, cases, prepared) for candidate, cases in needed
-    ]
+    offers = _offers(prepared.model, prepared.forecast)
+    pairs = list(zip(offers, _served_cases(offers), strict=True))
+    needed = [(offer, cases) for offer, cases in pairs if may_be_any(cases)] or pairs[-1:]
+    matches = [MatchedForecast.of(offer.model, offer.groups, cases, prepared) for offer, cases in needed]
     matches = [each for matched in matches for each in matched.by_clock()]
-    return matches, reduce(or_, (candidate.is_fitted for candidate in candidates))
+    return matches, reduce(or_, (offer.is_fitted for offer in offers))
 
 
 def merge(matches: Sequence[MatchedForecast], values: Sequence[xr.Variable]) -> xr.Variable:
@@ -272,7 +265,7 @@ def merge(matches: Sequence[MatchedForecast], values: Sequence[xr.Variable]) -> 
     return merged
 
 
-def _candidates(model: VariableModel, forecast: CheckedForecast) -> list[_Offer]:
+def _offers(model: VariableModel, forecast: CheckedForecast) -> list[_Offer]:
     """Of the fits whose sources the forecast has, those with more of them first."""
     given = forecast.check_sources(model.spec.sources, "forecast")
     fits = [each for each in (model, *model.backups) if set(each.spec.sources) <= given]
@@ -285,7 +278,7 @@ def _candidates(model: VariableModel, forecast: CheckedForecast) -> list[_Offer]
             and_, (where >= 0 for where in find_groups(model, forecast, leaves_new=True).values()), is_seen
         )
 
-    candidates = []
+    offers = []
     for each in fits:
         is_own_place = ~is_seen if each.spec.for_new_places else is_seen
         if is_own_place.any():
@@ -294,19 +287,19 @@ def _candidates(model: VariableModel, forecast: CheckedForecast) -> list[_Offer]
             is_new = reduce(or_, (where < 0 for where in groups.values()), ~_ALL_CASES)
             is_fitted = (is_fitted & ~is_new) | (is_new & each.serves_new_places)
             is_able = forecast.has_sources(each.spec.sources) & is_own_place
-            candidates.append(_Offer(each, groups, is_able, is_fitted & is_own_place))
-    return candidates
+            offers.append(_Offer(each, groups, is_able, is_fitted & is_own_place))
+    return offers
 
 
-def _share_out(candidates: list[_Offer]) -> list[xr.Variable]:
+def _served_cases(offers: list[_Offer]) -> list[xr.Variable]:
     """Each case goes to the first that is able and fitted, or else to the first that is able."""
-    if len(candidates) == 1:
+    if len(offers) == 1:
         return [_ALL_CASES]
-    taken, shares = ~_ALL_CASES, []
-    for candidate in candidates:
-        shares.append(candidate.is_able & candidate.is_fitted & ~taken)
-        taken = taken | shares[-1]
-    for k, candidate in enumerate(candidates):
-        shares[k] = shares[k] | (candidate.is_able & ~taken)
-        taken = taken | shares[k]
-    return shares
+    taken, served = ~_ALL_CASES, []
+    for offer in offers:
+        served.append(offer.is_able & offer.is_fitted & ~taken)
+        taken = taken | served[-1]
+    for k, offer in enumerate(offers):
+        served[k] = served[k] | (offer.is_able & ~taken)
+        taken = taken | served[k]
+    return served

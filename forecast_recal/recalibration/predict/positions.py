@@ -73,20 +73,20 @@ def find_entries(model: VariableModel, forecast: CheckedForecast, dims: Iterable
     return found
 
 
-def matched_dims(part: VariableModel, forecast: CheckedForecast) -> list[str]:
+def matched_dims(model: VariableModel, forecast: CheckedForecast) -> list[str]:
     """The group dimensions, and the one lead or site that a model was fitted on: it serves that one only."""
-    spec, skeleton = part.spec, part.state["status"]
+    spec, skeleton = model.spec, model.state["status"]
     selected = [name for name in skeleton.coords if name == spec.lead or name in forecast.data.dims]
     return list(dict.fromkeys([*spec.groups, *(str(name) for name in selected if not skeleton[name].ndim)]))
 
 
-def refuse_other_places(part: VariableModel, forecast: CheckedForecast, matched: set[str]) -> None:
+def refuse_other_places(model: VariableModel, forecast: CheckedForecast, matched: set[str]) -> None:
     """A further dimension may hold scenarios, but not leads or sites."""
-    data, known = forecast.data, matched | set(matched_dims(part, forecast))
-    if is_elsewhere(part, forecast):
+    data, known = forecast.data, matched | set(matched_dims(model, forecast))
+    if is_elsewhere(model, forecast):
         known |= set(map(str, geography.spans(data)))
     for dim in group_dims(data, forecast.roles):
-        unknown_lead = dim == forecast.lead_dim and part.spec.lead is None
+        unknown_lead = dim == forecast.lead_dim and model.spec.lead is None
         is_site = labels.is_identifier(data[dim]) or dim in ("lat", "lon", "latitude", "longitude")
         if dim not in known and data.sizes[dim] > 1 and (unknown_lead or is_site):
             raise InputError(

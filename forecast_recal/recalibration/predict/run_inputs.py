@@ -1,9 +1,4 @@
-"""JOINED
-
-Step 1: checking what is asked for, and sharing the inputs out among the model's variables.
-
-Step 2: bringing one variable's forecast and history into the form in which its model was fitted.
-"""
+"""Steps 1 and 2: checking the arguments, and bringing each variable into the form of its training."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -278,14 +273,14 @@ def _prepare_history(model: VariableModel, given: Any, forecast: CheckedForecast
     return History(past, observation, known, capacity, is_news=xr.Variable((), True))
 
 
-def _with_trained_periods(forecast: CheckedForecast, part: VariableModel) -> CheckedForecast:
+def _with_trained_periods(forecast: CheckedForecast, model: VariableModel) -> CheckedForecast:
     """After a step that a run lacks, its totals give an amount over two periods. That counts as missing."""
     trained, given = (
-        periods.PeriodSummary(**part.spec.periods),
+        periods.PeriodSummary(**model.spec.periods),
         periods.outline(forecast.data, forecast.roles),
     )
     unlike = periods.unlike_leads(trained, given)
-    if not (unlike and part.preparation.deaccumulate):
+    if not (unlike and model.preparation.deaccumulate):
         periods.refuse_unlike(trained, given, "training", "forecast")
         return forecast
     leads = times.lead_numbers(forecast.data[forecast.roles.lead])[0]
@@ -301,17 +296,17 @@ def _with_trained_periods(forecast: CheckedForecast, part: VariableModel) -> Che
     return replace(forecast, data=forecast.data.copy(deep=False, data=values.data))
 
 
-def _with_trained_leads(forecast: CheckedForecast, part: VariableModel) -> CheckedForecast:
+def _with_trained_leads(forecast: CheckedForecast, model: VariableModel) -> CheckedForecast:
     """With its leads counted as the model's were."""
-    spec, lead = part.spec, forecast.roles.lead
+    spec, lead = model.spec, forecast.roles.lead
     if lead is None:
         return forecast
     if spec.ignores_forecast_month:
         as_any_lead = replace(forecast.roles, lead=spec.lead and "_lead")
         line = times.timeline(forecast.data.rename({lead: "_lead"}), as_any_lead)
         return replace(forecast, roles=replace(forecast.roles, lead=spec.lead and lead), line=line)
-    if spec.lead in part.state.coords:
-        ours, theirs = (times.lead_numbers(each)[1] for each in (forecast.data[lead], part.state[spec.lead]))
+    if spec.lead in model.state.coords:
+        ours, theirs = (times.lead_numbers(each)[1] for each in (forecast.data[lead], model.state[spec.lead]))
         if ours != theirs and "steps" not in (ours, theirs):  # One run does not show which it means.
             converted = times.with_leads_in(forecast.data, forecast.roles, theirs)
             return forecast if converted is None else replace(forecast, data=converted)

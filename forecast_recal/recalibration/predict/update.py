@@ -1,8 +1,6 @@
-"""JOINED
+"""`Model.update`: adding runs and observations to what each fit of an adaptive model keeps of the past.
 
-`Model.update`: adding runs and observations to what each fit of an adaptive model keeps of the past.
-
-Issuing runs for a state: each as the model would have, with the errors that were known to it.
+Each run is issued as the model would have issued it, with the errors that were known to it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -49,6 +47,8 @@ _VERIFIED = 300  # runs that are kept. Older ones would change a forecast by und
 _WAITING = 100  # A run without any observation is kept until so many have followed it.
 _LATEST = 30  # runs whose members are kept
 _FROM_ARCHIVE = 1_000  # runs that are looked at
+
+_CANDIDATES = Output({"_candidate_value": CANDIDATE_VALUES}, per_case=True, dtype=np.float32)
 
 
 def update(
@@ -234,9 +234,6 @@ def _rows_to_keep(fit: VariableModel, past: xr.Dataset) -> Array | slice:
     verified = np.flatnonzero(is_verified)[-(_VERIFIED + ahead) :]
     waiting = np.arange(len(issue))[-(_WAITING + ahead) :]
     return as_slice(np.union1d(verified, waiting))
-
-
-_CANDIDATES = Output({"_candidate_value": CANDIDATE_VALUES}, per_case=True, dtype=np.float32)
 
 
 def reissued(fit: VariableModel, runs: RecentRuns, rows: Array, is_news: xr.Variable | None) -> xr.Dataset:

@@ -1,11 +1,4 @@
-"""JOINED
-
-A large model's arrays, which are read by path long after its labels were.
-
-The model file: NetCDF-4 or Zarr, with one group of arrays for each variable. See docs/model-format.md.
-
-A model as a Zarr store, which is written as it is fitted and is never whole in memory.
-"""
+"""The model file: NetCDF-4 or Zarr, with one group of arrays for each variable. See docs/model-format.md."""
 
 import json
 import os
@@ -32,6 +25,12 @@ from forecast_recal.execution.chunking import block_sizes
 from forecast_recal.execution.file_access import NetCDFGroup, write_netcdf, write_zarr
 from forecast_recal.recalibration.storage.earlier import in_todays_form
 from forecast_recal.recalibration.variable_model import VariableModel, group_slots, shared_slots
+
+FORMAT = "forecast_recal model"
+VERSION = 3
+FILE_COUNT = "file_count"  # an attribute of a store
+_LAZY_BYTES = 64 * 2**20  # Larger models stay on disk until they are used.
+_CHUNK_BYTES = 2**20  # A task reads only the chunks of its own groups.
 
 
 @dataclass(frozen=True)
@@ -76,15 +75,8 @@ class _Guarded(BackendArray):
             self.stamp.check()
 
 
-FORMAT = "forecast_recal model"
-VERSION = 3
-FILE_COUNT = "file_count"  # an attribute of a store
-_LAZY_BYTES = 64 * 2**20  # Larger models stay on disk until they are used.
-_CHUNK_BYTES = 2**20  # A task reads only the chunks of its own groups.
-
-
 def write(models: Sequence[VariableModel], path: str | os.PathLike[str]) -> None:
-    """Write the parts of a model, whole or not at all."""
+    """Write the model of each variable, whole or not at all."""
     with atomic_path(path) as scratch:
         write_netcdf(xr.Dataset(attrs=root_attrs(models)), scratch)
         for group, spec, state in file_groups(models):
@@ -128,7 +120,7 @@ def is_model_store(path: Path) -> bool:
 
 
 def _group(path: Path, name: str | None = None) -> AbstractContextManager[Any]:
-    """It gives what ``xarray.open_dataset`` takes."""
+    """A context that gives what ``xarray.open_dataset`` takes."""
     if path.is_dir():
         return nullcontext(xr.backends.ZarrStore.open_group(path, group=name, consolidated=False))
     return NetCDFGroup(path, name)
@@ -146,7 +138,7 @@ def _storage_chunks(array: xr.DataArray, groups: tuple[str, ...]) -> list[int]:
 
 
 def read(path: str | os.PathLike[str]) -> list[VariableModel]:
-    """Read the parts of a model, and check that each has the arrays that its method needs."""
+    """Read the model of each variable, and check that it has the arrays that its method needs."""
     path = Path(path).expanduser()
     if not (path.is_file() or is_zarr_store(path)):
         raise InputError(f"There is no model file {path}.")

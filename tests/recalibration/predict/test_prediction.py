@@ -238,3 +238,11 @@ def test_history_coupling_gives_members_the_joint_shape_of_past_errors():
     both_high, both_low = (np.mean(side.all(axis=1)) for side in (ranks > 360, ranks <= 40))
     assert both_high > 0.08
     assert both_low < 0.04
+
+
+def test_the_printed_model_names_its_method_and_no_kernel_settings(fitted):
+    assert "  method     anchored\n" in repr(fitted())
+    assert "  method     anchored, shared=False\n" in repr(
+        fitted(method=fr.Anchored(ridge=3.0, shared=False))
+    )
+    assert "  method     ckme\n" in repr(fitted(150, "ckme"))
