@@ -280,7 +280,7 @@ def _describe(model: VariableModel) -> list[str]:
         for name, value in method_settings(spec.method).items()
         if name in _SWITCHES and value != usual[name]
     ]
-    period = " to ".join(each.removesuffix("T00:00") for each in model.period.values())
+    period = " to ".join(each.partition("T")[0] for each in model.period.values())
     rows = {
         "method": ", ".join(method),
         "groups": groups,

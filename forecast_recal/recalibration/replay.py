@@ -40,7 +40,7 @@ from forecast_recal.recalibration.fit.steps import (
 from forecast_recal.recalibration.fit.training_data import TrainingData, paired_truth
 from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.ordered import uncrossed
-from forecast_recal.recalibration.predict import labelling
+from forecast_recal.recalibration.predict import issuing
 from forecast_recal.recalibration.predict.issuing import MatchedRun
 from forecast_recal.recalibration.predict.run_inputs import History, Prepared, Request
 from forecast_recal.recalibration.variable_model import VariableModel
@@ -178,7 +178,7 @@ def _issue(prepared: Prepared, request: Request, split: Split) -> xr.DataArray:
     """The later steps of `predict`, with a flag on each run."""
     run = MatchedRun.of(prepared)
     by_run = run.recalibrated.set_dims({split.dim: len(split.rows), **run.recalibrated.sizes})
-    return run.issue(request).assign_coords(recalibrated=labelling.flag(by_run))
+    return run.issue(request).assign_coords(recalibrated=issuing.recalibrated_flag(by_run))
 
 
 def _known_to(split: Split, training: TrainingData) -> TrainingData:

@@ -1,4 +1,4 @@
-"""The steps by which a run goes through a model, and the `Quality` flags that it gets on the way."""
+"""The steps by which a run goes through a model, and the labels, units and flags that its result gets."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,18 +10,25 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.methods.of_spec import method_of
+from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.quality import Quality
+from forecast_recal.execution.lazy import may_be_any
 from forecast_recal.execution.mapping import Output
 from forecast_recal.labelled.attributes import RECALIBRATED_BY
+from forecast_recal.labelled.missing import RANGE_ATTRS
+from forecast_recal.labelled.pairing.pairs import case_coords
 from forecast_recal.labelled.quality_flags import flag, with_quality
-from forecast_recal.labelled.quantiles import has_gaps
+from forecast_recal.labelled.quantiles import LEVEL_ATTRS, UNORDERED, at_levels, has_gaps
+from forecast_recal.labelled.roles import QUANTILE
 from forecast_recal.labelled.time import times
 from forecast_recal.recalibration import capacity
+from forecast_recal.recalibration.capacity import as_shares
+from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.ordered import uncrossed
-from forecast_recal.recalibration.predict import labelling
 from forecast_recal.recalibration.predict.history import add_history
-from forecast_recal.recalibration.predict.margins import LEVEL, Summary
+from forecast_recal.recalibration.predict.margins import LEVEL, Summary, in_units
 from forecast_recal.recalibration.predict.matching import MatchedForecast, match, merge
 from forecast_recal.recalibration.predict.ordering import order
 from forecast_recal.recalibration.predict.run_inputs import Prepared, Request
@@ -29,6 +36,10 @@ from forecast_recal.recalibration.variable_model import FITTED, LOW_LEVEL, RECAL
 
 _RARE = 0.05  # of the training's runs. The 25th hour of a day comes in fewer.
 _QUALITY = {"quality": Output(per_case=True, dtype=np.int8)}
+
+# Attributes that describe the raw values or their packing, and would be wrong for the new ones.
+_STALE_ATTRS = (*RANGE_ATTRS, "actual_range", "ensemble_sampling", *UNORDERED)
+_FLAG_ATTRS = {"long_name": "whether the forecast was recalibrated, and not passed through raw"}
 
 
 def predict(runs: Mapping[Any, "MatchedRun"], request: Request) -> dict[Any, xr.DataArray]:
@@ -70,7 +81,7 @@ class MatchedRun:
             found = matched.map(function, matched.inputs, matched.arrays, outputs | _QUALITY, len(levels))
             values.append(order(matched, found["values"], found["is_constant"], request))
             quality.append(found["quality"])
-        result = labelling.label(merge(self.matches, values), self.prepared, self.recalibrated, request)
+        result = _labelled(merge(self.matches, values), self.prepared, self.recalibrated, request)
         return self._with_quality(result, quality)
 
     def summarise(self, summary: Summary, given: xr.Variable, sizes: Mapping[str, int]) -> xr.DataArray:
@@ -84,7 +95,7 @@ class MatchedRun:
             found = matched.map(function, matched.inputs | further, matched.arrays, outputs, width)
             values.append(found["values"])
             quality.append(found["quality"])
-        result = labelling.on_cases(merge(self.matches, values), self.prepared.forecast)
+        result = _on_cases(merge(self.matches, values), self.prepared.forecast)
         return self.with_provenance(self._with_quality(result, quality))
 
     def with_provenance(self, result: xr.DataArray) -> xr.DataArray:
@@ -93,7 +104,7 @@ class MatchedRun:
         result = result.assign_attrs({RECALIBRATED_BY: model.spec.method.name, **model.period})
         if model.state["status"].isin(RECALIBRATED).all():
             return result
-        return result.assign_coords(recalibrated=labelling.flag(self.recalibrated.compute()))
+        return result.assign_coords(recalibrated=recalibrated_flag(self.recalibrated.compute()))
 
     def _with_quality(self, result: xr.DataArray, of_values: Sequence[xr.Variable]) -> xr.DataArray:
         of_labels = [_flags_of_labels(matched, self.prepared) for matched in self.matches]
@@ -137,3 +148,70 @@ def _is_at_new_hour(issue: xr.Variable, trained: tuple[int, ...]) -> xr.Variable
     """A run that keeps to the local clock moves by an hour when that changes."""
     usual = [(hour + change) % 24 for hour in trained for change in (-1, 0, 1)]
     return issue.copy(data=~np.isin(issue.values // times.HOUR % 24, usual) & bool(trained))
+
+
+def _labelled(
+    values: xr.Variable, prepared: Prepared, recalibrated: xr.Variable, request: Request
+) -> xr.DataArray:
+    """From the `values` along `LEVEL`: members, or quantiles at the levels of the request or the forecast."""
+    forecast, levels = prepared.forecast, request.levels(prepared.forecast)
+    if request.is_for_members(forecast):
+        return _as_members(
+            _on_cases(in_units(values, prepared.capacity, prepared.model.spec), forecast), forecast
+        )
+
+    ascending, places = np.unique(levels.ravel(), return_inverse=True)
+    if forecast.stated is not None and may_be_any(~recalibrated):
+        is_constant = values.max(LEVEL, skipna=False) == values.min(LEVEL, skipna=False)
+        values = values.where(recalibrated | is_constant, _as_stated(forecast.stated, prepared, ascending))
+    result = _on_cases(in_units(values, prepared.capacity, prepared.model.spec), forecast).isel(
+        {LEVEL: places}
+    )
+    if forecast.stated is not None and request.quantiles is None:
+        result = _with_coords_of(result, forecast.stated, forecast.level_dim)
+        return result.transpose(*forecast.stated.dims)
+    result = result.rename({LEVEL: QUANTILE}).assign_coords(
+        {QUANTILE: (QUANTILE, levels.ravel(), LEVEL_ATTRS)}
+    )
+    return result if levels.ndim else result.isel({QUANTILE: 0})
+
+
+def recalibrated_flag(recalibrated: xr.Variable) -> xr.Variable:
+    """The coordinate ``recalibrated``."""
+    return xr.Variable(recalibrated.dims, recalibrated.data, _FLAG_ATTRS)
+
+
+def _as_members(result: xr.DataArray, forecast: CheckedForecast) -> xr.DataArray:
+    """They keep the labels of the raw members, if they are as many."""
+    data, member, count = forecast.data, forecast.member, result.sizes[LEVEL]
+    if count == data.sizes[member] and forecast.stated is None:
+        result = _with_coords_of(result, data, member)
+    else:
+        result = result.rename({LEVEL: member}).assign_coords(
+            {member: (member, np.arange(count), data[member].attrs)}
+        )
+    return result.transpose(*data.dims).assign_attrs(ensemble_sampling="quantiles")
+
+
+def _with_coords_of(result: xr.DataArray, given: xr.DataArray, dim: str) -> xr.DataArray:
+    """With the dimension `dim` of the given forecast in place of `LEVEL`."""
+    coords = {name: each.variable for name, each in given.coords.items() if dim in each.dims}
+    return result.rename({LEVEL: dim}).assign_coords(coords)
+
+
+def _as_stated(stated: xr.DataArray, prepared: Prepared, levels: Array) -> xr.Variable:
+    """A quantile forecast that passes through keeps exactly its values, within the bounds."""
+    if prepared.capacity is not None:
+        stated = as_shares(stated, prepared.capacity)
+    bounds = Bounds.of(*prepared.model.spec.bounds)
+    values = at_levels(stated, prepared.forecast.level_dim, levels)
+    return xr.Variable([*values.dims[:-1], LEVEL], values.clip(bounds.lower, bounds.upper).data)
+
+
+def _on_cases(values: xr.Variable, forecast: CheckedForecast) -> xr.DataArray:
+    """In the order of the forecast's cases, with the values' own dimension last."""
+    data = forecast.data
+    values = values.transpose(*(dim for dim in data.dims if dim != forecast.member), ...)
+    attrs = {key: value for key, value in data.attrs.items() if key not in _STALE_ATTRS}
+    result = xr.DataArray(values, case_coords(data, forecast.roles), name=data.name, attrs=attrs)
+    return result.drop_vars("recalibrated", errors="ignore")

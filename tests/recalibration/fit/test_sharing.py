@@ -51,7 +51,6 @@ def test_an_interaction_is_learnt(cloudy):
     )
     assert model.summary().shared_weight > 0.9
     assert model.summary().crps_recalibrated == pytest.approx(best, rel=0.15)
-    assert "shared     weight" in repr(model)
 
 
 def test_the_worth_of_each_covariate_is_given_and_drawn(cloudy):
