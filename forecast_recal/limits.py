@@ -5,8 +5,7 @@ from math import prod
 
 from forecast_recal.errors import InputError
 
-MEMBERS = 10_000
-LEVELS = 10_000  # of quantiles that are asked for
+MEMBERS = 10_000  # and quantile levels that are asked for
 CASES_PER_GROUP = 20_000_000
 PAIRWISE_ENTRIES = 500_000_000  # 4 GB as float64
 DISTRIBUTION_ATOMS = 500_000_000  # in memory at once: 8 GB with their weights

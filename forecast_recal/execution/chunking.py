@@ -1,13 +1,9 @@
 """How arrays are cut into blocks, for reading, for dask tasks and for writing."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
 from math import ceil, prod
 from typing import Any
-from uuid import uuid4
 
-import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -35,7 +31,7 @@ def block_sizes(
     return chunks
 
 
-def plan(
+def task_chunks(
     inputs: Sequence[xr.Variable], loop: Sequence[str], sizes: Mapping[Hashable, int], per_entry: int
 ) -> Chunks:
     """Keep the chunks that the inputs came with, and split those that would not fit in `BLOCK_BYTES`."""
@@ -70,18 +66,6 @@ def storage_chunks(variable: xr.Variable, most_bytes: int) -> tuple[int, ...] | 
     return tuple(block_sizes(blocks, (), most_bytes // variable.dtype.itemsize, {}).values())
 
 
-def with_equal_chunks(dataset: xr.Dataset) -> xr.Dataset:
-    """As Zarr needs them. An empty array is put in memory, or xarray would compute its whole graph apart."""
-
-    def rechunked(variable: xr.Variable) -> xr.Variable:
-        if not variable.size:
-            return variable.copy(data=np.empty(variable.shape, variable.dtype))
-        return variable.chunk({dim: max(own) for dim, own in variable.chunksizes.items()})
-
-    lazy = {name: each for name, each in dataset.variables.items() if each.chunks is not None}
-    return dataset.assign({name: rechunked(each) for name, each in lazy.items()})
-
-
 def chunked_like(data: xr.DataArray, others: Iterable[Any]) -> xr.DataArray:
     """With the chunks of the first lazy array among the `others`, along the dimensions that they share."""
     like = next((each for each in others if getattr(each, "chunks", None)), None)
@@ -92,12 +76,10 @@ def chunked_like(data: xr.DataArray, others: Iterable[Any]) -> xr.DataArray:
     )
 
 
-def first_chunk(*arrays: xr.DataArray) -> dict[Hashable, slice]:
-    """Along the first array's dimensions, the first chunk of the last array that has chunks."""
-    chunks: Mapping[Hashable, tuple[int, ...]] = next(
-        (each.chunksizes for each in arrays[::-1] if each.chunksizes), {}
-    )
-    return {dim: slice(chunks[dim][0]) for dim in arrays[0].dims if dim in chunks}
+def first_chunk(data: xr.DataArray, other: xr.DataArray) -> dict[Hashable, slice]:
+    """Along the dimensions of `data`, the first chunk of the `other` if that is lazy, or else its own."""
+    chunks = other.chunksizes or data.chunksizes
+    return {dim: slice(chunks[dim][0]) for dim in data.dims if dim in chunks}
 
 
 def map_along(
@@ -115,43 +97,5 @@ def map_along(
         dask="parallelized",
         output_dtypes=[float],
         dask_gufunc_kwargs={"output_sizes": scratch},
-        keep_attrs=False,
     )
-    kept = result.dims[: result.ndim - len(sizes)]
-    return xr.Variable([*kept, *sizes], result.data)
-
-
-@dataclass(frozen=True)
-class InputSlices:
-    """One block's slices of the inputs that are not dask arrays. They may still be on disk."""
-
-    slices: Mapping[str, xr.Variable]
-    dims: Mapping[str, Sequence[Hashable]]
-
-    def open(self) -> dict[str, NDArray[Any]]:
-        return {name: _with_axes(data, self.dims[name]) for name, data in self.slices.items()}
-
-
-def _with_axes(data: xr.Variable, dims: Sequence[Hashable]) -> NDArray[Any]:
-    """As ``set_dims`` gives it, in a fraction of the time. A model has dozens of arrays."""
-    values = data.values.transpose([data.dims.index(dim) for dim in dims if dim in data.dims])
-    return np.expand_dims(values, [axis for axis, dim in enumerate(dims) if dim not in data.dims])
-
-
-def bundled(inputs: Mapping[str, xr.Variable], dims: Mapping[str, Sequence[Hashable]], chunks: Chunks) -> Any:
-    """A dask array whose blocks are `InputSlices`s, which open to arrays with the given `dims`.
-
-    As arrays of their own, a model's twenty inputs would multiply the tasks by five.
-    """
-    import dask.array
-
-    cuts = [[slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))] for sizes in chunks.values()]
-    name, graph = f"bundle-{uuid4().hex}", {}
-    for index in np.ndindex(*map(len, cuts)):
-        block = {dim: cut[i] for dim, cut, i in zip(chunks, cuts, index, strict=True)}
-        slices = {
-            key: data.isel({dim: block[dim] for dim in data.dims if dim in block and len(chunks[dim]) > 1})
-            for key, data in inputs.items()
-        }
-        graph[(name, *index)] = InputSlices(slices, dims)
-    return dask.array.Array(graph, name, tuple(chunks.values()), meta=np.empty((0,) * len(chunks), object))
+    return xr.Variable([*(each for each in data.dims if each != dim), *sizes], result.data)

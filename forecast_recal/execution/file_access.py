@@ -1,27 +1,21 @@
-"""JOINED
-
-NetCDF files from any thread.
+"""Reading and writing NetCDF and Zarr from any thread.
 
 netCDF-C is not thread-safe. xarray locks it only while values are read or written, and not while a file is
 opened or laid out. So the package holds xarray's lock for those steps too. HDF5 may also crash if a file
 with text is open twice, and closed in the same order. So a thread keeps its turn while it has a file open.
-
-Writing a Zarr store from memory or from dask.
 """
 
 import asyncio
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from threading import RLock
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from xarray.backends.locks import HDF5_LOCK
 
-from forecast_recal.execution.chunking import with_equal_chunks
 from forecast_recal.execution.progress import WRITING, is_lazy, store
 
 TURN = RLock()
@@ -50,31 +44,31 @@ class _Lock:
     __enter__, __exit__ = acquire, release
 
     def __reduce__(self) -> str:
-        return "LOCK"  # Each process has its own.
+        return "_LOCK"  # Each process has its own.
 
 
-LOCK = _Lock()
+_LOCK = _Lock()
 
 
 class NetCDFGroup:
     """A group of a file, which is open only inside ``with``. Its lazy values must be read there too."""
 
     def __init__(self, path: Path, group: str | None = None, mode: Any = "r") -> None:
-        self._opening = partial(xr.backends.NetCDF4DataStore.open, path, mode, group=group, lock=LOCK)
+        self._opening = partial(xr.backends.NetCDF4DataStore.open, path, mode, group=group, lock=_LOCK)
         self._store: Any = None
 
     def __enter__(self) -> Any:
         """The store, for ``xarray.open_dataset``."""
-        with LOCK:
+        with _LOCK:
             self._store = self._opening() if self._store is None else self._store
-            LOCK.acquire()
+            _LOCK.acquire()
         return self._store
 
     def __exit__(self, *_: object) -> None:
         try:
             self._store.close()
         finally:
-            LOCK.release()
+            _LOCK.release()
 
 
 def write_netcdf(dataset: xr.Dataset, path: Path, group: str | None = None, encoding: Any = None) -> None:
@@ -91,23 +85,27 @@ def write_netcdf(dataset: xr.Dataset, path: Path, group: str | None = None, enco
 
 def write_zarr(dataset: xr.Dataset, path: Path, caption: str, **options: Any) -> None:
     """The `options` are those of ``to_zarr``."""
-    dataset = with_equal_chunks(dataset)
-    with WRITING, warnings.catch_warnings(), _finished_on_failure():
-        warnings.filterwarnings("ignore", message=".*Zarr (V3|format 3) specification")
-        store(dataset, partial(dataset.to_zarr, path, **options), caption)
-
-
-@contextmanager
-def _finished_on_failure() -> Iterator[None]:
-    """If one write fails, wait for the others that Zarr has begun. They would bring a removed folder back."""
     from zarr.core.sync import sync
 
-    async def others() -> None:
-        while running := asyncio.all_tasks() - {asyncio.current_task()}:
-            await asyncio.wait(running)
+    lazy = {name: each for name, each in dataset.variables.items() if each.chunks is not None}
+    dataset = dataset.assign({name: _in_equal_chunks(each) for name, each in lazy.items()})
+    with WRITING, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*Zarr (V3|format 3) specification")
+        try:
+            store(dataset, partial(dataset.to_zarr, path, **options), caption)
+        except BaseException:
+            sync(_other_writes())
+            raise
 
-    try:
-        yield
-    except BaseException:
-        sync(others())
-        raise
+
+def _in_equal_chunks(variable: xr.Variable) -> xr.Variable:
+    """As Zarr needs them. An empty array is put in memory, or xarray would compute its whole graph apart."""
+    if not variable.size:
+        return variable.copy(data=np.empty(variable.shape, variable.dtype))
+    return variable.chunk({dim: max(own) for dim, own in variable.chunksizes.items()})
+
+
+async def _other_writes() -> None:
+    """Wait for those that Zarr has begun. After a failure, they would bring a removed folder back."""
+    while running := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(running)

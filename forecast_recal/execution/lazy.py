@@ -10,13 +10,13 @@ import xarray as xr
 
 from forecast_recal.core.arrays import Array
 
-Place = tuple[slice, ...]  # of a chunk in its array
+Look = Callable[[Array, list[int]], None]  # at a chunk, given where in its array that begins
 Result = TypeVar("Result")
 
 
 def may_be_any(mask: xr.DataArray | xr.Variable) -> bool:
     """Whether some entry is true. A lazy mask is not computed to find out, and counts as true."""
-    return mask.chunks is not None or bool(mask.any())
+    return mask.chunks is not None or bool(mask.values.any())
 
 
 def unless_lazy(function: Callable[..., Result], *arrays: xr.DataArray | xr.Variable) -> Result | None:
@@ -24,16 +24,16 @@ def unless_lazy(function: Callable[..., Result], *arrays: xr.DataArray | xr.Vari
     return function(*arrays) if all(each.chunks is None for each in arrays) else None
 
 
-def inspect(data: xr.DataArray, look: Callable[[Array, Place], None]) -> xr.DataArray:
-    """The same data. `look` is called with the values of each chunk, and its place."""
+def inspect(data: xr.DataArray, look: Look) -> xr.DataArray:
+    """The same data, with a `look` at the values of each chunk."""
     if data.chunks is None:
-        look(data.values, tuple(slice(0, size) for size in data.shape))
+        look(data.values, [0] * data.ndim)
         return data
     return data.copy(deep=False, data=data.data.map_blocks(partial(_look_at, look), meta=data.data._meta))
 
 
-def _look_at(look: Callable[[Array, Place], None], block: Array, block_info: Any = None) -> Array:
-    look(block, tuple(slice(*ends) for ends in block_info[0]["array-location"]))
+def _look_at(look: Look, block: Array, block_info: Any = None) -> Array:
+    look(block, [start for start, _ in block_info[0]["array-location"]])
     return block
 
 

@@ -1,4 +1,4 @@
-"""Progress bars for long work, on a terminal and in notebooks."""
+"""Computing and storing lazy data, with a progress bar on a terminal and in notebooks."""
 
 import sys
 import warnings

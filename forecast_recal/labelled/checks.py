@@ -1,14 +1,8 @@
-"""JOINED
-
-Checks that every public call makes on its input.
-
-Directions, which lie on a circle: how they are recognised, and how calls that need a line refuse them.
-"""
+"""Checks that every public call makes on its input: its values, what they measure, and its options."""
 
 import math
 import re
-from collections.abc import Callable, Hashable, Mapping
-from functools import partial
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -21,7 +15,7 @@ from forecast_recal.errors import InputError, Phrase
 from forecast_recal.execution.lazy import inspect
 from forecast_recal.labelled import missing, units
 from forecast_recal.labelled.attributes import stated_units
-from forecast_recal.labelled.labels import plain, refuse_duplicates, show_label
+from forecast_recal.labelled.labels import plain, refuse_duplicates, show_place
 from forecast_recal.labelled.quality_flags import without_quality
 from forecast_recal.labelled.roles import Dims, Roles, ensemble
 
@@ -29,30 +23,23 @@ Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
 _SCANNED_VALUES = 2**20  # at a time
 # The parts of a standard name that say only how a quantity is measured, or that its aliases differ by.
 _MEASURE = re.compile(r"lwe_|thickness_of_|_amount|_flux$|_rate$|mean_(?=sea_level)|_in_air")
-_SENSE_IN_NAME = re.compile(
-    r"_(from|to)(?=_direction)"
-)  # `directions.full_turn` refuses these with better advice.
+# What follows "_of_" is not the quantity itself, as in upward_derivative_of_wind_from_direction. Nor is a
+# name with a modifier, such as "wind_from_direction standard_error".
+_DIRECTION = re.compile(r"direction_of_\w+|((?!\w*_of_\w*direction)\w+_)?(from|to|slope)_direction(_\w+)?")
+_SENSE = re.compile(r"(?<![a-z])(from|to)_(?=direction)")
 
 
 def refuse(data: xr.DataArray, test: Test, problem: str, *advice: Phrase) -> xr.DataArray:
     """Return the data, but raise where `test` finds a value: at once, or on computing if it is lazy."""
-    labels = {dim: plain(data[dim]) for dim in data.dims}
-    return inspect(data, partial(_refuse_block, test, labels, problem, advice))
+    labels = {dim: data.coords.variables.get(dim, range(size)) for dim, size in data.sizes.items()}
 
+    def look(block: NDArray[Any], corner: list[int]) -> None:
+        if (wrong := test(block)).any():
+            first = np.unravel_index(np.argmax(wrong), block.shape)
+            place = show_place(labels, dict(zip(labels, np.add(corner, first), strict=True)))
+            raise InputError(f"{problem}: {block[first]:g}{' at ' if place else ''}{place}. ", *advice)
 
-def _refuse_block(
-    test: Test,
-    labels: Mapping[Hashable, NDArray[Any]],
-    problem: str,
-    advice: tuple[Phrase, ...],
-    block: NDArray[Any],
-    where: tuple[slice, ...],
-) -> None:
-    if (wrong := test(block)).any():
-        first = np.unravel_index(np.argmax(wrong), block.shape)
-        index = [part.start + position for part, position in zip(where, first, strict=True)]
-        place = ", ".join(f"{d}={show_label(labels[d][i])}" for d, i in zip(labels, index, strict=True))
-        raise InputError(f"{problem}: {block[first]:g}{' at ' if place else ''}{place}. ", *advice)
+    return inspect(data, look)
 
 
 def is_negative(values: NDArray[Any]) -> NDArray[np.bool_]:
@@ -123,55 +110,24 @@ def check_units(ours: Any, theirs: Any, what: str = "forecast", other: str = "ob
 
 
 def check_standard_names(ours: str | None, theirs: str | None, what: str, other: str) -> None:
-    """Raise if both are given and name different quantities. A gauge's rainfall is precipitation."""
+    """Raise if both are given and name different quantities."""
     if ours is None or theirs is None:
         return
-    first, second = (
-        _SENSE_IN_NAME.sub("", _MEASURE.sub("", each)).replace("rainfall", "precipitation")
-        for each in (ours, theirs)
-    )
-    if first != second:
+    if _quantity(ours) != _quantity(theirs):
         raise InputError(
             f"The {what} has the standard_name {ours!r}, and the {other} {theirs!r}. Choose the same "
             "variable on both sides. If one stands for the other, give them the same standard_name."
         )
 
 
-def as_array(given: Any) -> NDArray[Any]:
-    """An option as an array. What cannot be one, such as a Dataset, gives one that holds no numbers."""
-    try:
-        return np.asarray(given)
-    except (TypeError, ValueError):
-        return np.array(None)
-
-
-def check_choice(value: Any, choices: tuple[Any, ...], option: str) -> None:
-    """Raise unless `value` is one of `choices`."""
-    if not isinstance(value, Hashable) or value not in choices:
-        raise InputError(f"{option} is {value!r}. It must be one of {', '.join(map(repr, choices))}.")
-
-
-def check_count(value: Any, option: str, most: int = limits.MEMBERS) -> int:
-    """Return `value` if it is a whole number from 1 to `most`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 1 <= value <= most:
-        raise InputError(f"{option} is {value!r}. It must be a whole number from 1 to {most:,}.")
-    return int(value)
-
-
-# What follows "_of_" is not the quantity itself, as in upward_derivative_of_wind_from_direction. Nor is a
-# name with a modifier, such as "wind_from_direction standard_error".
-_DIRECTION = re.compile(r"direction_of_\w+|((?!\w*_of_\w*direction)\w+_)?(from|to|slope)_direction(_\w+)?")
-_SENSE = re.compile(r"(?:^|_)(from|to)_direction")
-
-
-def is_direction(standard_name: object) -> bool:
-    """Whether CF gives this name to a direction."""
-    return _DIRECTION.fullmatch(str(standard_name).strip()) is not None
+def _quantity(standard_name: str) -> str:
+    """A gauge's rainfall is precipitation. `full_turn` refuses opposite directions, with better advice."""
+    return _SENSE.sub("", _MEASURE.sub("", standard_name)).replace("rainfall", "precipitation")
 
 
 def holds_directions(data: xr.DataArray) -> bool:
-    """Whether its standard name says so."""
-    return is_direction(data.attrs.get("standard_name"))
+    """Whether CF's name for it is that of a direction. Those lie on a circle, and most calls need a line."""
+    return bool(_DIRECTION.fullmatch(str(data.attrs.get("standard_name")).strip()))
 
 
 def refuse_directions(data: xr.DataArray, what: str, *advice: Phrase) -> None:
@@ -181,7 +137,7 @@ def refuse_directions(data: xr.DataArray, what: str, *advice: Phrase) -> None:
 
 def refuse_standard_name(standard_name: object, variable: Hashable, what: str, *advice: Phrase) -> None:
     """Raise if it is that of a direction."""
-    if is_direction(standard_name):
+    if _DIRECTION.fullmatch(str(standard_name).strip()):
         subject = f"The {what}" if variable is None else f"The {what}'s variable {variable!r}"
         raise InputError(
             f"{subject} is a direction ({standard_name}), and this would treat 359° and 1° as far apart. ",
@@ -210,3 +166,24 @@ def full_turn(*arrays: xr.DataArray) -> float | None:
         f"{names[0]} is in {stated!r}, and a direction must be in degrees or radians. Convert it, or correct "
         "its 'units' or 'standard_name' attribute."
     )
+
+
+def as_array(given: Any) -> NDArray[Any]:
+    """An option as an array. What cannot be one, such as a Dataset, gives one that holds no numbers."""
+    try:
+        return np.asarray(given)
+    except (TypeError, ValueError):
+        return np.array(None)
+
+
+def check_choice(value: Any, choices: tuple[Any, ...], option: str) -> None:
+    """Raise unless `value` is one of `choices`."""
+    if not isinstance(value, Hashable) or value not in choices:
+        raise InputError(f"{option} is {value!r}. It must be one of {', '.join(map(repr, choices))}.")
+
+
+def check_count(value: Any, option: str, most: int = limits.MEMBERS) -> int:
+    """Return `value` if it is a whole number from 1 to `most`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 1 <= value <= most:
+        raise InputError(f"{option} is {value!r}. It must be a whole number from 1 to {most:,}.")
+    return int(value)

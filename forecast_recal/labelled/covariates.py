@@ -1,9 +1,4 @@
-"""JOINED
-
-Covariates as columns of numbers on a forecast's cases.
-
-Lists of days, such as holidays, as a flag on a forecast's cases.
-"""
+"""Covariates as columns of numbers on a forecast's cases. A list of days, such as holidays, is a flag."""
 
 import datetime
 from collections.abc import Collection, Hashable, Mapping
@@ -16,17 +11,16 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal import limits
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.spec import Encoding, column_owners
 from forecast_recal.errors import Argument, InputError, NothingShared, note
 from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_units, check_values
-from forecast_recal.labelled.labels import plain
 from forecast_recal.labelled.pairing.pairs import lay_out
 from forecast_recal.labelled.prepare.combining import sources_along
 from forecast_recal.labelled.roles import NAMES, Dims, Roles, find_roles
 from forecast_recal.labelled.time import times
-from forecast_recal.labelled.time.times import Timeline
 
 COVARIATE = "covariate"
 HOLIDAY = "holiday"  # the name of a bare list of dates
@@ -34,55 +28,12 @@ HOLIDAY = "holiday"  # the name of a bare list of dates
 _TIMES = (*NAMES["time"], *NAMES["valid"])
 # What a site's coordinates can be. Other values are codes for a missing one.
 _ELEVATIONS, _DEGREES = (-500.0, 9000.0), (-360.0, 360.0)
+_SPARSE = 0.25  # A table that holds at most this share of the valid days in its span may be a list.
+_MONTHS_DIFFER = 3 * times.DAY  # in length, so steps that differ by no more are regular
+_ENDED = 366 * times.DAY  # after its last date
 
 
-def _variables(covariates: Any) -> dict[str, xr.DataArray]:
-    if covariates is None:
-        return {}
-    if isinstance(covariates, xr.DataArray) and covariates.name is not None:
-        return {str(covariates.name): covariates}
-    if isinstance(covariates, xr.Dataset):
-        return {str(name): covariates[name] for name in _names_in(covariates)}
-    if isinstance(covariates, Mapping) and not any(isinstance(key, datetime.date) for key in covariates):
-        found = {}
-        for name, each in covariates.items():
-            is_array = isinstance(each, xr.DataArray)
-            found[str(name)] = each if is_array else _date_list(each, f"The covariate {name!r} is")
-        return found
-    return {HOLIDAY: _date_list(covariates, "Covariates are")}
-
-
-def _names_in(data: xr.Dataset) -> list[Hashable]:
-    """Its variables. Selecting coordinates alone, as ``data[["elevation"]]`` does, leaves none but those."""
-    if data.data_vars:
-        return list(data.data_vars)
-    numeric = [name for name in data.coords if name not in data.dims and _is_numeric(data[name])]
-    if numeric:
-        return numeric
-    return [name for name in data.dims if name not in _TIMES and _is_day_list(data[name], None)]
-
-
-def _date_list(dates: Any, subject: str) -> xr.DataArray:
-    if (days := _parse_days(dates)) is None:
-        raise InputError(f"{subject} a {type(dates).__name__}. Give an xarray Dataset, or a list of dates.")
-    return days
-
-
-def _is_numeric(data: xr.DataArray) -> bool:
-    return isinstance(data.dtype, np.dtype) and data.dtype.kind in "fiub"
-
-
-def _text(data: xr.DataArray) -> np.ndarray:
-    values = plain(data.values)
-    return np.where(pd.isna(values), "", values.astype(str))
-
-
-def _member_dim(data: xr.DataArray, dims: Dims) -> str | None:
-    member = find_roles(data, dims).member
-    return member if member in data.dims else None
-
-
-def encode(covariates: Any, dims: Dims = None, line: Timeline | None = None) -> Encoding:
+def encode(covariates: Any, dims: Dims = None, line: times.Timeline | None = None) -> Encoding:
     """Note what each covariate is: numbers and flags are numeric, text and categoricals are categories.
 
     The forecast's time `line` tells a table of holidays from one that covers the forecast.
@@ -130,11 +81,10 @@ def given_names(encoding: Encoding) -> list[str]:
     return [name for name, entry in encoding.items() if not entry.keys() & {"spread_of", "coordinate"}]
 
 
-def given_columns(encoding: Encoding) -> np.ndarray:
+def given_columns(encoding: Encoding) -> Array:
     """Which columns of `CovariateColumns.matrix` come from them, and not from the sites' coordinates."""
-    return np.array(["coordinate" not in entry for entry in encoding.values()], bool)[
-        list(column_owners(encoding))
-    ]
+    is_given = ["coordinate" not in entry for entry in encoding.values()]
+    return np.array(is_given, bool)[list(column_owners(encoding))]
 
 
 def unused_names(covariates: Any, encodings: list[Encoding]) -> list[str]:
@@ -142,7 +92,7 @@ def unused_names(covariates: Any, encodings: list[Encoding]) -> list[str]:
     return [name for name in _variables(covariates) if not any(name in each for each in encodings)]
 
 
-def timed_columns(covariates: Any, encoding: Encoding, dims: Dims) -> np.ndarray:
+def timed_columns(covariates: Any, encoding: Encoding, dims: Dims) -> Array:
     """Which columns of `CovariateColumns.matrix` come from a covariate that has times of its own."""
     given, is_timed = _variables(covariates), []
     for name, entry in encoding.items():
@@ -174,18 +124,15 @@ class CovariateColumns:
         """
         given = _variables(covariates)
         if lacking := [name for name in given_names(encoding) if name not in given]:
-            raise InputError(
-                f"The model needs the covariates {lacking}. Pass them with ",
-                Argument.named("covariates"),
-                ".",
-            )
+            option = Argument.named("covariates")
+            raise InputError(f"The model needs the covariates {lacking}. Pass them with ", option, ".")
         columns = []
         for name, entry in encoding.items():
             owner = f"covariate {entry.get('spread_of', name)!r}"
             if "categories" in entry:
                 columns += self._categories(given[name], entry["categories"], owner)
             elif "dates" in entry:
-                columns.append(_on_listed_days(given[name], self.forecast, self.roles, self.timezone, owner))
+                columns.append(self._on_listed_days(given[name], owner))
             elif "spread_of" in entry:
                 columns.append(self._spread(given[entry["spread_of"]], owner))
             elif "coordinate" in entry:
@@ -216,31 +163,44 @@ class CovariateColumns:
             note(*error.phrases, " It counts as missing.")
             return xr.Variable((), np.nan)
 
-    def _of_sources(self, data: xr.DataArray) -> xr.DataArray:
-        member = _member_dim(data, self.dims)
+    def _members(self, data: xr.DataArray, owner: str) -> tuple[xr.DataArray, str | None]:
+        """The checked values of the `sources`, and the dimension of their members, if they have any."""
+        data, member = check_values(data, owner), _member_dim(data, self.dims)
         names = None if member is None else sources_along(data, member)
-        if names is None or not np.isin(names, self.sources).any():
-            return data
-        return data.isel({member: np.isin(names, self.sources)})
+        if names is not None and np.isin(names, self.sources).any():
+            data = data.isel({member: np.isin(names, self.sources)})
+        return data, member
 
     def _mean(self, data: xr.DataArray, owner: str) -> xr.Variable:
-        data, member = self._of_sources(check_values(data, owner)), _member_dim(data, self.dims)
+        data, member = self._members(data, owner)
         return self._on_cases(data if member is None else data.mean(member), owner)
 
     def _spread(self, data: xr.DataArray, owner: str) -> xr.Variable:
-        member = _member_dim(data, self.dims)
+        data, member = self._members(data, owner)
         if member is None:
             return xr.Variable((), np.nan)
-        data = self._of_sources(check_values(data, owner)).astype(float)
-        count = data.count(member)
+        data, count = data.astype(float), data.count(member)
         squares = ((data - data.mean(member)) ** 2).sum(member)
-        variance = squares / (count - 1).where(count > 1)
-        return self._on_cases(variance**0.5, owner)
+        return self._on_cases((squares / (count - 1).where(count > 1)) ** 0.5, owner)
 
     def _categories(self, data: xr.DataArray, categories: list[str], owner: str) -> list[xr.Variable]:
         codes = pd.Index(categories).get_indexer(_text(data).ravel()).reshape(data.shape)
         values = self._on_cases(xr.DataArray(codes, data.coords, data.dims), owner)
         return [(values == code).where(values >= 0) for code in range(len(categories))]
+
+    def _on_listed_days(self, data: xr.DataArray, owner: str) -> xr.Variable:
+        """Whether each case verifies on one; NaN long after the last, where the list has run out."""
+        line, days = times.timeline(self.forecast, self.roles), _days(data)
+        if days is None:
+            raise InputError(f"The {owner} was a list of whole days in training. Give it as one.")
+        if line.valid is None or line.calendar is None:
+            raise InputError(f"The {owner} lists dates, and the forecast's valid times are not dates.")
+        listed, calendar = times.to_numbers(days)
+        clock = times.local(line.valid.values, line.calendar, self.timezone)
+        clock = times.convert(clock, line.calendar, calendar)
+        last = np.nanmax(listed.values) if listed.size else np.inf
+        is_listed = np.isin(clock // times.DAY * times.DAY, listed.values)
+        return line.valid.copy(data=np.where(clock > last + _ENDED, np.nan, is_listed))
 
     def _coordinate(
         self, name: str, given: Mapping[str, xr.DataArray], remembered: Mapping[str, xr.Variable]
@@ -257,19 +217,50 @@ class CovariateColumns:
         return plausible(name, values)
 
 
-_SPARSE = 0.25  # A table that holds at most this share of the valid days in its span may be a list.
-_MONTHS_DIFFER = 3 * times.DAY  # in length, so steps that differ by no more are regular
-_ENDED = 366 * times.DAY  # after its last date
+def _variables(covariates: Any) -> dict[str, xr.DataArray]:
+    if covariates is None:
+        return {}
+    if isinstance(covariates, xr.DataArray) and covariates.name is not None:
+        return {str(covariates.name): covariates}
+    if isinstance(covariates, xr.Dataset):
+        return {str(name): covariates[name] for name in _names_in(covariates)}
+    if isinstance(covariates, Mapping) and not any(isinstance(key, datetime.date) for key in covariates):
+        found = {}
+        for name, each in covariates.items():
+            is_array = isinstance(each, xr.DataArray)
+            found[str(name)] = each if is_array else _date_list(each, f"The covariate {name!r} is")
+        return found
+    return {HOLIDAY: _date_list(covariates, "Covariates are")}
 
 
-def _parse_days(dates: Any) -> xr.DataArray | None:
-    """A collection of dates, or of their ISO text, as an array; None for anything else."""
+def _names_in(data: xr.Dataset) -> list[Hashable]:
+    """Its variables. Selecting coordinates alone, as ``data[["elevation"]]`` does, leaves none but those."""
+    names = list(data) or [name for name in data.coords if name not in data.dims and _is_numeric(data[name])]
+    return names or [name for name in data.dims if name not in _TIMES and _is_day_list(data[name], None)]
+
+
+def _date_list(dates: Any, subject: str) -> xr.DataArray:
+    """A collection of dates, or of their ISO text, as an array."""
     if isinstance(dates, Collection) and not isinstance(dates, str | pd.DataFrame):
         items = list(dates.values if isinstance(dates, xr.DataArray) else dates)
         if all(isinstance(item, str | datetime.date | np.datetime64) for item in items):
             with suppress(ValueError):
                 return xr.DataArray(pd.to_datetime(items, format="ISO8601").tz_localize(None).to_numpy())
-    return None
+    raise InputError(f"{subject} a {type(dates).__name__}. Give an xarray Dataset, or a list of dates.")
+
+
+def _is_numeric(data: xr.DataArray) -> bool:
+    return isinstance(data.dtype, np.dtype) and data.dtype.kind in "fiub"
+
+
+def _text(data: xr.DataArray) -> Array:
+    values = labels.plain(data.values)
+    return np.where(pd.isna(values), "", values.astype(str))
+
+
+def _member_dim(data: xr.DataArray, dims: Dims) -> str | None:
+    member = find_roles(data, dims).member
+    return member if member in data.dims else None
 
 
 def _is_day_list(data: xr.DataArray, line: times.Timeline | None) -> bool:
@@ -299,22 +290,6 @@ def may_be_day_list(data: xr.DataArray) -> bool:
     return bool(listed.size > 2 and np.ptp(np.diff(listed)) > _MONTHS_DIFFER)
 
 
-def _on_listed_days(
-    data: xr.DataArray, forecast: xr.DataArray, roles: Roles, timezone: str | None, owner: str
-) -> xr.Variable:
-    """Whether each case verifies on one of the days; NaN long after the last, where the list has run out."""
-    line, days = times.timeline(forecast, roles), _days(data)
-    if days is None:
-        raise InputError(f"The {owner} was a list of whole days in training. Give it as one.")
-    if line.valid is None or line.calendar is None:
-        raise InputError(f"The {owner} lists dates, and the forecast's valid times are not dates.")
-    listed, calendar = times.to_numbers(days)
-    clock = times.convert(times.local(line.valid.values, line.calendar, timezone), line.calendar, calendar)
-    last = np.nanmax(listed.values) if listed.size else np.inf
-    is_listed = np.isin(clock // times.DAY * times.DAY, listed.values)
-    return line.valid.copy(data=np.where(clock > last + _ENDED, np.nan, is_listed))
-
-
 def _is_bare(data: xr.DataArray) -> bool:
     return data.dims[0] == data.name or data.dims[0] not in data.coords
 
@@ -324,7 +299,8 @@ def _days(data: xr.DataArray) -> xr.DataArray | None:
     if data.ndim != 1:
         return None
     days = data if _is_bare(data) else data[data.dims[0]]
-    if not _holds_dates(days):
+    are_dates = days.dtype.kind == "O" and all(isinstance(day, datetime.date) for day in days.values)
+    if not (are_dates or days.dtype.kind == "M"):
         return None
     if not _is_bare(data):
         values = pd.Series(np.asarray(data))
@@ -335,9 +311,3 @@ def _days(data: xr.DataArray) -> xr.DataArray | None:
         days = days[is_marked.to_numpy()]
     time_of_day = times.to_numbers(days)[0].values % times.DAY
     return None if np.nansum(time_of_day) else days
-
-
-def _holds_dates(data: xr.DataArray) -> bool:
-    if data.dtype.kind == "O":
-        return all(isinstance(day, datetime.date) for day in data.values)
-    return bool(data.dtype.kind == "M")

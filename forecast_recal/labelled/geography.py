@@ -1,20 +1,18 @@
 """Latitudes and longitudes: finding them, matching grids by them, and the areas of a grid's cells."""
 
 import re
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import xarray as xr
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sphere import on_sphere
 from forecast_recal.errors import InputError
 from forecast_recal.labelled import labels
-
-Array = NDArray[Any]
-Labelled = xr.DataArray | xr.Dataset
+from forecast_recal.labelled.labels import Labelled
 
 _NAMES = {
     "latitude": ("latitude", "lat", "nav_lat", "xlat", "station_latitude", "station_lat"),
@@ -26,7 +24,6 @@ _MAP_AXES = ("grid_l", "projection_")  # how their standard names begin
 _ROW_POINTS = 4  # Points that share their latitude with so many, on average, are a grid's.
 _HOLE, _NEARBY_ROWS = 1.75, 3  # No grid's spacing changes by this factor within so many rows.
 _FULL_CIRCLE = 360.0
-_SAME_POINT = 0.002  # degrees. GRIB 1 rounds to half of that.
 _SAME_CELL = np.array([0.1, 0.25])  # of the distance to the next point. A staggered grid is off by a half.
 
 
@@ -42,25 +39,21 @@ def latitude(data: Labelled) -> str | None:
 
 
 def _find(data: Labelled, kind: str) -> str | None:
-    variables = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
-    numeric = {
-        str(name): each.attrs
-        for name, each in variables.items()
-        if each.dtype.kind in "fiu" and not is_map_axis(data, name)
-    }
+    numeric = {str(name): each.attrs for name, each in _variables(data).items() if each.dtype.kind in "fiu"}
     marked = [name for name, attrs in numeric.items() if attrs.get("standard_name") == kind]
     named = [name for name in numeric if name.lower() in _NAMES[kind]]
-    measured = [
-        name
-        for name, attrs in numeric.items()
-        if re.fullmatch(_UNIT_SPELLINGS[kind], str(attrs.get("units")))
-    ]
-    return next(iter([*marked, *named, *measured]), None)
+    spellings = _UNIT_SPELLINGS[kind]
+    measured = [name for name, attrs in numeric.items() if re.fullmatch(spellings, str(attrs.get("units")))]
+    return next((name for name in (*marked, *named, *measured) if not is_map_axis(data, name)), None)
+
+
+def _variables(data: Labelled) -> Mapping[Hashable, xr.Variable]:
+    return data.variables if isinstance(data, xr.Dataset) else data.coords.variables
 
 
 def is_map_axis(data: Labelled, name: Hashable) -> bool:
     """Whether a coordinate is an axis of a rotated or projected grid, even if it is called ``lat``."""
-    variables = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
+    variables = _variables(data)
     if name not in variables:
         return False
     attrs = variables[name].attrs
@@ -198,8 +191,7 @@ def _nearest(wanted: Array, known: Array) -> NDArray[np.intp]:
     tree = KDTree(known[numbers])
     distance, nearest = tree.query(np.nan_to_num(wanted))
     spacing = np.nan_to_num(tree.query(tree.data[nearest], k=[2])[0][..., 0], posinf=0)
-    rounding = np.radians(_SAME_POINT)
-    is_same = distance < np.where(
-        spacing > 0, np.clip(rounding, *np.multiply.outer(_SAME_CELL, spacing)), rounding
-    )
+    rounding = np.radians(2 * labels.SAME_PLACE)  # on both sides
+    within_cell = np.clip(rounding, *np.multiply.outer(_SAME_CELL, spacing))
+    is_same = distance < np.where(spacing > 0, within_cell, rounding)
     return np.where(is_same & np.isfinite(wanted).all(axis=-1), numbers[nearest], -1)

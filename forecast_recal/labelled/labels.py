@@ -10,17 +10,20 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.errors import InputError, NothingShared
+
+Labelled = xr.DataArray | xr.Dataset
 
 TARGET = "target"  # the coordinate that says what a forecast hub's table is of
 SAME_PLACE = 1e-3  # degrees, to which GRIB 1 rounds
+FLOAT32_ERROR = 4e-7  # of a number, after a few steps in float32
 
 _PLACE = re.compile(r"(^|_)(lat|latitude|lon|longitude)$", re.IGNORECASE)
 _LONGITUDE = re.compile(r"(^|_)(lon|longitude)$", re.IGNORECASE)
 _ELEVATION = re.compile(r"(^|_)(elevation|elev|altitude|alt|orography)$", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"(^|_)(id|ids|code|wmo|station|site|series|location)($|_id$|_name$)", re.IGNORECASE)
 _KEEP_ONE = "Keep one of each, for example with drop_duplicates."
-_FLOAT32_ERROR = 2.5e-7  # of two labels together
 _STEP_SHARE = 0.25  # of the finest step. No label is then near two others.
 
 
@@ -30,7 +33,7 @@ def sorting_order(coordinate: xr.DataArray) -> NDArray[np.intp]:
     return np.argsort(names.astype(str) if names.dtype.kind == "O" else names, kind="stable")
 
 
-def plain(values: Any) -> NDArray[Any]:
+def plain(values: Any) -> Array:
     """Labels as an array in which equal labels compare equal: bytes become text, and times UTC."""
     if isinstance(getattr(values, "dtype", None), pd.DatetimeTZDtype):
         zoned = values.data if isinstance(values, xr.DataArray | xr.Variable) else values
@@ -55,7 +58,7 @@ def is_text(coordinate: xr.DataArray) -> bool:
     return isinstance(coordinate.values.flat[0], str | bytes)
 
 
-def unpadded(values: Any) -> NDArray[Any]:
+def unpadded(values: Any) -> Array:
     """As `plain`, without the blanks that fill text up to a fixed width."""
     labels = plain(values)
     if labels.dtype.kind not in "UOT":
@@ -89,19 +92,19 @@ def show_place(data: xr.DataArray | Mapping[Any, Any], index: Mapping[Hashable, 
     return ", ".join(f"{dim}={show_label(plain(data[dim])[position])}" for dim, position in index.items())
 
 
-def first_place(found: xr.DataArray) -> dict[Hashable, int]:
+def first_place(found: xr.DataArray | xr.Variable) -> dict[Hashable, int]:
     """The position of the first true value."""
     positions = np.unravel_index(np.argmax(found.values), found.shape)
     return {dim: int(position) for dim, position in zip(found.dims, positions, strict=True)}
 
 
-def _ascending(labels: NDArray[Any]) -> bool:
+def _ascending(labels: Array) -> bool:
     """Whether labels are numbers or times in strict order, as most are. They then need no hash table."""
     return labels.ndim == 1 and labels.dtype.kind in "iufmM" and bool((labels[1:] > labels[:-1]).all())
 
 
 def refuse_duplicates(
-    labels: NDArray[Any], what: str, shown: NDArray[Any] | None = None, *, advice: str = _KEEP_ONE
+    labels: Array, what: str, shown: Array | None = None, *, advice: str = _KEEP_ONE
 ) -> None:
     """Raise if a label repeats. `shown` holds the labels as the user knows them."""
     if _ascending(labels):
@@ -112,7 +115,7 @@ def refuse_duplicates(
         raise InputError(f"Duplicate {what}: {found}. {advice}")
 
 
-def positions(available: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.intp]:
+def positions(available: Array, wanted: Array) -> NDArray[np.intp]:
     """Where each wanted label stands among the unique available ones, exactly; −1 if nowhere."""
     if _ascending(available) and available.dtype == wanted.dtype and np.array_equal(available, wanted):
         return np.arange(len(available))
@@ -130,30 +133,26 @@ def match(name: Hashable, available: Any, wanted: Any, owner: str) -> NDArray[np
         available, wanted = available.astype(str), wanted.astype(str)
     refuse_duplicates(available, f"{name!r} labels in the {owner}")
     found = positions(available, wanted)
-    if (found < 0).any():
-        example = _respelled(wanted[found < 0], np.delete(available, found[found >= 0]))
-        if example:
-            raise InputError(f"Some {name!r} labels find no partner in the {owner}.{example}")
-    if (found >= 0).all() or not available.size or not kinds <= set("iuf"):
+    if (found >= 0).all() or not available.size:
         return found
-    return _match_nearby(name, available, wanted, found)
+    if example := _respelled(wanted[found < 0], np.delete(available, found[found >= 0])):
+        raise InputError(f"Some {name!r} labels find no partner in the {owner}.{example}")
+    return _match_nearby(name, available, wanted, found) if kinds <= set("iuf") else found
 
 
 def _match_nearby(
-    name: Hashable, available: NDArray[Any], wanted: NDArray[Any], found: NDArray[np.intp]
+    name: Hashable, available: Array, wanted: Array, found: NDArray[np.intp]
 ) -> NDArray[np.intp]:
     """Complete the exact matches `found` with the numbers that differ only by rounding or by a full turn."""
     longitude = bool(_LONGITUDE.search(str(name)))
-    if not longitude and "f" not in (available.dtype.kind, wanted.dtype.kind):
-        return found
     index = pd.Index(available.astype(float)).dropna().sort_values()
-    tolerance = _FLOAT32_ERROR * max(np.abs(index).max(), 360.0 * longitude)
+    if not longitude and (index % 1 == 0).all() and (wanted % 1 == 0).all():
+        return found  # Whole numbers are identifiers: a neighbour is another station.
+    tolerance = FLOAT32_ERROR * max(np.abs(index).max(), 360.0 * longitude)
     if is_place(name):  # GRIB 1 rounds to 0.001°, and a float32 range drifts as it goes.
         tolerance = max(tolerance, SAME_PLACE)
     if len(index) > 1:
         tolerance = min(tolerance, _STEP_SHARE * np.diff(index).min())
-    if not longitude and (index % 1 == 0).all() and (wanted % 1 == 0).all():
-        return found  # Whole numbers are identifiers: a neighbour is another station.
     order = np.append(np.argsort(available.astype(float))[: len(index)], -1)
     for turn in (0.0, 360.0, -360.0) if longitude else (0.0,):
         near = index.get_indexer(wanted.astype(float) + turn, method="nearest", tolerance=tolerance)
@@ -161,7 +160,7 @@ def _match_nearby(
     return found
 
 
-def _respelled(ours: NDArray[Any], theirs: NDArray[Any]) -> str:
+def _respelled(ours: Array, theirs: Array) -> str:
     """A sentence on labels that differ only in case, accents, punctuation or leading zeros, if any do."""
     if not {ours.dtype.kind, theirs.dtype.kind} & set("UOT"):
         return ""
@@ -200,7 +199,7 @@ def is_elevation(name: Hashable) -> bool:
     return bool(_ELEVATION.search(str(name)))
 
 
-def disagree(name: Hashable, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
+def disagree(name: Hashable, ours: Array, theirs: Array) -> NDArray[np.bool_]:
     """Where two arrays of a coordinate's values differ, with neither missing."""
     known = pd.notna(ours) & pd.notna(theirs)
     if ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
@@ -211,11 +210,7 @@ def disagree(name: Hashable, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArra
 
 
 def check_identifiers(
-    forecast: xr.DataArray,
-    other: xr.DataArray | xr.Dataset,
-    dim: Hashable,
-    found: NDArray[np.intp],
-    owner: str,
+    forecast: xr.DataArray, other: Labelled, dim: Hashable, found: NDArray[np.intp], owner: str
 ) -> None:
     """Raise if an identifier that both sides carry along `dim` differs where `found` matched them.
 
@@ -243,7 +238,7 @@ def check_identifiers(
             )
 
 
-def check_targets(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owner: str) -> None:
+def check_targets(forecast: xr.DataArray, other: Labelled, owner: str) -> None:
     """Raise if the two are for different targets of a forecast hub."""
     targets = [plain(each[TARGET]) for each in (forecast, other) if TARGET in each.coords]
     if len(targets) == 2 and not any(each.ndim for each in targets) and disagree(TARGET, *targets):
@@ -254,7 +249,7 @@ def check_targets(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owne
         )
 
 
-def check_scalars(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owner: str) -> None:
+def check_scalars(forecast: xr.DataArray, other: Labelled, owner: str) -> None:
     """Raise if the forecast was selected down to one site, and `other` means a different one by it."""
     for name, ours in forecast.coords.items():
         if ours.ndim or not is_identifier(ours) or name not in other.coords:
@@ -270,7 +265,7 @@ def check_scalars(forecast: xr.DataArray, other: xr.DataArray | xr.Dataset, owne
             check_identifiers(forecast, other, dim, found, owner)
 
 
-def shared_identifier(dim: Hashable, *sides: xr.DataArray | xr.Dataset) -> Hashable | None:
+def shared_identifier(dim: Hashable, *sides: Labelled) -> Hashable | None:
     """A coordinate that tells apart all entries of `dim` on every side. One with a CF role goes first."""
     names = [name for name, each in sides[0].coords.items() if name != dim and is_identifier(each)]
     for name in sorted(names, key=lambda name: "cf_role" not in sides[0][name].attrs):
@@ -280,9 +275,7 @@ def shared_identifier(dim: Hashable, *sides: xr.DataArray | xr.Dataset) -> Hasha
     return None
 
 
-def locate(
-    data: xr.DataArray, dim: Hashable, other: xr.DataArray | xr.Dataset, owner: str
-) -> NDArray[np.intp]:
+def locate(data: xr.DataArray, dim: Hashable, other: Labelled, owner: str) -> NDArray[np.intp]:
     """Where each label of the forecast's `dim` stands in `other`; −1 if nowhere."""
     if dim in data.coords and dim in other.coords:
         found = match(dim, other[dim], data[dim], owner)
@@ -291,25 +284,24 @@ def locate(
         if (found < 0).all():
             nothing_shared(repr(name), plain(data[name]), plain(other[name]), owner)
         return found
-    elif data.sizes[dim] == other.sizes[dim]:
-        found = np.arange(data.sizes[dim])
     else:
-        raise InputError(
-            f"{dim!r} has {data.sizes[dim]} entries in the forecast and {other.sizes[dim]} in the {owner}, "
-            "and no labels on both sides to match them by. Add labels with assign_coords."
-        )
+        found = by_position(dim, data.sizes[dim], other.sizes[dim], owner)
     check_identifiers(data, other, dim, found, owner)
     return found
 
 
+def by_position(dim: Hashable, ours: int, theirs: int, owner: str) -> NDArray[np.intp]:
+    """As `locate`, for a dimension without labels. That takes equal lengths."""
+    if ours != theirs:
+        raise InputError(
+            f"{dim!r} has {ours} entries in the forecast and {theirs} in the {owner}, and no labels on both "
+            "sides to match them by. Add labels with assign_coords."
+        )
+    return np.arange(ours)
+
+
 def nothing_shared(
-    what: str,
-    ours: NDArray[Any],
-    theirs: NDArray[Any],
-    owner: str,
-    hint: str = "",
-    *,
-    subject: str = "forecast",
+    what: str, ours: Array, theirs: Array, owner: str, hint: str = "", *, subject: str = "forecast"
 ) -> NoReturn:
     """Raise, since the `subject` and the `owner` have no label of this kind in common."""
     error = NothingShared(

@@ -10,36 +10,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.errors import InputError
+from forecast_recal.labelled.labels import FLOAT32_ERROR
 
 RANGE_ATTRS = ("valid_min", "valid_max", "valid_range")
-_UNPACKING_ERROR = 4e-7  # of the numbers that are added, after a few steps in float32
 _STEP_DIGITS = 6  # that are kept below a packing step
-
-
-@dataclass(frozen=True)
-class _PackedSteps:
-    """Whole numbers times a `scale`, plus an `offset`."""
-
-    scale: float
-    offset: float
-
-    def exact(self, values: NDArray[Any]) -> NDArray[Any]:
-        """The decimals that unpacked values stand for: 3 × 0.1 is 0.3, and not 0.30000000000000004."""
-        steps = np.rint((values.astype(float) - self.offset) / self.scale)
-        digits = _STEP_DIGITS - int(np.log10(abs(self.scale)))
-        meant = np.round(steps * _as_decimal(self.scale) + _as_decimal(self.offset), digits)
-        # An encoding can outlive its values, so only rounding errors are corrected.
-        error = _UNPACKING_ERROR * (abs(meant) + abs(self.offset))
-        return np.where((meant - error <= values) & (values <= meant + error), meant, values).astype(
-            values.dtype
-        )
-
-
-def _as_decimal(number: float) -> float:
-    """float32 0.1 means 0.1."""
-    single = np.float32(number)
-    return float(str(single)) if float(single) == number else number
 
 
 @dataclass(frozen=True)
@@ -49,8 +25,8 @@ class Validity:
     low: float = -np.inf
     high: float = np.inf
     unwritten: float = np.nan  # what the NetCDF library gives where nothing was stored
-    margin: float = 0.0  # half of a packing step
-    packing: _PackedSteps | None = None
+    step: float = 0.0  # If whole numbers are stored, the values are those times this, plus the `offset`.
+    offset: float = 0.0
     is_unsigned: bool = False  # whether signed bytes stand for 0 to 255, which only their range says
 
     @classmethod
@@ -60,74 +36,80 @@ class Validity:
         stored = np.dtype(encoding.get("dtype", variable.dtype))
         if stored.kind not in "iuf":
             return cls()
-        stated = dict(zip(RANGE_ATTRS[:2], np.ravel(variable.attrs.get("valid_range", [])), strict=False))
-        stated = {key: variable.attrs[key] for key in RANGE_ATTRS[:2] if key in variable.attrs} | stated
-        scale = float(np.ravel(encoding.get("scale_factor", 1.0))[0])
-        low, high = -np.inf, np.inf
-        for key, given in stated.items():
-            limit = np.ravel(given)[0]
-            if limit.dtype.kind not in "iuf":
-                continue
+        scale = float(np.ravel(encoding.get("scale_factor", 1))[0])
+        offset = float(np.ravel(encoding.get("add_offset", 0))[0])
+
+        def unpacked(number: Any) -> float:
+            is_wrapped = str(encoding.get("_Unsigned", "")).lower() == "true" and number < 0
+            return float((float(number) + 256.0**stored.itemsize * is_wrapped) * scale + offset)
+
+        ends = [-np.inf, np.inf]
+        for key, limit in _stated_range(variable.attrs).items():
             # CF wants the limits as stored. Some producers give unpacked ones, in a type that shows it.
             is_packed = stored.kind == "f" or limit.dtype.kind != "f"
-            value = _unpacked(limit, stored, encoding) if is_packed else float(limit)
-            is_flipped = is_packed and scale < 0
-            if (key == "valid_min") != is_flipped:
-                low = value
-            else:
-                high = value
-        is_netcdf = "source" in encoding and "compressors" not in encoding
+            is_high = (key == "valid_max") != (is_packed and scale < 0)
+            ends[is_high] = unpacked(limit) if is_packed else float(limit)
+        low, high = ends
         # By NetCDF's conventions, bytes have no default fill value: all 256 may be data.
         fill = netCDF4.default_fillvals.get(stored.str[1:]) if stored.itemsize > 1 else None
-        unwritten = np.nan
-        if is_netcdf and fill is not None and "_FillValue" not in encoding:
-            unwritten = _unpacked(np.array(fill, stored)[()], stored, encoding)
+        is_netcdf = "source" in encoding and "compressors" not in encoding
+        has_default = is_netcdf and fill is not None and "_FillValue" not in encoding
+        unwritten = unpacked(np.array(fill, stored)[()]) if has_default else np.nan
         if stored.kind == "f":
             return cls(low, high, unwritten)
-        offset = _unpacked(0, stored, encoding)
-        is_scaled = variable.dtype.kind == "f" and 0 < abs(scale) < np.inf and (scale, offset) != (1, 0)
-        packing = _PackedSteps(scale, offset) if is_scaled else None
-        is_unsigned = (
-            stored == np.int8 and low >= offset and _unpacked(128, stored, encoding) <= high < np.inf
-        )
-        return cls(low, high, unwritten, abs(scale) / 2, packing, bool(is_unsigned and scale > 0))
+        is_unsigned = stored == np.int8 and scale > 0 and low >= offset and unpacked(128) <= high < np.inf
+        return cls(low, high, unwritten, scale, offset, bool(is_unsigned))
 
-    def meant(self, values: NDArray[Any]) -> NDArray[Any]:
-        """The values that the decoded ones stand for."""
-        if self.is_unsigned:
-            packing = self.packing or _PackedSteps(1.0, 0.0)
-            is_negative = values < packing.offset - self.margin
-            values = values + np.float32(256 * packing.scale) * is_negative
-        return values if self.packing is None else self.packing.exact(values)
+    @property
+    def is_packed(self) -> bool:
+        return 0 < abs(self.step) < np.inf and (self.step, self.offset) != (1, 0)
 
     @property
     def is_open(self) -> bool:
         """Whether all values stay as they are."""
-        has_range = np.isfinite([self.low, self.high]).any()
-        return bool(not has_range and np.isnan(self.unwritten) and self.packing is None)
+        return not (np.isfinite([self.low, self.high, self.unwritten]).any() or self.is_packed)
 
-    def excludes(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+    def excludes(self, values: Array) -> NDArray[np.bool_]:
         """Where values are missing."""
-        found = (values >= self.unwritten - self.margin) & (values <= self.unwritten + self.margin)
+        margin = abs(self.step) / 2
+        found = (values >= self.unwritten - margin) & (values <= self.unwritten + margin)
         if np.isfinite([self.low, self.high]).any():
-            found |= (values < self.low - self.margin) | (values > self.high + self.margin)
+            found |= (values < self.low - margin) | (values > self.high + margin)
         return np.asarray(found)
 
-    def apply(self, values: NDArray[Any]) -> NDArray[Any]:
+    def apply(self, values: Array) -> Array:
         """With NaN for those. The same array, if there are none and it was not packed."""
-        values = self.meant(values)
+        if self.is_unsigned:
+            values = values + np.float32(256 * self.step) * (values < self.offset - self.step / 2)
+        if self.is_packed and values.dtype.kind == "f":
+            values = _exact(values, self.step, self.offset)
         if self.is_open or not (found := self.excludes(values)).any():
             return values
         return np.where(found, np.float32("nan"), values)
 
 
-def _unpacked(number: Any, stored: np.dtype[Any], encoding: Mapping[Any, Any]) -> float:
-    value = float(number)
-    if str(encoding.get("_Unsigned", "")).lower() == "true" and value < 0:
-        value += 2 ** (8 * stored.itemsize)
-    scale = np.ravel(encoding.get("scale_factor", 1))[0]
-    offset = np.ravel(encoding.get("add_offset", 0))[0]
-    return value * float(scale) + float(offset)
+def _stated_range(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """Those of ``valid_min`` and ``valid_max`` that are given as numbers, by themselves or as a range."""
+    stated = {key: np.ravel(attrs[key])[0] for key in RANGE_ATTRS[:2] if key in attrs}
+    stated |= dict(zip(RANGE_ATTRS[:2], np.ravel(attrs.get("valid_range", [])), strict=False))
+    return {key: limit for key, limit in stated.items() if limit.dtype.kind in "iuf"}
+
+
+def _exact(values: Array, step: float, offset: float) -> Array:
+    """The decimals that unpacked values stand for: 3 × 0.1 is 0.3, and not 0.30000000000000004."""
+    steps = np.rint((values.astype(float) - offset) / step)
+    digits = _STEP_DIGITS - int(np.log10(abs(step)))
+    meant = np.round(steps * _as_decimal(step) + _as_decimal(offset), digits)
+    # An encoding can outlive its values, so only rounding errors are corrected.
+    error = FLOAT32_ERROR * (abs(meant) + abs(offset))
+    is_rounded = (meant - error <= values) & (values <= meant + error)
+    return np.where(is_rounded, meant, values).astype(values.dtype)
+
+
+def _as_decimal(number: float) -> float:
+    """float32 0.1 means 0.1."""
+    single = np.float32(number)
+    return float(str(single)) if float(single) == number else number
 
 
 def masked(data: xr.DataArray, what: str) -> xr.DataArray:
@@ -149,7 +131,7 @@ def masked(data: xr.DataArray, what: str) -> xr.DataArray:
     return data
 
 
-def _mask_block(validity: Validity, is_from_file: bool, what: str, values: NDArray[Any]) -> NDArray[Any]:
+def _mask_block(validity: Validity, is_from_file: bool, what: str, values: Array) -> Array:
     if is_from_file:
         return validity.apply(values)
     if replace(validity, unwritten=np.nan).excludes(values).any():

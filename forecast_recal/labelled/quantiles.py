@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 from forecast_recal import limits
+from forecast_recal.core.arrays import Array
 from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import map_along
 from forecast_recal.labelled import labels
@@ -19,9 +19,7 @@ LEVEL_ATTRS = {"long_name": "quantile level", "units": "1"}
 UNORDERED = {"member_order": "none"}  # marks members that are no trajectories
 FILLED = "filled in between and beyond the stated ones"
 _FILLED_MEMBERS = (50, 200)  # the fewest and the most. The outermost of 50 stand at the levels 0.01 and 0.99.
-_LEAST_TAIL = 1e-6  # No count of members reaches the levels 0 and 1.
 
-Array = NDArray[Any]
 Levels = float | Sequence[float] | Array
 
 
@@ -31,7 +29,7 @@ def check_levels(given: Any, option: str) -> Array:
     is_list = levels.dtype.kind in "fiu" and levels.ndim <= 1 and levels.size > 0
     if not (is_list and ((levels >= 0) & (levels <= 1)).all()):
         raise InputError(f"{option} must be levels from 0 to 1, not {given!r}.")
-    limits.refuse_above(levels.size, limits.LEVELS, "quantile levels", "Ask for fewer.")
+    limits.refuse_above(levels.size, limits.MEMBERS, "quantile levels", "Ask for fewer.")
     return levels.astype(str).astype(float)  # float32 0.1 means 0.1
 
 
@@ -89,10 +87,9 @@ def filled(
     ordered: xr.DataArray, dim: str, stated: Array, count: int, member: str = "member"
 ) -> xr.DataArray:
     """The result of `in_order`, as `count` equally likely members."""
-    from forecast_recal.core.numerics import filling, samples
+    from forecast_recal.core.numerics.samples import midpoint_levels
 
-    fill = partial(filling.fill, stated=stated, wanted=samples.midpoint_levels(count))
-    values = map_along(fill, ordered.variable, dim, {member: count})
+    values = _fill(ordered, dim, stated, midpoint_levels(count), member)
     coords = ordered.coords.to_dataset().drop_dims(dim, errors="ignore").coords
     attrs = {**ordered.attrs, **UNORDERED, "ensemble_sampling": "quantiles"}
     result = xr.DataArray(values, coords, name=ordered.name, attrs=attrs)
@@ -102,15 +99,15 @@ def filled(
 
 def at_levels(forecast: xr.DataArray, dim: str, wanted: Array) -> xr.Variable:
     """Its quantiles at other ascending levels, along a last dimension ``quantile``."""
+    ordered, stated = in_order(forecast, dim)
+    return _fill(ordered, dim, stated, wanted, QUANTILE)
+
+
+def _fill(ordered: xr.DataArray, dim: str, stated: Array, wanted: Array, new_dim: str) -> xr.Variable:
     from forecast_recal.core.numerics import filling
 
-    stated = levels_of(forecast, dim)
-    order = np.argsort(stated)
-
-    def fill(values: Array) -> Array:
-        return filling.fill(filling.in_order(values[..., order], stated[order]), stated[order], wanted)
-
-    return map_along(fill, forecast.variable, dim, {QUANTILE: len(wanted)})
+    fill = partial(filling.fill, stated=stated, wanted=wanted)
+    return map_along(fill, ordered.variable, dim, {new_dim: len(wanted)})
 
 
 def check_ensemble(
@@ -126,6 +123,7 @@ def check_ensemble(
 
 def _member_count(levels: Array) -> int:
     """Enough members for the outermost to reach the outermost level. It is odd, so one is the median."""
-    tail = max(min(levels[0], 1 - levels[-1]), _LEAST_TAIL)
-    count = int(np.clip(np.round(0.5 / tail), *_FILLED_MEMBERS))
+    fewest, most = _FILLED_MEMBERS
+    tail = np.clip(min(levels[0], 1 - levels[-1]), 0.5 / most, 0.5 / fewest)
+    count = int(np.round(0.5 / tail))
     return count // 2 * 2 + 1

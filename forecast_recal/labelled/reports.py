@@ -10,13 +10,12 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal.errors import InputError
+from forecast_recal.labelled.labels import FLOAT32_ERROR
 
 KEY = "reports"
 # The variables of that Dataset. The first is 1 where there is a row. The others lie along `VERSION` too.
 ROWS, VALUES, PUBLISHED = "<rows>", "<values>", "<published>"
 VERSION = "_version"
-
-_FLOAT32_ERROR = 1e-6
 
 
 def with_reports(observation: xr.DataArray, reports: xr.Dataset) -> xr.DataArray:
@@ -48,14 +47,9 @@ def stated_missing(observation: xr.DataArray) -> xr.DataArray:
     if reports is not None:
         is_missing = is_missing & _laid_out(reports[ROWS], observation).notnull()
     flags = is_missing.transpose(*observation.dims).astype(float).data
-    return xr.DataArray(flags, observation.coords, observation.dims, attrs=_of_periods(observation))
-
-
-def _of_periods(observation: xr.DataArray) -> dict[Any, Any]:
-    """The attributes that pairing needs. Those about the values, such as a valid range, would not hold."""
-    return {
-        key: value for key, value in observation.attrs.items() if key in ("cell_methods", "GRIB_stepType")
-    }
+    # Pairing needs these attributes. Those about the values, such as a valid range, would not hold.
+    attrs = {key: each for key, each in observation.attrs.items() if key in ("cell_methods", "GRIB_stepType")}
+    return xr.DataArray(flags, observation.coords, observation.dims, attrs=attrs)
 
 
 def has_versions(observation: Any) -> bool:
@@ -77,7 +71,7 @@ def as_known_at(now: float, observation: xr.DataArray) -> xr.DataArray:
         return observation
     given, has_row = observation.variable, _laid_out(reports[ROWS], observation).notnull()
     latest = _latest(reports, observation, np.inf).where(has_row, reports.attrs["fill"])
-    if (given.notnull() & ~(abs(given - latest) <= _FLOAT32_ERROR * abs(latest))).any():
+    if (given.notnull() & ~(abs(given - latest) <= FLOAT32_ERROR * abs(latest))).any():
         raise InputError(
             "The observations come in versions, and have been changed since they were read, so what was "
             "known at each time is lost. Make the change in their table, and give them as they are opened."

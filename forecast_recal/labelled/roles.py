@@ -84,36 +84,39 @@ def find_roles(data: xr.DataArray | xr.Dataset, dims: Dims = None) -> Roles:
     for role in NAMES:
         if role not in found:
             found[role] = _find(data, role, [name for name in free if name not in found.values()])
-    hindcast = "year" in data.dims and found["time"] is not None and "year" not in found.values()
+    is_hindcast = "year" in data.dims and found["time"] is not None and "year" not in found.values()
     levels = [name for name in free if name.lower() in QUANTILE_DIMS and name in data.dims]
     has_levels = bool(levels) and found["member"] not in data.dims and levels[0] not in found.values()
-    member = levels[0] if has_levels else found["member"]
-    return Roles(
-        member, found["time"], found["lead"], found["valid"], "year" if hindcast else None, has_levels
-    )
+    if has_levels:
+        found["member"] = levels[0]
+    return Roles(**found, year="year" if is_hindcast else None, has_levels=has_levels)
 
 
-def _find(data: xr.DataArray | xr.Dataset, role: str, free: list[str]) -> str | None:
-    marked = [name for name in free if data[name].attrs.get("standard_name") == STANDARD_NAMES[role]]
+def _find(data: labels.Labelled, role: str, free: list[str]) -> str | None:
+    coords = {name: data.coords.variables[name] for name in free if name in data.coords}
+    marked = [name for name in coords if coords[name].attrs.get("standard_name") == STANDARD_NAMES[role]]
     named = [name for wanted in NAMES[role] for name in free if name.lower() == wanted]
     if role == "member":
-        along = {str(data[name].dims[0]) for name in marked if data[name].ndim == 1}
-        candidates = sorted(along) or [name for name in named if name in data.dims]
-        if len(candidates) > 1:
-            raise InputError(
-                f"Both {candidates[0]!r} and {candidates[1]!r} could hold the members. Name one with ",
-                Argument.entry("dims", "member", candidates[0]),
-                ", or stack them into one dimension.",
-            )
-        scalars = [name for name in marked + named if data[name].ndim == 0]
-        return next(iter(candidates + scalars), None)
+        return _member(data, marked, named)
     kind = {"time": "M", "lead": "m"}.get(role)
-    typed = [name for name in free if name in data.dims and data[name].dtype.kind == kind]
+    typed = [name for name in coords if name in data.dims and coords[name].dtype.kind == kind]
     typed = [name for name in typed if name not in NAMES["valid"]]
-    if len(typed) > 1:  # The type alone does not tell them apart.
-        typed = []
     preferred = [name for name in named if name in marked]
-    return next(iter(preferred + marked + named + typed), None)
+    # The type alone does not tell several apart.
+    return next(iter(preferred + marked + named + (typed if len(typed) == 1 else [])), None)
+
+
+def _member(data: labels.Labelled, marked: list[str], named: list[str]) -> str | None:
+    """A dimension, or else a scalar coordinate."""
+    along = {str(data[name].dims[0]) for name in marked if data[name].ndim == 1}
+    candidates = sorted(along) or [name for name in named if name in data.dims]
+    if len(candidates) > 1:
+        raise InputError(
+            f"Both {candidates[0]!r} and {candidates[1]!r} could hold the members. Name one with ",
+            Argument.entry("dims", "member", candidates[0]),
+            ", or stack them into one dimension.",
+        )
+    return next(iter(candidates or [name for name in marked + named if data[name].ndim == 0]), None)
 
 
 def ensemble(forecast: xr.DataArray, dims: Dims = None) -> tuple[xr.DataArray, Roles, str]:
@@ -164,7 +167,9 @@ def as_dimension(data: xr.DataArray, name: str) -> xr.DataArray:
 
 def dimension_of(data: xr.DataArray | xr.Dataset, name: str | None) -> str | None:
     """The dimension along which a role's coordinate varies; None if it is absent or scalar."""
-    return str(data[name].dims[0]) if name is not None and data[name].ndim else None
+    if name is None or name in data.dims:
+        return name
+    return str(data[name].dims[0]) if data[name].ndim else None
 
 
 def names(value: Hashable | Iterable[Hashable] | None) -> tuple[str, ...]:

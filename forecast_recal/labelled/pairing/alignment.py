@@ -1,10 +1,7 @@
-"""JOINED
+"""Where a forecast's leads and issue times stand among those of anything else, and the values there.
 
-Where a forecast's leads and issue times stand among those of anything else; −1 where nowhere.
-
-Observations, covariates, models, histories and other forecasts are all aligned here.
-
-Positions in one array for each of a forecast's cases, and taking the values there.
+Observations, covariates, models, histories and other forecasts are all aligned here. A position of −1 means
+that there is no partner.
 """
 
 from collections.abc import Hashable
@@ -19,41 +16,84 @@ from forecast_recal.labelled import geography, labels
 from forecast_recal.labelled.roles import Roles
 from forecast_recal.labelled.time import times
 
+Indexers = dict[Hashable, xr.Variable]  # for each dimension of an array, positions on the cases
+
+
+@dataclass(frozen=True)
+class Match:
+    """Where a forecast's cases stand in `data`."""
+
+    data: xr.DataArray
+    indexers: Indexers = field(default_factory=dict)
+    refused: xr.Variable | None = None  # the cases whose partner covers another period
+    end: xr.Variable | None = None  # of each case's period, in the forecast's calendar
+    timed: tuple[Hashable, ...] = ()  # the dimensions of `data` that hold times or leads
+    states_periods: bool = False  # whether both sides do, so that they are known to agree
+
+    def values(self) -> xr.Variable:
+        """The data on the cases, as float64."""
+        values = take(self.data.variable, self.indexers)
+        return values if self.refused is None else values.where(~self.refused)
+
+
+def as_slice(positions: NDArray[np.intp]) -> NDArray[np.intp] | slice:
+    """A run of positions as a slice, which copies nothing and lets dask read only what is wanted."""
+    is_run = (np.diff(positions) == 1).all()
+    return slice(int(positions[0]), int(positions[-1]) + 1) if is_run else positions
+
+
+def take(values: xr.Variable, indexers: Indexers) -> xr.Variable:
+    """Index one axis at a time, which dask does cheaply, and put NaN where a position is −1."""
+    whole = {
+        dim: xr.Variable(dim, np.arange(size)) for dim, size in values.sizes.items() if dim not in indexers
+    }
+    indexers = whole | indexers
+    dims = [dim for name in values.dims for dim in indexers[name].dims]
+    if len(set(dims)) < len(dims):
+        raise InputError(
+            f"Cannot match {values.dims} to the forecast: give each of issue time and lead its own dimension."
+        )
+    data = values.data
+    for axis, name in enumerate(values.dims):
+        flat = indexers[name].values.ravel()
+        if not np.array_equal(flat, np.arange(data.shape[axis])):
+            data = data[(slice(None),) * axis + (np.maximum(flat, 0),)]
+    result = xr.Variable(dims, data.reshape([size for name in values.dims for size in indexers[name].shape]))
+    result = result.astype(np.float64, copy=False)
+    for indexer in indexers.values():
+        if (indexer.values < 0).any():
+            result = result.where(indexer >= 0)
+    return result
+
 
 def leads(
     wanted: xr.DataArray, available: xr.DataArray, owner: str, *, units_may_lack: bool = False
 ) -> xr.Variable:
     """However each side writes them. With `units_may_lack`, plain numbers match numbers in any unit."""
-    ours, unit = times.lead_numbers(wanted)
-    theirs, own_unit = times.lead_numbers(available)
+    ours, theirs, _ = _comparable(wanted, available, owner, units_may_lack=units_may_lack)
     labels.refuse_duplicates(theirs.values, f"leads in the {owner}", available.values)
-    _check_lead_units(wanted, available, (unit, own_unit), owner, units_may_lack=units_may_lack)
-    if unit != own_unit:
-        ours, theirs = wanted.variable, available.variable
     return xr.Variable(wanted.dims, labels.positions(theirs.values.ravel(), ours.values))
 
 
-def _check_lead_units(
-    wanted: xr.DataArray, available: xr.DataArray, units: tuple[str, str], owner: str, *, units_may_lack: bool
-) -> None:
-    """The `units` are those that `times.lead_numbers` finds on each side."""
-    unit, own_unit = units
+def _comparable(
+    wanted: xr.DataArray, available: xr.DataArray, owner: str, *, units_may_lack: bool
+) -> tuple[xr.Variable, xr.Variable, str | None]:
+    """Both leads as numbers, with the unit that they share. Without one, they are the bare labels."""
+    (ours, unit), (theirs, own_unit) = times.lead_numbers(wanted), times.lead_numbers(available)
     are_numbers = "m" not in (wanted.dtype.kind, available.dtype.kind)
-    match_by_label = units_may_lack and are_numbers and "steps" in units
-    if unit != own_unit and not match_by_label:
+    if unit != own_unit and not (units_may_lack and are_numbers and "steps" in (unit, own_unit)):
         raise InputError(
             f"The forecast's leads count in {unit}, and those of the {owner} in {own_unit}. "
             "Give both the same units."
         )
     if _count_differently(wanted.name, available.name):
         _check_beside_forecast_month(available if times.counts_months_from_one(wanted.name) else wanted)
+    return (ours, theirs, unit) if unit == own_unit else (wanted.variable, available.variable, None)
 
 
 def _count_differently(lead: Hashable, other_lead: Hashable) -> bool:
     """Whether just one of two leads is a ``forecastMonth``."""
-    if lead is None or other_lead is None:
-        return False
-    return times.counts_months_from_one(lead) != times.counts_months_from_one(other_lead)
+    return len({times.counts_months_from_one(name) for name in (lead, other_lead) if name is not None}) > 1
 
 
 def _check_beside_forecast_month(lead: xr.DataArray) -> None:
@@ -93,10 +133,8 @@ def with_leads_like(data: xr.DataArray, name: str, like: xr.DataArray, owner: st
     lead = data[name]
     if labels.is_text(lead) or labels.is_text(like):
         return data
-    months, own_unit = times.lead_numbers(lead)
-    _, unit = times.lead_numbers(like)
-    _check_lead_units(like, lead, (unit, own_unit), owner, units_may_lack=True)
-    if not unit == own_unit == "months" or _scale(lead) == _scale(like):
+    _, months, unit = _comparable(like, lead, owner, units_may_lack=True)
+    if unit != "months" or _scale(lead) == _scale(like):
         return data
     at_zero, per_label = _scale(like)
     numbers = (months.values - at_zero) / per_label
@@ -146,61 +184,9 @@ def along(
 ) -> NDArray[np.intp]:
     """On a dimension that both have under one name, whatever it holds."""
     is_labelled = dim in forecast.coords and dim in other.coords
-    if not is_labelled or (labels.is_text(forecast[dim]) and labels.is_text(other[dim])):
+    is_text = labels.is_text(forecast[dim]) and labels.is_text(other[dim])
+    if dim not in (roles.time, roles.lead) or not is_labelled or is_text:
         return geography.locate(forecast, dim, other, owner)
     if dim == roles.time:
         return np.asarray(of_role("time", forecast[dim], other[dim], owner).values)
-    if dim == roles.lead:
-        return np.asarray(leads(forecast[dim], other[dim], owner, units_may_lack=True).values)
-    return geography.locate(forecast, dim, other, owner)
-
-
-# For each dimension of the array, positions on the cases; −1 for none.
-Indexers = dict[Hashable, xr.Variable]
-
-
-@dataclass(frozen=True)
-class Match:
-    """Where a forecast's cases stand in `data`."""
-
-    data: xr.DataArray
-    indexers: Indexers = field(default_factory=dict)
-    refused: xr.Variable | None = None  # the cases whose partner covers another period
-    end: xr.Variable | None = None  # of each case's period, in the forecast's calendar
-    timed: tuple[Hashable, ...] = ()  # the dimensions of `data` that hold times or leads
-    states_periods: bool = False  # whether both sides do, so that they are known to agree
-
-    def values(self) -> xr.Variable:
-        """The data on the cases, as float64."""
-        values = take(self.data.variable, self.indexers)
-        return values if self.refused is None else values.where(~self.refused)
-
-
-def as_slice(positions: NDArray[np.intp]) -> NDArray[np.intp] | slice:
-    """A run of positions as a slice, which copies nothing and lets dask read only what is wanted."""
-    is_run = (np.diff(positions) == 1).all()
-    return slice(int(positions[0]), int(positions[-1]) + 1) if is_run else positions
-
-
-def take(values: xr.Variable, indexers: Indexers) -> xr.Variable:
-    """Index one axis at a time, which dask does cheaply, and put NaN where a position is −1."""
-    whole = {
-        dim: xr.Variable(dim, np.arange(size)) for dim, size in values.sizes.items() if dim not in indexers
-    }
-    indexers = whole | indexers
-    dims = [dim for name in values.dims for dim in indexers[name].dims]
-    if len(set(dims)) < len(dims):
-        raise InputError(
-            f"Cannot match {values.dims} to the forecast: give each of issue time and lead its own dimension."
-        )
-    data = values.data
-    for axis, name in enumerate(values.dims):
-        flat = indexers[name].values.ravel()
-        if not np.array_equal(flat, np.arange(data.shape[axis])):
-            data = data[(slice(None),) * axis + (np.maximum(flat, 0),)]
-    result = xr.Variable(dims, data.reshape([size for name in values.dims for size in indexers[name].shape]))
-    result = result.astype(np.float64, copy=False)
-    for indexer in indexers.values():
-        if (indexer.values < 0).any():
-            result = result.where(indexer >= 0)
-    return result
+    return np.asarray(leads(forecast[dim], other[dim], owner, units_may_lack=True).values)

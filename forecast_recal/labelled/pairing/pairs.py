@@ -66,9 +66,8 @@ def pair(
     check_distinct(forecast, roles := find_roles(forecast, dims))
     if shift is not None and isinstance(observation, xr.DataArray):
         observation = durations.shifted(check_values(observation, "observation"), shift, dims)
-    paired, _ = observed_with_match(
-        without_quality(forecast), roles, observation, dims, takes_directions=True
-    )
+    forecast = without_quality(forecast)
+    paired, _ = observed_with_match(forecast, roles, observation, dims, takes_directions=True)
     if reports.has_versions(observation):  # A backtest must not take the latest ones for the only ones.
         paired.encoding[reports.KEY] = reports.carried(observation)
     return paired
@@ -86,13 +85,11 @@ def observed_with_match(
     check_units(forecast.attrs.get("units"), observation.attrs.get("units"))
     check_standard_names(standard_name(forecast), standard_name(observation), "forecast", "observation")
     labels.check_targets(forecast, observation, "observation")
-    found = match(forecast, roles, observation, dims, MatchRules(is_truth=True))
+    found = _match(forecast, roles, observation, dims, MatchRules(is_truth=True))
     sizes = {dim: size for dim, size in forecast.sizes.items() if dim != roles.member}
     values = found.values().set_dims(sizes)
-    paired = xr.DataArray(
-        values, case_coords(forecast, roles), name=observation.name, attrs=observation.attrs
-    )
-    return paired, found
+    coords = case_coords(forecast, roles)
+    return xr.DataArray(values, coords, name=observation.name, attrs=observation.attrs), found
 
 
 def describe_unmatched(
@@ -100,10 +97,10 @@ def describe_unmatched(
 ) -> list[str]:
     """For each dimension in which some labels find no partner, how many, with an example."""
     roles, notes = find_roles(forecast, dims), []
-    found = match(forecast, roles, other, dims, rules)
+    found = _match(forecast, roles, other, dims, rules)
     for dim, where in found.indexers.items():
         if (lacking := where < 0).any():
-            first = labels.show_place(forecast, labels.first_place(xr.DataArray(lacking)))
+            first = labels.show_place(forecast, labels.first_place(lacking))
             what = " × ".join(map(str, where.dims))
             notes.append(
                 f"{int(lacking.sum()):,} of the forecast's {where.size:,} entries of {what} are not in the "
@@ -136,10 +133,11 @@ def lay_out(
     timezone: str | None = None,
 ) -> xr.Variable:
     """Numeric `data` on the forecast's cases, with only the dimensions along which it varies."""
-    return match(forecast, roles, data, dims, MatchRules(owner, False, by_day, timezone)).values()
+    rules = MatchRules(owner, by_day=by_day, timezone=timezone)
+    return _match(forecast, roles, data, dims, rules).values()
 
 
-def match(forecast: xr.DataArray, roles: Roles, data: xr.DataArray, dims: Dims, rules: MatchRules) -> Match:
+def _match(forecast: xr.DataArray, roles: Roles, data: xr.DataArray, dims: Dims, rules: MatchRules) -> Match:
     """Where each of the forecast's cases stands in `data`."""
     owner = rules.owner
     labels.check_scalars(forecast, data, owner)
@@ -149,7 +147,9 @@ def match(forecast: xr.DataArray, roles: Roles, data: xr.DataArray, dims: Dims, 
             f"The {owner} has members, along {own.member!r}. Are the forecast and the {owner} swapped?"
         )
     for ours, theirs in ((roles.time, own.time), (roles.lead, own.lead)):
-        _refuse_unlabelled(forecast, ours, data, theirs, owner)
+        is_labelled = ours in forecast.coords and theirs in data.coords
+        if ours in forecast.dims and theirs in data.dims and not is_labelled:
+            labels.by_position(ours, forecast.sizes[ours], data.sizes[theirs], owner)
     found = match_times(forecast, roles, data, own, rules)
     data, by_site = match_sites(forecast, roles, found.data, tuple(found.indexers), owner)
     return replace(found, data=data, indexers={**found.indexers, **by_site}, timed=tuple(found.indexers))
@@ -169,19 +169,6 @@ def match_sites(
             data = as_dimension(data, str(name))
     untimed = [dim for dim in data.dims if dim not in timed_dims]
     return data, {dim: _match_dimension(forecast, data, dim, owner) for dim in untimed}
-
-
-def _refuse_unlabelled(
-    forecast: xr.DataArray, name: str | None, data: xr.DataArray, own_name: str | None, owner: str
-) -> None:
-    """Times or leads without labels are matched by position, which takes equal lengths."""
-    if name in forecast.dims and own_name in data.dims:
-        ours, theirs = forecast.sizes[name], data.sizes[own_name]
-        if ours != theirs and not (name in forecast.coords and own_name in data.coords):
-            raise InputError(
-                f"{name!r} has {ours} entries in the forecast and {theirs} in the {owner}, and no labels on "
-                "both sides to match them by. Add labels with assign_coords."
-            )
 
 
 def _match_dimension(forecast: xr.DataArray, data: xr.DataArray, dim: Hashable, owner: str) -> xr.Variable:

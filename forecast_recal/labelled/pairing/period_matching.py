@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal.atomic import input_files
+from forecast_recal.core.arrays import Array
 from forecast_recal.errors import InputError, note
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import is_recalibrated
@@ -20,6 +21,7 @@ from forecast_recal.labelled.time.periods import DEACCUMULATE, MAKE_ALIKE, STATE
 
 _LONGER = 1.5  # A period this many of the observation's steps long is not one of them.
 _SLACK = 1.0  # seconds: some end a day at 23:59:59
+_KEEP_ALIKE = "Make them cover the same periods, or keep the leads at which they do."
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,10 @@ class TimedData:
             return False
         return bool(((valid < period.start - _SLACK) | (valid > period.end + _SLACK)).any())
 
-    def in_calendar_of(self, other: "TimedData", own: xr.Variable) -> NDArray[Any]:
+    def in_calendar_of(self, other: "TimedData", own: xr.Variable) -> Array:
         return np.asarray(times.convert(own.values, self.line.calendar, other.line.calendar))
 
-    def period_keys(
-        self, sizes: Mapping[Any, int], like: "TimedData | None" = None
-    ) -> NDArray[np.complex128]:
+    def period_keys(self, sizes: Mapping[Any, int], like: "TimedData | None" = None) -> Array:
         """Each period as one value, start + end × i, in minutes of the calendar of `like`."""
         assert self.period is not None
         ends = (self.period.start, self.period.end)
@@ -76,13 +76,8 @@ class TimedData:
         """A sentence on its last period, if it has any."""
         if self.period is None or not self.period.end.size:
             return ""
-        start, end = (
-            each.set_dims(self.period.length.sizes).values.flat[-1]
-            for each in (self.period.start, self.period.end)
-        )
-        return (
-            f" The {owner} has, for example, {periods.show(self.statistic, start, end, self.line.calendar)}."
-        )
+        last = dict.fromkeys(self.period.length.dims, -1)
+        return f" The {owner} has, for example, {self.period.show(self.statistic, last, self.line.calendar)}."
 
 
 def match_periods(ours: TimedData, theirs: TimedData) -> NDArray[np.intp] | None:
@@ -141,21 +136,16 @@ def _paired_period(ours: TimedData, theirs: TimedData, found: Match) -> Period |
 def _advice(ours: TimedData, theirs: TimedData) -> str:
     computed = [side.data for side in (ours, theirs) if side.is_computed]
     stale = [name for data in computed for name, each in data.coords.items() if cell_bounds.is_vertex(each)]
-    advice = (
-        _on_running_totals(ours) or "Make them cover the same periods, or keep the leads at which they do."
-    )
+    advice = _on_running_totals(ours) or _KEEP_ALIKE
     return f"{advice} If you have changed what they cover, use .drop_vars({stale})." if stale else advice
 
 
 def _contrast(ours: TimedData, theirs: TimedData, paired: Period, differs: xr.Variable) -> str:
-    first = labels.first_place(xr.DataArray(differs))
-
-    def shown(side: TimedData, period: Period | None) -> str:
-        assert period is not None
-        start, end = (float(each.isel(first, missing_dims="ignore")) for each in (period.start, period.end))
-        return periods.show(side.statistic, start, end, ours.line.calendar)
-
-    return f"The forecast has {shown(ours, ours.period)}, where the observation has {shown(theirs, paired)}."
+    assert ours.period is not None
+    first, calendar = labels.first_place(differs), ours.line.calendar
+    own = ours.period.show(ours.statistic, first, calendar)
+    other = paired.show(theirs.statistic, first, calendar)
+    return f"The forecast has {own}, where the observation has {other}."
 
 
 def _usual_length(side: TimedData) -> float | None:

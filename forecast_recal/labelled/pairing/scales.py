@@ -4,7 +4,7 @@ These refusals rest on the values. Stated units end the one, and stated periods 
 """
 
 from functools import partial
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 import xarray as xr
@@ -39,6 +39,7 @@ _LARGER, _LARGER_IF_RESET = 1.25, 3.0  # A total is so many times the amounts. A
 _NOISE = 0.01  # of a large rise: a total may fall by so much through packing
 _LARGE = 0.9  # the quantile that counts as large. A promotion or a code lies beyond it.
 _FROM_CELSIUS = ((1.0, 0.0), (1.0, KELVIN), (1.8, 32.0))  # the factor and the offset of each scale
+_SIDES = ("forecast", "observation")
 _ADVICE = {
     "forecast": DEACCUMULATE,
     "observation": "Take the observation's differences in time first, as with .diff.",
@@ -56,27 +57,52 @@ def checked(forecast: xr.DataArray, roles: Roles, observation: xr.DataArray, mat
 
 def check(forecast: xr.DataArray, roles: Roles, match: Match, cases: xr.Dataset) -> Check:
     """Of a `sample` of the forecast, with the observations that the `match` found."""
-    if match.states_periods:
-        return Check(_refuse_other_scale, [cases])
-    return Check(
-        partial(_refuse_any, dimension_of(forecast, roles.lead), _steps(forecast, roles, match)), [cases]
-    )
+    steps = None if match.states_periods else _steps(forecast, roles, match)
+    return Check(partial(_refuse_any, dimension_of(forecast, roles.lead), steps), [cases])
 
 
-def _refuse_any(lead: str | None, steps: tuple[float, float], cases: xr.Dataset) -> None:
-    _refuse_running_total(lead, cases)
-    _refuse_other_period(steps, cases)
-    _refuse_other_scale(cases)
+def sample(forecast: xr.DataArray, observation: xr.DataArray, most: int = _SAMPLE) -> xr.Dataset:
+    """The members' mean and mean size, and the observation, in some cases from all over the record, in order.
+
+    The `observation` is laid out on the forecast's cases.
+    """
+    sizes = observation.sizes
+    # Short dimensions come first, and leave the room that they do not need to the others.
+    rows, room = {}, float(most)
+    for done, dim in enumerate(sorted(sizes, key=sizes.__getitem__)):
+        count = min(int(room ** (1 / (len(sizes) - done))), sizes[dim])
+        rows[dim] = np.linspace(0, sizes[dim] - 1, count).astype(int)
+        room /= len(rows[dim])
+    coords = {}
+    for dim in (dim for dim in rows if dim in forecast.coords and forecast[dim].dtype.kind in "mMiuf"):
+        labels = plain(forecast[dim].variable[rows[dim]])
+        order = np.argsort(labels, kind="stable")
+        rows[dim], coords[dim] = rows[dim][order], labels[order]
+    members = forecast.variable.isel(rows).astype(float)
+    along = [dim for dim in members.dims if dim not in sizes]
+    values = {"observation": observation.variable.isel(rows)}
+    for name, each in (("forecast", members), ("size", abs(members))):
+        mean = each.mean(along).transpose(*observation.dims)
+        values[name] = xr.Variable(mean.dims, mean.data, forecast.attrs)
+    return xr.Dataset(values, coords)
 
 
-def _refuse_other_scale(cases: xr.Dataset) -> None:
-    """Units differ by a factor, or are scales of temperature. Any other gap is a bias, and is fitted."""
-    stated = [stated_units(cases[name]) for name in ("forecast", "observation")]
+def _refuse_any(lead: str | None, steps: tuple[float, float] | None, cases: xr.Dataset) -> None:
+    """There are no `steps` to go by where both sides state their periods."""
     ours, sizes, theirs = _usual_values(cases)
+    ratio = _size_ratio(sizes, theirs)
+    if steps is not None:
+        _refuse_running_total(lead, cases)
+        _refuse_other_period(steps, ratio, theirs)
+    _refuse_other_scale([stated_units(cases[name]) for name in _SIDES], ratio, ours, theirs)
+
+
+def _refuse_other_scale(stated: list[str], ratio: float, ours: Array, theirs: Array) -> None:
+    """Units differ by a factor, or are scales of temperature. Any other gap is a bias, and is fitted."""
     if all(stated) or ours.size < 2 or not (ours.std() and theirs.std()):
         return
     correlation, gap = np.corrcoef(ours, theirs)[0, 1], abs(ours.mean() - theirs.mean())
-    log_size, log_spread = np.log([_size_ratio(sizes, theirs), ours.std() / theirs.std()])
+    log_size, log_spread = np.log([ratio, ours.std() / theirs.std()])
     # A forecast without skill hardly varies, and is then measured by what it leaves unexplained.
     unexplained = theirs.std() * np.sqrt(max(1 - correlation**2, 0)) * np.exp(min(log_size, 0))
     apart = _APART * max(ENOUGH / ours.size, 1)
@@ -102,9 +128,8 @@ def _are_temperatures(ours: Array, theirs: Array) -> bool:
         celsius = (ours.mean() - own_offset) / own_factor
         spreads_agree = abs(log_spread - np.log(factor / own_factor)) < abs(log_spread)
         left = abs(celsius * factor + offset - theirs.mean()) / gap
-        if ON_EARTH[0] < celsius < ON_EARTH[1] and left < (
-            _LEFT_IF_SPREADS_AGREE if spreads_agree else _LEFT
-        ):
+        allowed = _LEFT_IF_SPREADS_AGREE if spreads_agree else _LEFT
+        if ON_EARTH[0] < celsius < ON_EARTH[1] and left < allowed:
             return True
     return False
 
@@ -125,17 +150,11 @@ def _steps(forecast: xr.DataArray, roles: Roles, match: Match) -> tuple[float, f
     return schedules.usual_step(ours.values), schedules.usual_step(theirs.values)
 
 
-def _refuse_other_period(steps: tuple[float, float], cases: xr.Dataset) -> None:
+def _refuse_other_period(steps: tuple[float, float], ratio: float, theirs: Array) -> None:
     """Where one side's values are as many times larger as its steps are longer."""
-    _, sizes, theirs = _usual_values(cases)
-    ratio = _size_ratio(sizes, theirs)
     is_as_the_steps = _BIAS[0] < (ratio * steps[1] / steps[0]) ** np.sign(steps[0] - steps[1]) < _BIAS[1]
-    if (
-        is_as_the_steps
-        and steps[0] != steps[1]
-        and max(ratio, 1 / ratio) > _LEAST_STEPS
-        and theirs.min() >= 0
-    ):
+    is_large = max(ratio, 1 / ratio) > _LEAST_STEPS
+    if steps[0] != steps[1] and is_as_the_steps and is_large and theirs.min() >= 0:
         own, other = map(times.show_duration, steps)
         raise InputError(
             f"The forecast has a value every {own} and the observation every {other}, and the forecast's are "
@@ -164,13 +183,12 @@ def _refuse_running_total(lead: str | None, cases: xr.Dataset) -> None:
     """Where one side adds up, from lead to lead or from run to run, and the other does not."""
     long = [dim for dim, size in cases.sizes.items() if size >= ENOUGH]  # A river may rise for fewer runs.
     along = [dim for dim in cases.dims if dim == lead or (dim in long and cases[dim].dtype.kind == "M")]
-    for side, other in (("forecast", "observation"), ("observation", "forecast")):
-        for dim in along:
-            if _is_total_of(*(cases[name].transpose(dim, ...).values for name in (side, other))):
-                raise InputError(
-                    f"The {side} seems to be a running total: it keeps rising along {dim!r}, and the {other} "
-                    f"does not. {_ADVICE[side]} {STATE_PERIODS}"
-                )
+    for (side, other), dim in product(permutations(_SIDES), along):
+        if _is_total_of(*(cases.variables[name].transpose(dim, ...).values for name in (side, other))):
+            raise InputError(
+                f"The {side} seems to be a running total: it keeps rising along {dim!r}, and the {other} "
+                f"does not. {_ADVICE[side]} {STATE_PERIODS}"
+            )
 
 
 def _is_total_of(totals: Array, amounts: Array) -> bool:
@@ -205,29 +223,3 @@ def large(values: Array) -> float:
 def _usual_size(values: Array) -> float:
     sizes = np.abs(values)
     return float(np.nanmean(np.minimum(sizes, large(sizes))))
-
-
-def sample(forecast: xr.DataArray, observation: xr.DataArray, most: int = _SAMPLE) -> xr.Dataset:
-    """The members' mean and mean size, and the observation, in some cases from all over the record, in order.
-
-    The `observation` is laid out on the forecast's cases.
-    """
-    sizes = observation.sizes
-    # Short dimensions come first, and leave the room that they do not need to the others.
-    rows, room = {}, float(most)
-    for done, dim in enumerate(sorted(sizes, key=sizes.__getitem__)):
-        count = min(int(room ** (1 / (len(sizes) - done))), sizes[dim])
-        rows[dim] = np.linspace(0, sizes[dim] - 1, count).astype(int)
-        room /= len(rows[dim])
-    coords = {}
-    for dim in (dim for dim in rows if dim in forecast.coords and forecast[dim].dtype.kind in "mMiuf"):
-        labels = plain(forecast[dim].variable[rows[dim]])
-        order = np.argsort(labels, kind="stable")
-        rows[dim], coords[dim] = rows[dim][order], labels[order]
-    members = forecast.variable.isel(rows).astype(float)
-    along = [dim for dim in members.dims if dim not in sizes]
-    values = {"observation": observation.variable.isel(rows)}
-    for name, each in (("forecast", members), ("size", abs(members))):
-        mean = each.mean(along).transpose(*observation.dims)
-        values[name] = xr.Variable(mean.dims, mean.data, forecast.attrs)
-    return xr.Dataset(values, coords)

@@ -1,12 +1,11 @@
 """Running totals as amounts from one lead to the next."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.labelled import units
 from forecast_recal.labelled.checks import check_distinct, holds_directions, refuse, refuse_directions
@@ -14,8 +13,6 @@ from forecast_recal.labelled.prepare import preparation
 from forecast_recal.labelled.roles import Dims, Roles, as_dimension, dimension_of, find_roles
 from forecast_recal.labelled.time import cell_bounds, durations, periods, times
 from forecast_recal.labelled.variables import Data
-
-Array = NDArray[Any]
 
 # Packing lets a total of water fall a little: by this share, or by this many millimetres.
 _NOISE, _WATER_NOISE = 0.01, 0.15
@@ -47,8 +44,7 @@ def deaccumulate(forecast: Data, *, reset_every: times.Duration | None = None, d
         [2.0, 0.0, 5.0]
     """
     reset = None if reset_every is None else durations.fixed(reset_every, "reset_every")
-    step = partial(amounts, reset, dims)
-    return preparation.each_variable(step, forecast, partial(_is_total, dims))
+    return preparation.each_variable(partial(amounts, reset, dims), forecast, partial(_is_total, dims))
 
 
 def _is_total(dims: Dims, data: xr.DataArray) -> bool:
@@ -88,8 +84,7 @@ def amounts(reset: float | None, dims: Dims, data: xr.DataArray) -> xr.DataArray
     if stated is None and ends[0] == 0:  # A total may have begun before the run.
         is_first = xr.Variable(dim, kept == kept[0])
         earlier = earlier.where(~is_first, totals.variable.isel({dim: 0}).fillna(0))
-    result = totals.isel({dim: kept})
-    result = _differences(result, earlier, may_reset=stated is None)
+    result = _differences(totals.isel({dim: kept}), earlier, may_reset=stated is None)
     if unit == "seconds" or stated is not None:
         new_starts = np.where(goes_on, ends[before], starts[kept])
         result = _with_periods(result, roles, dim, new_starts, ends[kept])
@@ -110,9 +105,8 @@ def _checked_roles(data: xr.DataArray, dims: Dims) -> Roles:
     if roles.has_levels:
         raise InputError("The difference of two quantiles is no quantile. Deaccumulate the members instead.")
     if (kind := periods.statistic(data, roles)) not in (None, periods.SUM):
-        raise InputError(
-            f"The forecast holds {periods.show_length(kind, None)}, and no total to deaccumulate."
-        )
+        held = periods.show_length(kind, None)
+        raise InputError(f"The forecast holds {held}, and no total to deaccumulate.")
     check_distinct(data, roles)
     return roles
 
@@ -128,13 +122,10 @@ def _stated_starts(totals: xr.DataArray, roles: Roles, dim: str, ends: Array) ->
     if vertices := cell_bounds.vertices(totals, roles.lead):
         first, second = (times.lead_numbers(totals[name])[0] for name in vertices)
         length = abs(second - first)
-    elif roles.time is None or not periods.has_bounds(totals, roles):
-        return None
-    else:
-        period = periods.period(totals, roles, times.timeline(totals, roles))
-        if period is None:
-            return None
+    elif period := periods.stated_period(totals, roles):
         length = period.length
+    else:
+        return None
     length = length.set_dims({**length.sizes, dim: len(ends)})
     runs = [each for each in length.dims if each != dim]
     if (length.max(runs) != length.min(runs)).any():
@@ -148,7 +139,6 @@ def _differences(totals: xr.DataArray, earlier: xr.Variable, *, may_reset: bool)
     subtract = partial(_subtract, least_noise)
     values = xr.apply_ufunc(subtract, totals.variable, earlier, dask="parallelized", keep_attrs=False)
     result = totals.copy(deep=False, data=values.transpose(*totals.dims).data)
-    result.attrs = dict(totals.attrs)
     if not (may_reset and as_water) or _is_signed(totals):
         return result
     example = Argument('reset_every="6h"', "--reset-every 6h")

@@ -1,7 +1,7 @@
 """One ensemble from several sources."""
 
 from collections.abc import Hashable, Mapping
-from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from forecast_recal.labelled.checks import check_units, check_values
 from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.quantiles import check_ensemble
 from forecast_recal.labelled.roles import Dims, Roles, as_dimension, find_roles
-from forecast_recal.labelled.time import cell_bounds, periods, times
+from forecast_recal.labelled.time import periods, times
 from forecast_recal.labelled.variables import Data, ensemble_variables, pick
 
 SOURCE, SOURCE_MEMBER = "source", "source_member"  # the coordinates along the members
@@ -51,18 +51,14 @@ def combine(forecasts: Mapping[str, Data], *, dims: Dims = None) -> Data:
     limits.refuse_above(len(forecasts), limits.SOURCES, "sources", "Join some along their members first.")
     first = next(iter(forecasts.values()))
     if not isinstance(first, xr.Dataset):
-        return _combine({str(name): each for name, each in forecasts.items()}, dims)
+        return _combine(forecasts, dims)
     datasets = [each for each in forecasts.values() if isinstance(each, xr.Dataset)]
     names = list(dict.fromkeys(name for each in datasets for name in ensemble_variables(each, dims)))
-
-    def of_variable(variable: Hashable) -> dict[str, xr.DataArray]:
-        alone = len(names) == 1
-        return {
-            str(name): pick(each, variable, f"source {name!r}", alone=alone)
-            for name, each in forecasts.items()
-        }
-
-    return xr.Dataset({variable: _combine(of_variable(variable), dims) for variable in names})
+    combined, alone = {}, len(names) == 1
+    for name in names:
+        own = {key: pick(each, name, f"source {key!r}", alone=alone) for key, each in forecasts.items()}
+        combined[name] = _combine(own, dims)
+    return xr.Dataset(combined)
 
 
 def sources_along(data: xr.DataArray, member: str) -> NDArray[np.str_] | None:
@@ -72,17 +68,16 @@ def sources_along(data: xr.DataArray, member: str) -> NDArray[np.str_] | None:
     return labels.plain(data[SOURCE]).astype(str)
 
 
-def _combine(forecasts: Mapping[str, xr.DataArray], dims: Dims) -> xr.DataArray:
-    checked = {name: _with_members(each, name, dims) for name, each in forecasts.items()}
+def _combine(forecasts: Mapping[str, Any], dims: Dims) -> xr.DataArray:
+    checked = {str(name): _with_members(each, str(name), dims) for name, each in forecasts.items()}
     first_name, (first, roles) = next(iter(checked.items()))
-    member = str(roles.member)
+    member, first_periods = str(roles.member), periods.outline(first, roles)
     pieces: dict[str, xr.DataArray] = {}
     for name, (data, own) in checked.items():
         owner = f"source {name!r}"
         for other_name, other in pieces.items():
             check_units(other.attrs.get("units"), data.attrs.get("units"), f"source {other_name!r}", owner)
-        first_outline, own_outline = periods.outline(first, roles), periods.outline(data, own)
-        periods.refuse_unlike(first_outline, own_outline, f"source {first_name!r}", owner)
+        periods.refuse_unlike(first_periods, periods.outline(data, own), f"source {first_name!r}", owner)
         pieces[name] = _named_like(data, own, first, roles, owner)
     pieces = _with_times_alike(pieces, roles.time)
     spanned = list(dict.fromkeys(str(dim) for data in pieces.values() for dim in data.dims))
@@ -93,14 +88,11 @@ def _combine(forecasts: Mapping[str, xr.DataArray], dims: Dims) -> xr.DataArray:
     arrays = [data.reset_coords(drop=True).drop_vars(member, errors="ignore") for data in pieces.values()]
     joined = xr.concat(arrays, member, join="outer", combine_attrs="drop_conflicts").transpose(*spanned)
     own_labels = [labels.plain(data[member]).astype(str) for data in pieces.values()]
-    result = joined.rename(first.name).assign_coords(
-        {
-            **_other_coords(pieces, joined, member),
-            member: (member, np.arange(joined.sizes[member]), {"standard_name": "realization"}),
-            SOURCE: (member, np.repeat(list(pieces), [len(each) for each in own_labels])),
-            SOURCE_MEMBER: (member, np.concatenate(own_labels)),
-        }
-    )
+    coords = _other_coords(pieces, joined, member)
+    coords[member] = xr.Variable(member, np.arange(joined.sizes[member]), {"standard_name": "realization"})
+    coords[SOURCE] = xr.Variable(member, np.repeat(list(pieces), [len(each) for each in own_labels]))
+    coords[SOURCE_MEMBER] = xr.Variable(member, np.concatenate(own_labels))
+    result = joined.rename(first.name).assign_coords(coords)
     if files := input_files(*forecasts.values()):
         result[member].encoding["input_files"] = result.encoding["input_files"] = files
     return result
@@ -120,17 +112,13 @@ def _with_lead_as_duration(data: xr.DataArray, roles: Roles) -> xr.DataArray:
     """Then sources agree however they write their leads, and valid times follow."""
     if roles.lead is None or roles.lead not in data.coords:
         return data
-    seconds, unit = times.lead_numbers(data[roles.lead])
-    if unit != "seconds" or times.has_stated_valid(data, roles):
+    lead = times.as_durations(data[roles.lead])
+    if lead.dtype.kind != "m" or times.has_stated_valid(data, roles):
         return data
-    keys = ("standard_name", "bounds", cell_bounds.APART)
-    kept = {key: value for key, value in data[roles.lead].attrs.items() if key in keys}
-    data = data.assign_coords({roles.lead: (seconds.dims, times.to_timedeltas(seconds.values), kept)})
-    if roles.valid in data.dims and seconds.ndim:
+    data = data.assign_coords({roles.lead: lead})
+    if roles.valid in data.dims and lead.ndim:
         data = as_dimension(data, roles.lead)
-    if roles.valid is not None and roles.valid not in data.dims:
-        data = data.drop_vars(roles.valid)
-    return data
+    return data if roles.valid is None or roles.valid in data.dims else data.drop_vars(roles.valid)
 
 
 def _named_like(
@@ -146,40 +134,25 @@ def _named_like(
 
 def _with_times_alike(pieces: dict[str, xr.DataArray], time: str | None) -> dict[str, xr.DataArray]:
     """Sources that write one issue time in different ways all get plain dates in UTC."""
-    if not all(_has_dates(data, time) for data in pieces.values()):
+    given = [data[time] for data in pieces.values() if time in data.coords]
+    if len(given) < len(pieces) or any(each.dtype.kind not in "MO" or labels.is_text(each) for each in given):
         return pieces
-    are_alike = [  # Two later sources may share a run that the first lacks.
-        _is_written_like(pieces[earlier][time], pieces[later][time], f"source {later!r}")
-        for earlier, later in combinations(pieces, 2)
-    ]
-    if all(are_alike):
-        return pieces
-    rewritten = {}
+    rewritten, instants, calendar = {}, set[float](), times.to_numbers(given[0])[1]
     for name, data in pieces.items():
-        numbers, calendar = times.to_numbers(data[time])
+        numbers, own_calendar = times.to_numbers(data[time])
+        if own_calendar != calendar:
+            raise InputError(
+                f"The source {name!r} has the calendar {own_calendar!r}, and the first {calendar!r}. "
+                "Convert one of them with .convert_calendar."
+            )
         dates = times.to_dates(numbers.values, calendar)
         rewritten[name] = data.assign_coords({time: (numbers.dims, dates, data[time].attrs)})
-    return rewritten
-
-
-def _has_dates(data: xr.DataArray, time: str | None) -> bool:
-    return time in data.coords and data[time].dtype.kind in "MO" and not labels.is_text(data[time])
-
-
-def _is_written_like(first: xr.DataArray, other: xr.DataArray, owner: str) -> bool:
-    """Whether their issue times are equal labels wherever they are the same instant."""
-    calendar, own_calendar = times.to_numbers(first)[1], times.to_numbers(other)[1]
-    if calendar != own_calendar:
-        raise InputError(
-            f"The {owner} has the calendar {own_calendar!r}, and the first {calendar!r}. "
-            "Convert one of them with .convert_calendar."
-        )
-    forms = {(each.dtype.kind, isinstance(each.dtype, pd.DatetimeTZDtype)) for each in (first, other)}
+        instants.update(numbers.values.flat)
+    forms = {(each.dtype.kind, isinstance(each.dtype, pd.DatetimeTZDtype)) for each in given}
     if len(forms) > 1:
-        return False
-    by_instant = alignment.of_role("time", first, other, owner).values
-    by_label = labels.positions(labels.plain(other).ravel(), labels.plain(first))
-    return np.array_equal(by_instant, by_label)
+        return rewritten
+    written = pd.unique(np.concatenate([labels.plain(each).ravel() for each in given]))
+    return pieces if len(written) == len(instants) else rewritten
 
 
 def _with_dimensions(data: xr.DataArray, dims: list[str], name: str) -> xr.DataArray:

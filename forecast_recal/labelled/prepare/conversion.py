@@ -18,6 +18,7 @@ from forecast_recal.labelled.variables import Data
 
 _OF_OLD_UNITS = (*RANGE_ATTRS, "actual_range", "GRIB_units")
 _ON_SCALE = "temperature: on_scale"
+_RATE_ADVICE = " One is an amount and the other a rate. Label a total over a period as an amount, such as mm."
 _COLDEST = 100.0  # kelvin. The air is warmer than this, and its temperatures differ by less.
 # These patterns are looked for in a variable's `_description`.
 _DIFFERENCES = (
@@ -71,13 +72,8 @@ def _converted(new: str, data: xr.DataArray) -> xr.DataArray:
         return preparation.noted(data.assign_attrs(units=new), data, convert_units=True)
     if (found := units.conversion(old, new)) is None:
         is_rate = units.conversion(f"({old})/s", new) or units.conversion(old, f"({new})/s")
-        advice = (
-            " One is an amount and the other a rate. Label a total over a period as an amount, such as mm."
-        )
-        raise InputError(
-            f"Cannot convert {old!r} to {new!r}: they are not known units of one quantity.",
-            advice if is_rate else "",
-        )
+        problem = f"Cannot convert {old!r} to {new!r}: they are not known units of one quantity."
+        raise InputError(problem, _RATE_ADVICE if is_rate else "")
     offset, stale = found.offset, list(_OF_OLD_UNITS)
     if found.is_of_water:
         if not _may_be_water(data):
@@ -107,15 +103,11 @@ def _may_be_water(data: xr.DataArray) -> bool:
     if re.search(_LIQUID, words):
         return True
     if re.search(_FROZEN, words):
-        return any(_is_mass(stated_units(data), each) for each in ("kg m-2", "kg m-2 s-1"))
+        as_mass = (units.conversion(stated_units(data), each) for each in ("kg m-2", "kg m-2 s-1"))
+        return any(found and not found.is_of_water for found in as_mass)
     if re.search(_OTHER_LENGTHS, words):
         return False
     return "water" in words or data.attrs.get("standard_name", "unknown") == "unknown"
-
-
-def _is_mass(own: str, mass: str) -> bool:
-    found = units.conversion(own, mass)
-    return found is not None and not found.is_of_water
 
 
 def _metadata(data: xr.DataArray) -> str:
@@ -128,11 +120,11 @@ def _as_stated_temperature(data: xr.DataArray) -> xr.DataArray:
         return data
     is_difference = bool(re.search(_DIFFERENCES, _description(data)))
     if units.are_same(stated_units(data), "K"):
-        problem = (
-            "too large for a difference of temperatures" if is_difference else "too low for temperatures"
-        )
+        problem = "large for a difference of temperatures" if is_difference else "low for temperatures"
         advice = f"Say which they are: set the attribute 'units_metadata' to {DIFFERENCE!r} or {_ON_SCALE!r}."
-        data = refuse(data, partial(_belies, is_difference), f"The values in kelvin are {problem}", advice)
+        data = refuse(
+            data, partial(_belies, is_difference), f"The values in kelvin are too {problem}", advice
+        )
     return data.assign_attrs(units_metadata=DIFFERENCE) if is_difference else data
 
 

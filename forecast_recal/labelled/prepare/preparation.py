@@ -14,7 +14,7 @@ from forecast_recal.labelled.labels import show_labels
 from forecast_recal.labelled.time.cell_bounds import self_contained
 from forecast_recal.labelled.variables import Data
 
-ATTRIBUTE = "forecast_recal_preparation"
+_ATTRIBUTE = "forecast_recal_preparation"
 # These parts of an encoding say how the old values were stored.
 _STORAGE = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "chunksizes", "chunks")
 
@@ -31,7 +31,7 @@ class Preparation:
 
     @classmethod
     def of(cls, data: xr.DataArray) -> "Preparation":
-        return cls(**json.loads(data.attrs.get(ATTRIBUTE, "{}")))
+        return cls(**json.loads(data.attrs.get(_ATTRIBUTE, "{}")))
 
     @property
     def names(self) -> list[str]:
@@ -41,7 +41,9 @@ class Preparation:
 def noted(result: xr.DataArray, given: xr.DataArray, **steps: Any) -> xr.DataArray:
     """The `result` of some steps, with a note of them, and of the files that `given` was read from."""
     done = asdict(replace(Preparation.of(given), **steps))
-    result = result.assign_attrs({ATTRIBUTE: json.dumps({name: each for name, each in done.items() if each})})
+    result = result.assign_attrs(
+        {_ATTRIBUTE: json.dumps({name: each for name, each in done.items() if each})}
+    )
     result.encoding = {key: value for key, value in given.encoding.items() if key not in _STORAGE}
     return result
 

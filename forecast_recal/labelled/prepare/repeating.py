@@ -39,12 +39,10 @@ def covariates_at_sites(steps: Preparation, covariates: Any, sites: Any) -> Any:
     """Those that lie on a grid, where the forecast did. A direction is that of the nearest point."""
     if steps.at_sites is None:
         return covariates
-    if isinstance(covariates, xr.DataArray | xr.Dataset):
-        is_grid = geography.is_grid(covariates) and not _is_at(covariates, sites)
-        if is_grid:
-            return to_sites(covariates, sites, steps.at_sites, for_directions="nearest")  # type: ignore[type-var]
-        return covariates
-    if isinstance(covariates, Mapping):
+    is_labelled = isinstance(covariates, xr.DataArray | xr.Dataset)
+    if is_labelled and geography.is_grid(covariates) and not _is_at(covariates, sites):
+        return to_sites(covariates, sites, steps.at_sites, for_directions="nearest")
+    if isinstance(covariates, Mapping) and not is_labelled:
         return {name: covariates_at_sites(steps, each, sites) for name, each in covariates.items()}
     return covariates
 

@@ -1,19 +1,14 @@
-"""JOINED
+"""A grid's values at sites, and the points and weights that make up each."""
 
-A grid's values at sites.
-
-Which points of a grid make up each site's value, and with what weights.
-"""
-
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cache, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sphere import on_sphere
 from forecast_recal.errors import Argument, InputError, note
 from forecast_recal.labelled import geography, labels
@@ -21,7 +16,15 @@ from forecast_recal.labelled.checks import check_choice, holds_directions, refus
 from forecast_recal.labelled.prepare import preparation
 from forecast_recal.labelled.variables import Data
 
+# The grid points of each site, as positions along each of the grid's dimensions, and their weights. All are
+# ``(site, corner, ...)``. A site outside the grid has weights of NaN.
+Stencil = tuple[Sequence[Array], Array]
+
 _CORNER = "_corner"
+_GAP = 1.5  # A step between longitudes that is this many times any other is where the grid ends.
+_NEIGHBOURS = 8  # of a point: on a square grid, the furthest lies a diagonal away
+_CORNERS = 4  # of a cell
+_REACH = 0.55  # of a cell's diagonal, within which a site belongs to the nearest point
 
 
 def at_sites(
@@ -76,13 +79,18 @@ def to_sites(grid: Data, sites: Any, method: str, *, for_directions: str) -> Dat
         raise InputError(
             f"The sites' places vary along {shared[0]!r}, as the grid does. Give each one place."
         )
-    stencil = cache(partial(_stencil, grid, names, places))
-    _, weights, _ = stencil(nearest=method == "nearest")
+    has_axes = len(spatial) == 2 and all(grid[name].ndim == 1 for name in names)
+    stencil = cache(partial(_stencil, grid, names, places, has_axes=has_axes))
+    _, weights = stencil(nearest=method == "nearest")
     _check_outside(weights.isnull().any(_CORNER), places)
 
     def step(data: xr.DataArray) -> xr.DataArray:
         own = for_directions if holds_directions(data) else method
-        return _interpolated(*stencil(nearest=own == "nearest"), places, own, data)
+        if own == "linear" and has_axes:
+            nearest = Argument('method="nearest"', "--nearest")
+            refuse_directions(data, "grid", "The nearest point is safe, with ", nearest, ". ")
+        values = _interpolated(data.variable, *stencil(nearest=own == "nearest"), blends=has_axes)
+        return _labelled(values, data, spatial, places, own)
 
     return preparation.each_variable(step, grid, lambda each: set(spatial) <= set(each.dims))
 
@@ -99,34 +107,30 @@ def _places(sites: Any) -> xr.Dataset:
     if (abs(sites[names[0]]) > 90).any():
         raise InputError(f"The sites' {names[0]!r} passes 90°. Are latitude and longitude swapped?")
     along = set(geography.spans(sites))
-    own = [name for name, each in sites.coords.items() if set(each.dims) <= along and _describes(each)]
+    own = [name for name, each in sites.coords.items() if set(each.dims) <= along]
+    own = [name for name in own if sites[name].ndim or labels.is_identifier(sites[name])]
     return xr.Dataset(coords={name: sites[name].variable.compute() for name in (*own, *names)})
 
 
-def _describes(coordinate: xr.DataArray) -> bool:
-    return bool(coordinate.ndim) or labels.is_identifier(coordinate)
-
-
 def _stencil(
-    grid: xr.DataArray | xr.Dataset, names: tuple[str, str], places: xr.Dataset, *, nearest: bool
-) -> tuple[dict[Hashable, xr.Variable], xr.Variable, bool]:
-    """The parts of a `Stencil`, along the sites' dimensions and `_CORNER`."""
+    grid: labels.Labelled, names: tuple[str, str], places: xr.Dataset, *, has_axes: bool, nearest: bool
+) -> tuple[dict[Hashable, xr.Variable], xr.Variable]:
+    """A `Stencil` along the sites' dimensions and `_CORNER`. A grid `has_axes` of latitude and longitude."""
     site_names = geography.find(places)
     assert site_names is not None
     north, east = geography.positions(places, site_names)
-    sites, spatial = (north.values.ravel(), east.values.ravel()), geography.spans(grid)
-    if len(spatial) == 2 and all(grid[name].ndim == 1 for name in names):
-        latitudes, longitudes = (geography.degrees(grid[name]).values for name in names)
-        stencil = on_axes(latitudes, longitudes, sites, nearest=nearest)
+    sites = north.values.ravel(), east.values.ravel()
+    if has_axes:
+        latitude, longitude = (geography.degrees(grid[name]) for name in names)
+        points, weights = _on_axes(latitude.values, longitude.values, sites, nearest=nearest)
     else:
         latitude, longitude = geography.positions(grid, names)
-        stencil = among_points(latitude.values, longitude.values, sites, nearest=nearest)
+        points, weights = _among_points(latitude.values, longitude.values, sites, nearest=nearest)
 
-    def labelled(values: np.ndarray) -> xr.Variable:
+    def labelled(values: Array) -> xr.Variable:
         return xr.Variable([*map(_apart, north.dims), _CORNER], values.reshape(*north.shape, -1))
 
-    indexers = dict(zip(spatial, map(labelled, stencil.places), strict=True))
-    return indexers, labelled(stencil.weights), stencil.is_ranking
+    return dict(zip(geography.spans(grid), map(labelled, points), strict=True)), labelled(weights)
 
 
 def _apart(dim: Hashable) -> str:
@@ -137,7 +141,7 @@ def _apart(dim: Hashable) -> str:
 def _check_outside(is_outside: xr.Variable, places: xr.Dataset) -> None:
     if not is_outside.any():
         return
-    first = labels.first_place(xr.DataArray(is_outside))
+    first = labels.first_place(is_outside)
     place = labels.show_place(places, {dim: first[_apart(dim)] for dim in places.dims})
     count = f"{int(is_outside.sum()):,} of {is_outside.size:,}"
     problem = f"{count} sites lie outside the grid or have no place. The first is {place or 'the only'}."
@@ -147,66 +151,47 @@ def _check_outside(is_outside: xr.Variable, places: xr.Dataset) -> None:
 
 
 def _interpolated(
-    indexers: dict[Hashable, xr.Variable],
-    weights: xr.Variable,
-    is_ranking: bool,
-    places: xr.Dataset,
-    method: str,
-    data: xr.DataArray,
-) -> xr.DataArray:
-    if weights.sizes[_CORNER] > 1 and not is_ranking:
-        nearest = Argument('method="nearest"', "--nearest")
-        refuse_directions(data, "grid", "The nearest point is safe, with ", nearest, ". ")
-    corners = data.variable.isel(indexers)
-    weights = corners.notnull() * weights.astype(np.result_type(data, np.float32))
-    if is_ranking:
+    grid: xr.Variable, points: dict[Hashable, xr.Variable], weights: xr.Variable, *, blends: bool
+) -> xr.Variable:
+    """Unless it `blends` them, only the heaviest of the `points` that has a value counts."""
+    corners, dtype = grid.isel(points), np.result_type(grid.dtype, np.float32)
+    weights = corners.notnull() * weights.astype(dtype)
+    if not blends:
         weights = (weights > 0) & (weights == weights.max(_CORNER, skipna=False))
-    total = weights.sum(_CORNER, skipna=False).astype(np.result_type(data, np.float32))
-    values = (corners.fillna(0) * weights).sum(_CORNER, skipna=False) / total.where(total > 0)
-    own_names = {_apart(dim): dim for dim in places.dims}
+    total = weights.sum(_CORNER, skipna=False).astype(dtype)
+    values: xr.Variable = (corners.fillna(0) * weights).sum(_CORNER, skipna=False) / total.where(total > 0)
+    return values
+
+
+def _labelled(
+    values: xr.Variable, grid: xr.DataArray, spatial: Sequence[Hashable], places: xr.Dataset, method: str
+) -> xr.DataArray:
+    """With the labels of the sites, and those of the grid that still hold."""
     coords = {
-        name: each.variable
-        for name, each in data.coords.items()
-        if not set(each.dims) & set(indexers) and "grid_mapping_name" not in each.attrs
+        name: each
+        for name, each in grid.coords.variables.items()
+        if not set(each.dims) & set(spatial) and "grid_mapping_name" not in each.attrs
     }
-    attrs = {key: value for key, value in data.attrs.items() if key not in ("grid_mapping", "cell_measures")}
-    dims = [own_names.get(str(dim), dim) for dim in values.dims]
-    result = xr.DataArray(values.data, {**coords, **places.coords}, dims, data.name, attrs)
-    result = preparation.noted(result, data, at_sites=method)
+    attrs = {key: value for key, value in grid.attrs.items() if key not in ("grid_mapping", "cell_measures")}
+    own_names: dict[Hashable, Hashable] = {_apart(dim): dim for dim in places.dims}
+    dims = [own_names.get(dim, dim) for dim in values.dims]
+    result = xr.DataArray(values.data, {**coords, **places.coords}, dims, grid.name, attrs)
+    result = preparation.noted(result, grid, at_sites=method)
     for key in ("grid_mapping", "coordinates"):
         result.encoding.pop(key, None)
     return result
 
 
-Array = NDArray[Any]
-
-_GAP = 1.5  # A step between longitudes that is this many times any other is where the grid ends.
-_NEIGHBOURS = 8  # of a point: on a square grid, the furthest lies a diagonal away
-_CORNERS = 4  # of a cell
-_REACH = 0.55  # of a cell's diagonal, within which a site belongs to the nearest point
-
-
-class Stencil(NamedTuple):
-    """``(site, corner)``. A site outside the grid has weights of NaN."""
-
-    places: tuple[Array, ...]  # along each of the grid's dimensions
-    weights: Array
-    is_ranking: bool = False  # whether only the heaviest point with a value counts
-
-
-def on_axes(latitudes: Array, longitudes: Array, sites: tuple[Array, Array], *, nearest: bool) -> Stencil:
+def _on_axes(latitudes: Array, longitudes: Array, sites: tuple[Array, Array], *, nearest: bool) -> Stencil:
     """For a grid with one dimension of each, in any order and either convention of longitude."""
     east, columns, is_closed = _unrolled(longitudes)
     margin = _margin(east, nearest)
     site_east = (sites[1] - east[0] + margin) % 360 + east[0] - margin  # from the western edge on
-    across = _along(np.append(east, east[0] + 360) if is_closed else east, site_east, nearest)
+    column, across = _along(np.append(east, east[0] + 360) if is_closed else east, site_east, nearest)
     north, rows = np.unique(latitudes, return_index=True)
-    along = _along(north, _off_the_poles(north, sites[0]) if is_closed else sites[0], nearest)
-    row, column = rows[along.places[0]], columns[across.places[0] % len(east)]
-    places = np.broadcast_arrays(row[:, :, None], column[:, None, :])
-    weights = along.weights[:, :, None] * across.weights[:, None, :]
-    corners = (len(weights), weights.shape[1] * weights.shape[2])
-    return Stencil(tuple(each.reshape(corners) for each in places), weights.reshape(corners))
+    row, along = _along(north, _off_the_poles(north, sites[0]) if is_closed else sites[0], nearest)
+    points = np.broadcast_arrays(rows[row][:, :, None], columns[column % len(east)][:, None, :])
+    return points, along[:, :, None] * across[:, None, :]
 
 
 def _unrolled(longitudes: Array) -> tuple[Array, Array, bool]:
@@ -232,20 +217,21 @@ def _off_the_poles(north: Array, sites: Array) -> Array:
     return np.asarray(np.clip(sites, lowest, highest))
 
 
-def _along(axis: Array, sites: Array, nearest: bool) -> Stencil:
+def _along(axis: Array, sites: Array, nearest: bool) -> tuple[Array, Array]:
+    """``(site, corner)``: the positions on one axis, and their weights."""
     margin = _margin(axis, nearest)
     is_inside = (sites >= axis[0] - margin) & (sites <= axis[-1] + margin)
     position = np.interp(np.where(is_inside, sites, axis[0]), axis, np.arange(len(axis)))
     if nearest:
-        return Stencil((np.round(position).astype(int)[:, None],), np.where(is_inside, 1.0, np.nan)[:, None])
+        return np.round(position).astype(int)[:, None], np.where(is_inside, 1.0, np.nan)[:, None]
     # On a grid line, both corners are that line: a missing neighbour must not count.
     position = position.round(9)
     places = np.stack([np.floor(position), np.ceil(position)], axis=1).astype(int)
-    share = np.where(is_inside, position % 1, np.nan)
-    return Stencil((places,), np.stack([1 - share, share], axis=1))
+    weight = np.where(is_inside, position % 1, np.nan)
+    return places, np.stack([1 - weight, weight], axis=1)
 
 
-def among_points(
+def _among_points(
     latitudes: Array, longitudes: Array, sites: tuple[Array, Array], *, nearest: bool
 ) -> Stencil:
     """The nearest point of a curvilinear or reduced grid, on the sphere.
@@ -269,7 +255,7 @@ def among_points(
     is_on_point = distance < np.radians(labels.SAME_PLACE)
     reach = np.where(is_on_point, distance, diagonal)
     weights = np.where(is_inside[:, None], (distances <= reach[:, None]) / ranks, np.nan)
-    return Stencil(np.unravel_index(known[candidates], latitudes.shape), weights, is_ranking=True)
+    return np.unravel_index(known[candidates], latitudes.shape), weights
 
 
 def _diagonal(vectors: Array, places: tuple[Array, ...]) -> Array:

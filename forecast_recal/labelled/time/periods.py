@@ -1,6 +1,7 @@
 """The period that a value covers, and the statistic that it is of that period (CF sections 7.1 and 7.3)."""
 
 import re
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,12 @@ class Period:
     @property
     def length(self) -> xr.Variable:
         return self.end - self.start
+
+    def show(self, kind: str | None, case: Mapping[Hashable, int], calendar: str | None) -> str:
+        """Such as "the sum over 6 hours, from 2024-01-01T00:00 to 2024-01-01T06:00"."""
+        start, end = (float(each.isel(case, missing_dims="ignore")) for each in (self.start, self.end))
+        ends = f"from {times.show(start, calendar)} to {times.show(end, calendar)}"
+        return f"{show_length(kind, end - start)}, {ends}"
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,12 @@ def period(data: xr.DataArray, roles: Roles, line: times.Timeline) -> Period | N
     return Period(ends[0].where(~is_reversed, ends[1]), ends[1].where(~is_reversed, ends[0]))
 
 
+def stated_period(data: xr.DataArray, roles: Roles) -> Period | None:
+    """As `period`, for data that may lack bounds or issue times."""
+    is_stated = roles.time is not None and has_bounds(data, roles)
+    return period(data, roles, times.timeline(data, roles)) if is_stated else None
+
+
 def _by_lead(data: xr.DataArray, roles: Roles, issue: xr.Variable, calendar: str) -> list[xr.Variable]:
     if roles.lead is None:
         return []
@@ -95,12 +108,6 @@ def _by_valid_time(data: xr.DataArray, roles: Roles, valid: xr.Variable) -> list
     return [valid + (times.to_numbers(data[each])[0] - stamp) for each in cell_bounds.vertices(data, name)]
 
 
-def show(kind: str | None, start: float, end: float, calendar: str | None) -> str:
-    """Such as "the sum over 6 hours, from 2024-01-01T00:00 to 2024-01-01T06:00"."""
-    ends = " to ".join(times.show(float(each), calendar) for each in (start, end))
-    return f"{show_length(kind, end - start)}, from {ends}"
-
-
 def show_length(kind: str | None, seconds: float | None) -> str:
     """Such as "the sum over 6 hours"."""
     if kind == POINT:
@@ -112,16 +119,14 @@ def show_length(kind: str | None, seconds: float | None) -> str:
 def outline(data: xr.DataArray, roles: Roles) -> PeriodSummary:
     """The statistic, and the usual length of the period at each lead."""
     kind = statistic(data, roles)
-    if not has_bounds(data, roles) or roles.time is None or not data.size:
-        return PeriodSummary(kind)
-    if (own := period(data, roles, times.timeline(data, roles))) is None:
+    own = stated_period(data, roles) if data.size else None
+    if own is None:
         return PeriodSummary(kind)
     lead = times.lead_numbers(data[roles.lead])[0] if roles.lead else xr.Variable((), 0.0)
     length = own.length.set_dims(own.length.sizes | lead.sizes)
     usual = length.median([dim for dim in length.dims if dim not in lead.dims]).transpose(*lead.dims)
-    return PeriodSummary(
-        kind, tuple(zip(lead.values.ravel().tolist(), usual.values.ravel().tolist(), strict=True))
-    )
+    lengths = zip(lead.values.ravel().tolist(), usual.values.ravel().tolist(), strict=True)
+    return PeriodSummary(kind, tuple(lengths))
 
 
 def unlike_leads(ours: PeriodSummary, theirs: PeriodSummary) -> dict[float, tuple[float, float]]:

@@ -8,7 +8,7 @@ import datetime
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import cftime
 import numpy as np
@@ -16,6 +16,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.errors import InputError
 from forecast_recal.labelled.roles import Roles, no_issue_time
 from forecast_recal.labelled.time import zones
@@ -110,7 +111,7 @@ def to_numbers(times: xr.DataArray | xr.Variable) -> tuple[xr.Variable, str | No
     return xr.Variable(times.dims, numbers.reshape(times.shape)), calendar
 
 
-def to_dates(numbers: NDArray[Any], calendar: str | None) -> NDArray[Any]:
+def to_dates(numbers: Array, calendar: str | None) -> Array:
     """The inverse of `to_numbers`, in UTC."""
     numbers = np.asarray(numbers, float)
     if calendar is None:
@@ -121,7 +122,7 @@ def to_dates(numbers: NDArray[Any], calendar: str | None) -> NDArray[Any]:
     return np.where(np.isnan(numbers), np.array(None), dates)
 
 
-def to_timedeltas(seconds: NDArray[Any]) -> NDArray[np.timedelta64]:
+def to_timedeltas(seconds: Array) -> NDArray[np.timedelta64]:
     """Seconds as timedeltas, to the millisecond."""
     return np.asarray(np.round(np.asarray(seconds) * 1000).astype("m8[ms]").astype("m8[ns]"))
 
@@ -133,7 +134,7 @@ def show(number: float, calendar: str | None) -> str:
     return str(cftime.num2date(round(number), EPOCH, calendar).isoformat()).removesuffix(":00")
 
 
-def convert(numbers: NDArray[Any], source: str | None, target: str | None) -> NDArray[Any]:
+def convert(numbers: Array, source: str | None, target: str | None) -> Array:
     """The same dates in another calendar; NaN where it lacks one."""
     if source == target:
         return numbers
@@ -163,10 +164,8 @@ def instant(value: Date | float, calendar: str | None, option: str) -> float:
     except (ValueError, TypeError):
         result = np.nan
     if np.isnan(result):
-        expected = (
-            "a date such as 2020-01-31 or 2020-01-31T12:00" if calendar else "a number, as the times are"
-        )
-        raise InputError(f"{option} is {value!r}. It must be {expected}.")
+        right = "a date such as 2020-01-31 or 2020-01-31T12:00" if calendar else "a number, as the times are"
+        raise InputError(f"{option} is {value!r}. It must be {right}.")
     return result
 
 
@@ -202,18 +201,16 @@ def lead_numbers(lead: xr.DataArray) -> tuple[xr.Variable, str]:
     if values.dtype.kind not in "iuf":
         raise InputError(f"Leads such as {values.flat[0]!r} are neither durations nor numbers. Convert them.")
     unit = str(lead.attrs.get("units", "")).strip().lower()
-    unit = unit if unit in _SECONDS else unit.removesuffix("s")
     numbers = xr.Variable(lead.dims, values.astype(str).astype(float))  # float32 0.1 means 0.1
     if counts_months_from_one(lead.name):
         return numbers - 1, "months"
-    if unit in _SECONDS:
-        scaled = numbers.values * _SECONDS[unit]
-        return xr.Variable(lead.dims, np.round(scaled, 0 if _SECONDS[unit] > 1 else 3)), "seconds"
-    if unit in _MONTHS:
-        return numbers * _MONTHS[unit], "months"
-    if unit in _BUSINESS_DAYS:
+    if seconds := seconds_in(unit):
+        return (numbers * seconds).round(0 if seconds > 1 else 3), "seconds"
+    if months := months_in(unit):
+        return numbers * months, "months"
+    if unit.removesuffix("s") in _BUSINESS_DAYS:
         return numbers, BUSINESS_DAYS
-    if unit not in _STEPS:
+    if unit.removesuffix("s") not in _STEPS:
         raise InputError(
             f"The lead {lead.name!r} has the units {lead.attrs['units']!r}. "
             "Use seconds, minutes, hours, days, business days, weeks, months or years."
@@ -251,7 +248,7 @@ def add_months(
     return moved
 
 
-def month_numbers(numbers: NDArray[Any], calendar: str) -> NDArray[np.float64]:
+def month_numbers(numbers: Array, calendar: str) -> NDArray[np.float64]:
     """Which month each time lies in, counted from year 0."""
     dates = cftime.num2date(np.nan_to_num(np.ravel(numbers)), EPOCH, calendar)
     months = np.reshape([date.year * 12 + date.month - 1 for date in dates], np.shape(numbers))
@@ -286,11 +283,11 @@ def has_stated_valid(data: xr.DataArray, roles: Roles) -> bool:
     return None not in (roles.lead, roles.valid) and data[roles.lead].attrs.items() >= STATED_VALID.items()
 
 
-def _days(numbers: NDArray[Any]) -> NDArray[np.datetime64]:
+def _days(numbers: Array) -> NDArray[np.datetime64]:
     return np.asarray(numbers // DAY).astype(np.int64).astype("M8[D]")
 
 
-def _add_business_days(issue: NDArray[Any], counts: NDArray[Any]) -> NDArray[Any]:
+def _add_business_days(issue: Array, counts: Array) -> Array:
     """From a Saturday or a Sunday, the first is Monday."""
     reached = np.busday_offset(_days(issue), np.asarray(counts).astype(int), roll="backward")
     return np.where(counts == 0, issue, reached.astype(np.int64) * DAY + issue % DAY)
@@ -330,8 +327,8 @@ def timeline(data: xr.DataArray, roles: Roles, *, hindcast: bool = True) -> Time
     if np.isnan(issue.values).any():
         raise InputError(f"The issue time {roles.time!r} has missing values. Drop those forecasts.")
     moved = hindcast and roles.year is not None and calendar is not None
-    if moved and calendar is not None:
-        issue = _in_hindcast_years(issue, data, roles, calendar)
+    if moved:
+        issue = _in_hindcast_years(issue, data, roles, str(calendar))
 
     lead, unit = lead_numbers(data[roles.lead]) if roles.lead else (None, "")
     if lead is not None and np.isnan(lead.values).any():
@@ -358,7 +355,10 @@ def with_leads_in(data: xr.DataArray, roles: Roles, unit: str) -> xr.DataArray |
     if line.valid is None or line.calendar is None or roles.lead not in data.coords or unit == "steps":
         return None
     if unit == BUSINESS_DAYS:
-        return _with_business_leads(data, roles, line)
+        counts = _business_days(line.issue, line.valid, data[roles.lead])
+        return (
+            None if counts is None or line.calendar != STANDARD else with_business_leads(data, roles, counts)
+        )
     if line.issue.size != 1:
         return None
     dims = data[roles.lead].dims
@@ -367,29 +367,21 @@ def with_leads_in(data: xr.DataArray, roles: Roles, unit: str) -> xr.DataArray |
         return data.assign_coords({roles.lead: (dims, to_timedeltas((valid - issue).values))})
     months = month_numbers(valid.values, line.calendar) - month_numbers(issue.values, line.calendar)
     lead = xr.Variable(dims, months.astype(int), {"units": "months"})
-    is_same = any(
-        (add_months(issue, lead, line.calendar, keep_ends=ends) == valid).all() for ends in (True, False)
-    )
-    return data.assign_coords({roles.lead: lead}) if is_same else None
+    reached = (add_months(issue, lead, line.calendar, keep_ends=ends) for ends in (True, False))
+    return data.assign_coords({roles.lead: lead}) if any((each == valid).all() for each in reached) else None
 
 
-def _with_business_leads(data: xr.DataArray, roles: Roles, line: Timeline) -> xr.DataArray | None:
-    """None unless all valid times are on weekdays, and each lead has one count in all runs."""
-    assert line.valid is not None
-    lead = data[roles.lead]
-    runs = [dim for dim in line.valid.dims if dim not in lead.dims]
-    valid = line.valid.transpose(*runs, *lead.dims)
-    issue = line.issue.set_dims(valid.sizes).transpose(*valid.dims)
-    first, last = _days(issue.values), _days(valid.values)
-    day = np.timedelta64(1, "D")
-    counts = np.busday_count(first + day, last + day).reshape(-1, lead.size)
+def _business_days(issue: xr.Variable, valid: xr.Variable, lead: xr.DataArray) -> Array | None:
+    """Of each lead. None unless all valid times are on weekdays, and each lead has one count in all runs."""
+    valid = valid.transpose(..., *lead.dims)
+    first, last = _days(issue.set_dims(valid.sizes).values + DAY), _days(valid.values + DAY)
+    counts = np.busday_count(first, last).reshape(-1, lead.size)
     is_one_to_one = (counts == counts[0]).all() and len(set(counts[0])) == lead.size
-    if line.calendar != STANDARD or not is_one_to_one or not np.is_busday(last).all():
-        return None
-    return with_business_leads(data, roles, counts[0].reshape(lead.shape))
+    are_weekdays = np.is_busday(_days(valid.values)).all()
+    return counts[0].reshape(lead.shape) if is_one_to_one and are_weekdays else None
 
 
-def with_business_leads(data: xr.DataArray, roles: Roles, counts: NDArray[Any]) -> xr.DataArray:
+def with_business_leads(data: xr.DataArray, roles: Roles, counts: Array) -> xr.DataArray:
     """With these `counts` as its leads. The valid times stay, and are stated if the counts miss them."""
     line = timeline(data, roles)
     assert line.valid is not None
@@ -401,7 +393,7 @@ def with_business_leads(data: xr.DataArray, roles: Roles, counts: NDArray[Any]) 
     return data.assign_coords({roles.lead: lead, roles.valid or "valid_time": valid})
 
 
-def local(numbers: NDArray[Any], calendar: str | None, timezone: str | None) -> NDArray[Any]:
+def local(numbers: Array, calendar: str | None, timezone: str | None) -> Array:
     """The times as the clock in `timezone` shows them."""
     if timezone is None or calendar != STANDARD:
         return numbers
