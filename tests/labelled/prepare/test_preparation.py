@@ -118,7 +118,7 @@ def test_a_saved_model_repeats_the_steps_and_only_once(service, adaptive, tmp_pa
 
 def test_a_model_converts_nothing_unasked(weather, fitted):
     with pytest.raises(fr.InputError, match="convert_units"):
-        fitted().predict(fr.convert_units(weather[0], "K"))
+        fitted(method="emos").predict(fr.convert_units(weather[0], "K"))
 
 
 def test_a_table_of_one_station_keeps_its_place():

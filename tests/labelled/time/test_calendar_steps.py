@@ -60,27 +60,27 @@ def test_what_could_be_months_or_not_is_refused(given):
         durations.parse(given, "it")
 
 
-def reach(forecast, observation, **options):
-    """The last month whose observation changes the forecast of January 2017."""
+def assert_last_known(month, forecast, observation, **options):
+    """The observation of that month changes the forecast of January 2017, and no later one does."""
     model = fr.fit(forecast[:70], observation, method="emos", adaptive=True, **options)
-    run = forecast.sel(time="2017-01-01")
-    usual = model.predict(run, history=(forecast, observation))
-    for month in pd.date_range("2016-09", "2017-02", freq="MS")[::-1]:
-        changed = observation.copy(data=observation + 2 * (observation.time == month))
-        if not model.predict(run, history=(forecast, changed)).equals(usual):
-            return f"{month:%Y-%m}"
-    return None
+    run, month = forecast.sel(time="2017-01-01"), np.datetime64(month)
+    usual, later, own = (
+        model.predict(run, history=(forecast, observation + 2 * is_changed))
+        for is_changed in (False, observation.time > month, observation.time == month)
+    )
+    assert later.equals(usual)
+    assert not own.equals(usual)
 
 
 def test_a_delay_in_months_hides_those_months():
-    assert reach(*monthly()) == "2017-01"
-    assert reach(*monthly(), observation_delay="2MS") == "2016-11"
+    assert_last_known("2017-01", *monthly())
+    assert_last_known("2016-11", *monthly(), observation_delay="2MS")
 
 
 def test_a_month_is_not_known_until_it_has_ended():
     forecast, observation = monthly()
     seasonal = forecast.rename(lead="forecastMonth").assign_coords(forecastMonth=[2])
-    assert reach(seasonal, observation) == "2016-12"
+    assert_last_known("2016-12", seasonal, observation)
     starts = observation.indexes["time"]
     stated = observation.to_dataset(name="y").assign(b=(("time", "nv"), np.c_[starts, starts.shift(1)]))
     stated.time.attrs["bounds"] = "b"

@@ -15,12 +15,18 @@ def small():
 
 def results(forecast, observation, **options):
     """The plain values that pairing, scoring and recalibrating give."""
-    model = fr.fit(forecast, observation, **options)
+    issued = fr.fit(forecast, observation, method="emos", **options).predict(forecast, **options)
+    assert all(issued[dim].variable.equals(forecast[dim].variable) for dim in forecast.dims[:-1])
     return [
         fr.pair(forecast, observation, **options).values,
         fr.crps(forecast, observation, **options).values,
-        np.sort(model.predict(forecast, **options).values),
+        np.sort(issued.values),
     ]
+
+
+@pytest.fixture(scope="module")
+def expected(small):
+    return results(*small)
 
 
 def assert_same(found, expected):
@@ -51,55 +57,54 @@ def test_a_case_without_an_observation_is_nan_and_stays(small):
         ("Reference_Date", "Horizon", "Ensemble_Member"),
     ],
 )
-def test_every_producers_names_are_known(small, names):
+def test_every_producers_names_are_known(small, expected, names):
     forecast = small[0].rename(dict(zip(("time", "lead_time", "member"), names, strict=True)))
-    assert_same(results(forecast, small[1]), results(*small))
+    assert_same(results(forecast, small[1]), expected)
 
 
-def test_dims_names_what_detection_cannot(small):
+def test_dims_names_what_detection_cannot(small, expected):
     forecast = small[0].rename(member="run", time="start", lead_time="ahead")
     with pytest.raises(fr.InputError, match="No member dimension"):
         fr.crps(forecast, small[1])
     dims = {"member": "run", "time": "start", "lead": "ahead"}
-    assert_same(results(forecast, small[1], dims=dims), results(*small))
+    assert_same(results(forecast, small[1], dims=dims), expected)
 
 
 @pytest.mark.parametrize(
     ("values", "units"),
     [([24, 48], "hours"), ([1.0, 2.0], "days"), (np.int32([86400, 172800]), "s"), (np.uint8([24, 48]), "h")],
 )
-def test_leads_with_units_are_durations(small, values, units):
+def test_leads_with_units_are_durations(small, expected, values, units):
     forecast = small[0].assign_coords(lead_time=("lead_time", values, {"units": units}))
-    assert_same(results(forecast, small[1]), results(*small))
+    assert_same(results(forecast, small[1]), expected)
 
 
-def test_plain_steps_need_observations_by_step(small):
+def test_plain_steps_need_observations_by_step(small, expected):
     forecast = small[0].assign_coords(lead_time=[1, 2])
     with pytest.raises(fr.InputError, match="plain steps"):
         fr.pair(forecast, small[1])
     observation = fr.pair(*small).assign_coords(lead_time=[1, 2]).isel(lead_time=[1, 0])
-    assert_same(results(forecast, observation)[:2], results(*small)[:2])
+    assert_same(results(forecast, observation)[:2], expected[:2])
     model = fr.fit(forecast, observation)
     assert fr.crps(model.predict(forecast), observation).mean() < fr.crps(*small).mean()
 
 
 @pytest.mark.parametrize("calendar", [None, "standard", "noleap", "360_day"])
-def test_leads_in_months_follow_the_calendar(small, calendar):
+def test_leads_in_months_follow_the_calendar(small, expected, calendar):
     options = {"calendar": calendar, "use_cftime": True} if calendar else {}
     months = xr.date_range("2001-01-01", periods=52, freq="MS", **options)
     forecast = small[0].assign_coords(time=months[:50], lead_time=("lead_time", [1, 2], {"units": "months"}))
     observation = small[1].assign_coords(time=months)
     found = results(forecast, observation)
-    assert_same(found[:2], results(*small)[:2])
+    assert_same(found[:2], expected[:2])
     assert np.isfinite(found[2]).all()
 
 
 @pytest.mark.parametrize("calendar", ["standard", "noleap", "360_day", "julian"])
-def test_cftime_calendars_count_their_own_days(small, calendar):
+def test_cftime_calendars_count_their_own_days(small, expected, calendar):
     days = xr.date_range("2020-02-01", periods=52, calendar=calendar, use_cftime=True)
     forecast, observation = small[0].assign_coords(time=days[:50]), small[1].assign_coords(time=days)
-    assert_same(results(forecast, observation)[:2], results(*small)[:2])
-    assert fr.fit(forecast, observation).predict(forecast).time.equals(forecast.time)
+    assert_same(results(forecast, observation)[:2], expected[:2])
 
 
 def test_two_calendars_are_matched_by_date(small):
@@ -112,13 +117,12 @@ def test_two_calendars_are_matched_by_date(small):
 @pytest.mark.parametrize(
     "zones", [("UTC", None), ("Europe/Berlin", "America/New_York"), (None, "Asia/Kolkata")]
 )
-def test_time_zones_are_matched_as_instants(small, zones):
+def test_time_zones_are_matched_as_instants(small, expected, zones):
     forecast, observation = (
         data.assign_coords(time=data.indexes["time"].tz_localize("UTC").tz_convert(zone))
         for data, zone in zip(small, zones, strict=True)
     )
-    assert_same(results(forecast, observation), results(*small))
-    assert fr.fit(forecast, observation).predict(forecast).time.equals(forecast.time)
+    assert_same(results(forecast, observation), expected)
 
 
 def test_times_decoded_from_fractions_of_a_day_match(small):
