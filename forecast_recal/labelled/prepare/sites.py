@@ -104,6 +104,8 @@ def _places(sites: Any) -> xr.Dataset:
             "The sites have no latitude and longitude, or one site has several, as when it was moved. Give "
             "each site one place, in coordinates or in columns of the observations' table."
         )
+    if not sites[names[0]].size:
+        raise InputError("There are no sites to take the grid to. Give at least one.")
     if (abs(sites[names[0]]) > 90).any():
         raise InputError(f"The sites' {names[0]!r} passes 90°. Are latitude and longitude swapped?")
     along = set(geography.spans(sites))

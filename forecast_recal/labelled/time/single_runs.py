@@ -11,7 +11,7 @@ from forecast_recal.labelled.time import times
 
 ISSUE, LEAD = "issue_time", "lead_time"
 # Marks leads that were worked out from a file's valid times, while its pieces are joined.
-DERIVED = {"derived": "from valid times"}
+_DERIVED = {"derived": "from valid times"}
 
 
 def with_scalar_issue_time(dataset: xr.Dataset, dims: Dims) -> xr.Dataset:
@@ -58,13 +58,13 @@ def issued_at_origin(data: xr.DataArray, dims: Dims) -> xr.DataArray | None:
 def by_lead(data: xr.DataArray, issue: str, valid: str) -> xr.DataArray:
     """One run, with leads in place of its dimension of valid times."""
     seconds = times.to_numbers(data[valid])[0] - times.to_numbers(data[issue])[0]
-    lead = xr.Variable(valid, times.to_timedeltas(seconds.values), DERIVED)
+    lead = xr.Variable(valid, times.to_timedeltas(seconds.values), _DERIVED)
     return data.assign_coords({LEAD: lead}).swap_dims({valid: LEAD})
 
 
 def from_issue_time_on(data: xr.DataArray) -> xr.DataArray:
     """Without the values before the issue time, with which a hydrological model warms up."""
-    if LEAD not in data.dims or not data[LEAD].attrs.items() >= DERIVED.items():
+    if LEAD not in data.dims or not data[LEAD].attrs.items() >= _DERIVED.items():
         return data
     leads = data[LEAD].values
     data = data.assign_coords({LEAD: leads})

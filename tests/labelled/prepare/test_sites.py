@@ -205,3 +205,9 @@ def test_the_axes_of_a_rotated_or_projected_grid_are_no_latitudes(marks):
     north, east = np.meshgrid([50.0, 51], [10.0, 11], indexing="ij")
     true = {"a": (grid.dims, north, {"units": "degree_N"}), "b": (grid.dims, east, {"units": "degree_E"})}
     assert fr.at_sites(grid.assign_coords(true), sites_at([51], [10])).item() == grid[1, 0]
+
+
+def test_an_empty_list_of_sites_is_refused():
+    grid = xr.DataArray(np.zeros((2, 2)), {"latitude": [51, 50], "longitude": [0, 1]})
+    with pytest.raises(fr.InputError, match="no sites"):
+        fr.at_sites(grid, xr.Dataset(coords={"latitude": ("site", []), "longitude": ("site", [])}))
