@@ -137,7 +137,7 @@ for options in ({"adaptive": True}, {"method": "ckme"}):
 
 LAZY_WORK = """
 import threading, time, dask, numpy as np, xarray as xr
-from forecast_recal.execution.groups import map_cases
+from forecast_recal.execution.mapping import map_cases
 
 running, most = set(), []
 
