@@ -6,23 +6,22 @@ import click
 
 import forecast_recal as fr
 from forecast_recal.atomic import atomic_path
-from forecast_recal.cli.job import job_options, say
+from forecast_recal.cli.job import say
+from forecast_recal.cli.options import JOB, option
 from forecast_recal.cli.verify import show
 
 _TRAINING_DAYS = 730
-
-
-@click.command()
-@click.option(
-    "-o",
-    "--output",
+_OUTPUT = option(
+    "-o --output",
+    "FOLDER",
+    "Where the files go. Their names start with demo_.",
     type=click.Path(file_okay=False, path_type=Path),
     default="forecast-recal-demo",
     show_default=True,
-    metavar="FOLDER",
-    help="Where the files go. Their names start with demo_.",
 )
-@job_options
+
+
+@click.command(params=[_OUTPUT, *JOB])
 def demo(output: Path) -> None:
     """Recalibrate, score and report on a simulated ensemble."""
     from matplotlib.figure import Figure
@@ -40,11 +39,8 @@ def demo(output: Path) -> None:
     show(evaluation, "lead_time")
 
     model.save(output / "demo_model.nc")
-    for name, data in (
-        ("forecast", forecast),
-        ("observation", observation),
-        ("calibrated", both["recalibrated"]),
-    ):
+    written = {"forecast": forecast, "observation": observation, "calibrated": both["recalibrated"]}
+    for name, data in written.items():
         fr.write(data, output / f"demo_{name}.nc", history="demo, on simulated data")
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=[2, 1])

@@ -1,73 +1,22 @@
-"""JOINED
+"""One run of a command as a scheduler sees it: messages of one line, ``--strict`` and ``--status``."""
 
-Errors and warnings as one or two lines on standard error.
-
-One run of a command as a scheduler sees it: its warnings and notes, ``--strict`` and ``--status``.
-"""
-
-import io
 import json
 import logging
 import os
 import signal
-import sys
 import threading
 import warnings
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, get_args
 
 import click
 
 from forecast_recal.atomic import approved_by, atomic_path, check_target, refuse_inputs
-from forecast_recal.cli.options import paths_in
+from forecast_recal.cli.inputs import paths_in
+from forecast_recal.cli.options import split_commas
 from forecast_recal.errors import NOTES, InputError, Message, RecalWarning, WarningCode
 from forecast_recal.io import paths
-
-
-def printable(text: object) -> str:
-    """Text with its control characters spelled out, so that a label cannot steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
-
-
-def one_line(message: object) -> str:
-    """A message on one line, with flags in place of Python's keywords."""
-    text = message.with_flags() if isinstance(message, Message) else str(message)
-    return printable(" ".join(text.split("\n")))
-
-
-def tolerate_any_encoding() -> None:
-    """Spell out the characters that standard output cannot take, as standard error does."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-
-
-def _terminate(number: int, _: Any) -> None:
-    raise SystemExit(128 + number)
-
-
-@contextmanager
-def plain_messages() -> Iterator[None]:
-    """Shorten a user's mistakes, and let a terminated command remove its scratch files."""
-    with ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, _terminate)
-            restore.callback(signal.signal, signal.SIGTERM, previous)
-        try:
-            yield
-        except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
-            raise
-        except click.UsageError as error:
-            hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
-            raise click.UsageError(one_line(error.format_message()) + hint) from None
-        except (InputError, OSError) as error:
-            raise click.ClickException(one_line(error)) from None
-        except MemoryError:
-            raise click.ClickException("Out of memory. Try fewer --workers, or part of the data.") from None
-
-
-_CODES = get_args(WarningCode)
 
 
 class Job(logging.Handler):
@@ -89,22 +38,17 @@ class Job(logging.Handler):
 
     def show(self, message: Warning | str, *_: Any, **__: Any) -> None:
         """Take a warning."""
-        line = one_line(message)
+        line = _one_line(message)
         if line not in self.codes:
             self.codes[line] = message.code if isinstance(message, RecalWarning) else None
             click.echo(f"Warning: {line}", err=True)
 
     def emit(self, record: logging.LogRecord) -> None:
         """Take a note."""
-        line = one_line(record.msg)
+        line = _one_line(record.msg)
         if line not in self.notes:
             self.notes.append(line)
             click.echo(f"Note: {line}", err=True)
-
-    def status(self) -> dict[str, Any]:
-        """What the status file says beside the outcome."""
-        own = [{"code": code, "message": message} for message, code in self.codes.items() if code]
-        return {"warnings": own, "notes": self.notes, "quality": self.quality}
 
     def approve(self) -> None:
         """Raise if a result must not be given out."""
@@ -125,46 +69,16 @@ def say(text: str) -> None:
     click.echo("\n".join(map(printable, text.split("\n"))))
 
 
-def job_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add ``--strict``, ``--accept`` and ``--status``, which `running` reads."""
-    strict = click.option(
-        "--strict", is_flag=True, expose_value=False, help="After a warning, fail and give no output."
-    )
-    accept = click.option(
-        "--accept",
-        metavar="CODES",
-        multiple=True,
-        expose_value=False,
-        callback=_check_codes,
-        help="Warnings that do not stop --strict, such as stale_run,incomplete_run.",
-    )
-    status = click.option(
-        "--status",
-        metavar="FILE",
-        expose_value=False,
-        help="Write the outcome as JSON, with the warnings, notes and quality flags.",
-    )
-    return strict(accept(status(command)))
-
-
-def _codes(given: Any) -> list[str]:
-    return [code.strip() for word in _words(given) for code in word.split(",")]
-
-
-def _check_codes(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> None:
-    for code in _codes(given):
-        click.Choice(_CODES).convert(code, option, context)
-
-
 @contextmanager
-def running(command: click.Command, arguments: list[str]) -> Iterator[Job]:
+def running(group: click.Context, command: click.Command, arguments: list[str]) -> Iterator[Job]:
     """Run a command under its ``--strict`` and ``--status``. The status tells of a mistyped flag too."""
-    lenient = click.Context(command, resilient_parsing=True, ignore_unknown_options=True)
+    lenient = click.Context(command, group, resilient_parsing=True, ignore_unknown_options=True)
     given, unexpected, _ = command.make_parser(lenient).parse_args(list(arguments))
-    is_strict, accepted = given.pop("strict", None) is True, _codes(given.pop("accept", None))
-    job = Job([code for code in _CODES if is_strict and code not in accepted])
+    stopping = get_args(WarningCode) if given.pop("strict", None) is True else ()
+    accepted = [code.strip() for code in split_commas(_words(given.pop("accept", None)))]
+    job = Job([code for code in stopping if code not in accepted])
     status = given.pop("status", None)
-    if not isinstance(status, str) or {"-h", "--help"} & set(arguments):
+    if not isinstance(status, str) or set(group.help_option_names) & set(arguments):
         status = None
     else:
         with plain_messages():
@@ -188,18 +102,14 @@ def _check_status(status: str, others: list[str]) -> None:
     """Refuse a file that any of the other arguments stands for."""
     target = check_target(status)
     for path in (path for word in others for path in paths_in(word)):
-        refuse_inputs(status, _files(path))
+        files = []
+        with suppress(InputError, OSError, RuntimeError, ValueError):  # Many arguments are no files.
+            files = paths.expand(path)
+        refuse_inputs(status, files)
         if os.path.realpath(os.path.expanduser(path)) == str(target):
             raise InputError(f"The status and the output are both {status}. Choose another name.")
     if claimed := paths.format_by_suffix(target):
         raise InputError(f"The status is JSON, not {claimed}. End its name in .json.")
-
-
-def _files(path: str) -> list[Path]:
-    try:
-        return paths.expand(path)
-    except (InputError, OSError, RuntimeError, ValueError):  # Many arguments are no files.
-        return []
 
 
 @contextmanager
@@ -215,7 +125,9 @@ def _reporting(job: Job, status: str | None) -> Iterator[None]:
     finally:
         NOTES.removeHandler(job)
         if status is not None:
-            outcome = {"exit_status": exit_status, "error": error, **job.status()}
+            warned = [{"code": code, "message": message} for message, code in job.codes.items() if code]
+            outcome: dict[str, Any] = {"exit_status": exit_status, "error": error}
+            outcome |= {"warnings": warned, "notes": job.notes, "quality": job.quality}
             with plain_messages(), atomic_path(status) as scratch:
                 scratch.write_text(json.dumps(outcome, indent=2) + "\n", encoding="utf-8")
 
@@ -228,4 +140,39 @@ def _describe(error: BaseException) -> tuple[int, str]:
         return error.code, "The command was terminated."
     if isinstance(error, KeyboardInterrupt):
         return 1, "The command was interrupted."
-    return 1, f"{type(error).__name__}: {one_line(error)}"
+    return 1, f"{type(error).__name__}: {_one_line(error)}"
+
+
+@contextmanager
+def plain_messages() -> Iterator[None]:
+    """Shorten a user's mistakes, and let a terminated command remove its scratch files."""
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, _terminate)
+            restore.callback(signal.signal, signal.SIGTERM, previous)
+        try:
+            yield
+        except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+            raise
+        except click.UsageError as error:
+            hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
+            raise click.UsageError(_one_line(error.format_message()) + hint) from None
+        except (InputError, OSError) as error:
+            raise click.ClickException(_one_line(error)) from None
+        except MemoryError:
+            raise click.ClickException("Out of memory. Try fewer --workers, or part of the data.") from None
+
+
+def _terminate(number: int, _: Any) -> None:
+    raise SystemExit(128 + number)
+
+
+def printable(text: object) -> str:
+    """Text with its control characters spelled out, so that a label cannot steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def _one_line(message: object) -> str:
+    """A message on one line, with flags in place of Python's keywords."""
+    text = message.with_flags() if isinstance(message, Message) else str(message)
+    return printable(" ".join(text.split("\n")))

@@ -1,117 +1,51 @@
-"""JOINED
+"""The options that several commands share, and the kind of command whose help lists them under headings."""
 
-Arguments that name several sources, as in ``ecmwf=a.nc,icon=b.nc``.
-
-Options that several commands take: lists of numbers, thresholds, and where the work runs.
-
-Options that several of `fit`, `update`, `apply` and `backtest` take.
-"""
-
-import glob
-import inspect
-import os
 import re
-import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import wraps
-from typing import Any, cast
+from dataclasses import fields
+from typing import Any, get_args
 
 import click
 
-from forecast_recal.errors import InputError
+from forecast_recal.cli.inputs import Inputs
+from forecast_recal.errors import InputError, WarningCode
 from forecast_recal.io import paths
+from forecast_recal.io.read_options import Where
 from forecast_recal.io.tables.layouts import LAYOUTS
-
-_SOURCE = re.compile(r",(\w[\w.-]*)=")
-
-
-def _split(argument: str) -> tuple[list[str], list[str]]:
-    """The names and the paths; none if the argument is itself a path or pattern."""
-    if not _SOURCE.match(f",{argument}") or os.path.exists(argument) or glob.glob(argument):
-        return [], []
-    parts = _SOURCE.split(f",{argument}")
-    return parts[1::2], parts[2::2]
+from forecast_recal.labelled.roles import NAMES
 
 
-def named_sources(argument: str) -> dict[str, str]:
-    """The path of each source, by its name."""
-    names, paths = _split(argument)
-    if len(set(names)) < len(names):
-        raise click.UsageError(f"{argument!r} names a source twice.")
-    return dict(zip(names, paths, strict=True))
+class Command(click.Command):
+    """A command that reads files. Its own `sections` of options come before those that all such have.
 
+    The options that `Inputs` holds come to it as the one argument ``inputs``.
+    """
 
-def paths_in(argument: str) -> list[str]:
-    """Those of the sources, or else the argument itself."""
-    return _split(argument)[1] or [argument]
+    def __init__(self, *, sections: Mapping[str, Sequence[click.Option]], **settings: Any) -> None:
+        super().__init__(**settings)
+        self.sections = {**sections, **_FOR_ALL}
+        self.params += [each for own in self.sections.values() for each in own]
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, own in {**self.sections, "Help": [self.get_help_option(ctx)]}.items():
+            with formatter.section(heading):
+                formatter.write_dl([record for each in own if each and (record := each.get_help_record(ctx))])
 
-Command = Callable[..., Any]
-
-
-def numbers(kind: Any) -> Callable[..., list[float] | None]:
-    """The callback of an option that takes some numbers of a `kind`, separated by commas."""
-
-    def parse(context: click.Context, option: click.Parameter, given: str | None) -> list[float] | None:
-        if given is None:
-            return None
-        return sorted({kind.convert(part, option, context) for part in given.split(",")})
-
-    return parse
-
-
-def together(options: Sequence[Command]) -> Command:
-    """One decorator that adds several options, in the order of the help."""
-
-    def add(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return add
-
-
-def gathered(options: Sequence[Command], name: str, build: Callable[..., Any]) -> Command:
-    """Likewise, but the options go to `build`, and the command gets its result as the argument `name`."""
-
-    def add(command: Command) -> Command:
-        @together(options)
-        @wraps(command)
-        def wrapper(**given: Any) -> Any:
-            own = {key: given.pop(key) for key in inspect.signature(build).parameters if key in given}
-            return command(**given, **{name: build(**own)})
-
-        return cast(Command, wrapper)
-
-    return add
-
-
-def threshold_options(purpose: str) -> Command:
-    """Add ``--thresholds``, ``--inclusive`` and ``--below``."""
-    thresholds = click.option("--thresholds", metavar="VALUES", callback=numbers(click.FLOAT), help=purpose)
-    inclusive = click.option("--inclusive", is_flag=True, help="A value on a threshold counts as above it.")
-    below = click.option("--below", is_flag=True, help="The event is a value at or under a threshold.")
-    return together([thresholds, inclusive, below])
-
-
-def compute_options(command: Command) -> Command:
-    """Add ``--workers`` and ``--scheduler``, and run the command under them."""
-
-    @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Threads. [default: all cores]")
-    @click.option("--scheduler", metavar="ADDRESS", help="Run on the dask cluster with this scheduler.")
-    @wraps(command)
-    def wrapper(workers: int | None, scheduler: str | None, **options: Any) -> Any:
+    def invoke(self, ctx: click.Context) -> Any:
+        given = {each.name: ctx.params.pop(each.name, None) for each in fields(Inputs)}
+        ctx.params["inputs"] = Inputs(**{name: value for name, value in given.items() if value is not None})
+        workers, scheduler = ctx.params.pop("workers"), given["scheduler"]
         if workers is not None and scheduler is not None:
-            raise click.UsageError("Give --workers or --scheduler, not both: a cluster has its own workers.")
-        with _cluster(scheduler) if scheduler is not None else _local(workers):
-            return command(**options)
-
-    return wrapper
+            raise click.UsageError(
+                "Give --workers or --scheduler, not both: a cluster has its own workers.", ctx
+            )
+        with _threads(workers) if scheduler is None else _cluster(scheduler):
+            return super().invoke(ctx)
 
 
 @contextmanager
-def _local(workers: int | None) -> Iterator[None]:
+def _threads(workers: int | None) -> Iterator[None]:
     if workers is None:
         yield
         return
@@ -133,48 +67,176 @@ def _cluster(address: str) -> AbstractContextManager[Any]:
         raise InputError(f"Cannot reach a dask scheduler at {address!r}: {error}") from error
 
 
-def command_line() -> str:
-    """The running command as it was typed, for the attribute ``history``."""
-    return shlex.join(click.get_current_context().meta.get("arguments", ()))
+def option(names: str, metavar: str | None, text: str, **settings: Any) -> click.Option:
+    """`names` are its flags, and any other name in Python. With no `metavar` or type, it is a switch."""
+    text = f"{text} Repeatable." if settings.get("multiple") else text
+    is_switch = metavar is None and "type" not in settings
+    return click.Option(names.split(), metavar=metavar, help=text, is_flag=is_switch or None, **settings)
 
 
-def output_option(what: str) -> Command:
-    return click.option("-o", "--output", required=True, metavar="FILE", help=what)
+def output_option(text: str, **settings: Any) -> click.Option:
+    return option("-o --output", "FILE", text, **settings)
 
 
-def files_among(*given: str | None) -> list[str]:
-    """Those of some options that name files. A capacity may be a number."""
-    return [each for each in given if each and not each.replace(".", "").isdecimal()]
+def threshold_options(text: str) -> list[click.Option]:
+    return [
+        option("--thresholds", "VALUES", text, callback=_numbers(click.FLOAT)),
+        option("--below", None, "The event is a value at or under a threshold."),
+        option("--inclusive", None, "A value on a threshold counts as above it."),
+    ]
 
 
-QUANTILES = click.option(
-    "--quantiles",
-    metavar="LEVELS",
-    callback=numbers(click.FloatRange(0, 1)),
-    help="Write these, such as 0.1,0.5,0.9.",
+def split_commas(given: Sequence[str]) -> list[str]:
+    """The values of a repeatable option, each of which may hold several."""
+    return [part for each in given for part in each.split(",")]
+
+
+def _numbers(kind: Any) -> Callable[..., list[float] | None]:
+    """The callback of an option that takes some numbers of a `kind`, separated by commas."""
+
+    def parse(context: click.Context, option: click.Parameter, given: str | None) -> list[float] | None:
+        if given is None:
+            return None
+        return sorted({kind.convert(part, option, context) for part in given.split(",")})
+
+    return parse
+
+
+def _parse_dims(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
+    pairs = [part.partition("=") for part in split_commas(given)]
+    if not all(role in NAMES and name for role, _, name in pairs):
+        raise click.BadParameter("It takes member=NAME, time=NAME, lead=NAME or valid=NAME.")
+    return {role: name for role, _, name in pairs} or None
+
+
+def _parse_where(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Where:
+    where: dict[str, list[str]] = {}
+    for key, sign, value in (each.partition("=") for each in given):
+        if not (key and sign):
+            raise click.BadParameter("It takes KEY=VALUE.")
+        where.setdefault(key, []).append(value)
+    return where or None
+
+
+def _parse_capacity(_: click.Context, __: click.Parameter, given: str | None) -> str | float | None:
+    return float(given) if given and re.fullmatch(r"\d+(\.\d*)?", given) else given
+
+
+def _check_codes(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> None:
+    for code in split_commas(given):
+        click.Choice(get_args(WarningCode)).convert(code.strip(), option, context)
+
+
+def _where_option(flag: str, text: str) -> click.Option:
+    return option(flag, "KEY=VALUE", text, multiple=True, callback=_parse_where)
+
+
+SINCE = option("--since", "DATE", "Keep the issue times from this one on.")
+COVARIATES = option("--covariates", "FILE", "Further predictors, known at issue time.", multiple=True)
+CAPACITY = option(
+    "--capacity",
+    "FILE",
+    "The most that is possible, by site or time; or one number.",
+    callback=_parse_capacity,
 )
-LAYOUT = click.option(
-    "--layout",
-    type=click.Choice(LAYOUTS),
-    help="That of a table. It gets the input's columns, if that had the same.",
-)
-CAPACITY = click.option(
-    "--capacity", metavar="FILE", help="The most that is possible, by site or time; or one number."
-)
-FORECAST_OUTPUT = output_option("The forecast to write: .nc, .zarr, .csv, .parquet or .json.")
-COVARIATES = click.option(
-    "--covariates", metavar="FILE", multiple=True, help="Further predictors, known at issue time. Repeatable."
-)
-MEMBERS = click.option(
-    "--members",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="[default: as the input, or 50 if it has under 10 members]",
-)
-COUPLING = click.option(
-    "--coupling",
-    type=click.Choice(["auto", "ensemble", "history"]),
-    default="auto",
-    show_default=True,
-    help="What orders the members into trajectories: the raw ensemble, past errors, or as the fit chose.",
-)
+FORECAST_OUTPUT = output_option("The forecast to write: .nc, .zarr, .csv, .parquet or .json.", required=True)
+ISSUING = [
+    option(
+        "--quantiles",
+        "LEVELS",
+        "Write these, such as 0.1,0.5,0.9.",
+        callback=_numbers(click.FloatRange(0, 1)),
+    ),
+    option(
+        "--members",
+        "N",
+        "[default: as the input, or 50 if it has under 10 members]",
+        type=click.IntRange(min=1),
+    ),
+    option(
+        "--coupling",
+        None,
+        "What orders the members into trajectories: the raw ensemble, past errors, or as the fit chose.",
+        type=click.Choice(["auto", "ensemble", "history"]),
+        default="auto",
+        show_default=True,
+    ),
+    option(
+        "--layout",
+        None,
+        "That of a table. It gets the input's columns, if that had the same.",
+        type=click.Choice(LAYOUTS),
+    ),
+]
+PREPARING = {
+    "Bringing a forecast to the observations' sites, units and periods": [
+        option("--at-sites", None, "Interpolate a grid to the observations' places."),
+        option("--nearest", None, "Likewise, but take the nearest grid point."),
+        option("--convert-units", None, "Convert the forecast to the observations' units."),
+        option("--deaccumulate", None, "Turn running totals into those since the previous lead."),
+        option("--reset-every", "DURATION", "Likewise, for totals that start again unstated."),
+    ]
+}
+# `job.running` reads these before click does, so that the status also tells of a mistyped flag.
+JOB = [
+    option("--strict", None, "After a warning, fail and give no output.", expose_value=False),
+    option(
+        "--accept",
+        "CODES",
+        "Warnings that do not stop --strict, such as stale_run,incomplete_run.",
+        multiple=True,
+        expose_value=False,
+        callback=_check_codes,
+    ),
+    option(
+        "--status",
+        "FILE",
+        "Write the outcome as JSON, with its warnings, notes and flags.",
+        expose_value=False,
+    ),
+]
+_FOR_ALL = {
+    "Choosing from the files": [
+        option("--forecast-var forecast_vars", "NAME", "The forecast's variable or column.", multiple=True),
+        option(
+            "--observation-var observation_vars",
+            "NAME",
+            "The observation's, in the same order.",
+            multiple=True,
+        ),
+        _where_option("--where", "Keep these rows or GRIB messages of the forecast."),
+        _where_option("--observation-where", "Likewise for the observations."),
+        _where_option("--covariates-where", "Likewise for the covariates."),
+    ],
+    "What a file leaves unsaid": [
+        option(
+            "--dims",
+            "ROLE=NAME",
+            "The dimension or column for member, time (of issue), lead or valid (time).",
+            multiple=True,
+            callback=_parse_dims,
+        ),
+        option("--lead-units", "UNIT", "The unit of leads that are plain numbers."),
+        option("--observation-shift", "DURATION", "Add this to the observations' times."),
+        option(
+            "--na-values missing_codes",
+            "CODES",
+            "Numbers that mean a missing value in any input, such as -999,9999.9.",
+            callback=_numbers(click.FLOAT),
+        ),
+    ],
+    "Reading tables": [
+        option("--date-format", "FORMAT", "How dates are written, such as '%d/%m/%Y %H:%M'."),
+        option("--decimal", None, "The decimal mark.", type=click.Choice([".", ","])),
+        option("--table-timezone timezone", "ZONE", "The zone of the times. [default: UTC]"),
+        option("--encoding", "NAME", "Such as cp1252 or utf-16. [default: UTF-8]"),
+        option("--observation-encoding", "NAME", "That of the observations, if it differs."),
+        option("--issue-time", "DATE", "That of a forecast with valid times only."),
+        option("--fill", "VALUE", "The observation where there is no row: 0, or nan.", type=float),
+    ],
+    "Running the job": [
+        *JOB,
+        option("--workers", "N", "Threads. [default: all cores]", type=click.IntRange(min=1)),
+        option("--scheduler", "ADDRESS", "Run on the dask cluster with this scheduler."),
+    ],
+}

@@ -1,30 +1,27 @@
-"""Which variables a command works on, and joining them."""
+"""Which variables a command works on, and joining them in one Dataset."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 import xarray as xr
 
 import forecast_recal as fr
-from forecast_recal.cli.inputs import Inputs, asks_for_name
-from forecast_recal.cli.options import paths_in
+from forecast_recal.cli.inputs import Inputs, asks_for_name, first_format
+from forecast_recal.cli.options import split_commas
 from forecast_recal.errors import InputError
 from forecast_recal.io import paths
-from forecast_recal.io.arrays.grib import open_grib
-from forecast_recal.io.arrays.netcdf_zarr import open_arrays, set_aside_metadata
 from forecast_recal.labelled.roles import Dims, find_roles
 from forecast_recal.labelled.time import cell_bounds, periods
 
-Read = TypeVar("Read")
+_Read = TypeVar("_Read")
 
 
 def read_each(
-    read: Callable[[Inputs], Read], inputs: Inputs, forecast: str, expected: Sequence[str] = ()
-) -> dict[str, Read]:
+    read: Callable[[Inputs], _Read], inputs: Inputs, forecast: str, expected: Sequence[str] = ()
+) -> dict[str, _Read]:
     """By name, what `read` gives with the inputs of each variable. A single variable may have the name "".
 
     The variables are those of ``--forecast-var``. Without it, a file that leaves a choice gives all that
@@ -35,7 +32,7 @@ def read_each(
     try:
         return _read_named(read, inputs)
     except InputError as error:
-        names = (_with_members(forecast, inputs) or expected) if asks_for_name(error) else ()
+        names = (inputs.ensemble_names(forecast) or expected) if asks_for_name(error) else ()
         if len(names) == 1:
             return {"": read(replace(inputs, usual_name=names[0]))}
         if not names or len(inputs.observation_vars) == 1:
@@ -48,8 +45,8 @@ def read_each(
 
 
 def read_for(
-    model: "fr.Model", read: Callable[[Inputs], Read], inputs: Inputs, forecast: str
-) -> dict[str, Read]:
+    model: "fr.Model", read: Callable[[Inputs], _Read], inputs: Inputs, forecast: str
+) -> dict[str, _Read]:
     """Likewise, but without ``--forecast-var`` the variables are the model's."""
     if len(model.variables) == 1 and not inputs.forecast_vars:
         return _read_named(read, replace(inputs, usual_name=model.variables[0]))
@@ -57,7 +54,7 @@ def read_for(
     return read_each(read, replace(inputs, forecast_vars=names), forecast)
 
 
-def _read_named(read: Callable[[Inputs], Read], inputs: Inputs) -> dict[str, Read]:
+def _read_named(read: Callable[[Inputs], _Read], inputs: Inputs) -> dict[str, _Read]:
     names = inputs.forecast_vars
     observed = inputs.observation_vars or names
     if len(set(names)) < len(names):
@@ -74,31 +71,10 @@ def _read_named(read: Callable[[Inputs], Read], inputs: Inputs) -> dict[str, Rea
 
 def _with_commas_split(inputs: Inputs, forecast: str) -> Inputs:
     """Commas part variables, but in a table they join the columns of one variable's members."""
-    if "," not in "".join(inputs.forecast_vars) or paths.format_of(_files(forecast)[0]) in paths.TABLES:
+    names, observed = (tuple(split_commas(each)) for each in (inputs.forecast_vars, inputs.observation_vars))
+    if names == inputs.forecast_vars or first_format(forecast) in paths.TABLES:
         return inputs
-    names = tuple(part for each in inputs.forecast_vars for part in each.split(","))
-    observed = tuple(part for each in inputs.observation_vars for part in each.split(","))
     return replace(inputs, forecast_vars=names, observation_vars=observed)
-
-
-def _files(forecast: str) -> list[Path]:
-    """Those of its first source."""
-    return paths.expand(paths_in(forecast)[0])
-
-
-def _with_members(forecast: str, inputs: Inputs) -> list[str]:
-    """The names of the ensembles in NetCDF, Zarr or GRIB files."""
-    datasets = []
-    for file in _files(forecast):
-        kind = paths.format_of(file)
-        if kind == "GRIB":
-            datasets += open_grib(file, None, inputs.where or {})
-        elif kind not in paths.TABLES:
-            with open_arrays(file, kind) as opened:
-                datasets.append(set_aside_metadata(opened, keep_text=False))
-    arrays = [data for dataset in datasets for data in dataset.values()]
-    names = [str(data.name) for data in arrays if find_roles(data, inputs.dims).member in data.dims]
-    return list(dict.fromkeys(names))
 
 
 def joined(arrays: Mapping[str, xr.DataArray], dims: Dims) -> Any:
@@ -112,6 +88,13 @@ def joined(arrays: Mapping[str, xr.DataArray], dims: Dims) -> Any:
     except ValueError as error:
         cause = str(error).split(". ")[0]
         raise InputError(f"Cannot join {', '.join(arrays)}: {cause}. Take them one at a time.") from error
+
+
+def joined_pairs(pairs: Mapping[str, tuple[xr.DataArray, xr.DataArray]], dims: Dims) -> tuple[Any, Any]:
+    """Likewise for each variable's forecast and observation."""
+    forecast = joined({name: pair[0] for name, pair in pairs.items()}, dims)
+    observation = joined({name: pair[1] for name, pair in pairs.items()}, dims)
+    return forecast, observation
 
 
 def unshared_labels(parts: Collection[xr.DataArray] | Collection[xr.Dataset]) -> set[Hashable]:
@@ -146,10 +129,3 @@ def _with_own_periods(dataset: xr.Dataset, arrays: Mapping[str, xr.DataArray], d
         elif statistic != periods.POINT:
             raise ValueError(f"{bounded[0]} states its periods, and {name} does not")
     return dataset
-
-
-def joined_pairs(pairs: Mapping[str, tuple[xr.DataArray, xr.DataArray]], dims: Dims) -> tuple[Any, Any]:
-    """Likewise for each variable's forecast and observation."""
-    forecast = joined({name: pair[0] for name, pair in pairs.items()}, dims)
-    observation = joined({name: pair[1] for name, pair in pairs.items()}, dims)
-    return forecast, observation

@@ -1,18 +1,15 @@
-"""JOINED
+"""Joining one variable's pieces, from many files, by their labels.
 
-Joining one variable's pieces, from many files, by their labels.
-
-Joining files that may be runs, although they state no issue time.
-
-An array that is spread over files, read at once if it is small and block by block if it is not.
+The values are read at once if they are few, and block by block if they are not.
 """
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Any
 
+import netCDF4
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -24,54 +21,43 @@ from forecast_recal.execution.chunking import block_sizes
 from forecast_recal.io.pieces import Piece, made_alike
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.checks import check_units
-from forecast_recal.labelled.labels import show_label
 from forecast_recal.labelled.missing import RANGE_ATTRS, Validity
 from forecast_recal.labelled.prepare import preparation
 from forecast_recal.labelled.roles import Dims, as_dimension, find_roles
 from forecast_recal.labelled.time import single_runs, times
 
-Places = dict[Hashable, NDArray[np.intp]]  # Where a piece's entries go, along each joined dimension.
+_Places = dict[Hashable, NDArray[np.intp]]  # Where a piece's entries go, along each joined dimension.
+
+LOAD_BYTES = 128 * 2**20
+BLOCK_BYTES = 32 * 2**20
+_ALL_LEADS_BYTES = 256 * 2**20  # Prediction holds the blocks of all leads of some sites together.
+_NEVER_WRITTEN = netCDF4.default_fillvals["f8"]  # Copies of a file keep it, as a number.
 
 
-class Overlap(InputError):
-    """Two pieces hold values for the same labels."""
-
-    problem: str  # the message, without its advice
-    pieces: tuple[Piece, Piece]
-
-
-def join(pieces: Sequence[Piece], dims: Dims) -> xr.DataArray:
+def join(given: Sequence[Piece], side: str) -> xr.DataArray:
     """One array over the union of the pieces' labels, NaN where no piece has a value."""
-    pieces = made_alike(pieces, dims)
-    first = pieces[0]
-    roles = find_roles(first.data, dims)
-    keys = _keys(pieces, [roles.time, roles.lead, roles.member])
+    pieces = made_alike(given)
+    first, roles = pieces[0], pieces[0].roles
+    keys = _keys(pieces)
     if roles.member in keys and not roles.has_levels:
-        pieces = _renumber(pieces, str(roles.member), keys)
+        pieces = _renumbered(pieces, str(roles.member), keys)
     axes = {key: _union(key, pieces) for key in keys}
     places = [
-        {key: labels.match(key, axis, _labels(piece, key), str(piece.path)) for key, axis in axes.items()}
+        {key: labels.match(key, axis, piece.labels_of(key), str(piece.path)) for key, axis in axes.items()}
         for piece in pieces
     ]
     sizes = {key: len(axis) for key, axis in axes.items() if key not in first.data.dims}
     sizes |= {dim: len(axes[dim]) if dim in axes else size for dim, size in first.data.sizes.items()}
     if len(pieces) > 1:
         limits.refuse_sparse(sizes, sum(piece.data.size for piece in pieces), "The files")
-        _refuse_overlap(pieces, places, axes)
+        if overlap := _first_overlap(pieces, places, axes):
+            return _joined_as_runs(given, side, *overlap)
 
-    coords = {key: xr.Variable(key, axis, first.data[key].attrs) for key, axis in axes.items()}
-    for key in axes:  # One run may come in several files, and the units of its times may say when it began.
-        if len({piece.data[key].encoding.get("units") for piece in pieces}) == 1:
-            stated = first.data[key].encoding
-            coords[key].encoding = {name: stated[name] for name in ("units", "calendar") if name in stated}
+    coords = {key: _axis(key, axis, pieces) for key, axis in axes.items()}
     for name in first.data.coords:
         if name not in axes and (coordinate := _coordinate(name, pieces, places, sizes)) is not None:
             coords[name] = coordinate
-    files = [
-        FileValues(piece.data.variable, place, piece.path)
-        for piece, place in zip(pieces, places, strict=True)
-    ]
-    values = JoinedArray(files, sizes).array(whole_dims(first.data, dims), roles.lead)
+    values = _JoinedArray(pieces, places, sizes).array(whole_dims(first.data, first.dims), roles.lead)
     # The valid range is applied as the values are read.
     attrs = {key: value for key, value in first.data.attrs.items() if key not in RANGE_ATTRS}
     return xr.DataArray(values, coords, list(sizes), first.data.name, attrs)
@@ -80,38 +66,29 @@ def join(pieces: Sequence[Piece], dims: Dims) -> xr.DataArray:
 def whole_dims(data: xr.DataArray, dims: Dims) -> list[Hashable]:
     """The dimensions that a fit needs whole: the members, and those that hold a group's cases."""
     roles = find_roles(data, dims)
-    along = [
-        data[name].dims or (name,) for name in (roles.time or roles.valid, roles.member, roles.year) if name
-    ]
-    return [dim for own in along for dim in own]
+    names = filter(None, (roles.time or roles.valid, roles.member, roles.year))
+    return [dim for name in names for dim in data[name].dims or (name,)]
 
 
-def _labels(piece: Piece, name: Hashable) -> NDArray[Any]:
-    return np.atleast_1d(labels.unpadded(piece.data.coords.variables[name].values))
-
-
-def _keys(pieces: Sequence[Piece], roles: list[str | None]) -> list[Hashable]:
+def _keys(pieces: Sequence[Piece]) -> list[Hashable]:
     """The dimensions and scalar coordinates whose labels tell the pieces apart."""
     first = pieces[0]
-    candidates = [
+    roles = (first.roles.time, first.roles.lead, first.roles.member)
+    scalars = [
         name
-        for name, coordinate in first.data.coords.items()
-        if coordinate.ndim == 0
-        and (name in roles or labels.is_identifier(coordinate) or "positive" in coordinate.attrs)
+        for name, each in first.data.coords.items()
+        if each.ndim == 0 and (name in roles or labels.is_identifier(each) or "positive" in each.attrs)
     ]
     keys = []
-    for name in dict.fromkeys([*candidates, *(dim for piece in pieces for dim in piece.data.dims)]):
+    for name in dict.fromkeys([*scalars, *(dim for piece in pieces for dim in piece.data.dims)]):
         if all(name in piece.data.coords and piece.data.coords.variables[name].ndim <= 1 for piece in pieces):
-            own = _labels(first, name)
-            if any(
-                not np.array_equal(own, _labels(piece, name))
-                or (name in piece.data.dims) != (name in first.data.dims)
-                for piece in pieces[1:]
-            ):
+            own = first.labels_of(name)
+            are_equal = all(np.array_equal(own, piece.labels_of(name)) for piece in pieces[1:])
+            if not are_equal or len({name in piece.data.dims for piece in pieces}) > 1:
                 keys.append(name)
             continue
         for piece in pieces:
-            lacking = name in candidates and name not in piece.data.coords
+            lacking = name in scalars and name not in piece.data.coords
             if lacking or piece.data.sizes.get(name) != first.data.sizes.get(name):
                 raise InputError(
                     f"Cannot join {first.path}, with {dict(first.data.sizes)}, and {piece.path}, with "
@@ -122,10 +99,9 @@ def _keys(pieces: Sequence[Piece], roles: list[str | None]) -> list[Hashable]:
 
 def _union(name: Hashable, pieces: Sequence[Piece]) -> NDArray[Any]:
     """All the labels, sorted if the pieces add to one another; float32 and float64 twins count once."""
-    each = [_labels(piece, name) for piece in pieces]
-    if any(own.dtype.kind in "iu" for own in each) and any(
-        isinstance(own[0], str) for own in each if own.size
-    ):
+    each = [piece.labels_of(name) for piece in pieces]
+    has_text = any(isinstance(own[0], str) for own in each if own.size)
+    if has_text and any(own.dtype.kind in "iu" for own in each):
         each = [own.astype(str) for own in each]  # One file's stations may all look like numbers.
     for piece in pieces[1:]:
         ours, theirs = (own.data[name].attrs.get("units") for own in (pieces[0], piece))
@@ -142,45 +118,95 @@ def _union(name: Hashable, pieces: Sequence[Piece]) -> NDArray[Any]:
         raise InputError(f"The files label {name!r} in different ways or calendars. Convert them.") from None
 
 
-def _renumber(pieces: Sequence[Piece], member: str, keys: list[Hashable]) -> Sequence[Piece]:
+def _axis(key: Hashable, union: NDArray[Any], pieces: Sequence[Piece]) -> xr.Variable:
+    """One run may come in several files. The units of its times may say when it began, so they are kept."""
+    first = pieces[0].data[key]
+    is_alike = len({piece.data[key].encoding.get("units") for piece in pieces}) == 1
+    kept = {name: value for name, value in first.encoding.items() if name in ("units", "calendar")}
+    return xr.Variable(key, union, first.attrs, kept if is_alike else None)
+
+
+def _renumbered(pieces: list[Piece], member: str, keys: list[Hashable]) -> list[Piece]:
     """Count members from 0 where each run numbers its own afresh, as lagged ensembles do."""
-    cases = {tuple(tuple(_labels(piece, key)) for key in keys if key != member) for piece in pieces}
+    cases = {tuple(tuple(piece.labels_of(key)) for key in keys if key != member) for piece in pieces}
     counts = [piece.data.sizes.get(member, 0) for piece in pieces]
     if len(cases) < len(pieces) or not all(counts) or len(_union(member, pieces)) == max(counts):
         return pieces
     attrs = pieces[0].data[member].attrs
     return [
-        Piece(piece.data.assign_coords({member: (member, np.arange(count), attrs)}), piece.path)
+        piece.with_coords({member: (member, np.arange(count), attrs)})
         for piece, count in zip(pieces, counts, strict=True)
     ]
 
 
-def _refuse_overlap(
-    pieces: Sequence[Piece], places: list[Places], axes: dict[Hashable, NDArray[Any]]
-) -> None:
+def _first_overlap(
+    pieces: Sequence[Piece], places: list[_Places], axes: dict[Hashable, NDArray[Any]]
+) -> tuple[str, list[Piece]] | None:
+    """If two pieces hold values for the same labels, a sentence that says so, and the two."""
     owner = np.full([len(axis) for axis in axes.values()], -1, np.int32)
     for number, (piece, place) in enumerate(zip(pieces, places, strict=True)):
         for key in axes:
-            labels.refuse_duplicates(_labels(piece, key), f"{key!r} labels in {piece.path}")
+            labels.refuse_duplicates(piece.labels_of(key), f"{key!r} labels in {piece.path}")
         taken = np.asarray(owner[np.ix_(*place.values())])
         if (taken >= 0).any():
             index = np.unravel_index(np.argmax(taken), taken.shape)
-            where = [
-                f"{k}={labels.show_label(axes[k][place[k][i]])}" for k, i in zip(axes, index, strict=True)
-            ]
+            where = labels.show_place(axes, {key: place[key][k] for key, k in zip(axes, index, strict=True)})
             earlier = pieces[int(taken.max())]
-            problem = (
-                f"{earlier.path} and {piece.path} both hold {piece.data.name!r} for "
-                f"{', '.join(where) or 'the same cases'}."
-            )
-            error = Overlap(f"{problem} Leave one of them out.")
-            error.problem, error.pieces = problem, (earlier, piece)
-            raise error
+            both = f"{earlier.path} and {piece.path} both hold {piece.data.name!r}"
+            return f"{both} for {where or 'the same cases'}.", [earlier, piece]
         owner[np.ix_(*place.values())] = number
+    return None
+
+
+def _joined_as_runs(pieces: Sequence[Piece], side: str, problem: str, twins: list[Piece]) -> xr.DataArray:
+    """Forecasts without issue times whose times overlap are runs, issued on the dates that those count from.
+
+    Only the overlap shows that: any file that xarray writes counts from its own first time.
+    """
+    if side == "observation" or not all(single_runs.bare_times(piece.data, piece.dims) for piece in pieces):
+        raise InputError(f"{problem} Leave one of them out.")
+    if not (issued := _as_runs(pieces, side, twins)):
+        raise InputError(
+            f"{problem} If they are different runs, give each file its issue time, as the scalar "
+            "coordinate 'forecast_reference_time'. If one repeats the other, leave it out."
+        )
+    data = join(issued, side)
+    first = labels.show_label(issued[0].data[single_runs.ISSUE].values[()])
+    note(
+        f"{pieces[0].path} and the other files overlap, and state no issue time. Each is taken as issued on "
+        f"the date in the units of its times: the first on {first}. If "
+        "that is only its first valid time, give each file the scalar coordinate 'forecast_reference_time'."
+    )
+    return preparation.noted(data, data, issued_at_origin=True)
+
+
+def _as_runs(pieces: Sequence[Piece], side: str, twins: list[Piece]) -> list[Piece]:
+    """None at all, unless the dates that their times count from can be those of different runs."""
+    issued = []
+    leads: dict[float, set[float]] = {}
+    for piece in pieces:
+        if (run := single_runs.issued_at_origin(piece.data, piece.dims)) is None:
+            return []
+        issued.append(replace(piece, data=run))
+        issue = float(times.to_numbers(run[single_runs.ISSUE])[0])
+        leads.setdefault(issue, set()).update(times.lead_numbers(run[single_runs.LEAD])[0].values)
+    if len(leads) < 2 or not all(leads.values()):
+        return []
+    have_common_leads = max(0, *map(min, leads.values())) <= min(map(max, leads.values()))
+    # Forecasts with the same leads in all files are runs, whatever they hold. Covariates may be observed.
+    is_plain = side == "forecast" and len(set(map(frozenset, leads.values()))) == 1
+    return issued if have_common_leads and (is_plain or not _is_repeat(twins)) else []
+
+
+def _is_repeat(twins: list[Piece]) -> bool:
+    """Whether both files hold the same values there, as two parts of one record do. Zeros show nothing."""
+    both = [as_dimension(each.data, str(single_runs.bare_times(each.data, each.dims))) for each in twins]
+    first, second = (each.variable.fillna(0) for each in xr.align(*both, join="inner", copy=False))
+    return bool(first.any() and (first == second).all())
 
 
 def _coordinate(
-    name: Hashable, pieces: Sequence[Piece], places: list[Places], sizes: dict[Hashable, int]
+    name: Hashable, pieces: Sequence[Piece], places: list[_Places], sizes: dict[Hashable, int]
 ) -> xr.Variable | None:
     """A coordinate over the fewest dimensions on which the pieces agree about it; None if one lacks it."""
     first = pieces[0].data[name]
@@ -208,7 +234,7 @@ def _coordinate(
 
 
 def _gather(
-    name: Hashable, each: list[xr.Variable], places: list[Places], sizes: dict[Hashable, int]
+    name: Hashable, each: list[xr.Variable], places: list[_Places], sizes: dict[Hashable, int]
 ) -> xr.Variable | tuple[int, NDArray[Any], NDArray[Any]]:
     """The pieces' values in one array; or the first piece that conflicts, with both sides' values."""
     values = [labels.plain(variable.set_dims(list(sizes)).values) for variable in each]
@@ -225,80 +251,14 @@ def _gather(
     return variable if seen.all() else variable.where(seen)
 
 
-def join_runs(pieces: Sequence[Piece], dims: Dims, side: str) -> xr.DataArray:
-    """As `join`. Forecasts whose times overlap are runs, issued on the dates that those count from.
-
-    Only the overlap shows that: any file that xarray writes counts from its own first time.
-    """
-    try:
-        return join(pieces, dims)
-    except Overlap as overlap:
-        if side == "observation" or not all(single_runs.bare_times(piece.data, dims) for piece in pieces):
-            raise
-        if not (issued := _as_runs(pieces, overlap, dims, side)):
-            raise InputError(
-                f"{overlap.problem} If they are different runs, give each file its issue time, as the scalar "
-                "coordinate 'forecast_reference_time'. If one repeats the other, leave it out."
-            ) from None
-    data = join(issued, dims)
-    first = show_label(issued[0].data[single_runs.ISSUE].values[()])
-    note(
-        f"{pieces[0].path} and the other files overlap, and state no issue time. Each is taken as issued on "
-        f"the date in the units of its times: the first on {first}. If "
-        "that is only its first valid time, give each file the scalar coordinate 'forecast_reference_time'."
-    )
-    return preparation.noted(data, data, issued_at_origin=True)
-
-
-def _as_runs(pieces: Sequence[Piece], overlap: Overlap, dims: Dims, side: str) -> list[Piece]:
-    """None at all, unless the dates that their times count from can be those of different runs."""
-    issued = []
-    leads: dict[float, set[float]] = {}
-    for piece in pieces:
-        if (run := single_runs.issued_at_origin(piece.data, dims)) is None:
-            return []
-        issued.append(replace(piece, data=run))
-        issue = float(times.to_numbers(run[single_runs.ISSUE])[0])
-        leads.setdefault(issue, set()).update(times.lead_numbers(run[single_runs.LEAD])[0].values)
-    if len(leads) < 2 or not all(leads.values()):
-        return []
-    shares_leads = max(0, *map(min, leads.values())) <= min(map(max, leads.values()))
-    # Forecasts with the same leads in all files are runs, whatever they hold. Covariates may be observed.
-    is_plain = side == "forecast" and len(set(map(frozenset, leads.values()))) == 1
-    return issued if shares_leads and (is_plain or not _is_repeat(overlap, dims)) else []
-
-
-def _is_repeat(overlap: Overlap, dims: Dims) -> bool:
-    """Whether both files hold the same values there, as two parts of one record do. Zeros show nothing."""
-    both = [
-        as_dimension(piece.data, str(single_runs.bare_times(piece.data, dims))) for piece in overlap.pieces
-    ]
-    first, second = (each.variable.fillna(0) for each in xr.align(*both, join="inner", copy=False))
-    return bool(first.any() and (first == second).all())
-
-
-LOAD_BYTES = 128 * 2**20
-BLOCK_BYTES = 32 * 2**20
-_ALL_LEADS_BYTES = 256 * 2**20  # Prediction holds the blocks of all leads of some sites together.
-_NEVER_WRITTEN = 9.969209968386869e36  # NetCDF's default fill value. Copies of a file keep it, as a number.
-
-
-@dataclass(frozen=True)
-class FileValues:
-    """One file's values, and where they go along the dimensions in which the files differ."""
-
-    variable: xr.Variable
-    places: Mapping[Hashable, NDArray[np.intp]]
-    path: Path
-
-
-class JoinedArray:
+class _JoinedArray:
     """Slices like an array. A slice is one dask task however many files it crosses, so none is rechunked."""
 
-    def __init__(self, files: Sequence[FileValues], sizes: Mapping[Hashable, int]) -> None:
-        self.files, self.sizes = files, dict(sizes)
+    def __init__(self, pieces: Sequence[Piece], places: list[_Places], sizes: dict[Hashable, int]) -> None:
+        self.files = [(each.data.variable, own, each.path) for each, own in zip(pieces, places, strict=True)]
+        self.sizes = sizes
         self.shape, self.ndim = tuple(sizes.values()), len(sizes)
-        kinds = {file.variable.dtype for file in files}
+        kinds = {piece.data.dtype for piece in pieces}
         self.numeric = all(kind.kind in "fiub" for kind in kinds)
         self.dtype = np.result_type(np.float32, *kinds) if self.numeric else np.dtype(object)
 
@@ -308,43 +268,39 @@ class JoinedArray:
             return self[(slice(None),) * self.ndim]
         import dask.array
 
-        first = self.files[0]
-        stored = {dim: len(place) for dim, place in first.places.items()}
-        stored |= first.variable.encoding.get("preferred_chunks", {})
+        variable, places, _ = self.files[0]
+        stored = {dim: len(place) for dim, place in places.items()}
+        stored |= variable.encoding.get("preferred_chunks", {})
         chunks = block_sizes(self.sizes, [*whole, lead], _ALL_LEADS_BYTES // self.dtype.itemsize, stored)
         chunks = block_sizes(chunks, whole, BLOCK_BYTES // self.dtype.itemsize, stored)
         meta = np.empty((0,) * self.ndim, self.dtype)
         return dask.array.from_array(self, tuple(chunks.values()), name=False, fancy=False, meta=meta)
 
     def __getitem__(self, key: tuple[int | slice, ...]) -> NDArray[Any]:
-        wanted = {
-            dim: np.arange(size)[part] for (dim, size), part in zip(self.sizes.items(), key, strict=True)
-        }
-        result = np.full(
-            [entries.size for entries in wanted.values()], np.nan if self.numeric else "", self.dtype
-        )
-        for file in self.files:
+        wanted = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
+        result = np.full([entries.size for entries in wanted], np.nan if self.numeric else "", self.dtype)
+        for variable, places, path in self.files:
             taken, target = {}, []
-            for dim, entries in wanted.items():
-                own = into = np.arange(entries.size)
-                if dim in file.places:
-                    _, own, into = np.intersect1d(file.places[dim], entries, True, return_indices=True)
-                if dim in file.variable.dims:
-                    taken[dim] = _as_slice(own if dim in file.places else entries.ravel())
+            for dim, entries in zip(self.sizes, wanted, strict=True):
+                own, into = entries.ravel(), np.arange(entries.size)
+                if dim in places:
+                    _, own, into = np.intersect1d(places[dim], entries, True, return_indices=True)
+                if dim in variable.dims:
+                    taken[dim] = _as_slice(own)
                 target.append(into)
             if all(into.size for into in target):
                 runs = tuple(map(_as_slice, target))
                 index = runs if all(isinstance(run, slice) for run in runs) else np.ix_(*target)
-                result[index] = self._read(file, taken)
+                result[index] = self._read(variable, taken, path)
         result[result == _NEVER_WRITTEN] = np.nan
-        return result.reshape([size for entries in wanted.values() for size in entries.shape])
+        return result.reshape([size for entries in wanted for size in entries.shape])
 
-    def _read(self, file: FileValues, taken: Mapping[Hashable, Any]) -> NDArray[Any]:
+    def _read(self, variable: xr.Variable, taken: Mapping[Hashable, Any], path: Path) -> NDArray[Any]:
         try:
-            values = np.asarray(file.variable.isel(taken).compute().set_dims(list(self.sizes)).values)
+            values = np.asarray(variable.isel(taken).compute().set_dims(list(self.sizes)).values)
         except (OSError, RuntimeError) as error:
-            raise InputError(f"Cannot read the values in {file.path}: {error}. Is it complete?") from error
-        return Validity.of(file.variable).apply(values)
+            raise InputError(f"Cannot read the values in {path}: {error}. Is it complete?") from error
+        return Validity.of(variable).apply(values)
 
 
 def _as_slice(positions: NDArray[np.intp]) -> slice | NDArray[np.intp]:

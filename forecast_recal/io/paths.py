@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from forecast_recal.atomic import is_zarr_store, refuse_inputs
+from forecast_recal.atomic import is_zarr_store
 from forecast_recal.errors import InputError
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 Partitions = dict[str, str | int]  # the columns that a file's folders stand for, and their values
 
-FORMATS = {
+_FORMATS = {
     **dict.fromkeys([".nc", ".nc3", ".nc4", ".cdf", ".netcdf"], "NetCDF"),
     **dict.fromkeys([".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2"], "GRIB"),
     **dict.fromkeys([".csv", ".tsv", ".txt", ".csv.gz"], "CSV"),
@@ -24,6 +24,7 @@ FORMATS = {
     ".zarr": "Zarr",
 }
 TABLES = ("CSV", "Parquet")
+ARRAYS = ("NetCDF", "Zarr")
 _PARTITION = re.compile(r"(\w[^=]*)=(.*)")  # a folder such as station=Ulm
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,17}")  # 06 stays text.
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -44,7 +45,7 @@ def require(module: str, purpose: str) -> Any:
 
 def format_by_suffix(path: Path) -> str | None:
     """The format that a file's name claims."""
-    return next((name for suffix, name in FORMATS.items() if path.name.lower().endswith(suffix)), None)
+    return next((name for suffix, name in _FORMATS.items() if path.name.lower().endswith(suffix)), None)
 
 
 def _format_by_start(path: Path) -> str | None:
@@ -126,9 +127,3 @@ def partitions(given: Any, files: Sequence[Path]) -> dict[Path, Partitions]:
         file: {key: cell if key in texts else int(cell) for key, cell in own.items()}
         for file, own in found.items()
     }
-
-
-def refuse_overwrite(output: PathLike | None, *inputs: PathLike | None) -> None:
-    """Raise if writing `output` would change one of `inputs`: files, stores, folders or patterns."""
-    if output is not None:
-        refuse_inputs(output, [file for given in inputs if given is not None for file in expand(given)])

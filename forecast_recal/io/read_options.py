@@ -1,27 +1,29 @@
-"""The options of the readers."""
+"""The options of the readers: what a file leaves unsaid, and which part of it is wanted."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from forecast_recal.errors import InputError
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.roles import Dims
 
 Where = Mapping[str, Any] | None
 Codes = float | Iterable[float] | None
 
-_FLOAT32_ERROR = 1.2e-7  # A code such as −99.9 may have been stored in single precision.
+TIMEZONE = Argument.named("timezone", "--table-timezone")
+SHOWN_CHARACTERS = 60  # of a file's own text, in a message
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What a file may leave unsaid about how it is written, and which part of it is wanted."""
+    """As `open_forecast` and `open_observation` describe them. `missing_codes` holds ``na_values``."""
 
     dims: Dims = None
     lead_units: str | None = None
@@ -48,6 +50,21 @@ def is_among(value: Any, wanted: Any) -> bool:
     return str(value).removesuffix(".0") in {str(each).removesuffix(".0") for each in several}
 
 
+def ask_for_choice(problem: str, where: Mapping[str, Any]) -> InputError:
+    """The error for a file that holds several things, one of which this `where` would choose."""
+    return InputError(f"{problem} Choose with ", Argument.entries("where", where), ".")
+
+
+def ask_for_zone(path: Path, mention: str) -> InputError:
+    """The error for a file that names a zone in a way that cannot be used."""
+    return InputError(
+        f"{path} mentions {mention[:SHOWN_CHARACTERS]!r}, which does not settle the zone of its times. Give "
+        "that, such as 'Europe/Berlin', 'UTC+1' or 'UTC', with ",
+        TIMEZONE,
+        ". Times in several zones need their offsets.",
+    )
+
+
 def check_codes(given: Codes) -> list[float]:
     """The option ``na_values`` as a list. It may be one number, or several."""
     if given is None:
@@ -64,7 +81,7 @@ def without_codes(data: xr.DataArray, codes: Sequence[float]) -> xr.DataArray:
     if data.dtype.kind not in "fiu":
         return data
     for code in codes:
-        tolerance = _FLOAT32_ERROR * abs(code)
+        tolerance = float(np.finfo(np.float32).eps) * abs(code)  # −99.9 may be stored in single precision.
         is_code = data == code if np.isinf(code) else abs(data.astype(float) - code) <= tolerance
         data = data.where(~is_code)
     return data

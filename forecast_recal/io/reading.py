@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,17 +16,18 @@ from forecast_recal.errors import InputError
 from forecast_recal.execution.file_access import TURN
 from forecast_recal.io.arrays.grib import open_grib
 from forecast_recal.io.arrays.netcdf_zarr import open_arrays, set_aside_metadata
-from forecast_recal.io.arrays.stated_zones import in_utc
-from forecast_recal.io.arrays.time_units import refuse_undecoded
-from forecast_recal.io.joining import join_runs
+from forecast_recal.io.arrays.time_units import in_utc, refuse_undecoded
+from forecast_recal.io.joining import join
 from forecast_recal.io.paths import TABLES, Paths, expand, format_of, partitions
 from forecast_recal.io.pieces import Piece, shared_file_attrs
 from forecast_recal.io.read_options import Codes, ReadOptions, Where, check_codes, without_codes
-from forecast_recal.io.tables import observed_rows
 from forecast_recal.io.tables.columns import variable_argument
+from forecast_recal.io.tables.csv_files import read_csv
+from forecast_recal.io.tables.data_frames import from_frame, is_frame, read_parquet
+from forecast_recal.io.tables.observed_rows import FILL, filled, refuse_absent_zeros
 from forecast_recal.io.tables.several_files import whole_tables
-from forecast_recal.io.tables.table import Table, from_frame, is_foreign_frame, read_parquet
-from forecast_recal.io.tables.to_arrays import NoRows, model_names, open_csv, read_table
+from forecast_recal.io.tables.table import Table
+from forecast_recal.io.tables.to_arrays import NoRows, model_names, read_table
 from forecast_recal.labelled import labels, ragged, reports
 from forecast_recal.labelled.attributes import FILE_ATTRS, ZONE, given_zone
 from forecast_recal.labelled.roles import Dims, find_roles, unexplained_dims
@@ -105,11 +106,7 @@ def open_forecast(
     options = ReadOptions(
         dims, lead_units, date_format, decimal, timezone, encoding, where, codes, issue_time
     )
-    data = _open(paths, "forecast", variable, options)
-    roles = find_roles(data, dims)
-    if roles.member is None and not unexplained_dims(data, roles):
-        return data.expand_dims(member=[0], axis=-1)
-    return data
+    return read_variable(paths, "forecast", variable, options)
 
 
 def open_observation(
@@ -157,7 +154,7 @@ def open_observation(
     """
     codes = check_codes(na_values)
     options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where, codes, fill=fill)
-    return _open(paths, "observation", variable, options)
+    return read_variable(paths, "observation", variable, options)
 
 
 def open_covariates(
@@ -199,15 +196,35 @@ def open_covariates(
     """
     codes = check_codes(na_values)
     options = ReadOptions(dims, lead_units, date_format, decimal, timezone, encoding, where, codes)
-    files = _files(paths, options)
-    with ExitStack() as opened:
-        pieces = _pieces(paths, files, "covariates", None, options, opened)
-        arrays = [_joined(own, options, "covariates") for own in pieces.values()]
+    return read_covariates(paths, options)
+
+
+def read_variable(
+    given: PathsOrFrames, side: str, variable: str | None, options: ReadOptions
+) -> xr.DataArray:
+    """The "forecast" or the "observation"."""
+    files = _files(given, options)
+    path = _name(files[0])
+    with _pieces(given, files, side, variable, options) as pieces:
+        reported = {key: pieces.pop(key) for key in _REPORTS if key in pieces}
+        own = pieces[_choose(pieces, side, None if _is_table(files[0]) else variable, path)]
+        if 0 < len(reported.get(reports.PUBLISHED, ())) < len(own):
+            raise InputError(f"Only some of {path} and the other files have a column as_of. Give it to all.")
+        data = _joined(own, side, options)
+    if side == "observation":
+        data = _with_reports(data, own, reported, options)
+    return _with_origin(data, own, files, options)
+
+
+def read_covariates(given: PathsOrFrames, options: ReadOptions) -> xr.Dataset:
+    files = _files(given, options)
+    with _pieces(given, files, "covariates", None, options) as pieces:
+        arrays = [_joined(own, "covariates", options) for own in pieces.values()]
     if not arrays:
         raise InputError(f"Found no covariates in {_name(files[0])}, only times and identifiers.")
     result = xr.Dataset()
     for data in arrays:
-        time = find_roles(data, dims).time
+        time = find_roles(data, options.dims).time
         is_shared = time in data.dims and time in result.dims
         if is_shared and not result[time].variable.equals(data[time].variable):
             # One time axis for all would make a daily covariate look hourly.
@@ -217,18 +234,38 @@ def open_covariates(
     return result
 
 
-def models_in(paths: Paths, options: ReadOptions) -> list[str]:
-    """The models of a cross-validation table, by the names that `open_forecast` takes."""
-    first = _files(paths, options)[0]
-    return model_names(_table(first, "forecast", options)) if _is_table(first) else []
+def read_models(given: Paths, named: Sequence[str], options: ReadOptions) -> dict[str, xr.DataArray]:
+    """The models of a cross-validation table: those `named`, or all. It is empty unless there are several."""
+    files = expand(given)
+    if not all(map(_is_table, files)):
+        return {}
+    tables = _tables(given, files, "forecast", options)
+    first = next(tables)
+    if len(found := model_names(first)) < 2:
+        return {}
+    pieces: dict[str, list[Piece]] = {name: [] for name in named or found}
+    for table in chain([first], tables):
+        for own, dataset in zip(pieces.values(), read_table(table, "forecast", list(pieces)), strict=False):
+            own += [Piece(data, table.path, options.dims, dataset.attrs) for data in dataset.values()]
+    return {
+        name: _with_origin(_joined(own, "forecast", options), own, files, options)
+        for name, own in pieces.items()
+    }
+
+
+def ensemble_names(given: Paths, options: ReadOptions) -> list[str]:
+    """The variables that have members, in NetCDF, Zarr or GRIB files."""
+    files = [file for file in expand(given) if not _is_table(file)]
+    if not files:
+        return []
+    with _pieces(given, files, "forecast", None, options) as pieces:
+        return [str(name) for name, own in pieces.items() if _has_members(own)]
 
 
 def _files(given: PathsOrFrames, options: ReadOptions) -> Sequence[Path | Table]:
     """Each file that is meant. A DataFrame counts as a table's file that is already open."""
     several = given if isinstance(given, list | tuple) else [given]
-    if several and all(
-        isinstance(each, pd.DataFrame | pd.Series) or is_foreign_frame(each) for each in several
-    ):
+    if several and all(map(is_frame, several)):
         return [from_frame(each, options) for each in several]
     return expand(given)
 
@@ -237,107 +274,56 @@ def _name(file: Path | Table) -> Path:
     return file.path if isinstance(file, Table) else file
 
 
-def _open(given: PathsOrFrames, side: str, variable: str | None, options: ReadOptions) -> xr.DataArray:
-    files = _files(given, options)
-    with ExitStack() as opened:
-        pieces = _pieces(given, files, side, variable, options, opened)
-        reported = {key: pieces.pop(key) for key in _REPORTS if key in pieces}
-        name = _choose(pieces, side, None if _is_table(files[0]) else variable, options.dims, _name(files[0]))
-        if 0 < len(reported.get(reports.PUBLISHED, ())) < len(pieces[name]):
-            path = _name(files[0])
-            raise InputError(f"Only some of {path} and the other files have a column as_of. Give it to all.")
-        data = _joined(pieces[name], options, side)
-    if side == "observation":
-        data = _with_reports(data, pieces[name], reported, options)
-    file_attrs = shared_file_attrs(pieces[name])
-    paths = tuple(str(file.resolve()) for file in files if isinstance(file, Path))
-    for labelled in (data, *data.coords.variables.values()):  # Results keep their forecast's coordinates.
-        labelled.encoding["input_files"] = paths
-        labelled.encoding[FILE_ATTRS] = file_attrs
-        if zone := options.timezone or given_zone(pieces[name][0].data):
-            labelled.encoding[ZONE] = zone
-    return data
-
-
-def _with_reports(
-    data: xr.DataArray, pieces: list[Piece], reported: dict[str, list[Piece]], options: ReadOptions
-) -> xr.DataArray:
-    """With the steps filled for which its tables have no row, and with their `reports`."""
-    path, fill = pieces[0].path, options.fill
-    if len(reported.get(reports.ROWS, ())) < len(pieces):
-        if fill is not None and not math.isnan(fill):
-            raise InputError(
-                observed_rows.FILL, " is for tables, whose rows may be absent. For an array, use .fillna."
-            )
-        if data.size == sum(piece.data.size for piece in pieces):
-            return data
-        # Together the arrays span cells that none of them has. Those cannot be told from missing values.
-        return reports.with_reports(data, xr.Dataset({reports.ROWS: np.nan}))
-    plain = replace(options, missing_codes=())
-    joined = {key: _joined(own, options if key == reports.VALUES else plain) for key, own in reported.items()}
-    if fill is None:
-        observed_rows.refuse_absent_zeros(data, joined[reports.ROWS], options.dims, path)
-    elif not math.isnan(fill):
-        data = observed_rows.filled(data, joined[reports.ROWS], fill, options.dims, path)
-    if len(joined) == 1 and joined[reports.ROWS].notnull().all():
-        return data
-    return reports.with_reports(data, xr.Dataset(joined, attrs={"fill": np.nan if fill is None else fill}))
-
-
-def _pieces(
-    given: PathsOrFrames,
-    files: Sequence[Path | Table],
-    side: str,
-    variable: str | None,
-    options: ReadOptions,
-    opened: ExitStack,
-) -> dict[Hashable, list[Piece]]:
-    """By variable, what each file holds of it."""
-    pieces: dict[Hashable, list[Piece]] = {}
-    without_rows = 0
-    for file in _with_tables_read(given, files, side, options):
-        try:
-            datasets = _datasets(file, side, variable, options, opened)
-        except NoRows:  # One gauge may have nothing to report.
-            without_rows += 1
-            if side != "observation" or without_rows == len(files):
-                raise
-            continue
-        for dataset in datasets:
-            for name, data in dataset.items():
-                pieces.setdefault(name, []).append(Piece(data, _name(file), dataset.attrs))
-    if not pieces and options.where:
-        others = " or the other files" if len(files) > 1 else ""
-        raise InputError(f"Nothing in {_name(files[0])}{others} has {dict(options.where)}.")
-    return pieces
-
-
-def _with_tables_read(
-    given: PathsOrFrames, files: Sequence[Path | Table], side: str, options: ReadOptions
-) -> Iterator[Path | Table]:
-    """A table may take several of the files."""
-    by_folders = partitions(given, [file for file in files if isinstance(file, Path)])
-    for are_tables, grouped in groupby(files, _is_table):
-        run = list(grouped)
-        tables = (_table(file, side, options) for file in run)
-        yield from whole_tables(tables, by_folders, side) if are_tables else run
-
-
 def _is_table(file: Path | Table) -> bool:
     return isinstance(file, Table) or format_of(file) in TABLES
 
 
-def _table(file: Path | Table, side: str, options: ReadOptions) -> Table:
-    if isinstance(file, Table):
-        return file
-    return read_parquet(file, options) if format_of(file) == "Parquet" else open_csv(file, side, options)
+@contextmanager
+def _pieces(
+    given: PathsOrFrames, files: Sequence[Path | Table], side: str, variable: str | None, options: ReadOptions
+) -> Iterator[dict[Hashable, list[Piece]]]:
+    """By variable, what each file holds of it. The files stay open within the block."""
+    pieces: dict[Hashable, list[Piece]] = {}
+    kinds = groupby(files, _is_table)
+    contents = (_tables(given, list(own), side, options) if are_tables else own for are_tables, own in kinds)
+    without_rows = 0
+    with ExitStack() as opened:
+        for file in chain.from_iterable(contents):
+            try:
+                datasets = _datasets(file, side, variable, options, opened)
+            except NoRows:  # One gauge may have nothing to report.
+                without_rows += 1
+                if side != "observation" or without_rows == len(files):
+                    raise
+                continue
+            for dataset in datasets:
+                for name, data in dataset.items():
+                    pieces.setdefault(name, []).append(Piece(data, _name(file), options.dims, dataset.attrs))
+        if not pieces and options.where:
+            others = " or the other files" if len(files) > 1 else ""
+            raise InputError(f"Nothing in {_name(files[0])}{others} has {dict(options.where)}.")
+        yield pieces
+
+
+def _tables(
+    given: PathsOrFrames, files: Sequence[Path | Table], side: str, options: ReadOptions
+) -> Iterator[Table]:
+    """Each is read when it is asked for. A table may take several of the files."""
+
+    def read(file: Path | Table) -> Table:
+        if isinstance(file, Table):
+            return file
+        return read_parquet(file, options) if format_of(file) == "Parquet" else read_csv(file, side, options)
+
+    by_folders = partitions(given, [file for file in files if isinstance(file, Path)])
+    return whole_tables(map(read, files), by_folders, side)
 
 
 def _datasets(
     file: Path | Table, side: str, variable: str | None, options: ReadOptions, opened: ExitStack
 ) -> list[xr.Dataset]:
     if isinstance(file, Table):
-        return [read_table(file, side, variable)]
+        return read_table(file, side, [variable])
     kind = format_of(file)
     if options.issue_time is not None:
         raise InputError(f"An issue time can be given only for a table, and {file} is {kind}.")
@@ -355,41 +341,7 @@ def _datasets(
     return [set_aside_metadata(dataset, keep_text=side == "covariates")]
 
 
-def _joined(pieces: list[Piece], options: ReadOptions, side: str = "observation") -> xr.DataArray:
-    is_forecast = side == "forecast"
-    for piece in pieces:
-        refuse_undecoded(piece.data, options.dims, piece.path)
-    indexed = [
-        replace(piece, data=_on_issue_time_and_lead(piece.data, options, is_forecast)) for piece in pieces
-    ]
-    data = single_runs.from_issue_time_on(join_runs(indexed, options.dims, side))
-    return without_codes(data, options.missing_codes)
-
-
-def _on_issue_time_and_lead(data: xr.DataArray, options: ReadOptions, is_forecast: bool) -> xr.DataArray:
-    """Make leads timedeltas, and index a run by its leads if it comes indexed by valid time."""
-    roles = find_roles(data, options.dims)
-    lead = roles.lead
-    one_run = roles.time is not None and data[roles.time].ndim == 0
-    by_valid_time = roles.valid in data.dims and times.are_dates(data[roles.valid])
-    if lead is None and one_run and by_valid_time and (is_forecast or roles.member is not None):
-        return single_runs.by_lead(data, str(roles.time), str(roles.valid))
-    if lead is None or lead not in data.coords:
-        return data
-    for name in (lead, *cell_bounds.vertices(data, lead)):
-        coordinate = data[name].variable.to_base_variable().copy()
-        if options.lead_units and coordinate.dtype.kind != "m" and not coordinate.attrs.get("units"):
-            coordinate.attrs["units"] = options.lead_units
-        data = data.assign_coords({name: times.as_durations(xr.DataArray(coordinate, name=name))})
-    along = [name for name in (roles.time, lead) if name is not None and data[name].ndim]
-    if len(along) == 1 and data[along[0]].ndim == 1 and along[0] not in data.dims:
-        return data.swap_dims({data[along[0]].dims[0]: along[0]})
-    return data
-
-
-def _choose(
-    pieces: dict[Hashable, list[Piece]], side: str, variable: str | None, dims: Dims, path: Path
-) -> Hashable:
+def _choose(pieces: dict[Hashable, list[Piece]], side: str, variable: str | None, path: Path) -> Hashable:
     """The forecast is the variable with members, and the observation the one without."""
     if variable is not None:
         if variable not in pieces:
@@ -397,17 +349,83 @@ def _choose(
         return variable
     if not pieces:
         raise InputError(f"{path} has no variable that holds numbers.")
-    fitting = [
-        name
-        for name, own in pieces.items()
-        if any(find_roles(piece.data, dims).member in piece.data.dims for piece in own)
-        == (side == "forecast")
-    ] or list(pieces)
-    if len(fitting) > 1:
-        raise InputError(
-            f"{path} has several variables that could be the {side}, {labels.show_labels(fitting, 10)}. "
-            "Name one with ",
-            variable_argument(side),
-            ".",
-        )
-    return fitting[0]
+    left = [name for name, own in pieces.items() if _has_members(own) == (side == "forecast")] or list(pieces)
+    if len(left) > 1:
+        problem = f"{path} has several variables that could be the {side}, {labels.show_labels(left, 10)}."
+        raise InputError(f"{problem} Name one with ", variable_argument(side), ".")
+    return left[0]
+
+
+def _has_members(pieces: list[Piece]) -> bool:
+    return any(piece.roles.member in piece.data.dims for piece in pieces)
+
+
+def _joined(pieces: list[Piece], side: str, options: ReadOptions) -> xr.DataArray:
+    """A point forecast gets one member."""
+    for piece in pieces:
+        refuse_undecoded(piece.data, options.dims, piece.path)
+    indexed = [replace(piece, data=_by_lead(piece, side, options.lead_units)) for piece in pieces]
+    data = without_codes(single_runs.from_issue_time_on(join(indexed, side)), options.missing_codes)
+    roles = find_roles(data, options.dims)
+    if side == "forecast" and roles.member is None and not unexplained_dims(data, roles):
+        return data.expand_dims(member=[0], axis=-1)
+    return data
+
+
+def _by_lead(piece: Piece, side: str, lead_units: str | None) -> xr.DataArray:
+    """Make leads timedeltas, and index a run by its leads if it comes indexed by valid time."""
+    data, roles, lead = piece.data, piece.roles, piece.roles.lead
+    one_run = roles.time is not None and data[roles.time].ndim == 0
+    by_valid_time = roles.valid in data.dims and times.are_dates(data[roles.valid])
+    if lead is None and one_run and by_valid_time and (side == "forecast" or roles.member is not None):
+        return single_runs.by_lead(data, str(roles.time), str(roles.valid))
+    if lead is None or lead not in data.coords:
+        return data
+    for name in (lead, *cell_bounds.vertices(data, lead)):
+        coordinate = data[name].variable.to_base_variable().copy()
+        if lead_units and coordinate.dtype.kind != "m" and not coordinate.attrs.get("units"):
+            coordinate.attrs["units"] = lead_units
+        data = data.assign_coords({name: times.as_durations(xr.DataArray(coordinate, name=name))})
+    along = [name for name in (roles.time, lead) if name is not None and data[name].ndim]
+    if len(along) == 1 and data[along[0]].ndim == 1 and along[0] not in data.dims:
+        return data.swap_dims({data[along[0]].dims[0]: along[0]})
+    return data
+
+
+def _with_reports(
+    data: xr.DataArray, pieces: list[Piece], reported: dict[str, list[Piece]], options: ReadOptions
+) -> xr.DataArray:
+    """With the steps filled for which its tables have no row, and with their `reports`."""
+    path, fill = pieces[0].path, options.fill
+    if len(reported.get(reports.ROWS, ())) < len(pieces):
+        if fill is not None and not math.isnan(fill):
+            raise InputError(FILL, " is for tables, whose rows may be absent. For an array, use .fillna.")
+        if data.size == sum(piece.data.size for piece in pieces):
+            return data
+        # Together the arrays span cells that none of them has. Those cannot be told from missing values.
+        return reports.with_reports(data, xr.Dataset({reports.ROWS: np.nan}))
+    plain = replace(options, missing_codes=())
+    joined = {
+        key: _joined(own, "observation", options if key == reports.VALUES else plain)
+        for key, own in reported.items()
+    }
+    if fill is None:
+        refuse_absent_zeros(data, joined[reports.ROWS], options.dims, path)
+    elif not math.isnan(fill):
+        data = filled(data, joined[reports.ROWS], fill, options.dims, path)
+    if len(joined) == 1 and joined[reports.ROWS].notnull().all():
+        return data
+    return reports.with_reports(data, xr.Dataset(joined, attrs={"fill": np.nan if fill is None else fill}))
+
+
+def _with_origin(
+    data: xr.DataArray, pieces: list[Piece], files: Sequence[Path | Table], options: ReadOptions
+) -> xr.DataArray:
+    """Its encoding names the files, and keeps their global attributes and their zone."""
+    paths = tuple(str(file.resolve()) for file in files if isinstance(file, Path))
+    origin: dict[str, Any] = {"input_files": paths, FILE_ATTRS: shared_file_attrs(pieces)}
+    if zone := options.timezone or given_zone(pieces[0].data):
+        origin[ZONE] = zone
+    for labelled in (data, *data.coords.variables.values()):  # Results keep their forecast's coordinates.
+        labelled.encoding |= origin
+    return data

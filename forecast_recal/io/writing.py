@@ -1,18 +1,14 @@
-"""JOINED
-
-Tables as CSV, JSON and Parquet files.
-
-Results as files, written whole or not at all.
-
-Replacing a Zarr store without loss or litter.
-"""
+"""Results as files, written whole or not at all."""
 
 import gzip
 import json
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import xarray as xr
 from pyarrow import parquet
@@ -22,60 +18,17 @@ from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import storage_chunks
 from forecast_recal.execution.file_access import write_netcdf, write_zarr
 from forecast_recal.io.arrays.conventions import WRITTEN, as_cf, as_dataset
-from forecast_recal.io.paths import PathLike, format_by_suffix, require
-from forecast_recal.io.tables.formulas import escape
-from forecast_recal.io.tables.layouts import Layout, check_layout, frames, text_attrs
+from forecast_recal.io.arrays.netcdf_zarr import readable
+from forecast_recal.io.paths import ARRAYS, PathLike, format_by_suffix, require
+from forecast_recal.io.tables.cells import escape
+from forecast_recal.io.tables.layouts import LAYOUTS, Layout, frames, text_attrs
 from forecast_recal.labelled import reports
+from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.labels import show_labels
 from forecast_recal.labelled.roles import Dims
 
-
-def write_csv(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> None:
-    """Write UTF-8 text with ISO 8601 times, and units in the header."""
-    separator = "\t" if path.suffix.lower() == ".tsv" else ","
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "wt", encoding="utf-8", newline="") as file:
-        for number, frame in enumerate(frames(dataset, dims, layout, units=True, iso=True)):
-            for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
-                frame[name] = frame[name].map({cell: escape(cell) for cell in frame[name].unique()})
-            header = [escape(name) for name in frame] if number == 0 else False
-            frame.to_csv(file, sep=separator, index=False, header=header, lineterminator="\n")
-
-
-def write_json(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> None:
-    """Write a list of rows, with null for a missing value."""
-    with path.open("w", encoding="utf-8") as file:
-        separator = "\n"
-        file.write("[")
-        for frame in frames(dataset, dims, layout, units=False, iso=True):
-            known = frame.notna() & ~frame.isin([np.inf, -np.inf])
-            for row in frame.astype(object).where(known, None).to_dict("records"):
-                file.write(separator + json.dumps(row, ensure_ascii=False, default=str))
-                separator = ",\n"
-        file.write("\n]\n")
-
-
-def write_parquet(dataset: xr.Dataset, path: Path, dims: Dims, layout: Layout) -> None:
-    """Write typed columns, with the variables' attributes where pandas keeps a frame's."""
-    attrs = text_attrs(dataset)
-    tables = (
-        pa.Table.from_pandas(frame, preserve_index=False)
-        for frame in frames(dataset, dims, layout, units=False, iso=False, typed=True)
-    )
-    first = next(tables)
-    # pandas 3 gives large strings, which readers take for another type than the files beside them have.
-    fields = [
-        each.with_type(pa.string()) if each.type == pa.large_string() else each for each in first.schema
-    ]
-    schema = pa.schema(fields).with_metadata({**first.schema.metadata, "PANDAS_ATTRS": json.dumps(attrs)})
-    with parquet.ParquetWriter(path, schema) as writer:
-        writer.write_table(first.cast(schema))
-        for table in tables:
-            writer.write_table(table.cast(schema))
-
-
 _STORED_BYTES = 4 * 2**20  # in a chunk of a NetCDF file
-_TABLE_WRITERS = {"CSV": write_csv, "Parquet": write_parquet, "JSON": write_json}
+_ZARR_METADATA = ("zarr.json", ".zgroup", ".zattrs", ".zmetadata")
 
 
 def write(
@@ -123,17 +76,19 @@ def write(
     if reports.has_versions(data):
         note("Only the latest version of each observation is written. A backtest needs the table with as_of.")
     dataset = as_dataset(data, dims)
-    if kind in ("NetCDF", "Zarr"):
-        dataset = as_cf(dataset, dims, history)
-    if kind == "Zarr":
-        refuse_foreign_contents(check_target(path), dataset)
-    with atomic_path(path) as scratch:
-        if kind == "NetCDF":
-            _write_netcdf(dataset, scratch)
-        elif kind == "Zarr":
-            _write_zarr(dataset, scratch)
-        else:
-            _TABLE_WRITERS[kind](dataset, scratch, dims, layout)
+    if kind == "NetCDF":
+        _write_netcdf(as_cf(dataset, dims, history), path)
+    elif kind == "Zarr":
+        _write_zarr(as_cf(dataset, dims, history), path)
+    else:
+        rows = frames(dataset, dims, layout, kind)
+        with atomic_path(path) as scratch:
+            if kind == "Parquet":
+                _write_parquet(rows, scratch, text_attrs(dataset))
+            elif kind == "CSV":
+                _write_csv(rows, scratch)
+            else:
+                _write_json(rows, scratch)
 
 
 def check_output(path: PathLike, layout: Layout = None) -> str:
@@ -143,59 +98,73 @@ def check_output(path: PathLike, layout: Layout = None) -> str:
         raise InputError(f"Cannot write {path}. Its name must end in .nc, .zarr, .csv, .parquet or .json.")
     if kind == "Zarr":
         require("zarr", "Writing Zarr")
-    check_layout(layout)
-    if layout is not None and kind in ("NetCDF", "Zarr"):
+    check_choice(layout, (None, *LAYOUTS), "layout")
+    if layout is not None and kind in ARRAYS:
         raise InputError(f"A layout is for a table, and {path} is {kind}. End its name in .csv or .parquet.")
     check_target(path)
     return kind
 
 
-def _write_netcdf(dataset: xr.Dataset, scratch: Path) -> None:
+def _write_netcdf(dataset: xr.Dataset, path: PathLike) -> None:
     for variable in dataset.variables.values():
         if chunks := storage_chunks(variable, _STORED_BYTES):
             variable.encoding["chunksizes"] = chunks
-    write_netcdf(dataset, scratch)
+    with atomic_path(path) as scratch:
+        write_netcdf(dataset, scratch)
 
 
-def _write_zarr(dataset: xr.Dataset, scratch: Path) -> None:
-    dataset.attrs[WRITTEN] = "\n".join(map(str, dataset.variables))
-    write_zarr(dataset, scratch, "Writing")
-
-
-_ZARR_METADATA = ("zarr.json", ".zgroup", ".zattrs", ".zmetadata")
-
-
-def refuse_foreign_contents(root: Path, dataset: xr.Dataset) -> None:
+def _write_zarr(dataset: xr.Dataset, path: PathLike) -> None:
     """A store is replaced whole. It may hold only arrays that get new values, or that `write` put there."""
-    if not root.is_dir():
-        return
-    replaced = {*map(str, dataset.variables), *_written_here(root)}
-    foreign = [
-        entry.name
-        for entry in sorted(root.iterdir())
-        if entry.name not in _ZARR_METADATA and not (entry.name in replaced and _is_zarr_array(entry))
-    ]
-    if foreign:
+    names, root = list(map(str, dataset.variables)), check_target(path)
+    if root.is_dir() and (foreign := _foreign_contents(root, names)):
         raise InputError(
             f"Cannot write {root}: the store also holds {show_labels(foreign)}, which would be lost. "
             "Choose another name, or remove it first."
         )
+    with atomic_path(path) as scratch:
+        write_zarr(dataset.assign_attrs({WRITTEN: "\n".join(names)}), scratch, "Writing")
 
 
-def _zarr_metadata(node: Path) -> dict[str, Any]:
-    """That of format 3; none for format 2."""
-    file = node / "zarr.json"
-    try:
-        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
-    except ValueError:
-        raise InputError(
-            f"Cannot tell what {node} holds, as {file.name} is damaged. Remove it first."
-        ) from None
+def _foreign_contents(root: Path, names: list[str]) -> list[str]:
+    zarr = require("zarr", "Writing Zarr")
+    with readable(root, "Zarr"):
+        group = zarr.open_group(root, mode="r", use_consolidated=False)
+        replaced = {*names, *group.attrs.get(WRITTEN, "").splitlines()}
+        arrays = [name for name in replaced if isinstance(group.get(name), zarr.Array)]
+    return sorted({entry.name for entry in root.iterdir()}.difference(arrays, _ZARR_METADATA))
 
 
-def _is_zarr_array(node: Path) -> bool:
-    return (node / ".zarray").is_file() or _zarr_metadata(node).get("node_type") == "array"
+def _write_csv(rows: Iterator[pd.DataFrame], path: Path) -> None:
+    separator = "\t" if path.suffix.lower() == ".tsv" else ","
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "wt", encoding="utf-8", newline="") as file:
+        for number, frame in enumerate(rows):
+            for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
+                frame[name] = frame[name].map({cell: escape(cell) for cell in frame[name].unique()})
+            header = [escape(name) for name in frame] if number == 0 else False
+            frame.to_csv(file, sep=separator, index=False, header=header, lineterminator="\n")
 
 
-def _written_here(root: Path) -> list[str]:
-    return str(_zarr_metadata(root).get("attributes", {}).get(WRITTEN, "")).splitlines()
+def _write_json(rows: Iterator[pd.DataFrame], path: Path) -> None:
+    """A list of rows, with null for a missing value."""
+    with path.open("w", encoding="utf-8") as file:
+        separator = "\n"
+        file.write("[")
+        for frame in rows:
+            known = frame.notna() & ~frame.isin([np.inf, -np.inf])
+            for row in frame.astype(object).where(known, None).to_dict("records"):
+                file.write(separator + json.dumps(row, ensure_ascii=False, default=str))
+                separator = ",\n"
+        file.write("\n]\n")
+
+
+def _write_parquet(rows: Iterator[pd.DataFrame], path: Path, attrs: dict[str, Any]) -> None:
+    """Typed columns, with the variables' attributes where pandas keeps a frame's."""
+    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in rows)
+    first = next(tables)
+    # pandas 3 gives large strings, which readers take for another type than the files beside them have.
+    fields = [own.with_type(pa.string()) if own.type == pa.large_string() else own for own in first.schema]
+    schema = pa.schema(fields).with_metadata({**first.schema.metadata, "PANDAS_ATTRS": json.dumps(attrs)})
+    with parquet.ParquetWriter(path, schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table.cast(schema))

@@ -136,10 +136,8 @@ def test_a_run_that_is_273_k_too_warm_is_refused_and_the_last_good_output_stays(
 
 @pytest.mark.parametrize("output", ["out.nc", "out.zarr", "out.csv"])
 def test_a_refusal_that_comes_from_a_thread_during_the_writing_leaves_no_file(monkeypatch, output):
-    open_forecast = fr.open_forecast
-    monkeypatch.setattr(
-        "forecast_recal.io.reading.open_forecast", lambda *a, **k: open_forecast(*a, **k).chunk(station=1)
-    )
+    monkeypatch.setattr("forecast_recal.io.joining.LOAD_BYTES", 0)
+    monkeypatch.setattr("forecast_recal.io.joining.BLOCK_BYTES", 15_000)
     before = contents()
     result = run(f"apply m.nc warm.nc -o {output} --workers 2")
     assert result.exit_code == 1

@@ -74,8 +74,8 @@ def test_score_takes_frost_and_scales(run, weather):
 def test_score_says_the_same_of_lazy_data(run, weather, monkeypatch):
     fr.write(weather[0].where(weather[0].member < 5), "holed.nc")
     eager = run("score holed.nc observed.nc")
-    opened = fr.io.reading.open_forecast
-    monkeypatch.setattr(fr.io.reading, "open_forecast", lambda *a, **k: opened(*a, **k).chunk(station=1))
+    monkeypatch.setattr("forecast_recal.io.joining.LOAD_BYTES", 0)
+    monkeypatch.setattr("forecast_recal.io.joining.BLOCK_BYTES", 60_000)
     lazy = run("score holed.nc observed.nc -o lazy.nc")
     assert (lazy.stdout, lazy.stderr) == (eager.stdout, eager.stderr)
     assert "lacks some members" in xr.load_dataset("lazy.nc", decode_timedelta=True).comment

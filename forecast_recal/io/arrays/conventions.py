@@ -1,13 +1,8 @@
-"""JOINED
-
-A result as a Dataset that follows the CF conventions.
-
-The attributes that a file gets: as text and numbers, and only as far as they are still true.
-"""
+"""A result as a Dataset that follows the CF conventions, with the attributes that are still true of it."""
 
 import datetime
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from importlib.metadata import version
 from math import prod
 from typing import Any
@@ -24,8 +19,26 @@ from forecast_recal.labelled.missing import RANGE_ATTRS
 from forecast_recal.labelled.roles import NAMES, STANDARD_NAMES, Dims, find_roles
 from forecast_recal.labelled.time import cell_bounds, times
 
-PROGRAM = "forecast-recal"
+_Attrs = Mapping[Hashable, Any]
+
+_PROGRAM = "forecast-recal"
 WRITTEN = "forecast_recal_arrays"  # the attribute of a Zarr store that lists what `write` put there
+# From CF's appendices A and K: the attributes that name other variables, or dimensions.
+_NAMING = (
+    *("bounds", "climatology", "grid_mapping", "ancillary_variables", "cell_measures", "formula_terms"),
+    *("geometry", "node_coordinates", "node_count", "part_node_count", "interior_ring", "nodes", "mesh"),
+    *("location_index_set", "compress", "sample_dimension", "instance_dimension", "quantization"),
+)
+_EXTERNAL = "external_variables"
+# These say how the input was stored, or how far it reached. Readers would mask or rescale new values by them.
+_OF_STORAGE = (
+    *(*RANGE_ATTRS, "actual_range", "least_significant_digit", "stored_direction", "history"),
+    *("coordinate_interpolation", "GRIB_missingValue", "GRIB_totalNumber"),
+)
+_OF_GRIB_GRID = re.compile(r"GRIB_(N[xyij]?|pl|numberOfPoints|grid.*|[ij][A-Z].*|.*In(Degrees|Metres))")
+# A cell method may name these without a coordinate for them, since they are standard names.
+_AXES = ("area", "latitude", "longitude", "height", "depth", "altitude", "air_pressure")
+_CELL_METHOD = re.compile(r"((?:\w+: *)+)((?:\([^)]*\)|(?!\w+:)[^(])*)")
 
 
 def as_dataset(data: xr.DataArray | xr.Dataset, dims: Dims) -> xr.Dataset:
@@ -56,32 +69,40 @@ def as_cf(dataset: xr.Dataset, dims: Dims, history: str | None) -> xr.Dataset:
         raise InputError(f"NetCDF and Zarr allow no slash in a name, as in {slashed[0]!r}. Rename it.")
     attrs = file_attrs(dataset)
     attrs.pop(WRITTEN, None)
-    earlier = [
-        each["history"] for each in (attrs, *(data.attrs for data in dataset.values())) if "history" in each
-    ]
+    external = str(attrs.pop(_EXTERNAL, "")).split()
+    attrs["history"] = _history([attrs, *(data.attrs for data in dataset.values())], history)
     for variable in dataset.variables.values():
-        pointers = {key: variable.encoding[key] for key in NAMING if key in variable.encoding}
+        pointers = {key: variable.encoding[key] for key in _NAMING if key in variable.encoding}
         variable.attrs, variable.encoding = variable.attrs | pointers, {}
     _name_roles(dataset, dims)
     _name_places(dataset)
-    dataset = _with_grid_mapping(_with_bounds(dataset))
-    described = {cell_bounds.pointer(each, "bounds") for each in dataset.variables.values()}
+    dataset = _with_bounds(dataset)
+    bounds = {cell_bounds.pointer(each, "bounds") for each in dataset.variables.values()}
+    dataset = _with_grid_mapping(dataset, bounds)
     for name, variable in dataset.variables.items():
-        variable.attrs = of_variable(variable.attrs, dataset, attrs)
-        if name not in dataset.data_vars or name in described:
+        variable.attrs = _still_true(variable.attrs, dataset, external)
+        if name not in dataset.data_vars or name in bounds:
             variable.encoding["_FillValue"] = None
         if name in dataset.coords and variable.attrs.get("standard_name") in ("altitude", "height"):
             variable.attrs.setdefault("positive", "up")
-        if name in described:
+        if name in bounds:
             variable.encoding["coordinates"] = None
         elif not variable.attrs.keys() & {"long_name", "standard_name", "grid_mapping_name"}:
             variable.attrs["long_name"] = str(name).replace("_", " ")
-    now = datetime.datetime.now(datetime.UTC)
-    line = f"{now:%Y-%m-%dT%H:%M:%SZ} {PROGRAM} {version(PROGRAM)}: {history or 'write'}"
-    lines = "\n".join(dict.fromkeys([*map(str, earlier), line]))
-    title = {"title": f"{', '.join(str(name) for name in dataset if name not in described)}, from {PROGRAM}"}
-    dataset.attrs = title | of_file(attrs, dataset) | {"Conventions": "CF-1.11", "history": lines}
+    measures = " ".join(str(each.attrs.get("cell_measures", "")) for each in dataset.values()).split()
+    external = [name for name in external if name in measures and name not in dataset.variables]
+    title = f"{', '.join(str(name) for name in dataset if name not in bounds)}, from {_PROGRAM}"
+    own = {_EXTERNAL: " ".join(external) or None, "Conventions": "CF-1.11"}
+    dataset.attrs = {"title": title} | _storable(attrs | own)
     return dataset
+
+
+def _history(holders: list[_Attrs], action: str | None) -> str:
+    """The lines that some attributes have, and a new one."""
+    earlier = [str(each["history"]) for each in holders if "history" in each]
+    now = datetime.datetime.now(datetime.UTC)
+    line = f"{now:%Y-%m-%dT%H:%M:%SZ} {_PROGRAM} {version(_PROGRAM)}: {action or 'write'}"
+    return "\n".join(dict.fromkeys([*earlier, line]))
 
 
 def _name_roles(dataset: xr.Dataset, dims: Dims) -> None:
@@ -129,10 +150,8 @@ def _with_bounds(dataset: xr.Dataset) -> xr.Dataset:
             bounds = _in_units_of(parent, bounds)
         parent.attrs["bounds"] = stem
         dataset = dataset.drop_vars(names).assign({stem: bounds})
-    orphans = [
-        name for name, each in dataset.coords.items() if cell_bounds.is_vertex(each) and name not in kept
-    ]
-    return dataset.drop_vars(orphans)
+    vertices = {name for name, each in dataset.coords.items() if cell_bounds.is_vertex(each)}
+    return dataset.drop_vars(vertices.difference(kept))
 
 
 def _in_units_of(parent: xr.Variable, bounds: xr.Variable) -> xr.Variable:
@@ -148,14 +167,13 @@ def _in_units_of(parent: xr.Variable, bounds: xr.Variable) -> xr.Variable:
     return seconds
 
 
-def _with_grid_mapping(dataset: xr.Dataset) -> xr.Dataset:
+def _with_grid_mapping(dataset: xr.Dataset, bounds: Collection[Any]) -> xr.Dataset:
     """Scores have the grid of their forecast too. The mapping itself is no coordinate."""
     mappings = [name for name, each in dataset.coords.items() if "grid_mapping_name" in each.attrs]
     if len(mappings) == 1:
         spatial = {dim for dim in dataset.dims if _is_horizontal(dataset[dim])}
-        described = {cell_bounds.pointer(each, "bounds") for each in dataset.variables.values()}
         for name, data in dataset.items():
-            if spatial & set(data.dims) and name not in described:
+            if spatial & set(data.dims) and name not in bounds:
                 dataset.variables[name].attrs.setdefault("grid_mapping", mappings[0])
     for name in mappings:
         if name not in dataset.dims:
@@ -169,48 +187,12 @@ def _is_horizontal(coordinate: xr.DataArray) -> bool:
     return name.startswith(("projection_", "grid_l")) or coordinate.attrs.get("axis") in ("X", "Y")
 
 
-Attrs = Mapping[Hashable, Any]
-
-# From CF's appendices A and K: the attributes that name other variables, or dimensions.
-NAMING = (
-    *("bounds", "climatology", "grid_mapping", "ancillary_variables", "cell_measures", "formula_terms"),
-    *("geometry", "node_coordinates", "node_count", "part_node_count", "interior_ring", "nodes", "mesh"),
-    *("location_index_set", "compress", "sample_dimension", "instance_dimension", "quantization"),
-)
-_EXTERNAL = "external_variables"
-# These say how the input was stored, or how far it reached. Readers would mask or rescale new values by them.
-_OF_STORAGE = (
-    *(*RANGE_ATTRS, "actual_range", "least_significant_digit", "stored_direction", "history"),
-    *("coordinate_interpolation", "GRIB_missingValue", "GRIB_totalNumber"),
-)
-_OF_GRIB_GRID = re.compile(r"GRIB_(N[xyij]?|pl|numberOfPoints|grid.*|[ij][A-Z].*|.*In(Degrees|Metres))")
-# A cell method may name these without a coordinate for them, since they are standard names.
-_AXES = (
-    "area",
-    "latitude",
-    "longitude",
-    "height",
-    "depth",
-    "altitude",
-    "air_pressure",
-    *STANDARD_NAMES.values(),
-)
-_CELL_METHOD = re.compile(r"((?:\w+: *)+)((?:\([^)]*\)|(?!\w+:)[^(])*)")
-
-
-def of_file(attrs: Attrs, dataset: xr.Dataset) -> dict[Hashable, Any]:
-    """The global ones. Call it once the variables have theirs."""
-    measures = " ".join(str(each.attrs.get("cell_measures", "")) for each in dataset.values()).split()
-    external = [name for name in _external(attrs) if name in measures and name not in dataset.variables]
-    return _storable({**attrs, _EXTERNAL: " ".join(external) or None})
-
-
-def of_variable(attrs: Attrs, dataset: xr.Dataset, file_attrs: Attrs) -> dict[Hashable, Any]:
-    """Those of one variable of the `dataset`."""
+def _still_true(attrs: _Attrs, dataset: xr.Dataset, external: list[str]) -> dict[Hashable, Any]:
+    """Of one variable's attributes. Its cell measures may be `external`, which is in other files."""
     kept = {key: value for key, value in attrs.items() if not _is_of_storage(str(key))}
     present = {*dataset.variables, *dataset.dims}
-    for key in kept.keys() & {*NAMING, "coordinates"}:
-        known = present | set(_external(file_attrs)) if key == "cell_measures" else present
+    for key in kept.keys() & {*_NAMING, "coordinates"}:
+        known = present.union(external) if key == "cell_measures" else present
         kept[key] = _without_absent(str(key), str(kept[key]), known)
     if "cell_methods" in kept:
         kept["cell_methods"] = _cell_methods(str(kept["cell_methods"]), present)
@@ -219,10 +201,6 @@ def of_variable(attrs: Attrs, dataset: xr.Dataset, file_attrs: Attrs) -> dict[Ha
     if "GRIB_numberOfPoints" in kept and not _is_whole_grid(dataset, kept["GRIB_numberOfPoints"]):
         kept = {key: value for key, value in kept.items() if not _OF_GRIB_GRID.fullmatch(str(key))}
     return _storable(kept)
-
-
-def _external(file_attrs: Attrs) -> list[str]:
-    return str(file_attrs.get(_EXTERNAL, "")).split()
 
 
 def _is_of_storage(key: str) -> bool:
@@ -243,12 +221,9 @@ def _without_absent(key: str, text: str, present: set[Hashable]) -> str | None:
 
 def _cell_methods(text: str, present: set[Hashable]) -> str | None:
     """A method over times or members that are gone gets their standard name. Other such methods go."""
-    standard = {
-        name: STANDARD_NAMES["member" if role == "member" else "valid"]
-        for role in NAMES
-        for name in NAMES[role]
-    }
-    known = present.union(_AXES)
+    standard = {name: STANDARD_NAMES["valid"] for role in NAMES for name in NAMES[role]}
+    standard |= dict.fromkeys(NAMES["member"], STANDARD_NAMES["member"])
+    known = present.union(_AXES, STANDARD_NAMES.values())
     entries = [(re.findall(r"\w+", names), method) for names, method in _CELL_METHOD.findall(text)]
     if all(known.issuperset(names) for names, _ in entries):
         return text
@@ -266,7 +241,7 @@ def _is_whole_grid(dataset: xr.Dataset, points: int) -> bool:
     return prod(dataset.sizes.get(dim, 1) for dim in dims) == points
 
 
-def _storable(attrs: Attrs) -> dict[Hashable, Any]:
+def _storable(attrs: _Attrs) -> dict[Hashable, Any]:
     return {
         str(key): value if np.asarray(value).dtype.kind in "iufU" else str(value)
         for key, value in attrs.items()

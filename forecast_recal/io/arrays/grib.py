@@ -1,19 +1,14 @@
-"""JOINED
-
-Opening one GRIB file, without reading its values.
+"""Opening one GRIB file, without reading its values.
 
 cfgrib lays messages out by time, step, member and level. It keeps the first of two in one place, and no
 step's start. So the headers are read here first, and it is handed sets of messages that it lays out rightly.
 
-Where the values of a GRIB message lie.
-
-cfgrib takes the values for rows that run west to east, and labels the columns with sorted longitudes. So it
-is shown each message as if that were stored row by row, with the axes that ecCodes gives its points.
+cfgrib also takes the values for rows that run west to east, and labels the columns with sorted longitudes. So
+it is shown each message as if that were stored row by row, with the axes that ecCodes gives its points.
 """
 
 import json
 import re
-from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,10 +18,10 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.errors import Argument, InputError, Phrase, note
+from forecast_recal.errors import InputError, note
 from forecast_recal.io.arrays.netcdf_zarr import readable
 from forecast_recal.io.paths import require
-from forecast_recal.io.read_options import is_among
+from forecast_recal.io.read_options import ask_for_choice, is_among
 from forecast_recal.labelled.attributes import CODES, DIFFERENCE, NEGATIVE
 from forecast_recal.labelled.labels import show_labels
 from forecast_recal.labelled.time import cell_bounds, times
@@ -72,31 +67,11 @@ _ERROR_TEMPLATE, _ERROR_PROCESSES = 7, (6, 7)
 _NEGATIVELY_PERTURBED = 2  # among the codes of typeOfEnsembleForecast
 _SPREADS = (2, 4, 7)  # among the codes of derivedForecast
 _PROBABILITY, _PERCENTILE = "probability", "percentile"
-
-
-class _Messages(Mapping[Any, Any]):
-    """Some of a file's messages, by their offsets, with some keys replaced. Each is read when asked for."""
-
-    def __init__(self, stream: Any, replaced: dict[Any, dict[str, Any]], mode: int) -> None:
-        self.stream, self.replaced, self.mode = stream, replaced, mode
-
-    def __getitem__(self, offset: Any) -> Any:
-        return ChainMap(self.replaced[offset], ByRows(self.stream[offset], self.mode))  # type: ignore[arg-type]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.replaced)
-
-    def __len__(self) -> int:
-        return len(self.replaced)
-
-
-def _start_month(header: Mapping[str, Any]) -> int | None:
-    """For a monthly product, the first day of its month 1, as YYYYMMDD. Lagged members start before it."""
-    lead, verifying = header.get("forecastMonth"), header.get("verifyingMonth")
-    if not (isinstance(lead, int) and isinstance(verifying, int) and lead > 0):
-        return None
-    year, month = divmod(verifying // 100 * 12 + verifying % 100 - lead, 12)
-    return year * 10_000 + (month + 1) * 100 + 1
+# The bits of the scanning mode, from WMO's flag table 3.4. The first edition has only the first three.
+_WESTWARD, _NORTHWARD, _BY_COLUMNS, _ALTERNATING, _STAGGERED = 128, 64, 32, 16, 15
+_DIRECTIONS = _WESTWARD | _NORTHWARD
+# On these, ecCodes takes the first point for the south-western one, whatever the scanning mode says.
+_PROJECTIONS = ("lambert", "lambert_lam", "mercator", "polar_stereographic")
 
 
 def open_grib(path: Path, variable: str | None, where: Mapping[str, Any]) -> list[xr.Dataset]:
@@ -147,6 +122,15 @@ def _header(offset: Any, message: Any, cfgrib: Any) -> dict[str, Any]:
         "is_negative": header["typeOfEnsembleForecast"] == _NEGATIVELY_PERTURBED,
         "is_monthly": month is not None,
     }
+
+
+def _start_month(header: Mapping[str, Any]) -> int | None:
+    """For a monthly product, the first day of its month 1, as YYYYMMDD. Lagged members start before it."""
+    lead, verifying = header.get("forecastMonth"), header.get("verifyingMonth")
+    if not (isinstance(lead, int) and isinstance(verifying, int) and lead > 0):
+        return None
+    year, month = divmod(verifying // 100 * 12 + verifying % 100 - lead, 12)
+    return year * 10_000 + (month + 1) * 100 + 1
 
 
 def _codes(message: Any) -> str:
@@ -210,11 +194,8 @@ def _after(time: float, seconds: float, code: Any) -> float:
     if code not in _CALENDAR_UNITS:
         return time + seconds
     months, days = _CALENDAR_UNITS[code]
-    return _months_after(time, months * seconds / (days * times.DAY))
-
-
-def _months_after(time: float, months: float) -> float:
-    return float(times.add_months(xr.Variable((), time), months, times.STANDARD))
+    count = months * seconds / (days * times.DAY)
+    return float(times.add_months(xr.Variable((), time), count, times.STANDARD))
 
 
 def _in_one_unit(headers: Any) -> Any:
@@ -235,27 +216,19 @@ def _in_one_unit(headers: Any) -> Any:
 def _checked(headers: Any, stream: Any, subject: str) -> Any:
     """One variable's headers, without exact repeats. Raises for messages that do not fit in one array."""
     if len(levels := headers["typeOfLevel"].unique()) > 1:
-        raise InputError(
-            f"{subject} is on the level types {show_labels(levels)}. ", *_advice("typeOfLevel", levels[0])
-        )
+        problem = f"{subject} is on the level types {show_labels(levels)}."
+        raise ask_for_choice(problem, {"typeOfLevel": levels[0]})
     place = [*_FIELD, "number", "is_negative"]
     for _, twins in headers[headers.duplicated(place, keep=False)].groupby(place, sort=False):
         _refuse_unless_same([stream[offset] for offset in twins["offset"]], headers, subject)
     headers = headers.drop_duplicates(place)
     ranges = headers[headers["start"] != headers["end"]].drop_duplicates(["start", "end"])
     if len(twice := ranges[ranges.duplicated("end", keep=False)]):
-        found = [
-            stream[offset]["stepRange"] for offset in twice[twice["end"] == twice["end"].iloc[0]]["offset"]
-        ]
-        raise InputError(
-            f"{subject} has the step ranges {show_labels(found)}. ", *_advice("stepRange", found[0])
-        )
+        offsets = twice[twice["end"] == twice["end"].iloc[0]]["offset"]
+        found = [stream[offset]["stepRange"] for offset in offsets]
+        raise ask_for_choice(f"{subject} has the step ranges {show_labels(found)}.", {"stepRange": found[0]})
     _note_lacking_members(headers, stream, subject)
     return headers
-
-
-def _advice(key: str, value: Any) -> tuple[Phrase, ...]:
-    return "Choose with ", Argument.entry("where", key, value), "."
 
 
 def _refuse_unless_same(messages: list[Any], headers: Any, subject: str) -> None:
@@ -270,7 +243,7 @@ def _refuse_unless_same(messages: list[Any], headers: Any, subject: str) -> None
                 counts = headers[key].value_counts(sort=False)
                 rarer = min(reversed(both), key=lambda value: counts.get(value, 0))
                 kept = [value for value in counts.index if value != rarer]
-            raise InputError(f"{problem}, with {key} {show_labels(both)}. ", *_advice(key, kept))
+            raise ask_for_choice(f"{problem}, with {key} {show_labels(both)}.", {key: kept})
         if not np.array_equal(first["values"], other["values"]):
             raise InputError(f"{problem}, with different values. Remove one of them.")
 
@@ -297,7 +270,7 @@ def _note_lacking_members(headers: Any, stream: Any, subject: str) -> None:
 def _open(stream: Any, headers: Any, subject: str) -> xr.Dataset:
     first = headers.iloc[0]
     replaced = {each["offset"]: _replaced(each) for each in headers.to_dict("records")}
-    mode = scanning_mode(stream[first["offset"]], subject)
+    mode = _scanning_mode(stream[first["offset"]], subject)
     dataset = xr.open_dataset(
         _Messages(stream, replaced, mode),  # type: ignore[arg-type]
         engine="cfgrib",
@@ -370,14 +343,7 @@ def _with_steps(dataset: xr.Dataset, headers: Any) -> xr.Dataset:
     return bounded
 
 
-# The bits of the scanning mode, from WMO's flag table 3.4. The first edition has only the first three.
-_WESTWARD, _NORTHWARD, _BY_COLUMNS, _ALTERNATING, _STAGGERED = 128, 64, 32, 16, 15
-_DIRECTIONS = _WESTWARD | _NORTHWARD
-# On these, ecCodes takes the first point for the south-western one, whatever the scanning mode says.
-_PROJECTIONS = ("lambert", "lambert_lam", "mercator", "polar_stereographic")
-
-
-def scanning_mode(message: Any, subject: str) -> int:
+def _scanning_mode(message: Any, subject: str) -> int:
     """Raises for a mode in which ecCodes gives the points wrong places."""
     kind, mode = message["gridType"], int(message.get("scanningMode:int", 0))
     if message["edition"] == 1:
@@ -398,11 +364,27 @@ def scanning_mode(message: Any, subject: str) -> int:
     return mode
 
 
-class ByRows(Mapping[str, Any]):
+class _Messages(Mapping[Any, Any]):
+    """Some of a file's messages, by their offsets, with some keys replaced. Each is read when asked for."""
+
+    def __init__(self, stream: Any, replaced: dict[Any, dict[str, Any]], mode: int) -> None:
+        self.stream, self.replaced, self.mode = stream, replaced, mode
+
+    def __getitem__(self, offset: Any) -> Any:
+        return _ByRows(self.stream[offset], self.replaced[offset], self.mode)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.replaced)
+
+    def __len__(self) -> int:
+        return len(self.replaced)
+
+
+class _ByRows(Mapping[str, Any]):
     """The keys of a message, as if all its rows were stored in turn and in one direction."""
 
-    def __init__(self, message: Any, mode: int) -> None:
-        self.message, self.order = message, mode & (_BY_COLUMNS | _ALTERNATING)
+    def __init__(self, message: Any, replaced: dict[str, Any], mode: int) -> None:
+        self.message, self.replaced, self.order = message, replaced, mode & (_BY_COLUMNS | _ALTERNATING)
         if self.order:  # This changes only the copy in memory.
             message["scanningMode"] = mode - self.order
 
@@ -415,7 +397,7 @@ class ByRows(Mapping[str, Any]):
             return _without_jump(np.ravel(self.message["longitudes"])[: self.message["Nx"]])
         if key == "md5GridSection":  # cfgrib keeps the axes under this, also for its other callers.
             return f"{self.message[key]} by rows"
-        return self.message[key]
+        return self.replaced[key] if key in self.replaced else self.message[key]
 
     def __iter__(self) -> Iterator[str]:
         yield from self.message

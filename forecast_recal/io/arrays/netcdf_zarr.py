@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import xarray as xr
 
@@ -32,16 +33,15 @@ def readable(path: Path, kind: str) -> Iterator[None]:
 def open_arrays(path: Path, kind: str) -> xr.Dataset:
     """The file's contents, with their bounds as coordinates."""
     # Durations stay numbers, or sunshine in hours would stop being a value to recalibrate.
-    options = {"decode_timedelta": False, "decode_times": False, "cache": False}
-    if kind == "Zarr":
-        require("zarr", "Reading Zarr")
+    options: dict[str, Any] = {"decode_timedelta": False, "decode_times": False, "cache": False}
     with readable(path, kind), warnings.catch_warnings():
         warnings.simplefilter("ignore", xr.SerializationWarning)
         if kind == "Zarr":
-            opened = xr.open_dataset(path, engine="zarr", consolidated=False, **options)  # type: ignore[arg-type]
+            require("zarr", "Reading Zarr")
+            opened = xr.open_dataset(path, engine="zarr", consolidated=False, **options)
         else:
             _refuse_cut_classic(path)
-            opened = xr.open_dataset(path, engine="netcdf4", **options)  # type: ignore[arg-type]
+            opened = xr.open_dataset(path, engine="netcdf4", **options)
         dataset: xr.Dataset = cell_bounds.self_contained(opened)
         dates = {name: as_dates(each) for name, each in dataset.variables.items()}
         dataset = dataset.assign_coords({name: each for name, each in dates.items() if each is not None})

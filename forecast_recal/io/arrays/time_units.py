@@ -1,18 +1,24 @@
-"""Times in units such as "hours since 2020-01-01 6", as CF (section 4.4) and UDUNITS read them.
+"""The times of a NetCDF file or a Zarr store, and any zone that it names in ways that CF does not know.
 
-pandas and cftime skip what they do not know in such a date, or take its offset for the time of day. So the
-date is read here, and they are given it in full.
+Units such as "hours since 2020-01-01 6" are read as CF (section 4.4) and UDUNITS read them. pandas and cftime
+skip what they do not know in such a date, or take its offset for the time of day. So the date is read here,
+and they are given it in full.
 """
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from forecast_recal.errors import InputError
+from forecast_recal.io.read_options import ask_for_zone
 from forecast_recal.labelled import units
+from forecast_recal.labelled.attributes import ZONE
 from forecast_recal.labelled.roles import Dims, find_roles
 from forecast_recal.labelled.time import times, zones
 
@@ -34,15 +40,8 @@ _CLOCKS = (
 )
 _OFFSET = re.compile(r"(?:\s*(?P<sign>[+-])|\s+)(?P<hours>\d\d??)(?::(?P<minutes>\d\d?)|(?P<packed>\d\d))?\b")
 _UTC = re.compile(r"\(?(z|zulu|ut|utc|gmt)( ?[+-] ?0[0:]*)?\)?", re.IGNORECASE)
-_USUAL = (
-    "day",
-    "hour",
-    "minute",
-    "second",
-    "millisecond",
-    "microsecond",
-    "nanosecond",
-)  # xarray knows these.
+# The units that xarray knows
+_USUAL = ("day", "hour", "minute", "second", "millisecond", "microsecond", "nanosecond")
 
 
 def as_dates(variable: xr.Variable) -> xr.Variable | None:
@@ -76,10 +75,8 @@ def _decoded(counts: xr.Variable, unit: str, origin: str, zone: str) -> xr.Varia
     if is_in_months or unit.lower().removesuffix("s") in _USUAL:
         unit = unit.lower()
     elif (seconds := times.seconds_in(unit) or _seconds_in(unit)) is not None:
-        counts, unit = (
-            xr.Variable(counts.dims, counts.values.astype(float) * seconds, counts.attrs),
-            "seconds",
-        )
+        counts = xr.Variable(counts.dims, counts.values.astype(float) * seconds, counts.attrs)
+        unit = "seconds"
     counts.attrs = counts.attrs | {"units": f"{unit} since {origin}"}
     if str(counts.attrs.get("calendar")) in ("360", "365"):  # as the IRI Data Library writes them
         counts.attrs["calendar"] = f"{counts.attrs['calendar']}_day"
@@ -132,3 +129,54 @@ def _leading(patterns: tuple[str, ...], text: str) -> tuple[dict[str, str], str]
             fields = {key: value for key, value in found.groupdict().items() if value}
             return fields, text[found.end() :]
     return {}, text
+
+
+def in_utc(dataset: xr.Dataset, path: Path, timezone: str | None) -> xr.Dataset:
+    """With its times moved from the zone that it names, or from the `timezone` that the user gives for that.
+
+    CF gives a zone only as an offset that ends the units of a time, such as +02:00, and xarray applies that.
+    """
+    holders = (dataset, *dataset.data_vars.values())
+    mentioned = [zones.named_by(*entry) for each in holders for entry in each.attrs.items()]
+    timed = {name: each.variable for name, each in dataset.coords.items() if " since " in _units(each)}
+    for name, own in timed.items():
+        stated = _units(own)
+        if re.search(zones.OFFSET, stated) and zones.named_in(stated):
+            raise InputError(
+                f"In {path}, {name!r} has the units {stated!r}, whose offset libraries read in opposite "
+                f"ways. Write them as {zones.with_iso_offset(stated)!r} if the clock is that far from UTC."
+            )
+        if re.search(r"\d[+-]\d\d:\d\d$", stated):
+            return dataset
+        mentioned += [zones.named_in(stated), *(zones.named_by(*entry) for entry in own.attrs.items())]
+    if not timed or not any(mentioned):
+        return dataset
+    zone = timezone or zones.the_one(mentioned)
+    moved = {name: _from_clock(own, zone) for name, own in timed.items()}
+    if any(each is None for each in moved.values()):
+        raise ask_for_zone(path, next(filter(None, mentioned)))
+    dataset = dataset.assign_coords(moved)
+    for name in moved:
+        dataset[name].encoding[ZONE] = zone
+    dataset.attrs = _without_zones(dataset.attrs)  # A result carries them on, and is in UTC.
+    for variable in dataset.variables.values():
+        variable.attrs = _without_zones(variable.attrs)
+    return dataset
+
+
+def _units(dates: xr.DataArray | xr.Variable) -> str:
+    return str(dates.encoding.get("units", ""))
+
+
+def _from_clock(dates: xr.Variable, zone: str | None) -> xr.Variable | None:
+    """None where that cannot be done, as for a time that the clocks skip."""
+    if zone is None or dates.dtype.kind != "M":
+        return dates if zone == "UTC" else None
+    clock = dates.values.ravel()
+    utc = zones.from_clock(clock, zones.parse(zone), pd.DataFrame()).reshape(dates.shape)
+    is_placed = np.isnat(utc).sum() == np.isnat(clock).sum()
+    return xr.Variable(dates.dims, utc, dates.attrs) if is_placed else None
+
+
+def _without_zones(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {key: value for key, value in attrs.items() if not zones.is_key(key)}

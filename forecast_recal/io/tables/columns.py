@@ -6,21 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.io.tables.formulas import unescape
+from forecast_recal.io.tables.cells import unescape
 from forecast_recal.labelled.labels import is_elevation, names_identifier, show_labels
 from forecast_recal.labelled.roles import NAMES, QUANTILE_DIMS, Dims
+
+TIME_ROLES = ("time", "valid", "clock")
+ISSUE_TITLE = "cutoff"  # Nixtla's, and that of an issue time that is added to a table
+HORIZON_NUMBER = "horizon_number"  # the coordinate that keeps a hub's own count of its leads
+PERIOD_TITLES = ("period_start", "period_end")
+RETAIL = ("store", "shop", "warehouse", "department", "dept", "item", "sku", "article", "product", "customer")
+UNTITLED_FORM = "__index_level_{}__"  # the title of a column that has none, as pyarrow writes it
+UNTITLED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")  # by polars, pandas and pyarrow
+RESET = re.compile(r"index|level_\d+")  # by `reset_index`. A user may mean something else by these.
+
 
 _ROLES = {
     "member": (*NAMES["member"], "member_id", "sample_id", "ens", "scenario", "realisation", "draw"),
     "time": (
         *NAMES["time"][:-1],
-        "issue",
-        "issued",
-        "issued_at",
-        "issue_date",
-        "origin",
-        "origin_date",
-        "forecast_date",
+        *("issue", "issued", "issued_at", "issue_date", "origin", "origin_date", "forecast_date"),
     ),
     "lead": NAMES["lead"],
     "valid": (
@@ -31,19 +35,9 @@ _ROLES = {
 }
 # Without underscores. A name that two roles have goes to the first.
 _ROLE_BY_NAME = {name.replace("_", ""): role for role in reversed(_ROLES) for name in _ROLES[role]}
-RETAIL = ("store", "shop", "warehouse", "department", "dept", "item", "sku", "article", "product", "customer")
 _SERIES = (
-    "zone",
-    "region",
-    "area",
-    "country",
-    "meter",
-    "model",
-    "level",
-    "year",
+    *("zone", "region", "area", "country", "meter", "model", "level", "year", "variable", "spot_index"),
     *QUANTILE_DIMS,
-    "variable",
-    "spot_index",
     *RETAIL,
 )
 _OBSERVED = re.compile(r"(^|_)(obs|observed|observations?|actuals?|truth|measured)($|_)|^(y|oracle_value)$")
@@ -58,9 +52,7 @@ _CAPITAL_WORD = re.compile(r"[a-z][A-Z][a-z]*\d+$")  # as in tempM1
 _LEAD_UNIT = re.compile(
     r"(.+?)_(s|seconds?|min|minutes?|h|hrs?|hours?|d|(?:business_|working_)?days?|weeks?|months?|years?)"
 )
-_MODEL_ORDER = re.compile(
-    r"[^\s(\[]+(\([\d,. ]+\)|\(.*=.*\)|\[\d+\])+"
-)  # as in GARCH(1,1), which has no units
+_MODEL_ORDER = re.compile(r"[^\s(\[]+(\([\d,. ]+\)|\(.*=.*\)|\[\d+\])+")  # GARCH(1,1) has no units.
 _INTERVAL_END = re.compile(r"(?:(.+)_)?(?:lower|upper|lwr|upr)(?:_bound|_limit)?")
 
 
@@ -177,20 +169,25 @@ def members_of(name: str, families: Mapping[str, Mapping[str, Column]]) -> str |
     return None
 
 
+def _families_with_controls(columns: Sequence[Column]) -> tuple[dict[str, dict[str, Column]], set[str]]:
+    """As `member_families`, with any control run as member 0."""
+    families, certain = member_families(columns)
+    for each in columns:
+        if each.name in _CONTROL and 1 in (len(families), len(certain)):
+            family = families[next(iter(certain or families))]
+            family[each.name if "0" in family else "0"] = each
+        # Open-Meteo's control has no suffix, and the others count from member01.
+        family = families.get(f"{each.name}_member", {})
+        if "01" in family and "00" not in family and family["01"].name.endswith("_member01"):
+            family.setdefault("0", each)
+    return families, certain
+
+
 def forecast_columns(
     columns: Sequence[Column], variable: str | None, long: bool, path: Path, numeric: Sequence[Column]
 ) -> tuple[str, dict[str, Column]]:
     """The forecast's name, and its columns by member label: several in a wide table, otherwise one."""
-    families, certain = member_families(() if long else columns)
-    if len(families) == 1 or len(certain) == 1:
-        family = families[next(iter(certain or families))]
-        for each in columns:
-            if each.name in _CONTROL:
-                family[each.name if "0" in family else "0"] = each
-    for each in columns:  # Open-Meteo's control has no suffix, and the others count from member01.
-        family = families.get(f"{each.name}_member", {})
-        if "01" in family and "00" not in family and family["01"].name.endswith("_member01"):
-            family.setdefault("0", each)
+    families, certain = _families_with_controls(() if long else columns)
     if variable is not None:
         own = members_of(variable, families)
         if own is not None and set(_named(columns, variable)) <= set(families[own].values()):
@@ -203,12 +200,11 @@ def forecast_columns(
         stem = certain.pop()
         name = "forecast" if _MEMBER_STEM.fullmatch(stem) else stem
         return name, families[stem]
-    left = [each for each in numeric if not _OBSERVED.search(each.name)] or list(numeric)
+    left = [each for each in numeric if not is_observed(each)] or list(numeric)
     left = [each for each in left if each.name in _FORECAST] or left
-    if len(left) != 1:
-        several = ", or several members as a,b,c. Title quantiles as q0.1" * (not long)
-        _refuse_choice(left, columns, "forecast", path, several)
-    return left[0].name, {"0": left[0]}
+    several = "" if long else ", or several members as a,b,c. Title quantiles as q0.1"
+    chosen_one = _the_one(left, columns, "forecast", path, several)
+    return chosen_one.name, {"0": chosen_one}
 
 
 def observation_column(
@@ -217,12 +213,10 @@ def observation_column(
     """The column that holds the observations."""
     if variable is not None:
         return pick(columns, variable, "observation", path)
-    left = [each for each in numeric if _OBSERVED.search(each.name)] or list(numeric)
+    left = [each for each in numeric if is_observed(each)] or list(numeric)
     left = [each for each in left if each.name == "value"] or left
     left = [each for each in left if not is_elevation(each.name)] or left
-    if len(left) != 1:
-        _refuse_choice(left, columns, "observation", path, "")
-    return left[0]
+    return _the_one(left, columns, "observation", path, "")
 
 
 def _named(columns: Sequence[Column], name: str) -> list[Column]:
@@ -237,14 +231,14 @@ def pick(columns: Sequence[Column], name: str, side: str, path: Path) -> Column:
     raise InputError(f"{path} has no {side} column {name!r}. Choose among {titles}.")
 
 
-def _refuse_choice(
-    left: Sequence[Column], columns: Sequence[Column], side: str, path: Path, more: str
-) -> None:
+def _the_one(left: Sequence[Column], columns: Sequence[Column], side: str, path: Path, advice: str) -> Column:
+    """Raises unless just one of the `columns` is `left`."""
+    if len(left) == 1:
+        return left[0]
     titles = show_labels([each.title for each in left or columns], 10)
-    found = (
-        f"several columns that could be the {side}," if left else f"no column of numbers for the {side} among"
-    )
-    raise InputError(f"{path} has {found} {titles}. Name one with ", variable_argument(side), f"{more}.")
+    found = "several columns that could be the {}," if left else "no column of numbers for the {} among"
+    problem = f"{path} has {found.format(side)} {titles}."
+    raise InputError(f"{problem} Name one with ", variable_argument(side), f"{advice}.")
 
 
 def variable_argument(side: str) -> Argument:

@@ -1,9 +1,4 @@
-"""JOINED
-
-Where a text table's header is, and what separates its cells.
-
-A CSV file's cells, with the line of each row. pyarrow splits the text.
-"""
+"""A CSV file's cells, with the line of each row. The header is found here, and pyarrow splits the text."""
 
 import csv
 import gzip
@@ -27,27 +22,33 @@ from pyarrow import csv as arrow_csv
 from forecast_recal import limits
 from forecast_recal.core.numerics.threads import run
 from forecast_recal.errors import Argument, InputError
-from forecast_recal.io.read_options import ReadOptions
-from forecast_recal.io.tables import cells
-from forecast_recal.io.tables.cells import Coded
-from forecast_recal.io.tables.indexes import RESET, UNTITLED
-from forecast_recal.io.tables.table import TOO_LARGE, UNTITLED_FORM, Table, refuse_large
-from forecast_recal.io.tables.written_dates import are_dates
+from forecast_recal.io.read_options import SHOWN_CHARACTERS, ReadOptions
+from forecast_recal.io.tables import cells, columns
+from forecast_recal.io.tables.cells import Coded, are_dates
+from forecast_recal.io.tables.columns import PERIOD_TITLES, RESET, TIME_ROLES, UNTITLED, UNTITLED_FORM
+from forecast_recal.io.tables.data_frames import with_titled_index
+from forecast_recal.io.tables.hubs import OUTPUT_ID
+from forecast_recal.io.tables.table import TOO_LARGE, Table, refuse_large
 from forecast_recal.labelled.labels import show_labels
+from forecast_recal.labelled.roles import Dims
 
-MOST_TITLE_ROWS = 100
-
+_MOST_TITLE_ROWS = 100
 _SEPARATORS = ",;\t|"
-_LONGEST_TITLE = 100_000  # characters. The csv module refuses a much longer cell.
 _COMMENT = re.compile(r"# *\w")  # A lone # may title the row numbers.
 # A comment's sign stays with its first word, a date with its time, and a title with its units.
 _SPACED_CELL = re.compile(r'"[^"]*"|\d{4}-\d\d-\d\d +\d\d?:\d\d\S*|(?:# *)?\S+(?: [(\[][^()\[\]]*[)\]])?')
+_BLOCK_CHARACTERS = 2**20  # that one thread splits at a time
+_SAMPLED_ROWS = 120  # that show which columns hold plain numbers
+_MOST_LABELS = 40  # Among those, fewer different whole numbers may as well be identifiers.
+_PLAIN_NUMBER = r"-?(0|[1-9]\d{0,14})(MARK\d+)?([eE][+-]?\d+)?"  # An identifier may start with zeros.
+_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_SPELLED_MISSING = sorted({"NaN", *cells.MISSING, *map(str.upper, cells.MISSING)})
 
 # Each says whether a title shows that its row is the header. An earlier test counts before a later one.
-HeaderTests = Sequence[Callable[[str], bool]]
+_HeaderTests = Sequence[Callable[[str], bool]]
 
 
-class Header(NamedTuple):
+class _Header(NamedTuple):
     """The row of titles."""
 
     line: int  # from one
@@ -60,103 +61,30 @@ class Header(NamedTuple):
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def find_header(lines: list[str], tests: HeaderTests, path: Path) -> Header:
-    """The row with a title that passes one of the `tests`, or else the one above an index of dates."""
-    rows = []
-    for number, line in enumerate(lines, start=1):
-        for separator in _SEPARATORS:
-            reader = csv.reader([line[:_LONGEST_TITLE]], delimiter=separator, skipinitialspace=True)
-            rows.append(Header(number, next(reader, []), separator))
-    if not any(row.width for row in rows):
-        raise InputError(f"{path} is empty.")
-    widest = max(rows, key=lambda row: row.width)
-    least = min(widest.width, 2)  # A list of holidays has one column.
-    # Comments last, and wide rows first, since a title such as "Date,2024-01-31" can look like a header.
-    likeliest = sorted(rows, key=lambda row: (bool(_COMMENT.match(lines[row.line - 1])), -row.width))
-    for test in tests:
-        for row in likeliest:
-            if row.width >= least and any(map(test, row.cells)):
-                return row
-    if above := _above_untitled_dates(rows):
-        return above
-    raise InputError(
-        f"{path} has no header with a time column, such as issue_time, valid_time or date, among "
-        f"{show_labels(widest.cells, 8)}. Title it so, or name it with ",
-        Argument.entry("dims", "time", "NAME"),
-        ". Columns are separated by commas, semicolons, tabs or spaces.",
-    )
-
-
-def _above_untitled_dates(rows: list[Header]) -> Header | None:
-    """`rows` holds each line once for each separator."""
-    for row, below in zip(rows, rows[len(_SEPARATORS) :], strict=False):
-        if not row.width or len(row.cells) < 2 or len(row.cells) != len(below.cells):
-            continue
-        if any(are_dates([cell]) for cell in row.cells):  # The data has begun.
-            return None
-        for title, cell in zip(row.cells, below.cells, strict=True):
-            if (UNTITLED.fullmatch(title) or RESET.fullmatch(title)) and are_dates([cell]):
-                return row
-    return None
-
-
-def with_tabs(line: str) -> str:
-    """A line whose cells are separated by spaces, with tabs instead."""
-    return "\t".join(_spaced_cells(line)) + "\n"
-
-
-def _spaced_cells(line: str) -> list[str]:
-    bare = re.sub(r"(?<=\S) +# .*", "", line)  # a comment after the cells
-    return _SPACED_CELL.findall(re.sub(r"(?i)^(#? *)date +time\b", r"\1datetime", bare))
-
-
-def _splits_at_spaces(lines: list[str], tests: HeaderTests) -> bool:
-    """Whether the rows have no other separator, and spaces split them into as many cells as a header."""
-    is_row = [bool(line.strip()) and not line.lstrip().startswith("#") for line in lines]
-    rows = list(compress(lines, is_row))
-    if not rows or re.search("[,;|]", rows[-1].partition(" # ")[0]) or all("\t" in row for row in rows[-2:]):
-        return False
-    width = len(_spaced_cells(rows[-1]))
-    titles = (_spaced_cells(line) for line in lines)
-    return width > 1 and any(
-        len(own) == width and any(any(map(test, own)) for test in tests) for own in titles
-    )
-
-
-_BLOCK_CHARACTERS = 2**20  # that one thread splits at a time
-_SHOWN_CHARACTERS = 60
-_SAMPLED_ROWS = 120  # that show which columns hold plain numbers
-_MOST_LABELS = 40  # Among those, fewer different whole numbers may as well be identifiers.
-_PLAIN_NUMBER = r"-?(0|[1-9]\d{0,14})(MARK\d+)?([eE][+-]?\d+)?"  # An identifier may start with zeros.
-_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
-_SPELLED_MISSING = sorted({"NaN", *cells.MISSING, *map(str.upper, cells.MISSING)})
-
-
-def read_csv(path: Path, tests: HeaderTests, is_label: Callable[[str], bool], options: ReadOptions) -> Table:
-    """A text table, whose header has a title that passes one of the `tests`.
-
-    Columns of plain numbers come as floats, unless their title `is_label`. All others come as categories.
-    """
+def read_csv(path: Path, side: str, options: ReadOptions) -> Table:
+    """Columns of plain numbers come as floats, unless their titles show labels. Others come as categories."""
     blocks = _blocks(path, options.encoding)
-    head = _lines(blocks[0])[:MOST_TITLE_ROWS] if blocks else []
+    head = _lines(blocks[0])[:_MOST_TITLE_ROWS] if blocks else []
+    tests = _header_tests(side, options.dims)
     is_spaced = _splits_at_spaces(head, tests)
-    header = find_header(list(map(with_tabs, head)) if is_spaced else head, tests, path)
+    header = _find_header(list(map(_with_tabs, head)) if is_spaced else head, tests, path)
     blocks[0] = blocks[0].split(b"\n", header.line)[-1]
     if is_spaced:
-        blocks = ["".join(map(with_tabs, _lines(block))).encode() for block in blocks]
+        blocks = ["".join(map(_with_tabs, _lines(block))).encode() for block in blocks]
     table = Table(None, path, options, " " if is_spaced else header.separator)
     rows, comments = _rows(blocks, header, table)
 
     last_titled = max(place for place, title in enumerate(header.cells) if title.strip())
     places = range(last_titled + 1)
     titles = [header.cells[place].strip() or UNTITLED_FORM.format(place) for place in places]
-    samples = {place: _sample(rows[place]) for place in places if not is_label(titles[place])}
+    samples = {place: _sample(rows[place]) for place in places if not _holds_labels(titles[place], options)}
     stated = options.decimal or ("." if table.has_decimal_point else None)
     decimal, numeric = _columns_of_numbers(samples, stated)
     typed = run(lambda place: _typed(rows[place], decimal if place in numeric else None), places)
     frame = pd.DataFrame(dict(zip(places, typed, strict=True)), rows["line"].to_numpy(), copy=False)
     frame.columns = titles
-    return replace(table, frame=frame, parsed_decimal=decimal, notes=(*head[: header.line - 1], *comments))
+    notes = (*head[: header.line - 1], *comments)
+    return with_titled_index(replace(table, frame=frame, parsed_decimal=decimal, notes=notes))
 
 
 def _blocks(path: Path, encoding: str | None) -> list[bytes]:
@@ -194,7 +122,79 @@ def _lines(block: bytes) -> list[str]:
     return StringIO(block.decode()).readlines()
 
 
-def _rows(blocks: list[bytes], header: Header, table: Table) -> tuple[Any, list[str]]:
+def _header_tests(side: str, dims: Dims) -> _HeaderTests:
+    """The header is the row that names a time, or else a covariate's series."""
+    return [
+        lambda title: columns.column(title, dims).role in TIME_ROLES,
+        lambda title: columns.simplify(title) == PERIOD_TITLES[1],
+        lambda title: side == "covariates" and columns.is_series(columns.column(title, dims)),
+    ]
+
+
+def _find_header(lines: list[str], tests: _HeaderTests, path: Path) -> _Header:
+    """The row with a title that passes one of the `tests`, or else the one above an index of dates."""
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        for separator in _SEPARATORS:
+            reader = csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
+            rows.append(_Header(number, next(reader, []), separator))
+    if not any(row.width for row in rows):
+        raise InputError(f"{path} is empty.")
+    widest = max(rows, key=lambda row: row.width)
+    least = min(widest.width, 2)  # A list of holidays has one column.
+    # Comments last, and wide rows first, since a title such as "Date,2024-01-31" can look like a header.
+    likeliest = sorted(rows, key=lambda row: (bool(_COMMENT.match(lines[row.line - 1])), -row.width))
+    for test in tests:
+        for row in likeliest:
+            if row.width >= least and any(map(test, row.cells)):
+                return row
+    if above := _above_untitled_dates(rows):
+        return above
+    raise InputError(
+        f"{path} has no header with a time column, such as issue_time, valid_time or date, among "
+        f"{show_labels(widest.cells, 8)}. Title it so, or name it with ",
+        Argument.entry("dims", "time", "NAME"),
+        ". Columns are separated by commas, semicolons, tabs or spaces.",
+    )
+
+
+def _above_untitled_dates(rows: list[_Header]) -> _Header | None:
+    """`rows` holds each line once for each separator."""
+    for row, below in zip(rows, rows[len(_SEPARATORS) :], strict=False):
+        if not row.width or len(row.cells) < 2 or len(row.cells) != len(below.cells):
+            continue
+        if any(are_dates([cell]) for cell in row.cells):  # The data has begun.
+            return None
+        for title, cell in zip(row.cells, below.cells, strict=True):
+            if (UNTITLED.fullmatch(title) or RESET.fullmatch(title)) and are_dates([cell]):
+                return row
+    return None
+
+
+def _splits_at_spaces(lines: list[str], tests: _HeaderTests) -> bool:
+    """Whether the rows have no other separator, and spaces split them into as many cells as a header."""
+    is_row = [bool(line.strip()) and not line.lstrip().startswith("#") for line in lines]
+    rows = list(compress(lines, is_row))
+    if not rows or re.search("[,;|]", rows[-1].partition(" # ")[0]) or all("\t" in row for row in rows[-2:]):
+        return False
+    width = len(_spaced_cells(rows[-1]))
+    titles = (_spaced_cells(line) for line in lines)
+    return width > 1 and any(
+        len(own) == width and any(any(map(test, own)) for test in tests) for own in titles
+    )
+
+
+def _with_tabs(line: str) -> str:
+    """A line whose cells are separated by spaces, with tabs instead."""
+    return "\t".join(_spaced_cells(line)) + "\n"
+
+
+def _spaced_cells(line: str) -> list[str]:
+    bare = re.sub(r"(?<=\S) +# .*", "", line)  # a comment after the cells
+    return _SPACED_CELL.findall(re.sub(r"(?i)^(#? *)date +time\b", r"\1datetime", bare))
+
+
+def _rows(blocks: list[bytes], header: _Header, table: Table) -> tuple[Any, list[str]]:
     """The rows under the header, as columns of text and the column "line"; and the comments among them."""
     if any(b'"' in block for block in blocks):  # A quoted cell may go on in the next block.
         blocks = [_without_space_before_quotes(b"".join(blocks), header.separator)]
@@ -213,7 +213,7 @@ def _without_space_before_quotes(block: bytes, separator: str) -> bytes:
     return re.sub(quoted_cell.encode(), rb"\1", block)
 
 
-def _block_rows(block: bytes, lines_above: int, header: Header, table: Table) -> tuple[Any, list[str]]:
+def _block_rows(block: bytes, lines_above: int, header: _Header, table: Table) -> tuple[Any, list[str]]:
     """A row that is uneven, takes several lines or may hold no data is looked at by itself."""
     rows, is_even, heights = _split(block, header)
     ends = np.cumsum(heights)
@@ -244,7 +244,7 @@ def _block_rows(block: bytes, lines_above: int, header: Header, table: Table) ->
     return pa.concat_tables(both).sort_by("line"), comments
 
 
-def _split(block: bytes, header: Header) -> tuple[Any, NDArray[np.bool_], NDArray[np.int64]]:
+def _split(block: bytes, header: _Header) -> tuple[Any, NDArray[np.bool_], NDArray[np.int64]]:
     """The even rows, which have a cell for each title. Of every row, whether it is even, and its lines."""
     uneven_heights = {}
 
@@ -283,22 +283,28 @@ def _cells(lines: list[str], separator: str, place: str, *, is_strict: bool) -> 
         raise InputError(f"{place}: {error}. Is a quote open?") from None
 
 
-def _look_like_rows(lines: list[str], header: Header) -> bool:
+def _look_like_rows(lines: list[str], header: _Header) -> bool:
     """Whether each line would be a whole row by itself, and all or none begin with a digit."""
     are_whole = all(line.count(header.separator) == len(header.cells) - 1 for line in lines)
     return are_whole and len({line[0].isdigit() for line in lines}) == 1
 
 
-def _as_wide_as_header(row: list[str], header: Header, place: str) -> list[str]:
+def _as_wide_as_header(row: list[str], header: _Header, place: str) -> list[str]:
     """Only empty cells may be beyond the last title, and only empty titles beyond the last cell."""
     titles, separator = header.cells, header.separator
     if "".join(titles[len(row) :] + row[len(titles) :]).strip():
-        shown = separator.join(row)[:_SHOWN_CHARACTERS]
+        shown = separator.join(row)[:SHOWN_CHARACTERS]
         raise InputError(
             f"{place} has {len(row)} cells and the header {len(titles)}: "
             f"{shown!r}. Mend or remove it; quote cells that hold {separator!r}."
         )
     return row[: len(titles)] + titles[len(row) :]
+
+
+def _holds_labels(title: str, options: ReadOptions) -> bool:
+    each = columns.column(title, options.dims)
+    keys = (*map(columns.simplify, options.where or ()), *PERIOD_TITLES, OUTPUT_ID)
+    return each.name in keys or each.role is not None or columns.is_series(each)
 
 
 def _sample(column: Any) -> set[str]:
@@ -325,7 +331,7 @@ def _are_numbers(sample: set[str], mark: str, *, is_stated: bool) -> bool:
 
 
 def _typed(column: Any, decimal: str | None) -> Any:
-    """Floats, if all cells are plain numbers with a `decimal` mark. `cells.numbers` judges any others."""
+    """Floats, if all cells are plain numbers with a `decimal` mark. `Table.numbers` judges any others."""
     if decimal is not None:
         with suppress(pa.ArrowInvalid):
             return _floats(column, decimal)

@@ -8,15 +8,13 @@ import numpy as np
 from forecast_recal import limits
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.io.tables import cells, columns
-from forecast_recal.io.tables.cells import Coded
-from forecast_recal.io.tables.columns import Column
-from forecast_recal.io.tables.hubs import HORIZON_NUMBER
+from forecast_recal.io.tables.cells import Coded, are_dates
+from forecast_recal.io.tables.columns import HORIZON_NUMBER, Column
 from forecast_recal.io.tables.leads import add_times
 from forecast_recal.io.tables.level_columns import levels_in
 from forecast_recal.io.tables.pivot import Pivot
 from forecast_recal.io.tables.sorted_columns import SortedColumns
 from forecast_recal.io.tables.table import Table
-from forecast_recal.io.tables.written_dates import are_dates
 from forecast_recal.labelled import labels
 
 _ROW_NUMBERS = ("id", "row_id", "record_id")
@@ -37,7 +35,7 @@ def find_dimensions(
     pivot = Pivot(table)
     add_times(pivot, sorted_columns)
     if HORIZON_NUMBER in table.frame and names["lead"] in pivot.sizes:
-        pivot.describe(HORIZON_NUMBER, cells.labels(table, HORIZON_NUMBER).by_row(), [names["lead"]])
+        pivot.describe(HORIZON_NUMBER, table.labels(HORIZON_NUMBER).by_row(), [names["lead"]])
     if sorted_columns.along is not None and with_members:
         pivot.add(names["member"], _members_or_levels(pivot, sorted_columns.along))
     labelling = [each for each in sorted_columns.labelling if each not in chosen]
@@ -51,7 +49,7 @@ def find_dimensions(
 def _members_or_levels(pivot: Pivot, along: Column) -> Coded:
     """Each row's member, or its level as a number."""
     table = pivot.table
-    ids = cells.labels(table, along.title)
+    ids = table.labels(along.title)
     if along.role is not None:
         pivot.refuse_twins(along.title, ids)
         return ids
@@ -60,7 +58,7 @@ def _members_or_levels(pivot: Pivot, along: Column) -> Coded:
     if cells.is_numeric(table.frame[along.title]):
         has_comma = any("," in each for each in ids.found)  # A level has no thousands.
         mark = table.options.decimal or ("," if has_comma else ".")
-        return Coded.of(cells.numbers(table, [along.title], mark)[along.title])
+        return Coded.of(table.with_options(decimal=mark).numbers_in(along.title))
     if not (levels := levels_in(ids.found.tolist())):
         shown = labels.show_labels(np.sort(ids.found))
         raise InputError(f"{table.path} has the levels {shown}. Write them all as fractions, such as 0.1.")
@@ -91,9 +89,8 @@ def _add_series(pivot: Pivot, candidates: Sequence[Column], measured: Sequence[C
         if is_constant or any(pivot.describe(each.name, column.by_row(), [dim.name]) for dim in series):
             continue
         if named:
-            wanted = (
-                count < rows or each.name not in _ROW_NUMBERS or max(pivot.sizes.values(), default=1) == 1
-            )
+            numbers_rows = count == rows and each.name in _ROW_NUMBERS
+            wanted = not numbers_rows or max(pivot.sizes.values(), default=1) == 1
         else:
             least = max(_LEAST_SPLIT, _FULL_SPLIT * count) if each in measured else _LEAST_SPLIT
             wanted = places < rows and pivot.places(column) >= least * places
@@ -112,7 +109,7 @@ def _is_meant_for_series(table: Table, each: Column) -> bool:
         return is_titled
     if any(map(_STRETCH.fullmatch, each.name.split("_"))):
         return False
-    found = cells.distinct_text(table.frame[each.title])[1]
+    found = cells.distinct_text(table.frame[each.title]).found
     return is_titled or (len(found) > 1 and not are_dates(found))
 
 
@@ -121,7 +118,7 @@ def _refuse_dates_as_series(sorted_columns: SortedColumns, series: Sequence[Colu
     table, roles = sorted_columns.table, sorted_columns.roles
     known = [roles[role] for role in ("time", "valid", "lead") if role in roles]
     for each in series if len(known) == 1 else ():
-        if not columns.is_series(each) and are_dates(cells.labels(table, each.title).found):
+        if not columns.is_series(each) and are_dates(table.labels(each.title).found):
             raise InputError(
                 f"In {table.path}, {each.title!r} holds dates, beside {known[0].title!r}. "
                 "Name the issue time with ",
@@ -135,8 +132,9 @@ def _refuse_dates_as_series(sorted_columns: SortedColumns, series: Sequence[Colu
 def _series_labels(table: Table, each: Column, *, needed: bool) -> Coded | None:
     """A column's labels; None if some are empty and the rows can do without them."""
     column = table.frame[each.title]
-    if not needed and cells.has_empty_cell(column):
+    if not needed and ("" in cells.distinct_text(column).found if cells.is_text(column) else column.hasnans):
         return None
     if labels.is_place(each.name) and cells.is_numeric(column):
-        return Coded.of(cells.numbers(table, [each.title], table.likely_decimal)[each.title])
-    return cells.labels(table, each.title)
+        mark = None if table.separator == ";" else "."  # The option is about the values alone.
+        return Coded.of(table.with_options(decimal=mark).numbers_in(each.title))
+    return table.labels(each.title)

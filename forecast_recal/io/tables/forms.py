@@ -14,12 +14,13 @@ from pandas.api.types import infer_dtype
 from forecast_recal.errors import InputError
 from forecast_recal.io.tables import cells
 from forecast_recal.io.tables.columns import Column
-from forecast_recal.io.tables.dialects import HUBVERSE, NIXTLA, Dialect
-from forecast_recal.io.tables.hubs import HORIZON, OUTPUT_ID, OUTPUT_TYPE, usual_title
+from forecast_recal.io.tables.hubs import HORIZON, OUTPUT_ID, OUTPUT_TYPE, is_hub, usual_title
+from forecast_recal.io.tables.nixtla import is_nixtla
 from forecast_recal.io.tables.sorted_columns import SortedColumns
 from forecast_recal.io.tables.table import Table
 from forecast_recal.labelled.time import zones
 
+HUBVERSE, NIXTLA = "hubverse", "nixtla"
 # What a column holds, if not a coordinate or a constant.
 TIME, VALID, LEAD = "<time>", "<valid>", "<lead>"
 ALONG, VALUE, VALUES, KIND = "<along>", "<value>", "<values>", "<kind>"
@@ -44,10 +45,9 @@ class Form:
     point_title: str | None = None  # that of Nixtla's point forecast, with which its intervals' titles begin
     integer_types: dict[str, str] = field(default_factory=dict)  # such as int32, by a typed column's title
 
-    @property
-    def states_leads(self) -> bool:
-        """Whether the table had a column of leads, and not just two times."""
-        return LEAD in self.columns.values()
+    def title_of(self, held: str) -> str:
+        """That of the first column that holds it; empty if none does."""
+        return next((title for title, own in self.columns.items() if own == held), "")
 
     def to_text(self) -> str:
         return json.dumps(asdict(self))
@@ -58,26 +58,23 @@ class Form:
 
 
 def form_of(
-    given: Table,
-    dialect: Dialect,
-    sorted_columns: SortedColumns,
-    chosen: Mapping[Any, Column],
-    coords: Collection[str],
+    given: Table, sorted_columns: SortedColumns, chosen: Mapping[Any, Column], coords: Collection[Any]
 ) -> Form:
     """`chosen` holds the columns of values, by member or level, and `coords` names the coordinates."""
     frame, roles, along = given.frame, sorted_columns.roles, sorted_columns.along
+    layout = _layout_of(given, is_long=along is not None)
     held = {each.title: f"<{role}>" for role, each in roles.items()}
     if not roles.keys() & {"time", "lead"}:
         held = dict.fromkeys(held, TIME)
     held |= {each.title: VALUE if along else VALUES for each in chosen.values()}
     if along:
         held[along.title] = ALONG
-    if dialect.layout == HUBVERSE:
+    if layout == HUBVERSE:
         held |= {OUTPUT_ID: ALONG, OUTPUT_TYPE: KIND, HORIZON: LEAD}
     kept, constants = {}, {}
     for each in given.columns:
         title = each.title
-        usual = usual_title(title) if dialect.layout == HUBVERSE else title
+        usual = usual_title(title) if layout == HUBVERSE else title
         if usual in held or each.name in coords:
             kept[title] = held.get(usual, each.name)
         elif not cells.is_numeric(frame[title]) and frame[title].nunique(dropna=False) == 1:
@@ -85,28 +82,27 @@ def form_of(
     types = {} if given.separator else {title: infer_dtype(frame[title]) for title in kept}
     integers = [title for title in types if frame[title].dtype.kind == "i"]
     lead = roles.get("lead")
-    is_point = dialect.layout == NIXTLA and along is None and len(chosen) == 1
+    is_point = layout == NIXTLA and along is None and len(chosen) == 1
     return Form(
-        layout=dialect.layout or ("long" if along else "wide"),
+        layout=layout,
         columns=kept,
         constants=constants,
         titles={} if along else {label_key(label): each.title for label, each in chosen.items()},
         lead_units=None if lead is None else lead.units or given.options.lead_units,
-        timezone=_timezone(dialect.table, roles.get("valid") or roles["time"]),
-        has_own_samples=dialect.has_own_samples,
+        timezone=_timezone(sorted_columns.table, roles.get("valid") or roles["time"]),
         text_titles=[title for title in types if types[title] == "string" and kept[title] == ALONG],
         date_titles=[title for title in types if types[title] == "date" and kept[title] in (TIME, VALID)],
-        has_lead_samples=dialect.has_lead_samples,
-        has_text_ids=dialect.layout == HUBVERSE and _has_text_ids(given),
         point_title=next(iter(chosen.values())).title if is_point else None,
         integer_types={title: f"int{8 * frame[title].dtype.itemsize}" for title in integers},
     )
 
 
-def _has_text_ids(hub: Table) -> bool:
-    title = next(title for title in hub.frame if usual_title(title) == OUTPUT_ID)
-    ids = [each for each in cells.distinct_text(hub.frame[title])[1] if each.lower() not in cells.MISSING]
-    return bool(pd.isna(pd.to_numeric(ids, errors="coerce")).any())
+def _layout_of(table: Table, *, is_long: bool) -> str:
+    if is_hub(table):
+        return HUBVERSE
+    if is_nixtla(table):
+        return NIXTLA
+    return "long" if is_long else "wide"
 
 
 def label_key(label: Any) -> str:

@@ -15,9 +15,9 @@ from forecast_recal.execution.progress import compute
 from forecast_recal.io.arrays.conventions import as_dataset, file_attrs
 from forecast_recal.io.tables import forms
 from forecast_recal.io.tables.cells import as_integers_if_whole, has_fractions
-from forecast_recal.io.tables.dialects import HUBVERSE, ISSUE_TITLE, NIXTLA
-from forecast_recal.io.tables.forms import Form, label_key
-from forecast_recal.io.tables.hubs import HORIZON, HORIZON_NUMBER, LOCATION, OUTPUT_ID, OUTPUT_TYPE
+from forecast_recal.io.tables.columns import HORIZON_NUMBER, ISSUE_TITLE
+from forecast_recal.io.tables.forms import HUBVERSE, NIXTLA, Form, label_key
+from forecast_recal.io.tables.hubs import HORIZON, LOCATION, OUTPUT_ID, OUTPUT_TYPE
 from forecast_recal.io.tables.level_columns import levels_in
 from forecast_recal.io.tables.plain_layout import in_rows, member_title, plain_frames, units_suffix
 from forecast_recal.labelled import labels
@@ -57,15 +57,11 @@ def to_frame(data: xr.DataArray | xr.Dataset, *, layout: Layout = None, dims: Di
     """
     if not isinstance(data, xr.DataArray | xr.Dataset):
         raise InputError(f"Cannot make a table of a {type(data).__name__}, only of a DataArray or a Dataset.")
-    check_layout(layout)
+    check_choice(layout, (None, *LAYOUTS), "layout")
     dataset = as_dataset(data, dims)
-    frame = pd.concat(frames(dataset, dims, layout, units=False, iso=False), ignore_index=True)
+    frame = pd.concat(frames(dataset, dims, layout, "DataFrame"), ignore_index=True)
     frame.attrs = text_attrs(dataset)
     return frame
-
-
-def check_layout(layout: Layout) -> None:
-    check_choice(layout, (None, *LAYOUTS), "layout")
 
 
 def text_attrs(dataset: xr.Dataset) -> dict[str, dict[Hashable, str]]:
@@ -83,24 +79,25 @@ def level_titles(name: Hashable, levels: list[float]) -> list[str]:
     return [f"{name}_q{100 * level:g}" if is_clear else f"{name}_q{level:.10g}" for level in levels]
 
 
+def _interval_title(name: Hashable, level: float) -> str:
+    side = "lo" if level < 0.5 else "hi"
+    return str(name) if level == 0.5 else f"{name}-{side}-{200 * abs(level - 0.5):g}"
+
+
 def refuse_large(data: xr.DataArray | xr.Dataset) -> None:
     """A table is held in memory."""
     total = sum(each.size for each in data.values()) if isinstance(data, xr.Dataset) else data.size
     limits.refuse_above(total, limits.TABLE_CELLS, "values to write as a table", "Write NetCDF or Zarr.")
 
 
-def frames(
-    dataset: xr.Dataset, dims: Dims, layout: Layout, *, units: bool, iso: bool, typed: bool = False
-) -> Iterator[pd.DataFrame]:
-    """The table, a few rows at a time. `typed` is for Parquet, and the other options are `plain_frames`'."""
+def frames(dataset: xr.Dataset, dims: Dims, layout: Layout, kind: str) -> Iterator[pd.DataFrame]:
+    """The table, a few rows at a time, for a `kind` of output: "CSV", "JSON", "Parquet" or "DataFrame"."""
     refuse_large(dataset)
     attrs, dataset = file_attrs(dataset), compute(without_quality(dataset), "Computing")
     if layout is None:
-        return plain_frames(dataset, dims, units=units, iso=iso)
+        return plain_frames(dataset, dims, units=kind == "CSV", iso=kind in ("CSV", "JSON"))
     if len(dataset.data_vars) != 1:
-        raise InputError(
-            f"The layout {layout!r} is for one forecast, not {list(dataset.data_vars)}. Select one."
-        )
+        raise InputError(f"The layout {layout!r} is for one forecast, not {list(dataset)}. Select one.")
     forecast = _Forecast(*ensemble(next(iter(dataset.values())), dims))
     if layout == NIXTLA and not forecast.roles.has_levels:
         raise InputError(
@@ -108,8 +105,8 @@ def frames(
         )
     form = Form.from_text(attrs[FORM]) if FORM in attrs else None
     if form is None or form.layout != layout or not forecast.fits(form):
-        form = forecast.usual_form(layout, units=units)
-    if typed and layout == HUBVERSE:
+        form = forecast.usual_form(layout, units=kind == "CSV")
+    if kind == "Parquet" and layout == HUBVERSE:
         return forecast.with_hub_types(form)
     return forecast.frames(form)
 
@@ -164,8 +161,9 @@ class _Forecast:
         suffix = units_suffix(self.data) if units else ""
         if layout == "long":
             return Form(layout, held | {self.along_title: forms.ALONG, name + suffix: forms.VALUE})
-        titles = {label_key(label): self._title(layout, label) + suffix for label in self.ids}
-        return Form(layout, held | {name: forms.VALUES}, titles=titles)
+        titles = [title + suffix for title in self._titles(layout, name)]
+        by_label = dict(zip(map(label_key, self.ids), titles, strict=True))
+        return Form(layout, held | {name: forms.VALUES}, titles=by_label)
 
     def frames(self, form: Form) -> Iterator[pd.DataFrame]:
         columns: dict[str, xr.Variable] = {}
@@ -183,7 +181,7 @@ class _Forecast:
                 columns[title] = self._column(held, form)
         first = self.sites if form.layout == NIXTLA else []
         order = dict.fromkeys([*first, *(dim for dim in self.data.dims if dim != self.along)])
-        order |= dict.fromkeys([self.along] if forms.VALUE in form.columns.values() else [])
+        order |= dict.fromkeys([self.along] if form.title_of(forms.VALUE) else [])
         is_count = form.layout == HUBVERSE and not has_fractions(self.data) and not np.isinf(self.data).any()
         zone = zones.parse(form.timezone) if form.timezone else None
         for frame in in_rows(columns, {dim: self.data.sizes[dim] for dim in order}):
@@ -212,28 +210,22 @@ class _Forecast:
             yield frame.astype(types)
 
     def _values(self, form: Form) -> dict[str, xr.Variable]:
-        variable = self.data.variable
-        if title := next((title for title, held in form.columns.items() if held == forms.VALUE), None):
-            return {title: variable}
-        by_label = {label_key(label): (k, label) for k, label in enumerate(self.ids)}
-        is_same = by_label.keys() <= form.titles.keys()
-        order = [title for title in form.columns if title in form.titles.values()]
-        found = {
-            form.titles[key] if is_same else self._title(form.layout, label, form.point_title): variable.isel(
-                {self.along: k}
-            )
-            for key, (k, label) in by_label.items()
-        }
-        return {title: found[title] for title in dict.fromkeys([*order, *found]) if title in found}
+        if title := form.title_of(forms.VALUE):
+            return {title: self.data.variable}
+        if set(map(label_key, self.ids)) <= form.titles.keys():
+            titles = [form.titles[label_key(label)] for label in self.ids]
+        else:
+            titles = self._titles(form.layout, form.point_title or self.data.name)
+        found = {title: self.data.variable.isel({self.along: k}) for k, title in enumerate(titles)}
+        return {title: found[title] for title in (*form.columns, *found) if title in found}
 
-    def _title(self, layout: str, label: Any, stem: str | None = None) -> str:
-        name = stem or self.data.name
+    def _titles(self, layout: str, name: Hashable) -> list[str]:
+        """Those of a wide table's members or levels."""
         if not self.roles.has_levels:
-            return member_title(name, label)
-        if layout != NIXTLA:
-            return level_titles(name, self.ids)[self.ids.index(label)]
-        side = "lo" if label < 0.5 else "hi"
-        return str(name) if label == 0.5 else f"{name}-{side}-{200 * abs(label - 0.5):g}"
+            return [member_title(name, label) for label in self.ids]
+        if layout == NIXTLA:
+            return [_interval_title(name, level) for level in self.ids]
+        return level_titles(name, self.ids)
 
     def _column(self, held: str, form: Form) -> xr.Variable:
         if held == forms.ALONG:
@@ -253,7 +245,7 @@ class _Forecast:
     def _ids(self, form: Form) -> xr.Variable:
         """Levels on the table's own scale, or members. A hub's samples stay apart where they were."""
         ids = xr.Variable(self.along, self.ids)
-        title = next(title for title, held in form.columns.items() if held == forms.ALONG)
+        title = form.title_of(forms.ALONG)
         if self.roles.has_levels and title.lower().startswith("percentile"):
             ids = as_integers_if_whole((100 * ids).round(8))
         elif (form.has_own_samples or form.has_lead_samples) and not self.roles.has_levels:

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.io.tables import cells
-from forecast_recal.io.tables.cells import Coded, combinations
-from forecast_recal.io.tables.columns import Column
-from forecast_recal.io.tables.dialects import ISSUE_TITLE
+from forecast_recal.io.tables.cells import Coded
+from forecast_recal.io.tables.columns import ISSUE_TITLE, TIME_ROLES, Column
 from forecast_recal.io.tables.pivot import Pivot
 from forecast_recal.io.tables.sorted_columns import SortedColumns
 from forecast_recal.io.tables.table import Table
@@ -30,15 +29,13 @@ def add_times(pivot: Pivot, sorted_columns: SortedColumns) -> None:
     table, roles = pivot.table, sorted_columns.roles
     dated = [roles[role] for role in ("time", "valid") if role in roles]
     read = {each: _dates(table, each, sorted_columns.keys) for each in (*dated, *sorted_columns.ends)}
-    codes = [own for own, _ in read.values()]
+    coded = [Coded(codes, own.utc) for codes, own in read.values()]
     if "lead" in roles:
-        codes.append(cells.codes_of(table.frame[roles["lead"].title])[0])
-    if not codes:
-        return
+        coded.append(cells.codes_of(table.frame[roles["lead"].title]))
     # Rows that agree in all their times are worked out once, as the first of them.
-    stand_ins, rows = combinations(codes)
+    stand_ins, rows = cells.combinations(coded, len(table.frame))
     distinct = Pivot(replace(table, frame=table.frame.iloc[rows]))
-    found = {each: own.at(places[rows]) for each, (places, own) in read.items()}
+    found = {each: own.at(codes[rows]) for each, (codes, own) in read.items()}
     _add_distinct_times(distinct, sorted_columns, found)
     pivot.adopt(distinct, stand_ins)
 
@@ -80,7 +77,7 @@ def _add_distinct_times(
 def _dates(table: Table, each: Column, keys: Sequence[Column]) -> tuple[NDArray[np.intp], TimeColumn]:
     """A title such as "time (CET)" needs the option ``timezone``."""
     local = bool(re.search(r"\b[a-z]{1,3}t\b|local|(utc|gmt) ?[+-]", each.units or "", re.IGNORECASE))
-    moves_along = ("time", "clock", "valid") if each.role is None else ()
+    moves_along = TIME_ROLES if each.role is None else ()
     others = [key for key in keys if key is not each and key.role not in moves_along]
     if each.role in ("valid", "clock") and any(key.role == "time" for key in others):
         others = [key for key in others if key.role != "lead"]  # It counts the rows of one run.
@@ -95,7 +92,7 @@ def _stated_leads(table: Table, column: Column, name: str) -> xr.Variable:
     if written.dtype.kind == "m":
         values = written.to_numpy("m8[ns]")
     elif cells.is_numeric(written):
-        values = cells.as_integers_if_whole(cells.numbers(table, [title], table.options.decimal)[title])
+        values = cells.as_integers_if_whole(table.numbers_in(title))
     else:
         codes, texts = cells.distinct_text(written, cells.single_spaced)
         months, seconds = np.array([_months_and_seconds(text) for text in texts])[codes].T
@@ -193,16 +190,12 @@ def _add_periods(
     """As the bounds of the lead, or of the time if there is none."""
     time, lead = names["time"], names["lead"]
     has_lead = lead in pivot.codes
-    parent, stem = (lead, f"{lead}_bnds") if has_lead else (time, f"{time}_bnds")
+    parent, choices = (lead, [[lead], [time, lead]]) if has_lead else (time, [[time]])
+    stem = f"{parent}_bnds"
     for k, values in enumerate(ends):
         name, own = f"{stem}_{k}", values - issue if has_lead else values
-        if not (
-            pivot.describe(name, own, [parent]) or (has_lead and pivot.describe(name, own, [time, lead]))
-        ):
-            raise InputError(
-                f"{pivot.table.path} has several periods for one time. Keep one kind, with ",
-                Argument.named("where"),
-                ".",
-            )
+        if not any(pivot.describe(name, own, dims) for dims in choices):
+            problem = f"{pivot.table.path} has several periods for one time."
+            raise InputError(f"{problem} Keep one kind, with ", Argument.named("where"), ".")
         pivot.coords[name].attrs[cell_bounds.VERTEX_OF] = stem
     pivot.coords[parent].attrs["bounds"] = stem

@@ -119,11 +119,8 @@ def quantile_columns(
     if _has_members(columns, families, variable):
         return None
     if len(families) > 1:
-        raise InputError(
-            f"{path} has the quantiles of several forecasts, {show_labels(families, 10)}. Name one with ",
-            variable_argument("forecast"),
-            ".",
-        )
+        problem = f"{path} has the quantiles of several forecasts, {show_labels(families, 10)}."
+        raise InputError(f"{problem} Name one with ", variable_argument("forecast"), ".")
     if not all(families.values()):
         titles = [each.title for each in columns if _LEVEL.fullmatch(each.text)]
         raise InputError(

@@ -1,8 +1,7 @@
-"""JOINED
+"""What the rows of a table of observations say beside their values.
 
-Observations that come in several versions, each with the date on which it was published.
-
-The steps for which a table of observations has no row, such as days without sales.
+A value may come in several versions, each with the date on which it was published. A step may have no row,
+as a day without sales has none.
 """
 
 from dataclasses import replace
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 from forecast_recal import limits
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.io.tables import cells
-from forecast_recal.io.tables.columns import Column
+from forecast_recal.io.tables.columns import TIME_ROLES, Column
 from forecast_recal.io.tables.pivot import Pivot
 from forecast_recal.io.tables.sorted_columns import sort_columns
 from forecast_recal.io.tables.table import Table
@@ -28,6 +27,12 @@ from forecast_recal.labelled.roles import Dims, find_roles
 from forecast_recal.labelled.time import periods, schedules, times
 
 AS_OF = "as_of"
+FILL = Argument.subject("fill")
+
+# Fewer gaps are more likely lost readings than zeros, and would change little if they were.
+_LEAST_GAPS, _LEAST_SHARE = 5, 0.02
+_SMALL_COUNT = 5  # Counts that never come so low are far from zero, as a load in whole megawatts is.
+_RARE_ZEROS = 0.01  # of those small counts. A sale and its return may leave a zero.
 
 
 def latest_rows(table: Table) -> tuple[Table, Any]:
@@ -36,10 +41,9 @@ def latest_rows(table: Table) -> tuple[Table, Any]:
     With it comes a frame, or None, that says of each given row when it was published, and of which of those
     latest rows it is a version.
     """
-    title = next((each.title for each in table.columns if each.name == AS_OF), None)
-    if title is None:
+    if (title := table.titles.get(AS_OF)) is None:
         return table, None
-    codes, found = dates(table, title, table.options.timezone, local=False, keys=())
+    codes, found = dates(table, title, table.options.timezone)
     published = pd.Series(times.to_numbers(xr.Variable("row", found.at(codes).utc))[0].values)
     rest = replace(table, frame=table.frame.drop(columns=title))
     measured = sort_columns(rest, needs_time=True).measured
@@ -59,9 +63,9 @@ def latest_rows(table: Table) -> tuple[Table, Any]:
 
 def _key(table: Table, column: Column) -> NDArray[Any]:
     """What tells its cells apart. Files may spell one time in several ways."""
-    if column.role not in ("time", "valid", "clock"):
+    if column.role not in TIME_ROLES:
         return cells.text(table.frame[column.title])
-    codes, found = dates(table, column.title, "UTC", local=False, keys=())
+    codes, found = dates(table, column.title, "UTC")
     return found.utc[codes]
 
 
@@ -81,14 +85,6 @@ def spread_versions(versions: Any, pivot: Pivot) -> dict[str, xr.DataArray]:
     return arrays
 
 
-FILL = Argument.subject("fill")
-
-# Fewer gaps are more likely lost readings than zeros, and would change little if they were.
-_LEAST_GAPS, _LEAST_SHARE = 5, 0.02
-_SMALL_COUNT = 5  # Counts that never come so low are far from zero, as a load in whole megawatts is.
-_RARE_ZEROS = 0.01  # of those small counts. A sale and its return may leave a zero.
-
-
 def filled(data: xr.DataArray, rows: xr.DataArray, fill: float, dims: Dims, path: Path) -> xr.DataArray:
     """With `fill` at each step without a row, from a series' first row on. An empty cell stays missing."""
     time = _time_dim(data, dims)
@@ -96,11 +92,8 @@ def filled(data: xr.DataArray, rows: xr.DataArray, fill: float, dims: Dims, path
         raise InputError(FILL, f" needs one time for each row, and {path} has leads or periods.")
     steps = _steps(data, time)
     if steps is None:
-        raise InputError(
-            FILL,
-            f" needs regular times, and those of {path} are not. Add its rows up by day, or by the "
-            "forecast's step.",
-        )
+        advice = "Add its rows up by day, or by the forecast's step."
+        raise InputError(FILL, f" needs regular times, and those of {path} are not. {advice}")
     has_row = rows.reindex({time: steps}).notnull()
     has_begun = has_row.cumsum(time) > 0
     return data.reindex({time: steps}).where(has_row | ~has_begun, fill)

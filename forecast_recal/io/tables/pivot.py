@@ -2,8 +2,6 @@
 
 import unicodedata
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import Any, NoReturn
 
@@ -19,31 +17,6 @@ from forecast_recal.io.tables.cells import Coded
 from forecast_recal.io.tables.table import Table
 from forecast_recal.labelled import labels
 
-_MOST_PLACES_PER_ROW = 8  # Beyond that, only the places that are taken get a number.
-
-
-@dataclass(frozen=True)
-class _Places:
-    """A number for each row, which it shares with those in the same place."""
-
-    numbers: NDArray[np.intp]
-    bound: int  # They are all less.
-
-    def split_by(self, column: Coded) -> "_Places":
-        numbers = self.numbers * len(column.found)
-        numbers += column.codes
-        bound = self.bound * len(column.found)
-        if bound > _MOST_PLACES_PER_ROW * len(numbers):
-            numbers, taken = Coded.of(numbers)
-            bound = len(taken)
-        return _Places(numbers, bound)
-
-    @cached_property
-    def count(self) -> int:
-        is_taken = np.zeros(self.bound, bool)
-        is_taken[self.numbers] = True
-        return int(np.count_nonzero(is_taken))
-
 
 class Pivot:
     """The dimensions that a table's rows span, and each row's place along them."""
@@ -52,7 +25,7 @@ class Pivot:
         self.table = table
         self.codes: dict[str, NDArray[np.intp]] = {}
         self.coords: dict[Hashable, xr.Variable] = {}
-        self._places = _Places(np.zeros(len(table.frame), np.intp), 1)
+        self._places = Coded.alike(len(table.frame))  # a number for each place that some rows take
 
     @property
     def sizes(self) -> dict[Hashable, int]:
@@ -74,7 +47,7 @@ class Pivot:
 
     def places(self, more: Coded | None = None) -> int:
         """How many places the rows take, if one `more` column were a dimension too."""
-        return self._places.count if more is None else self._places.split_by(more).count
+        return len((self._places if more is None else self._places.split_by(more)).found)
 
     def refuse_twins(self, title: str, column: Coded) -> None:
         """Raise for labels such as "North" and "north." that never meet: they are one series, split."""
@@ -110,23 +83,20 @@ class Pivot:
         index = tuple(self.codes.values())
         dense[index] = values
         if self.places() < len(values):
-            wrong = _differ(dense[index], values) if repeats else pd.Index(self._places.numbers).duplicated()
+            wrong = _differ(dense[index], values) if repeats else pd.Index(self._places.codes).duplicated()
             if wrong.any():
                 self._refuse_duplicate(int(np.argmax(wrong)), against_last=repeats)
         return xr.DataArray(dense, self.coords, [*self.codes, "_columns"][: dense.ndim])
 
     def _refuse_duplicate(self, row: int, *, against_last: bool) -> NoReturn:
         """Name a row, and the first or the last in its place."""
-        numbers = self._places.numbers
+        numbers = self._places.codes
         same_place = np.flatnonzero(numbers == numbers[row])
         other = same_place[-1] if against_last else same_place[0]
-        place = []
-        for dim, codes in self.codes.items():
-            label = self.coords[dim].values[codes[row]]
-            place.append(f"{dim}={labels.show_label(label)}")
+        place = labels.show_place(self.coords, {dim: codes[row] for dim, codes in self.codes.items()})
         raise InputError(
             f"{self.table.show_rows(*sorted([row, int(other)]))}: duplicate rows for "
-            f"{', '.join(place)}. If columns of series tell them apart, end their titles in _id, as in "
+            f"{place}. If columns of series tell them apart, end their titles in _id, as in "
             "series_id. Title a column of members member, and one of leads lead. Otherwise remove one row. "
             "Local times need their UTC offset where the clocks go back."
         )

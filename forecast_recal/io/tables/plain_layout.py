@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from forecast_recal.io.tables.cells import as_integers_if_whole
+from forecast_recal.io.tables.columns import PERIOD_TITLES
 from forecast_recal.io.tables.forms import label_key
-from forecast_recal.io.tables.table import PERIOD_TITLES
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.roles import NAMES, Dims, Roles, find_roles
 from forecast_recal.labelled.time import cell_bounds, periods, times
@@ -24,7 +24,7 @@ def plain_frames(dataset: xr.Dataset, dims: Dims, *, units: bool, iso: bool) -> 
     member = roles.member if roles.member in dataset.dims and not roles.has_levels else None
     sizes = {dim: size for dim, size in dataset.sizes.items() if dim != member}
 
-    columns = _label_columns(dataset, dims, member, iso)
+    columns = _label_columns(dataset, roles, dims, member, iso)
     for name, data in dataset.items():
         suffix = units_suffix(data) if units else ""
         if member in data.dims:
@@ -35,18 +35,16 @@ def plain_frames(dataset: xr.Dataset, dims: Dims, *, units: bool, iso: bool) -> 
     return in_rows(columns, sizes)
 
 
-def _label_columns(dataset: xr.Dataset, dims: Dims, member: str | None, iso: bool) -> dict[str, xr.Variable]:
+def _label_columns(
+    dataset: xr.Dataset, roles: Roles, dims: Dims, member: str | None, iso: bool
+) -> dict[str, xr.Variable]:
     """The columns that say which case a row is, by title. Those along `member` are left out."""
-    roles = find_roles(dataset, dims)
     # A table has no standard names, so a role that was found by one needs a title that says it.
-    titles: dict[Hashable, str] = {
-        name: title
-        for role, name, title in (
-            ("time", roles.time, "issue_time" if roles.lead else "time"),
-            ("lead", roles.lead, "lead_time"),
-        )
-        if name and name.lower() not in NAMES[role] and role not in (dims or {}) and title not in dataset
-    }
+    titles: dict[Hashable, str] = {}
+    for role, title in (("time", "issue_time" if roles.lead else "time"), ("lead", "lead_time")):
+        found = getattr(roles, role)
+        if found and found.lower() not in NAMES[role] and role not in (dims or {}) and title not in dataset:
+            titles[found] = title
     columns: dict[str, xr.Variable] = {}
     first = [name for name in (roles.time, roles.lead) if name and not dataset[name].ndim]
     for name in dict.fromkeys([*first, *(dim for dim in dataset.dims if dim != member), *dataset.coords]):
@@ -68,15 +66,12 @@ def in_rows(columns: Mapping[str, xr.Variable], sizes: Mapping[Hashable, int]) -
     rows = prod(sizes.values())
     for start in range(0, max(rows, 1), _ROWS):
         numbers = np.arange(start, min(start + _ROWS, rows))
-        index = (
-            dict(zip(sizes, np.unravel_index(numbers, tuple(sizes.values())), strict=True)) if sizes else {}
-        )
-        yield pd.DataFrame(
-            {
-                title: np.broadcast_to(column.values[tuple(index[dim] for dim in column.dims)], numbers.shape)
-                for title, column in columns.items()
-            }
-        )
+        places = np.unravel_index(numbers, tuple(sizes.values())) if sizes else ()
+        index = dict(zip(sizes, places, strict=True))
+        taken = {
+            title: each.values[tuple(index[dim] for dim in each.dims)] for title, each in columns.items()
+        }
+        yield pd.DataFrame({title: np.broadcast_to(each, numbers.shape) for title, each in taken.items()})
 
 
 def _period_columns(dataset: xr.Dataset, roles: Roles, iso: bool) -> dict[str, xr.Variable]:

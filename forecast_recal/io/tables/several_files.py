@@ -10,7 +10,6 @@ import pandas as pd
 from forecast_recal.errors import InputError
 from forecast_recal.io.paths import Partitions
 from forecast_recal.io.tables import cells, columns
-from forecast_recal.io.tables.indexes import with_titled_index
 from forecast_recal.io.tables.observed_rows import AS_OF
 from forecast_recal.io.tables.table import Table, refuse_large
 from forecast_recal.io.tables.written_dates import with_stated_zone
@@ -31,14 +30,14 @@ def whole_tables(
             empty_parts.append(table)
             continue
         if is_part:
-            table = _with_partitions(with_titled_index(table), partitions[table.path])
-        has_versions = side == "observation" and any(each.name == AS_OF for each in table.columns)
+            table = _with_partitions(table, partitions[table.path])
+        has_versions = side == "observation" and AS_OF in table.titles
         if table.frame.empty or not (is_part or has_versions):
             yield table
             continue
         cell_count += table.frame.size
         refuse_large(cell_count, table.path)
-        table = with_stated_zone(with_titled_index(table))
+        table = with_stated_zone(table)
         titles = None if has_versions else frozenset(table.frame)
         units = [each.get("units") for each in table.frame.attrs.values() if isinstance(each, dict)]
         groups.setdefault((titles, table.options.timezone, str(units)), []).append(table)
@@ -47,11 +46,11 @@ def whole_tables(
 
 def _with_partitions(table: Table, given: Partitions) -> Table:
     """With a column for each, unless it has that already."""
-    has_times = any(each.role in ("time", "valid", "clock") for each in table.columns)
+    has_times = bool(table.having(*columns.TIME_ROLES))
     added = {}
     for title, cell in given.items():
         column = columns.column(title, table.options.dims)
-        if all(each.name != column.name for each in table.columns):
+        if column.name not in table.titles:
             # A folder's date may be that of the rows' times, of their issue, or of their arrival.
             added[f"{title}_folder" if column.role == "clock" and has_times else title] = cell
     return replace(table, frame=table.frame.assign(**added), partitions=(*given, *added))
@@ -73,10 +72,8 @@ def _stacked(tables: Sequence[Table]) -> Table:
                 f"{table.path} has the columns {show_labels(needed)}, which other versions lack. Give all "
                 "the files the same titles."
             )
-    cells_by_title = {
-        titles[0][name]: _stacked_column(tables, [own[name] for own in titles]) for name in shared
-    }
-    frame = pd.DataFrame(cells_by_title)
+    stacked = {titles[0][name]: _stacked_column(tables, [own[name] for own in titles]) for name in shared}
+    frame = pd.DataFrame(stacked)
     frame.attrs = first.frame.attrs
     return replace(
         first,
@@ -89,12 +86,11 @@ def _stacked(tables: Sequence[Table]) -> Table:
 
 def _stacked_column(tables: Sequence[Table], titles: Sequence[str]) -> pd.Series:
     """Where the files write numbers in different ways, each is read by itself."""
-    own = [table.frame[title] for table, title in zip(tables, titles, strict=True)]
-    ways = {(table.separator, each.dtype.kind) for table, each in zip(tables, own, strict=True)}
+    titled = list(zip(tables, titles, strict=True))
+    own = [table.frame[title] for table, title in titled]
+    ways = {(table.separator, table.frame[title].dtype.kind) for table, title in titled}
     column = columns.column(titles[0], tables[0].options.dims)
     is_measured = column.role is None and not columns.is_series(column) and column.name != AS_OF
     if len(ways) > 1 and is_measured and all(map(cells.is_numeric, own)):
-        for place, (table, title) in enumerate(zip(tables, titles, strict=True)):
-            numbers = cells.numbers(table, [title], table.options.decimal)[title]
-            own[place] = pd.Series(numbers, table.frame.index)
+        own = [pd.Series(table.numbers_in(title), table.frame.index) for table, title in titled]
     return pd.concat(own, keys=[str(table.path) for table in tables])

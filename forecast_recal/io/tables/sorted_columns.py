@@ -3,15 +3,15 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from forecast_recal.errors import Argument, InputError
 from forecast_recal.io.tables import cells, columns
-from forecast_recal.io.tables.columns import Column
-from forecast_recal.io.tables.hubs import HORIZON_NUMBER
+from forecast_recal.io.tables.columns import HORIZON_NUMBER, PERIOD_TITLES, Column
 from forecast_recal.io.tables.level_columns import levels_in, surround_the_median
-from forecast_recal.io.tables.table import PERIOD_TITLES, Table
+from forecast_recal.io.tables.table import Table
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.roles import QUANTILE, QUANTILE_DIMS
 
@@ -67,7 +67,7 @@ def sort_columns(table: Table, *, needs_time: bool) -> SortedColumns:
     numeric = [each for each in free if cells.is_numeric(frame[each.title], units=True)]
     measured = [each for each in numeric if _is_measured(each, table)]
     measured = [each for each in measured if each.title not in table.partitions] or measured
-    measured = [each for each in measured if cells.has_cells(frame[each.title])] or measured
+    measured = [each for each in measured if _has_cells(frame[each.title])] or measured
     ends = ends if len(ends) == len(PERIOD_TITLES) else []
     return SortedColumns(table, roles, names, along, ends, free, numeric, measured)
 
@@ -89,3 +89,8 @@ def _levels_by_another_name(every: Sequence[Column], table: Table) -> Column | N
             if levels and surround_the_median(np.array(levels)) and max(levels) < 1:
                 return each
     return None
+
+
+def _has_cells(column: Any) -> bool:
+    """Whether it is anything but empty text."""
+    return not cells.is_text(column) or bool(column.ne("").any())

@@ -1,8 +1,7 @@
-"""Tables as labelled arrays. Long ones have a row per member, wide ones a column per member."""
+"""Tables as labelled arrays. Long ones have a row for each member, and wide ones a column."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,22 +10,19 @@ from numpy.typing import NDArray
 
 from forecast_recal import limits
 from forecast_recal.errors import InputError, note
-from forecast_recal.io.read_options import ReadOptions, is_among
-from forecast_recal.io.tables import cells, columns, dialects, hubs, observed_rows
-from forecast_recal.io.tables.columns import Column
-from forecast_recal.io.tables.csv_files import read_csv
+from forecast_recal.io.read_options import is_among
+from forecast_recal.io.tables import cells, columns, hubs, nixtla, observed_rows
+from forecast_recal.io.tables.columns import HORIZON_NUMBER, Column
 from forecast_recal.io.tables.dimensions import find_dimensions
-from forecast_recal.io.tables.forms import form_of
-from forecast_recal.io.tables.indexes import with_titled_index
+from forecast_recal.io.tables.forms import NIXTLA, form_of
 from forecast_recal.io.tables.level_columns import quantile_columns, quantile_families
 from forecast_recal.io.tables.pivot import Pivot
 from forecast_recal.io.tables.sorted_columns import SortedColumns, sort_columns
-from forecast_recal.io.tables.table import PERIOD_TITLES, Table
+from forecast_recal.io.tables.table import Table
 from forecast_recal.io.tables.written_dates import with_stated_zone, without_skipped_hour
 from forecast_recal.labelled import covariates, labels, reports
 from forecast_recal.labelled.attributes import FORM
 from forecast_recal.labelled.checks import check_units
-from forecast_recal.labelled.covariates import HOLIDAY
 from forecast_recal.labelled.roles import QUANTILE
 
 
@@ -34,44 +30,29 @@ class NoRows(InputError):
     """A table has only its header."""
 
 
-def open_csv(path: Path, side: str, options: ReadOptions) -> Table:
-    """The cells of a text table. Its header is the row that names a time, or else a covariate's series."""
-    header_tests = [
-        lambda title: columns.column(title, options.dims).role in ("time", "valid", "clock"),
-        lambda title: columns.simplify(title) == PERIOD_TITLES[1],
-        lambda title: side == "covariates" and columns.is_series(columns.column(title, options.dims)),
-    ]
-    keys = {*map(columns.simplify, options.where or ()), *PERIOD_TITLES, hubs.OUTPUT_ID}
+def read_table(table: Table, side: str, variables: Sequence[str | None]) -> list[xr.Dataset]:
+    """A Dataset for each of the `variables` of the "forecast" or "observation", or one of all "covariates".
 
-    def is_label(title: str) -> bool:
-        each = columns.column(title, options.dims)
-        return each.name in keys or each.role is not None or columns.is_series(each)
-
-    return read_csv(path, header_tests, is_label, options)
-
-
-def read_table(table: Table, side: str, variable: str | None) -> xr.Dataset:
-    """The table's "forecast" or "observation" as a Dataset's variable, or all its "covariates".
-
-    An observation comes with the variables of its `reports`.
+    None stands for the obvious variable. An observation comes with the variables of its `reports`. The list
+    is empty if the option ``where`` leaves no row.
     """
     if table.frame.empty:
         raise NoRows(f"{table.path} has a header but no rows.")
-    table = _chosen_rows(with_titled_index(table))
+    table = _chosen_rows(table)
     if table.frame.empty:
-        return xr.Dataset()
+        return []
     table = without_skipped_hour(with_stated_zone(table))
     if side == "forecast":
-        return _forecast(table, variable)
+        return _forecasts(table, variables)
     if side == "observation":
-        return _observation(hubs.observed_rows(table), variable)
-    return _covariates(table)
+        return [_observation(hubs.observation_table(table), each) for each in variables]
+    return [_covariates(table)]
 
 
 def model_names(given: Table) -> list[str]:
     """The forecasts that stand side by side in a table with Nixtla's titles, in the order of its columns."""
-    table = _chosen_rows(with_titled_index(given))
-    if table.frame.empty or not dialects.is_nixtla(table):
+    table = _chosen_rows(given)
+    if table.frame.empty or not nixtla.is_nixtla(table):
         return []
     sorted_columns = sort_columns(table, needs_time=False)
     families = quantile_families(sorted_columns.free)
@@ -82,23 +63,33 @@ def model_names(given: Table) -> list[str]:
     return list(dict.fromkeys(owners.get(each, each.title) for each in kept))
 
 
+def _chosen_rows(table: Table) -> Table:
+    """Those that `where` asks for."""
+    frame = table.frame
+    for key, wanted in (table.options.where or {}).items():
+        title = columns.pick(table.columns, key, "where", table.path).title
+        codes, found = cells.distinct_text(frame[title])
+        is_wanted = np.array([is_among(label, wanted) for label in found], bool)
+        if hubs.usual_title(title) == hubs.OUTPUT_TYPE:
+            is_wanted |= np.array([is_among(label.lower(), wanted) for label in found], bool)
+        frame = frame[is_wanted[codes]]
+    return replace(table, frame=frame)
+
+
 def _observation(given: Table, variable: str | None) -> xr.Dataset:
     table, versions = observed_rows.latest_rows(given)
     sorted_columns = sort_columns(table, needs_time=True)
     chosen = columns.observation_column(sorted_columns.free, variable, table.path, sorted_columns.measured)
-    values = cells.numbers(table, [chosen.title], table.options.decimal)
+    values = table.numbers_in(chosen.title)
     pivot = find_dimensions(sorted_columns, [chosen], with_members=False, numbers_may_split=True)
-    data = _column_array(sorted_columns, pivot, chosen, values[chosen.title])
+    data = _column_array(sorted_columns, pivot, chosen, values)
     if labels.TARGET in table.frame and labels.TARGET not in (chosen.name, *pivot.coords):
-        targets = set(cells.distinct_text(table.frame[labels.TARGET])[1])
+        targets = cells.distinct_text(table.frame[labels.TARGET]).found
         if len(targets) == 1:
-            data = data.assign_coords({labels.TARGET: targets.pop()})
-    arrays = {
-        chosen.name: data,
-        reports.ROWS: pivot.spread(np.ones(len(table.frame), np.float32), repeats=True),
-    }
+            data = data.assign_coords({labels.TARGET: targets[0]})
+    arrays = {chosen.name: data, reports.ROWS: pivot.spread(np.ones(len(values), np.float32), repeats=True)}
     if versions is not None:
-        versions[reports.VALUES] = cells.numbers(given, [chosen.title], table.options.decimal)[chosen.title]
+        versions[reports.VALUES] = given.numbers_in(chosen.title)
         arrays |= observed_rows.spread_versions(versions, pivot)
     return xr.Dataset(arrays)
 
@@ -106,7 +97,7 @@ def _observation(given: Table, variable: str | None) -> xr.Dataset:
 def _covariates(table: Table) -> xr.Dataset:
     """A list of days, such as holidays, stays one in any time zone."""
     if table.options.timezone is not None:
-        as_written = _covariates_in_zone(replace(table, options=replace(table.options, timezone="UTC")))
+        as_written = _covariates_in_zone(table.with_options(timezone="UTC"))
         is_list = covariates.has_whole_days if len(table.columns) == 1 else covariates.may_be_day_list
         if all(map(is_list, as_written.values())):
             return as_written
@@ -119,11 +110,11 @@ def _covariates_in_zone(table: Table) -> xr.Dataset:
     texts = [each for each in texts if not columns.is_series(each) and each.title not in table.partitions]
     chosen = [each for each in sorted_columns.free if each in sorted_columns.measured or each in texts]
     values: dict[str, NDArray[Any]] = {each.title: cells.text(table.frame[each.title]) for each in texts}
-    values |= cells.numbers(table, [each.title for each in sorted_columns.measured], table.options.decimal)
+    values |= table.numbers([each.title for each in sorted_columns.measured])
     pivot = find_dimensions(sorted_columns, chosen, with_members=True, numbers_may_split=False)
     has_only_dates = not chosen and len(pivot.sizes) == 1 and sorted_columns.roles.keys() & {"time", "valid"}
     if has_only_dates:
-        return xr.Dataset({HOLIDAY: pivot.spread(np.ones(len(table.frame)), repeats=True)})
+        return xr.Dataset({covariates.HOLIDAY: pivot.spread(np.ones(len(table.frame)), repeats=True)})
     arrays = {each.name: _column_array(sorted_columns, pivot, each, values[each.title]) for each in chosen}
     return xr.Dataset(arrays).transpose(..., sorted_columns.names["member"], missing_dims="ignore")
 
@@ -136,48 +127,65 @@ def _column_array(
     return data.assign_attrs(_attrs(sorted_columns.table, column.name, [column]))
 
 
-def _forecast(given: Table, variable: str | None) -> xr.Dataset:
-    dialect = dialects.of_forecast(given, variable)
-    table = dialect.table
+def _forecasts(given: Table, variables: Sequence[str | None]) -> list[xr.Dataset]:
+    """The times and the series are worked out once for them all."""
+    is_named = None not in variables
+    if hubs.is_hub(given):
+        table, target, of_ids = hubs.forecast_table(given)
+    else:
+        table, target, of_ids = nixtla.with_issue_time(given, is_named=is_named), None, {}
     sorted_columns = sort_columns(table, needs_time=True)
-    if dialect.layout == dialects.HUBVERSE and hubs.HORIZON_NUMBER in table.frame:
+    if of_ids and HORIZON_NUMBER in table.frame:
         sorted_columns = replace(sorted_columns, names={**sorted_columns.names, "lead": hubs.HORIZON})
-    is_long = sorted_columns.along is not None
-    quantiles = None if is_long else quantile_columns(sorted_columns.free, variable, table.path)
-    if quantiles is not None:
-        name, by_level = quantiles
-        dim = QUANTILE
-        chosen, ids = list(by_level.values()), np.array(list(by_level))
-    else:
-        name, members = columns.forecast_columns(
-            sorted_columns.free, variable, is_long, table.path, sorted_columns.measured
-        )
-        dim = sorted_columns.names["member"]
-        chosen, ids = list(members.values()), _member_labels(list(members))
-    limits.refuse_above(len(chosen), limits.MEMBERS, "members", "Use a sample of them.")
-    values = cells.numbers(table, [each.title for each in chosen], table.options.decimal)
+    choices = [_chosen_forecast(sorted_columns, variable) for variable in variables]
+    used = [each for _, _, chosen in choices for each in chosen.values()]
     # Beside a point forecast, an unknown column of numbers may as well count the members.
-    numbers_may_split = is_long or len(chosen) > 1
-    pivot = find_dimensions(sorted_columns, chosen, with_members=True, numbers_may_split=numbers_may_split)
-    if variable is None and not (quantiles and dialect.layout):
-        unused = [
-            each for each in sorted_columns.measured if each not in chosen and each.name not in pivot.coords
-        ]
-        _note_unused(table, unused, name)
+    may_split = sorted_columns.along is not None or len(used) > len(choices)
+    pivot = find_dimensions(sorted_columns, used, with_members=True, numbers_may_split=may_split)
+    datasets = []
+    for name, dim, chosen in choices:
+        data = _forecast_array(sorted_columns, pivot, name, dim, chosen)
+        data = data if target is None else data.assign_coords({labels.TARGET: target})
+        form = replace(form_of(given, sorted_columns, chosen, data.coords), **of_ids)
+        if not is_named and not (form.layout == NIXTLA and form.titles and dim == QUANTILE):
+            _note_unused(sorted_columns, used, pivot, name)
+        datasets.append(xr.Dataset({name: data}, attrs={FORM: form.to_text()}))
+    return datasets
 
-    if is_long:
-        data = pivot.spread(values[chosen[0].title], repeats=False)
+
+def _chosen_forecast(
+    sorted_columns: SortedColumns, variable: str | None
+) -> tuple[str, str, dict[Any, Column]]:
+    """Its name, the dimension of its members or levels, and its columns by their labels along that."""
+    free, path, is_long = sorted_columns.free, sorted_columns.table.path, sorted_columns.along is not None
+    if not is_long and (quantiles := quantile_columns(free, variable, path)):
+        return quantiles[0], QUANTILE, quantiles[1]
+    name, members = columns.forecast_columns(free, variable, is_long, path, sorted_columns.measured)
+    return name, sorted_columns.names["member"], _by_number(members)
+
+
+def _by_number(members: dict[str, Column]) -> dict[Any, Column]:
+    """With numbers for labels, if all are different ones. A single member with a name is 0."""
+    numbered = {int(label): each for label, each in members.items() if label.isdecimal()}
+    if len(numbered) == len(members):
+        return numbered
+    return members if len(members) > 1 else dict(enumerate(members.values()))
+
+
+def _forecast_array(
+    sorted_columns: SortedColumns, pivot: Pivot, name: str, dim: str, chosen: dict[Any, Column]
+) -> xr.DataArray:
+    limits.refuse_above(len(chosen), limits.MEMBERS, "members", "Use a sample of them.")
+    table, ids = sorted_columns.table, sorted(chosen)
+    values = table.numbers([each.title for each in chosen.values()])
+    in_order = [values[chosen[label].title] for label in ids]
+    if sorted_columns.along is not None:
+        data = pivot.spread(in_order[0], repeats=False)
     else:
-        order = np.argsort(ids, kind="stable")
-        in_order = np.stack([values[chosen[place].title] for place in order]).T
-        data = pivot.spread(in_order, repeats=False).rename(_columns=dim)
-        data = data.assign_coords({dim: ids[order]})
-    data = data.transpose(..., dim).assign_attrs(_attrs(table, name, chosen))
-    if dialect.target is not None:
-        data = data.assign_coords({labels.TARGET: dialect.target})
-    by_id = dict(zip(ids.tolist(), chosen, strict=True))
-    form = form_of(given, dialect, sorted_columns, by_id, set(map(str, data.coords)))
-    return xr.Dataset({name: data}, attrs={FORM: form.to_text()})
+        data = (
+            pivot.spread(np.stack(in_order).T, repeats=False).rename(_columns=dim).assign_coords({dim: ids})
+        )
+    return data.transpose(..., dim).assign_attrs(_attrs(table, name, list(chosen.values())))
 
 
 def _attrs(table: Table, name: str, own: Sequence[Column]) -> dict[str, Any]:
@@ -191,22 +199,10 @@ def _attrs(table: Table, name: str, own: Sequence[Column]) -> dict[str, Any]:
     return attrs
 
 
-def _chosen_rows(table: Table) -> Table:
-    """Those that `where` asks for."""
-    frame = table.frame
-    for key, wanted in (table.options.where or {}).items():
-        title = columns.pick(table.columns, key, "where", table.path).title
-        codes, found = cells.distinct_text(frame[title])
-        if hubs.usual_title(title) == hubs.OUTPUT_TYPE:
-            is_wanted = np.array([is_among(each, wanted) or is_among(each.lower(), wanted) for each in found])
-        else:
-            is_wanted = np.array([is_among(label, wanted) for label in found], bool)
-        frame = frame[is_wanted[codes]]
-    return replace(table, frame=frame)
-
-
-def _note_unused(table: Table, unused: Sequence[Column], name: str) -> None:
+def _note_unused(sorted_columns: SortedColumns, used: Sequence[Column], pivot: Pivot, name: str) -> None:
     """Name the columns of numbers that are left out, unless they are the observation or a summary."""
+    table = sorted_columns.table
+    unused = [each for each in sorted_columns.measured if each not in used and each.name not in pivot.coords]
     if ends := [each.title for each in unused if columns.interval_stem(each) in (name, "")]:
         note(
             f"In {table.path}, the columns {labels.show_labels(ends, 10)} look like the ends of an interval, "
@@ -221,10 +217,3 @@ def _note_unused(table: Table, unused: Sequence[Column], name: str) -> None:
             columns.variable_argument("forecast"),
             ".",
         )
-
-
-def _member_labels(found: list[str]) -> NDArray[Any]:
-    if len(found) == 1 and not found[0].isdecimal():
-        return np.array([0])
-    counted = all(label.isdecimal() for label in found) and len(set(map(int, found))) == len(found)
-    return np.array([int(label) for label in found] if counted else found)

@@ -1,15 +1,15 @@
-"""JOINED
+"""Times from a table's cells, and their zone.
 
-Times from a table's cells. What could be read two ways is refused.
-
-The time zones that a table names apart from its times. They are never passed over in silence.
+What could be read two ways is refused. A zone that the table names is never passed over in silence.
 """
 
 import datetime
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,15 +17,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forecast_recal.errors import Argument, InputError, note
-from forecast_recal.io.tables.cells import MISSING, Coded, distinct_text, single_spaced
-from forecast_recal.io.tables.columns import Column, simplify
+from forecast_recal.io.read_options import TIMEZONE, ask_for_zone
+from forecast_recal.io.tables.cells import MISSING, MONTHS, YEAR_LAST, Coded, distinct_text, single_spaced
+from forecast_recal.io.tables.columns import TIME_ROLES, Column, simplify
 from forecast_recal.io.tables.sorted_columns import sort_columns
 from forecast_recal.io.tables.table import Table
 from forecast_recal.labelled.labels import show_labels
 from forecast_recal.labelled.time import zones
 
 _DATE_FORMAT = Argument.named("date_format")
-_FIRST_YEAR, _LAST_YEAR = 1678, 2261  # the whole years that a count of nanoseconds reaches
 _HOURS_OF_A_DAY = 24  # Fewer times cannot show that a table has the same rows on every day.
 _HOUR = np.timedelta64(1, "h")
 _SMALL_COUNT = re.compile(r"-?\d{1,4}(\.0)?")
@@ -33,17 +33,14 @@ _COUNT = re.compile(r"-?\d{1,7}(\.0)?")
 _YEAR_AND_MORE = re.compile(r"(19|20)\d{4,}(\.0)?")  # as in 202401
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 _END_OF_DAY = r"[ T]24:00(?::00)?(?![:.\d])"
-_YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b,?"
 _ZONE = r"\d:?\d\d(?:\.\d+)? ?(?:[AP]M )?(?:Z|[+-]\d(?:\d|\d?:?\d\d)?)$"
 _OFFSET = r"([+-])(\d\d??):?(\d\d)?$"
 _NAME_AFTER_OFFSET = r"(:\d\d ?[+-]\d\d:?\d\d) ?(?:\[.*\]|\(.*\)|[A-Z]{3,5})$"  # as in +02:00[Europe/Berlin]
-_MONTHS = "JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC"
 _DATE_WORD = re.compile(
-    rf"({_MONTHS}|MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|[AP]M|H|ST|ND|RD|TH|AT|OF|T|Z|UTC|GMT"
+    rf"({MONTHS}|MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|[AP]M|H|ST|ND|RD|TH|AT|OF|T|Z|UTC|GMT"
 )
-_ANY_DATE = re.compile(
-    rf"(19|20)\d\d([-/.][01]?\d\b|Q[1-4])|{_YEAR_LAST}|.*\b({_MONTHS})[A-Z]*\b.*\b\d{{4}}\b", re.IGNORECASE
-)
+_ABOUT_THE_TIMES = re.compile(r"^\W*(all )?(local )?(times?|timestamps?|dates|hours)\b", re.IGNORECASE)
+_IN_UTC = re.compile(r"\b(UTC|GMT)\b(?! ?[+−-])")
 
 
 class TimeColumn(NamedTuple):
@@ -56,13 +53,8 @@ class TimeColumn(NamedTuple):
         return TimeColumn(self.utc[places], self.clock[places])
 
 
-def are_dates(labels: Iterable[Any]) -> bool:
-    """Whether all of a column's labels look like dates."""
-    return all(_ANY_DATE.match(str(each)) for each in labels)
-
-
 def dates(
-    table: Table, title: str, timezone: str | None, *, local: bool, keys: Sequence[str]
+    table: Table, title: str, timezone: str | None, *, local: bool = False, keys: Sequence[str] = ()
 ) -> tuple[NDArray[np.intp], TimeColumn]:
     """Where each row's time stands among a column's times, and those.
 
@@ -78,22 +70,15 @@ def dates(
         problem = f"has no time zone, though {reason}. Give it with "
         table.refuse_any(title, ~zoned, problem, TIMEZONE, ".", codes=codes)
     if timezone is None:
-        if not zoned.any():
-            refuse_unread_zone(table)
+        if not zoned.any() and (mention := next(filter(None, _mentioned_zones(table)), None)):
+            raise ask_for_zone(table.path, mention)
         clock = result.copy()
         clock[zoned] += offsets[zoned]
         return codes, TimeColumn(result, clock)
     zone = zones.parse(timezone)
     utc = result[codes]  # by row, since their order places the hour that comes twice
     is_clock = ~zoned[codes]
-    clock = utc[is_clock]
-    placed = zones.from_clock(clock, zone, table.frame.loc[is_clock, list(keys)])
-    is_open = np.isnat(placed)
-    if is_open.any() and _come_once(np.unique(clock[is_open]), clock):
-        placed[is_open] = _in_summer_time(clock[is_open], zone)
-        shown = show_labels(np.unique(clock[is_open]))
-        note(f"In {table.path}, the hour that the clocks repeat comes once: {shown}. It counts as the first.")
-    utc[is_clock] = placed
+    utc[is_clock] = _from_clock(utc[is_clock], zone, table.frame.loc[is_clock, list(keys)], table.path)
     problem = f"falls in a clock change in {timezone}. Add its offset, such as +01:00."
     table.refuse_any(title, np.isnat(utc), problem)
     codes, utc = Coded.of(utc)
@@ -138,8 +123,76 @@ def _are_counts(cells: NDArray[Any], table: Table) -> bool:
     """Large numbers may be a spreadsheet's dates, unless small ones lead up to them or Nixtla wrote them."""
     if not all(map(_COUNT.fullmatch, cells)) or all(map(_YEAR_AND_MORE.fullmatch, cells)):
         return False
-    is_nixtla = any(each.name in ("ds", "cutoff") for each in table.columns)
-    return is_nixtla or any(map(_SMALL_COUNT.fullmatch, cells))
+    return "ds" in table.titles or "cutoff" in table.titles or any(map(_SMALL_COUNT.fullmatch, cells))
+
+
+def _as_iso(cells: Any, refuse_any: Callable[..., None]) -> Any:
+    """Respell the dates that have one reading as ISO 8601."""
+    cells = cells.map(zones.with_iso_offset).str.upper()
+    cells = cells.str.replace(_NAME_AFTER_OFFSET, r"\1", regex=True)
+    cells = cells.str.replace(r" ?(UTC|GMT)$", "Z", regex=True)
+    cells = cells.str.replace(r"^(\d{4})[./](\d\d?)[./](\d\d?)\b", r"\1-\2-\3", regex=True)
+    # pandas writes quarters as 2024Q1, and weeks as 2024-01-01/2024-01-07. Each counts from its start.
+    cells = cells.str.replace(r"^(\d{4})Q([1-4])$", lambda m: f"{m[1]}-{3 * int(m[2]) - 2:02}", regex=True)
+    cells = cells.str.replace(r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$", r"\1", regex=True)
+    compact = r"^((?:19|20)\d\d)(\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?$"
+    cells = cells.str.replace(compact, lambda m: "{}-{}-{} {}:{}:{}".format(*m.groups("00")), regex=True)
+    parts = cells.str.extract(YEAR_LAST).astype(float)
+    day_first, month_first = (parts[0] > 12).any(), (parts[1] > 12).any()
+    if day_first == month_first:
+        refuse_any(
+            parts[0].notna() & (parts[0] != parts[1]),
+            "could have the day or the month first. Say which with ",
+            _DATE_FORMAT,
+            ", such as '%d/%m/%Y %H:%M'.",
+        )
+    cells = cells.str.replace(YEAR_LAST, r"\3-\2-\1" if day_first else r"\3-\1-\2", regex=True)
+    return cells.map(_from_words)
+
+
+def _from_words(cell: str) -> str:
+    """A date with a month's name or a 12-hour clock; other text is left for the ISO parser to refuse."""
+    named = re.search(rf"\b({MONTHS})", cell)
+    twelve = re.match(r"\d{4}-\d\d?-\d\d? .*[AP]M ?(Z|[+-][\d:]+)?$", cell)
+    words = re.findall("Z[+-]|[A-Z]+", cell)  # pandas would pass over an unknown one, such as the zone CEST.
+    if (named or twelve) and re.search(r"\b\d{4}\b", cell) and all(map(_DATE_WORD.fullmatch, words)):
+        with suppress(ValueError):
+            return str(pd.Timestamp(cell).isoformat())
+        return cell
+    return cell if re.match(r"\d{4}-\d\d?(-|$)|\d{8}($|[T ])", cell) else ""
+
+
+def _parsed(cells: Any, date_format: str | None, *, has_zone: bool) -> NDArray[np.datetime64]:
+    """In UTC if the cells have a zone. NaT where one is no date."""
+    ends_day = cells.str.contains(_END_OF_DAY).to_numpy(bool)
+    cells = cells.mask(ends_day, cells[ends_day].str.replace("24:00", "00:00"))
+    try:
+        stamps = pd.to_datetime(cells, format=date_format or "ISO8601", errors="coerce", utc=has_zone)
+        parsed = pd.DatetimeIndex(stamps)
+    except (ValueError, re.error) as error:
+        raise InputError(f"The date format {date_format!r} cannot be used: {error}") from None
+    # Only whole years that a count of nanoseconds reaches
+    parsed = parsed.where((parsed.year > pd.Timestamp.min.year) & (parsed.year < pd.Timestamp.max.year))
+    if has_zone:
+        parsed = parsed.tz_convert(None)
+    return np.asarray(parsed.to_numpy("M8[ns]") + ends_day * np.timedelta64(1, "D"))
+
+
+def _offsets(cells: Any) -> NDArray[np.timedelta64]:
+    sign, hours, minutes = (column for _, column in cells.str.extract(_OFFSET).items())
+    size = 60 * hours.astype(float).fillna(0) + minutes.astype(float).fillna(0)
+    return np.asarray(np.where(sign == "-", -size, size).astype(int).astype("m8[m]"))
+
+
+def _from_clock(clock: NDArray[Any], zone: datetime.tzinfo, series: Any, path: Path) -> NDArray[Any]:
+    """As `zones.from_clock`, but also for a table with 24 rows on the day that has 25 hours."""
+    placed = zones.from_clock(clock, zone, series)
+    is_open = np.isnat(placed)
+    if is_open.any() and _come_once(np.unique(clock[is_open]), clock):
+        placed[is_open] = _in_summer_time(clock[is_open], zone)
+        shown = show_labels(np.unique(clock[is_open]))
+        note(f"In {path}, the hour that the clocks repeat comes once: {shown}. It counts as the first.")
+    return placed
 
 
 def _in_summer_time(clock: NDArray[Any], zone: datetime.tzinfo) -> NDArray[Any]:
@@ -156,21 +209,14 @@ def _come_once(chosen: NDArray[Any], clock: NDArray[Any]) -> bool:
     return len(counts) >= _HOURS_OF_A_DAY and bool((own <= np.maximum(before, after)).all())
 
 
-def zone_of(table: Table, column: Column) -> str | None:
-    """A title such as "time (UTC)" or "time (UTC+2)" overrides the option."""
-    if simplify(column.title).endswith(("_utc", "_gmt")):
-        return "UTC"
-    return column.units if zones.exact(column.units or "") else table.options.timezone
-
-
 def without_skipped_hour(table: Table) -> Table:
     """Without the rows that some tables keep for the hour that the clocks skip, to have 24 on every day.
 
     One that has values stays, to be refused, unless the next hour is there too. It may stand for that hour.
     """
     is_skipped, may_go = np.zeros((2, len(table.frame)), bool)
-    for each in table.columns:
-        if each.role not in ("time", "valid", "clock") or (zone := zone_of(table, each)) is None:
+    for each in table.having(*TIME_ROLES):
+        if (zone := zone_of(table, each)) is None:
             continue
         codes, clock, offsets = _as_written(table, each.title)
         if clock.dtype.kind == "M":
@@ -188,108 +234,30 @@ def without_skipped_hour(table: Table) -> Table:
     return replace(table, frame=table.frame[~(is_empty | may_go)])
 
 
-def _parsed(cells: Any, date_format: str | None, *, has_zone: bool) -> NDArray[np.datetime64]:
-    """In UTC if the cells have a zone. NaT where one is no date."""
-    ends_day = cells.str.contains(_END_OF_DAY).to_numpy(bool)
-    cells = cells.mask(ends_day, cells[ends_day].str.replace("24:00", "00:00"))
-    try:
-        stamps = pd.to_datetime(cells, format=date_format or "ISO8601", errors="coerce", utc=has_zone)
-        parsed = pd.DatetimeIndex(stamps)
-    except (ValueError, re.error) as error:
-        raise InputError(f"The date format {date_format!r} cannot be used: {error}") from None
-    parsed = parsed.where((parsed.year >= _FIRST_YEAR) & (parsed.year <= _LAST_YEAR))
-    if has_zone:
-        parsed = parsed.tz_convert(None)
-    return np.asarray(parsed.to_numpy("M8[ns]") + ends_day * np.timedelta64(1, "D"))
-
-
-def _offsets(cells: Any) -> NDArray[np.timedelta64]:
-    sign, hours, minutes = (column for _, column in cells.str.extract(_OFFSET).items())
-    size = 60 * hours.astype(float).fillna(0) + minutes.astype(float).fillna(0)
-    return np.asarray(np.where(sign == "-", -size, size).astype(int).astype("m8[m]"))
-
-
-def _as_iso(cells: Any, refuse_any: Callable[..., None]) -> Any:
-    """Respell the dates that have one reading as ISO 8601."""
-    cells = cells.map(zones.with_iso_offset).str.upper()
-    cells = cells.str.replace(_NAME_AFTER_OFFSET, r"\1", regex=True)
-    cells = cells.str.replace(r" ?(UTC|GMT)$", "Z", regex=True)
-    cells = cells.str.replace(r"^(\d{4})[./](\d\d?)[./](\d\d?)\b", r"\1-\2-\3", regex=True)
-    # pandas writes quarters as 2024Q1, and weeks as 2024-01-01/2024-01-07. Each counts from its start.
-    cells = cells.str.replace(r"^(\d{4})Q([1-4])$", lambda m: f"{m[1]}-{3 * int(m[2]) - 2:02}", regex=True)
-    cells = cells.str.replace(r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$", r"\1", regex=True)
-    compact = r"^((?:19|20)\d\d)(\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?$"
-    cells = cells.str.replace(compact, lambda m: "{}-{}-{} {}:{}:{}".format(*m.groups("00")), regex=True)
-    parts = cells.str.extract(_YEAR_LAST).astype(float)
-    day_first, month_first = (parts[0] > 12).any(), (parts[1] > 12).any()
-    if day_first == month_first:
-        refuse_any(
-            parts[0].notna() & (parts[0] != parts[1]),
-            "could have the day or the month first. Say which with ",
-            _DATE_FORMAT,
-            ", such as '%d/%m/%Y %H:%M'.",
-        )
-    cells = cells.str.replace(_YEAR_LAST, r"\3-\2-\1" if day_first else r"\3-\1-\2", regex=True)
-    return cells.map(_from_words)
-
-
-def _from_words(cell: str) -> str:
-    """A date with a month's name or a 12-hour clock; other text is left for the ISO parser to refuse."""
-    named = re.search(rf"\b({_MONTHS})", cell)
-    twelve = re.match(r"\d{4}-\d\d?-\d\d? .*[AP]M ?(Z|[+-][\d:]+)?$", cell)
-    # pandas would pass over another word, such as the zone CEST.
-    complete = re.search(r"\b\d{4}\b", cell) and all(
-        map(_DATE_WORD.fullmatch, re.findall("Z[+-]|[A-Z]+", cell))
-    )
-    if (named or twelve) and complete:
-        try:
-            return str(pd.Timestamp(cell).isoformat())
-        except ValueError:
-            return cell
-    return cell if re.match(r"\d{4}-\d\d?(-|$)|\d{8}($|[T ])", cell) else ""
-
-
-TIMEZONE = Argument.named("timezone", "--table-timezone")
-
-_ABOUT_THE_TIMES = re.compile(r"^\W*(all )?(local )?(times?|timestamps?|dates|hours)\b", re.IGNORECASE)
-_IN_UTC = re.compile(r"\b(UTC|GMT)\b(?! ?[+−-])")
+def zone_of(table: Table, column: Column) -> str | None:
+    """A title such as "time (UTC)" or "time (UTC+2)" overrides the option."""
+    if simplify(column.title).endswith(("_utc", "_gmt")):
+        return "UTC"
+    return column.units if zones.exact(column.units or "") else table.options.timezone
 
 
 def with_stated_zone(table: Table) -> Table:
     """With the zone that it names as its option ``timezone``, unless that is given."""
-    if table.options.timezone is not None:
-        return table
-    return replace(table, options=replace(table.options, timezone=zones.the_one(_in_table(table))))
+    return table.with_options(timezone=table.options.timezone or zones.the_one(_mentioned_zones(table)))
 
 
-def refuse_unread_zone(table: Table) -> None:
-    """For a table whose times would be taken as UTC."""
-    if zone := next(filter(None, _in_table(table)), None):
-        raise InputError(
-            f"{table.path} mentions {zone[:60]!r}, which does not settle the zone of its times. Give that, "
-            "such as 'Europe/Berlin' or 'UTC', with ",
-            TIMEZONE,
-            ". Times in several zones need their offsets.",
-        )
-
-
-def _in_table(table: Table) -> Iterator[str | None]:
+def _mentioned_zones(table: Table) -> Iterator[str | None]:
     """Its mentions of zones. One that may be about something else has words added, so is not exact."""
-    if any(
-        _ABOUT_THE_TIMES.search(line) and _IN_UTC.search(line) and not zones.named_in(line)
-        for line in table.notes
-    ):
+    about_times = filter(_ABOUT_THE_TIMES.search, table.notes)
+    if any(_IN_UTC.search(line) and not zones.named_in(line) for line in about_times):
         return
     for line in table.notes:
         entry = re.fullmatch(r"\W*([\w ]+?) *[:=,;\t] *([^,;\t]*)[,;\s]*", line)
         if entry and zones.is_key(entry[1]):
             yield zones.named_by(entry[1], entry[2])
         elif zone := zones.named_in(line):
-            yield (
-                zone
-                if _ABOUT_THE_TIMES.search(line) and not _IN_UTC.search(line)
-                else f"{zone}, in: {line.strip()}"
-            )
+            is_clear = _ABOUT_THE_TIMES.search(line) and not _IN_UTC.search(line)
+            yield zone if is_clear else f"{zone}, in: {line.strip()}"
     for key, value in table.frame.attrs.items():
         yield zones.named_by(key, value)
     for each in table.columns:

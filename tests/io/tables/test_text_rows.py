@@ -18,7 +18,7 @@ FILLERS = ["", ",,", '"","",""', "# a note", "time,site,note", '"time","site","n
 
 
 def cells_of(path):
-    return csv_files.read_csv(path, [lambda title: title == "time"], lambda title: True, ReadOptions()).frame
+    return csv_files.read_csv(path, "observation", ReadOptions(where={"note": "any"})).frame
 
 
 @given(
