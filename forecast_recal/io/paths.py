@@ -3,18 +3,16 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from forecast_recal.atomic import is_zarr_store
 from forecast_recal.errors import InputError
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
-Partitions = dict[str, str | int]  # the columns that a file's folders stand for, and their values
 
 _FORMATS = {
     **dict.fromkeys([".nc", ".nc3", ".nc4", ".cdf", ".netcdf"], "NetCDF"),
@@ -25,9 +23,7 @@ _FORMATS = {
 }
 TABLES = ("CSV", "Parquet")
 ARRAYS = ("NetCDF", "Zarr")
-_PARTITION = re.compile(r"(\w[^=]*)=(.*)")  # a folder such as station=Ulm
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,17}")  # 06 stays text.
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+PARTITION = re.compile(r"(\w[^=]*)=(.*)")  # a folder such as station=Ulm
 _EXTRAS = {"cfgrib": "grib", "zarr": "zarr", "distributed": "distributed"}
 _PACKAGES = {"cfgrib": "cfgrib eccodes"}
 
@@ -104,26 +100,8 @@ def _in_folder(folder: Path) -> list[Path]:
     """Its files of a known format, and the tables in its partitions."""
     files = []
     for path in _visible(folder):
-        if path.is_dir() and (_PARTITION.fullmatch(path.name) or format_by_suffix(path) in TABLES):
+        if path.is_dir() and (PARTITION.fullmatch(path.name) or format_by_suffix(path) in TABLES):
             files += [file for file in _in_folder(path) if format_by_suffix(file) in TABLES]
         elif format_by_suffix(path):
             files.append(path)
     return files
-
-
-def partitions(given: Any, files: Sequence[Path]) -> dict[Path, Partitions]:
-    """By file, what folders such as station=Ulm say of it. Those above all that was `given` do not count."""
-    several = given if isinstance(given, list | tuple) else [given]
-    named = [Path(each).expanduser() for each in several if isinstance(each, str | os.PathLike)]
-    parts = {path: Path(os.path.abspath(path)).parts for path in (*named, *files)}
-    is_shared = [len(set(names)) == 1 for names in zip(*parts.values(), strict=False)]
-    depth = [*is_shared, False].index(False)
-    found = {}
-    for file in files:
-        folders = filter(None, map(_PARTITION.fullmatch, parts[file][depth:-1]))
-        found[file] = {unquote(each[1]): unquote(each[2]).replace(_NULL_PARTITION, "") for each in folders}
-    texts = {key for own in found.values() for key, cell in own.items() if not _WHOLE_NUMBER.fullmatch(cell)}
-    return {
-        file: {key: cell if key in texts else int(cell) for key, cell in own.items()}
-        for file, own in found.items()
-    }

@@ -18,14 +18,12 @@ from forecast_recal.io.arrays.grib import open_grib
 from forecast_recal.io.arrays.netcdf_zarr import open_arrays, set_aside_metadata
 from forecast_recal.io.arrays.time_units import in_utc, refuse_undecoded
 from forecast_recal.io.joining import join
-from forecast_recal.io.paths import TABLES, Paths, expand, format_of, partitions
+from forecast_recal.io.paths import TABLES, Paths, expand, format_of
 from forecast_recal.io.pieces import Piece, shared_file_attrs
 from forecast_recal.io.read_options import Codes, ReadOptions, Where, check_codes, without_codes
 from forecast_recal.io.tables.columns import variable_argument
-from forecast_recal.io.tables.csv_files import read_csv
-from forecast_recal.io.tables.data_frames import from_frame, is_frame, read_parquet
 from forecast_recal.io.tables.observed_rows import FILL, filled, refuse_absent_zeros
-from forecast_recal.io.tables.several_files import whole_tables
+from forecast_recal.io.tables.opening import from_frame, is_frame, open_tables
 from forecast_recal.io.tables.table import Table
 from forecast_recal.io.tables.to_arrays import NoRows, model_names, read_table
 from forecast_recal.labelled import labels, ragged, reports
@@ -239,7 +237,7 @@ def read_models(given: Paths, named: Sequence[str], options: ReadOptions) -> dic
     files = expand(given)
     if not all(map(_is_table, files)):
         return {}
-    tables = _tables(given, files, "forecast", options)
+    tables = open_tables(given, files, "forecast", options)
     first = next(tables)
     if len(found := model_names(first)) < 2:
         return {}
@@ -285,7 +283,9 @@ def _pieces(
     """By variable, what each file holds of it. The files stay open within the block."""
     pieces: dict[Hashable, list[Piece]] = {}
     kinds = groupby(files, _is_table)
-    contents = (_tables(given, list(own), side, options) if are_tables else own for are_tables, own in kinds)
+    contents = (
+        open_tables(given, list(own), side, options) if are_tables else own for are_tables, own in kinds
+    )
     without_rows = 0
     with ExitStack() as opened:
         for file in chain.from_iterable(contents):
@@ -303,20 +303,6 @@ def _pieces(
             others = " or the other files" if len(files) > 1 else ""
             raise InputError(f"Nothing in {_name(files[0])}{others} has {dict(options.where)}.")
         yield pieces
-
-
-def _tables(
-    given: PathsOrFrames, files: Sequence[Path | Table], side: str, options: ReadOptions
-) -> Iterator[Table]:
-    """Each is read when it is asked for. A table may take several of the files."""
-
-    def read(file: Path | Table) -> Table:
-        if isinstance(file, Table):
-            return file
-        return read_parquet(file, options) if format_of(file) == "Parquet" else read_csv(file, side, options)
-
-    by_folders = partitions(given, [file for file in files if isinstance(file, Path)])
-    return whole_tables(map(read, files), by_folders, side)
 
 
 def _datasets(

@@ -1,4 +1,5 @@
 import shlex
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -25,9 +26,16 @@ def small():
     return simulate.temperature(times=80, leads=2, stations=2, members=10)
 
 
-@pytest.fixture
-def small_files(small, tmp_path, monkeypatch):
-    """Works in a new folder, which holds the `small` pair as f.nc and o.nc."""
-    monkeypatch.chdir(tmp_path)
-    fr.write(small[0], "f.nc")
-    fr.write(small[1], "o.nc")
+@pytest.fixture(scope="module")
+def folder(small, tmp_path_factory):
+    """Holds the `small` pair as f.nc and o.nc. A file of tests may add to it, or replace it."""
+    folder = tmp_path_factory.mktemp("inputs")
+    fr.write(small[0], folder / "f.nc")
+    fr.write(small[1], folder / "o.nc")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def inside(folder, tmp_path, monkeypatch):
+    """Works in a copy of the `folder`."""
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path, dirs_exist_ok=True))

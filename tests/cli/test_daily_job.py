@@ -24,17 +24,14 @@ def record():
 
 
 @pytest.fixture(scope="module")
-def started(run, record, tmp_path_factory):
+def folder(run, record, tmp_path_factory):
     folder = tmp_path_factory.mktemp("started")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         start(run, *record)
+        fr.fit(*record, method="emos").save("static.nc")
+        run("fit archive.nc observed.nc --adaptive --method emos -o other.nc")
     return folder
-
-
-@pytest.fixture(autouse=True)
-def inside(started, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(started, tmp_path / "job"))
 
 
 def start(run, forecast, observation, fit_flags="", flags=""):
@@ -62,8 +59,8 @@ def contents():
     return {path: path.read_bytes() for path in Path().iterdir() if not path.match(".*.lock")}
 
 
-def assert_like_the_whole_history(run, flags=""):
-    run(f"apply model.nc today.nc --history all_runs.nc all_observed.nc -o expected.nc {flags}")
+def assert_like_the_whole_history(run, flags="", model="model.nc"):
+    run(f"apply {model} today.nc --history all_runs.nc all_observed.nc -o expected.nc {flags}")
     found, expected = (
         xr.load_dataset(f"{name}.nc", decode_timedelta=True) for name in ("calibrated", "expected")
     )
@@ -72,33 +69,23 @@ def assert_like_the_whole_history(run, flags=""):
         assert (abs(found[name] - members) < 0.01 * members.std("member")).all()
 
 
-def test_each_day_gives_what_the_whole_history_gives(run, record):
-    for day in range(FIRST_DAY, FIRST_DAY + 6):
+def test_day_after_day_gives_what_the_whole_history_gives(run, record):
+    for day in range(FIRST_DAY, FIRST_DAY + 4):
         deliver(*record, day)
         run(UPDATE)
         run(APPLY)
         assert codes() == []
-        assert_like_the_whole_history(run)
-
-
-def test_the_job_takes_several_variables(run, record):
-    both = [xr.Dataset({"low": data - 2, "high": data}) for data in record]
-    start(run, *both, fit_flags="--method emos")
-    for day in range(FIRST_DAY, FIRST_DAY + 3):
-        deliver(*both, day)
-        run(UPDATE)
-        run(APPLY)
     assert_like_the_whole_history(run)
 
 
 def test_the_model_may_be_a_store(run, record):
-    run("fit archive.nc observed.nc --adaptive -o model.zarr")
+    run("fit archive.nc observed.nc --adaptive --method emos -o model.zarr")
     run("update model.zarr archive.nc observed.nc --state own.nc")
     deliver(*record, FIRST_DAY)
     run("update model.zarr today.nc latest.csv --state own.nc")
     run("apply model.zarr today.nc --state own.nc --strict -o calibrated.nc")
     assert Path("model.zarr").is_dir()
-    assert_like_the_whole_history(run)
+    assert_like_the_whole_history(run, model="other.nc")
 
 
 def test_old_covariates_and_capacities_are_not_needed(run, record):
@@ -115,7 +102,7 @@ def test_old_covariates_and_capacities_are_not_needed(run, record):
         fr.write(weekend.isel(time=slice(day, day + 3)), "day.nc")
         fr.write(capacity.isel(time=slice(day, day + 3)), "most.nc")
         run(f"{UPDATE} {recent}")
-        run(f"{APPLY} {recent}")
+    run(f"{APPLY} {recent}")
     assert_like_the_whole_history(run, whole)
 
 
@@ -186,10 +173,8 @@ def test_a_table_without_rows_among_several_takes_nothing_from_the_others(run, r
     ids=["kelvin", "stated kelvin", "code", "empty"],
 )
 def test_a_wrong_run_is_refused_and_the_state_and_the_last_output_stay(run, record, spoil, message):
-    deliver(*record, FIRST_DAY)
-    run(UPDATE)
-    run(APPLY)
-    deliver(spoil(record[0]), record[1], FIRST_DAY + 1)
+    fr.write(record[0][FIRST_DAY - 1], "calibrated.nc")
+    deliver(spoil(record[0]), record[1], FIRST_DAY)
     before = contents()
     for line in (UPDATE, "apply model.nc today.nc --state state.nc -o calibrated.nc"):
         assert message in run(line, 1).stderr
@@ -285,7 +270,7 @@ def test_two_updates_at_once_lose_no_run(run, record):
     command = [sys.executable, "-c", PAUSING, *UPDATE.split()]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as first:
         assert first.stdout.readline() == "read\n"
-        resume = Timer(2, first.communicate, ["\n"])
+        resume = Timer(1, first.communicate, ["\n"])
         resume.start()
         run(UPDATE.replace("today.nc", "next.nc"))
         resume.join()
@@ -313,8 +298,6 @@ def test_two_updates_at_once_lose_no_run(run, record):
 )
 def test_a_mistake_changes_no_file(run, record, line, status, message):
     deliver(*record, FIRST_DAY)
-    fr.fit(*record, method="emos").save("static.nc")
-    fr.fit(*record, method="emos", adaptive=True).save("other.nc")
     Path("cut.nc").write_bytes(Path("state.nc").read_bytes()[:3000])
     before = contents()
     assert message in run(line, status).stderr

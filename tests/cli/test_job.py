@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 from pathlib import Path
 
@@ -30,16 +31,14 @@ def contents():
 
 
 @pytest.fixture(scope="module")
-def model(small):
-    return fr.fit(*small, method="emos")
-
-
-@pytest.fixture(autouse=True)
-def files(small_files, small, model):
+def folder(folder, small):
     forecast = small[0]
-    fr.write(forecast.copy(data=forecast.values + 273).drop_attrs(deep=False), "warm.nc")
-    fr.write(forecast[-1, :1], "short.nc")
-    model.save("m.nc")
+    fr.write(forecast.copy(data=forecast.values + 273).drop_attrs(deep=False), folder / "warm.nc")
+    fr.write(forecast[-1, :1], folder / "short.nc")
+    fr.write(forecast, folder / "f.zarr")
+    fr.fit(*small, method="emos").save(folder / "m.nc")
+    shutil.copy(folder / "m.nc", folder / "model")
+    return folder
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +50,7 @@ def cluster():
 
 @pytest.mark.parametrize("name", main.list_commands(None))
 def test_every_command_has_the_flags_and_its_help_writes_no_status(name):
-    shown = run(f"{name} --status status.json --help").stdout
+    shown = run(f"{name} --status status.json -h").stdout
     assert "--strict" in shown
     assert "--status FILE" in shown
     assert not Path("status.json").exists()
@@ -124,8 +123,13 @@ def test_a_flag_passes_strict_and_is_counted_in_the_status(small, output):
         "report {} o.nc",
     ],
 )
-def test_a_run_that_is_273_k_too_warm_is_refused_and_the_last_good_output_stays(line):
-    assert run(f"{line.format('f.nc')} --strict").exit_code == 0
+def test_a_run_that_is_273_k_too_warm_is_refused_and_the_last_good_output_stays(small, line):
+    if line.endswith("out.zarr --method emos"):  # Only a model's store may be replaced by a model.
+        fr.fit(*small, method="emos", store="out.zarr")
+    else:
+        shutil.copytree("f.zarr", "out.zarr")
+    for name in ("out.nc", "out.csv", "out.json", "report.html"):
+        Path(name).write_text("the last good output")
     before = contents()
     result = run(f"{line.format('warm.nc')} --status status.json")
     assert (result.exit_code, status()["exit_status"], result.stdout) == (1, 1, "")
@@ -204,9 +208,7 @@ def test_the_status_tells_of_a_termination(monkeypatch):
         "apply m.nc f.nc -o out.nc --status none/status.json",
     ],
 )
-def test_a_status_that_would_replace_another_file_is_refused_before_any_work(small, model, line):
-    model.save("model")
-    fr.write(small[0], "f.zarr")
+def test_a_status_that_would_replace_another_file_is_refused_before_any_work(line):
     before = contents()
     result = run(line)
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)

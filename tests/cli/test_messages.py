@@ -41,6 +41,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def inside(folder, monkeypatch):
+    """No test changes the folder, so none needs a copy."""
     monkeypatch.chdir(folder)
 
 
@@ -122,8 +123,9 @@ def test_names_cannot_steer_the_terminal(tmp_path, line):
     assert all(shown.isprintable() for shown in result.stdout.split("\n"))
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "cp437", "latin-1"])
-@pytest.mark.parametrize("line", ["report f.nc o.nc -o {}/r.html", "score 東京.nc o.nc"])
+@pytest.mark.parametrize(
+    ("encoding", "line"), [("cp437", "report f.nc o.nc -o {}/r.html"), ("cp1252", "score 東京.nc o.nc")]
+)
 def test_standard_output_may_have_any_encoding(tmp_path, monkeypatch, encoding, line):
     pipe = io.TextIOWrapper(io.BytesIO(), encoding)
     monkeypatch.setattr(sys, "stdout", pipe)

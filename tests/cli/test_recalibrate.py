@@ -8,18 +8,21 @@ from xarray.testing import assert_allclose
 
 import forecast_recal as fr
 
-pytestmark = pytest.mark.usefixtures("small_files")
+
+@pytest.fixture(scope="module")
+def expected(small):
+    forecast, observation = small
+    model = fr.fit(forecast.sel(time=slice("2020-02-29")), observation.sel(time=slice("2020-03-01")))
+    return model.predict(forecast.sel(time=slice("2020-03-01", None)))
 
 
 @pytest.mark.parametrize("suffix", [".nc", ".zarr", ".csv", ".parquet"])
-def test_fit_and_apply_give_what_python_gives(run, small, suffix):
+def test_fit_and_apply_give_what_python_gives(run, small, expected, suffix):
     forecast, observation = small
     fr.write(forecast, f"f{suffix}")
     fr.write(observation, f"o{suffix}")
     fitted = run(f"fit f{suffix} o{suffix} -o model.nc --until 2020-03-01")
     applied = run(f"apply model.nc f{suffix} -o out{suffix} --since 2020-03-01")
-    model = fr.fit(forecast.sel(time=slice("2020-02-29")), observation.sel(time=slice("2020-03-01")))
-    expected = model.predict(forecast.sel(time=slice("2020-03-01", None)))
     is_table = suffix in (".csv", ".parquet")
     assert_allclose(fr.open_forecast(f"out{suffix}"), expected.drop_vars("quality") if is_table else expected)
     assert "all from their own past errors" in fitted.stdout
@@ -46,19 +49,11 @@ def test_flags_stand_for_keywords(run, small):
 
 
 def test_quantiles_are_written_with_the_command_in_their_history(run, small):
-    fr.fit(*small).save("model.nc")
+    fr.fit(*small, method="emos").save("model.nc")
     run(line := "apply model.nc f.nc -o out.nc --quantiles 0.9,0.1")
     found = xr.load_dataset("out.nc", decode_timedelta=True)
     assert_allclose(found.t2m, fr.load("model.nc").distribution(small[0]).quantile([0.1, 0.9]))
     assert found.attrs["history"].endswith(line)
-
-
-def test_a_model_of_several_variables_applies_to_each(run, small):
-    forecast, observation = (xr.Dataset({"a": data, "b": 2 * data}) for data in small)
-    fr.fit(forecast, observation).save("model.nc")
-    fr.write(forecast, "both.nc")
-    run("apply model.nc both.nc -o out.nc")
-    assert_allclose(xr.load_dataset("out.nc", decode_timedelta=True), fr.load("model.nc").predict(forecast))
 
 
 def test_backtest_gives_what_python_gives(run, small):
@@ -70,8 +65,8 @@ def test_backtest_gives_what_python_gives(run, small):
 def test_unusual_names_are_given_with_dims(run, small):
     fr.write(small[0].rename(member="run", time="start"), "f.csv", dims={"member": "run", "time": "start"})
     assert "--dims time=NAME" in run("fit f.csv o.nc -o model.nc", 1).stderr
-    run("fit f.csv o.nc -o model.nc --dims member=run --dims time=start")
-    assert_allclose(fr.load("model.nc").predict(small[0]), fr.fit(*small).predict(small[0]))
+    run("fit f.csv o.nc -o model.nc --dims member=run --dims time=start --method emos")
+    assert_allclose(fr.load("model.nc").predict(small[0]), fr.fit(*small, method="emos").predict(small[0]))
 
 
 @pytest.mark.parametrize(

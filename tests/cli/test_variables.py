@@ -30,12 +30,20 @@ def both():
     ]
 
 
-@pytest.fixture(autouse=True)
-def files(both, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def folder(both, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
     for suffix in ("nc", "csv"):
-        fr.write(both[0], f"f.{suffix}")
-        fr.write(both[1], f"o.{suffix}")
+        fr.write(both[0], folder / f"f.{suffix}")
+        fr.write(both[1], folder / f"o.{suffix}")
+    fr.write(both[1].rename(dew_point="td", temperature="t"), folder / "named.nc")
+    fr.write(both[1].temperature, folder / "one.nc")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def in_order(both):
+    return fr.fit(*both, method="emos", ordered=ORDER).predict(both[0])
 
 
 @pytest.mark.parametrize(
@@ -48,11 +56,10 @@ def files(both, tmp_path, monkeypatch):
         "f.nc named.nc --forecast-var dew_point,temperature --observation-var td,t",
     ],
 )
-def test_ordered_variables_are_fitted_and_applied_as_in_python(run, both, inputs):
-    fr.write(both[1].rename(dew_point="td", temperature="t"), "named.nc")
+def test_ordered_variables_are_fitted_and_applied_as_in_python(run, in_order, inputs):
     run(f"fit {inputs} --ordered dew_point,temperature --method emos -o model.nc")
     run("apply model.nc f.nc -o out.nc")
-    assert_allclose(load("out.nc"), fr.fit(*both, method="emos", ordered=ORDER).predict(both[0]))
+    assert_allclose(load("out.nc"), in_order)
 
 
 @pytest.mark.parametrize("suffix", ["nc", "csv"])
@@ -135,8 +142,7 @@ def test_report_has_a_page_for_each_variable_or_none(run, both):
         ("score f.nc o.nc --forecast-var dew_point,dew_point", "twice"),
     ],
 )
-def test_an_unclear_choice_is_refused(both, line, message):
-    fr.write(both[1].temperature, "one.nc")
+def test_an_unclear_choice_is_refused(line, message):
     result = CliRunner().invoke(main, line, catch_exceptions=False)
     assert result.exit_code in (1, 2)
     assert message in result.stderr

@@ -9,18 +9,22 @@ from click.testing import CliRunner
 
 import forecast_recal as fr
 from forecast_recal.cli import main
+from forecast_recal.io.tables import opening
 
 
-@pytest.fixture
-def run(weather, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    forecast, observation = weather
+@pytest.fixture(scope="module")
+def folder(new_weather, tmp_path_factory):
+    folder, (forecast, observation) = tmp_path_factory.mktemp("inputs"), new_weather()
     for name, data in {"raw": forecast, "cooler": forecast - 1, "observed": observation}.items():
-        fr.write(data, f"{name}.nc")
-    return lambda line: CliRunner().invoke(main, line, catch_exceptions=False)
+        fr.write(data, folder / f"{name}.nc")
+    return folder
 
 
-def test_score_prints_and_writes_the_crps_by_lead(run, weather):
+def run(line):
+    return CliRunner().invoke(main, line, catch_exceptions=False)
+
+
+def test_score_prints_and_writes_the_crps_by_lead(weather):
     expected = fr.crps(*weather).mean(["time", "station"]).values
     for suffix in ("csv", "json", "nc"):
         result = run(f"score raw.nc cooler.nc observed.nc --over lead -o scores.{suffix}")
@@ -34,14 +38,14 @@ def test_score_prints_and_writes_the_crps_by_lead(run, weather):
         np.testing.assert_allclose([row["crps"] for row in json.load(file)[:3]], expected)
 
 
-def test_score_keeps_dimensions_apart_and_takes_a_reference(run):
+def test_score_keeps_dimensions_apart_and_takes_a_reference():
     lines = run("score raw.nc cooler.nc observed.nc --by station --reference cooler.nc").stdout.splitlines()
     assert lines[0].split()[:3] == ["lead", "station", "forecast"]
     assert lines[2].split()[2:4] + lines[2].split()[6:7] == ["S01", "cooler", "0.0%"]
 
 
-def test_score_warns_inside_the_training_period(run):
-    run("fit raw.nc observed.nc --until 2020-05-01 -o model.nc")
+def test_score_warns_inside_the_training_period():
+    run("fit raw.nc observed.nc --until 2020-05-01 --method emos -o model.nc")
     run("apply model.nc raw.nc -o new.nc")
     assert "training period" in run("score new.nc observed.nc").stderr
     assert run("score new.nc observed.nc --since 2020-05-01").stderr == ""
@@ -57,13 +61,13 @@ def test_score_warns_inside_the_training_period(run):
         ("report raw.nc observed.nc -o observed.nc", "overwrite"),
     ],
 )
-def test_mistakes_are_one_line(run, line, cause):
+def test_mistakes_are_one_line(line, cause):
     result = run(line)
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (1, "", 1)
     assert cause in result.stderr
 
 
-def test_score_takes_frost_and_scales(run, weather):
+def test_score_takes_frost_and_scales(weather):
     run("score raw.nc observed.nc --thresholds 5 --below --scaled --by station -o scores.nc")
     found, observed = xr.load_dataset("scores.nc", decode_timedelta=True).squeeze(), fr.pair(*weather)
     np.testing.assert_allclose(found.event_frequency, (observed <= 5).mean("time"))
@@ -71,7 +75,7 @@ def test_score_takes_frost_and_scales(run, weather):
     np.testing.assert_allclose(found.crps, fr.crps(*weather).mean("time") / size)
 
 
-def test_score_says_the_same_of_lazy_data(run, weather, monkeypatch):
+def test_score_says_the_same_of_lazy_data(weather, monkeypatch):
     fr.write(weather[0].where(weather[0].member < 5), "holed.nc")
     eager = run("score holed.nc observed.nc")
     monkeypatch.setattr("forecast_recal.io.joining.LOAD_BYTES", 0)
@@ -82,7 +86,7 @@ def test_score_says_the_same_of_lazy_data(run, weather, monkeypatch):
 
 
 @pytest.fixture
-def models(run):
+def models():
     """Writes cv.csv: three windows of a cross-validation. The model Point has no intervals."""
     cutoffs = pd.date_range("2024-01-01", periods=3, freq="2D")
     table = pd.MultiIndex.from_product([[f"s{k}" for k in range(30)], cutoffs, [1, 2]]).to_frame(index=False)
@@ -99,7 +103,7 @@ def ranked(text):
 
 
 @pytest.mark.usefixtures("models")
-def test_the_models_of_one_table_are_ranked_unless_some_are_named(run, tmp_path):
+def test_the_models_of_one_table_are_ranked_unless_some_are_named(tmp_path):
     scores = run("score cv.csv cv.csv").stdout
     assert ranked(scores) == ["AutoETS", "Naive", "Point", "Far"]
     assert re.search(r"3 +Point .* -\n", scores)  # It states no interval.
@@ -120,11 +124,21 @@ def test_the_models_of_one_table_are_ranked_unless_some_are_named(run, tmp_path)
     assert "<h1>Forecast verification</h1>" in page
 
 
-def test_the_demo_does_the_whole_job(run, tmp_path):
+@pytest.mark.usefixtures("models")
+def test_a_table_of_models_is_read_once_and_each_scores_as_it_does_alone(monkeypatch):
+    table, read, read_csv = pd.read_csv("cv.csv"), [], opening.read_csv
+    monkeypatch.setattr(opening, "read_csv", lambda *given: read.append(given[1]) or read_csv(*given))
+    run("score cv.csv cv.csv -o scores.nc")
+    assert read == ["forecast", "observation"]
+    found = xr.load_dataset("scores.nc", decode_timedelta=True).crps.mean("lead_time")
+    assert found.sel(forecast="Point") == pytest.approx(abs(table.Point - table.y).mean())
+    alone = fr.crps(fr.open_forecast(table, "Far"), fr.open_observation(table))
+    assert found.sel(forecast="Far") == pytest.approx(alone.mean())
+
+
+def test_the_demo_does_the_whole_job(tmp_path):
     result = run("demo -o out")
     assert "Is it better overall? Yes." in result.stdout
     assert {path.suffix for path in (tmp_path / "out").iterdir()} == {".nc", ".png", ".html"}
-    assert (
-        "Is it better overall? Yes."
-        in run("report out/demo_forecast.nc out/demo_calibrated.nc out/demo_observation.nc").stdout
-    )
+    scores = run("score out/demo_forecast.nc out/demo_calibrated.nc out/demo_observation.nc").stdout
+    assert ranked(scores) == ["demo_calibrated", "demo_forecast"]

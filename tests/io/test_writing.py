@@ -119,7 +119,7 @@ def test_a_result_does_not_replace_its_forecast(small, tmp_path, suffix):
     path = tmp_path / f"forecast{suffix}"
     fr.write(small[0], path)
     forecast = fr.open_forecast(path)
-    calibrated = fr.fit(forecast, small[1]).predict(forecast)
+    calibrated = fr.fit(forecast, small[1], method="emos").predict(forecast)
     for result in (forecast, forecast + 1, calibrated, fr.crps(forecast, small[1])):
         with pytest.raises(fr.InputError, match="would overwrite the input"):
             fr.write(result, path)

@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -42,40 +41,26 @@ class Coded(NamedTuple):
         return cls(codes, np.asarray(found))
 
     @classmethod
-    def alike(cls, rows: int) -> "Coded":
-        """A column that tells no rows apart."""
-        return cls(np.zeros(rows, np.intp), np.zeros(1))
-
-    @classmethod
     def merged(cls, codes: NDArray[np.intp], values: NDArray[Any]) -> "Coded":
         """The column `values[codes]`, where some of the values may be equal."""
         own = cls.of(values)
         return cls(codes if len(own.found) == len(values) else own.codes[codes], own.found)
 
-    @classmethod
-    def taken(cls, codes: NDArray[np.intp], values: NDArray[Any]) -> "Coded":
-        """The column `values[codes]`, where some of the values may be in no row."""
-        is_taken = np.zeros(len(values), bool)
-        is_taken[codes] = True
-        return cls(codes if is_taken.all() else (np.cumsum(is_taken) - 1)[codes], values[is_taken])
-
     def by_row(self) -> NDArray[Any]:
         return self.found[self.codes]
 
-    def split_by(self, other: "Coded") -> "Coded":
-        """A number for each row, which it shares with the rows that agree in both columns."""
-        numbers = self.codes * len(other.found) + other.codes
-        count = len(self.found) * len(other.found)
-        if count > 2 * len(numbers):  # Most pairs are in no row, so a list of them all could be very long.
-            return Coded.of(numbers)
-        return Coded.taken(numbers, np.arange(count))
 
-
-def combinations(columns: Iterable[Coded], rows: int) -> Coded:
+def combinations(columns: Sequence[Coded], rows: int) -> Coded:
     """Those of some columns' values, in the order in which they come. Each is given as its first row."""
-    codes = Coded.of(reduce(Coded.split_by, columns, Coded.alike(rows)).codes).codes
-    highest = np.maximum.accumulate(codes)
-    return Coded(codes, np.searchsorted(highest, np.arange(highest[-1] + 1)))
+    starts_run = np.arange(rows) == 0  # Most tables are in order, so rows are like the one before.
+    for codes, _ in columns:
+        starts_run[1:] |= codes[1:] != codes[:-1]
+    starts = np.flatnonzero(starts_run)
+    runs = Coded.of(np.zeros(len(starts), np.intp))
+    for codes, found in columns:
+        runs = Coded.of(runs.codes * len(found) + codes[starts])
+    first_runs = np.searchsorted(np.maximum.accumulate(runs.codes), np.arange(len(runs.found)))
+    return Coded(np.repeat(runs.codes, np.diff(starts, append=rows)), starts[first_runs])
 
 
 def is_text(column: Any) -> bool:
@@ -86,8 +71,13 @@ def codes_of(column: Any) -> Coded:
     """Its distinct cells, as they are. The missing ones count as one."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return Coded(*pd.factorize(column, use_na_sentinel=False))
-    found = np.insert(column.array.categories.to_numpy(object), 0, np.nan)  # Missing cells have the code -1.
-    return Coded.taken(column.array.codes.astype(np.intp) + 1, found)
+    codes = column.array.codes.astype(np.intp)  # -1 for a missing cell
+    found = np.append(column.array.categories.to_numpy(object), np.nan)
+    is_used = np.zeros(len(found), bool)
+    is_used[codes] = True
+    if is_used[-1] or not is_used[:-1].all():
+        codes = (np.cumsum(is_used) - 1)[codes]
+    return Coded(codes, found[is_used])
 
 
 def escape(cell: Any) -> Any:
@@ -109,6 +99,7 @@ def _as_label(cell: str) -> str:
 
 
 def as_number(cell: str) -> str:
+    """Tidied for `parsed`. A missing value becomes empty."""
     simple = single_spaced(cell).lower().replace("−", "-")
     return "" if simple in MISSING else simple
 

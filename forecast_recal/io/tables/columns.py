@@ -19,7 +19,6 @@ UNTITLED_FORM = "__index_level_{}__"  # the title of a column that has none, as 
 UNTITLED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")  # by polars, pandas and pyarrow
 RESET = re.compile(r"index|level_\d+")  # by `reset_index`. A user may mean something else by these.
 
-
 _ROLES = {
     "member": (*NAMES["member"], "member_id", "sample_id", "ens", "scenario", "realisation", "draw"),
     "time": (

@@ -26,7 +26,6 @@ from forecast_recal.io.read_options import SHOWN_CHARACTERS, ReadOptions
 from forecast_recal.io.tables import cells, columns
 from forecast_recal.io.tables.cells import Coded, are_dates
 from forecast_recal.io.tables.columns import PERIOD_TITLES, RESET, TIME_ROLES, UNTITLED, UNTITLED_FORM
-from forecast_recal.io.tables.data_frames import with_titled_index
 from forecast_recal.io.tables.hubs import OUTPUT_ID
 from forecast_recal.io.tables.table import TOO_LARGE, Table, refuse_large
 from forecast_recal.labelled.labels import show_labels
@@ -38,7 +37,7 @@ _COMMENT = re.compile(r"# *\w")  # A lone # may title the row numbers.
 # A comment's sign stays with its first word, a date with its time, and a title with its units.
 _SPACED_CELL = re.compile(r'"[^"]*"|\d{4}-\d\d-\d\d +\d\d?:\d\d\S*|(?:# *)?\S+(?: [(\[][^()\[\]]*[)\]])?')
 _BLOCK_CHARACTERS = 2**20  # that one thread splits at a time
-_SAMPLED_ROWS = 120  # that show which columns hold plain numbers
+_FIRST_ROWS = 120  # that show which columns hold plain numbers
 _MOST_LABELS = 40  # Among those, fewer different whole numbers may as well be identifiers.
 _PLAIN_NUMBER = r"-?(0|[1-9]\d{0,14})(MARK\d+)?([eE][+-]?\d+)?"  # An identifier may start with zeros.
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
@@ -83,8 +82,7 @@ def read_csv(path: Path, side: str, options: ReadOptions) -> Table:
     typed = run(lambda place: _typed(rows[place], decimal if place in numeric else None), places)
     frame = pd.DataFrame(dict(zip(places, typed, strict=True)), rows["line"].to_numpy(), copy=False)
     frame.columns = titles
-    notes = (*head[: header.line - 1], *comments)
-    return with_titled_index(replace(table, frame=frame, parsed_decimal=decimal, notes=notes))
+    return replace(table, frame=frame, parsed_decimal=decimal, notes=(*head[: header.line - 1], *comments))
 
 
 def _blocks(path: Path, encoding: str | None) -> list[bytes]:
@@ -308,7 +306,7 @@ def _holds_labels(title: str, options: ReadOptions) -> bool:
 
 
 def _sample(column: Any) -> set[str]:
-    return {cell.strip() for cell in column[:_SAMPLED_ROWS].to_pylist()}
+    return {cell.strip() for cell in column[:_FIRST_ROWS].to_pylist()}
 
 
 def _columns_of_numbers(samples: dict[int, set[str]], stated: str | None) -> tuple[str, list[int]]:

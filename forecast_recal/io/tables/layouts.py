@@ -1,10 +1,15 @@
-"""A forecast as a table in the layout of its users: wide, long, a forecast hub's or Nixtla's."""
+"""Results as tables.
 
-from collections.abc import Hashable, Iterator
+Any labelled result has a plain one, with a row for each case and a column for each member. A forecast may
+also have the layout of its users: wide, long, a forecast hub's or Nixtla's.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Literal
 
+import cftime
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -15,25 +20,26 @@ from forecast_recal.execution.progress import compute
 from forecast_recal.io.arrays.conventions import as_dataset, file_attrs
 from forecast_recal.io.tables import forms
 from forecast_recal.io.tables.cells import as_integers_if_whole, has_fractions
-from forecast_recal.io.tables.columns import HORIZON_NUMBER, ISSUE_TITLE
+from forecast_recal.io.tables.columns import HORIZON_NUMBER, ISSUE_TITLE, PERIOD_TITLES
 from forecast_recal.io.tables.forms import HUBVERSE, NIXTLA, Form, label_key
 from forecast_recal.io.tables.hubs import HORIZON, LOCATION, OUTPUT_ID, OUTPUT_TYPE
 from forecast_recal.io.tables.level_columns import levels_in
-from forecast_recal.io.tables.plain_layout import in_rows, member_title, plain_frames, units_suffix
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import FORM
 from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.labels import TARGET
 from forecast_recal.labelled.quality_flags import without_quality
 from forecast_recal.labelled.quantiles import levels_of
-from forecast_recal.labelled.roles import Dims, Roles, dimension_of, ensemble, group_dims
-from forecast_recal.labelled.time import times, zones
+from forecast_recal.labelled.roles import NAMES, Dims, Roles, dimension_of, ensemble, find_roles, group_dims
+from forecast_recal.labelled.time import cell_bounds, periods, times, zones
+
+Layout = Literal["wide", "long", "hubverse", "nixtla"] | None
 
 LAYOUTS = ("wide", "long", HUBVERSE, NIXTLA)
-Layout = Literal["wide", "long", "hubverse", "nixtla"] | None
 
 _LEVEL_TITLES = ("q", "percentile", "level", "tau", "prob")  # how those of a long table begin
 _WEEK = 7 * times.DAY
+_ROWS = 50_000  # that are written at a time
 
 
 def to_frame(data: xr.DataArray | xr.Dataset, *, layout: Layout = None, dims: Dims = None) -> pd.DataFrame:
@@ -95,7 +101,7 @@ def frames(dataset: xr.Dataset, dims: Dims, layout: Layout, kind: str) -> Iterat
     refuse_large(dataset)
     attrs, dataset = file_attrs(dataset), compute(without_quality(dataset), "Computing")
     if layout is None:
-        return plain_frames(dataset, dims, units=kind == "CSV", iso=kind in ("CSV", "JSON"))
+        return _plain_frames(dataset, dims, units=kind == "CSV", iso=kind in ("CSV", "JSON"))
     if len(dataset.data_vars) != 1:
         raise InputError(f"The layout {layout!r} is for one forecast, not {list(dataset)}. Select one.")
     forecast = _Forecast(*ensemble(next(iter(dataset.values())), dims))
@@ -109,6 +115,107 @@ def frames(dataset: xr.Dataset, dims: Dims, layout: Layout, kind: str) -> Iterat
     if kind == "Parquet" and layout == HUBVERSE:
         return forecast.with_hub_types(form)
     return forecast.frames(form)
+
+
+def _plain_frames(dataset: xr.Dataset, dims: Dims, *, units: bool, iso: bool) -> Iterator[pd.DataFrame]:
+    """The table, a few rows at a time. With `units` they are in the titles, and with `iso` times are text."""
+    roles = find_roles(dataset, dims)
+    member = roles.member if roles.member in dataset.dims and not roles.has_levels else None
+    sizes = {dim: size for dim, size in dataset.sizes.items() if dim != member}
+
+    columns = _label_columns(dataset, roles, dims, member, iso)
+    for name, data in dataset.items():
+        suffix = _units_suffix(data) if units else ""
+        if member in data.dims:
+            for position, label in enumerate(labels.plain(dataset[member].values).tolist()):
+                columns[_member_title(name, label) + suffix] = data.variable.isel({member: position})
+        else:
+            columns[f"{name}{suffix}"] = _writable(data.variable, iso)
+    return _in_rows(columns, sizes)
+
+
+def _label_columns(
+    dataset: xr.Dataset, roles: Roles, dims: Dims, member: str | None, iso: bool
+) -> dict[str, xr.Variable]:
+    """The columns that say which case a row is, by title. Those along `member` are left out."""
+    # A table has no standard names, so a role that was found by one needs a title that says it.
+    titles: dict[Hashable, str] = {}
+    for role, title in (("time", "issue_time" if roles.lead else "time"), ("lead", "lead_time")):
+        found = getattr(roles, role)
+        if found and found.lower() not in NAMES[role] and role not in (dims or {}) and title not in dataset:
+            titles[found] = title
+    columns: dict[str, xr.Variable] = {}
+    first = [name for name in (roles.time, roles.lead) if name and not dataset[name].ndim]
+    for name in dict.fromkeys([*first, *(dim for dim in dataset.dims if dim != member), *dataset.coords]):
+        coordinate = dataset[name]
+        wanted = coordinate.ndim or name in (roles.time, roles.lead) or labels.is_identifier(coordinate)
+        if wanted and member not in coordinate.dims and not cell_bounds.is_vertex(coordinate):
+            title = str(titles.get(name, name))
+            is_duration = coordinate.dtype.kind in "iufm" and not times.counts_months_from_one(title)
+            if name == roles.lead and is_duration:
+                columns |= _lead_column(coordinate.rename(title))
+            else:
+                in_hours = iso and coordinate.dtype.kind == "m"
+                columns[f"{title}_hours" if in_hours else title] = _writable(coordinate.variable, iso)
+    return columns | _period_columns(dataset, roles, iso)
+
+
+def _in_rows(columns: Mapping[str, xr.Variable], sizes: Mapping[Hashable, int]) -> Iterator[pd.DataFrame]:
+    """A row for each place along the dimensions `sizes`, a few at a time."""
+    rows = prod(sizes.values())
+    for start in range(0, max(rows, 1), _ROWS):
+        numbers = np.arange(start, min(start + _ROWS, rows))
+        places = np.unravel_index(numbers, tuple(sizes.values())) if sizes else ()
+        index = dict(zip(sizes, places, strict=True))
+        taken = {
+            title: each.values[tuple(index[dim] for dim in each.dims)] for title, each in columns.items()
+        }
+        yield pd.DataFrame({title: np.broadcast_to(each, numbers.shape) for title, each in taken.items()})
+
+
+def _period_columns(dataset: xr.Dataset, roles: Roles, iso: bool) -> dict[str, xr.Variable]:
+    """When each row's period starts and ends, if its times have bounds."""
+    if roles.time is None or not periods.has_bounds(dataset, roles) or not dataset.data_vars:
+        return {}
+    data = max(dataset.values(), key=lambda each: each.ndim)
+    line = times.timeline(data, roles)
+    if (period := periods.period(data, roles, line)) is None:
+        return {}
+    columns = {}
+    for title, each in zip(PERIOD_TITLES, (period.start, period.end), strict=True):
+        columns[title] = _writable(xr.Variable(each.dims, times.to_dates(each.values, line.calendar)), iso)
+    return columns
+
+
+def _member_title(name: Hashable, label: object) -> str:
+    return f"{name}_member_{label_key(label)}"
+
+
+def _units_suffix(data: xr.DataArray) -> str:
+    """The end of a title, such as " [MW]"."""
+    return f" [{data.attrs['units']}]" if data.attrs.get("units") else ""
+
+
+def _lead_column(lead: xr.DataArray) -> dict[str, xr.Variable]:
+    """The leads as numbers, with their unit in the title."""
+    numbers, unit = times.lead_numbers(lead)
+    if unit == "seconds":
+        unit, size = ("minutes", times.MINUTE) if (numbers % times.HOUR).any() else ("hours", times.HOUR)
+        numbers = numbers / size
+    title = str(lead.name) if unit == "steps" else f"{lead.name}_{unit}"
+    return {title: as_integers_if_whole(numbers)}
+
+
+def _writable(variable: xr.Variable, iso: bool) -> xr.Variable:
+    """With cftime dates as text. With `iso` all dates are, and durations are hours."""
+    values = labels.plain(variable.values)
+    if values.dtype.kind == "M" and iso:
+        values = np.where(np.isnat(values), "", np.datetime_as_string(values, unit="s"))
+    elif values.dtype.kind == "m" and iso:
+        values = values / np.timedelta64(1, "h")
+    elif values.size and isinstance(values.flat[0], cftime.datetime):
+        values = np.vectorize(cftime.datetime.isoformat, otypes=[object])(values)
+    return xr.Variable(variable.dims, values)
 
 
 @dataclass(frozen=True)
@@ -158,7 +265,7 @@ class _Forecast:
             return Form(layout, held | {name: forms.VALUES}, {} if self.sites else {"unique_id": name})
         held = {"issue_time": forms.TIME, "valid_time": forms.VALID} if has_lead else {"time": forms.TIME}
         held |= {dim: dim for dim in self.sites}
-        suffix = units_suffix(self.data) if units else ""
+        suffix = _units_suffix(self.data) if units else ""
         if layout == "long":
             return Form(layout, held | {self.along_title: forms.ALONG, name + suffix: forms.VALUE})
         titles = [title + suffix for title in self._titles(layout, name)]
@@ -184,7 +291,7 @@ class _Forecast:
         order |= dict.fromkeys([self.along] if form.title_of(forms.VALUE) else [])
         is_count = form.layout == HUBVERSE and not has_fractions(self.data) and not np.isinf(self.data).any()
         zone = zones.parse(form.timezone) if form.timezone else None
-        for frame in in_rows(columns, {dim: self.data.sizes[dim] for dim in order}):
+        for frame in _in_rows(columns, {dim: self.data.sizes[dim] for dim in order}):
             for title in frame.select_dtypes("datetime") if zone else ():
                 frame[title] = frame[title].dt.tz_localize("UTC").dt.tz_convert(zone)
             for title in form.date_titles:
@@ -217,12 +324,13 @@ class _Forecast:
         else:
             titles = self._titles(form.layout, form.point_title or self.data.name)
         found = {title: self.data.variable.isel({self.along: k}) for k, title in enumerate(titles)}
-        return {title: found[title] for title in (*form.columns, *found) if title in found}
+        order = [title for title in form.columns if title in form.titles.values()]
+        return {title: found[title] for title in (*order, *found) if title in found}
 
     def _titles(self, layout: str, name: Hashable) -> list[str]:
         """Those of a wide table's members or levels."""
         if not self.roles.has_levels:
-            return [member_title(name, label) for label in self.ids]
+            return [_member_title(name, label) for label in self.ids]
         if layout == NIXTLA:
             return [_interval_title(name, level) for level in self.ids]
         return level_titles(name, self.ids)

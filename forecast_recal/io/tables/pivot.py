@@ -17,6 +17,8 @@ from forecast_recal.io.tables.cells import Coded
 from forecast_recal.io.tables.table import Table
 from forecast_recal.labelled import labels
 
+_MOST_PLACES_PER_ROW = 8  # Beyond that, only the places that are taken get a number.
+
 
 class Pivot:
     """The dimensions that a table's rows span, and each row's place along them."""
@@ -25,7 +27,8 @@ class Pivot:
         self.table = table
         self.codes: dict[str, NDArray[np.intp]] = {}
         self.coords: dict[Hashable, xr.Variable] = {}
-        self._places = Coded.alike(len(table.frame))  # a number for each place that some rows take
+        self._places = np.zeros(len(table.frame), np.intp)  # Rows in the same place have the same number.
+        self._bound = 1  # All those numbers are less.
 
     @property
     def sizes(self) -> dict[Hashable, int]:
@@ -36,18 +39,30 @@ class Pivot:
         ranks, ascending = pd.factorize(column.found, sort=True)
         self.codes[dim] = ranks[column.codes]
         self.coords[dim] = xr.Variable(dim, np.asarray(ascending), attrs)
-        self._places = self._places.split_by(column)
+        self._places, self._bound = self._split_by(column)
 
     def adopt(self, other: "Pivot", rows: NDArray[np.intp]) -> None:
         """Take the dimensions and coordinates of another pivot, in which `rows` stand for these rows."""
         for dim, codes in other.codes.items():
             self.codes[dim] = codes[rows]
-            self._places = self._places.split_by(Coded(self.codes[dim], other.coords[dim].values))
+            self._places, self._bound = self._split_by(Coded(self.codes[dim], other.coords[dim].values))
         self.coords |= other.coords
 
     def places(self, more: Coded | None = None) -> int:
         """How many places the rows take, if one `more` column were a dimension too."""
-        return len((self._places if more is None else self._places.split_by(more)).found)
+        numbers, bound = (self._places, self._bound) if more is None else self._split_by(more)
+        is_taken = np.zeros(bound, bool)
+        is_taken[numbers] = True
+        return int(np.count_nonzero(is_taken))
+
+    def _split_by(self, column: Coded) -> tuple[NDArray[np.intp], int]:
+        """The numbers of the places and their bound, with one more dimension."""
+        numbers = self._places * len(column.found) + column.codes
+        bound = self._bound * len(column.found)
+        if bound <= _MOST_PLACES_PER_ROW * len(numbers):
+            return numbers, bound
+        numbers, taken = Coded.of(numbers)
+        return numbers, len(taken)
 
     def refuse_twins(self, title: str, column: Coded) -> None:
         """Raise for labels such as "North" and "north." that never meet: they are one series, split."""
@@ -83,15 +98,14 @@ class Pivot:
         index = tuple(self.codes.values())
         dense[index] = values
         if self.places() < len(values):
-            wrong = _differ(dense[index], values) if repeats else pd.Index(self._places.codes).duplicated()
+            wrong = _differ(dense[index], values) if repeats else pd.Index(self._places).duplicated()
             if wrong.any():
                 self._refuse_duplicate(int(np.argmax(wrong)), against_last=repeats)
         return xr.DataArray(dense, self.coords, [*self.codes, "_columns"][: dense.ndim])
 
     def _refuse_duplicate(self, row: int, *, against_last: bool) -> NoReturn:
         """Name a row, and the first or the last in its place."""
-        numbers = self._places.codes
-        same_place = np.flatnonzero(numbers == numbers[row])
+        same_place = np.flatnonzero(self._places == self._places[row])
         other = same_place[-1] if against_last else same_place[0]
         place = labels.show_place(self.coords, {dim: codes[row] for dim, codes in self.codes.items()})
         raise InputError(

@@ -67,7 +67,7 @@ class Table:
 
     def combinations(self, titles: Iterable[str]) -> Coded:
         """Those of the text in some columns, as `cells.combinations` gives them."""
-        return cells.combinations((cells.distinct_text(self.frame[each]) for each in titles), len(self.frame))
+        return cells.combinations([cells.distinct_text(self.frame[each]) for each in titles], len(self.frame))
 
     def labels(self, title: str) -> Coded:
         """Identifiers: numbers if each is written as a plain number, so that 007 stays text."""

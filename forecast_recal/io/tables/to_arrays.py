@@ -130,12 +130,12 @@ def _column_array(
 def _forecasts(given: Table, variables: Sequence[str | None]) -> list[xr.Dataset]:
     """The times and the series are worked out once for them all."""
     is_named = None not in variables
-    if hubs.is_hub(given):
+    if is_hub := hubs.is_hub(given):
         table, target, of_ids = hubs.forecast_table(given)
     else:
         table, target, of_ids = nixtla.with_issue_time(given, is_named=is_named), None, {}
     sorted_columns = sort_columns(table, needs_time=True)
-    if of_ids and HORIZON_NUMBER in table.frame:
+    if is_hub and HORIZON_NUMBER in table.frame:
         sorted_columns = replace(sorted_columns, names={**sorted_columns.names, "lead": hubs.HORIZON})
     choices = [_chosen_forecast(sorted_columns, variable) for variable in variables]
     used = [each for _, _, chosen in choices for each in chosen.values()]
@@ -147,7 +147,8 @@ def _forecasts(given: Table, variables: Sequence[str | None]) -> list[xr.Dataset
         data = _forecast_array(sorted_columns, pivot, name, dim, chosen)
         data = data if target is None else data.assign_coords({labels.TARGET: target})
         form = replace(form_of(given, sorted_columns, chosen, data.coords), **of_ids)
-        if not is_named and not (form.layout == NIXTLA and form.titles and dim == QUANTILE):
+        has_nixtla_intervals = form.layout == NIXTLA and dim == QUANTILE and sorted_columns.along is None
+        if not is_named and not has_nixtla_intervals:  # Beside those, other columns are other models.
             _note_unused(sorted_columns, used, pivot, name)
         datasets.append(xr.Dataset({name: data}, attrs={FORM: form.to_text()}))
     return datasets
@@ -182,9 +183,8 @@ def _forecast_array(
     if sorted_columns.along is not None:
         data = pivot.spread(in_order[0], repeats=False)
     else:
-        data = (
-            pivot.spread(np.stack(in_order).T, repeats=False).rename(_columns=dim).assign_coords({dim: ids})
-        )
+        data = pivot.spread(np.stack(in_order).T, repeats=False)
+        data = data.rename(_columns=dim).assign_coords({dim: ids})
     return data.transpose(..., dim).assign_attrs(_attrs(table, name, list(chosen.values())))
 
 

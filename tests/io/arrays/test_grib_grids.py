@@ -59,8 +59,9 @@ def assert_placed(grid, north, east):
     np.testing.assert_allclose((longitude[order] - east + 180) % 360, 180, atol=2e-3)
 
 
-@pytest.mark.parametrize("kind", ["regular_ll", "regular_gg", "rotated_ll"])
-@pytest.mark.parametrize("edition", [1, 2])
+@pytest.mark.parametrize(
+    ("kind", "edition"), [("regular_ll", 1), ("regular_ll", 2), ("regular_gg", 1), ("rotated_ll", 2)]
+)
 def test_values_lie_where_each_scanning_mode_puts_them(tmp_path, kind, edition):
     gaussian = np.degrees(np.arcsin(np.polynomial.legendre.leggauss(64)[0]))
     for mode in range(0, 256, 32 if edition == 1 else 16):

@@ -41,7 +41,8 @@ def test_a_folder_of_hub_files_becomes_one_that_can_be_submitted(hub, tmp_path):
     folder, model, out = tmp_path / "weeks", tmp_path / "model.nc", tmp_path / "out.csv"
     folder.mkdir()
     latest = [shutil.copy(each, folder) for each in sorted(hub.glob("*UMass*"))][-1]
-    run("fit", folder, hub / "target-hospital-admissions.csv", "--integer", "--pool", "location", "-o", model)
+    flags = ["--integer", "--pool", "location", "--no-shared"]
+    run("fit", folder, hub / "target-hospital-admissions.csv", *flags, "-o", model)
     run("apply", model, latest, "--layout", "hubverse", "-o", out)
     given, found = (pd.read_csv(each, dtype=str) for each in (latest, out))
     assert found.columns.tolist() == given.columns.tolist()

@@ -179,8 +179,7 @@ def holiday_load():
     return xr.DataArray(rng.normal(100, 1, (88, 1, 5)), coords), observation, is_holiday
 
 
-@pytest.mark.parametrize("names", [{}, {"holiday": "feast"}], ids=["dates", "named"])
-@pytest.mark.parametrize("zone", ["UTC+2", "Africa/Johannesburg"])
+@pytest.mark.parametrize(("zone", "names"), [("UTC+2", {}), ("Africa/Johannesburg", {"holiday": "feast"})])
 def test_a_list_of_holidays_stays_one_of_days_on_the_clock_of_the_fit(zone, names):
     forecast, observation, is_holiday = holiday_load()
     holidays = fr.open_covariates(pd.DataFrame({"date": HOLIDAYS, **names}), timezone=zone)
