@@ -24,7 +24,7 @@ from forecast_recal.cli.options import (
     option,
     threshold_options,
 )
-from forecast_recal.cli.outputs import check_output, write_forecast
+from forecast_recal.cli.outputs import refuse_overwrite, write_forecast
 from forecast_recal.cli.several_variables import joined, joined_pairs, read_for
 from forecast_recal.errors import note
 from forecast_recal.io import writing
@@ -83,7 +83,7 @@ def apply(
         raise click.UsageError("--quantiles writes no members, so leave out --members and --coupling.")
     if history is not None and state is not None:
         raise click.UsageError("Give --state or --history, not both.")
-    check_output(output, inputs, model, forecast, state, *history or ())
+    refuse_overwrite(output, inputs, model, forecast, state, *history or ())
     writing.check_output(output, layout)
     from forecast_recal.recalibration.daily_job import warn_of_newest_run
 
@@ -145,7 +145,7 @@ def update(model: str, forecast: str, observation: str, state: str, inputs: Inpu
     The first update takes any archive. Later ones need only the new run and the latest observations.
     If none has arrived, their table may have only its header.
     """
-    check_output(state, inputs, model, forecast, observation)
+    refuse_overwrite(state, inputs, model, forecast, observation)
     if (claimed := format_by_suffix(Path(state))) not in (None, "NetCDF"):
         raise click.UsageError(f"A state file is NetCDF, not {claimed}. End its name in .nc.")
     from forecast_recal.recalibration.daily_job import warn_of_newest_run

@@ -21,7 +21,7 @@ from forecast_recal.cli.options import (
     output_option,
     split_commas,
 )
-from forecast_recal.cli.outputs import check_output, write_forecast
+from forecast_recal.cli.outputs import refuse_overwrite, write_forecast
 from forecast_recal.cli.several_variables import joined_pairs, read_each
 from forecast_recal.io import paths, writing
 from forecast_recal.labelled.pairing.selection import known_by
@@ -109,7 +109,7 @@ def fit(forecast: str, observation: str, output: str, inputs: Inputs, **options:
 
     FORECAST may name several sources, as in ecmwf=a.nc,icon=b.nc.
     """
-    check_output(output, inputs, forecast, observation)
+    refuse_overwrite(output, inputs, forecast, observation)
     if (kind := paths.format_by_suffix(Path(output))) not in (None, *paths.ARRAYS):
         raise click.UsageError(f"A model file is NetCDF or Zarr, not {kind}. End its name in .nc or .zarr.")
     past, observed, keywords = _read_training(forecast, observation, inputs, **options)
@@ -126,7 +126,7 @@ def backtest(
     forecast: str, observation: str, output: str, layout: Any, inputs: Inputs, **options: Any
 ) -> None:
     """Recalibrate the past, using only what was known at each issue time."""
-    check_output(output, inputs, forecast, observation)
+    refuse_overwrite(output, inputs, forecast, observation)
     writing.check_output(output, layout)
     past, observed, keywords = _read_training(forecast, observation, inputs, **options)
     write_forecast(fr.backtest(past, observed, **keywords), output, layout, inputs.dims)

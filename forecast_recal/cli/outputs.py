@@ -20,8 +20,8 @@ from forecast_recal.labelled.quality_flags import QUALITY, count_flags
 from forecast_recal.labelled.roles import Dims, dimension_of, find_roles, group_dims
 
 
-def check_output(output: str, inputs: Inputs, *arguments: str | None) -> None:
-    """Before any work, refuse an output that cannot be written, or that some options or arguments name."""
+def refuse_overwrite(output: str, inputs: Inputs, *arguments: str | None) -> None:
+    """Before any work, refuse an output that is one of the inputs, or cannot be written."""
     given = [each for each in (*arguments, *inputs.covariates, inputs.capacity) if isinstance(each, str)]
     refuse_inputs(output, paths.expand([path for each in given for path in paths_in(each)]))
     check_target(output)

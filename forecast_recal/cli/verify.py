@@ -24,7 +24,7 @@ from forecast_recal.cli.options import (
     split_commas,
     threshold_options,
 )
-from forecast_recal.cli.outputs import check_output, command_line
+from forecast_recal.cli.outputs import command_line, refuse_overwrite
 from forecast_recal.cli.several_variables import read_each, unshared_labels
 from forecast_recal.errors import InputError, note
 from forecast_recal.execution import progress
@@ -209,7 +209,7 @@ def report(forecasts: tuple[str, ...], observation: str, output: str, inputs: In
     with ExitStack() as pending:  # No page appears until all are written.
         scratch_index = pending.enter_context(atomic_path(index))
         for name, page in pages.items():
-            check_output(str(page), inputs, *forecasts, observation)
+            refuse_overwrite(str(page), inputs, *forecasts, observation)
             scratch = pending.enter_context(atomic_path(page))
             answers[name] = fr.write_report(*variables[name], scratch, **keywords)
         scratch_index.write_text(_index(pages, answers), encoding="utf-8")
@@ -235,7 +235,7 @@ def _open(
     """By variable, the forecasts and the observations; and the keywords that the `options` stand for."""
     weights_file = None if options["weights"] in ("area", "equal") else options["weights"]
     if output is not None:
-        check_output(output, inputs, *forecasts, observation, weights_file)
+        refuse_overwrite(output, inputs, *forecasts, observation, weights_file)
     names = _names(forecasts)
     variables = _read_compared(names, observation, inputs)
     for named, observed in variables.values():

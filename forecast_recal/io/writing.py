@@ -18,7 +18,6 @@ from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import storage_chunks
 from forecast_recal.execution.file_access import write_netcdf, write_zarr
 from forecast_recal.io.arrays.conventions import WRITTEN, as_cf, as_dataset
-from forecast_recal.io.arrays.netcdf_zarr import readable
 from forecast_recal.io.paths import ARRAYS, PathLike, format_by_suffix, require
 from forecast_recal.io.tables.cells import escape
 from forecast_recal.io.tables.layouts import LAYOUTS, Layout, frames, text_attrs
@@ -126,11 +125,14 @@ def _write_zarr(dataset: xr.Dataset, path: PathLike) -> None:
 
 
 def _foreign_contents(root: Path, names: list[str]) -> list[str]:
-    zarr = require("zarr", "Writing Zarr")
-    with readable(root, "Zarr"):
+    import zarr
+
+    try:
         group = zarr.open_group(root, mode="r", use_consolidated=False)
-        replaced = {*names, *group.attrs.get(WRITTEN, "").splitlines()}
+        replaced = {*names, *str(group.attrs.get(WRITTEN, "")).splitlines()}
         arrays = [name for name in replaced if isinstance(group.get(name), zarr.Array)]
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Cannot tell what {root} holds, as it is damaged. Remove it first.") from error
     return sorted({entry.name for entry in root.iterdir()}.difference(arrays, _ZARR_METADATA))
 
 

@@ -126,6 +126,13 @@ def test_a_result_does_not_replace_its_forecast(small, tmp_path, suffix):
     assert_equal(fr.open_forecast(path), small[0])
 
 
+def test_a_damaged_store_is_not_replaced(small, tmp_path):
+    fr.write(small[1], path := tmp_path / "out.zarr")
+    (path / "t2m" / "zarr.json").write_text("{")
+    with pytest.raises(fr.InputError, match="damaged"):
+        fr.write(small[1], path)
+
+
 def test_a_score_does_not_replace_its_observations(small, tmp_path):
     fr.write(small[1], path := tmp_path / "observation.csv")
     with pytest.raises(fr.InputError, match="would overwrite the input"):

@@ -1,4 +1,4 @@
-"""Runs, one to a file, whose issue time is only in the units of their times."""
+"""Files that differ in their members, and runs whose issue time is only in the units of their times."""
 
 import numpy as np
 import pandas as pd
@@ -118,3 +118,17 @@ def test_covariates_are_runs_only_if_they_disagree_where_they_overlap(tmp_path):
     record = xr.DataArray(np.arange(1.0, 41), {"time": DAYS}, name="price")
     with pytest.raises(fr.InputError, match="repeats"):
         fr.open_covariates(save(tmp_path / "parts", record[:11], record[10:21]))
+
+
+def test_members_that_each_run_numbers_afresh_are_counted_from_0(weather, tmp_path):
+    forecast = weather[0][:4, :, :, :3]
+    forecast[:2].to_netcdf(tmp_path / "a.nc")
+    forecast[2:].assign_coords(member=[7, 8, 9]).to_netcdf(tmp_path / "b.nc")
+    xr.testing.assert_equal(fr.open_forecast(tmp_path), forecast.assign_coords(member=[0, 1, 2]))
+
+
+def test_a_run_without_a_number_is_the_control(weather, tmp_path):
+    forecast = weather[0][:4, :, :, :3].assign_coords(member=[0, 1, 2])
+    forecast.isel(member=[1, 2]).to_netcdf(tmp_path / "a.nc")
+    forecast.isel(member=0, drop=True).to_netcdf(tmp_path / "b.nc")
+    xr.testing.assert_equal(fr.open_forecast(tmp_path), forecast)
