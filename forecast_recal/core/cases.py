@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, take_rows
+from forecast_recal.core.arrays import Array, Rows, take_rows
 
 YEARS, WEEKDAY, ISSUE_HOUR, VALID_HOUR = range(4)  # the columns of `Cases.calendar`
 SITE, LEAD = range(2)  # the columns of `Cases.place`
@@ -29,8 +29,8 @@ class Cases:
     series: Array  # which of the group's pooled series it belongs to; −1 for a new one
     units: Array  # (..., factor): likewise, for each kind of pooled unit
     recent: Array  # (..., feature): see `features.recent`
-    latest: Array  # (..., item): see `features.latest.Latest`
-    adjustment: Array  # (..., item): see `tracking.candidates.Adjustment`; none in training
+    latest: Array  # (..., item): see `features.recent.Latest`
+    adjustment: Array  # (..., item): see `tracking.Adjustment`; none in training
     observation: Array
     earlier_changes: Array  # (..., 2): the number and mean size of its series' changes before the training
     place: Array  # (..., 2): its site and its lead among all those of the model; −1 for a new one
@@ -44,7 +44,7 @@ class Cases:
         """Some of the groups, and the same cases of each."""
         return self._map(lambda values: values[groups][:, cases])
 
-    def take(self, rows: Array) -> "Cases":
+    def take(self, rows: Rows) -> "Cases":
         """Each group's own ``rows: (group, row)``."""
         return self._map(lambda values: take_rows(values, rows))
 

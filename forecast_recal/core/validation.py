@@ -3,31 +3,28 @@
 import numpy as np
 
 from forecast_recal.core import trust
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import Array, Rows
 from forecast_recal.core.cases import LEAD, SITE, Cases
 from forecast_recal.core.numerics import scores
 from forecast_recal.core.numerics.folds import TimeOrder
-from forecast_recal.core.numerics.samples import GOLDEN, even_rows, midpoint_levels
+from forecast_recal.core.numerics.samples import GOLDEN, evenly, midpoint_levels
 from forecast_recal.core.spec import ModelSpec
 
 LEVELS = midpoint_levels(20)  # at which held-out forecasts are worked out
-MOST_SCORED = 20_000  # cases of one group
+_MOST_SCORED = 20_000  # cases of one group
 MOST_SAMPLED = 120_000  # of all groups together, for the steps that learn across them
 
 
-def is_long(cases: Cases) -> bool:
-    """Whether the `scored_rows` are only a sample."""
-    return bool(cases.present.shape[1] > MOST_SCORED)
-
-
-def scored_rows(cases: Cases) -> Array:
-    """``(group, row)``: all of each group's training cases, or an even sample of a very long record."""
-    return even_rows(cases.present.sum(axis=1), min(cases.present.shape[1], MOST_SCORED))
+def scored_rows(cases: Cases) -> Rows:
+    """All of each group's training cases, or an even sample of a very long record."""
+    if cases.present.shape[1] <= _MOST_SCORED:
+        return slice(None)
+    return np.array([evenly(max(count, _MOST_SCORED), _MOST_SCORED) for count in cases.present.sum(axis=1)])
 
 
 def sample_size(spec: ModelSpec) -> int:
     """Each group gives so many cases that all together are a bounded sample."""
-    return min(spec.cases, MOST_SCORED, -(-MOST_SAMPLED // spec.group_count))
+    return min(spec.cases, _MOST_SCORED, -(-MOST_SAMPLED // spec.group_count))
 
 
 def sampled_rows(cases: Cases, spec: ModelSpec) -> Array:
@@ -49,7 +46,8 @@ def crps(latent: Array, observation: Array, spec: ModelSpec) -> Array:
     return scores.crps(issued, observation)
 
 
-def step_weight(below: Array, rung: Array, weight: Array, cases: Cases, spec: ModelSpec) -> Array:
-    """``(group,)``: how far to go from the held-out quantiles `below` to those of a `rung`."""
-    losses = [crps(trust.toward(below, rung, tried), cases.observation, spec) for tried in trust.TRIED]
-    return trust.best_weight(np.array(losses), weight, TimeOrder.of(cases.issue, cases.present))
+def step_weight(below: Array, step: Array, case_weight: Array, cases: Cases, spec: ModelSpec) -> Array:
+    """``(group,)``: how far to go from the held-out quantiles `below` to those of a `step`."""
+    tried = below, (below + step) / 2, step  # at the weights `trust.TRIED`
+    losses = np.array([crps(each, cases.observation, spec) for each in tried])
+    return trust.best_weight(losses, case_weight, TimeOrder.of(cases.issue, cases.present))

@@ -1,9 +1,4 @@
-"""JOINED
-
-Ensembles on the scale on which they are modelled.
-
-The first rung: the raw ensemble as a quantile function.
-"""
+"""Ensembles on the scale on which they are modelled, and step 1: their members as a quantile function."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,12 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logit
 
-from forecast_recal.core.arrays import Array, floats, take_rows
+from forecast_recal.core.arrays import Array, Rows, floats, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics.bounds import Bounds
-from forecast_recal.core.numerics.samples import mean_and_spread
+from forecast_recal.core.numerics.samples import summaries
 from forecast_recal.core.spec import ModelSpec
+
+SCALE_PER_SIZE = 1 / (2 * np.log(2))  # of a logistic distribution, over its mean absolute value
 
 
 @dataclass(frozen=True)
@@ -37,13 +34,11 @@ class Ensembles:
         members = floats(spec.model_bounds.to_latent(cases.members))
         if cases.effect.any():
             members += cases.effect[..., None]
-        shape = members.shape[:2]
-        mean, deviation = mean_and_spread(members.reshape(-1, members.shape[2]))
-        count = members.shape[2] - np.isnan(members).sum(axis=2)
-        spread = deviation.reshape(shape) * np.sqrt(spec.sampling.variance_factor(count))
+        mean, deviation, count = summaries(members)
+        spread = deviation * np.sqrt(spec.sampling.variance_factor(count))
         spread[count < 2] = np.nan
-        centre, size = np.zeros(shape), np.ones(shape)
-        return cls(members, mean.reshape(shape), spread, centre, size, cases.effect, spec.model_bounds)
+        centre, size = np.zeros(mean.shape), np.ones(mean.shape)
+        return cls(members, mean, spread, centre, size, cases.effect, spec.model_bounds)
 
     def sized(self, centre: Array, size: Array) -> "Ensembles":
         """Latent ensembles, each on the scale of its series."""
@@ -52,7 +47,7 @@ class Ensembles:
         mean, spread = (self.mean - centre) / size, self.spread / size
         return replace(self, members=members, mean=mean, spread=spread, centre=centre, size=size)
 
-    def take(self, rows: Array) -> "Ensembles":
+    def take(self, rows: Rows) -> "Ensembles":
         """Each group's own ``rows: (group, row)``."""
         names = ("members", "mean", "spread", "centre", "size", "effect")
         return replace(self, **{name: take_rows(getattr(self, name), rows) for name in names})  # type: ignore[arg-type]
@@ -62,16 +57,12 @@ class Ensembles:
         """The members, ascending, with the missing ones last."""
         return np.sort(self.members, axis=2)
 
-    def restore(self, values: Array) -> Array:
-        """``values: (group, case, level)`` in the variable's own units."""
-        return self.bounds.from_latent(self.to_latent(values))
-
-    def slope(self, values: Array) -> Array:
-        """The derivative of `restore`, up to a factor for each series."""
-        return self.bounds.slope(self.to_latent(values) if self.bounds.bounded else values)
+    def on_model_scale(self, values: Array) -> Array:
+        """From ``values: (group, case)`` in the variable's own units."""
+        return np.asarray((self.bounds.to_latent(values) - self.centre) / self.size)
 
     def to_latent(self, values: Array) -> Array:
-        """Likewise on the latent scale, which goes on beyond the bounds."""
+        """``values: (group, case, level)`` on the latent scale, which goes on beyond the bounds."""
         return values * self.size[..., None] + self.centre[..., None] if self._is_sized else values
 
     def from_latent(self, values: Array) -> Array:
@@ -82,9 +73,6 @@ class Ensembles:
     def _is_sized(self) -> bool:
         """Only pooled series are."""
         return bool(self.centre.any() or (self.size != 1).any())
-
-
-SCALE_PER_SIZE = 1 / (2 * np.log(2))  # of a logistic distribution, over its mean absolute value
 
 
 def between_members(ordered: Array, scale: Array, levels: Array, *, has_tails: bool = False) -> Array:
@@ -99,13 +87,8 @@ def between_members(ordered: Array, scale: Array, levels: Array, *, has_tails: b
 
 
 def raw_quantiles(ensembles: Ensembles, scale: Array, levels: Array, spec: ModelSpec) -> Array:
-    """The `between_members` of these ensembles."""
+    """Those `between_members` of these ensembles."""
     return between_members(ensembles.ordered, scale, levels, has_tails=not spec.sampling.is_random)
-
-
-def raw_quantiles_for_size(ensembles: Ensembles, size: Array, levels: Array, spec: ModelSpec) -> Array:
-    """Likewise, with tails for a mean absolute error of this `size`."""
-    return raw_quantiles(ensembles, SCALE_PER_SIZE * size, levels, spec)
 
 
 @compiled

@@ -1,11 +1,8 @@
-"""JOINED
+"""The errors that were known when a forecast was issued: each series' recent ones, and a site's newest.
 
-Summaries of the errors that were known when a forecast was issued.
-
-A site's newest verified error, from whichever lead verified last.
-
-Errors are taken to fade exponentially, at the rate at which they did from one reading to the next in
-training. So a reading that is older than usual counts for less, and leaves some doubt about the newest.
+The newest is from whichever lead verified last. It is taken to fade exponentially, at the rate at which
+errors did from one reading to the next in training. So a reading that is older than usual counts for less,
+and leaves some doubt about the newest.
 """
 
 from dataclasses import replace
@@ -13,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, floats, take_rows, take_rows_of_each
+from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.cases import Cases, by_case, by_series
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.features.ensembles import Ensembles
@@ -22,6 +19,9 @@ from forecast_recal.core.screening.past_cases import ErrorLimits, Judged, Past, 
 from forecast_recal.core.spec import ModelSpec
 
 AGE = -1  # the last feature
+
+_DEVIATION = np.sqrt(np.pi / 2)  # of normal errors, over their mean size
+_CORRELATIONS = (1e-300, 0.999)  # that give errors a finite life
 
 
 class Recent(NamedTuple):
@@ -61,12 +61,8 @@ def training_past(
     cases: Cases, known: Array, stuck_run: Array, spec: ModelSpec
 ) -> tuple[Past, Judged, ErrorLimits]:
     """The same cases as a history, judged by their own limits. A history knows of no `effect`."""
-    columns = (
-        Ensembles.latent(cases, spec).mean - cases.effect,
-        spec.model_bounds.to_latent(cases.observation),
-        cases.issue,
-        known,
-    )
+    mean = Ensembles.latent(cases, spec).mean - cases.effect
+    columns = mean, spec.model_bounds.to_latent(cases.observation), cases.issue, known
     past = Past(*(by_series(each, spec.series) for each in columns))
     limits = ErrorLimits.of(past, stuck_run, spec)
     return past, judge(past, limits.of_trained_series(), spec), limits
@@ -81,7 +77,7 @@ def recent_errors(past: Past, judged: Judged, limits: ErrorLimits, issue: Array,
     is_stuck, is_new_level = (judged.verdict == each for each in (Ruling.STUCK, Ruling.NEW_LEVEL))
     error = past.observation - past.mean
     columns = judged.counts_from, judged.counts_until, is_stuck, is_new_level, error, past.mean
-    ordered = np.stack(take_rows_of_each(columns, order), axis=1)
+    ordered = np.stack([take_rows(each, order) for each in columns], axis=1)
     usual = np.stack([limits.usual_error, limits.usual_error_size], axis=1)
     constants = spec.constants
     decays = 0.5 ** (1 / np.array(constants.half_lives))
@@ -129,10 +125,6 @@ def _smooth(columns: Array, usual: Array, issue: Array, decays: Array, error_lim
             for j in range(width):
                 out[s, t, j] = table[row, j] if row else np.nan
     return out
-
-
-_DEVIATION = np.sqrt(np.pi / 2)  # of normal errors, over their mean size
-_CORRELATIONS = (1e-300, 0.999)  # that give errors a finite life
 
 
 class Verified(NamedTuple):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, take_rows
+from forecast_recal.core.arrays import Array, Rows, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.numerics import masked
@@ -35,16 +35,33 @@ class Reference(StageArrays):
 
 @dataclass(frozen=True)
 class Features:
-    """Cases as a model sees them. Every stage reads its inputs here."""
+    """Cases as a model sees them. Every step reads its inputs here."""
 
     cases: Cases
     ensembles: Ensembles
     reference: Reference
     spec: ModelSpec
 
-    def take(self, rows: Array) -> "Features":
+    @classmethod
+    def of_training(cls, cases: Cases, ensembles: Ensembles, spec: ModelSpec) -> "Features":
+        """Training cases against their own reference."""
+        return cls(cases, ensembles, _measure(cases, ensembles, spec.series), spec)
+
+    def take(self, rows: Rows) -> "Features":
         """Each group's own ``rows: (group, row)``."""
         return Features(self.cases.take(rows), self.ensembles.take(rows), self.reference, self.spec)
+
+    @cached_property
+    def observed(self) -> Array:
+        """``(group, case)``: the observations, on the model's scale."""
+        return self.ensembles.on_model_scale(self.cases.observation)
+
+    @cached_property
+    def censored(self) -> Array:
+        """``(group, case)``: −1 for an observation on the lower bound, 1 on the upper, else 0."""
+        bounds = self.spec.model_bounds
+        latent, (low, high) = bounds.to_latent(self.cases.observation), bounds.edges
+        return np.asarray((latent >= high) * 1.0 - (latent <= low))
 
     @property
     def unit(self) -> Array:
@@ -72,31 +89,10 @@ class Features:
         return np.where(np.isinf(spread), 0.0, centred / spread)  # The first lead misses no earlier one.
 
 
-@dataclass(frozen=True)
-class Outcomes:
-    """The observations of training cases, ``(group, case)``."""
-
-    value: Array  # on the model's scale
-    censored: Array  # −1 on the lower bound, 1 on the upper, else 0
-
-    def take(self, rows: Array) -> "Outcomes":
-        """Each group's own ``rows: (group, row)``."""
-        return Outcomes(take_rows(self.value, rows), take_rows(self.censored, rows))
-
-
-def prepare(cases: Cases, ensembles: Ensembles, spec: ModelSpec) -> tuple[Features, Outcomes]:
-    """Training cases against their own reference, and their outcomes."""
-    observed = spec.model_bounds.to_latent(cases.observation)
-    low, high = spec.model_bounds.edges
-    censored = (observed >= high) * 1.0 - (observed <= low)
-    outcomes = Outcomes((observed - ensembles.centre) / ensembles.size, censored)
-    return Features(cases, ensembles, _measure(cases, ensembles, outcomes, spec.series), spec), outcomes
-
-
-def _measure(cases: Cases, ensembles: Ensembles, outcomes: Outcomes, series: int) -> Reference:
-    present = cases.present
-    unit = _typical_error(outcomes.value - ensembles.mean, cases, series)
-    unit = np.maximum(unit, _LEAST_ERROR * masked.deviation(outcomes.value, present) + 1e-300)
+def _measure(cases: Cases, ensembles: Ensembles, series: int) -> Reference:
+    present, observed = cases.present, ensembles.on_model_scale(cases.observation)
+    unit = _typical_error(observed - ensembles.mean, cases, series)
+    unit = np.maximum(unit, _LEAST_ERROR * masked.deviation(observed, present) + 1e-300)
     typical_spread = masked.mean(ensembles.spread, present & (ensembles.spread > _ROUNDING * unit[:, None]))
 
     column_mean, column_spread = _moments(cases.covariates.transpose(0, 2, 1), present)

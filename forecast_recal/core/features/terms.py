@@ -98,8 +98,8 @@ def log_spread(features: Features, floor: Array) -> Array:
 def log_room(features: Features, floor: Array) -> Array:
     """How far the ensemble mean is from a bound, relative to the usual."""
     ensembles = features.ensembles
-    room = ensembles.slope(ensembles.mean[..., None])[..., 0]
-    usual = ensembles.slope(features.reference.level_mean[:, None, None])[..., 0]
+    levels = ensembles.mean, features.reference.level_mean[:, None]
+    room, usual = (ensembles.bounds.slope(each * ensembles.size + ensembles.centre) for each in levels)
     relative = room / (usual + 1e-9 * features.unit * ensembles.size)
     return np.asarray(np.log(relative[:, None] + floor))
 
@@ -138,10 +138,10 @@ def neighbour(features: Features, column: Array) -> Array:
 
 
 def _wave(features: Features, column: int, period: float, harmonic: Array, phase: Array) -> Array:
-    times = features.cases.calendar[..., column]
-    distinct, place = np.unique(times, return_inverse=True)  # Groups mostly share their times.
-    waves = np.cos(2 * np.pi * (harmonic * distinct / period - phase))
-    return np.asarray(waves[:, place.reshape(times.shape)].transpose(1, 0, 2))
+    times = features.cases.calendar[:, None, :, column]
+    if (times == times[:1]).all():  # Groups mostly share their times.
+        times = times[:1]
+    return np.asarray(np.cos(2 * np.pi * (harmonic * times / period - phase)))
 
 
 @_formula

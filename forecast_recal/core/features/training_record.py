@@ -1,21 +1,14 @@
-"""JOINED
-
-What the training forecasts were like, and whether a new run is like them.
-
-Groups whose observations never vary, such as solar power at night.
-
-The least amount that a gauge reports, such as 0.1 mm of rain.
-"""
+"""What a group's training cases were like: their range, any one constant value, and the least reading."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, floats
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.bounds import Bounds
-from forecast_recal.core.numerics.samples import mean_and_spread
+from forecast_recal.core.numerics.samples import summaries
 from forecast_recal.core.quality import Quality
 from forecast_recal.core.screening.far import INPUT_GAP
 from forecast_recal.core.stage_arrays import StageArrays, stored
@@ -26,10 +19,17 @@ _WIDER = 5.0  # times the widest spread of the training
 _NARROWER = 0.1  # times its narrowest
 _FEWEST_MEMBERS = 8  # Fewer may agree by chance.
 
+_ROOM = 0.5  # of the range of the training's ensemble means, by which a new one may lie outside it
+
+_FEWEST_READINGS = 10  # of zero, and of the least amount
+_COMPARED = 10  # of the lowest different readings, that show the gauge's step
+_SAME, _NEXT = 1.001, 1.5  # times that amount: up to where a value is it, and up to where one rounds to it
+_DIGITS = 6  # Those beyond are the error of float32.
+
 
 @dataclass(frozen=True)
 class TrainingRange(StageArrays):
-    """The limits of the ordinary, in the variable's own units. NaN sets none."""
+    """The limits of the ordinary for a new run, in the variable's own units. NaN sets none."""
 
     mean_fence: Array = stored("range_end")
     spread_fence: Array = stored("range_end")
@@ -40,7 +40,7 @@ class TrainingRange(StageArrays):
     @classmethod
     def of(cls, cases: Cases, bounds: Bounds) -> "TrainingRange":
         """It sets no limit on the covariates."""
-        mean, spread, count = _summaries(cases.members)
+        mean, spread, count = summaries(cases.members)
         means = masked.extremes(mean, cases.present)
         spreads = masked.extremes(spread, cases.present & (count > 1))
         observed = masked.extremes(cases.observation, cases.present)
@@ -67,7 +67,7 @@ class TrainingRange(StageArrays):
 
     def quality(self, cases: Cases, bounds: Bounds, *, counts_members: bool) -> Array:
         """``(group, case)``: the flags of cases that are unlike the training, or have fewer members."""
-        mean, spread, count = _summaries(cases.members)
+        mean, spread, count = summaries(cases.members)
         is_beyond = (mean < self.mean_fence[:, :1]) | (mean > self.mean_fence[:, 1:])
         # Members that agree on a bound, as on a dry day, are no surprise.
         could_differ = (
@@ -81,47 +81,28 @@ class TrainingRange(StageArrays):
         )
 
 
-def _summaries(members: Array) -> tuple[Array, Array, Array]:
-    mean, spread = mean_and_spread(floats(members).reshape(-1, members.shape[2]))
-    count = members.shape[2] - np.isnan(members).sum(axis=2)
-    return mean.reshape(count.shape), spread.reshape(count.shape), count
-
-
-_ROOM = 0.5  # of the range of the training's ensemble means, by which a new one may lie outside it
-
-
 @dataclass(frozen=True)
 class ConstantGroup(StageArrays):
-    """The one value that was observed, and the ensemble means that it is issued for. NaN in other groups."""
+    """A group whose observations never vary, such as solar power at night. NaN in other groups."""
 
     steady_value: Array = stored()
-    steady_fence: Array = stored("range_end")
+    steady_fence: Array = stored("range_end")  # the ensemble means for which that value is issued
 
     @classmethod
     def of(cls, cases: Cases, value: Array) -> "ConstantGroup":
-        means = masked.extremes(_means(cases.members), cases.present)
+        means = masked.extremes(summaries(cases.members)[0], cases.present)
         means[np.isnan(value)] = np.nan
         return cls(value, means + _ROOM * np.diff(means, axis=1) * [-1, 1])
 
     def holds(self, members: Array) -> Array:
         """``(group, case)``: where the forecast is like those of the training. A storm in a desert is not."""
-        mean = _means(members)
+        mean = summaries(members)[0]
         return np.asarray((mean >= self.steady_fence[:, :1]) & (mean <= self.steady_fence[:, 1:]))
-
-
-def _means(members: Array) -> Array:
-    return mean_and_spread(floats(members).reshape(-1, members.shape[2]))[0].reshape(members.shape[:2])
-
-
-_FEWEST_READINGS = 10  # zeros, and readings of the least amount
-_COMPARED = 10  # of the lowest different readings, that show the gauge's step
-_SAME, _NEXT = 1.001, 1.5  # times that amount: up to where a value is it, and up to where one rounds to it
-_DIGITS = 6  # Those beyond are the error of float32.
 
 
 @dataclass(frozen=True)
 class ReportingThreshold(StageArrays):
-    """For a variable that is bounded at zero, and often on it. NaN where the amount is not known."""
+    """The least amount above zero that a gauge reports, such as 0.1 mm of rain. NaN where it is not known."""
 
     least_amount: Array = stored()
 

@@ -1,33 +1,24 @@
-"""JOINED
+"""CKME at a cost and size that do not grow with the training cases.
 
-The energy-distance kernel between ensembles, times a Gaussian one on any further traits of a case.
-
-CKME with the target cut into bins, so that its cost and size do not grow with the training cases.
-
-The kernel weights are only ever summed within bins, and those sums are linear in the kernel features.
+The kernel is that of the energy distance between ensembles, times a Gaussian one on any further traits of a
+case. Cases are compared with a few landmarks only (Williams and Seeger 2001, NIPS 13). The target is cut into
+bins: the kernel weights are only ever summed within those, and the sums are linear in the kernel's values.
 Within a bin, values follow the training distribution of the target.
-
-Low-rank kernel features, and the projections that turn kernel weights into probabilities.
-
-The features are those of Williams and Seeger (2001, NIPS 13), and the projection that of Michelot (1986),
-doi:10.1007/BF00938486.
 """
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 from scipy.special import expit
 
-from forecast_recal.core.arrays import Array, floats, take_rows
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import compiled
-from forecast_recal.core.numerics import distance, masked
-from forecast_recal.core.numerics.linear import ridge_inverses
+from forecast_recal.core.numerics import distance
 from forecast_recal.core.numerics.samples import GOLDEN, member_quantiles, midpoint_levels
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
-LANDMARK_MEMBERS = 12
+_LANDMARK_MEMBERS = 12
 MOST_LANDMARKS = 48
 
 _FEWEST_LANDMARKS = 8
@@ -36,6 +27,16 @@ _MEDIAN_CASES = 100  # whose distances to the landmarks give the median
 _JITTER = 1e-5
 _FAR = -200.0  # Below this exponent the kernel is zero, since products of such numbers are slow.
 _ROUNDING = 1e-9  # A smaller distance, in typical errors, is none.
+
+BINS = 24
+KNOTS = 151
+EMBEDDING_SIZES = {
+    "embedded_target": 1,
+    "level_bin": BINS,
+    "level_knot": KNOTS,
+}  # of the axes of an `Embedding`
+
+_SEARCH_STARTS = np.linspace(0, 1, 1025)  # levels at which the search for a knot may start
 
 
 class Points(NamedTuple):
@@ -62,7 +63,7 @@ class Kernel(StageArrays):
         return values
 
     def whitener(self, bandwidth: float) -> Array:
-        """W such that ``at(points) @ W`` are Nyström features (Williams and Seeger 2001)."""
+        """W such that ``at(points) @ W`` are Nyström features."""
         among = np.nan_to_num(self.at(Points(self.landmark_members, self.landmark_context), bandwidth))
         factor = np.linalg.cholesky(among + _JITTER * np.eye(among.shape[1]))
         return np.asarray(np.linalg.inv(factor).transpose(0, 2, 1))
@@ -85,48 +86,24 @@ def _to_kernel(distances: Array, rate: Array, context: Array, landmark_context: 
 
 def kernel_sizes(landmarks: int, context_columns: int) -> dict[str, int]:
     """The lengths of the axes of a `Kernel`."""
-    return {"landmark": landmarks, "landmark_member": LANDMARK_MEMBERS, "context_column": context_columns}
-
-
-def _landmark_count(cases: Array | int) -> Array:
-    """How many landmarks a group with so many cases has."""
-    return np.asarray(np.clip(cases // _CASES_PER_LANDMARK, _FEWEST_LANDMARKS, MOST_LANDMARKS))
+    return {"landmark": landmarks, "landmark_member": _LANDMARK_MEMBERS, "context_column": context_columns}
 
 
 def choose_landmarks(points: Points, present: Array, context_weight: Array) -> Kernel:
-    """One landmark from each stretch of time, at ranks that favour the high and the low cases."""
-    cases = present.sum(axis=1, keepdims=True)
-    count, number = _landmark_count(cases), np.arange(int(_landmark_count(present.shape[1])))
-    stretch = ((np.arange(present.shape[1]) + 1) * count - 1) // cases
-    level = points.members.mean(axis=2).round(4)  # Rounding settles ties alike in any units.
-    order = np.lexsort((level, stretch), axis=1)
-    start, stop = number * cases // count, (number + 1) * cases // count
-    share = (1 - np.cos(np.pi * (number * GOLDEN % 1))) / 2
-    rank = start + (share * (stop - start)).astype(int)
-    chosen = take_rows(order, np.minimum(rank, cases - 1))
-
-    used = (number < count)[..., None]
-    members = member_quantiles(take_rows(points.members, chosen), midpoint_levels(LANDMARK_MEMBERS))
-    members = np.where(used, members, np.nan).astype(np.float32)
-    context = np.where(used, take_rows(points.context, chosen), np.nan).astype(np.float32)
-
+    """One from each stretch of time, at ranks that favour the high and the low cases. They are one group."""
+    members, context = (each[present] for each in points)
+    cases = len(members)
+    count = np.clip(cases // _CASES_PER_LANDMARK, _FEWEST_LANDMARKS, MOST_LANDMARKS)
+    stretch = ((np.arange(cases) + 1) * count - 1) // cases
+    order = np.lexsort((members.mean(axis=1).round(4), stretch))  # Rounding settles ties alike in any units.
+    edges = np.arange(count + 1) * cases // count
+    share = (1 - np.cos(np.pi * (np.arange(count) * GOLDEN % 1))) / 2
+    chosen = order[edges[:-1] + (share * np.diff(edges)).astype(int)]
+    landmarks = member_quantiles(members[None, chosen], midpoint_levels(_LANDMARK_MEMBERS)).astype(np.float32)
     sample = (np.arange(_MEDIAN_CASES) * GOLDEN % 1 * cases).astype(int)
-    distances = distance.to_landmarks(take_rows(points.members, sample), members).reshape(len(members), -1)
-    median = masked.median(distances, distances > _ROUNDING)  # Many ensembles may be identical.
-    return Kernel(members, context, context_weight, np.where(np.isnan(median), 1.0, median))
-
-
-BINS = 24
-KNOTS = 151
-EMBEDDING_SIZES = {
-    "embedded_target": 1,
-    "level_bin": BINS,
-    "level_knot": KNOTS,
-}  # of the axes of an `Embedding`
-
-_LONE_CASES = 2  # So few cases, at either end of a target, may lie only
-_LONE_REACH = 2.0  # this many times as far from the median as the rest.
-_SEARCH_STARTS = np.linspace(0, 1, 1025)  # levels at which the search for a knot may start
+    distances = distance.to_landmarks(members[None, sample], landmarks)
+    median = distance.median_distance(distances * (distances > _ROUNDING))
+    return Kernel(landmarks, context[None, chosen].astype(np.float32), context_weight, np.array([median]))
 
 
 class Grid(NamedTuple):
@@ -156,9 +133,8 @@ class Embedding(StageArrays):
     def quantiles(self, features: Array, grid: Grid, levels: Array) -> Array:
         """``(group, target, case, level)``, for ``features: (group, case, feature)``. The levels ascend."""
         mass = self.regressed_mass(features)
-        return self.quantiles_of(
-            project_rows(mass.reshape(-1, mass.shape[3])).reshape(mass.shape), grid, levels
-        )
+        project_rows(mass.reshape(-1, mass.shape[3]))
+        return self.quantiles_of(mass, grid, levels)
 
     def regressed_mass(self, features: Array) -> Array:
         """``(group, target, case, bin)``: the sums of the kernel weights, which may be negative."""
@@ -180,66 +156,44 @@ class Embedding(StageArrays):
         return replace(self, bin_coefficient=whitener[:, None] @ self.bin_coefficient)
 
 
-def without_lone_tails(targets: Array, rows: Array) -> Array:
-    """``targets: (group, target, case)``, held in: one or two of the `rows` do not make a tail."""
-    lone = np.minimum(_LONE_CASES / np.maximum(rows.sum(axis=2, keepdims=True) - 1, 1), 0.5)
-    levels = np.concatenate([lone, np.full_like(lone, 0.5), 1 - lone], axis=2)
-    low, median, high = np.split(masked.quantiles(targets, rows, levels), 3, axis=2)
-    reach = median + _LONE_REACH * (low - median), median + _LONE_REACH * (high - median)
-    return np.asarray(np.clip(targets, *reach))
-
-
 def embed(features: Array, targets: Array, weight: Array, ridge: float, grid: Grid) -> Embedding:
-    """Regress the bin of each of ``targets: (group, target, case)`` on ``features: (group, case, feature)``.
+    """Regress the bin of ``targets: (1, 1, case)`` on ``features: (1, case, feature)``.
 
     A weight of zero leaves a case out. The intercepts are not penalised, so a large ridge gives every case
     the same kernel weight.
     """
-    total, scaled = weight.sum(axis=1)[:, None, None], features * np.sqrt(weight)[..., None]
-    centre = weight[:, None] @ features / total
-    gram = scaled.mT @ scaled - total * centre.mT * centre
-    groups, count, size = *targets.shape[:2], features.shape[2]
-    order, share = np.argsort(targets, axis=2), floats(weight / total[:, 0])
-    knots = np.empty((groups, count, len(grid.knots)))
-    sums = np.zeros((groups, count, len(grid.edges) - 1, size))
-    for g, t in np.ndindex(groups, count):
-        knots[g, t] = _weighted_quantiles(targets[g, t, order[g, t]], share[g, order[g, t]], grid.knots)
-        _sum_by_bin(floats(features[g]), floats(targets[g, t]), order[g, t], share[g], grid.edges, sums[g, t])
-    widths = np.diff(grid.edges)
-    covariance = total[..., None] * (sums.mT - centre[..., None] * widths)
-    coefficient = (
-        ridge_inverses(gram, np.full((groups, size), ridge), np.full(groups, size))[:, None] @ covariance
-    )
-    return Embedding(knots, coefficient, widths - (centre[:, None] @ coefficient)[:, :, 0])
-
-
-def _weighted_quantiles(target: Array, weight: Array, levels: Array) -> Array:
-    """Interpolated between the ascending cases, each of which stands in the middle of its weight."""
-    middles = np.cumsum(weight) - weight / 2
-    return np.interp(levels, middles[weight > 0], target[weight > 0])
+    rows = np.flatnonzero(weight[0])
+    rows = rows[np.argsort(targets[0, 0, rows])]
+    target, known, total = targets[0, 0, rows], features[0].take(rows, axis=0), weight.sum()
+    share, widths = weight[0, rows] / total, np.diff(grid.edges)
+    centre, scaled = share @ known, known * np.sqrt(share)[:, None]
+    gram = scaled.T @ scaled - np.outer(centre, centre) + ridge / total * np.eye(len(centre))
+    covariance = _sum_by_bin(known, target, share, grid.edges).T - np.outer(centre, widths)
+    coefficient = np.linalg.solve(gram, covariance)
+    knots = np.interp(grid.knots, np.cumsum(share) - share / 2, target)  # A case stands amid its weight.
+    return Embedding(knots[None, None], coefficient[None, None], (widths - centre @ coefficient)[None, None])
 
 
 @compiled
-def _sum_by_bin(
-    features: Array, target: Array, order: Array, weight: Array, edges: Array, sums: Array
-) -> None:
-    """A run of equal values, from the level `start` to `stop`, is shared among the bins that it spans."""
+def _sum_by_bin(features: Array, target: Array, weight: Array, edges: Array) -> Array:
+    """A run of equal values in the ascending `target` is shared among the bins that its levels span."""
+    sums = np.zeros((len(edges) - 1, features.shape[1]))
     b = first = 0
     start = stop = 0.0
-    for last in range(len(order)):
-        stop += weight[order[last]]
-        if last + 1 < len(order) and target[order[last + 1]] == target[order[last]]:
+    for last in range(len(target)):
+        stop += weight[last]
+        if last + 1 < len(target) and target[last + 1] == target[last]:
             continue
         while stop > start:
             share = (min(stop, edges[b + 1]) - max(start, edges[b])) / (stop - start)
-            for position in range(first, last + 1):
-                case = order[position]
+            for case in range(first, last + 1):
                 for j in range(features.shape[1]):
                     sums[b, j] += share * weight[case] * features[case, j]
             if stop <= edges[b + 1] or b == len(sums) - 1:
                 break
             b += 1
         start, first = stop, last + 1
+    return sums
 
 
 @compiled
@@ -264,21 +218,9 @@ def _quantiles(
     return out
 
 
-def pivots(kernel: Array, tolerance: float) -> Array:
-    """The cases that pivoted Cholesky picks before the rest of the diagonal falls to `tolerance`."""
-    _, order, rank, _ = lapack.dpstrf(kernel, tol=tolerance, lower=1)
-    return np.asarray(order[: max(rank, 1)] - 1)
-
-
-def nystrom_whitener(kernel: Array, jitter: float) -> Array:
-    """W such that ``k(·, landmarks) @ W`` are Nyström features, from the kernel among the landmarks."""
-    factor = np.linalg.cholesky(kernel + jitter * np.eye(len(kernel)))
-    return np.asarray(lapack.dtrtri(factor, lower=1)[0].T)
-
-
 @compiled
 def project_rows(weights: Array) -> Array:
-    """Project each row onto the probability simplex, in place (Michelot's fixed-point iteration)."""
+    """Project each row onto the probability simplex, in place (Michelot 1986, doi:10.1007/BF00938486)."""
     for case in range(len(weights)):
         row = weights[case]
         threshold, before = -np.inf, -1.0

@@ -6,9 +6,10 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from forecast_recal.core.arrays import Array, floats
-from forecast_recal.core.kernel.embedding import nystrom_whitener, pivots, project_rows
+from forecast_recal.core.kernel.embedding import project_rows
 from forecast_recal.core.numerics import distance, samples, scores
 from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.threads import batches, run
@@ -38,8 +39,10 @@ class _Candidates(NamedTuple):
     most: int | None  # that may be picked
 
     def landmarks(self, bandwidth: float, tolerance: float) -> Array:
+        """Those that pivoted Cholesky picks before the rest of the kernel's diagonal falls to `tolerance`."""
         kernel = np.exp(self.distances / (-bandwidth * self.median))
-        return np.sort(self.rows[pivots(kernel, tolerance)[: self.most]])
+        _, order, rank, _ = lapack.dpstrf(kernel, tol=tolerance, lower=1)
+        return np.sort(self.rows[order[: max(rank, 1)][: self.most] - 1])
 
 
 class GroupRecord(NamedTuple):
@@ -168,7 +171,8 @@ class PlainCKME:
         def kernel(rows: Array) -> Array:
             return np.asarray(np.exp(self._exponent(distance.cross(rows, landmarks)) / -sigma))
 
-        whiten = nystrom_whitener(kernel(landmarks), self.constants.jitter)
+        factor = np.linalg.cholesky(kernel(landmarks) + self.constants.jitter * np.eye(len(landmarks)))
+        whiten = lapack.dtrtri(factor, lower=1)[0].T
         return np.concatenate(
             run(lambda rows: kernel(members[rows]) @ whiten, batches(len(members), _BATCH_CASES))
         )

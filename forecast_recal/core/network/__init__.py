@@ -1,1 +1,1 @@
-"""The fourth rung: one small network that corrects the local forecasts of all groups."""
+"""Step 4: one small network that corrects the forecasts of all groups."""

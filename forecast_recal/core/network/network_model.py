@@ -1,9 +1,4 @@
-"""JOINED
-
-What the network sees of a case.
-
-A fitted network, and the correction that it gives a local forecast.
-"""
+"""What the network sees of a case, and the correction that a fitted one gives its forecast."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,11 +18,14 @@ from forecast_recal.core.spec import ModelSpec, Term
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 WIDTH_PROBES = np.array([0.125, 0.475, 0.525, 0.875])  # the levels that give a forecast its median and width
-OF_COVARIATES = ("covariate", "open_covariate")  # the terms whose argument is a covariate's column
 
 _PROBED_WIDTH = 2.3  # between the outer probes, in standard deviations of a normal distribution
-_LEAST_WIDTH = 0.05  # as a share of the anchor's scale
+_LEAST_WIDTH = 0.05  # as a share of the regression's scale
 _MEMBER_LEVELS = (0.1, 0.5, 0.9)  # They show the ensemble's skew.
+
+_REACH = 3.5  # standard deviations, at which an input is clipped
+_ROUNDING = 1e-5  # Variation below this share of an input's size, or of one, is not real.
+_MOST_EMBEDDED = 1000  # sites or leads. More have too few cases each to learn an embedding from.
 
 
 def network_terms(spec: ModelSpec) -> tuple[Term, ...]:
@@ -55,7 +53,7 @@ def network_terms(spec: ModelSpec) -> tuple[Term, ...]:
 
 
 class Local(NamedTuple):
-    """The local forecast of each case, ``(group, case)``, on the model's scale."""
+    """The forecast of each case after step 3, ``(group, case)``, on the model's scale."""
 
     median: Array
     width: Array  # about a standard deviation
@@ -63,7 +61,7 @@ class Local(NamedTuple):
 
     @classmethod
     def of(cls, probed: Array, scale: Array, covariate_shift: Array) -> "Local":
-        """From its quantiles at the `WIDTH_PROBES`, and its anchor."""
+        """From its quantiles at the `WIDTH_PROBES`, and its regression."""
         width = np.maximum((probed[..., 3] - probed[..., 0]) / _PROBED_WIDTH, _LEAST_WIDTH * scale)
         return cls((probed[..., 1] + probed[..., 2]) / 2, width, covariate_shift)
 
@@ -71,21 +69,11 @@ class Local(NamedTuple):
         """``values: (group, case, level)``, in widths from the median."""
         return np.asarray((values - self.median[..., None]) / self.width[..., None])
 
-    @property
-    def undo(self) -> Array:
-        """The shift, in widths, that takes the covariates out again. The network learns them afresh."""
-        return np.asarray(-self.covariate_shift / self.width)
-
 
 def network_inputs(features: Features, local: Local) -> Array:
     """``(group, case, input)``: the terms, and last the local width. NaN where missing."""
     named = terms.evaluate(features.spec.shared_terms, features).transpose(0, 2, 1)
     return np.concatenate([named, np.log(local.width / features.unit)[..., None]], axis=2)
-
-
-_REACH = 3.5  # standard deviations, at which an input is clipped
-_ROUNDING = 1e-5  # Variation below this share of an input's size, or of one, is not real.
-_MOST_EMBEDDED = 1000  # sites or leads. More have too few cases each to learn an embedding from.
 
 
 @dataclass(frozen=True)
@@ -137,8 +125,8 @@ class NetworkStage(StageArrays):
         weight *= np.maximum(1 - np.isnan(given) @ self.input_reliance, 0)
         outputs = self._outputs(given.reshape(weight.size, -1), features.cases.place.reshape(-1, 2))
         standard = floats(local.standardise(quantiles)).reshape(weight.size, -1)
-        moved, _ = layers.corrected(standard, floats(local.undo).ravel(), outputs)
-        change = (moved - standard).reshape(quantiles.shape)
+        outputs[:, layers.SHIFT] -= (local.covariate_shift / local.width).ravel()  # It learns them afresh.
+        change = (layers.corrected(standard, outputs) - standard).reshape(quantiles.shape)
         return np.asarray(quantiles + (weight * local.width)[..., None] * change)
 
     def _outputs(self, given: Array, place: Array) -> Array:
@@ -154,6 +142,16 @@ class NetworkStage(StageArrays):
 
 def network_sizes(spec: ModelSpec) -> dict[str, int]:
     """The lengths of the axes of a `NetworkStage`."""
-    count = len(spec.shared_terms) + 1
+    inputs = len(spec.shared_terms) + 1
     sites, leads = (each if 1 < each <= _MOST_EMBEDDED else 0 for each in (spec.site_count, spec.lead_count))
-    return {"shared_input": count, **layers.layer_sizes(FOLDS, count, sites, leads)}
+    return {
+        "shared_input": inputs,
+        "network": FOLDS,
+        "known_site": sites + 1,
+        "known_lead": leads + 1,
+        "embedding_item": layers.EMBEDDING,
+        "network_input": inputs + 2 * layers.EMBEDDING + 1,
+        "network_unit": layers.HIDDEN + layers.OUTPUTS,
+        "hidden_unit": layers.HIDDEN,
+        "network_output": layers.OUTPUTS,
+    }

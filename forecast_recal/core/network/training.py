@@ -1,8 +1,6 @@
-"""JOINED
+"""The sample of out-of-fold forecasts from which the networks learn, and their training on it.
 
-The sample of each group's out-of-fold forecasts from which the network learns.
-
-Training the fold networks by Adam (Kingma and Ba 2015, arXiv:1412.6980), each network on its own cases.
+Each network learns from its own cases, by Adam (Kingma and Ba 2015, arXiv:1412.6980).
 """
 
 import math
@@ -17,123 +15,20 @@ from forecast_recal.core import validation
 from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.features.reference import Features
-from forecast_recal.core.network import layers, network_model
-from forecast_recal.core.network.layers import HIDDEN, LOSS_LEVELS, Network, Outcome, Weights
-from forecast_recal.core.network.network_model import Local
+from forecast_recal.core.network import layers
+from forecast_recal.core.network.layers import HIDDEN, Network, Weights
+from forecast_recal.core.network.network_model import WIDTH_PROBES, Local, network_inputs
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.bounds import Bounds
-from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.regression.design import covers_seasons
 from forecast_recal.core.regression.regression_fit import RegressionFit
-from forecast_recal.core.regression.regression_model import Logistic
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _WEIGHT_RANGE = (0.2, 20.0)  # of one case, in those of an average one
 _OUTER_WIDTH = 3.9  # between the outer held-out quantiles, in standard deviations of a normal distribution
 _WEEKLY_EVIDENCE = 20.0  # about a Wald statistic
-
-
-@dataclass(frozen=True)
-class NetworkSample(StageArrays):
-    """Out-of-fold forecasts, what the network would have seen of them, and their outcomes."""
-
-    sample_weight: Array = stored(
-        "sample_case", dtype=np.float32
-    )  # zero or NaN for a place that is not filled
-    sample_issue: Array = stored("sample_case")
-    sample_valid: Array = stored("sample_case")
-    sample_place: Array = stored("sample_case", "place_item", dtype=np.int32)
-    sample_inputs: Array = stored("sample_case", "shared_input", dtype=np.float32)
-    sample_quantiles: Array = stored(
-        "sample_case", "sample_level", dtype=np.float32
-    )  # in widths from the median
-    sample_outcome: Array = stored("sample_case", "outcome_item")  # see `loss.Outcome`
-    # Each network starts from its own fold's fit, without covariates: other folds' errors would tell it of
-    # its held-out block. These shifts and factors lead there from the forecast.
-    sample_shift: Array = stored("sample_case", "network", dtype=np.float32)
-    sample_stretch: Array = stored("sample_case", "network", dtype=np.float32)
-    sample_fold: Array = stored("sample_case", dtype=np.int8)  # that left it out
-
-    def take(self, rows: Array) -> "NetworkSample":
-        """Some cases, once they are laid out along one axis."""
-        return NetworkSample.from_arrays(
-            {name: values.take(rows, axis=0) for name, values in self.to_arrays().items()}
-        )
-
-
-def sample_sizes(spec: ModelSpec) -> dict[str, int]:
-    """The lengths of the axes of `NetworkSample` and `CalibrationSample`."""
-    return {
-        "sample_case": validation.sample_size(spec),
-        "held_out_level": len(validation.LEVELS),
-        "sample_level": len(LOSS_LEVELS),
-        "place_item": 2,
-        "outcome_item": len(Outcome._fields),
-    }
-
-
-def draw_sample(fitted: RegressionFit, held_out: Array, share: Array) -> NetworkSample:
-    """From the quantiles ``held_out: (group, case, level)``, in which the local fit has a `share`."""
-    trial = fitted.trial
-    spec, record = trial.features.spec, trial.features.cases
-    rows = validation.sampled_rows(record, spec)
-    trial, quantiles = trial.take(rows), take_rows(held_out, rows)
-    anchor_weight = take_rows(share, rows)
-    features, cases = trial.features, trial.features.cases
-
-    probed = quantiles[..., np.searchsorted(validation.LEVELS, network_model.WIDTH_PROBES - 1e-9)]
-    local = Local.of(probed, trial.held_out.scale, anchor_weight * trial.held_out.covariate_shift)
-    values = network_model.network_inputs(features, local)
-    names = np.array([term.name for term in spec.shared_terms] + [""])  # The last input is no term.
-    # With a shorter record, a network would take the trend of one year for the season.
-    is_unsupported = np.outer(~covers_seasons(record), names == "season")
-    is_unsupported |= np.outer(~_follows_week(fitted), names == "weekday")
-    values = np.where(is_unsupported[:, None], np.nan, values)
-
-    outcome, relative_unit = _outcome(features, local, quantiles)
-    own, by_fold = trial.held_out, Logistic(*map(np.array, zip(*trial.by_fold[:FOLDS], strict=True)))
-    shift = anchor_weight * (by_fold.location - by_fold.covariate_shift - own.location) / local.width
-    stretch = 1 + anchor_weight * (by_fold.scale / own.scale - 1)
-    return NetworkSample(
-        sample_weight=trial.weight * relative_unit,
-        sample_issue=cases.issue,
-        sample_valid=cases.valid,
-        sample_place=cases.place,
-        sample_inputs=values,
-        sample_quantiles=_at_levels(quantiles, local),
-        sample_outcome=np.stack(outcome, axis=2),
-        sample_shift=shift.transpose(1, 2, 0),
-        sample_stretch=stretch.transpose(1, 2, 0),
-        sample_fold=trial.folds.left_out_by,
-    )
-
-
-def _at_levels(quantiles: Array, local: Local) -> Array:
-    """The held-out quantiles at the `LOSS_LEVELS`, standardised."""
-    return local.standardise((quantiles[..., ::2] + quantiles[..., 1::2]) / 2)
-
-
-def _follows_week(fitted: RegressionFit) -> Array:
-    """The groups whose errors surely do. Elsewhere weekdays only help a network to learn dates by heart."""
-    is_weekday = [term.name == "weekday" for term in fitted.trial.features.spec.terms]
-    variance = np.sum(fitted.anchor.regression.coefficient[..., is_weekday] ** 2, axis=(1, 2))
-    return np.asarray(variance * fitted.effective_cases > _WEEKLY_EVIDENCE)
-
-
-def _outcome(features: Features, local: Local, quantiles: Array) -> tuple[Outcome, Array]:
-    """Also each case's unit over the usual one of its series. It counts by that, as it does in the CRPS."""
-    ensembles, cases = features.ensembles, features.cases
-    ends = ensembles.restore(quantiles[..., [0, -1]])
-    own = (ends[..., 1] - ends[..., 0]) / _OUTER_WIDTH / ensembles.size
-    usual = masked.mean(own, cases.present)[:, None] + 1e-30
-    relative = np.maximum(own / usual, _WEIGHT_RANGE[0])
-    median = local.median * ensembles.size + ensembles.centre
-    observation = features.spec.model_bounds.clip(cases.observation)
-    outcome = Outcome(median, local.width * ensembles.size, relative * usual * ensembles.size, observation)
-    return outcome, np.minimum(relative, _WEIGHT_RANGE[1])
-
 
 _BATCHES = 40  # in an epoch, as far as this range of their sizes allows
 _BATCH_RANGE = (128, 256)
@@ -151,6 +46,88 @@ _EMBEDDING_START = 0.3  # and of an embedding
 _STEPS_AT_ONCE = 32  # whose cases stay in cache
 # What Adam keeps of each weight: also the recent means of its gradient, of that squared, and of itself.
 _WEIGHT, _GRADIENT, _MEAN, _SQUARE, _AVERAGE = range(5)
+
+
+@dataclass(frozen=True)
+class NetworkSample(StageArrays):
+    """Out-of-fold forecasts, what the network would have seen of them, and their outcomes."""
+
+    sample_weight: Array = stored("sample_case", dtype=np.float32)  # zero or NaN where not filled
+    sample_issue: Array = stored("sample_case")
+    sample_valid: Array = stored("sample_case")
+    sample_place: Array = stored("sample_case", "place_item", dtype=np.int32)
+    sample_inputs: Array = stored("sample_case", "shared_input", dtype=np.float32)
+    sample_quantiles: Array = stored("sample_case", "sample_level", dtype=np.float32)  # standardised
+    sample_outcome: Array = stored("sample_case", "outcome_item")  # see `layers.pinball_loss`
+    # Each network starts from its own fold's fit, without covariates: other folds' errors would tell it of
+    # its held-out block. These shifts and factors lead there from the forecast.
+    sample_shift: Array = stored("sample_case", "network", dtype=np.float32)
+    sample_stretch: Array = stored("sample_case", "network", dtype=np.float32)
+    sample_fold: Array = stored("sample_case", dtype=np.int8)  # that left it out
+
+    def take(self, rows: Array) -> "NetworkSample":
+        """Some cases, once they are laid out along one axis."""
+        return NetworkSample(*(values.take(rows, axis=0) for values in self.to_arrays().values()))
+
+
+def sample_sizes(spec: ModelSpec) -> dict[str, int]:
+    """The lengths of the axes of `NetworkSample` and `CalibrationSample`."""
+    return {
+        "sample_case": validation.sample_size(spec),
+        "held_out_level": len(validation.LEVELS),
+        "sample_level": len(validation.LEVELS) // 2,
+        "place_item": 2,
+        "outcome_item": 4,
+    }
+
+
+def draw_sample(fitted: RegressionFit, held_out: Array, weight: Array) -> NetworkSample:
+    """From the quantiles ``held_out: (group, case, level)``, in which the regression has a `weight`."""
+    spec, record = fitted.features.spec, fitted.features.cases
+    rows = validation.sampled_rows(record, spec)
+    fitted, quantiles, weight = fitted.take(rows), take_rows(held_out, rows), take_rows(weight, rows)
+    features, cases, own, by_fold = fitted.features, fitted.features.cases, fitted.held_out, fitted.by_fold
+    probed = quantiles[..., np.searchsorted(validation.LEVELS, WIDTH_PROBES - 1e-9)]
+    local = Local.of(probed, own.scale, weight * own.covariate_shift)
+    values = network_inputs(features, local)
+    # With a shorter record, a network would take the trend of one year for the season.
+    for name, is_supported in (("season", covers_seasons(record)), ("weekday", _follows_week(fitted))):
+        for k in np.flatnonzero([term.name == name for term in spec.shared_terms]):
+            values[~is_supported, :, k] = np.nan
+    outcome, relative_unit = _outcome(features, local, quantiles)
+    shift = by_fold.location - by_fold.covariate_shift - own.location[..., None]
+    return NetworkSample(
+        sample_weight=fitted.case_weight * relative_unit,
+        sample_issue=cases.issue,
+        sample_valid=cases.valid,
+        sample_place=cases.place,
+        sample_inputs=values,
+        sample_quantiles=local.standardise((quantiles[..., ::2] + quantiles[..., 1::2]) / 2),
+        sample_outcome=outcome,
+        sample_shift=shift * (weight / local.width)[..., None],
+        sample_stretch=1 + weight[..., None] * (by_fold.scale / own.scale[..., None] - 1),
+        sample_fold=fitted.left_out_by,
+    )
+
+
+def _follows_week(fitted: RegressionFit) -> Array:
+    """The groups whose errors surely do. Elsewhere weekdays only help a network to learn dates by heart."""
+    is_weekday = [term.name == "weekday" for term in fitted.features.spec.terms]
+    variance = np.sum(fitted.regression.coefficients.coefficient[..., is_weekday] ** 2, axis=(1, 2))
+    return np.asarray(variance * fitted.effective_cases > _WEEKLY_EVIDENCE)
+
+
+def _outcome(features: Features, local: Local, quantiles: Array) -> tuple[Array, Array]:
+    """Also each case's unit over the usual one of its series. It counts by that, as it does in the CRPS."""
+    ensembles, cases = features.ensembles, features.cases
+    ends = ensembles.bounds.from_latent(ensembles.to_latent(quantiles[..., [0, -1]]))
+    own = (ends[..., 1] - ends[..., 0]) / _OUTER_WIDTH / ensembles.size
+    usual = masked.mean(own, cases.present)[:, None] + 1e-30
+    relative = np.maximum(own / usual, _WEIGHT_RANGE[0])
+    median = local.median * ensembles.size + ensembles.centre
+    observation = features.spec.model_bounds.clip(cases.observation)
+    outcome = median, local.width * ensembles.size, relative * usual * ensembles.size, observation
+    return np.stack(outcome, axis=2), np.minimum(relative, _WEIGHT_RANGE[1])
 
 
 def rounds(sample: int) -> Array:
@@ -178,20 +155,16 @@ def train(
     """
     rng = np.random.default_rng(0)
     start = _start(rng, sample, sizes)
-    states = [_started(start.one(k)) for k in range(len(trained))]
+    states = [_adam(start.one(k)) for k in range(len(trained))]
     chances = np.cumsum(trained * sample.sample_weight.astype(float), axis=1)
     streams = rng.spawn(len(trained))
     embedding_rows = layers.embedding_rows(start, sample.sample_place)
 
     def advance(done: int, stop: int, k: int) -> Weights:
-        adam, drawn = states[k], _draw(streams[k], chances[k], stop - done)
-        weights, gradient, *_, average = (_views(row, start.one(k)) for row in adam)
-        examples = _batches(sample, embedding_rows, drawn, k)
-        for step, (inputs, rows, standard, shift, outcome) in enumerate(examples, done):
-            passed = layers.forward(weights, inputs, rows)
-            quantiles, stretched = layers.corrected(standard, shift, passed[0])
-            _, slopes = layers.pinball_loss(quantiles, outcome, bounds)
-            layers.backward(weights, rows, passed, stretched, slopes, gradient)
+        adam, (weights, gradient, *_, average) = states[k]
+        drawn = _draw(streams[k], chances[k], stop - done)
+        for step, batch in enumerate(_batches(sample, embedding_rows, drawn, k), done):
+            layers.backward(weights, batch, float(bounds.lower), float(bounds.upper), gradient)
             _update(adam, step + 1.0, penalty * _PENALTY_STEPS / max(step, _STEPS[0]))
         return average
 
@@ -207,25 +180,19 @@ def _batches(
         cases = drawn[steps]
         own = cases * sample.sample_shift.shape[1] + k  # in the flattened tables of all networks
         quantiles = sample.sample_quantiles.take(cases, axis=0) * sample.sample_stretch.take(own)[..., None]
-        yield from zip(
-            sample.sample_inputs.take(cases, axis=0),
-            embedding_rows.take(cases, axis=0),
-            floats(quantiles),
-            floats(sample.sample_shift.take(own)),
-            sample.sample_outcome.take(cases, axis=0),
-            strict=True,
-        )
+        outcomes = sample.sample_outcome.take(cases, axis=0)
+        outcomes[..., 0] += outcomes[..., 1] * sample.sample_shift.take(own)  # the median that it starts from
+        seen = sample.sample_inputs.take(cases, axis=0), embedding_rows.take(cases, axis=0)
+        yield from zip(*seen, floats(quantiles), outcomes, strict=True)
 
 
-def _started(weights: Weights) -> Array:
-    adam = np.zeros((_AVERAGE + 1, sum(each.size for each in weights)), np.float32)
+def _adam(weights: Weights) -> tuple[Array, list[Weights]]:
+    """Adam's flat rows at the start, and a view of each in the shape of the `weights`."""
+    ends = np.cumsum([each.size for each in weights])
+    adam = np.zeros((_AVERAGE + 1, ends[-1]), np.float32)
     adam[_WEIGHT] = np.concatenate([each.ravel() for each in weights])
-    return adam
-
-
-def _views(row: Array, like: Weights) -> Weights:
-    parts = np.split(row, np.cumsum([each.size for each in like[:-1]]))
-    return tuple(part.reshape(each.shape) for part, each in zip(parts, like, strict=True))
+    shapes = [each.shape for each in weights]
+    return adam, [tuple(map(np.reshape, np.split(row, ends[:-1]), shapes)) for row in adam]
 
 
 def _start(rng: np.random.Generator, sample: NetworkSample, sizes: Mapping[str, int]) -> Network:

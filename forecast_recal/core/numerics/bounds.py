@@ -1,9 +1,4 @@
-"""JOINED
-
-The latent scale on which a bounded variable is modelled, censored at its bounds.
-
-Values that pile up on the least or the greatest of them, as dry days do on zero.
-"""
+"""A variable's bounds: the latent scale on which it is modelled, and the values that pile up on them."""
 
 from dataclasses import dataclass
 
@@ -12,6 +7,9 @@ import numpy as np
 from forecast_recal.core.arrays import Array
 
 _FLOAT32_ERROR = 1.2e-7
+
+_FEWEST = 10  # values on one end,
+_LEAST_SHARE = 0.05  # and their share of all, from which it looks like a limit
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,9 @@ class Bounds:
 
     def clip(self, values: Array) -> Array:
         """A float64 copy inside the bounds. Values within float32 rounding of a bound go onto it."""
-        clipped: Array = np.clip(values.astype(np.float64), self.lower, self.upper)
+        clipped = values.astype(np.float64)
+        if self.bounded:
+            np.clip(clipped, self.lower, self.upper, out=clipped)
         for bound in (self.lower, self.upper):
             if np.isfinite(bound) and bound:
                 clipped[np.abs(clipped - bound) <= _FLOAT32_ERROR * abs(bound)] = bound
@@ -68,10 +68,6 @@ class Bounds:
             return np.ones_like(latent)
         latent = np.clip(latent, *self.edges)
         return np.asarray(np.sin(2 * latent) if np.isfinite(self.edges).all() else np.abs(latent))
-
-
-_FEWEST = 10  # values on one end,
-_LEAST_SHARE = 0.05  # and their share of all, from which it looks like a limit
 
 
 def point_masses_at_ends(

@@ -21,25 +21,21 @@ _CENTRE_CASES = 64  # that give a value near the middle, which keeps the sums ac
 
 
 class _Swept(NamedTuple):
-    """Ensembles ready for a sweep. The first axis of each array counts groups, which are swept apart."""
+    """Ensembles ready for a sweep."""
 
-    values: Array  # (group, value): all members, ascending; infinite where missing
-    owner: Array  # (group, value): the ensemble that each belongs to
-    weight: Array  # (group, ensemble): 1 / members; NaN without any
-    mean: Array  # (group, ensemble)
-    half_spread: Array  # (group, ensemble): E|M − M′| / 2
+    values: Array  # (value,): all members, ascending; infinite where missing
+    owner: Array  # (value,): the ensemble that each belongs to
+    weight: Array  # (ensemble,): 1 / members; NaN without any
+    mean: Array  # (ensemble,)
+    half_spread: Array  # (ensemble,): E|M − M′| / 2
 
 
-def _prepare(members: Array, centre: float = 0.0) -> _Swept:
-    """For ``members: (group, case, member)``."""
-    ordered = np.sort(floats(members) - centre, axis=2)
-    groups, cases, size = ordered.shape
-    moments = _moments(ordered.reshape(groups * cases, size)).reshape(3, groups, cases)
-    values = np.fmin(ordered, np.inf).reshape(
-        groups, -1
-    )  # NumPy's vectorised argsort needs input without NaN.
-    order = np.argsort(values, axis=1)
-    return _Swept(take_rows(values, order), order // max(size, 1), *moments)
+def _prepare(members: Array, centre: float) -> _Swept:
+    """For ``members: (case, member)``."""
+    ordered = np.sort(floats(members) - centre, axis=1)
+    values = np.fmin(ordered, np.inf).ravel()  # NumPy's vectorised argsort needs input without NaN.
+    order = np.argsort(values)
+    return _Swept(values[order], order // max(ordered.shape[1], 1), *_moments(ordered))
 
 
 def _centre(members: Array) -> float:
@@ -70,14 +66,14 @@ def pairwise(members: Array) -> Array:
     """Distances between all ensembles of ``members: (case, member)``, as ``(case, case)``."""
     centre, result = _centre(members), np.empty((len(members), len(members)))
     blocks = batches(len(members), _BLOCK)
-    swept = run(lambda block: _prepare(members[None, block], centre), blocks)
+    swept = run(lambda block: _prepare(members[block], centre), blocks)
 
     def work(pair: tuple[int, int]) -> None:
         i, j = pair
-        tile = _sweep(swept[i], swept[j])[0]
+        tile = _sweep(swept[i], swept[j])
         if i == j:  # Exactly symmetric, with exact zeros for the ensembles that have members.
             tile = np.minimum(tile, tile.T)
-            np.fill_diagonal(tile, 0 * swept[i].weight[0])
+            np.fill_diagonal(tile, 0 * swept[i].weight)
         result[blocks[i], blocks[j]], result[blocks[j], blocks[i]] = tile, tile.T
 
     run(work, [(i, j) for i in range(len(blocks)) for j in range(i + 1)])
@@ -88,12 +84,12 @@ def cross(members: Array, others: Array) -> Array:
     """Distances from ``members: (case, member)`` to ``others: (other, member)``, as ``(case, other)``."""
     centre = _centre(others)
     result = np.empty((len(members), len(others)))
-    columns = [(block, _prepare(others[None, block], centre)) for block in batches(len(others), _BLOCK)]
+    columns = [(block, _prepare(others[block], centre)) for block in batches(len(others), _BLOCK)]
 
     def work(rows: slice) -> None:
-        swept = _prepare(members[None, rows], centre)
+        swept = _prepare(members[rows], centre)
         for block, other in columns:
-            result[rows, block] = _sweep(swept, other)[0]
+            result[rows, block] = _sweep(swept, other)
 
     run(work, batches(len(members), 2 * _BLOCK))
     return result
@@ -102,30 +98,25 @@ def cross(members: Array, others: Array) -> Array:
 @compiled
 def _sweep(ours: _Swept, others: _Swept) -> Array:
     """E|x − N| is piecewise linear in x: carry its slope and intercept for every other ensemble."""
-    groups, count = others.mean.shape
-    out = np.zeros((groups, ours.mean.shape[1], count))
-    slope, intercept = np.empty(count), np.empty(count)
-    for g in range(groups):
+    count, passed = len(others.mean), 0
+    out, slope, intercept = np.zeros((len(ours.mean), count)), np.full(count, -1.0), others.mean.copy()
+    for k in range(len(ours.values)):
+        value, row = ours.values[k], np.uint64(ours.owner[k])
+        if value == np.inf:
+            break
+        while passed < len(others.values) and others.values[passed] < value:
+            j = others.owner[passed]
+            slope[j] += 2.0 * others.weight[j]
+            intercept[j] -= 2.0 * others.weight[j] * others.values[passed]
+            passed += 1
         for j in range(count):
-            slope[j], intercept[j] = -1.0, others.mean[g, j]
-        passed = 0
-        for k in range(ours.values.shape[1]):
-            value, row = ours.values[g, k], np.uint64(ours.owner[g, k])
-            if value == np.inf:
-                break
-            while passed < others.values.shape[1] and others.values[g, passed] < value:
-                j = others.owner[g, passed]
-                slope[j] += 2.0 * others.weight[g, j]
-                intercept[j] -= 2.0 * others.weight[g, j] * others.values[g, passed]
-                passed += 1
-            for j in range(count):
-                out[g, row, j] += value * slope[j] + intercept[j]
-        for i in range(out.shape[1]):
-            for j in range(count):
-                own = ours.half_spread[g, i] + others.half_spread[g, j]
-                distance = out[g, i, j] * ours.weight[g, i] - own
-                rounding = _ROUNDING * (abs(ours.mean[g, i]) + abs(others.mean[g, j]) + own)
-                out[g, i, j] = 0.0 if distance < rounding else distance
+            out[row, j] += value * slope[j] + intercept[j]
+    for i in range(len(out)):
+        for j in range(count):
+            own = ours.half_spread[i] + others.half_spread[j]
+            distance = out[i, j] * ours.weight[i] - own
+            rounding = _ROUNDING * (abs(ours.mean[i]) + abs(others.mean[j]) + own)
+            out[i, j] = 0.0 if distance < rounding else distance
     return out
 
 
@@ -160,11 +151,58 @@ def _merge(a: Array, b: Array) -> Array:
 
 
 def to_landmarks(members: Array, landmarks: Array) -> Array:
-    """From ``members: (group, case, member)`` to ``landmarks: (group, landmark, member)``, all near zero.
+    """``(group, case, landmark)``, from ``(group, case, member)`` to a few ``(group, landmark, member)``.
 
-    Returns ``(group, case, landmark)``.
+    Both ascend, and lie near zero. The landmarks are so few that each step of their sweep can be kept. So a
+    member is looked up there, and the cases need no sorting.
     """
-    return _sweep(_prepare(members), _prepare(landmarks))
+    (groups, count, size), own = landmarks.shape, members.shape[2]
+    values = np.fmin(floats(landmarks), np.inf).reshape(groups, -1)
+    order = np.argsort(values, axis=1)
+    _, mean, half_spread = _moments(floats(landmarks).reshape(-1, size)).reshape(3, groups, count)
+    of_cases = _moments(floats(members).reshape(-1, own))[2].reshape(members.shape[:2])
+    return _look_up(floats(members), of_cases, take_rows(values, order), order // size, mean - half_spread)
+
+
+@compiled
+def _look_up(members: Array, half_spread: Array, values: Array, owner: Array, start: Array) -> Array:
+    """Row r of `lines` holds each landmark's slope and intercept beyond r of the ascending `values`."""
+    (groups, cases, size), count, knots = members.shape, start.shape[1], values.shape[1]
+    out, lines, passed = (
+        np.empty((groups, cases, count)),
+        np.empty((knots + 1, 2, count)),
+        np.empty(size, np.intp),
+    )
+    for g in range(groups):
+        for j in range(count):
+            lines[0, 0, j], lines[0, 1, j] = -1.0 / size, start[g, j] / size
+        for r in range(knots):
+            for j in range(count):
+                jump = 2.0 * count / (knots * size) if j == owner[g, r] else 0.0
+                lines[r + 1, 0, j] = lines[r, 0, j] + jump
+                lines[r + 1, 1, j] = lines[r, 1, j] - (jump * values[g, r] if jump else 0.0)
+        for case in range(cases):
+            _count_below(values[g], members[g, case], passed)
+            row = out[g, case]
+            for j in range(count):
+                row[j] = -half_spread[g, case]
+            for i in range(size):
+                value, slope, intercept = members[g, case, i], lines[passed[i], 0], lines[passed[i], 1]
+                for j in range(count):
+                    row[j] += value * slope[j] + intercept[j]
+    return out
+
+
+@compiled
+def _count_below(values: Array, members: Array, out: Array) -> None:
+    """As `numpy.searchsorted`, but for all members side by side and without a branch."""
+    out[:] = 0
+    left = len(values) + 1
+    while left > 1:
+        half = left // 2
+        for i in range(len(members)):
+            out[i] += half * (values[np.uint64(out[i] + half - 1)] < members[i])
+        left -= half
 
 
 def median_distance(distances: Array) -> float:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import Array, floats
+from forecast_recal.core.compiled import compiled
 
 _LARGE = 0.8  # the quantile that counts as large
 _MOST_LARGE = 5.0
@@ -55,23 +56,36 @@ def winsorised_mean(sizes: Array, counts: Array) -> Array:
     return mean(np.fmin(sizes, _MOST_LARGE * large), counts)
 
 
-def extremes_by(values: Array, label: Array, mask: Array, count: int) -> Array:
-    """``(group, label, 2)``: the least and greatest value of each of `count` labels. Infinite for none."""
-    lowest, highest = np.full((len(values), count), np.inf), np.full((len(values), count), -np.inf)
-    where = np.nonzero(mask)[0], label[mask]
-    np.minimum.at(lowest, where, values[mask])
-    np.maximum.at(highest, where, values[mask])
-    return np.stack([lowest, highest], axis=2)
-
-
 def totals_by(values: Array | float, label: Array, counts: Array, labels: int) -> Array:
-    """``(group, label)``: the sums of ``values: (group, case)`` over the cases with each of the `labels`."""
-    slot = label + labels * np.arange(len(label))[:, None]
-    return np.bincount(slot.ravel(), (values * counts).ravel(), len(slot) * labels).reshape(-1, labels)
+    """``(..., group, label)``: the sums of the values that count, by their ``label: (group, case)``.
+
+    `counts` may have further leading axes, and then the `values` may too.
+    """
+    cases = label.shape[1]
+    rows = floats(np.full(cases, values) if np.isscalar(values) else np.asarray(values)).reshape(-1, cases)
+    totals = np.zeros((*counts.shape[:-1], labels))
+    given = np.require(label, np.intp, ["C", "W"]), np.require(counts, bool, ["C", "W"]).reshape(-1, cases)
+    _add_by_label(rows, *given, totals.reshape(-1, labels))
+    return totals
+
+
+@compiled
+def _add_by_label(values: Array, label: Array, counts: Array, totals: Array) -> None:
+    for row in range(len(counts)):
+        own, own_label = values[row % len(values)], label[row % len(label)]
+        for case in range(len(own)):
+            if counts[row, case]:
+                totals[row, own_label[case]] += own[case]
+
+
+def ratio_by(first: Array, second: Array, label: Array, labels: int) -> Array:
+    """``(label,)``: the total of one ``(case,)`` over that of another; one where that is zero."""
+    above, below = (np.bincount(label, each, labels) for each in (first, second))
+    return np.asarray(np.divide(above, below, out=np.ones(labels), where=below > 0))
 
 
 def medians_by(values: Array, label: Array, counts: Array, labels: int) -> Array:
-    """Likewise their medians; zero without any."""
+    """``(group, label)``: the medians of the values that count; zero without any."""
     order = np.lexsort((values, label, ~counts), axis=1)
     ordered = np.take_along_axis(values, order, axis=1)
     number = totals_by(1.0, label, counts, labels).astype(np.intp)

@@ -1,5 +1,7 @@
 """Quantiles and summaries of samples. NaN marks a missing member."""
 
+import math
+
 import numpy as np
 
 from forecast_recal.core.arrays import Array, floats
@@ -45,10 +47,20 @@ def _quantiles(atoms: Array, weights: Array, levels: Array) -> Array:
 
 def member_quantiles(ordered: Array, levels: Array) -> Array:
     """`quantiles` of equally weighted members, ``ordered: (..., member)``, as ``(..., level)``."""
-    count = ordered.shape[-1] - np.isnan(ordered).sum(axis=-1, keepdims=True)
-    rank = np.ceil((levels - LEVEL_ROUNDING) * count).astype(np.intp)
-    first = np.arange(0, ordered.size, ordered.shape[-1]).reshape(count.shape)
-    return np.asarray(np.take(ordered, first + np.maximum(rank - 1, 0)))
+    found = _member_quantiles(floats(ordered.reshape(-1, ordered.shape[-1])), floats(levels))
+    return found.reshape(*ordered.shape[:-1], len(levels))
+
+
+@compiled
+def _member_quantiles(ordered: Array, levels: Array) -> Array:
+    out = np.empty((len(ordered), len(levels)))
+    for case in range(len(ordered)):
+        count = ordered.shape[1]
+        while count and np.isnan(ordered[case, count - 1]):
+            count -= 1
+        for k in range(len(levels)):
+            out[case, k] = ordered[case, max(math.ceil((levels[k] - LEVEL_ROUNDING) * count) - 1, 0)]
+    return out
 
 
 def evenly(count: int, most: int) -> Array:
@@ -61,20 +73,21 @@ def evenly(count: int, most: int) -> Array:
     return positions
 
 
-def even_rows(counts: Array, size: int) -> Array:
-    """``(group, size)``: rows spread `evenly` over each group's first `counts`, or else its first rows."""
-    return np.array([evenly(max(count, size), size) for count in counts])
+def summaries(members: Array) -> Array:
+    """``(3, ...)``: the mean, standard deviation and number of ``members: (..., member)``."""
+    rows = floats(members).reshape(math.prod(members.shape[:-1]), members.shape[-1])
+    return _summaries(rows).reshape(3, *members.shape[:-1])
 
 
 def mean_and_spread(members: Array) -> tuple[Array, Array]:
-    """The mean and standard deviation of ``members: (case, member)``; NaN without any."""
-    mean, spread = np.empty((2, len(members)))
-    _mean_and_spread(floats(members), mean, spread)
+    """The first two of those; NaN without any member."""
+    mean, spread, _ = summaries(members)
     return mean, spread
 
 
 @compiled
-def _mean_and_spread(members: Array, mean: Array, spread: Array) -> None:
+def _summaries(members: Array) -> Array:
+    out = np.empty((3, len(members)))
     for case in range(len(members)):
         count = total = squares = 0.0
         for i in range(members.shape[1]):
@@ -85,7 +98,8 @@ def _mean_and_spread(members: Array, mean: Array, spread: Array) -> None:
         for i in range(members.shape[1]):
             gap = members[case, i] - centre
             squares += 0.0 if np.isnan(gap) else gap * gap
-        mean[case], spread[case] = centre, np.sqrt(squares / count)
+        out[0, case], out[1, case], out[2, case] = centre, np.sqrt(squares / count), count
+    return out
 
 
 def uniforms(keys: Array, count: int) -> Array:

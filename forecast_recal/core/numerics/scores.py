@@ -1,15 +1,7 @@
-"""JOINED
-
-The CRPS and the energy score of weighted samples. NaN marks a missing member.
+"""The CRPS and the energy score of weighted samples. NaN marks a missing member.
 
 Both are from Gneiting and Raftery (2007), doi:10.1198/016214506000001437, and their fair forms from
 Ferro (2014), doi:10.1002/qj.2270.
-
-The CRPS of equally weighted members, which sorts many cases side by side in vector registers.
-
-That is twice as fast as NumPy's sort, and so worth the package's only explicit vector instructions.
-A network of comparisons that sorts values also sorts blocks of them, if each comparison merges two sorted
-blocks (Baudet and Stevenson 1978, IEEE Trans. Comput. C-27).
 """
 
 from collections.abc import Callable
@@ -28,6 +20,12 @@ from forecast_recal.core.numerics.threads import map_rows
 _BATCH_PRODUCTS = 2**17  # of pairs of members, that stay in cache
 _NEAR_TWINS = 1e-6  # a squared distance, over the squared norm
 
+_CASES = 32  # the columns of a table, whose rows are members
+_BLOCK = 4  # rows
+_LINE, _FETCHED = 64, 256  # bytes: in a line of cache, and that one merge fetches ahead
+_LANES = 4  # columns in a register
+_MERGE = [(0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6)]  # of two sorted blocks
+
 
 def crps(members: Array, observation: Array, weights: Array | None = None, *, fair: bool = False) -> Array:
     """``members, weights: (..., member)``, ``observation: (...)``; the leading axes broadcast."""
@@ -37,7 +35,7 @@ def crps(members: Array, observation: Array, weights: Array | None = None, *, fa
         return crps_of_ascending(np.take_along_axis(x, order, -1), y, np.take_along_axis(w, order, -1), fair)
 
     if weights is None:
-        equal = partial(crps_of_equal_members, fair=fair)
+        equal = partial(_crps_of_equal_members, fair=fair)
         return map_rows(equal, members, observation, core=(1, 0), overwrites=False)
     return map_rows(weighted, members, observation, weights, core=(1, 0, 1))
 
@@ -77,9 +75,7 @@ def energy_score(
 
     count, components = members.shape[-2:]
     weights = np.ones(count) if weights is None else weights
-    size = (
-        _BATCH_PRODUCTS * components // max(count, components, 1)
-    )  # The products hold count² values a case.
+    size = _BATCH_PRODUCTS * components // max(count, components, 1)  # A case has count² products.
     return map_rows(score, members, observation, weights, core=(2, 1, 1), size=size)
 
 
@@ -145,24 +141,22 @@ def _energy(members: Array, products: Array, errors: Array, weights: Array, fair
     return scores
 
 
-_CASES = 32  # the columns of a table, whose rows are members
-_BLOCK = 4  # rows
-_LINE, _FETCHED = 64, 256  # bytes: in a line of cache, and that one merge fetches ahead
-_LANES = 4  # columns in a register
-_MERGE = [(0, 4), (1, 5), (2, 6), (3, 7), (2, 4), (3, 5), (1, 2), (3, 4), (5, 6)]  # of two sorted blocks
+def _crps_of_equal_members(members: Array, observation: Array, fair: bool) -> Array:
+    """For contiguous float64 ``members: (case, member)``. It sorts many cases side by side in registers.
 
-
-def crps_of_equal_members(members: Array, observation: Array, fair: bool) -> Array:
-    """For contiguous float64 ``members: (case, member)``. NaN marks a missing one."""
+    That is twice as fast as NumPy's sort, and so worth the package's only explicit vector instructions.
+    A network of comparisons that sorts values also sorts blocks of them, if each comparison merges two sorted
+    blocks (Baudet and Stevenson 1978, IEEE Trans. Comput. C-27).
+    """
     rows = members.shape[1] + -members.shape[1] % (2 * _BLOCK)
     spare = np.full((rows + 1) * _CASES, np.inf)  # The rows that no member fills stay last.
     start = -(spare.ctypes.data // spare.itemsize) % _CASES  # No register then spans two lines of cache.
     table = spare[start : start + rows * _CASES].reshape(-1, _BLOCK, _CASES)
-    return _scores(members, observation, float(fair), sorting_network(len(table)), table)
+    return _scores(members, observation, float(fair), _sorting_network(len(table)), table)
 
 
 @lru_cache(maxsize=4)
-def sorting_network(size: int) -> Array:
+def _sorting_network(size: int) -> Array:
     """``(comparison, 2)``: the places to put in order, one pair after another, to sort so many values.
 
     Batcher's merge exchange. The letters are those of Knuth, The Art of Computer Programming, 5.2.2 M.
@@ -221,7 +215,7 @@ def _sorter(pairs: list[Any]) -> Callable[[Array, int, int, int], None]:
     return sort
 
 
-_sort_two, _merge_two = _sorter(sorting_network(2 * _BLOCK).tolist()), _sorter(_MERGE)
+_sort_two, _merge_two = _sorter(_sorting_network(2 * _BLOCK).tolist()), _sorter(_MERGE)
 
 
 @compiled

@@ -1,11 +1,7 @@
-"""JOINED
-
-Ordering quantiles into members, so that each member is a trajectory.
+"""Ordering quantiles into members, so that each member is a trajectory, and trying each way on held-out runs.
 
 By the raw members, it is ensemble copula coupling (Schefzik et al. 2013, doi:10.1214/13-STS443). By past
 errors, it is a Schaake shuffle (Clark et al. 2004, Journal of Hydrometeorology 5, 243–262).
-
-Trying each coupling on held-out runs, by the totals, peaks and steps of its members.
 """
 
 from typing import NamedTuple
@@ -13,15 +9,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit, ndtri
 
-from forecast_recal.core.arrays import Array, take_rows
+from forecast_recal.core.arrays import Array, floats
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import scores
 from forecast_recal.core.numerics.bounds import Bounds
-from forecast_recal.core.numerics.samples import evenly, mean_and_spread, midpoint_levels, uniforms
+from forecast_recal.core.numerics.samples import evenly, midpoint_levels, uniforms
 from forecast_recal.core.numerics.threads import batches, run
 
-USUAL_MEMBERS = 50  # for which a smoothing is chosen
+_USUAL_MEMBERS = 50  # for which a smoothing is chosen
 
 _TIE_BREAK = 1e-6  # the weight that past errors always have
+
+_FAR_DATES = 0.8  # A run takes its paths from this share of the dates, the furthest from its own.
+_BATCH = 1000  # cases whose members stay in cache
+_SITE, _LEAD = 1, 2  # axes
 
 
 class Coupling(NamedTuple):
@@ -43,34 +44,56 @@ class Coupling(NamedTuple):
             template += self.raw_share * raw
         # Members that share a path stay in one order, in every case.
         order = np.argsort(template + _TIE_BREAK**2 * np.arange(count))
-        if smoothing := self.smoothing * min(count / USUAL_MEMBERS, 1) ** 0.5:
-            quantiles = _toward(quantiles, take_rows(template, order), smoothing)
-        members = np.empty_like(quantiles)
-        np.put_along_axis(members, order, quantiles, axis=1)
-        return members
+        smoothing = self.smoothing * min(count / _USUAL_MEMBERS, 1) ** 0.5
+        exact = ndtri(midpoint_levels(count))
+        scores = standardised(template) if smoothing else floats(template)
+        return _deal(floats(quantiles), order, scores, exact, exact.std(), float(smoothing))
 
 
 def standardised(values: Array) -> Array:
     """Each row with a mean of zero and a deviation of one. What is missing, or never varies, is zero."""
-    lowest = np.fmin.reduce(values, axis=1, keepdims=True)
-    values = (values - lowest).astype(float, copy=False)  # Equal values become exact zeros.
-    mean, spread = mean_and_spread(values)
-    values -= mean[:, None]
-    values /= spread[:, None] + 1e-300
-    values[np.isnan(values)] = 0
-    return values
+    return _standardised(floats(values))
 
 
-def _toward(quantiles: Array, template: Array, share: float) -> Array:
-    """The quantiles at levels that go a `share` of the way to those of the ascending normal `template`."""
-    count = quantiles.shape[1]
-    exact, standard = ndtri(midpoint_levels(count)), standardised(template)
-    wanted = np.where(standard.any(axis=1, keepdims=True), standard * exact.std(), exact)
-    position = np.interp(exact + share * (wanted - exact), exact, np.arange(count))
-    below = position.astype(np.intp)
-    low = take_rows(quantiles, below)
-    high = take_rows(quantiles, np.minimum(below + 1, count - 1))
-    return np.asarray(low + (position - below) * (high - low))
+@compiled
+def _standardised(values: Array) -> Array:
+    out = np.empty(values.shape)
+    for case in range(len(values)):
+        row, first, count, total, squares = values[case], 0, 0.0, 0.0, 0.0
+        while first < len(row) - 1 and np.isnan(row[first]):
+            first += 1
+        for k in range(len(row)):
+            gap = out[case, k] = row[k] - row[first]  # Equal values become exact zeros.
+            count += 0.0 if np.isnan(gap) else 1.0
+            total += 0.0 if np.isnan(gap) else gap
+            squares += 0.0 if np.isnan(gap) else gap * gap
+        mean = total / count
+        factor = 1 / (np.sqrt(squares / count - mean * mean) + 1e-300)
+        for k in range(len(row)):
+            standard = (out[case, k] - mean) * factor
+            out[case, k] = 0.0 if np.isnan(standard) else standard
+    return out
+
+
+@compiled
+def _deal(
+    quantiles: Array, order: Array, template: Array, exact: Array, deviation: float, smoothing: float
+) -> Array:
+    """Each member's quantile, at a normal score that goes from its `exact` one toward the template's."""
+    members, last = np.empty(quantiles.shape), len(exact) - 1
+    for case in range(len(quantiles)):
+        own, below = quantiles[case], 0
+        varies = template[case, order[case, 0]] != template[case, order[case, last]]
+        for rank, member in enumerate(order[case]):
+            members[case, member] = own[rank]
+            if smoothing and varies:
+                score = exact[rank] + smoothing * (template[case, member] * deviation - exact[rank])
+                while below < last and exact[below + 1] <= score:
+                    below += 1
+                above = min(below + 1, last)
+                share = max(score - exact[below], 0.0) / (exact[above] - exact[below] + 1e-300)
+                members[case, member] = own[below] + min(share, 1.0) * (own[above] - own[below])
+    return members
 
 
 def couple(quantiles: Array, template: Array, keys: Array) -> Array:
@@ -116,10 +139,6 @@ CANDIDATES = (
     Coupling(0.0, 1.0),
 )
 
-_FAR_DATES = 0.8  # A run takes its paths from this share of the dates, the furthest from its own.
-_BATCH = 1000  # cases whose members stay in cache
-_SITE, _LEAD = 1, 2  # axes
-
 
 class TrialRuns(NamedTuple):
     """Some training runs, ``(run, site, lead)``. Sites that are neighbours stand side by side."""
@@ -143,7 +162,7 @@ def trial_losses(runs: TrialRuns, paths: Array, date_issues: Array, bounds: Boun
     if not axes or len(date_issues) < 2:
         return found
 
-    count = USUAL_MEMBERS
+    count = _USUAL_MEMBERS
     latent = runs.location[..., None] + runs.scale[..., None] * logit(midpoint_levels(count))
     quantiles = bounds.from_latent(latent)[is_scored]
     raw = repeated(runs.raw[is_scored], count)

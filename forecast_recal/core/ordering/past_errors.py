@@ -1,13 +1,4 @@
-"""JOINED
-
-The past errors that order members. A path is those of one date, over all leads and sites.
-
-Paths of errors for a training that has fewer dates than a forecast has members.
-
-Five dates would give a sum over sites five values. So further paths are drawn from a normal distribution in
-which leads move together as they did at all sites, and sites as they did at all leads. The draws are fixed,
-and the same for all sites, so each site's paths can be worked out alone.
-"""
+"""The past errors that order members. A path is those of one date, over all leads and sites."""
 
 from dataclasses import dataclass
 from math import ceil
@@ -21,9 +12,12 @@ from forecast_recal.core.numerics.samples import scramble, uniforms
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 MOST_DATES = 400  # whose errors a model keeps. Each adds to its file.
-AMPLE_PATHS = 200  # A record with fewer dates gets `drawn_paths` too.
+AMPLE_PATHS = 200  # A record with fewer dates gets drawn ones too.
 
 _HOPS = (0.382, 0.618, 0.146, 0.854)  # to another date, as shares of the record. They follow no period.
+
+_MOST_FIELDS = 200  # pairs of a lead and a date, whose errors show how sites move together
+_LEVEL = 0.9  # of a total, at which the doubt about the common swings is matched
 
 
 def completed(errors: Array) -> Array:
@@ -52,10 +46,11 @@ def draw(errors: Array, series: Array, time_keys: Array, count: int) -> Array:
     """
     paths = errors.shape[1]
     start = (time_keys % np.uint64(paths)).astype(np.int64)
-    chosen = (start[:, None] + np.arange(count) * paths // count) % paths
+    around = np.arange(2 * paths) % paths
+    chosen = around.take(start[:, None] + np.arange(count) * paths // count)
     drawn = errors[series[:, None], chosen]
     for hop in _HOPS:  # Series that lack the same date take the same other one.
-        case, member = np.nonzero(np.isnan(drawn))
+        case, member = np.divmod(np.flatnonzero(np.isnan(drawn)), count)
         if not case.size:
             break
         other = (chosen[case, member] + int(hop * paths)) % paths
@@ -63,13 +58,15 @@ def draw(errors: Array, series: Array, time_keys: Array, count: int) -> Array:
     return np.asarray(drawn, float)
 
 
-_MOST_FIELDS = 200  # pairs of a lead and a date, whose errors show how sites move together
-_LEVEL = 0.9  # of a total, at which the doubt about the common swings is matched
-
-
 @dataclass(frozen=True)
 class Dependence(StageArrays):
-    """What all sites show together. It takes standardised logistic ``errors: (site, lead, date)``."""
+    """What draws paths for a training that has fewer dates than a forecast has members.
+
+    Five dates would give a sum over sites five values. So further paths are drawn from a normal distribution
+    in which leads move together as they did at all sites, and sites as they did at all leads. The draws are
+    fixed, and the same for all sites, so each site's paths can be worked out alone. It takes standardised
+    logistic ``errors: (site, lead, date)``.
+    """
 
     centre: Array = stored("path_lead")  # of each lead's `_bounded` errors
     spread: Array = stored("path_lead")

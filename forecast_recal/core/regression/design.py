@@ -1,8 +1,7 @@
-"""JOINED
+"""The terms that the regression may use, in families that are kept or shrunk together, and their priors.
 
-The terms that the anchor may use, in families that are kept or shrunk together, and their priors.
-
-A plan's terms on the training cases, standardised so that a prior means the same in any units.
+A `Plan` lists them. A `Design` holds their values on the training cases, standardised so that a prior means
+the same in any units.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, floats
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import YEARS, Cases
 from forecast_recal.core.features import terms
 from forecast_recal.core.features.reference import Features
@@ -36,6 +35,16 @@ _SEASONAL_MONTHS = 11  # of the twelve, that a record must have seen
 SPREAD_FLOOR, _HIGH_FLOOR, _TEXTBOOK_FLOOR = 0.3, 1.0, 0.02  # under the spread, in typical spreads
 _ROOM_FLOOR = 0.5  # under the distance from a bound, in usual ones
 
+SHIFT = 0.3  # Several terms together may explain much of the error,
+STRETCH = 0.2  # and the spread, the season or recent errors much of its size.
+SLIGHT_STRETCH = 0.12  # A weekday or a covariate rarely does, and their factors multiply.
+
+LOCATION, SCALE = 0, 1  # the two sides of the regression
+CONSTANT = 0  # the first term
+
+_CONSTANT_BELOW = 1e-6  # A term with a smaller standard deviation does not vary.
+_USUAL_DEVIATION = 1.5  # of errors with no long tail, in typical errors
+
 
 class Prior(NamedTuple):
     """What is believed of a standardised term's coefficient, in typical errors or in log scale."""
@@ -45,9 +54,7 @@ class Prior(NamedTuple):
     mean: float = 0.0  # of the coefficient of the term as it is, not standardised
 
 
-SHIFT = 0.3  # Several terms together may explain much of the error,
-STRETCH = 0.2  # and the spread, the season or recent errors much of its size.
-SLIGHT_STRETCH = 0.12  # A weekday or a covariate rarely does, and their factors multiply.
+_KEPT_OUT = Prior(np.nan, np.nan)
 _USUAL_WIDTH = Prior(FREE, 0.3)  # The scale is near the typical error,
 _FOLLOWS_SPREAD = Prior(FREE, STRETCH, mean=0.5)  # and goes some way with the spread.
 
@@ -59,11 +66,6 @@ class Candidate(Enum):
     COVARIATE = 2
 
 
-def always(cases: Cases) -> Array:
-    """Every group."""
-    return np.ones(len(cases.present), bool)
-
-
 def covers_seasons(cases: Cases) -> Array:
     """The groups whose cases span well over a year, and nearly all months."""
     months = np.floor(cases.calendar[..., YEARS] % 1 * 12)
@@ -71,7 +73,7 @@ def covers_seasons(cases: Cases) -> Array:
     return np.asarray((seen.sum(axis=1) >= _SEASONAL_MONTHS) & (_years_spanned(cases) >= SEASONAL_YEARS))
 
 
-def covers_weeks(cases: Cases) -> Array:
+def _covers_weeks(cases: Cases) -> Array:
     """The groups whose cases span about three weeks or more."""
     return _years_spanned(cases) * 365.25 >= _WEEKLY_DAYS
 
@@ -82,19 +84,19 @@ def _years_spanned(cases: Cases) -> Array:
 
 @dataclass(frozen=True)
 class Family:
-    """Terms, and their priors in the location and in the log scale. None keeps them out."""
+    """Terms, and their priors in the location and in the log scale."""
 
     terms: tuple[Term, ...]
-    location: Prior | None = None
-    scale: Prior | None = None
-    available: Callable[[Cases], Array] = always
+    location: Prior = _KEPT_OUT
+    scale: Prior = _KEPT_OUT
+    available: Callable[[Cases], Array] | None = None  # for which groups, if not for all
     candidate: Candidate | None = None
     source: int = 0  # which member or covariate: the families of one are tried together
 
 
 @dataclass(frozen=True)
 class Plan:
-    """All that tells one anchor from another."""
+    """All that tells one regression from another."""
 
     families: tuple[Family, ...]  # the first is the constant
     is_validated: bool  # False issues the fit as it is, whatever held-out cases say of it.
@@ -113,8 +115,7 @@ def full_plan(spec: ModelSpec, *, member_terms: bool) -> Plan:
         *_calendar_families(),
         *_source_families(spec),
         *recent_families(spec),
-        *_covariate_families(spec),
-        *_covariate_bends(spec),
+        *_covariate_families(spec, bends=True),
     ]
     if spec.factors:  # Pooled leads follow a trend, which a new one can follow too.
         families.append(Family(_one("log_lead"), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, 2 * STRETCH)))
@@ -137,7 +138,7 @@ def textbook_plan(spec: ModelSpec) -> Plan:
         Family(_one("log_spread", _TEXTBOOK_FLOOR), scale=Prior(FREE, STRETCH)),
         *_source_families(spec),
         *recent_families(spec),
-        *_covariate_families(spec),
+        *_covariate_families(spec, bends=False),
     ]
     return Plan(tuple(families), is_validated=False, memory_years=np.inf)
 
@@ -178,10 +179,10 @@ def _calendar_families() -> list[Family]:
     return [
         Family(waves("season", [1]), likely, Prior(LIKELY, STRETCH), covers_seasons),
         Family(waves("season", [2]), doubtful, doubtful_stretch, covers_seasons),
-        Family(waves("season_by_level", [1]), doubtful, None, covers_seasons),
-        Family(weekdays, doubtful, doubtful_stretch, covers_weeks),
-        Family(waves("issue_hour", [1, 2]), likely, doubtful_stretch, covers_weeks),
-        Family(waves("valid_hour", [1, 2]), likely, doubtful_stretch, covers_weeks),
+        Family(waves("season_by_level", [1]), doubtful, _KEPT_OUT, covers_seasons),
+        Family(weekdays, doubtful, doubtful_stretch, _covers_weeks),
+        Family(waves("issue_hour", [1, 2]), likely, doubtful_stretch, _covers_weeks),
+        Family(waves("valid_hour", [1, 2]), likely, doubtful_stretch, _covers_weeks),
     ]
 
 
@@ -201,43 +202,19 @@ def recent_families(spec: ModelSpec) -> list[Family]:
     ]
 
 
-def _columns_by_covariate(spec: ModelSpec) -> dict[int, list[int]]:
-    columns: dict[int, list[int]] = {}
-    for column, owner in enumerate(spec.columns):
-        columns.setdefault(owner, []).append(column)
-    return columns
-
-
-def _covariate_family(
-    terms: Iterable[Term], evidence: float, owner: int, *, stretches: bool = True
-) -> Family:
-    location, scale = Prior(evidence, SHIFT), Prior(DOUBTFUL, SLIGHT_STRETCH) if stretches else None
-    return Family(tuple(terms), location, scale, candidate=Candidate.COVARIATE, source=owner)
-
-
-def _covariate_families(spec: ModelSpec) -> list[Family]:
-    families = []
-    for owner, columns in _columns_by_covariate(spec).items():
-        terms = (Term("covariate", (column,)) for column in columns)
-        stretches = spec.cases >= _CASES_FOR_SCALE * len(columns)
-        families.append(_covariate_family(terms, LIKELY, owner, stretches=stretches))
-    return families
-
-
-def _covariate_bends(spec: ModelSpec) -> list[Family]:
-    return [
-        _covariate_family((Term("covariate_bend", (columns[0], knot)) for knot in _KNOTS), DOUBTFUL, owner)
-        for owner, columns in _columns_by_covariate(spec).items()
-        if len(columns) == 1
-    ]
-
-
-LOCATION, SCALE = 0, 1  # the two sides of the regression
-CONSTANT = 0  # the first term
-
-_CONSTANT_BELOW = 1e-6  # A term with a smaller standard deviation does not vary.
-_USUAL_DEVIATION = 1.5  # of errors with no long tail, in typical errors
-_KEPT_OUT = Prior(np.nan, np.nan)
+def _covariate_families(spec: ModelSpec, *, bends: bool) -> list[Family]:
+    """A line in each covariate, and then any `bends` in those that have one column."""
+    lines, curves = [], []
+    stretch, kind = Prior(DOUBTFUL, SLIGHT_STRETCH), Candidate.COVARIATE
+    for owner in dict.fromkeys(spec.columns):
+        columns = [column for column, each in enumerate(spec.columns) if each == owner]
+        straight = tuple(Term("covariate", (column,)) for column in columns)
+        scale = stretch if spec.cases >= _CASES_FOR_SCALE * len(columns) else _KEPT_OUT
+        lines.append(Family(straight, Prior(LIKELY, SHIFT), scale, candidate=kind, source=owner))
+        if bends and len(columns) == 1:
+            bent = tuple(Term("covariate_bend", (columns[0], knot)) for knot in _KNOTS)
+            curves.append(Family(bent, Prior(DOUBTFUL, SHIFT), stretch, candidate=kind, source=owner))
+    return lines + curves
 
 
 @dataclass(frozen=True)
@@ -250,7 +227,7 @@ class Design:
     usable: Array  # (group, side, term)
     family: Array  # (side, term): a number that those shrunk together share
     evidence: Array  # (side, term)
-    least_penalty: Array  # (group, side, term)
+    least_penalty: Array  # (group, side, term); above zero even without a prior
     prior_mean: Array  # (group, side, term)
     candidate: Array  # (term,): the value of its `Candidate`, or zero
     source: Array  # (term,)
@@ -263,11 +240,12 @@ class Design:
         values = terms.evaluate(plan.terms, features)
         centre, spread, varies = _standardise(values, features.cases.present.sum(axis=1))
 
-        priors = np.array([[each.location or _KEPT_OUT, each.scale or _KEPT_OUT] for each in families])
+        priors = np.array([[each.location, each.scale] for each in families])
         evidence, size, mean = priors[owner].T
-        tests = {test: test(features.cases) for test in {family.available for family in families}}
-        available = np.stack([tests[family.available] for family in families], axis=1)[:, owner]
-        usable = (varies & available)[:, None] & ~np.isnan(evidence)
+        for test in filter(None, {family.available for family in families}):
+            is_tested = np.array([family.available is test for family in families])[owner]
+            varies[np.ix_(~test(features.cases), is_tested)] = False
+        usable = varies[:, None] & ~np.isnan(evidence)
         kinds = np.array([each.candidate.value if each.candidate else 0 for each in families])
         sources = np.array([family.source for family in families])
         # A covariate may explain rare errors that are far above the typical one, as a promotion's are.
@@ -281,7 +259,7 @@ class Design:
             usable=usable,
             family=np.stack([owner, owner + len(families)]),
             evidence=evidence,
-            least_penalty=1 / size**2,
+            least_penalty=1 / size**2 + 1e-12,
             prior_mean=np.where(usable, mean * spread[:, None], 0.0),
             candidate=kinds[owner],
             source=sources[owner],
@@ -301,7 +279,7 @@ def _standardise(values: Array, counts: Array) -> tuple[Array, Array, Array]:
     """In place, by the first `counts` cases. Returns the centres, the spreads, and which terms vary."""
     centre, spread = np.empty((2, *values.shape[:2]))
     for group, count in enumerate(counts):
-        centre[group], spread[group] = mean_and_spread(floats(values[group, :, :count]))
+        centre[group], spread[group] = mean_and_spread(values[group, :, :count])
     centre[np.isnan(centre)] = 0
     varies = spread > _CONSTANT_BELOW
     spread[~varies] = 1

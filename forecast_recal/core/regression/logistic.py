@@ -1,8 +1,12 @@
 """Penalised likelihood for a censored logistic distribution with linear location and log scale.
 
-The loss departs from the likelihood in two ways; see `Safeguards`. Targets are in typical errors.
+Targets are in typical errors. Coefficients and penalties are ``(group, side, term)``, and an infinite penalty
+leaves a coefficient out. Two safeguards keep a few cases from ruling the fit:
 
-Coefficients and penalties are ``(group, side, term)``. An infinite penalty leaves a coefficient out.
+- Past a bend, a case's loss grows as its logarithm. So it pulls on the scale by a bounded amount, and on the
+  location less and less, however far out it lies.
+- Each case carries a share of one more, with an error of size one. So the scale cannot collapse onto cases
+  that are fitted exactly, as ties and dry days are.
 """
 
 import math
@@ -12,19 +16,17 @@ import numpy as np
 
 from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import compiled
-from forecast_recal.core.numerics.linear import ChosenEntries, ridge_inverses, times
 
 VARIANCE = np.pi**2 / 3  # at a scale of one
 TYPICAL_LOG_SCALE = -0.33  # where the mean absolute error is one
-MOST_STEPS = 200
-
 _LEAST_BEND = 7.0  # reached by one case in 550 of a logistic distribution
 _BEND_GROWTH = 0.7  # times the root of the cases: a long record can bear, and needs, its real extremes
-_PRIOR_CASES = 2.0
-_LEAST_PRIOR_SHARE = 0.01
-_MOST_HALVINGS = 25
+_PRIOR_CASES = 2.0  # that the cases carry together,
+_LEAST_PRIOR_SHARE = 0.01  # or more in a long record
+_MOST_STEPS = 200
 _RUN = 1024  # cases whose terms stay in cache
-_TYPICAL_SCALE = np.exp(TYPICAL_LOG_SCALE)
+_SHRINKAGE_ROUNDS = 12
+_STRONGEST = 1e3  # times its curvature: a coefficient with a larger penalty is left out
 
 
 class Problem(NamedTuple):
@@ -37,136 +39,145 @@ class Problem(NamedTuple):
     weight: Array
 
 
-class Safeguards(NamedTuple):
-    """For each group, what keeps a few cases from ruling the fit."""
-
-    # Past this, a case's loss grows as its logarithm. So it pulls on the scale by a bounded amount, and on
-    # the location less and less, however far out it lies.
-    bend: Array
-    # Each case carries this share of one more, with an error of size one. So the scale cannot collapse onto
-    # cases that are fitted exactly, as ties and dry days are.
-    prior_share: Array
-
-    @classmethod
-    def of(cls, weight: Array) -> "Safeguards":
-        cases = weight.sum(axis=1)
-        bend = np.maximum(_BEND_GROWTH * np.sqrt(cases), _LEAST_BEND)
-        return cls(bend, np.maximum(_PRIOR_CASES / cases, _LEAST_PRIOR_SHARE))
-
-
-class Derivatives(NamedTuple):
-    """Of each case's weighted loss: the gradient, and a positive semi-definite stand-in for the Hessian."""
-
-    location: Array
-    scale: Array
-    location_location: Array
-    location_scale: Array
-    scale_scale: Array
-
-
 class Solution(NamedTuple):
-    """Where `minimise` ended."""
+    """Where `minimise` ended. The derivatives are those at the start of the last step."""
 
     theta: Array
     converged: Array  # (group,)
-    # At the start of the last step: the derivatives, and the Hessian without the penalty. Its rows are each
-    # group's coefficients that are not left out, in order, and then padding.
-    derivatives: Derivatives
-    hessian: Array
+    slopes: Array  # (group, side, case): of each case's weighted loss, in its location and its log scale
+    # (group, 3, case): a positive semi-definite stand-in for its second derivatives: in the location, in
+    # both, and in the log scale
+    curvatures: Array
+    hessian: Array  # without the penalty, for the coefficients that are not left out; then padding
 
     def where(self, groups: Array, other: "Solution") -> "Solution":
         """This, but for some `groups` a solution with as many coefficients or more."""
         extra = other.hessian.shape[1] - self.hessian.shape[1]
-        hessian = np.pad(self.hessian, ((0, 0), (0, extra), (0, extra)))
-        return Solution(
-            np.where(groups[:, None, None], other.theta, self.theta),
-            np.where(groups, other.converged, self.converged),
-            Derivatives(*np.where(groups[:, None], other.derivatives, self.derivatives)),
-            np.where(groups[:, None, None], other.hessian, hessian),
-        )
+        padded = self._replace(hessian=np.pad(self.hessian, ((0, 0), (0, extra), (0, extra))))
+        merged = Solution(*map(np.copy, padded))
+        for ours, theirs in zip(merged, other, strict=True):
+            ours[groups] = theirs[groups]
+        return merged
 
 
 def minimise(
-    problem: Problem, penalty: Array, theta: Array, tolerance: float, steps: int = MOST_STEPS
+    problem: Problem, penalty: Array, theta: Array, tolerance: float, steps: int = _MOST_STEPS
 ) -> Solution:
     """Minimise the loss plus ½ Σ penalty · θ², by Newton steps from `theta`.
 
     A group has converged once a step promises to lower that by less than half the `tolerance`.
     """
-    groups, count, cases = problem.terms.shape
+    groups, _, cases = problem.terms.shape
     is_active = np.isfinite(penalty)
-    packing = ChosenEntries.of(is_active)
-    # The coefficients are packed. These are their terms, and how many belong to each side.
-    used = floats(problem.terms), packing.places % count, is_active.sum(axis=2)
-    data, guards = np.stack(problem[1:], axis=1), np.stack(Safeguards.of(problem.weight), axis=1)
-    theta, ridge = floats(packing.pack(theta)), np.nan_to_num(packing.pack(penalty), posinf=0.0)
-    parts = np.zeros((groups, len(Derivatives._fields), cases))
-    step, hessian = np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1]))
-    best, halvings, converged = np.full(groups, np.inf), np.zeros(groups, int), np.zeros(groups, bool)
-    going = ~converged
-    for attempt in range(steps + 1):
-        trial = theta - step / 2.0 ** halvings[:, None]
-        loss = _evaluate(*used, going, data, guards, trial, parts) + np.sum(ridge * trial**2, axis=1) / 2
-        going &= (attempt < steps) & (halvings < _MOST_HALVINGS)
-        gained = going & (loss < best)
-        halvings = np.where(gained, 0, halvings + going)
-        best[gained], theta[gained] = loss[gained], trial[gained]
-        gradient = _accumulate(*used, gained, parts, hessian) + ridge * trial
-        step[gained] = times(gradient, ridge_inverses(hessian, ridge, packing.sizes * gained))[gained]
-        converged |= gained & (np.sum(step * gradient, axis=1) < tolerance)
-        going &= ~converged
-        if not going.any():
-            break
-    theta[converged] -= step[converged]
-    return Solution(packing.unpack(theta, 0.0), converged, Derivatives(*parts.transpose(1, 0, 2)), hessian)
+    size = is_active.sum(axis=(1, 2)).max()
+    found = Solution(
+        theta=floats(np.where(is_active, theta, 0.0)),
+        converged=np.zeros(groups, bool),
+        slopes=np.zeros((groups, 2, cases)),
+        curvatures=np.zeros((groups, 3, cases)),
+        hessian=np.zeros((groups, size, size)),
+    )
+    data = np.stack(problem[1:], axis=1)
+    _minimise(floats(problem.terms), data, floats(penalty.reshape(groups, -1)), tolerance, steps, found)
+    return found
 
 
-def derivatives(problem: Problem, theta: Array) -> Derivatives:
-    """Each case's derivatives with respect to its location and log scale."""
-    return minimise(problem, np.where(theta == 0, np.inf, 0.0), theta, 0.0, steps=0).derivatives
+def derivatives(problem: Problem, theta: Array) -> Solution:
+    """The `slopes` and `curvatures` at `theta`."""
+    return minimise(problem, np.where(theta == 0, np.inf, 0.0), theta, 0.0, steps=0)
+
+
+def learnt_penalties(
+    solution: Solution, penalty: Array, family: Array, evidence: Array
+) -> tuple[Array, Array]:
+    """New penalties, shared within each ``family: (side, term)``, and the coefficients that they give.
+
+    `solution` was found with `penalty`, and no new one is smaller. A family survives if its Wald statistic
+    per degree of freedom exceeds the `evidence` that it needs. This is empirical Bayes by MacKay's fixed
+    point (1992, doi:10.1162/neco.1992.4.3.415), on the quadratic form of the loss.
+    """
+    learnt, theta, needed = (
+        each.reshape(len(penalty), -1).copy() for each in (penalty, solution.theta, evidence)
+    )
+    _shrink(solution.hessian, family.ravel(), needed, learnt, theta)
+    return learnt.reshape(penalty.shape), theta.reshape(penalty.shape)
+
+
+@compiled
+def _minimise(terms: Array, data: Array, penalty: Array, tolerance: float, steps: int, out: Solution) -> None:
+    """A step that does not lower the loss is halved."""
+    for g in range(len(terms)):
+        theta = out.theta[g].ravel()
+        places, ridge, found = _kept(penalty[g], theta)
+        trial, step, best = found.copy(), np.zeros(len(found)), np.inf
+        for attempt in range(steps + 1):
+            loss = _evaluate(terms[g], places, data[g], trial, out.slopes[g], out.curvatures[g])
+            for j in range(len(places)):
+                loss += ridge[j] * trial[j] * trial[j] / 2
+            if attempt == steps:
+                break
+            if loss < best:
+                best, found = loss, trial.copy()
+                gradient = _accumulate(terms[g], places, out.slopes[g], out.curvatures[g], out.hessian[g])
+                for j in range(len(places)):
+                    gradient[j] += ridge[j] * found[j]
+                step = np.dot(_inverse(out.hessian[g], ridge), gradient)
+                out.converged[g] = np.dot(step, gradient) < tolerance
+            for j in range(len(places)):
+                trial[j] = found[j] - step[j]
+                step[j] /= 2
+            if out.converged[g]:
+                found = trial
+                break
+        for j in range(len(places)):
+            theta[places[j]] = found[j]
+
+
+@compiled
+def _kept(penalty: Array, theta: Array) -> tuple[Array, Array, Array]:
+    """One group's coefficients that are not left out: their flat places, penalties and values."""
+    places, ridge, values = np.empty(len(theta), np.intp), np.empty(len(theta)), np.empty(len(theta))
+    size = 0
+    for place in range(len(theta)):
+        if penalty[place] < np.inf:
+            places[size], ridge[size], values[size] = place, penalty[place], theta[place]
+            size += 1
+    return places[:size], ridge[:size], values[:size]
 
 
 @compiled
 def _evaluate(
-    terms: Array,
-    rows: Array,
-    sizes: Array,
-    wanted: Array,
-    data: Array,
-    guards: Array,
-    theta: Array,
-    out: Array,
-) -> Array:
-    """The loss of each group that is `wanted`. Its `Derivatives` go into `out`."""
-    groups, _, cases = terms.shape
-    losses, totals = np.zeros(groups), np.empty((2, cases))
-    for g in range(groups):
-        if not wanted[g]:
+    terms: Array, places: Array, data: Array, theta: Array, slopes: Array, curvatures: Array
+) -> float:
+    """One group's loss. It fills in the `slopes` and `curvatures`."""
+    count, cases = terms.shape
+    target, censored, fixed_log_scale, weights = data[0], data[1], data[2], data[3]
+    totals, mass, loss = np.empty((2, cases)), 0.0, 0.0
+    for i in range(cases):
+        totals[0, i], totals[1, i] = 0.0, fixed_log_scale[i]
+        mass += weights[i]
+    for j in range(len(places)):
+        total, term = totals[places[j] // count], terms[places[j] % count]
+        for i in range(cases):
+            total[i] += theta[j] * term[i]
+    bend = max(_BEND_GROWTH * math.sqrt(mass), _LEAST_BEND)
+    prior_share = max(_PRIOR_CASES / mass, _LEAST_PRIOR_SHARE)
+    for i in range(cases):
+        weight, log_scale = weights[i], totals[1, i]
+        if not weight > 0:  # Such a case may hold anything.
             continue
-        target, censored, fixed_log_scale, weights = data[g, 0], data[g, 1], data[g, 2], data[g, 3]
-        bend, prior_share = guards[g, 0], guards[g, 1]
-        for i in range(cases):
-            totals[0, i], totals[1, i] = 0.0, fixed_log_scale[i]
-        for j in range(sizes[g, 0] + sizes[g, 1]):
-            side, row, coefficient = int(j >= sizes[g, 0]), rows[g, j], theta[g, j]
-            for i in range(cases):
-                totals[side, i] += coefficient * terms[g, row, i]
-        for i in range(cases):
-            weight, log_scale = weights[i], totals[1, i]
-            if not weight > 0:  # Such a case may hold anything.
-                continue
-            precision = math.exp(-log_scale)
-            u = (target[i] - totals[0, i]) * precision
-            value, slope, curvature = _standard_loss(u, censored[i], bend)
-            jacobian = prior_share + (censored[i] == 0)
-            tightness = prior_share * _TYPICAL_SCALE * precision
-            losses[g] += weight * (value + jacobian * log_scale + tightness)
-            out[g, 0, i] = -weight * slope * precision
-            out[g, 1, i] = weight * (jacobian - slope * u - tightness)
-            out[g, 2, i] = weight * curvature * precision * precision
-            out[g, 3, i] = weight * curvature * precision * u
-            out[g, 4, i] = weight * (curvature * u * u + max(slope * u, 0.0) + tightness)
-    return losses
+        precision = math.exp(-log_scale)
+        u = (target[i] - totals[0, i]) * precision
+        value, slope, curvature = _standard_loss(u, censored[i], bend)
+        jacobian = prior_share + (censored[i] == 0)
+        tightness = prior_share * math.exp(TYPICAL_LOG_SCALE) * precision
+        loss += weight * (value + jacobian * log_scale + tightness)
+        slopes[0, i] = -weight * slope * precision
+        slopes[1, i] = weight * (jacobian - slope * u - tightness)
+        curvatures[0, i] = weight * curvature * precision * precision
+        curvatures[1, i] = weight * curvature * precision * u
+        curvatures[2, i] = weight * (curvature * u * u + max(slope * u, 0.0) + tightness)
+    return loss
 
 
 @compiled
@@ -187,42 +198,81 @@ def _standard_loss(u: float, censored: float, bend: float) -> tuple[float, float
 
 
 @compiled
-def _accumulate(
-    terms: Array, rows: Array, sizes: Array, wanted: Array, parts: Array, hessian: Array
-) -> Array:
-    """The gradient of each group that is `wanted`. Its Hessian goes into `hessian`."""
-    gradient = np.zeros(rows.shape)
-    for g in range(len(terms)):
-        if not wanted[g]:
-            continue
-        first, size = sizes[g, 0], sizes[g, 0] + sizes[g, 1]
-        for j in range(size):
-            side, row, total = int(j >= first), rows[g, j], 0.0
-            for i in range(terms.shape[2]):
-                total += terms[g, row, i] * parts[g, side, i]
-            gradient[g, j] = total
-        sums = _second_moments(terms[g], rows[g, :size], first, parts[g])
-        for j in range(size):
-            for k in range(size):
-                hessian[g, j, k] = sums[j, k]
+def _accumulate(terms: Array, places: Array, slopes: Array, curvatures: Array, hessian: Array) -> Array:
+    """One group's gradient. It fills in the `hessian`."""
+    count, cases = terms.shape
+    gradient, weighted = np.zeros(len(places)), np.empty((2, _RUN))
+    for start in range(0, cases, _RUN):
+        for j in range(len(places)):
+            side, own = places[j] // count, terms[places[j] % count, start : start + _RUN]
+            slope, total = slopes[side, start : start + _RUN], 0.0
+            for i in range(len(own)):
+                total += own[i] * slope[i]
+            gradient[j] += total
+            for other in range(side + 1):
+                curvature = curvatures[side + other, start : start + _RUN]
+                for i in range(len(own)):
+                    weighted[other, i] = own[i] * curvature[i]
+            for k in range(j + 1):
+                other = int(places[k] >= count)
+                theirs = terms[places[k] - other * count, start : start + _RUN]
+                total = hessian[j, k] if start else 0.0
+                for i in range(len(own)):
+                    total += weighted[other, i] * theirs[i]
+                hessian[j, k] = hessian[k, j] = total
     return gradient
 
 
 @compiled
-def _second_moments(terms: Array, rows: Array, first: int, parts: Array) -> Array:
-    """One group's Hessian. The `first` of its `rows` are the location's."""
-    size, cases = len(rows), terms.shape[1]
-    sums, weighted = np.zeros((size, size)), np.empty((2, _RUN))
-    for start in range(0, cases, _RUN):
+def _inverse(hessian: Array, ridge: Array) -> Array:
+    """That of the `hessian`, without its padding, plus ``diag(ridge)``.
+
+    On small matrices, the sweep operator (Goodnight 1979, doi:10.1080/00031305.1979.10482685) is much faster
+    than LAPACK. This form of it is Gauss–Jordan elimination in place.
+    """
+    size = len(ridge)
+    out, pivot_row = np.empty((size, size)), np.empty(size)
+    for i in range(size):
         for j in range(size):
-            side, own = int(j >= first), terms[rows[j], start : start + _RUN]
-            for other in range(side + 1):
-                curvature = parts[2 + side + other, start : start + _RUN]
-                for i in range(len(own)):
-                    weighted[other, i] = own[i] * curvature[i]
-            for k in range(j + 1):
-                other, theirs, total = int(k >= first), terms[rows[k], start : start + _RUN], 0.0
-                for i in range(len(own)):
-                    total += weighted[other, i] * theirs[i]
-                sums[j, k] = sums[k, j] = sums[j, k] + total
-    return sums
+            out[i, j] = hessian[i, j]
+        out[i, i] += ridge[i]
+    for k in range(size):
+        scale, out[k, k] = 1 / out[k, k], 1.0
+        for j in range(size):
+            pivot_row[j] = scale * out[k, j]
+        for i in range(size):
+            factor, out[i, k] = out[i, k], 0.0
+            for j in range(size):
+                out[i, j] -= factor * pivot_row[j]
+        for j in range(size):
+            out[k, j] = pivot_row[j]
+    return out
+
+
+@compiled
+def _shrink(hessian: Array, family: Array, evidence: Array, penalty: Array, theta: Array) -> None:
+    """It replaces the `penalty` and `theta`, in which side and term are one axis."""
+    for g in range(len(hessian)):
+        places, ridge, pull = _kept(penalty[g], theta[g])
+        for j in range(len(places)):  # Each solution is the pull times an inverse.
+            pull[j] *= ridge[j]
+            for k in range(len(places)):
+                pull[j] += hessian[g, j, k] * theta[g, places[k]]
+        for _ in range(_SHRINKAGE_ROUNDS):
+            inverse, freedom, squares = (
+                _inverse(hessian[g], ridge),
+                np.zeros(len(family)),
+                np.zeros(len(family)),
+            )
+            shrunk = np.dot(inverse, pull)
+            for j, place in enumerate(places):
+                freedom[family[place]] += 1 - ridge[j] * inverse[j, j]
+                squares[family[place]] += shrunk[j] * shrunk[j]
+            for j, place in enumerate(places):
+                wanted = evidence[g, place] * freedom[family[place]] / (squares[family[place]] + 1e-300)
+                ceiling = _STRONGEST * _STRONGEST * hessian[g, j, j]  # It keeps the penalty finite.
+                ridge[j] = max(min(wanted, ceiling), penalty[g, place])
+        shrunk = np.dot(_inverse(hessian[g], ridge), pull)
+        for j, place in enumerate(places):
+            theta[g, place] = shrunk[j]
+            penalty[g, place] = ridge[j] if ridge[j] < _STRONGEST * hessian[g, j, j] else np.inf

@@ -3,8 +3,6 @@
 Its size comes from the errors of similar cases. A scale of its own, from a few cases, gave wild tails.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.special import stdtr
 
@@ -13,27 +11,14 @@ from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import FOLDS, time_blocks
 from forecast_recal.core.regression import logistic
-from forecast_recal.core.regression.design import LOCATION, Candidate, Design
+from forecast_recal.core.regression.design import LOCATION, SCALE, Candidate, Design
 from forecast_recal.core.regression.logistic import Problem
 
 _SWEEPS = 3
 _PRIOR_CASES = 2.0 ** np.arange(20, -6, -1)  # the strengths of shrinkage that are tried, strongest first
 
-
-class Effects(NamedTuple):
-    """Shrunken effects of pooled units. The last unit of each group is a new one."""
-
-    effect: Array  # (group, unit + 1)
-    variance: Array  # (group, unit + 1)
-    held_out: Array  # (group, case): the effect of the case's unit, from the other blocks of time
-    held_out_variance: Array  # (group, case)
-
-
-class Offsets(NamedTuple):
-    """What pooling adds to each case's shift and log scale, ``(group, case)``."""
-
-    shift: Array
-    log_scale: Array
+_LEVEL = 0.02  # of the test, for all traits together
+_STEADY = 1e-9  # A standardised term that varies less within each site is a trait.
 
 
 class Units:
@@ -62,8 +47,12 @@ class Units:
             others -= np.bincount(key, own)[key]
         return whole.reshape(self._shape), own, others
 
-    def effects(self, weight: Array, weighted_value: Array) -> Effects:
-        """Weighted means by unit, shrunk to zero as far as predicts the held-out cases best."""
+    def effects(self, weight: Array, weighted_value: Array) -> tuple[Array, Array]:
+        """Weighted means by unit, shrunk to zero as far as predicts the held-out cases best.
+
+        Returns them with their variances, twice. First as ``(group, 2, unit + 1)``, of which the last unit is
+        a new one. Then as ``(group, 2, case)``, for each case's unit from the other blocks of time.
+        """
         unit_mass, mass, other_mass = self._sums(weight)
         unit_total, total, other_total = self._sums(weighted_value)
         priors = _PRIOR_CASES[:, None] * np.maximum(masked.mean(weight, weight > 0), 1e-12)
@@ -76,8 +65,8 @@ class Units:
         prior = priors[best, np.arange(len(best))]
         variance = 1 / (unit_mass + prior[:, None])
         held_out = 1 / (other_mass + prior[self._group])
-        effect = (other_total * held_out)[self._cell]
-        return Effects(unit_total * variance, variance, effect, held_out[self._cell])
+        by_case = [(other_total * held_out)[self._cell], held_out[self._cell]]
+        return np.stack([unit_total * variance, variance], axis=1), np.stack(by_case, axis=1)
 
 
 def factors_of(cases: Cases, counts: tuple[int, ...]) -> list[Units]:
@@ -88,60 +77,54 @@ def factors_of(cases: Cases, counts: tuple[int, ...]) -> list[Units]:
     ]
 
 
-def backfit(problem: Problem, theta: Array, penalty: Array, factors: list[Units]) -> tuple[Offsets, Array]:
-    """Each case's offsets from the other blocks of time, and the table that `look_up` reads.
+def backfit(problem: Problem, theta: Array, penalty: Array, factors: list[Units]) -> tuple[Array, Array]:
+    """The offsets ``(group, side, case)`` from the other blocks of time, and the table that `look_up` reads.
 
     The shared coefficients see a unit's effect only as estimated from other blocks, so the scale includes
     its error. That error is larger where a unit has few cases, and largest for a new one.
     """
-    shifts, variances = np.zeros((2, len(factors), *problem.target.shape))
-    offsets = _offsets(shifts.sum(axis=0), 0.0, variances.sum(axis=0))
-    tables = [np.empty((len(theta), 3, 0))] * (len(factors) + 1)
+    groups, cases = problem.target.shape
+    by_factor = np.zeros((len(factors), groups, 2, cases))
+    offsets, tables = np.zeros((groups, 2, cases)), [np.empty((groups, 2, 0))] * (len(factors) + 1)
     for sweep in range(_SWEEPS if factors else 0):
         if sweep:
-            one_step = logistic.minimise(apply(problem, offsets), penalty, theta, tolerance=np.inf)
-            theta = one_step.theta
+            theta = logistic.minimise(apply(problem, offsets), penalty, theta, tolerance=np.inf).theta
         for k, units in enumerate(factors):
-            shift, precision = _update(apply(problem, offsets), theta, units, shifts[k])
-            shifts[k], variances[k] = shift.held_out, precision * shift.held_out_variance
-            log_scale = np.zeros_like(shift.effect)  # A file has room for one for each unit.
-            tables[k] = np.stack([shift.effect, log_scale, precision * shift.variance], axis=1)
-            offsets = _offsets(shifts.sum(axis=0), 0.0, variances.sum(axis=0))
-    return offsets, np.concatenate(tables, axis=2)
+            tables[k], by_factor[k] = _update(apply(problem, offsets), theta, units, by_factor[k, :, 0])
+            offsets = by_factor.sum(axis=0)
+            offsets[:, SCALE] = np.log1p(offsets[:, SCALE]) / 2
+    return offsets, np.insert(np.concatenate(tables, axis=2), 1, 0.0, axis=1)
 
 
-def apply(problem: Problem, offsets: Offsets) -> Problem:
+def apply(problem: Problem, offsets: Array) -> Problem:
     """The problem that is left for the shared coefficients."""
-    target, log_scale = problem.target - offsets.shift, problem.log_scale + offsets.log_scale
+    target, log_scale = problem.target - offsets[:, LOCATION], problem.log_scale + offsets[:, SCALE]
     return problem._replace(target=target, log_scale=log_scale)
 
 
-def _update(problem: Problem, theta: Array, units: Units, shift: Array) -> tuple[Effects, Array]:
-    """One step of reweighted least squares on a factor's effects, and one over the errors' variance."""
-    parts = logistic.derivatives(problem, theta)
+def _update(problem: Problem, theta: Array, units: Units, shift: Array) -> tuple[Array, Array]:
+    """One step of reweighted least squares on a factor's `effects`. Their variances are over the errors'."""
+    found = logistic.derivatives(problem, theta)
+    slope, curvature = found.slopes[:, LOCATION], found.curvatures[:, LOCATION]
     residual = problem.target - (theta[:, None, LOCATION] @ problem.terms)[:, 0]
-    exact = problem.censored == 0
-    secant = exact & (np.abs(residual) > 1e-9)
-    weight = np.divide(-parts.location, residual, out=parts.location_location.copy(), where=secant)
-    shifts = units.effects(weight, weight * shift - parts.location)
-    information = parts.location_location.sum(axis=1) / problem.weight.sum(axis=1)  # a third, at scale one
-    return shifts, (3 * information / logistic.VARIANCE)[:, None]
+    secant = (problem.censored == 0) & (np.abs(residual) > 1e-9)
+    weight = np.divide(-slope, residual, out=curvature.copy(), where=secant)
+    information = curvature.sum(axis=1) / problem.weight.sum(axis=1)  # a third, at scale one
+    by_unit, by_case = units.effects(weight, weight * shift - slope)
+    for each in (by_unit, by_case):
+        each[:, 1] *= (3 * information / logistic.VARIANCE)[:, None]
+    return by_unit, by_case
 
 
-def _offsets(shift: Array, log_scale: Array | float, variance: Array) -> Offsets:
-    return Offsets(shift, log_scale + np.log1p(variance) / 2)
+def look_up(table: Array, units: Array, counts: tuple[int, ...]) -> Array:
+    """The offsets of ``units: (group, case, factor)``, in which −1 is a new unit.
 
-
-def look_up(table: Array, units: Array, counts: tuple[int, ...]) -> Offsets:
-    """The offsets of ``units: (group, case, factor)``, in which −1 is a new unit."""
+    The `table` holds each unit's shift, a log scale that only earlier fits set, and the shift's variance.
+    """
     starts = np.cumsum([0, *(count + 1 for count in counts)])
     slots = np.where(units < 0, starts[1:] - 1, starts[:-1] + units)
     found = table[np.arange(len(table))[:, None, None], :, slots].sum(axis=2)
-    return _offsets(found[..., 0], found[..., 1], found[..., 2])
-
-
-_LEVEL = 0.02  # of the test, for all traits together
-_STEADY = 1e-9  # A standardised term that varies less within each site is a trait.
+    return np.stack([found[..., 0], found[..., 1] + np.log1p(found[..., 2]) / 2], axis=1)
 
 
 def useful_traits(design: Design, error: Array, weight: Array, site: Array, sites: int) -> Array:

@@ -1,181 +1,184 @@
-"""Fitting the anchor on all cases, and again without each block of time."""
+"""Fitting the regression on all cases, and again without each block of time."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logit
 
 from forecast_recal.core import trust, validation
-from forecast_recal.core.arrays import Array, take_rows
+from forecast_recal.core.arrays import Array, Rows, take_rows
 from forecast_recal.core.cases import YEARS, Cases
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.features.reference import Features, Outcomes, prepare
+from forecast_recal.core.features.reference import Features
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.folds import Folds, TimeOrder, blocked_folds
+from forecast_recal.core.numerics.folds import FOLDS, TimeOrder, blocked_folds
 from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.core.numerics.threads import run
-from forecast_recal.core.regression import estimation, pooling
-from forecast_recal.core.regression.design import LOCATION, Candidate, Design, Plan
+from forecast_recal.core.regression import pooling
+from forecast_recal.core.regression.design import CONSTANT, LOCATION, SCALE, Candidate, Design, Plan
 from forecast_recal.core.regression.estimation import Estimate, Estimator
-from forecast_recal.core.regression.regression_model import Logistic, Regression
+from forecast_recal.core.regression.regression_model import (
+    Coefficients,
+    Logistic,
+    Regression,
+    weighted_totals,
+)
 from forecast_recal.core.spec import ModelSpec
 
 _LEVELS = midpoint_levels(8)  # at which the covariates are judged
+_REACH = 0.25  # A covariate counts to this share beyond its range.
+_DEPARTURE = 0.08  # of the log scale from the typical, times the root of the effective cases
 
 
 @dataclass(frozen=True)
-class CrossValidation:
-    """The anchor's cross-validation, from which the later stages learn."""
+class RegressionFit:
+    """A fitted regression, and its cross-validation, from which the later steps learn."""
 
-    features: Features
-    outcomes: Outcomes
-    weight: Array  # (group, case)
-    folds: Folds
-    by_fold: list[Logistic]  # of all cases: from each fold's fit, and last from the whole one
-
-    @cached_property
-    def held_out(self) -> Logistic:
-        """Each case's distribution, from the fold that left it out."""
-        return Logistic(*(self.folds.held_out(np.array(each)) for each in zip(*self.by_fold, strict=True)))
-
-    def take(self, rows: Array) -> "CrossValidation":
-        """Each group's own ``rows: (group, row)``."""
-        train = np.array([take_rows(each, rows) for each in self.folds.train])
-        return CrossValidation(
-            self.features.take(rows),
-            self.outcomes.take(rows),
-            take_rows(self.weight, rows),
-            Folds(take_rows(self.folds.left_out_by, rows), train),
-            [each.take(rows) for each in self.by_fold],
-        )
-
-
-class RegressionFit(NamedTuple):
-    """A fitted anchor, and what was learnt on the way."""
-
-    anchor: Regression
-    held_out: Logistic
-    residual: Array  # (group, case): its standardised errors
-    trial: CrossValidation  # on a sample of the cases
+    regression: Regression
     covariate_worth: Array  # (group, covariate): the share by which the out-of-fold CRPS rises without it
     effective_cases: Array  # (group,)
     converged: Array  # (group,)
-
-
-def fit(cases: Cases, ensembles: Ensembles, spec: ModelSpec, plan: Plan) -> RegressionFit:
-    """Fit the anchor of a plan. The folds share the units of the terms, and no choice."""
-    features, outcomes = prepare(cases, ensembles, spec)
-    design = Design.of(plan, features, (outcomes.value - ensembles.mean) / features.unit)
-    folds = blocked_folds(cases.issue, cases.valid, cases.present)
-    weight = _recency(cases, plan.memory_years)
-    folded = _Validation(features, outcomes, design, folds, weight)
-    estimates = folded.estimates()
-    trial, whole = folded.trial(estimates), estimates[-1]
-
-    coefficient = whole.theta[:, LOCATION]
-    anchor = Regression(
-        features.reference,
-        estimation.bounded(whole, design, cases.present),
-        term_centre=design.centre,
-        term_spread=design.spread,
-        missing_variance=coefficient**2 * (design.candidate > 0),
-        unit_effect=whole.unit_effect,
-    )
-    sample = trial.take(validation.scored_rows(cases)) if validation.is_long(cases) else trial
-    return RegressionFit(
-        anchor,
-        trial.held_out,
-        trial.held_out.residuals(outcomes),
-        sample,
-        folded.worth(estimates, _owners(plan)),
-        whole.effective_cases,
-        whole.converged,
-    )
-
-
-@dataclass(frozen=True)
-class _Validation:
-    """Estimates for each fold, and last for all cases."""
-
     features: Features
-    outcomes: Outcomes
-    design: Design
-    folds: Folds
-    weight: Array
+    case_weight: Array  # (group, case), like the rest
+    left_out_by: Array
+    distance: Array  # beyond the levels that the fold which left it out has seen
+    held_out: Logistic  # from that fold
+    by_fold: Logistic  # (group, case, fold): from each
 
-    @property
-    def trained(self) -> list[Array]:
-        return [*self.folds.train, self.features.cases.present]
-
-    def estimates(self) -> list[Estimate]:
-        """The covariates count as far as they help on held-out cases."""
-        features, cases = self.features, self.features.cases
-        error = (self.outcomes.value - features.ensembles.mean) / features.unit
-        time_order = TimeOrder.of(cases.issue, cases.present)
-        factors = pooling.factors_of(cases, features.spec.factors)
-        estimator = Estimator(self.design, error, self.outcomes.censored, time_order, factors)
-
-        start = estimator.start(self.weight)
-
-        def by_fold(allowed: Array) -> list[Estimate]:
-            def estimate(rows: Array) -> Estimate:
-                weight, own = self.weight * rows, allowed
-                if factors and not allowed.all():
-                    sites = cases.units[..., 0], features.spec.factors[0]
-                    own = allowed | pooling.useful_traits(self.design, error, weight, *sites)[:, None]
-                return estimator.estimate(weight, own, start)
-
-            return run(estimate, self.trained)
-
-        is_covariate = self.design.is_a(Candidate.COVARIATE)
-        plain = by_fold(~is_covariate)
-        if not (self.design.usable & is_covariate).any():
-            return plain
-        informed = by_fold(np.ones_like(is_covariate))
-
-        def mixed(shares: list[Array]) -> list[Estimate]:
-            return list(map(Estimate.toward, plain, informed, shares))
-
-        losses = np.array([self._losses(mixed([np.full(len(error), s)] * len(plain))) for s in trust.TRIED])
-        shares = [trust.best_weight(losses, self.weight * rows, time_order) for rows in self.trained]
-        return mixed(shares)
-
-    def trial(self, estimates: list[Estimate]) -> CrossValidation:
-        def predict(fold: int) -> Logistic:
-            regression = estimation.bounded(estimates[fold], self.design, self.trained[fold])
-            return regression.distribution(self.design.values, estimates[fold].offsets, self.features)
-
-        by_fold = run(predict, range(len(estimates)))
-        return CrossValidation(self.features, self.outcomes, self.weight, self.folds, by_fold)
-
-    def worth(self, estimates: list[Estimate], owners: Array) -> Array:
-        """With the terms of each covariate in turn at their average. `owners` gives each term's covariate."""
-        worth = np.zeros((len(self.weight), len(self.features.spec.covariates)))
-        used = np.unique(owners[estimates[-1].theta.any(axis=(0, 1)) & (owners >= 0)])
-        if not used.size:
-            return worth
-        loss = masked.mean(self._losses(estimates), self.weight) + 1e-300
-        for covariate in used:
-            without = [each._replace(theta=each.theta * (owners != covariate)) for each in estimates]
-            counts = estimates[-1].theta[..., owners == covariate].any(axis=(1, 2))
-            worth[:, covariate] = counts * (masked.mean(self._losses(without), self.weight) / loss - 1)
-        return worth
-
-    def _losses(self, estimates: list[Estimate]) -> Array:
-        """Each case's out-of-fold CRPS."""
-        features = self.features
-        quantiles = self.trial(estimates).held_out.at(logit(_LEVELS))
-        return validation.crps(
-            features.ensembles.to_latent(quantiles), features.cases.observation, features.spec
+    def take(self, rows: Rows) -> "RegressionFit":
+        """Each group's own ``rows: (group, row)``."""
+        return replace(
+            self,
+            features=self.features.take(rows),
+            case_weight=take_rows(self.case_weight, rows),
+            left_out_by=take_rows(self.left_out_by, rows),
+            distance=take_rows(self.distance, rows),
+            held_out=self.held_out.take(rows),
+            by_fold=self.by_fold.take(rows),
         )
 
 
-def _owners(plan: Plan) -> Array:
-    """The covariate that each term comes from, or −1."""
-    owners = [family.source if family.candidate is Candidate.COVARIATE else -1 for family in plan.families]
-    return np.repeat(owners, [len(family.terms) for family in plan.families])
+def fit(cases: Cases, ensembles: Ensembles, spec: ModelSpec, plan: Plan) -> RegressionFit:
+    """Fit the terms of a plan. The folds share the units of the terms, and no choice."""
+    folded = _CrossValidation(Features.of_training(cases, ensembles, spec), plan)
+    features, design, folds = folded.features, folded.design, folded.folds
+    estimates = folded.estimates()
+    whole, (held_out, by_fold) = estimates[-1], folded.forecasts(estimates)
+    regression = Regression(
+        features.reference,
+        _with_limits(whole, design, cases.present),
+        term_centre=design.centre,
+        term_spread=design.spread,
+        missing_variance=whole.theta[:, LOCATION] ** 2 * (design.candidate > 0),
+        unit_effect=whole.unit_effect,
+    )
+    level, deviation = ensembles.mean, features.reference.level_spread
+    distances = [trust.beyond(level, seen, deviation) for seen in masked.extremes(level, folds.train)]
+    return RegressionFit(
+        regression,
+        folded.worth(estimates),
+        whole.effective_cases,
+        whole.converged,
+        features,
+        folded.case_weight,
+        folds.left_out_by,
+        folds.held_out(np.array(distances)),
+        held_out,
+        by_fold,
+    )
+
+
+class _CrossValidation:
+    """A block's training cases. Lists hold one entry for each fold, and last one for all cases."""
+
+    def __init__(self, features: Features, plan: Plan) -> None:
+        cases = features.cases
+        self.features, self.folds = features, blocked_folds(cases.issue, cases.valid, cases.present)
+        self.case_weight = _recency(cases, plan.memory_years)
+        self._trained = [*self.folds.train, cases.present]
+        error = (features.observed - features.ensembles.mean) / features.unit
+        self.design = Design.of(plan, features, error)
+        time_order = TimeOrder.of(cases.issue, cases.present)
+        factors = pooling.factors_of(cases, features.spec.factors)
+        self._estimator = Estimator(self.design, error, features.censored, time_order, factors)
+        self._start = self._estimator.start(self.case_weight)
+
+    def estimates(self) -> list[Estimate]:
+        """The covariates count as far as they help on held-out cases."""
+        is_covariate = self.design.is_a(Candidate.COVARIATE)
+        plain = self._estimates(~is_covariate)
+        if not (self.design.usable & is_covariate).any():
+            return plain
+        informed = self._estimates(np.ones_like(is_covariate))
+
+        def mixed(weights: list[Array]) -> list[Estimate]:
+            return list(map(Estimate.toward, plain, informed, weights))
+
+        ones, time_order = np.ones(len(self.case_weight)), self._estimator.time_order
+        losses = np.array([self._losses(mixed([tried * ones] * len(plain))) for tried in trust.TRIED])
+        return mixed(
+            [trust.best_weight(losses, self.case_weight * rows, time_order) for rows in self._trained]
+        )
+
+    def forecasts(self, estimates: list[Estimate]) -> tuple[Logistic, Logistic]:
+        """Those of the fold that left each case out, and those of every fold along a last axis."""
+
+        def predict(fold: int) -> Logistic:
+            coefficients = _with_limits(estimates[fold], self.design, self._trained[fold])
+            return coefficients.distribution(self.design.values, estimates[fold].offsets, self.features)
+
+        by_fold = np.stack(run(predict, range(FOLDS)), axis=1)
+        return Logistic(*map(self.folds.held_out, by_fold)), Logistic(*np.moveaxis(by_fold, 1, 3))
+
+    def worth(self, estimates: list[Estimate]) -> Array:
+        """With the terms of each covariate in turn at their average."""
+        worth, whole = np.zeros((len(self.case_weight), len(self.features.spec.covariates))), estimates[-1]
+        owners = np.where(self.design.is_a(Candidate.COVARIATE), self.design.source, -1)
+        used = np.unique(owners[whole.theta.any(axis=(0, 1)) & (owners >= 0)])
+        if not used.size:
+            return worth
+        loss = masked.mean(self._losses(estimates), self.case_weight) + 1e-300
+        for covariate in used:
+            without = [each._replace(theta=each.theta * (owners != covariate)) for each in estimates]
+            counts = whole.theta[..., owners == covariate].any(axis=(1, 2))
+            worth[:, covariate] = counts * (masked.mean(self._losses(without), self.case_weight) / loss - 1)
+        return worth
+
+    def _estimates(self, allowed: Array) -> list[Estimate]:
+        """With the `allowed` terms, and any useful traits of pooled sites."""
+        estimator, cases, factors = self._estimator, self.features.cases, self.features.spec.factors
+
+        def estimate(rows: Array) -> Estimate:
+            weight, own = self.case_weight * rows, allowed
+            if factors and not allowed.all():
+                traits = pooling.useful_traits(
+                    self.design, estimator.error, weight, cases.units[..., 0], factors[0]
+                )
+                own = allowed | traits[:, None]
+            return estimator.estimate(weight, own, self._start)
+
+        return run(estimate, self._trained)
+
+    def _losses(self, estimates: list[Estimate]) -> Array:
+        """Each case's out-of-fold CRPS."""
+        features, (held_out, _) = self.features, self.forecasts(estimates)
+        quantiles = features.ensembles.to_latent(held_out.at(logit(_LEVELS)))
+        return validation.crps(quantiles, features.cases.observation, features.spec)
+
+
+def _with_limits(estimate: Estimate, design: Design, trained: Array) -> Coefficients:
+    """The estimate, with limits from the cases that it was `trained` on."""
+    counts = estimate.theta.any(axis=1) | (estimate.covariate_part != 0)
+    groups, terms = np.nonzero(counts)
+    term_range = np.zeros((*counts.shape, 2))
+    term_range[counts] = masked.extremes(design.values[groups, terms], trained[groups])
+    term_range += np.diff(term_range, axis=2) * [-_REACH, _REACH] * design.is_a(Candidate.COVARIATE)[:, None]
+    # The factors of the scale multiply. So it leaves what the prior expects only as the evidence allows.
+    by_prior = weighted_totals(design.values, design.prior_mean, term_range)[:, SCALE]
+    expected = masked.extremes(by_prior, trained) + estimate.theta[:, SCALE, CONSTANT, None]
+    total_range = np.full((len(trained), 2, 2), [-np.inf, np.inf])
+    total_range[:, SCALE] = expected + np.sqrt(estimate.effective_cases)[:, None] * [-_DEPARTURE, _DEPARTURE]
+    return Coefficients(estimate.theta, estimate.covariate_part, term_range, total_range)
 
 
 def _recency(cases: Cases, memory_years: float) -> Array:

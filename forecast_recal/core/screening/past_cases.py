@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, floats, take_rows_of_each
+from forecast_recal.core.arrays import Array, floats, take_rows
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.screening.far import AMOUNT, OBSERVATION_GAP, REPEATED, is_all_nines, is_outside
@@ -131,9 +131,9 @@ def judge(
     edges = spec.model_bounds.to_latent(np.array([spec.given_bounds.lower, spec.given_bounds.upper]))
     columns = [past.observation, past.mean, known, np.isin(past.observation, edges)]
     columns += [np.broadcast_to(each, known.shape) for each in (np.where(is_unseen, REPEATED, 1.0), factor)]
-    in_order = np.array(take_rows_of_each(columns, order), float)
+    in_order = np.array([take_rows(each, order) for each in columns], float)
     own_limits = floats(np.stack(list(limits.to_arrays().values()), axis=1))
-    verdict, until = take_rows_of_each(_judge(in_order, own_limits), np.argsort(order))
+    verdict, until = (take_rows(each, np.argsort(order)) for each in _judge(in_order, own_limits))
     return Judged(verdict, np.where(verdict == Ruling.FAR, np.inf, known), until)
 
 

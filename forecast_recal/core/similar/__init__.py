@@ -1,1 +1,1 @@
-"""The second rung: CKME across groups, on the errors of similar cases."""
+"""Step 2: CKME across groups, on the errors of similar cases."""

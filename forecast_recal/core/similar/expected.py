@@ -1,66 +1,42 @@
-"""JOINED
-
-What a departure from a series' usual forecast is worth, as its neighbours show.
-
-A slope for all series together learns the differences between climates. One for each is mostly noise, if
-the record is short. So each series takes that of the series around it, in space and along the lead.
-
-The bias and the size of error to expect of a case, on the latent scale.
+"""The bias and the size of error to expect of a case, on the latent scale.
 
 All groups share a formula for each. A series departs from them as far as its own errors show.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from forecast_recal.core import stages
-from forecast_recal.core.arrays import Array, take_rows
-from forecast_recal.core.cases import LEAD, Cases
+from forecast_recal.core.arrays import Array, Rows, take_rows
+from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.sphere import nearest, on_sphere
+from forecast_recal.core.numerics.sphere import nearest
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
-AXES = 4  # of a position
+POSITION_AXES = 4  # three on the sphere, and the lead
 
 _NEIGHBOURS = 64
-_LEAD_STEP = 4.0  # So the next lead is further off than any place on the unit sphere.
 
+LARGEST_ERROR = 20.0  # in sizes: a larger one counts as this much
 
-def slope_positions(cases: Cases, spec: ModelSpec) -> Array:
-    """``(group, series, axis)``: each series' place and lead. Sites without a place are all at the centre."""
-    groups = np.arange(len(cases.series))[:, None]
-    found = np.zeros((len(groups), spec.series, AXES))
-    found[groups, cases.series, -1] = _LEAD_STEP * cases.place[..., LEAD]
-    if spec.position_columns:
-        columns = [spec.coordinate_columns[each] for each in spec.position_columns]
-        degrees = np.zeros((*found.shape[:2], 2))
-        degrees[groups, cases.series] = cases.covariates[..., columns]
-        found[..., :-1] = np.nan_to_num(on_sphere(degrees[..., 0], degrees[..., 1]))
-    return found
+_LEAST_SIZE = 0.01  # far below the lowest level of the training, as a share of the size there
 
 
 @dataclass(frozen=True)
 class Slopes(StageArrays):
-    """The sums of a regression at each position in a sample. Its arrays have one row."""
+    """What a departure from a series' usual forecast is worth, as its neighbours show.
+
+    A slope for all series together learns the differences between climates. One for each is mostly noise, if
+    the record is short. So each series takes that of the series around it, in space and along the lead. The
+    arrays have one row, with the sums of a regression at each position in a sample.
+    """
 
     slope_position: Array = stored("slope_place", "slope_axis")
     slope_products: Array = stored("slope_place")  # of the departures and the errors
     slope_squares: Array = stored("slope_place")  # of the departures; NaN in unused places
-
-    @classmethod
-    def of(cls, positions: Array, series: Array, departure: Array, error: Array, rows: Array) -> "Slopes":
-        """From one group's cases in `rows`. Both values are over the size of the error."""
-        places, place = np.unique(positions[0], axis=0, return_inverse=True)
-        label = place.ravel()[series]
-        sums = (masked.totals_by(departure * each, label, rows, len(places)) for each in (error, departure))
-        return cls(places[None], *sums)
-
-    def times(self, share: float) -> "Slopes":
-        return replace(self, slope_products=share * self.slope_products)
 
     def at(self, positions: Array) -> Array:
         """The slope at each of the ``positions: (..., axis)``."""
@@ -68,16 +44,11 @@ class Slopes(StageArrays):
         products, squares = self.slope_products[0, is_used], self.slope_squares[0, is_used]
         if not products.any():
             return np.zeros(positions.shape[:-1])
-        places, place = np.unique(positions.reshape(-1, AXES), axis=0, return_inverse=True)
+        places, place = np.unique(positions.reshape(-1, POSITION_AXES), axis=0, return_inverse=True)
         distance, number = nearest(self.slope_position[0, is_used], places, _NEIGHBOURS)
         weight = np.exp(-3 * (distance / (distance[:, -1:] + 1e-300)) ** 2)
         slope = np.sum(weight * products[number], axis=1) / np.sum(weight * squares[number], axis=1)
         return np.asarray(slope[place].reshape(positions.shape[:-1]))
-
-
-LARGEST_ERROR = 20.0  # in sizes: a larger one counts as this much
-
-_LEAST_SIZE = 0.01  # far below the lowest level of the training, as a share of the size there
 
 
 @dataclass(frozen=True)
@@ -89,21 +60,15 @@ class OwnErrors(StageArrays):
     own_size: Array = stored("pooled_unit")  # its mean absolute error, over the common size
     own_common_size: Array = stored("pooled_unit")  # the mean of that common size
     own_level: Array = stored("pooled_unit")  # the mean of its ensemble means
-    own_slope: Array = stored(
-        "pooled_unit"
-    )  # what the bias gains with each departure from that, beyond the line
+    own_slope: Array = stored("pooled_unit")  # of its bias in departures from that, beyond the common line
     own_mean_error: Array = stored("pooled_unit")  # beyond the bias that a new series would get
     earlier_cases: Array = stored("pooled_unit")  # how many changes were observed before the first forecast
     earlier_size: Array = stored("pooled_unit")  # their mean size, over the common size
 
-    def slope_part(self, level: Array) -> Array:
-        """What each case's departure adds to the bias. The arrays must be by case."""
-        return np.asarray(self.own_slope * (level - self.own_level))
-
     def of_cases(self, series: Array) -> "OwnErrors":
         """Nothing is known of a new series, −1, nor where the arrays are NaN."""
-        tables = self.to_arrays().values()
-        return OwnErrors(*(np.nan_to_num(take_rows(table, series)) * (series >= 0) for table in tables))
+        tables = np.nan_to_num(np.stack(list(self.to_arrays().values()), axis=2))
+        return OwnErrors(*np.moveaxis(take_rows(np.pad(tables, ((0, 0), (0, 1), (0, 0))), series), 2, 0))
 
 
 class Expected(NamedTuple):
@@ -118,7 +83,7 @@ class Expected(NamedTuple):
         """The mean absolute error, with that of the bias."""
         return np.asarray(self.size * np.sqrt(1 + self.doubt))
 
-    def take(self, rows: Array) -> "Expected":
+    def take(self, rows: Rows) -> "Expected":
         """Each group's own ``rows: (group, row)``."""
         return Expected(*(take_rows(each, rows) for each in self))
 
@@ -135,20 +100,21 @@ class CommonBias(StageArrays):
 
     def of(self, inputs: Array, is_new: Array | bool = False) -> Array:
         """For the `bias_inputs`. One that is missing counts as average."""
-        centred = np.clip(np.nan_to_num(inputs - self.bias_centre[0]), *self.bias_range[0].T)
+        centred = inputs - self.bias_centre[0]
+        centred[np.isnan(centred)] = 0
+        np.clip(centred, *self.bias_range[0].T, out=centred)
         slope = np.where(np.asarray(is_new)[..., None], self.bias_new_slope[0], self.bias_slope[0])
-        change = np.einsum("...k,...k->...", centred, slope)
-        return np.asarray(change + self.bias_offset)
+        return np.asarray(np.einsum("...k,...k->...", centred, slope) + self.bias_offset)
 
-    def held_level(self, ensembles: Ensembles) -> Array:
+    def held_level(self, level: Array) -> Array:
         """The ensemble means, within the range that the line has seen."""
-        return np.asarray(np.clip(ensembles.mean, *(self.bias_centre[0, 0] + self.bias_range[0, 0])))
+        return np.asarray(np.clip(level, *(self.bias_centre[0, 0] + self.bias_range[0, 0])))
 
 
-def bias_inputs(cases: Cases, ensembles: Ensembles, spec: ModelSpec) -> Array:
-    """``(group, case, input)``."""
+def bias_inputs(cases: Cases, level: Array, spec: ModelSpec) -> Array:
+    """``(group, case, input)``, for these ensemble means."""
     coordinates = cases.covariates[..., list(spec.coordinate_columns)]
-    return np.concatenate([ensembles.mean[..., None], coordinates], axis=2)
+    return np.concatenate([level[..., None], coordinates], axis=2)
 
 
 @dataclass(frozen=True)
@@ -160,7 +126,7 @@ class CommonSize(StageArrays):
     widest_spread: Array = stored()
 
     def parts(self, ensembles: Ensembles, spec: ModelSpec) -> Array:
-        """``(group, case, part)``: what the coefficients multiply."""
+        """``(part, group, case)``: what the coefficients multiply."""
         if spec.model_bounds.bounded:
             # The latent scale is a root already. With one more, errors in the variable's own units grow as
             # the power 3/4 of the level, which is between counting noise and errors in proportion.
@@ -170,12 +136,11 @@ class CommonSize(StageArrays):
             level = ensembles.mean - self.lowest_level
         spread = np.minimum(np.nan_to_num(ensembles.spread), self.widest_spread)
         effect = [np.abs(ensembles.effect)] if stages.COVARIATE_EFFECTS in spec.stages else []
-        return np.stack([np.ones_like(level), level, spread, *effect], axis=2)
+        return np.stack([np.ones_like(level), level, spread, *effect])
 
-    def of(self, ensembles: Ensembles, spec: ModelSpec) -> Array:
-        """``(group, case)``."""
-        parts = self.parts(ensembles, spec) * self.size_coefficient
-        constant, of_level, *others = np.moveaxis(parts, 2, 0)
+    def of(self, parts: Array) -> Array:
+        """``(group, case)``, from the `parts`."""
+        constant, of_level, *others = parts * self.size_coefficient.T[..., None]
         return np.asarray(np.maximum(constant + of_level, _LEAST_SIZE * constant) + sum(others))
 
 
@@ -198,27 +163,20 @@ class Credibility(StageArrays):
 
     def doubt(self, own: OwnErrors) -> Array:
         """See `Expected.doubt`."""
-        return np.asarray(
-            1 / np.where(own.own_cases > 0, own.own_cases + self.bias_cases, self.bias_new_cases)
-        )
+        return 1 / np.where(own.own_cases > 0, own.own_cases + self.bias_cases, self.bias_new_cases)
 
     def size(self, own: OwnErrors, common: Array) -> Array:
-        """The `common` size times the series' factor.
+        """The `common` size times the series' factor: a weighted mean of one, and of its two measures.
 
         A series whose small forecasts missed by many times their size need not miss so when they are large.
         So what a factor adds stops growing beyond the series' usual size.
         """
-        factor = self._size_factor(own)
-        return np.asarray(
-            np.minimum(factor * common, common + np.maximum(factor - 1, 0) * own.own_common_size)
-        )
-
-    def _size_factor(self, own: OwnErrors) -> Array:
-        """What to multiply the common size by: a weighted mean of one, and the series' two measures."""
         earlier_cases = self.earlier_worth * own.earlier_cases
         earlier_size = np.minimum(self.earlier_factor * own.earlier_size, LARGEST_ERROR)
         total = self.size_cases + own.own_cases * own.own_size + earlier_cases * earlier_size
-        return np.asarray(total / (self.size_cases + own.own_cases + earlier_cases))
+        factor = total / (self.size_cases + own.own_cases + earlier_cases)
+        most = common + np.maximum(factor - 1, 0) * own.own_common_size
+        return np.asarray(np.minimum(factor * common, most))
 
 
 @dataclass(frozen=True)
@@ -235,9 +193,9 @@ class Formulas(StageArrays):
     ) -> Expected:
         """`own` is by series. The bias is that of a forecast at this `level`."""
         own, credibility = own.of_cases(cases.series), self.credibility
-        held = replace(ensembles, mean=level)
-        common_bias = self.bias.of(bias_inputs(cases, held, spec), is_new=own.own_cases == 0)
+        common_bias = self.bias.of(bias_inputs(cases, level, spec), is_new=own.own_cases == 0)
         borrowed, explained = np.moveaxis(cases.borrowed_bias, 2, 0)
-        bias = common_bias + credibility.bias(own) + own.slope_part(self.bias.held_level(held)) + borrowed
-        size = credibility.size(own, self.size.of(ensembles, spec))
+        by_slope = own.own_slope * (self.bias.held_level(level) - own.own_level)
+        bias = common_bias + credibility.bias(own) + by_slope + borrowed
+        size = credibility.size(own, self.size.of(self.size.parts(ensembles, spec)))
         return Expected(ensembles.mean + bias, size, credibility.doubt(own) * (1 - explained))

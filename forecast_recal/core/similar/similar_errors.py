@@ -1,20 +1,23 @@
-"""JOINED
+"""The fitted step: a forecast's expected error, plus the errors that similar cases had beyond theirs.
 
-The fitted rung: a forecast's expected error, plus the errors that similar cases had beyond theirs.
-
-Fitting the rung on a sample of all groups, and applying each fold's fit to the cases it left out.
+It is fitted on a sample of all groups, once for each fold and once on all cases.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from forecast_recal.core import stages, trust, validation
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import Array, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import terms
-from forecast_recal.core.features.ensembles import Ensembles, raw_quantiles_for_size
+from forecast_recal.core.features.ensembles import (
+    SCALE_PER_SIZE,
+    Ensembles,
+    raw_quantiles,
+)
 from forecast_recal.core.features.training_record import TrainingRange
 from forecast_recal.core.kernel import embedding
 from forecast_recal.core.kernel.embedding import (
@@ -26,13 +29,12 @@ from forecast_recal.core.kernel.embedding import (
     Points,
     choose_landmarks,
     embed,
-    without_lone_tails,
 )
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.samples import member_quantiles, midpoint_levels
 from forecast_recal.core.numerics.threads import run
-from forecast_recal.core.similar import expected, formulas
-from forecast_recal.core.similar.expected import LARGEST_ERROR, Expected, Formulas
+from forecast_recal.core.similar import formulas
+from forecast_recal.core.similar.expected import LARGEST_ERROR, POSITION_AXES, Expected, Formulas
 from forecast_recal.core.similar.formulas import TrainingErrors
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
@@ -42,6 +44,10 @@ CONTEXT_WEIGHT = np.array([[0.5, 1.0, 1.0]])  # of the log lead, the log size, a
 
 _USUAL_CONTEXT = (0.1, 0.9)  # the quantiles of the landmarks' context to which a case's is held
 _MEMBERS = 8  # Larger ensembles enter the kernel as this many quantiles.
+
+_RIDGE = 30.0  # nλ
+_LONE_CASES = 2  # So few cases, at either end of the errors, may lie only
+_LONE_REACH = 2.0  # this many times as far from the median as the rest.
 
 
 @dataclass(frozen=True)
@@ -54,20 +60,20 @@ class SimilarErrors(StageArrays):
     training_range: TrainingRange  # of the sample, for the groups that have none of their own
     level_range: Array = stored("range_end")  # of the latent ensemble means
     level_spread: Array = stored()
-    share: Array = stored()  # NaN if all groups together had too few cases
+    share: Array = stored()  # its weight; NaN if all groups together had too few cases
 
     def quantiles(self, points: Points, expected: Expected, levels: Array, spec: ModelSpec) -> Array:
         """``(group, case, level)``, on the latent scale."""
         # Far from the landmarks, all errors would weigh alike, also those of much smaller forecasts.
-        low, high = np.nanquantile(self.kernel.landmark_context[0], _USUAL_CONTEXT, axis=0)
+        low, high = self._usual_context
         points = points._replace(context=np.clip(points.context, low, high))
         similarity = self.kernel.at(points, spec.bandwidth)
         grid = self.embedding.grid(spec.constants.knot_reach)
         errors = self.embedding.quantiles(similarity, grid, levels).reshape(*expected.size.shape, -1)
         return np.asarray(expected.location[..., None] + expected.full_size[..., None] * errors)
 
-    def share_of(self, ensembles: Ensembles, own_distance: Array | float, spec: ModelSpec) -> Array:
-        """``(group, case)``: the share, which fades beyond the levels of the training.
+    def weight_of(self, ensembles: Ensembles, own_distance: Array | float, spec: ModelSpec) -> Array:
+        """``(group, case)``: the weight, which fades beyond the levels of the training.
 
         Other groups' levels say nothing beyond those that a series with its own fit has seen.
         `own_distance` is how far each case lies beyond them, or zero where there is no such fit.
@@ -77,12 +83,17 @@ class SimilarErrors(StageArrays):
             distance = np.maximum(distance, own_distance)
         return trust.faded(self.share, distance)
 
+    @cached_property
+    def _usual_context(self) -> Array:
+        context = self.kernel.landmark_context[0]
+        return np.quantile(context[~np.isnan(context[:, 0])], _USUAL_CONTEXT, axis=0)
+
 
 def from_model(arrays: Mapping[str, Array]) -> list[SimilarErrors]:
-    """One for each row of a model's arrays; none if it lacks the rung, or had too few cases for it."""
-    shares = arrays.get(SIMILAR_PREFIX + "share", np.empty(0))
+    """One for each row of a model's arrays; none if it lacks the step, or had too few cases for it."""
+    weights = arrays.get(SIMILAR_PREFIX + "share", np.empty(0))
     names = SimilarErrors.slots()
-    rows = np.flatnonzero(~np.isnan(shares))
+    rows = np.flatnonzero(~np.isnan(weights))
     return [
         SimilarErrors.from_arrays({name: arrays[SIMILAR_PREFIX + name][[row]] for name in names})
         for row in rows
@@ -105,15 +116,12 @@ def similar_sizes(spec: ModelSpec) -> dict[str, int]:
         "bias_input": 1 + len(spec.coordinate_columns),
         "size_part": 3 + (stages.COVARIATE_EFFECTS in spec.stages),
         "slope_place": spec.series if spec.position_columns else spec.lead_count,
-        "slope_axis": expected.AXES,
+        "slope_axis": POSITION_AXES,
         "covariate_column": 0,
         "range_end": 2,
         **embedding.kernel_sizes(embedding.MOST_LANDMARKS, CONTEXT_WEIGHT.shape[1]),
         **embedding.EMBEDDING_SIZES,
     }
-
-
-_RIDGE = 30.0  # nλ
 
 
 def fit(cases: Cases, spec: ModelSpec) -> list[SimilarErrors]:
@@ -137,7 +145,7 @@ def fit(cases: Cases, spec: ModelSpec) -> list[SimilarErrors]:
         rows = trained[fold]
         # An error that is many times a small size is no guide to the tail of a large one.
         weight = masked.as_counts(rows * expected.full_size**2)
-        targets = without_lone_tails(errors[:, None], rows[:, None])
+        targets = _without_lone_tails(errors, rows)[:, None]
         ridge = spec.ridge * _RIDGE
         embedding = embed(whitened, targets, weight, ridge, grid)
         embedding = embedding.in_kernel_values(whitener)
@@ -147,44 +155,40 @@ def fit(cases: Cases, spec: ModelSpec) -> list[SimilarErrors]:
         return SimilarErrors(*stages, level_range, level_spread, share=np.ones(1))
 
     fits = run(learn, range(len(trained)))
-    below = raw_quantiles_for_size(ensembles, expected.full_size, validation.LEVELS, spec)
-    rung = _held_out_quantiles(fits, expected, cases, ensembles, sample.folds.left_out_by, spec)
-    share = validation.step_weight(below, rung, 1.0 * cases.present, cases, spec)
-    return [replace(each, share=share) for each in fits]
+    below = raw_quantiles(ensembles, SCALE_PER_SIZE * expected.full_size, validation.LEVELS, spec)
+    weight = validation.step_weight(
+        below, held_out(fits, sample, expected, 0.0), 1.0 * cases.present, cases, spec
+    )
+    return [replace(each, share=weight) for each in fits]
 
 
 def held_out(
-    fits: list[SimilarErrors],
-    expected: Expected,
-    cases: Cases,
-    ensembles: Ensembles,
-    left_out_by: Array,
-    own_distance: Array | float,
-    spec: ModelSpec,
+    fits: list[SimilarErrors], errors: TrainingErrors, expected: Expected, own_distance: Array | float
 ) -> Array:
-    """``(group, case, level)``: the ladder up to this rung, from the fold that left each case out."""
-    below = raw_quantiles_for_size(ensembles, expected.full_size, validation.LEVELS, spec)
+    """The quantiles after this step, for the `validation.scored_rows`, from the fold that left each out."""
+    spec, rows = errors.spec, validation.scored_rows(errors.cases)
+    cases, ensembles, expected = errors.cases.take(rows), errors.ensembles.take(rows), expected.take(rows)
+    quantiles = raw_quantiles(ensembles, SCALE_PER_SIZE * expected.full_size, validation.LEVELS, spec)
     if not fits[-1].share:
-        return below
-    rung = _held_out_quantiles(fits, expected, cases, ensembles, left_out_by, spec)
-    share = np.choose(left_out_by, [each.share_of(ensembles, own_distance, spec) for each in fits])
-    return trust.toward(below, rung, share)
-
-
-def _held_out_quantiles(
-    fits: list[SimilarErrors],
-    expected: Expected,
-    cases: Cases,
-    ensembles: Ensembles,
-    left_out_by: Array,
-    spec: ModelSpec,
-) -> Array:
-    """Those of the rung alone."""
-    points = kernel_points(fits[-1].formulas, expected, cases, ensembles)
-    quantiles = np.empty((*left_out_by.shape, len(validation.LEVELS)))
+        return quantiles
+    points, flat = (
+        kernel_points(fits[-1].formulas, expected, cases, ensembles),
+        quantiles.reshape(expected.size.size, -1),
+    )
+    left_out_by = take_rows(errors.folds.left_out_by, rows)
     for fold in np.unique(left_out_by):
-        rows = left_out_by == fold
-        own_points = Points(*(each[:, rows.ravel()] for each in points))
-        own_expected = Expected(*(each[rows][None] for each in expected))
-        quantiles[rows] = fits[fold].quantiles(own_points, own_expected, validation.LEVELS, spec)[0]
+        own = np.flatnonzero(left_out_by == fold)
+        own_points = Points(*(each.take(own, axis=1) for each in points))
+        own_expected = Expected(*(each.take(own[None]) for each in expected))
+        step = fits[fold].quantiles(own_points, own_expected, validation.LEVELS, spec)[0]
+        flat[own] = trust.toward(
+            flat[own], step, fits[fold].weight_of(ensembles, own_distance, spec).take(own)
+        )
     return quantiles
+
+
+def _without_lone_tails(errors: Array, rows: Array) -> Array:
+    """The `errors`, held in: one or two of the `rows` do not make a tail."""
+    lone = min(_LONE_CASES / max(rows.sum() - 1, 1), 0.5)
+    low, median, high = masked.quantiles(errors, rows, np.array([lone, 0.5, 1 - lone]))[0]
+    return np.clip(errors, median + _LONE_REACH * (low - median), median + _LONE_REACH * (high - median))

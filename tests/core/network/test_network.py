@@ -6,12 +6,14 @@ from scipy import stats
 
 from forecast_recal.core import validation
 from forecast_recal.core.network import layers, training
-from forecast_recal.core.network.layers import LOSS_LEVELS, Network
-from forecast_recal.core.network.network_model import Scaling
+from forecast_recal.core.network.layers import Network
+from forecast_recal.core.network.network_model import Scaling, network_sizes
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.spec import ModelSpec
 
-SIZES = layers.layer_sizes(count=2, inputs=4, sites=3, leads=2)
+SPEC = ModelSpec(1, (), groups=("site",), group_sizes=(3,), leads=(1, 2), shared_terms=(None,) * 3)
+SIZES = network_sizes(SPEC) | {"network": 2}
+LOSS_LEVELS = (np.arange(10) + 0.5) / 10
 NORMAL = stats.norm.ppf(LOSS_LEVELS)
 
 
@@ -45,16 +47,20 @@ def test_the_gradient_is_that_of_finite_differences(bounds):
     rng = np.random.default_rng(0)
     networks, given = random_networks(rng), random_sample(rng, 12, bounds)
     weights, rows = networks.one(1), layers.embedding_rows(networks, given.sample_place)
-    start, shift = given.sample_quantiles, given.sample_shift[:, 1].copy()
+    limits = bounds.lower * 1.0, bounds.upper * 1.0
+    inputs, _, start, outcomes = batch = (
+        given.sample_inputs,
+        rows,
+        given.sample_quantiles,
+        given.sample_outcome,
+    )
 
     def mean_loss(moved):
-        quantiles, _ = layers.corrected(start, shift, layers.forward(moved, given.sample_inputs, rows)[0])
-        return layers.pinball_loss(quantiles, given.sample_outcome, bounds)[0].mean() / len(LOSS_LEVELS)
+        quantiles = layers.corrected(start, layers.forward(moved, inputs, rows)[0])
+        return layers.pinball_loss(quantiles, outcomes, *limits)[0].mean() / len(LOSS_LEVELS)
 
-    passed, found = layers.forward(weights, given.sample_inputs, rows), tuple(map(np.zeros_like, weights))
-    quantiles, stretched = layers.corrected(start, shift, passed[0])
-    _, slopes = layers.pinball_loss(quantiles, given.sample_outcome, bounds)
-    layers.backward(weights, rows, passed, stretched, slopes, found)
+    found = tuple(map(np.zeros_like, weights))
+    layers.backward(weights, batch, *limits, found)
     for k in [*range(len(weights))] * 5:
         step = 1e-6 * rng.normal(size=weights[k].shape)
         above, below = ((*weights[:k], weights[k] + each, *weights[k + 1 :]) for each in (step, -step))
@@ -84,7 +90,9 @@ def test_the_loss_is_the_pinball_loss_but_for_its_rounding(bounds):
     error = (observation - bounds.from_latent(median + width * NORMAL)) / unit
     pinball = np.maximum(LOSS_LEVELS * error, (LOSS_LEVELS - 1) * error)
     rounding = (0.1 - np.minimum(np.abs(error), 0.1)) ** 2 / 0.4 - 0.1 / 4
-    found, _ = layers.pinball_loss(given.sample_quantiles, given.sample_outcome, bounds)
+    found, _ = layers.pinball_loss(
+        given.sample_quantiles, given.sample_outcome, bounds.lower * 1.0, bounds.upper * 1.0
+    )
     np.testing.assert_allclose(found, (pinball + rounding).sum(axis=1), atol=1e-12)
 
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from forecast_recal.core.regression import estimation
-from forecast_recal.core.regression.logistic import Solution
+from forecast_recal.core.regression.logistic import Solution, learnt_penalties
 
 INFORMATION = 100.0
 
@@ -11,8 +10,8 @@ def shrunk(z, family, evidence, floor=1e-9):
     """For independent coefficients whose unpenalised estimates are `z` standard errors."""
     unpenalised = np.array(z, float).reshape(1, 2, -1) / np.sqrt(INFORMATION)
     theta, ones = unpenalised * INFORMATION / (INFORMATION + floor), np.ones(unpenalised.shape)
-    solution = Solution(theta, None, None, INFORMATION * np.eye(theta.size)[None])
-    penalty, found = estimation.learnt_penalties(solution, floor * ones, np.array(family), evidence * ones)
+    solution = Solution(theta, None, None, None, INFORMATION * np.eye(theta.size)[None])
+    penalty, found = learnt_penalties(solution, floor * ones, np.array(family), evidence * ones)
     return penalty.ravel(), (found / unpenalised).ravel()
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 from forecast_recal.core.regression import logistic
-from forecast_recal.core.regression.logistic import TYPICAL_LOG_SCALE, Problem, Safeguards
+from forecast_recal.core.regression.logistic import TYPICAL_LOG_SCALE, Problem
 
 GROUPS, TERMS, CASES = 3, 3, logistic._RUN + 77  # more cases than one run of the kernel
 
@@ -25,7 +25,8 @@ def problem():
 
 def case_losses(problem, group, location, log_scale):
     side = problem.censored[group]
-    bend, prior_share = (each[group] for each in Safeguards.of(problem.weight))
+    cases = problem.weight[group].sum()
+    bend, prior_share = max(0.7 * np.sqrt(cases), 7), max(2 / cases, 0.01)
     u = (problem.target[group] - location) / np.exp(log_scale)
     law = stats.logistic
     loss = -np.select([side < 0, side > 0], [law.logcdf(u), law.logsf(u)], law.logpdf(u))
@@ -60,16 +61,15 @@ def test_the_gradients_are_those_of_the_loss(problem):
     theta, step = np.random.default_rng(1).normal(0, 0.3, (GROUPS, 2, TERMS)), 1e-6
     parts = logistic.derivatives(problem, theta)
     point = theta[0] @ problem.terms[0] + [[0], [1]] * problem.log_scale[0]
-    for found, move in ((parts.location, [[step], [0]]), (parts.scale, [[0], [step]])):
+    for found, move in zip(parts.slopes[0], ([[step], [0]], [[0], [step]]), strict=True):
         change = case_losses(problem, 0, *(point + move)) - case_losses(problem, 0, *(point - move))
-        np.testing.assert_allclose(found[0], change / (2 * step), atol=1e-6)
+        np.testing.assert_allclose(found, change / (2 * step), atol=1e-6)
 
 
 def test_the_hessian_is_the_sum_of_the_cases_curvatures(problem):
     found = logistic.minimise(problem, np.ones((GROUPS, 2, TERMS)), np.zeros((GROUPS, 2, TERMS)), 0.1)
-    parts, terms = found.derivatives, problem.terms[1]
-    curvatures = [[parts.location_location, parts.location_scale], [parts.location_scale, parts.scale_scale]]
-    expected = np.block([[(terms * each[1]) @ terms.T for each in row] for row in curvatures])
+    terms, curvatures = problem.terms[1], found.curvatures[1]
+    expected = np.block([[(terms * curvatures[j + k]) @ terms.T for k in (0, 1)] for j in (0, 1)])
     np.testing.assert_allclose(found.hessian[1], expected)
 
 
@@ -89,3 +89,14 @@ def test_one_case_has_bounded_influence_however_far_out_it_lies(problem):
 def test_a_solver_that_runs_out_of_steps_says_so(problem):
     start = np.zeros((GROUPS, 2, TERMS))
     assert not logistic.minimise(problem, start + 1, start, 1e-10, steps=2).converged.any()
+
+
+@pytest.mark.parametrize("size", [1, 8, 33])
+def test_the_inverse_is_lapacks_and_ignores_the_padding(size):
+    rng = np.random.default_rng(size)
+    terms, ridge = rng.normal(size=(size, 20)), 10 ** rng.uniform(-2, 9, size)
+    matrix = np.full((40, 40), np.nan)
+    matrix[:size, :size] = terms @ terms.T
+    expected = np.linalg.inv(terms @ terms.T + np.diag(ridge))
+    scale = np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
+    np.testing.assert_allclose(logistic._inverse(matrix, ridge) / scale, expected / scale, atol=1e-10)

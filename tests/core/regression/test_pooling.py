@@ -23,18 +23,18 @@ def noisy(spread, seed=0):
 
 def test_a_held_out_effect_is_the_shrunken_mean_of_the_cases_that_share_no_block():
     values = noisy(0.5)
-    found = effects_of(values)
-    prior = 1 / found.variance[0, -1]
+    ((effect, variance),), ((held_out, _),) = effects_of(values)
+    prior = 1 / variance[-1]
     for case in (0, 333, 700, 1199):
         apart = (ISSUE_BLOCK[0, case] != ISSUE_BLOCK) & (VALID_BLOCK[0, case] != VALID_BLOCK)
         others = values[apart & (UNIT[0, case] == UNIT)]
-        assert found.held_out[0, case] == pytest.approx(others.sum() / (len(others) + prior))
-    np.testing.assert_allclose(found.effect[0, :-1], values.reshape(TIMES, UNITS).sum(0) / (TIMES + prior))
+        assert held_out[case] == pytest.approx(others.sum() / (len(others) + prior))
+    np.testing.assert_allclose(effect[:-1], values.reshape(TIMES, UNITS).sum(0) / (TIMES + prior))
 
 
 def test_each_group_is_shrunk_as_its_own_variance_between_units_says():
-    found = effects_of(np.vstack([noisy(0), noisy(0.5), noisy(2)]))
-    between = found.variance[:, -1]
+    by_unit, _ = effects_of(np.vstack([noisy(0), noisy(0.5), noisy(2)]))
+    between = by_unit[:, 1, -1]
     assert between[0] < 0.02
     np.testing.assert_allclose(np.log2(between[1:]), np.log2([0.25, 4]), atol=1.5)
 
@@ -47,7 +47,7 @@ def test_backfitting_finds_each_units_shift_and_doubts_a_new_one():
     problem = Problem(np.ones((1, 1, 4000)), target, zeros, zeros, zeros + 1)
     factors = [pooling.Units(unit, 10, block, block)]
     _, table = pooling.backfit(problem, np.zeros((1, 2, 1)), np.zeros((1, 2, 1)), factors)
-    found = pooling.look_up(table, np.arange(-1, 10)[None, :, None], (10,))
-    np.testing.assert_allclose(found.shift[0, 1:] - found.shift[0, 1:].mean(), shift, atol=0.3)
-    assert found.shift[0, 0] == 0
-    assert found.log_scale[0, 0] > 0.1
+    ((found, log_scale),) = pooling.look_up(table, np.arange(-1, 10)[None, :, None], (10,))
+    np.testing.assert_allclose(found[1:] - found[1:].mean(), shift, atol=0.3)
+    assert found[0] == 0
+    assert log_scale[0] > 0.1

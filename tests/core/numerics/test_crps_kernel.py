@@ -8,7 +8,7 @@ from forecast_recal.core.numerics import scores
 @pytest.mark.parametrize("size", range(1, 14))
 def test_a_network_sorts_every_sequence_of_zeros_and_ones_and_so_all_others(size):
     values = np.arange(2**size) >> np.arange(size)[:, None] & 1
-    for i, j in scores.sorting_network(size):
+    for i, j in scores._sorting_network(size):
         values[[i, j]] = np.sort(values[[i, j]], axis=0)
     assert (np.diff(values, axis=0) >= 0).all()
 

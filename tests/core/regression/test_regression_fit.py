@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from forecast_recal.core.features.ensembles import Ensembles
-from forecast_recal.core.features.reference import prepare
+from forecast_recal.core.features.reference import Features
 from forecast_recal.core.methods.of_spec import method_of, with_terms
 from forecast_recal.core.numerics.folds import TimeOrder, blocked_folds
-from forecast_recal.core.regression import pooling, regression_fit
+from forecast_recal.core.regression import estimation, pooling, regression_fit
 from forecast_recal.core.regression.design import Design, full_plan
 from forecast_recal.core.regression.estimation import Estimator
 from forecast_recal.core.settings import Anchored
@@ -33,10 +33,10 @@ def block(make_cases):
 
 def test_the_member_and_the_covariate_that_matter_are_found(block):
     cases, spec = block
-    anchor = regression_fit.fit(
+    regression = regression_fit.fit(
         cases, Ensembles.latent(cases, spec), spec, full_plan(spec, member_terms=True)
-    ).anchor
-    shift = anchor.regression.coefficient[:, 0] / anchor.term_spread
+    ).regression
+    shift = regression.coefficients.coefficient[:, 0] / regression.term_spread
     candidates = [k for k, term in enumerate(spec.terms) if term.name in ("member", "covariate")]
     found = [{spec.terms[k] for k in candidates if abs(own[k]) > 0.2} for own in shift]
     assert found == [set(), *[{Term("member", (4,)), Term("covariate", (2,))}] * 2]
@@ -44,17 +44,17 @@ def test_the_member_and_the_covariate_that_matter_are_found(block):
 
 def test_a_fold_chooses_nothing_by_the_cases_that_it_leaves_out(block):
     cases, spec = block
-    features, outcomes = prepare(cases, Ensembles.latent(cases, spec), spec)
-    design = Design.of(full_plan(spec, member_terms=True), features, np.zeros_like(outcomes.value))
+    features = Features.of_training(cases, Ensembles.latent(cases, spec), spec)
+    design = Design.of(full_plan(spec, member_terms=True), features, np.zeros_like(features.observed))
     folds, error = (
         blocked_folds(cases.issue, cases.valid, cases.present),
-        outcomes.value - features.ensembles.mean,
+        features.observed - features.ensembles.mean,
     )
     time_order, factors = TimeOrder.of(cases.issue, cases.present), pooling.factors_of(cases, spec.factors)
     weight, everything = 1.0 * folds.train[1], np.ones(len(spec.terms), bool)
 
     def estimate(error):
-        estimator = Estimator(design, error, outcomes.censored, time_order, factors)
+        estimator = Estimator(design, error, features.censored, time_order, factors)
         return estimator.estimate(weight, everything, estimator.start(weight))
 
     misleading = 5 * (cases.covariates[..., 0] + cases.members[..., 0] + cases.series)
@@ -78,3 +78,16 @@ def test_a_group_is_fitted_and_predicted_alike_alone_and_in_a_block(block):
         alone = method.fit(cases.select(own, slice(count)), [])
         np.testing.assert_allclose(predicted(alone, cases.select(own)), predicted(together, cases)[own])
         np.testing.assert_allclose(alone.crps_recalibrated, together.crps_recalibrated[own])
+
+
+def test_what_the_active_terms_leave_is_the_residual_of_least_squares():
+    rng = np.random.default_rng(0)
+    values, weight = rng.normal(size=(3, 16, 300)), rng.random((3, 300))
+    weight[:, 8:20] = 0
+    active, tried = np.arange(16) < np.array([[1], [4], [10]]), np.arange(10, 16)
+    found = estimation._unexplained(values, tried, active, weight)
+    for group in range(3):
+        known, new = values[group, active[group]], values[group, tried]
+        root = np.sqrt(weight[group])
+        coefficient, *_ = np.linalg.lstsq((known * root).T, (new * root).T)
+        np.testing.assert_allclose(found[group], new - coefficient.T @ known, atol=1e-4)
