@@ -124,19 +124,19 @@ class StepForecaster:
             location, scale = expected.location, ensembles.SCALE_PER_SIZE * expected.full_size
         else:
             assert local is not None
-            location, scale = local.anchor.on_latent_scale(local.features.ensembles)
+            location, scale = local.logistic.on_latent_scale(local.features.ensembles)
         steps = [ensembles.raw_quantiles(latent, scale, levels, spec)]
 
         if similar and expected and similar.share:
             points = similar_errors.kernel_points(similar.formulas, expected, cases, latent)
-            share = similar.share_of(latent, local.distance if local else 0.0, spec)
+            share = similar.weight_of(latent, local.distance if local else 0.0, spec)
             quantiles = similar.quantiles(points, expected, levels, spec)
             steps.append(trust.toward(steps[-1], quantiles, share))
         if local is not None:
             quantiles = local.features.ensembles.to_latent(local.quantiles)
-            steps.append(trust.toward(steps[-1], quantiles, local.share))
-            location, own_scale = local.anchor.on_latent_scale(local.features.ensembles)
-            scale = own_scale + (1 - local.share) * (scale - own_scale)
+            steps.append(trust.toward(steps[-1], quantiles, local.weight))
+            location, own_scale = local.logistic.on_latent_scale(local.features.ensembles)
+            scale = own_scale + (1 - local.weight) * (scale - own_scale)
         if local is not None and self.network is not None:
             steps.append(_corrected(self.network, steps[-1], local, levels))
         return _Steps(steps, location, scale)
@@ -154,10 +154,10 @@ def _plausible(cases: Cases, latent: Ensembles, spec: ModelSpec) -> Array:
 
 def _corrected(network: NetworkStage, below: Array, local: LocalForecast, levels: Array) -> Array:
     """The network works on the model's scale."""
-    features, anchor = local.features, local.anchor
+    features, anchor = local.features, local.logistic
     quantiles = features.ensembles.from_latent(below)
     probes = quantiles[..., np.searchsorted(levels, network_model.WIDTH_PROBES)]
-    start = Local.of(probes, anchor.scale, local.share * anchor.covariate_shift)
+    start = Local.of(probes, anchor.scale, local.weight * anchor.covariate_shift)
     return features.ensembles.to_latent(network.correct(quantiles, features, start, local.distance))
 
 

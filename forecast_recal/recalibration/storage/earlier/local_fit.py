@@ -81,7 +81,7 @@ class BlendedRegression(LocalFit):
         self, cases: Cases, latent: Ensembles, expected: Expected | None, levels: Array, spec: ModelSpec
     ) -> LocalForecast:
         """See `RegressionFit.forecast`."""
-        features = Features(cases, self._sized(latent, cases.series), self.anchor.reference, spec)
+        features = Features(cases, self._sized(latent, cases.series), self.regression.reference, spec)
         ensembles, weight = features.ensembles, self.weight_raw[:, None]
         beyond = np.fmax(ensembles.spread / (self.widest_spread[:, None] + 1e-300), 1.0)
         trust_in_spread = np.interp(beyond, _STRANGE_SPREAD, [1, 0])
@@ -96,11 +96,11 @@ class BlendedRegression(LocalFit):
         )
 
     def _anchor(self, features: Features, trust_in_spread: Array) -> Logistic:
-        values, ends = self.anchor.standardised_terms(features), self.anchor.regression.term_range
-        for k, position in enumerate(self.anchor.used):
+        values, ends = self.regression.standardised_terms(features), self.regression.coefficients.term_range
+        for k, position in enumerate(self.regression.used):
             if features.spec.terms[position].name in _OF_SPREAD:
                 values[:, k] = np.clip(values[:, k], *ends[:, position].T[..., None]) * trust_in_spread
-        return self.anchor.of_terms(values, features)
+        return self.regression.of_terms(values, features)
 
     def _rest(self, features: Features, anchor: Logistic, members: Array, levels: Array) -> Array:
         """The other parts of the blend, times their weights."""
