@@ -14,7 +14,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
-HIDDEN = 64
+HIDDEN = 32  # units, in a new network
 EMBEDDING = 3  # numbers for each site, and for each lead
 OUTPUTS = 3
 BATCH = 512  # cases whose layers stay in cache
@@ -62,7 +62,7 @@ def forward(weights: Weights, inputs: Array, rows: Array) -> tuple[Array, Array,
     Returns ``(case, output)``, and then the values of the first two layers, which `backward` needs.
     """
     sites, leads, input_weight, output_weight = weights
-    cases, count = inputs.shape
+    (cases, count), hidden = inputs.shape, len(output_weight)
     extended = np.empty((cases, len(input_weight)), inputs.dtype)
     for i in range(cases):
         for j in range(count):
@@ -74,8 +74,8 @@ def forward(weights: Weights, inputs: Array, rows: Array) -> tuple[Array, Array,
     units = np.dot(extended, input_weight)
     outputs, by_output = np.empty((cases, OUTPUTS)), output_weight.T.copy()
     for i in range(cases):
-        shift, lower, upper = units[i, HIDDEN + SHIFT], units[i, HIDDEN + LOWER], units[i, HIDDEN + UPPER]
-        for h in range(HIDDEN):
+        shift, lower, upper = units[i, hidden + SHIFT], units[i, hidden + LOWER], units[i, hidden + UPPER]
+        for h in range(hidden):
             unit = units[i, h] if units[i, h] > 0 else np.float32(0)
             shift += unit * by_output[SHIFT, h]
             lower += unit * by_output[LOWER, h]
@@ -146,7 +146,7 @@ def backward(
     outputs, extended, units = forward(weights, inputs, rows)
     _, slopes = pinball_loss(corrected(standard, outputs), outcomes, lower_bound, upper_bound)
     by_output, by_unit = output_weight.T.copy(), np.empty_like(units)
-    of_outputs = np.zeros_like(by_output)
+    of_outputs, hidden = np.zeros_like(by_output), len(output_weight)
     for i in range(len(outputs)):
         shift = lower = upper = 0.0
         for k in range(slopes.shape[1]):
@@ -155,9 +155,9 @@ def backward(
             upper += slopes[i, k] * max(standard[i, k], 0.0)
         lower, upper = lower * math.exp(outputs[i, LOWER]), upper * math.exp(outputs[i, UPPER])
         for k, slope in enumerate((shift, lower, upper)):
-            by_unit[i, HIDDEN + k] = slope * (1 - (outputs[i, k] / _LIMITS[k]) ** 2) / slopes.size
-        by_total = by_unit[i, HIDDEN + SHIFT], by_unit[i, HIDDEN + LOWER], by_unit[i, HIDDEN + UPPER]
-        for h in range(HIDDEN):
+            by_unit[i, hidden + k] = slope * (1 - (outputs[i, k] / _LIMITS[k]) ** 2) / slopes.size
+        by_total = by_unit[i, hidden + SHIFT], by_unit[i, hidden + LOWER], by_unit[i, hidden + UPPER]
+        for h in range(hidden):
             is_on, through = np.float32(units[i, h] > 0), np.float32(0)
             for k in range(OUTPUTS):
                 through += by_total[k] * by_output[k, h]
@@ -169,6 +169,6 @@ def backward(
             gradient[0][rows[i, 0], j] += by_embedding[i, j]
             gradient[1][rows[i, 1], j] += by_embedding[i, EMBEDDING + j]
     np.dot(extended.T, by_unit, gradient[2])
-    for h in range(HIDDEN):
+    for h in range(hidden):
         for k in range(OUTPUTS):
             gradient[3][h, k] = of_outputs[k, h]

@@ -16,7 +16,7 @@ from forecast_recal.core.regression.design import CONSTANT, LOCATION, SCALE, Can
 from forecast_recal.core.regression.logistic import Problem, Solution
 from forecast_recal.core.regression.pooling import Units
 
-_ROUGH, _FINE = 0.3, 1e-3  # tolerances: while choices are made, and at the end
+_TOLERANCE = 0.3  # of the loss. The step that promises less is still taken.
 _ROUNDS = 3  # of admitting candidates
 _MOST_ADMITTED = 8  # members, and covariates, in one round
 # That any of a set of useless candidates is admitted. Members are exchangeable as a rule. Covariates were
@@ -61,7 +61,7 @@ class Estimator:
     factors: list[Units]
 
     def start(self, weight: Array) -> Array:
-        """A rough fit, from which every `estimate` converges in a step or two."""
+        """A fit without candidates, from which every `estimate` converges in a step or two."""
         design = self.design
         theta = np.zeros(design.usable.shape)
         theta[:, LOCATION, CONSTANT] = masked.median(self.error, weight > 0)
@@ -85,7 +85,7 @@ class Estimator:
         effective_cases = weight.sum(axis=1) / inflation[:, LOCATION, CONSTANT]
         evidence = design.evidence * inflation
         penalty, theta = logistic.learnt_penalties(solution, self._penalty(active), design.family, evidence)
-        final = logistic.minimise(problem, penalty, theta, _FINE)
+        final = logistic.minimise(problem, penalty, theta, _TOLERANCE)
         theta = final.theta + design.prior_mean
         return Estimate(theta, 0 * theta[:, LOCATION], unit_effect, offsets, effective_cases, final.converged)
 
@@ -99,7 +99,7 @@ class Estimator:
         return np.where(active, self.design.least_penalty, np.inf)
 
     def _solve(self, problem: Problem, active: Array, start: Array) -> Solution:
-        return logistic.minimise(problem, self._penalty(active), start, _ROUGH)
+        return logistic.minimise(problem, self._penalty(active), start, _TOLERANCE)
 
     def _admit(
         self, problem: Problem, usable: Array, active: Array, solution: Solution

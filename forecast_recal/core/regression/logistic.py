@@ -26,7 +26,7 @@ _LEAST_PRIOR_SHARE = 0.01  # or more in a long record
 _MOST_STEPS = 200
 _RUN = 1024  # cases whose terms stay in cache
 _SHRINKAGE_ROUNDS = 12
-_STRONGEST = 1e3  # times its curvature: a coefficient with a larger penalty is left out
+_STRONGEST = 100.0  # times its curvature: a coefficient with a larger penalty is left out
 
 
 class Problem(NamedTuple):
@@ -225,7 +225,7 @@ def _accumulate(terms: Array, places: Array, slopes: Array, curvatures: Array, h
 
 @compiled
 def _inverse(hessian: Array, ridge: Array) -> Array:
-    """That of the `hessian`, without its padding, plus ``diag(ridge)``.
+    """That of the `hessian`, without its padding, plus ``diag(ridge)``. An infinite ridge gives zeros.
 
     On small matrices, the sweep operator (Goodnight 1979, doi:10.1080/00031305.1979.10482685) is much faster
     than LAPACK. This form of it is Gauss–Jordan elimination in place.
@@ -234,15 +234,17 @@ def _inverse(hessian: Array, ridge: Array) -> Array:
     out, pivot_row = np.empty((size, size)), np.empty(size)
     for i in range(size):
         for j in range(size):
-            out[i, j] = hessian[i, j]
-        out[i, i] += ridge[i]
+            out[i, j] = hessian[i, j] if max(ridge[i], ridge[j]) < np.inf else 0.0
+        out[i, i] += ridge[i] if ridge[i] < np.inf else 0.0
     for k in range(size):
+        if ridge[k] == np.inf:
+            continue
         scale, out[k, k] = 1 / out[k, k], 1.0
         for j in range(size):
             pivot_row[j] = scale * out[k, j]
         for i in range(size):
             factor, out[i, k] = out[i, k], 0.0
-            for j in range(size):
+            for j in range(size if factor else 0):
                 out[i, j] -= factor * pivot_row[j]
         for j in range(size):
             out[k, j] = pivot_row[j]
@@ -266,13 +268,12 @@ def _shrink(hessian: Array, family: Array, evidence: Array, penalty: Array, thet
             )
             shrunk = np.dot(inverse, pull)
             for j, place in enumerate(places):
-                freedom[family[place]] += 1 - ridge[j] * inverse[j, j]
+                freedom[family[place]] += 1 - ridge[j] * inverse[j, j] if ridge[j] < np.inf else 0.0
                 squares[family[place]] += shrunk[j] * shrunk[j]
             for j, place in enumerate(places):
                 wanted = evidence[g, place] * freedom[family[place]] / (squares[family[place]] + 1e-300)
-                ceiling = _STRONGEST * _STRONGEST * hessian[g, j, j]  # It keeps the penalty finite.
-                ridge[j] = max(min(wanted, ceiling), penalty[g, place])
+                is_kept = ridge[j] < np.inf and wanted < _STRONGEST * hessian[g, j, j]
+                ridge[j] = max(wanted, penalty[g, place]) if is_kept else np.inf
         shrunk = np.dot(_inverse(hessian[g], ridge), pull)
         for j, place in enumerate(places):
-            theta[g, place] = shrunk[j]
-            penalty[g, place] = ridge[j] if ridge[j] < _STRONGEST * hessian[g, j, j] else np.inf
+            theta[g, place], penalty[g, place] = shrunk[j], ridge[j]

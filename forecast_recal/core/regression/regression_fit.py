@@ -1,6 +1,7 @@
 """Fitting the regression on all cases, and again without each block of time."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import logit
@@ -59,7 +60,7 @@ class RegressionFit:
 
 
 def fit(cases: Cases, ensembles: Ensembles, spec: ModelSpec, plan: Plan) -> RegressionFit:
-    """Fit the terms of a plan. The folds share the units of the terms, and no choice."""
+    """Fit the terms of a plan. The folds share the units of the terms, and make their own choices."""
     folded = _CrossValidation(Features.of_training(cases, ensembles, spec), plan)
     features, design, folds = folded.features, folded.design, folded.folds
     estimates = folded.estimates()
@@ -145,19 +146,23 @@ class _CrossValidation:
         return worth
 
     def _estimates(self, allowed: Array) -> list[Estimate]:
-        """With the `allowed` terms, and any useful traits of pooled sites."""
-        estimator, cases, factors = self._estimator, self.features.cases, self.features.spec.factors
+        """With the `allowed` terms, and any useful traits of pooled sites.
 
-        def estimate(rows: Array) -> Estimate:
-            weight, own = self.case_weight * rows, allowed
+        Testing members is slow, and seldom finds any. So the folds test them only where all cases keep one.
+        """
+        estimator, design, factors = self._estimator, self.design, self.features.spec.factors
+
+        def estimate(own: Array, rows: Array) -> Estimate:
+            weight = self.case_weight * rows
             if factors and not allowed.all():
-                traits = pooling.useful_traits(
-                    self.design, estimator.error, weight, cases.units[..., 0], factors[0]
-                )
-                own = allowed | traits[:, None]
+                sites = self.features.cases.units[..., 0], factors[0]
+                own = own | pooling.useful_traits(design, estimator.error, weight, *sites)[:, None]
             return estimator.estimate(weight, own, self._start)
 
-        return run(estimate, self._trained)
+        whole = estimate(allowed, self._trained[-1])
+        is_member = design.is_a(Candidate.MEMBER)
+        in_folds = allowed & (~is_member | whole.theta[..., is_member].any(axis=(1, 2), keepdims=True))
+        return [*run(partial(estimate, in_folds), self._trained[:-1]), whole]
 
     def _losses(self, estimates: list[Estimate]) -> Array:
         """Each case's out-of-fold CRPS."""

@@ -266,7 +266,7 @@ def test_a_clear_gain_is_taken_and_nothing_is_held(fitted):
 
 
 def test_a_fit_that_does_not_converge_says_so(weather, monkeypatch):
-    monkeypatch.setattr(estimation, "_FINE", 0.0)
+    monkeypatch.setattr(estimation, "_TOLERANCE", 0.0)
     monkeypatch.setattr(logistic.minimise, "__defaults__", (3,))
     assert not fr.fit(*weather, method=LOCAL).summary().converged.any()
 
