@@ -44,7 +44,7 @@ class EMOS:
     """Settings of ``method="emos"``: a logistic distribution, censored at the bounds, by likelihood.
 
     Attributes:
-        calendar: True gives the default method's anchor, with every term that the data supports, and
+        calendar: True gives the default method's regression, with every term that the data supports, and
             leaves the raw ensemble only as far as that gains. False gives the textbook form, location from
             the mean and log scale from log spread, with nothing else but the covariates, pooling and recent
             errors that are asked for.

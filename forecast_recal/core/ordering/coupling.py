@@ -140,36 +140,35 @@ CANDIDATES = (
 )
 
 
-class TrialRuns(NamedTuple):
-    """Some training runs, ``(run, site, lead)``. Sites that are neighbours stand side by side."""
+def trial_losses(held_out: Array, raw: Array, paths: Array, time_apart: Array, bounds: Bounds) -> Array:
+    """The log loss of each of the `CANDIDATES`, by the totals, peaks and steps of its members.
 
-    location: Array  # of each case's held-out logistic forecast, on the latent scale
-    scale: Array
-    observation: Array
-    raw: Array  # (..., member): latent; NaN where the members have no order
-    issue: Array  # (run,)
+    Those along the leads and across the sites count as much, together, as the single cases.
 
-
-def trial_losses(runs: TrialRuns, paths: Array, date_issues: Array, bounds: Bounds) -> Array:
-    """The log loss of each of the `CANDIDATES`, for ``paths: (site, lead, path)`` on the given dates.
-
-    The products along the leads and across the sites count as much, together, as the single cases.
+    Args:
+        held_out: ``(3, run, site, lead)``: each case's latent logistic location and scale, and its
+            observation. Sites that are neighbours stand side by side.
+        raw: ``(run, site, lead, member)``, latent. NaN where the members have no order.
+        paths: ``(site, lead, path)``.
+        time_apart: ``(run, date)``: from each run to the dates of the paths.
+        bounds: Those of the variable.
     """
-    is_scored = ~np.isnan(runs.location + runs.observation)
-    has_order = (np.fmax.reduce(runs.raw, axis=3) > np.fmin.reduce(runs.raw, axis=3)).any()
+    location, scale, observed = held_out
+    is_scored = ~np.isnan(location + observed)
+    has_order = (np.fmax.reduce(raw, axis=3) > np.fmin.reduce(raw, axis=3)).any()
     found = np.array([np.inf if each.raw_share and not has_order else 0.0 for each in CANDIDATES])
     axes = [axis for axis in (_SITE, _LEAD) if (is_scored.sum(axis=axis) > 1).any()]
-    if not axes or len(date_issues) < 2:
+    if not axes or time_apart.shape[1] < 2:
         return found
 
     count = _USUAL_MEMBERS
-    latent = runs.location[..., None] + runs.scale[..., None] * logit(midpoint_levels(count))
+    latent = location[..., None] + scale[..., None] * logit(midpoint_levels(count))
     quantiles = bounds.from_latent(latent)[is_scored]
-    raw = repeated(runs.raw[is_scored], count)
-    chosen = _far_paths(runs.issue, date_issues, paths.shape[2], count)
+    raw = repeated(raw[is_scored], count)
+    chosen = _far_paths(time_apart, paths.shape[2], count)
     past = np.moveaxis(paths[..., chosen], 2, 0)[is_scored]
     raw, past = run(standardised, [raw, past])
-    observation, scored = np.where(is_scored, runs.observation, np.nan), np.flatnonzero(is_scored)
+    observation, scored = np.where(is_scored, observed, np.nan), np.flatnonzero(is_scored)
 
     def loss(number: int) -> float:
         members = np.full(latent.shape, np.nan)
@@ -193,11 +192,10 @@ def best_coupling(losses: Array) -> Array:
     return np.array(CANDIDATES[np.argmin(np.round(losses - losses.min(), 6))])
 
 
-def _far_paths(issue: Array, date_issues: Array, paths: int, count: int) -> Array:
+def _far_paths(time_apart: Array, paths: int, count: int) -> Array:
     """``(run, member)``. The dates near a run's own would tell it its errors. Drawn paths fill up."""
-    dates = len(date_issues)
-    distance = np.abs(issue[:, None] - date_issues)
-    far = np.argsort(-distance, axis=1, kind="stable")[:, : int(_FAR_DATES * dates)]
+    dates = time_apart.shape[1]
+    far = np.argsort(-time_apart, axis=1, kind="stable")[:, : int(_FAR_DATES * dates)]
     further = np.concatenate([far + start for start in range(0, paths, dates)], axis=1)
     usable = min(max(far.shape[1], count), further.shape[1])
     return further[:, np.resize(evenly(usable, count), count)]

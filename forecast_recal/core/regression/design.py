@@ -6,7 +6,7 @@ the same in any units.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from enum import Enum
+from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ _USUAL_WIDTH = Prior(FREE, 0.3)  # The scale is near the typical error,
 _FOLLOWS_SPREAD = Prior(FREE, STRETCH, mean=0.5)  # and goes some way with the spread.
 
 
-class Candidate(Enum):
+class Candidate(IntEnum):
     """Kinds of family that come in dozens, most of them useless, and must pass a test to be tried."""
 
     MEMBER = 1
@@ -229,7 +229,7 @@ class Design:
     evidence: Array  # (side, term)
     least_penalty: Array  # (group, side, term); above zero even without a prior
     prior_mean: Array  # (group, side, term)
-    candidate: Array  # (term,): the value of its `Candidate`, or zero
+    candidate: Array  # (term,): its kind of `Candidate`, or zero
     source: Array  # (term,)
 
     @classmethod
@@ -246,10 +246,10 @@ class Design:
             is_tested = np.array([family.available is test for family in families])[owner]
             varies[np.ix_(~test(features.cases), is_tested)] = False
         usable = varies[:, None] & ~np.isnan(evidence)
-        kinds = np.array([each.candidate.value if each.candidate else 0 for each in families])
+        kinds = np.array([each.candidate or 0 for each in families])
         sources = np.array([family.source for family in families])
         # A covariate may explain rare errors that are far above the typical one, as a promotion's are.
-        is_shift_by_covariate = (kinds[owner] == Candidate.COVARIATE.value) & np.array([[True], [False]])
+        is_shift_by_covariate = (kinds[owner] == Candidate.COVARIATE) & np.array([[True], [False]])
         rare_errors = np.maximum(masked.deviation(error, features.cases.present) / _USUAL_DEVIATION, 1)
         size = size * np.where(is_shift_by_covariate, rare_errors[:, None, None], 1)
         return cls(
@@ -272,7 +272,7 @@ class Design:
 
     def is_a(self, kind: Candidate) -> Array:
         """Which terms are candidates of this kind."""
-        return np.asarray(self.candidate == kind.value)
+        return np.asarray(self.candidate == kind)
 
 
 def _standardise(values: Array, counts: Array) -> tuple[Array, Array, Array]:

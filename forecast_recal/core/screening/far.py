@@ -1,10 +1,6 @@
-"""JOINED
-
-Values that are far from all the rest of their series.
+"""Values that are far from all the rest of their series, and members that are far from their ensemble too.
 
 Distances are in widths: the rest span a range, and a value lies outside it by so many times its width.
-
-Members that are far from the record, and from the other members of their ensemble.
 """
 
 from typing import NamedTuple
@@ -25,6 +21,8 @@ _FEWEST_REPEATS = 3
 _WORTH_A_LOOK = 0.25  # A series whose largest gap is a smaller share of its range has no far values.
 _NINES = np.array([99.9, 999, 999.9, 9999, 9999.9, 99999, 999999], np.float32)
 
+_MEMBER_GAP = REPEATED * INPUT_GAP  # The other members speak against a far one too.
+
 
 class _CutSeries(NamedTuple):
     """One series in order of time, cut at a gap."""
@@ -35,6 +33,36 @@ class _CutSeries(NamedTuple):
     rest: Array  # the different values inside the gap
     low: float  # with `high`, the range of those and of what is known to be possible
     high: float
+
+    def needed_width(self) -> float:
+        """The width of the rest, times the factors for how likely the far values are to be real."""
+        low, high, cases = self.low, self.high, np.count_nonzero(self.values[~self.is_far])
+        if self.nearest > 0 and not cases:
+            return np.inf
+        if len(self.rest) < AMPLE_VALUES:
+            low, high = of_few(np.array([low, high]), np.array(cases))
+        width = high - low
+        if low == 0 < self.nearest:
+            is_lone = self.is_far.sum() == 1 and cases >= AMPLE_VALUES
+            width *= _LONE_AMOUNT if is_lone else AMOUNT
+        return float(width * (REPEATED if self._is_repeated() else self._occasions()))
+
+    def _is_repeated(self) -> bool:
+        """Whether one far value comes again and again, among values that seldom repeat. A code does that."""
+        others = self.values[~self.is_far & (self.values != 0)]
+        most_often = np.unique(others, return_counts=True)[1].max(initial=0)
+        count = np.sum(self.values == self.nearest)
+        is_common = count >= _FEWEST_REPEATS and count > most_often
+        return bool(is_common and self.nearest != 0 and len(self.rest) >= AMPLE_VALUES)
+
+    def _occasions(self) -> int:
+        """Far values bear each other out, if they differ and come at separate times, or last to the end."""
+        far = self.values[self.is_far]
+        if self.nearest == 0:  # a closed shop, or an empty shelf
+            return len(far)
+        different = len(np.unique(far))
+        episodes = int(np.sum(np.diff(self.is_far, prepend=False) & self.is_far))
+        return different if self.is_far[-1] else min(different, episodes)
 
 
 def far_values(values: Array, possible: Array, gap: float) -> Array:
@@ -93,45 +121,9 @@ def _beyond_first_gap(values: Array, low: float, high: float, gap: float) -> Arr
         nearest = different[place]
         is_far = values >= nearest if nearest > highs[place] else values <= nearest
         split = _CutSeries(values, is_far, nearest, different[:place], lows[place], highs[place])
-        if outside[place] > gap * _needed_width(split):
+        if outside[place] > gap * split.needed_width():
             return np.asarray(is_far)
     return np.zeros(len(values), bool)
-
-
-def _needed_width(split: _CutSeries) -> float:
-    """The width of the rest, times the factors for how likely the far values are to be real."""
-    low, high, cases = split.low, split.high, np.count_nonzero(split.values[~split.is_far])
-    if split.nearest > 0 and not cases:
-        return np.inf
-    if len(split.rest) < AMPLE_VALUES:
-        low, high = of_few(np.array([low, high]), np.array(cases))
-    width = high - low
-    if low == 0 < split.nearest:
-        is_lone = split.is_far.sum() == 1 and cases >= AMPLE_VALUES
-        width *= _LONE_AMOUNT if is_lone else AMOUNT
-    return float(width * (REPEATED if _is_repeated(split) else _occasions(split)))
-
-
-def _is_repeated(split: _CutSeries) -> bool:
-    """Whether one far value comes again and again, among values that seldom repeat. A code does that."""
-    others = split.values[~split.is_far & (split.values != 0)]
-    most_often = np.unique(others, return_counts=True)[1].max(initial=0)
-    count = np.sum(split.values == split.nearest)
-    is_common = count >= _FEWEST_REPEATS and count > most_often
-    return bool(is_common and split.nearest != 0 and len(split.rest) >= AMPLE_VALUES)
-
-
-def _occasions(split: _CutSeries) -> int:
-    """Far values bear each other out, if they differ and come at separate times, or last to the end."""
-    far = split.values[split.is_far]
-    if split.nearest == 0:  # a closed shop, or an empty shelf
-        return len(far)
-    different = len(np.unique(far))
-    episodes = int(np.sum(np.diff(split.is_far, prepend=False) & split.is_far))
-    return different if split.is_far[-1] else min(different, episodes)
-
-
-_GAP = REPEATED * INPUT_GAP  # The other members speak against it too.
 
 
 def stray_members(members: Array, record: Array, bounds: Bounds) -> Array:
@@ -140,7 +132,7 @@ def stray_members(members: Array, record: Array, bounds: Bounds) -> Array:
     An ensemble that is far as a whole is an unusual forecast, and keeps its members, unless they are a code.
     """
     record = np.clip(record, bounds.lower, bounds.upper)
-    is_stray = is_outside(members, record, _GAP)
+    is_stray = is_outside(members, record, _MEMBER_GAP)
     suspect = is_stray.any(axis=-1)
     own = members[suspect]
     known = np.broadcast_to(record, (*members.shape[:-1], 2))[suspect]
@@ -150,7 +142,7 @@ def stray_members(members: Array, record: Array, bounds: Bounds) -> Array:
     while (outside != before).any():  # Each member that is accepted widens the range for the others.
         accepted = np.hstack([known, np.where(outside, np.nan, own)])
         widened = np.stack([np.fmin.reduce(accepted, axis=1), np.fmax.reduce(accepted, axis=1)], axis=1)
-        outside, before = is_outside(own, widened, _GAP), outside
+        outside, before = is_outside(own, widened, _MEMBER_GAP), outside
     has_fellows = (~outside & ~np.isnan(own)).any(axis=1, keepdims=True)
     is_code = (is_all_nines(own) | np.isnan(own)).all(axis=1, keepdims=True)
     is_stray[suspect] = outside & (has_fellows | is_code)

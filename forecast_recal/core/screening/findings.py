@@ -48,11 +48,8 @@ def summarise(faults: Mapping[Fault, tuple[Array, Array]], valid: Array, series:
             case = np.argmin(np.where(by_case[group], valid[group], np.inf))
             column = np.argmax(is_faulty[group, case])
             value = values[group, case, column] * (1 if fault is Fault.COVARIATE else unit[group, case])
-            findings[group, fault] = (
-                by_case[group].sum(),
-                value,
-                valid[group, case],
-                series[group, case],
-                column,
+            count = by_case[group].sum()
+            findings[group, fault] = Finding(
+                count, value, valid[group, case], series[group, case], float(column)
             )
     return findings

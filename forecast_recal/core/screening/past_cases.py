@@ -87,10 +87,8 @@ class Judged(NamedTuple):
 
 def beyond_bounds(observation: Array, record: Array, spec: ModelSpec) -> Array:
     """Which of ``observation: (series, case)`` cannot be, given the range ``record: (series, 2)``."""
-    slack = _BEYOND_BOUND * np.diff(record, axis=1)
-    is_beyond = (observation < spec.model_bounds.lower - slack) | (
-        observation > spec.model_bounds.upper + slack
-    )
+    slack, bounds = _BEYOND_BOUND * np.diff(record, axis=1), spec.model_bounds
+    is_beyond = (observation < bounds.lower - slack) | (observation > bounds.upper + slack)
     return np.asarray(is_beyond & spec.screen)
 
 
@@ -112,9 +110,8 @@ def tolerance(observation: Array, forecast: Array, record: Array, spec: ModelSpe
     is_code |= is_all_nines(observation) & ~(observation <= high + reach)
     is_too_high = observation > high + OBSERVATION_GAP * width * (AMOUNT if is_amount else 1)
     has_been_dry = is_amount & ~(record[:, :1] > spec.model_bounds.lower)
-    may_surprise = (observation > record[:, 1:]) | (
-        has_been_dry & ~is_outside(forecast, record, OBSERVATION_GAP)
-    )
+    may_be_dry_or_wet = has_been_dry & ~is_outside(forecast, record, OBSERVATION_GAP)
+    may_surprise = (observation > record[:, 1:]) | may_be_dry_or_wet
     return np.select([is_code & (observation != 0), may_surprise & ~is_too_high], [REPEATED, np.inf], 1.0)
 
 
@@ -208,7 +205,8 @@ def _find_far(
             streak = streak + 1 if np.sign(error - level) == side else 1
             side = np.sign(error - level)
             start = case + 1 - streak
-            forecast_is_code = start > 0 and mean[start - 1] != mean[start] == mean[case]
+            forecast_jumped = start > 0 and mean[start - 1] != mean[start]
+            forecast_is_code = forecast_jumped and mean[start] == mean[case]
             if streak >= _LASTING and not forecast_is_code:
                 out[case], level, streak = Ruling.NEW_LEVEL, error, 0
             elif abs(error - usual) > far * own_factor:

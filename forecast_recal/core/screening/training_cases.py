@@ -1,9 +1,4 @@
-"""JOINED
-
-Screening the training cases, one series at a time.
-
-Long runs of one value, as from a stuck sensor.
-"""
+"""Screening the training cases, one series at a time, for far values and for the runs of a stuck sensor."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -27,6 +22,11 @@ from forecast_recal.core.screening.findings import Fault
 from forecast_recal.core.spec import ModelSpec
 
 _BEYOND_CHANCE = 4.0  # standard errors, by which a correlation explains far values
+
+_SHORTEST_RUN = 20  # equal observations in a row,
+_TIMES_USUAL = 15.0  # which are this many times as long as such runs usually are,
+_FORECAST_CHANGE = 0.5  # while the forecast changes by this share of what it usually does
+_AMPLE_OTHERS = 10  # cases, to show what is usual
 
 
 class Screened(NamedTuple):
@@ -105,10 +105,8 @@ def _far_observations(cases: Cases, forecast: Array, time: _SeriesInTime, spec: 
     """A forecast, a member of the same case, a bound or a covariate explains an observation."""
     observation = cases.observation
     lowest, highest = np.fmin.reduce(cases.members, axis=2), np.fmax.reduce(cases.members, axis=2)
-    is_explained = ((lowest <= observation) & (observation <= highest)) | _is_on(
-        observation, spec.given_bounds
-    )
-    explained = np.where(is_explained, observation, np.nan)
+    is_among_members = (lowest <= observation) & (observation <= highest)
+    explained = np.where(is_among_members | _is_on(observation, spec.given_bounds), observation, np.nan)
     bounds = spec.model_bounds
     moved = np.where(cases.effect != 0, bounds.from_latent(bounds.to_latent(forecast) + cases.effect), np.nan)
     possible = _range(np.hstack([time.of(forecast), time.of(moved), time.of(explained)]))
@@ -151,9 +149,8 @@ def _far_covariates(cases: Cases, error: Array) -> tuple[Array, Array]:
     ends = _range(np.where(is_far, np.nan, values))
     width = np.diff(ends, axis=1)
     fence = ends + np.where(width > 0, INPUT_GAP * width, np.inf) * [-1, 1]
-    return time.back(is_far.reshape(groups, columns, count).transpose(0, 2, 1)), fence.reshape(
-        groups, columns, 2
-    )
+    by_column = is_far.reshape(groups, columns, count).transpose(0, 2, 1)
+    return time.back(by_column), fence.reshape(groups, columns, 2)
 
 
 def _go_together(is_far: Array, other: Array) -> bool:
@@ -173,8 +170,8 @@ def _stuck(observation: Array, forecast: Array, issue: Array, spec: ModelSpec) -
     ordered = time.of(np.where(varies, observation, np.nan))
     is_never_negative = ~(ordered < 0).any(axis=1, keepdims=True)
     on_bound = _is_on(ordered, spec.given_bounds) | ((ordered == 0) & is_never_negative)
-    runs = stuck_runs(ordered, time.of(forecast), on_bound)
-    return time.back(runs.is_stuck), runs.limit.reshape(-1, spec.series)
+    is_stuck, limit = _stuck_runs(ordered, time.of(forecast), on_bound)
+    return time.back(is_stuck), limit.reshape(-1, spec.series)
 
 
 def _is_on(values: Array, bounds: Bounds) -> Array:
@@ -187,21 +184,11 @@ def _range(values: Array) -> Array:
     return masked.extremes(values, ~np.isnan(values))
 
 
-_SHORTEST_RUN = 20  # equal observations in a row,
-_TIMES_USUAL = 15.0  # which are this many times as long as such runs usually are,
-_FORECAST_CHANGE = 0.5  # while the forecast changes by this share of what it usually does
-_AMPLE_OTHERS = 10  # cases, to show what is usual
+def _stuck_runs(observation: Array, forecast: Array, on_bound: Array) -> tuple[Array, Array]:
+    """Which cases are stuck, and for each series the length from which a later run counts as stuck.
 
-
-class StuckRuns(NamedTuple):
-    """What `stuck_runs` finds."""
-
-    is_stuck: Array  # (series, time)
-    limit: Array  # (series,): the length from which a later run counts as stuck
-
-
-def stuck_runs(observation: Array, forecast: Array, on_bound: Array) -> StuckRuns:
-    """All are ``(series, time)``, in order of time and with NaN last. A run on a bound is never stuck."""
+    All are ``(series, time)``, in order of time and with NaN last. A run on a bound is never stuck.
+    """
     known = ~np.isnan(observation)
     starts = np.diff(observation, axis=1, prepend=np.nan) != 0
     run = np.cumsum(starts).reshape(starts.shape) - 1
@@ -215,7 +202,7 @@ def stuck_runs(observation: Array, forecast: Array, on_bound: Array) -> StuckRun
     sound = known & ~is_stuck
     usual = sound.sum(axis=1) / np.maximum(np.sum(starts & sound, axis=1), 1)
     longest = np.max(length, axis=1, where=sound, initial=0)
-    return StuckRuns(is_stuck, np.maximum(np.maximum(_TIMES_USUAL * usual, 2 * longest), _SHORTEST_RUN))
+    return is_stuck, np.maximum(np.maximum(_TIMES_USUAL * usual, 2 * longest), _SHORTEST_RUN)
 
 
 def _is_stuck(observation: Array, forecast: Array, inside: Array, starts: Array) -> bool:

@@ -3,8 +3,6 @@
 Saved models depend on these numbers: to change one, give the stage a new version.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from forecast_recal.core import trust
@@ -28,23 +26,10 @@ def as_points(known: Array, wanted: Array) -> tuple[Array, Array]:
 
     def points(places: Array) -> Array:
         height = np.nan_to_num(places[:, 2], nan=usual) * has_heights
-        return np.column_stack(
-            [on_sphere(places[:, 0], places[:, 1]), height * _HEIGHT_FACTOR / EARTH_RADIUS]
-        )
+        direction = on_sphere(places[:, 0], places[:, 1])
+        return np.column_stack([direction, height * _HEIGHT_FACTOR / EARTH_RADIUS])
 
     return points(known), points(wanted)
-
-
-class _Stations(NamedTuple):
-    points: Array
-    bias: Array
-    cases: Array
-
-    def around(self, distance: Array, number: Array) -> tuple[Array, Array]:
-        """The weighted mean bias of each place's neighbours, and the part of the weight that they have."""
-        weight = (self.cases / (self.cases + _HALF_KNOWN))[number] / (distance + _NEAR) ** 2
-        total = weight.sum(axis=1) + 1 / (_FAR + _NEAR) ** 2
-        return np.sum(weight * self.bias[number], axis=1) / total, weight.sum(axis=1) / total
 
 
 def borrowed_bias(known: Array, bias: Array, cases: Array, wanted: Array) -> Array:
@@ -57,22 +42,29 @@ def borrowed_bias(known: Array, bias: Array, cases: Array, wanted: Array) -> Arr
     if is_used.sum() < 2 or not is_placed.any():
         return found
     order = np.flatnonzero(is_used)[np.lexsort(known[is_used].T)]
-    stations = _Stations(known[order], bias[order], cases[order])
+    known, bias, sureness = known[order], bias[order], (cases / (cases + _HALF_KNOWN))[order]
+
+    def around(distance: Array, number: Array) -> tuple[Array, Array]:
+        """The weighted mean bias of each place's neighbours, and the part of the weight that they have."""
+        weight = sureness[number] / (distance + _NEAR) ** 2
+        total = weight.sum(axis=1) + 1 / (_FAR + _NEAR) ** 2
+        return np.sum(weight * bias[number], axis=1) / total, weight.sum(axis=1) / total
+
     tried = evenly(len(order), _MOST_TRIED)
-    distance, number = nearest(stations.points, stations.points[tried], _STATIONS + 1)
+    distance, number = nearest(known, known[tried], _STATIONS + 1)
     is_own = number == tried[:, None]
     spacing = np.median(distance[:, 1]) + 1e-12
-    guess, _ = stations.around(np.where(is_own, np.inf, distance / spacing), number)
+    guess, _ = around(np.where(is_own, np.inf, distance / spacing), number)
 
-    losses = np.array([np.abs(stations.bias[tried] - each * guess)[None] for each in trust.TRIED])
+    losses = np.array([np.abs(bias[tried] - each * guess)[None] for each in trust.TRIED])
     everywhere = np.ones((1, len(tried)))
-    (share,) = trust.best_weight(
+    (weight,) = trust.best_weight(
         losses, everywhere, TimeOrder.of(np.cumsum(everywhere, axis=1), everywhere > 0)
     )
-    left = np.abs(stations.bias[tried] - share * guess).sum() / (losses[0].sum() + 1e-300)
-    distance, number = nearest(stations.points, wanted[is_placed], _STATIONS)
-    mean, nearness = stations.around(distance / spacing, number)
-    found[is_placed] = np.column_stack([share * mean, nearness * (1 - left**2) * (share > 0)])
+    left = np.abs(bias[tried] - weight * guess).sum() / (losses[0].sum() + 1e-300)
+    distance, number = nearest(known, wanted[is_placed], _STATIONS)
+    mean, nearness = around(distance / spacing, number)
+    found[is_placed] = np.column_stack([weight * mean, nearness * (1 - left**2) * (weight > 0)])
     return found
 
 

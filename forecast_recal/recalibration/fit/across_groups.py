@@ -1,14 +1,12 @@
-"""JOINED
+"""What is learnt from a bounded sample of all groups.
 
-Step 3: fitting the errors of similar cases, on a bounded sample of all groups.
-
-Step 5: fitting the network and then the calibration, once every group has its local fit.
+The errors of similar cases come before the groups' own fits. The network and the calibration follow them.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from math import ceil, prod
+from math import prod
 
 import numpy as np
 import xarray as xr
@@ -20,7 +18,6 @@ from forecast_recal.core.cases import for_training, training_order
 from forecast_recal.core.network import network_fit, network_model, training
 from forecast_recal.core.network.training import NetworkSample
 from forecast_recal.core.numerics.folds import FOLDS
-from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.screening.training_cases import screen
 from forecast_recal.core.similar import covariate_effects, similar_errors
 from forecast_recal.core.similar.similar_errors import SIMILAR_PREFIX
@@ -29,12 +26,11 @@ from forecast_recal.core.stage_arrays import Slot
 from forecast_recal.core.validation import MOST_SAMPLED
 from forecast_recal.execution import progress
 from forecast_recal.execution.mapping import Arrays, Output, map_blocks
-from forecast_recal.labelled import labels
 from forecast_recal.labelled.roles import case_dims
-from forecast_recal.labelled.time import times
 from forecast_recal.recalibration import neighbours
+from forecast_recal.recalibration.fit.subsets import spread_over
 from forecast_recal.recalibration.fit.training_data import TrainingData
-from forecast_recal.recalibration.forecast import CheckedForecast, make_cases
+from forecast_recal.recalibration.forecast import make_cases
 from forecast_recal.recalibration.variable_model import (
     MIN_CASES,
     calibration_slots,
@@ -44,7 +40,7 @@ from forecast_recal.recalibration.variable_model import (
 
 FOLD = SIMILAR_PREFIX + "fold"  # Its last entry is the fit of all cases.
 
-_MOST_CASES = 20_000
+_MOST_CASES = 20_000  # for the errors of similar cases
 # Of a series. More series are then worth more than more runs, and covariates are left to the later steps.
 _AMPLE_RUNS = 100
 
@@ -55,7 +51,10 @@ def fit_similar_errors(training: TrainingData) -> xr.Dataset:
     if stages.SIMILAR_ERRORS not in spec.stages:
         return xr.Dataset()
     series_dims = sorted(spec.sizes)
-    rows = _sample(forecast, spec)
+    runs = min(spec.cases // spec.series, _AMPLE_RUNS)
+    rows = spread_over(forecast, series_dims, _MOST_CASES / runs)
+    rows |= spread_over(forecast, training.run_dims, _MOST_CASES / prod(map(len, rows.values())))
+    rows = {dim: np.sort(each) for dim, each in rows.items()}
     sample = {name: each.isel(rows, missing_dims="ignore") for name, each in inputs.items()}
     shape = [len(rows[dim]) for dim in series_dims]
     sample["series"] = xr.Variable(series_dims, np.arange(prod(shape)).reshape(shape))
@@ -73,28 +72,6 @@ def fit_similar_errors(training: TrainingData) -> xr.Dataset:
         block_cases=1,
     )
     return xr.Dataset(arrays)
-
-
-def _sample(forecast: CheckedForecast, spec: ModelSpec) -> dict[str, Array]:
-    """Positions along the dimensions of the series and of the runs, whatever order their labels are in."""
-    data, run_dims = forecast.data, case_dims(forecast.data, forecast.roles)
-    runs = min(prod(data.sizes[dim] for dim in run_dims), _AMPLE_RUNS)
-    rows: dict[str, Array] = {}
-    for dims, most in ((sorted(spec.sizes), _MOST_CASES / runs), (run_dims, _MOST_CASES)):
-        for done, dim in enumerate(sorted(dims, key=data.sizes.__getitem__)):
-            room = most / prod(map(len, rows.values()))
-            count = max(int(room ** (1 / (len(dims) - done))), 1)  # as many for each dimension that is left
-            rows[dim] = np.sort(_in_order(forecast, dim)[evenly(data.sizes[dim], count)])
-    return rows
-
-
-def _in_order(forecast: CheckedForecast, dim: str) -> Array:
-    """The positions along a dimension, by their labels."""
-    if forecast.line.issue.dims == (dim,):
-        return np.argsort(forecast.line.issue.values, kind="stable")
-    if dim == forecast.lead_dim:
-        return np.argsort(times.lead_numbers(forecast.data[dim])[0].values, kind="stable")
-    return labels.sorting_order(forecast.data[dim])
 
 
 def _fit_similar(spec: ModelSpec, learns_effects: bool, arrays: Arrays, _: Arrays) -> Arrays:
@@ -119,8 +96,9 @@ def sample_slots(spec: ModelSpec) -> dict[str, Slot]:
     return NetworkSample.slots() | (CalibrationSample.slots() if stages.CALIBRATION in spec.stages else {})
 
 
-def fit_across_groups(state: Mapping[str, xr.Variable], spec: ModelSpec) -> dict[str, xr.Variable]:
+def fit_across_groups(state: Mapping[str, xr.Variable], training: TrainingData) -> dict[str, xr.Variable]:
     """The arrays of a model, with those of the two steps in place of the samples. Lazy ones stay lazy."""
+    spec = training.spec
     if not spec.shared_terms:
         return dict(state)
     score = state["crps_recalibrated"]
@@ -128,7 +106,7 @@ def fit_across_groups(state: Mapping[str, xr.Variable], spec: ModelSpec) -> dict
     sizes |= spec.axes | network_model.network_sizes(spec)
     slots = network_slots(spec) | calibration_slots(spec)
     outputs = {name: Output.of(slot, sizes) for name, slot in slots.items()}
-    rows = _sampled_groups(spec)
+    rows = _sites_of_a_vast_grid(training)
     sample = {name: state[name].isel(rows) for name in sample_slots(spec)}
     shape = score.isel(rows).shape
     outputs["loss_ratio"] = Output(dict(zip(spec.groups, shape, strict=True)))
@@ -140,13 +118,14 @@ def fit_across_groups(state: Mapping[str, xr.Variable], spec: ModelSpec) -> dict
     return {name: values for name, values in state.items() if name not in sample} | fitted
 
 
-def _sampled_groups(spec: ModelSpec) -> dict[str, Array]:
-    """Positions along the sites of a vast grid, each of whose groups gives one case. Else nothing."""
-    dims = [dim for dim in spec.site_dims if dim in spec.groups]
-    if spec.group_count <= 2 * MOST_SAMPLED or not dims:
-        return {}
-    share = (2 * MOST_SAMPLED / spec.group_count) ** (1 / len(dims))
-    return {dim: evenly(spec.sizes[dim], ceil(share * spec.sizes[dim])) for dim in dims}
+def _sites_of_a_vast_grid(training: TrainingData) -> dict[str, Array]:
+    """Some of them, since each group gives at least one case. Nothing for a smaller model."""
+    spec = training.spec
+    dims, share = [dim for dim in spec.site_dims if dim in spec.groups], 2 * MOST_SAMPLED / spec.group_count
+    rows = spread_over(
+        training.forecast, dims if share < 1 else [], share * prod(map(spec.sizes.__getitem__, dims))
+    )
+    return {dim: np.sort(each) for dim, each in rows.items()}
 
 
 def _fit_shared(spec: ModelSpec, groups: tuple[int, ...], arrays: Arrays, _: Arrays) -> Arrays:

@@ -1,9 +1,4 @@
-"""JOINED
-
-Step 4: each group's own fit, a block of groups at a time.
-
-Before step 4, for an adaptive model of several leads: the newest error that each training run knew.
-"""
+"""Each group's own fit, a block of groups at a time."""
 
 from collections.abc import Callable
 from functools import partial
@@ -33,7 +28,7 @@ from forecast_recal.execution.mapping import Arrays, Output, map_blocks
 from forecast_recal.labelled.roles import case_dims
 from forecast_recal.recalibration import neighbours
 from forecast_recal.recalibration.fit.across_groups import FOLD, sample_slots
-from forecast_recal.recalibration.fit.dates import DATE, TRIAL_RUN, TemplateDates
+from forecast_recal.recalibration.fit.subsets import DATE, TRIAL_RUN, TemplateDates
 from forecast_recal.recalibration.fit.training_data import TrainingData
 from forecast_recal.recalibration.forecast import block_cases, make_cases
 from forecast_recal.recalibration.latest_errors import PERSISTENCE, VERIFIED_SIZES, SiteErrors
@@ -53,12 +48,13 @@ FOR_TRIAL = ("trial_location", "trial_scale", "trial_observation")  # likewise, 
 
 _LOW = 0.1  # see `LOW_LEVEL`
 _NEGLIGIBLE = 0.25  # of the greatest raw CRPS among a site's leads
+_Variables = dict[str, xr.Variable]
 _Fitter = Callable[[Cases, list[SimilarErrors]], Fit]
 
 
 def fit_groups(
     training: TrainingData, similar: xr.Dataset, dates: TemplateDates, *, lazily: bool
-) -> dict[str, xr.Variable]:
+) -> _Variables:
     """The arrays of `group_slots`, the `FINDINGS`, those `FOR_TRIAL`, and any `sample_slots`."""
     forecast, spec = training.forecast, training.spec
     slots = group_slots(spec) | dict.fromkeys(FOR_TRIAL, Slot((TRIAL_RUN, "pooled_unit"), np.float64))
@@ -71,7 +67,7 @@ def fit_groups(
         sizes |= sample_sizes(spec) | network_model.network_sizes(spec)
     common = {str(name): each.variable for name, each in similar.items()}
     common |= {DATE: dates.template, TRIAL_RUN: xr.Variable(TRIAL_RUN, dates.trial)}
-    latest, persistence = latest_errors(training, lazily=lazily)
+    latest, persistence = _latest_errors(training, lazily=lazily)
     arrays = map_blocks(
         partial(_fit_block, spec, forecast.source_numbers(spec.sources)),
         training.inputs | nearby | latest,
@@ -122,10 +118,10 @@ def _fit_block(spec: ModelSpec, member_sources: Array, arrays: Arrays, common: A
             for name, values in fitted.items():
                 results.setdefault(name, _unfilled(values, len(status)))[chosen] = values
     if spec.tracking is not None:
-        shares = {"local_share": results.get("local_share", np.zeros(len(status)))}
+        weights = {"local_share": results.get("local_share", np.zeros(len(status)))}
         if similar:
-            shares[SIMILAR_PREFIX + "share"] = similar[-1].share
-        raw_weight, _ = lower_weights(shares)
+            weights[SIMILAR_PREFIX + "share"] = similar[-1].share
+        raw_weight, _ = lower_weights(weights)
         results["readiness"] = tracking.readiness(raw_weight)
     return results
 
@@ -173,11 +169,11 @@ def _unfilled(like: Array, groups: int) -> Array:
     return np.full((groups, *like.shape[1:]), np.nan if like.dtype.kind == "f" else 0, like.dtype)
 
 
-Variables = dict[str, xr.Variable]
+def _latest_errors(training: TrainingData, *, lazily: bool) -> tuple[_Variables, _Variables]:
+    """For an adaptive model of several leads: the newest error that each training run knew.
 
-
-def latest_errors(training: TrainingData, *, lazily: bool) -> tuple[Variables, Variables]:
-    """The input of `make_cases`, and the array that the model keeps; or none. See `neighbours.of`."""
+    Returns the input of `make_cases`, and the array that the model keeps. See `neighbours.of` for `lazily`.
+    """
     forecast, spec = training.forecast, training.spec
     if stages.LATEST_ERROR not in spec.stages:
         return {}, {}
@@ -191,7 +187,7 @@ def latest_errors(training: TrainingData, *, lazily: bool) -> tuple[Variables, V
     )["verified"]
     if not lazily:
         verified = verified.copy(data=progress.persist(verified.data, "reading"))
-    errors = SiteErrors.of(verified, str(spec.lead), spec.leads, case_dims(forecast.data, forecast.roles))
+    errors = SiteErrors.of(verified, str(spec.lead), spec.leads, training.run_dims)
     persistence = errors.persistence(forecast.line.issue)
     return {"latest": errors.latest(forecast.line.issue, persistence)}, {PERSISTENCE: persistence}
 

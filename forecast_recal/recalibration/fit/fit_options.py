@@ -1,4 +1,4 @@
-"""Step 1: checking a forecast and the options of its fit, and noting both in a `ModelSpec`."""
+"""Checking a forecast and the options of its fit, and noting both in a `ModelSpec`."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -28,10 +28,10 @@ from forecast_recal.recalibration.forecast import CheckedForecast
 from forecast_recal.recalibration.ordered import check_option
 
 Limits = tuple[float | None, float | None]
-AUTO = "auto"
+_AUTO = "auto"
 Options = dict[str, Any]  # the arguments of `fit`, by name
 # These may be mappings by variable. A variable that is left out gets this value.
-_BY_VARIABLE = {"method": "anchored", "bounds": AUTO, "integer": False, "capacity": None}
+_BY_VARIABLE = {"method": "anchored", "bounds": _AUTO, "integer": False, "capacity": None}
 
 
 def finds_bounds(options: Options) -> bool:
@@ -62,25 +62,11 @@ def check(given: Any, options: Options) -> tuple[CheckedForecast, ModelSpec]:
     """One variable's forecast, and the spec of its model."""
     forecast = CheckedForecast.of(given, options["dims"]).with_lead_as_dimension()
     data, roles = forecast.data, forecast.roles
-    if stacked := [dim for dim, index in data.indexes.items() if isinstance(index, pd.MultiIndex)]:
-        raise InputError(f"{stacked[0]!r} is a stacked dimension. Use .unstack() or .reset_index() first.")
-    pooled = tuple(
-        dim for dim in resolve(data, roles, options["pool"], "pool") if dim not in case_dims(data, roles)
-    )
+    _check_layout(forecast)
+    named = resolve(data, roles, options["pool"], "pool")
+    pooled = tuple(dim for dim in named if dim not in case_dims(data, roles))
     count = prod(data.sizes[dim] for dim in case_dims(data, roles, pooled))
     limits.refuse_above(count, limits.CASES_PER_GROUP, "cases in one group", "Pool less, or use fewer times.")
-    if not data.size:
-        raise InputError(f"The forecast is empty: its sizes are {dict(data.sizes)}.")
-    form = table_form(data)
-    if (
-        form.get("layout") == "nixtla"
-        and "<time>" not in form["columns"].values()
-        and forecast.line.issue.size == 1
-    ):
-        raise InputError(
-            "The forecast's table has no cutoff, so it is one run, and a fit needs past ones. Give it the "
-            "column cutoff, as cross_validation does."
-        )
     for name in ("adaptive", "integer", "screen"):
         check_choice(options[name], (False, True), name)
     delay, groups = durations.delay(options["observation_delay"]), group_dims(data, roles, pooled)
@@ -130,16 +116,32 @@ def check(given: Any, options: Options) -> tuple[CheckedForecast, ModelSpec]:
     return forecast, with_terms(spec)
 
 
+def _check_layout(forecast: CheckedForecast) -> None:
+    data, form = forecast.data, table_form(forecast.data)
+    if stacked := [dim for dim, index in data.indexes.items() if isinstance(index, pd.MultiIndex)]:
+        raise InputError(f"{stacked[0]!r} is a stacked dimension. Use .unstack() or .reset_index() first.")
+    if not data.size:
+        raise InputError(f"The forecast is empty: its sizes are {dict(data.sizes)}.")
+    lacks_cutoff = form.get("layout") == "nixtla" and "<time>" not in form["columns"].values()
+    if lacks_cutoff and forecast.line.issue.size == 1:
+        raise InputError(
+            "The forecast's table has no cutoff, so it is one run, and a fit needs past ones. Give it the "
+            "column cutoff, as cross_validation does."
+        )
+
+
 def _implied_bounds(given: Any, integer: bool, has_capacity: bool) -> Limits:
     """Counts start at zero, unless a lower bound is given, which may be −inf. Shares lie between 0 and 1."""
     given = None if _is_auto(given) else given
     lower, upper = _check_bounds(given)
     if has_capacity:
         if lower not in (None, 0) or upper is not None:
+            flags = [
+                f"--{side} {each}" for side, each in (("lower", lower), ("upper", upper)) if each is not None
+            ]
+            argument = Argument(f"bounds={(lower, upper)}", " ".join(flags))
             raise InputError(
-                "With a capacity the variable lies between 0 and that. Leave out ",
-                _bounds_argument(lower, upper),
-                ".",
+                "With a capacity the variable lies between 0 and that. Leave out ", argument, "."
             )
         return 0.0, 1.0
     if integer and (given is None or given[0] is None):
@@ -148,7 +150,7 @@ def _implied_bounds(given: Any, integer: bool, has_capacity: bool) -> Limits:
 
 
 def _is_auto(bounds: Any) -> bool:
-    return isinstance(bounds, str) and bounds == AUTO
+    return isinstance(bounds, str) and bounds == _AUTO
 
 
 def _check_bounds(bounds: Any) -> Limits:
@@ -174,11 +176,3 @@ def _check_timezone(timezone: str | None) -> str | None:
         return None
     zones.parse(str(timezone))
     return str(timezone)
-
-
-def _bounds_argument(lower: float | None, upper: float | None) -> Argument:
-    """For a message."""
-    flags = [
-        f"{flag} {bound}" for flag, bound in (("--lower", lower), ("--upper", upper)) if bound is not None
-    ]
-    return Argument(f"bounds={(lower, upper)}", " ".join(flags))

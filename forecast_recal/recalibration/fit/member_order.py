@@ -1,9 +1,9 @@
-"""Step 6: completing the past errors that order members, and choosing the coupling on held-out runs."""
+"""Completing the past errors that order members, and choosing the coupling on held-out runs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from math import ceil, prod
+from math import ceil
 from operator import add
 
 import numpy as np
@@ -11,22 +11,25 @@ import xarray as xr
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.cases import SITE
-from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.ordering import coupling, past_errors
 from forecast_recal.core.ordering.past_errors import Dependence
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.execution.chunking import map_along
 from forecast_recal.execution.mapping import Arrays, Output, map_blocks, map_groups
-from forecast_recal.labelled import labels
 from forecast_recal.labelled.pairing.alignment import as_slice
-from forecast_recal.labelled.roles import case_dims
-from forecast_recal.recalibration.fit.dates import DATE, TRIAL_CASES, TRIAL_RUN, TemplateDates
 from forecast_recal.recalibration.fit.each_group import FOR_TRIAL
+from forecast_recal.recalibration.fit.subsets import (
+    DATE,
+    TRIAL_RUN,
+    TemplateDates,
+    by_label,
+    spread_over,
+    trial_series,
+)
 from forecast_recal.recalibration.fit.training_data import TrainingData
 from forecast_recal.recalibration.variable_model import COUPLING, VariableModel, pooled, unpooled
 
 _LOSS, _CANDIDATE, _PATH = "coupling_loss", "_candidate", "_path"
-_STRETCH = 16  # neighbouring sites, at most, that are tried together
 _BLOCK_SERIES = 1_500  # enough for a row of a global grid at 0.25°
 
 
@@ -37,12 +40,10 @@ def try_couplings(
     spec, forecast = training.spec, training.forecast
     template = _as_paths(_completed(unpooled(arrays["template"], spec), training), training)
 
-    run_dims = case_dims(forecast.data, forecast.roles)
-    positions = (
-        np.unravel_index(dates.trial, [forecast.data.sizes[dim] for dim in run_dims]) if run_dims else ()
-    )
-    runs = {dim: xr.Variable(TRIAL_RUN, each) for dim, each in zip(run_dims, positions, strict=True)}
-    sample = _sample(training, len(dates.trial))
+    shape = [forecast.data.sizes[dim] for dim in training.run_dims]
+    positions = np.unravel_index(dates.trial, shape) if shape else ()
+    runs = {dim: xr.Variable(TRIAL_RUN, each) for dim, each in zip(training.run_dims, positions, strict=True)}
+    sample = trial_series(training, len(dates.trial))
 
     def of_sample(values: xr.Variable) -> xr.Variable:
         """``(*sites, lead, ...)``."""
@@ -52,9 +53,7 @@ def try_couplings(
     inputs = {name: of_sample(unpooled(arrays[name], spec)) for name in FOR_TRIAL}
     inputs |= {"raw": of_sample(training.inputs["members"].variable), "paths": of_sample(template)}  # type: ignore[union-attr]
     inputs["dates"] = dates.template
-    series = prod(map(len, sample.values()))
-    shape = series // spec.lead_count, spec.lead_count, len(dates.trial)
-    function = partial(_losses, spec, forecast.may_be_sorted, shape, dates.trial, dates.issue)
+    function = partial(_losses, spec, forecast.may_be_sorted, dates.trial, dates.issue)
     outputs = {_LOSS: Output({_CANDIDATE: len(coupling.CANDIDATES)})}
     losses = map_groups(function, {}, outputs, groups=(), cases=(), per_group=inputs)
     kept = {name: values for name, values in arrays.items() if name not in FOR_TRIAL}
@@ -70,17 +69,13 @@ def with_best_coupling(models: Sequence[VariableModel]) -> list[VariableModel]:
     return [replace(each, state=each.state.drop_vars(_LOSS).assign({COUPLING: best})) for each in models]
 
 
-def _longest_last(spec: ModelSpec) -> list[str]:
-    """The dimensions of the sites."""
-    return sorted(spec.site_dims, key=spec.sizes.__getitem__)
-
-
 def _completed(errors: xr.Variable, training: TrainingData) -> xr.Variable:
     """Sites borrow within a bounded part of their longest dimension, in the order of its labels."""
-    spec, along = training.spec, _longest_last(training.spec)[-1:]
+    spec = training.spec
+    along = sorted(spec.site_dims, key=spec.sizes.__getitem__)[-1:]
     if not along:
         return errors
-    order = labels.sorting_order(training.forecast.data[along[0]])
+    order = by_label(training.forecast, along[0])
     completed = [
         map_blocks(
             _complete_block,
@@ -126,14 +121,10 @@ def _as_paths(errors: xr.Variable, training: TrainingData) -> xr.Variable:
 
 def _dependence(errors: xr.Variable, training: TrainingData) -> dict[str, xr.Variable]:
     """From a bounded, even sample of the sites."""
-    spec, rows = training.spec, {}
-    share = (_BLOCK_SERIES / spec.site_count) ** (1 / max(len(spec.site_dims), 1))
-    for dim in spec.site_dims:
-        order = labels.sorting_order(training.forecast.data[dim])
-        rows[dim] = order[evenly(len(order), ceil(share * len(order)))]
+    spec = training.spec
     sizes = dict.fromkeys(("path_lead", "mixed_lead"), spec.lead_count)
     outputs = {name: Output.of(slot, sizes) for name, slot in Dependence.slots().items()}
-    sample = {"errors": errors.isel(rows)}
+    sample = {"errors": errors.isel(spread_over(training.forecast, spec.site_dims, _BLOCK_SERIES))}
     return map_groups(_measure, sample, outputs, groups=(), cases=spec.site_dims)
 
 
@@ -147,35 +138,11 @@ def _draw_block(count: int, sites: Arrays, shared: Arrays) -> Arrays:
     return {"paths": past_errors.normal_scores(paths)}
 
 
-def _sample(training: TrainingData, runs: int) -> dict[str, Array]:
-    """Positions along the series' dimensions: a few stretches of neighbouring sites, and last every lead."""
-    spec = training.spec
-    rows: dict[str, Array] = {}
-    room = max(TRIAL_CASES // (runs * spec.lead_count), 2)
-    for dim in reversed(_longest_last(spec)):
-        order = labels.sorting_order(training.forecast.data[dim])
-        stretch = 1 if rows else min(len(order), room, _STRETCH)
-        is_last = len(rows) == len(spec.site_dims) - 1
-        count = max(room // stretch if is_last else int((room // stretch) ** 0.5), 1)
-        starts = evenly(len(order) // stretch, count) * stretch
-        rows[dim] = order[(starts[:, None] + np.arange(stretch)).ravel()]
-        room //= len(rows[dim])
-    leads = {spec.lead: np.argsort(spec.leads)} if spec.lead and spec.lead in spec.sizes else {}
-    return dict(reversed(rows.items())) | leads
-
-
-def _losses(
-    spec: ModelSpec,
-    may_be_sorted: bool,
-    shape: tuple[int, int, int],
-    runs: Array,
-    issue: Array,
-    arrays: Arrays,
-) -> Arrays:
-    """`shape` is ``(site, lead, run)``."""
-    location, scale, observation = (np.moveaxis(arrays[name].reshape(shape), 2, 0) for name in FOR_TRIAL)
+def _losses(spec: ModelSpec, may_be_sorted: bool, runs: Array, issue: Array, arrays: Arrays) -> Arrays:
+    paths = arrays["paths"].reshape(-1, spec.lead_count, arrays["paths"].shape[-1])
+    shape = *paths.shape[:2], len(runs)
+    held_out = np.array([np.moveaxis(arrays[name].reshape(shape), 2, 0) for name in FOR_TRIAL])
     raw = np.moveaxis(arrays["raw"].reshape(*shape, -1), 2, 0)
     raw = coupling.with_order(spec.model_bounds.to_latent(raw), may_be_sorted=may_be_sorted)
-    held_out = coupling.TrialRuns(location, scale, observation, raw, issue[runs])
-    paths = arrays["paths"].reshape(*shape[:2], -1)
-    return {_LOSS: coupling.trial_losses(held_out, paths, issue[arrays["dates"]], spec.model_bounds)}
+    time_apart = np.abs(issue[runs, None] - issue[arrays["dates"]])
+    return {_LOSS: coupling.trial_losses(held_out, raw, paths, time_apart, spec.model_bounds)}

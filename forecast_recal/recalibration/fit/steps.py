@@ -1,9 +1,4 @@
-"""JOINED
-
-`fit`, and the steps by which its variables are fitted. Each has a module of its own beside this one.
-
-Saying what a fit could not use, or could not do.
-"""
+"""`fit`, the steps by which its variables are fitted, and what it says of the result."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -29,11 +24,11 @@ from forecast_recal.labelled.variables import split_variables
 from forecast_recal.recalibration.capacity import CAPACITY, Capacity
 from forecast_recal.recalibration.faults import describe_faults, note_left_out
 from forecast_recal.recalibration.fit.across_groups import FOLD, fit_across_groups, fit_similar_errors
-from forecast_recal.recalibration.fit.dates import choose_dates
 from forecast_recal.recalibration.fit.each_group import FINDINGS, fit_groups
 from forecast_recal.recalibration.fit.fit_options import Limits, Options, by_variable, check
 from forecast_recal.recalibration.fit.found_bounds import with_found_bounds
 from forecast_recal.recalibration.fit.member_order import try_couplings, with_best_coupling
+from forecast_recal.recalibration.fit.subsets import choose_dates
 from forecast_recal.recalibration.fit.training_data import TrainingData, prepare
 from forecast_recal.recalibration.model import Covariates, Model
 from forecast_recal.recalibration.ordered import check_observed
@@ -49,6 +44,8 @@ from forecast_recal.recalibration.variable_model import (
 )
 
 SetAside = Callable[[Mapping[str, xr.Variable]], dict[str, xr.Variable]]
+
+DIAGNOSTICS = ("status", "cases", FINDINGS)  # the arrays that `report_problems` reads
 
 
 def fit(
@@ -185,7 +182,7 @@ def fit_stages(
         similar = now(fit_similar_errors(training), "learning from all groups")
         arrays = fit_groups(training, similar, dates, lazily=lazily or bool(set_aside))
         arrays = set_aside(arrays) if set_aside else arrays
-        arrays = fit_across_groups(arrays, training.spec)
+        arrays = fit_across_groups(arrays, training)
         arrays = try_couplings(arrays, training, dates)
         state = _label(arrays, similar, training)
         models.append(VariableModel(training.spec, state if set_aside else now(state, "fitting")))
@@ -222,9 +219,6 @@ def _as_kept(model: VariableModel, backups: Sequence[VariableModel] = ()) -> Var
     """Without the faults that were found, or a backup fit that had too few cases."""
     kept = tuple(_as_kept(each) for each in backups if each.state["status"].isin(RECALIBRATED).any())
     return VariableModel(model.spec, model.state.drop_vars(FINDINGS), backups=kept)
-
-
-DIAGNOSTICS = ("status", "cases", FINDINGS)  # the arrays that `report_problems` reads
 
 
 def report_problems(models: list[VariableModel]) -> None:

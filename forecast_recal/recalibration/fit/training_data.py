@@ -1,4 +1,4 @@
-"""Step 2: pairing a forecast with its observations and covariates, case by case."""
+"""Pairing a forecast with its observations and covariates, case by case, and checking the observations."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,6 +24,7 @@ from forecast_recal.labelled.checks import refuse
 from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.pairing.alignment import Match, take
 from forecast_recal.labelled.pairing.pairs import observed_with_match
+from forecast_recal.labelled.roles import case_dims
 from forecast_recal.labelled.time import durations, times
 from forecast_recal.recalibration import capacity as capacities
 from forecast_recal.recalibration import local_clock
@@ -62,6 +63,11 @@ class TrainingData:
         """See `scales.sample`. It may be lazy."""
         return scales.sample(self.forecast.data, xr.DataArray(self.paired["observation"]), _SAMPLE)
 
+    @property
+    def run_dims(self) -> tuple[str, ...]:
+        """The dimensions along which a series' cases lie."""
+        return case_dims(self.forecast.data, self.forecast.roles)
+
     def checks(self) -> list[Check]:
         """They refuse observations that pass the bounds, or that measure something else than the forecast."""
         found = [scales.check(self.forecast.data, self.forecast.roles, self.observed, self.sample)]
@@ -93,15 +99,13 @@ class TrainingData:
         return backups
 
     def on_usual_clock(self) -> "TrainingData":
-        """See `local_clock`. The forecast keeps its labels, so only a fit's stages can use the result."""
+        """See `local_clock`. The forecast keeps its labels, so only a fit's steps can use the result."""
         if not local_clock.changes(self.forecast, self.spec).any():
             return self
         given = {name: xr.as_variable(each) for name, each in self.paired.items()}
         moved = local_clock.on_usual_clock(given, self.forecast, self.spec)
-        forecast = replace(
-            self.forecast, data=self.forecast.data.copy(deep=False, data=moved["members"].data)
-        )
-        return replace(self, forecast=forecast, paired=dict(moved))
+        data = self.forecast.data.copy(deep=False, data=moved["members"].data)
+        return replace(self, forecast=replace(self.forecast, data=data), paired=dict(moved))
 
     def _earlier_changes(self) -> xr.Variable:
         """How much each site's observations changed from one to the next, before its first forecast.
@@ -161,11 +165,8 @@ def _refuse_outside(spec: ModelSpec, names: dict[Any, Array], worst: xr.Dataset)
     if worst["excess"] > 0:
         index = np.unravel_index(int(worst["place"]), [len(each) for each in names.values()])
         place = labels.show_place(names, dict(zip(names, map(int, index), strict=True)))
-        limits, option = (
-            ("0 and the capacity", "capacity")
-            if spec.has_capacity
-            else (f"the bounds {spec.bounds}", "bounds")
-        )
+        option = "capacity" if spec.has_capacity else "bounds"
+        limits = "0 and the capacity" if spec.has_capacity else f"the bounds {spec.bounds}"
         raise InputError(
             f"The observation lies outside {limits}: {float(worst['value']):g} at {place}. Check the "
             f"{option}, or set it to NaN."

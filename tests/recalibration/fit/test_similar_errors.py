@@ -1,4 +1,4 @@
-"""Short records, new series, and what a model says of its rungs. The data is simulated unless it is named."""
+"""Short records, new series, and what a model says of its steps. The data is simulated unless it is named."""
 
 import numpy as np
 import pandas as pd
@@ -152,7 +152,7 @@ def test_the_cross_validated_score_is_that_of_new_cases(three_windows):
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-def test_a_wild_rung_gives_way_with_a_flag(weather, fitted, tmp_path, lazy, assert_flags):
+def test_a_wild_step_gives_way_with_a_flag(weather, fitted, tmp_path, lazy, assert_flags):
     fitted().save(tmp_path / "model.nc")
     model, forecast = fr.load(tmp_path / "model.nc"), weather[0]
     model._models[0].state["typical_error"][:, 1] *= 1e9
