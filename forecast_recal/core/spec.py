@@ -24,7 +24,7 @@ _HALF_A_COUNT = 0.5  # A count stands for all that rounds to it, so a bound lies
 class TrackingRules:
     """Windows and priors count verified cases. A prior counts for more where errors persist."""
 
-    # Each mixture gives the shares of the raw ensemble and of the recent errors' forecast.
+    # Each mixture gives the weights of the raw ensemble and of the recent errors' forecast.
     mixtures: tuple[tuple[float, float], ...] = ((0.0, 0.0), (0.5, 0.0), (1.0, 0.0), (0.0, 0.5), (0.0, 1.0))
     mixture_prior: tuple[float, ...] = (1.0, 0.1, 0.05, 0.3, 0.15)
     mixture_rate: float = 0.75  # the log weight that a mixture loses with one average case's worth of loss
@@ -40,7 +40,7 @@ class TrackingRules:
 
 
 class Term(NamedTuple):
-    """One input of the anchor: the name of a formula in `features.terms`, and its arguments."""
+    """An input of the regression or the network: a formula in `features.terms`, and its arguments."""
 
     name: str
     arguments: tuple[float, ...] = ()
@@ -213,7 +213,7 @@ class ModelSpec:
 
     @property
     def bandwidth(self) -> float:
-        """Of the ladder's kernels, in median distances."""
+        """Of the kernels of steps 2 and 5, in median distances."""
         return float(self.method.bandwidth) if isinstance(self.method, Anchored) else Anchored.bandwidth
 
     @property
@@ -254,8 +254,10 @@ class ModelSpec:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "ModelSpec":
-        """The inverse of `to_plain`."""
+        """The inverse of `to_plain`. A key that is missing is an error, and does not get its default."""
         values = _with_tuples(plain)
+        if missing := {each.name for each in fields(cls)} - {*values, "local_fit"}:
+            raise KeyError(min(missing))
         values["method"] = METHODS[values["method"]](**values.pop("settings"))
         values["sampling"] = Sampling(values["sampling"])
         for key in _TERM_LISTS:
@@ -269,11 +271,8 @@ class ModelSpec:
 
 def column_owners(encoding: Encoding) -> tuple[int, ...]:
     """For each column of `CovariateColumns.matrix`, the position of the covariate that it comes from."""
-    owners: list[int] = []
-    for position, entry in enumerate(encoding.values()):
-        columns = len(entry["categories"]) if "categories" in entry else 1
-        owners += [position] * columns
-    return tuple(owners)
+    counts = [len(entry["categories"]) if "categories" in entry else 1 for entry in encoding.values()]
+    return tuple(position for position, count in enumerate(counts) for _ in range(count))
 
 
 def _with_tuples(plain: dict[str, Any]) -> dict[str, Any]:
