@@ -13,10 +13,15 @@ from forecast_recal.recalibration.storage.earlier.local_fit import KernelFit, bl
 
 _MIGRATIONS = {1: format_1.migrate, 2: format_2.migrate}
 _OF_GROUP_KERNELS = ("kernel_members", "context_limit")  # constants that never varied; `local_fit` has them
+# Keys that earlier specs lack. Their defaults are what those models did.
+_LATER_KEYS = ("ordered", "screen", "clock_hours", "drops", "is_total", "has_found_bounds")
+_AFTER_1 = ("leads", "has_capacity", "for_new_places", "run_hours", "delay_months", "integer", "sources")
 
 
 def in_todays_form(version: int, plain: dict[str, Any], state: xr.Dataset) -> tuple[ModelSpec, xr.Dataset]:
     """One fit's spec and arrays, from a file of any format. One of today's may hold an old fit too."""
+    defaults = ModelSpec(cases=0, members=()).to_plain()
+    plain = {key: defaults[key] for key in _LATER_KEYS + (_AFTER_1 if version == 1 else ())} | plain
     if "constants" in plain:
         constants = {name: each for name, each in plain["constants"].items() if name not in _OF_GROUP_KERNELS}
         plain = plain | {"constants": constants}
