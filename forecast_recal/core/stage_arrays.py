@@ -27,7 +27,7 @@ class StageArrays:
 
     @classmethod
     def slots(cls) -> dict[str, Slot]:
-        """Every array, those of inner states too."""
+        """Every array, those of inner ones too."""
         slots = {}
         for each in fields(cls):
             if each.metadata:
@@ -38,7 +38,7 @@ class StageArrays:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        """Pick the state's arrays by name."""
+        """Pick its arrays by name."""
         values: dict[str, Any] = {}
         for each in fields(cls):
             if each.metadata:
@@ -46,6 +46,11 @@ class StageArrays:
             else:
                 values[each.name] = cast(type[StageArrays], each.type).from_arrays(arrays)
         return cls(**values)
+
+    @classmethod
+    def from_row(cls, arrays: Mapping[str, Array], prefix: str, row: int) -> Self:
+        """Likewise for a stage that all groups share, whose names in a model have a `prefix`."""
+        return cls.from_arrays({name: arrays[prefix + name][[row]] for name in cls.slots()})
 
     def to_arrays(self) -> dict[str, Array]:
         """The inverse of `from_arrays`."""

@@ -19,7 +19,7 @@ _WIDER = 5.0  # times the widest spread of the training
 _NARROWER = 0.1  # times its narrowest
 _FEWEST_MEMBERS = 8  # Fewer may agree by chance.
 
-_ROOM = 0.5  # of the range of the training's ensemble means, by which a new one may lie outside it
+_ROOM = 0.5  # of a constant group's range of ensemble means, by which a new one may lie outside it
 
 _FEWEST_READINGS = 10  # of zero, and of the least amount
 _COMPARED = 10  # of the lowest different readings, that show the gauge's step
@@ -70,11 +70,9 @@ class TrainingRange(StageArrays):
         mean, spread, count = summaries(cases.members)
         is_beyond = (mean < self.mean_fence[:, :1]) | (mean > self.mean_fence[:, 1:])
         # Members that agree on a bound, as on a dry day, are no surprise.
-        could_differ = (
-            (count >= _FEWEST_MEMBERS) & (mean - spread > bounds.lower) & (mean + spread < bounds.upper)
-        )
+        is_inside = (mean - spread > bounds.lower) & (mean + spread < bounds.upper)
         is_beyond |= spread > self.spread_fence[:, 1:]
-        is_beyond |= could_differ & (spread < self.spread_fence[:, :1])
+        is_beyond |= is_inside & (count >= _FEWEST_MEMBERS) & (spread < self.spread_fence[:, :1])
         lacks_members = (count < self.usual_members[:, None]) & counts_members
         return np.asarray(
             Quality.BEYOND_TRAINING.where(is_beyond) | Quality.MISSING_INPUT.where(lacks_members)
@@ -113,9 +111,8 @@ class ReportingThreshold(StageArrays):
 
     def or_else(self, other: "ReportingThreshold") -> "ReportingThreshold":
         """The groups that have none take the `other`."""
-        return ReportingThreshold(
-            np.where(np.isnan(self.least_amount), other.least_amount, self.least_amount)
-        )
+        own = self.least_amount
+        return ReportingThreshold(np.where(np.isnan(own), other.least_amount, own))
 
     def read(self, values: Array) -> Array:
         """``values: (group, case, level)``, with those near or below the least amount rounded as it would."""

@@ -30,11 +30,7 @@ _ROUNDING = 1e-9  # A smaller distance, in typical errors, is none.
 
 BINS = 24
 KNOTS = 151
-EMBEDDING_SIZES = {
-    "embedded_target": 1,
-    "level_bin": BINS,
-    "level_knot": KNOTS,
-}  # of the axes of an `Embedding`
+EMBEDDING_SIZES = {"embedded_target": 1, "level_bin": BINS, "level_knot": KNOTS}  # of its axes
 
 _SEARCH_STARTS = np.linspace(0, 1, 1025)  # levels at which the search for a knot may start
 

@@ -22,7 +22,6 @@ WIDTH_PROBES = np.array([0.125, 0.475, 0.525, 0.875])  # the levels that give a 
 _PROBED_WIDTH = 2.3  # between the outer probes, in standard deviations of a normal distribution
 _LEAST_WIDTH = 0.05  # as a share of the regression's scale
 _MEMBER_LEVELS = (0.1, 0.5, 0.9)  # They show the ensemble's skew.
-
 _REACH = 3.5  # standard deviations, at which an input is clipped
 _ROUNDING = 1e-5  # Variation below this share of an input's size, or of one, is not real.
 _MOST_EMBEDDED = 1000  # sites or leads. More have too few cases each to learn an embedding from.

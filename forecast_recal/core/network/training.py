@@ -41,8 +41,7 @@ _EPOCHS = (0.3, 40.0)  # the least and the most,
 _AMPLE_STEPS = 400  # although a short record may take this many steps
 _PENALTY_STEPS = 60  # The penalty falls as this over the step, so stopping early also chooses it.
 _NEGLIGIBLE = 1e-8  # Weights that fade are set to zero before they become subnormal, which is slow.
-_START = 0.3  # the spread of a hidden unit before training,
-_EMBEDDING_START = 0.3  # and of an embedding
+_START = 0.3  # the spread of a hidden unit, and of an embedding, before training
 _STEPS_AT_ONCE = 32  # whose cases stay in cache
 # What Adam keeps of each weight: also the recent means of its gradient, of that squared, and of itself.
 _WEIGHT, _GRADIENT, _MEAN, _SQUARE, _AVERAGE = range(5)
@@ -202,7 +201,7 @@ def _start(rng: np.random.Generator, sample: NetworkSample, sizes: Mapping[str, 
     hidden[...] = rng.normal(0, _START / np.sqrt(varies.sum() + 1), hidden.shape)
     start.input_weight[:, np.flatnonzero(~varies)] = 0
     for table in (start.site_embedding, start.lead_embedding):
-        table[:, :-1] = rng.normal(0, _EMBEDDING_START, table[:, :-1].shape)
+        table[:, :-1] = rng.normal(0, _START, table[:, :-1].shape)
     return start
 
 

@@ -20,7 +20,7 @@ from forecast_recal.core.numerics.threads import map_rows
 _BATCH_PRODUCTS = 2**17  # of pairs of members, that stay in cache
 _NEAR_TWINS = 1e-6  # a squared distance, over the squared norm
 
-_CASES = 32  # the columns of a table, whose rows are members
+_CASES = 32  # the columns of the table that is sorted in registers, whose rows are members
 _BLOCK = 4  # rows
 _LINE, _FETCHED = 64, 256  # bytes: in a line of cache, and that one merge fetches ahead
 _LANES = 4  # columns in a register

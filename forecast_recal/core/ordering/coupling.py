@@ -17,12 +17,9 @@ from forecast_recal.core.numerics.samples import evenly, midpoint_levels, unifor
 from forecast_recal.core.numerics.threads import batches, run
 
 _USUAL_MEMBERS = 50  # for which a smoothing is chosen
-
 _TIE_BREAK = 1e-6  # the weight that past errors always have
-
 _FAR_DATES = 0.8  # A run takes its paths from this share of the dates, the furthest from its own.
 _BATCH = 1000  # cases whose members stay in cache
-_SITE, _LEAD = 1, 2  # axes
 
 
 class Coupling(NamedTuple):
@@ -157,7 +154,7 @@ def trial_losses(held_out: Array, raw: Array, paths: Array, time_apart: Array, b
     is_scored = ~np.isnan(location + observed)
     has_order = (np.fmax.reduce(raw, axis=3) > np.fmin.reduce(raw, axis=3)).any()
     found = np.array([np.inf if each.raw_share and not has_order else 0.0 for each in CANDIDATES])
-    axes = [axis for axis in (_SITE, _LEAD) if (is_scored.sum(axis=axis) > 1).any()]
+    axes = [axis for axis in (1, 2) if (is_scored.sum(axis=axis) > 1).any()]  # of the sites and the leads
     if not axes or time_apart.shape[1] < 2:
         return found
 

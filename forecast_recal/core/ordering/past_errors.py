@@ -15,7 +15,6 @@ MOST_DATES = 400  # whose errors a model keeps. Each adds to its file.
 AMPLE_PATHS = 200  # A record with fewer dates gets drawn ones too.
 
 _HOPS = (0.382, 0.618, 0.146, 0.854)  # to another date, as shares of the record. They follow no period.
-
 _MOST_FIELDS = 200  # pairs of a lead and a date, whose errors show how sites move together
 _LEVEL = 0.9  # of a total, at which the doubt about the common swings is matched
 

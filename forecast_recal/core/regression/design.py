@@ -22,7 +22,7 @@ from forecast_recal.core.numerics.samples import mean_and_spread
 from forecast_recal.core.spec import ModelSpec, Term
 
 # The Wald statistic, per degree of freedom, that a family needs to stay in the regression.
-FREE, LIKELY, DOUBTFUL = 0.0, 1.0, 2.0
+_FREE, _LIKELY, _DOUBTFUL = 0.0, 1.0, 2.0
 
 _KNOTS = (-1.0, 0.0, 1.0)  # of bends, in standard deviations
 SEASONAL_YEARS = 1.5  # In less, the season cannot be told from the weather of one year.
@@ -35,9 +35,9 @@ _SEASONAL_MONTHS = 11  # of the twelve, that a record must have seen
 SPREAD_FLOOR, _HIGH_FLOOR, _TEXTBOOK_FLOOR = 0.3, 1.0, 0.02  # under the spread, in typical spreads
 _ROOM_FLOOR = 0.5  # under the distance from a bound, in usual ones
 
-SHIFT = 0.3  # Several terms together may explain much of the error,
-STRETCH = 0.2  # and the spread, the season or recent errors much of its size.
-SLIGHT_STRETCH = 0.12  # A weekday or a covariate rarely does, and their factors multiply.
+_SHIFT = 0.3  # Several terms together may explain much of the error,
+_STRETCH = 0.2  # and the spread, the season or recent errors much of its size.
+_SLIGHT_STRETCH = 0.12  # A weekday or a covariate rarely does, and their factors multiply.
 
 LOCATION, SCALE = 0, 1  # the two sides of the regression
 CONSTANT = 0  # the first term
@@ -55,8 +55,8 @@ class Prior(NamedTuple):
 
 
 _KEPT_OUT = Prior(np.nan, np.nan)
-_USUAL_WIDTH = Prior(FREE, 0.3)  # The scale is near the typical error,
-_FOLLOWS_SPREAD = Prior(FREE, STRETCH, mean=0.5)  # and goes some way with the spread.
+_USUAL_WIDTH = Prior(_FREE, 0.3)  # The scale is near the typical error,
+_FOLLOWS_SPREAD = Prior(_FREE, _STRETCH, mean=0.5)  # and goes some way with the spread.
 
 
 class Candidate(IntEnum):
@@ -110,7 +110,7 @@ class Plan:
 def full_plan(spec: ModelSpec, *, member_terms: bool) -> Plan:
     """Every term that the data may support."""
     families = [
-        Family(_one("constant"), Prior(LIKELY, np.inf), _USUAL_WIDTH),
+        Family(_one("constant"), Prior(_LIKELY, np.inf), _USUAL_WIDTH),
         *_ensemble_families(spec),
         *_calendar_families(),
         *_source_families(spec),
@@ -118,10 +118,10 @@ def full_plan(spec: ModelSpec, *, member_terms: bool) -> Plan:
         *_covariate_families(spec, bends=True),
     ]
     if spec.factors:  # Pooled leads follow a trend, which a new one can follow too.
-        families.append(Family(_one("log_lead"), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, 2 * STRETCH)))
+        families.append(Family(_one("log_lead"), Prior(_DOUBTFUL, _SHIFT), Prior(_LIKELY, 2 * _STRETCH)))
     if member_terms and len(spec.members) > 1:
         families += [
-            Family(_one("member", k), Prior(LIKELY, 2 * SHIFT), candidate=Candidate.MEMBER, source=k)
+            Family(_one("member", k), Prior(_LIKELY, 2 * _SHIFT), candidate=Candidate.MEMBER, source=k)
             for k in range(len(spec.members))
         ]
     return Plan(tuple(families), is_validated=True, memory_years=_MEMORY_YEARS)
@@ -133,9 +133,9 @@ def textbook_plan(spec: ModelSpec) -> Plan:
     After Messner et al. (2014), doi:10.1175/MWR-D-13-00355.1.
     """
     families = [
-        Family(_one("constant"), Prior(FREE, np.inf), Prior(FREE, np.inf)),
-        Family(_one("level"), location=Prior(FREE, 4 * SHIFT)),
-        Family(_one("log_spread", _TEXTBOOK_FLOOR), scale=Prior(FREE, STRETCH)),
+        Family(_one("constant"), Prior(_FREE, np.inf), Prior(_FREE, np.inf)),
+        Family(_one("level"), location=Prior(_FREE, 4 * _SHIFT)),
+        Family(_one("log_spread", _TEXTBOOK_FLOOR), scale=Prior(_FREE, _STRETCH)),
         *_source_families(spec),
         *recent_families(spec),
         *_covariate_families(spec, bends=False),
@@ -154,30 +154,30 @@ def waves(name: str, harmonics: Iterable[int]) -> tuple[Term, ...]:
 
 def _ensemble_families(spec: ModelSpec) -> list[Family]:
     families = [
-        Family(_one("level"), location=Prior(LIKELY, SHIFT)),
+        Family(_one("level"), location=Prior(_LIKELY, _SHIFT)),
         # Two floors under the spread let the data say how far to trust a very narrow ensemble.
-        Family(_one("log_spread", SPREAD_FLOOR), Prior(DOUBTFUL, SHIFT), _FOLLOWS_SPREAD),
-        Family(_one("log_spread", _HIGH_FLOOR), scale=Prior(LIKELY, STRETCH)),
+        Family(_one("log_spread", SPREAD_FLOOR), Prior(_DOUBTFUL, _SHIFT), _FOLLOWS_SPREAD),
+        Family(_one("log_spread", _HIGH_FLOOR), scale=Prior(_LIKELY, _STRETCH)),
     ]
     if spec.model_bounds.bounded:
-        room = Family(_one("log_room", _ROOM_FLOOR), Prior(DOUBTFUL, SHIFT), Prior(LIKELY, STRETCH))
+        room = Family(_one("log_room", _ROOM_FLOOR), Prior(_DOUBTFUL, _SHIFT), Prior(_LIKELY, _STRETCH))
         return [*families, room]
     bends = tuple(Term("level_bend", (knot,)) for knot in _KNOTS)
-    return [*families, Family(bends, location=Prior(DOUBTFUL, SHIFT))]
+    return [*families, Family(bends, location=Prior(_DOUBTFUL, _SHIFT))]
 
 
 def _source_families(spec: ModelSpec) -> list[Family]:
     """Sources start out equal, however many members each has."""
     sources = tuple(Term("source", (number,)) for number in spec.compared_sources)
-    return [Family(sources, Prior(LIKELY, 2 * SHIFT, mean=1 / len(sources)))] if sources else []
+    return [Family(sources, Prior(_LIKELY, 2 * _SHIFT, mean=1 / len(sources)))] if sources else []
 
 
 def _calendar_families() -> list[Family]:
-    likely, doubtful = Prior(LIKELY, SHIFT), Prior(DOUBTFUL, SHIFT)
-    doubtful_stretch = Prior(DOUBTFUL, SLIGHT_STRETCH)
+    likely, doubtful = Prior(_LIKELY, _SHIFT), Prior(_DOUBTFUL, _SHIFT)
+    doubtful_stretch = Prior(_DOUBTFUL, _SLIGHT_STRETCH)
     weekdays = tuple(Term("weekday", (day,)) for day in range(7))
     return [
-        Family(waves("season", [1]), likely, Prior(LIKELY, STRETCH), covers_seasons),
+        Family(waves("season", [1]), likely, Prior(_LIKELY, _STRETCH), covers_seasons),
         Family(waves("season", [2]), doubtful, doubtful_stretch, covers_seasons),
         Family(waves("season_by_level", [1]), doubtful, _KEPT_OUT, covers_seasons),
         Family(weekdays, doubtful, doubtful_stretch, _covers_weeks),
@@ -191,8 +191,8 @@ def recent_families(spec: ModelSpec) -> list[Family]:
     if not spec.adaptive:
         return []
     memories = range(len(spec.constants.half_lives))
-    likely, doubtful, stretch = Prior(LIKELY, SHIFT), Prior(DOUBTFUL, SHIFT), Prior(DOUBTFUL, STRETCH)
-    latest = [Family(_one("latest_error"), location=Prior(DOUBTFUL, 2 * SHIFT))]
+    likely, doubtful, stretch = Prior(_LIKELY, _SHIFT), Prior(_DOUBTFUL, _SHIFT), Prior(_DOUBTFUL, _STRETCH)
+    latest = [Family(_one("latest_error"), location=Prior(_DOUBTFUL, 2 * _SHIFT))]
     return [
         *(latest if spec.lead_count > 1 else ()),
         *(Family(_one("recent_error", k, _LEAST_HALF_LIFE), location=likely) for k in memories),
@@ -205,15 +205,15 @@ def recent_families(spec: ModelSpec) -> list[Family]:
 def _covariate_families(spec: ModelSpec, *, bends: bool) -> list[Family]:
     """A line in each covariate, and then any `bends` in those that have one column."""
     lines, curves = [], []
-    stretch, kind = Prior(DOUBTFUL, SLIGHT_STRETCH), Candidate.COVARIATE
+    stretch, kind = Prior(_DOUBTFUL, _SLIGHT_STRETCH), Candidate.COVARIATE
     for owner in dict.fromkeys(spec.columns):
         columns = [column for column, each in enumerate(spec.columns) if each == owner]
         straight = tuple(Term("covariate", (column,)) for column in columns)
         scale = stretch if spec.cases >= _CASES_FOR_SCALE * len(columns) else _KEPT_OUT
-        lines.append(Family(straight, Prior(LIKELY, SHIFT), scale, candidate=kind, source=owner))
+        lines.append(Family(straight, Prior(_LIKELY, _SHIFT), scale, candidate=kind, source=owner))
         if bends and len(columns) == 1:
             bent = tuple(Term("covariate_bend", (columns[0], knot)) for knot in _KNOTS)
-            curves.append(Family(bent, Prior(DOUBTFUL, SHIFT), stretch, candidate=kind, source=owner))
+            curves.append(Family(bent, Prior(_DOUBTFUL, _SHIFT), stretch, candidate=kind, source=owner))
     return lines + curves
 
 

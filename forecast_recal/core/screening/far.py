@@ -20,7 +20,6 @@ AMPLE_VALUES = 10  # different ones. Fewer show too little of the range.
 _FEWEST_REPEATS = 3
 _WORTH_A_LOOK = 0.25  # A series whose largest gap is a smaller share of its range has no far values.
 _NINES = np.array([99.9, 999, 999.9, 9999, 9999.9, 99999, 999999], np.float32)
-
 _MEMBER_GAP = REPEATED * INPUT_GAP  # The other members speak against a far one too.
 
 

@@ -22,7 +22,6 @@ from forecast_recal.core.screening.findings import Fault
 from forecast_recal.core.spec import ModelSpec
 
 _BEYOND_CHANCE = 4.0  # standard errors, by which a correlation explains far values
-
 _SHORTEST_RUN = 20  # equal observations in a row,
 _TIMES_USUAL = 15.0  # which are this many times as long as such runs usually are,
 _FORECAST_CHANGE = 0.5  # while the forecast changes by this share of what it usually does

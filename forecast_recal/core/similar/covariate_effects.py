@@ -62,8 +62,7 @@ def from_model(arrays: Mapping[str, Array]) -> CovariateEffects | None:
     """From the last row of a model's arrays; None if it has found no effect."""
     if not np.nan_to_num(arrays.get(SIMILAR_PREFIX + "effect_slope", np.zeros(0))).any():
         return None
-    names = CovariateEffects.slots()
-    return CovariateEffects.from_arrays({name: arrays[SIMILAR_PREFIX + name][-1:] for name in names})
+    return CovariateEffects.from_row(arrays, SIMILAR_PREFIX, -1)
 
 
 def sizes(spec: ModelSpec) -> dict[str, int]:
@@ -83,14 +82,14 @@ def fit(cases: Cases, spec: ModelSpec) -> CovariateEffects:
     plain = np.column_stack([np.ones(len(size)), centred[:, 1:]])
     terms = np.stack([plain, plain * centred[:, :1]], axis=2).reshape(len(size), -1) / size[:, None]
     norm = np.sqrt(np.mean(terms**2, axis=0)) + 1e-300
-    regression = _LeastSquares.of(terms / norm, sample.error[0] / size, cases.valid[0])
-    chosen = _select(regression, cases)
+    fitted = _LeastSquares.of(terms / norm, sample.error[0] / size, cases.valid[0])
+    chosen = _select(fitted, cases)
     slope = np.zeros(len(norm))
     if chosen != _BASE:
-        slope[chosen] = regression.slopes(chosen)[-1] / norm[chosen]
+        slope[chosen] = fitted.slopes(chosen)[-1] / norm[chosen]
 
     owners = np.repeat([-1, *spec.columns], 2)[chosen]
-    losses = [regression.held_out_loss(chosen, owners != k) for k in range(len(spec.covariates) + 1)]
+    losses = [fitted.held_out_loss(chosen, owners != k) for k in range(len(spec.covariates) + 1)]
     worth = np.array(losses[:-1]) / losses[-1] - 1
     held = np.stack([centred.min(axis=0), centred.max(axis=0)], axis=1)
     return CovariateEffects(centre[None], held[None], slope.reshape(1, -1, 2), worth[None])
@@ -102,7 +101,7 @@ def _inputs(cases: Cases, spec: ModelSpec) -> Array:
     return np.concatenate([raw_mean[..., None], cases.covariates], axis=2)
 
 
-def _select(regression: "_LeastSquares", cases: Cases) -> list[int]:
+def _select(fitted: "_LeastSquares", cases: Cases) -> list[int]:
     """The terms that are sure, taken one by one, first the one that explains most.
 
     A term must also explain how the errors change from one run to the next. Over a few runs, anything that
@@ -112,11 +111,11 @@ def _select(regression: "_LeastSquares", cases: Cases) -> list[int]:
     follows = np.diff(cases.series[0, order]) == 0
     if not follows.any():
         return _BASE
-    terms, error = (np.diff(each[order], axis=0)[follows] for each in (regression.terms, regression.error))
+    terms, error = (np.diff(each[order], axis=0)[follows] for each in (fitted.terms, fitted.error))
     of_changes = _LeastSquares.of(terms, error, cases.valid[0, order[1:][follows]])
 
     def gain(tried: list[int]) -> float:
-        explained = regression.sure_part(tried)
+        explained = fitted.sure_part(tried)
         return abs(explained) if explained and explained * of_changes.sure_part(tried) > 0 else 0.0
 
     chosen, waiting = list(_BASE), list(range(len(_BASE), terms.shape[1]))

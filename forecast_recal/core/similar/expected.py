@@ -18,37 +18,11 @@ from forecast_recal.core.stage_arrays import StageArrays, stored
 
 POSITION_AXES = 4  # three on the sphere, and the lead
 
-_NEIGHBOURS = 64
+_NEIGHBOURS = 64  # positions, from which a series takes its slope
 
 LARGEST_ERROR = 20.0  # in sizes: a larger one counts as this much
 
 _LEAST_SIZE = 0.01  # far below the lowest level of the training, as a share of the size there
-
-
-@dataclass(frozen=True)
-class Slopes(StageArrays):
-    """What a departure from a series' usual forecast is worth, as its neighbours show.
-
-    A slope for all series together learns the differences between climates. One for each is mostly noise, if
-    the record is short. So each series takes that of the series around it, in space and along the lead. The
-    arrays have one row, with the sums of a regression at each position in a sample.
-    """
-
-    slope_position: Array = stored("slope_place", "slope_axis")
-    slope_products: Array = stored("slope_place")  # of the departures and the errors
-    slope_squares: Array = stored("slope_place")  # of the departures; NaN in unused places
-
-    def at(self, positions: Array) -> Array:
-        """The slope at each of the ``positions: (..., axis)``."""
-        is_used = self.slope_squares[0] > 0
-        products, squares = self.slope_products[0, is_used], self.slope_squares[0, is_used]
-        if not products.any():
-            return np.zeros(positions.shape[:-1])
-        places, place = np.unique(positions.reshape(-1, POSITION_AXES), axis=0, return_inverse=True)
-        distance, number = nearest(self.slope_position[0, is_used], places, _NEIGHBOURS)
-        weight = np.exp(-3 * (distance / (distance[:, -1:] + 1e-300)) ** 2)
-        slope = np.sum(weight * products[number], axis=1) / np.sum(weight * squares[number], axis=1)
-        return np.asarray(slope[place].reshape(positions.shape[:-1]))
 
 
 @dataclass(frozen=True)
@@ -177,6 +151,32 @@ class Credibility(StageArrays):
         factor = total / (self.size_cases + own.own_cases + earlier_cases)
         most = common + np.maximum(factor - 1, 0) * own.own_common_size
         return np.asarray(np.minimum(factor * common, most))
+
+
+@dataclass(frozen=True)
+class Slopes(StageArrays):
+    """What a departure from a series' usual forecast is worth, as its neighbours show.
+
+    A slope for all series together learns the differences between climates. One for each is mostly noise, if
+    the record is short. So each series takes that of the series around it, in space and along the lead. The
+    arrays have one row, with the sums of a regression at each position in a sample.
+    """
+
+    slope_position: Array = stored("slope_place", "slope_axis")
+    slope_products: Array = stored("slope_place")  # of the departures and the errors
+    slope_squares: Array = stored("slope_place")  # of the departures; NaN in unused places
+
+    def at(self, positions: Array) -> Array:
+        """The slope at each of the ``positions: (..., axis)``."""
+        is_used = self.slope_squares[0] > 0
+        products, squares = self.slope_products[0, is_used], self.slope_squares[0, is_used]
+        if not products.any():
+            return np.zeros(positions.shape[:-1])
+        places, place = np.unique(positions.reshape(-1, POSITION_AXES), axis=0, return_inverse=True)
+        distance, number = nearest(self.slope_position[0, is_used], places, _NEIGHBOURS)
+        weight = np.exp(-3 * (distance / (distance[:, -1:] + 1e-300)) ** 2)
+        slope = np.sum(weight * products[number], axis=1) / np.sum(weight * squares[number], axis=1)
+        return np.asarray(slope[place].reshape(positions.shape[:-1]))
 
 
 @dataclass(frozen=True)

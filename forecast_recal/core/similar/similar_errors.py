@@ -20,16 +20,7 @@ from forecast_recal.core.features.ensembles import (
 )
 from forecast_recal.core.features.training_record import TrainingRange
 from forecast_recal.core.kernel import embedding
-from forecast_recal.core.kernel.embedding import (
-    BINS,
-    KNOTS,
-    Embedding,
-    Grid,
-    Kernel,
-    Points,
-    choose_landmarks,
-    embed,
-)
+from forecast_recal.core.kernel.embedding import Embedding, Grid, Kernel, Points
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.samples import member_quantiles, midpoint_levels
 from forecast_recal.core.numerics.threads import run
@@ -40,7 +31,7 @@ from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 SIMILAR_PREFIX = "similar_"  # of the names of its arrays and their axes, in a model
-CONTEXT_WEIGHT = np.array([[0.5, 1.0, 1.0]])  # of the log lead, the log size, and the doubt about the bias
+_CONTEXT_WEIGHT = np.array([[0.5, 1.0, 1.0]])  # of the log lead, the log size, and the doubt about the bias
 
 _USUAL_CONTEXT = (0.1, 0.9)  # the quantiles of the landmarks' context to which a case's is held
 _MEMBERS = 8  # Larger ensembles enter the kernel as this many quantiles.
@@ -91,13 +82,8 @@ class SimilarErrors(StageArrays):
 
 def from_model(arrays: Mapping[str, Array]) -> list[SimilarErrors]:
     """One for each row of a model's arrays; none if it lacks the step, or had too few cases for it."""
-    weights = arrays.get(SIMILAR_PREFIX + "share", np.empty(0))
-    names = SimilarErrors.slots()
-    rows = np.flatnonzero(~np.isnan(weights))
-    return [
-        SimilarErrors.from_arrays({name: arrays[SIMILAR_PREFIX + name][[row]] for name in names})
-        for row in rows
-    ]
+    rows = np.flatnonzero(~np.isnan(arrays.get(SIMILAR_PREFIX + "share", np.empty(0))))
+    return [SimilarErrors.from_row(arrays, SIMILAR_PREFIX, row) for row in rows.tolist()]
 
 
 def kernel_points(formulas: Formulas, expected: Expected, cases: Cases, ensembles: Ensembles) -> Points:
@@ -106,7 +92,7 @@ def kernel_points(formulas: Formulas, expected: Expected, cases: Cases, ensemble
     above_lowest = member_quantiles(ensembles.ordered, levels) - formulas.size.lowest_level
     members = np.arcsinh(above_lowest / expected.full_size[..., None])
     doubt = expected.doubt / (1 + expected.doubt)
-    context = np.stack([terms.log_leads(cases), np.log(expected.size), doubt], axis=2) * CONTEXT_WEIGHT
+    context = np.stack([terms.log_leads(cases), np.log(expected.size), doubt], axis=2) * _CONTEXT_WEIGHT
     return Points(members.reshape(1, -1, len(levels)), context.reshape(1, -1, context.shape[2]))
 
 
@@ -119,7 +105,7 @@ def similar_sizes(spec: ModelSpec) -> dict[str, int]:
         "slope_axis": POSITION_AXES,
         "covariate_column": 0,
         "range_end": 2,
-        **embedding.kernel_sizes(embedding.MOST_LANDMARKS, CONTEXT_WEIGHT.shape[1]),
+        **embedding.kernel_sizes(embedding.MOST_LANDMARKS, _CONTEXT_WEIGHT.shape[1]),
         **embedding.EMBEDDING_SIZES,
     }
 
@@ -134,10 +120,10 @@ def fit(cases: Cases, spec: ModelSpec) -> list[SimilarErrors]:
     errors = np.clip(errors, -LARGEST_ERROR, LARGEST_ERROR)
 
     points = kernel_points(by_fold[-1], expected, cases, ensembles)
-    kernel = choose_landmarks(points, cases.present, CONTEXT_WEIGHT)
+    kernel = embedding.choose_landmarks(points, cases.present, _CONTEXT_WEIGHT)
     whitener = kernel.whitener(spec.bandwidth)
     whitened = kernel.at(points, spec.bandwidth) @ whitener
-    grid = Grid.of(BINS, KNOTS, spec.constants.knot_reach)
+    grid = Grid.of(embedding.BINS, embedding.KNOTS, spec.constants.knot_reach)
     training_range = TrainingRange.of(replace(cases, covariates=cases.covariates[..., :0]), spec.model_bounds)
     trained = [*sample.folds.train, cases.present]
 
@@ -146,19 +132,16 @@ def fit(cases: Cases, spec: ModelSpec) -> list[SimilarErrors]:
         # An error that is many times a small size is no guide to the tail of a large one.
         weight = masked.as_counts(rows * expected.full_size**2)
         targets = _without_lone_tails(errors, rows)[:, None]
-        ridge = spec.ridge * _RIDGE
-        embedding = embed(whitened, targets, weight, ridge, grid)
-        embedding = embedding.in_kernel_values(whitener)
+        embedded = embedding.embed(whitened, targets, weight, spec.ridge * _RIDGE, grid)
         level_spread = masked.deviation(ensembles.mean, rows) + by_fold[fold].size.size_coefficient[:, 0]
         level_range = masked.extremes(ensembles.mean, rows)
-        stages = by_fold[fold], kernel, embedding, training_range
-        return SimilarErrors(*stages, level_range, level_spread, share=np.ones(1))
+        parts = by_fold[fold], kernel, embedded.in_kernel_values(whitener), training_range
+        return SimilarErrors(*parts, level_range, level_spread, share=np.ones(1))
 
     fits = run(learn, range(len(trained)))
     below = raw_quantiles(ensembles, SCALE_PER_SIZE * expected.full_size, validation.LEVELS, spec)
-    weight = validation.step_weight(
-        below, held_out(fits, sample, expected, 0.0), 1.0 * cases.present, cases, spec
-    )
+    step = held_out(fits, sample, expected, own_distance=0.0)
+    weight = validation.step_weight(below, step, 1.0 * cases.present, cases, spec)
     return [replace(each, share=weight) for each in fits]
 
 
@@ -171,19 +154,16 @@ def held_out(
     quantiles = raw_quantiles(ensembles, SCALE_PER_SIZE * expected.full_size, validation.LEVELS, spec)
     if not fits[-1].share:
         return quantiles
-    points, flat = (
-        kernel_points(fits[-1].formulas, expected, cases, ensembles),
-        quantiles.reshape(expected.size.size, -1),
-    )
+    points = kernel_points(fits[-1].formulas, expected, cases, ensembles)
+    flat = quantiles.reshape(expected.size.size, -1)
     left_out_by = take_rows(errors.folds.left_out_by, rows)
     for fold in np.unique(left_out_by):
         own = np.flatnonzero(left_out_by == fold)
         own_points = Points(*(each.take(own, axis=1) for each in points))
         own_expected = Expected(*(each.take(own[None]) for each in expected))
         step = fits[fold].quantiles(own_points, own_expected, validation.LEVELS, spec)[0]
-        flat[own] = trust.toward(
-            flat[own], step, fits[fold].weight_of(ensembles, own_distance, spec).take(own)
-        )
+        weight = fits[fold].weight_of(ensembles, own_distance, spec)
+        flat[own] = trust.toward(flat[own], step, weight.take(own))
     return quantiles
 
 

@@ -36,46 +36,6 @@ _WHOLE = {"%": 100.0, "percent": 100.0, "1": 1.0}  # by the units
 _CODE = 4.0  # times a large value. What lies so far from zero may be no reading.
 
 
-def _never_passes_zero(forecast: Array, observation: Array) -> bool:
-    """Whether the forecasts, with their errors, expect some observations below zero. None has come.
-
-    Both are ``(case,)``. A summer's temperatures are far from zero beside their errors, and expect none.
-    """
-    expected = 0.0
-    for alike in np.array_split(np.argsort(forecast), max(len(forecast) // _ALIKE, 1)):
-        errors = observation[alike] - forecast[alike]
-        bias = np.median(errors)
-        scale = SCALE_PER_SIZE * np.abs(errors - bias).mean()
-        if scale > 0:
-            expected += np.sum(1 - np.tanh((forecast[alike] + bias) / scale / 2)) / 2
-    return expected > _EXPECTED
-
-
-def _has_relative_errors(forecast: Array, observation: Array) -> bool:
-    """Whether the errors grow with the level, as those of a river do. A temperature's do not."""
-    if len(forecast) < _ALIKE:
-        return False
-    low, _, high = np.array_split(np.argsort(forecast), 3)
-    sizes = (np.abs(observation - forecast), np.abs(observation))
-    return all(each[high].mean() > _GROWTH * each[low].mean() for each in sizes)
-
-
-def _piles_on(end: float, observations: Array) -> bool:
-    """Whether the values of some of ``observations: (series, case)`` pile up on the `end` of them all.
-
-    Rounding gives ties too, but those grow toward the middle.
-    """
-    is_known = ~np.isnan(observations)
-    rows = is_known.any(axis=1)
-    has_pile = (bounds.point_masses_at_ends(observations[rows], is_known[rows]) == end).any(axis=1)
-    values, counts = np.unique(observations[rows][has_pile][is_known[rows][has_pile]], return_counts=True)
-    if len(values) < 2:
-        return False
-    pile, beside = np.argsort(np.abs(values - end))[:2]
-    is_near = abs(values[beside] - end) <= _APART * np.ptp(np.delete(values, pile))
-    return bool(counts[pile] > counts[beside] and is_near)
-
-
 def with_found_bounds(training: TrainingData) -> TrainingData:
     """With the bounds that it shows, if they are still to be found. A temperature has none."""
     spec, sides = training.spec, (training.forecast.data, training.observed.data)

@@ -43,7 +43,7 @@ from forecast_recal.recalibration.variable_model import (
     VariableModel,
 )
 
-SetAside = Callable[[Mapping[str, xr.Variable]], dict[str, xr.Variable]]
+_SetAside = Callable[[Mapping[str, xr.Variable]], dict[str, xr.Variable]]
 
 DIAGNOSTICS = ("status", "cases", FINDINGS)  # the arrays that `report_problems` reads
 
@@ -123,7 +123,7 @@ def fit(
 
 
 def _fit(
-    forecast: Any, observation: Any, options: Options, set_aside: SetAside | None
+    forecast: Any, observation: Any, options: Options, set_aside: _SetAside | None
 ) -> list[VariableModel]:
     trainings = check_and_prepare(forecast, observation, options)
     for training in trainings:
@@ -164,7 +164,7 @@ def checks_of_values(trainings: Sequence[TrainingData]) -> list[Check]:
 
 
 def fit_stages(
-    trainings: Sequence[TrainingData], *, lazily: bool = False, set_aside: SetAside | None = None
+    trainings: Sequence[TrainingData], *, lazily: bool = False, set_aside: _SetAside | None = None
 ) -> list[VariableModel]:
     """Each variable's model.
 
