@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from properscoring import crps_ensemble, crps_gaussian
 
@@ -173,7 +173,6 @@ def test_a_wild_step_gives_way_with_a_flag(weather, fitted, tmp_path, lazy, asse
     pool=st.sampled_from([(), ("series",), ("series", "lead")]),
     adaptive=st.booleans(),
 )
-@settings(max_examples=80)
 def test_intermittent_series_with_few_runs_get_a_usable_forecast(
     flagged, seed, runs, leads, rate, forecast_factor, members, kind, pool, adaptive
 ):
