@@ -4,7 +4,7 @@ import pytest
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.screening import far
 from forecast_recal.core.screening.far import stray_members
-from forecast_recal.core.screening.training_cases import stuck_runs
+from forecast_recal.core.screening.training_cases import _stuck_runs
 
 
 def is_far(values, forecast_up_to=None):
@@ -104,8 +104,8 @@ def test_a_member_strays_only_from_both_the_record_and_its_fellows(members, reco
 
 
 def stuck(observation, forecast, bound=np.nan):
-    runs = stuck_runs(observation[None], forecast[None], observation[None] == bound)
-    return np.flatnonzero(runs.is_stuck).tolist()
+    is_stuck, _ = _stuck_runs(observation[None], forecast[None], observation[None] == bound)
+    return np.flatnonzero(is_stuck).tolist()
 
 
 def test_a_long_run_is_stuck_unless_it_is_on_a_bound():
