@@ -71,7 +71,7 @@ def forward(weights: Weights, inputs: Array, rows: Array) -> tuple[Array, Array,
             extended[i, count + j] = sites[rows[i, 0], j]
             extended[i, count + EMBEDDING + j] = leads[rows[i, 1], j]
         extended[i, -1] = 1
-    units = np.dot(extended, input_weight)
+    units = np.dot(extended, input_weight, np.empty((cases, hidden + OUTPUTS), inputs.dtype))
     outputs, by_output = np.empty((cases, OUTPUTS)), output_weight.T.copy()
     for i in range(cases):
         shift, lower, upper = units[i, hidden + SHIFT], units[i, hidden + LOWER], units[i, hidden + UPPER]
@@ -163,7 +163,8 @@ def backward(
                 through += by_total[k] * by_output[k, h]
                 of_outputs[k, h] += by_total[k] * is_on * units[i, h]
             by_unit[i, h] = is_on * through
-    by_embedding = np.dot(by_unit, input_weight[-1 - 2 * EMBEDDING : -1].T)
+    by_embedding = np.empty((len(outputs), 2 * EMBEDDING), inputs.dtype)
+    np.dot(by_unit, input_weight[-1 - 2 * EMBEDDING : -1].T, by_embedding)
     for i in range(len(outputs)):
         for j in range(EMBEDDING):
             gradient[0][rows[i, 0], j] += by_embedding[i, j]
