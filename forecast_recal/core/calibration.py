@@ -29,6 +29,7 @@ from forecast_recal.core.kernel.embedding import (
     embed,
     kernel_sizes,
 )
+from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.folds import TimeOrder
 from forecast_recal.core.numerics.samples import GOLDEN, evenly, midpoint_levels
@@ -134,7 +135,7 @@ class Calibration(StageArrays):
         """None for a model that lacks the step, or had no cases for it."""
         if np.isnan(arrays.get(PREFIX + "median_distance", np.nan)).all():
             return None
-        return cls.from_arrays({name: arrays[PREFIX + name][:1] for name in cls.slots()})
+        return cls.from_row(arrays, PREFIX, 0)
 
     def quantiles(self, forecasts: Uncalibrated, levels: Array, spec: ModelSpec) -> Array:
         """``(case, level)``, on the latent scale. The levels ascend."""
@@ -375,8 +376,6 @@ def _bound_reach(
 
 def _ratio_by_group(losses: list[Array], group: Array, groups: int) -> Array:
     """The first of two losses over the second."""
-    with_it, without = (np.bincount(group, each, groups) for each in losses)
-    own = np.divide(with_it, without, out=np.ones(groups), where=without > 0)
-    count = np.bincount(group, minlength=groups)
-    overall = (with_it.sum() + 1e-300) / (without.sum() + 1e-300)
+    own, count = masked.ratio_by(losses[0], losses[1], group, groups), np.bincount(group, minlength=groups)
+    overall = masked.ratio_by(losses[0], losses[1], 0 * group, 1)
     return np.asarray(overall + (own - overall) * count / (count + _GROUP_CASES))

@@ -136,7 +136,7 @@ class StepForecaster:
             quantiles = local.features.ensembles.to_latent(local.quantiles)
             steps.append(trust.toward(steps[-1], quantiles, local.weight))
             location, own_scale = local.logistic.on_latent_scale(local.features.ensembles)
-            scale = own_scale + (1 - local.weight) * (scale - own_scale)
+            scale = trust.between(scale, own_scale, local.weight)
         if local is not None and self.network is not None:
             steps.append(_corrected(self.network, steps[-1], local, levels))
         return _Steps(steps, location, scale)
