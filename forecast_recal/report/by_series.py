@@ -9,11 +9,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.labelled import geography
-from forecast_recal.report import charts, panels, tables
+from forecast_recal.report import charts, tables
 from forecast_recal.report.findings import Findings
-from forecast_recal.report.panels import Section
+from forecast_recal.report.sections import Section, new_axes, panel
 from forecast_recal.report.text import label_text, with_units
-from forecast_recal.verification.evaluation import FORECAST
 
 _FEWEST_MAPPED = 8
 _LISTED = 10  # of the series that got worse
@@ -32,15 +31,12 @@ def sections(findings: Findings) -> Iterator[Section]:
     for name in findings.ranked if record.series > 1 else ():
         if name == findings.reference:
             continue
-        gains, base = (
-            record.gains(name),
-            record.by_series["crps"].sel({FORECAST: findings.reference}, drop=True),
-        )
+        gains, base = record.gains(name), record.by_series["crps"].sel(forecast=findings.reference, drop=True)
         skill = (gains / base.where(gains != 0, 1)).clip(-1)
         title = f"CRPS reduction of {name} against {findings.reference}"
         is_mapped = set(geography.spans(skill)) == set(skill.dims) and skill.count() >= _FEWEST_MAPPED
-        drawn = [panels.of(_map(skill, title), text=f"Map of the {title}")] if is_mapped else []
-        drawn.append(panels.of(_in_order(skill, title, noun)))
+        drawn = [panel(_map(skill, title), text=f"Map of the {title}")] if is_mapped else []
+        drawn.append(panel(_in_order(skill, title, noun)))
         caption = f"Blue {noun} gain, and red ones lose. With few cases, some lose by chance."
         caption += " Losses of over 100% are drawn as 100%." * bool((-gains > base).any())
         table = _worst(findings, name, gains, base)
@@ -58,9 +54,8 @@ def _worst(findings: Findings, name: str, gains: xr.DataArray, base: xr.DataArra
     for flat in losers:
         place = np.unravel_index(flat, gains.shape)
         where = [label_text(gains[dim].values[k]) for dim, k in zip(gains.dims, place, strict=True)]
-        scores = [
-            format(each, spec) for each in (base.values[place], base.values[place] - gains.values[place])
-        ]
+        old, gain = base.values[place], gains.values[place]
+        scores = format(old, spec), format(old - gain, spec)
         reduction = f"{skill[place]:,.1%}" if float(scores[0]) else "-"
         rows.append([*where, reduction, f"{count[place]:,}", *scores])
     return rows if losers.size else []
@@ -74,7 +69,7 @@ def _map(skill: xr.DataArray, title: str) -> Axes:
     names = geography.find(skill)
     assert names is not None
     north, east = (each.transpose(*skill.dims).values for each in geography.positions(skill, names))
-    east, values, ax = _in_one_piece(east), skill.values, panels.new_axes(_MAP_HEIGHT)
+    east, values, ax = _in_one_piece(east), skill.values, new_axes(_MAP_HEIGHT)
     style = {"cmap": "RdBu", "vmin": -_colour_limit(values), "vmax": _colour_limit(values)}
     if all(skill[name].ndim == 1 for name in names) and skill.ndim == 2 and min(skill.shape) > 1:
         ordered = skill.assign_coords({names[1]: _in_one_piece(skill[names[1]].values)}).sortby(list(names))
@@ -106,7 +101,7 @@ def _in_one_piece(longitudes: Array) -> Array:
 
 def _in_order(skill: xr.DataArray, title: str, noun: str) -> Axes:
     order = np.argsort(skill.values, axis=None)[: int(skill.count())]
-    ordered, ax = skill.values.ravel()[order], panels.new_axes()
+    ordered, ax = skill.values.ravel()[order], new_axes()
     edges = np.arange(len(ordered) + 1) - 0.5
     ax.stairs(np.minimum(ordered, 0), edges, fill=True, color=_LOSS_COLOUR)
     ax.stairs(np.maximum(ordered, 0), edges, fill=True, color="#0072B2")

@@ -1,13 +1,8 @@
-"""JOINED
-
-A sample as a smooth curve, for the eye.
-
-Drawing results that are already computed. Users' text is never read as mathematics.
-"""
+"""The charts of `plot` and of the report. Users' text is never read as mathematics."""
 
 from collections.abc import Mapping
 from textwrap import fill
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,63 +11,21 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, MultipleLocator, PercentFormatter
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.numerics import bounds
+from forecast_recal.core.numerics.bounds import point_masses_at_ends
 from forecast_recal.core.verification.sample_scores import silverman
-from forecast_recal.core.verification.summaries import normalised
+from forecast_recal.core.verification.summaries import normalised, quantiles_of
 from forecast_recal.labelled.roles import find_roles
 from forecast_recal.labelled.time import times
-from forecast_recal.report.text import label_text, lead_scale, with_units
+from forecast_recal.report.by_period import ByPeriod
+from forecast_recal.report.text import event_text, label_text, lead_scale, quantity, skill_title, with_units
+from forecast_recal.verification.events import Event, reliability_of
+from forecast_recal.verification.histograms import pit_of
+from forecast_recal.verification.paired_forecast import Paired
 
 _NARROWING = 0.7  # Silverman's rule is made for one mode, and would blur two.
 _SHOWN_LEVELS = (0.003, 0.997)  # A far atom of little weight must not stretch the picture.
 _TAIL = 2.5  # bandwidths, beyond which a kernel has all but vanished
-
-
-class Smoothed(NamedTuple):
-    """One case's members, with the point masses set apart.
-
-    A point mass is an extreme value that many members share. It marks a bound, such as no rain.
-    """
-
-    values: Array  # ascending
-    weights: Array
-    width: float
-    masses: dict[float, float]
-
-    @classmethod
-    def of(cls, members: Array, weights: Array) -> "Smoothed":
-        members, weights = normalised(members, weights)
-        values, position, count = np.unique(members[weights > 0], return_inverse=True, return_counts=True)
-        mass = np.bincount(position, weights[weights > 0])
-        beyond_rounding = 2 * np.median(count) + 1
-        is_apart = np.isin(values, bounds.point_masses_at_ends(members, weights, fewest=beyond_rounding))
-        is_apart |= (~is_apart).sum() < 2
-        masses = dict(zip(values[is_apart].tolist(), mass[is_apart].tolist(), strict=True))
-        values, mass = values[~is_apart], mass[~is_apart]
-        width = _NARROWING * float(silverman(values[None], mass[None])[0]) if len(values) else 1.0
-        return cls(values, mass, width, masses)
-
-    @property
-    def extent(self) -> list[float]:
-        """Values that a picture should reach."""
-        if not len(self.values):
-            return [*self.masses]
-        low, high = np.interp(_SHOWN_LEVELS, np.cumsum(self.weights) / self.weights.sum(), self.values)
-        ends = np.array([low - _TAIL * self.width, high + _TAIL * self.width])
-        return [*self.masses, *ends[self._inside(ends)]]
-
-    def density(self, grid: Array) -> Array:
-        """The Gaussian kernel density, folded back at the point masses."""
-        images = (self.values, *(2 * bound - self.values for bound in self.masses))
-        total = sum(np.exp(-0.5 * ((grid[:, None] - x) / self.width) ** 2) @ self.weights for x in images)
-        return np.asarray(total * self._inside(grid) / (self.width * np.sqrt(2 * np.pi)))
-
-    def _inside(self, points: Array) -> Array:
-        bounds = np.array([*self.masses])[:, None, None]
-        return np.asarray(((points[:, None] - bounds) * (self.values[:1] - bounds) >= 0).all(axis=(0, 2)))
-
-
-FAN_LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+_FAN_LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _PALETTE = ("#E69F00", "#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#777777")  # Okabe and Ito
 _GUIDE: dict[str, Any] = {"color": "0.25", "linewidth": 1, "linestyle": "--"}
 _LEVEL_LETTERS = 36  # So many fit side by side along an axis.
@@ -120,6 +73,12 @@ def lift_legend(ax: Axes) -> Axes:
     return ax
 
 
+def shares_about(ax: Axes, level: float) -> None:
+    """Label the y axis in percent, with a dashed line at `level`."""
+    ax.axhline(level, **_GUIDE)
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+
+
 def along(ax: Axes, coordinate: xr.DataArray | None, is_lead: bool) -> Array:
     """Lay the x axis out for a coordinate, and return where its labels go."""
     if coordinate is None:
@@ -152,6 +111,25 @@ def along(ax: Axes, coordinate: xr.DataArray | None, is_lead: bool) -> Array:
     return np.arange(coordinate.size)
 
 
+def _along_times(ax: Axes, numbers: Array, calendar: str | None, title: str) -> Array:
+    """Lay the x axis out for times given as numbers, and return where they go."""
+    if calendar == times.STANDARD:
+        x = along(ax, xr.DataArray(times.to_dates(numbers, calendar), dims="time", name="time"), False)
+        ax.set_xlabel(title)
+        return x
+    ax.set_xlabel(title if calendar is None else f"{title} (year)")
+    ax.ticklabel_format(axis="x", useOffset=False)
+    # Matplotlib knows no other calendar. Years with a fraction keep the gaps to scale.
+    return numbers if calendar is None else np.asarray(_EPOCH_YEAR + numbers / times.year_length(calendar))
+
+
+def along_valid_time(ax: Axes, pairs: Paired) -> Array:
+    """Lay the x axis out for the cases' valid times, or else their issue times."""
+    line = pairs.timeline
+    clock = times.local(line.valid_or_issue.values.ravel(), line.calendar, pairs.timezone)
+    return _along_times(ax, clock, line.calendar, "Issue time" if line.valid is None else "Valid time")
+
+
 def _hours_between_ticks(span: float) -> float:
     """3, 6, 12, 24 and so on, which keep to the clock."""
     doublings = np.ceil(np.log2(span / (3 * (_MOST_TICKS - 1)))).clip(0)
@@ -163,22 +141,25 @@ def _from_middle(number: int, count: int) -> float:
     return number - (count - 1) / 2
 
 
-def fan(
-    ax: Axes, x: Array, quantiles: Mapping[str, Array], observed: Array, title: str, colour: Colours
-) -> Axes:
-    """``quantiles: (x, level)`` at `FAN_LEVELS`, by forecast."""
-    order, handles = np.argsort(x), dict[str, Any]()
-    for name, values in quantiles.items():
-        q = values[order].T
-        bands = [
-            ax.fill_between(x[order], q[i], q[-1 - i], color=colour[name], alpha=0.25, lw=0) for i in (0, 1)
-        ]
-        handles[f"{name}: median, 50% and 90%"] = (bands[0], ax.plot(x[order], q[2], color=colour[name])[0])
-    if not np.isnan(observed).all():
-        (handles["observed"],) = ax.plot(
-            x, observed, "o", color="black", markersize=4 if len(x) < 30 else 2.5
-        )
-    return finish(ax, handles, title)
+def fan(ax: Axes, x: Array, found: Mapping[str, Paired], title: str, colour: Colours) -> Axes:
+    """Each forecast's median and central intervals, and the observations, for one case at each `x`."""
+    order, handles, first = np.argsort(x), dict[str, Any](), next(iter(found.values()))
+    for name, own in found.items():
+        q = quantiles_of(own.sampling, _FAN_LEVELS, *_rows(own))[order].T
+        for i in (0, 1):
+            band = ax.fill_between(x[order], q[i], q[-1 - i], color=colour[name], alpha=0.25, lw=0)
+        handles[f"{name}: median, 50% and 90%"] = (band, ax.plot(x[order], q[2], color=colour[name])[0])
+    if not np.isnan(observed := first.observation.values.ravel()).all():
+        (handles["observed"],) = ax.plot(x, observed, "o", color="black", ms=4 if len(x) < 30 else 2.5)
+    return finish(ax, handles, with_units(title, first.units))
+
+
+def _rows(pairs: Paired) -> tuple[Array, Array]:
+    """The members and their weights, as ``(case, member)``."""
+    members = pairs.members.transpose(..., pairs.member)
+    weights = xr.ones_like(members) if pairs.weights is None else pairs.weights.transpose(*members.dims)
+    shape = (-1, members.shape[-1])
+    return members.values.astype(float).reshape(shape), weights.values.astype(float).reshape(shape)
 
 
 def intervals(ax: Axes, x: Array, series: Mapping[str, list[Array]], title: str, colour: Colours) -> Axes:
@@ -200,15 +181,10 @@ def intervals(ax: Axes, x: Array, series: Mapping[str, list[Array]], title: str,
     return finish(ax, handles, title)
 
 
-def skill(ax: Axes, x: Array, series: Mapping[str, list[Array]], title: str, colour: Colours) -> Axes:
-    """`intervals` of shares, about a line at zero."""
-    shares_about(ax, 0)
-    return intervals(ax, x, series, title, colour)
-
-
-def bars(ax: Axes, values: xr.DataArray, labels: xr.DataArray, title: str, colour: Colours) -> Axes:
+def bars(ax: Axes, values: xr.DataArray, title: str, colour: Colours) -> Axes:
     """``values: (forecast, label)``, side by side."""
-    x, handles = along(ax, labels.astype(str), False), dict[str, Any]()
+    labels = values[values.dims[1]]
+    x, handles = along(ax, labels, False), dict[str, Any]()
     width = 0.8 / len(values)
     for number, own in enumerate(values):
         name = str(own[values.dims[0]].item())
@@ -218,57 +194,27 @@ def bars(ax: Axes, values: xr.DataArray, labels: xr.DataArray, title: str, colou
     return lift_legend(finish(ax, handles, title, str(labels.name).capitalize()))
 
 
-def along_times(ax: Axes, numbers: Array, calendar: str | None, title: str) -> Array:
-    """Lay the x axis out for times given as numbers, and return where they go."""
-    if calendar == times.STANDARD:
-        x = along(ax, xr.DataArray(times.to_dates(numbers, calendar), dims="time", name="time"), False)
-        ax.set_xlabel(title)
-        return x
-    ax.set_xlabel(title if calendar is None else f"{title} (year)")
-    ax.ticklabel_format(axis="x", useOffset=False)
-    # Matplotlib knows no other calendar. Years with a fraction keep the gaps to scale.
-    return numbers if calendar is None else np.asarray(_EPOCH_YEAR + numbers / times.year_length(calendar))
-
-
-def through_time(
-    ax: Axes, x: Array, stretch: Array, series: Mapping[str, Array], title: str, colour: Colours
-) -> Axes:
-    """Each forecast's value in each period. The line is broken wherever `stretch` changes."""
-    breaks = 1 + np.flatnonzero(np.diff(stretch))
+def through_time(ax: Axes, periods: ByPeriod, score: str, units: str | None) -> Axes:
+    """Each forecast's `ByPeriod.means`. The lines are broken at long gaps."""
+    middles, gaps = periods.middles()
+    x, title = _along_times(ax, middles, periods.calendar, "Issue time"), with_units("CRPS", units)
+    if score == "coverage":
+        shares_about(ax, periods.interval)
+        ax.set_ylim(0, 1)
+        title = f"Observations in the central {100 * periods.interval:g}% interval"
+    elif score == "skill":
+        shares_about(ax, 0)
+        title = skill_title(periods.record.reference)
+    breaks, colour = 1 + np.flatnonzero(np.diff(gaps)), colours(periods.record.found)
     at, handles = np.insert(x, breaks, x[breaks]), dict[str, Any]()
-    for name, values in series.items():
-        broken = np.insert(values, breaks, np.nan)
-        (handles[name],) = ax.plot(at, broken, "o-", color=colour[name], ms=3.5, clip_on=False)
+    for name, values in periods.means(score).items():
+        label, broken = name, np.insert(values, breaks, np.nan)
+        if score == "coverage" and (nominal := periods.nominal[name]) < periods.interval:
+            ax.axhline(nominal, color=colour[name], linewidth=1.2, linestyle=":")
+            label = f"{name}: its range, which should hold {nominal:.0%}"
+        (handles[label],) = ax.plot(at, broken, "o-", color=colour[name], ms=3.5, clip_on=False)
     ax.grid(axis="y", color="0.9")
     return lift_legend(finish(ax, handles, title))
-
-
-def coverage(
-    ax: Axes,
-    x: Array,
-    stretch: Array,
-    series: Mapping[str, Array],
-    nominal: Mapping[str, float],
-    interval: float,
-    colour: Colours,
-) -> Axes:
-    """`through_time` of the shares in the central `interval`. A lower `nominal` gets a line of its own."""
-    shares_about(ax, interval)
-    ax.set_ylim(0, 1)
-    through_time(ax, x, stretch, series, f"Observations in the central {100 * interval:g}% interval", colour)
-    legend = ax.get_legend()
-    assert legend is not None
-    for name, text in zip(series, legend.get_texts(), strict=True):
-        if nominal[name] < interval:
-            ax.axhline(nominal[name], color=colour[name], linewidth=1.2, linestyle=":")
-            text.set_text(wrapped(f"{name}: its range, which should hold {nominal[name]:.0%}"))
-    return ax
-
-
-def shares_about(ax: Axes, level: float) -> None:
-    """Label the y axis in percent, with a dashed line at `level`."""
-    ax.axhline(level, **_GUIDE)
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def histogram(ax: Axes, counts: Mapping[str, xr.DataArray], x_title: str) -> Axes:
@@ -284,20 +230,27 @@ def histogram(ax: Axes, counts: Mapping[str, xr.DataArray], x_title: str) -> Axe
     return finish(ax, handles, "Cases ÷ expected", x_title)
 
 
-def reliability(ax: Axes, curves: Mapping[str, xr.Dataset], event: str) -> Axes:
+def pit(ax: Axes, found: Mapping[str, Paired], bins: int) -> Axes:
+    """The PIT `histogram` of all cases."""
+    counts = {name: pit_of(own, own.groups, bins).compute() for name, own in found.items()}
+    return histogram(ax, counts, "Forecast probability of less than was observed")
+
+
+def reliability(ax: Axes, found: Mapping[str, Paired], event: Event, bins: int) -> Axes:
     """Observed frequency against forecast probability. A marker's area follows its number of cases."""
     ax.plot([0, 1], [0, 1], **_GUIDE)
-    colour, handles = colours(curves), dict[str, Any]()
-    for name, curve in curves.items():
-        filled = curve.isel(bin=curve["count"].values > 0)
-        count, x, y = (filled[key].values for key in ("count", "probability", "frequency"))
-        ax.vlines(x, filled["lower"], filled["upper"], color=colour[name], alpha=0.45, lw=1.5)
+    colour, handles = colours(found), dict[str, Any]()
+    for name, own in found.items():
+        curve = reliability_of(own, event, bins).compute()
+        curve = curve.isel(bin=curve["count"].values > 0)
+        count, x, y = (curve[key].values for key in ("count", "probability", "frequency"))
+        ax.vlines(x, curve["lower"], curve["upper"], color=colour[name], alpha=0.45, lw=1.5)
         (handles[name],) = ax.plot(x, y, color=colour[name])
-        ax.scatter(
-            x, y, 6 + 250 * count / count.sum(), colour[name], clip_on=False, zorder=3, alpha=0.8, lw=0
-        )
+        areas = 6 + 250 * count / count.sum()
+        ax.scatter(x, y, areas, colour[name], clip_on=False, zorder=3, alpha=0.8, lw=0)
     ax.set(xlim=(0, 1), ylim=(0, 1))
-    return finish(ax, handles, "Observed frequency", f"Forecast probability of a value\n{event}")
+    words = event_text(event, next(iter(found.values())).units)
+    return finish(ax, handles, "Observed frequency", f"Forecast probability of a value\n{words}")
 
 
 def decomposition(ax: Axes, x: Array, result: xr.Dataset) -> Axes:
@@ -323,23 +276,44 @@ def decomposition(ax: Axes, x: Array, result: xr.Dataset) -> Axes:
     return finish(ax, dict(reversed(handles.items())), with_units(title, result["score"].attrs.get("units")))
 
 
-def densities(ax: Axes, curves: Mapping[str, Smoothed], observed: float, title: str) -> Axes:
-    """Each forecast's density, and the probabilities of single values that stand apart from it."""
-    colour, handles = colours(curves), dict[str, Any]()
-    ends = [end for curve in curves.values() for end in curve.extent]
-    x = np.linspace(min(ends), max(ends), 500)
-    for name, curve in curves.items():
-        density, masses = curve.density(x), curve.masses
+def densities(ax: Axes, found: Mapping[str, Paired]) -> Axes:
+    """Each forecast's density in one case, and the probabilities of its point masses."""
+    colour, handles, first = colours(found), dict[str, Any](), next(iter(found.values()))
+    for name, own in found.items():
+        values, weights, masses = _masses_apart(*normalised(*_rows(own.filled())))
+        x, density = _smoothed(values, weights, [*masses]) if len(values) else (values, weights)
         ax.fill_between(x, density, color=colour[name], alpha=0.2, lw=0)
-        (line,) = ax.plot(x, density, color=colour[name])
         notes = [f"{mass:.0%} at exactly {value:.4g}" for value, mass in masses.items()]
-        handles[", ".join([name, *notes])] = line
-        for value in masses:
-            ax.plot(value, 0, "o", color=colour[name], clip_on=False, zorder=3)
-    if not np.isnan(observed):
+        (handles[", ".join([name, *notes])],) = ax.plot(x, density, color=colour[name])
+        ax.plot([*masses], np.zeros(len(masses)), "o", color=colour[name], clip_on=False, zorder=3)
+    if not np.isnan(observed := first.observation.values.item()):
         handles["observed"] = ax.axvline(observed, color="black", lw=1.2)
     ax.set_ylim(0, 1.2 * ax.get_ylim()[1])
-    return finish(ax, handles, "Probability density", title)
+    return finish(ax, handles, "Probability density", with_units(quantity(first.members), first.units))
+
+
+def _masses_apart(members: Array, weights: Array) -> tuple[Array, Array, dict[float, float]]:
+    """The other values in order, their weights, and the point masses.
+
+    A point mass is an extreme value that many members share. It marks a bound, such as no rain.
+    """
+    values, position, count = np.unique(members[weights > 0], return_inverse=True, return_counts=True)
+    mass = np.bincount(position, weights[weights > 0])
+    beyond_rounding = 2 * np.median(count) + 1
+    is_apart = np.isin(values, point_masses_at_ends(members, weights, fewest=beyond_rounding))
+    is_apart |= (~is_apart).sum() < 2
+    return values[~is_apart], mass[~is_apart], dict(zip(values[is_apart], mass[is_apart], strict=True))
+
+
+def _smoothed(values: Array, weights: Array, bounds: list[float]) -> tuple[Array, Array]:
+    """A grid, and on it the Gaussian kernel density of ascending values, folded back at the `bounds`."""
+    width = _NARROWING * silverman(values[None], weights[None])[0]
+    low, high = np.interp(_SHOWN_LEVELS, np.cumsum(weights) / weights.sum(), values)
+    start = max((each for each in bounds if each < low), default=low - _TAIL * width)
+    end = min((each for each in bounds if each > high), default=high + _TAIL * width)
+    grid, images = np.linspace(start, end, 500), (values, *(2 * bound - values for bound in bounds))
+    total = sum(np.exp(-0.5 * ((grid[:, None] - x) / width) ** 2) @ weights for x in images)
+    return grid, np.asarray(total / (width * np.sqrt(2 * np.pi)))
 
 
 def worth(ax: Axes, descending: xr.DataArray, most: int) -> Axes:
@@ -347,9 +321,8 @@ def worth(ax: Axes, descending: xr.DataArray, most: int) -> Axes:
     shown = descending[:most]
     rows = -np.arange(shown.size)
     ax.barh(rows, shown.values, color=_PALETTE[1])
-    ax.set_yticks(
-        rows, [label_text(name) for name in shown[shown.dims[0]].values], parse_math=False, fontsize=9
-    )
+    names = [label_text(name) for name in shown[shown.dims[0]].values]
+    ax.set_yticks(rows, names, parse_math=False, fontsize=9)
     ax.axvline(0, color=_GUIDE["color"], linewidth=1)
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]))
     ax.xaxis.set_major_formatter(PercentFormatter(1))

@@ -12,17 +12,14 @@ from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
 from forecast_recal.labelled import geography
 from forecast_recal.labelled.checks import as_array, check_choice
-from forecast_recal.labelled.roles import dimension_of
 from forecast_recal.report.by_period import ByPeriod
 from forecast_recal.report.text import lead_names, runs
-from forecast_recal.verification.case_scores import crps_of
-from forecast_recal.verification.common_cases import in_sample, shared_values
 from forecast_recal.verification.evaluation import FORECAST, evaluation_of
 from forecast_recal.verification.events import Event
-from forecast_recal.verification.grouping import Grouping
+from forecast_recal.verification.grouping import CONFIDENCE, Grouping
 from forecast_recal.verification.histograms import coverage_of, nominal_coverage
-from forecast_recal.verification.paired_forecast import Paired, units_of
-from forecast_recal.verification.questions import CONFIDENCE, INTERVAL, Change, Record
+from forecast_recal.verification.paired_forecast import Paired
+from forecast_recal.verification.questions import INTERVAL, Change, Record
 from forecast_recal.verification.scaling import divided
 from forecast_recal.verification.significance import difference_of
 
@@ -43,7 +40,6 @@ class Findings:
     below: bool = False
 
     def __post_init__(self) -> None:
-        check_choice(self.reference, tuple(self.record.found), "reference")
         check_choice(self.below, (False, True), "below")
         if self.threshold is not None and as_array(self.threshold).dtype.kind not in "fiu":
             raise InputError("A report's threshold must be a number, or a list of them.")
@@ -63,7 +59,11 @@ class Findings:
     @property
     def units(self) -> str | None:
         """Those of the values, and not of scaled scores."""
-        return units_of(self.record.first)
+        return self.record.first.units
+
+    @property
+    def score_units(self) -> str | None:
+        return _SCALED if self.is_scaled else self.units
 
     @property
     def error_name(self) -> str:
@@ -86,16 +86,6 @@ class Findings:
         return [Event(float(each), self.inclusive, self.below) for each in thresholds]
 
     @cached_property
-    def in_sample(self) -> list[str]:
-        """The forecasts that are scored on dates of their training."""
-        return [name for name, own in self.record.found.items() if in_sample({name: own})]
-
-    @cached_property
-    def nominal(self) -> dict[str, float]:
-        """The probability of each forecast's central interval."""
-        return {name: nominal_coverage(own, INTERVAL) for name, own in self.record.found.items()}
-
-    @cached_property
     def sized(self) -> Mapping[str, Paired]:
         """The forecasts as they are scored."""
         return divided(self.record.found, self.record.sizes, _SCALED)
@@ -112,15 +102,13 @@ class Findings:
     @cached_property
     def evaluation(self) -> xr.Dataset:
         """By lead. Its coverage counts ties in part. Otherwise every dry day would count as covered."""
-        result = evaluation_of(
-            self.sized, reference=self.reference, over=self.over, pool=self.record.series_dims
-        )
+        record, pool = self.record, self.record.first.series_dims
+        result = evaluation_of(self.sized, reference=self.reference, over=self.over, pool=pool)
         shares = []
-        for name, pairs in self.record.found.items():
-            is_counted = self.record.crps[name].notnull() & (self.nominal[name] > 0)
-            shares.append(
-                self._by_lead.mean(coverage_of(pairs, self.nominal[name]).where(is_counted)).variable
-            )
+        for name, pairs in record.found.items():
+            nominal = nominal_coverage(pairs, INTERVAL)
+            is_counted = record.crps[name].notnull() & (nominal > 0)
+            shares.append(self._by_lead.mean(coverage_of(pairs, nominal).where(is_counted)).variable)
         coverage = xr.Variable.concat(shares, FORECAST).transpose(*result["coverage"].dims)
         result["coverage"] = result["coverage"].copy(data=coverage.data)
         computed: xr.Dataset = progress.compute(result, "Scoring")
@@ -129,29 +117,36 @@ class Findings:
     @cached_property
     def by_lead(self) -> dict[str, xr.Dataset]:
         """Each other forecast against the reference."""
-        crps = shared_values({name: crps_of(own) for name, own in self.sized.items()})
+        crps = {
+            name: self.record.scaled(own).assign_attrs(own.attrs) for name, own in self.record.crps.items()
+        }
         base = crps.pop(self.reference)
-        return {name: difference_of(own, base, self._by_lead).compute() for name, own in crps.items()}
+        return {
+            name: difference_of(own, base, self._by_lead, CONFIDENCE).compute() for name, own in crps.items()
+        }
 
     @cached_property
     def usual_leads(self) -> dict[str, Array]:
         """Their positions, by their dimension. It is empty if the leads have none of their own."""
-        first, count = self.record.first, self.evaluation["count"].isel({FORECAST: 0})
-        lead = dimension_of(first.members, first.roles.lead)
+        lead, count = self.record.first.lead_dim, self.evaluation["count"].isel({FORECAST: 0})
         return {str(lead): np.flatnonzero(count >= _SELDOM * count.max())} if lead in count.dims else {}
 
     @cached_property
-    def by_period(self) -> ByPeriod | None:
-        return ByPeriod.of(self.sized, INTERVAL)
+    def by_period(self) -> ByPeriod:
+        return ByPeriod(self.record, INTERVAL)
 
     @cached_property
-    def observed(self) -> Array:
+    def sample(self) -> xr.DataArray:
         """The observations of the cases, or of an even sample of many."""
         cases = self.record.first.observation
         step = cases.size // _SAMPLED_CASES + 1
         widest = sorted(cases.dims, key=cases.sizes.__getitem__)[-1:]
-        values = cases.isel(dict.fromkeys(widest, slice(None, None, step))).values
-        return np.asarray(values[~np.isnan(values)])
+        return cases.isel(dict.fromkeys(widest, slice(None, None, step))).compute()
+
+    @cached_property
+    def observed(self) -> Array:
+        """The values that the `sample` has."""
+        return np.asarray(self.sample.values[self.sample.notnull()])
 
     @property
     def is_often_zero(self) -> bool:
@@ -167,5 +162,4 @@ class Findings:
 
     @property
     def _by_lead(self) -> Grouping:
-        first = self.record.first
-        return Grouping.of(first.observation, first.roles, self.record.series_dims, first.case_weights)
+        return Grouping.of(self.record.first, self.record.first.series_dims)

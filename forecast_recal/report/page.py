@@ -2,33 +2,38 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from forecast_recal.atomic import atomic_path, check_target
-from forecast_recal.errors import warn
+from forecast_recal.core.numerics.sampling import Sampling
+from forecast_recal.errors import InputError
 from forecast_recal.labelled.checks import check_choice
-from forecast_recal.labelled.roles import Dims, names
+from forecast_recal.labelled.roles import Dims, dimension_of, find_roles, names
 from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import pick
-from forecast_recal.report import by_series, events, sections, tables
+from forecast_recal.report import by_series, sections, tables, trajectories
 from forecast_recal.report.findings import Findings
-from forecast_recal.report.panels import Section
-from forecast_recal.report.text import counted, quantity, units_text, with_units
-from forecast_recal.report.trajectories import Trajectories, is_running_total
+from forecast_recal.report.sections import Section
+from forecast_recal.report.text import counted, dates_text, quantity, units_text, with_units
 from forecast_recal.report.verdict import Verdict, on_probabilities
-from forecast_recal.verification.caveats import caveats
-from forecast_recal.verification.common_cases import Forecasts, in_sample, on_common_cases, select
-from forecast_recal.verification.evaluation import PARTS
-from forecast_recal.verification.grouping import CaseWeights, usual_weights, weighted
-from forecast_recal.verification.paired_forecast import units_of
-from forecast_recal.verification.questions import Record, series_dims
+from forecast_recal.verification.case_scores import crps_of
+from forecast_recal.verification.caveats import caveats, warn_in_sample
+from forecast_recal.verification.climatology import climatology
+from forecast_recal.verification.common_cases import Forecasts, on_common_cases
+from forecast_recal.verification.evaluation import FORECAST, PARTS
+from forecast_recal.verification.grouping import CaseWeights, skill_of, usual_weights, weighted
+from forecast_recal.verification.questions import Record
 from forecast_recal.verification.scaling import FLOORED, floored, sizes_of, unlike_sizes
 
 _SAY_NOTHING = ("forecast", "observation", "observed", "actual", "obs", "value", "y")  # as a quantity's name
+_LEAST_COVER = 0.5  # of the cases, for which other years must have been observed
+_PAGES = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
 
 
 def write_report(
@@ -89,68 +94,83 @@ def write_report(
     check_choice(scaled, (None, False, True), "scaled")
     found = on_common_cases(forecasts, observation, dims=dims)
     first = next(iter(found.values()))
-    cautions = in_sample(found)
-    for caution in cautions:
-        warn("in_sample", caution)
+    cautions = warn_in_sample(found)
     observed = pick(observation, first.members.name, "observation", alone=True)
     sizes = floored(sizes_of(observed, first, dims)) if scaled else None
     if scaled is None and weights is None:
         sizes = unlike_sizes(observed, first, dims)
     if weights is None:
-        weights = usual_weights(first, series_dims(first))
-    record = Record(
-        weighted(found, weights, ()), next(iter(found)) if reference is None else reference, sizes
-    )
+        weights = usual_weights(first, first.series_dims)
+    reference = next(iter(found)) if reference is None else reference
+    record = Record(weighted(found, weights, ()), reference, sizes)
     findings = Findings(record, over, threshold, inclusive, below)
-    judged = [name for name in findings.ranked if name != findings.reference or len(found) == 1]
+    judged = [name for name in findings.ranked if name != reference or len(found) == 1]
     verdicts = [Verdict.of(findings, name) for name in judged]
 
-    what, evaluation = _quantity(findings, observed), findings.evaluation
-    units = units_of(findings.sized[findings.reference])
-    climate = sections.skill_against_climatology(findings, observed, dims)
-    environment = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-    )
-    page = environment.get_template("page.html").render(
-        title=title
-        or with_units(f"Forecasts of {what}" if what else "Forecast verification", findings.units),
-        scope=_scope(findings) + _on_weights(weights),
-        cautions=cautions,
-        caveats=[FLOORED] * findings.is_scaled + caveats(found),
-        verdicts=verdicts,
-        reference=findings.reference,
-        on_reference=on_probabilities(findings, findings.reference) if len(found) > 1 else None,
-        ranking=tables.ranking(
-            evaluation, units, {} if climate is None else {"against climatology": climate}
-        ),
-        sections=list(_sections(findings, observed, names(by), what or "value", dims)),
-        table=tables.rows(evaluation, None if findings.lead is None else str(findings.lead.name)),
-        energy=tables.energy_line(evaluation, units),
-        units=units_text(units),
-        version=version("forecast-recal"),
-    )
+    content = _content(findings, observed, names(by), dims)
+    content["scope"] += _on_weights(weights)
+    page = _PAGES.get_template("page.html").render(content, title=title, cautions=cautions, verdicts=verdicts)
     with atomic_path(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
     return "\n\n".join(verdict.text() for verdict in verdicts)
+
+
+def _content(findings: Findings, observed: xr.DataArray, parts: Sequence[str], dims: Dims) -> dict[str, Any]:
+    """What the page shows besides the verdicts."""
+    record, evaluation, units = findings.record, findings.evaluation, findings.score_units
+    what = _quantity(findings, observed)
+    return {
+        "subject": with_units(f"Forecasts of {what}" if what else "Forecast verification", findings.units),
+        "scope": _scope(findings),
+        "caveats": [FLOORED] * findings.is_scaled + caveats(record.found),
+        "reference": record.reference,
+        "on_reference": on_probabilities(findings, record.reference) if len(record.found) > 1 else None,
+        "ranking": tables.ranking(evaluation, units, _against_climatology(record, observed, dims)),
+        "sections": list(_sections(findings, observed, parts, what or "value", dims)),
+        "table": tables.rows(evaluation, None if findings.lead is None else str(findings.lead.name)),
+        "energy": tables.energy_line(evaluation, units),
+        "units": units_text(units),
+        "version": version("forecast-recal"),
+    }
 
 
 def _sections(
     findings: Findings, observed: xr.DataArray, parts: Sequence[str], what: str, dims: Dims
 ) -> Iterator[Section]:
     """Those that have something to show, in order."""
-    found, usual = findings.record.found, findings.usual_leads
+    record, usual = findings.record, findings.usual_leads
     yield from sections.by_lead(findings, dims)
     yield from by_series.sections(findings)
-    yield from sections.by_season(findings, parts)
-    if findings.by_period is not None:
-        yield sections.through_time(findings.by_period, findings.reference)
-    yield from sections.example(found, what)
-    yield from events.sections(findings)
-    yield sections.calibration(found)
-    if not is_running_total(observed, dims):
-        yield from Trajectories.of(
-            {name: select(own, usual) for name, own in findings.sized.items()}
-        ).sections()
+    for part in parts:
+        yield from sections.by_calendar(findings, part)
+    if findings.by_period:
+        yield sections.through_time(findings.by_period, findings.score_units)
+    yield from sections.example(record.found, what)
+    yield from sections.events(findings)
+    yield sections.calibration(record.found)
+    is_by_lead = dimension_of(observed, find_roles(observed, dims).lead) is not None
+    if not (is_by_lead and trajectories.is_running_total(findings.sample, record.first.roles.lead)):
+        yield from trajectories.sections({name: own.select(usual) for name, own in findings.sized.items()})
+
+
+def _against_climatology(record: Record, observed: xr.DataArray, dims: Dims) -> dict[str, xr.DataArray]:
+    """A column of skills, on the cases that other years were observed for. There is none if those are few."""
+    first = record.first
+    try:
+        members = climatology(observed, first.members, dims={**(dims or {}), "member": first.member})
+    except InputError:  # One year has no climatology.
+        return {}
+    assert isinstance(members, xr.DataArray)
+    climate = replace(
+        first, members=members, member=str(members.dims[-1]), weights=None, sampling=Sampling.QUANTILES
+    )
+    error = crps_of(climate)
+    scores = (error, *(own.where(error.notnull()) for own in record.crps.values()))
+    base, *others = record.sums(*map(record.scaled, scores))
+    if base.counts.sum() < _LEAST_COVER * record.cases.sum():
+        return {}
+    means = xr.DataArray([own.mean for own in others], {FORECAST: list(record.found)})
+    return {"against climatology": skill_of(means, xr.DataArray(base.mean))}
 
 
 def _quantity(findings: Findings, observed: xr.DataArray) -> str:
@@ -163,10 +183,9 @@ def _quantity(findings: Findings, observed: xr.DataArray) -> str:
 
 def _scope(findings: Findings) -> str:
     record, first = findings.record, findings.record.first
-    line = times.timeline(first.members, first.roles)
+    line = first.timeline
     scored = times.local(np.unique(line.issue.values)[record.cases > 0], line.calendar, first.timezone)
-    start, end = (times.show(each, line.calendar).partition("T")[0] for each in scored[[0, -1]])
-    text = f"{counted(int(record.cases.sum()), 'case')}, issued from {start} to {end}"
+    text = f"{counted(int(record.cases.sum()), 'case')}, issued from {dates_text(scored, line.calendar)}"
     return f"{text}, for {record.series:,} {findings.noun}." if record.series > 1 else f"{text}."
 
 

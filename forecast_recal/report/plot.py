@@ -1,29 +1,25 @@
 """Plots of forecasts and their verification."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.verification.summaries import quantiles_of
 from forecast_recal.errors import InputError
 from forecast_recal.labelled.checks import check_choice, check_count
 from forecast_recal.labelled.covariates import COVARIATE
-from forecast_recal.labelled.roles import Dims, dimension_of, find_roles, group_dims
-from forecast_recal.labelled.time import times
+from forecast_recal.labelled.roles import Dims, dimension_of, find_roles
 from forecast_recal.recalibration.model import Model
 from forecast_recal.report import charts
 from forecast_recal.report.by_period import FEWEST_CASES, FEWEST_PERIODS, FEWEST_TIMES, ByPeriod
-from forecast_recal.report.charts import Smoothed
-from forecast_recal.report.text import event_text, quantity, skill_title, with_units
+from forecast_recal.report.text import quantity, with_units
 from forecast_recal.verification.common_cases import Forecasts, on_common_cases
 from forecast_recal.verification.evaluation import FORECAST
-from forecast_recal.verification.events import Event, reliability_of
+from forecast_recal.verification.events import Event
 from forecast_recal.verification.grouping import CaseWeights, check_share, weighted
-from forecast_recal.verification.histograms import pit_of, ranks_of
-from forecast_recal.verification.paired_forecast import Paired, filled, units_of
+from forecast_recal.verification.histograms import ranks_of
+from forecast_recal.verification.paired_forecast import Paired
+from forecast_recal.verification.questions import Record
 
 __all__ = [
     "covariate_worth",
@@ -66,42 +62,18 @@ def fan_chart(
         >>> fan_chart(forecast.isel(time=0), observation, ax=Figure().subplots()).get_xlabel()
         'Lead time (days)'
     """
-    found = on_common_cases(
-        forecasts, xr.DataArray(np.nan) if observation is None else observation, dims=dims
-    )
-    return fan_of(_axes(ax), found, charts.colours(found))
-
-
-def fan_of(
-    ax: Axes,
-    found: Mapping[str, Paired],
-    colours: charts.Colours,
-    *,
-    by_valid_time: bool = False,
-    title: str = "",
-) -> Axes:
-    """`fan_chart` of paired forecasts. With `by_valid_time`, one run's leads are shown as dates too."""
-    first = next(iter(found.values()))
-    dims = _varying(first.observation, 1, "A fan chart runs along one dimension")
-    if not dims:
+    observed = xr.DataArray(np.nan) if observation is None else observation
+    found = on_common_cases(forecasts, observed, dims=dims)
+    ax, first = _axes(ax), next(iter(found.values()))
+    varying = _varying(first.observation, 1, "A fan chart runs along one dimension")
+    if not varying:
         raise InputError("A fan chart needs several leads or issue times. For one case, use plot.density.")
-    is_lead = dims[0] == dimension_of(first.members, first.roles.lead)
-    has_dates = by_valid_time and times.timeline(first.members, first.roles).valid is not None
-    if has_dates or dims[0] == dimension_of(first.members, first.roles.time):
-        x = _along_valid_time(ax, first)
+    if varying[0] == dimension_of(first.members, first.roles.time):
+        x = charts.along_valid_time(ax, first)
     else:
-        x = charts.along(ax, first.observation[first.roles.lead if is_lead else dims[0]], is_lead)
-    quantiles = {
-        name: quantiles_of(own.sampling, charts.FAN_LEVELS, *_rows(own)) for name, own in found.items()
-    }
-    title = with_units(title or quantity(first.members), units_of(first))
-    return charts.fan(ax, x, quantiles, first.observation.values.ravel(), title, colours)
-
-
-def _along_valid_time(ax: Axes, pairs: Paired) -> Array:
-    line = times.timeline(pairs.members, pairs.roles)
-    clock = times.local(line.valid_or_issue.values.ravel(), line.calendar, pairs.timezone)
-    return charts.along_times(ax, clock, line.calendar, "Issue time" if line.valid is None else "Valid time")
+        is_lead = varying[0] == first.lead_dim
+        x = charts.along(ax, first.observation[first.roles.lead if is_lead else varying[0]], is_lead)
+    return charts.fan(ax, x, found, quantity(first.members), charts.colours(found))
 
 
 def score_by_lead(
@@ -129,10 +101,10 @@ def score_by_lead(
         for name in evaluation[FORECAST].values
     }
     title = score.upper() if score in ("crps", "rmse") else score.replace("_", " ").capitalize()
-    draw = charts.skill if score.endswith("skill") else charts.intervals
-    return draw(
-        ax, x, series, with_units(title, evaluation[score].attrs.get("units")), charts.colours(series)
-    )
+    if score.endswith("skill"):
+        charts.shares_about(ax, 0)
+    title = with_units(title, evaluation[score].attrs.get("units"))
+    return charts.intervals(ax, x, series, title, charts.colours(series))
 
 
 def score_by_time(
@@ -173,31 +145,18 @@ def score_by_time(
     """
     check_choice(score, ("crps", "skill", "coverage"), "score")
     found = on_common_cases(forecasts, observation, dims=dims)
-    reference = next(iter(found)) if reference is None else reference
-    check_choice(reference, tuple(found), "reference")
+    record = Record(found, next(iter(found)) if reference is None else reference)
     if score == "skill" and len(found) == 1:
         raise InputError('Skill needs two forecasts, as in {"raw": raw, "recalibrated": calibrated}.')
-    by_period = ByPeriod.of(found, check_share(interval, "interval"))
-    if by_period is None:
+    periods = ByPeriod(record, check_share(interval, "interval"))
+    if not periods:
         raise InputError(
             f"The record is too short to draw through time. It needs {FEWEST_PERIODS} periods, each "
             f"of {FEWEST_TIMES} verified issue times and {FEWEST_CASES} cases. Use evaluate."
         )
-    if score == "coverage" and not by_period.covered:
+    if score == "coverage" and not periods.nominal:
         raise InputError('A forecast of one member has no interval to cover with. Use score="crps".')
-    return time_chart_of(_axes(ax), by_period, score, reference)
-
-
-def time_chart_of(ax: Axes, means: ByPeriod, score: str, reference: str) -> Axes:
-    """`score_by_time` of scores that are already computed."""
-    x = charts.along_times(ax, means.issue[means.periods.middle], means.calendar, "Issue time")
-    stretch, colours = means.periods.stretch, charts.colours(means.crps)
-    if score == "coverage":
-        return charts.coverage(ax, x, stretch, means.coverage(), means.nominal, means.interval, colours)
-    if score == "skill":
-        charts.shares_about(ax, 0)
-        return charts.through_time(ax, x, stretch, means.skill(reference), skill_title(reference), colours)
-    return charts.through_time(ax, x, stretch, means.mean_crps(), with_units("CRPS", means.units), colours)
+    return charts.through_time(_axes(ax), periods, score, record.first.units)
 
 
 def rank_histogram(
@@ -221,7 +180,7 @@ def rank_histogram(
         The axes that were drawn on.
     """
     found = _all_together(forecasts, observation, weights, dims)
-    counts = {name: ranks_of(own, _groups(own)).compute() for name, own in found.items()}
+    counts = {name: ranks_of(own, own.groups).compute() for name, own in found.items()}
     return charts.histogram(_axes(ax), counts, "Rank of the observation (0 lowest, 1 highest)")
 
 
@@ -247,13 +206,7 @@ def pit_histogram(
     Returns:
         The axes that were drawn on.
     """
-    return pit_chart_of(_axes(ax), _all_together(forecasts, observation, weights, dims), bins)
-
-
-def pit_chart_of(ax: Axes, found: Mapping[str, Paired], bins: int) -> Axes:
-    """`pit_histogram` of paired forecasts."""
-    counts = {name: pit_of(own, _groups(own), bins).compute() for name, own in found.items()}
-    return charts.histogram(ax, counts, "Forecast probability of less than was observed")
+    return charts.pit(_axes(ax), _all_together(forecasts, observation, weights, dims), bins)
 
 
 def reliability(
@@ -287,13 +240,7 @@ def reliability(
     if isinstance(threshold, xr.Dataset) or np.ndim(threshold):
         raise InputError("A reliability diagram is for one threshold. Give one number.")
     found = _all_together(forecasts, observation, weights, dims)
-    return reliability_chart_of(_axes(ax), found, Event(threshold, inclusive), bins)
-
-
-def reliability_chart_of(ax: Axes, found: Mapping[str, Paired], event: Event, bins: int) -> Axes:
-    """`reliability` of paired forecasts."""
-    curves = {name: reliability_of(own, event, bins).compute() for name, own in found.items()}
-    return charts.reliability(ax, curves, event_text(event, units_of(next(iter(found.values())))))
+    return charts.reliability(_axes(ax), found, Event(threshold, inclusive), bins)
 
 
 def decomposition(result: xr.Dataset, *, ax: Axes | None = None, dims: Dims = None) -> Axes:
@@ -347,15 +294,11 @@ def density(
         The axes that were drawn on.
     """
     found = on_common_cases(forecasts, observation, dims=dims)
-    first = next(iter(found.values()))
     for own in found.values():
         _varying(own.observation, 0, "A density is for one case")
         if own.members.isnull().all():
             raise InputError("This case has no members. Select another.")
-    smoothed = {name: Smoothed.of(*_rows(filled(own))) for name, own in found.items()}
-    title = with_units(quantity(first.members), units_of(first))
-    observed = float(first.observation.values.item())
-    return charts.densities(_axes(ax), smoothed, observed, title)
+    return charts.densities(_axes(ax), found)
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -381,20 +324,8 @@ def _group_axis(ax: Axes, values: xr.DataArray, dims: Dims) -> Array:
     return charts.along(ax, values[varying[0]] if varying else None, False)
 
 
-def _rows(pairs: Paired) -> tuple[Array, Array]:
-    """The members and their weights, as ``(case, member)``."""
-    members = pairs.members.transpose(..., pairs.member)
-    weights = xr.ones_like(members) if pairs.weights is None else pairs.weights.transpose(*members.dims)
-    shape = (-1, members.shape[-1])
-    return members.values.astype(float).reshape(shape), weights.values.astype(float).reshape(shape)
-
-
-def _groups(pairs: Paired) -> tuple[str, ...]:
-    return group_dims(pairs.members, pairs.roles)
-
-
 def _all_together(
     forecasts: Forecasts, observation: xr.DataArray, weights: CaseWeights, dims: Dims
 ) -> dict[str, Paired]:
     found = on_common_cases(forecasts, observation, dims=dims)
-    return weighted(found, weights, _groups(next(iter(found.values()))))
+    return weighted(found, weights, next(iter(found.values())).groups)

@@ -1,136 +1,218 @@
-"""JOINED
+"""The sections of the report that follow the verdict. `by_series` and `trajectories` have two more.
 
-The sections on leads, on time and on calibration, and an example.
-
-When a forecast gains, and whether it beats climatology.
+Each picture fits a phone, and two stand side by side on a wider screen.
 """
 
+import base64
+import io
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from textwrap import fill
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.errors import InputError
 from forecast_recal.execution import progress
-from forecast_recal.labelled.roles import Dims, dimension_of, group_dims
+from forecast_recal.labelled.roles import Dims, dimension_of
 from forecast_recal.labelled.time import times
-from forecast_recal.report import charts, panels, plot
+from forecast_recal.labelled.units import conversion
+from forecast_recal.report import charts, plot, tables
 from forecast_recal.report.by_period import ByPeriod
 from forecast_recal.report.findings import Findings
-from forecast_recal.report.panels import Section
-from forecast_recal.report.text import label_text, lead_names, season_text, skill_title, with_units
-from forecast_recal.verification.case_scores import crps_of
-from forecast_recal.verification.climatology import climatology
-from forecast_recal.verification.common_cases import select, shared_values
-from forecast_recal.verification.evaluation import FORECAST, by_calendar
-from forecast_recal.verification.grouping import Grouping, skill_of
-from forecast_recal.verification.paired_forecast import Paired, units_of
-from forecast_recal.verification.scaling import divided
+from forecast_recal.report.text import event_text, label_text, lead_names, skill_title, with_units
+from forecast_recal.verification.evaluation import FORECAST, evaluation_of, part_of_valid_time
+from forecast_recal.verification.events import Event
+from forecast_recal.verification.grouping import skill_of
+from forecast_recal.verification.paired_forecast import Paired
 
 _FAN_TIMES = 45  # More would blur on a phone.
 _FAN_LEADS = 5  # With fewer, the example runs through time.
 _FAN_GAP = 5  # usual steps between issues
-_PIT_BINS = 10
+_BINS = 10  # of probability
+_SEASONS = ("Dec–Feb", "Mar–May", "Jun–Aug", "Sep–Nov")
 _TIME_PANEL_HEIGHT = 2.1  # inches. The panels through time are stacked, so that their dates line up.
 _TIME_PANEL_TITLE = 20  # characters in a line of such a panel's axis title
+_WIDTH, _HEIGHT = 4.7, 3.5  # inches
+_DOTS_PER_INCH = 170
+_USUAL, _HEAVY = 0.6, 0.95  # levels among the wet cases
+_HOT = (30, 25)  # °C: a hot day, and a summer day
+_LEAST_SHARE = 0.02  # of the observations, on each side of a temperature, for the event to be shown
+_ROUND_STEPS = np.array([1, 2, 5])
+
+
+class Panel(NamedTuple):
+    """A picture as base64 text."""
+
+    text: str  # for those who cannot see it
+    png: str
+    wide_png: str = ""  # the same across the whole page, where there is room
+
+
+class Section(NamedTuple):
+    """Pictures under one heading, and any table, with its header first."""
+
+    heading: str
+    caption: str
+    panels: list[Panel]
+    table: Sequence[Sequence[str]] = ()
+
+
+def _new_figure(height: float = _HEIGHT) -> Figure:
+    return Figure(figsize=(_WIDTH, height), layout="constrained")
+
+
+def new_axes(height: float = _HEIGHT) -> Axes:
+    return _new_figure(height).subplots()
+
+
+def panel(ax: Axes, *, is_wide: bool = False, text: str = "") -> Panel:
+    """The figure that the axes are on. Their titles describe it, unless a `text` is given."""
+    figure = ax.get_figure()
+    assert isinstance(figure, Figure)
+    titles = " by ".join(title for title in (ax.get_ylabel(), ax.get_xlabel()) if title)
+    text = text or titles.replace("\n", " ")
+    narrow = _png(figure)
+    if not is_wide:
+        return Panel(text, narrow)
+    figure.set_figwidth(2 * _WIDTH)
+    return Panel(text, narrow, _png(figure))
+
+
+def _png(figure: Figure) -> str:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH)
+    return base64.b64encode(picture.getvalue()).decode()
 
 
 def by_lead(findings: Findings, dims: Dims) -> Iterator[Section]:
     evaluation, usual = findings.evaluation.isel(findings.usual_leads), findings.usual_leads
     if findings.lead is None or not usual or (lead := findings.lead.isel(usual)).size < 2:
         return
-    axes = [plot.score_by_lead(evaluation, ax=panels.new_axes(), dims=dims)]
+    axes = [plot.score_by_lead(evaluation, ax=new_axes(), dims=dims)]
     caption = f"{'A bar' if lead.size <= charts.MOST_BARS else 'Shading'} is a 95% confidence interval."
-    if findings.by_lead:
-        gains = {
-            name: [
-                (-own[key] / own["score_b"]).isel(usual).values for key in ("difference", "upper", "lower")
-            ]
-            for name, own in findings.by_lead.items()
-        }
-        ax, title = panels.new_axes(), skill_title(findings.reference)
-        axes.append(
-            charts.skill(ax, charts.along(ax, lead, True), gains, title, charts.colours(findings.sized))
+    gains = {
+        name: [(-own[key] / own["score_b"]).isel(usual).values for key in ("difference", "upper", "lower")]
+        for name, own in findings.by_lead.items()
+    }
+    if gains:
+        ax, title, colours = (
+            new_axes(),
+            skill_title(findings.reference),
+            charts.colours(findings.record.found),
         )
+        charts.shares_about(ax, 0)
+        axes.append(charts.intervals(ax, charts.along(ax, lead, True), gains, title, colours))
         caption += f" Above the dashed line, a forecast beats “{findings.reference}”."
-    yield Section("By lead time", caption, [panels.of(charts.lift_legend(ax)) for ax in axes])
+    yield Section("By lead time", caption, [panel(charts.lift_legend(ax)) for ax in axes])
 
 
-def through_time(by_period: ByPeriod, reference: str) -> Section:
+def by_calendar(findings: Findings, part: str) -> Iterator[Section]:
+    """By one part of the valid time, if that has several values."""
+    record, reference = findings.record, findings.reference
+    try:
+        numbers = part_of_valid_time(record.first, part)
+    except InputError:  # Times that are no dates have no seasons.
+        return
+    distinct, scores = np.unique(numbers.values), map(record.scaled, record.crps.values())
+    sums = record.sums(*(own.where(numbers == each) for own in scores for each in distinct))
+    means = np.reshape([own.mean for own in sums], (-1, len(distinct)))
+    labels = [_SEASONS[each] if part == "season" else str(each) for each in distinct]
+    crps = xr.DataArray(means, {FORECAST: list(record.found), part: labels}).dropna(part)
+    if crps.sizes[part] < 2:
+        return
+    colours = charts.colours(record.found)
+    axes = [charts.bars(new_axes(), crps, with_units("CRPS", findings.score_units), colours)]
+    if len(crps) > 1:
+        skill = skill_of(crps.drop_sel(forecast=reference), crps.sel(forecast=reference, drop=True))
+        ax = new_axes()
+        charts.shares_about(ax, 0)
+        axes.append(charts.bars(ax, skill, skill_title(reference), colours))
+    caption = f"The {part} is that of the valid time, in {record.first.timezone or 'UTC'}."
+    yield Section(f"By {part}", caption, [panel(ax) for ax in axes])
+
+
+def through_time(periods: ByPeriod, units: str | None) -> Section:
     scores = ["crps"]
     caption = "Each point takes all the cases of one period."
-    if by_period.covered:
+    if periods.nominal:
         scores.insert(0, "coverage")
         caption += " A calibrated forecast stays near the dashed 80%."
-    for name, nominal in by_period.nominal.items():
-        if nominal < by_period.interval:
+    for name, nominal in periods.nominal.items():
+        if nominal < periods.interval:
             caption += f" “{name}” has few members, so their range is used: it should hold {nominal:.0%}."
-    if len(by_period.crps) > 1:
+    if len(periods.record.found) > 1:
         scores.append("skill")
-    figure = panels.new_figure(0.6 + _TIME_PANEL_HEIGHT * len(scores))
+    figure = _new_figure(0.6 + _TIME_PANEL_HEIGHT * len(scores))
     axes = figure.subplots(len(scores), sharex=True, squeeze=False)[:, 0]
     for ax, score in zip(axes, scores, strict=True):
-        plot.time_chart_of(ax, by_period, score, reference)
+        charts.through_time(ax, periods, score, units)
         ax.set_ylabel(fill(ax.get_ylabel(), _TIME_PANEL_TITLE), parse_math=False)
         ax.label_outer()
     figure.align_ylabels()
-    return Section("Through time", caption, [panels.of(axes[0], is_wide=True)])
+    return Section("Through time", caption, [panel(axes[0], is_wide=True)])
 
 
-def example(sample: Mapping[str, Paired], quantity: str) -> Iterator[Section]:
+def example(found: Mapping[str, Paired], quantity: str) -> Iterator[Section]:
     """The latest run that is observed as usual, along the leads; with few leads, the latest weeks."""
-    first = next(iter(sample.values()))
-    time, lead = (dimension_of(first.members, role) for role in (first.roles.time, first.roles.lead))
+    first = next(iter(found.values()))
+    time, lead = dimension_of(first.members, first.roles.time), first.lead_dim
     along = lead if lead and (first.members.sizes[lead] >= _FAN_LEADS or not time) else time
     if along is None or first.members.sizes[along] < 2:
         return
     usable = first.observation.notnull()
-    for own in sample.values():
+    for own in found.values():
         usable = usable & own.members.notnull().any(own.member)
-    counts = usable.sum(along).compute()
-    best = _best_place(counts, time)
-    index: dict[Any, Any] = {dim: [position] for dim, position in zip(counts.dims, best, strict=True)}
-    where = []
-    for dim, (position,) in index.items():
-        if dim == lead:
-            where.append(f"lead {lead_names(counts[first.roles.lead])[position]}")
-        elif dim == time:
-            issue, calendar = times.to_numbers(counts[first.roles.time])
-            clock = times.local(issue.values, calendar, first.timezone)[position]
-            where.append(f"issued {times.show(clock, calendar).removesuffix('T00:00').replace('T', ' ')}")
-        else:
-            where.append(f"{dim} {label_text(counts[dim].values[position])}")
+    index = _best_place(usable.sum(along).compute(), time)
+    where = ", ".join(_place_text(first, dim, position) for dim, (position,) in index.items())
     if along == time:
-        index[time] = np.flatnonzero(usable.isel(index).values.ravel())[-_FAN_TIMES:]
-        if len(index[time]) < 2:
+        rows = np.flatnonzero(usable.isel(index).values.ravel())[-_FAN_TIMES:]
+        if len(rows) < 2:
             return
-        index[time] = _longest_stretch(index[time], times.to_numbers(first.members[first.roles.time])[0])
-    colours = charts.colours(sample)
-    axes = [
-        plot.fan_of(
-            panels.new_axes(), {name: select(own, index)}, colours, by_valid_time=True, title=quantity
-        )
-        for name, own in sample.items()
-    ]
+        index[time] = _longest_stretch(rows, first.timeline.issue)
+    has_dates = along == time or first.timeline.valid is not None
     caption = "The latest verified forecasts" if along == time else "The latest verified forecast"
-    caption += f": {', '.join(where)}." if where else "."
-    yield Section("An example", caption, panels.on_one_scale([charts.lift_legend(ax) for ax in axes]))
+    caption += f": {where}." if where else "."
+    shown = {name: own.select(index) for name, own in found.items()}
+    yield Section("An example", caption, _fans(shown, quantity, has_dates))
 
 
-def _best_place(counts: xr.DataArray, time: Hashable | None) -> Array:
+def _fans(found: Mapping[str, Paired], quantity: str, has_dates: bool) -> list[Panel]:
+    """One for each forecast, with the same range of values."""
+    axes = [new_axes() for _ in found]
+    for ax, (name, own) in zip(axes, found.items(), strict=True):
+        if has_dates:
+            x = charts.along_valid_time(ax, own)
+        else:
+            x = charts.along(ax, own.members[own.roles.lead], True)
+        charts.fan(ax, x, {name: own}, quantity, charts.colours(found))
+    lowest, highest = zip(*(ax.get_ylim() for ax in axes), strict=True)
+    for ax in axes:
+        ax.set_ylim(min(lowest), max(highest))
+    return [panel(charts.lift_legend(ax)) for ax in axes]
+
+
+def _place_text(pairs: Paired, dim: Hashable, position: int) -> str:
+    if dim == pairs.lead_dim:
+        return f"lead {lead_names(pairs.members[pairs.roles.lead])[position]}"
+    if dim != dimension_of(pairs.members, pairs.roles.time):
+        return f"{dim} {label_text(pairs.members[dim].values[position])}"
+    line = pairs.timeline
+    clock = times.local(line.issue.values, line.calendar, pairs.timezone)[position]
+    return f"issued {times.show(clock, line.calendar).removesuffix('T00:00').replace('T', ' ')}"
+
+
+def _best_place(counts: xr.DataArray, time: Hashable | None) -> dict[Hashable, Any]:
     """Of the latest with a usual number of cases, the middle one. A grid's last is often a pole."""
     places = np.argwhere(counts.values >= np.median(counts.values[counts.values > 0]))
     if time in counts.dims:
         when = places[:, counts.dims.index(time)]
         places = places[when == when.max()]
-    return np.asarray(places[len(places) // 2])
+    return {dim: [position] for dim, position in zip(counts.dims, places[len(places) // 2], strict=True)}
 
 
 def _longest_stretch(rows: Array, issue: xr.Variable) -> Array:
@@ -142,63 +224,58 @@ def _longest_stretch(rows: Array, issue: xr.Variable) -> Array:
 
 def calibration(found: Mapping[str, Paired]) -> Section:
     caption = "A calibrated forecast has a flat histogram. A U means too little spread, and a slope a bias."
-    ax = plot.pit_chart_of(panels.new_axes(), found, _PIT_BINS)
-    return Section("Calibration", caption, [panels.of(charts.lift_legend(ax))])
+    ax = charts.pit(new_axes(), found, _BINS)
+    return Section("Calibration", caption, [panel(charts.lift_legend(ax))])
 
 
-_LEAST_COVER = 0.5  # of the cases, for which other years must have been observed
-
-
-def by_season(findings: Findings, parts: Sequence[str]) -> Iterator[Section]:
-    """One for each part of the valid time that has several values."""
-    for part in parts:
-        with suppress(InputError):  # Times that are no dates have no seasons.
-            means = progress.compute(by_calendar(_means, findings.sized, [part]), f"Scoring by {part}")
-            if (means["count"] > 0).sum() > 1:
-                yield _season_section(findings, means["crps"].isel({part: means["count"].values > 0}), part)
-
-
-def _season_section(findings: Findings, crps: xr.DataArray, part: str) -> Section:
-    labels = xr.DataArray([season_text(each) for each in crps[part].values], dims=part, name=part)
-    draw = partial(charts.bars, labels=labels, colour=charts.colours(findings.sized))
-    crps, first = crps.transpose(FORECAST, part), findings.sized[findings.reference]
-    axes = [draw(panels.new_axes(), crps, title=with_units("CRPS", units_of(first)))]
-    if crps.sizes[FORECAST] > 1:
-        reference = {FORECAST: findings.reference}
-        skill, ax = skill_of(crps.drop_sel(reference), crps.sel(reference, drop=True)), panels.new_axes()
-        charts.shares_about(ax, 0)
-        axes.append(draw(ax, skill, title=skill_title(findings.reference)))
-    caption = f"The {part} is that of the valid time, in {first.timezone or 'UTC'}."
-    return Section(f"By {part}", caption, [panels.of(ax) for ax in axes])
-
-
-def skill_against_climatology(
-    findings: Findings, observation: xr.DataArray, dims: Dims
-) -> xr.DataArray | None:
-    """Each forecast's, on the cases that other years were observed for. None if those are few."""
-    found, first = findings.record.found, findings.record.first
-    try:
-        members = climatology(observation, first.members, dims={**(dims or {}), "member": first.member})
-    except InputError:  # One year has no climatology.
-        return None
-    assert isinstance(members, xr.DataArray)
-    pairs = replace(
-        first, members=members, member=str(members.dims[-1]), weights=None, sampling=Sampling.QUANTILES
+def events(findings: Findings) -> Iterator[Section]:
+    """How the forecasts do at the named thresholds, or else at any usual ones."""
+    shown = findings.named_events or _usual_events(findings)
+    if not shown:
+        return
+    found, pool = findings.record.found, findings.record.first.groups
+    together = replace(shown[0], threshold=np.array([each.threshold for each in shown]))
+    scores = evaluation_of(found, reference=findings.reference, pool=pool, event=together)
+    scores = progress.compute(scores[["crps", "weight", "brier_score", "event_frequency"]], "Scoring events")
+    axes = [charts.reliability(new_axes(), found, event, _BINS) for event in shown]
+    caption = (
+        "On the dashed line, an event happens as often as forecast. Larger dots hold more cases, and "
+        "bars are 95% intervals. Skill is the reduction of the Brier score."
     )
-    unused_name = f"climatology of {max(found, key=len)}"
-    sized = divided({**found, unused_name: pairs}, findings.record.sizes)
-    means = progress.compute(_means(sized), "Scoring climatology")
-    if means["count"] < _LEAST_COVER * findings.record.cases.sum():
+    table = tables.event_rows(scores, [event_text(event, findings.units) for event in shown])
+    yield Section("Events", caption, [panel(charts.lift_legend(ax)) for ax in axes], table)
+
+
+def _usual_events(findings: Findings) -> list[Event]:
+    """Frost or heat, or amounts of something like rain. Series of very different size share only zero."""
+    observed, inclusive, below = findings.observed, findings.inclusive, findings.below
+    if (frost := _temperature(observed, findings.units, [0])) is not None:
+        return [Event(frost, below=True)]
+    if (heat := _temperature(observed, findings.units, _HOT)) is not None:
+        return [Event(heat, inclusive, below)]
+    wet = observed[observed > 0]
+    if not findings.is_often_zero or not wet.size:
+        return []
+    if findings.is_scaled or below:
+        return [Event(0.0, below=below)]
+    least = float(f"{wet.min():.1g}") if inclusive else 0.0
+    amounts = np.unique([least, *map(_rounded_down, np.quantile(wet, [_USUAL, _HEAVY]))])
+    return [Event(float(each), inclusive) for each in amounts]
+
+
+def _temperature(observed: Array, units: str | None, celsius: Sequence[float]) -> float | None:
+    """The first of these with observations on both sides, in their units. None for other quantities."""
+    change = conversion("degC", str(units)) if units and observed.size else None
+    if change is None:
         return None
-    return skill_of(means["crps"][:-1], means["crps"][-1].drop_vars(FORECAST))
+    for degrees in celsius:
+        threshold = change.factor * degrees + change.offset
+        if _LEAST_SHARE <= np.mean(observed < threshold) <= 1 - _LEAST_SHARE:
+            return threshold
+    return None
 
 
-def _means(found: Mapping[str, Paired]) -> xr.Dataset:
-    """The `count` of the common cases, and each forecast's mean `crps`."""
-    first = next(iter(found.values()))
-    crps = shared_values({name: crps_of(own) for name, own in found.items()})
-    base = next(iter(crps.values()))
-    grouping = Grouping.of(base, first.roles, group_dims(base, first.roles), first.case_weights)
-    means = xr.Variable.concat([grouping.mean(own).variable for own in crps.values()], FORECAST)
-    count = (grouping.weight_of(base) > 0).sum().variable
-    return xr.Dataset({"crps": means, "count": count}, {FORECAST: list(crps)})
+def _rounded_down(amount: float) -> float:
+    """To 1, 2 or 5 times a power of ten."""
+    candidates = _ROUND_STEPS * 10.0 ** np.floor(np.log10(amount))
+    return float(f"{candidates[candidates <= amount * (1 + 1e-6)].max():.1g}")

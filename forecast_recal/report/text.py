@@ -28,7 +28,6 @@ _UNIT_REWRITES = {  # in turn
 }
 _SCALE = re.compile(r"^\d*\.?\d+([eE][+-]?\d+)?(?=[ /]|$)")
 _SCALE_NAMES = {1e3: "thousand", 1e6: "million", 1e9: "billion"}
-_SEASONS = {"DJF": "Dec–Feb", "MAM": "Mar–May", "JJA": "Jun–Aug", "SON": "Sep–Nov"}
 _FEW = 3  # days or hours, which still read well in the next smaller unit
 _BULK = 0.45  # on each side of a half
 _MOST_NAMED = 6  # in a sentence
@@ -86,9 +85,9 @@ def label_text(value: object) -> str:
     return str(label) if isinstance(label, str) else labels.show_label(label).replace("T", " ")
 
 
-def season_text(label: object) -> str:
-    """Such as "Dec–Feb". Other parts of the calendar keep their labels."""
-    return _SEASONS.get(str(label), str(label))
+def dates_text(ascending: Array, calendar: str | None) -> str:
+    """From the first of some times to the last, without the hours."""
+    return " to ".join(times.show(each, calendar).partition("T")[0] for each in ascending[[0, -1]])
 
 
 def change_text(change: float) -> str:

@@ -9,8 +9,10 @@ from forecast_recal.core.verification.serial import FEWEST_TIMES
 from forecast_recal.labelled.attributes import is_recalibrated
 from forecast_recal.report.findings import Findings
 from forecast_recal.report.text import amount_text, change_text, counted, event_text, listed, share_text
+from forecast_recal.verification.caveats import in_sample
 from forecast_recal.verification.events import Event
-from forecast_recal.verification.questions import Change, Occasions, Promise
+from forecast_recal.verification.histograms import nominal_coverage
+from forecast_recal.verification.questions import INTERVAL, Change, Occasions, Promise
 
 YES, PROBABLY, NO, UNKNOWN = "Yes", "It seems so", "No", "Not known"
 # A record seldom holds enough floods for a test. So the first line names such faults even without one.
@@ -43,10 +45,8 @@ class Verdict(NamedTuple):
     @classmethod
     def of(cls, findings: Findings, name: str) -> "Verdict":
         """That of the reference has only the questions that need no other forecast."""
-        answers = [
-            on_probabilities(findings, name),
-            *(_on_event(findings, name, each) for each in findings.named_events),
-        ]
+        answers = [on_probabilities(findings, name)]
+        answers += [_on_event(findings, name, each) for each in findings.named_events]
         if name == findings.reference:
             error = amount_text(findings.overall[name].own, None if findings.is_scaled else findings.units)
             headline = f"“{name}” has a mean {findings.error_name} of {error}{_but(answers)}."
@@ -73,7 +73,7 @@ class Verdict(NamedTuple):
         if overall == YES:
             choice = f"use {new}" if name == best else f"{new} beats {old}, though “{best}” ranks first"
             return cls("better", f"Better: {choice}.", answers, advice)
-        if name in findings.in_sample:
+        if in_sample(name, findings.record.found[name]):
             advice = "Test it on dates that it was not trained on."
         elif findings.overall[name].relative and not _but(answers):
             advice = "Test it on more dates."
@@ -123,7 +123,7 @@ def _on_overall(findings: Findings, name: str) -> Answer:
     evidence = f"Its {findings.error_name} is {_against(change, old)}"
     evidence += f". Unscaled, it is {amounts}." if findings.is_scaled else f", at {amounts}."
     word, advice = _word(change), ""
-    if word == YES and name in findings.in_sample:
+    if word == YES and in_sample(name, findings.record.found[name]):
         word, evidence = UNKNOWN, f"{evidence} Scores on its training dates flatter it."
     if word == YES and (leads := findings.worse_leads(name)):
         evidence, advice = f"{evidence} It is clearly worse at {leads}.", f"Keep {old} at those leads."
@@ -137,28 +137,29 @@ def _on_series(findings: Findings, name: str) -> Answer:
     question = f"Is it better for most {noun}?"
     if record.series == 1:
         return Answer(question, "", "There is only one.")
-    counts = record.series_counts(name)
-    changed = counts.better + counts.worse
+    gains = record.gains(name).values
+    better, worse, unchanged = (int(each.sum()) for each in (gains > 0, gains < 0, gains == 0))
     evidence = (
-        f"Of {record.series:,} {noun}: {counts.better:,} better, {counts.worse:,} worse, "
-        f"{counts.unchanged:,} unchanged and {counts.not_judged:,} not judged."
+        f"Of {record.series:,} {noun}: {better:,} better, {worse:,} worse, "
+        f"{unchanged:,} unchanged and {np.isnan(gains).sum():,} not judged."
     )
-    if not changed:
+    if not (changed := better + worse):
         return Answer(question, "", evidence)
-    ends = dict.fromkeys(f"{each:,.0f}" for each in (np.floor(counts.lower), np.ceil(counts.upper)))
+    lower, upper = record.better_series(name)
+    ends = dict.fromkeys(f"{each:,.0f}" for each in (np.floor(lower), np.ceil(upper)))
     if record.times < FEWEST_TIMES:
         evidence += f" That rests on only {counted(record.times, 'issue time')}, so other dates may differ."
     else:
         evidence += f" On other dates, expect {' to '.join(ends)} to be better (95% range)."
-    if counts.upper >= changed / 2:
-        return Answer(question, YES if counts.lower > changed / 2 else UNKNOWN, evidence)
-    which = f"most {noun}" if 2 * counts.worse > record.series else f"most of the {noun} that changed"
+    if upper >= changed / 2:
+        return Answer(question, YES if lower > changed / 2 else UNKNOWN, evidence)
+    which = f"most {noun}" if 2 * worse > record.series else f"most of the {noun} that changed"
     return Answer(question, NO, evidence, f"is worse for {which}")
 
 
 def on_probabilities(findings: Findings, name: str) -> Answer:
     question, pairs = "Can its probabilities be taken at their word?", findings.record.found[name]
-    if not findings.nominal[name]:
+    if not nominal_coverage(pairs, INTERVAL):
         return Answer(question, "", "It states no central interval, as with one member.")
     inside, under, over = promises = list(findings.record.intervals(name))
     checked = {"interval": inside, "lower tail": under, "upper tail": over}

@@ -1,12 +1,8 @@
-"""JOINED
+"""Proper scores, one per case. Lower is better."""
 
-Proper scores, one per case. Lower is better.
-
-Scores of a forecast's quantiles, one per case. Lower is better.
-"""
-
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
+from math import prod
 
 import numpy as np
 import xarray as xr
@@ -18,11 +14,12 @@ from forecast_recal.core.numerics.sampling import Kind, Stated
 from forecast_recal.core.verification import sample_scores
 from forecast_recal.core.verification.summaries import quantiles_of
 from forecast_recal.errors import InputError, check_positive
-from forecast_recal.execution.mapping import Output, map_cases
+from forecast_recal.execution.mapping import map_cases
 from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.quantiles import LEVEL_ATTRS, Levels, check_levels
 from forecast_recal.labelled.roles import QUANTILE, Dims, resolve
 from forecast_recal.labelled.variables import by_variable
+from forecast_recal.verification.common_cases import shared_values
 from forecast_recal.verification.grouping import per_case
 from forecast_recal.verification.paired_forecast import (
     Forecast,
@@ -30,10 +27,8 @@ from forecast_recal.verification.paired_forecast import (
     SamplingName,
     Weights,
     describe,
-    filled,
     noting_filling,
     paired,
-    units_of,
 )
 
 
@@ -97,8 +92,13 @@ def crps_of(pairs: Paired, fair: bool = False) -> xr.DataArray:
             partial(sample_scores.circular_crps, full_turn=pairs.full_turn, fair=fair),
             f"circular {name}",
         )
-    score = describe(_score(function, pairs), "crps", "fair " * fair + name, units_of(pairs))
+    score = describe(map_members(function, pairs), "crps", "fair " * fair + name, pairs.units)
     return noting_filling(score, pairs)
+
+
+def shared_crps(found: Mapping[str, Paired]) -> dict[str, xr.DataArray]:
+    """Each forecast's, in the cases for which all have one."""
+    return shared_values({name: crps_of(own) for name, own in found.items()})
 
 
 @by_variable
@@ -144,8 +144,10 @@ def energy_of(pairs: Paired, over: str | Iterable[str], fair: bool = False) -> x
     """`energy_score` of a paired forecast."""
     vector = _vector_dims(pairs, over)
     _check_fair(pairs, fair)
-    score = _score(partial(_flattened, partial(scores.energy_score, fair=fair), len(vector)), pairs, vector)
-    return describe(score, "energy_score", f"{'fair ' * fair}energy score", units_of(pairs))
+    score = map_members(
+        partial(_flattened, partial(scores.energy_score, fair=fair), len(vector)), pairs, vector
+    )
+    return describe(score, "energy_score", f"{'fair ' * fair}energy score", pairs.units)
 
 
 @by_variable
@@ -190,14 +192,14 @@ def variogram_of(pairs: Paired, over: str | Iterable[str], order: float = 0.5) -
     """`variogram_score` of a paired forecast."""
     check_positive(order, "order")
     vector = _vector_dims(pairs, over)
-    components = int(np.prod([pairs.members.sizes[dim] for dim in vector]))
+    components = prod(pairs.members.sizes[dim] for dim in vector)
     limits.refuse_above(
         components**2, limits.PAIRWISE_ENTRIES, "pairs of components", "Score smaller regions."
     )
     function = partial(_flattened, partial(sample_scores.variogram_score, order=order), len(vector))
-    units = units_of(pairs)
+    units = pairs.units
     units = units if units is None or order == 0.5 else f"({units})^{2 * order:g}"
-    return describe(_score(function, pairs, vector), "variogram_score", "variogram score", units)
+    return describe(map_members(function, pairs, vector), "variogram_score", "variogram score", units)
 
 
 @by_variable
@@ -238,53 +240,8 @@ def log_of(pairs: Paired, bandwidth: float | None = None) -> xr.DataArray:
     """`log_score` of a paired forecast."""
     if bandwidth is not None:
         check_positive(bandwidth, "bandwidth")
-    score = _score(partial(sample_scores.log_score, bandwidth=bandwidth), pairs)
+    score = map_members(partial(sample_scores.log_score, bandwidth=bandwidth), pairs)
     return noting_filling(describe(score, "log_score", "logarithmic score", "1"), pairs)
-
-
-def short_name(score: str, choices: tuple[str, ...]) -> str:
-    """One of `choices`, for which the name of its function, such as "log_score", may stand."""
-    name = score.removesuffix("_score") if isinstance(score, str) else score
-    check_choice(name, choices, "score")
-    return name
-
-
-def _check_fair(pairs: Paired, fair: bool) -> None:
-    if fair and not pairs.sampling.is_random:
-        raise InputError(
-            "Fair scores are for members drawn at random, and this forecast holds quantiles. "
-            'Use fair=False, or sampling="random" if the members are random draws after all.'
-        )
-
-
-def _vector_dims(pairs: Paired, over: str | Iterable[str]) -> tuple[str, ...]:
-    if pairs.sampling.is_exact:
-        raise InputError("A Distribution has no trajectories. Score the members from Model.predict instead.")
-    if isinstance(pairs.sampling, Stated):
-        raise InputError("Quantiles have no trajectories. Score those of Model.predict(members=50) instead.")
-    vector = resolve(pairs.members, pairs.roles, over, "over")
-    if not vector:
-        raise InputError("over is empty. Name the dimensions that form the vector.")
-    if pairs.weights is not None and set(vector) & set(pairs.weights.dims):
-        raise InputError(f"member_weights must not vary along {vector}, which form one vector.")
-    return vector
-
-
-def _flattened(
-    function: partial[Array], axes: int, members: Array, observation: Array, *weights: Array
-) -> Array:
-    """Call a multivariate score with the last `axes` axes as one."""
-    flat = (
-        array.reshape(*array.shape[:-axes], int(np.prod(array.shape[-axes:])))
-        for array in (members, observation)
-    )
-    return function(*flat, *weights)
-
-
-def _score(function: partial[Array], pairs: Paired, vector: tuple[str, ...] = ()) -> xr.DataArray:
-    pairs, weights = filled(pairs), [] if pairs.weights is None else [pairs.weights]
-    core = [(pairs.member, *vector), vector, *[(pairs.member,)] * len(weights)]
-    return map_cases(function, pairs.members, pairs.observation, *weights, core=core)
 
 
 @by_variable
@@ -315,13 +272,10 @@ def quantile_score(
     """
     pairs = paired(forecast, observation, dims=dims)
     chosen = _chosen(levels, pairs)
-    outputs = {"loss": Output({QUANTILE: chosen.size})}
-    (loss,) = per_case(partial(_losses, pairs.sampling, chosen.ravel()), pairs, outputs)
+    (loss,) = per_case(partial(_losses, pairs.sampling, chosen.ravel()), pairs, sizes={QUANTILE: chosen.size})
     loss = loss.assign_coords({QUANTILE: (QUANTILE, chosen.ravel(), LEVEL_ATTRS)})
     loss = loss if chosen.ndim else loss.isel({QUANTILE: 0})
-    return _noting_unstated(
-        describe(loss, "quantile_score", "quantile score", units_of(pairs)), pairs, chosen
-    )
+    return _noting_unstated(describe(loss, "quantile_score", "quantile score", pairs.units), pairs, chosen)
 
 
 @by_variable
@@ -356,8 +310,8 @@ def weighted_interval_score(
 
 def interval_score_of(pairs: Paired, levels: Array) -> xr.DataArray:
     """`weighted_interval_score` of a paired forecast."""
-    (score,) = per_case(partial(_twice_the_mean, pairs.sampling, levels), pairs, {"score": Output()})
-    return describe(score, "weighted_interval_score", "weighted interval score", units_of(pairs))
+    (score,) = per_case(partial(_twice_the_mean, pairs.sampling, levels), pairs)
+    return describe(score, "weighted_interval_score", "weighted interval score", pairs.units)
 
 
 def stated_levels(*found: Paired) -> Array | None:
@@ -371,9 +325,8 @@ def stated_levels(*found: Paired) -> Array | None:
 
 def _noting_unstated(score: xr.DataArray, pairs: Paired, levels: Array) -> xr.DataArray:
     stated = stated_levels(pairs)
-    return (
-        score if stated is None or np.isin(levels.round(10), stated).all() else noting_filling(score, pairs)
-    )
+    are_stated = stated is None or np.isin(levels.round(10), stated).all()
+    return score if are_stated else noting_filling(score, pairs)
 
 
 def _chosen(levels: Levels | None, pairs: Paired) -> Array:
@@ -392,3 +345,46 @@ def _losses(sampling: Kind, levels: Array, members: Array, weights: Array, y: Ar
 
 def _twice_the_mean(sampling: Kind, levels: Array, members: Array, weights: Array, y: Array) -> list[Array]:
     return [2 * _losses(sampling, levels, members, weights, y)[0].mean(axis=1)]
+
+
+def short_name(score: str, choices: tuple[str, ...]) -> str:
+    """One of `choices`, for which the name of its function, such as "log_score", may stand."""
+    name = score.removesuffix("_score") if isinstance(score, str) else score
+    check_choice(name, choices, "score")
+    return name
+
+
+def _check_fair(pairs: Paired, fair: bool) -> None:
+    if fair and not pairs.sampling.is_random:
+        raise InputError(
+            "Fair scores are for members drawn at random, and this forecast holds quantiles. "
+            'Use fair=False, or sampling="random" if the members are random draws after all.'
+        )
+
+
+def _vector_dims(pairs: Paired, over: str | Iterable[str]) -> tuple[str, ...]:
+    if pairs.sampling.is_exact:
+        raise InputError("A Distribution has no trajectories. Score the members from Model.predict instead.")
+    if isinstance(pairs.sampling, Stated):
+        raise InputError("Quantiles have no trajectories. Score those of Model.predict(members=50) instead.")
+    vector = resolve(pairs.members, pairs.roles, over, "over")
+    if not vector:
+        raise InputError("over is empty. Name the dimensions that form the vector.")
+    if pairs.weights is not None and set(vector) & set(pairs.weights.dims):
+        raise InputError(f"member_weights must not vary along {vector}, which form one vector.")
+    return vector
+
+
+def _flattened(
+    function: partial[Array], axes: int, members: Array, observation: Array, *weights: Array
+) -> Array:
+    """Call a multivariate score with the last `axes` axes as one."""
+    flat = (each.reshape(*each.shape[:-axes], prod(each.shape[-axes:])) for each in (members, observation))
+    return function(*flat, *weights)
+
+
+def map_members(function: partial[Array], pairs: Paired, vector: tuple[str, ...] = ()) -> xr.DataArray:
+    """Apply ``function(members, observation, [weights])``, which gives one number for each case or vector."""
+    pairs, weights = pairs.filled(), [] if pairs.weights is None else [pairs.weights]
+    core = [(pairs.member, *vector), vector, *[(pairs.member,)] * len(weights)]
+    return map_cases(function, pairs.members, pairs.observation, *weights, core=core)

@@ -1,15 +1,19 @@
-"""What a mean score rests on, where that is not simply each forecast's own values in every case."""
+"""What a mean score rests on: filled-in quantiles, missing values, scaling, and a model's training dates."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
+import numpy as np
 import xarray as xr
 
+from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Stated
-from forecast_recal.errors import note
+from forecast_recal.errors import note, warn
 from forecast_recal.execution import progress
 from forecast_recal.execution.lazy import Check
 from forecast_recal.labelled.quantiles import FILLED, show_levels
+from forecast_recal.labelled.time import times
 from forecast_recal.verification.case_scores import stated_levels
 from forecast_recal.verification.paired_forecast import Paired
 from forecast_recal.verification.scaling import SCALED
@@ -20,7 +24,7 @@ _NAME = "<name>"  # where a sentence names the forecasts that it holds for
 def caveats(found: Mapping[str, Paired], *, scaled: bool = False) -> list[str]:
     """Sentences on forecasts on their common cases. Lazy data is read to count its gaps."""
     gaps = progress.compute(_gaps(found), "Counting missing values")
-    return [*_on_labels(found, scaled), *_on_gaps(list(found), gaps)]
+    return [*_on_labels(found, scaled), *_on_gaps(gaps)]
 
 
 def with_caveats(result: xr.Dataset, found: Mapping[str, Paired], score: str, *, scaled: bool) -> xr.Dataset:
@@ -30,15 +34,15 @@ def with_caveats(result: xr.Dataset, found: Mapping[str, Paired], score: str, *,
     """
     sentences, gaps = _on_labels(found, scaled), _gaps(found)
     if progress.is_lazy(gaps):
-        tell = Check(partial(_note_gaps, sentences, list(found)), [gaps])
+        tell = Check(partial(_note_gaps, sentences), [gaps])
         result = result.assign({score: tell.along_with(result[score])})
     else:
-        sentences = [*sentences, *_on_gaps(list(found), gaps)]
+        sentences = [*sentences, *_on_gaps(gaps)]
     return result.assign_attrs(comment=" ".join(sentences)) if sentences else result
 
 
-def _note_gaps(others: list[str], names: Sequence[str], gaps: xr.Dataset) -> None:
-    if sentences := _on_gaps(names, gaps):
+def _note_gaps(others: list[str], gaps: xr.Dataset) -> None:
+    if sentences := _on_gaps(gaps):
         note(" ".join([*others, *sentences]))
 
 
@@ -61,21 +65,20 @@ def _on_labels(found: Mapping[str, Paired], scaled: bool) -> list[str]:
 
 
 def _gaps(found: Mapping[str, Paired]) -> xr.Dataset:
-    """For each forecast, how many cases are `observed`, and how many of those are `empty` or `short`."""
-    counts: dict[str, list[xr.Variable]] = {"observed": [], "empty": [], "short": []}
-    for pairs in found.values():
+    """For each forecast, how many cases are observed, and how many of those lack all members, or some."""
+    counts = {}
+    for name, pairs in found.items():
         present = pairs.members.variable.count(pairs.member).where(pairs.observation.variable.notnull())
         whole = 0 if pairs.sampling.is_exact else pairs.members.sizes[pairs.member]
-        counts["observed"].append(present.count())
-        counts["empty"].append((present == 0).sum())
-        counts["short"].append(((present > 0) & (present < whole)).sum())
-    return xr.Dataset({key: xr.Variable.concat(own, "forecast") for key, own in counts.items()})
+        kinds = present.notnull(), present == 0, (present > 0) & (present < whole)
+        counts[name] = xr.Variable.concat([each.sum() for each in kinds], "_kind")
+    return xr.Dataset(counts)
 
 
-def _on_gaps(names: Sequence[str], gaps: xr.Dataset) -> list[str]:
+def _on_gaps(gaps: xr.Dataset) -> list[str]:
     def on_each() -> Iterator[tuple[str, str]]:
-        for number, name in enumerate(names):
-            observed, empty, short = (int(gaps[key][number]) for key in ("observed", "empty", "short"))
+        for name in map(str, gaps):
+            observed, empty, short = gaps[name].values
             of_all = f"of the {observed:,} observed cases"
             if empty:
                 yield name, f"{_NAME} is missing in {empty:,} {of_all}, and no forecast is scored on those."
@@ -93,7 +96,43 @@ def _each_once(sentences: Iterable[tuple[str, str]]) -> list[str]:
     merged = []
     for sentence, (*others, last) in holders.items():
         each = "Each" if sentence.startswith(_NAME) else "each"
-        merged.append(
-            sentence.replace(_NAME, f"{each} of {', '.join(others)} and {last}" if others else last)
-        )
+        names = f"{each} of {', '.join(others)} and {last}" if others else last
+        merged.append(sentence.replace(_NAME, names))
     return merged
+
+
+def warn_in_sample(found: Mapping[str, Paired]) -> list[str]:
+    """Warn of each forecast that is `in_sample`, and return the warnings."""
+    cautions = [caution for name, pairs in found.items() if (caution := in_sample(name, pairs))]
+    for caution in cautions:
+        warn("in_sample", caution)
+    return cautions
+
+
+def in_sample(name: str, pairs: Paired) -> str:
+    """A caution, if the forecast would be scored on issue times that its model was trained on."""
+    start, end = (pairs.members.attrs.get(key) for key in ("training_start", "training_end"))
+    if start is None or end is None or pairs.roles.time is None:
+        return ""
+    line = pairs.timeline
+    if not _count_between(np.unique(line.issue.values), str(start), str(end), line.calendar):
+        return ""  # So lazy observations are read only where there may be something to warn of.
+    others = [dim for dim in pairs.observation.dims if dim not in line.issue.dims]
+    issue = line.issue.where(pairs.observation.variable.notnull().any(others).compute())
+    scored = np.unique(issue.values[~np.isnan(issue.values)])
+    if not (inside := _count_between(scored, str(start), str(end), line.calendar)):
+        return ""
+    return (
+        f"{inside:,} of the {len(scored):,} issue times of {name!r} lie in its training period, "
+        f"{start} to {end}, so its scores are too good. Score later ones, with --since or .sel."
+    )
+
+
+def _count_between(ascending: Array, start: str, end: str, calendar: str | None) -> int:
+    if calendar is None:
+        return int(((ascending >= float(start)) & (ascending <= float(end))).sum())
+
+    def text(number: float) -> str:  # ISO 8601 text sorts as the dates do, in any calendar.
+        return times.show(number, calendar)
+
+    return bisect_right(ascending, end, key=text) - bisect_left(ascending, start, key=text)

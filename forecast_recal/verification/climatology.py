@@ -1,8 +1,7 @@
 """The forecast that knows only the season and the hour."""
 
 from collections.abc import Hashable
-from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,9 +16,11 @@ from forecast_recal.labelled.pairing.pairs import case_coords, match_sites
 from forecast_recal.labelled.quantiles import UNORDERED
 from forecast_recal.labelled.roles import Dims, Roles, dimension_of, find_roles
 from forecast_recal.labelled.time import schedules, times
-from forecast_recal.labelled.variables import ensemble_variables, has_variables, merge_variables, pick
+from forecast_recal.labelled.variables import (
+    by_variable,
+)
 
-MEMBERS = 50
+_MEMBERS = 50
 
 _PAST, _WHEN = "_past", "_when"
 _DAILY, _MONTHLY = 23 * times.HOUR, times.SHORTEST_MONTH  # the shortest such steps
@@ -49,24 +50,12 @@ def climatology(
         >>> dict(climatology(observation, forecast[-10:]).sizes)
         {'time': 10, 'lead_time': 2, 'station': 1, 'member': 50}
     """
-    if not has_variables(like):
-        return _of_variable(
-            pick(observation, getattr(like, "name", None), "observation", alone=True), like, dims
-        )
-    names = ensemble_variables(like, dims)
-    observed = partial(pick, observation, what="observation", alone=len(names) == 1)
-    return merge_variables({name: _of_variable(observed(name), like[name], dims) for name in names})
+    result: xr.DataArray | xr.Dataset = _of_variable(like, observation, dims)
+    return result
 
 
-class _Observed(NamedTuple):
-    """The observations, along `_PAST` and the forecast's own dimensions."""
-
-    values: xr.Variable
-    valid: xr.Variable  # in the forecast's calendar
-    lead: tuple[str, ...]  # the forecast's dimension, if each lead has its own record
-
-
-def _of_variable(observation: xr.DataArray, like: xr.DataArray | xr.Dataset, dims: Dims) -> xr.DataArray:
+@by_variable
+def _of_variable(like: xr.DataArray | xr.Dataset, observation: Any, dims: Dims) -> xr.DataArray:
     forecast, observation = check_values(like, "forecast"), check_values(observation, "observation")
     refuse_directions(forecast, "forecast")
     refuse_directions(observation, "observation")
@@ -75,17 +64,17 @@ def _of_variable(observation: xr.DataArray, like: xr.DataArray | xr.Dataset, dim
     line = times.timeline(forecast, roles)
     if line.valid is None:
         raise InputError("A climatology needs valid times. Give the leads their units.")
-    record = _record(observation, forecast, roles, line.calendar, dims)
-    if record.lead:
+    values, valid, lead = _record(observation, forecast, roles, line.calendar, dims)
+    if lead:
         wanted, place = line.valid, {}
     else:  # Many cases share a valid time.
         distinct, position = np.unique(line.valid.values, return_inverse=True)
         wanted = xr.Variable(_WHEN, distinct)
         place = {_WHEN: line.valid.copy(data=position.reshape(line.valid.shape))}
 
-    step = schedules.usual_step(record.valid.values)
-    past_years, wanted_years = (_years(each, line.calendar, step) for each in (record.valid, wanted))
-    past_hours, wanted_hours = (_hours(each, line.calendar, step) for each in (record.valid, wanted))
+    step = schedules.usual_step(valid.values)
+    past_years, wanted_years = (_years(each, line.calendar, step) for each in (valid, wanted))
+    past_hours, wanted_hours = (_hours(each, line.calendar, step) for each in (valid, wanted))
     years = np.append(past_years, wanted_years)
     if np.nanmax(years) - np.nanmin(years) < 1 - summaries.CLIMATE_WINDOW:
         raise InputError("A climatology needs observations from other years, and there is less than one.")
@@ -93,23 +82,27 @@ def _of_variable(observation: xr.DataArray, like: xr.DataArray | xr.Dataset, dim
     members = map_groups(
         _members,
         {"wanted_years": wanted_years, "wanted_hours": wanted_hours},
-        {"members": Output({member: MEMBERS}, per_case=True)},
-        per_group={"values": record.values, "years": past_years, "hours": past_hours},
-        groups=[str(dim) for dim in record.values.dims if dim != _PAST],
-        cases=[str(dim) for dim in wanted.dims if dim not in record.lead],
+        {"members": Output({member: _MEMBERS}, per_case=True)},
+        per_group={"values": values, "years": past_years, "hours": past_hours},
+        groups=[str(dim) for dim in values.dims if dim != _PAST],
+        cases=[str(dim) for dim in wanted.dims if dim not in lead],
     )["members"].isel(place)
-    sizes = {dim: size for dim, size in forecast.sizes.items() if dim != roles.member} | {member: MEMBERS}
+    sizes = {dim: size for dim, size in forecast.sizes.items() if dim != roles.member} | {member: _MEMBERS}
     attrs = {key: value for key, value in (observation.attrs | forecast.attrs).items() if key in _KEPT_ATTRS}
     attrs |= {"ensemble_sampling": "quantiles", **UNORDERED}
     result = xr.DataArray(
         members.set_dims(sizes), case_coords(forecast, roles), name=forecast.name, attrs=attrs
     )
-    return result.assign_coords({member: (member, np.arange(MEMBERS), {"standard_name": "realization"})})
+    return result.assign_coords({member: (member, np.arange(_MEMBERS), {"standard_name": "realization"})})
 
 
 def _record(
     data: xr.DataArray, forecast: xr.DataArray, roles: Roles, calendar: str | None, dims: Dims
-) -> _Observed:
+) -> tuple[xr.Variable, xr.Variable, tuple[str, ...]]:
+    """The observations along `_PAST` and the forecast's own dimensions, and their times in its calendar.
+
+    Then comes the dimension of the forecast's leads, if each lead has its own record.
+    """
     own = find_roles(data, dims)
     if own.time in data.dims:
         data = data.isel({own.time: data[own.time].notnull().values})
@@ -118,37 +111,29 @@ def _record(
         raise InputError("A climatology needs the observations' valid times. Give their leads units.")
     valid = line.valid.copy(data=times.convert(line.valid.values, line.calendar, calendar))
     has_repeats = len(np.unique(valid.values)) < valid.size
-    by_lead = {}
-    if has_repeats or _is_run_alike(line, forecast, roles):
-        by_lead = _leads(data, own, forecast, roles)
+    by_lead: dict[Hashable, xr.Variable] = {}
+    dim = dimension_of(data, own.lead)
+    if dim and roles.lead and (has_repeats or _is_run_alike(line, times.timeline(forecast, roles))):
+        by_lead[dim] = alignment.leads(
+            forecast[roles.lead], data[own.lead], "observation", units_may_lack=True
+        )
     timed = [dim for dim in valid.dims if dim not in by_lead]
     data, by_site = match_sites(forecast, roles, data, valid.dims, "observation")
     values = take(data.variable.stack({_PAST: timed}), {**by_site, **by_lead})
     lead = tuple(str(dim) for where in by_lead.values() for dim in where.dims)
-    return _Observed(values, take(valid.stack({_PAST: timed}), by_lead), lead)
+    return values, take(valid.stack({_PAST: timed}), by_lead), lead
 
 
-def _is_run_alike(line: times.Timeline, forecast: xr.DataArray, roles: Roles) -> bool:
+def _is_run_alike(line: times.Timeline, ours: times.Timeline) -> bool:
     """Whether observations by run and step have the forecast's hours of issue and its leads.
 
     Others, such as a reanalysis, are one series in valid time.
     """
-    ours = times.timeline(forecast, roles)
     assert ours.valid is not None
     assert line.valid is not None
     has_hours = np.isin(ours.issue.values % times.DAY, line.issue.values % times.DAY).all()
     has_leads = np.isin((ours.valid - ours.issue).values, (line.valid - line.issue).values).all()
     return bool(has_hours and has_leads)
-
-
-def _leads(
-    data: xr.DataArray, own: Roles, forecast: xr.DataArray, roles: Roles
-) -> dict[Hashable, xr.Variable]:
-    """Where the forecast's leads stand among the observations', if both have any."""
-    dim = dimension_of(data, own.lead)
-    if dim is None or roles.lead is None:
-        return {}
-    return {dim: alignment.leads(forecast[roles.lead], data[own.lead], "observation", units_may_lack=True)}
 
 
 def _years(valid: xr.Variable, calendar: str | None, step: float) -> xr.Variable:
@@ -167,4 +152,4 @@ def _hours(valid: xr.Variable, calendar: str | None, step: float) -> xr.Variable
 
 
 def _members(arrays: Arrays) -> Arrays:
-    return {"members": summaries.climate_quantiles(**arrays, count=MEMBERS)}
+    return {"members": summaries.climate_quantiles(**arrays, count=_MEMBERS)}

@@ -1,11 +1,5 @@
-"""JOINED
+"""Several forecasts of one quantity, on the cases that they share."""
 
-Several forecasts of one quantity, on the cases that they share.
-
-Two forecasts that date their runs for the same week on different days.
-"""
-
-from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -19,7 +13,6 @@ from forecast_recal.execution.chunking import chunked_like
 from forecast_recal.execution.lazy import unless_lazy
 from forecast_recal.labelled import checks, geography, labels
 from forecast_recal.labelled.attributes import given_zone, standard_name
-from forecast_recal.labelled.checks import check_standard_names, check_units
 from forecast_recal.labelled.pairing import alignment
 from forecast_recal.labelled.pairing.alignment import as_slice
 from forecast_recal.labelled.pairing.pairs import case_coords
@@ -29,7 +22,8 @@ from forecast_recal.labelled.variables import pick
 from forecast_recal.verification.paired_forecast import Forecast, Paired, SamplingName, paired
 
 Forecasts = Mapping[str, Any] | Forecast | xr.Dataset
-Positions = dict[Hashable, xr.Variable]  # of one forecast's labels along another's dimensions; -1 if absent
+_Positions = dict[Hashable, xr.Variable]  # of one forecast's labels along another's dimensions; -1 if absent
+_WEEK = 7 * times.DAY
 
 
 def by_name(forecasts: Forecasts) -> dict[str, Any]:
@@ -80,9 +74,20 @@ def on_common_cases(
     for name in others[:-1]:  # The later ones may have narrowed the first.
         found[name] = _intersect(found[first], found[name], first, name)[1]
     zone = _local_zone([*(getattr(each, "atoms", each) for each in named.values()), observation])
-    for name, own in found.items():
-        found[name] = replace(own, unshared=sizes[name] - own.observation.size, timezone=zone)
-    return _on_one_circle(found)
+    full_turn = _full_turn(found)
+    return {
+        name: replace(own, unshared=sizes[name] - own.observation.size, timezone=zone, full_turn=full_turn)
+        for name, own in found.items()
+    }
+
+
+def shared_values(values: Mapping[str, xr.DataArray]) -> dict[str, xr.DataArray]:
+    """Each forecast's per-case values, NaN wherever another's are."""
+    first, *others = values.values()
+    known = first.notnull()
+    for other in others:
+        known = known & other.notnull()
+    return {name: own.where(known).transpose(*known.dims) for name, own in values.items()}
 
 
 def _local_zone(inputs: list[Any]) -> str | None:
@@ -91,25 +96,23 @@ def _local_zone(inputs: list[Any]) -> str | None:
     return next((zone for zone in given if zone and zone.upper() != "UTC"), None)
 
 
-def _on_one_circle(found: Mapping[str, Paired]) -> dict[str, Paired]:
+def _full_turn(found: Mapping[str, Paired]) -> float | None:
     """All hold directions if one says so, since arithmetic may have lost another's attributes."""
     arrays = [data for pairs in found.values() for data in (pairs.members, pairs.observation)]
     if any(pairs.roles.has_levels for pairs in found.values()):
         for data in arrays:
             checks.refuse_directions(data, "forecast")
-    full_turn = checks.full_turn(*arrays)
-    return {name: replace(pairs, full_turn=full_turn) for name, pairs in found.items()}
+    return checks.full_turn(*arrays)
 
 
 def _check_alike(ours: Paired, theirs: Paired, what: str, other: str) -> None:
     """Refuse another quantity, other units, other periods, and other dates for the same runs."""
     labels.check_targets(ours.members, theirs.members, other)
-    check_standard_names(standard_name(ours.members), standard_name(theirs.members), what, other)
-    check_units(ours.members.attrs.get("units"), theirs.members.attrs.get("units"), what, other)
-    our_outline = periods.outline(ours.members, ours.roles)
-    their_outline = periods.outline(theirs.members, theirs.roles)
+    checks.check_standard_names(standard_name(ours.members), standard_name(theirs.members), what, other)
+    checks.check_units(ours.members.attrs.get("units"), theirs.members.attrs.get("units"), what, other)
+    our_outline, their_outline = (periods.outline(each.members, each.roles) for each in (ours, theirs))
     periods.refuse_unlike(our_outline, their_outline, what, other)
-    refuse_other_weekdays(ours, theirs, what, other)
+    _refuse_other_weekdays(ours, theirs, what, other)
 
 
 def _own_dims(forecast: Any, named: Mapping[str, Any], dims: Dims) -> Dims:
@@ -125,20 +128,11 @@ def _own_dims(forecast: Any, named: Mapping[str, Any], dims: Dims) -> Dims:
     }
 
 
-def select(pairs: Paired, index: Mapping[Any, Any]) -> Paired:
-    """The cases at some positions."""
-    members, observation = pairs.members.isel(index), pairs.observation.isel(index)
-    weights = None if pairs.weights is None else pairs.weights.isel(index)
-    by_case = pairs.case_weights.isel(index, missing_dims="ignore")
-    return replace(pairs, members=members, observation=observation, weights=weights, case_weights=by_case)
-
-
 def _with_dimension(pairs: Paired, name: Hashable) -> Paired:
     if name in pairs.members.dims or name not in pairs.members.coords or pairs.members[name].ndim:
         return pairs
-    members, observation = (as_dimension(data, str(name)) for data in (pairs.members, pairs.observation))
     weights = None if pairs.weights is None else as_dimension(pairs.weights, str(name))
-    return replace(pairs, members=members, observation=observation, weights=weights)
+    return replace(pairs.transformed(lambda data: as_dimension(data, str(name))), weights=weights)
 
 
 def _intersect(ours: Paired, theirs: Paired, first: str, second: str) -> tuple[Paired, Paired]:
@@ -146,7 +140,7 @@ def _intersect(ours: Paired, theirs: Paired, first: str, second: str) -> tuple[P
     owner = f"forecast {second!r}"
     labels.check_scalars(ours.observation, theirs.observation, owner)
     alignment.refuse_lagged_starts(ours.members, ours.roles, theirs.roles.lead, owner)
-    found: Positions = {}
+    found: _Positions = {}
     for role in ("time", "lead"):
         our_name, their_name = getattr(ours.roles, role), getattr(theirs.roles, role)
         if our_name and their_name and ours.members[our_name].ndim != theirs.members[their_name].ndim:
@@ -168,13 +162,13 @@ def _intersect(ours: Paired, theirs: Paired, first: str, second: str) -> tuple[P
     renames = {dim: where.dims[0] for dim, where in found.items()}
     our_index = {where.dims[0]: as_slice(np.flatnonzero(where >= 0)) for where in found.values()}
     their_index = {dim: as_slice(where.values[where.values >= 0]) for dim, where in found.items()}
-    ours = select(ours, our_index)
-    return ours, _relabel(select(theirs, their_index), ours, renames)
+    ours = ours.select(our_index)
+    return ours, _relabel(theirs.select(their_index), ours, renames)
 
 
 def _match_role(
-    ours: Paired, theirs: Paired, first: str, second: str, role: str, earlier: Positions
-) -> Positions:
+    ours: Paired, theirs: Paired, first: str, second: str, role: str, earlier: _Positions
+) -> _Positions:
     """Match the issue times or the leads. The result is empty if that leaves nothing to select."""
     what = "issue time" if role == "time" else role
     our_name, their_name = getattr(ours.roles, role), getattr(theirs.roles, role)
@@ -220,56 +214,14 @@ def _relabel(theirs: Paired, ours: Paired, renames: Mapping[Hashable, Hashable])
 
     weights = None if theirs.weights is None else moved(theirs.weights)
     roles = replace(ours.roles, member=theirs.member, has_levels=theirs.roles.has_levels)
-    return Paired(
-        moved(theirs.members), moved(theirs.observation), weights, roles, theirs.member, theirs.sampling
-    )
+    return replace(theirs.transformed(moved), weights=weights, roles=roles)
 
 
-def shared_values(values: Mapping[str, xr.DataArray]) -> dict[str, xr.DataArray]:
-    """Each forecast's per-case values, NaN wherever another's are."""
-    first, *others = values.values()
-    known = first.notnull()
-    for other in others:
-        known = known & other.notnull()
-    return {name: own.where(known).transpose(*known.dims) for name, own in values.items()}
+def _refuse_other_weekdays(ours: Paired, theirs: Paired, what: str, other: str) -> None:
+    """Refuse two forecasts that date their runs for the same week on different days.
 
-
-def in_sample(found: Mapping[str, Paired]) -> list[str]:
-    """A caution for each forecast that would be scored on issue times that its model was trained on."""
-    cautions = []
-    for name, pairs in found.items():
-        start, end = (pairs.members.attrs.get(key) for key in ("training_start", "training_end"))
-        if start is None or end is None or pairs.roles.time is None:
-            continue
-        line = times.timeline(pairs.members, pairs.roles)
-        if not _count_between(np.unique(line.issue.values), str(start), str(end), line.calendar):
-            continue  # So lazy observations are read only where there may be something to warn of.
-        others = [dim for dim in pairs.observation.dims if dim not in line.issue.dims]
-        issue = line.issue.where(pairs.observation.variable.notnull().any(others).compute())
-        scored = np.unique(issue.values[~np.isnan(issue.values)])
-        if inside := _count_between(scored, str(start), str(end), line.calendar):
-            cautions.append(
-                f"{inside:,} of the {len(scored):,} issue times of {name!r} lie in its training period, "
-                f"{start} to {end}, so its scores are too good. Score later ones, with --since or .sel."
-            )
-    return cautions
-
-
-def _count_between(ascending: Array, start: str, end: str, calendar: str | None) -> int:
-    if calendar is None:
-        return int(((ascending >= float(start)) & (ascending <= float(end))).sum())
-
-    def text(number: float) -> str:  # ISO 8601 text sorts as the dates do, in any calendar.
-        return times.show(number, calendar)
-
-    return bisect_right(ascending, end, key=text) - bisect_left(ascending, start, key=text)
-
-
-_WEEK = 7 * times.DAY
-
-
-def refuse_other_weekdays(ours: Paired, theirs: Paired, what: str, other: str) -> None:
-    """Runs are matched by issue time, so those weeks would be left out. They may be unlike the rest."""
+    Runs are matched by issue time, so those weeks would be left out. They may be unlike the rest.
+    """
     if not all(each.roles.time in each.members.dims and each.roles.lead for each in (ours, theirs)):
         return
     calendar = times.to_numbers(ours.members[ours.roles.time])[1]

@@ -1,10 +1,6 @@
-"""JOINED
-
-Why a forecast scores as it does.
+"""Why a forecast scores as it does, from the score that a recalibration reaches on cases it has not seen.
 
 The terms are those of Bröcker (2009), doi:10.1002/qj.456.
-
-The score that recalibration reaches on cases that it was not fitted on.
 """
 
 from collections.abc import Callable
@@ -28,16 +24,20 @@ from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.settings import Anchored
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.verification import sample_scores
+from forecast_recal.core.verification.summaries import BATCH_VALUES, FINE_MEMBERS
 from forecast_recal.execution.mapping import Labelled, Output
 from forecast_recal.labelled.covariates import CovariateColumns, encode
 from forecast_recal.labelled.roles import Dims
-from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification import case_scores
-from forecast_recal.verification.grouping import STAND_IN_MEMBERS, Grouping, Pool, annotate, as_members
-from forecast_recal.verification.paired_forecast import Forecast, Paired, filled, noting_filling, paired
+from forecast_recal.verification.grouping import Grouping, Pool, annotate, as_members
+from forecast_recal.verification.paired_forecast import Forecast, noting_filling, paired
 
-FEWEST_CASES = 60  # With fewer, the folds of the recalibration are too small to learn from.
+_FEWEST_CASES = 60  # With fewer, the folds of the recalibration are too small to learn from.
+# Every setting is spelled out, so that a forecast's decomposition does not move with the default method.
+# A distribution does not say which member is which, so members get no terms.
+_ESTIMATOR = Anchored(bandwidth=2.0, ridge=1.0, kernel=True, member_terms=False, shared=False)
+_LEVELS = midpoint_levels(FINE_MEMBERS)
 
 
 @by_variable
@@ -79,19 +79,12 @@ def decompose(
         >>> bool(result.calibration_error > 0.3 * result.score)
         True
     """
-    pairs = paired(forecast, observation, dims=dims)
-    return noting_filling(decomposition_of(pairs, features, score, pool, dims), pairs)
-
-
-def decomposition_of(
-    pairs: Paired, features: xr.Dataset | None, score: str, pool: Pool, dims: Dims
-) -> xr.Dataset:
-    """`decompose` of a paired forecast."""
+    given = paired(forecast, observation, dims=dims)
     name = case_scores.short_name(score, ("crps", "log"))
-    raw = case_scores.crps_of(pairs) if name == "crps" else case_scores.log_of(pairs)
-    pairs, encoding = filled(as_members(pairs, STAND_IN_MEMBERS)), encode(features, dims)
-    grouping = Grouping.of(pairs.observation, pairs.roles, pool)
-    line = times.timeline(pairs.members, pairs.roles)
+    raw = case_scores.crps_of(given) if name == "crps" else case_scores.log_of(given)
+    pairs, encoding = as_members(given).filled(), encode(features, dims)
+    grouping = Grouping.of(pairs, pool)
+    line = pairs.timeline
     inputs: dict[str, Labelled] = {
         "members": pairs.members,
         "observation": pairs.observation,
@@ -104,15 +97,12 @@ def decomposition_of(
     spec = ModelSpec(cases=0, members=(), sampling=pairs.sampling, covariates=encoding)
     outputs = dict.fromkeys(["score", "recalibrated_score", "aleatoric"], Output())
     result = grouping.map(
-        partial(_mean_scores, spec, name),
-        inputs,
-        {**outputs, "count": Output(dtype=np.int64)},
-        "Decomposing",
+        partial(_mean_scores, spec, name), inputs, {**outputs, "count": Output(dtype=np.int64)}, "Decomposing"
     )
     result["calibration_error"] = result["score"] - result["recalibrated_score"]
     result["lack_of_sharpness"] = result["recalibrated_score"] - result["aleatoric"]
     units = raw.attrs.get("units")
-    return annotate(
+    result = annotate(
         result,
         {
             "score": (f"mean {raw.attrs['long_name']}", units),
@@ -123,6 +113,7 @@ def decomposition_of(
             "count": ("cases scored", "1"),
         },
     )
+    return noting_filling(result, given)
 
 
 def _mean_scores(spec: ModelSpec, name: str, arrays: dict[str, Array]) -> dict[str, float]:
@@ -130,7 +121,7 @@ def _mean_scores(spec: ModelSpec, name: str, arrays: dict[str, Array]) -> dict[s
     rows = rows[np.lexsort((arrays["observation"][rows], arrays["issue"][rows]))]
     observation, raw = arrays["observation"][rows], arrays["score"][rows]
     result = {"count": len(rows), "score": raw.mean() if len(rows) else np.nan}
-    if len(rows) < FEWEST_CASES or np.ptp(observation) == 0:
+    if len(rows) < _FEWEST_CASES or np.ptp(observation) == 0:
         return result
     # No calendar and no site: the first term conditions on the forecast distribution and on nothing else.
     shape = (1, len(rows))
@@ -157,23 +148,16 @@ def _mean_scores(spec: ModelSpec, name: str, arrays: dict[str, Array]) -> dict[s
     if name == "crps":  # A point mass, such as dry days, is part of P(Y | Q). It has no density.
         spec = replace(spec, bounds=astuple(bounds.point_masses_as_bounds(observation)))
     score = crps if name == "crps" else sample_scores.log_score
-    alone = recalibrated_scores(replace(cases, covariates=nothing), replace(spec, covariates={}), score)
+    alone = _recalibrated_scores(replace(cases, covariates=nothing), replace(spec, covariates={}), score)
     result["recalibrated_score"] = alone.mean()
     if spec.columns:
-        result["aleatoric"] = recalibrated_scores(cases, spec, score).mean()
+        result["aleatoric"] = _recalibrated_scores(cases, spec, score).mean()
     return result
 
 
-# Every setting is spelled out, so that a forecast's decomposition does not move with the default method.
-# A distribution does not say which member is which, so members get no terms.
-ESTIMATOR = Anchored(bandwidth=2.0, ridge=1.0, kernel=True, member_terms=False, shared=False)
-_LEVELS = midpoint_levels(100)
-_BATCH = 8192
-
-
-def recalibrated_scores(cases: Cases, spec: ModelSpec, score: Callable[[Array, Array], Array]) -> Array:
+def _recalibrated_scores(cases: Cases, spec: ModelSpec, score: Callable[[Array, Array], Array]) -> Array:
     """For one group, each case's ``score(quantiles, observation)`` from a fit without its block of time."""
-    spec = with_terms(replace(spec, method=ESTIMATOR))
+    spec = with_terms(replace(spec, method=_ESTIMATOR))
     spec = replace(spec, stages=spec.stages | stages.newest(stages.CALIBRATION))
     folds = blocked_folds(cases.issue, cases.valid, cases.present)
     result = np.empty(cases.present.shape[1])
@@ -185,7 +169,7 @@ def recalibrated_scores(cases: Cases, spec: ModelSpec, score: Callable[[Array, A
         arrays |= calibration.fit(CalibrationSample.from_arrays(arrays), spec).arrays
         forecaster = method.forecaster(arrays | {"record_range": np.full((1, 2), np.nan)})
         test = np.flatnonzero(folds.left_out_by[0] == fold)
-        for rows in batches(len(test), _BATCH):
+        for rows in batches(len(test), BATCH_VALUES // FINE_MEMBERS):
             part = cases.select(slice(None), test[rows])
             result[test[rows]] = score(forecaster.quantiles(part, _LEVELS).values[0], part.observation[0])
 

@@ -1,9 +1,4 @@
-"""JOINED
-
-The usual summary of several forecasts, side by side.
-
-Results by the season, month, hour or year of the valid time.
-"""
+"""The usual summary of several forecasts, side by side, in each group and each part of the calendar."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -15,24 +10,17 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind
 from forecast_recal.core.verification import summaries
-from forecast_recal.errors import Argument, InputError, warn
-from forecast_recal.execution.mapping import Output
+from forecast_recal.errors import Argument, InputError
 from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.roles import Dims, dimension_of, names, resolve
 from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import ensemble_variables, has_variables, pick, stack_variables
 from forecast_recal.verification import case_scores, events
 from forecast_recal.verification.case_scores import interval_score_of, stated_levels
-from forecast_recal.verification.caveats import with_caveats
-from forecast_recal.verification.common_cases import (
-    Forecasts,
-    by_name,
-    in_sample,
-    on_common_cases,
-    select,
-    shared_values,
-)
+from forecast_recal.verification.caveats import warn_in_sample, with_caveats
+from forecast_recal.verification.common_cases import Forecasts, by_name, on_common_cases, shared_values
 from forecast_recal.verification.grouping import (
+    CONFIDENCE,
     CaseWeights,
     Grouping,
     Pool,
@@ -43,20 +31,23 @@ from forecast_recal.verification.grouping import (
     skill_of,
     weighted,
 )
-from forecast_recal.verification.paired_forecast import Paired, SamplingName, units_of
+from forecast_recal.verification.paired_forecast import Paired, SamplingName
 from forecast_recal.verification.scaling import divided, sizes_of
 
 FORECAST = "forecast"
 INTERVAL_SCORE, INTERVAL_SKILL = "weighted_interval_score", "weighted_interval_skill"
-WEIGHT = "weight"
+_WEIGHT = "weight"
 _SKILLS: dict[Hashable, str] = {
     "crps": "skill",
     INTERVAL_SCORE: INTERVAL_SKILL,
     "energy_score": "energy_skill",
     "brier_score": "brier_skill",
 }
-_CONFIDENCE = 0.95  # of the interval about the mean CRPS
 _MEANS = ("bias", "squared_error", "variance", "coverage", "width")
+PARTS = ("season", "month", "hour", "year")
+_SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
+
+_Summary = Callable[[Mapping[str, Paired]], xr.Dataset]
 
 
 def evaluate(
@@ -134,12 +125,11 @@ def evaluate(
     def one(own: Forecasts, truth: xr.DataArray | xr.Dataset) -> xr.Dataset:
         found = on_common_cases(own, truth, sampling=sampling, dims=dims, takes_directions=crps_will_do)
         found = weighted(found, weights, pool)
-        for caution in in_sample(found):
-            warn("in_sample", caution)
+        warn_in_sample(found)
         sizes = sizes_of(truth, next(iter(found.values())), dims) if scaled else None
-        result = by_calendar(partial(summarise, sizes=sizes), found, names(by))
+        result = _by_calendar(partial(summarise, sizes=sizes), found, names(by))
         result = with_caveats(result, found, "crps", scaled=scaled)
-        return result if weights is not None else result.drop_vars(WEIGHT)
+        return result if weights is not None else result.drop_vars(_WEIGHT)
 
     first = next((data for data in named.values() if has_variables(data)), None)
     if first is None:
@@ -173,9 +163,9 @@ def evaluation_of(
     first = next(iter(found.values()))
     reference = next(iter(found)) if reference is None else reference
     check_choice(reference, tuple(found), "reference")
-    crps = shared_values({name: case_scores.crps_of(pairs) for name, pairs in found.items()})
+    crps = case_scores.shared_crps(found)
     is_scored = crps[reference].notnull()
-    grouping = Grouping.of(crps[reference], first.roles, pool, first.case_weights)
+    grouping = Grouping.of(first, pool, crps[reference])
     levels = stated_levels(*found.values())
     rows = {name: _summary(pairs, crps[name], grouping, interval) for name, pairs in found.items()}
     for name, pairs in found.items():
@@ -195,7 +185,7 @@ def evaluation_of(
         for score in _SKILLS.keys() & row.keys():
             row[_SKILLS[score]] = skill_of(row[score], rows[reference][score])
     result = xr.concat(list(rows.values()), FORECAST, data_vars="all", coords="minimal", compat="override")
-    described = _descriptions(units_of(first), interval, vector, event)
+    described = _descriptions(first.units, interval, vector, event)
     result = annotate(result, {name: each for name, each in described.items() if name in result})
     return result.assign_coords({FORECAST: list(rows)}).assign_attrs(reference=reference, interval=interval)
 
@@ -225,32 +215,32 @@ def _descriptions(
         "brier_score": (f"mean Brier score of {happening}", "1"),
         "brier_skill": ("share of the reference's mean Brier score that is removed", "1"),
         "event_frequency": (f"share of the observations with {happening}", "1"),
-        WEIGHT: ("sum of the weights of the cases scored", None),
+        _WEIGHT: ("sum of the weights of the cases scored", None),
     }
 
 
 def overall(evaluation: xr.Dataset, score: str = "crps") -> xr.DataArray:
     """Each forecast's mean score over the cases of all groups."""
     groups = [dim for dim in evaluation["crps"].dims if dim != FORECAST]
-    weight = evaluation[WEIGHT if WEIGHT in evaluation else "count"]
+    weight = evaluation[_WEIGHT if _WEIGHT in evaluation else "count"]
     return ratio((evaluation[score] * weight).sum(groups), weight.sum(groups))
 
 
 def _summary(pairs: Paired, crps: xr.DataArray, grouping: Grouping, interval: float) -> xr.Dataset:
-    test = grouping.mean_test(crps, _CONFIDENCE)
+    test = grouping.mean_test(crps, CONFIDENCE)
     row = test[["count"]].assign(
         crps=test["mean"], crps_lower=test["lower"].clip(0), crps_upper=test["upper"]
     )
     if pairs.full_turn is None:
         row = row.assign(_errors_and_spread(pairs, crps.notnull(), grouping, interval))
-    row[WEIGHT] = grouping.weight_of(crps).sum(grouping.cases)
+    row[_WEIGHT] = grouping.weight_of(crps).sum(grouping.cases)
     return row.transpose(*grouping.groups)
 
 
 def _errors_and_spread(
     pairs: Paired, is_scored: xr.DataArray, grouping: Grouping, interval: float
 ) -> dict[str, xr.DataArray]:
-    values = per_case(partial(_describe, pairs.sampling, interval), pairs, dict.fromkeys(_MEANS, Output()))
+    values = per_case(partial(_describe, pairs.sampling, interval), pairs, len(_MEANS))
     means = {name: grouping.mean(own.where(is_scored)) for name, own in zip(_MEANS, values, strict=True)}
     rmse, spread = means.pop("squared_error") ** 0.5, means.pop("variance") ** 0.5
     return means | {"rmse": rmse, "spread": spread, "spread_error_ratio": ratio(spread, rmse)}
@@ -263,21 +253,15 @@ def _describe(sampling: Kind, interval: float, members: Array, weights: Array, y
     return [mean - y, (mean - y) ** 2, variance, (lower <= y) & (y <= upper), upper - lower]
 
 
-PARTS = ("season", "month", "hour", "year")
-SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
-
-Summary = Callable[[Mapping[str, Paired]], xr.Dataset]
-
-
-def by_calendar(summarise: Summary, found: Mapping[str, Paired], parts: Sequence[str]) -> xr.Dataset:
+def _by_calendar(summarise: _Summary, found: Mapping[str, Paired], parts: Sequence[str]) -> xr.Dataset:
     """Summarise the cases of each value that the `parts` take, which become dimensions."""
     if not parts:
         return summarise(found)
     part, *others = parts
     first = next(iter(found.values()))
-    numbers, is_counted = _part_of_valid_time(first, part), first.case_weights > 0
+    numbers, is_counted = part_of_valid_time(first, part), first.case_weights > 0
     distinct = [each for each in np.unique(numbers.values) if ((numbers == each) & is_counted).any()]
-    results = [by_calendar(summarise, _only(found, numbers == each), others) for each in distinct]
+    results = [_by_calendar(summarise, _only(found, numbers == each), others) for each in distinct]
     if part in results[0].coords:
         raise InputError(f"by names {part!r}, which the forecast has as a coordinate already. Rename that.")
     joined = xr.concat(
@@ -289,16 +273,16 @@ def by_calendar(summarise: Summary, found: Mapping[str, Paired], parts: Sequence
         fill_value={"count": 0},
         join="outer",
     )
-    joined = joined.assign_coords({part: SEASONS[distinct] if part == "season" else distinct})
+    joined = joined.assign_coords({part: _SEASONS[distinct] if part == "season" else distinct})
     if "season" in others:
-        joined = joined.sel(season=[name for name in SEASONS if name in joined["season"]])
+        joined = joined.sel(season=[name for name in _SEASONS if name in joined["season"]])
     return joined.transpose(*results[0]["count"].dims[:1], ...)
 
 
-def _part_of_valid_time(pairs: Paired, part: str) -> xr.Variable:
+def part_of_valid_time(pairs: Paired, part: str) -> xr.Variable:
     """As a number for each case. Seasons count from winter."""
     check_choice(part, PARTS, "by")
-    line = times.timeline(pairs.members, pairs.roles)
+    line = pairs.timeline
     if line.valid is None or (line.calendar is None and part != "year"):
         raise InputError(f"by={part!r} needs valid times that are dates. Give the leads their units.")
     if line.calendar is None:
@@ -320,4 +304,4 @@ def _only(found: Mapping[str, Paired], is_chosen: xr.Variable) -> dict[str, Pair
     index = {}
     if time is not None:
         index[time] = np.flatnonzero(is_chosen.any([dim for dim in is_chosen.dims if dim != time]).values)
-    return {name: select(replace(pairs, case_weights=weights), index) for name, pairs in found.items()}
+    return {name: replace(pairs, case_weights=weights).select(index) for name, pairs in found.items()}

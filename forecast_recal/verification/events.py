@@ -1,9 +1,4 @@
-"""JOINED
-
-Scores of what happens beyond a threshold.
-
-How often an event happens, given its forecast probability.
-"""
+"""What happens beyond a threshold: its chance, its scores, and how often a chance comes true."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +9,7 @@ import xarray as xr
 from scipy.special import ndtri
 
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.numerics.samples import LEVEL_ROUNDING
 from forecast_recal.core.numerics.sampling import Sampling, Stated
 from forecast_recal.core.verification import summaries
 from forecast_recal.errors import InputError
@@ -22,25 +18,25 @@ from forecast_recal.labelled.checks import as_array, check_choice, check_count, 
 from forecast_recal.labelled.pairing.pairs import lay_out
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.variables import by_variable
-from forecast_recal.verification.case_scores import crps_of
-from forecast_recal.verification.grouping import Grouping
+from forecast_recal.verification.case_scores import crps_of, map_members
+from forecast_recal.verification.grouping import CONFIDENCE, Grouping
 from forecast_recal.verification.paired_forecast import (
     Forecast,
     Paired,
     SamplingName,
     Weights,
     describe,
-    filled,
     noting_filling,
     own_variable,
     paired,
-    units_of,
 )
 
 THRESHOLD = "threshold"
+_ROUNDING = 2.5e-7  # of a threshold. A value this near is on it, as 0.4 − 0.1 is on 0.3 even in float32.
+_Z = ndtri((1 + CONFIDENCE) / 2)
+_MOST_BINS = 100  # Each takes a copy of all cases.
 
 Threshold = float | Sequence[float] | Array | xr.DataArray | xr.Dataset
-_ROUNDING = 2.5e-7  # of a threshold. A value this near is on it, as 0.4 − 0.1 is on 0.3 even in float32.
 
 
 @dataclass(frozen=True)
@@ -134,24 +130,11 @@ def threshold_weighted_crps(
         1.0
     """
     pairs = paired(forecast, observation, member_weights=member_weights, sampling=sampling, dims=dims)
-    return weighted_crps_of(pairs, lower, upper, fair, dims)
-
-
-def weighted_crps_of(
-    pairs: Paired, lower: Threshold | None, upper: Threshold | None, fair: bool = False, dims: Dims = None
-) -> xr.DataArray:
-    """`threshold_weighted_crps` of a paired forecast: the CRPS of values that are held to the range."""
     low, high = _range_end(lower, -np.inf, pairs, dims), _range_end(upper, np.inf, pairs, dims)
     if THRESHOLD in (*low.dims, *high.dims) or (low >= high).any():
         raise InputError("lower and upper must each be one number or a DataArray, with lower below upper.")
-    whole = filled(pairs)
-    members, observation = (
-        each.clip(low, high, keep_attrs=True) for each in (whole.members, whole.observation)
-    )
-    score = crps_of(replace(whole, members=members, observation=observation), fair)
-    score = describe(
-        score, "threshold_weighted_crps", f"threshold-weighted {score.long_name}", units_of(pairs)
-    )
+    score = crps_of(pairs.filled().transformed(lambda data: data.clip(low, high, keep_attrs=True)), fair)
+    score = describe(score, "threshold_weighted_crps", f"threshold-weighted {score.long_name}", pairs.units)
     return noting_filling(score, pairs)
 
 
@@ -172,16 +155,13 @@ def probability_of(pairs: Paired, event: Event, dims: Dims = None) -> tuple[xr.D
     if event.below:
         probability, happened = probability_of(pairs, Event(event.threshold), dims)
         return 1 - probability, 1 - happened
-    level = _on_cases(event.threshold, pairs, dims)
+    level = _on_cases(event.threshold, pairs, dims).astype(float)
     margin = _ROUNDING * abs(level)
-    level = level - margin if event.inclusive else level + margin
-    pairs, weights = filled(pairs), [] if pairs.weights is None else [pairs.weights]
-    core = [(pairs.member,), (), *[(pairs.member,)] * len(weights)]
-    exceedance = partial(summaries.exceedance, inclusive=event.inclusive)
-    return (
-        map_cases(exceedance, pairs.members, level, *weights, core=core),
-        map_cases(partial(_happened, event.inclusive), pairs.observation, level, core=[(), ()]),
-    )
+    level, is_over = (level - margin, np.greater_equal) if event.inclusive else (level + margin, np.greater)
+    probability = map_members(partial(summaries.exceedance, is_over), replace(pairs, observation=level))
+    beyond = pairs.observation - level
+    happened = beyond >= 0 if event.inclusive else beyond > 0
+    return probability, happened.astype(float).where(beyond.notnull())
 
 
 def probability_bounds(pairs: Paired, event: Event) -> tuple[xr.DataArray, xr.DataArray]:
@@ -204,7 +184,7 @@ def probability_bounds(pairs: Paired, event: Event) -> tuple[xr.DataArray, xr.Da
 
 
 def _on_cases(threshold: Threshold, pairs: Paired, dims: Dims) -> xr.DataArray:
-    units = units_of(pairs)
+    units = pairs.units
     if isinstance(threshold, xr.Dataset):
         threshold = own_variable(threshold, pairs.members, THRESHOLD)
     if isinstance(threshold, xr.DataArray) and threshold.dims != (THRESHOLD,):
@@ -216,20 +196,8 @@ def _on_cases(threshold: Threshold, pairs: Paired, dims: Dims) -> xr.DataArray:
         raise InputError(f"threshold is {threshold!r}. It must be a number, a list of them or a DataArray.")
     if not values.ndim:
         return xr.DataArray(values)
-    return xr.DataArray(
-        values, {THRESHOLD: (THRESHOLD, values, {"units": units} if units else {})}, THRESHOLD
-    )
-
-
-def _happened(inclusive: bool, observation: Array, threshold: Array) -> Array:
-    return summaries.exceedance(
-        np.asarray(observation)[..., None], np.asarray(threshold), inclusive=inclusive
-    )
-
-
-_Z = ndtri(0.975)
-_MOST_BINS = 100  # Each takes a copy of all cases.
-_EDGE_ROUNDING = 1e-9  # A probability on an edge belongs to the bin above, however it was rounded.
+    attrs = {"units": units} if units else {}
+    return xr.DataArray(values, {THRESHOLD: (THRESHOLD, values, attrs)}, THRESHOLD)
 
 
 def reliability_of(pairs: Paired, event: Event, bins: int) -> xr.Dataset:
@@ -240,9 +208,10 @@ def reliability_of(pairs: Paired, event: Event, bins: int) -> xr.Dataset:
     """
     probability, happened = probability_of(pairs, event)
     bins = check_count(bins, "bins", _MOST_BINS)
-    index = (probability * bins + _EDGE_ROUNDING).clip(max=bins - 1) // 1
+    # A probability on an edge belongs to the bin above, however it was rounded.
+    index = ((probability + LEVEL_ROUNDING) * bins).clip(max=bins - 1) // 1
     inside = (index == xr.DataArray(np.arange(bins), dims="bin")) & happened.notnull()
-    grouping = Grouping.of(probability, pairs.roles, list(map(str, probability.dims)), pairs.case_weights)
+    grouping = Grouping.of(pairs, list(map(str, probability.dims)), probability)
     times = grouping.issue().dims if pairs.roles.time else probability.dims
     by_time = (inside * grouping.weights).sum([dim for dim in probability.dims if dim not in times])
     squares = (by_time**2).sum(times)

@@ -1,14 +1,9 @@
-"""JOINED
-
-Reducing a forecast's cases to one result per group.
-
-What each case counts for in a mean.
-"""
+"""Reducing a forecast's cases to one result per group, and what each case counts for in that."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -19,9 +14,8 @@ from forecast_recal.core.numerics import samples
 from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.verification import serial
+from forecast_recal.core.verification.summaries import BATCH_VALUES, FINE_MEMBERS
 from forecast_recal.errors import InputError, note
-from forecast_recal.execution import progress
-from forecast_recal.execution.chunking import chunked_like
 from forecast_recal.execution.mapping import GroupFunction, Labelled, Output, map_groups
 from forecast_recal.labelled import geography, labels
 from forecast_recal.labelled.attributes import difference_units
@@ -31,10 +25,10 @@ from forecast_recal.labelled.roles import Roles, case_dims, group_dims, no_issue
 from forecast_recal.labelled.time import times
 from forecast_recal.verification.paired_forecast import Paired
 
+CONFIDENCE = 0.95  # of a mean score, and of a difference
+
 Pool = str | Iterable[str]
-Key = TypeVar("Key")
-BATCH_VALUES = 2**17  # that stay in cache
-STAND_IN_MEMBERS = 100  # quantiles for a `Distribution`, where a method needs members: one a percent
+CaseWeights = Literal["area", "equal"] | xr.DataArray | None
 
 
 @dataclass(frozen=True)
@@ -48,14 +42,15 @@ class Grouping:
     weights: xr.Variable  # of the cases
 
     @classmethod
-    def of(
-        cls, template: xr.DataArray, roles: Roles, pool: Pool, weights: xr.Variable | None = None
-    ) -> "Grouping":
+    def of(cls, pairs: Paired, pool: Pool, template: xr.DataArray | None = None) -> "Grouping":
+        """For values that lie as the `template` does, by default as the observation."""
+        template, roles = pairs.observation if template is None else template, pairs.roles
         pooled = resolve(template, roles, pool, "pool")
         if roles.time is None and not pooled:
             raise no_issue_time(template)
-        weights = xr.Variable((), 1.0) if weights is None else weights
-        weights = weights.mean([dim for dim in weights.dims if dim not in template.dims])
+        weights = pairs.case_weights.mean(
+            [dim for dim in pairs.case_weights.dims if dim not in template.dims]
+        )
         cases, groups = case_dims(template, roles, pooled), group_dims(template, roles, pooled)
         return cls(template, roles, cases, groups, weights)
 
@@ -77,24 +72,6 @@ class Grouping:
     def issue(self) -> xr.Variable:
         """The issue times, as numbers."""
         return times.timeline(self.template, replace(self.roles, lead=None, valid=None)).issue
-
-    def by_issue_time(
-        self, values: Mapping[Key, Labelled], label: str, apart: Sequence[str] = ()
-    ) -> tuple[Array, dict[Key, Array]]:
-        """The distinct issue times, and the totals of per-case values at each, as ``(time, *apart)``.
-
-        Lazy data is read once.
-        """
-        issue, sums = self.issue(), xr.Dataset()
-        for number, own in enumerate(values.values()):
-            pooled = [dim for dim in own.dims if dim not in (*issue.dims, *apart)]
-            sums[number] = xr.as_variable(own).fillna(0).sum(pooled).transpose(*issue.dims, *apart)
-        distinct, position = np.unique(issue.values.ravel(), return_inverse=True)
-        totals = {}
-        for key, own in zip(values, progress.compute(sums, label).values(), strict=True):
-            totals[key] = np.zeros((len(distinct), *own.shape[issue.ndim :]))
-            np.add.at(totals[key], position, own.values.reshape(-1, *own.shape[issue.ndim :]))
-        return distinct, totals
 
     def keys(self) -> xr.Variable:
         """One uint64 per case of a group, made from its labels, so that their order does not matter."""
@@ -135,91 +112,6 @@ def _mean_test(confidence: float, arrays: dict[str, Array]) -> dict[str, float]:
     return {"count": arrays["counts"].sum(), **serial.mean_test(totals, weights, confidence)._asdict()}
 
 
-def adjusted(p_value: xr.DataArray) -> xr.DataArray:
-    """The p-values after false-discovery control across all their groups."""
-    dims = list(map(str, p_value.dims))
-    result = map_groups(_adjust, {"p": p_value}, {"p": Output(per_case=True)}, groups=(), cases=dims)
-    return chunked_like(p_value.copy(data=result["p"].data), [p_value])
-
-
-def _adjust(arrays: dict[str, Array]) -> dict[str, Array]:
-    return {"p": serial.false_discovery(arrays["p"])}
-
-
-def per_case(
-    function: Callable[[Array, Array, Array], Sequence[Array]], pairs: Paired, outputs: Mapping[str, Output]
-) -> list[xr.DataArray]:
-    """Apply ``function(members, weights, observation)`` to batches of cases, to get `outputs` in order."""
-    weights = xr.Variable(pairs.member, np.ones(pairs.members.sizes[pairs.member]))
-    inputs: dict[str, Labelled] = {
-        "members": pairs.members,
-        "weights": weights if pairs.weights is None else pairs.weights,
-        "observation": pairs.observation,
-    }
-    results = map_groups(
-        partial(_in_batches, function, list(outputs)),
-        inputs,
-        {name: replace(output, per_case=True) for name, output in outputs.items()},
-        groups=(),
-        cases=list(map(str, pairs.observation.dims)),
-        independent_cases=True,
-    )
-    return [xr.DataArray(result, pairs.observation.coords) for result in results.values()]
-
-
-def _in_batches(
-    function: Callable[..., Sequence[Array]], names: list[str], arrays: dict[str, Array]
-) -> dict[str, Array]:
-    cases, members = arrays["members"].shape
-    parts = run(
-        lambda rows: function(*(array[rows].astype(np.float64, order="C") for array in arrays.values())),
-        batches(cases, BATCH_VALUES // members),
-    )
-    return {name: np.concatenate(own) for name, own in zip(names, zip(*parts, strict=True), strict=True)}
-
-
-def as_members(pairs: Paired, count: int) -> Paired:
-    """The same forecast as equally weighted members: a `Distribution` becomes `count` quantiles."""
-    if not pairs.sampling.is_exact:
-        return pairs
-    (members,) = per_case(partial(_quantiles, count), pairs, {"members": Output({pairs.member: count})})
-    members.attrs = pairs.members.attrs
-    return replace(pairs, members=members, weights=None, sampling=Sampling.QUANTILES)
-
-
-def _quantiles(count: int, atoms: Array, weights: Array, _: Array) -> list[Array]:
-    return [samples.quantiles(atoms, weights, samples.midpoint_levels(count)[None])]
-
-
-def ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.DataArray:
-    """NaN where the `bottom` is not positive."""
-    return top / bottom.where(bottom > 0)
-
-
-def skill_of(score: xr.DataArray, reference: xr.DataArray) -> xr.DataArray:
-    """The share of the reference's score that is removed."""
-    return 1 - ratio(score, reference)
-
-
-def annotate(result: xr.Dataset, descriptions: Mapping[str, tuple[str, str | None]]) -> xr.Dataset:
-    """The variables that `descriptions` names, in its order, each with its long name and units."""
-    result = result[list(descriptions)]
-    for name, (long_name, units) in descriptions.items():
-        result[name].attrs = {"long_name": long_name, **difference_units(units)}
-    result.attrs = {}
-    return result
-
-
-def check_share(value: float, option: str) -> float:
-    """Return `value` if it lies strictly between 0 and 1."""
-    if not (isinstance(value, int | float | np.number) and 0 < value < 1):
-        raise InputError(f"{option} is {value!r}. It must be a number between 0 and 1, such as 0.8.")
-    return float(value)
-
-
-CaseWeights = Literal["area", "equal"] | xr.DataArray | None
-
-
 def weighted(found: Mapping[str, Paired], weights: CaseWeights, pool: Pool) -> dict[str, Paired]:
     """`with_weights`, for forecasts on their common cases."""
     by_case = with_weights(next(iter(found.values())), weights, pool).case_weights
@@ -258,3 +150,72 @@ def usual_weights(pairs: Paired, pool: Pool) -> Literal["area", "equal"]:
 def _has_cells(cases: xr.DataArray) -> bool:
     """Whether it lies on a grid, or on a meridian or the zonal means of one."""
     return geography.is_grid(cases) or geography.latitude(cases) in cases.dims
+
+
+def per_case(
+    function: Callable[..., Sequence[Array]], pairs: Paired, results: int = 1, sizes: Mapping[str, int] = {}
+) -> list[xr.DataArray]:
+    """Apply ``function(members, weights, observation)`` to batches of cases.
+
+    It gives a list of `results`, each with a row for each case and any further dimensions in `sizes`.
+    """
+    weights = xr.Variable(pairs.member, np.ones(pairs.members.sizes[pairs.member]))
+    inputs: dict[str, Labelled] = {
+        "members": pairs.members,
+        "weights": weights if pairs.weights is None else pairs.weights,
+        "observation": pairs.observation,
+    }
+    outputs = {str(number): Output(dict(sizes), per_case=True) for number in range(results)}
+    cases = list(map(str, pairs.observation.dims))
+    found = map_groups(
+        partial(_in_batches, function), inputs, outputs, groups=(), cases=cases, independent_cases=True
+    )
+    return [xr.DataArray(result, pairs.observation.coords) for result in found.values()]
+
+
+def _in_batches(function: Callable[..., Sequence[Array]], arrays: dict[str, Array]) -> dict[str, Array]:
+    cases, members = arrays["members"].shape
+    parts = run(
+        lambda rows: function(*(array[rows].astype(np.float64, order="C") for array in arrays.values())),
+        batches(cases, BATCH_VALUES // members),
+    )
+    return {str(number): np.concatenate(own) for number, own in enumerate(zip(*parts, strict=True))}
+
+
+def as_members(pairs: Paired, count: int = FINE_MEMBERS) -> Paired:
+    """The same forecast as equally weighted members: a `Distribution` becomes `count` quantiles."""
+    if not pairs.sampling.is_exact:
+        return pairs
+    (members,) = per_case(partial(_quantiles, count), pairs, sizes={pairs.member: count})
+    members.attrs = pairs.members.attrs
+    return replace(pairs, members=members, weights=None, sampling=Sampling.QUANTILES)
+
+
+def _quantiles(count: int, atoms: Array, weights: Array, _: Array) -> list[Array]:
+    return [samples.quantiles(atoms, weights, samples.midpoint_levels(count)[None])]
+
+
+def ratio(top: xr.DataArray, bottom: xr.DataArray) -> xr.DataArray:
+    """NaN where the `bottom` is not positive."""
+    return top / bottom.where(bottom > 0)
+
+
+def skill_of(score: xr.DataArray, reference: xr.DataArray) -> xr.DataArray:
+    """The share of the reference's score that is removed."""
+    return 1 - ratio(score, reference)
+
+
+def annotate(result: xr.Dataset, descriptions: Mapping[str, tuple[str, str | None]]) -> xr.Dataset:
+    """The variables that `descriptions` names, in its order, each with its long name and units."""
+    result = result[list(descriptions)]
+    for name, (long_name, units) in descriptions.items():
+        result[name].attrs = {"long_name": long_name, **difference_units(units)}
+    result.attrs = {}
+    return result
+
+
+def check_share(value: float, option: str) -> float:
+    """Return `value` if it lies strictly between 0 and 1."""
+    if not (isinstance(value, int | float | np.number) and 0 < value < 1):
+        raise InputError(f"{option} is {value!r}. It must be a number between 0 and 1, such as 0.8.")
+    return float(value)

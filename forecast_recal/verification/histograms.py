@@ -14,12 +14,12 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind
 from forecast_recal.core.numerics.threads import batches
 from forecast_recal.core.verification import summaries
+from forecast_recal.core.verification.summaries import BATCH_VALUES
 from forecast_recal.execution.mapping import Labelled, Output
 from forecast_recal.labelled.checks import check_count
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.variables import by_variable
 from forecast_recal.verification.grouping import (
-    BATCH_VALUES,
     CaseWeights,
     Grouping,
     Pool,
@@ -73,7 +73,8 @@ def rank_histogram(
 def ranks_of(pairs: Paired, pool: Pool) -> xr.DataArray:
     """`rank_histogram` of a paired forecast."""
     pairs = as_members(pairs, _QUANTILE_MEMBERS)
-    edges = summaries.rank_edges(pairs.members.sizes[pairs.member], pairs.sampling)
+    count = pairs.members.sizes[pairs.member]
+    edges = np.clip(pairs.sampling.level(np.arange(count + 2), count), 0, 1)
     counts = _histogram(pairs, pool, edges, "rank", np.arange(1, len(edges)))
     return describe(counts, "rank_histogram", "cases by the rank of the observation", "1")
 
@@ -124,12 +125,19 @@ def pit_of(pairs: Paired, pool: Pool, bins: int) -> xr.DataArray:
 
 
 def _histogram(pairs: Paired, pool: Pool, edges: Array, dim: str, labels: Array) -> xr.DataArray:
-    grouping = Grouping.of(pairs.observation, pairs.roles, pool, pairs.case_weights)
-    outputs = dict.fromkeys(["lowest", "highest"], Output())
-    levels = dict(zip(outputs, per_case(partial(_levels, pairs.sampling), pairs, outputs), strict=True))
-    inputs: dict[str, Labelled] = {**levels, "weight": grouping.weights}
+    grouping = Grouping.of(pairs, pool)
+    lowest, highest = per_case(partial(_levels, pairs.sampling), pairs, 2)
+    inputs: dict[str, Labelled] = {"lowest": lowest, "highest": highest, "weight": grouping.weights}
     counts = grouping.map(partial(_count, edges), inputs, {"counts": Output({dim: len(labels)})})["counts"]
     return counts.assign_coords({dim: labels, "expected": (dim, np.diff(edges))})
+
+
+def _count(edges: Array, arrays: dict[str, Array]) -> dict[str, Array]:
+    counts, weight = np.zeros(len(edges) - 1), arrays["weight"]
+    for rows in batches(len(weight), BATCH_VALUES // len(edges)):
+        counts += weight[rows] @ summaries.bin_shares(arrays["lowest"][rows], arrays["highest"][rows], edges)
+    counted = weight[~np.isnan(arrays["lowest"]) & (weight > 0)]
+    return {"counts": counts / counted.mean() if counted.size else counts}
 
 
 def _levels(sampling: Kind, members: Array, weights: Array, observation: Array) -> tuple[Array, Array]:
@@ -147,10 +155,9 @@ def coverage_of(pairs: Paired, interval: float) -> xr.DataArray:
 def shares_under(pairs: Paired, levels: Sequence[float], side: int | None = None) -> list[xr.DataArray]:
     """The share of each case that `pit_histogram` puts under each of the `levels`.
 
-    With a `side`, ties with stated quantiles lie as in `ranks.extreme_levels`.
+    With a `side`, ties with stated quantiles lie as in `summaries.extreme_levels`.
     """
-    outputs = {f"under_{number}": Output() for number in range(len(levels))}
-    return per_case(partial(_under, pairs.sampling, levels, side), pairs, outputs)
+    return per_case(partial(_under, pairs.sampling, levels, side), pairs, len(levels))
 
 
 def _under(
@@ -180,11 +187,3 @@ def nominal_coverage(pairs: Paired, interval: float) -> float:
     """`interval`, or the widest central one within the `marked_levels`. That of one member is zero."""
     lowest, highest = marked_levels(pairs, (1 - interval) / 2)
     return min(interval, round(1 - 2 * max(lowest, 1 - highest), _DIGITS))
-
-
-def _count(edges: Array, arrays: dict[str, Array]) -> dict[str, Array]:
-    counts, weight = np.zeros(len(edges) - 1), arrays["weight"]
-    for rows in batches(len(weight), BATCH_VALUES // len(edges)):
-        counts += weight[rows] @ summaries.bin_shares(arrays["lowest"][rows], arrays["highest"][rows], edges)
-    counted = weight[~np.isnan(arrays["lowest"]) & (weight > 0)]
-    return {"counts": counts / counted.mean() if counted.size else counts}

@@ -1,8 +1,8 @@
 """A forecast, its weights and its observations, checked and aligned for verification."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -17,14 +17,15 @@ from forecast_recal.labelled.attributes import difference_units
 from forecast_recal.labelled.checks import as_array, check_choice, check_forecast, check_values, refuse
 from forecast_recal.labelled.pairing import scales
 from forecast_recal.labelled.pairing.pairs import observed_with_match
-from forecast_recal.labelled.roles import Dims, Roles
+from forecast_recal.labelled.roles import Dims, Roles, dimension_of, group_dims
+from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import pick
 from forecast_recal.recalibration.distribution import ATOM, Distribution
 
 Forecast = xr.DataArray | Distribution
 Weights = xr.DataArray | Sequence[float] | Array | None
 SamplingName = Literal["random", "quantiles"] | None
-Result = TypeVar("Result", xr.DataArray, xr.Dataset)
+_Labelled = TypeVar("_Labelled", xr.DataArray, xr.Dataset)
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,48 @@ class Paired:
     full_turn: float | None = None  # 360 or 2π, for directions
     unshared: int = 0  # cases that were dropped, since another forecast lacks their labels
     timezone: str | None = None  # in which the user gave the times. They are held in UTC.
+
+    @property
+    def units(self) -> str | None:
+        """Those of the forecast, or else of the observation."""
+        units = self.members.attrs.get("units") or self.observation.attrs.get("units")
+        return str(units) if units else None
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """The dimensions of the leads and the sites."""
+        return group_dims(self.members, self.roles)
+
+    @property
+    def lead_dim(self) -> str | None:
+        return dimension_of(self.members, self.roles.lead)
+
+    @property
+    def series_dims(self) -> tuple[str, ...]:
+        """The `groups` but the lead's."""
+        return tuple(dim for dim in self.groups if dim != self.lead_dim)
+
+    @property
+    def timeline(self) -> times.Timeline:
+        return times.timeline(self.members, self.roles)
+
+    def transformed(self, change: Callable[[xr.DataArray], xr.DataArray]) -> "Paired":
+        """With one `change` made to the members and to the observation."""
+        return replace(self, members=change(self.members), observation=change(self.observation))
+
+    def select(self, index: Mapping[Any, Any]) -> "Paired":
+        """The cases at some positions."""
+        weights = None if self.weights is None else self.weights.isel(index)
+        by_case = self.case_weights.isel(index, missing_dims="ignore")
+        return replace(self.transformed(lambda data: data.isel(index)), weights=weights, case_weights=by_case)
+
+    def filled(self) -> "Paired":
+        """The same forecast, with any stated quantiles filled in as equally likely members."""
+        if not isinstance(self.sampling, Stated):
+            return self
+        levels = np.array(self.sampling.levels)
+        members = quantiles.filled(self.members, self.member, levels, FINE_MEMBERS, self.member)
+        return replace(self, members=members, sampling=Sampling.QUANTILES)
 
 
 def paired(
@@ -74,16 +117,6 @@ def paired(
     if (full_turn := checks.full_turn(members, truth)) is None:
         members = scales.checked(members, roles, truth, match)
     return Paired(members, truth, weights, roles, member, kind, full_turn=full_turn)
-
-
-def filled(pairs: Paired) -> Paired:
-    """The same forecast, with any stated quantiles filled in as equally likely members."""
-    if not isinstance(pairs.sampling, Stated):
-        return pairs
-    members = quantiles.filled(
-        pairs.members, pairs.member, np.array(pairs.sampling.levels), FINE_MEMBERS, pairs.member
-    )
-    return replace(pairs, members=members, sampling=Sampling.QUANTILES)
 
 
 def _weights(given: Weights, members: xr.DataArray, member: str) -> xr.DataArray:
@@ -130,15 +163,9 @@ def describe(score: xr.DataArray, name: str, long_name: str, units: str | None) 
     return score.rename(name)
 
 
-def noting_filling(score: Result, pairs: Paired) -> Result:
+def noting_filling(score: _Labelled, pairs: Paired) -> _Labelled:
     """With a comment, if it takes a whole distribution where the forecast states only some quantiles."""
     if not isinstance(pairs.sampling, Stated):
         return score
     levels = quantiles.show_levels(pairs.sampling.levels)
     return score.assign_attrs(comment=f"The forecast states {levels}. Other values are {quantiles.FILLED}.")
-
-
-def units_of(pairs: Paired) -> str | None:
-    """The units of the forecast, or else of the observation."""
-    units = pairs.members.attrs.get("units") or pairs.observation.attrs.get("units")
-    return str(units) if units else None

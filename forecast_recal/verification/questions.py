@@ -3,8 +3,8 @@
 The cases of one issue time share their weather or their market, so they are always taken together.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from typing import NamedTuple
@@ -13,27 +13,25 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
+from forecast_recal.core.numerics.folds import time_blocks
 from forecast_recal.core.numerics.sampling import Stated
 from forecast_recal.core.verification import serial
 from forecast_recal.core.verification.summaries import normalised
 from forecast_recal.execution import progress
 from forecast_recal.execution.mapping import Labelled, Output
-from forecast_recal.labelled.roles import dimension_of, group_dims
-from forecast_recal.verification.case_scores import crps_of
-from forecast_recal.verification.common_cases import shared_values
+from forecast_recal.labelled.checks import check_choice
+from forecast_recal.verification.case_scores import crps_of, shared_crps
 from forecast_recal.verification.events import Event, probability_bounds, probability_of
-from forecast_recal.verification.grouping import Grouping, per_case
+from forecast_recal.verification.grouping import CONFIDENCE, Grouping, per_case
 from forecast_recal.verification.histograms import marked_levels, nominal_coverage, shares_under
-from forecast_recal.verification.paired_forecast import Paired, filled
+from forecast_recal.verification.paired_forecast import Paired
 
-CONFIDENCE = 0.95  # overall, and by series
-_HIGH_CONFIDENCE = 0.99  # for chances and events. They take several tests, and rare events skew each.
-INTERVAL, TAIL = 0.8, 0.01  # the central interval and the tails that are checked
-EXTREME = 0.05  # of a series' observations pass the level of its highest values.
+HIGH_CONFIDENCE = 0.99  # for chances and events. They take several tests, and rare events skew each.
+INTERVAL, _TAIL = 0.8, 0.01  # the central interval and the tails that are checked
+_EXTREME = 0.05  # of a series' observations pass the level of its highest values.
 _ROUNDING = 1e-6  # of a score. A smaller change is none, as where the raw forecast was passed through.
 _FEWEST_CASES = 10  # of a series, unless most have fewer. With one or two, its score is chance.
 _MANY_SERIES, _FEW_TIMES = 20, 3  # The mean of so many is near enough normal for a test on so few times.
-_PARTS = 5  # of the record. Each takes the level of its highest values from the others.
 _ABOUT_RIGHT = 0.1  # An expected amount this near to the observed one errs on neither side.
 _CLASSES = 3  # of a chance: low, middling and high
 # Of √(p (1 − p)). A chance p that is off by this adds 2% to its Brier score: 6 points at 80%, 1.5 at 99%.
@@ -49,17 +47,6 @@ class Change(NamedTuple):
     lower: float
     upper: float
     confidence: float
-
-
-class SeriesCounts(NamedTuple):
-    """The first four add up to all series. The range is of those that would be better on other dates."""
-
-    better: int
-    worse: int
-    unchanged: int
-    not_judged: int
-    lower: float
-    upper: float
 
 
 class Promise(NamedTuple):
@@ -82,12 +69,7 @@ class Promise(NamedTuple):
     @property
     def tolerance(self) -> float:
         """A smaller fault does not matter, however many cases show it."""
-        return _NOTABLE * float(np.sqrt(max(self.stated * (1 - self.stated), TAIL * (1 - TAIL))))
-
-    @property
-    def is_clear(self) -> bool:
-        """Whether the fault is beyond chance."""
-        return self.lower > self.most or self.upper < self.least
+        return _NOTABLE * float(np.sqrt(max(self.stated * (1 - self.stated), _TAIL * (1 - _TAIL))))
 
     @property
     def fault(self) -> float:
@@ -97,7 +79,7 @@ class Promise(NamedTuple):
     @property
     def is_broken(self) -> bool:
         """Whether the fault matters, and is beyond chance."""
-        return self.fault > 1 and self.is_clear
+        return self.fault > 1 and (self.lower > self.most or self.upper < self.least)
 
     @property
     def is_kept(self) -> bool:
@@ -117,7 +99,7 @@ class Occasions(NamedTuple):
     chance: Promise | None = None  # the mean one of a named event
 
 
-class _TimeSums(NamedTuple):
+class TimeSums(NamedTuple):
     """Of some per-case values, at each issue time."""
 
     totals: Array
@@ -137,27 +119,53 @@ class Record:
     reference: str
     sizes: xr.Variable | None = None
 
+    def __post_init__(self) -> None:
+        check_choice(self.reference, tuple(self.found), "reference")
+
     @property
     def first(self) -> Paired:
         return next(iter(self.found.values()))
 
     @property
-    def series_dims(self) -> tuple[str, ...]:
-        return series_dims(self.first)
-
-    @property
     def series(self) -> int:
-        return prod(self.first.observation.sizes[dim] for dim in self.series_dims)
+        return prod(self.first.observation.sizes[dim] for dim in self.first.series_dims)
 
     @cached_property
     def crps(self) -> dict[str, xr.DataArray]:
         """Of each case, in the forecast's units."""
-        return shared_values({name: crps_of(own) for name, own in self.found.items()})
+        return shared_crps(self.found)
+
+    def scaled(self, values: xr.DataArray) -> xr.DataArray:
+        """In units of their series' size, if the record has `sizes`."""
+        return values if self.sizes is None else values / self.sizes
+
+    def sums(self, *values: xr.DataArray, apart: Sequence[str] = ()) -> list[TimeSums]:
+        """Of the scored cases, as ``(time, *apart)`` for the distinct issue times. Lazy data is read once."""
+        issue, parts = self._grouping.issue(), []
+        for own in values:
+            weight = own.variable.notnull() * self._weight.variable
+            pooled = [dim for dim in weight.dims if dim not in (*issue.dims, *apart)]
+            for part in (own.variable.fillna(0) * weight, weight, weight > 0):
+                parts.append(part.sum(pooled).transpose(*issue.dims, *apart))
+        distinct, position = np.unique(issue.values.ravel(), return_inverse=True)
+
+        def by_time(part: xr.Variable) -> Array:
+            totals = np.zeros((len(distinct), *part.shape[issue.ndim :]))
+            np.add.at(totals, position, part.values.reshape(-1, *totals.shape[1:]))
+            return totals
+
+        computed = progress.compute(xr.Dataset(dict(enumerate(parts))), "Testing")
+        sums = [by_time(part) for part in computed.variables.values()]
+        return list(map(TimeSums, sums[::3], sums[1::3], sums[2::3]))
 
     @cached_property
     def _grouping(self) -> Grouping:
-        pool = group_dims(self.first.members, self.first.roles)
-        return Grouping.of(self.crps[self.reference], self.first.roles, pool, self.first.case_weights)
+        return Grouping.of(self.first, self.first.groups, self.crps[self.reference])
+
+    @property
+    def _by_series(self) -> Grouping:
+        within = [str(dim) for dim in self._weight.dims if dim not in self.first.series_dims]
+        return Grouping.of(self.first, within, self._weight)
 
     @cached_property
     def _weight(self) -> xr.DataArray:
@@ -167,7 +175,7 @@ class Record:
     @cached_property
     def cases(self) -> Array:
         """How many are scored at each issue time."""
-        return self._sums(self._weight)[0].counts
+        return self.sums(self._weight)[0].counts
 
     @property
     def times(self) -> int:
@@ -181,13 +189,13 @@ class Record:
     def overall(self, name: str, *, in_units: bool = False) -> Change:
         """The mean CRPS against the reference's."""
         scores = [self.crps[name], self.crps[self.reference]]
-        own, base = self._sums(*(scores if in_units else map(self._scaled, scores)))
+        own, base = self.sums(*(scores if in_units else map(self.scaled, scores)))
         return self._change(own, base, CONFIDENCE)
 
     @cached_property
     def by_series(self) -> xr.Dataset:
         """Each series' `count` of cases, and its mean `crps` by `forecast`; NaN if it has too few."""
-        grouping = Grouping.of(self._weight, self.first.roles, self._within_series, self.first.case_weights)
+        grouping = self._by_series
         means = xr.Variable.concat([grouping.mean(own).variable for own in self.crps.values()], "forecast")
         count = (self._weight > 0).sum(grouping.cases)
         result = progress.compute(xr.Dataset({"crps": means, "count": count}), "Scoring by series")
@@ -201,17 +209,12 @@ class Record:
         usual = np.maximum(base, _ROUNDING * np.nanmean(base))  # Against zero, 1e-40 is no change either.
         return (base - own).where(~(abs(base - own) <= _ROUNDING * usual), 0.0)
 
-    def series_counts(self, name: str) -> SeriesCounts:
-        gains = self.gains(name).transpose(*self.series_dims).values
-        better, worse, unchanged = (int(each.sum()) for each in (gains > 0, gains < 0, gains == 0))
-        ends = (0.0, 0.0)
-        if better or worse:
-            losses = (self.crps[name] - self.crps[self.reference]) * self._weight
-            values = {"totals": losses, "weights": self._weight}
-            sums = self._grouping.by_issue_time(values, "Comparing the series", self.series_dims)[1]
-            totals, weights = (each[:, np.abs(gains) > 0] for each in sums.values())
-            ends = serial.negative_means(totals, weights, CONFIDENCE)
-        return SeriesCounts(better, worse, unchanged, int(np.isnan(gains).sum()), *ends)
+    def better_series(self, name: str) -> tuple[float, float]:
+        """How many of the series that changed would be better on other dates, as a range."""
+        has_changed = np.abs(self.gains(name).transpose(*self.first.series_dims).values) > 0
+        (losses,) = self.sums(self.crps[name] - self.crps[self.reference], apart=self.first.series_dims)
+        totals, weights = losses.totals[:, has_changed], losses.weights[:, has_changed]
+        return serial.negative_means(totals, weights, CONFIDENCE)
 
     def intervals(self, name: str) -> tuple[Promise, Promise, Promise]:
         """How often the outcome lay in the central interval, in the lower tail and in the upper one.
@@ -219,7 +222,7 @@ class Record:
         Ties count in part. Stated quantiles do not say how large that part is, so the ranges allow for that.
         """
         pairs = self.found[name]
-        central, (low, high) = nominal_coverage(pairs, INTERVAL), marked_levels(pairs, TAIL)
+        central, (low, high) = nominal_coverage(pairs, INTERVAL), marked_levels(pairs, _TAIL)
         levels = [low, (1 - central) / 2, (1 + central) / 2, high]
         under = least = most = shares_under(pairs, levels)
         if isinstance(pairs.sampling, Stated):
@@ -227,7 +230,7 @@ class Record:
         inside = under[2] - under[1], least[2] - most[1], most[2] - least[1]
         lower = under[0], least[0], most[0]
         upper = 1 - under[3], 1 - most[3], 1 - least[3]
-        sums = self._sums(*inside, *lower, *upper)
+        sums = self.sums(*inside, *lower, *upper)
         return (
             self._promise((central, central), *sums[:3]),
             self._promise((low, low), *sums[3:6]),
@@ -248,7 +251,7 @@ class Record:
             sorted_by = (members * chance + happened) / (members + 1)
         classes = (sorted_by * _CLASSES).clip(max=_CLASSES - 1) // 1
         values = least, most, happened
-        sums = self._sums(*(own.where(classes == k) for k in range(_CLASSES) for own in values))
+        sums = self.sums(*(own.where(classes == k) for k in range(_CLASSES) for own in values))
         promises = [
             self._promise((low.mean, high.mean), came, came, came)
             for low, high, came in zip(sums[::3], sums[1::3], sums[2::3], strict=True)
@@ -261,7 +264,7 @@ class Record:
         chance, happened = probability_of(self.found[name], event)
         other = probability_of(self.found[self.reference], event)[0]
         errors = (chance - happened) ** 2, (other - happened) ** 2
-        own, base, least, most, came, hits = self._sums(
+        own, base, least, most, came, hits = self.sums(
             *errors, *probability_bounds(self.found[name], event), happened, happened.where(happened > 0)
         )
         rate = came.mean
@@ -280,38 +283,20 @@ class Record:
         scored, since scoring only those of high values would reward false alarms.
         """
         sign = -1 if lowest else 1
-        grouping = Grouping.of(self._weight, self.first.roles, self._within_series)
+        grouping = self._by_series
         observed = sign * self.first.observation.where(self._weight > 0)
         inputs: dict[str, Labelled] = {"observed": observed, "issue": grouping.issue()}
         level = grouping.map(_high_levels, inputs, {"level": Output(per_case=True)})["level"].variable
-        own, base = (_excess(self.found[each], sign, level) for each in (name, self.reference))
-        (mean,) = per_case(_mean, own, {"mean": Output()})
+        whole = (self.found[each].filled() for each in (name, self.reference))
+        own, base = (each.transformed(lambda data: (sign * data - level).clip(0)) for each in whole)
+        (mean,) = per_case(_mean, own)
         came = own.observation
-        amounts = map(self._scaled, (crps_of(own), crps_of(base), mean, came, came.where(came > 0)))
-        own_score, base_score, expected, excess, hits = self._sums(*amounts)
-        return self._occasions(
-            hits, self.times, self._change(expected, excess), self._change(own_score, base_score)
-        )
+        amounts = map(self.scaled, (crps_of(own), crps_of(base), mean, came, came.where(came > 0)))
+        own_score, base_score, expected, excess, hits = self.sums(*amounts)
+        amount, score = self._change(expected, excess), self._change(own_score, base_score)
+        return self._occasions(hits, self.times, amount, score)
 
-    @property
-    def _within_series(self) -> list[str]:
-        return [str(dim) for dim in self._weight.dims if dim not in self.series_dims]
-
-    def _scaled(self, values: xr.DataArray) -> xr.DataArray:
-        return values if self.sizes is None else values / self.sizes
-
-    def _sums(self, *values: xr.DataArray) -> list[_TimeSums]:
-        parts: dict[tuple[int, str], xr.Variable] = {}
-        for number, own in enumerate(values):
-            weight = own.variable.notnull() * self._weight.variable
-            sums = (own.variable * weight, weight, weight > 0)
-            parts |= {(number, key): each for key, each in zip(_TimeSums._fields, sums, strict=True)}
-        totals = self._grouping.by_issue_time(parts, "Testing")[1]
-        return [
-            _TimeSums(*(totals[number, key] for key in _TimeSums._fields)) for number in range(len(values))
-        ]
-
-    def _change(self, own: _TimeSums, base: _TimeSums, confidence: float = _HIGH_CONFIDENCE) -> Change:
+    def _change(self, own: TimeSums, base: TimeSums, confidence: float = HIGH_CONFIDENCE) -> Change:
         differences = own.totals - base.totals
         differences[np.abs(differences) <= _ROUNDING * base.totals] = 0
         test = serial.mean_test(differences, own.weights, confidence, self._fewest_times)
@@ -319,16 +304,16 @@ class Record:
         return Change(own.mean, base.mean, relative, lower, upper, confidence)
 
     def _promise(
-        self, stated: tuple[float, float], share: _TimeSums, least: _TimeSums, most: _TimeSums
+        self, stated: tuple[float, float], share: TimeSums, least: TimeSums, most: TimeSums
     ) -> Promise:
-        def ends(own: _TimeSums) -> tuple[float, float]:
-            test = serial.mean_test(own.totals, own.weights, _HIGH_CONFIDENCE, self._fewest_times)
-            return serial.share_range(test, int((own.counts > 0).sum()), own.counts.sum(), _HIGH_CONFIDENCE)
+        def ends(own: TimeSums) -> tuple[float, float]:
+            test = serial.mean_test(own.totals, own.weights, HIGH_CONFIDENCE, self._fewest_times)
+            return serial.share_range(test, int((own.counts > 0).sum()), own.counts.sum(), HIGH_CONFIDENCE)
 
         return Promise(*stated, share.mean, ends(least)[0], ends(most)[1])
 
     def _occasions(
-        self, hits: _TimeSums, failures: int, amount: Change, score: Change, base_rate: Change | None = None
+        self, hits: TimeSums, failures: int, amount: Change, score: Change, base_rate: Change | None = None
     ) -> Occasions:
         """If the event came or failed at few times, no score is tested: a forecast of certainty would win."""
         times = int(np.count_nonzero(hits.counts))
@@ -343,12 +328,6 @@ class Record:
         return Occasions(int(hits.counts.sum()), times, side, is_clear, *scores)
 
 
-def series_dims(pairs: Paired) -> tuple[str, ...]:
-    """The group dimensions but the lead's."""
-    lead = dimension_of(pairs.members, pairs.roles.lead)
-    return tuple(dim for dim in group_dims(pairs.members, pairs.roles) if dim != lead)
-
-
 def _relative(difference: float, base: float) -> float:
     """Anything is infinitely more than zero."""
     if base > 0:
@@ -358,20 +337,14 @@ def _relative(difference: float, base: float) -> float:
 
 def _high_levels(arrays: dict[str, Array]) -> dict[str, Array]:
     """For each consecutive part of a series' issue times, the high level of the other parts."""
-    observed, levels = arrays["observed"], np.full(len(arrays["observed"]), np.nan)
-    is_known = ~np.isnan(observed)
-    times = np.unique(arrays["issue"][is_known])
-    parts = np.searchsorted(times, arrays["issue"]) * _PARTS // max(len(times), 1)
-    for part in np.unique(parts[is_known]):
-        if (others := observed[is_known & (parts != part)]).size:
-            levels[parts == part] = np.quantile(others, 1 - EXTREME)
+    known = np.flatnonzero(~np.isnan(arrays["observed"]))
+    observed, issue = arrays["observed"][known], arrays["issue"][known]
+    levels = np.full(len(arrays["observed"]), np.nan)
+    if len(np.unique(issue)) > 1:
+        parts = time_blocks(issue[None])[0]
+        for part in np.unique(parts):
+            levels[known[parts == part]] = np.quantile(observed[parts != part], 1 - _EXTREME)
     return {"level": levels}
-
-
-def _excess(pairs: Paired, sign: int, level: xr.Variable) -> Paired:
-    whole = filled(pairs)
-    members, observation = ((sign * each - level).clip(0) for each in (whole.members, whole.observation))
-    return replace(whole, members=members, observation=observation)
 
 
 def _mean(members: Array, weights: Array, _: Array) -> list[Array]:

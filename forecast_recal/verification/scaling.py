@@ -95,7 +95,4 @@ def divided(found: Mapping[str, Paired], sizes: xr.Variable | None, units: str =
     def one(data: xr.DataArray) -> xr.DataArray:
         return data.copy(data=(data.variable / sizes).data).assign_attrs(units=units)
 
-    return {
-        name: replace(pairs, members=one(pairs.members), observation=one(pairs.observation))
-        for name, pairs in found.items()
-    }
+    return {name: pairs.transformed(one) for name, pairs in found.items()}

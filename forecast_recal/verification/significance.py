@@ -1,13 +1,8 @@
-"""JOINED
+"""Tests of whether one forecast scores better than another, and of whether one is calibrated.
 
-A test of whether one forecast scores better than another.
-
-After Diebold and Mariano (1995), doi:10.1080/07350015.1995.10524599. `core.verification.serial` has the
-sources of the long-run variance and of the false-discovery control.
-
-A test of whether a forecast is calibrated.
-
-After Widmann, Lindsten and Zachariah (2021), arXiv:2210.13355.
+They follow Diebold and Mariano (1995), doi:10.1080/07350015.1995.10524599, and Widmann, Lindsten and
+Zachariah (2021), arXiv:2210.13355. False discoveries are controlled after Benjamini and Hochberg (1995),
+doi:10.1111/j.2517-6161.1995.tb02031.x.
 """
 
 from collections.abc import Iterable
@@ -20,7 +15,8 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind, Stated
 from forecast_recal.core.verification import skce
 from forecast_recal.errors import InputError
-from forecast_recal.execution.mapping import Labelled, Output
+from forecast_recal.execution.chunking import chunked_like
+from forecast_recal.execution.mapping import Labelled, Output, map_groups
 from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.variables import by_variable
@@ -29,11 +25,9 @@ from forecast_recal.verification.case_scores import interval_score_of, stated_le
 from forecast_recal.verification.caveats import with_caveats
 from forecast_recal.verification.common_cases import on_common_cases, shared_values
 from forecast_recal.verification.grouping import (
-    STAND_IN_MEMBERS,
     CaseWeights,
     Grouping,
     Pool,
-    adjusted,
     annotate,
     as_members,
     check_share,
@@ -43,6 +37,8 @@ from forecast_recal.verification.paired_forecast import Forecast, Paired, Sampli
 from forecast_recal.verification.scaling import divided, sizes_of
 
 _ROUNDING = 1e-12  # of a score. A smaller difference is no evidence, however steady.
+_WIDE_GAP = 0.11  # between stated levels: wider than deciles
+_TIED_SHARE = 0.15  # of the observations
 
 
 @by_variable
@@ -126,10 +122,9 @@ def compare(
         return (case_scores.crps_of if name == "crps" else case_scores.log_of)(pairs)
 
     first, second = shared_values({key: scored(pairs) for key, pairs in sized.items()}).values()
-    grouping = Grouping.of(first, found["a"].roles, pool, found["a"].case_weights)
-    return with_caveats(
-        difference_of(first, second, grouping, confidence), found, "difference", scaled=scaled
-    )
+    grouping = Grouping.of(found["a"], pool, first)
+    result = difference_of(first, second, grouping, confidence)
+    return with_caveats(result, found, "difference", scaled=scaled)
 
 
 def _check_option(score: str, option: str, value: object, *, is_needed: bool) -> None:
@@ -139,18 +134,14 @@ def _check_option(score: str, option: str, value: object, *, is_needed: bool) ->
         raise InputError(f"score={score!r} takes no {option}=.")
 
 
-def difference_of(
-    a: xr.DataArray, b: xr.DataArray, grouping: Grouping, confidence: float = 0.95
-) -> xr.Dataset:
+def difference_of(a: xr.DataArray, b: xr.DataArray, grouping: Grouping, confidence: float) -> xr.Dataset:
     """`compare`, for per-case scores that are missing in the same cases."""
     difference = a - b
     is_rounding = abs(difference) <= _ROUNDING * abs(a)
     difference = difference.where(~is_rounding, 0.0)
     result = grouping.mean_test(difference, check_share(confidence, "confidence")).rename(mean="difference")
     result = result.assign(
-        p_adjusted=adjusted(result["p_value"]),
-        score_a=grouping.mean(a),
-        score_b=grouping.mean(b),
+        p_adjusted=_adjusted(result["p_value"]), score_a=grouping.mean(a), score_b=grouping.mean(b)
     )
     what, units = a.attrs["long_name"], a.attrs.get("units")
     return annotate(
@@ -166,10 +157,6 @@ def difference_of(
             "count": ("cases compared", "1"),
         },
     )
-
-
-_WIDE_GAP = 0.11  # between stated levels: wider than deciles
-_TIED_SHARE = 0.15  # of the observations
 
 
 @by_variable
@@ -211,29 +198,27 @@ def calibration_test(
         >>> [bool(calibration_test(each, observation).p_value < 0.05) for each in (forecast, truth)]
         [True, False]
     """
-    return calibration_of(paired(forecast, observation, sampling=sampling, dims=dims), pool, seed)
-
-
-def calibration_of(pairs: Paired, pool: Pool, seed: int = 0) -> xr.Dataset:
-    """`calibration_test` of a paired forecast."""
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
         raise InputError(f"seed is {seed!r}. It must be a whole number.")
-    pairs = as_members(pairs, STAND_IN_MEMBERS)
+    pairs = as_members(paired(forecast, observation, sampling=sampling, dims=dims))
     if pairs.members.sizes[pairs.member] < 2:
         raise InputError(
             "The forecast has one member, and calibration can only be tested with two or more. "
             "Turn a point forecast into a distribution with fit first."
         )
-    grouping = Grouping.of(pairs.observation, pairs.roles, pool)
+    grouping = Grouping.of(pairs, pool)
     inputs: dict[str, Labelled] = {"members": pairs.members, "observation": pairs.observation}
     result = grouping.map(
         partial(_test, pairs.sampling, int(seed)),
         {**inputs, "issue": grouping.issue(), "keys": grouping.keys()},
-        {"count": Output(dtype=np.int64), **dict.fromkeys(skce._Outcome._fields, Output())},
+        {
+            "count": Output(dtype=np.int64),
+            **dict.fromkeys(["statistic", "p_value", "block_length"], Output()),
+        },
         "Testing calibration",
     )
     return annotate(
-        result.assign(p_adjusted=adjusted(result["p_value"])),
+        result.assign(p_adjusted=_adjusted(result["p_value"])),
         {
             "statistic": ("squared kernel calibration error", "1"),
             "p_value": ("p-value of the forecast's being calibrated", "1"),
@@ -252,9 +237,8 @@ def _test(sampling: Kind, seed: int, arrays: dict[str, Array]) -> dict[str, floa
         arrays[name][order] for name in ("members", "observation", "issue", "keys")
     )
     if isinstance(sampling, Stated) and _hides_ties(sampling, members, observation):
-        return {"count": len(order), **dict.fromkeys(skce._Outcome._fields, np.nan)}
-    result = skce.test(members, observation, issue, keys, sampling, seed)
-    return {"count": len(order), **result._asdict()}
+        return {"count": len(order)}
+    return {"count": len(order), **skce.test(members, observation, issue, keys, sampling, seed)}
 
 
 def _hides_ties(stated: Stated, quantiles: Array, observation: Array) -> bool:
@@ -262,3 +246,19 @@ def _hides_ties(stated: Stated, quantiles: Array, observation: Array) -> bool:
     ties = (quantiles == observation[:, None]).any(axis=1)
     is_coarse = np.diff(stated.levels).max() > _WIDE_GAP
     return bool(is_coarse and ties.sum() > _TIED_SHARE * len(ties))
+
+
+def _adjusted(p_value: xr.DataArray) -> xr.DataArray:
+    """The p-values after false-discovery control across all their groups."""
+    dims = list(map(str, p_value.dims))
+    result = map_groups(_adjust, {"p": p_value}, {"p": Output(per_case=True)}, groups=(), cases=dims)
+    return chunked_like(p_value.copy(data=result["p"].data), [p_value])
+
+
+def _adjust(arrays: dict[str, Array]) -> dict[str, Array]:
+    """NaN stays NaN, and is not counted as a test."""
+    from scipy.stats import false_discovery_control  # scipy.stats takes half a second to import.
+
+    adjusted, made = np.full(len(arrays["p"]), np.nan), ~np.isnan(arrays["p"])
+    adjusted[made] = false_discovery_control(arrays["p"][made])
+    return {"p": adjusted}

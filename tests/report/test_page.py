@@ -46,6 +46,7 @@ def test_users_text_stays_text(weather, tmp_path):
     assert "Through time" not in page
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_the_page_says_when_it_scores_the_training_period(tmp_path):
     forecast, observation = simulate.rain(times=100)
     calibrated = fr.fit(forecast, observation, bounds=(0, None), method="emos").distribution(forecast)
@@ -56,6 +57,7 @@ def test_the_page_says_when_it_scores_the_training_period(tmp_path):
     assert "lie in its training period" in page
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_one_point_forecast_on_one_day_claims_nothing(weather, tmp_path):
     forecast, observation = weather[0].isel(time=0, member=[0]), weather[1]
     answer, page = report({"a": forecast, "b": forecast + 50}, observation, tmp_path)
@@ -81,6 +83,7 @@ def test_the_page_shows_the_sites_that_got_worse_and_frost(tmp_path):
     assert f"<td>at or under 0 °C</td><td>raw</td><td>{frost:.1%}</td>" in page
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_series_of_unlike_size_are_scaled_throughout_and_share_no_threshold_but_zero(tmp_path):
     forecast, observation = simulate.rain(times=800)
     size = pd.Series([1.0, 1000.0], pd.Index(["small", "large"], name="shop")).to_xarray()
@@ -93,6 +96,7 @@ def test_series_of_unlike_size_are_scaled_throughout_and_share_no_threshold_but_
     assert set(re.findall("<td>over ([\\d,.]+)", page)) == {"0"}
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_day_of_25_hours_spoils_nothing_and_hours_are_local(tmp_path):
     valid = pd.date_range("2023-10-25", "2023-11-05 23:00", freq="h", tz="Europe/Berlin")
     clock = valid.tz_localize(None)
@@ -106,3 +110,15 @@ def test_a_day_of_25_hours_spoils_nothing_and_hours_are_local(tmp_path):
     assert "over the 24 leads are scored against the observed ones, in 12 complete runs" in page
     assert "issued 2023-11-04 12:00" in page
     assert "valid time, in Europe/Berlin" in page
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_grid_counts_by_area_and_the_page_tells_what_is_missing(tmp_path):
+    forecast, observation = (each[:4, ::3, :2] for each in simulate.seasonal(members=3))
+    forecast[0, 0, 0, 0] = np.nan
+    scores = fr.crps(forecast, observation)
+    by_area = scores.weighted(np.cos(np.radians(scores.lat))).mean()
+    for options, expected in (({}, by_area), ({"weights": "equal"}, scores.mean())):
+        answer, page = report(forecast, observation, tmp_path, **options)
+        assert f"{expected:.4g}" in answer
+        assert "some members in 1 of the 40" in page

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import forecast_recal as fr
-from forecast_recal.report.trajectories import Trajectories, is_running_total
+from forecast_recal.report.trajectories import is_running_total, sections
 from forecast_recal.verification.common_cases import on_common_cases
 
 
@@ -25,9 +25,15 @@ def observed(correlation, **options):
 
 
 def checked(forecasts, observation):
-    return Trajectories.of(on_common_cases(forecasts, observation))
+    return list(sections(on_common_cases(forecasts, observation)))
 
 
+def warning(forecast, observation):
+    (section,) = checked(forecast, observation)
+    return section.caption.partition("Do not rely")[2]
+
+
+@pytest.mark.usefixtures("no_pictures")
 def test_the_page_finds_wrong_trajectories_behind_right_margins(tmp_path):
     forecasts = {"raw": runs(0, 39, 1), "right": runs(0.8, 39, 2)}
     forecasts["levels"] = forecasts["right"].quantile([0.1, 0.5, 0.9], "member")
@@ -43,41 +49,41 @@ def test_the_page_finds_wrong_trajectories_behind_right_margins(tmp_path):
 def test_the_figures_are_those_of_complete_runs_and_members(chunks):
     forecast, other, observation = runs(0.5, 20, 1), runs(0.5, 5, 2), observed(0.5)
     forecast[:, 3, 19] = other[10:30, 0] = observation[:10, 5] = np.nan
-    found = checked({"a": forecast.chunk(chunks) if chunks else forecast, "b": other}, observation)
-    assert found.runs == 370
+    (found,) = checked({"a": forecast.chunk(chunks) if chunks else forecast, "b": other}, observation)
+    assert "in 370 complete runs" in found.caption
+    assert "Do not rely" not in found.caption
+    rows = {(quantity, name): cells for quantity, name, *cells in found.table}
     for quantity, reduce in {"total": np.sum, "peak": np.max}.items():
         x, y = reduce(forecast.values[30:, :, :19], axis=1), reduce(observation.values[30:], axis=1)
-        result = found.results[quantity, "a"]
-        assert result.crps == pytest.approx(properscoring.crps_ensemble(y, x).mean())
-        assert result.coverage == pytest.approx(np.mean((x.min(1) < y) & (y < x.max(1))))
-        assert found.results[quantity, "b"].nominal == pytest.approx(4 / 6)
-    assert found.warning("a") == found.warning("b") == ""
+        crps, _, held = rows[quantity, "a"]
+        assert float(crps) == pytest.approx(properscoring.crps_ensemble(y, x).mean(), abs=5e-4)
+        assert held == f"{np.mean((x.min(1) < y) & (y < x.max(1))):.1%}"
+        assert rows[quantity, "b"][1] == "67%"
 
 
 def test_intervals_that_are_too_wide_are_a_finding():
-    assert "totals" in checked(runs(0.9, 39, 1), observed(0)).warning("forecast")
+    assert "totals" in warning(runs(0.9, 39, 1), observed(0))
 
 
 def test_chance_dry_runs_and_a_few_exact_quantiles_are_no_finding():
-    assert not checked(runs(0, 39, 1, times=7), observed(0.8, times=7)).warning("forecast")
-    dry = checked((runs(0.8, 39, 1) - 1.5).clip(0), (observed(0.8) - 1.5).clip(0))
-    assert not dry.warning("forecast")
+    assert not warning(runs(0, 39, 1, times=7), observed(0.8, times=7))
+    assert not warning((runs(0.8, 39, 1) - 1.5).clip(0), (observed(0.8) - 1.5).clip(0))
     quantiles = runs(1, 999, 1).quantile((np.arange(5) + 0.5) / 5, "member").drop_vars("quantile")
     members = quantiles.rename(quantile="member").assign_attrs(ensemble_sampling="quantiles")
-    assert not checked(members, observed(1)).warning("forecast")
+    assert not warning(members, observed(1))
 
 
 def test_a_running_total_is_told_from_values_that_only_rise_on_average():
     amounts = observed(0.5).clip(0)
-    assert is_running_total(amounts.cumsum("lead").isel(lead=slice(None, None, -1)), None)
-    assert not is_running_total(amounts + 0.2 * np.arange(6), None)
+    assert is_running_total(amounts.cumsum("lead").isel(lead=slice(None, None, -1)), "lead")
+    assert not is_running_total(amounts + 0.2 * np.arange(6), "lead")
 
 
 def test_it_needs_several_leads_trajectories_and_a_complete_run():
     forecast, observation = runs(0.5, 9, 1), observed(0.5)
     without = [forecast[:, :1], forecast[:, 0], forecast[..., :1], forecast.quantile([0.1, 0.9], "member")]
     for each in (*without, forecast.assign_attrs(member_order="none")):
-        assert not list(checked(each, observation).sections())
+        assert not checked(each, observation)
     observation[:, 2] = np.nan
-    (section,) = checked(forecast, observation).sections()
+    (section,) = checked(forecast, observation)
     assert section.caption.startswith("No run has")

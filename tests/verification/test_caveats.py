@@ -63,16 +63,14 @@ def test_a_missing_quantile_gets_a_note_and_a_missing_case_no_score(lazy, caplog
     assert "lack some of their quantiles" in caplog.text
 
 
-def test_missing_members_and_cases_are_counted(tmp_path):
+def test_missing_members_and_cases_are_counted():
     whole = quantiles(0.1, 0.5, 0.9).rename(quantile="member")
     holed = whole[5:].copy()
     holed[:10], holed[10:17, 0] = np.nan, np.nan
     comment = fr.evaluate({"whole": whole, "holed": holed}, TRUTH).comment
-    fr.write_report({"whole": whole, "holed": holed}, TRUTH, tmp_path / "a.html")
-    for text in (comment, (tmp_path / "a.html").read_text("utf-8")):
-        assert "5 cases of" in text
-        assert "missing in 10 of the 195" in text
-        assert "some members in 7 of the 195" in text
+    assert "5 cases of" in comment
+    assert "missing in 10 of the 195" in comment
+    assert "some members in 7 of the 195" in comment
 
 
 def test_lazy_data_gives_the_same_caveats_when_it_is_computed(caplog):

@@ -63,6 +63,6 @@ def test_the_estimator_does_not_follow_the_default_method():
     (call,) = [
         node.value
         for node in ast.parse(inspect.getsource(decomposition)).body
-        if isinstance(node, ast.Assign) and node.targets[0].id == "ESTIMATOR"
+        if isinstance(node, ast.Assign) and node.targets[0].id == "_ESTIMATOR"
     ]
     assert {keyword.arg for keyword in call.keywords} == {field.name for field in fields(fr.Anchored)}

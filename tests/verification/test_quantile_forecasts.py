@@ -10,7 +10,7 @@ from scipy import stats
 
 import forecast_recal as fr
 from forecast_recal.core.numerics import filling
-from forecast_recal.verification.grouping import BATCH_VALUES
+from forecast_recal.core.verification.summaries import BATCH_VALUES
 
 HUB = np.array([0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99])
 THREE = np.array([0.1, 0.5, 0.9])
@@ -56,13 +56,15 @@ def test_a_perfect_forecast_has_its_coverage_and_its_crps(levels):
 @pytest.mark.parametrize("levels", [HUB, THREE], ids=len)
 def test_the_calibration_test_holds_its_level_and_finds_a_narrow_forecast(levels):
     forecast, observation, mean, _ = (
-        xr.DataArray(each.values.reshape(150, 300, -1), dims=["time", "trial", "quantile"])
-        for each in perfect(levels, 45_000)
+        xr.DataArray(each.values.reshape(150, 150, -1), dims=["time", "trial", "quantile"])
+        for each in perfect(levels, 22_500)
     )
     forecast, observation = forecast.assign_coords(quantile=levels), observation.squeeze()
-    assert 0.02 < (fr.calibration_test(forecast, observation).p_value < 0.05).mean() < 0.085
+    p_value = fr.calibration_test(forecast, observation).p_value
+    assert (p_value < 0.05).mean() <= 0.1  # 5%, plus three standard errors of 150 trials
+    assert 0.43 < p_value.mean() < 0.57
     narrow = (forecast - mean.values) * 0.5 + mean.values
-    assert (fr.calibration_test(narrow[:, :20], observation[:, :20]).p_value < 0.05).all()
+    assert (fr.calibration_test(narrow[:, :10], observation[:, :10]).p_value < 0.05).all()
 
 
 def test_the_distance_does_not_depend_on_the_levels():

@@ -1,7 +1,4 @@
-"""Inference on series whose neighbouring values are correlated.
-
-False discoveries are controlled after Benjamini and Hochberg (1995), doi:10.1111/j.2517-6161.1995.tb02031.x.
-"""
+"""Inference on series whose neighbouring values are correlated."""
 
 from typing import NamedTuple
 
@@ -119,12 +116,3 @@ def negative_means(totals: Array, counts: Array, confidence: float) -> tuple[flo
     negative = [np.count_nonzero(means + draw @ cosines < 0) for draw in draws]
     lower, upper = np.quantile(negative, [(1 - confidence) / 2, (1 + confidence) / 2])
     return float(lower), float(upper)
-
-
-def false_discovery(p_values: Array) -> Array:
-    """Benjamini–Hochberg adjusted ``p_values: (test,)``. NaN stays NaN, and is not counted as a test."""
-    from scipy.stats import false_discovery_control  # scipy.stats takes half a second to import.
-
-    adjusted, made = np.full(len(p_values), np.nan), ~np.isnan(p_values)
-    adjusted[made] = false_discovery_control(p_values[made])
-    return adjusted

@@ -20,26 +20,17 @@ from forecast_recal.core.numerics.threads import batches
 from forecast_recal.core.verification import summaries
 from forecast_recal.core.verification.serial import FEWEST_TIMES, correlation_time
 
-RESAMPLES = 9999
+_RESAMPLES = 9999
 _LANDMARKS = 64
 _KNOTS = 64
 _FEWEST_BLOCKS = 12
 _MOST_BLOCKS = 64  # More would add next to no power.
-_BATCH = 2**18  # values
 _SAMPLED_CASES = 1024  # that give the bandwidths
 _BLOCK_LENGTH = 5  # in correlation times
 _LEAST_EIGENVALUE = 1e-8  # as a share of the largest
 
 
-class _Outcome(NamedTuple):
-    """The outcome of the test."""
-
-    statistic: float
-    p_value: float
-    block_length: float
-
-
-class Residuals(NamedTuple):
+class _Residuals(NamedTuple):
     """Some cases, as the two kernels see them."""
 
     forecasts: Array  # (case, member): what the forecast kernel compares
@@ -47,7 +38,7 @@ class Residuals(NamedTuple):
     masses: Array  # (case, point): the observation's minus the forecast's
 
 
-def split(members: Array, observation: Array, keys: Array) -> Residuals:
+def _split(members: Array, observation: Array, keys: Array) -> _Residuals:
     """Residuals of random draws. One half describes the forecast and the other is set against the outcome.
 
     The same members on both sides would make their sampling error look like miscalibration.
@@ -59,10 +50,10 @@ def split(members: Array, observation: Array, keys: Array) -> Residuals:
     present = ~np.isnan(rest)
     masses = np.column_stack([np.ones(len(rest)), -1.0 * present / present.sum(1, keepdims=True)])
     points = np.column_stack([observation, rest]) - np.nanmean(forecasts, axis=1, keepdims=True)
-    return Residuals(forecasts, np.nan_to_num(points), masses)
+    return _Residuals(forecasts, np.nan_to_num(points), masses)
 
 
-def binned(members: Array, observation: Array, bounds: Bounds, sampling: Kind) -> Residuals:
+def _binned(members: Array, observation: Array, bounds: Bounds, sampling: Kind) -> _Residuals:
     """Residuals of quantiles. These only state how likely each gap between them is, so one point stands
     for each gap, in the forecast and in the observation alike.
 
@@ -81,13 +72,13 @@ def binned(members: Array, observation: Array, bounds: Bounds, sampling: Kind) -
     )
     edges = np.clip(sampling.level(np.arange(fences.shape[1])[None], count), 0, 1)
     observed = summaries.bin_shares(*summaries.member_levels(ordered, observation, sampling), edges)
-    return Residuals(ordered, points - np.nanmean(ordered, axis=1, keepdims=True), observed - np.diff(edges))
+    return _Residuals(ordered, points - np.nanmean(ordered, axis=1, keepdims=True), observed - np.diff(edges))
 
 
 class _KernelFeatures:
     """Nyström features of the two kernels, with bandwidths from a sample of the cases."""
 
-    def __init__(self, sample: Residuals) -> None:
+    def __init__(self, sample: _Residuals) -> None:
         self.landmarks = sample.forecasts[samples.evenly(len(sample.forecasts), _LANDMARKS)]
         distances = distance.cross(self.landmarks, self.landmarks)
         self.forecast_bandwidth = distance.median_distance(distances)
@@ -125,7 +116,7 @@ class _KernelFeatures:
         return np.asarray(loads.reshape(-1, size)[:, 1:-1] @ self._root)
 
 
-def block_count(levels: Array, time: Array) -> int:
+def _block_count(levels: Array, time: Array) -> int:
     """How many blocks to cut the issue times into: each spans five correlation times, if there is room."""
     cases = np.bincount(time)
     series = (np.bincount(time, values) / cases for values in (levels, np.abs(levels - 0.5)))
@@ -135,28 +126,28 @@ def block_count(levels: Array, time: Array) -> int:
 
 def test(
     members: Array, observation: Array, issue: Array, keys: Array, sampling: Kind, seed: int
-) -> _Outcome:
+) -> dict[str, float]:
     """Test ``members: (case, member)``, two or more in every case, against ``observation: (case,)``.
 
     ``issue: (case,)`` ascends, and cases that share one are resampled together. ``keys: (case,)`` decide how
     random members are split. Pairs in the same or in neighbouring blocks are left out, since serial
-    correlation would pass for miscalibration there.
+    correlation would pass for miscalibration there. A result that cannot be had is left out.
     """
     time = np.unique(issue, return_inverse=True)[1]
     if not len(time) or time[-1] + 1 < FEWEST_TIMES:
-        return _Outcome(np.nan, np.nan, np.nan)
+        return {}
     bounds = point_masses_as_bounds(members, fewest=2, least_share=0)  # However rare, a tie there matters.
     keys = samples.scramble(keys + np.uint64(seed % 2**64))
 
-    def residuals(rows: Array | slice) -> Residuals:
+    def residuals(rows: Array | slice) -> _Residuals:
         x, y = members[rows].astype(np.float64), observation[rows]
-        return split(x, y, keys[rows]) if sampling.is_random else binned(x, y, bounds, sampling)
+        return _split(x, y, keys[rows]) if sampling.is_random else _binned(x, y, bounds, sampling)
 
-    count = block_count(np.mean(summaries.member_levels(members, observation, sampling), axis=0), time)
+    count = _block_count(np.mean(summaries.member_levels(members, observation, sampling), axis=0), time)
     block = time * count // (time[-1] + 1)
     features = _KernelFeatures(residuals(samples.evenly(len(members), _SAMPLED_CASES)))
     sums = np.zeros((count, _LANDMARKS, _KNOTS))
-    for rows in batches(len(members), _BATCH // max(members.shape[1], _KNOTS)):
+    for rows in batches(len(members), summaries.BATCH_VALUES // max(members.shape[1], _KNOTS)):
         part = residuals(rows)
         a, b = features.of_forecasts(part.forecasts), features.of_residuals(part.points, part.masses)
         for index in np.unique(block[rows]):
@@ -167,8 +158,8 @@ def test(
     products = np.triu(flat @ flat.T, 2) / np.triu(np.outer(sizes, sizes), 2).sum()
     statistic, length = float(products.sum()), float(time[-1] + 1) / count
     if np.abs(products).max() < 1e-24:  # The forecast states nothing that the observations could refute.
-        return _Outcome(np.nan, np.nan, length)
-    signs = np.random.default_rng(seed % 2**64).integers(0, 2, (RESAMPLES, count), np.int8) * 2.0 - 1.0
+        return {"block_length": length}
+    signs = np.random.default_rng(seed % 2**64).integers(0, 2, (_RESAMPLES, count), np.int8) * 2.0 - 1.0
     resampled = np.einsum("rb,rb->r", signs @ products, signs)
     reached = np.count_nonzero(resampled >= statistic - 1e-9 * np.abs(products).sum())
-    return _Outcome(statistic, (1 + reached) / (1 + RESAMPLES), length)
+    return {"statistic": statistic, "p_value": (1 + reached) / (1 + _RESAMPLES), "block_length": length}

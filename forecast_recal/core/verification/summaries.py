@@ -1,16 +1,8 @@
-"""JOINED
+"""What a sample says about each case: chances, moments, quantiles, and where the observation stands in it.
 
-What a sample says about each case: probabilities, moments, intervals. NaN marks a missing member.
-
-Where an observation stands in its forecast, as a range of probability levels.
-
-An observation that ties with members, or falls between two of them, is only known to lie in a range of
-levels. Spreading each case evenly over its range gives flat histograms for a calibrated forecast, without
-random numbers. NaN marks a missing member.
-
-After Czado et al. (2009), doi:10.1111/j.1541-0420.2009.01191.x.
-
-The distribution of what was observed at the same time of year, in other years.
+NaN marks a missing member. An observation that ties with members, or falls between two of them, is only known
+to lie in a range of levels. Spreading each case evenly over its range gives flat histograms for a calibrated
+forecast, without random numbers (Czado et al. 2009, doi:10.1111/j.1541-0420.2009.01191.x).
 """
 
 import numpy as np
@@ -18,11 +10,12 @@ import numpy as np
 from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import filling, samples
-from forecast_recal.core.numerics.samples import midpoint_levels
-from forecast_recal.core.numerics.sampling import Kind, Sampling, Stated
+from forecast_recal.core.numerics.sampling import Kind, Stated
 from forecast_recal.core.numerics.threads import map_rows
 
 FINE_MEMBERS = 100  # that stand for a smooth distribution. Their CRPS is within 0.1% of its.
+BATCH_VALUES = 2**17  # that stay in cache
+CLIMATE_WINDOW = 15.5 / 365  # of a year, on either side. It takes in no other month's mean.
 
 
 def normalised(members: Array, weights: Array) -> tuple[Array, Array]:
@@ -33,19 +26,12 @@ def normalised(members: Array, weights: Array) -> tuple[Array, Array]:
     return np.where(missing, 0.0, members), weights / np.where(total > 0, total, np.nan)
 
 
-def exceeds(values: Array, threshold: Array, inclusive: bool = False) -> Array:
-    """Whether values are above a threshold, or also on it. So is its value in float32: 0.1 means 0.1."""
-    with np.errstate(over="ignore"):
-        is_on = (values == threshold) | (values == threshold.astype(np.float32))
-    return np.asarray(np.where(is_on, inclusive, values > threshold))
-
-
-def exceedance(members: Array, threshold: Array, weights: Array | None = None, *, inclusive: bool) -> Array:
-    """The probability that X `exceeds` ``threshold: (...)``, for ``members, weights: (..., member)``."""
+def exceedance(is_over: np.ufunc, members: Array, threshold: Array, weights: Array | None = None) -> Array:
+    """The probability that X `is_over` ``threshold: (...)``, for ``members, weights: (..., member)``."""
 
     def probability(members: Array, threshold: Array, weights: Array) -> Array:
         x, w = normalised(members, weights)
-        total = np.minimum((w * exceeds(x, threshold[:, None], inclusive)).sum(1), 1.0)
+        total = np.minimum((w * is_over(x, threshold[:, None])).sum(1), 1.0)
         return np.where(np.isnan(threshold), np.nan, total)
 
     weights = np.ones(members.shape[-1]) if weights is None else weights
@@ -68,26 +54,13 @@ def moments(members: Array, weights: Array, sampling: Kind) -> tuple[Array, Arra
     if isinstance(sampling, Stated):
         members = quantiles_of(sampling, samples.midpoint_levels(FINE_MEMBERS), members, weights)
         weights = np.ones_like(members)
-    mean, variance, count = _moments(members, weights)
+    x, w = normalised(members, weights)
+    mean = np.vecdot(w, x)
+    variance = np.vecdot(w, (x - mean[:, None]) ** 2)
     if sampling.is_random:
+        count = np.count_nonzero(w, axis=1)
         variance *= (count + 1) / np.maximum(count - 1, 1)
     return mean, variance
-
-
-@compiled
-def _moments(members: Array, weights: Array) -> Array:
-    result = np.empty((3, len(members)))
-    for case in range(len(members)):
-        x, w = members[case], weights[case]
-        total = first = second = count = 0.0
-        for i in range(len(x)):
-            total += 0.0 if np.isnan(x[i]) else w[i]
-            first += 0.0 if np.isnan(x[i]) else w[i] * x[i]
-            count += 0.0 if np.isnan(x[i]) or w[i] == 0 else 1.0
-        for i in range(len(x)):
-            second += 0.0 if np.isnan(x[i]) else w[i] * (x[i] - first / total) ** 2
-        result[0, case], result[1, case], result[2, case] = first / total, second / total, count
-    return result
 
 
 def quantiles_of(sampling: Kind, levels: Array, members: Array, weights: Array) -> Array:
@@ -96,21 +69,11 @@ def quantiles_of(sampling: Kind, levels: Array, members: Array, weights: Array) 
         return filling.fill(members, np.array(sampling.levels), levels)
     if sampling.is_exact:
         return samples.quantiles(members, weights, levels[None])
-    return interpolated_quantiles(members, levels, sampling)
-
-
-def interpolated_quantiles(members: Array, levels: Array, sampling: Sampling) -> Array:
-    """``(case, level)``, with each member at the level that its `sampling` gives it."""
-    ordered = np.sort(members, axis=1)
+    ordered = np.sort(members, axis=1)  # Each member stands at the level that its sampling gives it.
     count = (~np.isnan(ordered)).sum(1, keepdims=True)
     position = np.clip(sampling.rank(levels, count) - 1, 0, np.maximum(count - 1, 0))
     below, above = (np.take_along_axis(ordered, f(position).astype(np.intp), 1) for f in (np.floor, np.ceil))
     return np.asarray(below + (above - below) * (position % 1))
-
-
-def rank_edges(count: int, sampling: Kind) -> Array:
-    """The ``count + 2`` levels that bound the ranks among `count` random draws or quantiles."""
-    return np.asarray(np.clip(sampling.level(np.arange(count + 2), count), 0, 1))
 
 
 def member_levels(members: Array, observation: Array, sampling: Kind) -> tuple[Array, Array]:
@@ -155,15 +118,13 @@ def bin_shares(lowest: Array, highest: Array, edges: Array) -> Array:
     return np.asarray(np.nan_to_num(np.diff(np.clip((edges - start) / width, 0, 1), axis=1)))
 
 
-CLIMATE_WINDOW = 15.5 / 365  # of a year, on either side. It takes in no other month's mean.
-
-
 def climate_quantiles(
     values: Array, years: Array, hours: Array, wanted_years: Array, wanted_hours: Array, count: int
 ) -> Array:
-    """``(wanted, count)``: equally likely members, from ``values: (observation,)``; NaN where there are none.
+    """``(wanted, count)``: quantiles of the ``values: (observation,)`` of the same season in other years.
 
-    Times are in years with a fraction. An observation counts for the wanted times that have its hour.
+    They are NaN where there are none. Times are in years with a fraction.
+    An observation counts for the wanted times that have its hour.
     """
     is_known = ~np.isnan(values + years)
     # On this scale each hour has a stretch of its own, with a copy of the year on either side.
@@ -175,7 +136,9 @@ def climate_quantiles(
         np.searchsorted(phases[order], centre + side) for side in (-CLIMATE_WINDOW, CLIMATE_WINDOW)
     )
     ordered, their_years = (floats(np.tile(each[is_known], 3)[order]) for each in (values, years))
-    return _climate_quantiles(ordered, their_years, floats(wanted_years), first, last, midpoint_levels(count))
+    return _climate_quantiles(
+        ordered, their_years, floats(wanted_years), first, last, samples.midpoint_levels(count)
+    )
 
 
 @compiled

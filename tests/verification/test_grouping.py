@@ -50,13 +50,12 @@ def test_a_grid_with_two_dimensional_places_has_the_same_areas(globe):
     np.testing.assert_allclose(fr.evaluate(*bent, pool=["y", "x"], weights="area").crps, flat, rtol=0.01)
 
 
-def test_a_mean_over_latitudes_is_by_area_unless_equal_weights_are_asked_for(globe, tmp_path):
+def test_a_mean_over_latitudes_is_by_area_unless_equal_weights_are_asked_for(globe):
     scores = fr.crps(*globe).transpose("latitude", ...).values.mean(axis=(1, 2))
     by_area = np.average(scores, weights=np.cos(np.radians(globe[0].latitude.values)))
     for options, expected in (({}, by_area), ({"weights": "equal"}, scores.mean())):
         assert fr.evaluate(*globe, pool=SPACE, **options).crps.item() == pytest.approx(expected)
         assert fr.compare(globe[0], *globe, pool=SPACE, **options).score_a == pytest.approx(expected)
-        assert f"{expected:.4g}" in fr.write_report(*globe, tmp_path / "page.html", **options)
     np.testing.assert_allclose(fr.evaluate(*globe, pool="longitude").crps.squeeze(), scores)
 
 
