@@ -86,6 +86,7 @@ def _map(skill: xr.DataArray, title: str) -> Axes:
         shown = ax.scatter(x, y, size, colours, edgecolors=edges, linewidths=widths, **style)  # type: ignore[arg-type,assignment]
     degree_east = np.cos(np.radians(np.nanmean(north)))  # in degrees north
     ax.set_aspect(1 / max(degree_east, _NARROWEST))
+    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 3, 5]))  # A narrow map has room for few labels.
     bar = ax.figure.colorbar(
         shown, orientation="horizontal", format=PercentFormatter(1), aspect=30, extend="both"
     )

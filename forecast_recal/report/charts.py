@@ -16,7 +16,7 @@ from forecast_recal.core.verification.sample_scores import silverman
 from forecast_recal.core.verification.summaries import normalised, quantiles_of
 from forecast_recal.labelled.roles import find_roles
 from forecast_recal.labelled.time import times
-from forecast_recal.report.by_period import ByPeriod
+from forecast_recal.report.findings import ByPeriod
 from forecast_recal.report.text import event_text, label_text, lead_scale, quantity, skill_title, with_units
 from forecast_recal.verification.events import Event, reliability_of
 from forecast_recal.verification.histograms import pit_of
@@ -285,7 +285,8 @@ def densities(ax: Axes, found: Mapping[str, Paired]) -> Axes:
         ax.fill_between(x, density, color=colour[name], alpha=0.2, lw=0)
         notes = [f"{mass:.0%} at exactly {value:.4g}" for value, mass in masses.items()]
         (handles[", ".join([name, *notes])],) = ax.plot(x, density, color=colour[name])
-        ax.plot([*masses], np.zeros(len(masses)), "o", color=colour[name], clip_on=False, zorder=3)
+        for value in masses:
+            ax.plot(value, 0, "o", color=colour[name], clip_on=False, zorder=3)
     if not np.isnan(observed := first.observation.values.item()):
         handles["observed"] = ax.axvline(observed, color="black", lw=1.2)
     ax.set_ylim(0, 1.2 * ax.get_ylim()[1])

@@ -17,7 +17,7 @@ from forecast_recal.labelled.checks import check_choice
 from forecast_recal.labelled.roles import Dims, dimension_of, find_roles, names
 from forecast_recal.labelled.time import times
 from forecast_recal.labelled.variables import pick
-from forecast_recal.report import by_series, sections, tables, trajectories
+from forecast_recal.report import by_series, sections, tables
 from forecast_recal.report.findings import Findings
 from forecast_recal.report.sections import Section
 from forecast_recal.report.text import counted, dates_text, quantity, units_text, with_units
@@ -149,8 +149,10 @@ def _sections(
     yield from sections.events(findings)
     yield sections.calibration(record.found)
     is_by_lead = dimension_of(observed, find_roles(observed, dims).lead) is not None
-    if not (is_by_lead and trajectories.is_running_total(findings.sample, record.first.roles.lead)):
-        yield from trajectories.sections({name: own.select(usual) for name, own in findings.sized.items()})
+    if not (is_by_lead and sections.is_running_total(findings.sample, record.first.roles.lead)):
+        yield from sections.totals_and_peaks(
+            {name: own.select(usual) for name, own in findings.sized.items()}
+        )
 
 
 def _against_climatology(record: Record, observed: xr.DataArray, dims: Dims) -> dict[str, xr.DataArray]:

@@ -11,7 +11,7 @@ from forecast_recal.labelled.covariates import COVARIATE
 from forecast_recal.labelled.roles import Dims, dimension_of, find_roles
 from forecast_recal.recalibration.model import Model
 from forecast_recal.report import charts
-from forecast_recal.report.by_period import FEWEST_CASES, FEWEST_PERIODS, FEWEST_TIMES, ByPeriod
+from forecast_recal.report.findings import FEWEST_PERIODS, PERIOD_CASES, PERIOD_TIMES, ByPeriod
 from forecast_recal.report.text import quantity, with_units
 from forecast_recal.verification.common_cases import Forecasts, on_common_cases
 from forecast_recal.verification.evaluation import FORECAST
@@ -152,7 +152,7 @@ def score_by_time(
     if not periods:
         raise InputError(
             f"The record is too short to draw through time. It needs {FEWEST_PERIODS} periods, each "
-            f"of {FEWEST_TIMES} verified issue times and {FEWEST_CASES} cases. Use evaluate."
+            f"of {PERIOD_TIMES} verified issue times and {PERIOD_CASES} cases. Use evaluate."
         )
     if score == "coverage" and not periods.nominal:
         raise InputError('A forecast of one member has no interval to cover with. Use score="crps".')

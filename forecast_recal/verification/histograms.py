@@ -140,10 +140,12 @@ def _count(edges: Array, arrays: dict[str, Array]) -> dict[str, Array]:
     return {"counts": counts / counted.mean() if counted.size else counts}
 
 
-def _levels(sampling: Kind, members: Array, weights: Array, observation: Array) -> tuple[Array, Array]:
+def _levels(
+    sampling: Kind, members: Array, weights: Array, y: Array, side: int | None = None
+) -> tuple[Array, Array]:
     if sampling.is_exact:
-        return summaries.atom_levels(members, weights, observation)
-    return summaries.member_levels(members, observation, sampling)
+        return summaries.atom_levels(members, weights, y)
+    return summaries.member_levels(members, y, sampling, side)
 
 
 def coverage_of(pairs: Paired, interval: float) -> xr.DataArray:
@@ -155,7 +157,7 @@ def coverage_of(pairs: Paired, interval: float) -> xr.DataArray:
 def shares_under(pairs: Paired, levels: Sequence[float], side: int | None = None) -> list[xr.DataArray]:
     """The share of each case that `pit_histogram` puts under each of the `levels`.
 
-    With a `side`, ties with stated quantiles lie as in `summaries.extreme_levels`.
+    With a `side`, ties with stated quantiles lie as in `summaries.member_levels`.
     """
     return per_case(partial(_under, pairs.sampling, levels, side), pairs, len(levels))
 
@@ -163,10 +165,7 @@ def shares_under(pairs: Paired, levels: Sequence[float], side: int | None = None
 def _under(
     sampling: Kind, levels: Sequence[float], side: int | None, members: Array, weights: Array, y: Array
 ) -> list[Array]:
-    if side is None:
-        lowest, highest = _levels(sampling, members, weights, y)
-    else:
-        lowest, highest = summaries.extreme_levels(members, y, sampling, side)
+    lowest, highest = _levels(sampling, members, weights, y, side)
     shares = (summaries.bin_shares(lowest, highest, np.array([0, level, 1]))[:, 0] for level in levels)
     return [np.where(np.isnan(lowest), np.nan, share) for share in shares]
 

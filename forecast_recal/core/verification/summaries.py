@@ -76,29 +76,26 @@ def quantiles_of(sampling: Kind, levels: Array, members: Array, weights: Array) 
     return np.asarray(below + (above - below) * (position % 1))
 
 
-def member_levels(members: Array, observation: Array, sampling: Kind) -> tuple[Array, Array]:
-    """The lowest and highest level of ``observation: (case,)`` among ``members: (case, member)``."""
+def member_levels(
+    members: Array, observation: Array, sampling: Kind, side: int | None = None
+) -> tuple[Array, Array]:
+    """The lowest and highest level of ``observation: (case,)`` among ``members: (case, member)``.
+
+    A tie covers the levels of the quantiles that it equals, and an unknown part of the gap on each side. That
+    is taken as half, and as all of an outer gap. With a `side`, it lies as low (0) or as high (1) as it can.
+    """
     below, up_to = (members < observation[:, None]).sum(1), (members <= observation[:, None]).sum(1)
     count = (~np.isnan(members)).sum(1)
     count = np.where((count > 0) & ~np.isnan(observation), count, np.nan)
     if sampling.is_random:
         return below / (count + 1), (up_to + 1) / (count + 1)
-    # A tie takes half of the gap on each side of it, and all of an outer one.
     is_tied = up_to > below
     lowest = np.where(below == 0, 0, sampling.level(below + 0.5 * is_tied, count))
     highest = np.where(up_to == count, 1, sampling.level(up_to + 1 - 0.5 * is_tied, count))
+    if side is not None:
+        lowest = np.where(is_tied, sampling.level(below + side, count), lowest)
+        highest = np.where(is_tied, sampling.level(up_to + side, count), highest)
     return lowest + 0 * count, highest + 0 * count  # NaN where the count is
-
-
-def extreme_levels(members: Array, observation: Array, sampling: Kind, side: int) -> tuple[Array, Array]:
-    """`member_levels`, with each tie as low (`side` 0) or as high (1) as stated quantiles allow.
-
-    A tie covers the levels of the quantiles that it equals, and an unknown part of the gap on each side.
-    """
-    below, up_to = (members < observation[:, None]).sum(1), (members <= observation[:, None]).sum(1)
-    lowest, highest = member_levels(members, observation, sampling)
-    start, end = (sampling.level(rank + side, members.shape[1]) for rank in (below, up_to))
-    return np.where(up_to > below, start, lowest), np.where(up_to > below, end, highest)
 
 
 def atom_levels(atoms: Array, weights: Array, observation: Array) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from scipy.signal import lfilter
 
 import forecast_recal as fr
 from forecast_recal.execution import chunking
-from forecast_recal.report.by_period import ByPeriod, cut_periods
+from forecast_recal.report.findings import ByPeriod, cut_periods
 from forecast_recal.verification.common_cases import on_common_cases
 from forecast_recal.verification.questions import Record
 
