@@ -15,6 +15,7 @@ def report(forecasts, observation, folder, **options):
     return answer, re.sub(r'base64,[^"]*| data-title="[^"]*"', "", page)
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_the_page_opens_with_the_verdict_hides_nothing_and_needs_no_other_file(weather, tmp_path):
     forecast, observation = weather
     forecast = (forecast + 1).assign_attrs(forecast.attrs)

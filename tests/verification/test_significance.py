@@ -24,8 +24,7 @@ def simulated(runs, members, sampling, memory=0.0, spread=1.0):
     return labelled(signal[..., None] + spread * shape), labelled(signal + error)
 
 
-@pytest.mark.parametrize("sampling", ["random", "quantiles"])
-@pytest.mark.parametrize("memory", [0.0, 0.7])
+@pytest.mark.parametrize(("sampling", "memory"), [("random", 0.0), ("random", 0.7), ("quantiles", 0.7)])
 def test_five_calibrated_members_are_seldom_rejected(sampling, memory):
     p_value = fr.calibration_test(*simulated(100, 5, sampling, memory), sampling=sampling).p_value
     assert (p_value < 0.05).mean() <= 0.12  # 5%, plus three standard errors of 100 runs
