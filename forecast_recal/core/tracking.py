@@ -157,7 +157,7 @@ def follow(
     """For the schedule's new forecasts.
 
     Args:
-        replayed: ``(candidate, series, case, level)`` at the `LEVELS`, from `candidates.stack`, or NaN.
+        replayed: ``(candidate, series, case, level)`` at the `LEVELS`, from `stack`, or NaN.
         observation: ``(series, case)``, latent.
         schedule: Says which of those cases each forecast knew.
         inflation: ``(series,)``: how many cases of the training were worth one independent one.
@@ -236,7 +236,7 @@ def _judge_mixture(
                     out[item] = 0.0
                 continue
 
-            # An outcome counts as far as its quantile is clear of the bounds; see `candidates.clearance`.
+            # An outcome counts as far as its quantile is clear of the bounds; see `clearance`.
             width = (upper - lower) / probed_width
             per_width = 1 / (width + 1e-300)
             of_lower = min(max(min(lower - low, high - lower), 0.0), width) * per_width

@@ -18,7 +18,8 @@ def block_sizes(
     """Blocks of at most `most` values, unless one group is larger.
 
     Outer dimensions are cut first, which keeps reads long. Cuts follow the `stored` chunks for as long as
-    that suffices, since each block that touches a compressed chunk must unpack all of it.
+    that suffices, since each block that touches a compressed chunk must unpack all of it. Blocks are as
+    equal as can be, since a file that is stored in them fills up the last.
     """
     chunks = dict(sizes)
     for steps in (stored, {}):
@@ -26,8 +27,8 @@ def block_sizes(
             if dim not in whole and (total := prod(chunks.values())) > most:
                 step = steps.get(dim, 1)
                 fitting = chunks[dim] * most // total
-                in_whole_steps = max(fitting // step, 1) * step
-                chunks[dim] = min(chunks[dim], in_whole_steps)
+                count = ceil(chunks[dim] / (max(fitting // step, 1) * step))
+                chunks[dim] = min(chunks[dim], ceil(chunks[dim] / count / step) * step)
     return chunks
 
 

@@ -28,9 +28,10 @@ def warn_of_newest_run(
 ) -> None:
     """`max_age` is in seconds."""
     for fit, own in check(model._models, RunInputs(forecast, history=state, dims=dims)).values():
-        given = in_trained_form(fit, own)
-        newest = labels.first_place(xr.DataArray(given.line.issue == given.line.issue.max()))
-        run = given.select({str(dim): np.array([place]) for dim, place in newest.items()})
+        issued = CheckedForecast.of(own.forecast, own.dims).line.issue
+        newest = labels.first_place(xr.DataArray(issued == issued.max()))
+        rows = {dim: slice(place, place + 1) for dim, place in newest.items()}  # Only those are read.
+        run = in_trained_form(fit, own._replace(forecast=own.forecast.isel(rows)))
         issue, calendar = run.line.issue.values.item(), run.line.calendar
         subject = f"The run of {times.show(issue, calendar)}"
         if max_age is not None:

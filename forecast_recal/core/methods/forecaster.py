@@ -67,7 +67,7 @@ class StepForecaster:
         return self._issued(cases, grid), weights
 
     def candidates(self, cases: Cases, levels: Array) -> Array:
-        """See `tracking.candidates.stack`."""
+        """See `tracking.stack`."""
         probed = np.union1d(levels, network_model.WIDTH_PROBES)
         own = self._calibrated(cases, Ensembles.latent(cases, self.spec), probed)
         return tracking.stack(own[..., np.searchsorted(probed, levels)], cases, levels, self.spec)
@@ -129,9 +129,9 @@ class StepForecaster:
 
         if similar and expected and similar.share:
             points = similar_errors.kernel_points(similar.formulas, expected, cases, latent)
-            share = similar.weight_of(latent, local.distance if local else 0.0, spec)
+            weight = similar.weight_of(latent, local.distance if local else 0.0, spec)
             quantiles = similar.quantiles(points, expected, levels, spec)
-            steps.append(trust.toward(steps[-1], quantiles, share))
+            steps.append(trust.toward(steps[-1], quantiles, weight))
         if local is not None:
             quantiles = local.features.ensembles.to_latent(local.quantiles)
             steps.append(trust.toward(steps[-1], quantiles, local.weight))
@@ -154,10 +154,10 @@ def _plausible(cases: Cases, latent: Ensembles, spec: ModelSpec) -> Array:
 
 def _corrected(network: NetworkStage, below: Array, local: LocalForecast, levels: Array) -> Array:
     """The network works on the model's scale."""
-    features, anchor = local.features, local.logistic
+    features, logistic = local.features, local.logistic
     quantiles = features.ensembles.from_latent(below)
     probes = quantiles[..., np.searchsorted(levels, network_model.WIDTH_PROBES)]
-    start = Local.of(probes, anchor.scale, local.weight * anchor.covariate_shift)
+    start = Local.of(probes, logistic.scale, local.weight * logistic.covariate_shift)
     return features.ensembles.to_latent(network.correct(quantiles, features, start, local.distance))
 
 

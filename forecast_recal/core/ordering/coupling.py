@@ -111,7 +111,7 @@ def couple(quantiles: Array, template: Array, keys: Array) -> Array:
 
 def repeated(members: Array, count: int) -> Array:
     """The raw members, repeated or cut to `count`."""
-    return members[:, np.arange(count) % members.shape[1]]
+    return members if count == members.shape[1] else members[:, np.arange(count) % members.shape[1]]
 
 
 def is_sorted(members: Array) -> Array:

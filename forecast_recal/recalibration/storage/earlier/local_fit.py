@@ -1,7 +1,7 @@
 """The first two versions of the local fit, in which each group has kernels. Nothing fits them any more.
 
-The first, of the model formats 1 and 2, holds its own blend with the raw ensemble, so the ladder gives it the
-whole share. It also has its own ways to size a new series, and to treat a spread beyond the training's.
+The first, of the model formats 1 and 2, holds its own blend with the raw ensemble, so its step has the
+whole weight. It also has its own ways to size a new series, and to treat a spread beyond the training's.
 """
 
 from dataclasses import dataclass
@@ -37,11 +37,11 @@ class Shape(StageArrays):
     kernel: Kernel
     embedding: Embedding
 
-    def embedded(self, features: Features, anchor: Logistic, levels: Array) -> Array:
+    def embedded(self, features: Features, fitted: Logistic, levels: Array) -> Array:
         """``(group, target, case, level)``. The first target is the standardised residual."""
         spec, ensembles = features.spec, features.ensembles
         compared = midpoint_levels(min(ensembles.members.shape[2], _KERNEL_MEMBERS))
-        shift = anchor.location - ensembles.mean - features.reference.level_mean[:, None]
+        shift = fitted.location - ensembles.mean - features.reference.level_mean[:, None]
         members = (member_quantiles(ensembles.ordered, compared) + shift[..., None]) / features.unit[
             ..., None
         ]
@@ -56,20 +56,20 @@ class Shape(StageArrays):
 
 @dataclass(frozen=True, kw_only=True)
 class KernelFit(LocalFit):
-    """The second version: the anchor, with the shape that CKME gives its residuals."""
+    """The second version: the regression, with the shape that CKME gives its residuals."""
 
     shape: Shape
 
     def held_level(self, cases: Cases, latent: Ensembles, spec: ModelSpec) -> Array:
         return latent.mean
 
-    def residuals(self, features: Features, anchor: Logistic, levels: Array) -> Array:
-        return self.shape.embedded(features, anchor, levels)[:, 0]
+    def residuals(self, features: Features, fitted: Logistic, levels: Array) -> Array:
+        return self.shape.embedded(features, fitted, levels)[:, 0]
 
 
 @dataclass(frozen=True)
 class BlendedRegression(LocalFit):
-    """A blend of the raw ensemble and the anchor."""
+    """A blend of the raw ensemble and the regression."""
 
     # The smallest series' level and size, and the exponents below and above it. NaN if series are not sized.
     size_law: Array = stored("size_law_item")
@@ -80,31 +80,31 @@ class BlendedRegression(LocalFit):
     def forecast(
         self, cases: Cases, latent: Ensembles, expected: Expected | None, levels: Array, spec: ModelSpec
     ) -> LocalForecast:
-        """See `RegressionFit.forecast`."""
+        """See `LocalFit.forecast`."""
         features = Features(cases, self._sized(latent, cases.series), self.regression.reference, spec)
         ensembles, weight = features.ensembles, self.weight_raw[:, None]
         beyond = np.fmax(ensembles.spread / (self.widest_spread[:, None] + 1e-300), 1.0)
         trust_in_spread = np.interp(beyond, _STRANGE_SPREAD, [1, 0])
-        anchor = self._anchor(features, trust_in_spread)
+        fitted = self._logistic(features, trust_in_spread)
 
-        members = raw_quantiles(ensembles, anchor.scale, levels, spec)
-        quantiles = weight[..., None] * members + self._rest(features, anchor, members, levels)
-        quantiles += (1 - weight[..., None]) * self._record_spread(ensembles, anchor.scale, levels)
-        anchor = anchor._replace(covariate_shift=(1 - weight) * anchor.covariate_shift)
+        members = raw_quantiles(ensembles, fitted.scale, levels, spec)
+        quantiles = weight[..., None] * members + self._rest(features, fitted, members, levels)
+        quantiles += (1 - weight[..., None]) * self._record_spread(ensembles, fitted.scale, levels)
+        fitted = fitted._replace(covariate_shift=(1 - weight) * fitted.covariate_shift)
         return LocalForecast(
-            features, anchor, quantiles, np.ones_like(anchor.scale), np.zeros_like(anchor.scale)
+            features, fitted, quantiles, np.ones_like(fitted.scale), np.zeros_like(fitted.scale)
         )
 
-    def _anchor(self, features: Features, trust_in_spread: Array) -> Logistic:
+    def _logistic(self, features: Features, trust_in_spread: Array) -> Logistic:
         values, ends = self.regression.standardised_terms(features), self.regression.coefficients.term_range
         for k, position in enumerate(self.regression.used):
             if features.spec.terms[position].name in _OF_SPREAD:
                 values[:, k] = np.clip(values[:, k], *ends[:, position].T[..., None]) * trust_in_spread
         return self.regression.of_terms(values, features)
 
-    def _rest(self, features: Features, anchor: Logistic, members: Array, levels: Array) -> Array:
+    def _rest(self, features: Features, fitted: Logistic, members: Array, levels: Array) -> Array:
         """The other parts of the blend, times their weights."""
-        return np.asarray((1 - self.weight_raw[:, None, None]) * anchor.at(logit(levels)))
+        return np.asarray((1 - self.weight_raw[:, None, None]) * fitted.at(logit(levels)))
 
     def _sized(self, latent: Ensembles, series: Array) -> Ensembles:
         least, least_size, below, above = self.size_law.T[..., None]
@@ -134,21 +134,21 @@ class BlendedKernels(BlendedRegression):
     weight_kernel_observations: Array = stored()
     raw_widening: Array = stored()  # adds so many times the raw quantiles' distance from their median
 
-    def _rest(self, features: Features, anchor: Logistic, members: Array, levels: Array) -> Array:
+    def _rest(self, features: Features, fitted: Logistic, members: Array, levels: Array) -> Array:
         spec, embedding = features.spec, self.shape.embedding
-        residuals, observations = self.shape.embedded(features, anchor, levels).swapaxes(0, 1)
+        residuals, observations = self.shape.embedded(features, fitted, levels).swapaxes(0, 1)
         grid = embedding.grid(spec.constants.knot_reach)
         position = np.interp(levels, grid.knots, np.arange(len(grid.knots)))
         below, values = np.minimum(position.astype(int), len(grid.knots) - 2), embedding.target_quantile[:, 0]
         values = values.astype(float)
-        pooled = anchor.at((values[:, below] + (position - below) * np.diff(values)[:, below])[:, None])
+        pooled = fitted.at((values[:, below] + (position - below) * np.diff(values)[:, below])[:, None])
 
         direct = features.reference.level_mean[:, None, None] + features.unit[..., None] * observations
-        direct = pooled + self._inside(anchor.location)[..., None] * (direct - pooled)
-        median = raw_quantiles(features.ensembles, anchor.scale, np.array([0.5]), spec)
+        direct = pooled + self._inside(fitted.location)[..., None] * (direct - pooled)
+        median = raw_quantiles(features.ensembles, fitted.scale, np.array([0.5]), spec)
         parts = (
             (self.weight_pooled_residuals, pooled),
-            (self.weight_kernel_residuals, anchor.at(residuals)),
+            (self.weight_kernel_residuals, fitted.at(residuals)),
             (self.weight_kernel_observations, direct),
             (self.raw_widening, members - median),
         )
