@@ -59,7 +59,7 @@ def forest(train, observed, test, levels):
         x = forecast.values
         return np.column_stack([x.mean(1), x.std(1), np.median(x, 1), np.cos(angle), np.sin(angle)])
 
-    model = _forest(200)
+    model = _forest(100)
     return model.fit(summaries(train), observed.values).predict(summaries(test), list(levels))
 
 
@@ -127,9 +127,9 @@ def dense_ckme(train, observed, test, levels):
 
 
 def emos_loop(forecast, observation):
-    """Gaussian EMOS by minimum CRPS for each station, by SciPy's BFGS with exact gradients.
+    """Gaussian EMOS by minimum CRPS for each station, by SciPy's L-BFGS-B with exact gradients.
 
-    Its inputs are centred, which halves the number of steps.
+    Its inputs are centred, which saves steps.
     """
 
     def crps(theta, mean, log_spread, y):
@@ -144,4 +144,4 @@ def emos_loop(forecast, observation):
     x = forecast.transpose("station", "time", "member").values
     columns = x.mean(2), np.log(x.std(2)), observation.transpose("station", "time").values
     inputs = zip(*(each - each.mean(1, keepdims=True) for each in columns), strict=True)
-    return [optimize.minimize(crps, [0, 1, 0, 1], args, method="BFGS", jac=True).x for args in inputs]
+    return [optimize.minimize(crps, [0, 1, 0, 1], args, method="L-BFGS-B", jac=True).x for args in inputs]

@@ -36,7 +36,7 @@ def magdeburg(folder):
         forests,
         rounds=2,
     )
-    show("Fit and predict, magdeburg_t2m", "quantile-forest, 200 trees for each lead", *times)
+    show("Fit and predict, magdeburg_t2m", "quantile-forest, 100 trees for each lead", *times)
 
 
 def surfrad(folder):

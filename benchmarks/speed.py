@@ -107,7 +107,7 @@ def one_group(method, peer, name):
 
 
 def default():
-    one_group("anchored", peers.forest, "quantile-forest, 200 trees, both cores")
+    one_group("anchored", peers.forest, "quantile-forest, 100 trees, both cores")
 
 
 def ckme():
@@ -123,8 +123,12 @@ def groups():
 
         ours, serial, loop = race(fit, threads(1)(fit), lambda: peers.emos_loop(*pair), rounds=3)
         work = f"Fit, {name}, 200 groups × 730 × 11"
-        show(work, "A loop of textbook EMOS fits, by BFGS with exact gradients", ours, loop)
+        show(work, "A loop of textbook EMOS fits, by L-BFGS-B with exact gradients", ours, loop)
         show(work, "The same on one thread", ours, serial)
+
+
+def exceedance(thresholds, runs, model, history):
+    return model.distribution(runs, history=history).exceedance(thresholds)
 
 
 def chances():
@@ -140,22 +144,15 @@ def chances():
         "adaptive": (days_ahead, fr.fit(days_ahead, observation, adaptive=True), (days_ahead, observation)),
     }
     for name, (runs, model, history) in records.items():
-
-        def exceedance(thresholds, runs=runs, model=model, history=history):
-            return model.distribution(runs, history=history).exceedance(thresholds)
-
         quantiles = partial(model.predict, runs, quantiles=[0.1, 0.5, 0.9], history=history)
-        times = race(partial(exceedance, [0.1, 1, 5]), quantiles, rounds=3)
+        times = race(partial(exceedance, [0.1, 1, 5], runs, model, history), quantiles, rounds=3)
         show(f"Chances at three thresholds, {name}, 146,000 × 51", "Three quantiles", *times)
 
-    model = records["temperature"][1]
-    for runs, count in ((forecast, 3), (forecast[:48], 100)):
-        thresholds, cases = np.linspace(-5, 25, count), runs[..., 0].size
-        memory = peak(
-            lambda runs=runs, thresholds=thresholds: model.distribution(runs).exceedance(thresholds)
-        )
+    for name, times, count in (("temperature", 730, 3), ("rain", 730, 3), ("temperature", 48, 100)):
+        (runs, model, _), thresholds, cases = records[name], np.linspace(0, 25, count), 200 * times
+        memory = peak(partial(exceedance, thresholds, runs[:times], model, None))
         result = 8 * cases * count
-        work = f"Memory for {cases:,} cases at {count} thresholds"
+        work = f"Memory for {cases:,} cases at {count} thresholds, {name}"
         print(f"| {work} | The result | {memory / 1e6:.0f} MB | {result / 1e6:.1f} MB | |", flush=True)
 
 

@@ -144,50 +144,46 @@ class Calibration(StageArrays):
         bounds, pooled = spec.model_bounds, floats(self.embedding.target_quantile[0, 0])
         curves, reach = forecasts.curves(bounds), forecasts.scale[:, None] * self.bound_reach
         quantiles = np.empty((len(curves), len(levels)))
-        _read_off(mass[0, 0], floats(levels), *_segments(GRID.knots, pooled), _KNOTS, curves, quantiles)
+        _read_off(mass[0, 0], floats(levels), _pieces(pooled), curves, quantiles)
         if self.bound_reach.any():
             _onto_bounds(quantiles, *bounds.edges, reach)
         return quantiles
 
 
-def _segments(levels: Array, logits: Array) -> tuple[Array, Array, Array]:
-    """The upper end, the intercept and the slope of each straight part. The first and last are flat."""
-    slopes = np.r_[0, np.diff(logits) / np.diff(levels), 0]
-    return np.r_[levels, np.inf], np.r_[logits[0], logits - slopes[1:] * levels], slopes
+def _pieces(pooled: Array) -> tuple[Array, ...]:
+    """The ranges of levels in which the `pooled` logits are straight, and pass no knot of the curves.
+
+    For each: its upper end; the knot below it; and the intercept and slope of the way to the next knot. Last
+    comes the range in which each of many equal steps of the level starts, which saves a search.
+    """
+    ends = np.unique(np.r_[0, GRID.knots, np.interp(_KNOTS, pooled, GRID.knots), 1])
+    logits = np.interp(ends, GRID.knots, pooled)
+    knot = np.searchsorted(_KNOTS[1:-1], (logits[:-1] + logits[1:]) / 2)
+    low, high = ((each - _KNOTS[knot]) / np.diff(_KNOTS)[knot] for each in (logits[:-1], logits[1:]))
+    slope = (high - low) / np.diff(ends)
+    first = np.searchsorted(ends[1:], np.linspace(0, 1, 4097))
+    return ends[1:], knot.astype(np.uint64), low - slope * ends[:-1], slope, first.astype(np.uint64)
 
 
 @compiled
-def _read_off(
-    mass: Array,
-    levels: Array,
-    ends: Array,
-    intercepts: Array,
-    slopes: Array,
-    knots: Array,
-    curves: Array,
-    out: Array,
-) -> None:
-    """Each level goes through three rising functions: of the bins, of all outcomes, and of the case."""
+def _read_off(mass: Array, levels: Array, pieces: tuple[Array, ...], curves: Array, out: Array) -> None:
+    """Find each level in the bins' `mass`, then among all outcomes, and then on the case's own curve."""
+    ends, knots, intercept, slope, first = pieces
     one, bins = np.uint64(1), np.uint64(mass.shape[1])  # Unsigned indices need no test for wrapping.
-    last_knot = np.uint64(len(knots) - 1)
     for case in range(len(out)):
-        b = part = j = np.uint64(0)
-        reached, above = 0.0, -np.inf
-        start = rate = offset = slope = 0.0
+        b, reached, start, rate = np.uint64(0), 0.0, 0.0, 0.0
         for k in range(np.uint64(len(levels))):
             while reached < levels[k] and b < bins:
                 rate = 1 / (mass[case, b] * bins)
                 start = b / bins - reached * rate
                 reached, b = reached + mass[case, b], b + one
             level = start + rate * levels[k]
-            while ends[part] < level:
-                part += one
-            logit = intercepts[part] + slopes[part] * level
-            while (above < logit or j == 0) and j < last_knot:
-                slope = (curves[case, j + one] - curves[case, j]) / (knots[j + one] - knots[j])
-                offset = curves[case, j] - slope * knots[j]
-                above, j = knots[j + one], j + one
-            out[case, k] = offset + slope * logit
+            held = min(max(0.0, level), 1.0)  # never NaN
+            piece = first[np.uint32(held * (len(first) - 1))]
+            while ends[piece] < held:
+                piece += one
+            below, above = curves[case, knots[piece]], curves[case, knots[piece] + one]
+            out[case, k] = below + (intercept[piece] + slope[piece] * level) * (above - below)
 
 
 @compiled

@@ -54,15 +54,31 @@ class Adjustment(NamedTuple):
 
     def apply(self, candidates: Array, probes: Array, rules: TrackingRules) -> Array:
         """``(group, case, level)``, from `stack`'s result and the positions of the `PROBES` in it."""
-        mixed = mix(candidates, self.raw_weight, self.recent_weight)
-        probed = mixed[..., probes]
-        own_width = width(probed)[..., None]
-        reached = np.minimum(own_width, self.reach[..., None])
-        anomaly = (mixed - probed[..., [MEDIAN]]) / (own_width + TINY)
-        stretch = np.expm1(self.log_stretch)[..., None] * np.clip(
-            anomaly, -rules.tail_widths, rules.tail_widths
+        probed = mix(candidates[..., probes], self.raw_weight, self.recent_weight)
+        own_width = width(probed)
+        reached = np.minimum(own_width, self.reach)
+        shift, stretch = reached * self.shift, reached * np.expm1(self.log_stretch) / (own_width + TINY)
+        parts = self.raw_weight, self.recent_weight, probed[..., MEDIAN], rules.tail_widths * own_width
+        adjusted = np.empty(candidates.shape[1:])
+        _adjust(floats(candidates), np.stack([*parts, shift, stretch], axis=2), adjusted)
+        return adjusted
+
+
+@compiled
+def _adjust(candidates: Array, of_cases: Array, out: Array) -> None:
+    """The `mix`, shifted, and stretched about its median as far out as the `limit`."""
+    for g, case in np.ndindex(*out.shape[:2]):
+        raw_weight, recent_weight, median, limit, shift, stretch = of_cases[g, case]
+        own, from_members, from_errors = (
+            candidates[0, g, case],
+            candidates[1, g, case],
+            candidates[2, g, case],
         )
-        return np.asarray(mixed + reached * (self.shift[..., None] + stretch))
+        for k in range(len(own)):
+            mixed = (
+                own[k] + raw_weight * (from_members[k] - own[k]) + recent_weight * (from_errors[k] - own[k])
+            )
+            out[g, case, k] = mixed + shift + stretch * min(max(mixed - median, -limit), limit)
 
 
 def width(probed: Array) -> Array:
@@ -95,10 +111,13 @@ def stack(own: Array, cases: Cases, levels: Array, spec: ModelSpec) -> Array:
     # A mean error does not say how far beyond a bound a case lies, such as a dry day.
     median = probed[..., MEDIAN]
     location = median + clearance(probed, spec.model_bounds)[..., MEDIAN] * (location - median)
-    from_errors = location[..., None] + (size * SCALE_PER_SIZE)[..., None] * logit(levels)
-    from_errors = np.where(np.isnan(from_errors), own, from_errors)
-    from_members = raw_quantiles(ensembles, own_scale, levels, spec)
-    return np.stack([own, from_members, from_errors])
+    stacked = np.empty((COUNT, *own.shape))
+    stacked[0], stacked[1] = own, raw_quantiles(ensembles, own_scale, levels, spec)
+    np.multiply((size * SCALE_PER_SIZE)[..., None], logit(levels), out=stacked[2])
+    stacked[2] += location[..., None]
+    is_unknown = np.isnan(location + size)
+    stacked[2, is_unknown] = own[is_unknown]
+    return stacked
 
 
 def mix(candidates: Array, raw_weight: Array | float, recent_weight: Array | float) -> Array:

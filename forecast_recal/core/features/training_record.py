@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.cases import Cases
+from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.numerics.samples import summaries
@@ -115,11 +116,23 @@ class ReportingThreshold(StageArrays):
         return ReportingThreshold(np.where(np.isnan(own), other.least_amount, own))
 
     def read(self, values: Array) -> Array:
-        """``values: (group, case, level)``, with those near or below the least amount rounded as it would."""
-        least = self.least_amount[:, None, None]
-        if np.isnan(least).all():
+        """``values: (group, case, level)``, with those near or below the least amount rounded as it would.
+
+        They may be overwritten.
+        """
+        if np.isnan(self.least_amount).all():
             return values
-        return np.where(values < _NEXT * least, least * (values >= least / 2), values)
+        return _round_small(floats(values), floats(self.least_amount))
+
+
+@compiled
+def _round_small(values: Array, least: Array) -> Array:
+    for g, case in np.ndindex(*values.shape[:2]):
+        own, amount = values[g, case], least[g]
+        for k in range(len(own)):
+            rounded = amount if own[k] >= amount / 2 else 0.0
+            own[k] = rounded if own[k] < _NEXT * amount else own[k]
+    return values
 
 
 def _least_amount(observed: Array) -> float:

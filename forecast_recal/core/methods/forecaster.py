@@ -79,7 +79,7 @@ class StepForecaster:
         latent, is_replaced = self._guarded(cases, probed)
         if len(probed) > len(levels):
             latent = latent[..., np.searchsorted(probed, levels)]
-        return Issued(self.spec.model_bounds.from_latent(latent), is_replaced)
+        return Issued(self.spec.model_bounds.from_latent(latent, may_overwrite=True), is_replaced)
 
     def _guarded(self, cases: Cases, levels: Array) -> tuple[Array, Array]:
         """The last step, after any tracking and the guard."""

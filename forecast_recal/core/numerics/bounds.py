@@ -52,15 +52,17 @@ class Bounds:
             return np.asarray(np.sqrt(values - self.lower))
         return np.asarray(-np.sqrt(self.upper - values)) if np.isfinite(self.upper) else values
 
-    def from_latent(self, latent: Array) -> Array:
+    def from_latent(self, latent: Array, *, may_overwrite: bool = False) -> Array:
         """The inverse of `to_latent`; everything past an edge lands exactly on the bound."""
         if not self.bounded:
             return latent
-        latent = np.clip(latent, *self.edges)
+        latent = np.clip(latent, *self.edges, out=latent if may_overwrite else None)
         if np.isfinite(self.lower) and np.isfinite(self.upper):
             share = np.sin(latent) ** 2
             return np.asarray(np.clip(self.lower * (1 - share) + self.upper * share, self.lower, self.upper))
-        return np.asarray(self.lower + latent**2 if np.isfinite(self.lower) else self.upper - latent**2)
+        latent *= latent if np.isfinite(self.lower) else -latent
+        latent += self.lower if np.isfinite(self.lower) else self.upper
+        return np.asarray(latent)
 
     def slope(self, latent: Array) -> Array:
         """The derivative of `from_latent`, up to a constant factor."""
