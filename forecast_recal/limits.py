@@ -1,4 +1,4 @@
-"""The largest inputs that the package takes. Each is checked before anything of that size is allocated."""
+"""The sizes of input that the package takes. Each is checked before anything of that size is allocated."""
 
 from collections.abc import Hashable, Mapping
 from math import prod
@@ -6,9 +6,9 @@ from math import prod
 from forecast_recal.errors import InputError
 
 MEMBERS = 10_000  # and quantile levels that are asked for
+MIN_CASES = 30  # in a group with a fit of its own. One on fewer would mostly learn their noise.
 CASES_PER_GROUP = 20_000_000
-PAIRWISE_ENTRIES = 500_000_000  # 4 GB as float64
-DISTRIBUTION_ATOMS = 500_000_000  # in memory at once: 8 GB with their weights
+RESULT_VALUES = 500_000_000  # distances between pairs, or atoms, in memory at once: 4 GB as float64
 CATEGORIES = 64
 SOURCES = 8  # Each costs two more fits.
 YEARS = 300  # in a cross-validation, each of which costs a fit

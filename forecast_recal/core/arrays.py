@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Rows = Array | slice  # each group's own ``(group, row)``, or the same cases of all
 
+ROUNDING = 1e-9  # A difference below this share of a value is rounding error,
+FLOAT32_ERROR = 4e-7  # and below this one if the value has been through a few steps in float32.
+
 
 def floats(values: Array) -> Array:
     """The values as a contiguous, writable float64 array: the one type that kernels are compiled for."""

@@ -6,7 +6,7 @@ share them. A third array holds anything else that it needs of each case. It giv
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, floats
+from forecast_recal.core.arrays import FLOAT32_ERROR, Array, floats
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import samples
 
@@ -14,14 +14,10 @@ from forecast_recal.core.numerics import samples
 def exceedance(atoms: Array, weights: Array, thresholds: Array, *, inclusive: bool) -> Array:
     """The chance of a value above ``thresholds: (case, threshold)``, or also on them.
 
-    A threshold's value in float32 is on it too: 0.1 means 0.1.
+    A value within float32's error of a threshold is on it, as in the scores.
     """
-    with np.errstate(over="ignore"):
-        rounded = thresholds.astype(np.float32)
-    if inclusive:
-        highest_below = np.nextafter(np.minimum(thresholds, rounded), -np.inf)
-    else:
-        highest_below = np.maximum(thresholds, rounded)
+    margin = FLOAT32_ERROR * np.nan_to_num(np.abs(thresholds), posinf=0)
+    highest_below = np.nextafter(thresholds - margin, -np.inf) if inclusive else thresholds + margin
     from_each = np.cumsum(weights[:, ::-1], axis=1)[:, ::-1]
     chances = np.pad(from_each / from_each[:, :1], ((0, 0), (0, 1)))
     first_above = _count_up_to(floats(atoms), floats(highest_below))

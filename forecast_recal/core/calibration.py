@@ -36,6 +36,7 @@ from forecast_recal.core.numerics.samples import GOLDEN, evenly, midpoint_levels
 from forecast_recal.core.regression.logistic import VARIANCE
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
+from forecast_recal.core.validation import AMPLE_CASES
 
 LARGEST_LOGIT = 20.0  # A value further out counts as this far.
 CONTEXT_WEIGHT = np.array([[0.5]])  # of the log scale. Seven times the scale lowers the kernel by e.
@@ -51,7 +52,6 @@ GRID = Grid.of(_BINS, KNOTS, _REACH)._replace(edges=np.linspace(0, 1, _BINS + 1)
 # The lengths of the axes of a `Calibration`
 SIZES = kernel_sizes(MOST_LANDMARKS, 1) | EMBEDDING_SIZES | {"level_bin": _BINS, "side": 2}
 
-_MOST_CASES = 20_000
 _RIDGE = 20.0  # nλ, for independent outcomes
 _LEAST_DISTANCE = 0.05  # in scales. Where all forecasts are more alike, their differences are only noise.
 # A forecast's own centre and width count for as much as so many independent outcomes. To move the centre
@@ -264,7 +264,7 @@ def fit(sample: CalibrationSample, spec: ModelSpec) -> CalibrationFit:
     if not filled[0].size:
         return CalibrationFit({}, np.ones(groups))
     order = np.lexsort((*sample.held_out_place[filled].T, sample.held_out_issue[filled]))
-    chosen = tuple(each[order[evenly(len(order), _MOST_CASES)]] for each in filled)
+    chosen = tuple(each[order[evenly(len(order), AMPLE_CASES)]] for each in filled)
     given = (
         sample.held_out_quantiles,
         sample.held_out_location,

@@ -11,6 +11,7 @@ from forecast_recal.core.numerics.folds import TimeOrder
 
 TRIED = (0.0, 0.5, 1.0)  # the weights whose losses `best_weight` needs
 
+LEAST_GAIN = 1e-3  # A smaller share of the loss is no reason to search on.
 _PRIOR_VARIANCE = 0.5  # of the best weight, about zero
 # Folds lie inside the training period, so they flatter a fit, and most of all on a short record. The
 # variance of an estimated weight is doubled where the record is worth this many independent times.

@@ -11,20 +11,20 @@ from forecast_recal.core.numerics.samples import GOLDEN, evenly, midpoint_levels
 from forecast_recal.core.spec import ModelSpec
 
 LEVELS = midpoint_levels(20)  # at which held-out forecasts are worked out
-_MOST_SCORED = 20_000  # cases of one group
+AMPLE_CASES = 20_000  # A sample of so many tells nearly as much as any larger one.
 MOST_SAMPLED = 120_000  # of all groups together, for the steps that learn across them
 
 
 def scored_rows(cases: Cases) -> Rows:
     """All of each group's training cases, or an even sample of a very long record."""
-    if cases.present.shape[1] <= _MOST_SCORED:
+    if cases.present.shape[1] <= AMPLE_CASES:
         return slice(None)
-    return np.array([evenly(max(count, _MOST_SCORED), _MOST_SCORED) for count in cases.present.sum(axis=1)])
+    return np.array([evenly(max(count, AMPLE_CASES), AMPLE_CASES) for count in cases.present.sum(axis=1)])
 
 
 def sample_size(spec: ModelSpec) -> int:
     """Each group gives so many cases that all together are a bounded sample."""
-    return min(spec.cases, _MOST_SCORED, -(-MOST_SAMPLED // spec.group_count))
+    return min(spec.cases, AMPLE_CASES, -(-MOST_SAMPLED // spec.group_count))
 
 
 def sampled_rows(cases: Cases, spec: ModelSpec) -> Array:

@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from forecast_recal import limits
-from forecast_recal.core.numerics.threads import batches, run
+from forecast_recal.core.numerics.threads import BATCH_VALUES, batches, run
 from forecast_recal.errors import InputError, Phrase
 from forecast_recal.execution.lazy import inspect
 from forecast_recal.labelled import missing, units
@@ -20,7 +20,6 @@ from forecast_recal.labelled.quality_flags import without_quality
 from forecast_recal.labelled.roles import Dims, Roles, ensemble
 
 Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
-_SCANNED_VALUES = 2**20  # at a time
 # The parts of a standard name that say only how a quantity is measured, or that its aliases differ by.
 _MEASURE = re.compile(r"lwe_|thickness_of_|_amount|_flux$|_rate$|mean_(?=sea_level)|_in_air")
 # What follows "_of_" is not the quantity itself, as in upward_derivative_of_wind_from_direction. Nor is a
@@ -64,7 +63,7 @@ def check_values(data: Any, what: str) -> xr.DataArray:
 def _infinite(values: NDArray[Any]) -> NDArray[np.bool_]:
     """Where values are infinite. Few arrays have any, so they are first scanned on all cores, in cache."""
     flat = values.ravel("K")
-    found = run(lambda part: np.isinf(flat[part]).any(), batches(flat.size, _SCANNED_VALUES))
+    found = run(lambda part: np.isinf(flat[part]).any(), batches(flat.size, BATCH_VALUES))
     return np.isinf(values) if any(found) else np.zeros((), bool)
 
 

@@ -10,14 +10,13 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import FLOAT32_ERROR, Array
 from forecast_recal.errors import InputError, NothingShared
 
 Labelled = xr.DataArray | xr.Dataset
 
 TARGET = "target"  # the coordinate that says what a forecast hub's table is of
 SAME_PLACE = 1e-3  # degrees, to which GRIB 1 rounds
-FLOAT32_ERROR = 4e-7  # of a number, after a few steps in float32
 
 _PLACE = re.compile(r"(^|_)(lat|latitude|lon|longitude)$", re.IGNORECASE)
 _LONGITUDE = re.compile(r"(^|_)(lon|longitude)$", re.IGNORECASE)

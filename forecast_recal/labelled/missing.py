@@ -10,9 +10,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import FLOAT32_ERROR, Array
 from forecast_recal.errors import InputError
-from forecast_recal.labelled.labels import FLOAT32_ERROR
 
 RANGE_ATTRS = ("valid_min", "valid_max", "valid_range")
 _STEP_DIGITS = 6  # that are kept below a packing step

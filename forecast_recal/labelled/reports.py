@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from forecast_recal.core.arrays import FLOAT32_ERROR
 from forecast_recal.errors import InputError
-from forecast_recal.labelled.labels import FLOAT32_ERROR
 
 KEY = "reports"
 # The variables of that Dataset. The first is 1 where there is a row. The others lie along `VERSION` too.

@@ -164,7 +164,7 @@ class Distribution:
         size = len(atom_levels(spec.constants)[0]) if spec.ordered else self._run.atom_count
         count = self._is_eager * size * data.size // data.sizes[self._forecast.member]
         advice = "Pass forecast.chunk(), and they are worked out piece by piece."
-        limits.refuse_above(count, limits.DISTRIBUTION_ATOMS, f"atoms, at {size:,} a case", advice)
+        limits.refuse_above(count, limits.RESULT_VALUES, f"atoms, at {size:,} a case", advice)
         return self._summary(partial(atoms.padded, size=size), _NOTHING, {_PART: 2, ATOM: size})
 
     def _summary(self, summary: Summary, given: xr.Variable, sizes: dict[str, int]) -> xr.DataArray:

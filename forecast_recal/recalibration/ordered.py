@@ -11,6 +11,7 @@ import xarray as xr
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.numerics.threads import BATCH_VALUES
 from forecast_recal.core.ordering import crossing
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.errors import Argument, InputError
@@ -24,7 +25,6 @@ LEAD = "lead"
 
 _OPTION = Argument.named("ordered")
 _VARIABLE = "_ordered_variable"
-_BLOCK_VALUES = 2**18
 _MOST_FALLS = 0.25  # of the observations, for each rise. A few are faults or rounding.
 
 
@@ -121,7 +121,7 @@ def _map(function: BlockFunction, values: xr.Variable, along: str, member: str) 
         {"values": Output(sizes)},
         groups=list(others),
         cases=(),
-        block_cases=_BLOCK_VALUES // prod(sizes.values()),
+        block_cases=BATCH_VALUES // prod(sizes.values()),
         per_group={"values": values.set_dims(others | sizes)},
     )["values"]
     return result if has_members else result.isel({member: 0})

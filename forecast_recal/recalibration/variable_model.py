@@ -23,8 +23,8 @@ from forecast_recal.labelled.attributes import difference_units
 from forecast_recal.labelled.covariates import COVARIATE
 from forecast_recal.labelled.prepare.preparation import Preparation
 from forecast_recal.labelled.time import times
+from forecast_recal.limits import MIN_CASES
 
-MIN_CASES = 30  # in a group. A fit on fewer would mostly learn their noise.
 # A group has its own fit; or passes raw; or issues one value; or has only the errors of similar cases.
 FITTED, TOO_FEW, CONSTANT, SHORT = 0, 1, 2, 3
 RECALIBRATED = (FITTED, SHORT)

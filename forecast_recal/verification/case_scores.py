@@ -193,9 +193,7 @@ def variogram_of(pairs: Paired, over: str | Iterable[str], order: float = 0.5) -
     check_positive(order, "order")
     vector = _vector_dims(pairs, over)
     components = prod(pairs.members.sizes[dim] for dim in vector)
-    limits.refuse_above(
-        components**2, limits.PAIRWISE_ENTRIES, "pairs of components", "Score smaller regions."
-    )
+    limits.refuse_above(components**2, limits.RESULT_VALUES, "pairs of components", "Score smaller regions.")
     function = partial(_flattened, partial(sample_scores.variogram_score, order=order), len(vector))
     units = pairs.units
     units = units if units is None or order == 0.5 else f"({units})^{2 * order:g}"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from forecast_recal.core.numerics.samples import USUAL_MEMBERS
 from forecast_recal.core.verification import summaries
 from forecast_recal.errors import InputError
 from forecast_recal.execution.mapping import Arrays, Output, map_groups
@@ -19,8 +20,6 @@ from forecast_recal.labelled.time import schedules, times
 from forecast_recal.labelled.variables import (
     by_variable,
 )
-
-_MEMBERS = 50
 
 _PAST, _WHEN = "_past", "_when"
 _DAILY, _MONTHLY = 23 * times.HOUR, times.SHORTEST_MONTH  # the shortest such steps
@@ -82,18 +81,22 @@ def _of_variable(like: xr.DataArray | xr.Dataset, observation: Any, dims: Dims) 
     members = map_groups(
         _members,
         {"wanted_years": wanted_years, "wanted_hours": wanted_hours},
-        {"members": Output({member: _MEMBERS}, per_case=True)},
+        {"members": Output({member: USUAL_MEMBERS}, per_case=True)},
         per_group={"values": values, "years": past_years, "hours": past_hours},
         groups=[str(dim) for dim in values.dims if dim != _PAST],
         cases=[str(dim) for dim in wanted.dims if dim not in lead],
     )["members"].isel(place)
-    sizes = {dim: size for dim, size in forecast.sizes.items() if dim != roles.member} | {member: _MEMBERS}
+    sizes = {dim: size for dim, size in forecast.sizes.items() if dim != roles.member} | {
+        member: USUAL_MEMBERS
+    }
     attrs = {key: value for key, value in (observation.attrs | forecast.attrs).items() if key in _KEPT_ATTRS}
     attrs |= {"ensemble_sampling": "quantiles", **UNORDERED}
     result = xr.DataArray(
         members.set_dims(sizes), case_coords(forecast, roles), name=forecast.name, attrs=attrs
     )
-    return result.assign_coords({member: (member, np.arange(_MEMBERS), {"standard_name": "realization"})})
+    return result.assign_coords(
+        {member: (member, np.arange(USUAL_MEMBERS), {"standard_name": "realization"})}
+    )
 
 
 def _record(
@@ -152,4 +155,4 @@ def _hours(valid: xr.Variable, calendar: str | None, step: float) -> xr.Variable
 
 
 def _members(arrays: Arrays) -> Arrays:
-    return {"members": summaries.climate_quantiles(**arrays, count=_MEMBERS)}
+    return {"members": summaries.climate_quantiles(**arrays, count=USUAL_MEMBERS)}

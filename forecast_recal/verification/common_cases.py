@@ -23,7 +23,6 @@ from forecast_recal.verification.paired_forecast import Forecast, Paired, Sampli
 
 Forecasts = Mapping[str, Any] | Forecast | xr.Dataset
 _Positions = dict[Hashable, xr.Variable]  # of one forecast's labels along another's dimensions; -1 if absent
-_WEEK = 7 * times.DAY
 
 
 def by_name(forecasts: Forecasts) -> dict[str, Any]:
@@ -230,7 +229,7 @@ def _refuse_other_weekdays(ours: Paired, theirs: Paired, what: str, other: str) 
         return
     only_theirs = np.setdiff1d(their_runs, our_runs)
     for our_run in np.setdiff1d(our_runs, their_runs):
-        for their_run in only_theirs[np.abs(only_theirs - our_run) < _WEEK]:
+        for their_run in only_theirs[np.abs(only_theirs - our_run) < times.WEEK]:
             if _are_for_same_weeks(_valid_times(ours, our_run), _valid_times(theirs, their_run)):
                 raise InputError(
                     f"The runs of {what} on {times.show(our_run, calendar)} and of {other} on "
@@ -250,7 +249,7 @@ def _runs(pairs: Paired) -> Array:
 
 def _are_weekly(runs: Array) -> bool:
     """Whether there are fewer than two in a week."""
-    return len(runs) < 2 or bool(np.diff(runs).mean() > _WEEK / 2)
+    return len(runs) < 2 or bool(np.diff(runs).mean() > times.WEEK / 2)
 
 
 def _valid_times(pairs: Paired, issue: float) -> Array:
@@ -264,6 +263,6 @@ def _valid_times(pairs: Paired, issue: float) -> Array:
 
 def _are_for_same_weeks(ours: Array, theirs: Array) -> bool:
     """Whether two runs' valid times lie weeks apart, and begin or end alike."""
-    if not (ours.size and theirs.size) or (np.diff(np.union1d(ours, theirs)) < _WEEK).any():
+    if not (ours.size and theirs.size) or (np.diff(np.union1d(ours, theirs)) < times.WEEK).any():
         return False
     return bool(ours[0] == theirs[0] or ours[-1] == theirs[-1])

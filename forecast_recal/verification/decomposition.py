@@ -20,20 +20,20 @@ from forecast_recal.core.numerics.folds import blocked_folds
 from forecast_recal.core.numerics.samples import midpoint_levels
 from forecast_recal.core.numerics.sampling import Sampling
 from forecast_recal.core.numerics.scores import crps
-from forecast_recal.core.numerics.threads import batches, run
+from forecast_recal.core.numerics.threads import BATCH_VALUES, batches, run
 from forecast_recal.core.settings import Anchored
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.verification import sample_scores
-from forecast_recal.core.verification.summaries import BATCH_VALUES, FINE_MEMBERS
+from forecast_recal.core.verification.summaries import FINE_MEMBERS
 from forecast_recal.execution.mapping import Labelled, Output
 from forecast_recal.labelled.covariates import CovariateColumns, encode
 from forecast_recal.labelled.roles import Dims
 from forecast_recal.labelled.variables import by_variable
+from forecast_recal.limits import MIN_CASES
 from forecast_recal.verification import case_scores
 from forecast_recal.verification.grouping import Grouping, Pool, annotate, as_members
 from forecast_recal.verification.paired_forecast import Forecast, noting_filling, paired
 
-_FEWEST_CASES = 60  # With fewer, the folds of the recalibration are too small to learn from.
 # Every setting is spelled out, so that a forecast's decomposition does not move with the default method.
 # A distribution does not say which member is which, so members get no terms.
 _ESTIMATOR = Anchored(bandwidth=2.0, ridge=1.0, kernel=True, member_terms=False, shared=False)
@@ -121,7 +121,7 @@ def _mean_scores(spec: ModelSpec, name: str, arrays: dict[str, Array]) -> dict[s
     rows = rows[np.lexsort((arrays["observation"][rows], arrays["issue"][rows]))]
     observation, raw = arrays["observation"][rows], arrays["score"][rows]
     result = {"count": len(rows), "score": raw.mean() if len(rows) else np.nan}
-    if len(rows) < _FEWEST_CASES or np.ptp(observation) == 0:
+    if len(rows) < 2 * MIN_CASES or np.ptp(observation) == 0:  # Each fold must have enough to learn from.
         return result
     # No calendar and no site: the first term conditions on the forecast distribution and on nothing else.
     shape = (1, len(rows))

@@ -209,7 +209,7 @@ def _matrix(
     at_once = unless_lazy(lambda data: prod(data.sizes[dim] for dim in groups), forecast) or 1
     limits.refuse_above(
         at_once * prod(sizes.values()),
-        limits.PAIRWISE_ENTRIES,
+        limits.RESULT_VALUES,
         "entries in the pairwise matrix",
         "Select fewer issue times or groups, or chunk the groups with dask.",
     )

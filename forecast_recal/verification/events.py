@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import FLOAT32_ERROR, Array
 from forecast_recal.core.numerics.samples import LEVEL_ROUNDING
 from forecast_recal.core.numerics.sampling import Sampling, Stated
 from forecast_recal.core.verification import summaries
@@ -32,7 +32,6 @@ from forecast_recal.verification.paired_forecast import (
 )
 
 THRESHOLD = "threshold"
-_ROUNDING = 2.5e-7  # of a threshold. A value this near is on it, as 0.4 − 0.1 is on 0.3 even in float32.
 _Z = ndtri((1 + CONFIDENCE) / 2)
 _MOST_BINS = 100  # Each takes a copy of all cases.
 
@@ -156,7 +155,7 @@ def probability_of(pairs: Paired, event: Event, dims: Dims = None) -> tuple[xr.D
         probability, happened = probability_of(pairs, Event(event.threshold), dims)
         return 1 - probability, 1 - happened
     level = _on_cases(event.threshold, pairs, dims).astype(float)
-    margin = _ROUNDING * abs(level)
+    margin = FLOAT32_ERROR * abs(level)  # So 0.4 − 0.1 is on 0.3.
     level, is_over = (level - margin, np.greater_equal) if event.inclusive else (level + margin, np.greater)
     probability = map_members(partial(summaries.exceedance, is_over), replace(pairs, observation=level))
     beyond = pairs.observation - level

@@ -12,9 +12,9 @@ import xarray as xr
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import samples
 from forecast_recal.core.numerics.sampling import Sampling
-from forecast_recal.core.numerics.threads import batches, run
+from forecast_recal.core.numerics.threads import BATCH_VALUES, batches, run
 from forecast_recal.core.verification import serial
-from forecast_recal.core.verification.summaries import BATCH_VALUES, FINE_MEMBERS
+from forecast_recal.core.verification.summaries import FINE_MEMBERS
 from forecast_recal.errors import InputError, note
 from forecast_recal.execution.mapping import GroupFunction, Labelled, Output, map_groups
 from forecast_recal.labelled import geography, labels

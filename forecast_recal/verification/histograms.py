@@ -12,9 +12,8 @@ import xarray as xr
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.sampling import Kind
-from forecast_recal.core.numerics.threads import batches
+from forecast_recal.core.numerics.threads import BATCH_VALUES, batches
 from forecast_recal.core.verification import summaries
-from forecast_recal.core.verification.summaries import BATCH_VALUES
 from forecast_recal.execution.mapping import Labelled, Output
 from forecast_recal.labelled.checks import check_count
 from forecast_recal.labelled.roles import Dims

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import FLOAT32_ERROR, Array
 from forecast_recal.core.numerics.folds import time_blocks
 from forecast_recal.core.numerics.sampling import Stated
 from forecast_recal.core.verification import serial
@@ -29,7 +29,6 @@ from forecast_recal.verification.paired_forecast import Paired
 HIGH_CONFIDENCE = 0.99  # for chances and events. They take several tests, and rare events skew each.
 INTERVAL, _TAIL = 0.8, 0.01  # the central interval and the tails that are checked
 _EXTREME = 0.05  # of a series' observations pass the level of its highest values.
-_ROUNDING = 1e-6  # of a score. A smaller change is none, as where the raw forecast was passed through.
 _FEWEST_CASES = 10  # of a series, unless most have fewer. With one or two, its score is chance.
 _MANY_SERIES, _FEW_TIMES = 20, 3  # The mean of so many is near enough normal for a test on so few times.
 _ABOUT_RIGHT = 0.1  # An expected amount this near to the observed one errs on neither side.
@@ -206,8 +205,8 @@ class Record:
     def gains(self, name: str) -> xr.DataArray:
         """How much lower each series' mean CRPS is than the reference's. Rounding counts as nothing."""
         own, base = (self.by_series["crps"].sel(forecast=each, drop=True) for each in (name, self.reference))
-        usual = np.maximum(base, _ROUNDING * np.nanmean(base))  # Against zero, 1e-40 is no change either.
-        return (base - own).where(~(abs(base - own) <= _ROUNDING * usual), 0.0)
+        usual = np.maximum(base, FLOAT32_ERROR * np.nanmean(base))  # Against zero, 1e-40 is no change either.
+        return (base - own).where(~(abs(base - own) <= FLOAT32_ERROR * usual), 0.0)
 
     def better_series(self, name: str) -> tuple[float, float]:
         """How many of the series that changed would be better on other dates, as a range."""
@@ -298,7 +297,7 @@ class Record:
 
     def _change(self, own: TimeSums, base: TimeSums, confidence: float = HIGH_CONFIDENCE) -> Change:
         differences = own.totals - base.totals
-        differences[np.abs(differences) <= _ROUNDING * base.totals] = 0
+        differences[np.abs(differences) <= FLOAT32_ERROR * base.totals] = 0
         test = serial.mean_test(differences, own.weights, confidence, self._fewest_times)
         relative, lower, upper = (_relative(each, base.mean) for each in (test.mean, test.lower, test.upper))
         return Change(own.mean, base.mean, relative, lower, upper, confidence)

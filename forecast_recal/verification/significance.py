@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import ROUNDING, Array
 from forecast_recal.core.numerics.sampling import Kind, Stated
 from forecast_recal.core.verification import skce
 from forecast_recal.errors import InputError
@@ -36,7 +36,6 @@ from forecast_recal.verification.grouping import (
 from forecast_recal.verification.paired_forecast import Forecast, Paired, SamplingName, paired
 from forecast_recal.verification.scaling import divided, sizes_of
 
-_ROUNDING = 1e-12  # of a score. A smaller difference is no evidence, however steady.
 _WIDE_GAP = 0.11  # between stated levels: wider than deciles
 _TIED_SHARE = 0.15  # of the observations
 
@@ -137,7 +136,7 @@ def _check_option(score: str, option: str, value: object, *, is_needed: bool) ->
 def difference_of(a: xr.DataArray, b: xr.DataArray, grouping: Grouping, confidence: float) -> xr.Dataset:
     """`compare`, for per-case scores that are missing in the same cases."""
     difference = a - b
-    is_rounding = abs(difference) <= _ROUNDING * abs(a)
+    is_rounding = abs(difference) <= ROUNDING * abs(a)  # That is no evidence, however steady.
     difference = difference.where(~is_rounding, 0.0)
     result = grouping.mean_test(difference, check_share(confidence, "confidence")).rename(mean="difference")
     result = result.assign(

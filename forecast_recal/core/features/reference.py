@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from forecast_recal.core.arrays import Array, Rows, take_rows
+from forecast_recal.core.arrays import ROUNDING, Array, Rows, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.numerics import masked
@@ -13,7 +13,6 @@ from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _OWN_BIAS_CASES = 5  # A series with fewer has the bias of its group.
-_ROUNDING = 1e-9  # Variation below this share of a value's size is not real.
 _LEAST_ERROR = 1e-6  # of the observations' deviation, for a perfect forecast
 _LEAST_LEVEL_SPREAD = 1e-3  # in typical errors, for a forecast that never varies
 
@@ -93,7 +92,7 @@ def _measure(cases: Cases, ensembles: Ensembles, series: int) -> Reference:
     present, observed = cases.present, ensembles.on_model_scale(cases.observation)
     unit = _typical_error(observed - ensembles.mean, cases, series)
     unit = np.maximum(unit, _LEAST_ERROR * masked.deviation(observed, present) + 1e-300)
-    typical_spread = masked.mean(ensembles.spread, present & (ensembles.spread > _ROUNDING * unit[:, None]))
+    typical_spread = masked.mean(ensembles.spread, present & (ensembles.spread > ROUNDING * unit[:, None]))
 
     column_mean, column_spread = _moments(cases.covariates.transpose(0, 2, 1), present)
     neighbour_mean, neighbour_spread = _robust_moments(_neighbour_excess(cases, ensembles), present)
@@ -122,7 +121,7 @@ def _moments(columns: Array, present: Array) -> tuple[Array, Array]:
     """Of ``columns: (group, column, case)``. One that never varies has an infinite spread."""
     known = present[:, None] & ~np.isnan(columns)
     mean, spread = masked.mean(columns, known), masked.deviation(columns, known)
-    return mean, np.where(spread > _ROUNDING * np.abs(mean), spread, np.inf)
+    return mean, np.where(spread > ROUNDING * np.abs(mean), spread, np.inf)
 
 
 def _robust_moments(columns: Array, present: Array) -> tuple[Array, Array]:
@@ -130,7 +129,7 @@ def _robust_moments(columns: Array, present: Array) -> tuple[Array, Array]:
     known = present[:, None] & ~np.isnan(columns)
     centre = np.nan_to_num(masked.median(columns, known))
     spread = masked.winsorised_mean(np.abs(columns - centre[..., None]), known)
-    return centre, np.where(spread > _ROUNDING * np.abs(centre), spread, np.inf)
+    return centre, np.where(spread > ROUNDING * np.abs(centre), spread, np.inf)
 
 
 def _neighbour_excess(cases: Cases, ensembles: Ensembles) -> Array:

@@ -8,7 +8,7 @@ from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import masked
-from forecast_recal.core.numerics.bounds import Bounds
+from forecast_recal.core.numerics.bounds import FEWEST_TIES, Bounds
 from forecast_recal.core.numerics.samples import summaries
 from forecast_recal.core.quality import Quality
 from forecast_recal.core.screening.far import INPUT_GAP
@@ -22,7 +22,6 @@ _FEWEST_MEMBERS = 8  # Fewer may agree by chance.
 
 _ROOM = 0.5  # of a constant group's range of ensemble means, by which a new one may lie outside it
 
-_FEWEST_READINGS = 10  # of zero, and of the least amount
 _COMPARED = 10  # of the lowest different readings, that show the gauge's step
 _SAME, _NEXT = 1.001, 1.5  # times that amount: up to where a value is it, and up to where one rounds to it
 _DIGITS = 6  # Those beyond are the error of float32.
@@ -138,9 +137,9 @@ def _round_small(values: Array, least: Array) -> Array:
 def _least_amount(observed: Array) -> float:
     """A gauge reports it often, and goes on in steps of its size. A shop that sells 0 or 100 has none."""
     wet = observed[observed > 0]
-    if np.sum(observed == 0) < _FEWEST_READINGS or not wet.size:
+    if np.sum(observed == 0) < FEWEST_TIES or not wet.size:
         return np.nan
     least = wet.min()
     steps = np.diff(np.unique(np.round(wet / least, 2))[:_COMPARED])
-    is_shown = np.sum(wet < _SAME * least) >= _FEWEST_READINGS and steps.size and steps.min() >= _NEXT - 1
+    is_shown = np.sum(wet < _SAME * least) >= FEWEST_TIES and steps.size and steps.min() >= _NEXT - 1
     return float(f"{least:.{_DIGITS}g}") if is_shown else np.nan

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from forecast_recal.core.arrays import Array, floats
+from forecast_recal.core.arrays import ROUNDING, Array, floats
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import distance
 from forecast_recal.core.numerics.samples import GOLDEN, member_quantiles, midpoint_levels
@@ -26,7 +26,6 @@ _CASES_PER_LANDMARK = 16
 _MEDIAN_CASES = 100  # whose distances to the landmarks give the median
 _JITTER = 1e-5
 _FAR = -200.0  # Below this exponent the kernel is zero, since products of such numbers are slow.
-_ROUNDING = 1e-9  # A smaller distance, in typical errors, is none.
 
 BINS = 24
 KNOTS = 151
@@ -98,7 +97,7 @@ def choose_landmarks(points: Points, present: Array, context_weight: Array) -> K
     landmarks = member_quantiles(members[None, chosen], midpoint_levels(_LANDMARK_MEMBERS)).astype(np.float32)
     sample = (np.arange(_MEDIAN_CASES) * GOLDEN % 1 * cases).astype(int)
     distances = distance.to_landmarks(members[None, sample], landmarks)
-    median = distance.median_distance(distances * (distances > _ROUNDING))
+    median = distance.median_distance(distances * (distances > ROUNDING))
     return Kernel(landmarks, context[None, chosen].astype(np.float32), context_weight, np.array([median]))
 
 

@@ -12,8 +12,9 @@ from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.kernel.embedding import project_rows
 from forecast_recal.core.numerics import distance, samples, scores
 from forecast_recal.core.numerics.folds import blocked_folds
-from forecast_recal.core.numerics.threads import batches, run
+from forecast_recal.core.numerics.threads import BATCH_VALUES, batches, run
 from forecast_recal.core.spec import Constants
+from forecast_recal.core.trust import LEAST_GAIN
 
 MOST_CASES = 50_000  # Longer records are thinned evenly.
 _CANDIDATES = 600  # cases from which the landmarks are picked
@@ -26,8 +27,6 @@ _FINE, _FINE_PER_RIDGE, _WIDE = 0.003, 0.01, 4.0  # and in the end; less beyond 
 # More cases lead to a narrower kernel, which asks for more landmarks. Past these they gain next to nothing.
 _MOST_LANDMARKS = 128
 _LOWEST, _HIGHEST = 25, 50  # cases by mean and by spread, that are always candidates
-_LEAST_GAIN = 1e-3  # of the CRPS, for a step on the grid of settings
-_BATCH_CASES, _BATCH_WEIGHTS = 768, 2**18  # that stay in cache
 
 
 class _Candidates(NamedTuple):
@@ -110,7 +109,7 @@ class PlainCKME:
         atoms, known = self._atoms(chosen.observation, known)
         parts = run(
             lambda rows: reduce(atoms, project_rows(new[rows] @ known.T)),
-            batches(len(members), _BATCH_WEIGHTS // len(atoms)),
+            batches(len(members), BATCH_VALUES // len(atoms)),
         )
         return atoms, np.concatenate(parts)
 
@@ -174,7 +173,10 @@ class PlainCKME:
         factor = np.linalg.cholesky(kernel(landmarks) + self.constants.jitter * np.eye(len(landmarks)))
         whiten = lapack.dtrtri(factor, lower=1)[0].T
         return np.concatenate(
-            run(lambda rows: kernel(members[rows]) @ whiten, batches(len(members), _BATCH_CASES))
+            run(
+                lambda rows: kernel(members[rows]) @ whiten,
+                batches(len(members), BATCH_VALUES // (2 * _MOST_LANDMARKS)),
+            )
         )
 
     def _atoms(self, observation: Array, features: Array) -> tuple[Array, Array]:
@@ -196,7 +198,7 @@ def _descend(loss: Callable[[int, int], Array], rows: int, columns: int) -> tupl
             if 0 <= step[0] < rows and 0 <= step[1] < columns:
                 gain = loss(*here) - loss(*step)
                 noise = gain.std() / np.sqrt(len(gain)) if step < here else 0.0
-                if gain.mean() > max(noise, _LEAST_GAIN * loss(*here).mean()):
+                if gain.mean() > max(noise, LEAST_GAIN * loss(*here).mean()):
                     here = step
         if here == start:
             return here

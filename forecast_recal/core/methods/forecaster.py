@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_recal.core import tracking, trust, validation
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import FLOAT32_ERROR, Array
 from forecast_recal.core.calibration import Calibration, Uncalibrated
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features import ensembles
@@ -31,7 +31,6 @@ from forecast_recal.core.tracking import Adjustment
 GUARD_PROBES = np.array([0.01, 0.99])  # the levels by which a forecast is judged, whichever are issued
 _WIDTHS = 10.0  # by which they may pass all that the record and the raw forecast span
 _CALIBRATION_WIDTHS = 0.5  # by which the calibration may take a quantile past that
-_ROUNDING = 1e-6  # for a record that spans nothing
 
 
 class _Steps(NamedTuple):
@@ -172,7 +171,7 @@ def _limits(members: Array, record_range: Array, widths: float = _WIDTHS) -> Arr
     """``(group, case, 2)``, from ``record_range: (group, 2)``. Without a record, any finite value passes."""
     low = np.minimum(np.fmin.reduce(members, axis=2), record_range[:, :1])
     high = np.maximum(np.fmax.reduce(members, axis=2), record_range[:, 1:])
-    reach = widths * (high - low) + _ROUNDING * (1 + np.abs(high))
+    reach = widths * (high - low) + FLOAT32_ERROR * (1 + np.abs(high))  # The record may span nothing.
     return np.stack([low - reach, high + reach], axis=2)
 
 

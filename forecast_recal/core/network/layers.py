@@ -16,11 +16,11 @@ from forecast_recal.core.stage_arrays import StageArrays, stored
 
 HIDDEN = 32  # units, in a new network
 EMBEDDING = 3  # numbers for each site, and for each lead
-OUTPUTS = 3
 BATCH = 512  # cases whose layers stay in cache
+_LIMITS = (4.0, 1.5, 1.5)  # which the outputs approach and never pass
+OUTPUTS = len(_LIMITS)
 SHIFT, LOWER, UPPER = range(OUTPUTS)
 
-_LIMITS = (4.0, 1.5, 1.5)  # which the outputs approach and never pass
 
 Weights = tuple[Array, ...]  # of one network, or their gradient, in the order of the fields of `Network`
 

@@ -18,15 +18,15 @@ from forecast_recal.core.numerics.folds import FOLDS, TimeOrder, blocked_folds
 from forecast_recal.core.numerics.samples import evenly
 from forecast_recal.core.numerics.threads import batches, run
 from forecast_recal.core.spec import ModelSpec, Term
+from forecast_recal.core.trust import LEAST_GAIN
 from forecast_recal.core.validation import MOST_SAMPLED
 
 _FEWEST_SAMPLED = 500
-_FEWEST_TIMES = 100  # On fewer, a network learns the dates by heart, and the folds cannot tell.
+AMPLE_RUNS = 100  # On fewer, a network learns the dates by heart, and the folds cannot tell.
 _MOST_WEIGHT = 0.95  # A weight of one would not fade beyond the training, where a network knows nothing.
 _PRIOR = 0.5  # the penalty on the weights, per input and over the effective cases
 _PATIENCE = 3  # checks without a gain, after which training stops
 _LEAST_STEPS = 250  # Before that, a network may stall and then still learn.
-_LEAST_GAIN = 1e-3  # as a share of the loss
 _MOST_CHECKED = 30_000  # cases that are scored at each check,
 _MOST_COMPARED = 10_000  # and with each input left out
 _BATCH = 4096  # cases whose intermediate results stay in cache
@@ -51,7 +51,7 @@ def fit(
     scaling = Scaling.of(sample.sample_inputs)
     unused = NetworkStage(scaling, training.untrained(sizes), np.zeros(()), np.zeros(sizes["shared_input"]))
     nothing = NetworkFit(unused, np.ones(groups), np.zeros(len(spec.covariates)), np.asarray)
-    if len(rows) < _FEWEST_SAMPLED or len(np.unique(sample.sample_issue)) < _FEWEST_TIMES:
+    if len(rows) < _FEWEST_SAMPLED or len(np.unique(sample.sample_issue)) < AMPLE_RUNS:
         return nothing
     unfamiliarity = np.maximum(1 - np.isnan(sample.sample_inputs).mean(axis=0) / _FAMILIAR, 0)
     sample = replace(sample, sample_inputs=scaling.apply(sample.sample_inputs))
@@ -150,7 +150,7 @@ def _stop_early(
         curve.append(np.bincount(judged.fold, losses * judged.sample.sample_weight, FOLDS))
         on_check()
         total = np.sum(curve, axis=1)
-        has_stalled = total[-_PATIENCE:].min() > (1 - _LEAST_GAIN) * total[:-_PATIENCE].min(initial=np.inf)
+        has_stalled = total[-_PATIENCE:].min() > (1 - LEAST_GAIN) * total[:-_PATIENCE].min(initial=np.inf)
         if has_stalled and steps >= _LEAST_STEPS:
             break
     by_others = np.argmin(total[:, None] - np.array(curve), axis=0)

@@ -8,7 +8,7 @@ from forecast_recal.core.arrays import Array
 
 _FLOAT32_ERROR = 1.2e-7
 
-_FEWEST = 10  # values on one end,
+FEWEST_TIES = 10  # values on one end,
 _LEAST_SHARE = 0.05  # and their share of all, from which it looks like a limit
 
 
@@ -73,7 +73,7 @@ class Bounds:
 
 
 def point_masses_at_ends(
-    values: Array, weight: Array, *, fewest: float = _FEWEST, least_share: float = _LEAST_SHARE
+    values: Array, weight: Array, *, fewest: float = FEWEST_TIES, least_share: float = _LEAST_SHARE
 ) -> Array:
     """``(..., 2)``: the two ends along the last axis, where they are point masses, and else infinite.
 

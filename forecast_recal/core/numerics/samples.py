@@ -8,6 +8,7 @@ from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import compiled
 
 GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly over (0, 1), and follow no period.
+USUAL_MEMBERS = 50  # in an ensemble that is made where no number is given
 LEVEL_ROUNDING = 1e-12  # A level this close to a step of a distribution is on it.
 
 

@@ -15,9 +15,8 @@ from numba.extending import intrinsic, overload
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.compiled import compiled
-from forecast_recal.core.numerics.threads import map_rows
+from forecast_recal.core.numerics.threads import BATCH_VALUES, map_rows
 
-_BATCH_PRODUCTS = 2**17  # of pairs of members, that stay in cache
 _NEAR_TWINS = 1e-6  # a squared distance, over the squared norm
 
 _CASES = 32  # the columns of the table that is sorted in registers, whose rows are members
@@ -75,7 +74,7 @@ def energy_score(
 
     count, components = members.shape[-2:]
     weights = np.ones(count) if weights is None else weights
-    size = _BATCH_PRODUCTS * components // max(count, components, 1)  # A case has count² products.
+    size = BATCH_VALUES * components // max(count, components, 1)  # A case has count² products.
     return map_rows(score, members, observation, weights, core=(2, 1, 1), size=size)
 
 

@@ -21,7 +21,7 @@ from forecast_recal.core.arrays import Array, floats
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_BATCH_VALUES = 2**18  # at a time in `map_rows`
+BATCH_VALUES = 2**18  # that are worked on at a time, so that they stay in cache
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _MOST_THREADS = int(os.environ.get("NUMBA_NUM_THREADS", "").strip() or _CORES)
 _threads: ContextVar[int] = ContextVar("threads", default=_MOST_THREADS)
@@ -106,7 +106,7 @@ def map_rows(
     function: Callable[..., Array],
     *arrays: Array,
     core: Sequence[int],
-    size: int = _BATCH_VALUES,
+    size: int = BATCH_VALUES,
     overwrites: bool = True,
 ) -> Array:
     """Apply a function of flat float64 batches, which gives one number per row, to arrays that broadcast.

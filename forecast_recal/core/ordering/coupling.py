@@ -13,13 +13,11 @@ from forecast_recal.core.arrays import Array, floats
 from forecast_recal.core.compiled import compiled
 from forecast_recal.core.numerics import scores
 from forecast_recal.core.numerics.bounds import Bounds
-from forecast_recal.core.numerics.samples import evenly, midpoint_levels, uniforms
-from forecast_recal.core.numerics.threads import batches, run
+from forecast_recal.core.numerics.samples import USUAL_MEMBERS, evenly, midpoint_levels, uniforms
+from forecast_recal.core.numerics.threads import BATCH_VALUES, batches, run
 
-_USUAL_MEMBERS = 50  # for which a smoothing is chosen
 _TIE_BREAK = 1e-6  # the weight that past errors always have
 _FAR_DATES = 0.8  # A run takes its paths from this share of the dates, the furthest from its own.
-_BATCH = 1000  # cases whose members stay in cache
 
 
 class Coupling(NamedTuple):
@@ -41,7 +39,7 @@ class Coupling(NamedTuple):
             template += self.raw_share * raw
         # Members that share a path stay in one order, in every case.
         order = np.argsort(template + _TIE_BREAK**2 * np.arange(count))
-        smoothing = self.smoothing * min(count / _USUAL_MEMBERS, 1) ** 0.5
+        smoothing = self.smoothing * min(count / USUAL_MEMBERS, 1) ** 0.5
         exact = ndtri(midpoint_levels(count))
         scores = standardised(template) if smoothing else floats(template)
         return _deal(floats(quantiles), order, scores, exact, exact.std(), float(smoothing))
@@ -158,7 +156,7 @@ def trial_losses(held_out: Array, raw: Array, paths: Array, time_apart: Array, b
     if not axes or time_apart.shape[1] < 2:
         return found
 
-    count = _USUAL_MEMBERS
+    count = USUAL_MEMBERS
     latent = location[..., None] + scale[..., None] * logit(midpoint_levels(count))
     quantiles = bounds.from_latent(latent)[is_scored]
     raw = repeated(raw[is_scored], count)
@@ -169,7 +167,7 @@ def trial_losses(held_out: Array, raw: Array, paths: Array, time_apart: Array, b
 
     def loss(number: int) -> float:
         members = np.full(latent.shape, np.nan)
-        for part in batches(len(scored), _BATCH):
+        for part in batches(len(scored), BATCH_VALUES // count):
             ordered = CANDIDATES[number].members(quantiles[part], raw[part], past[part])
             members.reshape(-1, count)[scored[part]] = ordered
         products = [

@@ -6,7 +6,7 @@ Its size comes from the errors of similar cases. A scale of its own, from a few 
 import numpy as np
 from scipy.special import stdtr
 
-from forecast_recal.core.arrays import Array, take_rows
+from forecast_recal.core.arrays import ROUNDING, Array, take_rows
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.folds import FOLDS, time_blocks
@@ -18,7 +18,6 @@ _SWEEPS = 3
 _PRIOR_CASES = 2.0 ** np.arange(20, -6, -1)  # the strengths of shrinkage that are tried, strongest first
 
 _LEVEL = 0.02  # of the test, for all traits together
-_STEADY = 1e-9  # A standardised term that varies less within each site is a trait.
 
 
 class Units:
@@ -142,7 +141,7 @@ def useful_traits(design: Design, error: Array, weight: Array, site: Array, site
     for term in np.flatnonzero(design.is_a(Candidate.COVARIATE)):
         values = design.values[:, term]
         own = masked.totals_by(values, site, counts, sites) / np.maximum(cases, 1)
-        is_trait[:, term] = masked.mean((values - take_rows(own, site)) ** 2, counts) < _STEADY
+        is_trait[:, term] = masked.mean((values - take_rows(own, site)) ** 2, counts) < ROUNDING
         correlation = masked.mean(_standardised(own, known) * bias, known)
         statistic = np.abs(correlation) * np.sqrt(freedom / np.maximum(1 - correlation**2, 1e-12))
         chance[:, term] = np.where(known.sum(axis=1) > 2, 2 * stdtr(freedom, -statistic), 1)

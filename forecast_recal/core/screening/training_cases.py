@@ -25,7 +25,6 @@ _BEYOND_CHANCE = 4.0  # standard errors, by which a correlation explains far val
 _SHORTEST_RUN = 20  # equal observations in a row,
 _TIMES_USUAL = 15.0  # which are this many times as long as such runs usually are,
 _FORECAST_CHANGE = 0.5  # while the forecast changes by this share of what it usually does
-_AMPLE_OTHERS = 10  # cases, to show what is usual
 
 
 class Screened(NamedTuple):
@@ -207,7 +206,7 @@ def _stuck_runs(observation: Array, forecast: Array, on_bound: Array) -> tuple[A
 def _is_stuck(observation: Array, forecast: Array, inside: Array, starts: Array) -> bool:
     """A tariff or a gate setting is no fault: it often holds, or the forecast rests then too."""
     outside = ~inside
-    if outside.sum() < _AMPLE_OTHERS:
+    if outside.sum() < AMPLE_VALUES:
         return bool(forecast.std() > 0)
     alike = outside & (observation == observation[inside][0])
     usual_run = max(outside.sum() / starts[outside].sum(), alike.sum() / max(starts[alike].sum(), 1))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from forecast_recal.core.arrays import Array
+from forecast_recal.core.arrays import ROUNDING, Array
 from forecast_recal.core.cases import Cases
 from forecast_recal.core.features.ensembles import Ensembles
 from forecast_recal.core.numerics import masked
@@ -23,7 +23,6 @@ from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import StageArrays, stored
 
 _CHANCE = 0.05  # that any of a set of useless covariates gets an effect
-_ROUNDING = 1e-9  # keeps terms that say the same thing solvable
 _BASE = [0, 1]  # the terms without a covariate: the constant, and the level
 
 
@@ -53,7 +52,7 @@ class CovariateEffects(StageArrays):
 
     def is_beyond(self, covariates: Array) -> Array:
         """``(group, case)``: where a covariate with an effect lies outside its training, and is held back."""
-        low, high = (self.effect_centre[0, 1:, None] + self.effect_range[0, 1:] * (1 + _ROUNDING)).T
+        low, high = (self.effect_centre[0, 1:, None] + self.effect_range[0, 1:] * (1 + ROUNDING)).T
         has_effect = self.effect_slope[0, 1:].any(axis=1)
         return np.asarray((((covariates < low) | (covariates > high)) & has_effect).any(axis=2))
 
@@ -76,7 +75,7 @@ def fit(cases: Cases, spec: ModelSpec) -> CovariateEffects:
     size, inputs = formulas.rough_size(sample)[0], _inputs(cases, spec)[0]
     centre = masked.mean(inputs.T, ~np.isnan(inputs.T) / size**2)
     centred = np.nan_to_num(inputs - centre)
-    centred[:, np.ptp(centred, axis=0) <= _ROUNDING * np.abs(centre)] = 0  # It never varies.
+    centred[:, np.ptp(centred, axis=0) <= ROUNDING * np.abs(centre)] = 0  # It never varies.
     centred[:, [1 + column for column in spec.coordinate_columns]] = 0  # The common bias has those.
 
     plain = np.column_stack([np.ones(len(size)), centred[:, 1:]])
@@ -158,7 +157,7 @@ class _LeastSquares(NamedTuple):
         return float(np.abs(self.error - fitted).mean() + 1e-300)
 
     def _inverses(self, chosen: list[int]) -> Array:
-        ridge = _ROUNDING * len(self.error) * np.eye(len(chosen))
+        ridge = ROUNDING * len(self.error) * np.eye(len(chosen))  # Terms may say the same thing.
         return np.asarray(np.linalg.inv(self.squares[:, chosen][..., chosen] + ridge))
 
     def sure_part(self, chosen: list[int]) -> float:

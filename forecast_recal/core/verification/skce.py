@@ -16,7 +16,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics import distance, samples
 from forecast_recal.core.numerics.bounds import Bounds, point_masses_as_bounds
 from forecast_recal.core.numerics.sampling import Kind
-from forecast_recal.core.numerics.threads import batches
+from forecast_recal.core.numerics.threads import BATCH_VALUES, batches
 from forecast_recal.core.verification import summaries
 from forecast_recal.core.verification.serial import FEWEST_TIMES, correlation_time
 
@@ -147,7 +147,7 @@ def test(
     block = time * count // (time[-1] + 1)
     features = _KernelFeatures(residuals(samples.evenly(len(members), _SAMPLED_CASES)))
     sums = np.zeros((count, _LANDMARKS, _KNOTS))
-    for rows in batches(len(members), summaries.BATCH_VALUES // max(members.shape[1], _KNOTS)):
+    for rows in batches(len(members), BATCH_VALUES // max(members.shape[1], _KNOTS)):
         part = residuals(rows)
         a, b = features.of_forecasts(part.forecasts), features.of_residuals(part.points, part.masses)
         for index in np.unique(block[rows]):

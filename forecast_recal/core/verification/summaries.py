@@ -14,7 +14,6 @@ from forecast_recal.core.numerics.sampling import Kind, Stated
 from forecast_recal.core.numerics.threads import map_rows
 
 FINE_MEMBERS = 100  # that stand for a smooth distribution. Their CRPS is within 0.1% of its.
-BATCH_VALUES = 2**17  # that stay in cache
 CLIMATE_WINDOW = 15.5 / 365  # of a year, on either side. It takes in no other month's mean.
 
 

@@ -31,13 +31,12 @@ from forecast_recal.io.tables.table import TOO_LARGE, Table, refuse_large
 from forecast_recal.labelled.labels import show_labels
 from forecast_recal.labelled.roles import Dims
 
-_MOST_TITLE_ROWS = 100
 _SEPARATORS = ",;\t|"
 _COMMENT = re.compile(r"# *\w")  # A lone # may title the row numbers.
 # A comment's sign stays with its first word, a date with its time, and a title with its units.
 _SPACED_CELL = re.compile(r'"[^"]*"|\d{4}-\d\d-\d\d +\d\d?:\d\d\S*|(?:# *)?\S+(?: [(\[][^()\[\]]*[)\]])?')
 _BLOCK_CHARACTERS = 2**20  # that one thread splits at a time
-_FIRST_ROWS = 120  # that show which columns hold plain numbers
+_FIRST_ROWS = 120  # that show where the titles are, and which columns hold plain numbers
 _MOST_LABELS = 40  # Among those, fewer different whole numbers may as well be identifiers.
 _PLAIN_NUMBER = r"-?(0|[1-9]\d{0,14})(MARK\d+)?([eE][+-]?\d+)?"  # An identifier may start with zeros.
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
@@ -63,7 +62,7 @@ class _Header(NamedTuple):
 def read_csv(path: Path, side: str, options: ReadOptions) -> Table:
     """Columns of plain numbers come as floats, unless their titles show labels. Others come as categories."""
     blocks = _blocks(path, options.encoding)
-    head = _lines(blocks[0])[:_MOST_TITLE_ROWS] if blocks else []
+    head = _lines(blocks[0])[:_FIRST_ROWS] if blocks else []
     tests = _header_tests(side, options.dims)
     is_spaced = _splits_at_spaces(head, tests)
     header = _find_header(list(map(_with_tabs, head)) if is_spaced else head, tests, path)

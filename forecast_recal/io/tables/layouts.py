@@ -38,7 +38,6 @@ Layout = Literal["wide", "long", "hubverse", "nixtla"] | None
 LAYOUTS = ("wide", "long", HUBVERSE, NIXTLA)
 
 _LEVEL_TITLES = ("q", "percentile", "level", "tau", "prob")  # how those of a long table begin
-_WEEK = 7 * times.DAY
 _ROWS = 50_000  # that are written at a time
 
 
@@ -377,5 +376,5 @@ class _Forecast:
         if unit != "seconds":
             return as_integers_if_whole(numbers)
         if form.layout == HUBVERSE:
-            return as_integers_if_whole(numbers / (times.DAY if (numbers % _WEEK).any() else _WEEK))
+            return as_integers_if_whole(numbers / (times.DAY if (numbers % times.WEEK).any() else times.WEEK))
         return xr.Variable(numbers.dims, np.char.mod("%gh", numbers.values / times.HOUR))

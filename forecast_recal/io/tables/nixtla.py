@@ -14,8 +14,8 @@ from forecast_recal.io.tables.level_columns import interval_families
 from forecast_recal.io.tables.table import Table
 from forecast_recal.io.tables.written_dates import dates
 from forecast_recal.labelled.time import schedules, zones
+from forecast_recal.limits import MIN_CASES
 
-_ARCHIVE_TIMES = 30  # With so many and no cutoff, a table may be a record to fit on, and no run.
 _QUANTILE_TITLE = re.compile(r".+[_ ]ql[\d.]+", re.IGNORECASE)  # as neuralforecast writes it
 
 
@@ -42,19 +42,19 @@ def _is_live(table: Table, is_named: bool) -> bool:
     frame, every, titles = table.frame, table.columns, table.titles
     if "ds" not in titles or "y" in titles:
         return False
-    count = frame[titles["ds"]].nunique()
+    count = frame[titles["ds"]].nunique()  # With enough to fit on, it may be a record and no run.
     if interval_families(every) or any(map(_QUANTILE_TITLE.fullmatch, frame)):
-        return not is_named or count < _ARCHIVE_TIMES
+        return not is_named or count < MIN_CASES
     has_members = table.having("member") or columns.member_families(every)[1]
     if has_members or count == 1:  # Nixtla writes no members, and one time shows no step.
         return False
-    if count >= _ARCHIVE_TIMES and not is_named and not any(map(columns.names_forecast, every)):
+    if count >= MIN_CASES and not is_named and not any(map(columns.names_forecast, every)):
         raise InputError(
             f"{table.path} has {count:,} times and no cutoff. If it is one run, give ",
             Argument.named("issue_time"),
             ". If it is a record of past forecasts, add the column cutoff.",
         )
-    return bool(count < _ARCHIVE_TIMES)
+    return bool(count < MIN_CASES)
 
 
 def _given_issue(given: Any, table: Table) -> Any:

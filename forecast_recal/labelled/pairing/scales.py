@@ -36,7 +36,7 @@ _LEAST_STEPS = 2.5  # A total is so many times one of its steps at least,
 _BIAS = (1 / 1.5, 3.0)  # and as many times as it has steps, within these factors.
 _MOST_RESETS = 1 / 3  # of the changes of a total
 _LARGER, _LARGER_IF_RESET = 1.25, 3.0  # A total is so many times the amounts. A steady trend is not.
-_NOISE = 0.01  # of a large rise: a total may fall by so much through packing
+NOISE = 0.01  # of a large value or change. What is smaller may come from packing.
 _LARGE = 0.9  # the quantile that counts as large. A promotion or a code lies beyond it.
 _FROM_CELSIUS = ((1.0, 0.0), (1.0, KELVIN), (1.8, 32.0))  # the factor and the offset of each scale
 _SIDES = ("forecast", "observation")
@@ -210,7 +210,7 @@ def rises_and_falls(values: Array) -> tuple[int, float]:
     """How many changes along the first axis are rises, and what share of them are falls."""
     changes = np.diff(values, axis=0)
     rises = int(np.sum(changes > 0))
-    falls = int(np.sum(changes < -_NOISE * large(changes)))
+    falls = int(np.sum(changes < -NOISE * large(changes)))
     return rises, falls / max(rises + falls, 1)
 
 

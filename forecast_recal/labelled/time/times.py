@@ -27,6 +27,7 @@ Date: TypeAlias = str | datetime.date | np.datetime64 | cftime.datetime
 MINUTE = 60.0
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+WEEK = 7 * DAY
 SHORTEST_MONTH = 28 * DAY
 STANDARD = "proleptic_gregorian"
 # Marks leads that do not quite give the valid times, as across a clock change. Their coordinate then does.

@@ -16,6 +16,7 @@ from forecast_recal.core.arrays import Array
 from forecast_recal.core.calibration import CalibrationSample
 from forecast_recal.core.cases import for_training, training_order
 from forecast_recal.core.network import network_fit, network_model, training
+from forecast_recal.core.network.network_fit import AMPLE_RUNS
 from forecast_recal.core.network.training import NetworkSample
 from forecast_recal.core.numerics.folds import FOLDS
 from forecast_recal.core.screening.training_cases import screen
@@ -23,26 +24,20 @@ from forecast_recal.core.similar import covariate_effects, similar_errors
 from forecast_recal.core.similar.similar_errors import SIMILAR_PREFIX
 from forecast_recal.core.spec import ModelSpec
 from forecast_recal.core.stage_arrays import Slot
-from forecast_recal.core.validation import MOST_SAMPLED
+from forecast_recal.core.validation import AMPLE_CASES, MOST_SAMPLED
 from forecast_recal.execution import progress
 from forecast_recal.execution.mapping import Arrays, Output, map_blocks
 from forecast_recal.labelled.roles import case_dims
+from forecast_recal.limits import MIN_CASES
 from forecast_recal.recalibration import neighbours
 from forecast_recal.recalibration.fit.subsets import spread_over
 from forecast_recal.recalibration.fit.training_data import TrainingData
 from forecast_recal.recalibration.forecast import make_cases
-from forecast_recal.recalibration.variable_model import (
-    MIN_CASES,
-    calibration_slots,
-    network_slots,
-    similar_slots,
-)
+from forecast_recal.recalibration.variable_model import calibration_slots, network_slots, similar_slots
 
 FOLD = SIMILAR_PREFIX + "fold"  # Its last entry is the fit of all cases.
 
-_MOST_CASES = 20_000  # for the errors of similar cases
 # Of a series. More series are then worth more than more runs, and covariates are left to the later steps.
-_AMPLE_RUNS = 100
 
 
 def fit_similar_errors(training: TrainingData) -> xr.Dataset:
@@ -51,9 +46,9 @@ def fit_similar_errors(training: TrainingData) -> xr.Dataset:
     if stages.SIMILAR_ERRORS not in spec.stages:
         return xr.Dataset()
     series_dims = sorted(spec.sizes)
-    runs = min(spec.cases // spec.series, _AMPLE_RUNS)
-    rows = spread_over(forecast, series_dims, _MOST_CASES / runs)
-    rows |= spread_over(forecast, training.run_dims, _MOST_CASES / prod(map(len, rows.values())))
+    runs = min(spec.cases // spec.series, AMPLE_RUNS)
+    rows = spread_over(forecast, series_dims, AMPLE_CASES / runs)
+    rows |= spread_over(forecast, training.run_dims, AMPLE_CASES / prod(map(len, rows.values())))
     rows = {dim: np.sort(each) for dim, each in rows.items()}
     sample = {name: each.isel(rows, missing_dims="ignore") for name, each in inputs.items()}
     shape = [len(rows[dim]) for dim in series_dims]
@@ -62,7 +57,7 @@ def fit_similar_errors(training: TrainingData) -> xr.Dataset:
     axes = similar_errors.similar_sizes(as_one_group) | covariate_effects.sizes(spec)
     sizes = {SIMILAR_PREFIX + axis: size for axis, size in axes.items()} | {FOLD: FOLDS + 1}
     slots = {name: Slot((FOLD, *slot.axes), slot.dtype) for name, slot in similar_slots(spec).items()}
-    learns_effects = stages.COVARIATE_EFFECTS in spec.stages and spec.cases < _AMPLE_RUNS * spec.series
+    learns_effects = stages.COVARIATE_EFFECTS in spec.stages and spec.cases < AMPLE_RUNS * spec.series
     arrays = map_blocks(
         partial(_fit_similar, as_one_group, learns_effects),
         sample | neighbours.unknown(spec),

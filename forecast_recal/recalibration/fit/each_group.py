@@ -26,6 +26,7 @@ from forecast_recal.core.stage_arrays import Slot
 from forecast_recal.execution import progress
 from forecast_recal.execution.mapping import Arrays, Output, map_blocks
 from forecast_recal.labelled.roles import case_dims
+from forecast_recal.limits import MIN_CASES
 from forecast_recal.recalibration import neighbours
 from forecast_recal.recalibration.fit.across_groups import FOLD, sample_slots
 from forecast_recal.recalibration.fit.subsets import DATE, TRIAL_RUN, TemplateDates
@@ -36,7 +37,6 @@ from forecast_recal.recalibration.variable_model import (
     CONSTANT,
     FITTED,
     LOW_LEVEL,
-    MIN_CASES,
     RUN_SHARE,
     SHORT,
     TOO_FEW,

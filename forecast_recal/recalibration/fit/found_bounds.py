@@ -20,7 +20,6 @@ from forecast_recal.labelled.attributes import standard_name, stated_units
 from forecast_recal.labelled.pairing import scales
 from forecast_recal.recalibration.fit.training_data import SLACK_SHARE, TrainingData
 
-_ALIKE = 30  # cases with forecasts of about one level, which show the size of the errors there
 _EXPECTED = 2.0  # observations below zero. If they were possible, none would come once in seven records.
 _GROWTH = 3.0  # of the level and the errors, from the lowest third of the forecasts to the highest
 _APART = 0.5  # of the other values' range. A pile that lies further from them is a code.
@@ -90,7 +89,7 @@ def _never_passes_zero(forecast: Array, observation: Array) -> bool:
     Both are ``(case,)``. A summer's temperatures are far from zero beside their errors, and expect none.
     """
     expected = 0.0
-    for alike in np.array_split(np.argsort(forecast), max(len(forecast) // _ALIKE, 1)):
+    for alike in np.array_split(np.argsort(forecast), max(len(forecast) // scales.ENOUGH, 1)):
         errors = observation[alike] - forecast[alike]
         bias = np.median(errors)
         scale = SCALE_PER_SIZE * np.abs(errors - bias).mean()
@@ -101,7 +100,7 @@ def _never_passes_zero(forecast: Array, observation: Array) -> bool:
 
 def _has_relative_errors(forecast: Array, observation: Array) -> bool:
     """Whether the errors grow with the level, as those of a river do. A temperature's do not."""
-    if len(forecast) < _ALIKE:
+    if len(forecast) < scales.ENOUGH:
         return False
     low, _, high = np.array_split(np.argsort(forecast), 3)
     sizes = (np.abs(observation - forecast), np.abs(observation))

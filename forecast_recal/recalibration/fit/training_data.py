@@ -15,6 +15,7 @@ from forecast_recal.core.methods.of_spec import with_terms
 from forecast_recal.core.numerics import masked
 from forecast_recal.core.numerics.bounds import Bounds
 from forecast_recal.core.spec import ModelSpec
+from forecast_recal.core.validation import AMPLE_CASES
 from forecast_recal.errors import InputError, note
 from forecast_recal.execution.chunking import map_along
 from forecast_recal.execution.lazy import Check
@@ -34,7 +35,6 @@ from forecast_recal.recalibration.forecast import CheckedForecast, place_codes
 _ROUNDING = 1e-3  # by which a count may miss a whole number, as after packing
 SLACK_SHARE, _LEAST_SLACK, _FLOAT32_ERROR = 0.01, 1e-4, 1e-6  # by which a value may pass a bound
 _EARLIER_OBSERVATIONS = 100  # at most, that show the size of a series
-_SAMPLE = 20_000  # cases, that show the scale and the bounds
 _EARLIER_ITEM = "_earlier_item"
 
 
@@ -61,7 +61,7 @@ class TrainingData:
     @cached_property
     def sample(self) -> xr.Dataset:
         """See `scales.sample`. It may be lazy."""
-        return scales.sample(self.forecast.data, xr.DataArray(self.paired["observation"]), _SAMPLE)
+        return scales.sample(self.forecast.data, xr.DataArray(self.paired["observation"]), AMPLE_CASES)
 
     @property
     def run_dims(self) -> tuple[str, ...]:

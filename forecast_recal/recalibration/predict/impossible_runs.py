@@ -35,7 +35,6 @@ _END, _COUNT = "range_end", "_count"
 _FACTOR = 50.0  # beyond all of the training. A flood stays below it, and hPa against Pa is near 100.
 _FACTOR_BELOW_LOW = 200.0  # A dry spell stays above it, and kW against W is near 1,000.
 _FEWEST_FOR_CODE, _FEWEST_TO_DIFFER = 4, 8  # values. Fewer may look like a code, or all agree, by chance.
-_NEAR_ZERO = 0.01  # of the training's range
 _DROP = 0.2  # Amounts such as rain fall to this share from one lead to the next,
 _COME_AND_GO = 0.1  # in more than this share of their steps. A river does not.
 _FEWEST_STEPS = 3  # from lead to lead. A storm may grow in all members for fewer.
@@ -109,7 +108,7 @@ def _resting_values(model: VariableModel) -> list[float]:
     """Those on which a whole run may lie, as on a dry day or in a dark night."""
     values = model.state.variables["record_range"].values.ravel()
     low, high = masked.extremes(values, ~np.isnan(values))
-    is_far_from_zero = abs(low) > _NEAR_ZERO * (high - low)
+    is_far_from_zero = abs(low) > scales.NOISE * (high - low)
     bounds = [each for each in model.spec.bounds if each is not None]
     return [*bounds, low, high, *([] if is_far_from_zero else [0.0])]
 
@@ -211,7 +210,7 @@ def with_lead_habits(spec: ModelSpec, training: CheckedForecast) -> ModelSpec:
     if training.lead_dim is None:
         return spec
     members = _some_runs(training, newest=False)["members"].values
-    earlier, later, noise = members[:-1], members[1:], _NEAR_ZERO * scales.large(members)
+    earlier, later, noise = members[:-1], members[1:], scales.NOISE * scales.large(members)
     is_counted = (earlier > noise) & ~np.isnan(later)
     if is_counted.sum() < scales.ENOUGH or (members < -noise).any():
         return spec
@@ -248,7 +247,7 @@ def _refuse_totals(drops: float, last_runs: xr.Dataset) -> None:
     """Where members rise and none has fallen at all, for so many steps that amounts would have."""
     members = last_runs["members"].values
     members = members.reshape(*members.shape[:2], -1)
-    noise = _NEAR_ZERO * scales.large(members)
+    noise = scales.NOISE * scales.large(members)
     changes = np.diff(members, axis=0)
     is_since_last_fall = np.cumsum((changes < -noise).any(axis=(0, 2))) == 0
     could_fall = ((members[:-1] > noise) & ~np.isnan(changes))[:, is_since_last_fall]

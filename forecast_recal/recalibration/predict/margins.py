@@ -136,9 +136,8 @@ class BlockPredictor:
         raw = np.where(is_constant[~fitted][..., None], constant.steady_value[:, None, None], raw)
         is_given = given_columns(self.spec.covariates)
         lacks_covariate = (np.isnan(covariates) & is_given).any(axis=2)
-        quality |= Quality.BEYOND_TRAINING.where(
-            (training_range.unusual_covariates(covariates) & is_given).any(axis=2)
-        )
+        is_unusual = training_range.unusual_covariates(covariates) & is_given
+        quality |= Quality.BEYOND_TRAINING.where(np.asarray(is_unusual.any(axis=2)))
         quality |= Quality.MISSING_INPUT.where(lacks_covariate | is_stray.any(axis=2) | ~cases.present)
         quality |= Quality.SIMPLER_FORECAST.where(~fitted[:, None] & ~is_constant & cases.present)
         quality |= inputs.get("quality", 0)

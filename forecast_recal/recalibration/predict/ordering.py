@@ -7,7 +7,7 @@ import xarray as xr
 
 from forecast_recal.core.arrays import Array
 from forecast_recal.core.numerics.bounds import Bounds
-from forecast_recal.core.numerics.threads import batches, run
+from forecast_recal.core.numerics.threads import BATCH_VALUES, batches, run
 from forecast_recal.core.ordering import coupling, past_errors
 from forecast_recal.core.ordering.coupling import Coupling
 from forecast_recal.errors import InputError
@@ -17,8 +17,6 @@ from forecast_recal.recalibration.predict.margins import LEVEL
 from forecast_recal.recalibration.predict.matching import MatchedForecast
 from forecast_recal.recalibration.predict.run_inputs import FEW_MEMBERS, Request
 from forecast_recal.recalibration.variable_model import COUPLING, RECALIBRATED
-
-_BATCH_VALUES = 2**16  # at a time, so that they stay in cache
 
 
 def order(
@@ -82,7 +80,7 @@ class _BlockOrder:
                 template = self._one_of(raw[own], past)
                 members[own] = coupling.couple(quantiles[own], template, cases["key"][own])
 
-        run(order_batch, batches(len(groups), _BATCH_VALUES // count))
+        run(order_batch, batches(len(groups), BATCH_VALUES // (count + 2 * raw.shape[2])))
         return {"members": members}
 
     def _mixed(self, chosen: Coupling, quantiles: Array, raw: Array, past: Array) -> Array:

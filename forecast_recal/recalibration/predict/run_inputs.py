@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from forecast_recal.core.arrays import Array
-from forecast_recal.core.numerics.samples import midpoint_levels
+from forecast_recal.core.numerics.samples import USUAL_MEMBERS, midpoint_levels
 from forecast_recal.errors import Argument, InputError, note
 from forecast_recal.labelled import labels
 from forecast_recal.labelled.attributes import is_recalibrated, standard_name, table_form
@@ -36,7 +36,6 @@ from forecast_recal.recalibration.state import REPLAYED, FitName, RecentRuns, St
 from forecast_recal.recalibration.variable_model import VariableModel
 
 FEW_MEMBERS = 10  # Fewer raw members than this cannot order a larger ensemble.
-_DEFAULT_MEMBERS = 50
 
 
 class RunInputs(NamedTuple):
@@ -75,7 +74,7 @@ class Request:
         if forecast.stated is not None:
             return levels_of(forecast.stated, forecast.level_dim)
         raw = forecast.data.sizes[forecast.member]
-        return midpoint_levels(raw if raw >= FEW_MEMBERS else _DEFAULT_MEMBERS)
+        return midpoint_levels(raw if raw >= FEW_MEMBERS else USUAL_MEMBERS)
 
 
 def check(models: Sequence[VariableModel], inputs: RunInputs) -> dict[Any, tuple[VariableModel, RunInputs]]:

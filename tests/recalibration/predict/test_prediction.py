@@ -141,7 +141,7 @@ def test_every_univariate_check_takes_a_distribution(check, weather):
 
 
 def test_the_limit_on_atoms_holds_only_for_atoms_in_memory(weather, fitted, monkeypatch):
-    monkeypatch.setattr(limits, "DISTRIBUTION_ATOMS", 1000)
+    monkeypatch.setattr(limits, "RESULT_VALUES", 1000)
     distribution = fitted().distribution(weather[0])
     with pytest.raises(fr.InputError, match=r"forecast\.chunk\(\)"):
         _ = distribution.atoms
