@@ -2,8 +2,8 @@
 
 python tests/recalibration/storage/freeze_state.py FOLDER
 
-Run it once for each model format from 3 on, with the release that introduces it. It writes adaptive.nc,
-adaptive_state.nc, and their inputs and predictions as adaptive_cases.nc.
+Run it once for each release from 0.3.0 on. It writes adaptive.nc, adaptive_state.nc, and their inputs and
+predictions as adaptive_cases.nc.
 """
 
 import sys

@@ -10,12 +10,14 @@ import pytest
 import xarray as xr
 
 import forecast_recal as fr
+from forecast_recal.core import stages
 
 HERE = Path(__file__).parent
 FORMAT_1 = HERE / "format_1"
-FORMAT_3 = HERE / "format_3"
+RELEASE_0_4 = HERE / "release_0_4"
 FREEZE = runpy.run_path(str(HERE / "freeze.py"))
 STAGES = runpy.run_path(str(HERE / "freeze_stages.py"))
+CALIBRATED = runpy.run_path(str(HERE / "freeze_calibrated.py"))
 STATE = runpy.run_path(str(HERE / "freeze_state.py"))
 
 
@@ -92,22 +94,40 @@ def test_a_model_from_before_states_takes_one(name):
     assert (abs(found - expected) <= 0.01 * expected.std("member")).all()
 
 
-def test_a_released_model_and_its_state_still_predict_the_same(reopen):
-    data, model = groups_of(FORMAT_3 / "adaptive_cases.nc"), reopen(FORMAT_3 / "adaptive.nc")
+@pytest.mark.parametrize("folder", [HERE / "format_3", RELEASE_0_4], ids=lambda path: path.name)
+def test_a_released_model_and_its_state_still_predict_the_same(folder, reopen):
+    data, model = groups_of(folder / "adaptive_cases.nc"), reopen(folder / "adaptive.nc")
     assert (model.summary().shared_weight > 0.5).all()
-    state = fr.load_state(FORMAT_3 / "adaptive_state.nc")
+    state = fr.load_state(folder / "adaptive_state.nc")
     found = STATE["predictions"](model, data["/inputs"].forecast[[-2]], state)
     xr.testing.assert_allclose(found, data["/predictions"], rtol=0, atol=1e-5)
 
 
-def test_a_released_state_can_be_updated(tmp_path):
-    data, model = groups_of(FORMAT_3 / "adaptive_cases.nc"), fr.load(FORMAT_3 / "adaptive.nc")
+@pytest.mark.parametrize("folder", [HERE / "format_3", RELEASE_0_4], ids=lambda path: path.name)
+def test_a_released_state_can_be_updated(folder, tmp_path):
+    data, model = groups_of(folder / "adaptive_cases.nc"), fr.load(folder / "adaptive.nc")
     runs, observation = STATE["known_at"](data["/inputs"], -1)
     today, latest = runs[[-1]], observation[-4:]
-    state = model.update(today, latest, state=fr.load_state(FORMAT_3 / "adaptive_state.nc"))
+    state = model.update(today, latest, state=fr.load_state(folder / "adaptive_state.nc"))
     state.save(tmp_path / "state.nc")
     found = STATE["predictions"](model, today, fr.load_state(tmp_path / "state.nc"))
     xr.testing.assert_allclose(found, data["/after_update"], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", CALIBRATED["RECORDS"])
+def test_a_released_model_with_the_calibration_still_predicts_the_same(name, reopen):
+    data, model = groups_of(RELEASE_0_4 / f"{name}_cases.nc"), reopen(RELEASE_0_4 / f"{name}.nc")
+    state = fr.load_state(path) if (path := RELEASE_0_4 / f"{name}_state.nc").exists() else None
+    found = CALIBRATED["predictions"](model, data["/inputs"], state)
+    xr.testing.assert_allclose(found, data["/predictions"], rtol=1e-9, atol=1e-5)
+
+
+def test_every_stage_of_today_is_in_a_frozen_model():
+    frozen = set()
+    for path in [*RELEASE_0_4.glob("*.nc"), HERE / "format_2" / "subdaily_ckme.nc"]:
+        if not path.stem.endswith(("_cases", "_state")):
+            frozen |= fr.load(path)._models[0].spec.stages.items()
+    assert frozen >= stages.NEWEST.items()
 
 
 @pytest.mark.parametrize(
