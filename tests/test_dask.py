@@ -1,3 +1,4 @@
+import pickle
 from functools import cache
 from itertools import product
 
@@ -8,7 +9,6 @@ import pytest
 import xarray as xr
 from click.testing import CliRunner
 from dask.callbacks import Callback
-from distributed.protocol import pickle
 
 import forecast_recal as fr
 from forecast_recal.cli import main
@@ -89,7 +89,7 @@ def test_calls_are_lazy_can_be_sent_to_workers_and_give_the_eager_result(weather
     with dask.config.set(scheduler=refuse_to_compute):
         lazy = CALLS[name](*chunked(weather))
     assert lazy.chunks
-    sent = pickle.loads(pickle.dumps(lazy))
+    sent = pickle.loads(distributed.protocol.pickle.dumps(lazy))
     xr.testing.assert_allclose(sent.compute(scheduler="threads"), CALLS[name](*weather), atol=1e-9)
 
 
@@ -168,7 +168,7 @@ def test_the_commands_run_on_a_scheduler(client, weather, fitted, tmp_path):
 def test_no_task_carries_the_whole_model(weather, fitted):
     model = fitted(method="ckme")
     graph = dict(model.predict(weather[0].chunk(lead_time=1, station=1, time=20)).data.dask)
-    sizes = [len(pickle.dumps(task)) for task in graph.values()]
+    sizes = [len(distributed.protocol.pickle.dumps(task)) for task in graph.values()]
     assert max(sizes) < weather[0].nbytes / 4
     assert sum(size > weather[0].nbytes / 7 for size in sizes) <= 6
 
@@ -200,3 +200,9 @@ def test_an_error_in_lazy_data_names_its_place(weather):
     weather[0][75, 1, 1, 9] = np.inf
     with pytest.raises(fr.InputError, match=r"time=2020-03-16.*station='S02', member=9"):
         fr.crps(*chunked(weather)).compute()
+
+
+def test_a_lazy_prediction_and_its_distribution_can_be_pickled(weather, fitted):
+    lazy = weather[0].chunk(station=1)
+    members, distribution = pickle.loads(pickle.dumps((fitted().predict(lazy), fitted().distribution(lazy))))
+    xr.testing.assert_allclose(members.mean("member"), distribution.mean(), atol=0.2)

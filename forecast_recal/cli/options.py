@@ -174,7 +174,7 @@ PREPARING = {
         option("--nearest", None, "Likewise, but take the nearest grid point."),
         option("--convert-units", None, "Convert the forecast to the observations' units."),
         option("--deaccumulate", None, "Turn running totals into those since the previous lead."),
-        option("--reset-every", "DURATION", "Likewise, for totals that start again unstated."),
+        option("--reset-every", "DURATION", "Likewise, for totals that restart at this interval."),
     ]
 }
 # `job.running` reads these before click does, so that the status also tells of a mistyped flag.

@@ -39,6 +39,12 @@ def _count_up_to(atoms: Array, limits: Array) -> Array:
     return counts
 
 
+def quantiles(atoms: Array, weights: Array, _: Array, *, levels: Array) -> Array:
+    """At levels in any order."""
+    order = np.argsort(levels)
+    return samples.quantiles(atoms, weights, levels[None, order])[:, np.argsort(order)]
+
+
 def mean(atoms: Array, weights: Array, _: Array) -> Array:
     return np.asarray(np.vecdot(atoms, weights)[:, None])
 

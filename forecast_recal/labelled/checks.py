@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,14 +32,21 @@ _SENSE = re.compile(r"(?<![a-z])(from|to)_(?=direction)")
 def refuse(data: xr.DataArray, test: Test, problem: str, *advice: Phrase) -> xr.DataArray:
     """Return the data, but raise where `test` finds a value: at once, or on computing if it is lazy."""
     labels = {dim: data.coords.variables.get(dim, range(size)) for dim, size in data.sizes.items()}
+    return inspect(data, partial(_refuse_block, labels, test, problem, advice))
 
-    def look(block: NDArray[Any], corner: list[int]) -> None:
-        if (wrong := test(block)).any():
-            first = np.unravel_index(np.argmax(wrong), block.shape)
-            place = show_place(labels, dict(zip(labels, np.add(corner, first), strict=True)))
-            raise InputError(f"{problem}: {block[first]:g}{' at ' if place else ''}{place}. ", *advice)
 
-    return inspect(data, look)
+def _refuse_block(
+    labels: dict[Any, Any],
+    test: Test,
+    problem: str,
+    advice: tuple[Phrase, ...],
+    block: NDArray[Any],
+    corner: list[int],
+) -> None:
+    if (wrong := test(block)).any():
+        first = np.unravel_index(np.argmax(wrong), block.shape)
+        place = show_place(labels, dict(zip(labels, np.add(corner, first), strict=True)))
+        raise InputError(f"{problem}: {block[first]:g}{' at ' if place else ''}{place}. ", *advice)
 
 
 def is_negative(values: NDArray[Any]) -> NDArray[np.bool_]:

@@ -17,13 +17,15 @@ from forecast_recal.core.methods.forecaster import atom_levels
 from forecast_recal.errors import InputError
 from forecast_recal.execution.chunking import in_blocks
 from forecast_recal.execution.mapping import Arrays, Output, map_blocks
+from forecast_recal.execution.progress import is_lazy
 from forecast_recal.labelled.attributes import difference_units
 from forecast_recal.labelled.checks import as_array, check_choice, check_count, check_units, check_values
 from forecast_recal.labelled.pairing.pairs import lay_out
-from forecast_recal.labelled.quantiles import check_levels
+from forecast_recal.labelled.quantiles import LEVEL_ATTRS, check_levels
 from forecast_recal.labelled.roles import QUANTILE, find_roles
 from forecast_recal.labelled.variables import merge_variables, pick
 from forecast_recal.recalibration.forecast import CheckedForecast, block_cases
+from forecast_recal.recalibration.ordered import is_ordered
 from forecast_recal.recalibration.predict.issuing import MatchedRun, predict
 from forecast_recal.recalibration.predict.margins import Summary, summarised
 from forecast_recal.recalibration.predict.run_inputs import Prepared, Request
@@ -49,8 +51,8 @@ class Distribution:
     memory than that result. Only `atoms` and `weights`, which the scores use, hold every case's values.
     """
 
-    _runs: Mapping[Any, MatchedRun]  # its own, and those of the variables that it must not cross
-    _name: Any
+    _run: MatchedRun
+    _ordered: xr.DataArray | None  # the lazy atoms, where a stated order ties them to those of other cases
     _is_eager: bool  # whether the forecast was given in memory
 
     def __repr__(self) -> str:
@@ -78,8 +80,12 @@ class Distribution:
         Returns:
             The quantiles of each case. A list of levels adds the dimension ``quantile``.
         """
-        request = Request(None, check_levels(q, "Quantile levels"), "auto")
-        return self._computed(predict(self._runs, request)[self._name])
+        levels = check_levels(q, "Quantile levels")
+        result = self._summary(
+            partial(atoms.quantiles, levels=levels.ravel()), _NOTHING, {QUANTILE: levels.size}
+        )
+        result = result.assign_coords({QUANTILE: (QUANTILE, levels.ravel(), LEVEL_ATTRS)})
+        return result if levels.ndim else result.isel({QUANTILE: 0})
 
     def cdf(self, x: Values) -> xr.DataArray:
         """The probability P(Y ≤ x).
@@ -146,10 +152,6 @@ class Distribution:
         return result.assign_attrs(ensemble_sampling="random")
 
     @property
-    def _run(self) -> MatchedRun:
-        return self._runs[self._name]
-
-    @property
     def _forecast(self) -> CheckedForecast:
         return self._run.prepared.forecast
 
@@ -160,34 +162,28 @@ class Distribution:
 
     @cached_property
     def _table(self) -> xr.DataArray:
-        data, spec = self._forecast.data, self._run.prepared.model.spec
-        size = len(atom_levels(spec.constants)[0]) if spec.ordered else self._run.atom_count
+        data = self._forecast.data
+        size = self._run.atom_count if self._ordered is None else self._ordered.sizes[QUANTILE]
         count = self._is_eager * size * data.size // data.sizes[self._forecast.member]
         advice = "Pass forecast.chunk(), and they are worked out piece by piece."
         limits.refuse_above(count, limits.RESULT_VALUES, f"atoms, at {size:,} a case", advice)
         return self._summary(partial(atoms.padded, size=size), _NOTHING, {_PART: 2, ATOM: size})
 
     def _summary(self, summary: Summary, given: xr.Variable, sizes: dict[str, int]) -> xr.DataArray:
-        spec = self._run.prepared.model.spec
-        if not spec.ordered:
+        if self._ordered is None:
             return self._run.summarise(summary, given, sizes)
-        # A stated order holds between cases, so their atoms stand for the same levels and are sorted first.
-        levels, weights = atom_levels(spec.constants)
-        ordered = predict(self._runs, Request(None, levels, "auto"))[self._name]
-        cases = ordered.isel({QUANTILE: 0}, drop=True)
+        levels, weights = atom_levels(self._run.prepared.model.spec.constants)
+        cases = self._ordered.isel({QUANTILE: 0}, drop=True)
         values = map_blocks(
             partial(_summarise_block, summary, weights, (*sizes.values(),)),
-            {"atoms": ordered, "given": given},
+            {"atoms": self._ordered, "given": given},
             {"values": Output(sizes, per_case=True)},
             groups=list(map(str, cases.dims)),
             cases=(),
             block_cases=block_cases(len(levels) + prod(sizes.values())),
         )["values"]
-        return self._computed(xr.DataArray(values, cases.coords, name=cases.name, attrs=cases.attrs))
-
-    def _computed(self, result: xr.DataArray) -> xr.DataArray:
-        """An ordered forecast was put into chunks here, so its results are lazy only if it was."""
-        return result.compute() if self._is_eager and self._run.prepared.model.spec.ordered else result
+        result = xr.DataArray(values, cases.coords, name=cases.name, attrs=cases.attrs)
+        return result.compute() if self._is_eager else result
 
     def _threshold(self, x: Values) -> xr.DataArray:
         if isinstance(x, xr.DataArray):
@@ -207,6 +203,9 @@ class Distribution:
     def _paired(self, x: xr.DataArray) -> xr.DataArray:
         data, roles = self._forecast.data, self._forecast.roles
         check_units(data.attrs.get("units"), x.attrs.get("units"), other="threshold")
+        for dim in (dim for dim in x.dims if dim in x.indexes and dim in data.coords and not data[dim].ndim):
+            if dim not in (roles.time, roles.valid, roles.lead):  # The forecast is for one of its sites.
+                x = x.reindex({dim: data[dim].values[None]}).squeeze(dim, drop=True)
         own = find_roles(x, self._dims)
         if not (own.time or own.valid or own.lead) and not set(x.dims) <= set(data.dims):
             return x.reindex_like(data)  # It has a dimension of thresholds.
@@ -241,12 +240,12 @@ class DistributionSet:
     @property
     def atoms(self) -> xr.Dataset:
         """The values of each variable."""
-        return self._of_each(lambda each: each.atoms)
+        return merge_variables({name: each.atoms for name, each in self.data_vars.items()})
 
     @property
     def weights(self) -> xr.Dataset:
         """The probabilities of the `atoms`."""
-        return self._of_each(lambda each: each.weights)
+        return merge_variables({name: each.weights for name, each in self.data_vars.items()})
 
     def quantile(self, q: float | Sequence[float] | Array) -> xr.Dataset:
         """The smallest value y with P(Y ≤ y) ≥ q.
@@ -268,8 +267,7 @@ class DistributionSet:
         Returns:
             The probabilities for each variable.
         """
-        thresholds = self._thresholds(x)
-        return self._of_each(lambda each: each.cdf(thresholds[each._name]))
+        return self._of_each(Distribution.cdf, x)
 
     def exceedance(self, x: Values | xr.Dataset, *, inclusive: bool = False) -> xr.Dataset:
         """The probability P(Y > x).
@@ -281,8 +279,7 @@ class DistributionSet:
         Returns:
             The probabilities for each variable.
         """
-        thresholds = self._thresholds(x)
-        return self._of_each(lambda each: each.exceedance(thresholds[each._name], inclusive=inclusive))
+        return self._of_each(partial(Distribution.exceedance, inclusive=inclusive), x)
 
     def mean(self) -> xr.Dataset:
         """The expected value.
@@ -315,31 +312,39 @@ class DistributionSet:
         """
         return self._of_each(lambda each: each.sample(size, seed=seed))
 
-    def _of_each(self, result: Callable[[Distribution], xr.DataArray]) -> xr.Dataset:
-        return merge_variables({name: result(each) for name, each in self.data_vars.items()})
-
-    def _thresholds(self, x: Values | xr.Dataset) -> dict[Hashable, Values]:
-        if not isinstance(x, xr.Dataset):
-            return dict.fromkeys(self.data_vars, x)
-        return {name: pick(x, name, "threshold", alone=len(self.data_vars) == 1) for name in self.data_vars}
+    def _of_each(self, result: Callable[..., xr.DataArray], *thresholds: Values | xr.Dataset) -> xr.Dataset:
+        """Variables that are sorted together are computed together."""
+        results, is_due = {}, False
+        for name, each in self.data_vars.items():
+            alone = len(self.data_vars) == 1
+            own = [
+                pick(x, name, "threshold", alone=alone) if isinstance(x, xr.Dataset) else x
+                for x in thresholds
+            ]
+            results[name] = result(replace(each, _is_eager=False), *own)
+            is_due |= each._is_eager and each._ordered is not None
+        merged = merge_variables(results)
+        return merged.compute() if is_due else merged
 
 
 def distributions(variables: Mapping[Any, Prepared]) -> dict[Any, Distribution]:
     """`Model.distribution`, by the name of the variable."""
     runs = {name: MatchedRun.of(_kept(prepared)) for name, prepared in variables.items()}
-    found = {}
-    for name, prepared in variables.items():
-        is_among_ordered = isinstance(prepared.model.spec.ordered, tuple)
-        is_eager = prepared.forecast.data.__dask_graph__() is None
-        found[name] = Distribution(runs if is_among_ordered else {name: runs[name]}, name, is_eager)
-    return found
+    spec = next(iter(variables.values())).model.spec
+    ordered = {name: run for name, run in runs.items() if is_ordered(run.prepared.model.spec)}
+    # Atoms can be sorted across cases only if they all stand for the same levels.
+    sorted_atoms = predict(ordered, Request(None, atom_levels(spec.constants)[0], "auto")) if ordered else {}
+    return {
+        name: Distribution(runs[name], sorted_atoms.get(name), not is_lazy(prepared.forecast.data))
+        for name, prepared in variables.items()
+    }
 
 
 def _kept(prepared: Prepared) -> Prepared:
     """A copy, since the user may change the forecast later. Atoms that must be sorted come in chunks."""
     forecast, spec = prepared.forecast, prepared.model.spec
     data, stated, capacity = deepcopy((forecast.data, forecast.stated, prepared.capacity))
-    if spec.ordered:
+    if is_ordered(spec) and data.size:
         most = block_cases(len(atom_levels(spec.constants)[0])) * data.sizes[forecast.member]
         data = in_blocks(data, data, [forecast.member, forecast.lead_dim], most)
     return prepared._replace(forecast=replace(forecast, data=data, stated=stated), capacity=capacity)
@@ -350,7 +355,7 @@ def _summarise_block(
 ) -> Arrays:
     values = summarised(summary, cases["atoms"], weights, np.atleast_3d(cases["given"]))
     values[np.isnan(cases["atoms"][:, 0, 0])] = np.nan
-    return {"values": values.reshape(-1, 1, *shape)}
+    return {"values": values.reshape(len(values), 1, *shape)}
 
 
 def _as_spread(attrs: Mapping[Hashable, Any]) -> dict[str, str]:

@@ -273,6 +273,7 @@ def load(path: str | os.PathLike[str]) -> Model:
 def _describe(model: VariableModel) -> list[str]:
     spec, summary = model.spec, model.summary()
     groups = " × ".join(f"{summary.sizes[dim]} {dim}" for dim in spec.groups) or "1"
+    pooled = " × ".join(f"{spec.sizes[dim]} {dim}" for dim in spec.pool)
     method = [spec.method.name, *(name for name in ("adaptive", "integer") if getattr(spec, name))]
     usual = method_settings(type(spec.method)())
     method += [
@@ -284,13 +285,13 @@ def _describe(model: VariableModel) -> list[str]:
     rows = {
         "method": ", ".join(method),
         "groups": groups,
+        "pooled": pooled and f"{pooled} in each group",
         "learnt": _describe_learning(model),
         "cautious": _describe_held(summary),
         "members": _describe_coupling(model),
         "ordered": spec.ordered if isinstance(spec.ordered, str) else " ≤ ".join(spec.ordered or ()),
         "sources": ", ".join(map(repr, spec.sources)),
         "input": ", ".join(model.preparation.names),
-        "pooled": ", ".join(spec.pool),
         "bounds": _describe_bounds(model),
         "covariates": _describe_covariates(model),
         "training": f"{period}, up to {int(summary['cases'].max()):,} cases a group",
@@ -305,7 +306,7 @@ def _describe_coupling(model: VariableModel) -> str:
         return ""
     raw_share, smoothing = model.state[COUPLING].values
     source = {1: "the raw members", 0: "past errors"}.get(raw_share, "the raw members and past errors")
-    return f"in the order of {source}" + (f", smoothed by {smoothing:.0%}" if smoothing else "")
+    return f"in the order of {source}" + (", with smoothed paths" if smoothing else "")
 
 
 def _describe_bounds(model: VariableModel) -> str:

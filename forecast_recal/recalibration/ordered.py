@@ -44,6 +44,11 @@ def check_option(ordered: Any, variables: Mapping[Any, Any]) -> str | tuple[str,
     return tuple(map(str, names))
 
 
+def is_ordered(spec: ModelSpec) -> bool:
+    """Whether the option applies to this variable."""
+    return spec.ordered == LEAD or spec.name in (spec.ordered or ())
+
+
 def check_observed(specs: Sequence[ModelSpec], observations: Sequence[Any]) -> Check:
     """Refuses an order that the other options, or the paired observations, rule out."""
     ordered = specs[0].ordered

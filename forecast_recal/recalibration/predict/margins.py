@@ -160,7 +160,11 @@ class BlockPredictor:
 
 def summarised(summary: Summary, *arrays: Array) -> Array:
     """For the arguments of a `Summary` as ``(group, case, ...)``. Weights that all share have one axis."""
-    return summary(*(each.reshape(prod(each.shape[:2]) if each.ndim > 1 else 1, -1) for each in arrays))
+    by_case = (
+        each[None] if each.ndim == 1 else each.reshape(prod(each.shape[:2]), prod(each.shape[2:]))
+        for each in arrays
+    )
+    return summary(*by_case)
 
 
 def in_units(values: Values, capacity: Values | None, spec: ModelSpec) -> Values:

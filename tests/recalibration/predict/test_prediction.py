@@ -174,14 +174,24 @@ def test_chances_are_the_weights_of_the_atoms_in_the_users_units(options):
     forecast, observation = (each.cumsum("lead_time").clip(max=90) for each in amounts)
     observation = observation.round()
     forecast[-1, 0, 0] = np.nan
-    distribution = fr.fit(forecast[:100], observation, **options).distribution(forecast[100:])
+    model = fr.fit(forecast[:100], observation, **options)
+    distribution = model.distribution(forecast[100:])
     atoms, weights = distribution.atoms, distribution.weights
+    assert distribution.exceedance([]).size == 0
+    assert model.distribution(forecast[:0]).mean().size == 0
+    np.testing.assert_array_equal(distribution.quantile([1, 0]), atoms[..., [-1, 0]])
     thresholds = xr.DataArray([3.0, 0, 1, np.nan, 1e9], dims="limit")
     for inclusive, is_event in ((False, atoms > thresholds), (True, atoms >= thresholds)):
         expected = (weights * is_event).sum("atom").where(atoms[..., 0].notnull() & thresholds.notnull())
         np.testing.assert_allclose(
             distribution.exceedance(thresholds, inclusive=inclusive), expected, atol=1e-12
         )
+
+
+def test_one_site_takes_its_own_threshold(weather, fitted):
+    forecast, normal = weather[0][:5], weather[1].quantile([0.5, 0.9], "time")
+    whole, one = (fitted().distribution(each).exceedance(normal) for each in (forecast, forecast[:, :, 1]))
+    xr.testing.assert_allclose(one, whole.isel(station=1))
 
 
 def test_a_threshold_with_times_is_paired_on_valid_time(weather, fitted):
