@@ -110,6 +110,13 @@ def test_a_kernel_uses_nothing_from_another_file_whose_change_numba_would_miss()
     assert wrong == []
 
 
+def test_no_kernel_calls_argsort_whose_cached_code_numba_can_take_for_that_of_sort():
+    nodes = [node for path in PACKAGE.rglob("*.py") for node in ast.parse(path.read_text("utf-8")).body]
+    kernels = [node for node in nodes if "compiled" in names_in(*getattr(node, "decorator_list", []))]
+    assert len(kernels) > 20
+    assert [node.name for node in kernels if "argsort(" in ast.unparse(node)] == []
+
+
 def names_in(*nodes):
     return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
 

@@ -16,6 +16,9 @@ def compiled(function: Kernel) -> Kernel:
 
     Numba compiles a kernel anew only when its own file changes. So a kernel must take what comes from other
     files of the package as arguments, and call no kernel there.
+
+    No kernel may call argsort. Its cached code can get the same symbol as that of sort in another kernel, and
+    a process that loads both then crashes.
     """
     if numba.config.DISABLE_JIT:
         return np.errstate(all="ignore")(function)  # Machine code does not warn either.

@@ -41,17 +41,18 @@ def _deal(quantiles: Array, ranks: Array) -> Array:
     runs, positions, count = quantiles.shape
     members = np.full(quantiles.shape, np.nan)
     for run in range(runs):
-        last = np.full(count, -np.inf)
+        last, dealt = np.full(count, -np.inf), np.arange(count)
         for position in range(positions):
             if np.isnan(quantiles[run, position, 0]):
                 continue
-            by_last, admitted = np.argsort(last), 1
+            by_last, admitted = dealt.copy(), 1  # They were dealt their last values in ascending order.
             waiting = [(ranks[run, position, by_last[0]], by_last[0])]
-            for value in quantiles[run, position]:
+            for k, value in enumerate(quantiles[run, position]):
                 while admitted < count and last[by_last[admitted]] <= value:
                     member = by_last[admitted]
                     heapq.heappush(waiting, (ranks[run, position, member], member))
                     admitted += 1
-                members[run, position, heapq.heappop(waiting)[1]] = value
+                dealt[k] = heapq.heappop(waiting)[1]
+                members[run, position, dealt[k]] = value
             last = members[run, position]
     return members
