@@ -4,6 +4,7 @@ from scipy.special import expit, logit
 
 from forecast_recal.core import validation
 from forecast_recal.core.calibration import Uncalibrated
+from forecast_recal.core.features.ensembles import between_members
 from forecast_recal.core.methods import forecaster
 from forecast_recal.core.numerics.bounds import Bounds
 
@@ -44,3 +45,10 @@ def test_calibration_goes_half_a_width_beyond_the_record_or_as_far_as_the_foreca
     ends = forecaster._limits(np.array([[[1.0, 18]]]), np.array([[0.0, 10]]), 0.5)[0]  # in its own units
     forecaster.hold_in(calibrated, before, levels, ends, Bounds(lower=0))
     np.testing.assert_allclose(calibrated, [[-9, 3, np.sqrt(1.5 * 18), 8]], rtol=1e-5)
+
+
+def test_a_case_whose_members_were_all_left_out_stays_missing():
+    members = np.array([[[1.0, 3], [np.nan, np.nan]]])
+    found = between_members(members, np.ones((1, 2)), np.array([0.01, 0.5, 0.99]))
+    assert found[0, 0, 1] == 2
+    assert np.isnan(found[0, 1]).all()

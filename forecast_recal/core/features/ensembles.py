@@ -97,7 +97,7 @@ def _interpolate(
 ) -> None:
     for case in range(len(ordered)):
         x, count = ordered[case], ordered.shape[1]
-        while np.isnan(x[count - 1]):
+        while count > 1 and np.isnan(x[count - 1]):
             count -= 1
         reach = np.log(2.0 * count - 1)  # the logit of the last member's level
         lower = upper = scale[case]
