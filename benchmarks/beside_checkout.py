@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROUNDS = 3
+ROUNDS = 2
 # The second run has nothing to compile, so the difference is the time that compiling takes.
 JOB = """
 import json, time

@@ -10,7 +10,7 @@ from scipy import stats
 
 import forecast_recal as fr
 from forecast_recal.core.numerics import filling
-from forecast_recal.core.verification.summaries import BATCH_VALUES
+from forecast_recal.core.numerics.threads import BATCH_VALUES
 
 HUB = np.array([0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99])
 THREE = np.array([0.1, 0.5, 0.9])
